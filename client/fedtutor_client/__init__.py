@@ -1,0 +1,1 @@
+"""All that touches student data. It runs at the school."""

@@ -1,0 +1,1 @@
+"""Exports in, one table of attempts out."""

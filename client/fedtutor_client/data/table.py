@@ -1,0 +1,54 @@
+"""The one table that every reader yields. Nothing after the readers knows a file format."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import pandas as pd
+
+from fedtutor_common.arrays import Array
+
+SKILL_SEPARATOR = "\x1f"
+"""Joins the sorted skill ids of one answer in the `skills` column."""
+
+LOCAL_PREFIX = "\x1e"
+"""Starts a problem id that means nothing outside its site, such as a quiz's "Q. 1"."""
+
+COLUMNS = {
+    "student": "category",
+    "correct": "bool",
+    # At least one of these two, in the table and in each row.
+    "problem": "category",
+    "skills": "category",
+    # Present only where the source has them. Any cell may be missing.
+    "answer": "str",  # The source's own id for this answer.
+    "time": "float64",  # Seconds since 1970, UTC.
+    "score": "float32",  # From 0 to 1.
+    "assignment": "category",
+    "class": "category",
+    "code": "category",  # The text of the program.
+    "compiled": "boolean",
+    "error": "category",  # The compiler's first message.
+    "site": "category",  # The column that --site-column named.
+}
+"""Each column's dtype. Categories are text, and every category is in use."""
+
+
+@dataclass(frozen=True)
+class Attempts:
+    """One row per answer, numbered from 0. A student's rows are adjacent and in time order."""
+
+    frame: pd.DataFrame
+    format: str = "table"
+    ordered_by: str = "file order"
+    skill_names: dict[str, str] = field(default_factory=dict)
+    language: str | None = None
+    """Of the code: "java", "python" or "c"."""
+    dropped: dict[str, int] = field(default_factory=dict)
+    """Rows of the source that are not in the table, by reason."""
+
+    def where(self, keep: Array) -> Self:
+        """The rows at which `keep` is true."""
+        frame = self.frame[keep].reset_index(drop=True)
+        for name in frame.select_dtypes("category"):
+            frame[name] = frame[name].cat.remove_unused_categories()
+        return replace(self, frame=frame)

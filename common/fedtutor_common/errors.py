@@ -1,0 +1,96 @@
+"""The errors that users see, and the fixed codes that stand for a site's errors on the wire."""
+
+from enum import StrEnum
+
+
+class FedtutorError(Exception):
+    """Something failed. The message is one line that names the cause and the remedy."""
+
+    exit_status = 1
+
+
+class InputError(FedtutorError):
+    """A file, setting or argument that the user gave is at fault."""
+
+    exit_status = 2
+
+
+class Fault(StrEnum):
+    """Why a site gave no answer. Only the code leaves a school: error text may quote a record."""
+
+    NO_REPLY = "no_reply"
+    NEEDS_SETUP = "needs_setup"
+    OUT_OF_STEP = "out_of_step"
+    ROUND_REPLAYED = "round_replayed"
+    TOO_FEW_SITES = "too_few_sites"
+    DISK_FULL = "disk_full"
+    NOT_FINITE = "not_finite"
+    OUT_OF_RANGE = "out_of_range"
+    WRONG_SHAPE = "wrong_shape"
+    BAD_MESSAGE = "bad_message"
+    OTHER_VERSION = "other_version"
+    BAD_DATA = "bad_data"
+    NO_CODE = "no_code"
+    MISSING_EXTRA = "missing_extra"
+    MODEL_NOT_ALLOWED = "model_not_allowed"
+    TENSOR_NOT_SHARED = "tensor_not_shared"
+    MASKING_REQUIRED = "masking_required"
+    UNKNOWN_PEER = "unknown_peer"
+    TOO_MUCH_WORK = "too_much_work"
+    PRIVACY_UNSUPPORTED = "privacy_unsupported"
+    BUDGET_SPENT = "budget_spent"
+    INTERNAL = "internal"
+
+    @property
+    def explanation(self) -> str:
+        """The cause and the remedy, to follow the site's name."""
+        return _EXPLANATIONS[self]
+
+    @property
+    def passing(self) -> bool:
+        """Whether asking again may work with nobody changing anything."""
+        return self in _PASSING
+
+
+_PASSING = {
+    Fault.NO_REPLY,
+    Fault.NEEDS_SETUP,
+    Fault.OUT_OF_STEP,
+    Fault.ROUND_REPLAYED,
+    Fault.DISK_FULL,
+}
+
+_EXPLANATIONS = {
+    Fault.NO_REPLY: "did not answer before the deadline",
+    Fault.NEEDS_SETUP: "has restarted and needs the run's set-up again",
+    Fault.OUT_OF_STEP: "lost its place in a masked sum, probably by restarting",
+    Fault.ROUND_REPLAYED: "already helped to unmask this round with other members",
+    Fault.TOO_FEW_SITES: "requires more sites in a sum; raise min_sites or admit more schools",
+    Fault.DISK_FULL: "has no disk space left for its state",
+    Fault.NOT_FINITE: "computed an update that is not finite; lower the learning rate",
+    Fault.OUT_OF_RANGE: "computed a value too large for a sum; lower the learning rate",
+    Fault.WRONG_SHAPE: "sent a vector of the wrong shape; install the same version everywhere",
+    Fault.BAD_MESSAGE: "exchanged a malformed or oversized message",
+    Fault.OTHER_VERSION: "runs another version of fedtutor; install the same version everywhere",
+    Fault.BAD_DATA: "cannot use its data; the school can run `fedtutor site check`",
+    Fault.NO_CODE: "has no student code in a known language, which this model needs",
+    Fault.MISSING_EXTRA: "lacks srcML; install `fedtutor[srcml]` there or use --parser tree-sitter",
+    Fault.MODEL_NOT_ALLOWED: "does not allow this model in its policy",
+    Fault.TENSOR_NOT_SHARED: "was asked for tensors other than those that the model shares",
+    Fault.MASKING_REQUIRED: "sends nothing unmasked; turn secure aggregation on",
+    Fault.UNKNOWN_PEER: "was offered a peer whose key it has not pinned or cannot verify",
+    Fault.TOO_MUCH_WORK: "was asked for more work than its policy allows",
+    Fault.PRIVACY_UNSUPPORTED: (
+        "requires differential privacy, which this model or personalisation does not offer"
+    ),
+    Fault.BUDGET_SPENT: "has spent its privacy budget",
+    Fault.INTERNAL: "failed; the detail is in the school's own log",
+}
+
+
+class SiteError(FedtutorError):
+    """A site cannot or will not do what was asked. `detail` stays at the school."""
+
+    def __init__(self, fault: Fault, detail: str = "") -> None:
+        super().__init__(detail or f"The site {fault.explanation}.")
+        self.fault = fault

@@ -1,0 +1,108 @@
+"""The settings of a run: frozen, typed, and checked once at the edge."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, model_validator
+
+from fedtutor_common.schema import Schema, read_toml
+from fedtutor_common.settings import recommender, tracing, tutor
+from fedtutor_common.settings.recommender import RecommenderSettings
+from fedtutor_common.settings.tracing import TracingSettings
+from fedtutor_common.settings.tutor import TutorSettings
+
+MODEL_DEFAULTS: dict[str, dict[str, Any]] = recommender.DEFAULTS | tracing.DEFAULTS | tutor.DEFAULTS
+"""Every model, with the settings in which it departs from those below."""
+
+DEFAULT_MODEL = "tutor"
+
+Strategy = Literal["fedavg", "fedprox", "fedavgm", "fedadam"]
+Personalisation = Literal["none", "fedala", "fedper", "finetune", "auto"]
+
+_SERVER_RATES = {"fedadam": 0.01}
+
+
+class RunSettings(Schema):
+    model: str = DEFAULT_MODEL
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    rounds: int = Field(default=30, ge=1, le=100_000)
+    patience: int = Field(default=0, ge=0)
+    """Stop after this many rounds without a better validation score. 0 never stops early."""
+    pretrain_rounds: int = Field(default=0, ge=0, le=100_000)
+    """Rounds that come before `rounds`, for a model that federates an encoder first."""
+
+    # Who takes part.
+    fraction: float = Field(default=1.0, gt=0, le=1)
+    min_sites: int | None = Field(default=None, ge=1)
+    """The quorum. None is a majority of the sites, and at least two where there are two."""
+    round_timeout_seconds: float = Field(default=600, gt=0)
+    secure_aggregation: bool = True
+
+    # At the coordinator.
+    strategy: Strategy = "fedavg"
+    server_learning_rate: float = Field(default=1.0, gt=0)
+    server_momentum: float = Field(default=0.7, ge=0, lt=1)
+    """FedAvgM's momentum and FedAdam's first decay rate."""
+
+    # At a site.
+    optimizer: Literal["adam", "sgd"] = "adam"
+    learning_rate: float = Field(default=0.003, ge=0)
+    weight_decay: float = Field(default=0.0, ge=0)
+    local_epochs: int = Field(default=1, ge=1)
+    batch_size: int = Field(default=32, ge=1)
+    proximal_mu: float = Field(default=0.1, ge=0)
+    """Used by `fedprox` alone."""
+    threads: int = Field(default=1, ge=1, le=256)
+    """The same everywhere, because the number of threads changes how torch rounds."""
+
+    personalize: Personalisation = "none"
+    personal_layers: int = Field(default=1, ge=1)
+    """Layers, counted down from the output, that `fedala` blends and `fedper` keeps."""
+    fedala_share: float = Field(default=0.8, gt=0, le=1)
+    fedala_rate: float = Field(default=1.0, ge=0)
+    finetune_epochs: int = Field(default=3, ge=1)
+
+    recommender: RecommenderSettings = RecommenderSettings()
+    tracing: TracingSettings = TracingSettings()
+    tutor: TutorSettings = TutorSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_the_models_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        model = given.get("model", DEFAULT_MODEL)
+        if not isinstance(model, str) or model not in MODEL_DEFAULTS:
+            raise ValueError(f"there is no model {model!r}; choose {', '.join(MODEL_DEFAULTS)}")
+        defaults = dict(MODEL_DEFAULTS[model])
+        own_strategy = defaults.get("strategy", "fedavg")
+        strategy = given.get("strategy", own_strategy)
+        if strategy != own_strategy or "server_learning_rate" not in defaults:
+            # A server rate means nothing outside the strategy that it was chosen for.
+            defaults["server_learning_rate"] = _SERVER_RATES.get(str(strategy), 1.0)
+        return _overlay(defaults, given)
+
+    @property
+    def last_round(self) -> int:
+        return self.pretrain_rounds + self.rounds
+
+    def changed(self, **changes: Any) -> "RunSettings":
+        return RunSettings.checked(_overlay(self.model_dump(), changes), "Settings")
+
+
+def load_settings(config: Path | None = None, /, **flags: Any) -> RunSettings:
+    """A model's defaults, under the file's settings, under the flags that are not None."""
+    stated = read_toml(config) if config else {}
+    given = _overlay(stated, flags)
+    return RunSettings.checked(given, f"Settings ({config})" if config else "Settings")
+
+
+def _overlay(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(under)
+    for key, value in over.items():
+        if isinstance(value, Mapping) and isinstance(merged.get(key, {}), Mapping):
+            merged[key] = _overlay(merged.get(key, {}), value)
+        elif value is not None:
+            merged[key] = value
+    return merged

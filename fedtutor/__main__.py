@@ -1,0 +1,3 @@
+from fedtutor.cli import main
+
+main()

@@ -1,0 +1,57 @@
+"""The command line. A command imports what it needs when it runs, so that --help is instant."""
+
+import importlib
+import sys
+
+import typer
+
+from fedtutor_common.errors import FedtutorError
+
+# A module's commands, and the group that they go under.
+_COMMANDS = {
+    "train": None,
+    "compare": None,
+    "reproduce": "reproduce",
+    "data": "data",
+    "server": "server",
+    "run": "run",
+    "site": "site",
+    "teach": None,
+}
+_EXTRAS = {
+    "site": ("torch", "pandas", "pyarrow", "opacus", "scipy", "tree_sitter"),
+    "research": ("matplotlib", "sklearn", "xgboost"),
+}
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        help="Schools train one student-performance model; no student record leaves a school.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for module, group in _COMMANDS.items():
+        app.add_typer(importlib.import_module(f"fedtutor.cli.{module}").app, name=group)
+    return app
+
+
+def main() -> None:
+    """Exit with 0 when done, 1 on failure, and 2 on bad input or usage."""
+    try:
+        build()(prog_name="fedtutor")
+    except FedtutorError as error:
+        _fail(str(error), error.exit_status)
+    except ModuleNotFoundError as error:
+        for extra, modules in _EXTRAS.items():
+            if error.name in modules:
+                _fail(f"This command needs {error.name}: pip install 'fedtutor[{extra}]'.", 1)
+        raise
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.", 1)
+
+
+def _fail(message: str, status: int) -> None:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(status)

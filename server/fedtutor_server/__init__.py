@@ -1,0 +1,1 @@
+"""All that never sees student data. It runs at the coordinator."""

@@ -1,0 +1,225 @@
+"""The round loop: state in, state out, against a backend that returns sums.
+
+`prepare`, then `advance` until `Progress.closed`, then `finish`. Any of them may raise `NoQuorum`,
+which changes nothing, so the caller can wait and call it again.
+"""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedtutor_common.arrays import Array, Arrays, Float32Vector, flatten, unflatten
+from fedtutor_common.catalogue import Catalogue
+from fedtutor_common.errors import Fault, FedtutorError, InputError
+from fedtutor_common.messages import Count, Declare, Describe, Finish, Setup, Train, Validate
+from fedtutor_common.metrics import constant_guess, measure
+from fedtutor_common.modelfile import ModelFile, ModelInfo
+from fedtutor_common.schema import Schema
+from fedtutor_common.settings import RunSettings
+from fedtutor_server.backend import Backend, NoQuorum, Total
+from fedtutor_server.history import Result, Round, SiteRound, Validation
+from fedtutor_server.strategies import Moments, server_step
+
+MIN_STUDENTS_PER_COUNT = 3
+
+
+class Progress(Schema):
+    """With the run's `Setup`, all that a resume needs."""
+
+    round: int = 0
+    weights: Float32Vector
+    moments: Moments | None = None
+    best_round: int = 0
+    best_loss: float | None = None
+    best_weights: Float32Vector
+    closed: bool = False
+    """Training is over, and the best round is the selected one."""
+
+
+@dataclass(frozen=True)
+class Step:
+    progress: Progress
+    round: Round | None
+    validation: Validation | None
+
+
+def quorum_of(settings: RunSettings, sites: int) -> int:
+    return settings.min_sites or sites // 2 + 1
+
+
+def prepare(
+    run: str,
+    settings: RunSettings,
+    backend: Backend,
+    *,
+    curriculum: Catalogue | None = None,
+    start_from: ModelFile | None = None,
+) -> tuple[Setup, Progress]:
+    """Agree on the catalogue and get the first weights. The set-up has no statistics yet."""
+    sites, quorum = _present(settings, backend)
+    catalogue = start_from.info.catalogue if start_from else curriculum
+    request = Declare(run=run, settings=settings, ids=catalogue is None)
+    declared = backend.declare(sites, request, quorum=quorum)
+    if catalogue is None:
+        catalogue = Catalogue.union(declared[site].catalogue for site in sorted(declared))
+    if not catalogue.skills and not catalogue.problems:
+        raise InputError("No site declared a skill or a problem; give the run a --curriculum.")
+    model = backend.describe(
+        sorted(declared), Describe(run=run, settings=settings, catalogue=catalogue)
+    )
+    weights = model.weights
+    if start_from:
+        if {name: w.shape for name, w in start_from.weights.items()} != model.blueprint.weights:
+            raise InputError(
+                f"The model of run {start_from.info.run} has another shape; "
+                "start from it with the same model and sizes."
+            )
+        weights = flatten(start_from.weights, model.blueprint.weights)
+    setup = Setup(run=run, settings=settings, catalogue=catalogue, blueprint=model.blueprint)
+    return setup, Progress(weights=weights, best_weights=weights)
+
+
+def needs_counts(setup: Setup) -> bool:
+    return len(setup.counts) < len(setup.blueprint.counts)
+
+
+def count(setup: Setup, backend: Backend) -> Setup:
+    """The set-up with its next sum of statistics."""
+    sites, quorum = _present(setup.settings, backend)
+    total = backend.add_up(sites, setup, Count(), quorum=quorum)
+    kept = {name: _without_rare_rows(array) for name, array in total.arrays.items()}
+    grown = {
+        "counts": (*setup.counts, flatten(kept, Count().layout(setup))),
+        "counted": (*setup.counted, tuple(sorted(total.reports))),
+    }
+    return Setup(**{name: getattr(setup, name) for name in Setup.model_fields} | grown)
+
+
+def advance(setup: Setup, progress: Progress, backend: Backend) -> Step:
+    """One more round or, once the rounds are used up, the last model's validation."""
+    settings = setup.settings
+    started = time.perf_counter()
+    sites, quorum = _present(settings, backend)
+    validate = Validate(round=progress.round, weights=progress.weights)
+    if progress.round >= settings.last_round:
+        total = backend.add_up(sites, setup, validate, quorum=quorum)
+        progress, validation = _judged(settings, progress, total.arrays["tally"])
+        return Step(progress.model_copy(update={"closed": True}), None, validation)
+
+    number = progress.round + 1
+    chosen = _sample(settings, number, sites)
+    # Rounds can be compared only on the same sites, so a sample never validates for all.
+    together = len(chosen) == len(sites)
+    scored = None if together else backend.add_up(sites, setup, validate, quorum=quorum)
+    task = Train(
+        round=number, weights=progress.weights, validates=together, best_round=progress.best_round
+    )
+    needed = quorum if together else quorum_of(settings, len(chosen))
+    total = backend.add_up(chosen, setup, task, quorum=needed)
+    progress, validation = _judged(settings, progress, (scored or total).arrays["tally"])
+    progress = _updated(settings, progress, total.arrays)
+    return Step(progress, _record(number, time.perf_counter() - started, total), validation)
+
+
+def finish(setup: Setup, progress: Progress, backend: Backend) -> Result:
+    """Hand the selected model to the sites, and read the test data for the only time."""
+    sites, quorum = _present(setup.settings, backend)
+    task = Finish(round=progress.best_round, weights=progress.best_weights)
+    total = backend.add_up(sites, setup, task, quorum=quorum)
+    programs, unparsed = total.arrays["programs"]
+    return Result(
+        rounds=progress.round,
+        best_round=progress.best_round,
+        test=measure(total.arrays["tally"]),
+        constant=constant_guess(total.arrays["tally"]),
+        first_attempts=measure(total.arrays["first_attempts"]),
+        sites=total.reports,
+        programs=round(programs),
+        unparsed_programs=round(unparsed),
+    )
+
+
+def selected_model(setup: Setup, progress: Progress) -> ModelFile:
+    info = ModelInfo(
+        run=setup.run, round=progress.best_round, settings=setup.settings, catalogue=setup.catalogue
+    )
+    return ModelFile(
+        info, unflatten(progress.best_weights, setup.blueprint.weights), setup.statistics
+    )
+
+
+def _present(settings: RunSettings, backend: Backend) -> tuple[Sequence[str], int]:
+    members, online = backend.members(), backend.online()
+    quorum = quorum_of(settings, len(members))
+    if len(online) < quorum:
+        raise NoQuorum(quorum, dict.fromkeys(set(members) - set(online), Fault.NO_REPLY))
+    return online, quorum
+
+
+def _sample(settings: RunSettings, number: int, sites: Sequence[str]) -> list[str]:
+    wanted = max(math.ceil(round(settings.fraction * len(sites), 9)), settings.min_sites or 2)
+    order = np.random.default_rng([settings.seed, number]).permutation(len(sites))
+    return [sites[index] for index in sorted(order[:wanted])]
+
+
+def _without_rare_rows(statistic: Array) -> Array:
+    """A table over skills, problems or tokens counts its students in the first column."""
+    if statistic.ndim != 2:
+        return statistic
+    return np.where(statistic[:, :1] >= MIN_STUDENTS_PER_COUNT, statistic, 0)
+
+
+def _judged(
+    settings: RunSettings, progress: Progress, tally: Array
+) -> tuple[Progress, Validation | None]:
+    """Select by validation log loss, which is steadier than AUC and keeps chances calibrated."""
+    metrics, constant = measure(tally), constant_guess(tally)
+    validation = None
+    if metrics and constant:
+        validation = Validation(round=progress.round, metrics=metrics, constant=constant)
+    loss = metrics.log_loss if metrics else None
+    if 0 < settings.pretrain_rounds >= progress.round:
+        loss = None  # Nothing that predicts has been trained yet.
+    if progress.best_loss is None or (loss is not None and loss < progress.best_loss):
+        best = {"best_round": progress.round, "best_loss": loss, "best_weights": progress.weights}
+        return progress.model_copy(update=best), validation
+    stalled = 0 < settings.patience <= progress.round - progress.best_round
+    return progress.model_copy(update={"closed": stalled}), validation
+
+
+def _updated(settings: RunSettings, progress: Progress, total: Arrays) -> Progress:
+    if total["examples"] <= 0:
+        raise InputError(
+            f"The sites in this round have nothing for `{settings.model}` to train on; "
+            "see `fedtutor data check`, and the model's limits in docs/models.md."
+        )
+    number = progress.round + 1
+    # Momentum from pretraining would go on moving an encoder that is now frozen.
+    moments = None if progress.round == settings.pretrain_rounds else progress.moments
+    change, moments = server_step(settings, total["update"] / total["examples"], moments)
+    weights = (progress.weights + change).astype(np.float32)
+    if not np.isfinite(weights).all():
+        raise FedtutorError(f"Round {number} diverged; lower server_learning_rate.")
+    return progress.model_copy(update={"round": number, "weights": weights, "moments": moments})
+
+
+def _record(number: int, seconds: float, total: Total) -> Round:
+    sites = {
+        site: SiteRound(
+            report=total.reports.get(site),
+            fault=total.faults.get(site),
+            bytes_down=total.bytes_down.get(site, 0),
+            bytes_up=total.bytes_up.get(site, 0),
+        )
+        for site in sorted({*total.reports, *total.faults})
+    }
+    return Round(
+        number=number,
+        ended_at=time.time(),
+        seconds=seconds,
+        masking_seconds=total.masking_seconds,
+        sites=sites,
+    )

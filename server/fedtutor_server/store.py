@@ -1,0 +1,123 @@
+"""The run store: one SQLite file, and a model file for each run that has ended with one.
+
+It is also how the coordinator's processes talk: `fedtutor run` queues and stops runs here, the
+ServerApp records its progress here, and the dashboard reads it.
+"""
+
+import secrets
+import time
+from pathlib import Path
+from typing import Any
+
+from fedtutor_common.catalogue import Catalogue
+from fedtutor_common.errors import InputError
+from fedtutor_common.files import open_database
+from fedtutor_common.messages import Setup, pack, unpack
+from fedtutor_common.settings import RunSettings
+from fedtutor_server.history import Round, Run, Validation
+from fedtutor_server.rounds import Progress, Step
+
+_MIGRATIONS = [
+    [
+        "CREATE TABLE runs (id TEXT PRIMARY KEY, record TEXT NOT NULL)",
+        "CREATE TABLE setups (run TEXT PRIMARY KEY, setup BLOB NOT NULL)",
+        "CREATE TABLE checkpoints (run TEXT PRIMARY KEY, progress BLOB NOT NULL)",
+        "CREATE TABLE rounds (run TEXT, number INTEGER, record TEXT, PRIMARY KEY (run, number))",
+        "CREATE TABLE validations (run TEXT, round INTEGER, record TEXT, PRIMARY KEY (run, round))",
+    ]
+]
+
+
+class RunStore:
+    """Use one instance from one thread at a time. Any number of processes may open the folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._database = open_database(folder / "runs.sqlite", _MIGRATIONS)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def queue(
+        self,
+        settings: RunSettings,
+        *,
+        curriculum: Catalogue | None = None,
+        start_from: str | None = None,
+        note: str = "",
+    ) -> Run:
+        run = Run(
+            id=f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}",
+            settings=settings,
+            curriculum=curriculum,
+            start_from=start_from,
+            note=note,
+            created_at=time.time(),
+        )
+        with self._database:
+            self._database.execute(
+                "INSERT INTO runs VALUES (?, ?)", (run.id, run.model_dump_json())
+            )
+        return run
+
+    def runs(self) -> list[Run]:
+        """Oldest first."""
+        rows = self._database.execute("SELECT record FROM runs ORDER BY rowid")
+        return [Run.model_validate_json(record) for (record,) in rows]
+
+    def run(self, run_id: str) -> Run:
+        row = self._database.execute("SELECT record FROM runs WHERE id = ?", (run_id,)).fetchone()
+        if row is None:
+            raise InputError(f"There is no run '{run_id}'; see `fedtutor run list`.")
+        return Run.model_validate_json(row[0])
+
+    def update(self, run_id: str, **changes: Any) -> Run:
+        with self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            return self._update(run_id, changes)
+
+    def rounds(self, run_id: str, *, after: int = 0) -> list[Round]:
+        query = "SELECT record FROM rounds WHERE run = ? AND number > ? ORDER BY number"
+        return [
+            Round.model_validate_json(r) for (r,) in self._database.execute(query, (run_id, after))
+        ]
+
+    def validations(self, run_id: str, *, after: int = -1) -> list[Validation]:
+        query = "SELECT record FROM validations WHERE run = ? AND round > ? ORDER BY round"
+        rows = self._database.execute(query, (run_id, after))
+        return [Validation.model_validate_json(record) for (record,) in rows]
+
+    def save_setup(self, setup: Setup, progress: Progress) -> None:
+        with self._database:
+            self._put("setups", setup.run, pack(setup))
+            self._put("checkpoints", setup.run, pack(progress))
+
+    def save_step(self, run_id: str, step: Step) -> None:
+        """The checkpoint and the history move on together, or not at all."""
+        progress = step.progress
+        with self._database:
+            self._put("checkpoints", run_id, pack(progress))
+            if step.round:
+                self._put("rounds", run_id, step.round.number, step.round.model_dump_json())
+            if scored := step.validation:
+                self._put("validations", run_id, scored.round, scored.model_dump_json())
+            self._update(run_id, {"round": progress.round, "best_round": progress.best_round})
+
+    def checkpoint(self, run_id: str) -> tuple[Setup, Progress] | None:
+        query = "SELECT setup, progress FROM setups JOIN checkpoints USING (run) WHERE run = ?"
+        row = self._database.execute(query, (run_id,)).fetchone()
+        if row is None:
+            return None
+        return Setup.model_validate(unpack(row[0])), Progress.model_validate(unpack(row[1]))
+
+    def model_path(self, run_id: str) -> Path:
+        return self.folder / "models" / f"{run_id}.safetensors"
+
+    def _update(self, run_id: str, changes: dict[str, Any]) -> Run:
+        run = self.run(run_id).model_copy(update=changes)
+        query = "UPDATE runs SET record = ? WHERE id = ?"
+        self._database.execute(query, (run.model_dump_json(), run_id))
+        return run
+
+    def _put(self, table: str, *row: object) -> None:
+        self._database.execute(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", row)
