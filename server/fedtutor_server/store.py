@@ -47,7 +47,7 @@ class RunStore:
         note: str = "",
     ) -> Run:
         run = Run(
-            id=f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}",
+            id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}",
             settings=settings,
             curriculum=curriculum,
             start_from=start_from,

@@ -13,5 +13,5 @@ class TracingSettings(Schema):
 
 
 DEFAULTS: dict[str, dict[str, Any]] = {
-    "dkt": {},
+    "dkt": {"batch_size": 1024},
 }

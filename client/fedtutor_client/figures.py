@@ -1,0 +1,44 @@
+"""A site's own quality figures: overall and by assignment, for all attempts and for first ones."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.records import codes
+from fedtutor_client.training import Predictions
+from fedtutor_common.arrays import Array
+from fedtutor_common.messages import Breakdown, Figure
+from fedtutor_common.metrics import measure, tally
+
+
+class Figures:
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self._frame, self._student = frame, codes(frame, "student")
+
+    @cached_property
+    def is_first(self) -> Array:
+        """[N] whether the problem (or, without one, the set of skills) is new to the student."""
+        asked = "problem" if "problem" in self._frame else "skills"
+        return ~self._frame.duplicated(["student", asked]).to_numpy()
+
+    def figure(self, scored: Predictions, keep: Array | slice = slice(None)) -> Figure | None:
+        metrics = measure(tally(scored.chances[keep], scored.labels[keep]))
+        students = len(np.unique(self._student[scored.rows[keep]]))
+        return Figure(metrics=metrics, students=students) if metrics else None
+
+    def breakdown(self, scored: Predictions, keep: Array) -> Breakdown:
+        """`keep` indexes the predictions."""
+        return Breakdown(
+            all_attempts=self.figure(scored, keep),
+            first_attempts=self.figure(scored, keep[self.is_first[scored.rows[keep]]]),
+        )
+
+    def by_assignment(self, scored: Predictions) -> dict[str, Breakdown]:
+        if "assignment" not in self._frame:
+            return {}
+        assignment = self._frame["assignment"].iloc[scored.rows]
+        groups = assignment.groupby(assignment.array).indices
+        return {
+            str(name): self.breakdown(scored, np.asarray(keep)) for name, keep in groups.items()
+        }

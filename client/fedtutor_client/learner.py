@@ -1,0 +1,152 @@
+"""One site's work on one run. A federation and a simulation both run exactly this."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fedtutor_client import models, personalisation
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.figures import Figures
+from fedtutor_client.finetuning import finalise
+from fedtutor_client.models.contract import Cohort, Examples
+from fedtutor_client.records import encode
+from fedtutor_client.split import Role, Split, stable_hash
+from fedtutor_client.store import SiteStore
+from fedtutor_client.training import Predictions, fit, predict
+from fedtutor_common.arrays import Array, Arrays, flatten, size_of, unflatten
+from fedtutor_common.errors import Fault, SiteError
+from fedtutor_common.messages import Breakdown, Finish, Setup, SiteReport, Train, Validate
+from fedtutor_common.metrics import TALLY_SIZE, tally
+from fedtutor_common.modelfile import ModelFile, ModelInfo
+
+_ADAPT, _TRAIN, _FINALISE = range(3)
+
+
+@dataclass(frozen=True)
+class Contribution:
+    arrays: Arrays
+    """The site's part of a sum, in the task's layout."""
+    report: SiteReport
+
+
+class Learner:
+    def __init__(
+        self,
+        site: str,
+        attempts: Attempts,
+        setup: Setup,
+        split: Split,
+        store: SiteStore,
+        device: str,
+    ) -> None:
+        self.site, self.setup, self._store = site, setup, store
+        records = encode(attempts, setup.catalogue, site)
+        counted = tuple(site in sites for sites in setup.counted)
+        self.cohort = Cohort(records, split, counted, store.cache)
+        self.model = models.build(setup.settings, setup.catalogue, records.students).to(device)
+        asked, shared = setup.blueprint, self.model.shared_layout()
+        if (list(asked.weights.items()), asked.counts) != (
+            list(shared.items()),
+            self.model.count_layouts(),
+        ):
+            raise SiteError(Fault.TENSOR_NOT_SHARED)
+        self.model.statistics = setup.statistics
+        self.figures = Figures(attempts.frame)
+        self._untrained = {n: a for n, a in self.model.arrays().items() if n in self.model.local}
+        roster = "\n".join(records.students) if self.model.local else ""
+        store.open_run(setup.run, str(stable_hash(roster)))
+
+    @cached_property
+    def examples(self) -> Examples:
+        if len(self.setup.counts) < len(self.setup.blueprint.counts):
+            raise SiteError(Fault.BAD_MESSAGE, "Asked to train before the statistics were summed.")
+        return self.model.examples(self.cohort)
+
+    def count(self) -> Contribution:
+        return Contribution(self.model.count(len(self.setup.counts), self.cohort), SiteReport())
+
+    def validate(self, task: Validate) -> Contribution:
+        self._start_from(task.weights, task.round)
+        return self._validation()
+
+    def train(self, task: Train) -> Contribution:
+        model, settings, layout = self.model, self.setup.settings, self.setup.blueprint.weights
+        blend = self._start_from(task.weights, task.round - 1)
+        unscored = Contribution({"tally": np.zeros(TALLY_SIZE)}, SiteReport())
+        scored = self._validation() if task.validates else unscored
+
+        anchor = None
+        if settings.strategy == "fedprox":
+            anchor = {n: model.tensor(a) for n, a in unflatten(task.weights.copy(), layout).items()}
+        model.pretraining = task.round <= settings.pretrain_rounds
+        rng = self._rng(task.round, _TRAIN)
+        fit(model, self.examples, rng, epochs=settings.local_epochs, anchor=anchor)
+
+        trained = model.arrays()
+        if not all(np.isfinite(array).all() for array in trained.values()):
+            raise SiteError(Fault.NOT_FINITE)
+        if not model.pretraining:
+            kept = {name: trained[name] for name in personalisation.kept_names(model)}
+            self._store.save_state(task.round, kept | blend, best_round=task.best_round)
+        size = self.examples.size(Role.TRAIN)
+        update = size * (flatten(trained, layout).astype(np.float64) - task.weights)
+        arrays = {"examples": np.array(size), "update": update}
+        return Contribution(arrays | scored.arrays, scored.report)
+
+    def keep(self, weights: Array, round_number: int) -> bool:
+        """Store the selected model as the site will use it. True if that is a personalised one."""
+        self._start_from(weights, round_number)
+        personalised = finalise(self.model, self.examples, self._rng(round_number, _FINALISE))
+        info = ModelInfo(
+            run=self.setup.run,
+            round=round_number,
+            settings=self.setup.settings,
+            catalogue=self.setup.catalogue,
+            site=self.site,
+            students=tuple(self.cohort.records.students) if self.model.local else (),
+        )
+        self._store.save_model(ModelFile(info, self.model.arrays(), self.model.statistics))
+        return personalised
+
+    def finish(self, task: Finish) -> Contribution:
+        personalised = self.keep(task.weights, task.round)
+        scored = self.predict(Role.TEST)
+        first = self.figures.is_first[scored.rows]
+        arrays = {
+            "tally": tally(scored.chances, scored.labels),
+            "first_attempts": tally(scored.chances[first], scored.labels[first]),
+            "programs": np.array(self.examples.programs),
+        }
+        report = SiteReport(
+            quality=self.figures.breakdown(scored, np.arange(len(first))),
+            assignments=self.figures.by_assignment(scored),
+            personalised=personalised,
+        )
+        return Contribution(arrays, report)
+
+    def predict(self, role: Role) -> Predictions:
+        """With the model as the last task left it."""
+        return predict(self.model, self.examples, role)
+
+    def _validation(self) -> Contribution:
+        scored = self.predict(Role.VALIDATION)
+        report = SiteReport(quality=Breakdown(all_attempts=self.figures.figure(scored)))
+        return Contribution({"tally": tally(scored.chances, scored.labels)}, report)
+
+    def _start_from(self, weights: Array, round_number: int) -> Arrays:
+        """Load this site's model as of the end of a round. Returns FedALA's blend, if any."""
+        layout = self.setup.blueprint.weights
+        if len(weights) != size_of(layout):
+            raise SiteError(Fault.TENSOR_NOT_SHARED)
+        self.model.pretraining = False
+        self.model.load_arrays(self._untrained | unflatten(weights, layout))
+        kept = self._store.state_after(round_number)
+        return personalisation.adapt(
+            self.model, self.examples, kept, self._rng(round_number, _ADAPT)
+        )
+
+    def _rng(self, round_number: int, purpose: int) -> np.random.Generator:
+        """A round that is played again after a fault draws the same numbers."""
+        seed = self.setup.settings.seed
+        return np.random.default_rng([seed, stable_hash(self.site), round_number, purpose])

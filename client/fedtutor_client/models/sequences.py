@@ -1,0 +1,98 @@
+"""Batches for the models that read a student's attempts in order and predict each next one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from fedtutor_client.models.contract import Batch, Cohort, Examples, Model
+from fedtutor_client.records import NONE
+from fedtutor_client.split import Role
+from fedtutor_common.arrays import Array
+
+WINDOW = 200
+"""Training cuts a history into windows of this many steps. Scoring reads it whole."""
+SCORING_STEPS = 16_384
+
+Features = TypeVar("Features")
+
+
+@dataclass(frozen=True)
+class SequenceBatch(Batch, Generic[Features]):
+    """Runs of consecutive attempts, end to end. Attempt `rows[i]` follows `rows[i] - 1`."""
+
+    mask: Tensor
+    """[runs, longest run] true at the P real steps."""
+    features: Features
+    """The whole site's, to be indexed by attempt."""
+
+
+class Sequences(Examples, Generic[Features]):
+    """Every answer but a student's first is predicted. A batch holds runs of similar length."""
+
+    def __init__(self, model: Model, cohort: Cohort, features: Features) -> None:
+        self._model, self._cohort, self.features = model, cohort, features
+        self._steps = np.diff(cohort.records.starts) - 1
+
+    def students(self, role: Role) -> Array:
+        return np.flatnonzero((self._cohort.roles == role) & (self._steps > 0))
+
+    def size(self, role: Role) -> int:
+        return int(self._steps[self.students(role)].sum())
+
+    def batches(
+        self, role: Role, *, rng: np.random.Generator | None = None, students: Array | None = None
+    ) -> Iterator[SequenceBatch[Features]]:
+        chosen = self.students(role) if students is None else students
+        first, length = self._cohort.records.starts[chosen] + 1, self._steps[chosen]
+        if rng is None:
+            groups = _groups(np.argsort(length, kind="stable"), length, SCORING_STEPS)
+        else:
+            first, length = _windows(first, length)
+            order = np.argsort(length * rng.uniform(0.85, 1.15, len(length)))
+            groups = _groups(order, length, self._model.settings.batch_size)
+            groups = [groups[index] for index in rng.permutation(len(groups))]
+        for group in groups:
+            offsets = np.arange(length[group].max())
+            mask = offsets < length[group, None]
+            rows = (first[group, None] + offsets)[mask]
+            labels = self._model.tensor(self._cohort.records.correct[rows]).float()
+            yield SequenceBatch(rows, labels, self._model.tensor(mask), self.features)
+
+
+def recur(lstm: nn.LSTM, inputs: Tensor, mask: Tensor) -> Tensor:
+    """[P, hidden] from [P, inputs]. Padding comes after the real steps, so it changes nothing."""
+    places = mask.flatten().nonzero().squeeze(1)
+    padded = inputs.new_zeros(mask.numel(), inputs.shape[1]).index_copy(0, places, inputs)
+    states: Tensor = lstm(padded.view(*mask.shape, -1))[0]
+    return states.flatten(0, 1).index_select(0, places)
+
+
+def mean_over_skills(table: Tensor, skills: Tensor) -> Tensor:
+    """[N, width]: the mean row of `table` for each of the [N, K] sets of skills."""
+    present = (skills != NONE).to(table.dtype)
+    shares = present / present.sum(1, keepdim=True)
+    return nn.functional.embedding_bag(
+        skills.clamp(min=0), table, mode="sum", per_sample_weights=shares
+    )
+
+
+def _windows(first: Array, length: Array) -> tuple[Array, Array]:
+    pieces = -(-length // WINDOW)
+    owner = np.repeat(np.arange(len(length)), pieces)
+    offset = (np.arange(len(owner)) - (np.cumsum(pieces) - pieces)[owner]) * WINDOW
+    return first[owner] + offset, np.minimum(length[owner] - offset, WINDOW)
+
+
+def _groups(order: Array, length: Array, steps: int) -> list[Array]:
+    """Cut `order` into groups of about `steps` steps, each padded to at most twice that."""
+    groups, start, real, longest = [], 0, 0, 0
+    for index, run in enumerate(length[order].tolist()):
+        longest = max(longest, run)
+        if real and (real >= steps or longest * (index - start + 1) > 2 * steps):
+            groups.append(order[start:index])
+            start, real, longest = index, 0, run
+        real += run
+    return [*groups, order[start:]] if real else groups

@@ -1,0 +1,89 @@
+"""A site: its data, and the answer to each request. No policy and no transport."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from fedtutor_client import models
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.learner import Contribution, Learner
+from fedtutor_client.records import declare
+from fedtutor_client.split import Split
+from fedtutor_client.store import SiteStore
+from fedtutor_common.arrays import flatten
+from fedtutor_common.catalogue import Catalogue
+from fedtutor_common.messages import (
+    Blueprint,
+    Count,
+    Declaration,
+    Declare,
+    Deliver,
+    Describe,
+    Description,
+    Finish,
+    Receipt,
+    Setup,
+    Task,
+    Train,
+    Validate,
+)
+
+
+class Site:
+    def __init__(
+        self,
+        name: str,
+        load: Callable[[], Attempts],
+        *,
+        store: SiteStore | None = None,
+        split: Split | None = None,
+        device: str = "cpu",
+    ) -> None:
+        """`load` is called once for each run, so a newer export is picked up by the next."""
+        self.name, self.store = name, store or SiteStore()
+        self._load, self._split, self._device = load, split or Split(), device
+        self._loaded: tuple[str, Attempts] | None = None
+        self.learner: Learner | None = None
+
+    def declare(self, request: Declare) -> Declaration:
+        attempts = self._attempts(request.run)
+        return Declaration(catalogue=declare(attempts, self.name) if request.ids else Catalogue())
+
+    def describe(self, request: Describe) -> Description:
+        model = models.build(request.settings, request.catalogue)
+        blueprint = Blueprint(weights=model.shared_layout(), counts=model.count_layouts())
+        return Description(blueprint=blueprint, weights=flatten(model.arrays(), blueprint.weights))
+
+    def contribute(self, setup: Setup, task: Task) -> Contribution:
+        started = time.perf_counter()
+        learner = self._learner(setup)
+        match task:
+            case Count():
+                part = learner.count()
+            case Train():
+                part = learner.train(task)
+            case Validate():
+                part = learner.validate(task)
+            case Finish():
+                part = learner.finish(task)
+        seconds = time.perf_counter() - started
+        return replace(part, report=part.report.model_copy(update={"seconds": seconds}))
+
+    def receive(self, setup: Setup, request: Deliver) -> Receipt:
+        self._learner(setup).keep(request.weights, request.round)
+        return Receipt()
+
+    def _learner(self, setup: Setup) -> Learner:
+        if self.learner is None or self.learner.setup.digest != setup.digest:
+            self.learner = None  # Free the old one first.
+            attempts = self._attempts(setup.run)
+            self.learner = Learner(
+                self.name, attempts, setup, self._split, self.store, self._device
+            )
+        return self.learner
+
+    def _attempts(self, run: str) -> Attempts:
+        if self._loaded is None or self._loaded[0] != run:
+            self._loaded = self.learner = None
+            self._loaded = run, self._load()
+        return self._loaded[1]
