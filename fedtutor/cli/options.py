@@ -1,6 +1,8 @@
 """Options that several commands share."""
 
 import json
+import os
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -34,6 +36,15 @@ SiteColumn = Annotated[str | None, typer.Option(help="Cut one file into sites by
 Split = Annotated[Path | None, typer.Option(help="A CSV of each student's split and site.")]
 Folds = Annotated[int | None, typer.Option(min=2, help="Cross-validate by student in K folds.")]
 
+SERVER_FOLDER = Path("fedtutor-server")
+ServerFolder = Annotated[
+    Path, typer.Option("--dir", envvar="FEDTUTOR_SERVER_DIR", help="The coordinator's folder.")
+]
+SITE_FOLDER = Path("fedtutor-site")
+SiteFolder = Annotated[
+    Path, typer.Option("--dir", envvar="FEDTUTOR_SITE_DIR", help="The site's folder.")
+]
+
 
 def settings_from(config: Path | None, *, parser: str | None = None, **flags: Any) -> "RunSettings":
     from fedtutor_common.settings import load_settings
@@ -43,3 +54,8 @@ def settings_from(config: Path | None, *, parser: str | None = None, **flags: An
 
 def print_json(value: object) -> None:
     print(json.dumps(value, allow_nan=False))
+
+
+def new_folder(command: str) -> Path:
+    """Where results go without --out. No run overwrites another."""
+    return Path("fedtutor-runs", f"{command}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")

@@ -1,0 +1,42 @@
+# Every target installs what it needs into .venv. It takes only make and Python 3.11 or newer.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+
+.PHONY: demo test test-quick soak lint pins clean
+
+demo: .venv/site
+	$(BIN)/fedtutor demo $(ARGS)
+
+test: .venv/dev
+	$(BIN)/pytest -m "not soak" $(ARGS)
+
+test-quick: .venv/dev
+	$(BIN)/pytest -m "not slow and not containers and not soak" $(ARGS)
+
+soak: .venv/dev
+	$(BIN)/pytest -m soak $(ARGS)
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The versions that the images install. torch is pinned apart, since its CPU build has its own source.
+PIN := $(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.12 \
+	--python-platform linux --excludes deploy/requirements/torch.txt pyproject.toml --group build
+pins: $(BIN)/uv
+	$(PIN) --output-file deploy/requirements/server.txt
+	$(PIN) --extra site --output-file deploy/requirements/site.txt
+
+clean:
+	rm -rf .venv
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+
+.venv/site .venv/dev: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --editable '.[$(@F)]'
+	touch $@
