@@ -1,0 +1,149 @@
+"""Single answers: as a platform records them, as an export holds them, and the two as one."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.data.table import COLUMNS, LOCAL_PREFIX, Attempts
+
+SAME_MOMENT_SECONDS = 1
+SAME_DAY_SECONDS = 86_400
+"""An export may give a whole quiz one time, or leave out its time zone."""
+
+
+class Row(NamedTuple):
+    """One row of the table of attempts. The fields are its columns, with None for a blank."""
+
+    student: str
+    correct: bool
+    problem: str | None = None
+    skills: str | None = None
+    answer: str | None = None
+    time: float | None = None
+    score: float | None = None
+    assignment: str | None = None
+    class_: str | None = None
+    code: str | None = None
+    compiled: bool | None = None
+    error: str | None = None
+
+    @property
+    def questions(self) -> list[str]:
+        """What was asked, from the most exact name to the least."""
+        problem = self.problem and f"problem {self.problem.removeprefix(LOCAL_PREFIX)}"
+        return [name for name in (problem, self.skills and f"skills {self.skills}") if name]
+
+
+ROW_COLUMNS = [name.rstrip("_") for name in Row._fields]
+
+
+class Recorded(NamedTuple):
+    row: Row
+    exported: int
+    """The student's rows in the export when this was recorded. Its copy comes after those."""
+
+
+class Export:
+    """A table of attempts, one student at a time."""
+
+    def __init__(self, attempts: Attempts) -> None:
+        self.attempts, frame = attempts, attempts.frame
+        codes = frame["student"].cat.codes.to_numpy()
+        starts = np.flatnonzero(np.diff(codes, prepend=-1, append=-1)).tolist()
+        students = frame["student"].iloc[starts[:-1]].tolist()
+        self.spans = dict(zip(students, map(slice, starts, starts[1:]), strict=True))
+        self._readers = [_reader(frame, name) for name in ROW_COLUMNS]
+        self.timed = "time" in frame or frame.empty
+        problems = frame["problem"].cat.categories if "problem" in frame else ()
+        self._problems = {name.removeprefix(LOCAL_PREFIX): name for name in problems}
+
+    def rows(self, student: str) -> list[Row]:
+        span = self.spans.get(student, slice(0, 0))
+        return list(map(Row._make, zip(*(read(span) for read in self._readers), strict=True)))
+
+    def conform(self, row: Row) -> Row:
+        """`row` as this export would hold it. A model trained without times is given none."""
+        problem = row.problem and self._problems.get(row.problem, row.problem)
+        return row._replace(problem=problem, time=row.time if self.timed else None)
+
+    def history(self, student: str, recorded: Sequence[Recorded]) -> list[Row]:
+        """The export's rows, and among them in time order the recorded answers that it lacks."""
+        exported = self.rows(student)
+        if not recorded:
+            return exported
+        extra = sorted(_not_among(exported, recorded), key=lambda row: row.time or 0)
+        rows = exported + [self.conform(row) for row in extra]
+        if not self.timed:
+            return rows
+        moments = [*accumulate((row.time or -math.inf for row in exported), max)]
+        moments += [row.time or 0 for row in extra]
+        return [rows[index] for index in sorted(range(len(rows)), key=moments.__getitem__)]
+
+
+def replace_students(attempts: Attempts, students: Iterable[str], rows: list[Row]) -> Attempts:
+    """`attempts` with the rows of `students` taken out, and `rows` put in."""
+    frame = attempts.frame
+    kept = attempts.where(~frame["student"].isin(list(students)).to_numpy())
+    if not rows:
+        return kept
+    added = pd.DataFrame(rows, columns=ROW_COLUMNS).dropna(axis="columns", how="all")
+    joined = pd.concat([kept.frame, added], ignore_index=True)
+    # The students keep their order, so that training draws the batches that it would without this.
+    order = pd.Index(frame["student"].unique().tolist() + added["student"].tolist()).unique()
+    joined = joined.iloc[np.argsort(order.get_indexer(pd.Index(joined["student"])), kind="stable")]
+    dtypes = {name: COLUMNS[name] for name in joined}
+    return replace(attempts, frame=joined.astype(dtypes).reset_index(drop=True))
+
+
+def _reader(frame: pd.DataFrame, name: str) -> Callable[[slice], list[Any]]:
+    """Reads part of a column as plain values, without turning the whole of it into objects."""
+    if name not in frame:
+        return lambda part: [None] * (part.stop - part.start)
+    if isinstance(frame[name].dtype, pd.CategoricalDtype):
+        codes = frame[name].cat.codes.to_numpy()
+        names = np.array([*frame[name].cat.categories, None], object)
+        return lambda part: names[codes[part]].tolist()
+    cells, blank = frame[name].array, frame[name].isna().to_numpy()
+    return lambda part: np.where(blank[part], np.array(None), cells[part].astype(object)).tolist()
+
+
+def _not_among(exported: list[Row], recorded: Sequence[Recorded]) -> list[Row]:
+    """The recorded answers of one student that have no copy in the export.
+
+    A copy has the same id. Failing that it has the same question and outcome, and either the same
+    time or a place among the rows that the export has gained since. It is a copy of one answer.
+    """
+    ids = {row.answer for row in exported}
+    claimed = {row.answer for row, _ in recorded}
+    alike: dict[tuple[str, bool], list[int]] = defaultdict(list)
+    for place, row in enumerate(exported):
+        for question in row.questions if row.answer not in claimed else ():
+            alike[question, row.correct].append(place)
+    used: set[int] = set()
+    missing = []
+    for row, known in recorded:
+        if row.answer in ids:
+            continue
+        # An export without problems can only be matched by skills.
+        places = [p for q in row.questions for p in alike[q, row.correct] if p not in used]
+        copy = next((p for p in places if _is_copy(exported[p], row, gained=p >= known)), None)
+        if copy is None:
+            missing.append(row)
+        else:
+            used.add(copy)
+    return missing
+
+
+def _is_copy(exported: Row, recorded: Row, *, gained: bool) -> bool:
+    if exported.problem and recorded.problem and exported.questions[0] != recorded.questions[0]:
+        return False
+    if exported.time is None or recorded.time is None:
+        return gained
+    limit = SAME_DAY_SECONDS if gained else SAME_MOMENT_SECONDS
+    return abs(exported.time - recorded.time) < limit
