@@ -64,10 +64,9 @@ class Records:
 
 def declare(attempts: Attempts, site: str) -> Catalogue:
     """The ids that a site brings to the catalogue. Without skills, problems stand for them."""
-    frame = attempts.frame
-    problems = [shared_id(problem, site, Catalogue()) for problem in _names(frame, "problem")]
-    tags = {skill for joined in _names(frame, "skills") for skill in joined.split(SKILL_SEPARATOR)}
-    skills = {skill: Skill(name=attempts.skill_names.get(skill)) for skill in tags or problems}
+    empty, names = Catalogue(), attempts.skill_names
+    problems = [shared_id(problem, site, empty) for problem in attempts.ids("problem")]
+    skills = {skill: Skill(name=names.get(skill)) for skill in attempts.skills or problems}
     return Catalogue.union([Catalogue(skills=skills, problems=dict.fromkeys(problems, ()))])
 
 
@@ -100,13 +99,13 @@ def encode(attempts: Attempts, catalogue: Catalogue, site: str) -> Records:
     return Records(
         students=frame["student"].cat.categories[student[starts[:-1]]].tolist(),
         starts=starts,
-        questions=_questions(frame, catalogue, site),
+        questions=_questions(attempts, catalogue, site),
         correct=frame["correct"].to_numpy(bool),
         time=_numbers(frame, "time", "float64"),
         score=_numbers(frame, "score", "float32"),
         compiled=_numbers(frame, "compiled", "float32"),
         program=codes(frame, "code"),
-        programs=_names(frame, "code"),
+        programs=attempts.ids("code"),
         language=attempts.language,
     )
 
@@ -118,19 +117,16 @@ def codes(frame: pd.DataFrame, column: str) -> Array:
     return frame[column].cat.codes.to_numpy(np.int32)
 
 
-def _questions(frame: pd.DataFrame, catalogue: Catalogue, site: str) -> Questions:
+def _questions(attempts: Attempts, catalogue: Catalogue, site: str) -> Questions:
     """Each distinct (problem, skills) is looked up once."""
-    problems = [None, *(shared_id(name, site, catalogue) for name in _names(frame, "problem"))]
-    tags = [[], *(joined.split(SKILL_SEPARATOR) for joined in _names(frame, "skills"))]
+    frame = attempts.frame
+    problems = [None, *(shared_id(name, site, catalogue) for name in attempts.ids("problem"))]
+    tags = [[], *(joined.split(SKILL_SEPARATOR) for joined in attempts.ids("skills"))]
     keys = (codes(frame, "problem") + np.int64(1)) * len(tags) + codes(frame, "skills") + 1
     kind, distinct = pd.factorize(keys)
     asked = [(problems[key // len(tags)], tags[key % len(tags)]) for key in distinct.tolist()]
     kinds = look_up(asked, catalogue)
     return Questions(kinds.problem[kind], kinds.skill_set[kind], kinds.skill_sets)
-
-
-def _names(frame: pd.DataFrame, column: str) -> list[str]:
-    return frame[column].cat.categories.tolist() if column in frame else []
 
 
 def _numbers(frame: pd.DataFrame, column: str, dtype: str) -> Array:

@@ -45,6 +45,11 @@ class Attempts:
     """Of the code: "java", "python" or "c"."""
     dropped: dict[str, int] = field(default_factory=dict)
     """Rows of the source that are not in the table, by reason."""
+    students_dropped: int = 0
+    """Students of the source who have no row left."""
+    notes: tuple[str, ...] = ()
+    """What the reader decided, for `data check` to show. They may quote the source."""
+    generated: bool = False
 
     def where(self, keep: Array) -> Self:
         """The rows at which `keep` is true."""
@@ -52,3 +57,18 @@ class Attempts:
         for name in frame.select_dtypes("category"):
             frame[name] = frame[name].cat.remove_unused_categories()
         return replace(self, frame=frame)
+
+    def ids(self, column: str) -> list[str]:
+        """The distinct values of a categorical column, which may be absent."""
+        return self.frame[column].cat.categories.tolist() if column in self.frame else []
+
+    @property
+    def skills(self) -> list[str]:
+        sets = (joined.split(SKILL_SEPARATOR) for joined in self.ids("skills"))
+        return sorted(set().union(*sets))
+
+
+def typed(frame: pd.DataFrame) -> pd.DataFrame:
+    """Columns of plain values, in the table's order and dtypes."""
+    dtypes = {name: dtype for name, dtype in COLUMNS.items() if name in frame}
+    return frame[list(dtypes)].astype(dtypes)

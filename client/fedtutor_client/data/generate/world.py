@@ -1,0 +1,84 @@
+"""A subject with planted prerequisites, and a simulated student who obeys them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from random import Random
+
+import numpy as np
+
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.split import Split
+from fedtutor_common.catalogue import Catalogue
+
+GUESS = 0.08
+SLIP = 0.03
+STUDENTS_PER_ROLE = 10
+DAY = 86_400
+TERM_START = 1_725_235_200  # Monday 2 September 2024, UTC.
+
+
+@dataclass(frozen=True)
+class Generated:
+    sites: dict[str, Attempts]
+    curriculum: Catalogue
+
+
+@dataclass(frozen=True)
+class Subject:
+    curriculum: Catalogue
+    """Lists each skill after its prerequisites."""
+    difficulty: Mapping[str, float]
+    """Of each problem, in log-odds."""
+
+
+class Student:
+    """A weak prerequisite lowers the chance of a right answer, and slows learning to a crawl."""
+
+    def __init__(self, subject: Subject, rng: Random, *, ability: float = 0.0) -> None:
+        """`ability` is the mean of the student's school, in log-odds."""
+        self.subject, self._rng = subject, rng
+        self.ability = rng.gauss(ability, 0.5)
+        self.pace = min(0.6, 0.24 * math.exp(rng.gauss(0.3 * self.ability, 0.25)))
+        self.mastery: dict[str, float] = {}
+        """The truth about each skill, from 0 to 1."""
+        for skill in subject.curriculum.skills:
+            met_before = rng.random() < _sigmoid(self.ability + 0.3) * self.readiness(skill)
+            self.mastery[skill] = rng.uniform(0.8, 1) if met_before else rng.uniform(0, 0.25)
+
+    def readiness(self, skill: str) -> float:
+        """Mastery of the skill's weakest prerequisite."""
+        needed = self.subject.curriculum.skills[skill].prerequisites
+        return min((self.mastery[other] for other in needed), default=1.0)
+
+    def chance(self, problem: str) -> float:
+        """The true probability of a right answer now."""
+        skills = self.subject.curriculum.problems[problem]
+        level = min(3.6 * self.mastery[skill] + 2.0 * self.readiness(skill) for skill in skills)
+        odds = level - 2.7 + self.ability - self.subject.difficulty[problem]
+        return GUESS + (1 - GUESS - SLIP) * _sigmoid(odds)
+
+    def learn(self, problem: str) -> None:
+        for skill in self.subject.curriculum.problems[problem]:
+            gain = self.pace * (0.05 + 0.95 * self.readiness(skill) ** 2)
+            self.mastery[skill] += gain * (1 - self.mastery[skill])
+
+    def answer(self, problem: str) -> bool:
+        """Try the problem, then learn from it."""
+        correct = self._rng.random() < self.chance(problem)
+        self.learn(problem)
+        return correct
+
+
+def roll(prefix: str, size: int, *, exactly: int | None) -> list[str]:
+    """Student ids: `exactly` so many, or from `size` up until each role has enough of them."""
+    size = exactly or size
+    while True:
+        ids = [f"{prefix}-{number:0{max(3, len(str(size)))}}" for number in range(1, size + 1)]
+        if exactly or np.bincount(Split().of_students(ids)).min() >= STUDENTS_PER_ROLE:
+            return ids
+        size += 1
+
+
+def _sigmoid(odds: float) -> float:
+    return 1 / (1 + math.exp(-odds))
