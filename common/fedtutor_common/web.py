@@ -1,11 +1,11 @@
 """What the coordinator's dashboard and a school's pages share: who may ask, and how they run."""
 
-import hashlib
 import ipaddress
 import secrets
 import socket
+import ssl
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fedtutor_common.errors import InputError
 from fedtutor_common.files import write_atomically
+
+Grants = Callable[[str], object | None]
+"""What a token opens, which a route finds in `request.state.grant`. None refuses the token."""
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -53,15 +56,25 @@ def link(address: str, token: str | None) -> str:
     return f"{address.rstrip('/')}/" + (f"?token={token}" if token else "")
 
 
-def new_app(*, token: str | None, path_tokens: Mapping[str, str] | None = None) -> FastAPI:
+def same_token(offered: str, token: str) -> bool:
+    return secrets.compare_digest(offered.encode(), token.encode())
+
+
+def new_app(
+    *,
+    grants: Grants | None = None,
+    cookie: str = "fedtutor",
+    path_tokens: Mapping[str, str] | None = None,
+) -> FastAPI:
     """An app with `/health`, whose pages may load nothing inline and nothing from elsewhere.
 
-    Every other path needs `token`, or the one in `path_tokens` that opens that path alone. A token
-    comes as a bearer token, or as `?token=`, which a cookie then remembers. With no token, the
+    Every other path needs a token that `grants` accepts, or the one in `path_tokens` that opens
+    that path alone. It comes as a bearer token, or as `?token=`, which `cookie` then remembers.
+    Cookies ignore the port, so two apps on one host need different names. Without `grants`, the
     app must listen on loopback, and answers only to a loopback name.
     """
     app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None)
-    app.add_middleware(_Guard, token=token, path_tokens=path_tokens or {})
+    app.add_middleware(_Guard, grants=grants, cookie=cookie, path_tokens=path_tokens or {})
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -71,8 +84,43 @@ def new_app(*, token: str | None, path_tokens: Mapping[str, str] | None = None) 
 
 
 @contextmanager
-def running(app: FastAPI, *, host: str, port: int) -> Iterator[str]:
+def running(
+    app: FastAPI, *, host: str, port: int, certificate: Path | None = None, key: Path | None = None
+) -> Iterator[str]:
     """Serve `app` from a thread, and yield its address. Port 0 takes any free port."""
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,  # A link holds its token.
+        server_header=False,
+        ws="none",
+        timeout_graceful_shutdown=5,
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
+    )
+    if key and not certificate:
+        raise InputError(f"The key {key} needs its certificate; give both.")
+    try:
+        config.load()
+    except OSError as error:
+        cause = "they are not a pair in PEM" if isinstance(error, ssl.SSLError) else error.strerror
+        raise InputError(
+            f"Cannot use the certificate {certificate} and its key: {cause}."
+        ) from None
+    server = uvicorn.Server(config)
+    with _listener(host, port) as listener:
+        name = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
+        place = f"{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],), name="web", daemon=True)
+        thread.start()
+        try:
+            yield f"{'https' if certificate else 'http'}://{place}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def _listener(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)
@@ -84,90 +132,70 @@ def running(app: FastAPI, *, host: str, port: int) -> Iterator[str]:
         ) from None
     # Accepted sockets inherit this. Without it, a small reply waits 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    name = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
-    address = f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}"
-    server = uvicorn.Server(
-        uvicorn.Config(
-            app,
-            log_config=None,
-            access_log=False,  # A link holds its token.
-            server_header=False,
-            ws="none",
-            timeout_graceful_shutdown=5,
-        )
-    )
-    thread = threading.Thread(target=server.run, args=([listener],), name="web", daemon=True)
-    with listener:
-        thread.start()
-        try:
-            yield address
-        finally:
-            server.should_exit = True
-            thread.join()
+    return listener
 
 
 @dataclass(frozen=True)
 class _Guard:
     app: ASGIApp
-    token: str | None
+    grants: Grants | None
+    cookie: str
     path_tokens: Mapping[str, str]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        request = Request(scope)
+        added = Response()
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
-                if _same(request.query_params.get("token"), self.token):
-                    cookie = f"{self._cookie}={self.token}; Path=/; HttpOnly; SameSite=Lax"
-                    headers.append("Set-Cookie", cookie)
+                if cookie := added.headers.get("set-cookie"):
+                    headers.append("set-cookie", cookie)
             await send(message)
 
-        answer = self._refusal(request) or self.app
+        answer = self._refusal(Request(scope), added) or self.app
         return await answer(scope, receive, send_with_headers)
 
-    @property
-    def _cookie(self) -> str:
-        """Cookies ignore the port, so two apps on one host need different names."""
-        return f"fedtutor-{hashlib.sha256(str(self.token).encode()).hexdigest()[:8]}"
-
-    def _refusal(self, request: Request) -> Response | None:
+    def _refusal(self, request: Request, added: Response) -> Response | None:
         path, headers = request.scope["path"], request.headers
         if path == "/health":
             return None
-        foreign = headers.get("sec-fetch-site", "same-origin") != "same-origin"
-        if origin := headers.get("origin"):
-            foreign = foreign or origin.partition("://")[2] != headers.get("host")
-        if foreign and request.method not in ("GET", "HEAD"):
+        if request.method not in ("GET", "HEAD") and _from_another_site(request):
             return _refused(request, 403, "Another site's page may not send requests here.")
-        if self.token is None:
+        if self.grants is None:
             # A page elsewhere can point its own name at 127.0.0.1, but cannot hide that name.
             if is_loopback(_host_name(headers.get("host", ""))):
                 return None
             return _refused(request, 403, "Open this page as localhost or 127.0.0.1.")
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
-        offered = (
-            bearer.strip() if scheme.lower() == "bearer" else None,
-            request.query_params.get("token"),
-            request.cookies.get(self._cookie),
-        )
-        valid = (self.token, self.path_tokens.get(path))
-        if any(_same(one, other) for one in offered for other in valid):
-            return None
-        advice = "open the link that fedtutor printed when it started, or send a bearer token."
-        return _refused(request, 401, f"This needs a token: {advice}")
+        in_header = bearer.strip() if scheme.lower() == "bearer" else None
+        in_link = request.query_params.get("token")
+        for token in filter(None, (in_header, in_link, request.cookies.get(self.cookie))):
+            if same_token(token, self.path_tokens.get(path, "")):
+                return None
+            if (grant := self.grants(token)) is not None:
+                request.state.grant = grant
+                if token == in_link:
+                    secure = request.scope["scheme"] == "https"
+                    added.set_cookie(self.cookie, token, httponly=True, secure=secure)
+                return None
+        advice = "open the link that you were given, or send it as a bearer token."
+        return _refused(request, 401, f"This needs a token; {advice}")
+
+
+def _from_another_site(request: Request) -> bool:
+    """By what a browser says. Other clients send neither header, and hold no cookie."""
+    if site := request.headers.get("sec-fetch-site"):
+        return site != "same-origin"
+    origin = request.headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != request.headers.get("host")
 
 
 def _host_name(header: str) -> str:
     return header[1:].partition("]")[0] if header.startswith("[") else header.partition(":")[0]
-
-
-def _same(offered: str | None, token: str | None) -> bool:
-    return bool(offered and token and secrets.compare_digest(offered.encode(), token.encode()))
 
 
 def _refused(request: Request, status: int, reason: str) -> Response:
