@@ -91,10 +91,19 @@ class RunSettings(Schema):
         return RunSettings.checked(_overlay(self.model_dump(), changes), "Settings")
 
 
-def load_settings(config: Path | None = None, /, **flags: Any) -> RunSettings:
-    """A model's defaults, under the file's settings, under the flags that are not None."""
-    stated = read_toml(config) if config else {}
-    given = _overlay(stated, flags)
+def load_settings(
+    config: Path | None = None, earlier: RunSettings | None = None, /, **flags: Any
+) -> RunSettings:
+    """A model's defaults, under the file's settings, under the flags that are not None.
+
+    The settings of an `earlier` run, which this one continues, take the place of the defaults.
+    """
+    given = _overlay(read_toml(config) if config else {}, flags)
+    if earlier:
+        inherited = earlier.model_dump() | {"pretrain_rounds": 0}
+        if given.get("strategy", earlier.strategy) != earlier.strategy:
+            del inherited["server_learning_rate"]
+        given = _overlay(inherited, given)
     return RunSettings.checked(given, f"Settings ({config})" if config else "Settings")
 
 

@@ -9,8 +9,17 @@ from fedtutor_common.schema import Schema
 
 class TutorSettings(Schema):
     hidden_size: int = Field(default=64, ge=1, le=2048)
+    steps: int = Field(default=48, ge=1)
+    """A site cuts an epoch into this many batches, of at most `batch_size` answers."""
 
 
 DEFAULTS: dict[str, dict[str, Any]] = {
-    "tutor": {},
+    "tutor": {
+        "rounds": 40,
+        "patience": 5,
+        "strategy": "fedavgm",
+        "server_momentum": 0.5,
+        "batch_size": 1024,
+        "learning_rate": 0.003,
+    },
 }
