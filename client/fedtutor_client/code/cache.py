@@ -1,0 +1,61 @@
+"""Each distinct program is parsed once: at a site for good, elsewhere once in a process."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from fedtutor_common.files import open_database
+
+FILE_NAME = "programs.sqlite"
+MEMORY_PROGRAMS = 200_000
+
+_MIGRATIONS = [
+    ["CREATE TABLE trees (digest BLOB, reader TEXT, tree BLOB, UNIQUE (digest, reader))"]
+]
+_memory: dict[tuple[bytes, str], bytes] = {}
+
+
+def digest(program: str) -> bytes:
+    return hashlib.sha256(program.encode(errors="replace")).digest()
+
+
+def load(folder: Path | None, reader: str, digests: Sequence[bytes]) -> list[bytes | None]:
+    """`reader` names all that a tree depends on besides the text."""
+    if folder is None:
+        return [_memory.get((key, reader)) for key in digests]
+    query = "SELECT max(tree) FROM trees WHERE digest = ? AND reader = ?"
+    with _open(folder) as database:
+        return [database.execute(query, (key, reader)).fetchone()[0] for key in digests]
+
+
+def save(folder: Path | None, reader: str, trees: Mapping[bytes, bytes]) -> None:
+    if folder is None:
+        if len(_memory) > MEMORY_PROGRAMS:
+            _memory.clear()
+        _memory.update({(key, reader): tree for key, tree in trees.items()})
+        return
+    rows = [(key, reader, tree) for key, tree in trees.items()]
+    with _open(folder) as database, database:
+        database.executemany("INSERT OR REPLACE INTO trees VALUES (?, ?, ?)", rows)
+
+
+def erase(folder: Path, programs: Iterable[str]) -> int:
+    """Overwrite all that a site's cache `folder` holds of `programs`. Returns the trees erased."""
+    _memory.clear()
+    if not (folder / FILE_NAME).exists():
+        return 0
+    with _open(folder) as database:
+        with database:
+            keys = [(digest(program),) for program in programs]
+            erased = database.executemany("DELETE FROM trees WHERE digest = ?", keys).rowcount
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    return erased
+
+
+def _open(folder: Path) -> closing[sqlite3.Connection]:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    database = open_database(folder / FILE_NAME, _MIGRATIONS)
+    database.execute("PRAGMA secure_delete = ON")
+    return closing(database)

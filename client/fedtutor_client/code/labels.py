@@ -1,0 +1,58 @@
+"""The closed vocabulary that a program is reduced to. Nothing that a student named survives it."""
+
+import keyword
+import re
+import zlib
+from functools import cache
+
+NAME, TEXT, NUMBER, OTHER = "<name>", "<text>", "<number>", "<other>"
+MISSING = "<missing>"
+"""A token that the parser had to suppose."""
+SOUND, BROKEN = "<program>", "<broken program>"
+"""The root of a tree without, and with, a syntax error."""
+
+_C_FAMILY = """break case char const continue default do double else enum false float for goto if
+    int long return short static switch true void volatile while"""
+_RESERVED = {
+    "c": f"{_C_FAMILY} auto bool extern NULL register signed sizeof struct typedef union unsigned",
+    "java": f"""{_C_FAMILY} abstract assert boolean byte catch class extends final finally
+        implements import instanceof interface new null package private protected public String
+        super this throw throws try""",
+    "python": " ".join(keyword.kwlist),
+}
+_LIBRARY = {
+    "c": """abs atoi calloc exit fclose fgets fopen fprintf free getchar isalpha isdigit malloc pow
+        printf putchar puts realloc scanf sqrt strcat strcmp strcpy strlen tolower toupper""",
+    "java": """abs add charAt compareTo contains endsWith equals equalsIgnoreCase get indexOf
+        isEmpty lastIndexOf length max min nextInt nextLine parseInt pow print println put remove
+        replace size sort split sqrt startsWith substring toLowerCase toString toUpperCase""",
+    "python": """abs append dict enumerate find float format get input int items join keys len list
+        lower max min open pop print range replace round set sort sorted split str strip sum upper
+        values zip""",
+}
+RESERVED = {language: frozenset(words.split()) for language, words in _RESERVED.items()}
+LIBRARY = {language: frozenset(words.split()) for language, words in _LIBRARY.items()}
+
+# A longer number may be a student's id, telephone number or year of birth.
+_SMALL_NUMBER = re.compile(r"[0-9]{1,2}|100")
+_KINDS = re.compile(
+    r"(?P<number>\.?\d.*|[-+]\.?\d.*)|(?P<name>[\w$]+)|(?P<symbol>[-+*/%=<>!&|^~?:;,.@#()\[\]{}]{1,4})"
+)
+
+
+def normalise(token: str, following: str, language: str) -> str:
+    """A library's name is kept only where it is called, so a variable may be named `max`."""
+    if token in RESERVED[language] or (following == "(" and token in LIBRARY[language]):
+        return token
+    match = _KINDS.fullmatch(token)
+    if match is None:
+        return OTHER
+    if match.lastgroup == "number":
+        return token if _SMALL_NUMBER.fullmatch(token) else NUMBER
+    return NAME if match.lastgroup == "name" else token
+
+
+@cache
+def label_id(label: str) -> int:
+    """The same 16 bits in every process, on every machine."""
+    return zlib.crc32(label.encode()) & 0xFFFF

@@ -1,0 +1,103 @@
+"""From a program's text to its normalised tree, by tree-sitter or by srcML."""
+
+import importlib
+import re
+from array import array
+from collections.abc import Callable, Iterator
+from xml.etree import ElementTree
+
+import tree_sitter
+
+from fedtutor_client.code.labels import BROKEN, MISSING, SOUND, TEXT, label_id, normalise
+
+MAX_NODES = 30_000
+MAX_DEPTH = 200
+
+Node = tuple[int, str, bool]
+"""Depth, label, and whether the label is the student's own text. Nodes come in preorder."""
+Walk = Callable[[str], Iterator[Node]]
+
+_IGNORED = {"comment", "line_comment", "block_comment", "line_continuation", "\n"}
+_TEXTS = {
+    *("string", "string_literal", "char_literal", "character_literal", "string_content"),
+    *("string_fragment", "character", "system_lib_string", "preproc_arg"),
+}
+_SRCML_TOKEN = re.compile(r"[\w$]+|\S")
+
+
+def packed_tree(nodes: Iterator[Node], language: str) -> bytes:
+    """Two uint16 for each node: its label, and how far back its parent is.
+
+    Empty for a program that has no tokens, or is too large or too deep.
+    """
+    listed: list[Node] = []
+    for node in nodes:
+        if node[0] > MAX_DEPTH or len(listed) == MAX_NODES:
+            return b""
+        listed.append(node)
+    tokens = [label for _, label, written in listed if written]
+    if not tokens:
+        return b""
+    following = iter([*tokens[1:], ""])
+    latest, packed = [0] * (MAX_DEPTH + 2), array("H")
+    for index, (depth, label, written) in enumerate(listed):
+        latest[depth + 1] = index
+        packed.append(label_id(normalise(label, next(following), language) if written else label))
+        packed.append(index - latest[depth])
+    return packed.tobytes()
+
+
+def tree_sitter_walk(language: str) -> Walk:
+    grammar = importlib.import_module(f"tree_sitter_{language}").language()
+    parser = tree_sitter.Parser(tree_sitter.Language(grammar))
+
+    def walk(text: str) -> Iterator[Node]:
+        source = text.encode()
+        root = parser.parse(source).root_node
+        yield 0, BROKEN if root.has_error else SOUND, False
+        pending = [(1, child) for child in reversed(root.children)]
+        while pending:
+            depth, node = pending.pop()
+            kind = node.type
+            if kind in _IGNORED:
+                continue
+            if kind in _TEXTS:
+                yield depth, TEXT, False
+            elif node.child_count:
+                yield depth, kind, False
+                pending += [(depth + 1, child) for child in reversed(node.children)]
+            elif node.is_missing:
+                yield depth, MISSING, False
+            else:
+                yield depth, source[node.start_byte : node.end_byte].decode(errors="replace"), True
+
+    return walk
+
+
+def srcml_walk(language: str) -> Walk:
+    """Tags are the inner nodes. srcML does not say whether the code is broken."""
+    import srcml_caller
+
+    dialect = getattr(srcml_caller.CodeLanguage, language)
+
+    def below(element: ElementTree.Element, depth: int) -> Iterator[Node]:
+        yield from ((depth, token, True) for token in _SRCML_TOKEN.findall(element.text or ""))
+        for child in element:
+            tag = child.tag.rpartition("}")[2]
+            if tag in ("file", "value") or child.get("type") in ("string", "char"):
+                yield depth, TEXT, False
+            elif tag in ("name", "literal", "operator") and not len(child):
+                yield depth, child.text or "", True
+            elif tag != "comment":
+                yield depth, tag, False
+                yield from below(child, depth + 1)
+            yield from ((depth, token, True) for token in _SRCML_TOKEN.findall(child.tail or ""))
+
+    def walk(text: str) -> Iterator[Node]:
+        yield 0, SOUND, False
+        yield from below(ElementTree.fromstring(srcml_caller.to_srcml(text, dialect, False)), 1)
+
+    return walk
+
+
+WALKS = {"tree-sitter": tree_sitter_walk, "srcml": srcml_walk}

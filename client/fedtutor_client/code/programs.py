@@ -1,0 +1,134 @@
+"""A site's programs, parsed: the way in for every model that reads code."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+
+from fedtutor_client.code import cache as tree_cache
+from fedtutor_client.code import worker
+from fedtutor_client.code.labels import BROKEN, RESERVED, label_id
+from fedtutor_client.code.ragged import Ragged
+from fedtutor_common.arrays import Array
+from fedtutor_common.errors import Fault, SiteError
+
+NORMALISATION = 1
+"""Raise it with any change to the trees, so that cached ones are passed over."""
+MAX_CHARACTERS = 64_000
+PARSING_BATCH = 1_000
+CHUNK_NODES = 100_000
+
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
+
+
+@dataclass(frozen=True)
+class Forest:
+    """The nodes of some programs' trees, end to end, each tree in preorder."""
+
+    programs: int
+    program: Array
+    label: Array
+    parent: Array
+    """-1 for a root."""
+
+    @cached_property
+    def is_leaf(self) -> Array:
+        return np.bincount(self.parent + 1, minlength=len(self.parent) + 1)[1:] == 0
+
+
+@dataclass(frozen=True)
+class Programs:
+    trees: Sequence[bytes]
+    """Packed. Empty for an unparsed program."""
+
+    @cached_property
+    def parsed(self) -> Array:
+        return np.array([bool(tree) for tree in self.trees], bool)
+
+    @cached_property
+    def broken(self) -> Array:
+        """Which programs have a tree in spite of a syntax error. Only tree-sitter can tell."""
+        root = np.uint16(label_id(BROKEN)).tobytes()
+        return np.array([tree.startswith(root) for tree in self.trees], bool)
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """For `Examples.programs`."""
+        return len(self.trees), int((~self.parsed).sum())
+
+    def strict(self) -> "Programs":
+        """As a parser that refuses syntax errors would have them."""
+        pairs = zip(self.trees, self.broken, strict=True)
+        return Programs([b"" if broken else tree for tree, broken in pairs])
+
+    def forests(self) -> Iterator[Forest]:
+        """At least one. Features are worked out a forest at a time, which bounds the memory."""
+        sizes = np.array([len(tree) // 4 for tree in self.trees], np.int64)
+        cuts = (np.flatnonzero(np.diff(np.cumsum(sizes) // CHUNK_NODES)) + 1).tolist()
+        for start, end in zip([0, *cuts], [*cuts, len(sizes)], strict=True):
+            packed = np.frombuffer(b"".join(self.trees[start:end]), np.uint16)
+            label, back = packed.reshape(-1, 2).T
+            parent = np.where(back, np.arange(len(back)) - back, -1)
+            program = np.repeat(np.arange(end - start), sizes[start:end])
+            yield Forest(end - start, program, label, parent)
+
+    def tokens(self) -> Ragged:
+        """Each program's normalised tokens in order, as uint16 hashes."""
+        return Ragged.joined(
+            Ragged.grouped(part.program[part.is_leaf], part.label[part.is_leaf], part.programs)
+            for part in self.forests()
+        )
+
+
+def read_programs(
+    texts: Sequence[str],
+    language: str | None,
+    *,
+    parser: str = "tree-sitter",
+    cache: Path | None = None,
+) -> Programs:
+    """Empty, enormous, deeply nested or binary code is unparsed, as is an unknown language."""
+    if language not in RESERVED:
+        return Programs([b""] * len(texts))
+    reader = _reader(parser, language)
+    digests = [tree_cache.digest(text) for text in texts]
+    trees = tree_cache.load(cache, reader, digests)
+    new = [index for index, tree in enumerate(trees) if tree is None and _is_text(texts[index])]
+    for start in range(0, len(new), PARSING_BATCH):
+        batch = new[start : start + PARSING_BATCH]
+        parsed = worker.parse([_plain(texts[index]) for index in batch], parser, language)
+        for index, tree in zip(batch, parsed, strict=True):
+            trees[index] = tree
+        tree_cache.save(cache, reader, dict(zip((digests[i] for i in batch), parsed, strict=True)))
+    return Programs([tree or b"" for tree in trees])
+
+
+@cache
+def _reader(parser: str, language: str) -> str:
+    if parser == "srcml" and language == "python":
+        raise SiteError(Fault.NO_CODE, "srcML does not read Python; use --parser tree-sitter.")
+    package = "srcml-caller" if parser == "srcml" else f"tree-sitter-{language}"
+    try:
+        return f"{package} {metadata.version(package)} {language} {NORMALISATION}"
+    except metadata.PackageNotFoundError:
+        if parser != "srcml":
+            raise
+        raise SiteError(
+            Fault.MISSING_EXTRA,
+            "srcml-dkt needs srcML, which is GPL-3.0: run `pip install 'fedtutor[srcml]'`, "
+            "or use --parser tree-sitter.",
+        ) from None
+
+
+def _is_text(text: str) -> bool:
+    return len(text) <= MAX_CHARACTERS and len(_CONTROL.findall(text)) < len(text) / 20
+
+
+def _plain(text: str) -> str:
+    """Without what an editor may leave in a file and a parser may trip over."""
+    lines = _CONTROL.sub(" ", text.removeprefix("\ufeff")).replace("\r\n", "\n").replace("\r", "\n")
+    return lines.encode(errors="replace").decode() + "\n"
