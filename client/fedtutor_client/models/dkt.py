@@ -1,19 +1,51 @@
-"""Deep knowledge tracing (Piech et al., 2015)."""
+"""Deep knowledge tracing (Piech et al., 2015), and the backbone of the models that add code."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedtutor_client.code.programs import Programs, read_programs
+from fedtutor_client.code.ragged import Ragged
 from fedtutor_client.models.contract import Cohort, Model
 from fedtutor_client.models.sequences import SequenceBatch, Sequences, mean_over_skills, recur
 from fedtutor_client.records import NONE, Questions, Records
 from fedtutor_common.arrays import Array
 from fedtutor_common.catalogue import Catalogue
+from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.settings import RunSettings
 
+NODE_ROWS = 1024
+"""Rows in a hashed table of node labels, of which a language has two or three hundred."""
+
 State = tuple[Tensor, Tensor] | None
+Code = TypeVar("Code")
+
+
+@dataclass(frozen=True)
+class Features(Generic[Code]):
+    records: Records
+    code: Code
+    """Of `records.programs`."""
+
+
+class Output(nn.Module):
+    """A skill's weights are a common vector plus its own, so a rare or unseen skill has some."""
+
+    def __init__(self, hidden: int, skills: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(hidden) / hidden**0.5 / 2)
+        self.bias = nn.Parameter(torch.zeros(1))
+        self.skills = nn.Parameter(torch.zeros(skills, hidden + 1))
+
+    def forward(self, states: Tensor, skills: Tensor) -> Tensor:
+        own = mean_over_skills(self.skills, skills)
+        return (states * (self.weight + own[:, :-1])).sum(1) + self.bias + own[:, -1]
 
 
 class Dkt(Model):
@@ -22,33 +54,120 @@ class Dkt(Model):
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__(settings, catalogue, students)
         hidden = settings.tracing.hidden_size
-        self.answers = nn.Embedding(2 * catalogue.skill_rows, 64)
-        self.lstm = nn.LSTM(64, hidden, batch_first=True)
-        self.output = nn.Linear(hidden, catalogue.skill_rows)
+        self.answers = table(2 * catalogue.skill_rows, hidden)
+        self.outcomes = table(2, hidden)
+        self.lstm = nn.LSTM(hidden + self.code_width, hidden, batch_first=True)
+        self.dropout = nn.Dropout(settings.tracing.dropout)
+        self.output = Output(hidden, catalogue.skill_rows)
 
-    def examples(self, cohort: Cohort) -> Sequences[Records]:
-        return Sequences(self, cohort, cohort.records)
+    @property
+    def code_width(self) -> int:
+        return 0
 
-    def forward(self, batch: SequenceBatch[Records]) -> Tensor:
-        states = recur(self.lstm, self._inputs(batch.features, batch.rows - 1), batch.mask)
-        return self._read_out(states, batch.features.questions, batch.rows)
+    def examples(self, cohort: Cohort) -> Sequences[Features[Any]]:
+        return Sequences(self, cohort, Features(cohort.records, None))
+
+    def forward(self, batch: SequenceBatch[Features[Any]]) -> Tensor:
+        states = recur(self.lstm, self.inputs(batch.features, batch.rows - 1), batch.mask)
+        skills = self._skills(batch.features.records.questions, batch.rows)
+        logits: Tensor = self.output(self.dropout(states), self.tensor(skills))
+        return logits
 
     @torch.no_grad()
     def observe(self, state: State, records: Records) -> State:
-        after: State = self.lstm(self._inputs(records, np.arange(len(records))), state)[1]
-        return after
+        if len(records):
+            inputs = self.inputs(self.observed(records), np.arange(len(records)))
+            state = self.lstm(inputs, state)[1]
+        return state
 
     @torch.no_grad()
     def chances(self, state: State, questions: Questions, *, time: float = np.nan) -> Array:
-        hidden = state[0] if state else torch.zeros(1, self.lstm.hidden_size)
-        return self._read_out(hidden, questions, np.arange(len(questions))).sigmoid().numpy()
+        hidden = state[0] if state else self.output.skills.new_zeros(1, self.lstm.hidden_size)
+        skills = self.tensor(self._skills(questions, np.arange(len(questions))))
+        logits: Tensor = self.output(hidden, skills)
+        return logits.sigmoid().numpy(force=True)
 
-    def _inputs(self, records: Records, rows: Array) -> Tensor:
-        skills = records.questions.skill_sets[records.questions.skill_set[rows]]
-        answers = np.where(skills == NONE, NONE, 2 * skills + records.correct[rows, None])
-        return mean_over_skills(self.answers.weight, self.tensor(answers))
+    def observed(self, records: Records) -> Features[Any]:
+        return Features(records, None)
 
-    def _read_out(self, states: Tensor, questions: Questions, rows: Array) -> Tensor:
-        skills = self.tensor(questions.skill_sets[questions.skill_set[rows]])
-        bias = mean_over_skills(self.output.bias[:, None], skills)[:, 0]
-        return (states * mean_over_skills(self.output.weight, skills)).sum(1) + bias
+    def inputs(self, features: Features[Any], rows: Array) -> Tensor:
+        """[rows, inputs] what the LSTM reads of each attempt."""
+        return self.answer_vectors(features.records, rows)
+
+    def answer_vectors(self, records: Records, rows: Array) -> Tensor:
+        """[rows, hidden] the embedding of each attempt's skills and outcome."""
+        skills, correct = self._skills(records.questions, rows), records.correct[rows, None]
+        answers = self.tensor(np.where(skills == NONE, NONE, 2 * skills + correct))
+        outcomes: Tensor = self.outcomes(self.tensor(correct[:, 0].astype(np.int64)))
+        return mean_over_skills(self.answers.weight, answers) + outcomes
+
+    @staticmethod
+    def _skills(questions: Questions, rows: Array) -> Array:
+        skills: Array = questions.skill_sets[questions.skill_set[rows]]
+        return skills
+
+
+class DktWithCode(Dkt, Generic[Code]):
+    """The LSTM also reads a vector for each attempt's program: zero if there is none to read."""
+
+    @abstractmethod
+    def represent(self, programs: Programs) -> Code: ...
+
+    @abstractmethod
+    def code_vectors(self, features: Features[Code], rows: Array) -> Tensor:
+        """[rows, code_width]"""
+
+    def parse(self, records: Records, cache: Path | None) -> Programs:
+        return read_programs(records.programs, records.language, cache=cache)
+
+    def programs_of(self, cohort: Cohort) -> Programs:
+        if not cohort.records.programs or cohort.records.language is None:
+            raise SiteError(
+                Fault.NO_CODE,
+                f"{self.settings.model} needs students' code in Java, Python or C, and this data "
+                "has none; name its --language, or choose a model such as dkt.",
+            )
+        return self.parse(cohort.records, cohort.cache)
+
+    def examples(self, cohort: Cohort) -> Sequences[Features[Code]]:
+        programs = self.programs_of(cohort)
+        examples = Sequences(self, cohort, Features(cohort.records, self.represent(programs)))
+        examples.programs = programs.counts
+        return examples
+
+    def observed(self, records: Records) -> Features[Code]:
+        """Reads only the programs in use, as `records` may list a whole site's."""
+        used = np.unique(records.program[records.program != NONE])
+        program = np.where(records.program == NONE, NONE, np.searchsorted(used, records.program))
+        own = replace(records, program=program, programs=[records.programs[i] for i in used])
+        return Features(own, self.represent(self.parse(own, None)))
+
+    def inputs(self, features: Features[Code], rows: Array) -> Tensor:
+        code = self.dropout(self.code_vectors(features, rows))
+        return torch.cat([super().inputs(features, rows), code], 1)
+
+    def summed(self, vectors: Tensor, lists: Ragged, weights: Tensor | None = None) -> Tensor:
+        """[lists, width] the weighted sum of the rows of `vectors` that each list names."""
+        rows, starts = (self.tensor(part).long() for part in (lists.values, lists.starts))
+        return nn.functional.embedding_bag(
+            rows, vectors, starts, mode="sum", per_sample_weights=weights
+        )
+
+    def attend(self, vectors: Tensor, lists: Ragged, scores: Tensor) -> Tensor:
+        """Like `summed`, weighted by a softmax of `scores` within each list."""
+        owners = self.tensor(lists.owners())
+        zeros = scores.new_zeros(len(lists))
+        peaks = zeros.scatter_reduce(0, owners, scores.detach(), "amax", include_self=False)
+        weights = (scores - peaks.index_select(0, owners)).exp()
+        totals = zeros.index_add(0, owners, weights).clamp(min=1)  # Only an empty list has less.
+        return self.summed(vectors, lists, weights) / totals[:, None]
+
+    def bucket(self, hashes: Array) -> Tensor:
+        return self.tensor((hashes % self.settings.tracing.buckets).astype(np.int64))
+
+
+def table(rows: int, width: int) -> nn.Embedding:
+    """Starts small, so that a row which training never reaches adds little."""
+    embedding = nn.Embedding(rows, width)
+    nn.init.normal_(embedding.weight, std=0.1)
+    return embedding

@@ -1,0 +1,76 @@
+"""Code-DKT (Shi et al., 2022) and srcML-DKT (Pankiewicz et al., 2025): attention over paths.
+
+    e = [node(first leaf); node(last leaf); path]
+    a = softmax over the attempt's own paths of w . tanh(A e + B x + b)
+    z = sum of a e
+
+`x` embeds the attempt's skills and outcome. In a batch, `A e` is worked out once for each distinct
+path, and a score once for each distinct (path, skills, outcome).
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from fedtutor_client.code.features import Pieces, paths
+from fedtutor_client.code.programs import Programs, read_programs
+from fedtutor_client.code.ragged import Ragged
+from fedtutor_client.models.dkt import NODE_ROWS, DktWithCode, Features, table
+from fedtutor_client.records import Records
+from fedtutor_common.arrays import Array
+from fedtutor_common.catalogue import Catalogue
+from fedtutor_common.settings import RunSettings
+
+
+class CodeDkt(DktWithCode[Pieces]):
+    def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
+        super().__init__(settings, catalogue, students)
+        sizes = settings.tracing
+        self.nodes = table(NODE_ROWS, sizes.code_size)
+        self.paths = table(sizes.buckets, sizes.code_size)
+        self.path_key = nn.Linear(self.code_width, self.code_width, bias=False)
+        self.answer_key = nn.Linear(sizes.hidden_size, self.code_width)
+        self.score = nn.Linear(self.code_width, 1, bias=False)
+
+    @property
+    def code_width(self) -> int:
+        return 3 * self.settings.tracing.code_size
+
+    def parse(self, records: Records, cache: Path | None) -> Programs:
+        return super().parse(records, cache).strict()
+
+    def represent(self, programs: Programs) -> Pieces:
+        sizes = self.settings.tracing
+        return paths(programs, length=sizes.path_length, most=sizes.max_pieces)
+
+    def code_vectors(self, features: Features[Pieces], rows: Array) -> Tensor:
+        records, pieces = features.records, features.code
+        lists = pieces.of_program.take(records.program[rows])
+        kinds = 2 * records.questions.skill_set[rows] + records.correct[rows]
+        _, example, answer = np.unique(kinds, return_index=True, return_inverse=True)
+        pair, pairs = pd.factorize(
+            lists.values * np.int64(len(example)) + np.repeat(answer, lists.lengths)
+        )
+        piece_of_pair, answer_of_pair = np.divmod(pairs, len(example))
+        path_of_pair, distinct = pd.factorize(piece_of_pair)
+
+        leaves = pieces.labels.values.reshape(-1, 2)[distinct].astype(np.int64) % NODE_ROWS
+        ends = self.nodes(self.tensor(leaves)).flatten(1)
+        contexts = torch.cat([ends, self.paths(self.bucket(pieces.hashes[distinct]))], 1)
+        answers = self.answer_key(self.answer_vectors(records, rows[example]))
+        keys = self.path_key(contexts).index_select(0, self.tensor(path_of_pair))
+        keys = keys + answers.index_select(0, self.tensor(answer_of_pair))
+        scores = self.score(keys.tanh())[:, 0].index_select(0, self.tensor(pair))
+        return self.attend(contexts, Ragged(lists.lengths, path_of_pair[pair]), scores)
+
+
+class SrcmlDkt(CodeDkt):
+    """Keeps code with syntax errors."""
+
+    def parse(self, records: Records, cache: Path | None) -> Programs:
+        parser = self.settings.tracing.parser
+        return read_programs(records.programs, records.language, parser=parser, cache=cache)
