@@ -17,3 +17,7 @@ class Link(Protocol):
         It does not wait for a site that has gone offline, restarted or been revoked, and a reply
         that comes after it has returned is never handed out.
         """
+
+
+class LinkError(Exception):
+    """The transport itself is down. It is no fault of the run, which resumes after a restart."""
