@@ -52,6 +52,10 @@ class Pairs:
         rate: Array = self.right / self.answers
         return rate
 
+    def by_skill(self, values: Array, skill_rows: int) -> Array:
+        """[skills, 2]: the number of pairs, and the sum of their `values`."""
+        return np.stack([np.bincount(self.skill, w, skill_rows) for w in (None, values)], 1)
+
 
 @dataclass(frozen=True)
 class PairBatch(Batch):
@@ -119,15 +123,15 @@ class Recommender(Model):
         )
 
     def count(self, step: int, cohort: Cohort) -> Arrays:
+        rows = self.catalogue.skill_rows
         if step == 0:
-            pairs = Pairs.of(cohort.records, self.catalogue.skill_rows)
-            return {"skill_answers": self._by_skill(pairs, pairs.answers)}
+            pairs = Pairs.of(cohort.records, rows)
+            return {"skill_answers": pairs.by_skill(pairs.answers, rows)}
         pairs, roles = self._eligible(cohort)
         trains = roles == Role.TRAIN
         if step == 1:
-            return {"skill_rates": self._by_skill(pairs.where(trains), pairs.rate[trains])}
-        features = self._pair_features(cohort, pairs, trains)[trains]
-        return {"moments": np.r_[len(features), features.sum(0), (features**2).sum(0)]}
+            return {"skill_rates": pairs.where(trains).by_skill(pairs.rate[trains], rows)}
+        return {"moments": moments_of(self._pair_features(cohort, pairs, trains)[trains])}
 
     def examples(self, cohort: Cohort) -> PairExamples:
         pairs, roles = self._eligible(cohort)
@@ -142,17 +146,21 @@ class Recommender(Model):
         return PairExamples(every, pairs.student, roles, self.settings.batch_size)
 
     def forward(self, batch: PairBatch) -> Tensor:
-        inputs = torch.cat(
-            [self.students(batch.student), self.skills(batch.skill), batch.features], -1
-        )
-        logits: Tensor = self.output(self.hidden2(self.hidden1(inputs).relu()).relu())
-        return logits.squeeze(-1)
+        return self._logits(self.students(batch.student), batch)
 
     def loss(self, batch: PairBatch) -> Tensor:
+        return self.losses(batch).mean()
+
+    def losses(self, batch: PairBatch) -> Tensor:
+        """[P] each pair's part of the loss."""
+        students: Tensor = self.students(batch.student)
+        errors = nn.functional.binary_cross_entropy_with_logits(
+            self._logits(students, batch), batch.labels, reduction="none"
+        )
         # Left free, an embedding learns the student's total, and the total less the mean of the
         # other pairs gives away each training label.
-        size: Tensor = self.students(batch.student).square().sum(-1).mean()
-        return super().loss(batch) + self.settings.recommender.student_penalty * size
+        penalty = self.settings.recommender.student_penalty
+        return errors + penalty * students.square().sum(-1) if penalty else errors
 
     def observe(self, state: StudentState | None, records: Records) -> StudentState:
         before = state or self._new_student(self._row_of.get(records.students[0], 0))
@@ -170,11 +178,17 @@ class Recommender(Model):
         position, skill = questions.each_skill()
         rates = state.right / np.maximum(state.answers, 1)
         own = np.c_[state.answers > 0, rates, state.answers]
-        features = self._features(own.sum(0) - own[skill], self.statistics["skill_rates"][skill])
+        skill_rates = self.statistics["skill_rates"]
+        features = _features(own.sum(0) - own[skill], skill_rates[skill], skill_rates)
         student = self.tensor(np.full(len(skill), state.row))
         batch = PairBatch(position, Tensor(), student, self.tensor(skill), self._scaled(features))
         chances: Array = np.bincount(position, self(batch).sigmoid().numpy(force=True))
         return chances / np.bincount(position)
+
+    def _logits(self, students: Tensor, batch: PairBatch) -> Tensor:
+        inputs = torch.cat([students, self.skills(batch.skill), batch.features], -1)
+        logits: Tensor = self.output(self.hidden2(self.hidden1(inputs).relu()).relu())
+        return logits.squeeze(-1)
 
     def _new_student(self, row: int) -> StudentState:
         return StudentState(row, *np.zeros((2, self.catalogue.skill_rows)))
@@ -192,28 +206,40 @@ class Recommender(Model):
             f"{names[student]}\n{skills[skill]}" for student, skill in keys
         )
 
-    def _by_skill(self, pairs: Pairs, values: Array) -> Array:
-        rows = self.catalogue.skill_rows
-        return np.stack([np.bincount(pairs.skill, w, rows) for w in (None, values)], 1)
-
     def _pair_features(self, cohort: Cohort, pairs: Pairs, trains: Array) -> Array:
-        own = np.c_[trains, trains * pairs.rate, trains * pairs.answers]
-        totals = np.stack([np.bincount(pairs.student, column) for column in own.T], 1)
-        classmates = self.statistics["skill_rates"][pairs.skill] - cohort.counted[1] * own[:, :2]
-        return self._features(totals[pairs.student] - own, np.maximum(classmates, 0))
-
-    def _features(self, student: Array, skill: Array) -> Array:
-        """The student's mean, their log count and the skill's mean.
-
-        `student` is (pairs, summed rates, answers) on other skills, and `skill` is (pairs, summed
-        rates) of other students. Each mean starts from one pair at the federation's own rate.
-        """
-        pairs, rates = self.statistics["skill_rates"].sum(0)
-        prior = rates / pairs if pairs > 0 else 0.5
-        student_mean, skill_mean = ((x[:, 1] + prior) / (x[:, 0] + 1) for x in (student, skill))
-        return np.stack([student_mean, np.log1p(student[:, 2]), skill_mean], 1)
+        rates = self.statistics["skill_rates"]
+        return pair_features(pairs, trains, rates, counted=cohort.counted[1])
 
     def _scaled(self, features: Array) -> Tensor:
-        moments = self.statistics["moments"]
-        mean, square = moments[1:].reshape(2, FEATURES) / max(moments[0], 1)
-        return self.tensor((features - mean) / np.sqrt(np.maximum(square - mean**2, 1e-4))).float()
+        return self.tensor(standardised(features, self.statistics["moments"])).float()
+
+
+def pair_features(pairs: Pairs, trains: Array, skill_rates: Array, *, counted: bool) -> Array:
+    """[pairs, 3], each from the other training pairs. `counted`: they are in `skill_rates`."""
+    own = np.c_[trains, trains * pairs.rate, trains * pairs.answers]
+    totals = np.stack([np.bincount(pairs.student, column) for column in own.T], 1)
+    classmates = np.maximum(skill_rates[pairs.skill] - counted * own[:, :2], 0)
+    return _features(totals[pairs.student] - own, classmates, skill_rates)
+
+
+def moments_of(features: Array) -> Array:
+    moments: Array = np.r_[len(features), features.sum(0), (features**2).sum(0)]
+    return moments
+
+
+def standardised(features: Array, moments: Array) -> Array:
+    mean, square = moments[1:].reshape(2, FEATURES) / max(moments[0], 1)
+    scaled: Array = (features - mean) / np.sqrt(np.maximum(square - mean**2, 1e-4))
+    return scaled
+
+
+def _features(student: Array, skill: Array, skill_rates: Array) -> Array:
+    """The student's mean, their log count and the skill's mean.
+
+    `student` is (pairs, summed rates, answers) on other skills, and `skill` is (pairs, summed
+    rates) of other students. Each mean starts from one pair at the federation's own rate.
+    """
+    pairs, rates = skill_rates.sum(0)
+    prior = rates / pairs if pairs > 0 else 0.5
+    student_mean, skill_mean = ((x[:, 1] + prior) / (x[:, 0] + 1) for x in (student, skill))
+    return np.stack([student_mean, np.log1p(student[:, 2]), skill_mean], 1)

@@ -12,10 +12,10 @@ class RecommenderSettings(Schema):
     min_skill_answers: int = Field(default=100, ge=1)
     mastery_rate: float = Field(default=0.7, gt=0, le=1)
     """A (student, skill) pair is a success from this share of right answers up."""
-    student_penalty: float = Field(default=1.0, ge=0)
+    student_penalty: float = Field(default=30.0, ge=0)
     """Weight of a student's squared embedding in the loss of each of their pairs."""
 
 
 DEFAULTS: dict[str, dict[str, Any]] = {
-    "recommender": {"rounds": 20, "batch_size": 128, "learning_rate": 0.003},
+    "recommender": {"rounds": 20, "batch_size": 256, "learning_rate": 0.01},
 }
