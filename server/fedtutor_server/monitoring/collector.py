@@ -1,0 +1,172 @@
+"""Prometheus metrics. Every label takes its values from a fixed list or from the approved sites."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import get_args
+
+from prometheus_client.core import HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from fedtutor_common.errors import Fault
+from fedtutor_common.metrics import Metrics
+from fedtutor_common.transport import State
+from fedtutor_server.history import ENDED, Phase
+from fedtutor_server.monitoring.watch import RunLog, SiteLog, Snapshot, Totals, Watch
+
+_QUALITY = {"auc": "AUC", "log_loss": "Log loss", "f1": "F1", "accuracy": "Accuracy"}
+
+_Samples = Mapping[str, float | None] | Mapping[tuple[str, str], float]
+
+
+class FederationCollector(Collector):
+    """Counters are sums over the run store, so a restart does not reset them."""
+
+    def __init__(self, watch: Watch) -> None:
+        self._watch = watch
+
+    def collect(self) -> Iterable[Metric]:
+        with self._watch.look() as seen:
+            current = seen.current
+            return [
+                *_federation(seen),
+                *_rounds(seen.totals),
+                *_sites(seen),
+                *(_run(current) if current else ()),
+                *(_quality(current) if current else ()),
+            ]
+
+
+def _federation(seen: Snapshot) -> Iterator[Metric]:
+    phases = Counter(log.run.phase for log in seen.runs.values())
+    states = Counter(member.state for member in seen.members)
+    yield _family("runs", "Stored runs.", "phase", {p: phases[p] for p in get_args(Phase)})
+    yield _family("sites", "Known sites.", "state", {s: states[s] for s in get_args(State)})
+    yield _gauge(
+        "certificate_expiry_timestamp_seconds",
+        "When the coordinator's TLS certificate expires.",
+        seen.certificate_expires_at,
+    )
+
+
+def _rounds(totals: Totals) -> Iterator[Metric]:
+    finished = totals.rounds_within[float("inf")]
+    yield _family("rounds_total", "Finished rounds of all runs.", "", {"": finished})
+    yield HistogramMetricFamily(
+        "fedtutor_round_duration_seconds",
+        "How long finished rounds took.",
+        buckets=[(floatToGoString(bound), n) for bound, n in totals.rounds_within.items()],
+        sum_value=sum(totals.stage_seconds.values()),
+    )
+    yield _family(
+        "round_stage_seconds_total", "Where the rounds' time went.", "stage", totals.stage_seconds
+    )
+
+
+def _run(log: RunLog) -> Iterator[Metric]:
+    run, settings = log.run, log.run.settings
+    described = {(settings.model, settings.strategy): 1}
+    phases = {phase: phase == run.phase for phase in get_args(Phase)}
+    yield _family("run_info", "What the current run trains.", "model strategy", described)
+    yield _family("run_phase", "1 for the phase of the current run.", "phase", phases)
+    yield _gauge("run_round", "The last finished round of the current run.", run.round)
+    yield _gauge("run_planned_rounds", "The most rounds that it will take.", settings.last_round)
+    yield _gauge(
+        "run_round_timeout_seconds", "Its deadline for a round.", settings.round_timeout_seconds
+    )
+    yield _gauge(
+        "run_progress_timestamp_seconds",
+        "When it was queued, started or last finished a round.",
+        log.advanced_at,
+    )
+
+
+def _quality(log: RunLog) -> Iterator[Metric]:
+    latest, result = log.validations[-1] if log.validations else None, log.run.result
+    scores: dict[str, dict[str, Metrics | None]] = {
+        "model": {
+            "validation": latest.metrics if latest else None,
+            "test": result.test if result else None,
+        },
+        "constant": {
+            "validation": latest.constant if latest else None,
+            "test": result.constant if result else None,
+        },
+    }
+    for predictor, subject in (("model", "current run's model"), ("constant", "constant guess")):
+        for name, title in _QUALITY.items():
+            values = {split: getattr(m, name) for split, m in scores[predictor].items() if m}
+            yield _family(f"{predictor}_{name}", f"{title} of the {subject}.", "split", values)
+    yield _gauge("model_best_auc", "The current run's highest validation AUC.", log.best_auc)
+
+
+def _sites(seen: Snapshot) -> Iterator[Metric]:
+    members = {member.name: member for member in seen.members if member.state == "approved"}
+    rounds: dict[str, float] = dict.fromkeys(members, 0)
+    moved = {(name, direction): 0 for name in members for direction in ("up", "down")}
+    # A series that starts at zero lets `increase` see a site's first timeout.
+    missed = Counter({(name, Fault.NO_REPLY.value): 0 for name in members})
+    latest: dict[str, SiteLog] = {}
+    for log in seen.runs.values():
+        for name in members.keys() & log.sites.keys():
+            site = log.sites[name]
+            rounds[name] += site.rounds
+            moved[name, "up"] += site.bytes_up
+            moved[name, "down"] += site.bytes_down
+            missed.update({(name, fault.value): count for fault, count in site.missed.items()})
+            if site.rounds:
+                latest[name] = site
+
+    blocked, auc = {}, {}
+    if current := seen.current:
+        for name in members:
+            if current.run.phase not in ENDED and (fault := current.fault_of(name)):
+                blocked[name, fault.value] = 1
+            if name in current.sites and (figure := current.sites[name].validation):
+                auc[name] = figure.metrics.auc
+
+    def per_site(name: str, meaning: str, values: _Samples, more: str = "") -> Metric:
+        return _family(f"site_{name}", meaning, f"site {more}", values)
+
+    yield per_site("up", "1 if the site is connected.", {n: m.online for n, m in members.items()})
+    yield per_site(
+        "last_seen_timestamp_seconds",
+        "When the site was last heard from.",
+        {name: member.last_seen for name, member in members.items()},
+    )
+    yield per_site("rounds_total", "Rounds that the site took part in.", rounds)
+    yield per_site("bytes_total", "Bytes of rounds; up is from the site.", moved, "direction")
+    yield per_site("faults_total", "Rounds that closed without the site's answer.", missed, "fault")
+    yield per_site("blocked", "1 while a fault keeps the site out of the run.", blocked, "fault")
+    yield per_site("validation_auc", "The site's own AUC, if its policy releases it.", auc)
+    yield per_site(
+        "training_seconds",
+        "The site's own work in its last round.",
+        {name: site.seconds[-1] for name, site in latest.items()},
+    )
+    yield per_site(
+        "privacy_spent_epsilon",
+        "The site's spent privacy budget, over all runs.",
+        {name: site.epsilon_spent for name, site in latest.items()},
+    )
+    yield per_site(
+        "privacy_limit_epsilon",
+        "The privacy budget at which the site stops.",
+        {name: site.epsilon_limit for name, site in latest.items()},
+    )
+
+
+def _gauge(name: str, meaning: str, value: float | None) -> Metric:
+    return _family(name, meaning, "", {"": value})
+
+
+def _family(name: str, meaning: str, labels: str, samples: _Samples) -> Metric:
+    """A counter if `name` ends in `_total`, else a gauge. An unknown value has no sample."""
+    name = f"fedtutor_{name}"
+    kind = "counter" if name.endswith("_total") else "gauge"
+    family = Metric(name.removesuffix("_total"), meaning, kind)
+    for key, value in samples.items():
+        if value is not None:
+            values = (key,) if isinstance(key, str) else key
+            family.add_sample(name, dict(zip(labels.split(), values, strict=False)), float(value))
+    return family

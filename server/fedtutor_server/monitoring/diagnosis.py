@@ -1,0 +1,145 @@
+"""Whether a run is learning, and what is wrong, in words."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from fedtutor_common.errors import Fault
+from fedtutor_common.metrics import Metrics
+from fedtutor_server.certificates import RENEW_BEFORE
+from fedtutor_server.history import ENDED
+from fedtutor_server.monitoring.watch import RunLog, Snapshot
+
+# The alert rules in deploy/prometheus use the same limits.
+FALLEN_AUC = 0.02
+BUDGET_WARNING_SHARE = 0.9
+
+_TREND_ROUNDS = 5
+_NAMES_SHOWN = 3
+
+Tone = Literal["good", "neutral", "warning", "bad"]
+
+
+class Finding(NamedTuple):
+    tone: Tone
+    title: str
+    detail: str
+
+
+def verdict(log: RunLog) -> Finding:
+    """The one line at the top of the page."""
+    run = log.run
+    if run.phase == "failed":
+        return Finding("bad", "The run failed", run.status)
+    if run.phase == "stopped":
+        return Finding("neutral", "The run was stopped", run.status)
+    if run.phase == "queued":
+        return Finding("neutral", "Queued", run.status or "It starts when the coordinator is free.")
+    if run.phase == "waiting":
+        missing = sorted(run.faults)
+        title = f"Waiting for {_names(missing) if missing else 'sites'}"
+        if len(missing) > _NAMES_SHOWN:  # The status names them all, and so does the table.
+            return Finding("warning", title, "The run goes on by itself once enough sites answer.")
+        return Finding("warning", title, run.status)
+    return _outcome(log) if run.phase == "finished" else _trend(log)
+
+
+def notices(seen: Snapshot, log: RunLog | None) -> list[Finding]:
+    """What someone should act on, worst first."""
+    found = [*_certificate(seen), *_membership(seen), *(_faults(seen, log) if log else ())]
+    return sorted(found, key=lambda finding: ("bad", "warning", "neutral").index(finding.tone))
+
+
+def _outcome(log: RunLog) -> Finding:
+    result = log.run.result
+    if not result or not result.test or not result.constant:
+        return Finding("neutral", "Finished", "No site released a score on test data.")
+    detail = (
+        f"On test data, the model of round {result.best_round:,} "
+        f"{_against(result.test, result.constant)}."
+    )
+    if result.test.log_loss >= result.constant.log_loss:
+        return Finding("warning", "Finished, no better than a constant guess", detail)
+    return Finding("good", "Finished", detail)
+
+
+def _trend(log: RunLog) -> Finding:
+    pretraining = log.run.settings.pretrain_rounds
+    if log.run.round < pretraining:
+        return Finding("neutral", "Pretraining", f"Scores count after round {pretraining:,}.")
+    scores = [scored for scored in log.validations if scored.round >= pretraining]
+    if len(scores) < 2:
+        if log.run.round > pretraining + 1:
+            return Finding("neutral", "Training", "No site releases a validation score.")
+        return Finding("neutral", "Starting", log.run.status or "Waiting for the first scores.")
+    latest, losses = scores[-1], [scored.metrics.log_loss for scored in scores]
+    detail = f"On validation data, the model {_against(latest.metrics, latest.constant)}."
+    auc, best = latest.metrics.auc, log.best_auc
+    if auc is not None and best is not None and best - auc > FALLEN_AUC:
+        kept = f"The model of round {log.run.best_round:,} is kept."
+        return Finding("warning", "Getting worse", f"AUC fell from {best:.3f} to {auc:.3f}. {kept}")
+    earlier = min(losses[:-_TREND_ROUNDS] or losses[:1])
+    if min(losses[-_TREND_ROUNDS:]) < earlier * 0.999:
+        return Finding("good", "Learning", detail)
+    if len(scores) <= _TREND_ROUNDS:
+        return Finding("neutral", "Training", detail)
+    if latest.metrics.log_loss >= latest.constant.log_loss:
+        return Finding("warning", "No better than a constant guess", detail)
+    return Finding("good", "Levelling off", detail)
+
+
+def _against(model: Metrics, constant: Metrics) -> str:
+    if model.log_loss >= constant.log_loss:
+        return f"has a loss of {model.log_loss:.3f}; a constant guess has {constant.log_loss:.3f}"
+    return f"has {1 - model.log_loss / constant.log_loss:.1%} less loss than a constant guess"
+
+
+def _certificate(seen: Snapshot) -> Iterator[Finding]:
+    days = (seen.certificate_expires_at - seen.now) / 86_400
+    remedy = "Renew it with `fedtutor server renew`."
+    if days <= 0:
+        yield Finding("bad", "The TLS certificate has expired", f"No site can connect. {remedy}")
+    elif days < RENEW_BEFORE.days:
+        left = f"{math.ceil(days)} days" if days > 1 else "a day"
+        yield Finding("warning", f"The TLS certificate expires within {left}", remedy)
+
+
+def _membership(seen: Snapshot) -> Iterator[Finding]:
+    if offline := [m.name for m in seen.members if m.state == "approved" and not m.online]:
+        title = f"{_names(offline)} {'is' if len(offline) == 1 else 'are'} offline"
+        remedy = "A site rejoins by itself. Its school can run `fedtutor site check`."
+        yield Finding("warning", title, remedy)
+    if pending := [member.name for member in seen.members if member.state == "pending"]:
+        title = f"{_names(pending)} {'awaits' if len(pending) == 1 else 'await'} approval"
+        yield Finding("neutral", title, "Check the fingerprint, then `fedtutor server approve`.")
+
+
+def _faults(seen: Snapshot, log: RunLog) -> Iterator[Finding]:
+    if log.run.phase in ENDED:
+        return
+    by_fault: dict[Fault, list[str]] = defaultdict(list)
+    nearly_spent = []
+    for member in seen.members:
+        if member.state != "approved" or not member.online:
+            continue
+        if fault := log.fault_of(member.name):
+            by_fault[fault].append(member.name)
+        elif (site := log.sites.get(member.name)) and site.epsilon_limit:
+            share = (site.epsilon_spent or 0) / site.epsilon_limit
+            nearly_spent += [member.name] if share >= BUDGET_WARNING_SHARE else []
+    for fault, names in by_fault.items():
+        title = f"{_names(names)} {'is' if len(names) == 1 else 'are'} left out"
+        cause = f"{'It' if len(names) == 1 else 'Each'} {fault.explanation}."
+        yield Finding("warning" if fault.passing else "bad", title, cause)
+    if nearly_spent:
+        title = f"{_names(nearly_spent)} will soon stop training"
+        yield Finding(
+            "warning", title, f"{BUDGET_WARNING_SHARE:.0%} of the privacy budget is spent."
+        )
+
+
+def _names(names: Sequence[str]) -> str:
+    if len(names) > _NAMES_SHOWN:
+        names = [*names[: _NAMES_SHOWN - 1], f"{len(names) - _NAMES_SHOWN + 1} more sites"]
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))

@@ -1,0 +1,54 @@
+"""The addresses that the coordinator answers over HTTP. None of them changes anything."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from fastapi import FastAPI, HTTPException
+from fastapi.responses import FileResponse, JSONResponse, Response
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from pydantic import NonNegativeInt
+
+from fedtutor_server.monitoring import views
+from fedtutor_server.monitoring.collector import FederationCollector
+from fedtutor_server.monitoring.watch import RunLog, Snapshot, Watch
+
+_STATIC = Path(__file__).with_name("static")
+
+
+def add_routes(app: FastAPI, watch: Watch, links: Mapping[str, str]) -> None:
+    registry = CollectorRegistry()
+    registry.register(FederationCollector(watch))
+
+    @app.get("/metrics")
+    def metrics() -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.get("/api/overview")
+    def overview(run: str = "") -> Response:
+        """The federation as it is now, with run `run` or else the one at hand."""
+        with watch.look() as seen:
+            shown = seen.runs.get(run, seen.current)
+            return JSONResponse(views.overview(seen, shown) | {"links": list(links.items())})
+
+    @app.get("/api/runs/{run}/history")
+    def history(run: str, timings: NonNegativeInt = 0, scores: NonNegativeInt = 0) -> Response:
+        """The run's curves, less the rows that the page already holds."""
+        with watch.look() as seen:
+            return JSONResponse(views.history(_find(seen, run), timings, scores))
+
+    @app.get("/api/runs/{run}/model")
+    def model(run: str) -> Response:
+        with watch.look() as seen:
+            path = watch.model_path(_find(seen, run).run.id)
+        if not path.is_file():
+            raise HTTPException(404, "This run has no model.")
+        return FileResponse(path, filename=f"fedtutor-{path.name}")
+
+    app.mount("/", StaticFiles(directory=_STATIC, html=True))
+
+
+def _find(seen: Snapshot, run: str) -> RunLog:
+    if run not in seen.runs:
+        raise HTTPException(404, "There is no such run.")
+    return seen.runs[run]

@@ -1,0 +1,58 @@
+// The list of runs, and the settings of those on show.
+
+import { h, more, render, table } from "./dom.js";
+import { NONE, count, moment, score } from "./format.js";
+import { modelLink, phaseOf } from "./hero.js";
+
+const SHORT_LIST = 6;
+const MOST_ON_SHOW = 6; // As many as the stylesheet has series colours.
+const MAIN_SETTINGS = ["model", "strategy", "rounds", "learning_rate", "personalize", "secure_aggregation"];
+
+export const nameOf = (run) => `Run ${run.number}`;
+
+export function drawRuns(runs, shown, open) {
+  const place = (run) => shown.findIndex(({ id }) => id === run.id);
+  const lead = (run) => h("div.pick",
+    h(`input.series-${place(run)}`, {
+      type: "checkbox",
+      value: run.id,
+      checked: place(run) >= 0,
+      disabled: place(run) === 0 || (place(run) < 0 && shown.length >= MOST_ON_SHOW),
+      "aria-label": `Compare ${nameOf(run)}`,
+    }),
+    h("div",
+      h("a", { href: `#run=${run.id}`, "aria-current": place(run) === 0 && "true" }, nameOf(run)),
+      ` ${run.model} · ${run.strategy}`,
+      h("small", [run.id, run.note].filter(Boolean).join(" · "))));
+  const columns = [
+    ["Run", lead, "lead"],
+    ["State", phaseOf, "state"],
+    ["Queued", (run) => moment(run.created_at), "wide"],
+    ["Rounds", (run) => count(run.round), "number"],
+    ["Best AUC", (run) => score(run.best_auc), "number"],
+    ["Test AUC", (run) => score(run.test?.auc), "number"],
+    ["Model", (run) => (run.has_model ? modelLink("a", run, "Download") : NONE), "number"],
+  ];
+  render("runs",
+    table(columns, runs.filter((run, index) => open || index < SHORT_LIST || place(run) >= 0)),
+    runs.length > SHORT_LIST && more("runs", open, `Show all ${count(runs.length)} runs`));
+}
+
+/** Settings in which the runs differ come first. */
+export function drawSettings(shown, open) {
+  const tables = shown.map((run) => run.history.settings);
+  const keys = [...new Set([...MAIN_SETTINGS, ...tables.flatMap(Object.keys)])];
+  const differs = (key) => new Set(tables.filter((one) => key in one).map((one) => text(one[key]))).size > 1;
+  const ordered = [...keys.filter(differs), ...keys.filter((key) => !differs(key))];
+  const listed = open ? ordered : ordered.slice(0, Math.max(MAIN_SETTINGS.length, keys.filter(differs).length));
+  render("settings",
+    h("div.scroll", { tabindex: 0, role: "group", "aria-label": "Table of settings" }, h("table.settings",
+      h("thead", h("tr", h("th", { scope: "col" }, "Setting"), shown.map((run, index) =>
+        h("th.number", { scope: "col" }, h(`span.key.series-${index}`, nameOf(run)))))),
+      h("tbody", listed.map((key) => h(differs(key) ? "tr.differs" : "tr",
+        h("th", { scope: "row" }, key),
+        tables.map((one) => h("td.number", text(one[key])))))))),
+    more("settings", open, `Show all ${keys.length} settings`));
+}
+
+const text = (value) => (value == null ? NONE : String(value));

@@ -1,0 +1,82 @@
+import { byId, empty, h, more, prose, render, status, table } from "./dom.js";
+import { NONE, bytes, count, duration, moment, roughly, score } from "./format.js";
+
+const SHORT_LIST = 8;
+
+// In the order of the table: what needs attention comes first.
+const STATES = {
+  left_out: ["bad", "Left out"],
+  offline: ["warning", "Offline"],
+  pending: ["neutral", "Awaits approval"],
+  training: ["active", "Training"],
+  online: ["good", "Online"],
+  invited: ["neutral", "Invited"],
+  revoked: ["neutral", "Revoked"],
+};
+const rank = (site) => Object.keys(STATES).indexOf(site.state);
+const alphabet = new Intl.Collator(undefined, { numeric: true });
+
+export function drawSites(sites, now, open) {
+  const filter = byId("site-filter");
+  filter.hidden = sites.length <= SHORT_LIST;
+  const sought = filter.hidden ? "" : filter.value.trim().toLowerCase();
+  const found = sites
+    .filter((site) => site.name.toLowerCase().includes(sought))
+    .sort((a, b) => rank(a) - rank(b) || alphabet.compare(a.name, b.name));
+  render("site-count", sites.length > SHORT_LIST && tally(sites));
+  if (!sites.length) return render("sites", empty("No school has been invited", "Each site appears here from its invitation on."));
+  if (!found.length) return render("sites", empty("No site has that name", "Try a part of it."));
+
+  const columns = [
+    ["Site", (site) => [h("strong", site.name), remarks(site).map((text) => h("small", prose(text)))], "lead"],
+    ["State", (site) => status(...STATES[site.state]), "state"],
+    ["Last seen", (site) => lastSeen(site, now)],
+    ["Rounds", (site) => (site.rounds ? count(site.rounds) : NONE), "number"],
+    ["Per round", (site) => duration(site.seconds), "number"],
+    ["Sent", (site) => bytes(site.bytes_up), "number"],
+    ["Received", (site) => bytes(site.bytes_down), "number"],
+    [sites.some((site) => site.tested) ? "Test AUC" : "Own AUC", quality(sites), "number"],
+    ["Privacy spent", privacy, "number"],
+  ];
+  render("sites",
+    table(columns, open ? found : found.slice(0, SHORT_LIST)),
+    found.length > SHORT_LIST && more("sites", open, `Show all ${found.length} sites`));
+}
+
+function tally(sites) {
+  return Object.entries(STATES)
+    .map(([state, [, label]]) => [sites.filter((site) => site.state === state).length, label])
+    .filter(([number]) => number)
+    .map(([number, label]) => `${number} ${label.toLowerCase().replace("awaits", "awaiting")}`)
+    .join(" · ");
+}
+
+function remarks({ fault, missed, holds_model }) {
+  const lines = missed.map(([cause, rounds]) => `Missed ${count(rounds)} round${rounds > 1 ? "s" : ""}: ${cause}.`);
+  if (fault && !missed.some(([cause]) => cause === fault)) lines.unshift(`It ${fault}.`);
+  return holds_model ? [...lines, "Holds the model."] : lines;
+}
+
+function lastSeen({ state, last_seen }, now) {
+  if (["training", "online", "left_out"].includes(state)) return "Now";
+  return last_seen ? h("span", { title: moment(last_seen) }, `${roughly(now - last_seen)} ago`) : "Never";
+}
+
+function quality(sites) {
+  const split = sites.some((site) => site.tested) ? "test" : "validation";
+  return (site) => {
+    const figure = site[split];
+    if (figure) return h("span", { title: `Loss ${score(figure.loss)}, F1 ${score(figure.f1)}` }, score(figure.auc));
+    const asked = split === "test" ? site.tested : site.rounds;
+    return asked ? h("span.quiet", { title: "The site released no figure of its own" }, "Withheld") : NONE;
+  };
+}
+
+function privacy({ rounds, epsilon_spent: spent, epsilon_limit: limit }) {
+  if (spent == null) return rounds ? h("span.quiet", { title: "The site does not use differential privacy" }, "No budget") : NONE;
+  if (!limit) return `ε ${spent.toFixed(2)}`;
+  return [
+    `ε ${spent.toFixed(2)} of ${limit}`,
+    h(spent >= 0.9 * limit ? "progress.budget.waiting" : "progress.budget", { value: spent, max: limit, "aria-label": "Privacy budget spent" }),
+  ];
+}

@@ -1,0 +1,140 @@
+"""The JSON that the page draws."""
+
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from statistics import median
+from typing import Any
+
+from fedtutor_common.metrics import Metrics
+from fedtutor_common.settings import RunSettings
+from fedtutor_server.history import ENDED
+from fedtutor_server.membership import Member
+from fedtutor_server.monitoring import diagnosis
+from fedtutor_server.monitoring.watch import RECENT_ROUNDS, STAGES, RunLog, SiteLog, Snapshot
+
+Json = dict[str, Any]
+
+
+def overview(seen: Snapshot, shown: RunLog | None) -> Json:
+    return {
+        "now": seen.now,
+        "current": seen.current.run.id if seen.current else None,
+        "run": _summary(shown) | _detail(shown) if shown else None,
+        "runs": [_summary(log) for log in reversed(seen.runs.values())],
+        "sites": [_site(member, shown) for member in seen.members],
+        "notices": [finding._asdict() for finding in diagnosis.notices(seen, shown)],
+    }
+
+
+def history(log: RunLog, timings: int, scores: int) -> Json:
+    """Rows from the given positions on. Stored rows never change, so a page only appends."""
+    return {
+        "settings": _settings(log.run.settings) | {"start_from": log.run.start_from},
+        "timings": [
+            {"round": timing.round} | {stage: round(getattr(timing, stage), 4) for stage in STAGES}
+            for timing in log.timings[timings:]
+        ],
+        "scores": [
+            {"round": row.round, "model": _score(row.metrics), "constant": _score(row.constant)}
+            for row in log.validations[scores:]
+        ],
+    }
+
+
+def _summary(log: RunLog) -> Json:
+    run = log.run
+    return {
+        "id": run.id,
+        "number": log.number,
+        "model": run.settings.model,
+        "strategy": run.settings.strategy,
+        "note": run.note,
+        "phase": run.phase,
+        "round": run.round,
+        "planned": run.settings.last_round,
+        "created_at": run.created_at,
+        "best_auc": log.best_auc,
+        "test": _score(run.result.test if run.result else None),
+        "has_model": log.has_model,
+        "timings": len(log.timings),
+        "scores": len(log.validations),
+    }
+
+
+def _detail(log: RunLog) -> Json:
+    run, recent = log.run, [timing.seconds for timing in log.timings[-RECENT_ROUNDS:]]
+    return {
+        "verdict": diagnosis.verdict(log)._asdict(),
+        "started_at": run.started_at,
+        "ended_at": run.ended_at,
+        "masked": run.settings.secure_aggregation,
+        "may_stop_early": run.settings.patience > 0,
+        "seconds_per_round": median(recent) if recent else None,
+        "seconds_left": _seconds_left(log),
+        "constant": _score(run.result.constant if run.result else None),
+    }
+
+
+def _seconds_left(log: RunLog) -> float | None:
+    """By the median of recent rounds, which a pause or one slow round does not move."""
+    recent = log.timings[-RECENT_ROUNDS:]
+    if log.run.phase != "running" or not recent:
+        return None
+    # From end to end includes the checkpoint. Two gaps are too few to outvote a pause.
+    gaps = [later.ended_at - earlier.ended_at for earlier, later in pairwise(recent)]
+    pace = median(gaps) if len(gaps) > 2 else recent[-1].seconds
+    return max(pace, 0) * (log.run.settings.last_round - log.run.round)
+
+
+def _site(member: Member, log: RunLog | None) -> Json:
+    site = log.sites.get(member.name, SiteLog()) if log else SiteLog()
+    fault = log.fault_of(member.name) if log else None
+    state: str = member.state
+    if state == "approved":
+        live = log is not None and log.run.phase not in ENDED
+        if not member.online:
+            state = "offline"
+        elif live and fault:
+            state = "left_out"
+        else:
+            state = "training" if log and log.run.phase == "running" else "online"
+    return {
+        "name": member.name,
+        "state": state,
+        "admitted": member.state == "approved",
+        "last_seen": member.last_seen,
+        "fault": fault.explanation if fault else None,
+        "missed": [[cause.explanation, count] for cause, count in site.missed.most_common()],
+        "holds_model": log is not None and member.name in log.run.delivered,
+        "rounds": site.rounds,
+        "seconds": median(site.seconds) if site.seconds else None,
+        "bytes_up": site.bytes_up,
+        "bytes_down": site.bytes_down,
+        "validation": _score(site.validation.metrics if site.validation else None),
+        "tested": site.tested,
+        "test": _score(site.test.metrics if site.test else None),
+        "epsilon_spent": site.epsilon_spent,
+        "epsilon_limit": site.epsilon_limit,
+    }
+
+
+def _score(metrics: Metrics | None) -> Json | None:
+    if metrics is None:
+        return None
+    values = {"auc": metrics.auc, "loss": metrics.log_loss, "f1": metrics.f1}
+    return {name: None if value is None else round(value, 5) for name, value in values.items()}
+
+
+def _settings(settings: RunSettings) -> Json:
+    """Flat, and without the tables of other models."""
+    own = settings.model if settings.model in RunSettings.model_fields else "tracing"
+    values = settings.model_dump(mode="json").items()
+    return dict(_flat({k: v for k, v in values if k == own or not isinstance(v, dict)}))
+
+
+def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

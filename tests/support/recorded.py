@@ -1,0 +1,85 @@
+"""A coordinator's folder with made-up history, written through the real stores."""
+
+import math
+import time
+from datetime import timedelta
+
+import numpy as np
+
+from fedtutor_common.messages import Breakdown, Figure, SiteReport
+from fedtutor_common.metrics import Metrics
+from fedtutor_common.settings import RunSettings
+from fedtutor_common.transport import new_key, public_pem
+from fedtutor_server import certificates
+from fedtutor_server.history import Result, Round, SiteRound, Validation
+from fedtutor_server.membership import Membership
+from fedtutor_server.rounds import Progress, Step
+from fedtutor_server.store import RunStore
+
+
+def scored(auc, log_loss=0.5, f1=0.8):
+    rest = dict.fromkeys(("accuracy", "precision", "recall"), 0.7)
+    return Metrics(auc=auc, log_loss=log_loss, f1=f1, calibration_error=0, predictions=99, **rest)
+
+
+CONSTANT = scored(0.5, log_loss=0.65, f1=0.78)
+
+
+def answered(seconds=1.0, *, auc=None, **fields):
+    figure = Figure(metrics=scored(auc), students=30) if auc else None
+    report = SiteReport(seconds=seconds, quality=Breakdown(all_attempts=figure), **fields)
+    return SiteRound(report=report, bytes_up=40_000, bytes_down=20_000)
+
+
+class Recorded:
+    def __init__(self, folder, sites=("north", "south", "west"), *, certificate_days=365):
+        self.folder, self.sites = folder, list(sites)
+        certificates.make_authority(folder)
+        certificates.issue(folder, "localhost", life=timedelta(days=certificate_days))
+        self.store, self.membership = RunStore(folder), Membership(folder)
+        for name in sites:
+            self.join(name)
+            self.membership.approve(name)
+        self.membership.record_presence(sites)
+
+    def join(self, name):
+        invitation = public_pem(new_key())
+        self.membership.invite(name, invitation)
+        self.membership.enrol(invitation, public_pem(new_key()))
+
+    def start(self, note="", **settings):
+        run = self.store.queue(RunSettings(**settings), note=note)
+        self.store.update(run.id, phase="running", started_at=time.time())
+        return run.id
+
+    def add_round(self, run, metrics=None, *, seconds=2.0, masking=0.25, ended_at=None, **parts):
+        """The next round, which carries the validation of the model before it."""
+        number, weights = self.store.run(run).round + 1, np.zeros(1, np.float32)
+        rise = 1 - math.exp(-(number - 1) / 5)
+        metrics = metrics or scored(0.5 + 0.3 * rise, 0.7 - 0.2 * rise, 0.6 + 0.25 * rise)
+        record = Round(
+            number=number,
+            ended_at=ended_at or time.time(),
+            seconds=seconds,
+            masking_seconds=masking,
+            sites=dict.fromkeys(self.sites, answered()) | parts,
+        )
+        progress = Progress(round=number, weights=weights, best_weights=weights)
+        validation = Validation(round=number - 1, metrics=metrics, constant=CONSTANT)
+        self.store.save_step(run, Step(progress, record, validation))
+
+    def finish(self, run, auc=0.79):
+        rounds = self.store.run(run).round
+        result = Result(
+            rounds=rounds,
+            best_round=rounds,
+            test=scored(auc),
+            constant=CONSTANT,
+            first_attempts=None,
+            sites={name: answered(auc=auc).report for name in self.sites},
+            programs=0,
+            unparsed_programs=0,
+        )
+        self.store.model_path(run).parent.mkdir(exist_ok=True)
+        self.store.model_path(run).write_bytes(b"model of " + run.encode())
+        self.store.update(run, phase="finished", ended_at=time.time(), result=result)
