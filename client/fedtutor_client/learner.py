@@ -1,6 +1,6 @@
 """One site's work on one run. A federation and a simulation both run exactly this."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,7 +20,12 @@ from fedtutor_common.messages import Breakdown, Finish, Setup, SiteReport, Train
 from fedtutor_common.metrics import TALLY_SIZE, tally
 from fedtutor_common.modelfile import ModelFile, ModelInfo
 
-_ADAPT, _TRAIN, _FINALISE = range(3)
+ADAPTING, TRAINING, FINALISING = range(3)
+
+
+def site_rng(seed: int, site: str, round_number: int, purpose: int) -> np.random.Generator:
+    """A round that is played again after a fault draws the same numbers."""
+    return np.random.default_rng([seed, stable_hash(site), round_number, purpose])
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class Contribution:
     arrays: Arrays
     """The site's part of a sum, in the task's layout."""
     report: SiteReport
+    scored: Array | None = None
+    """The attempts behind the report's figures. They stay at the site."""
 
 
 class Learner:
@@ -42,7 +49,7 @@ class Learner:
     ) -> None:
         self.site, self.setup, self._store = site, setup, store
         records = encode(attempts, setup.catalogue, site)
-        counted = tuple(site in sites for sites in setup.counted)
+        counted = tuple(site in sites for sites in setup.counted_sets)
         self.cohort = Cohort(records, split, counted, store.cache)
         self.model = models.build(setup.settings, setup.catalogue, records.students).to(device)
         asked, shared = setup.blueprint, self.model.shared_layout()
@@ -52,7 +59,7 @@ class Learner:
         ):
             raise SiteError(Fault.TENSOR_NOT_SHARED)
         self.model.statistics = setup.statistics
-        self.figures = Figures(attempts.frame)
+        self.frame, self.figures = attempts.frame, Figures(attempts.frame)
         self._untrained = {n: a for n, a in self.model.arrays().items() if n in self.model.local}
         roster = "\n".join(records.students) if self.model.local else ""
         store.open_run(setup.run, str(stable_hash(roster)))
@@ -80,7 +87,7 @@ class Learner:
         if settings.strategy == "fedprox":
             anchor = {n: model.tensor(a) for n, a in unflatten(task.weights.copy(), layout).items()}
         model.pretraining = task.round <= settings.pretrain_rounds
-        rng = self._rng(task.round, _TRAIN)
+        rng = self._rng(task.round, TRAINING)
         fit(model, self.examples, rng, epochs=settings.local_epochs, anchor=anchor)
 
         trained = model.arrays()
@@ -92,12 +99,12 @@ class Learner:
         size = self.examples.size(Role.TRAIN)
         update = size * (flatten(trained, layout).astype(np.float64) - task.weights)
         arrays = {"examples": np.array(size), "update": update}
-        return Contribution(arrays | scored.arrays, scored.report)
+        return replace(scored, arrays=arrays | scored.arrays)
 
     def keep(self, weights: Array, round_number: int) -> bool:
         """Store the selected model as the site will use it. True if that is a personalised one."""
         self._start_from(weights, round_number)
-        personalised = finalise(self.model, self.examples, self._rng(round_number, _FINALISE))
+        personalised = finalise(self.model, self.examples, self._rng(round_number, FINALISING))
         info = ModelInfo(
             run=self.setup.run,
             round=round_number,
@@ -123,7 +130,7 @@ class Learner:
             assignments=self.figures.by_assignment(scored),
             personalised=personalised,
         )
-        return Contribution(arrays, report)
+        return Contribution(arrays, report, scored.rows)
 
     def predict(self, role: Role) -> Predictions:
         """With the model as the last task left it."""
@@ -132,7 +139,7 @@ class Learner:
     def _validation(self) -> Contribution:
         scored = self.predict(Role.VALIDATION)
         report = SiteReport(quality=Breakdown(all_attempts=self.figures.figure(scored)))
-        return Contribution({"tally": tally(scored.chances, scored.labels)}, report)
+        return Contribution({"tally": tally(scored.chances, scored.labels)}, report, scored.rows)
 
     def _start_from(self, weights: Array, round_number: int) -> Arrays:
         """Load this site's model as of the end of a round. Returns FedALA's blend, if any."""
@@ -143,10 +150,8 @@ class Learner:
         self.model.load_arrays(self._untrained | unflatten(weights, layout))
         kept = self._store.state_after(round_number)
         return personalisation.adapt(
-            self.model, self.examples, kept, self._rng(round_number, _ADAPT)
+            self.model, self.examples, kept, self._rng(round_number, ADAPTING)
         )
 
     def _rng(self, round_number: int, purpose: int) -> np.random.Generator:
-        """A round that is played again after a fault draws the same numbers."""
-        seed = self.setup.settings.seed
-        return np.random.default_rng([seed, stable_hash(self.site), round_number, purpose])
+        return site_rng(self.setup.settings.seed, self.site, round_number, purpose)

@@ -4,13 +4,15 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+import torch
+
 from fedtutor_client import models
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.learner import Contribution, Learner
 from fedtutor_client.records import declare
 from fedtutor_client.split import Split
 from fedtutor_client.store import SiteStore
-from fedtutor_common.arrays import flatten
+from fedtutor_common.arrays import flatten, size_of
 from fedtutor_common.catalogue import Catalogue
 from fedtutor_common.messages import (
     Blueprint,
@@ -27,6 +29,13 @@ from fedtutor_common.messages import (
     Train,
     Validate,
 )
+from fedtutor_common.settings import RunSettings
+
+
+def count_parameters(settings: RunSettings, catalogue: Catalogue) -> int:
+    """Without taking the memory for them."""
+    with torch.device("meta"):
+        return size_of(models.build(settings, catalogue).shared_layout())
 
 
 class Site:
@@ -56,7 +65,7 @@ class Site:
 
     def contribute(self, setup: Setup, task: Task) -> Contribution:
         started = time.perf_counter()
-        learner = self._learner(setup)
+        learner = self.learner_for(setup)
         match task:
             case Count():
                 part = learner.count()
@@ -70,10 +79,10 @@ class Site:
         return replace(part, report=part.report.model_copy(update={"seconds": seconds}))
 
     def receive(self, setup: Setup, request: Deliver) -> Receipt:
-        self._learner(setup).keep(request.weights, request.round)
+        self.learner_for(setup).keep(request.weights, request.round)
         return Receipt()
 
-    def _learner(self, setup: Setup) -> Learner:
+    def learner_for(self, setup: Setup) -> Learner:
         if self.learner is None or self.learner.setup.digest != setup.digest:
             self.learner = None  # Free the old one first.
             attempts = self._attempts(setup.run)

@@ -56,6 +56,10 @@ class Setup(Schema):
     def digest(self) -> str:
         return hashlib.sha256(pack(self)).hexdigest()
 
+    @cached_property
+    def counted_sets(self) -> tuple[frozenset[str], ...]:
+        return tuple(map(frozenset, self.counted))
+
     @property
     def statistics(self) -> Arrays:
         steps = zip(self.counts, self.blueprint.counts, strict=False)
@@ -102,9 +106,9 @@ class Count(Schema):
 
     kind: Literal["count"] = "count"
 
-    def name(self, setup: Setup) -> str:
-        """Names this sum within its run."""
-        return f"count-{len(setup.counts)}"
+    def names(self, setup: Setup) -> tuple[str, ...]:
+        """Within a run, sums that have a name in common must have the same members."""
+        return (f"count-{len(setup.counts)}",)
 
     def layout(self, setup: Setup) -> Layout:
         """What each site adds to the sum."""
@@ -121,8 +125,8 @@ class Train(Schema):
     best_round: NonNegativeInt
     """A site keeps its own state for this round, which may yet be the one selected."""
 
-    def name(self, setup: Setup) -> str:
-        return f"train-{self.round}"
+    def names(self, setup: Setup) -> tuple[str, ...]:
+        return f"train-{self.round}", *[f"validate-{self.round - 1}"] * self.validates
 
     def layout(self, setup: Setup) -> Layout:
         """`update` is the change in the weights times `examples`."""
@@ -136,8 +140,8 @@ class Validate(Schema):
     round: NonNegativeInt
     weights: Float32Vector
 
-    def name(self, setup: Setup) -> str:
-        return f"validate-{self.round}"
+    def names(self, setup: Setup) -> tuple[str, ...]:
+        return (f"validate-{self.round}",)
 
     def layout(self, setup: Setup) -> Layout:
         return {"tally": (TALLY_SIZE,)}
@@ -150,8 +154,8 @@ class Finish(Schema):
     round: NonNegativeInt
     weights: Float32Vector
 
-    def name(self, setup: Setup) -> str:
-        return "finish"
+    def names(self, setup: Setup) -> tuple[str, ...]:
+        return ("finish",)
 
     def layout(self, setup: Setup) -> Layout:
         return {"tally": (TALLY_SIZE,), "first_attempts": (TALLY_SIZE,), "programs": (2,)}

@@ -1,6 +1,6 @@
 """All that the round loop needs of a federation: ask these sites, return the sum."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -37,6 +37,20 @@ class NoQuorum(FedtutorError):
         causes = "; ".join(f"{site} {fault.explanation}" for site, fault in sorted(faults.items()))
         super().__init__(f"This step needs {needed} of the sites: {causes or 'admit more'}.")
         self.needed, self.faults = needed, faults
+
+
+class SumLost(NoQuorum):
+    """This sum was unmasked once before, and the sites repeat it only with the same members."""
+
+    def __init__(self, members: Collection[str], present: Collection[str]) -> None:
+        missing = [site for site in members if site not in present]
+        super().__init__(len(members), dict.fromkeys(missing, Fault.NO_REPLY))
+
+    def __str__(self) -> str:
+        return (
+            "A sum was interrupted, and only the same sites may repeat it; bring back "
+            f"{', '.join(self.faults) or 'all of them'} or start a new run."
+        )
 
 
 class Backend(Protocol):

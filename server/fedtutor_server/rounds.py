@@ -2,6 +2,9 @@
 
 `prepare`, then `advance` until `Progress.closed`, then `finish`. Any of them may raise `NoQuorum`,
 which changes nothing, so the caller can wait and call it again.
+
+A masked sum that was interrupted is repeated only with the same sites. Without them, the run goes
+on without that round or score. Only `count` cannot, and raises `SumLost`.
 """
 
 import math
@@ -11,15 +14,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedtutor_common.arrays import Array, Arrays, Float32Vector, flatten, unflatten
+from fedtutor_common.arrays import Array, Arrays, Float32Vector, flatten, size_of, unflatten
 from fedtutor_common.catalogue import Catalogue
 from fedtutor_common.errors import Fault, FedtutorError, InputError
-from fedtutor_common.messages import Count, Declare, Describe, Finish, Setup, Train, Validate
-from fedtutor_common.metrics import constant_guess, measure
+from fedtutor_common.messages import Count, Declare, Describe, Finish, Setup, Task, Train, Validate
+from fedtutor_common.metrics import TALLY_SIZE, constant_guess, measure
 from fedtutor_common.modelfile import ModelFile, ModelInfo
 from fedtutor_common.schema import Schema
 from fedtutor_common.settings import RunSettings
-from fedtutor_server.backend import Backend, NoQuorum, Total
+from fedtutor_server.backend import Backend, NoQuorum, SumLost, Total
 from fedtutor_server.history import Result, Round, SiteRound, Validation
 from fedtutor_server.strategies import Moments, server_step
 
@@ -35,6 +38,8 @@ class Progress(Schema):
     best_round: int = 0
     best_loss: float | None = None
     best_weights: Float32Vector
+    skipped: bool = False
+    """The last round was lost, so these weights may have been validated before."""
     closed: bool = False
     """Training is over, and the best round is the selected one."""
 
@@ -98,29 +103,40 @@ def count(setup: Setup, backend: Backend) -> Setup:
     return Setup(**{name: getattr(setup, name) for name in Setup.model_fields} | grown)
 
 
-def advance(setup: Setup, progress: Progress, backend: Backend) -> Step:
-    """One more round or, once the rounds are used up, the last model's validation."""
+def advance(setup: Setup, progress: Progress, backend: Backend, *, last: bool = False) -> Step:
+    """One more round or, if `last` or the rounds are used up, the last model's validation."""
     settings = setup.settings
     started = time.perf_counter()
     sites, quorum = _present(settings, backend)
-    validate = Validate(round=progress.round, weights=progress.weights)
-    if progress.round >= settings.last_round:
-        total = backend.add_up(sites, setup, validate, quorum=quorum)
-        progress, validation = _judged(settings, progress, total.arrays["tally"])
+
+    def validated() -> Array:
+        task = Validate(round=progress.round, weights=progress.weights)
+        if progress.skipped:
+            return np.zeros(TALLY_SIZE)
+        return _unless_lost(backend, sites, setup, task, quorum).arrays["tally"]
+
+    if last or progress.round >= settings.last_round:
+        progress, validation = _judged(settings, progress, validated())
         return Step(progress.model_copy(update={"closed": True}), None, validation)
 
     number = progress.round + 1
     chosen = _sample(settings, number, sites)
     # Rounds can be compared only on the same sites, so a sample never validates for all.
     together = len(chosen) == len(sites)
-    scored = None if together else backend.add_up(sites, setup, validate, quorum=quorum)
+    tally = None if together else validated()
     task = Train(
-        round=number, weights=progress.weights, validates=together, best_round=progress.best_round
+        round=number,
+        weights=progress.weights,
+        validates=together and not progress.skipped,
+        best_round=progress.best_round,
     )
     needed = quorum if together else quorum_of(settings, len(chosen))
-    total = backend.add_up(chosen, setup, task, quorum=needed)
-    progress, validation = _judged(settings, progress, (scored or total).arrays["tally"])
-    progress = _updated(settings, progress, total.arrays)
+    total = _unless_lost(backend, chosen, setup, task, needed)
+    tally = total.arrays["tally"] if tally is None else tally
+    progress, validation = _judged(settings, progress, tally)
+    if total.reports:
+        progress = _updated(settings, progress, total.arrays)
+    progress = progress.model_copy(update={"round": number, "skipped": not total.reports})
     return Step(progress, _record(number, time.perf_counter() - started, total), validation)
 
 
@@ -128,7 +144,7 @@ def finish(setup: Setup, progress: Progress, backend: Backend) -> Result:
     """Hand the selected model to the sites, and read the test data for the only time."""
     sites, quorum = _present(setup.settings, backend)
     task = Finish(round=progress.best_round, weights=progress.best_weights)
-    total = backend.add_up(sites, setup, task, quorum=quorum)
+    total = _unless_lost(backend, sites, setup, task, quorum)
     programs, unparsed = total.arrays["programs"]
     return Result(
         rounds=progress.round,
@@ -157,6 +173,18 @@ def _present(settings: RunSettings, backend: Backend) -> tuple[Sequence[str], in
     if len(online) < quorum:
         raise NoQuorum(quorum, dict.fromkeys(set(members) - set(online), Fault.NO_REPLY))
     return online, quorum
+
+
+def _unless_lost(
+    backend: Backend, sites: Sequence[str], setup: Setup, task: Task, quorum: int
+) -> Total:
+    """A sum that its sites will not repeat counts as empty, so that the run can go on."""
+    try:
+        return backend.add_up(sites, setup, task, quorum=quorum)
+    except SumLost as lost:
+        layout = task.layout(setup)
+        faults = dict.fromkeys(sites, Fault.ROUND_REPLAYED) | lost.faults
+        return Total(unflatten(np.zeros(size_of(layout)), layout), {}, faults)
 
 
 def _sample(settings: RunSettings, number: int, sites: Sequence[str]) -> list[str]:
@@ -196,14 +224,13 @@ def _updated(settings: RunSettings, progress: Progress, total: Arrays) -> Progre
             f"The sites in this round have nothing for `{settings.model}` to train on; "
             "see `fedtutor data check`, and the model's limits in docs/models.md."
         )
-    number = progress.round + 1
     # Momentum from pretraining would go on moving an encoder that is now frozen.
     moments = None if progress.round == settings.pretrain_rounds else progress.moments
     change, moments = server_step(settings, total["update"] / total["examples"], moments)
     weights = (progress.weights + change).astype(np.float32)
     if not np.isfinite(weights).all():
-        raise FedtutorError(f"Round {number} diverged; lower server_learning_rate.")
-    return progress.model_copy(update={"round": number, "weights": weights, "moments": moments})
+        raise FedtutorError(f"Round {progress.round + 1} diverged; lower server_learning_rate.")
+    return progress.model_copy(update={"weights": weights, "moments": moments})
 
 
 def _record(number: int, seconds: float, total: Total) -> Round:

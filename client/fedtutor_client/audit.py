@@ -1,0 +1,72 @@
+"""The school's own record: each message sent, each sum unmasked, and the privacy spent."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from fedtutor_common.arrays import Layout
+from fedtutor_common.errors import Fault, SiteError
+from fedtutor_common.files import open_database
+from fedtutor_common.messages import SiteReport
+from fedtutor_common.schema import Schema
+
+FILE_NAME = "audit.sqlite"
+_MIGRATIONS = [
+    [
+        "CREATE TABLE messages (entry TEXT NOT NULL)",
+        "CREATE TABLE sums (run TEXT, name TEXT, members TEXT NOT NULL, PRIMARY KEY (run, name))",
+        "CREATE TABLE spending (run TEXT NOT NULL, noise REAL NOT NULL, steps INTEGER NOT NULL)",
+    ]
+]
+
+
+class Entry(Schema):
+    """One message that left the school."""
+
+    time: float
+    to: str
+    kind: str
+    bytes: int
+    run: str | None = None
+    subject: str = ""
+    """Such as the name of the sum, or the reason for a refusal."""
+    protection: str = "no student data"
+    tensors: Layout = {}
+    figures: SiteReport | None = None
+    peers: dict[str, str] = {}
+    """The other sites in the sum, and their fingerprints."""
+
+
+class Ledger:
+    """Every write is on the disk when it returns, which is before the message leaves."""
+
+    def __init__(self, folder: Path) -> None:
+        self._database = open_database(folder / FILE_NAME, _MIGRATIONS)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def record(self, entry: Entry) -> None:
+        with self._database:
+            self._database.execute("INSERT INTO messages VALUES (?)", (entry.model_dump_json(),))
+
+    def entries(self) -> Iterator[Entry]:
+        """Oldest first."""
+        for (entry,) in self._database.execute("SELECT entry FROM messages ORDER BY rowid"):
+            yield Entry.model_validate_json(entry)
+
+    def bound_to(self, run: str, sums: Sequence[str]) -> tuple[tuple[str, ...], ...]:
+        """The members with whom any of these sums has been unmasked."""
+        query = "SELECT members FROM sums WHERE run = ? AND name = ?"
+        found = {row[0] for name in sums for row in self._database.execute(query, (run, name))}
+        return tuple(tuple(json.loads(members)) for members in sorted(found))
+
+    def bind(self, run: str, sums: Sequence[str], members: Collection[str]) -> None:
+        """Two totals of one sum with different members would give away those who differ."""
+        ordered = tuple(sorted(set(members)))
+        with self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            if any(earlier != ordered for earlier in self.bound_to(run, sums)):
+                raise SiteError(Fault.ROUND_REPLAYED)
+            rows = [(run, name, json.dumps(ordered)) for name in sums]
+            self._database.executemany("REPLACE INTO sums VALUES (?, ?, ?)", rows)

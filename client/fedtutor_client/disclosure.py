@@ -1,0 +1,74 @@
+"""Which quality figures may leave unmasked: none from which a small group's could be worked out.
+
+Scored answers fall into cells, by assignment and by first or repeated attempt, and every figure
+covers whole cells. Adding and subtracting figures can isolate no less than one of the blocks into
+which the released figures cut the cells. So a figure is released only if, with it, every block
+still holds enough students.
+"""
+
+from collections.abc import Collection, Mapping
+
+import pandas as pd
+
+from fedtutor_client.learner import Learner
+from fedtutor_client.records import codes
+from fedtutor_common.arrays import Array
+from fedtutor_common.messages import Breakdown, Figure, SiteReport
+
+Cell = tuple[str | None, bool]
+"""An assignment, if any, and whether the answers are first attempts."""
+Cells = Mapping[Cell, Collection[int]]
+"""The students behind each cell that has any."""
+
+
+def cells_of(learner: Learner, rows: Array | None) -> Cells:
+    """Of the attempts in `rows`."""
+    if rows is None:
+        return {}
+    frame = learner.frame
+    names = [*(frame["assignment"].cat.categories if "assignment" in frame else ()), None]
+    columns = codes(frame, "assignment"), learner.figures.is_first, codes(frame, "student")
+    scored = pd.DataFrame({index: column[rows] for index, column in enumerate(columns)})
+    cells: dict[Cell, list[int]] = {}
+    for assignment, first, student in scored.drop_duplicates().itertuples(index=False):
+        cells.setdefault((names[assignment], first), []).append(student)
+    return cells
+
+
+def withhold(report: SiteReport, cells: Cells, *, min_group: int) -> SiteReport:
+    """`report` with None for each figure that must stay. Broad figures have the first claim."""
+    block_of = dict.fromkeys(cells, 0)
+    blocks = [set(cells)]
+
+    def large_enough(group: Collection[Cell]) -> bool:
+        students: set[int] = set()
+        for cell in group:
+            students.update(cells[cell])
+            if len(students) >= min_group:
+                return True
+        return not group
+
+    def release(figure: Figure | None, covered: set[Cell]) -> Figure | None:
+        if figure is None or figure.students < min_group:
+            return None
+        cuts = {index: covered & blocks[index] for index in {block_of[cell] for cell in covered}}
+        if not all(large_enough(c) and large_enough(blocks[i] - c) for i, c in cuts.items()):
+            return None
+        for index, cut in cuts.items():
+            blocks[index] -= cut
+            block_of.update(dict.fromkeys(cut, len(blocks)))
+            blocks.append(cut)
+        return figure
+
+    def breakdown(figures: Breakdown, covered: set[Cell]) -> Breakdown:
+        return Breakdown(
+            all_attempts=release(figures.all_attempts, covered),
+            first_attempts=release(figures.first_attempts, {c for c in covered if c[1]}),
+        )
+
+    quality = breakdown(report.quality, set(cells))
+    assignments = {
+        name: breakdown(figures, {(name, first) for first in (True, False)} & cells.keys())
+        for name, figures in report.assignments.items()
+    }
+    return report.model_copy(update={"quality": quality, "assignments": assignments})

@@ -1,0 +1,114 @@
+"""The school's rules for what may leave it. Nothing that a coordinator sends can loosen them."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, StrictBool
+
+from fedtutor_common.errors import Fault, SiteError
+from fedtutor_common.files import write_atomically
+from fedtutor_common.fixedpoint import MAX_SITES
+from fedtutor_common.schema import Schema
+from fedtutor_common.settings import MODEL_DEFAULTS, RunSettings
+
+FILE_NAME = "policy.toml"
+PRIVATE_MODELS = ("tutor", "dkt", "recommender")
+PRIVATE_PERSONALISATIONS = ("none", "finetune", "auto")
+"""These start after the last round. The others carry un-noised weights into the next update."""
+
+
+def _known_model(name: str) -> str:
+    if name not in MODEL_DEFAULTS:
+        raise ValueError(f"there is no such model; choose from {', '.join(MODEL_DEFAULTS)}")
+    return name
+
+
+class Limits(Schema):
+    rounds: int = Field(default=1000, ge=1)
+    epochs: int = Field(default=20, ge=1)
+    parameters: int = Field(default=20_000_000, ge=1)
+    threads: int = Field(default=16, ge=1)
+
+
+class Privacy(Schema):
+    """Student-level differential privacy."""
+
+    epsilon: float = Field(ge=0.1, le=100)
+    epsilon_per_run: float | None = Field(default=None, ge=0.1, le=100)
+
+
+class Policy(Schema):
+    models: tuple[Annotated[str, AfterValidator(_known_model)], ...] = tuple(MODEL_DEFAULTS)
+    allow_unmasked: StrictBool = False
+    min_sites: int = Field(default=2, ge=2, le=MAX_SITES)
+    min_group: int = Field(default=10, ge=1)
+    peers: tuple[str, ...] | None = None
+    limits: Limits = Limits()
+    privacy: Privacy | None = None
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        path = folder / FILE_NAME
+        return cls.from_toml(path) if path.exists() or path.is_symlink() else cls()
+
+    def admit(self, settings: RunSettings) -> None:
+        """Refuse a run that asks for more than this policy gives."""
+        limits = self.limits
+        if settings.model not in self.models:
+            raise SiteError(Fault.MODEL_NOT_ALLOWED)
+        if not settings.secure_aggregation and not self.allow_unmasked:
+            raise SiteError(Fault.MASKING_REQUIRED)
+        if (
+            settings.last_round > limits.rounds
+            or max(settings.local_epochs, settings.finetune_epochs) > limits.epochs
+            or settings.threads > limits.threads
+        ):
+            raise SiteError(Fault.TOO_MUCH_WORK)
+        if self.privacy and (
+            settings.model not in PRIVATE_MODELS
+            or settings.personalize not in PRIVATE_PERSONALISATIONS
+        ):
+            raise SiteError(Fault.PRIVACY_UNSUPPORTED)
+
+
+_TEMPLATE = """\
+# What may leave this school. The coordinator cannot change it, and an edit counts from the next
+# request. `fedtutor site audit` shows what has left. Commented values are the defaults.
+
+# The models that may be trained on this school's data.
+# models = [{models}]
+
+# Updates, counts and scores leave only inside a masked sum of at least this many schools.
+# With two, the other school can work out this one's part; three or more is safer.
+# min_sites = {policy.min_sites}
+
+# true lets the coordinator see this school's own updates and counts when a run turns masking off.
+# allow_unmasked = false
+
+# A quality figure on fewer students than this is withheld.
+# min_group = {policy.min_group}
+
+# Mask only with these schools. Ask each for its fingerprint directly. The default is any.
+# peers = ["fingerprint of one school", "fingerprint of another"]
+
+# The most that a run may ask for.
+[limits]
+# rounds = {policy.limits.rounds}
+# epochs = {policy.limits.epochs}
+# parameters = {policy.limits.parameters}
+# threads = {policy.limits.threads}
+
+# Differential privacy for each student, at delta = 1e-5. To turn it on, uncomment the heading and
+# `epsilon`, the budget over all runs. A run uses all that is left, or at most `epsilon_per_run`.
+# [privacy]
+# epsilon = 8.0
+# epsilon_per_run = 3.0
+"""
+
+
+def write_default(folder: Path) -> None:
+    """A commented policy file that changes no default. An existing file is left alone."""
+    if not (folder / FILE_NAME).exists():
+        models = ", ".join(f'"{name}"' for name in MODEL_DEFAULTS)
+        text = _TEMPLATE.format(policy=Policy(), models=models)
+        write_atomically(folder / FILE_NAME, text.encode(), mode=0o644)

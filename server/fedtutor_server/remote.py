@@ -1,0 +1,240 @@
+"""The round loop's backend for a real federation: sums over a `Link`, masked unless told not to."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from fedtutor_common import fixedpoint, masking
+from fedtutor_common.arrays import Array, size_of, unflatten
+from fedtutor_common.errors import Fault, SiteError
+from fedtutor_common.messages import (
+    Declaration,
+    Declare,
+    Deliver,
+    Describe,
+    Description,
+    Receipt,
+    Setup,
+    Task,
+)
+from fedtutor_common.settings import RunSettings
+from fedtutor_common.wire import (
+    Advertise,
+    Answer,
+    Contribute,
+    Keep,
+    Keys,
+    Part,
+    Question,
+    Refusal,
+    Reply,
+    Request,
+    Revealed,
+    Share,
+    Shares,
+    Unmask,
+)
+from fedtutor_server.backend import NoQuorum, SumLost, Total
+from fedtutor_server.link import Link
+
+A = TypeVar("A", bound=Answer)
+
+
+class Remote:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._setups: dict[str, str] = {}
+        """The digest of the set-up that each site was sent last."""
+        self._next_keys: dict[str, Keys] = {}
+
+    def members(self) -> Sequence[str]:
+        return self._link.members()
+
+    def online(self) -> Sequence[str]:
+        return self._link.online()
+
+    def declare(
+        self, sites: Sequence[str], request: Declare, *, quorum: int
+    ) -> dict[str, Declaration]:
+        talk = self._talk(request.settings)
+        declared = talk.ask(dict.fromkeys(sites, request), Declaration)
+        talk.require(declared, quorum)
+        return declared
+
+    def describe(self, sites: Sequence[str], request: Describe) -> Description:
+        talk = self._talk(request.settings)
+        for site in sites:
+            if described := talk.ask({site: request}, Description):
+                return described[site]
+        raise NoQuorum(1, talk.faults)
+
+    def deliver(self, sites: Sequence[str], setup: Setup, request: Deliver) -> list[str]:
+        """Returns the sites that now hold the model."""
+        keep = Keep(setup=setup.digest, model=request)
+        return list(self._talk(setup.settings).ask(dict.fromkeys(sites, keep), Receipt, setup))
+
+    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
+        talk, started = self._talk(setup.settings), time.perf_counter()
+        if setup.settings.secure_aggregation:
+            total, parts = self._masked_sum(talk, sites, setup, task, quorum)
+            masking_seconds = time.perf_counter() - started - talk.working_seconds
+        else:
+            total, parts = talk.collect(setup, task, dict.fromkeys(sites))
+            talk.require(parts, quorum)
+            masking_seconds = 0
+        return Total(
+            unflatten(fixedpoint.decode(total), task.layout(setup)),
+            reports={site: part.report for site, part in parts.items()},
+            faults={site: fault for site, fault in talk.faults.items() if site not in parts},
+            bytes_down=dict(talk.bytes_down),
+            bytes_up=dict(talk.bytes_up),
+            masking_seconds=masking_seconds,
+        )
+
+    def _masked_sum(
+        self, talk: "_Talk", sites: Sequence[str], setup: Setup, task: Task, quorum: int
+    ) -> tuple[Array, dict[str, Part]]:
+        session, shares = self._share(talk, sites, setup, task, quorum)
+        earlier = {members for reply in shares.values() for members in reply.bound_to}
+        if earlier:  # A replay must have exactly the members that it had before.
+            members = min(earlier)
+            if len(earlier) > 1 or not set(members) <= shares.keys() or len(members) < quorum:
+                raise SumLost(members, shares)
+            if set(members) < shares.keys():
+                talk.faults |= dict.fromkeys(shares.keys() - set(members), Fault.ROUND_REPLAYED)
+                session, shares = self._share(talk, members, setup, task, quorum)
+        needed = max(quorum, session.threshold)
+        talk.require(shares, needed)
+
+        boxes = {site: {sender: shares[sender].boxes[site] for sender in shares} for site in shares}
+        total, parts = talk.collect(setup, task, boxes)
+        if earlier and earlier != {tuple(sorted(parts))}:
+            raise SumLost(min(earlier), parts)
+        talk.require(parts, needed)
+
+        def as_committed(holder: str, reply: Revealed) -> bool:
+            kinds = {site: masking.OWN if site in parts else masking.PAIRWISE for site in shares}
+            checks = {site: shares[site].checks[holder][kind] for site, kind in kinds.items()}
+            return checks == {site: masking.check_of(share) for site, share in reply.shares.items()}
+
+        unmask = Unmask(session=session.id, members=tuple(sorted(parts)))
+        revealed = talk.ask(dict.fromkeys(parts, unmask), Revealed, fits=as_committed)
+        self._next_keys |= {site: reply.next_keys for site, reply in revealed.items()}
+        talk.require(revealed, session.threshold)
+        return session.unmask(total, parts, {s: r.shares for s, r in revealed.items()}), parts
+
+    def _share(
+        self, talk: "_Talk", sites: Sequence[str], setup: Setup, task: Task, quorum: int
+    ) -> tuple[masking.Session, dict[str, Shares]]:
+        """Have the sites split their secrets, with keys from the last sum where there are any."""
+        kept = {site: self._next_keys.pop(site) for site in sites if site in self._next_keys}
+        keys = {site: keys for site, keys in kept.items() if masking.is_sound(site, keys)}
+        asked = dict.fromkeys([site for site in sites if site not in keys], Advertise())
+        keys |= talk.ask(asked, Keys, fits=masking.is_sound)
+        request = Share(
+            run=setup.run, sums=task.names(setup), roster=self._roster(talk, keys, quorum)
+        )
+        shares = talk.ask(
+            dict.fromkeys(request.roster, request),
+            Shares,
+            fits=lambda _, reply: (
+                reply.boxes.keys() == reply.checks.keys() == request.roster.keys()
+            ),
+        )
+        restarted = [site for site in kept if talk.faults.get(site) == Fault.OUT_OF_STEP]
+        if restarted:
+            return self._share(talk, sorted([*shares, *restarted]), setup, task, quorum)
+        return masking.Session.of(request), shares
+
+    def _roster(self, talk: "_Talk", keys: Mapping[str, Keys], quorum: int) -> dict[str, Keys]:
+        """Leave out the sites that ask for more company than there is."""
+        roster = dict(sorted(keys.items()))
+        while strict := [site for site in roster if roster[site].min_sites > len(roster)]:
+            roster = {site: roster[site] for site in roster if site not in strict}
+        wanted = max((keys[site].min_sites for site in keys.keys() - roster), default=0)
+        away = set(self.members()) - set(self.online()) | talk.faults.keys()
+        if len(roster) < quorum and 0 < wanted <= len(keys) + len(away):
+            raise NoQuorum(wanted, dict.fromkeys(away, Fault.NO_REPLY) | talk.faults)
+        talk.faults |= dict.fromkeys(keys.keys() - roster, Fault.TOO_FEW_SITES)
+        talk.require(roster, quorum)
+        return roster
+
+    def _talk(self, settings: RunSettings) -> "_Talk":
+        return _Talk(self._link, self._setups, settings.round_timeout_seconds)
+
+
+class _Talk:
+    """The exchanges of one step, with what they cost and why each missing site fell out."""
+
+    def __init__(self, link: Link, setups: dict[str, str], timeout_seconds: float) -> None:
+        self._link, self._setups, self._timeout_seconds = link, setups, timeout_seconds
+        self.faults: dict[str, Fault] = {}
+        self.bytes_down: Counter[str] = Counter()
+        self.bytes_up: Counter[str] = Counter()
+        self.working_seconds = 0.0
+
+    def require(self, answered: Collection[str], needed: int) -> None:
+        if len(answered) < needed:
+            raise NoQuorum(needed, {s: f for s, f in self.faults.items() if s not in answered})
+
+    def collect(
+        self, setup: Setup, task: Task, boxes: Mapping[str, dict[str, bytes] | None]
+    ) -> tuple[Array, dict[str, Part]]:
+        size, started = size_of(task.layout(setup)), time.perf_counter()
+        asked = {s: Contribute(setup=setup.digest, task=task, boxes=boxes[s]) for s in boxes}
+        parts = self.ask(asked, Part, setup, fits=lambda _, part: len(part.vector) == size)
+        self.working_seconds = time.perf_counter() - started
+        return sum((part.vector for part in parts.values()), np.zeros(size, np.uint64)), parts
+
+    def ask(
+        self,
+        questions: Mapping[str, Question],
+        kind: type[A],
+        setup: Setup | None = None,
+        *,
+        fits: Callable[[str, A], bool] = lambda site, answer: True,
+    ) -> dict[str, A]:
+        """The good answers. Every other site gets an entry in `faults`."""
+        replies = self._exchange(questions, setup)
+        lacking = [site for site in replies if replies[site] == Refusal(fault=Fault.NEEDS_SETUP)]
+        for site in lacking:
+            self._setups.pop(site, None)
+        replies |= self._exchange({site: questions[site] for site in lacking}, setup)
+        answers = {}
+        for site, reply in replies.items():
+            if isinstance(reply, Refusal):
+                self.faults[site] = reply.fault
+            elif not isinstance(reply, kind):
+                self.faults[site] = Fault.BAD_MESSAGE
+            elif not fits(site, reply):
+                self.faults[site] = Fault.WRONG_SHAPE if kind is Part else Fault.BAD_MESSAGE
+            else:
+                answers[site] = reply
+                self.faults.pop(site, None)
+        return answers
+
+    def _exchange(
+        self, questions: Mapping[str, Question], setup: Setup | None
+    ) -> dict[str, Answer]:
+        requests = {}
+        for site, question in questions.items():
+            news = setup if setup and self._setups.get(site) != setup.digest else None
+            requests[site] = Request(body=question, setup=news).to_bytes()
+            self.bytes_down[site] += len(requests[site])
+            if news:
+                self._setups[site] = news.digest
+        replies = self._link.exchange(requests, self._timeout_seconds) if requests else {}
+        self.bytes_up.update({site: len(reply) for site, reply in replies.items()})
+        return {site: _read(replies.get(site)) for site in questions}
+
+
+def _read(reply: bytes | None) -> Answer:
+    if reply is None:
+        return Refusal(fault=Fault.NO_REPLY)
+    try:
+        return Reply.from_bytes(reply).body
+    except SiteError as error:
+        return Refusal(fault=error.fault)

@@ -1,0 +1,78 @@
+"""Real gates behind a link that lives in memory, keeps every message and can lose any of them."""
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.data.table import COLUMNS, Attempts
+from fedtutor_client.gate import Gate
+from fedtutor_client.site import Site
+from fedtutor_client.store import SiteStore
+from fedtutor_common.messages import unpack
+from fedtutor_common.transport import new_key
+from fedtutor_common.wire import Reply, Request
+
+
+def answers(students, *, seed=0, each=8, prefix="s"):
+    rng = np.random.default_rng(seed)
+    student = np.repeat(np.arange(students), each)
+    problem = rng.integers(8, size=len(student))
+    chance = 1 / (1 + np.exp(problem / 2 - 2 - rng.normal(size=students)[student]))
+    frame = pd.DataFrame(
+        {
+            "student": [f"{prefix}{seed}-{number:04}" for number in student],
+            "problem": [f"p{number}" for number in problem],
+            "skills": [f"k{number // 2}" for number in problem],
+            "correct": rng.random(len(student)) < chance,
+        }
+    )
+    return Attempts(frame.astype({name: COLUMNS[name] for name in frame}))
+
+
+class MemoryLink:
+    def __init__(self, folder, data, *, policy="", split=None, site_type=Site):
+        self.folder, self.data, self.split, self.site_type = folder, data, split, site_type
+        self.keys = {name: new_key() for name in data}
+        self.gates, self.sites, self.offline = {}, {}, set()
+        self.requests, self.replies, self.kinds = [], [], []
+        self.tamper = lambda site, kind, reply: reply
+        """Returns what the coordinator gets in place of a reply: None loses it."""
+        for name in data:
+            self.set_policy(name, policy)
+            self.restart(name)
+
+    def set_policy(self, name, text):
+        (self.folder / name).mkdir(parents=True, exist_ok=True)
+        (self.folder / name / "policy.toml").write_text(text)
+
+    def restart(self, name):
+        folder = self.folder / name
+        self.sites[name] = site = self.site_type(
+            name, lambda: self.data[name], store=SiteStore(folder), split=self.split
+        )
+        self.gates[name] = Gate(site, folder=folder, key=self.keys[name], coordinator="hub:9092")
+
+    def members(self):
+        return sorted(self.data)
+
+    def online(self):
+        return sorted(self.data.keys() - self.offline)
+
+    def exchange(self, requests, timeout_seconds):
+        kind = unpack(next(iter(requests.values())))["body"]["kind"]
+        self.kinds.append(kind)
+        arrived = {}
+        for site in sorted(requests.keys() - self.offline):
+            reply = self.gates[site].handle(requests[site])
+            self.requests.append((site, requests[site]))
+            self.replies.append((site, reply))
+            if (reply := self.tamper(site, kind, reply)) is not None:
+                arrived[site] = reply
+        return arrived
+
+    def ask(self, site, question, setup=None):
+        request = Request(body=question, setup=setup).to_bytes()
+        return Reply.from_bytes(self.gates[site].handle(request)).body
+
+    def sent(self, site, kind):
+        bodies = [Reply.from_bytes(reply).body for name, reply in self.replies if name == site]
+        return [body for body in bodies if isinstance(body, kind)]
