@@ -14,6 +14,7 @@ from fedtutor_common.schema import Identifier, Schema, SiteName
 
 VERSION = version("fedtutor")
 MAX_MESSAGE_BYTES = 256 * 2**20
+INVITATION_FORMAT = 1
 
 FLOWER_ENVIRONMENT = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -117,7 +118,7 @@ class Coordinator(Schema):
 class Invitation(Schema):
     """The one file that a coordinator sends a school."""
 
-    format: int = 1
+    format: int = INVITATION_FORMAT
     name: SiteName
     coordinator: Coordinator
     enrolment_key: str

@@ -1,3 +1,182 @@
+"""`fedtutor server`: set up and run a coordinator, and decide who belongs."""
+
+import re
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
-app = typer.Typer()
+from fedtutor.cli import options
+from fedtutor_common.errors import InputError
+
+if TYPE_CHECKING:
+    from fedtutor_server.home import InstitutionCertificate
+    from fedtutor_server.membership import Membership
+
+app = typer.Typer(help="Coordinate a federation.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(help="The school's name in the federation.")]
+Certificate = Annotated[
+    Path | None, typer.Option(help="The institution's certificate and its chain, in PEM.")
+]
+Key = Annotated[Path | None, typer.Option(help="That certificate's private key.")]
+Authority = Annotated[Path | None, typer.Option(help="The root that the chain leads to.")]
+
+
+@app.command()
+def init(
+    host: Annotated[
+        str, typer.Argument(help="The name or IP address at which schools reach this machine.")
+    ],
+    port: Annotated[int, typer.Option(help="The one port that schools connect to.")] = 9092,
+    certificate: Certificate = None,
+    key: Key = None,
+    authority: Authority = None,
+    folder: options.ServerFolder = options.SERVER_FOLDER,
+) -> None:
+    """Make a coordinator's folder, with a certificate authority of its own unless given one."""
+    from fedtutor_server.home import ServerHome
+
+    home = ServerHome.create(folder, host, port, _institution(certificate, key, authority))
+    print(f"Made a coordinator for {home.coordinator.address} in {folder}.")
+    print("Next, run `fedtutor server start`, and `fedtutor server invite NAME` for each school.")
+
+
+@app.command()
+def start(
+    listen: Annotated[
+        str | None, typer.Option(help="The IP address to listen on. By default, all that fit.")
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="Where the public port is forwarded to.")
+    ] = None,
+    dashboard_host: Annotated[
+        str, typer.Option(help="Off loopback, the dashboard and /metrics ask for a token.")
+    ] = "127.0.0.1",
+    dashboard_port: Annotated[int, typer.Option(min=0, max=65535)] = 9100,
+    dashboard_url: Annotated[
+        str | None, typer.Option(help="Where a browser finds it, behind a proxy or a container.")
+    ] = None,
+    dashboard_link: Annotated[
+        list[str] | None, typer.Option(help="LABEL=URL of a page for the dashboard to point to.")
+    ] = None,
+    folder: options.ServerFolder = options.SERVER_FOLDER,
+) -> None:
+    """Run the coordinator, its dashboard and /metrics until interrupted."""
+    from fedtutor_common import logs, tether
+    from fedtutor_server.home import ServerHome
+    from fedtutor_server.supervisor import Supervisor
+
+    links = dict(link.partition("=")[::2] for link in dashboard_link or [])
+    home = ServerHome(folder)
+    logs.log_to_stderr()
+    tether.exit_on_sigterm()
+    supervisor = Supervisor(home, listen=listen, port=port)
+    with supervisor.started():
+        from fedtutor_server import monitoring  # While the children start.
+
+        with monitoring.serving(
+            folder, host=dashboard_host, port=dashboard_port, public_url=dashboard_url, links=links
+        ) as link:
+            print(f"Schools connect to {home.coordinator.address}.\nDashboard: {link}", flush=True)
+            supervisor.watch()
+
+
+@app.command()
+def renew(
+    certificate: Certificate = None,
+    key: Key = None,
+    authority: Authority = None,
+    folder: options.ServerFolder = options.SERVER_FOLDER,
+) -> None:
+    """Replace the TLS certificate. A running coordinator takes it up, and its run goes on."""
+    from fedtutor_server import certificates
+    from fedtutor_server.home import ServerHome
+
+    home, trusted = ServerHome(folder), folder / certificates.AUTHORITY_FILE
+    before = trusted.read_bytes()
+    home.renew(_institution(certificate, key, authority or (trusted if certificate else None)))
+    until = time.strftime("%Y-%m-%d", time.gmtime(certificates.expires_at(folder)))
+    print(f"The certificate is valid until {until}.")
+    if trusted.read_bytes() != before:
+        print(f"The authority has changed: each school must copy {trusted} into its site's folder.")
+
+
+@app.command()
+def invite(
+    name: Name,
+    out: Annotated[Path | None, typer.Option(help="The default is NAME.invitation.")] = None,
+    folder: options.ServerFolder = options.SERVER_FOLDER,
+) -> None:
+    """Write the one file that a school needs to join. `--out -` prints it."""
+    from fedtutor_common.files import write_atomically
+    from fedtutor_server.home import ServerHome
+
+    invitation = ServerHome(folder).invite(name).model_dump_json(indent=2)
+    if str(out) == "-":
+        print(invitation)
+        return
+    file_name = re.sub(r"\W+", "-", name).strip("-") + ".invitation"
+    path = out / file_name if out and out.is_dir() else out or Path(file_name)
+    write_atomically(path, invitation.encode())
+    print(f"Send {path} to {name}. It works once, and you approve the school afterwards.")
+
+
+@app.command()
+def approve(
+    name: Name,
+    fingerprint: Annotated[
+        str | None, typer.Option(help="Approve only if this, from the school, is its key.")
+    ] = None,
+    folder: options.ServerFolder = options.SERVER_FOLDER,
+) -> None:
+    """Let a school that has joined take part, from the next round on."""
+    site = _membership(folder).approve(name, expected_fingerprint=fingerprint)
+    print(f"Approved {site.name}, with the key {site.fingerprint}.")
+
+
+@app.command()
+def revoke(name: Name, folder: options.ServerFolder = options.SERVER_FOLDER) -> None:
+    """Shut a school out at once, or withdraw its invitation."""
+    print(f"Revoked {_membership(folder).revoke(name).name}.")
+
+
+@app.command()
+def sites(folder: options.ServerFolder = options.SERVER_FOLDER, json: options.Json = False) -> None:
+    """List the schools, and whether they are connected."""
+    from rich.table import Table
+
+    from fedtutor.progress import console
+
+    members = _membership(folder).sites()
+    if json:
+        keys = "name", "state", "fingerprint", "version", "online", "last_seen"
+        options.print_json({"sites": [{key: getattr(m, key) for key in keys} for m in members]})
+        return
+    table = Table("Site", "State", "Connected", "Version", "Fingerprint", box=None, pad_edge=False)
+    table.columns[-1].no_wrap = True
+    for site in members:
+        seen = site.last_seen and time.strftime("%Y-%m-%d %H:%M", time.localtime(site.last_seen))
+        connected = "now" if site.online else seen or "never"
+        table.add_row(site.name, site.state, connected, site.version, site.fingerprint)
+    console().print(table if members else "No sites yet. Run `fedtutor server invite NAME`.")
+
+
+def _membership(folder: Path) -> "Membership":
+    from fedtutor_server.home import ServerHome
+    from fedtutor_server.membership import Membership
+
+    return Membership(ServerHome(folder).folder)
+
+
+def _institution(
+    certificate: Path | None, key: Path | None, authority: Path | None
+) -> "InstitutionCertificate | None":
+    from fedtutor_server.home import InstitutionCertificate
+
+    if certificate and key and authority:
+        return InstitutionCertificate(certificate, key, authority)
+    if certificate or key or authority:
+        raise InputError("An institution's certificate needs --certificate, --key and --authority.")
+    return None

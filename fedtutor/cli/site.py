@@ -1,3 +1,72 @@
+"""`fedtutor site`: a school joins a federation, checks its set-up and takes part."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
-app = typer.Typer()
+from fedtutor.cli import options
+from fedtutor.cli.audit import audit
+from fedtutor_common.errors import FedtutorError
+
+app = typer.Typer(help="Take part in a federation, as a school.", no_args_is_help=True)
+
+
+@app.command()
+def join(
+    invitation: Annotated[Path, typer.Argument(help="The file that the coordinator sent.")],
+    data: Annotated[Path, typer.Argument(help="The school's export: a file or a folder.")],
+    proxy: Annotated[
+        str | None, typer.Option(help="http://HOST:PORT. The default is HTTPS_PROXY.")
+    ] = None,
+    folder: options.SiteFolder = options.SITE_FOLDER,
+) -> None:
+    """Make this site's key, and hand its public half to the coordinator."""
+    from fedtutor_client import joining
+
+    home, state = joining.join(
+        joining.read_invitation(invitation), folder, data=data.absolute(), proxy=proxy
+    )
+    print(f"{home.name} has joined {home.coordinator.address}. Its folder is {folder}.")
+    print(f"Fingerprint: {home.fingerprint}")
+    if state != "approved":
+        print("Give the fingerprint to the coordinator, who then approves the school.")
+    print("Next, run `fedtutor site check` and `fedtutor site start`.")
+
+
+@app.command()
+def check(folder: options.SiteFolder = options.SITE_FOLDER, json: options.Json = False) -> None:
+    """Test the way to the coordinator, the approval and the data. No record is sent."""
+    from dataclasses import asdict
+
+    from fedtutor_client import check as checking
+    from fedtutor_client.home import SiteHome
+
+    findings = []
+    for finding in checking.check(SiteHome(folder)):
+        findings.append(finding)
+        if not json:
+            print(
+                f"{'FAIL' if finding.remedy else 'ok':5}{finding.subject:13}{finding}", flush=True
+            )
+    failed = [finding.subject for finding in findings if finding.remedy]
+    if json:
+        options.print_json({"ok": not failed, "checks": [asdict(each) for each in findings]})
+    if failed:
+        raise FedtutorError(f"This site is not ready: {', '.join(failed)}.")
+
+
+@app.command()
+def start(folder: options.SiteFolder = options.SITE_FOLDER) -> None:
+    """Stay connected to the coordinator, and train when it asks, until interrupted."""
+    from fedtutor_common import logs, tether
+
+    tether.exit_on_sigterm()
+    logs.log_to_stderr()
+    from fedtutor_client import agent
+    from fedtutor_client.home import SiteHome
+
+    agent.start(SiteHome(folder))
+
+
+app.command()(audit)

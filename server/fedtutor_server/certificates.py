@@ -30,7 +30,11 @@ def expires_at(folder: Path) -> float:
 
 
 def is_own_authority(folder: Path) -> bool:
-    return (folder / AUTHORITY_KEY_FILE).exists()
+    """Whether the sites trust an authority whose key is here."""
+    if not (folder / AUTHORITY_KEY_FILE).exists():
+        return False
+    key = load_private_key((folder / AUTHORITY_KEY_FILE).read_bytes())
+    return key.public_key() == _chain(folder / AUTHORITY_FILE)[0].public_key()
 
 
 def make_authority(folder: Path) -> None:

@@ -77,3 +77,5 @@ class Run(Schema):
     result: Result | None = None
     delivered: tuple[str, ...] = ()
     """The sites that hold the selected model."""
+    undelivered: tuple[str, ...] = ()
+    """The sites that are owed it, and are sent it when they are back."""

@@ -1,6 +1,7 @@
 """The coordinator's folder: its public address, its keys and its certificate."""
 
 import re
+from contextlib import closing
 from functools import cached_property
 from ipaddress import ip_address
 from pathlib import Path
@@ -15,6 +16,7 @@ from fedtutor_common.errors import InputError
 from fedtutor_common.files import require_format, write_atomically
 from fedtutor_common.schema import Schema, read_toml
 from fedtutor_server import certificates
+from fedtutor_server.membership import Membership
 
 FORMAT = 1
 CONFIG_FILE = "server.toml"
@@ -88,3 +90,24 @@ class ServerHome:
             authority=(self.folder / certificates.AUTHORITY_FILE).read_text(),
             key=transport.public_pem(self.key).decode(),
         )
+
+    def invite(self, name: str) -> transport.Invitation:
+        key = transport.new_key()
+        with closing(Membership(self.folder)) as membership:
+            membership.invite(name, transport.public_pem(key))
+        return transport.Invitation(
+            name=name,
+            coordinator=self.coordinator,
+            enrolment_key=transport.private_pem(key).decode(),
+        )
+
+    def renew(self, tls: InstitutionCertificate | None = None) -> None:
+        if tls:
+            certificates.install(self.folder, self.config.host, **tls._asdict())
+        elif certificates.is_own_authority(self.folder):
+            certificates.issue(self.folder, self.config.host)
+        else:
+            raise InputError(
+                "This coordinator uses an institution's certificate; "
+                "give the new one with --certificate and --key."
+            )

@@ -117,6 +117,15 @@ class Membership:
             self._database.execute("UPDATE sites SET state = 'approved' WHERE name = ?", (name,))
         return self.site(name)
 
+    def admit(self, name: str, public_key: bytes) -> None:
+        """Approve a key that was not handed in through an invitation. A known key stays as it is."""
+        with self._database:
+            self._database.execute(
+                "REPLACE INTO sites (name, state, public_key) SELECT :name, 'approved', :key "
+                "WHERE :key NOT IN (SELECT public_key FROM sites)",
+                {"name": name, "key": public_key},
+            )
+
     def revoke(self, name: str) -> Member:
         query = "UPDATE sites SET state = 'revoked', connected = 0 WHERE name = ?"
         with self._database:

@@ -14,7 +14,7 @@ from fedtutor_common.errors import InputError
 from fedtutor_common.files import open_database
 from fedtutor_common.messages import Setup, pack, unpack
 from fedtutor_common.settings import RunSettings
-from fedtutor_server.history import Round, Run, Validation
+from fedtutor_server.history import ENDED, Round, Run, Validation
 from fedtutor_server.rounds import Progress, Step
 
 _MIGRATIONS = [
@@ -71,6 +71,15 @@ class RunStore:
             raise InputError(f"There is no run '{run_id}'; see `fedtutor run list`.")
         return Run.model_validate_json(row[0])
 
+    def next_run(self) -> Run | None:
+        """The oldest that has not ended. A run that was asked to stop goes first."""
+        row = self._database.execute(
+            "SELECT record FROM runs WHERE json_extract(record, '$.phase') NOT IN (?, ?, ?) "
+            "ORDER BY json_extract(record, '$.stop_requested') DESC, rowid LIMIT 1",
+            ENDED,
+        ).fetchone()
+        return Run.model_validate_json(row[0]) if row else None
+
     def update(self, run_id: str, **changes: Any) -> Run:
         with self._database:
             self._database.execute("BEGIN IMMEDIATE")
@@ -109,6 +118,17 @@ class RunStore:
         if row is None:
             return None
         return Setup.model_validate(unpack(row[0])), Progress.model_validate(unpack(row[1]))
+
+    def latest_prepared(self) -> str | None:
+        """The id of the last run that has agreed on a catalogue."""
+        row = self._database.execute(
+            "SELECT run FROM setups ORDER BY rowid DESC LIMIT 1"
+        ).fetchone()
+        return str(row[0]) if row else None
+
+    def catalogue(self, run_id: str) -> Catalogue:
+        checkpoint = self.checkpoint(run_id)
+        return checkpoint[0].catalogue if checkpoint else Catalogue()
 
     def model_path(self, run_id: str) -> Path:
         return self.folder / "models" / f"{run_id}.safetensors"

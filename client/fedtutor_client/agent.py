@@ -1,0 +1,178 @@
+"""The site agent: dials out, stays connected, and hands each request to the gate."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import NoReturn
+
+from cryptography.hazmat.primitives.asymmetric import ec
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from fedtutor_client.flower import HEARTBEAT_SECONDS, Connection, Handler, Unreachable, client_app
+from fedtutor_client.home import SiteHome, proxy_for
+from fedtutor_common import transport
+from fedtutor_common.errors import FedtutorError
+from fedtutor_common.files import write_atomically
+from fedtutor_common.schema import Schema
+from fedtutor_common.transport import VERSION, Coordinator, Greeting, Hello, pause_after
+
+CONTACT_FILE = "contact.json"
+NODE_FILE = "node-id"
+QUIET_SECONDS = 10
+"""A coordinator that restarts is back within this, so a shorter failure is not explained."""
+GREETING_SECONDS = 30
+
+log = logging.getLogger(__name__)
+
+
+class Busy(FedtutorError):
+    """Another process holds the site's connection."""
+
+
+class Contact(Schema):
+    """What the coordinator said last. A running agent leaves it for `site check`."""
+
+    greeting: Greeting
+    received_at: float
+
+
+@contextmanager
+def exclusively(folder: Path, *, wait_seconds: float) -> Iterator[None]:
+    """One process at a time speaks for a site, or they would take each other's messages."""
+    lock = FileLock(folder / "site.lock")
+    try:
+        lock.acquire(timeout=wait_seconds)
+    except Timeout:
+        raise Busy(f"A site agent is already running in {folder}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def start(home: SiteHome) -> NoReturn:
+    with exclusively(home.folder, wait_seconds=3):
+        home.load_attempts()  # A mistake in the export is best heard of now.
+        # Torch takes seconds to import, and nothing else here needs it.
+        from fedtutor_client.gate import Gate
+        from fedtutor_client.site import Site
+        from fedtutor_client.store import SiteStore
+
+        site = Site(
+            home.name, home.load_attempts, store=SiteStore(home.folder), split=home.load_split()
+        )
+        gate = Gate(site, folder=home.folder, key=home.key, coordinator=home.coordinator.address)
+        Agent(home, gate.handle).serve()
+
+
+class Agent:
+    def __init__(self, home: SiteHome, handle: Handler) -> None:
+        self._home, self._app = home, client_app(greeting=self._greeted, request=handle)
+        self._connection: Connection | None = None
+        self._said = ""
+
+    def serve(self) -> NoReturn:
+        log.info("%s (key %s) is starting.", self._home.name, self._home.fingerprint)
+        threading.Thread(target=self._beat, daemon=True).start()
+        lost_at = time.monotonic()
+        try:
+            while True:
+                try:
+                    self._work()
+                except Unreachable as error:
+                    if self._connection:
+                        self._connection, lost_at = None, time.monotonic()
+                        self._say("Lost the connection; trying again.")
+                    elif time.monotonic() > lost_at + QUIET_SECONDS:
+                        self._say(f"{error} Still trying.")
+                time.sleep(0.1 + 4 * pause_after(time.monotonic() - lost_at))
+        finally:
+            (self._home.folder / transport.ALIVE_FILE).unlink(missing_ok=True)
+
+    def _work(self) -> NoReturn:
+        home = self._home
+        with connected(home.coordinator, home.key, proxy_for(home.config), home.folder) as link:
+            self._connection, busy_at = link, time.monotonic()
+            while True:
+                if link.answer_next(self._app):
+                    busy_at = time.monotonic()
+                time.sleep(pause_after(time.monotonic() - busy_at))
+
+    def _beat(self) -> NoReturn:
+        while True:
+            time.sleep(HEARTBEAT_SECONDS / 3)
+            # gRPC raises ValueError if the main thread has closed the channel meanwhile.
+            with suppress(Unreachable, ValueError, OSError):
+                if (connection := self._connection) and connection.beat():
+                    transport.show_life(self._home.folder)
+
+    def _greeted(self, payload: bytes) -> bytes:
+        contact = _contact(payload)
+        with suppress(OSError):
+            write_atomically(self._home.folder / CONTACT_FILE, contact.model_dump_json().encode())
+            transport.show_life(self._home.folder)
+        approved = contact.greeting.state == "approved"
+        line = f"Connected to {self._home.coordinator.address}"
+        line += ", and ready to train." if approved else ", and waiting to be approved."
+        if contact.greeting.version != VERSION:
+            line += f" It runs fedtutor {contact.greeting.version}, and this site {VERSION}."
+        self._say(line)
+        return _hello(self._home.key, working=True)
+
+    def _say(self, line: str) -> None:
+        if line != self._said:
+            log.info("%s", line)
+        self._said = line
+
+
+@contextmanager
+def connected(
+    coordinator: Coordinator, key: ec.EllipticCurvePrivateKey, proxy: str | None, folder: Path
+) -> Iterator[Connection]:
+    """The node id is kept in `folder`, so that a successor need not wait for it to time out."""
+    earlier = None
+    with suppress(OSError, ValueError):
+        earlier = int((folder / NODE_FILE).read_text())
+    with closing(Connection(coordinator, key, proxy)) as connection:
+        node_id = connection.enter(earlier)
+        if node_id != earlier:
+            with suppress(OSError):
+                write_atomically(folder / NODE_FILE, str(node_id).encode())
+        yield connection
+
+
+def exchange_greetings(connection: Connection, key: ec.EllipticCurvePrivateKey) -> Contact:
+    """Wait for the coordinator's greeting, and answer with the public half of `key`."""
+    heard: list[Contact] = []
+
+    def greeted(payload: bytes) -> bytes:
+        heard.append(_contact(payload))
+        return _hello(key, working=False)
+
+    app, started = client_app(greeting=greeted), time.monotonic()
+    while not heard:
+        if (waited := time.monotonic() - started) > GREETING_SECONDS:
+            raise Unreachable("The coordinator is connected but silent; ask it to read its log.")
+        if not connection.answer_next(app):
+            connection.beat()
+            time.sleep(pause_after(waited + 0.3))
+    return heard[-1]
+
+
+def _contact(payload: bytes) -> Contact:
+    try:
+        greeting = Greeting.model_validate_json(payload, extra="ignore")  # It may be newer.
+    except ValidationError:
+        raise Unreachable(
+            "The coordinator's greeting cannot be read; install its version."
+        ) from None
+    return Contact(greeting=greeting, received_at=time.time())
+
+
+def _hello(key: ec.EllipticCurvePrivateKey, *, working: bool) -> bytes:
+    hello = Hello(version=VERSION, public_key=transport.public_pem(key).decode(), working=working)
+    return hello.model_dump_json().encode()

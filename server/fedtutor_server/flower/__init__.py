@@ -1,0 +1,7 @@
+"""The coordinator's adapter to Flower: the ServerApp, and its link through a stock SuperLink."""
+
+import os
+
+from fedtutor_common.transport import FLOWER_ENVIRONMENT
+
+os.environ.update(FLOWER_ENVIRONMENT)
