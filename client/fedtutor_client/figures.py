@@ -1,15 +1,19 @@
 """A site's own quality figures: overall and by assignment, for all attempts and for first ones."""
 
+import heapq
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.records import codes
+from fedtutor_client.records import NONE, codes
 from fedtutor_client.training import Predictions
 from fedtutor_common.arrays import Array
 from fedtutor_common.messages import Breakdown, Figure
 from fedtutor_common.metrics import measure, tally
+
+MAX_ASSIGNMENTS, MAX_NAME_LENGTH = 10_000, 512
+"""What a `SiteReport` holds. Past them, a run must not fail at its very end."""
 
 
 class Figures:
@@ -19,8 +23,9 @@ class Figures:
     @cached_property
     def is_first(self) -> Array:
         """[N] whether the problem (or, without one, the set of skills) is new to the student."""
-        asked = "problem" if "problem" in self._frame else "skills"
-        return ~self._frame.duplicated(["student", asked]).to_numpy()
+        problem = codes(self._frame, "problem")
+        asked = np.where(problem == NONE, NONE - codes(self._frame, "skills") - 1, problem)
+        return ~pd.DataFrame({"student": self._student, "asked": asked}).duplicated().to_numpy()
 
     def figure(self, scored: Predictions, keep: Array | slice = slice(None)) -> Figure | None:
         metrics = measure(tally(scored.chances[keep], scored.labels[keep]))
@@ -39,6 +44,9 @@ class Figures:
             return {}
         assignment = self._frame["assignment"].iloc[scored.rows]
         groups = assignment.groupby(assignment.array).indices
+        largest = set(heapq.nlargest(MAX_ASSIGNMENTS, groups, key=lambda name: len(groups[name])))
         return {
-            str(name): self.breakdown(scored, np.asarray(keep)) for name, keep in groups.items()
+            str(name)[:MAX_NAME_LENGTH]: self.breakdown(scored, np.asarray(keep))
+            for name, keep in groups.items()
+            if name in largest
         }

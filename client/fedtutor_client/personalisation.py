@@ -72,7 +72,8 @@ def _learn_blend(
     students = examples.students(Role.TRAIN)
     if not len(students):
         return
-    sample = rng.choice(students, math.ceil(settings.fedala_share * len(students)), replace=False)
+    wanted = math.ceil(round(settings.fedala_share * len(students), 9))
+    sample = rng.choice(students, max(wanted, 1), replace=False)
     seed_dropout(rng)
     model.train()
     passes: list[float] = []

@@ -39,6 +39,38 @@ _KINDS = re.compile(
     r"(?P<number>\.?\d.*|[-+]\.?\d.*)|(?P<name>[\w$]+)|(?P<symbol>[-+*/%=<>!&|^~?:;,.@#()\[\]{}]{1,4})"
 )
 
+_QUOTED = r"""(?P<quote>["'])(?:\\.|(?!(?P=quote))[^\\\n])*(?P<closed>(?P=quote))?"""
+_WORD = r"(?P<word>[\w$]+)(?=\s*(?P<next>\(?))"
+_C_COMMENT = r"(?P<comment>//[^\n]*|/\*.*?(?:\*/|\Z))"
+_LONG_TEXT = r"(?P<long>\"\"\".*?\"\"\"|'''.*?''')"
+_LEXERS = {
+    "c": re.compile(rf"{_C_COMMENT}|#[ \t]*\w+|{_QUOTED}|{_WORD}", re.DOTALL),
+    "java": re.compile(f"{_C_COMMENT}|{_LONG_TEXT}|{_QUOTED}|{_WORD}", re.DOTALL),
+    "python": re.compile(
+        rf"(?P<comment>#[^\n]*)|[bfrBFR]{{0,2}}(?:{_LONG_TEXT}|{_QUOTED})|{_WORD}", re.DOTALL
+    ),
+}
+
+
+def anonymous(text: str, language: str) -> str:
+    """`text` with no comments, and with one spelling for all names, all texts and all spacing."""
+
+    def replacement(match: re.Match[str]) -> str:
+        found = match.groupdict()
+        if found["word"]:
+            label = normalise(found["word"], found["next"], language)
+            return {NAME: "x", NUMBER: "1000"}.get(label, label)
+        if found["quote"]:
+            return f"{found['quote']}x{found['closed'] or ''}"
+        return " " if found["comment"] else '"x"' if found.get("long") else match[0]
+
+    lines = _LEXERS[language].sub(replacement, text).split("\n")
+    return "".join(
+        (line.removesuffix(line.lstrip()) if language == "python" else "") + " ".join(words) + "\n"
+        for line in lines
+        if (words := line.split())
+    )
+
 
 def normalise(token: str, following: str, language: str) -> str:
     """A library's name is kept only where it is called, so a variable may be named `max`."""

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import tree_sitter
 
-from fedtutor_client.code.labels import BROKEN, MISSING, SOUND, TEXT, label_id, normalise
+from fedtutor_client.code.labels import BROKEN, MISSING, SOUND, TEXT, anonymous, label_id, normalise
 
 MAX_NODES = 30_000
 MAX_DEPTH = 200
@@ -55,6 +55,10 @@ def tree_sitter_walk(language: str) -> Walk:
         source = text.encode()
         root = parser.parse(source).root_node
         yield 0, BROKEN if root.has_error else SOUND, False
+        if root.has_error:
+            # Recovery from an error weighs the bytes that it skips, so names would shape the tree.
+            source = anonymous(text, language).encode()
+            root = parser.parse(source).root_node
         pending = [(1, child) for child in reversed(root.children)]
         while pending:
             depth, node = pending.pop()
@@ -88,14 +92,15 @@ def srcml_walk(language: str) -> Walk:
                 yield depth, TEXT, False
             elif tag in ("name", "literal", "operator") and not len(child):
                 yield depth, child.text or "", True
-            elif tag != "comment":
+            else:
                 yield depth, tag, False
                 yield from below(child, depth + 1)
             yield from ((depth, token, True) for token in _SRCML_TOKEN.findall(child.tail or ""))
 
     def walk(text: str) -> Iterator[Node]:
         yield 0, SOUND, False
-        yield from below(ElementTree.fromstring(srcml_caller.to_srcml(text, dialect, False)), 1)
+        markup = srcml_caller.to_srcml(anonymous(text, language), dialect, False)
+        yield from below(ElementTree.fromstring(markup), 1)
 
     return walk
 

@@ -16,7 +16,7 @@ from fedtutor_client.code.ragged import Ragged
 from fedtutor_common.arrays import Array
 from fedtutor_common.errors import Fault, SiteError
 
-NORMALISATION = 1
+NORMALISATION = 2
 """Raise it with any change to the trees, so that cached ones are passed over."""
 MAX_CHARACTERS = 64_000
 PARSING_BATCH = 1_000
