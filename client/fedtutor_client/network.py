@@ -76,7 +76,7 @@ def _no_way_through(
     return Finding(
         "port",
         f"{coordinator.address} does not answer ({cause})",
-        f"ask whether the coordinator is running, and allow outbound TCP to port {coordinator.port}",
+        f"ask if the coordinator is running, and allow outbound TCP to port {coordinator.port}",
     )
 
 

@@ -21,7 +21,7 @@ PRESENCE_SECONDS = 5
 _MIGRATIONS = [
     [
         """CREATE TABLE sites (name TEXT PRIMARY KEY COLLATE NOCASE, state TEXT NOT NULL,
-        public_key BLOB NOT NULL UNIQUE, version TEXT, connected INTEGER DEFAULT 0, last_seen REAL)""",
+        public_key BLOB NOT NULL UNIQUE, version TEXT, connected INTEGER, last_seen REAL)""",
         "CREATE TABLE retired_keys (public_key BLOB PRIMARY KEY)",
     ]
 ]
@@ -118,7 +118,7 @@ class Membership:
         return self.site(name)
 
     def admit(self, name: str, public_key: bytes) -> None:
-        """Approve a key that was not handed in through an invitation. A known key stays as it is."""
+        """Approve a key that came through no invitation. A known key stays as it is."""
         with self._database:
             self._database.execute(
                 "REPLACE INTO sites (name, state, public_key) SELECT :name, 'approved', :key "

@@ -60,9 +60,10 @@ class RunStore:
             )
         return run
 
-    def runs(self) -> list[Run]:
+    def runs(self, *, skip: int = 0) -> list[Run]:
         """Oldest first."""
-        rows = self._database.execute("SELECT record FROM runs ORDER BY rowid")
+        query = "SELECT record FROM runs ORDER BY rowid LIMIT -1 OFFSET ?"
+        rows = self._database.execute(query, (skip,))
         return [Run.model_validate_json(record) for (record,) in rows]
 
     def run(self, run_id: str) -> Run:
@@ -85,11 +86,10 @@ class RunStore:
             self._database.execute("BEGIN IMMEDIATE")
             return self._update(run_id, changes)
 
-    def rounds(self, run_id: str, *, after: int = 0) -> list[Round]:
-        query = "SELECT record FROM rounds WHERE run = ? AND number > ? ORDER BY number"
-        return [
-            Round.model_validate_json(r) for (r,) in self._database.execute(query, (run_id, after))
-        ]
+    def rounds(self, run_id: str, *, after: int = 0, limit: int = -1) -> list[Round]:
+        query = "SELECT record FROM rounds WHERE run = ? AND number > ? ORDER BY number LIMIT ?"
+        rows = self._database.execute(query, (run_id, after, limit))
+        return [Round.model_validate_json(record) for (record,) in rows]
 
     def validations(self, run_id: str, *, after: int = -1) -> list[Validation]:
         query = "SELECT record FROM validations WHERE run = ? AND round > ? ORDER BY round"
