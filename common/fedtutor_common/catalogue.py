@@ -47,11 +47,13 @@ class Catalogue(Schema):
         """Sorted by id. Where two name one skill differently, the first name stands."""
         skills: dict[str, Skill] = {}
         problems: dict[str, tuple[str, ...]] = {}
+        unnamed = Skill()
         for catalogue in catalogues:
             for skill, entry in catalogue.skills.items():
-                if skills.get(skill, Skill()) == Skill():
+                if skills.get(skill, unnamed) == unnamed:
                     skills[skill] = entry
-            problems = catalogue.problems | problems
+            for problem, tags in catalogue.problems.items():
+                problems.setdefault(problem, tags)
         return cls(skills=dict(sorted(skills.items())), problems=dict(sorted(problems.items())))
 
     @cached_property

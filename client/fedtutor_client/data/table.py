@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import numpy as np
 import pandas as pd
 
 from fedtutor_common.arrays import Array
@@ -53,10 +54,7 @@ class Attempts:
 
     def where(self, keep: Array) -> Self:
         """The rows at which `keep` is true."""
-        frame = self.frame[keep].reset_index(drop=True)
-        for name in frame.select_dtypes("category"):
-            frame[name] = frame[name].cat.remove_unused_categories()
-        return replace(self, frame=frame)
+        return replace(self, frame=compact(self.frame[keep].reset_index(drop=True)))
 
     def ids(self, column: str) -> list[str]:
         """The distinct values of a categorical column, which may be absent."""
@@ -72,3 +70,14 @@ def typed(frame: pd.DataFrame) -> pd.DataFrame:
     """Columns of plain values, in the table's order and dtypes."""
     dtypes = {name: dtype for name, dtype in COLUMNS.items() if name in frame}
     return frame[list(dtypes)].astype(dtypes)
+
+
+def compact(frame: pd.DataFrame) -> pd.DataFrame:
+    """Remove the categories that are not in use, in time that grows with the rows alone."""
+    for name in frame.select_dtypes("category"):
+        codes, categories = frame[name].cat.codes.to_numpy(), frame[name].cat.categories
+        used = np.sort(pd.unique(codes[codes >= 0]))
+        if len(used) < len(categories):
+            codes = np.where(codes < 0, -1, np.searchsorted(used, codes))
+            frame[name] = pd.Categorical.from_codes(codes, categories[used], validate=False)
+    return frame

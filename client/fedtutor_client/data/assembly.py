@@ -1,0 +1,211 @@
+"""From what the formats yield to the one table: join files, merge repeats, sort, and count."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.api.types import union_categoricals
+
+from fedtutor_client.data.cells import categorical
+from fedtutor_client.data.ids import skill_set
+from fedtutor_client.data.table import COLUMNS, SKILL_SEPARATOR, Attempts, compact
+from fedtutor_common.arrays import Array
+from fedtutor_common.errors import InputError
+
+MERGED = "merged with another row of the same answer"
+
+
+@dataclass
+class Draft:
+    """One sheet's answers, in file order.
+
+    Beside the table's columns, `frame` has `row` and may have `order` and `part` (which of several
+    overlapping exports a row is from). `correct` is a float here, and NaN if unknown.
+    """
+
+    source: str
+    format: str
+    frame: pd.DataFrame
+    dropped: Counter[str]
+    skill_names: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    language: str | None = None
+    generated: bool = False
+    trust_order: bool = False
+    """`order` decides, even where there are times."""
+    withdrawn: set[str] = field(default_factory=set)
+    """Ids of answers, here or in another file, that the source has taken back."""
+
+
+def concatenate(drafts: Sequence[Draft], source: str) -> Draft:
+    if len(drafts) == 1:
+        return drafts[0]
+    languages = {draft.language for draft in drafts} - {None}
+    if len(languages) > 1:
+        raise InputError(f"{source} has code in several languages; give one folder for each.")
+    frames, parts = [draft.frame for draft in drafts], 0
+    for frame in frames:
+        frame["part"] = np.asarray(frame.get("part", 0), np.int32) + np.int32(parts)
+        parts = int(frame["part"].to_numpy().max(initial=parts)) + 1
+    columns = {}
+    for name in dict.fromkeys(name for frame in frames for name in frame):
+        empty = next(frame[name][:0] for frame in frames if name in frame)
+        pieces = [
+            frame.pop(name) if name in frame else empty.reindex(frame.index) for frame in frames
+        ]
+        if COLUMNS.get(name) == "category":
+            columns[name] = pd.Series(union_categoricals(pieces, sort_categories=True))
+        else:
+            columns[name] = pd.concat(pieces, ignore_index=True)
+    return Draft(
+        source,
+        "+".join(dict.fromkeys(draft.format for draft in drafts)),
+        pd.DataFrame(columns, copy=False),
+        sum((draft.dropped for draft in drafts), Counter()),
+        {skill: name for draft in drafts[::-1] for skill, name in draft.skill_names.items()},
+        list(dict.fromkeys(note for draft in drafts for note in draft.notes)),
+        next(iter(languages), None),
+        all(draft.generated for draft in drafts),
+        all(draft.trust_order for draft in drafts),
+        set().union(*(draft.withdrawn for draft in drafts)),
+    )
+
+
+def finish(draft: Draft, *, merge_repeats: bool) -> Attempts:
+    """Takes the draft's frame apart as it goes, so that the table is never in memory twice."""
+    frame, dropped = draft.frame, draft.dropped
+    students = len(frame["student"].cat.categories)
+    keep = np.ones(len(frame), bool)
+
+    def drop(unwanted: Any, reason: str) -> None:
+        dropped[reason] += int((keep & np.asarray(unwanted)).sum())
+        keep[np.asarray(unwanted)] = False
+
+    if draft.withdrawn and "answer" in frame:
+        drop(frame["answer"].isin(draft.withdrawn), "voided")
+    drop(frame["correct"].isna(), "no outcome")
+    drop(frame.filter(["problem", "skills"]).isna().all(axis=1), "no problem or skill")
+    if merge_repeats and "answer" in frame:
+        drop(_merge_by_id(frame, keep, draft.source), MERGED)
+    if "part" in frame and "time" in frame:
+        drop(_in_later_export(frame, keep), "also in another export")
+    if not keep.any():
+        counts = "; ".join(f"{reason}: {rows}" for reason, rows in (+dropped).items())
+        raise InputError(
+            f"{draft.source} has no answers ({counts or 'no rows'}); check the export."
+        )
+
+    keys = [name for name in ("order", "time") if name in frame and frame[name].notna().any()]
+    keys = keys[:1] if draft.trust_order else keys
+    rows = _in_order(frame, np.flatnonzero(keep), keys)
+    frame["correct"] = frame["correct"] == 1
+    columns = {name: frame.pop(name).array.take(rows) for name in COLUMNS if name in frame}
+    filled = {name: cells for name, cells in columns.items() if not cells.isna().all()}
+    table = compact(pd.DataFrame(filled, copy=False))
+    attempts = Attempts(
+        table,
+        format=draft.format,
+        ordered_by=keys[-1] if keys else "file order",
+        language=draft.language if "code" in table else None,
+        dropped=dict(+dropped),
+        students_dropped=students - len(table["student"].cat.categories),
+        notes=tuple(draft.notes),
+        generated=draft.generated,
+    )
+    names = draft.skill_names
+    attempts.skill_names.update({key: names[key] for key in attempts.skills if key in names})
+    return attempts
+
+
+def _merge_by_id(frame: pd.DataFrame, keep: Array, source: str) -> Array:
+    """Rows of one student, answer id, problem and time are one answer, with all their skills.
+
+    The last row stands for the answer. Returns the others.
+    """
+    others = np.zeros(len(frame), bool)
+    rows = _maybe_repeated(frame, keep & frame["answer"].notna().to_numpy())
+    if not len(rows):
+        return others
+    same = frame.filter(["student", "answer", "problem", "time"]).take(rows)
+    group = same.groupby(list(same), observed=True, dropna=False, sort=False).ngroup().to_numpy()
+    by_group = stable_order(group)
+    rows, group = rows[by_group], group[by_group]
+    followed = np.append(group[1:] == group[:-1], False)
+    others[rows[followed]] = True
+
+    correct, part = frame["correct"].to_numpy()[rows], np.asarray(frame.get("part", 0))
+    part = np.broadcast_to(part, len(frame))[rows]
+    conflict = followed[:-1] & (correct[1:] != correct[:-1]) & (part[1:] == part[:-1])
+    if conflict.any():
+        first, second = frame["row"].to_numpy()[rows[conflict.argmax() :][:2]]
+        raise InputError(
+            f"{source}, rows {first} and {second}: one answer id has two outcomes; correct one, "
+            "or give --column answer= if the column does not name single answers."
+        )
+    if "skills" in frame:
+        frame["skills"] = _with_union(frame["skills"], rows, followed)
+    return others
+
+
+def _maybe_repeated(frame: pd.DataFrame, among: Array) -> Array:
+    """A quick sieve, as most ids occur once and grouping text is slow."""
+    try:
+        number = pc.cast(pa.array(frame["answer"]), pa.int64()).fill_null(0).to_numpy()
+    except pa.ArrowInvalid:
+        number = pd.factorize(frame["answer"])[0]
+    mixed = number * len(frame["student"].cat.categories) + frame["student"].cat.codes.to_numpy()
+    ordered = np.sort(mixed[among])
+    repeats = ordered[1:][ordered[1:] == ordered[:-1]]
+    return np.flatnonzero(among & pd.Series(mixed).isin(repeats).to_numpy())
+
+
+def _with_union(skills: "pd.Series[Any]", rows: Array, followed: Array) -> "pd.Categorical[str]":
+    """`rows` come group by group. The last row of each gets the skills of them all."""
+    names, codes = ["", *skills.cat.categories], skills.cat.codes.to_numpy(np.int32) + 1
+    ends = np.flatnonzero(~followed)
+    lists = pa.LargeListArray.from_arrays(np.append(0, ends + 1), pa.array(names).take(codes[rows]))
+    unions = pc.binary_join(lists, SKILL_SEPARATOR).dictionary_encode()
+    codes[rows[ends]] = len(names) + unions.indices.to_numpy()
+    names += [skill_set(union.split(SKILL_SEPARATOR)) for union in unions.dictionary.to_pylist()]
+    return categorical(pd.Series(names, dtype="str"), codes)
+
+
+def _in_later_export(frame: pd.DataFrame, keep: Array) -> Array:
+    """Exports overlap. Where two have a student at one question at one time, the later stands."""
+    asked = "problem" if "problem" in frame and frame["problem"].notna().all() else "skills"
+    rows = frame.filter(["student", "problem", asked, "time", "part"])
+    rows = rows.loc[keep & frame["time"].notna(), ~rows.columns.duplicated()]
+    rows["nth"] = rows.groupby(list(rows), observed=True, dropna=False, sort=False).cumcount()
+    repeated = rows.drop(columns="part").duplicated(keep="last")
+    return repeated.reindex(frame.index, fill_value=False).to_numpy()
+
+
+def _in_order(frame: pd.DataFrame, rows: Array, keys: list[str]) -> Array:
+    """By student, then by the last key. A row that lacks a key stays behind the row before it."""
+    student = frame["student"].cat.codes.to_numpy()
+    if "order" in keys and "part" in frame:
+        numbered = frame[["student", "order", "part"]].take(rows).dropna().drop_duplicates()
+        if numbered.duplicated(["student", "order"]).any():  # Each file counts afresh.
+            keys = ["order", "part", *keys[1:]]
+    rows = rows[stable_order(student[rows])]
+    same = np.diff(student[rows]) == 0
+    for name in keys:
+        values = frame[name].to_numpy()[rows]
+        if np.isnan(values).any():
+            values = pd.Series(values).groupby(student[rows]).ffill().fillna(-np.inf).to_numpy()
+        if (same & (values[1:] < values[:-1])).any():
+            rows = rows[np.argsort(values, kind="stable")]
+            rows = rows[stable_order(student[rows])]
+    return rows
+
+
+def stable_order(codes: Array) -> Array:
+    """A stable argsort of small whole numbers, several times faster than numpy's."""
+    packed = codes.astype(np.int64) << 32 | np.arange(len(codes))
+    packed.sort()
+    return packed & 0xFFFFFFFF

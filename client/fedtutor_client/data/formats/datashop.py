@@ -1,0 +1,97 @@
+"""DataShop's student-step and transaction exports, and the KDD Cup's."""
+
+import re
+
+import pandas as pd
+
+from fedtutor_client.data import ids
+from fedtutor_client.data.assembly import Draft
+from fedtutor_client.data.cells import Rows, first_filled, joined
+from fedtutor_client.data.formats import plain
+from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.sheets import Sheet, key
+
+NAMES = {
+    "student": "Anon_Student_Id",
+    "problem": "Problem_Name",
+    "step": "Step_Name",
+    "view": "Problem_View",
+    "attempt": "Attempt_At_Step",
+    "correct": "First_Attempt Correct_First_Attempt Outcome",
+    "response": "Student_Response_Type",
+    "time": "First_Transaction_Time Time",
+    "started": "Step_Start_Time",
+    "class": "Class",
+    "part": "Sample Sample_Name",
+}
+_MODEL = re.compile(r"KC ?\((.*)\)", re.IGNORECASE)
+# DataShop makes these two itself: one skill for everything, and one for each step.
+_AUTOMATIC = ("kcsinglekc", "kcuniquestep")
+
+
+def recognises(sheet: Sheet) -> bool:
+    return {"anonstudentid", "problemname", "stepname"} <= set(sheet.keys)
+
+
+def read(sheet: Sheet, options: ReadOptions, site_column: str | None) -> Draft:
+    named = {meaning: name for meaning, name in options.columns.items() if meaning != "skills"}
+    at = plain.locate(sheet, NAMES, options.model_copy(update={"columns": named}), site_column)
+    plain.require_answers(sheet, at)
+    models = list(dict.fromkeys(filter(_MODEL.fullmatch, sheet.header)))
+    best = min(models, key=lambda m: (key(m) in _AUTOMATIC, key(m) != "kcdefault"), default="")
+    model = options.columns.get("skills", best)
+    # A transaction export repeats the header for each further skill.
+    skills = {f"skill {n}": n for n, name in enumerate(sheet.keys) if model and name == key(model)}
+    if model and not skills:
+        sheet.require(model)
+    rows = sheet.load(at | skills, quoted=False)  # DataShop leaves a student's quotes open.
+    for meaning, column in rows.columns.items():
+        if column.texts.str.startswith('"').any():
+            rows.columns[meaning] = column.mapped(_unquoted)
+
+    transactions = "correct" in at and sheet.keys[at["correct"]] == "outcome"
+    if transactions:
+        _keep_first_attempts(rows)
+    if "correct" in rows:
+        rows.columns["correct"] = joined(rows.some("correct", "response"), _outcome)
+    if "time" in rows and "started" in rows:
+        rows.columns["time"] = joined(rows.some("time", "started"), first_filled)
+    if skills:
+        rows.columns["skills"] = joined(rows.some(*skills), lambda *cells: "~~".join(cells))
+    parts = [ids.shareable(column) for column in rows.some("problem", "step")]
+    options = options.model_copy(update={"skill_separator": options.skill_separator or "~~"})
+    format = "datashop-transactions" if transactions else "datashop-steps"
+    draft = plain.draft(sheet, rows, options, format, joined(parts, _problem))
+    if len(models) > 1:
+        draft.notes.append(f"The skill models are {models}; --column skills=NAME picks another.")
+    return draft
+
+
+def _unquoted(cell: str) -> str:
+    """Undo the quoting that a spreadsheet adds."""
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
+
+
+def _keep_first_attempts(rows: Rows) -> None:
+    rows.drop(rows["step"].blank, "not an attempt at a step")
+    if "attempt" in rows:
+        attempt = rows["attempt"].numbers()
+        rows.drop(pd.isna(attempt), "not an attempt at a step")
+        later = rows["attempt"].numbers() != 1
+    else:
+        step = rows.some("part", "student", "problem", "view", "step")
+        later = pd.DataFrame({c.name: c.distinct().codes for c in step}).duplicated().to_numpy()
+    rows.drop(later, "not the first attempt at its step")
+
+
+def _outcome(outcome: str, response: str = "") -> str:
+    """Asking for a hint is a wrong answer. Studying an example is none."""
+    if "hint" in outcome.lower() or response.upper() == "HINT_REQUEST":
+        return "0"
+    known = {"ok": "1", "error": "0", "bug": "0", "study": "", "unknown": "", "ungraded": ""}
+    return known.get(outcome.lower(), outcome)
+
+
+def _problem(*names: str) -> str:
+    """A step's name is often the equation that it solves."""
+    return "/".join(ids.without_text(name, words=4) for name in names if name)

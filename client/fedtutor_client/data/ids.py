@@ -1,0 +1,91 @@
+"""Problem and skill ids. They go into the shared catalogue, so no person or question is in them."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+import pandas as pd
+
+from fedtutor_client.data.cells import MAX_ID_LENGTH, Column, joined
+from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
+from fedtutor_client.split import stable_hash
+
+EMAIL = r"[\w.+-](@|%40)[\w-]+\.[A-Za-z]{2}"
+_NUMBERED = re.compile(r"(?:q|question)[ ._#-]*0*(\d{1,2}[a-z]?)", re.IGNORECASE)
+
+
+def digest(text: str) -> str:
+    """The same for the same text at every school."""
+    return f"text-{stable_hash(' '.join(text.split())):016x}"
+
+
+def without_text(cell: str, *, words: int) -> str:
+    """A name stays. More than so many words, a question or a sum gives way to its digest."""
+    name = re.fullmatch(r"[\w .:/#&,'()-]{1,120}", cell) and len(cell.split()) <= words
+    return cell if name or _NUMBERED.fullmatch(cell) else digest(cell)
+
+
+def numbered(question: str) -> str | None:
+    """`Q. 1` for each way to write it. Every quiz has one, so it means nothing alone."""
+    found = _NUMBERED.fullmatch(question)
+    return found and f"Q. {found[1].lower()}"
+
+
+def local(quiz: str, question: str) -> str:
+    private = re.search(EMAIL, quiz) or len(quiz) > MAX_ID_LENGTH // 2
+    return f"{LOCAL_PREFIX}{digest(quiz) if private else quiz}/{question}"
+
+
+def shareable(column: Column) -> Column:
+    column = column.labels()
+    column.refuse(
+        column.texts.str.contains(EMAIL.replace("(", "(?:")),
+        "has an e-mail address, and problem and skill ids are shared; check the column",
+    )
+    return column
+
+
+def split_list(cell: str, separator: str | None) -> list[str]:
+    """A JSON or Python list, or items between `~~`, `;` or `|`. A comma is part of a name."""
+    items: list[object] = [cell]
+    if separator:
+        items = [*cell.split(separator)]
+    elif "~~" in cell and not cell.startswith('["'):
+        items = [*cell.split("~~")]
+    elif cell.count("|") != 2 or not re.search(r"(^|\s)\|\S", cell):  # Not an absolute value.
+        items = [*re.split("[;|]", cell)]
+    if cell.startswith("[") and cell.endswith("]"):
+        with suppress(ValueError, RecursionError):
+            items = json.loads(cell if '"' in cell else cell.replace("'", '"'))
+    return [" ".join(str(item).split()) for item in items if item is not None]
+
+
+def skill_sets(
+    ids: Column, names: Column | None, separator: str | None
+) -> tuple["pd.Categorical[str]", dict[str, str]]:
+    """The table's `skills` column, and the name of each skill that has one."""
+    ids, titles = shareable(ids), {}
+    lists = {cell: split_list(cell, separator) for cell in ids.texts.tolist()}
+    ids.refuse(
+        [any(len(skill) > MAX_ID_LENGTH for skill in lists[cell]) for cell in ids.texts.tolist()],
+        f"is too long for a skill (over {MAX_ID_LENGTH} characters); check the column",
+    )
+
+    def note_names(cell: str, name: str) -> str:
+        skills = lists[cell]
+        found = [name] if len(skills) == 1 else split_list(name, separator)
+        if len(found) == len(skills):
+            for skill, title in zip(skills, found, strict=True):
+                if skill and title not in ("", "NA", skill):
+                    titles.setdefault(skill, title[:MAX_ID_LENGTH])
+        return ""
+
+    if names is not None:
+        joined([ids, shareable(names)], note_names)
+    sets = [skill_set(lists[cell]) for cell in ids.texts.tolist()]
+    return replace(ids, texts=pd.Series(sets, dtype="str")).categories(), titles
+
+
+def skill_set(skills: list[str]) -> str:
+    return SKILL_SEPARATOR.join(sorted(set(skills) - {""}))

@@ -1,0 +1,50 @@
+"""How to read an export, where the file itself cannot say."""
+
+import codecs
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from fedtutor_common.schema import Schema
+
+Meaning = Literal[
+    "student",
+    "correct",
+    "problem",
+    "skills",
+    "skill_names",
+    "answer",
+    "order",
+    "time",
+    "score",
+    "max_score",
+    "assignment",
+    "class",
+    "code",
+    "compiled",
+    "error",
+]
+
+
+class ReadOptions(Schema):
+    """Most exports need none of these."""
+
+    columns: dict[Meaning, str] = {}
+    """The header of the column that has each meaning. An empty header means "there is none"."""
+    skills_file: Path | None = None
+    """A table that gives each question its skills."""
+    skill_separator: str | None = Field(default=None, min_length=1)
+    max_score: float | None = Field(default=None, gt=0)
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    encoding: str | None = None
+    language: Literal["java", "python", "c"] | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, encoding: str | None) -> str | None:
+        try:
+            "a".encode(encoding or "utf-8")
+        except LookupError:
+            raise ValueError("not an encoding; try utf-8, cp1252 or cp1251") from None
+        return encoding and codecs.lookup(encoding).name

@@ -1,0 +1,104 @@
+"""Recognise each file of an export, and hand it to its format."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from fedtutor_client.data.assembly import Draft, concatenate, finish
+from fedtutor_client.data.formats import datashop, plain, progsnap2, quizzes, xapi
+from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.sheets import SUFFIXES, Sheet, key, keys_of, sheets_in
+from fedtutor_client.data.sources import File, files_in, require_count
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.data.tagging import tag
+from fedtutor_common.errors import InputError
+
+_LAYOUTS = (plain.NAMES, datashop.NAMES, quizzes.MOODLE, quizzes.CANVAS)
+_KNOWN = keys_of(names for layout in _LAYOUTS for names in layout.values())
+
+
+def read(
+    path: Path | str,
+    options: ReadOptions | None = None,
+    *,
+    site_column: str | None = None,
+    merge_repeats: bool = True,
+) -> Attempts:
+    """One site's attempts, from a file, or a folder or zip of them.
+
+    Without `merge_repeats`, rows with one answer id stay separate answers, as some papers count.
+    """
+    path, options = Path(path), options or ReadOptions()
+    drafts: list[Draft] = []
+    skipped: list[str] = []
+    rows = 0
+    for draft in _drafts(path, options, site_column, skipped):
+        require_count(str(path), rows := rows + len(draft.frame))
+        drafts.append(draft)
+    if not drafts:
+        raise InputError(f"{path} holds no export: no CSV, TSV, xlsx, Parquet or xAPI file.")
+    whole = concatenate(drafts, str(path))
+    if skipped:
+        more = f" and {len(skipped) - 5} more" * (len(skipped) > 5)
+        whole.notes.append(f"Not read, as they hold no answers: {skipped[:5]}{more}.")
+    if options.skills_file:
+        tag(whole, options.skills_file, options)
+    return finish(whole, merge_repeats=merge_repeats)
+
+
+def _drafts(
+    path: Path, options: ReadOptions, site_column: str | None, skipped: list[str]
+) -> Iterator[Draft]:
+    files = files_in(path)
+    alone = len(files) == 1 and files[0].on_disk == path
+    if alone and progsnap2.is_main_table(files[0]):
+        yield progsnap2.read(files[0], progsnap2.beside(path), options, site_column)
+        return
+    mains = sorted(filter(progsnap2.is_main_table, files), key=lambda main: -len(main.path.parts))
+    data_sets = {}
+    for main in mains:
+        root = main.path.parent
+        data_sets[main] = [file for file in files if file.path.is_relative_to(root)]
+        files = [file for file in files if not file.path.is_relative_to(root)]
+    for main, members in data_sets.items():
+        yield progsnap2.read(main, members, options, site_column)
+    skills_file = options.skills_file and options.skills_file.resolve()
+    for file in files:
+        if not alone and file.on_disk and file.on_disk.resolve() == skills_file:
+            continue
+        if file.suffix in xapi.SUFFIXES:
+            yield xapi.read(file, options)
+        elif alone or file.suffix in SUFFIXES:
+            prose = not alone and file.suffix == ".txt"
+            yield from _tables(file, options, site_column, skipped, may_skip=prose)
+        elif file.suffix == ".zip":
+            raise InputError(f"{file.name} is an archive within an export; unpack it there.")
+        else:
+            skipped.append(file.name)
+
+
+def _tables(
+    file: File, options: ReadOptions, site_column: str | None, skipped: list[str], *, may_skip: bool
+) -> Iterator[Draft]:
+    """A text file or a workbook's further sheet may be notes. Any other table must have answers."""
+    known = _KNOWN | set(map(key, options.columns.values()))
+    sheets, refusals = sheets_in(file, known, options.encoding), []
+    for sheet in sheets:
+        try:
+            yield _table(sheet, options, site_column)
+        except plain.Unrecognised as refusal:
+            refusals.append(refusal)
+            skipped.append(sheet.name)
+    if len(refusals) == len(sheets) and not may_skip:
+        raise refusals[0]
+
+
+def _table(sheet: Sheet, options: ReadOptions, site_column: str | None) -> Draft:
+    if {"subjectid", "eventtype"} <= set(sheet.keys):
+        return progsnap2.read_events(sheet, [], options, site_column)
+    if datashop.recognises(sheet):
+        return datashop.read(sheet, options, site_column)
+    if quizzes.is_canvas(sheet):
+        return quizzes.read_canvas(sheet, options, site_column)
+    if quizzes.is_moodle(sheet):
+        return quizzes.read_moodle(sheet, options, site_column)
+    return plain.read(sheet, options, site_column)

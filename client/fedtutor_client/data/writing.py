@@ -1,0 +1,161 @@
+"""The table, back to a file that `read` turns into the same table."""
+
+import gzip
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from fedtutor_client.data.cells import FORMULA
+from fedtutor_client.data.ids import split_list
+from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR, Attempts
+from fedtutor_client.split import stable_hash
+from fedtutor_common.catalogue import Catalogue
+from fedtutor_common.files import write_atomically
+
+_HEADERS = {
+    "student": "student_id",
+    "problem": "problem_id",
+    "local_problem": "local_problem_id",
+    "answer": "event_id",
+    "time": "timestamp",
+    "code": "source_code",
+    "error": "compiler_error",
+}
+_PROGSNAP2 = {
+    "student": "SubjectID",
+    "assignment": "AssignmentID",
+    "problem": "ProblemID",
+    "class": "CourseSectionID",
+    "time": "ServerTimestamp",
+    "skills": "X-Skills",
+    "skill_names": "X-SkillNames",
+}
+
+
+def write(attempts: Attempts, path: Path | str) -> None:
+    """A path that ends in `.csv` or `.csv.gz` gets a plain table, and any other a ProgSnap2 folder.
+
+    ProgSnap2 has no place for local problem ids, or for an outcome that differs from the score.
+    """
+    path = Path(path)
+    if not path.name.lower().endswith((".csv", ".csv.gz")):
+        return _write_progsnap2(attempts, path)
+    cells = _cells(attempts)
+    if "time" in cells and attempts.ordered_by == "order":
+        cells["fixed_order"] = np.arange(1, len(cells) + 1)
+    if attempts.language:
+        cells["code_language"] = attempts.language
+    if attempts.generated:
+        cells["generated"] = "yes"
+    return _write_table(cells.rename(columns=_HEADERS), path, attempts.generated)
+
+
+def write_sites(sites: Mapping[str, Attempts], folder: Path) -> dict[str, Path]:
+    """One export for each site, under its name: ProgSnap2 if that is what it came as."""
+    paths = {}
+    for name, attempts in sites.items():
+        paths[name] = folder / (name if attempts.format == "progsnap2" else f"{name}.csv")
+        write(attempts, paths[name])
+    return paths
+
+
+def write_curriculum(curriculum: Catalogue, path: Path, *, comment: str) -> None:
+    def toml(value: object) -> str:
+        return json.dumps(value, ensure_ascii=False)
+
+    lines = [f"# {comment}"]
+    for skill, entry in curriculum.skills.items():
+        fields = entry.model_dump(exclude_defaults=True).items()
+        lines += ["", f"[skills.{toml(skill)}]", *(f"{k} = {toml(v)}" for k, v in fields)]
+    lines += ["", "[problems]"]
+    lines += [f"{toml(name)} = {toml(skills)}" for name, skills in curriculum.problems.items()]
+    write_atomically(path, "\n".join([*lines, ""]).encode(), mode=0o644)
+
+
+def _cells(attempts: Attempts) -> pd.DataFrame:
+    frame = attempts.frame
+    cells: dict[str, Any] = {}
+
+    def put(name: str, source: str, convert: Callable[[str], str] = str) -> None:
+        texts = pd.Series([*map(convert, attempts.ids(source)), ""], dtype="str")
+        texts = texts.str.replace(f"^({FORMULA})", r"'\1", regex=True)
+        if (texts != "").any():
+            cells[name] = texts.array.take(frame[source].cat.codes.to_numpy())
+
+    def names(joined: str) -> str:
+        found = [attempts.skill_names.get(skill, "") for skill in joined.split(SKILL_SEPARATOR)]
+        return found[0] if len(found) == 1 else _listed(found) if any(found) else ""
+
+    put("student", "student")
+    put("problem", "problem", lambda name: "" if name.startswith(LOCAL_PREFIX) else name)
+    put("local_problem", "problem", lambda name: name.partition(LOCAL_PREFIX)[2])
+    put("skills", "skills", lambda joined: _listed(joined.split(SKILL_SEPARATOR)))
+    put("skill_names", "skills", names)
+    cells["correct"] = frame["correct"].astype("int8")
+    if "time" in frame:
+        cells["time"] = _stamps(frame["time"])
+    for name in ("assignment", "class"):
+        put(name, name)
+    cells |= {name: frame[name] for name in ("score", "answer", "compiled") if name in frame}
+    cells |= {name: frame[name].astype("str") for name in ("error", "code") if name in frame}
+    return pd.DataFrame(cells)
+
+
+def _listed(items: list[str]) -> str:
+    plain = ";".join(items)
+    return plain if split_list(plain, None) == items else json.dumps(items, ensure_ascii=False)
+
+
+def _stamps(seconds: "pd.Series[float]") -> "pd.Series[str]":
+    unit, scale = ("s", 1) if (seconds.dropna() % 1 == 0).all() else ("us", 1e6)
+    stamps = pa.array((seconds * scale).round()).cast(pa.int64()).cast(pa.timestamp(unit))
+    return pd.Series(pc.replace_substring(stamps.cast(pa.string()), " ", "T"), dtype="str")
+
+
+def _write_progsnap2(attempts: Attempts, folder: Path) -> None:
+    cells, frame = _cells(attempts), attempts.frame
+    order = pd.Series(np.arange(1, len(frame) + 1))
+    states = [f"{stable_hash(code):016x}" for code in attempts.ids("code")]
+    runs = cells.filter(list(_PROGSNAP2)).rename(columns=_PROGSNAP2)
+    runs.insert(0, "EventID", cells.get("answer", order).fillna("run-" + order.astype("str")))
+    runs.insert(1, "EventType", "Run.Program")
+    runs["ToolInstances"] = (attempts.language or "unknown").title()
+    runs["CodeStateID"] = frame["code"].cat.rename_categories(states) if states else ""
+    runs["Score"] = cells.get("score", cells["correct"]).fillna(cells["correct"])
+    if "compiled" in frame:
+        runs["CompileResult"] = frame["compiled"].map({True: "Success", False: "Error"})
+    if "error" in frame:
+        runs["CompileMessageData"] = cells["error"]
+    runs.insert(0, "Order", order)
+    metadata = {"Version": "1.0", "CodeStateRepresentation": "Table", "EventOrderScope": "Global"}
+    metadata |= {"X-Generated": "true"} if attempts.generated else {}
+    tables = {
+        "CodeStates/CodeStates.csv": {"CodeStateID": states, "Code": attempts.ids("code")},
+        "DatasetMetadata.csv": {"Property": list(metadata), "Value": list(metadata.values())},
+    }
+    for name, columns in tables.items():
+        _write_table(pd.DataFrame(columns, dtype="str"), folder / name, attempts.generated)
+    _write_table(runs, folder / "MainTable.csv", attempts.generated)
+
+
+def _write_table(cells: pd.DataFrame, path: Path, public: bool) -> None:
+    """Real records are for their owner's eyes. Generated ones may be mounted in any container."""
+    table, sink = pa.Table.from_pandas(cells, preserve_index=False), pa.BufferOutputStream()
+    try:
+        pyarrow.csv.write_csv(table, sink, _options("none"))
+    except pa.ArrowInvalid:  # Some cell needs quotation marks.
+        pyarrow.csv.write_csv(table, sink := pa.BufferOutputStream(), _options("needed"))
+    content = sink.getvalue().to_pybytes()
+    content = gzip.compress(content, 6, mtime=0) if path.suffix.lower() == ".gz" else content
+    write_atomically(path, content, mode=0o644 if public else 0o600)
+
+
+def _options(quoting: str) -> Any:
+    return pyarrow.csv.WriteOptions(quoting_style=quoting, quoting_header="none")
