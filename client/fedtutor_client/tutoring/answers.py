@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.table import COLUMNS, LOCAL_PREFIX, Attempts
+from fedtutor_client.data.table import LOCAL_PREFIX, Attempts, typed
+from fedtutor_client.records import NONE, codes
 
 SAME_MOMENT_SECONDS = 1
 SAME_DAY_SECONDS = 86_400
@@ -54,27 +55,42 @@ class Export:
 
     def __init__(self, attempts: Attempts) -> None:
         self.attempts, frame = attempts, attempts.frame
-        codes = frame["student"].cat.codes.to_numpy()
-        starts = np.flatnonzero(np.diff(codes, prepend=-1, append=-1)).tolist()
+        starts = np.flatnonzero(
+            np.diff(codes(frame, "student"), prepend=NONE, append=NONE)
+        ).tolist()
         students = frame["student"].iloc[starts[:-1]].tolist()
         self.spans = dict(zip(students, map(slice, starts, starts[1:]), strict=True))
         self._readers = [_reader(frame, name) for name in ROW_COLUMNS]
         self.timed = "time" in frame or frame.empty
-        problems = frame["problem"].cat.categories if "problem" in frame else ()
-        self._problems = {name.removeprefix(LOCAL_PREFIX): name for name in problems}
+        self.takes_skills = "skills" in frame or frame.empty
+        self.questions = self.distinct("problem", "skills")
+        self.problems = {p.removeprefix(LOCAL_PREFIX): (p, tags) for p, tags in self.questions if p}
+        """By the name that users know: the problem's two cells."""
+
+    def distinct(self, first: str, second: str) -> dict[tuple[Any, Any], int]:
+        """The number of rows with each pair of cells in two categorical columns."""
+        frame = self.attempts.frame
+        ones, others = ([None, *self.attempts.ids(name)] for name in (first, second))
+        keys = (codes(frame, first) + np.int64(1)) * len(others) + codes(frame, second) + 1
+        found = zip(*(part.tolist() for part in np.unique(keys, return_counts=True)), strict=True)
+        return {(ones[key // len(others)], others[key % len(others)]): rows for key, rows in found}
 
     def rows(self, student: str) -> list[Row]:
         span = self.spans.get(student, slice(0, 0))
         return list(map(Row._make, zip(*(read(span) for read in self._readers), strict=True)))
 
-    def conform(self, row: Row) -> Row:
-        """`row` as this export would hold it. A model trained without times is given none."""
-        problem = row.problem and self._problems.get(row.problem, row.problem)
-        return row._replace(problem=problem, time=row.time if self.timed else None)
+    def size(self, student: str) -> int:
+        span = self.spans.get(student)
+        return span.stop - span.start if span else 0
 
-    def history(self, student: str, recorded: Sequence[Recorded]) -> list[Row]:
-        """The export's rows, and among them in time order the recorded answers that it lacks."""
-        exported = self.rows(student)
+    def conform(self, row: Row) -> Row:
+        """`row` as this export would hold it: a model trained without times or skills gets none."""
+        problem, tags = self.problems.get(row.problem or "", (row.problem, None))
+        skills = (row.skills or tags) if self.takes_skills else None
+        return row._replace(problem=problem, skills=skills, time=row.time if self.timed else None)
+
+    def merge(self, exported: list[Row], recorded: Sequence[Recorded]) -> list[Row]:
+        """A student's rows, and among them in time order their recorded answers that those lack."""
         if not recorded:
             return exported
         extra = sorted(_not_among(exported, recorded), key=lambda row: row.time or 0)
@@ -97,8 +113,7 @@ def replace_students(attempts: Attempts, students: Iterable[str], rows: list[Row
     # The students keep their order, so that training draws the batches that it would without this.
     order = pd.Index(frame["student"].unique().tolist() + added["student"].tolist()).unique()
     joined = joined.iloc[np.argsort(order.get_indexer(pd.Index(joined["student"])), kind="stable")]
-    dtypes = {name: COLUMNS[name] for name in joined}
-    return replace(attempts, frame=joined.astype(dtypes).reset_index(drop=True))
+    return replace(attempts, frame=typed(joined).reset_index(drop=True))
 
 
 def _reader(frame: pd.DataFrame, name: str) -> Callable[[slice], list[Any]]:
@@ -106,9 +121,8 @@ def _reader(frame: pd.DataFrame, name: str) -> Callable[[slice], list[Any]]:
     if name not in frame:
         return lambda part: [None] * (part.stop - part.start)
     if isinstance(frame[name].dtype, pd.CategoricalDtype):
-        codes = frame[name].cat.codes.to_numpy()
-        names = np.array([*frame[name].cat.categories, None], object)
-        return lambda part: names[codes[part]].tolist()
+        names, index = np.array([*frame[name].cat.categories, None], object), codes(frame, name)
+        return lambda part: names[index[part]].tolist()
     cells, blank = frame[name].array, frame[name].isna().to_numpy()
     return lambda part: np.where(blank[part], np.array(None), cells[part].astype(object)).tolist()
 

@@ -21,7 +21,7 @@ _MIGRATIONS = [
             UNIQUE (student, answer))""",
         """CREATE TABLE uses (
             student TEXT NOT NULL, resource TEXT NOT NULL, after INTEGER NOT NULL,
-            UNIQUE (student, resource, after))""",
+            UNIQUE (student, resource))""",
         "CREATE TABLE erased (digest BLOB PRIMARY KEY)",
         "CREATE TABLE salt AS SELECT randomblob(32) AS salt",
     ]
@@ -38,11 +38,12 @@ class Use(NamedTuple):
 class Journal:
     """Each change is on the disk when its method returns. One thread at a time may use it."""
 
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        if not (folder / FILE).exists():
-            (folder / FILE).touch(mode=0o600)
-        self._database = open_database(folder / FILE, _MIGRATIONS)
+    def __init__(self, folder: Path | None) -> None:
+        """Without a folder, it is kept in memory."""
+        path = folder / FILE if folder else Path(":memory:")
+        if folder and not path.exists():
+            path.touch(mode=0o600)
+        self._database = open_database(path, _MIGRATIONS)
         self._database.execute("PRAGMA secure_delete = ON")
         self._salt: bytes = self._database.execute("SELECT salt FROM salt").fetchone()[0]
 
@@ -70,11 +71,22 @@ class Journal:
             answers[recorded.row.student].append(recorded)
         return dict(answers)
 
-    def add_use(self, student: str, use: Use) -> bool:
-        """False if it was there already."""
+    def members(self) -> list[tuple[str, str | None]]:
+        """Each student who has answers, with each class that those name."""
+        return self._database.execute("SELECT DISTINCT student, class FROM answers").fetchall()
+
+    def users(self) -> list[str]:
+        return [row[0] for row in self._database.execute("SELECT DISTINCT student FROM uses")]
+
+    def version(self) -> int:
+        """It changes when another connection writes."""
+        return int(self._database.execute("PRAGMA data_version").fetchone()[0])
+
+    def add_use(self, student: str, use: Use) -> None:
+        """Only a student's first use of a resource is kept."""
         with self._database:
             statement = "INSERT INTO uses VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-            return bool(self._database.execute(statement, (student, *use)).rowcount)
+            self._database.execute(statement, (student, *use))
 
     def uses(self, student: str) -> list[Use]:
         query = "SELECT resource, after FROM uses WHERE student = ? ORDER BY rowid"
@@ -119,5 +131,5 @@ def with_recorded(attempts: Attempts, folder: Path) -> Attempts:
     if not recorded and not erased:
         return attempts
     export = Export(attempts)
-    rows = [row for student, own in recorded.items() for row in export.history(student, own)]
+    rows = [row for who, own in recorded.items() for row in export.merge(export.rows(who), own)]
     return replace_students(attempts, [*recorded, *erased], rows)

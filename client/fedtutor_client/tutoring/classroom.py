@@ -1,0 +1,142 @@
+"""A class as its teacher sees it: every student's standing, and what they have in common."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+
+from fedtutor_client.data.sources import natural_order
+from fedtutor_client.split import stable_hash
+from fedtutor_client.tutoring.school import School
+from fedtutor_client.tutoring.types import Alert, Erased, Level, Mastery, Signal
+from fedtutor_common.spreadsheet import to_csv
+
+NO_CLASS = ""
+
+
+@dataclass(frozen=True)
+class Member:
+    student: str
+    label: str
+    """Their name, their id, or with names hidden a number."""
+    skills: dict[str, Mastery]
+    alerts: list[Alert]
+
+    @property
+    def answers(self) -> int:
+        return sum(mastery.answers for mastery in self.skills.values())
+
+    @property
+    def mastered(self) -> int:
+        return sum(mastery.level == Level.MASTERED for mastery in self.skills.values())
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Students of one class who have trouble with one skill or programming problem."""
+
+    subject: str
+    name: str
+    students: int
+    share: float
+    gap: str | None
+    gap_students: int
+    hypothesis: bool
+    text: str
+
+
+def classes_in(school: School) -> dict[str, list[str]]:
+    """The students of each class. Those who have none come last, under `NO_CLASS`."""
+    classes = defaultdict(list)
+    for student, own in school.students().items():
+        for name in own or [NO_CLASS]:
+            classes[name].append(student)
+    order = sorted(classes, key=lambda name: (name == NO_CLASS, natural_order(name)))
+    return {name: classes[name] for name in order}
+
+
+def labels(school: School, students: Iterable[str], *, hide_names: bool) -> dict[str, str]:
+    """In the order to show them. Hidden ones are shuffled: the alphabet would give them away."""
+    if hide_names:
+        shuffled = sorted(students, key=lambda student: stable_hash(f"hidden\0{student}"))
+        return {student: f"Student {number}" for number, student in enumerate(shuffled, start=1)}
+    named = {student: school.book.names.get(student, student) for student in students}
+    return dict(sorted(named.items(), key=lambda pair: natural_order(pair[1])))
+
+
+class Classroom:
+    def __init__(self, school: School, name: str, labels: dict[str, str]) -> None:
+        self.name, self.members = name, []
+        for student, label in labels.items():
+            with suppress(Erased):  # Since the class was listed.
+                practised, alerts = school.overview(student)
+                self.members.append(Member(student, label, {m.skill: m for m in practised}, alerts))
+
+    @cached_property
+    def flagged(self) -> list[Member]:
+        """Those with the most alerts first."""
+        return sorted((m for m in self.members if m.alerts), key=lambda m: -len(m.alerts))
+
+    @cached_property
+    def skills(self) -> dict[str, list[Mastery]]:
+        """The standing of those who have practised each skill, in the order the class met them."""
+        standings, places = defaultdict(list), defaultdict(list)
+        for member in self.members:
+            for place, mastery in enumerate(member.skills.values()):
+                standings[mastery.skill].append(mastery)
+                places[mastery.skill].append(place)
+        return {skill: standings[skill] for skill in sorted(places, key=lambda s: fmean(places[s]))}
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """The most widely shared trouble first."""
+        alike = defaultdict(list)
+        for member in self.members:
+            for alert in member.alerts:
+                alike[alert.signal == Signal.STUCK, alert.subject].append(alert)
+        found = (_finding(alerts, len(self.members)) for alerts in alike.values())
+        return sorted(found, key=lambda finding: (-finding.students, finding.name))
+
+
+def as_csv(room: Classroom, *, hide_names: bool) -> bytes:
+    """One row for each student and skill that they have practised."""
+
+    def rows() -> Iterator[tuple[object, ...]]:
+        for member in room.members:
+            gaps = {alert.subject: alert.gap for alert in member.alerts if alert.gap}
+            for skill, mastery in member.skills.items():
+                gap = gaps.get(skill)
+                yield (
+                    room.name,
+                    None if hide_names else member.student,
+                    member.label,
+                    skill,
+                    mastery.name,
+                    mastery.level.value,
+                    round(mastery.chance, 3),
+                    mastery.answers,
+                    mastery.right,
+                    gap and gap.name + " (hypothesis)" * gap.hypothesis,
+                )
+
+    header = "class student name skill skill_name level chance answers right likely_gap"
+    return to_csv(header.split(), rows())
+
+
+def _finding(alerts: list[Alert], size: int) -> Finding:
+    first, share = alerts[0], len(alerts) / size
+    trouble = (
+        "struggling with" if first.signal == Signal.STUCK else "resubmitting without progress on"
+    )
+    percent = f"{share:.0%}" if share >= 0.01 else "Under 1%"
+    verb = "is" if len(alerts) == 1 else "are"
+    text = f"{percent} ({len(alerts)} of {size}) {verb} {trouble} {first.name}"
+    gaps = Counter((alert.gap.name, alert.gap.hypothesis) for alert in alerts if alert.gap)
+    (gap, hypothesis), sharing = gaps.most_common(1)[0] if gaps else ((None, False), 0)
+    if gap:
+        text += f"; the commonest gap {'may be' if hypothesis else 'is'} {gap} ({sharing} of them)"
+    return Finding(
+        first.subject, first.name, len(alerts), share, gap, sharing, hypothesis, f"{text}."
+    )

@@ -1,0 +1,39 @@
+"""Erased students, taken out of everything that a site has derived from their records."""
+
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fedtutor_client import models
+from fedtutor_client.code import cache
+from fedtutor_client.store import SiteStore
+from fedtutor_client.tutoring.answers import Row
+from fedtutor_common.modelfile import ModelFile
+
+
+def forget_programs(folder: Path, rows: Iterable[Row]) -> None:
+    place, programs = SiteStore(folder).cache, {row.code for row in rows if row.code}
+    if place and programs:
+        cache.erase(place, programs)
+
+
+def forget_in_models(folder: Path, is_erased: Callable[[str], bool]) -> None:
+    """Drop their ids and rows from the school's own copies, and those runs' working state."""
+    for path in [*folder.glob("models/*.safetensors"), *folder.glob("model.safetensors")]:
+        read, stored = path.stat().st_ino, ModelFile.load(path)
+        students = stored.info.students
+        kept = np.array([not is_erased(student) for student in students], bool)
+        if kept.all():
+            continue
+        weights = dict(stored.weights)
+        for name in models.build(stored.info.settings, stored.info.catalogue).local:
+            others = np.ones(len(weights[name]) - len(students), bool)  # Students' rows come last.
+            weights[name] = weights[name][np.r_[others, kept]]
+        remaining = tuple(student for student, keep in zip(students, kept, strict=True) if keep)
+        info = stored.info.model_copy(update={"students": remaining})
+        if path.stat().st_ino == read:  # Otherwise a newer model has arrived, and is next.
+            replace(stored, info=info, weights=weights).save(path)
+        shutil.rmtree(folder / "state" / info.run, ignore_errors=True)

@@ -1,0 +1,84 @@
+"""What a school may add to its export: a curriculum, its own resources, and a roster of names."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from fedtutor_client.data.formats import plain
+from fedtutor_client.data.sheets import only_sheet
+from fedtutor_client.tutoring.types import Resource
+from fedtutor_common.catalogue import Catalogue
+from fedtutor_common.errors import InputError
+
+_RESOURCE_HEADERS = {
+    "skill": "skill_id skill skill_name topic",
+    "title": "title name resource",
+    "url": "url link",
+    "id": "resource_id id",
+}
+_ROSTER_HEADERS = {
+    "student": f"{plain.NAMES['student'].removesuffix('student_name')} id",
+    "name": "name student_name full_name",
+    "first": "first_name given_name forename",
+    "last": "last_name surname family_name",
+    "class": plain.NAMES["class"],
+}
+
+
+@dataclass(frozen=True)
+class Lists:
+    curriculum: Catalogue | None = None
+    resources: tuple[Resource, ...] = ()
+    names: dict[str, str] = field(default_factory=dict)
+    classes: tuple[tuple[str, str], ...] = ()
+    """(student, class), besides those that the answers name."""
+
+    @classmethod
+    def read(
+        cls,
+        *,
+        curriculum: Path | None = None,
+        resources: Path | None = None,
+        roster: Path | None = None,
+    ) -> Self:
+        people = [row for _, row in _rows(roster, _ROSTER_HEADERS, "student")] if roster else []
+        names = {
+            row["student"]: name
+            for row in people
+            if (name := row["name"] or f"{row['first']} {row['last']}".strip())
+        }
+        classes = tuple((row["student"], row["class"]) for row in people if row["class"])
+        if roster and not (names or classes):
+            raise InputError(f"{roster} gives no names or classes; add a column 'name' or 'class'.")
+        return cls(
+            Catalogue.from_toml(curriculum) if curriculum else None,
+            tuple(dict.fromkeys(_resources(resources))) if resources else (),
+            names,
+            classes,
+        )
+
+
+def _resources(path: Path) -> Iterator[Resource]:
+    for number, row in _rows(path, _RESOURCE_HEADERS, "skill", "title"):
+        if row["url"] and not row["url"].lower().startswith(("https://", "http://")):
+            raise InputError(f"{path}, row {number}: the link must start with https:// or http://.")
+        yield Resource(row["id"] or row["title"], row["skill"], row["title"], row["url"] or None)
+
+
+def _rows(
+    path: Path, headers: Mapping[str, str], *required: str
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row's number and cells. A column that is absent reads as blank."""
+    sheet = only_sheet(path, headers.values(), None)
+    found = plain.locate(sheet, headers)
+    for meaning in required:
+        if meaning not in found:
+            raise sheet.lacks(f"for the {meaning}", f"name it {headers[meaning].split()[0]}")
+    rows = sheet.load(found)
+    columns = {meaning: column.cleaned() for meaning, column in rows.columns.items()}
+    for meaning in required:
+        columns[meaning].refuse(columns[meaning].texts == "", "is blank; fill it in")
+    cells = {meaning: column.cells(column.texts) for meaning, column in columns.items()}
+    for place, number in enumerate(rows.numbers.tolist()):
+        yield number, {name: cells[name][place] if name in cells else "" for name in headers}

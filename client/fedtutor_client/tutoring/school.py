@@ -1,0 +1,295 @@
+"""A school's model and records, asked about one student at a time. This is the Python API."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+import pandas as pd
+
+from fedtutor_client import data, models
+from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts, typed
+from fedtutor_client.records import look_up
+from fedtutor_client.tutoring import erasure, journal
+from fedtutor_client.tutoring.advice import Standing
+from fedtutor_client.tutoring.answers import Export, Recorded, Row, replace_students
+from fedtutor_client.tutoring.course import Course
+from fedtutor_client.tutoring.gradebook import Gradebook, Pupil
+from fedtutor_client.tutoring.journal import Journal, Use
+from fedtutor_client.tutoring.lists import Lists
+from fedtutor_client.tutoring.prerequisites import Hypothesis
+from fedtutor_client.tutoring.types import (
+    Alert,
+    Answer,
+    Conflict,
+    Erased,
+    Mastery,
+    ProblemChance,
+    Step,
+)
+from fedtutor_common.errors import InputError
+from fedtutor_common.modelfile import ModelFile
+
+STEPS = 3
+
+
+class School(AbstractContextManager["School"]):
+    """Any student may be asked about: one without answers gets the predictions for a new one.
+
+    With a site's `folder`, what is recorded is kept there for its next training run. Without one,
+    it lasts as long as this object. Methods may be called from several threads.
+    """
+
+    def __init__(
+        self,
+        model: ModelFile | None,
+        attempts: Attempts | None = None,
+        lists: Lists | None = None,
+        *,
+        folder: Path | None = None,
+        name: str = "",
+    ) -> None:
+        self.name = name or (model and model.info.site) or ""
+        self._folder, self._journal, self._lock = folder, Journal(folder), threading.RLock()
+        self._changed: set[str] = set()
+        self._book = self._new_book(model, attempts, lists or Lists())
+
+    @classmethod
+    def open(
+        cls,
+        model: Path | str,
+        export: Path | str | None = None,
+        *,
+        curriculum: Path | None = None,
+        resources: Path | None = None,
+        roster: Path | None = None,
+        options: data.ReadOptions | None = None,
+    ) -> Self:
+        """From files. A model in a site's folder brings its recorded answers and erasures."""
+        stored = ModelFile.load(Path(model))
+        sites = data.partition.into_sites([export], options=options)[0] if export else {}
+        name, attempts = next(iter(sites.items()), ("", None))
+        near = Path(model).absolute().parents[:2] if stored.info.site else ()
+        folder = next((place for place in near if (place / journal.FILE).exists()), None)
+        lists = Lists.read(curriculum=curriculum, resources=resources, roster=roster)
+        return cls(stored, attempts, lists, folder=folder, name=stored.info.site or name)
+
+    def close(self) -> None:
+        with self._lock:
+            self._journal.close()
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def record(self, answer: Answer) -> bool:
+        """Store an answer, and only then return. False if it was there already."""
+        row = _row(answer)
+        with self._lock:
+            self._refuse_erased(row.student)
+            book = self._book
+            if not (row.problem or book.export.takes_skills):
+                raise InputError(
+                    "This school's export has problems and no skills; give the problem."
+                )
+            earlier = self._journal.add(Recorded(row, book.export.size(row.student)))
+            if earlier:
+                if earlier != (row if answer.time else row._replace(time=earlier.time)):
+                    raise Conflict("The student has a different answer with this id; use a new id.")
+                return False
+            self._changed.add(row.student)
+            book.enrol([(row.student, row.class_)])
+            if not book.append(row):
+                self._load(book, row.student)
+            return True
+
+    def record_use(self, student: str, resource: str) -> None:
+        """The student has used one of the school's resources. Their next answers judge it."""
+        with self._lock:
+            self._refuse_erased(student)
+            if resource not in self._book.library:
+                raise InputError(f"The school lists no resource '{resource}'.")
+            pupil = self._pupil(student)
+            self._journal.add_use(student, Use(resource, pupil.progress.answers))
+            self._changed.add(student)
+            self._book.enrol([(student, None)])
+            self._book.use(pupil, resource)
+
+    def erase(self, student: str) -> None:
+        """Forget the student for good, in later exports too. The export's file is not changed."""
+        with self._lock:
+            if self._folder:
+                erasure.forget_programs(self._folder, self.history(student))
+            self._journal.erase(student)
+            self._changed.add(student)
+            self._forget(self._book, student)
+        if self._folder:
+            erasure.forget_in_models(self._folder, self.is_erased)
+
+    def mastery(self, student: str) -> list[Mastery]:
+        """On every skill."""
+        with self._lock:
+            return list(map(self._standing(student).mastery, self.course.skills))
+
+    def problem_chances(self, student: str, problems: Sequence[str] = ()) -> list[ProblemChance]:
+        """On the given problems, or else on each in the export."""
+        with self._lock:
+            pupil, course, export = self._pupil(student), self.course, self._book.export
+            tried = Counter(row.problem for row in self.history(student))
+            problems = problems or list(export.problems or course.model.catalogue.problems)
+            rows = [export.conform(Row(student, False, problem)) for problem in problems]
+            asked = look_up(
+                [course.asked(r.problem, r.skills) for r in rows], course.model.catalogue
+            )
+            chances = course.model.chances(pupil.state, asked, time=pupil.time) if rows else ()
+            found, practice = [], pupil.progress.skills
+            for name, row, chance, known in zip(
+                problems, rows, chances, asked.problem, strict=True
+            ):
+                skills = tuple(course.skills_of(row.problem, row.skills))
+                evidence = sum(len(practice[s].outcomes) for s in skills if s in practice)
+                own = tried[row.problem]
+                found.append(ProblemChance(name, skills, float(chance), own, evidence, bool(known)))
+            return found
+
+    def recommend(self, student: str, count: int = STEPS) -> list[Step]:
+        """The best next step first."""
+        with self._lock:
+            pupil, ranked = self._pupil(student), self._book.library.ranked
+            return [
+                replace(step, resources=ranked(step.skill, pupil.progress, pupil.trials))
+                for step in self._book.standing(pupil).steps(count)
+            ]
+
+    def overview(self, student: str) -> tuple[list[Mastery], list[Alert]]:
+        """The skills that the student has practised, in the order they began, and their alerts."""
+        with self._lock:
+            pupil = self._pupil(student)
+            standing = self._book.standing(pupil)
+            return list(map(standing.mastery, pupil.progress.skills)), standing.alerts()
+
+    def alerts(self, student: str) -> list[Alert]:
+        with self._lock:
+            return self._standing(student).alerts()
+
+    def hypotheses(self) -> list[Hypothesis]:
+        """Inferred prerequisites, the strongest first. None where the curriculum states some."""
+        return self.course.hypotheses
+
+    def students(self) -> dict[str, frozenset[str]]:
+        """Each student's classes."""
+        with self._lock:
+            return {student: frozenset(own) for student, own in self._book.classes.items()}
+
+    def classes_of(self, student: str) -> frozenset[str]:
+        with self._lock:
+            return frozenset(self._book.classes.get(student, ()))
+
+    def history(self, student: str) -> list[Row]:
+        with self._lock:
+            export = self._book.export
+            return export.merge(export.rows(student), self._journal.answers(student))
+
+    def is_erased(self, student: str) -> bool:
+        with self._lock:
+            return self._journal.is_erased(student)
+
+    @property
+    def course(self) -> Course:
+        return self._book.course
+
+    @property
+    def book(self) -> Gradebook:
+        return self._book
+
+    def written_elsewhere(self) -> int:
+        """A number that changes when another process writes to the site's journal."""
+        with self._lock:
+            return self._journal.version()
+
+    def take_up(self, model: ModelFile | None, attempts: Attempts, lists: Lists) -> None:
+        """Move to a new model or export. The old one answers until every student is loaded anew."""
+        with self._lock:
+            self._changed = set()
+        book = self._new_book(model, attempts, lists)
+        for student in list(book.classes):
+            self._load(book, student)
+        if book.model:  # Worked out now, so that no request waits for it.
+            for pupil in book.pupils.values():
+                book.standing(pupil)
+            book.standing(Pupil()).steps(1)
+        self._catch_up(book)  # Most of what arrived meanwhile, without holding anyone up.
+        with self._lock:
+            self._catch_up(book)
+            self._book = book
+
+    def _new_book(
+        self, model: ModelFile | None, attempts: Attempts | None, lists: Lists
+    ) -> Gradebook:
+        attempts = attempts or Attempts(typed(pd.DataFrame(columns=["student", "correct"])))
+        export = Export(attempts)
+        if erased := list(filter(self.is_erased, export.spans)):
+            if self._folder:  # A run that began before the erasure may have cached them again.
+                erasure.forget_programs(self._folder, (r for s in erased for r in export.rows(s)))
+            export = Export(replace_students(attempts, erased, []))
+        course = model and Course(models.restore(model), export, lists.curriculum, self.name)
+        book = Gradebook(export, course, lists, model and model.info)
+        with self._lock:
+            members, users = self._journal.members(), self._journal.users()
+        book.enrol(members)
+        book.enrol(entry for entry in lists.classes if not self.is_erased(entry[0]))
+        for student in users:  # Their results rank the resources for everyone.
+            self._load(book, student)
+        return book
+
+    def _catch_up(self, book: Gradebook) -> None:
+        with self._lock:
+            changed, self._changed = self._changed, set()
+        for student in changed:
+            if self.is_erased(student):
+                self._forget(book, student)
+            else:
+                self._load(book, student)
+
+    def _load(self, book: Gradebook, student: str) -> Pupil:
+        with self._lock:
+            recorded, uses = self._journal.answers(student), self._journal.uses(student)
+        book.enrol([(student, row.class_) for row, _ in recorded] + [(student, None) for _ in uses])
+        return book.load(student, recorded, uses)
+
+    def _forget(self, book: Gradebook, student: str) -> None:
+        book.unload(student)
+        book.classes.pop(student, None)
+        book.export.spans.pop(student, None)
+
+    def _pupil(self, student: str) -> Pupil:
+        if student not in self._book.pupils:
+            self._refuse_erased(student)
+        return self._book.pupils.get(student) or self._load(self._book, student)
+
+    def _standing(self, student: str) -> Standing:
+        return self._book.standing(self._pupil(student))
+
+    def _refuse_erased(self, student: str) -> None:
+        if self._journal.is_erased(student):
+            raise Erased("This student was erased, and nothing more is kept about them.")
+
+
+def _row(answer: Answer) -> Row:
+    return Row(
+        student=answer.student,
+        correct=answer.correct,
+        problem=answer.problem,
+        skills=SKILL_SEPARATOR.join(sorted(set(answer.skills))) or None,
+        answer=answer.id,
+        time=answer.time.timestamp() if answer.time else time.time(),
+        score=answer.score,
+        assignment=answer.assignment,
+        class_=answer.class_name,
+        code=answer.code or None,
+        compiled=answer.compiled,
+        error=answer.error or None,
+    )

@@ -1,0 +1,85 @@
+"""`fedtutor site serve` and `fedtutor site token`."""
+
+import threading
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedtutor.cli import options, teach
+from fedtutor_common.errors import InputError
+
+
+def serve(
+    folder: options.SiteFolder = options.SITE_FOLDER,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8470,
+    certificate: Annotated[Path | None, typer.Option(help="A PEM certificate, for HTTPS.")] = None,
+    key: Annotated[Path | None, typer.Option(help="The certificate's private key.")] = None,
+    plain_http: Annotated[
+        bool,
+        typer.Option(
+            "--plain-http", help="No certificate off loopback: behind a proxy, or in a container."
+        ),
+    ] = False,
+    curriculum: options.Curriculum = None,
+    resources: teach.Resources = None,
+    roster: teach.Roster = None,
+) -> None:
+    """Serve the teacher's pages and the API for a learning platform, until interrupted."""
+    from fedtutor_common import logs, tether, web
+
+    if not (web.is_loopback(host) or certificate or plain_http):
+        raise InputError(
+            f"On {host}, tokens and students' results would cross the network unencrypted; "
+            "give --certificate and --key, or --plain-http if something else protects them."
+        )
+    tether.exit_on_sigterm()
+    logs.log_to_stderr()
+    from fedtutor_client.tutoring.service import serving
+
+    with serving(
+        folder,
+        host=host,
+        port=port,
+        certificate=certificate,
+        key=key,
+        curriculum=curriculum,
+        resources=resources,
+        roster=roster,
+    ) as link:
+        print(f"Teacher page: {link}")
+        print(
+            "It shows every class. `fedtutor site token` makes tokens for teachers and platforms."
+        )
+        print(f"API description: {link.replace('/?', '/openapi.json?')}", flush=True)
+        threading.Event().wait()
+
+
+def token(
+    name: Annotated[str | None, typer.Argument(help="Whose it is. Without it, list them.")] = None,
+    classes: Annotated[
+        list[str] | None, typer.Option("--class", help="A class that this teacher may read.")
+    ] = None,
+    platform: Annotated[
+        bool, typer.Option("--platform", help="It may read, record and erase any student.")
+    ] = False,
+    revoke: Annotated[bool, typer.Option("--revoke", help="End the token of this name.")] = False,
+    folder: options.SiteFolder = options.SITE_FOLDER,
+) -> None:
+    """Make a token for `site serve`. It is shown once, and replaces any of the same name."""
+    if bool(classes) + platform + revoke != bool(name):
+        raise InputError("Give a NAME with one of --class, --platform and --revoke.")
+    from fedtutor_client.home import SiteHome
+    from fedtutor_client.tutoring.tokens import Tokens
+
+    with closing(Tokens(SiteHome(folder).folder)) as tokens:
+        if not name:
+            for owner, grant in tokens.listed().items():
+                scope = f"reads {', '.join(sorted(grant.classes))}" if grant.classes else "platform"
+                print(f"{owner}: {scope}")
+        elif revoke:
+            tokens.revoke(name)
+        else:
+            print(tokens.issue(name, classes or None))
