@@ -1,1 +1,27 @@
-"""The front door: command line, Python API, demo, simulation and studies."""
+"""The front door: command line, Python API, demo, simulation and studies.
+
+The names below are the Python API. Each is imported on first use, so that the command line starts
+at once and a coordinator needs no torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fedtutor.api import simulate
+    from fedtutor.summary import Summary
+    from fedtutor_common.errors import FedtutorError, InputError
+
+_MODULES = {
+    "simulate": "fedtutor.api",
+    "Summary": "fedtutor.summary",
+    "FedtutorError": "fedtutor_common.errors",
+    "InputError": "fedtutor_common.errors",
+}
+__all__ = ["FedtutorError", "InputError", "Summary", "simulate"]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'fedtutor' has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name]), name)

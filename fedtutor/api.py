@@ -9,9 +9,9 @@ from fedtutor import simulation
 from fedtutor.folds import pooled_result, splits
 from fedtutor.progress import RoundDisplay
 from fedtutor.summary import Summary, median_seconds
+from fedtutor_client.data import Attempts, ReadOptions
 from fedtutor_client.data.partition import into_sites
-from fedtutor_client.data.table import Attempts
-from fedtutor_client.split import Role, Split
+from fedtutor_client.split import Split
 from fedtutor_common.catalogue import Catalogue
 from fedtutor_common.settings import RunSettings, load_settings
 
@@ -24,7 +24,7 @@ def simulate(
     site_column: str | None = None,
     split: File | None = None,
     folds: int | None = None,
-    language: str | None = None,
+    read: Mapping[str, Any] | None = None,
     curriculum: File | None = None,
     config: File | None = None,
     out: File | None = None,
@@ -33,8 +33,9 @@ def simulate(
 ) -> Summary:
     """Train in this process, with one site for each of `data` unless told to cut one file up.
 
-    The arguments are the command's options. Any run setting can be a keyword, and wins over
-    `config`. The model is saved only if `out` names a folder.
+    The arguments are the command's options, with those that say how to read an export under
+    `read`. Any run setting can be a keyword, and wins over `config`. The model is saved only if
+    `out` names a folder.
     """
     checked = load_settings(_path(config), **settings)
     catalogue = Catalogue.from_toml(Path(curriculum)) if curriculum else None
@@ -43,7 +44,7 @@ def simulate(
         sites=sites,
         site_column=site_column,
         split_file=_path(split),
-        language=language,
+        options=ReadOptions.checked(read or {}, "read"),
     )
     return simulate_sites(
         tables, checked, roles, folds=folds, curriculum=catalogue, out=_path(out), progress=progress
@@ -72,8 +73,7 @@ def simulate_sites(
                 simulation.train(backend, settings, curriculum=curriculum, watch=display.step)
             )
         if folds:
-            learners = {name: site.learner for name, site in backend.sites.items()}
-            predictions.append({n: lr.predict(Role.TEST) for n, lr in learners.items() if lr})
+            predictions.append(backend.test_predictions())
     first = trainings[0]
     model_path = out / "model.safetensors" if out else None
     if model_path:

@@ -5,13 +5,12 @@ from dataclasses import astuple
 
 import numpy as np
 
+from fedtutor.in_process import tested
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.figures import Figures
 from fedtutor_client.split import Split
 from fedtutor_client.training import Predictions
 from fedtutor_common.errors import InputError
-from fedtutor_common.messages import SiteReport
-from fedtutor_common.metrics import constant_guess, measure, tally
+from fedtutor_common.metrics import constant_guess, measure
 from fedtutor_server.history import Result
 
 
@@ -33,21 +32,14 @@ def pooled_result(
     first: Result, data: Mapping[str, Attempts], folds: Sequence[Mapping[str, Predictions]]
 ) -> Result:
     """The first fold's result, with its figures taken over the test predictions of all folds."""
-    reports, tallies, first_tallies = {}, [], []
-    for site, attempts in data.items():
-        scored, figures = joined([fold[site] for fold in folds]), Figures(attempts.frame)
-        is_first = figures.is_first[scored.rows]
-        tallies.append(tally(scored.chances, scored.labels))
-        first_tallies.append(tally(scored.chances[is_first], scored.labels[is_first]))
-        reports[site] = SiteReport(
-            quality=figures.breakdown(scored, np.arange(len(is_first))),
-            assignments=figures.by_assignment(scored),
-        )
-    total = np.sum(tallies, 0)
+    total = tested(data, {site: joined([fold[site] for fold in folds]) for site in data})
     pooled = {
-        "test": measure(total),
-        "constant": constant_guess(total),
-        "first_attempts": measure(np.sum(first_tallies, 0)),
-        "sites": reports,
+        "test": measure(total.arrays["tally"]),
+        "constant": constant_guess(total.arrays["tally"]),
+        "first_attempts": measure(total.arrays["first_attempts"]),
+        "sites": {
+            site: report.model_copy(update={"personalised": None})  # It may differ between folds.
+            for site, report in total.reports.items()
+        },
     }
     return first.model_copy(update=pooled)

@@ -12,6 +12,8 @@ from fedtutor_common.settings import RunSettings
 from fedtutor_server.history import Result, Round, Run
 from fedtutor_server.store import RunStore
 
+GENERATED = "The data is generated: no school or student in it is real."
+
 
 @dataclass(frozen=True)
 class Summary:

@@ -39,6 +39,8 @@ class Fault(StrEnum):
     TOO_MUCH_WORK = "too_much_work"
     PRIVACY_UNSUPPORTED = "privacy_unsupported"
     BUDGET_SPENT = "budget_spent"
+    BAD_POLICY = "bad_policy"
+    GROUP_TOO_SMALL = "group_too_small"
     INTERNAL = "internal"
 
     @property
@@ -84,6 +86,10 @@ _EXPLANATIONS = {
         "requires differential privacy, which this model or personalisation does not offer"
     ),
     Fault.BUDGET_SPENT: "has spent its privacy budget",
+    Fault.BAD_POLICY: "cannot read its policy file; the school can run `fedtutor site check`",
+    Fault.GROUP_TOO_SMALL: (
+        "has too few students to send anything unmasked; turn secure aggregation on"
+    ),
     Fault.INTERNAL: "failed; the detail is in the school's own log",
 }
 

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -38,9 +39,13 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
+    run_as_command(lambda: build()(prog_name="fedtutor"))
+
+
+def run_as_command(command: Callable[[], object]) -> None:
     """Exit with 0 when done, 1 on failure, and 2 on bad input or usage."""
     try:
-        build()(prog_name="fedtutor")
+        command()
     except FedtutorError as error:
         _fail(str(error), error.exit_status)
     except ModuleNotFoundError as error:

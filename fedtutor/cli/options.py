@@ -1,8 +1,12 @@
 """Options that several commands share."""
 
+import functools
+import inspect
 import json
 import os
 import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +14,8 @@ import typer
 
 if TYPE_CHECKING:
     from fedtutor_common.settings import RunSettings
+
+Command = Callable[..., None]
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 Out = Annotated[Path | None, typer.Option(help="The folder for the results.")]
@@ -46,10 +52,45 @@ SiteFolder = Annotated[
 ]
 
 
-def settings_from(config: Path | None, *, parser: str | None = None, **flags: Any) -> "RunSettings":
-    from fedtutor_common.settings import load_settings
+@dataclass(frozen=True, kw_only=True)
+class SettingFlags:
+    model: Model = None
+    strategy: Strategy = None
+    personalize: Personalize = None
+    rounds: Rounds = None
+    seed: Seed = None
+    parser: Parser = None
+    config: Config = None
 
-    return load_settings(config, tracing={"parser": parser}, **flags)
+    def load(self, earlier: "RunSettings | None" = None) -> "RunSettings":
+        from fedtutor_common.settings import load_settings
+
+        flags = asdict(self)
+        config, parser = flags.pop("config"), flags.pop("parser")
+        return load_settings(config, earlier, tracing={"parser": parser}, **flags)
+
+
+def flag_group(parameter: str, build: Callable[..., object]) -> Callable[[Command], Command]:
+    """Give a command the keyword-only flags of `build`. It gets their result as `parameter`."""
+    flags = inspect.signature(build).parameters
+
+    def decorate(command: Command) -> Command:
+        own = inspect.signature(command).parameters
+        parameters = [*(own[name] for name in own if name != parameter), *flags.values()]
+
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            built = build(**{name: given.pop(name) for name in flags})
+            command(**given, **{parameter: built})
+
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
+
+
+with_settings = flag_group("flags", SettingFlags)
 
 
 def print_json(value: object) -> None:

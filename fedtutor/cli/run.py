@@ -20,14 +20,8 @@ Wait = Annotated[bool, typer.Option("--wait", help="Show the run's progress unti
 
 
 @app.command()
+@options.with_settings
 def start(
-    model: options.Model = None,
-    strategy: options.Strategy = None,
-    personalize: options.Personalize = None,
-    rounds: options.Rounds = None,
-    seed: options.Seed = None,
-    parser: options.Parser = None,
-    config: options.Config = None,
     curriculum: options.Curriculum = None,
     start_from: Annotated[
         str | None, typer.Option("--from", help="Go on from this run's model and settings.")
@@ -35,27 +29,19 @@ def start(
     wait: Wait = False,
     folder: options.ServerFolder = options.SERVER_FOLDER,
     json: options.Json = False,
+    *,
+    flags: options.SettingFlags,
 ) -> None:
     """Queue a run. The coordinator trains one at a time."""
     from fedtutor_common.catalogue import Catalogue
-    from fedtutor_common.settings import load_settings
 
     store = _open(folder)
     earlier = _with_model(store, store.run(start_from)).settings if start_from else None
     if earlier and curriculum:
         raise InputError("A run keeps the catalogue of the model that it starts --from.")
-    if earlier and model not in (None, earlier.model):
-        raise InputError(f"Run {start_from} trained `{earlier.model}`, not `{model}`.")
-    settings = load_settings(
-        config,
-        earlier,
-        model=model,
-        strategy=strategy,
-        personalize=personalize,
-        rounds=rounds,
-        seed=seed,
-        tracing={"parser": parser},
-    )
+    settings = flags.load(earlier)
+    if earlier and settings.model != earlier.model:
+        raise InputError(f"Run {start_from} trained `{earlier.model}`, not `{settings.model}`.")
     catalogue = Catalogue.from_toml(curriculum) if curriculum else None
     run = store.queue(settings, curriculum=catalogue, start_from=start_from)
     if wait or json:
@@ -139,11 +125,10 @@ def export(
 
 
 def _open(folder: Path) -> "RunStore":
+    from fedtutor_server.home import ServerHome
     from fedtutor_server.store import RunStore
 
-    if not folder.is_dir():
-        raise InputError(f"There is no coordinator in {folder}; run `fedtutor server init`.")
-    return RunStore(folder)
+    return RunStore(ServerHome(folder).folder)
 
 
 def _find(store: "RunStore", run_id: str | None) -> "Run":

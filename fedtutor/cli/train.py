@@ -1,36 +1,102 @@
 """`fedtutor demo` and `fedtutor simulate`."""
 
 import shlex
+import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fedtutor.cli import options
+from fedtutor.cli.reading import with_read_options
+from fedtutor_common.errors import InputError
+
+if TYPE_CHECKING:
+    from fedtutor_client.data import ReadOptions
 
 app = typer.Typer()
 
 
 @app.command()
+@with_read_options
+@options.with_settings
+def demo(
+    data: Annotated[
+        list[Path] | None,
+        typer.Argument(help="One export for each site, or one to cut up. Without it, generated."),
+    ] = None,
+    curriculum: options.Curriculum = None,
+    sites: options.Sites = None,
+    site_column: options.SiteColumn = None,
+    split: options.Split = None,
+    stay: Annotated[
+        bool | None,
+        typer.Option(help="Keep the pages up afterwards, as in a terminal without --json."),
+    ] = None,
+    out: options.Out = None,
+    json: options.Json = False,
+    *,
+    flags: options.SettingFlags,
+    reading: "ReadOptions",
+) -> None:
+    """Run a real federation on this machine: a coordinator and sites, over gRPC with TLS."""
+    from fedtutor import demo
+    from fedtutor.progress import print_summary
+    from fedtutor.summary import GENERATED
+    from fedtutor_client.data.partition import into_sites
+    from fedtutor_common.catalogue import Catalogue
+
+    settings = flags.load()
+    catalogue = Catalogue.from_toml(curriculum) if curriculum else None
+    if data:
+        tables, _ = into_sites(
+            data, sites=sites, site_column=site_column, split_file=split, options=reading
+        )
+    elif site_column or split:
+        raise InputError("--site-column and --split need DATA.")
+    else:
+        made = demo.generated_for(settings, sites or 3)
+        tables, catalogue = made.sites, catalogue or made.curriculum
+    with demo.trained(
+        out or options.new_folder("demo"),
+        tables,
+        settings,
+        curriculum=catalogue,
+        note="" if data else GENERATED,
+        split=split and split.resolve(),
+        read={"language": next(iter(tables.values())).language},
+    ) as (federation, summary):
+        if json:
+            options.print_json(summary.as_json())
+        else:
+            folder = next(iter(federation.sites.values())).folder
+            serve = shlex.join(["fedtutor", "site", "serve", "--dir", str(folder)])
+            print_summary(summary, f"To open a teacher's page at any time: {serve}")
+        if sys.stdout.isatty() and not json if stay is None else stay:
+            with suppress(KeyboardInterrupt):
+                demo.stay(federation)
+
+
+@app.command()
+@with_read_options
+@options.with_settings
 def simulate(
     data: Annotated[list[Path], typer.Argument(help="One export for each site, or one to cut up.")],
-    model: options.Model = None,
-    strategy: options.Strategy = None,
-    personalize: options.Personalize = None,
-    rounds: options.Rounds = None,
-    seed: options.Seed = None,
-    parser: options.Parser = None,
-    config: options.Config = None,
     curriculum: options.Curriculum = None,
     sites: options.Sites = None,
     site_column: options.SiteColumn = None,
     split: options.Split = None,
     folds: options.Folds = None,
-    language: options.Language = None,
     out: options.Out = None,
     json: options.Json = False,
+    *,
+    flags: options.SettingFlags,
+    reading: "ReadOptions",
 ) -> None:
     """Train as a federation would, in one process."""
+    settings = flags.load()  # A misspelt setting need not wait for torch.
+
     from fedtutor import api
     from fedtutor.progress import print_summary
 
@@ -40,17 +106,11 @@ def simulate(
         site_column=site_column,
         split=split,
         folds=folds,
-        language=language,
+        read=reading.model_dump(),
         curriculum=curriculum,
-        config=config,
         out=out or options.new_folder("simulate"),
         progress=True,
-        model=model,
-        strategy=strategy,
-        personalize=personalize,
-        rounds=rounds,
-        seed=seed,
-        tracing={"parser": parser},
+        **settings.model_dump(),
     )
     if json:
         options.print_json(summary.as_json())

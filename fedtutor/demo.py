@@ -1,0 +1,75 @@
+"""`fedtutor demo`: a real federation on this machine, from its keys to a teacher's page."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from fedtutor.local_federation import LocalFederation
+from fedtutor.progress import console, follow
+from fedtutor.summary import Summary, summarise
+from fedtutor_client import policy
+from fedtutor_client.data import Attempts, generate
+from fedtutor_common.catalogue import Catalogue
+from fedtutor_common.errors import FedtutorError, InputError
+from fedtutor_common.settings import RunSettings
+
+MAX_SITES = 50
+"""Each is a process with its own torch."""
+
+
+def generated_for(settings: RunSettings, sites: int) -> generate.Generated:
+    """A programming course for a model that needs code, and otherwise schools."""
+    make = generate.course if settings.model.endswith("-dkt") else generate.schools
+    return make(sites, seed=settings.seed)
+
+
+@contextmanager
+def trained(
+    folder: Path,
+    data: Mapping[str, Attempts],
+    settings: RunSettings,
+    *,
+    curriculum: Catalogue | None = None,
+    note: str = "",
+    **site_settings: Any,
+) -> Iterator[tuple[LocalFederation, Summary]]:
+    """Start the federation and train once. It stays up until the block is left."""
+    out = console(stderr=True)
+    if len(data) > MAX_SITES:
+        raise InputError(f"A demo runs at most {MAX_SITES} sites; use `fedtutor simulate`.")
+    if (folder / "sites").exists() and {p.name for p in (folder / "sites").iterdir()} != set(data):
+        raise InputError(f"{folder} holds a demo with other sites; give --out another folder.")
+    if len(data) == 1 and settings.secure_aggregation:
+        out.print("One site has nobody to mask with, so secure aggregation is off; try --sites 3.")
+        settings = settings.changed(secure_aggregation=False)
+
+    federation = LocalFederation(folder, data, **site_settings)
+    if not settings.secure_aggregation:  # Whoever runs a demo speaks for its schools too.
+        for site in federation.sites.values():
+            (site.folder / policy.FILE_NAME).write_text("allow_unmasked = true\n")
+    out.print(f"Starting a coordinator and these sites: {', '.join(data)}. {note}".strip())
+    with federation:
+        out.print(f"Dashboard: {federation.dashboard}")
+        queued = federation.store.queue(settings, curriculum=curriculum, note=note)
+        run = follow(federation.store, queued.id, federation.check)
+        summary = summarise(federation.store, run)
+        if summary is None:
+            raise FedtutorError(f"{run.status} The logs are in {folder}.")
+        yield federation, summary
+
+
+def stay(federation: LocalFederation) -> None:
+    """Serve the first school's page beside the dashboard until Ctrl-C."""
+    from fedtutor_client.tutoring.service import serving
+
+    name, site = next(iter(federation.sites.items()))
+    with serving(site.folder, host="127.0.0.1", port=0) as link:
+        console().print(
+            f"Dashboard: {federation.dashboard}\nTeacher's page at {name}: {link}\n"
+            "Both stay up until you press Ctrl-C."
+        )
+        while True:
+            federation.check()
+            time.sleep(1)

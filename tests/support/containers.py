@@ -1,0 +1,66 @@
+"""The real compose files on the real engine. The docker SDK watches what Compose brings up."""
+
+import os
+import secrets
+import shutil
+import subprocess
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import docker
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+@cache
+def engine():
+    """Skips the test where no engine answers."""
+    try:
+        client = docker.from_env(timeout=300)
+        client.ping()
+    except (docker.errors.DockerException, OSError) as error:
+        pytest.skip(f"No Docker engine answers: {error}")
+    return client
+
+
+@cache
+def _compose_command():
+    plugin = subprocess.run(["docker", "compose", "version"], capture_output=True).returncode == 0
+    return ["docker", "compose"] if plugin else [shutil.which("docker-compose") or "docker-compose"]
+
+
+class Project:
+    """One compose project. Base images come from the FEDTUTOR_* variables, as they do for users."""
+
+    def __init__(self, *files, **variables):
+        self.name = f"fedtutor-test-{secrets.token_hex(3)}"
+        self.files = [argument for file in files for argument in ("--file", str(ROOT / file))]
+        self.environment = os.environ | {name: str(value) for name, value in variables.items()}
+
+    def compose(self, *arguments, check=True, input=None):
+        command = [*_compose_command(), "--project-name", self.name, *self.files, *arguments]
+        done = subprocess.run(
+            command, env=self.environment, input=input or "", capture_output=True, text=True
+        )
+        assert not (check and done.returncode), f"{arguments}: {done.stdout}\n{done.stderr}"
+        return done
+
+    def containers(self):
+        """By service, with their state as it is now."""
+        label = f"com.docker.compose.project={self.name}"
+        found = engine().containers.list(all=True, filters={"label": label}, ignore_removed=True)
+        return {container.labels["com.docker.compose.service"]: container for container in found}
+
+
+@contextmanager
+def project(*files, **variables):
+    """Afterwards its containers, networks and volumes are gone, and its logs are printed."""
+    engine()
+    made = Project(*files, **variables)
+    try:
+        yield made
+    finally:
+        print(made.compose("logs", "--no-color", "--tail", "60", check=False).stdout)
+        made.compose("down", "--volumes", "--remove-orphans", "--timeout", "2", check=False)

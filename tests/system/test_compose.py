@@ -1,0 +1,112 @@
+"""`docker compose up`, on the real engine."""
+
+import json
+import re
+import time
+
+import httpx
+import pytest
+
+from fedtutor_common.tether import free_port
+from tests.support.containers import project
+
+pytestmark = [pytest.mark.containers, pytest.mark.timeout(2400)]
+
+ROUNDS = 3
+SITES = ("site-1", "site-2", "site-3")
+
+
+def eventually(probe, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := probe()):
+        assert time.monotonic() < deadline
+        time.sleep(1)
+    return value
+
+
+def trained(kind):
+    ports = {name: free_port() for name in ("DASHBOARD", "TEACHER", "PROMETHEUS")}
+    variables = {f"FEDTUTOR_{name}_PORT": port for name, port in ports.items()}
+    with project(
+        "docker-compose.yml", FEDTUTOR_DEMO=kind, FEDTUTOR_ROUNDS=ROUNDS, **variables
+    ) as demo:
+        demo.compose("up", "--detach", "--build")
+        assert demo.containers()["watch"].wait(timeout=900)["StatusCode"] == 0
+        yield demo
+
+
+@pytest.fixture(scope="module")
+def schools():
+    yield from trained("schools")
+
+
+@pytest.fixture
+def course():
+    yield from trained("course")
+
+
+def status(demo):
+    return json.loads(demo.containers()["server"].exec_run("fedtutor run status --json").output)
+
+
+def printed_link(demo, label):
+    return re.search(rf"{label}: +(\S+)", demo.containers()["watch"].logs().decode())[1]
+
+
+def test_prometheus_has_the_rounds_and_the_auc(schools):
+    run = status(schools)
+    assert (run["phase"], run["rounds"], run["secure_aggregation"]) == ("finished", ROUNDS, True)
+    assert len(run["sites"]) == 3
+    assert run["test"]["auc"] > 0.6
+
+    def query(expression):
+        url = f"{printed_link(schools, 'Prometheus')}api/v1/query"
+        series = httpx.get(url, params={"query": expression}, timeout=30).json()["data"]["result"]
+        return [float(each["value"][1]) for each in series]
+
+    auc = eventually(lambda: query('fedtutor_model_auc{split="test"}'))
+    assert auc == [pytest.approx(run["test"]["auc"])]
+    assert query("fedtutor_rounds_total") == [ROUNDS]
+
+
+def test_every_service_is_healthy_and_confined(schools):
+    def unhealthy():
+        lasting = {n: c for n, c in schools.containers().items() if n not in ("provision", "watch")}
+        assert set(lasting) == {"server", "teacher", "prometheus", *SITES}
+        return [n for n, c in lasting.items() if c.attrs["State"]["Health"]["Status"] != "healthy"]
+
+    eventually(lambda: not unhealthy())
+    for container in schools.containers().values():
+        host = container.attrs["HostConfig"]
+        assert container.attrs["Config"]["User"] not in ("", "root", "0")
+        assert (host["ReadonlyRootfs"], host["CapDrop"]) == (True, ["ALL"])
+        published = [binding for port in (host["PortBindings"] or {}).values() for binding in port]
+        assert {binding["HostIp"] for binding in published} <= {"127.0.0.1"}
+
+
+def test_the_printed_links_open_and_need_their_tokens(schools):
+    for label in ("Dashboard", "Teacher's page"):
+        link = printed_link(schools, label)
+        assert httpx.get(link, follow_redirects=True, timeout=120).status_code == 200
+        assert httpx.get(link.partition("?")[0], timeout=120).status_code == 401
+
+
+def test_a_site_has_its_own_data_alone_and_ends_with_the_model(schools):
+    containers = schools.containers()
+    for number, name in enumerate(SITES, start=1):
+        mounts = {m["Name"]: m["RW"] for m in containers[name].attrs["Mounts"] if "Name" in m}
+        own = {f"{schools.name}_data-{number}": False, f"{schools.name}_state-{number}": True}
+        assert mounts == own
+        assert containers[name].exec_run("test -s /state/model.safetensors").exit_code == 0
+
+
+def test_the_coordinators_image_has_neither_torch_nor_pandas(schools):
+    probe = "from importlib.util import find_spec as f; print(f('torch'), f('pandas'))"
+    assert schools.containers()["server"].exec_run(["python", "-c", probe]).output == b"None None\n"
+
+
+def test_the_programming_course_runs_with_a_container_for_each_semester(course):
+    run = status(course)
+    assert (run["phase"], run["model"], run["personalize"]) == ("finished", "code-dkt", "fedala")
+    assert list(run["sites"]) == ["semester-1", "semester-2", "semester-3"]
+    assert run["programs"] > run["unparsed_programs"]

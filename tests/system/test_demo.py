@@ -1,0 +1,88 @@
+"""`fedtutor demo` as a user runs it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+
+import fedtutor
+from fedtutor_client.data import generate, write_sites
+from fedtutor_common.modelfile import ModelFile
+
+pytestmark = pytest.mark.slow
+
+FEDTUTOR = [sys.executable, "-m", "fedtutor"]
+
+
+def command(*arguments, status=0):
+    done = subprocess.run([*FEDTUTOR, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def processes_in(folder):
+    """Every process that a command started there inherits its working directory."""
+    return [
+        p for p in psutil.process_iter(["cwd"]) if (p.info["cwd"] or "").startswith(str(folder))
+    ]
+
+
+def test_a_demo_and_a_simulation_give_the_same_model(tmp_path, monkeypatch):
+    exports = list(write_sites(generate.schools(2, students=60).sites, tmp_path / "data").values())
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    real = json.loads(command("demo", *exports, "--rounds", 3, "--seed", 5, "--json").stdout)
+    assert [process.pid for process in processes_in(tmp_path)] == [os.getpid()]
+    simulated = fedtutor.simulate(*exports, rounds=3, seed=5, out=tmp_path / "simulated")
+
+    assert (real["rounds"], real["secure_aggregation"], real["constant"]["auc"]) == (3, True, 0.5)
+    assert real["test"] == pytest.approx(simulated.as_json()["test"])
+    assert real["test"]["auc"] > 0.6
+    assert set(real["sites"]) == {path.stem for path in exports}
+    ours = ModelFile.load(simulated.model_path)
+    theirs = ModelFile.load(tmp_path / real["model_path"])
+    assert ours.info.round == theirs.info.round > 0
+    for name, weights in ours.weights.items():
+        np.testing.assert_allclose(theirs.weights[name], weights, rtol=0, atol=1e-6)
+
+
+def test_ctrl_c_leaves_no_process_behind(tmp_path):
+    arguments = ["demo", "--sites", "2", "--model", "dkt", "--rounds", "1000"]
+    demo = subprocess.Popen(
+        [*FEDTUTOR, *arguments],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    said = ""
+    while "round 1/" not in said:
+        said += (line := demo.stderr.readline())
+        assert line, said
+    assert "generated" in said
+    started = processes_in(tmp_path)
+    assert len(started) >= 5
+    os.killpg(demo.pid, signal.SIGINT)
+    assert "Traceback" not in demo.communicate()[1]
+    assert demo.returncode == 130
+    assert psutil.wait_procs(started, timeout=30)[1] == []
+
+
+@pytest.mark.parametrize("name", ["demo", "simulate"])
+def test_bad_input_gives_one_line_and_status_2(tmp_path, name):
+    (tmp_path / "no-outcome.csv").write_text("student,skill\n1,a\n")
+    (tmp_path / "run.toml").write_text("ronuds = 3\n")
+    for arguments, cause in [
+        ([tmp_path / "missing.csv"], "missing.csv"),
+        ([tmp_path / "no-outcome.csv"], "correct"),
+        ([tmp_path / "no-outcome.csv", "--config", tmp_path / "run.toml"], "'ronuds'"),
+    ]:
+        done = command(name, *arguments, "--out", tmp_path / "out", status=2)
+        assert (done.stdout, done.stderr.count("\n")) == ("", 1)
+        assert cause in done.stderr
