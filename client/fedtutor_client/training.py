@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from fedtutor_client.models.contract import Examples, Model
 from fedtutor_client.split import Role
@@ -21,14 +22,54 @@ class Predictions:
     labels: Array
 
 
-def optimizer_for(
-    parameters: Iterable[nn.Parameter], settings: RunSettings
-) -> torch.optim.Optimizer:
+class Optimizer:
+    """AdamW or SGD. torch's own classes import its compiler, which costs each site seconds."""
+
+    def __init__(self, parameters: Iterable[nn.Parameter], settings: RunSettings) -> None:
+        self._settings, self._parameters = settings, list(parameters)
+        self.param_groups = [{"params": self._parameters}]
+        self.state: dict[Tensor, dict[str, Tensor]] = {
+            weights: {
+                "steps": weights.new_zeros(()),
+                "first": torch.zeros_like(weights),
+                "second": torch.zeros_like(weights),
+            }
+            for weights in (self._parameters if settings.optimizer == "adam" else ())
+        }
+
+    def zero_grad(self) -> None:
+        for weights in self._parameters:
+            weights.grad = None
+
+    @torch.no_grad()
+    def step(self, share: float = 1.0) -> None:
+        """At `share` of the learning rate."""
+        rate, decay = share * self._settings.learning_rate, self._settings.weight_decay
+        gradients = {w: w.grad for w in self._parameters if w.grad is not None}
+        if self._settings.optimizer == "sgd":
+            for weights, gradient in gradients.items():
+                weights.sub_(gradient.add(weights, alpha=decay), alpha=rate)
+            return
+        steps, first, second = (
+            [self.state[weights][name] for weights in gradients]
+            for name in ("steps", "first", "second")
+        )
+        adamw(
+            *(list(gradients), list(gradients.values()), first, second, [], steps),
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=rate,
+            weight_decay=decay,
+            eps=1e-8,
+            maximize=False,
+        )
+
+
+def optimizer_for(parameters: Iterable[nn.Parameter], settings: RunSettings) -> Optimizer:
     """Fresh in every round, so that a site has no optimiser state to keep."""
-    kind = torch.optim.AdamW if settings.optimizer == "adam" else torch.optim.SGD
-    return kind(
-        parameters, lr=settings.learning_rate, weight_decay=settings.weight_decay, fused=True
-    )
+    return Optimizer(parameters, settings)
 
 
 def seed_dropout(rng: np.random.Generator) -> None:
@@ -46,13 +87,15 @@ def fit(
     """`anchor` is the round's global weights, for FedProx."""
     seed_dropout(rng)
     optimizer = optimizer_for(model.train().parameters(), model.settings)
+    done, total = 0, epochs * examples.size(Role.TRAIN)
     for _ in range(epochs):
         for batch in examples.batches(Role.TRAIN, rng=rng):
             optimizer.zero_grad()
             model.loss(batch).backward()
             if anchor:
                 add_proximal_gradient(model, anchor, mu=model.settings.proximal_mu)
-            optimizer.step()
+            optimizer.step(max(1 - done / total, 0) if model.settings.anneal else 1)
+            done += len(batch.labels)
 
 
 @torch.no_grad()

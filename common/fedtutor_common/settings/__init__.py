@@ -48,6 +48,8 @@ class RunSettings(Schema):
     # At a site.
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: float = Field(default=0.003, ge=0)
+    anneal: bool = False
+    """Lower the learning rate to zero, in a straight line, over a site's work in each round."""
     weight_decay: float = Field(default=0.0, ge=0)
     local_epochs: int = Field(default=1, ge=1)
     batch_size: int = Field(default=32, ge=1)

@@ -1,32 +1,42 @@
-"""The default model: counted difficulty and running summaries of a history, read by a small net."""
+"""The default model: counted difficulty and running summaries of a history, read by a small net.
+
+Counts add up across sites exactly, where averaging a learned table of problems would blur it.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedtutor_client.code.ragged import spans
 from fedtutor_client.models.contract import Batch, Cohort, Examples, Model
 from fedtutor_client.models.sequences import SCORING_STEPS, mean_over_skills
-from fedtutor_client.models.tutor import difficulty, history
-from fedtutor_client.models.tutor.groups import Grouping, groupings, sizes
+from fedtutor_client.models.tutor import difficulty, features, history
+from fedtutor_client.models.tutor.groups import run_of, table_rows
 from fedtutor_client.models.tutor.history import History
 from fedtutor_client.records import Questions, Records, look_up
 from fedtutor_client.split import Role
+from fedtutor_client.tutoring import prerequisites
 from fedtutor_common.arrays import Array, Arrays, Layout
 from fedtutor_common.catalogue import UNSEEN, Catalogue
 from fedtutor_common.settings import RunSettings
 
-CHUNK_ANSWERS = 50_000
 SMALLEST_BATCH = 32
+HIDDEN_PROBLEMS = 0.03
+"""The share of training answers whose problem is hidden, so that a bare skill can be asked about."""
+CHAPTER_SCALE = 0.3
+"""Chapters are many and seldom seen, so they learn more slowly than the rest."""
 
 
 @dataclass(frozen=True)
 class Answers(Batch):
     features: Tensor
     skills: Tensor
+    chapters: Tensor
 
 
 class Tutor(Model):
@@ -34,154 +44,106 @@ class Tutor(Model):
 
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__(settings, catalogue, students)
-        self.feature_names = list(self._ask(None, look_up([(None, ())], catalogue), np.nan))
+        self._rows = table_rows(catalogue)
+        anything = look_up([(None, ())], catalogue)
+        self.feature_names = list(features.of_next(self._no_counts(), history.blank(), anything, 0))
         width, hidden = len(self.feature_names), settings.tutor.hidden_size
-        self.skills = nn.Embedding(catalogue.skill_rows, hidden)
+        self.skills = nn.Embedding(self._rows["skill"], hidden)
+        self.chapters = nn.Embedding(self._rows["chapter"], hidden)
         self.input = nn.Linear(width, hidden)
         self.hidden = nn.Linear(hidden, hidden)
         self.output = nn.Linear(hidden + width, 1)
-        nn.init.zeros_(self.skills.weight)
-        nn.init.zeros_(self.output.weight)
+        for layer in self.skills, self.chapters, self.output:
+            nn.init.zeros_(layer.weight)
 
     def count_layouts(self) -> tuple[Layout, ...]:
-        return ({name: (rows, difficulty.COLUMNS) for name, rows in sizes(self.catalogue).items()},)
+        tables: Layout = {name: (rows, difficulty.COLUMNS) for name, rows in self._rows.items()}
+        return (tables | prerequisites.layout(self.catalogue),)
 
     def count(self, step: int, cohort: Cohort) -> Arrays:
-        tables = {name: np.zeros(shape) for name, shape in self.count_layouts()[0].items()}
-        for students, _, part in _chunks(cohort.records):
-            trains = cohort.roles[students] == Role.TRAIN
-            parts = difficulty.contributions(groupings(part.questions), part.student, part.correct)
-            for name, (group, own, pair) in parts.items():
-                kept = np.zeros(len(group), bool)
-                kept[pair] = trains[part.student[groupings(part.questions)[name].question]]
-                kept &= group != UNSEEN
-                np.add.at(tables[name], group[kept], own[kept])
+        tables = self._no_counts()
+        features.count(tables, cohort)
+        if prerequisites.layout(self.catalogue):
+            tables[prerequisites.TABLE] = prerequisites.count(
+                cohort.records, cohort.roles == Role.TRAIN, self.catalogue.skill_rows
+            )
         return tables
 
     def examples(self, cohort: Cohort) -> "Rows":
-        features = np.empty((len(cohort.records), len(self.feature_names)), np.float16)
-        for students, rows, part in _chunks(cohort.records):
-            groups = groupings(part.questions)
-            counts = self._counts(groups)
-            if cohort.counted and cohort.counted[0]:
-                trains = (cohort.roles[students] == Role.TRAIN)[part.student]
-                parts = difficulty.contributions(groups, part.student, part.correct)
-                for name, (_, own, pair) in parts.items():
-                    inside = trains[groups[name].question] & (counts[name][:, 0] > 0)
-                    counts[name] -= own[pair] * inside[:, None]
-            known = _describe(groups, counts)
-            met, _ = history.advance(history.blank(), part, groups, _ease(known))
-            features[rows] = _matrix(known | history.describe(met, part.time))
-        return Rows(self, cohort, features)
+        return Rows(self, cohort)
 
     def forward(self, batch: Answers) -> Tensor:
-        return self._log_odds(batch.features, batch.skills)
+        inputs = batch.features / features.STEPS_PER_UNIT
+        context = mean_over_skills(self.skills.weight, batch.skills)
+        context = context.add(self.chapters(batch.chapters), alpha=CHAPTER_SCALE)
+        hidden = nn.functional.silu(self.hidden(nn.functional.silu(self.input(inputs) + context)))
+        odds: Tensor = self.output(torch.cat([hidden, inputs], 1))[:, 0]
+        return odds
 
     def observe(self, state: History | None, records: Records) -> History:
-        groups = groupings(records.questions)
-        known = _describe(groups, self._counts(groups))
-        return history.advance(state or history.blank(), records, groups, _ease(known))[1]
+        return features.observe(self.statistics, state or history.blank(), records)
 
     @torch.no_grad()
     def chances(
         self, state: History | None, questions: Questions, *, time: float = np.nan
     ) -> Array:
-        features = self.tensor(_matrix(self._ask(state, questions, time))).float()
-        skills = self.tensor(questions.skill_sets[questions.skill_set])
-        return self._log_odds(features, skills).sigmoid().numpy(force=True)
+        asked = features.of_next(self.statistics, state or history.blank(), questions, time)
+        rows = np.arange(len(questions))
+        batch = self.batch(rows, np.zeros(len(rows)), features.packed(asked), questions)
+        chances: Array = self(batch).sigmoid().numpy(force=True)
+        return chances
 
-    def _ask(self, state: History | None, questions: Questions, time: float) -> Arrays:
-        groups = groupings(questions)
-        met = history.recall(state or history.blank(), groups, len(questions))
-        past = history.describe(met, np.full(len(questions), time))
-        return _describe(groups, self._counts(groups)) | past
-
-    def _counts(self, groups: dict[str, Grouping]) -> Arrays:
-        return {
-            name: self.statistics[name][each.group]
-            if name in self.statistics
-            else np.zeros((len(each.group), difficulty.COLUMNS))
-            for name, each in groups.items()
-        }
-
-    def _log_odds(self, features: Tensor, skills: Tensor) -> Tensor:
-        first = nn.functional.silu(
-            self.input(features) + mean_over_skills(self.skills.weight, skills)
+    def batch(
+        self, rows: Array, labels: Array, packed: Array, questions: Questions, *, hide: int = 0
+    ) -> Answers:
+        """With the problems of the first `hide` rows unknown."""
+        chapters = run_of(questions.problem[rows], "chapter")
+        chapters[:hide], packed[:hide, self._about_the_problem] = UNSEEN, 0
+        return Answers(
+            rows,
+            self.tensor(labels).float(),
+            self.tensor(packed),
+            self.tensor(questions.skill_sets[questions.skill_set[rows]]),
+            self.tensor(chapters),
         )
-        second = nn.functional.silu(self.hidden(first))
-        odds: Tensor = self.output(torch.cat([second, features], 1))[:, 0]
-        return odds
+
+    @cached_property
+    def _about_the_problem(self) -> Array:
+        return np.array([not n.startswith(("skill", "student")) for n in self.feature_names])
+
+    def _no_counts(self) -> Arrays:
+        return {name: np.zeros((rows, difficulty.COLUMNS)) for name, rows in self._rows.items()}
 
 
 class Rows(Examples):
-    """Answers in any order. A student's first is trained on, for new students, but never scored."""
+    """Answers in any order. A student's first is trained on, for new students, but not scored."""
 
-    def __init__(self, model: Tutor, cohort: Cohort, features: Array) -> None:
-        self._model, self._cohort, self.features = model, cohort, features
-        self._lengths = np.diff(cohort.records.starts)
+    def __init__(self, model: Tutor, cohort: Cohort) -> None:
+        self._model, self._cohort, records = model, cohort, cohort.records
+        self.features, unparsed = features.of_cohort(
+            model.statistics, cohort, len(model.feature_names)
+        )
+        self.programs = len(records.programs), unparsed
+        self._first = records.starts[:-1] + (cohort.roles != Role.TRAIN)
+        self._lengths = records.starts[1:] - self._first
 
     def students(self, role: Role) -> Array:
-        return np.flatnonzero((self._cohort.roles == role) & (self._lengths > 1))
+        return np.flatnonzero((self._cohort.roles == role) & (self._lengths > 0))
 
     def size(self, role: Role) -> int:
-        return int((self._lengths[self.students(role)] - 1).sum())
+        return int(self._lengths[self._cohort.roles == role].sum())
 
     def batches(
         self, role: Role, *, rng: np.random.Generator | None = None, students: Array | None = None
     ) -> Iterator[Answers]:
-        records, model = self._cohort.records, self._model
-        chosen, skipped = self.students(role) if students is None else students, int(rng is None)
-        lengths = self._lengths[chosen] - skipped
-        shifts = records.starts[chosen] + skipped - (np.cumsum(lengths) - lengths)
-        rows, size = np.repeat(shifts, lengths) + np.arange(lengths.sum()), SCORING_STEPS
+        records, settings = self._cohort.records, self._model.settings
+        chosen = self.students(role) if students is None else students
+        rows, size = spans(self._first[chosen], self._lengths[chosen]), SCORING_STEPS
         if rng is not None:
             rng.shuffle(rows)
-            share = self.size(role) // model.settings.tutor.steps
-            size = min(max(share, SMALLEST_BATCH), model.settings.batch_size)
+            size = max(math.ceil(self.size(role) / settings.tutor.steps), SMALLEST_BATCH)
+            size = min(size, settings.batch_size)
         for part in np.array_split(rows, math.ceil(len(rows) / size)) if len(rows) else ():
-            skills = records.questions.skill_sets[records.questions.skill_set[part]]
-            labels, features = records.correct[part], self.features[part]
-            yield Answers(
-                part,
-                model.tensor(labels).float(),
-                model.tensor(features).float(),
-                model.tensor(skills),
-            )
-
-
-def _describe(groups: dict[str, Grouping], counts: Arrays) -> Arrays:
-    return difficulty.describe(
-        {name: each.mean(counts[name]).astype(np.float32) for name, each in groups.items()}
-    )
-
-
-def _ease(known: Arrays) -> Array:
-    ease: Array = (
-        known["problem ease for form"] + known["skill ease"] - known["skill ease for form"]
-    )
-    return ease
-
-
-def _matrix(features: Arrays) -> Array:
-    """Half precision, which is how a site holds millions of rows."""
-    return torch.from_numpy(np.array(list(features.values()), np.float32)).T.half().numpy()
-
-
-def _chunks(records: Records) -> Iterator[tuple[slice, slice, Records]]:
-    """Whole students, about `CHUNK_ANSWERS` answers at a time: which students, rows and records."""
-    marks = np.searchsorted(records.starts, np.arange(0, len(records), CHUNK_ANSWERS))
-    edges = np.unique([*marks, len(records.students)]).tolist()
-    for first, last in zip(edges, edges[1:], strict=False):
-        starts, asked = records.starts[first : last + 1], records.questions
-        rows = slice(starts[0], starts[-1])
-        part = Records(
-            records.students[first:last],
-            starts - starts[0],
-            Questions(asked.problem[rows], asked.skill_set[rows], asked.skill_sets),
-            *(
-                getattr(records, n)[rows]
-                for n in ("correct", "time", "score", "compiled", "program")
-            ),
-            records.programs,
-        )
-        yield slice(first, last), rows, part
+            hide = 0 if rng is None else rng.binomial(len(part), HIDDEN_PROBLEMS)
+            labels, packed = records.correct[part], self.features[part]
+            yield self._model.batch(part, labels, packed, records.questions, hide=hide)

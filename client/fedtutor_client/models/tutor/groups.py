@@ -1,6 +1,7 @@
-"""The groups that a question belongs to. Difficulty and history are both kept by group."""
+"""The groups that a question belongs to. Counts and histories are both kept by group."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,14 +11,22 @@ from fedtutor_common.catalogue import UNSEEN, Catalogue
 
 SPANS = {"chapter": 48, "page": 8, "problem": 1}
 """Problems with neighbouring ids are often written together, so runs of this many form groups."""
+HASHED = {"situation": (64, 2**14), "code": (2048, 2**16)}
+"""Rows for each problem, and at most, in the tables whose groups are hashed."""
+
+Index = TypeVar("Index", int, Array)
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """M memberships of N questions, in order. Only under skills does a question have several."""
+    """M memberships of N questions, in order. Every question has at least one."""
 
     question: Array
     group: Array
+
+    @classmethod
+    def one_each(cls, group: Array) -> "Grouping":
+        return cls(np.arange(len(group)), group)
 
     def keys(self, student: Array) -> Array:
         """[M] one number for each (student, group), from each question's student."""
@@ -37,16 +46,24 @@ class Grouping:
 
 def groupings(questions: Questions) -> dict[str, Grouping]:
     """From the broadest to the narrowest."""
-    each = np.arange(len(questions))
-    runs = {name: Grouping(each, _run(questions.problem, span)) for name, span in SPANS.items()}
+    runs = {name: Grouping.one_each(run_of(questions.problem, name)) for name in SPANS}
     return {"skill": Grouping(*questions.each_skill())} | runs
 
 
-def sizes(catalogue: Catalogue) -> dict[str, int]:
-    """The rows of a table over each grouping."""
-    last = len(catalogue.problems)
-    return {"skill": catalogue.skill_rows} | {n: _run(last, span) + 1 for n, span in SPANS.items()}
+def run_of(problem: Index, name: str) -> Index:
+    return -(-problem // SPANS[name])
 
 
-def _run(problem, span: int):
-    return -(-problem // span)
+def hashed(problem: Array, detail: Array, rows: int) -> Array:
+    """A group for each (problem, detail), and `UNSEEN` where either is zero."""
+    mixed = problem.astype(np.uint64) * np.uint64(2**43 + 1) + detail.astype(np.uint64)
+    for _ in range(2):
+        mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(0x9E3779B97F4A7C15)
+    group = 1 + (mixed >> np.uint64(32)).astype(np.int64) % (rows - 1)
+    return np.where((problem != UNSEEN) & (detail != 0), group, UNSEEN)
+
+
+def table_rows(catalogue: Catalogue) -> dict[str, int]:
+    runs = {name: run_of(len(catalogue.problems), name) + 1 for name in SPANS}
+    others = {n: min(each * catalogue.problem_rows, most) for n, (each, most) in HASHED.items()}
+    return {"skill": catalogue.skill_rows} | runs | others

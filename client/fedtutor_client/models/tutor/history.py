@@ -1,140 +1,232 @@
 """What a student's earlier answers say about the next, overall and within the question's groups."""
 
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from fedtutor_client.models.tutor.groups import Grouping
 from fedtutor_client.models.tutor.traces import Traces
-from fedtutor_client.records import NONE, Records
+from fedtutor_client.records import Records
 from fedtutor_common.arrays import Array, Arrays
+from fedtutor_common.catalogue import UNSEEN
 
-History = dict[str, Traces]
-
-DECAYS = {
-    "student": (1.0, 0.95, 0.8, 0.5),
-    "skill": (1.0, 0.8, 0.5),
-    "chapter": (0.9,),
-    "page": (0.9,),
-    "problem": (1.0,),
-}
-WORK = ("score", "compiled", "progress", "size", "edit", "pace")
-LAST = {
-    "student": ("outcome", "surprise", "day", *WORK),
-    "skill": ("outcome", "surprise", "day", "number"),
-    "chapter": ("number",),
-    "page": ("number",),
-    "problem": ("outcome", "number", *WORK),
-}
-"""What is remembered of the last answer."""
-STREAKS = ("student", "skill")
-LINE_BUCKETS = 32
 DAY_SECONDS = 86_400
 BREAK_DAYS = 1 / 24
 """A shorter wait for the coming answer is time on task, which nobody knows in advance."""
+PRIOR_WEIGHT = 1.5
+
+History = dict[str, Traces]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What is kept of the answers in one group, besides how many were right and wrong."""
+
+    last: tuple[str, ...]
+    """Facts about the latest answer."""
+    means: tuple[tuple[str, str, float], ...] = ()
+    """(fact, the answers to take it from, decay with each further answer)."""
+    streaks: bool = False
+
+    @property
+    def width(self) -> int:
+        return 2 + len(self.last) + 2 * len(self.means) + 2 * self.streaks
+
+    def updates(self, facts: Arrays) -> Iterator[tuple[Array | float, Array]]:
+        """Each column's `keep` and `add`."""
+        right, wrong = facts["right"], 1 - facts["right"]
+        yield from [(1, right), (1, wrong)]
+        for fact in self.last:
+            yield 0, facts[fact]
+        for fact, among, decay in self.means:
+            yield from [(decay, facts[fact] * facts[among]), (decay, facts[among])]
+        if self.streaks:
+            yield from [(right, right), (wrong, wrong)]
+
+    def read(self, summary: Array) -> Arrays:
+        columns = iter(np.ascontiguousarray(summary.T))
+        read = {"right": next(columns), "wrong": next(columns)}
+        read |= {f"last {fact}": next(columns) for fact in self.last}
+        for fact, among, decay in self.means:
+            read[f"{fact} of {among} {decay}"] = next(columns) / (next(columns) + PRIOR_WEIGHT)
+        return read | dict(zip(("streak right", "streak wrong"), columns, strict=False))
+
+
+MEMORIES = {
+    "problem": Memory(
+        last=(
+            *("outcome", "number", "result", "score", "compiled", "progress", "pace"),
+            *("size", "edit", "fit", "misfit", "unproven", "common"),
+        ),
+        means=(("score", "all", 0.7),),
+    ),
+    "page": Memory(("number",), (("surprise", "all", 0.9),)),
+    "chapter": Memory(("number",), (("surprise", "all", 0.9),)),
+    "skill": Memory(
+        last=("outcome", "surprise", "day", "number"),
+        means=(
+            *(("surprise", "all", decay) for decay in (1, 0.8, 0.5)),
+            ("outcome", "all", 0.4),
+            ("ease", "all", 0.7),
+        ),
+        streaks=True,
+    ),
+    "student": Memory(
+        last=(
+            "outcome",
+            "surprise",
+            "ease",
+            "day",
+            "problem",
+            "switch",
+            "score",
+            "compiled",
+            "pace",
+        ),
+        means=(
+            *(("surprise", "all", decay) for decay in (1, 0.95, 0.8, 0.5)),
+            *(("surprise", among, 0.97) for among in ("new skills", "after wrong")),
+            *(("surprise", among, 0.98) for among in ("first tries", "retries")),
+            *((fact, "all", 0.8) for fact in ("outcome", "ease", "switch")),
+            *(
+                (fact, "all", 0.95)
+                for fact in ("slope", "score", "compiled", "pace", "fit", "edit")
+            ),
+            ("common", "right", 0.95),
+        ),
+        streaks=True,
+    ),
+}
 
 
 def blank() -> History:
-    widths = {
-        name: 2 + 2 * len(decays) + len(LAST[name]) + 2 * (name in STREAKS)
-        for name, decays in DECAYS.items()
-    }
-    history = {name: Traces.empty(width) for name, width in widths.items()}
-    return history | {"previous": Traces.empty(4 + LINE_BUCKETS, np.float64)}
+    traces = {name: Traces.empty(memory.width) for name, memory in MEMORIES.items()}
+    return traces | {"previous": Traces.empty(7, np.float64)}
+
+
+def results(records: Records) -> Array:
+    """[N] a number for each score and compile result, or zero where there is neither."""
+    score = np.nan_to_num(np.rint(100 * records.score) + 1)
+    result: Array = score + 128 * np.nan_to_num(records.compiled + 1)
+    return result
+
+
+def last_results(records: Records, problems: Grouping) -> Array:
+    """[N] the result of the student's last try at the same problem."""
+    add = results(records)[:, None]
+    return Traces.empty(1).after(problems.keys(records.student), 0 * add, add)[0][:, 0]
 
 
 def advance(
-    history: History, records: Records, groups: dict[str, Grouping], ease: Array
-) -> tuple[Arrays, History]:
-    """The summaries that each answer met, and the history after the last."""
-    right = records.correct.astype(np.float32)
-    chance = 1 / (1 + np.exp(-ease))
-    facts, previous = _facts(history["previous"], records)
-    facts |= {"outcome": 2 * right - 1, "surprise": right - chance}
-    spread = chance * (1 - chance)
-    met, after = {}, {"previous": previous}
-    for name, decays in DECAYS.items():
-        updates = [(1.0, 1.0), (1.0, right)]
-        updates += [(decay, part) for decay in decays for part in (facts["surprise"], spread)]
-        updates += [(0.0, facts[fact]) for fact in LAST[name]]
-        updates += [(right, right), (1 - right, 1 - right)] * (name in STREAKS)
-        keep, add = np.empty((2, len(updates), len(records)), np.float32)
-        for column, update in enumerate(updates):
+    history: History, records: Records, groups: dict[str, Grouping], facts: Arrays, ease_of
+) -> tuple[dict[str, Arrays], History]:
+    """The memories that each answer met, and the history after the last.
+
+    `facts` are about each answer's program.
+    """
+    met: dict[str, Arrays] = {}
+    after: History = {}
+    facts, after["previous"] = _with_plain_facts(facts, history["previous"], records)
+    for name, memory in MEMORIES.items():
+        keep, add = np.empty((2, memory.width, len(records)), np.float32)
+        for column, update in enumerate(memory.updates(facts)):
             keep[column], add[column] = update
-        if name == "student":
-            met[name], after[name] = history[name].after(records.student, keep.T, add.T)
-        else:
-            rows, keys = groups[name].question, groups[name].keys(records.student)
-            before, after[name] = history[name].after(keys, keep.T[rows], add.T[rows])
-            met[name] = groups[name].mean(before)
+        grouping = groups.get(name) or _whole(len(records))
+        rows, keys = grouping.question, grouping.keys(records.student)
+        before, after[name] = history[name].after(keys, keep.T[rows], add.T[rows])
+        met[name] = memory.read(grouping.mean(before))
+        # The broader memories draw on what the narrower ones have just told.
+        if name == "problem":
+            again = tried(met[name])
+            ease = ease_of(again)
+            surprise = 3 * (facts["right"] - 1 / (1 + np.exp(-ease)))
+            facts |= {"first tries": ~again, "retries": again & (met[name]["right"] == 0)}
+            facts |= {"ease": ease - 0.5, "surprise": surprise, "slope": surprise * (ease - 0.5)}
+        elif name == "skill":
+            facts["new skills"] = ~tried(met[name])
+            facts["switch"] = 2 * (met[name]["last number"] < facts["number"] - 1)
     return met, after
 
 
-def recall(history: History, groups: dict[str, Grouping], count: int) -> Arrays:
-    """The summaries that each of `count` questions would meet as the one student's next."""
-    met = {name: each.mean(history[name].at(each.group)) for name, each in groups.items()}
-    return met | {"student": history["student"].at(np.zeros(count, np.int64))}
+def recall(history: History, groups: dict[str, Grouping], count: int) -> dict[str, Arrays]:
+    """The memories that each of `count` questions would meet as the one student's next."""
+    groups = groups | {"student": _whole(count)}
+    return {
+        name: memory.read(groups[name].mean(history[name].at(groups[name].group)))
+        for name, memory in MEMORIES.items()
+    }
 
 
-def describe(met: Arrays, time: Array) -> dict[str, Array]:
+def tried(memory: Arrays) -> Array:
+    before: Array = memory["right"] + memory["wrong"] > 0
+    return before
+
+
+def describe(met: dict[str, Arrays], problem: Array, time: Array) -> Arrays:
+    """Those named after a problem, page or chapter are zero for an unknown problem."""
     features = {}
-    today, number = _day(time), met["student"][:, 0]
-    for name, decays in DECAYS.items():
-        columns = iter(np.ascontiguousarray(met[name].T))
-        answers, right = next(columns), next(columns)
-        features[f"{name} right"] = np.log1p(right) / 2
-        features[f"{name} wrong"] = np.log1p(answers - right) / 2
-        for decay in decays:
-            features[f"{name} ability {decay}"] = next(columns) / (next(columns) + 0.6)
-        for fact in LAST[name]:
-            value = next(columns)
-            if fact == "number":
-                value = (answers > 0) / np.sqrt(1 + number - value)
-            elif fact == "day":
-                away = np.maximum(today - value - BREAK_DAYS, 0) * (value > 0)
-                value = np.log1p(away / BREAK_DAYS) / 4
-            features[f"{name} last {fact}"] = value
-        for streak, length in zip(("right", "wrong"), columns, strict=False):
-            features[f"{name} streak {streak}"] = np.log1p(length)
+    today, answers = _day(time), met["student"]["right"] + met["student"]["wrong"]
+    for name, memory in met.items():
+        for kind, value in memory.items():
+            match kind:
+                case "right" | "wrong":
+                    features[f"{name} {kind}"] = np.log1p(value) / 2
+                case "streak right" | "streak wrong":
+                    features[f"{name} {kind}"] = np.log1p(value)
+                case "last number":
+                    features[f"{name} recency"] = 2 * tried(memory) / np.sqrt(1 + answers - value)
+                case "last day":
+                    away = np.maximum(today - value - BREAK_DAYS, 0) * (value > 0)
+                    features[f"{name} break"] = np.log1p(away / BREAK_DAYS) / 3
+                case "last problem":
+                    step, both = problem - value, (problem != UNSEEN) & (value != UNSEEN)
+                    features["problem distance"] = both * (np.log1p(np.abs(step)) / 3 - 1.5)
+                    features["problem follows"] = both * (step > 0) * 2 / np.maximum(step, 1)
+                case "last result":
+                    pass
+                case _:
+                    features[f"{name} {kind}"] = value
     return features
 
 
-def _facts(previous: Traces, records: Records) -> tuple[Arrays, Traces]:
-    """What each answer adds beyond its outcome. Zero stands for unknown."""
-    problem, lines = records.questions.problem, _lines(records.programs, records.program)
-    time, score = np.nan_to_num(records.time), np.nan_to_num(records.score)
-    add = np.column_stack([np.ones(len(records)), problem, time, score, lines])
-    keep = np.zeros((1, add.shape[1]))
-    keep[0, 0] = 1
-    before, previous = previous.after(records.student, np.broadcast_to(keep, add.shape), add)
-    again = (before[:, 0] > 0) & (before[:, 1] == problem)
-    timed = (time != 0) & (before[:, 2] != 0)
-    changed = np.abs(lines - before[:, 4:]).sum(1)
-    return {
-        "number": before[:, 0] + 1,
+def _with_plain_facts(code: Arrays, previous: Traces, records: Records) -> tuple[Arrays, Traces]:
+    """What needs no more than the answer and the one before it. Zero stands for unknown."""
+    right, problem = records.correct.astype(np.float32), records.questions.problem
+    time, score, ones = (
+        np.nan_to_num(records.time),
+        np.nan_to_num(records.score),
+        np.ones_like(right),
+    )
+    add = np.column_stack([ones, 1 - right, problem, time, score, code["size"], code["signature"]])
+    keep = np.broadcast_to(np.arange(add.shape[1]) == 0, add.shape).astype(np.float64)
+    before, previous = previous.after(records.student, keep, add)
+    number, was_wrong, last_problem, last_time, last_score, last_size, last_signature = before.T
+    again = (problem == last_problem) & (problem != UNSEEN)
+    growth = np.sqrt(8 * np.abs(code["size"] - last_size))
+    edit = np.where(code["signature"] == last_signature, -1.5, growth - 0.5)
+    seconds = np.maximum(time - last_time, 0)
+    return code | {
+        "all": ones,
+        "right": right,
+        "after wrong": was_wrong,
+        "outcome": 2 * right - 1,
+        "number": number + 1,
+        "problem": problem,
         "day": _day(records.time),
-        "pace": timed * (np.log1p(np.maximum(time - before[:, 2], 0)) / 3 - 1),
+        "pace": (time * last_time != 0) * (np.log1p(seconds).clip(max=9) / 2 - 2),
+        "result": results(records),
         "score": np.nan_to_num(2 * records.score - 1),
         "compiled": np.nan_to_num(2 * records.compiled - 1),
-        "progress": again * 2 * (score - before[:, 3]),
-        "size": (records.program != NONE) * (np.log1p(lines.sum(1)) - 2.5),
-        "edit": again * (records.program != NONE) * (np.log1p(changed) - 1.5),
+        "progress": again * 2 * (score - last_score),
+        "edit": again * (code["signature"] > 0) * edit,
     }, previous
+
+
+def _whole(count: int) -> Grouping:
+    return Grouping.one_each(np.ones(count, np.int64))
 
 
 def _day(time: Array) -> Array:
     days: Array = np.nan_to_num(time / DAY_SECONDS).astype(np.float32)
     return days
-
-
-def _lines(programs: Sequence[str], program: Array) -> Array:
-    """[N, LINE_BUCKETS] each program's lines, counted by hash, whatever their white space."""
-    distinct, index = np.unique(program, return_inverse=True)
-    counts = np.zeros((len(distinct), LINE_BUCKETS), np.float32)
-    for row, number in enumerate(distinct.tolist()):
-        if number != NONE:
-            lines = programs[number].encode(errors="replace").translate(None, b" \t\r").split()
-            buckets = [zlib.crc32(line) % LINE_BUCKETS for line in lines]
-            counts[row] = np.bincount(np.array(buckets, np.int64), minlength=LINE_BUCKETS)
-    return counts[index]
