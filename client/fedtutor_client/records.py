@@ -1,7 +1,7 @@
 """Attempts as the models read them: plain arrays, with ids looked up in the catalogue."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -60,6 +60,19 @@ class Records:
     def student(self) -> Array:
         """[N] index into `students`."""
         return np.repeat(np.arange(len(self.students), dtype=np.int32), np.diff(self.starts))
+
+    def of_students(self, first: int, last: int) -> "Records":
+        """Those of students `first` up to but not including `last`, as views."""
+        starts, asked = self.starts[first : last + 1], self.questions
+        rows = slice(starts[0], starts[-1])
+        names = ("correct", "time", "score", "compiled", "program")
+        return replace(
+            self,
+            students=self.students[first:last],
+            starts=starts - starts[0],
+            questions=Questions(asked.problem[rows], asked.skill_set[rows], asked.skill_sets),
+            **{name: getattr(self, name)[rows] for name in names},
+        )
 
 
 def declare(attempts: Attempts, site: str) -> Catalogue:

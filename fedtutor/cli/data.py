@@ -96,9 +96,8 @@ def generate(
     if json:
         options.print_json({"generated": True, "sites": written, "curriculum": str(curriculum)})
     else:
-        print(
-            f"{curriculum}: the planted prerequisites\nThis data is generated; nobody in it is real."
-        )
+        print(f"{curriculum}: the planted prerequisites")
+        print("This data is generated; nobody in it is real.")
 
 
 def _require_empty(folder: Path) -> None:

@@ -1,14 +1,11 @@
 """The flags that say how to read an export, for every command that reads one."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
-from fedtutor.cli.options import Language
+from fedtutor.cli.options import Language, flag_group
 from fedtutor_common.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,14 +36,17 @@ def _options(
     ] = None,
     language: Language = None,
 ) -> "ReadOptions":
-    from fedtutor_client.data import ReadOptions
+    from fedtutor_client.data.options import Meaning, ReadOptions
 
-    columns = {}
+    columns, meanings = {}, get_args(Meaning)
     for pair in column or ():
         meaning, equals, header = pair.partition("=")
-        if not equals:
-            raise InputError(f"--column {pair!r}: write MEANING=HEADER, as in student=Pupil.")
-        columns["skills" if meaning == "skill" else meaning] = header
+        meaning = "skills" if meaning == "skill" else meaning
+        if not equals or meaning not in meanings:
+            raise InputError(
+                f"--column {pair!r}: write MEANING=HEADER, with one of {', '.join(meanings)}."
+            )
+        columns[meaning] = header
     given = {
         "columns": columns,
         "skills_file": skills_file and skills_file.absolute(),
@@ -59,16 +59,5 @@ def _options(
     return ReadOptions.checked(given, "The options")
 
 
-def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the flags above, in place of its parameter `reading: "ReadOptions"`."""
-    flags, own = inspect.signature(_options).parameters, inspect.signature(command).parameters
-    parameters = [*(own[name] for name in own if name != "reading"), *flags.values()]
-
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        reading = _options(**{name: given.pop(name) for name in flags})
-        command(**given, reading=reading)
-
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+with_read_options = flag_group("reading", _options)
+"""Gives a command the flags above, in place of its parameter `reading: "ReadOptions"`."""

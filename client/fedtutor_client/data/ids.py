@@ -66,11 +66,7 @@ def skill_sets(
 ) -> tuple["pd.Categorical[str]", dict[str, str]]:
     """The table's `skills` column, and the name of each skill that has one."""
     ids, titles = shareable(ids), {}
-    lists = {cell: split_list(cell, separator) for cell in ids.texts.tolist()}
-    ids.refuse(
-        [any(len(skill) > MAX_ID_LENGTH for skill in lists[cell]) for cell in ids.texts.tolist()],
-        f"is too long for a skill (over {MAX_ID_LENGTH} characters); check the column",
-    )
+    lists = {cell: [*map(_short, split_list(cell, separator))] for cell in ids.texts.tolist()}
 
     def note_names(cell: str, name: str) -> str:
         skills = lists[cell]
@@ -85,6 +81,11 @@ def skill_sets(
         joined([ids, shareable(names)], note_names)
     sets = [skill_set(lists[cell]) for cell in ids.texts.tolist()]
     return replace(ids, texts=pd.Series(sets, dtype="str")).categories(), titles
+
+
+def _short(skill: str) -> str:
+    """Some tutors name a skill by listing its rules."""
+    return skill if len(skill) <= MAX_ID_LENGTH else f"{skill[:80]}... {digest(skill)}"
 
 
 def skill_set(skills: list[str]) -> str:

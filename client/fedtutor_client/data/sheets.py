@@ -261,7 +261,7 @@ def _with_ragged(
         if "".join(cells[row.expected_columns :]).strip():
             raise InputError(
                 f"{name}, row {before + row.number}: {len(cells)} cells under a header of "
-                f"{row.expected_columns}; put quotation marks round a cell that holds {delimiter!r}."
+                f"{row.expected_columns}; quote each cell that holds {delimiter!r}."
             )
         mended.append(cells + [""] * row.expected_columns)
     is_ragged = np.zeros(len(table) + len(ragged), bool)
