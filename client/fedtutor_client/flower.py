@@ -137,7 +137,7 @@ class Connection:
             if not self._is_the_coordinators(message):
                 log.warning("Ignored a message that the coordinator has not signed.")
                 continue
-            self._due = time.monotonic() + message.metadata.ttl
+            self._due = time.monotonic() + message.metadata.ttl - transport.TTL_MARGIN_SECONDS
             try:
                 context = Context(message.metadata.run_id, self._node.node_id, {}, RecordDict(), {})
                 reply = app(message, context)

@@ -1,6 +1,7 @@
 """From an invitation to a site's folder. The site's key is made here, and never leaves."""
 
 import json
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -21,7 +22,7 @@ MAX_INVITATION_BYTES = 2**20
 
 def read_invitation(path: Path) -> Invitation:
     try:
-        with path.open("rb") as file:
+        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
             stated = json.loads(file.read(MAX_INVITATION_BYTES))
         require_format(path, stated["format"], transport.INVITATION_FORMAT)
         invitation = Invitation.model_validate(stated)

@@ -26,6 +26,8 @@ FLOWER_ENVIRONMENT = {
 GREETING, REQUEST = "query.greeting", "query.request"
 """The two types of Flower message. Each has one record, with `payload` and `signature`."""
 RECORD = "fedtutor"
+TTL_MARGIN_SECONDS = 60
+"""A message lives this long past its deadline, as a SuperLink will not take an expired one."""
 
 ALIVE_FILE = "alive"
 """Touched every few seconds in the folder of a coordinator or a site that is in working order."""

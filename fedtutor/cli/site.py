@@ -1,31 +1,41 @@
 """`fedtutor site`: a school joins a federation, checks its set-up and takes part."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fedtutor.cli import options
 from fedtutor.cli.audit import audit
+from fedtutor.cli.reading import with_read_options
+from fedtutor.cli.serve import serve, token
 from fedtutor_common.errors import FedtutorError
+
+if TYPE_CHECKING:
+    from fedtutor_client.data import ReadOptions
 
 app = typer.Typer(help="Take part in a federation, as a school.", no_args_is_help=True)
 
 
 @app.command()
+@with_read_options
 def join(
-    invitation: Annotated[Path, typer.Argument(help="The file that the coordinator sent.")],
+    invitation: Annotated[
+        Path, typer.Argument(help="The file that the coordinator sent, or - for standard input.")
+    ],
     data: Annotated[Path, typer.Argument(help="The school's export: a file or a folder.")],
     proxy: Annotated[
         str | None, typer.Option(help="http://HOST:PORT. The default is HTTPS_PROXY.")
     ] = None,
     folder: options.SiteFolder = options.SITE_FOLDER,
+    *,
+    reading: "ReadOptions",
 ) -> None:
     """Make this site's key, and hand its public half to the coordinator."""
     from fedtutor_client import joining
 
     home, state = joining.join(
-        joining.read_invitation(invitation), folder, data=data.absolute(), proxy=proxy
+        joining.read_invitation(invitation), folder, data=data.absolute(), proxy=proxy, read=reading
     )
     print(f"{home.name} has joined {home.coordinator.address}. Its folder is {folder}.")
     print(f"Fingerprint: {home.fingerprint}")
@@ -69,4 +79,5 @@ def start(folder: options.SiteFolder = options.SITE_FOLDER) -> None:
     agent.start(SiteHome(folder))
 
 
-app.command()(audit)
+for command in audit, serve, token:
+    app.command()(command)

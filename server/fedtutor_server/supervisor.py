@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ipaddress import ip_address
+from pathlib import Path
 from typing import NoReturn
 
 from filelock import FileLock, Timeout
@@ -95,18 +96,7 @@ class Supervisor:
     def _start_both(self) -> None:
         self._http_port, self._up_since = tether.free_port(), time.time()
         self._certificate = self._modified(certificates.SERVER_FILE)
-        pem = self._folder / certificates.SERVER_FILE
-        self._superlink = tether.spawn(
-            "flower-superlink",
-            "flwr.superlink.cli:flower_superlink",
-            # The HTTP port serves the Control API, which has no authentication.
-            *("--host", "127.0.0.1", "--port", self._http_port),
-            *("--fleet-api-address", self.address),
-            *("--ssl-certfile", pem, "--ssl-keyfile", pem),
-            *("--ssl-ca-certfile", self._folder / certificates.AUTHORITY_FILE),
-            *("--isolation", "process", "--enable-supernode-auth"),
-            environment=self._environment | {"FLWR_INTERNAL_GRPC_FLEET_API": "1"},
-        )
+        self._superlink = start_superlink(self._folder, self.address, self._http_port)
         self._start_app()
 
     def _start_app(self) -> None:
@@ -115,17 +105,8 @@ class Supervisor:
             "fedtutor-serverapp",
             "fedtutor_server.flower.app:main",
             *(self._folder, self._http_port),
-            environment=self._environment,
+            environment=_environment(self._folder),
         )
-
-    @property
-    def _environment(self) -> dict[str, str]:
-        return FLOWER_ENVIRONMENT | {
-            "FLWR_HOME": str(self._folder / "flower"),
-            "FLWR_LOG_LEVEL": "CRITICAL",  # It logs every poll, and every refusal as an error.
-            "GRPC_VERBOSITY": "ERROR",
-            "no_proxy": "*",  # Both talk only on loopback.
-        }
 
     def _stop(self) -> None:
         # Neither holds anything that is not in the folder, so there is nothing to wait for.
@@ -162,3 +143,28 @@ class Supervisor:
                         "free the port, or give --listen or --port."
                     ) from None
                 time.sleep(0.1)
+
+
+def start_superlink(folder: Path, fleet_address: str, http_port: int) -> tether.Child:
+    """Flower's own, with its state in memory."""
+    pem = folder / certificates.SERVER_FILE
+    return tether.spawn(
+        "flower-superlink",
+        "flwr.superlink.cli:flower_superlink",
+        # The HTTP port serves the Control API, which has no authentication.
+        *("--host", "127.0.0.1", "--port", http_port),
+        *("--fleet-api-address", fleet_address),
+        *("--ssl-certfile", pem, "--ssl-keyfile", pem),
+        *("--ssl-ca-certfile", folder / certificates.AUTHORITY_FILE),
+        *("--isolation", "process", "--enable-supernode-auth"),
+        environment=_environment(folder) | {"FLWR_INTERNAL_GRPC_FLEET_API": "1"},
+    )
+
+
+def _environment(folder: Path) -> dict[str, str]:
+    return FLOWER_ENVIRONMENT | {
+        "FLWR_HOME": str(folder / "flower"),
+        "FLWR_LOG_LEVEL": "CRITICAL",  # It logs every poll, and every refusal as an error.
+        "GRPC_VERBOSITY": "ERROR",
+        "no_proxy": "*",  # Both talk only on loopback.
+    }

@@ -15,7 +15,7 @@ from fedtutor_server.home import ServerHome
 from fedtutor_server.membership import PRESENCE_SECONDS, Member, Membership
 from fedtutor_server.store import RunStore
 
-GREETING_TTL_SECONDS = 3600
+GREETING_TIMEOUT_SECONDS = 3600
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ class Door:
                     GREETING,
                     greeting.model_dump_json().encode(),
                     run_id=self._grid.run.run_id,
-                    ttl_seconds=GREETING_TTL_SECONDS,
+                    timeout_seconds=GREETING_TIMEOUT_SECONDS,
                 )
             )
             self._told[visit] = site.state, latest

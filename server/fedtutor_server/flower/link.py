@@ -48,7 +48,7 @@ class FlowerLink:
         return {site: working[site] for site in self.members() if site in working}
 
     def _send(
-        self, visits: Mapping[str, Visit], requests: Mapping[str, bytes], ttl_seconds: float
+        self, visits: Mapping[str, Visit], requests: Mapping[str, bytes], timeout_seconds: float
     ) -> dict[str, str]:
         """The sites, by the id of their message."""
         sites, run_id, sent = list(visits), self._grid.run.run_id, {}
@@ -62,7 +62,7 @@ class FlowerLink:
                     REQUEST,
                     requests[s],
                     run_id=run_id,
-                    ttl_seconds=ttl_seconds,
+                    timeout_seconds=timeout_seconds,
                 )
                 for s in batch
             ]

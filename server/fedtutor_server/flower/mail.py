@@ -9,7 +9,7 @@ from flwr.app import ConfigRecord, Message, Metadata, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID
 
 from fedtutor_common.errors import FedtutorError
-from fedtutor_common.transport import MAX_MESSAGE_BYTES, RECORD, signed_part
+from fedtutor_common.transport import MAX_MESSAGE_BYTES, RECORD, TTL_MARGIN_SECONDS, signed_part
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def signed_message(
     payload: bytes,
     *,
     run_id: int,
-    ttl_seconds: float,
+    timeout_seconds: float,
 ) -> Message:
     if len(payload) > MAX_MESSAGE_BYTES:
         raise FedtutorError(
@@ -47,7 +47,7 @@ def signed_message(
         reply_to_message_id="",
         group_id="",
         created_at=time.time(),
-        ttl=ttl_seconds,
+        ttl=timeout_seconds + TTL_MARGIN_SECONDS,
         message_type=message_type,
     )
     return Message(content=RecordDict({RECORD: record}), metadata=metadata)

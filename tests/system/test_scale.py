@@ -1,0 +1,38 @@
+"""Many sites, and many rounds."""
+
+import statistics
+
+import psutil
+import pytest
+
+from tests.support.federation import child, queue, small_federation, until
+
+pytestmark = [pytest.mark.soak, pytest.mark.timeout(3600)]
+
+
+def test_twenty_site_processes_finish_a_masked_run(tmp_path):
+    names = [f"school-{number:02}" for number in range(20)]
+    with small_federation(tmp_path, names) as federation:
+        run = until(federation, queue(federation, rounds=5, min_sites=20), seconds=1800)
+    seconds = statistics.median(record.seconds for record in federation.store.rounds(run.id))
+    print(f"20 sites: {seconds:.2f} s a round")
+    assert run.phase == "finished" and list(run.delivered) == names
+
+
+def test_memory_is_flat_over_500_rounds(tmp_path):
+    with small_federation(tmp_path, "ab") as federation:
+        watched = {
+            name: child(federation, name) for name in ("flower-superlink", "fedtutor-serverapp")
+        }
+        watched["site"] = psutil.Process(federation.processes["a"].pid)
+        run = queue(federation, rounds=1000, personalize="fedala", tracing={"hidden_size": 64})
+
+        def megabytes_at(number):
+            until(federation, run, lambda run: run.round >= number, seconds=1800)
+            return {name: process.memory_info().rss / 2**20 for name, process in watched.items()}
+
+        early, late = megabytes_at(20), megabytes_at(520)
+    for name in watched:
+        print(f"{name}: {early[name]:.0f} MiB after 20 rounds, {late[name]:.0f} MiB after 520")
+    assert late["site"] - early["site"] < 5
+    assert all(late[name] - early[name] < 30 for name in watched)
