@@ -51,7 +51,7 @@ class Standing:
 
     def steps(self, count: int) -> list[Step]:
         """Help where the student is stuck, then unfinished work, then new skills, then review."""
-        tiring = [skill for skill in self._at(Level.STRUGGLING) if self._needs_a_break(skill)]
+        tiring = list(filter(self._needs_a_break, self._levels))
         chosen: dict[str, Step] = {}
         for step in self._candidates():
             if step.skill not in tiring:
@@ -94,7 +94,8 @@ class Standing:
         if stuck and (gap := self._gap(skill)):
             reason = f"Stuck on {name(skill)}. {gap.reason}"
             yield self._step(Move.PREREQUISITE, gap.skill, reason, hypothesis=guess)
-            yield self._step(Move.PRACTISE, skill, f"Come back to this after {gap.name}.")
+            if not self._needs_a_break(gap.skill):
+                yield self._step(Move.PRACTISE, skill, f"Come back to this after {gap.name}.")
             return
         mended = [
             other
@@ -126,11 +127,14 @@ class Standing:
 
     def _gap(self, skill: str) -> Gap | None:
         """The weakest prerequisite; and if the student is stuck on that too, its own weakest."""
+
+        def suspicion(other: str) -> tuple[bool, int, float]:
+            rank = _SUSPICION.index(self._level(other))
+            return self._needs_a_break(other), rank, self._chances[other]
+
         path = [skill]
         while self._level(path[-1]) == Level.STRUGGLING and (weak := self._suspects(path[-1])):
-            path.append(
-                min(weak, key=lambda s: (_SUSPICION.index(self._level(s)), self._chances[s]))
-            )
+            path.append(min(weak, key=suspicion))
         if len(path) == 1:
             return None
         gap, name = path[-1], self._course.name
@@ -165,6 +169,8 @@ class Standing:
         ]
 
     def _needs_a_break(self, skill: str) -> bool:
+        if self._level(skill) != Level.STRUGGLING:
+            return False
         practice = self._practice[skill]
         rested = self._progress.answers - practice.last > BREAK_ANSWERS
         return practice.sitting >= LONG_SITTING and not rested and not self._suspects(skill)

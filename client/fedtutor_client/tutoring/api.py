@@ -36,7 +36,7 @@ class Receipt:
     new: bool
 
 
-class ResourceUse(Schema):
+class ResourceUse(Schema, defer_build=False):
     resource: Id
 
 

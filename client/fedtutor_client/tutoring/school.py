@@ -1,11 +1,11 @@
 """A school's model and records, asked about one student at a time. This is the Python API."""
 
 import threading
-import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
@@ -134,8 +134,10 @@ class School(AbstractContextManager["School"]):
         with self._lock:
             return list(map(self._standing(student).mastery, self.course.skills))
 
-    def problem_chances(self, student: str, problems: Sequence[str] = ()) -> list[ProblemChance]:
-        """On the given problems, or else on each in the export."""
+    def problem_chances(
+        self, student: str, problems: Sequence[str] = (), *, time: datetime | None = None
+    ) -> list[ProblemChance]:
+        """On the given problems, or else on each in the export; by default, at the last answer."""
         with self._lock:
             pupil, course, export = self._pupil(student), self.course, self._book.export
             tried = Counter(row.problem for row in self.history(student))
@@ -144,7 +146,8 @@ class School(AbstractContextManager["School"]):
             asked = look_up(
                 [course.asked(r.problem, r.skills) for r in rows], course.model.catalogue
             )
-            chances = course.model.chances(pupil.state, asked, time=pupil.time) if rows else ()
+            moment = time.timestamp() if time else pupil.time
+            chances = course.model.chances(pupil.state, asked, time=moment) if rows else ()
             found, practice = [], pupil.progress.skills
             for name, row, chance, known in zip(
                 problems, rows, chances, asked.problem, strict=True
@@ -285,7 +288,7 @@ def _row(answer: Answer) -> Row:
         problem=answer.problem,
         skills=SKILL_SEPARATOR.join(sorted(set(answer.skills))) or None,
         answer=answer.id,
-        time=answer.time.timestamp() if answer.time else time.time(),
+        time=(answer.time or datetime.now(UTC)).timestamp(),
         score=answer.score,
         assignment=answer.assignment,
         class_=answer.class_name,

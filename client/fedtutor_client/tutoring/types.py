@@ -36,7 +36,10 @@ class Answer(Schema):
     """One answer or submission. It needs a problem, skills, or both."""
 
     model_config = ConfigDict(
-        coerce_numbers_to_str=True, validate_by_name=True, use_attribute_docstrings=True
+        defer_build=False,
+        coerce_numbers_to_str=True,
+        validate_by_name=True,
+        use_attribute_docstrings=True,
     )
 
     id: Id

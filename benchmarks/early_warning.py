@@ -1,0 +1,129 @@
+"""On held-out students: does the flag foresee "does not get three in a row within ten attempts"?
+
+    python -m benchmarks.early_warning DATA/assist2009/corrected.csv.gz DATA/assist2009/split.csv
+
+A case is a student on a skill after their 3rd, 5th or 7th answer, still without three in a row.
+The flag's constants and the running average's limit are the ones with the best F1 on validation
+students. Also prints the ten strongest inferred prerequisites.
+"""
+
+import argparse
+from collections import defaultdict
+from copy import deepcopy
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
+
+from fedtutor.simulation import in_process, train
+from fedtutor_client.data.partition import into_sites
+from fedtutor_client.records import look_up
+from fedtutor_client.split import Role
+from fedtutor_client.tutoring.answers import Row
+from fedtutor_client.tutoring.course import Course
+from fedtutor_client.tutoring.progress import Practice, Progress
+from fedtutor_client.tutoring.school import School
+from fedtutor_client.tutoring.types import Level
+from fedtutor_common.modelfile import ModelFile
+from fedtutor_common.settings import load_settings
+
+CHECKS = (3, 5, 7)
+WITHIN = 10
+
+
+class Case(NamedTuple):
+    practice: Practice
+    chance: float
+    stuck: bool | None
+    """None where the student stopped short of ten answers without three in a row."""
+
+
+def cases_of(rows: list[Row], course: Course) -> list[Case]:
+    """Each chance is the model's, from the student's answers up to that moment."""
+    progress, state, observed = Progress(), None, 0
+    moments = defaultdict(list)
+    for number, row in enumerate(rows, start=1):
+        goals = course.goals(row.problem, row.skills)
+        progress.add(row, goals)
+        for skill, _ in goals:
+            practice = progress.skills[skill]
+            if len(practice.outcomes) in CHECKS and not practice.reached:
+                if observed < number:
+                    state, observed = course.observe(state, rows[observed:number]), number
+                asked = look_up([(None, (skill,))], course.model.catalogue)
+                chance = course.model.chances(state, asked, time=row.time or np.nan)[0]
+                moments[skill].append((deepcopy(practice), float(chance)))
+    cases = []
+    for skill, checks in moments.items():
+        first = progress.skills[skill].outcomes[:WITHIN]
+        stuck = False if b"\1\1\1" in first else len(first) == WITHIN or None
+        cases += [Case(practice, chance, stuck) for practice, chance in checks]
+    return cases
+
+
+def gather(
+    data: Path, split_file: Path, model: Path | None
+) -> tuple[dict[Role, list[Case]], School]:
+    sites, split = into_sites([data], split_file=split_file)
+    stored = (
+        ModelFile.load(model) if model else train(in_process(sites, split), load_settings()).model
+    )
+    cases = defaultdict(list)
+    for attempts in sites.values():
+        school = School(stored, attempts)
+        students = list(school.students())
+        for student, role in zip(students, split.of_students(students), strict=True):
+            if role != Role.TRAIN:
+                cases[Role(role)] += cases_of(school.history(student), school.course)
+    return cases, school
+
+
+def scores(stuck: list[bool], flagged: object) -> tuple[float, float, float]:
+    return precision_recall_fscore_support(stuck, flagged, average="binary", zero_division=0)[:3]
+
+
+def averages(cases: list[Case]) -> np.ndarray:
+    return np.array([case.practice.right / len(case.practice.outcomes) for case in cases])
+
+
+def show(title: str, cases: list[Case], limit: float) -> None:
+    stuck = [case.stuck is not False for case in cases]
+    flag = [case.practice.level(case.chance) == Level.STRUGGLING for case in cases]
+    risks = [case.practice.risk(case.chance) for case in cases]
+    line = f"{title:28}{len(cases):6}{np.mean(stuck):7.0%}"
+    for flagged, rank in ((flag, risks), (averages(cases) < limit, -averages(cases))):
+        figures = (*scores(stuck, flagged), roc_auc_score(stuck, rank))
+        line += "   " + "".join(f"{figure:6.2f}" for figure in figures)
+    print(line)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("split", type=Path)
+    parser.add_argument("--model", type=Path, help="Trained with this split; saves training one.")
+    given = parser.parse_args()
+    cases, school = gather(given.data, given.split, given.model)
+
+    tuning = [case for case in cases[Role.VALIDATION] if case.stuck is not None]
+    stuck, rates = [bool(case.stuck) for case in tuning], averages(tuning)
+    limit = max(np.unique(rates), key=lambda limit: scores(stuck, rates < limit)[2])
+    print(f"{'':44}{'flag':27}running average under {limit:.2f}")
+    print(f"{'Test students':28} cases  stuck" + 2 * "     prec   rec    F1   AUC")
+    known = [case for case in cases[Role.TEST] if case.stuck is not None]
+    for answers in CHECKS:
+        after = [case for case in known if len(case.practice.outcomes) == answers]
+        show(f"after {answers} answers", after, limit)
+    show("all three", known, limit)
+    show("with leavers as stuck", cases[Role.TEST], limit)
+
+    print("\nThe strongest inferred prerequisites:")
+    name = school.course.name
+    for link in school.hypotheses()[:10]:
+        names = f"{name(link.prerequisite)} -> {name(link.skill)}"
+        print(f"{link.strength:5.1f} {link.students:5}  {names}")
+
+
+if __name__ == "__main__":
+    main()

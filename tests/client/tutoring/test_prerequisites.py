@@ -1,0 +1,60 @@
+from graphlib import TopologicalSorter
+
+import numpy as np
+import pytest
+
+from fedtutor_client.data import generate
+from fedtutor_client.data.table import SKILL_SEPARATOR
+from fedtutor_client.records import declare, encode
+from fedtutor_client.tutoring import prerequisites
+from tests.support.tutoring import CURRICULUM, alder, table
+
+
+def count(attempts, catalogue=CURRICULUM, chosen=None):
+    records = encode(attempts, catalogue, "site")
+    chosen = np.ones(len(records.students), bool) if chosen is None else chosen
+    return prerequisites.count(records, chosen, catalogue.skill_rows)
+
+
+def test_the_table_of_one_student_by_hand():
+    # Success is 1 on b and 1/5 on a, whose sixth answer is too late to count. The mean is 3/5.
+    skills = [f"a{SKILL_SEPARATOR}b", "b", *"aaaaaa"]
+    attempts = table(student="ann", skills=skills, correct=[c == "1" for c in "01100001"])
+    found = count(attempts, declare(attempts, "site")).reshape(3, 3, -1)
+    assert found[2, 1] == pytest.approx([1, 0.4, -0.4, -0.16])
+    assert found[1, 1] == pytest.approx([1, -0.4, -0.4, 0.16])
+    assert not found[1, 2].any() and not found[0].any()
+
+
+def test_the_table_adds_up_over_students():
+    some = np.arange(60) % 3 == 0
+    parts = count(alder(), chosen=some) + count(alder(), chosen=~some)
+    np.testing.assert_allclose(parts, count(alder()), atol=1e-9)
+    assert prerequisites.infer(count(alder(), chosen=some & ~some), list(CURRICULUM.skills)) == []
+
+
+def planted(skill):
+    direct = CURRICULUM.skills[skill].prerequisites
+    return set(direct).union(*map(planted, direct))
+
+
+def test_most_of_the_strongest_links_are_planted_and_none_loops():
+    total = sum(map(count, generate.schools(3, seed=200).sites.values()))
+    found = prerequisites.infer(total, list(CURRICULUM.skills))
+    assert sum(link.prerequisite in planted(link.skill) for link in found[:10]) >= 8
+    graph = TopologicalSorter()
+    for link in found:
+        graph.add(link.skill, link.prerequisite)
+    graph.prepare()
+
+
+def test_an_order_of_teaching_alone_suggests_few_links():
+    rng, skills = np.random.default_rng(0), list(CURRICULUM.skills)
+    students = np.repeat(np.arange(400), 5 * len(skills))
+    order = np.argsort(np.arange(len(skills)) + rng.normal(0, 3, (400, len(skills))))
+    attempts = table(
+        student=students.astype(str),
+        skills=np.repeat(np.array(skills)[order], 5),
+        correct=rng.random(len(students)) < rng.uniform(0.3, 0.9, 400)[students],
+    )
+    assert len(prerequisites.infer(count(attempts), skills)) <= prerequisites.CHANCE_FINDINGS

@@ -1,0 +1,61 @@
+"""Small schools for the tutoring tests."""
+
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from itertools import count
+
+import pandas as pd
+
+from fedtutor.simulation import in_process, train
+from fedtutor_client import data
+from fedtutor_client.data.table import Attempts, typed
+from fedtutor_client.home import CONFIG_FILE
+from fedtutor_client.tutoring.types import Answer
+from fedtutor_common.settings import load_settings
+
+CURRICULUM = data.generate.MATHEMATICS.curriculum
+_ids = count()
+
+
+@cache
+def schools():
+    return data.generate.schools(2, students=60).sites
+
+
+def alder():
+    """Students alder-001 to alder-060, twenty in each of class-1 to class-3."""
+    return schools()["alder"]
+
+
+@cache
+def model():
+    return train(in_process(schools()), load_settings(rounds=4)).model
+
+
+def table(**columns):
+    return Attempts(typed(pd.DataFrame(columns)))
+
+
+def answer(student, skill, correct, **more):
+    """Each is a minute after the one before, and later than any generated answer."""
+    number = next(_ids)
+    time = datetime(2025, 9, 1, tzinfo=UTC) + timedelta(minutes=number)
+    given = {"id": f"a{number}", "student": student, "skills": [skill], "time": time}
+    return Answer.model_validate(given | {"correct": correct} | more)
+
+
+def play(school, student, skill, outcomes):
+    """`outcomes` is a string of 1 and 0."""
+    for outcome in outcomes:
+        school.record(answer(student, skill, outcome == "1"))
+
+
+def site_folder(folder, attempts, stored=None):
+    """As `site join` leaves it, less the keys that serving does not need."""
+    folder.mkdir(exist_ok=True)
+    data.write(attempts, folder / "export.csv")
+    config = 'name = "Alder"\nhost = "127.0.0.1"\nport = 9\ndata = "export.csv"\n'
+    (folder / CONFIG_FILE).write_text(config)
+    if stored:
+        stored.save(folder / "model.safetensors")
+    return folder
