@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from fedtutor_common.arrays import Layout
 from fedtutor_common.errors import Fault, SiteError
@@ -15,7 +17,7 @@ _MIGRATIONS = [
     [
         "CREATE TABLE messages (entry TEXT NOT NULL)",
         "CREATE TABLE sums (run TEXT, name TEXT, members TEXT NOT NULL, PRIMARY KEY (run, name))",
-        "CREATE TABLE spending (run TEXT NOT NULL, noise REAL NOT NULL, steps INTEGER NOT NULL)",
+        "CREATE TABLE releases (run TEXT, rate REAL, noise REAL, times INTEGER)",
     ]
 ]
 
@@ -35,6 +37,15 @@ class Entry(Schema):
     figures: SiteReport | None = None
     peers: dict[str, str] = {}
     """The other sites in the sum, and their fingerprints."""
+
+
+class Release(NamedTuple):
+    """A noisy sum over a share `rate` of the students, taken `times` times."""
+
+    rate: float
+    noise: float
+    """Its standard deviation, as a multiple of the most that one student can add."""
+    times: int
 
 
 class Ledger:
@@ -70,3 +81,18 @@ class Ledger:
                 raise SiteError(Fault.ROUND_REPLAYED)
             rows = [(run, name, json.dumps(ordered)) for name in sums]
             self._database.executemany("REPLACE INTO sums VALUES (?, ?, ?)", rows)
+
+    def releases(self, *, of: str | None = None, but: str | None = None) -> list[Release]:
+        """All that was ever released under differential privacy, or that `of` one run."""
+        query = (
+            "SELECT rate, noise, SUM(times) FROM releases "
+            "WHERE run = COALESCE(?, run) AND run IS NOT ? GROUP BY rate, noise"
+        )
+        return [Release(*row) for row in self._database.execute(query, (of, but))]
+
+    @contextmanager
+    def spending(self, run: str, release: Release) -> Iterator[None]:
+        """`releases` includes this one inside the block, and for good unless the block raises."""
+        with self._database:
+            self._database.execute("INSERT INTO releases VALUES (?, ?, ?, ?)", (run, *release))
+            yield

@@ -4,21 +4,23 @@ import errno
 import logging
 import sqlite3
 import time
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedtutor_client.audit import Entry, Ledger
 from fedtutor_client.disclosure import cells_of, withhold
-from fedtutor_client.policy import Policy
+from fedtutor_client.learner import Learner
+from fedtutor_client.policy import Policy, Privacy
 from fedtutor_client.site import Site, count_parameters
 from fedtutor_common import fixedpoint
 from fedtutor_common.arrays import Layout, flatten
 from fedtutor_common.errors import Fault, InputError, SiteError
 from fedtutor_common.masking import Masker, Secrets, Session
-from fedtutor_common.messages import Count, Declare, Describe, Setup, Train
+from fedtutor_common.messages import Count, Declare, Describe, Setup, SiteReport, Train
 from fedtutor_common.transport import fingerprint
 from fedtutor_common.wire import (
     Advertise,
@@ -34,6 +36,9 @@ from fedtutor_common.wire import (
     Share,
     Unmask,
 )
+
+if TYPE_CHECKING:
+    from fedtutor_client.private.budget import Budget
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +57,8 @@ class Gate:
         """The latest set-up by its digest, with the size of its model."""
         self._secrets: Secrets | None = None
         self._sum: tuple[Share, Masker] | None = None
+        self._privacy: Privacy | None = None
+        self._budget: Budget | None = None
 
     def handle(self, request: bytes) -> bytes:
         """Never raises. A failure leaves as a fixed code, as its text might quote a record."""
@@ -76,10 +83,11 @@ class Gate:
             raise SiteError(Fault.MASKING_REQUIRED)
 
         part = self._site.contribute(setup, task)
-        learner = self._site.learner_for(setup)
+        learner, arrays = self._site.learner_for(setup), part.arrays
         report = withhold(part.report, cells_of(learner, part.scored), min_group=policy.min_group)
-        arrays = part.arrays
-        if not masked:
+        if budget := self._budget:  # Not even the seconds: they grow with the number of answers.
+            report = SiteReport(epsilon_spent=budget.spent(), epsilon_limit=budget.limit)
+        elif not masked:
             if len(learner.cohort.records.students) < policy.min_group:
                 raise SiteError(Fault.GROUP_TOO_SMALL)
             # Unmasked, a tally is a figure like any other.
@@ -93,7 +101,7 @@ class Gate:
         return Part(vector=vector, report=report), {
             "run": setup.run,
             "subject": task.names(setup)[0],
-            "protection": "masked" if masked else "unmasked",
+            "protection": ("masked" if masked else "unmasked") + (", noised" if budget else ""),
             "tensors": _tensors(request, setup),
             "figures": report,
         }
@@ -111,6 +119,9 @@ class Gate:
         match body := request.body:
             case Declare():
                 policy.admit(body.settings)
+                if self._budget:
+                    self._budget.admit(body.run)
+                    body = body.model_copy(update={"ids": False})
                 declaration = self._site.declare(body)
                 ids = declaration.catalogue
                 return declaration, {
@@ -136,10 +147,19 @@ class Gate:
                 return self._site.receive(setup, body.model), {"run": setup.run}
 
     def _policy(self) -> Policy:
+        """As the file is now, with the site set to learn as it says."""
         try:
-            return Policy.load(self._folder)
+            policy = Policy.load(self._folder)
         except InputError as error:
             raise SiteError(Fault.BAD_POLICY, str(error)) from None
+        if policy.privacy != self._privacy:
+            from fedtutor_client.private.budget import Budget
+            from fedtutor_client.private.learner import PrivateLearner
+
+            budget = Budget(self._ledger, policy.privacy) if policy.privacy else None
+            self._site.learn_with(partial(PrivateLearner, budget=budget) if budget else Learner)
+            self._privacy, self._budget = policy.privacy, budget
+        return policy
 
     def _admitted(self, request: Contribute | Keep, sent: Setup | None, policy: Policy) -> Setup:
         if sent:

@@ -1,9 +1,9 @@
 """The school's rules for what may leave it. Nothing that a coordinator sends can loosen them."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, StrictBool
+from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.files import write_atomically
@@ -28,6 +28,14 @@ class Limits(Schema):
     epochs: int = Field(default=20, ge=1)
     parameters: int = Field(default=20_000_000, ge=1)
     threads: int = Field(default=16, ge=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_budget(cls, given: Any) -> Any:
+        """The template puts it here if its own heading is left as a comment."""
+        if isinstance(given, dict) and "epsilon" in given:
+            raise ValueError("epsilon belongs under [privacy]; uncomment that heading too")
+        return given
 
 
 class Privacy(Schema):

@@ -52,7 +52,11 @@ class Site:
         self.name, self.store = name, store or SiteStore()
         self._load, self._split, self._device = load, split or Split(), device
         self._loaded: tuple[str, Attempts] | None = None
+        self._learner_type: Callable[..., Learner] = Learner
         self.learner: Learner | None = None
+
+    def learn_with(self, learner_type: Callable[..., Learner]) -> None:
+        self._learner_type, self.learner = learner_type, None
 
     def declare(self, request: Declare) -> Declaration:
         attempts = self._attempts(request.run)
@@ -86,7 +90,7 @@ class Site:
         if self.learner is None or self.learner.setup.digest != setup.digest:
             self.learner = None  # Free the old one first.
             attempts = self._attempts(setup.run)
-            self.learner = Learner(
+            self.learner = self._learner_type(
                 self.name, attempts, setup, self._split, self.store, self._device
             )
         return self.learner

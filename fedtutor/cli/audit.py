@@ -1,16 +1,100 @@
 """`fedtutor site audit`: what has left this school."""
 
-from typing import Annotated
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fedtutor.cli import options
 
+if TYPE_CHECKING:
+    from fedtutor_client.audit import Entry
+    from fedtutor_common.messages import Figure, SiteReport
+
+_KINDS = {
+    "declaration": "catalogue",
+    "keys": "public keys for a masked sum",
+    "shares": "encrypted key shares for",
+    "part": "part of",
+    "revealed": "key shares to unmask",
+    "receipt": "receipt for the model",
+}
+
 
 def audit(
     folder: options.SiteFolder = options.SITE_FOLDER,
     run: Annotated[str | None, typer.Option(help="Only the messages of this run.")] = None,
-    summary: Annotated[bool, typer.Option("--summary", help="Leave out the messages.")] = False,
-    as_json: options.Json = False,
+    json: options.Json = False,
 ) -> None:
     """Show each message that this school has sent, and under which protection."""
+    from fedtutor_client.audit import FILE_NAME, Ledger
+    from fedtutor_client.home import SiteHome
+    from fedtutor_common.errors import InputError
+
+    if not (folder / FILE_NAME).exists():
+        SiteHome(folder)  # A folder that is no site's must not pass for one that sent nothing.
+    with closing(Ledger(folder)) as ledger:
+        everything = list(ledger.entries())
+    entries = [entry for entry in everything if run in (None, entry.run)]
+    if run and not entries:
+        known = ", ".join(sorted({entry.run for entry in everything if entry.run})) or "none"
+        raise InputError(f"This school sent nothing for run {run!r}; its runs are: {known}.")
+    if json:
+        options.print_json({"messages": [entry.model_dump(mode="json") for entry in entries]})
+        return
+    for entry in entries:
+        print(*_describe(entry), sep="\n    ")
+    print("", *_summarise(entries, everything), sep="\n")
+
+
+def _describe(entry: "Entry") -> Iterator[str]:
+    when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(entry.time))
+    what = f"{_KINDS.get(entry.kind, entry.kind)} {entry.subject}".strip()
+    run = f", run {entry.run}" if entry.run else ""
+    yield f"{when} to {entry.to}{run}: {what} ({entry.bytes:,} bytes; {entry.protection})"
+    if entry.tensors:
+        shapes = (f"{name}{list(shape) or ''}" for name, shape in entry.tensors.items())
+        yield f"tensors: {' '.join(shapes)}"
+    if entry.figures:
+        yield from (f"in the clear: {line}" for line in _figures(entry.figures))
+    if entry.peers:
+        yield f"with: {', '.join(entry.peers)}"
+
+
+def _figures(report: "SiteReport") -> Iterator[str]:
+    if report.epsilon_spent is not None:
+        yield f"epsilon {report.epsilon_spent:.2f} spent of {report.epsilon_limit:g}"
+        return
+    yield f"{report.seconds:.2f} seconds of work"
+    if report.personalised is not None:
+        yield f"uses a personalised model: {'yes' if report.personalised else 'no'}"
+    groups = {"overall": report.quality} | {repr(n): g for n, g in report.assignments.items()}
+    for name, group in groups.items():
+        if group.all_attempts or name != "overall":
+            yield f"{name}: {_figure(group.all_attempts)}"
+        if group.first_attempts:
+            yield f"{name}, first attempts: {_figure(group.first_attempts)}"
+
+
+def _figure(figure: "Figure | None") -> str:
+    if figure is None:
+        return "withheld"
+    values = figure.metrics.model_dump(exclude_none=True, exclude={"predictions"})
+    metrics = ", ".join(f"{name} {value:.3f}" for name, value in values.items())
+    return f"{figure.students} students, {figure.metrics.predictions} answers, {metrics}"
+
+
+def _summarise(entries: Sequence["Entry"], everything: Sequence["Entry"]) -> Iterator[str]:
+    yield f"{len(entries):,} messages, {sum(entry.bytes for entry in entries):,} bytes."
+    for protection, count in Counter(entry.protection for entry in entries).items():
+        yield f"    {protection}: {count:,}"
+    # A school whose key has changed is listed once for each key.
+    for site, fingerprint in sorted({peer for entry in entries for peer in entry.peers.items()}):
+        yield f"Masked with {site}, fingerprint {fingerprint}."
+    for entry in reversed(everything):
+        if entry.figures and entry.figures.epsilon_spent is not None:
+            yield f"Over all runs: {next(_figures(entry.figures))}."
+            break

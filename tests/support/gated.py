@@ -5,11 +5,16 @@ import pandas as pd
 
 from fedtutor_client.data.table import COLUMNS, Attempts
 from fedtutor_client.gate import Gate
+from fedtutor_client.learner import Contribution
 from fedtutor_client.site import Site
 from fedtutor_client.store import SiteStore
-from fedtutor_common.messages import unpack
+from fedtutor_common.arrays import size_of, unflatten
+from fedtutor_common.messages import SiteReport, unpack
+from fedtutor_common.settings import RunSettings
 from fedtutor_common.transport import new_key
 from fedtutor_common.wire import Reply, Request
+from fedtutor_server import rounds
+from fedtutor_server.remote import Remote
 
 
 def answers(students, *, seed=0, each=8, prefix="s"):
@@ -76,3 +81,33 @@ class MemoryLink:
     def sent(self, site, kind):
         bodies = [Reply.from_bytes(reply).body for name, reply in self.replies if name == site]
         return [body for body in bodies if isinstance(body, kind)]
+
+
+class NumberSite(Site):
+    """Adds its own known numbers to every sum, so that a total shows who is in it."""
+
+    def contribute(self, setup, task):
+        layout = task.layout(setup)
+        return Contribution(unflatten(numbers(self.name, size_of(layout)), layout), SiteReport())
+
+    def learner_for(self, setup):
+        return None
+
+
+def numbers(site, size):
+    return np.random.default_rng(list(site.encode())).normal(size=size) * 100
+
+
+def prepared(link, **settings):
+    """A backend, a set-up with its counts, and the first weights, for a small model."""
+    small = {"model": "dkt", "rounds": 3, "tracing": {"hidden_size": 4}}
+    remote = Remote(link)
+    setup, progress = rounds.prepare("run-1", RunSettings(**small | settings), remote)
+    while rounds.needs_counts(setup):
+        setup = rounds.count(setup, remote)
+    return remote, setup, progress
+
+
+def lose(*losses):
+    """For `MemoryLink.tamper`: the replies to these (site, kind of request) never arrive."""
+    return lambda site, kind, reply: None if (site, kind) in losses else reply

@@ -1,0 +1,1 @@
+"""Student-level differential privacy. Imported only at a site whose policy asks for it."""
