@@ -68,7 +68,7 @@ class Recorded:
         validation = Validation(round=number - 1, metrics=metrics, constant=CONSTANT)
         self.store.save_step(run, Step(progress, record, validation))
 
-    def finish(self, run, auc=0.79):
+    def finish(self, run, auc=0.79, **fields):
         rounds = self.store.run(run).round
         result = Result(
             rounds=rounds,
@@ -76,10 +76,17 @@ class Recorded:
             test=scored(auc),
             constant=CONSTANT,
             first_attempts=None,
-            sites={name: answered(auc=auc).report for name in self.sites},
+            sites={name: answered(auc=auc, **fields).report for name in self.sites},
             programs=0,
             unparsed_programs=0,
         )
         self.store.model_path(run).parent.mkdir(exist_ok=True)
         self.store.model_path(run).write_bytes(b"model of " + run.encode())
-        self.store.update(run, phase="finished", ended_at=time.time(), result=result)
+        self.store.update(
+            run,
+            phase="finished",
+            status=f"Kept the model of round {rounds}.",
+            ended_at=time.time(),
+            result=result,
+            delivered=tuple(self.sites),
+        )

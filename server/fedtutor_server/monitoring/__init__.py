@@ -12,8 +12,6 @@ from fedtutor_common.errors import InputError
 from fedtutor_server.monitoring.routes import add_routes
 from fedtutor_server.monitoring.watch import Watch
 
-DEFAULT_PORT = 9100
-
 
 class Tokens(NamedTuple):
     dashboard: str
@@ -31,7 +29,7 @@ def serving(
     folder: Path,
     *,
     host: str = "127.0.0.1",
-    port: int = DEFAULT_PORT,
+    port: int,
     public_url: str | None = None,
     links: Mapping[str, str] | None = None,
 ) -> Iterator[str]:

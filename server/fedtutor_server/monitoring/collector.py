@@ -114,7 +114,7 @@ def _sites(seen: Snapshot) -> Iterator[Metric]:
             moved[name, "up"] += site.bytes_up
             moved[name, "down"] += site.bytes_down
             missed.update({(name, fault.value): count for fault, count in site.missed.items()})
-            if site.rounds:
+            if site.rounds or site.tested:
                 latest[name] = site
 
     blocked, auc = {}, {}
@@ -142,7 +142,7 @@ def _sites(seen: Snapshot) -> Iterator[Metric]:
     yield per_site(
         "training_seconds",
         "The site's own work in its last round.",
-        {name: site.seconds[-1] for name, site in latest.items()},
+        {name: site.seconds[-1] for name, site in latest.items() if site.seconds},
     )
     yield per_site(
         "privacy_spent_epsilon",

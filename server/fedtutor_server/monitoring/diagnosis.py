@@ -38,30 +38,27 @@ def verdict(log: RunLog) -> Finding:
         return Finding("neutral", "Queued", run.status or "It starts when the coordinator is free.")
     if run.phase == "waiting":
         missing = sorted(run.faults)
-        title = f"Waiting for {_names(missing) if missing else 'sites'}"
+        title = f"Waiting for {_names(missing)}" if missing else "Waiting"
         if len(missing) > _NAMES_SHOWN:  # The status names them all, and so does the table.
             return Finding("warning", title, "The run goes on by itself once enough sites answer.")
         return Finding("warning", title, run.status)
     return _outcome(log) if run.phase == "finished" else _trend(log)
 
 
-def notices(seen: Snapshot, log: RunLog | None) -> list[Finding]:
+def notices(seen: Snapshot) -> list[Finding]:
     """What someone should act on, worst first."""
-    found = [*_certificate(seen), *_membership(seen), *(_faults(seen, log) if log else ())]
+    found = [*_certificate(seen), *_membership(seen), *_faults(seen)]
     return sorted(found, key=lambda finding: ("bad", "warning", "neutral").index(finding.tone))
 
 
 def _outcome(log: RunLog) -> Finding:
     result = log.run.result
     if not result or not result.test or not result.constant:
-        return Finding("neutral", "Finished", "No site released a score on test data.")
-    detail = (
-        f"On test data, the model of round {result.best_round:,} "
-        f"{_against(result.test, result.constant)}."
-    )
+        return Finding("neutral", "The model is ready, but untested", log.run.status)
+    detail = f"{log.run.status} On test data, it {_against(result.test, result.constant)}."
     if result.test.log_loss >= result.constant.log_loss:
-        return Finding("warning", "Finished, no better than a constant guess", detail)
-    return Finding("good", "Finished", detail)
+        return Finding("warning", "The model is no better than a constant guess", detail)
+    return Finding("good", "The model is ready", detail)
 
 
 def _trend(log: RunLog) -> Finding:
@@ -115,8 +112,9 @@ def _membership(seen: Snapshot) -> Iterator[Finding]:
         yield Finding("neutral", title, "Check the fingerprint, then `fedtutor server approve`.")
 
 
-def _faults(seen: Snapshot, log: RunLog) -> Iterator[Finding]:
-    if log.run.phase in ENDED:
+def _faults(seen: Snapshot) -> Iterator[Finding]:
+    log = seen.current
+    if log is None or log.run.phase in ENDED:
         return
     by_fault: dict[Fault, list[str]] = defaultdict(list)
     nearly_spent = []

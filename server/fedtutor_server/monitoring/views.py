@@ -21,8 +21,8 @@ def overview(seen: Snapshot, shown: RunLog | None) -> Json:
         "current": seen.current.run.id if seen.current else None,
         "run": _summary(shown) | _detail(shown) if shown else None,
         "runs": [_summary(log) for log in reversed(seen.runs.values())],
-        "sites": [_site(member, shown) for member in seen.members],
-        "notices": [finding._asdict() for finding in diagnosis.notices(seen, shown)],
+        "sites": [_site(member, shown, seen.current) for member in seen.members],
+        "notices": [finding._asdict() for finding in diagnosis.notices(seen)],
     }
 
 
@@ -67,6 +67,7 @@ def _detail(log: RunLog) -> Json:
         "verdict": diagnosis.verdict(log)._asdict(),
         "started_at": run.started_at,
         "ended_at": run.ended_at,
+        "times_withheld": any(site.rounds and not site.seconds for site in log.sites.values()),
         "masked": run.settings.secure_aggregation,
         "may_stop_early": run.settings.patience > 0,
         "seconds_per_round": median(recent) if recent else None,
@@ -86,26 +87,33 @@ def _seconds_left(log: RunLog) -> float | None:
     return max(pace, 0) * (log.run.settings.last_round - log.run.round)
 
 
-def _site(member: Member, log: RunLog | None) -> Json:
+def _state(member: Member, current: RunLog | None) -> str:
+    if member.state != "approved":
+        return member.state
+    if not member.online:
+        return "offline"
+    if current is None:
+        return "online"
+    if current.run.phase in ENDED:
+        return "has_model" if member.name in current.run.delivered else "online"
+    if current.fault_of(member.name):
+        return "left_out"
+    return "training" if current.run.phase == "running" else "online"
+
+
+def _site(member: Member, log: RunLog | None, current: RunLog | None) -> Json:
+    """Its state now, and its figures in the run of `log`."""
     site = log.sites.get(member.name, SiteLog()) if log else SiteLog()
     fault = log.fault_of(member.name) if log else None
-    state: str = member.state
-    if state == "approved":
-        live = log is not None and log.run.phase not in ENDED
-        if not member.online:
-            state = "offline"
-        elif live and fault:
-            state = "left_out"
-        else:
-            state = "training" if log and log.run.phase == "running" else "online"
     return {
         "name": member.name,
-        "state": state,
+        "state": _state(member, current),
+        "online": member.online,
         "admitted": member.state == "approved",
         "last_seen": member.last_seen,
         "fault": fault.explanation if fault else None,
         "missed": [[cause.explanation, count] for cause, count in site.missed.most_common()],
-        "holds_model": log is not None and member.name in log.run.delivered,
+        "owed_model": log is not None and member.name in log.run.undelivered,
         "rounds": site.rounds,
         "seconds": median(site.seconds) if site.seconds else None,
         "bytes_up": site.bytes_up,

@@ -17,6 +17,9 @@ from fedtutor_server.membership import Member, Membership
 from fedtutor_server.store import RunStore
 
 RECENT_ROUNDS = 10
+ROUNDS_AT_ONCE = 50
+STAGES = ("training", "masking", "transport")
+DURATION_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, float("inf"))
 
 
 class Timing(NamedTuple):
@@ -42,7 +45,20 @@ class Timing(NamedTuple):
         return self.training + self.masking + self.transport
 
 
-STAGES = ("training", "masking", "transport")
+@dataclass
+class Totals:
+    """Over every round of every run."""
+
+    rounds_within: dict[float, int] = field(
+        default_factory=lambda: dict.fromkeys(DURATION_BUCKETS, 0)
+    )
+    stage_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))
+
+    def add(self, timing: Timing) -> None:
+        for bound in DURATION_BUCKETS:
+            self.rounds_within[bound] += timing.seconds <= bound
+        for stage in STAGES:
+            self.stage_seconds[stage] += getattr(timing, stage)
 
 
 @dataclass
@@ -70,7 +86,8 @@ class SiteLog:
             self.missed[part.fault] += 1
         if report := part.report:
             self.rounds += 1
-            self.seconds.append(report.seconds)
+            if report.seconds:  # Under differential privacy, a site keeps its time to itself.
+                self.seconds.append(report.seconds)
             self.validation = report.quality.all_attempts or self.validation
             self._spend(report)
 
@@ -94,11 +111,11 @@ class RunLog:
     """The highest on validation data, pretraining aside."""
     has_model: bool = False
 
-    def catch_up(self, run: Run, store: RunStore) -> list[Timing]:
-        """Read what is new, and return the new rounds."""
-        self.run, known = run, len(self.timings)
-        for record in store.rounds(run.id, after=self.timings[-1].round if known else 0):
+    def catch_up(self, run: Run, store: RunStore, totals: Totals) -> None:
+        """Read what is new."""
+        for record in _rounds_after(self.timings[-1].round if self.timings else 0, run, store):
             self.timings.append(Timing.of(record))
+            totals.add(self.timings[-1])
             for name, part in record.sites.items():
                 self.sites.setdefault(name, SiteLog()).add(part)
         latest = self.validations[-1].round if self.validations else -1
@@ -109,7 +126,7 @@ class RunLog:
         self.has_model = store.model_path(run.id).is_file()
         for name, report in run.result.sites.items() if run.result else ():
             self.sites.setdefault(name, SiteLog()).finish(report)
-        return self.timings[known:]
+        self.run = run
 
     def fault_of(self, site: str) -> Fault | None:
         """Why `site` is missing from the step at hand, or missed its last round."""
@@ -123,23 +140,11 @@ class RunLog:
         return max(run.created_at, run.started_at or 0, last_round)
 
 
-DURATION_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, float("inf"))
-
-
-@dataclass
-class Totals:
-    """Over every round of every run."""
-
-    rounds_within: dict[float, int] = field(
-        default_factory=lambda: dict.fromkeys(DURATION_BUCKETS, 0)
-    )
-    stage_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))
-
-    def add(self, timing: Timing) -> None:
-        for bound in DURATION_BUCKETS:
-            self.rounds_within[bound] += timing.seconds <= bound
-        for stage in STAGES:
-            self.stage_seconds[stage] += getattr(timing, stage)
+def _rounds_after(number: int, run: Run, store: RunStore) -> Iterator[Round]:
+    """A few at a time, as a whole run's records would take hundreds of megabytes."""
+    while records := store.rounds(run.id, after=number, limit=ROUNDS_AT_ONCE):
+        yield from records
+        number = records[-1].number
 
 
 @dataclass(frozen=True)
@@ -180,12 +185,11 @@ class Watch:
     def look(self) -> Iterator[Snapshot]:
         """The snapshot holds still until the block ends."""
         with self._lock:
-            for run in self._store.runs():
-                log = self._runs.get(run.id)
-                if log is None or run.phase not in ENDED or run != log.run:
-                    log = self._runs.setdefault(run.id, RunLog(run, len(self._runs) + 1))
-                    for timing in log.catch_up(run, self._store):
-                        self._totals.add(timing)
+            known = [log.run for log in self._runs.values()]
+            changing = [run.id for run in known if run.phase not in ENDED or run.undelivered]
+            for run in [*map(self._store.run, changing), *self._store.runs(skip=len(known))]:
+                log = self._runs.setdefault(run.id, RunLog(run, len(self._runs) + 1))
+                log.catch_up(run, self._store, self._totals)
             yield Snapshot(
                 now=time.time(),
                 runs=self._runs,

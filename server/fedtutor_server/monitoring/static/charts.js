@@ -1,8 +1,7 @@
 // The three quality charts and the chart of time, on Chart.js.
 
 import { byId, h, render } from "./dom.js";
-import { count, duration, score, sum } from "./format.js";
-import { nameOf } from "./runs.js";
+import { count, duration, nameOf, score, sum, titleOf } from "./format.js";
 
 const MEASURES = {
   auc: ["AUC", "Higher is better"],
@@ -13,6 +12,10 @@ const STAGES = {
   training: "Slowest site's training",
   masking: "Secure aggregation",
   transport: "Network and coordinator",
+};
+const PARTLY_REPORTED = {
+  training: "Reported training",
+  transport: "Network, coordinator and unreported training",
 };
 const MOST_BARS = 60;
 
@@ -30,7 +33,7 @@ export function drawCharts(shown) {
   Object.assign(Chart.defaults, { animation: false, color: colour("quiet"), borderColor: colour("line") });
   Object.assign(Chart.defaults.font, { family: getComputedStyle(document.body).fontFamily, size: 11 });
   render("legend",
-    shown.map((run, index) => h(`li.key.series-${index}`, shown.length > 1 ? `${nameOf(run)}: ${run.model} · ${run.strategy}` : "Model")),
+    shown.map((run, index) => h(`li.key.series-${index}`, shown.length > 1 ? titleOf(run) : "Model")),
     h("li.key.constant", "Constant guess"));
   for (const measure of Object.keys(MEASURES)) drawQuality(measure, shown);
   drawTime(shown[0]);
@@ -41,25 +44,26 @@ function drawQuality(measure, shown) {
   const [main] = shown;
   const { scores } = main.history;
   const latest = scores.at(-1);
+  const lastRound = Math.max(...shown.map((run) => (ended(run) ? run.round : ahead(run))), 1);
   const points = (rows, predictor) => rows.map((row) => ({ x: row.round, y: row[predictor][measure] }));
   const datasets = shown.map((run, index) => ({
     label: nameOf(run),
     data: points(run.history.scores, "model"),
     borderColor: colour(`series-${index}`),
     backgroundColor: colour(`series-${index}`),
-    borderWidth: index ? 1.5 : 2,
+    borderWidth: index || run.scores > 200 ? 1.5 : 2,
+    borderJoinStyle: "round",
     pointRadius: run.history.scores.length === 1 ? 3 : 0,
   }));
   datasets.push({
     label: "Constant guess",
-    data: points(scores, "constant"),
+    data: points(latest && latest.round < lastRound ? [...scores, { ...latest, round: lastRound }] : scores, "constant"),
     borderColor: colour("quiet"),
     backgroundColor: colour("quiet"),
     borderDash: [4, 4],
     borderWidth: 1.25,
     pointRadius: 0,
   });
-  const lastRound = Math.max(...shown.map((run) => (ended(run) ? run.round : ahead(run))), 1);
   render(`${measure}-caption`,
     h("span.measure", title, h("small", hint)),
     h("span.value", h("strong", score(latest?.model[measure])), latest && h("small", `Round ${count(latest.round)}`)));
@@ -67,7 +71,7 @@ function drawQuality(measure, shown) {
     description: latest && `${title} by round: ${score(scores[0].model[measure])} at first, ${score(latest.model[measure])} at round ${latest.round}. A constant guess has ${score(latest.constant[measure])}.`,
     absent: datasets.some(({ data }) => data.length) ? null : ended(main) ? "No scores" : "Scores appear after the first round",
     x: { type: "linear", min: 0, max: lastRound, ticks: { precision: 0, maxTicksLimit: 6, maxRotation: 0 } },
-    y: { grace: "4%", ticks: { maxTicksLimit: 6 } },
+    y: { grace: "2%", ticks: { maxTicksLimit: 10, autoSkip: false } },
     tooltip: {
       title: ([item]) => `Round ${count(item.parsed.x)}`,
       label: (item) => ` ${item.dataset.label}: ${score(item.parsed.y)}`,
@@ -79,14 +83,21 @@ function drawQuality(measure, shown) {
 const ended = (run) => ["finished", "stopped", "failed"].includes(run.phase);
 
 // The axis shows the rounds to come, unless they would squeeze the curve into a corner.
-const ahead = (run) => Math.min(run.planned, 10 * 2 ** Math.ceil(Math.log2(Math.max(1, run.round / 8))));
+const ahead = (run) => Math.min(run.planned, roundUp(Math.max(10, run.round * 1.1)));
+
+/** To the next of 1, 2, 5, 10, 20, 50... */
+function roundUp(value) {
+  const power = 10 ** Math.floor(Math.log10(value));
+  return power * [1, 2, 5, 10].find((step) => step * power >= value);
+}
 
 function drawTime(run) {
   const { timings } = run.history;
-  const width = Math.ceil(timings.length / MOST_BARS) || 1;
+  const width = roundUp(Math.max(1, timings.length / MOST_BARS));
   const bars = Array.from({ length: Math.ceil(timings.length / width) }, (_, i) => timings.slice(i * width, (i + 1) * width));
   const mean = (rows, stage) => sum(rows.map((row) => row[stage])) / rows.length;
-  const stages = Object.entries(STAGES).map(([stage, label]) => [stage, label, timings.length ? mean(timings, stage) : null]);
+  const labels = run.times_withheld ? { ...STAGES, ...PARTLY_REPORTED } : STAGES;
+  const stages = Object.entries(labels).map(([stage, label]) => [stage, label, timings.length ? mean(timings, stage) : null]);
   render("time-caption", h("dl.stages", stages.map(([stage, label, seconds]) =>
     h("div", h(`dt.key.${stage}`, label), h("dd", duration(seconds))))));
   const datasets = stages.map(([stage, label]) => ({
@@ -96,13 +107,13 @@ function drawTime(run) {
     maxBarThickness: 28,
     categoryPercentage: 0.9,
   }));
-  plot("time", "bar", { labels: bars.map(([first]) => count(first.round)), datasets }, {
+  plot("time", "bar", { labels: bars.map((rows) => count(rows.at(-1).round)), datasets }, {
     description: `Mean time per round. ${stages.map(([, label, seconds]) => `${label}: ${duration(seconds)}.`).join(" ")}`,
     absent: timings.length ? null : "No round has finished",
     x: { stacked: true, ticks: { maxTicksLimit: 8, maxRotation: 0 } },
-    y: { stacked: true, ticks: { maxTicksLimit: 5, callback: (seconds) => `${Number(seconds.toPrecision(3))} s` } },
+    y: { stacked: true, ticks: { maxTicksLimit: 6, callback: (seconds) => `${Number(seconds.toPrecision(3))} s` } },
     tooltip: {
-      title: ([{ dataIndex, label }]) => (width > 1 ? `Mean of rounds ${label} to ${count(bars[dataIndex].at(-1).round)}` : `Round ${label}`),
+      title: ([{ dataIndex, label }]) => (width > 1 ? `Mean of rounds ${count(bars[dataIndex][0].round)} to ${label}` : `Round ${label}`),
       label: (item) => ` ${item.dataset.label}: ${duration(item.parsed.y)}`,
     },
     options: { interaction: { mode: "index", intersect: false } },

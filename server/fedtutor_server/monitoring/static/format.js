@@ -29,4 +29,8 @@ const dates = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyl
 
 export const moment = (timestamp) => dates.format(timestamp * 1000);
 
+export const nameOf = (run) => `Run ${run.number}`;
+
+export const titleOf = (run) => `${nameOf(run)} · ${run.model} · ${run.strategy}`;
+
 export const sum = (values) => values.reduce((total, value) => total + value, 0);

@@ -1,7 +1,7 @@
 // The top of the page: is it learning, how far along is it, and what is wrong.
 
 import { h, prose, render, status } from "./dom.js";
-import { NONE, bytes, count, duration, moment, roughly, score, sum } from "./format.js";
+import { NONE, bytes, count, duration, moment, roughly, score, sum, titleOf } from "./format.js";
 
 const PHASES = {
   queued: ["neutral", "Queued"],
@@ -29,7 +29,7 @@ export function drawHero({ run, current, sites, now }, history) {
     h("div.story",
       h("p.eyebrow",
         phaseOf(run),
-        h("span", `${run.model} · ${run.strategy}`),
+        h("span", { title: run.id }, titleOf(run)),
         run.note && h("span.note", run.note),
         run.id !== current && h("a", { href: "#run=" }, "Back to the current run")),
       h(`h1.${verdict.tone}`, verdict.title),
@@ -51,21 +51,20 @@ function timeOf(run, now) {
   if (run.seconds_left) return `${run.may_stop_early ? "Up to" : "About"} ${roughly(run.seconds_left)} left`;
   if (!run.started_at) return `Queued ${moment(run.created_at)}`;
   if (!run.ended_at) return `Started ${roughly(now - run.started_at)} ago`;
-  const early = run.phase === "finished" && run.round < run.planned;
-  return `${early ? "Stopped improving after" : "Took"} ${roughly(run.ended_at - run.started_at)}`;
+  return `${run.round < run.planned ? "Ended after" : "Took"} ${roughly(run.ended_at - run.started_at)}`;
 }
 
 function facts(run, sites, history) {
   const admitted = sites.filter((site) => site.admitted);
-  const online = admitted.filter((site) => site.state !== "offline").length;
+  const online = admitted.filter((site) => site.online).length;
   const offline = admitted.length - online;
   const latest = history.scores.at(-1);
   return [
     run.test
       ? ["Test AUC", score(run.test.auc), `Constant guess ${score(run.constant?.auc)}`]
-      : ["Best AUC so far", score(run.best_auc), latest ? `Constant guess ${score(latest.constant.auc)}` : "On validation data"],
+      : ["Best validation AUC", score(run.best_auc), latest ? `Constant guess ${score(latest.constant.auc)}` : "No score yet"],
     ["Sites online", admitted.length ? `${online} of ${admitted.length}` : NONE, offline ? `${offline} offline` : "None offline"],
-    ["Time per round", duration(run.seconds_per_round), "Median of the last ten"],
+    ["Time per round", duration(run.seconds_per_round), "Median of recent rounds"],
     ["Sent by sites", bytes(sum(sites.map((site) => site.bytes_up))), run.masked ? "Secure aggregation on" : "Not masked"],
   ];
 }

@@ -16,6 +16,12 @@ const openLists = new Set();
 // What is shown lives in the address, so Back works and a comparison can be shared.
 const chosen = () => new URLSearchParams(location.hash.slice(1));
 
+function choose(change) {
+  const address = chosen();
+  change(address);
+  location.hash = `${address}` || "run="; // An empty one would scroll to the top.
+}
+
 /** The shown run, then those laid over it. */
 function runsOnShow({ run, runs }) {
   const others = chosen().getAll("with").map((id) => runs.find((other) => other.id === id));
@@ -103,16 +109,20 @@ document.addEventListener("click", ({ target }) => {
   if (list) {
     if (!openLists.delete(list)) openLists.add(list);
     draw();
+  } else if (target.closest("[data-clear]")) {
+    choose((address) => address.delete("with"));
   } else if (target.closest("a[href^='#run=']")) {
     scrollTo(0, 0);
   }
 });
 
 byId("runs").addEventListener("change", ({ target }) => {
-  const address = chosen();
-  if (target.checked) address.append("with", target.value);
-  else address.delete("with", target.value);
-  location.hash = `${address}` || "run=";
+  choose((address) => address[target.checked ? "append" : "delete"]("with", target.value));
+});
+
+byId("compare").addEventListener("change", ({ target }) => {
+  choose((address) => address.append("with", target.value));
+  target.value = "";
 });
 
 // A cookie now holds the token, so it need not stay in the address bar.

@@ -1,14 +1,12 @@
 // The list of runs, and the settings of those on show.
 
 import { h, more, render, table } from "./dom.js";
-import { NONE, count, moment, score } from "./format.js";
+import { NONE, count, moment, nameOf, score, titleOf } from "./format.js";
 import { modelLink, phaseOf } from "./hero.js";
 
 const SHORT_LIST = 6;
 const MOST_ON_SHOW = 6; // As many as the stylesheet has series colours.
 const MAIN_SETTINGS = ["model", "strategy", "rounds", "learning_rate", "personalize", "secure_aggregation"];
-
-export const nameOf = (run) => `Run ${run.number}`;
 
 export function drawRuns(runs, shown, open) {
   const place = (run) => shown.findIndex(({ id }) => id === run.id);
@@ -33,6 +31,12 @@ export function drawRuns(runs, shown, open) {
     ["Test AUC", (run) => score(run.test?.auc), "number"],
     ["Model", (run) => (run.has_model ? modelLink("a", run, "Download") : NONE), "number"],
   ];
+  const others = runs.filter((run) => place(run) < 0);
+  render("compare",
+    shown.length > 1 && h("button", { "data-clear": true }, "Clear"),
+    others.length > 0 && shown.length < MOST_ON_SHOW && h("select", { "aria-label": "Lay another run over the charts" },
+      h("option", { value: "" }, "Compare with…"),
+      others.map((run) => h("option", { value: run.id }, titleOf(run)))));
   render("runs",
     table(columns, runs.filter((run, index) => open || index < SHORT_LIST || place(run) >= 0)),
     runs.length > SHORT_LIST && more("runs", open, `Show all ${count(runs.length)} runs`));

@@ -7,8 +7,9 @@ const SHORT_LIST = 8;
 const STATES = {
   left_out: ["bad", "Left out"],
   offline: ["warning", "Offline"],
-  pending: ["neutral", "Awaits approval"],
+  pending: ["neutral", "Awaiting approval"],
   training: ["active", "Training"],
+  has_model: ["good", "Up to date"],
   online: ["good", "Online"],
   invited: ["neutral", "Invited"],
   revoked: ["neutral", "Revoked"],
@@ -24,7 +25,7 @@ export function drawSites(sites, now, open) {
     .filter((site) => site.name.toLowerCase().includes(sought))
     .sort((a, b) => rank(a) - rank(b) || alphabet.compare(a.name, b.name));
   render("site-count", sites.length > SHORT_LIST && tally(sites));
-  if (!sites.length) return render("sites", empty("No school has been invited", "Each site appears here from its invitation on."));
+  if (!sites.length) return render("sites", empty("No school has been invited", "Sites appear here once you run `fedtutor server invite`."));
   if (!found.length) return render("sites", empty("No site has that name", "Try a part of it."));
 
   const columns = [
@@ -32,7 +33,7 @@ export function drawSites(sites, now, open) {
     ["State", (site) => status(...STATES[site.state]), "state"],
     ["Last seen", (site) => lastSeen(site, now)],
     ["Rounds", (site) => (site.rounds ? count(site.rounds) : NONE), "number"],
-    ["Per round", (site) => duration(site.seconds), "number"],
+    ["Per round", (site) => (site.rounds && !site.seconds ? withheld() : duration(site.seconds)), "number"],
     ["Sent", (site) => bytes(site.bytes_up), "number"],
     ["Received", (site) => bytes(site.bytes_down), "number"],
     [sites.some((site) => site.tested) ? "Test AUC" : "Own AUC", quality(sites), "number"],
@@ -47,20 +48,22 @@ function tally(sites) {
   return Object.entries(STATES)
     .map(([state, [, label]]) => [sites.filter((site) => site.state === state).length, label])
     .filter(([number]) => number)
-    .map(([number, label]) => `${number} ${label.toLowerCase().replace("awaits", "awaiting")}`)
+    .map(([number, label]) => `${number} ${label.toLowerCase()}`)
     .join(" · ");
 }
 
-function remarks({ fault, missed, holds_model }) {
+function remarks({ fault, missed, owed_model }) {
   const lines = missed.map(([cause, rounds]) => `Missed ${count(rounds)} round${rounds > 1 ? "s" : ""}: ${cause}.`);
   if (fault && !missed.some(([cause]) => cause === fault)) lines.unshift(`It ${fault}.`);
-  return holds_model ? [...lines, "Holds the model."] : lines;
+  return owed_model ? [...lines, "Gets the model when it is back."] : lines;
 }
 
-function lastSeen({ state, last_seen }, now) {
-  if (["training", "online", "left_out"].includes(state)) return "Now";
+function lastSeen({ online, last_seen }, now) {
+  if (online) return "Now";
   return last_seen ? h("span", { title: moment(last_seen) }, `${roughly(now - last_seen)} ago`) : "Never";
 }
+
+const withheld = () => h("span.quiet", { title: "The site does not release this figure" }, "Withheld");
 
 function quality(sites) {
   const split = sites.some((site) => site.tested) ? "test" : "validation";
@@ -68,12 +71,12 @@ function quality(sites) {
     const figure = site[split];
     if (figure) return h("span", { title: `Loss ${score(figure.loss)}, F1 ${score(figure.f1)}` }, score(figure.auc));
     const asked = split === "test" ? site.tested : site.rounds;
-    return asked ? h("span.quiet", { title: "The site released no figure of its own" }, "Withheld") : NONE;
+    return asked ? withheld() : NONE;
   };
 }
 
 function privacy({ rounds, epsilon_spent: spent, epsilon_limit: limit }) {
-  if (spent == null) return rounds ? h("span.quiet", { title: "The site does not use differential privacy" }, "No budget") : NONE;
+  if (spent == null) return rounds ? h("span.quiet", { title: "The site does not use differential privacy" }, "DP off") : NONE;
   if (!limit) return `ε ${spent.toFixed(2)}`;
   return [
     `ε ${spent.toFixed(2)} of ${limit}`,
