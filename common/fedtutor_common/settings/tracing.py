@@ -10,7 +10,7 @@ from fedtutor_common.schema import Schema
 class TracingSettings(Schema):
     hidden_size: int = Field(default=64, ge=1, le=2048)
     """Of the LSTM, and of the embedding of an answer."""
-    dropout: float = Field(default=0.2, ge=0, lt=1)
+    dropout: float = Field(default=0.3, ge=0, lt=1)
 
     code_size: int = Field(default=16, ge=1, le=1024)
     """Of each embedding of a token, node, path or subtree."""
@@ -25,7 +25,17 @@ class TracingSettings(Schema):
     """Used by `srcml-dkt` alone."""
 
 
-_SHARED = {"rounds": 30, "patience": 4, "batch_size": 256, "learning_rate": 0.005}
+_SHARED = {
+    "rounds": 30,
+    "patience": 6,
+    "strategy": "fedavgm",
+    "server_momentum": 0.6,
+    "batch_size": 256,
+    "learning_rate": 0.005,
+    "weight_decay": 0.1,
+    # A round moves these weights by about 0.01, so at the authors' rate of 1, W stays all but 1.
+    "fedala_rate": 100.0,
+}
 
 DEFAULTS: dict[str, dict[str, Any]] = {
     "dkt": _SHARED,
