@@ -10,9 +10,9 @@ from collections.abc import Collection, Mapping
 
 import pandas as pd
 
-from fedtutor_client.learner import Learner
+from fedtutor_client.figures import MAX_ASSIGNMENTS, MAX_NAME_LENGTH
+from fedtutor_client.learner import Contribution, Learner
 from fedtutor_client.records import codes
-from fedtutor_common.arrays import Array
 from fedtutor_common.messages import Breakdown, Figure, SiteReport
 
 Cell = tuple[str | None, bool]
@@ -21,18 +21,23 @@ Cells = Mapping[Cell, Collection[int]]
 """The students behind each cell that has any."""
 
 
-def cells_of(learner: Learner, rows: Array | None) -> Cells:
-    """Of the attempts in `rows`."""
-    if rows is None:
-        return {}
-    frame = learner.frame
-    names = [*(frame["assignment"].cat.categories if "assignment" in frame else ()), None]
+def disclosed(part: Contribution, learner: Learner, *, min_group: int) -> SiteReport:
+    """What may leave of `part.report`."""
+    if part.scored is None:
+        return withhold(part.report, {}, min_group=min_group)
+    frame, report = learner.frame, part.report
+    names = list(frame["assignment"].cat.categories) if "assignment" in frame else []
+    labels = [*(name[:MAX_NAME_LENGTH] for name in names), None]
     columns = codes(frame, "assignment"), learner.figures.is_first, codes(frame, "student")
-    scored = pd.DataFrame({index: column[rows] for index, column in enumerate(columns)})
+    scored = pd.DataFrame({index: column[part.scored] for index, column in enumerate(columns)})
     cells: dict[Cell, list[int]] = {}
     for assignment, first, student in scored.drop_duplicates().itertuples(index=False):
-        cells.setdefault((names[assignment], first), []).append(student)
-    return cells
+        cells.setdefault((labels[assignment], first), []).append(student)
+    if report.personalised is not None and len(names) <= MAX_ASSIGNMENTS:
+        # The final report names every assignment, so none stands out for having been tried.
+        every = {label: report.assignments.get(label, Breakdown()) for label in labels if label}
+        report = report.model_copy(update={"assignments": every})
+    return withhold(report, cells, min_group=min_group)
 
 
 def withhold(report: SiteReport, cells: Cells, *, min_group: int) -> SiteReport:
@@ -49,7 +54,7 @@ def withhold(report: SiteReport, cells: Cells, *, min_group: int) -> SiteReport:
         return not group
 
     def release(figure: Figure | None, covered: set[Cell]) -> Figure | None:
-        if figure is None or figure.students < min_group:
+        if figure is None or not covered or figure.students < min_group:
             return None
         cuts = {index: covered & blocks[index] for index in {block_of[cell] for cell in covered}}
         if not all(large_enough(c) and large_enough(blocks[i] - c) for i, c in cuts.items()):

@@ -12,7 +12,7 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedtutor_client.audit import Entry, Ledger
-from fedtutor_client.disclosure import cells_of, withhold
+from fedtutor_client.disclosure import disclosed
 from fedtutor_client.learner import Learner
 from fedtutor_client.policy import Policy, Privacy
 from fedtutor_client.site import Site, count_parameters
@@ -84,7 +84,7 @@ class Gate:
 
         part = self._site.contribute(setup, task)
         learner, arrays = self._site.learner_for(setup), part.arrays
-        report = withhold(part.report, cells_of(learner, part.scored), min_group=policy.min_group)
+        report = disclosed(part, learner, min_group=policy.min_group)
         if budget := self._budget:  # Not even the seconds: they grow with the number of answers.
             report = SiteReport(epsilon_spent=budget.spent(), epsilon_limit=budget.limit)
         elif not masked:

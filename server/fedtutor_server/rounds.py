@@ -91,11 +91,11 @@ def needs_counts(setup: Setup) -> bool:
     return len(setup.counts) < len(setup.blueprint.counts)
 
 
-def count(setup: Setup, backend: Backend) -> Setup:
-    """The set-up with its next sum of statistics."""
+def count(setup: Setup, backend: Backend, *, keep_rare: bool = False) -> Setup:
+    """The set-up with its next sum of statistics. `keep_rare` is for a model that is not shared."""
     sites, quorum = _present(setup.settings, backend)
     total = backend.add_up(sites, setup, Count(), quorum=quorum)
-    kept = {name: _without_rare_rows(array) for name, array in total.arrays.items()}
+    kept = {n: a if keep_rare else _without_rare_rows(a) for n, a in total.arrays.items()}
     grown = {
         "counts": (*setup.counts, flatten(kept, Count().layout(setup))),
         "counted": (*setup.counted, tuple(sorted(total.reports))),

@@ -19,7 +19,7 @@ ORDERS = [*RDPAccountant.DEFAULT_ALPHAS, 80, 96, 128, 192, 256, 384, 512]
 SAMPLE_RATE = 0.125
 STEPS_PER_ROUND = 4
 ROSTER_SHARE = 0.01
-COUNTS_SHARE = 0.2
+COUNTS_SHARE = 0.8
 """Of a run's budget, relative to what its training steps take."""
 SPARE_ROUNDS = 0.05
 """Room, as a share of the run, for rounds that are played again."""

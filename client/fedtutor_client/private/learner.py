@@ -2,7 +2,7 @@
 
 Three things are computed from the data, each a sum over students of a bounded part, plus Gaussian
 noise: the number of students, a few tables of counts, and gradients. A student's part depends only
-on their own answers and on what the coordinator sent. All else is zero, or follows from those three.
+on their own answers and on what the coordinator sent. All else is zero, or follows from these.
 """
 
 import math
@@ -12,14 +12,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from fedtutor_client.learner import Contribution, Learner
 from fedtutor_client.private import noise
 from fedtutor_client.private.budget import Budget, Plan
-from fedtutor_client.private.recipes import RECIPES, Table
+from fedtutor_client.private.recipes import RECIPES
 from fedtutor_client.split import Role
-from fedtutor_common.arrays import Array, Arrays, Layout, size_of, unflatten
+from fedtutor_common.arrays import Array, Arrays, Layout, flatten, size_of, unflatten
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.messages import Count, Finish, SiteReport, Train, Validate
 
@@ -29,23 +28,31 @@ class PrivateLearner(Learner):
         super().__init__(*arguments)
         self._budget, self._recipe = budget, RECIPES[self.setup.settings.model]
         self.cohort = replace(self.cohort, counted=(False,) * len(self.cohort.counted))
+        layout = self.setup.blueprint.weights
+        places = unflatten(np.arange(size_of(layout)), layout)
+        trained = {name: layout[name] for name in layout if name.startswith(self._recipe.trained)}
+        self._tensors = [self.model.get_parameter(name) for name in trained]
+        self._trained = flatten(places, trained)
+        """Where those tensors lie among the shared weights."""
 
     def count(self) -> Contribution:
         arrays, step = _zeros(Count().layout(self.setup)), len(self.setup.counts)
         arrays |= {n: np.array(guess) for n, guess in self._recipe.guesses.items() if n in arrays}
         tables = {name: table for name, table in self._recipe.tables.items() if name in arrays}
-        release = self._plan.count
+        release, totals = self._plan.count, {}
         for name, table in tables.items():
             self._budget.spend(self.setup.run, release)
-            spread = release.noise * table.norm * np.array(table.caps)
-            arrays[name] = spread * noise.gaussian(*arrays[name].shape)
-        for student in range(len(self.cohort.records.students)) if tables else ():
-            alone = replace(
-                self.cohort, records=self.cohort.records.of_students(student, student + 1)
-            )
+            totals[name] = np.zeros((len(arrays[name]), len(table.measure)))
+        records = self.cohort.records
+        for student in range(len(records.students)) if tables else ():
+            alone = replace(self.cohort, records=records.of_students(student, student + 1))
             own = self.model.count(step, alone)
             for name, table in tables.items():
-                arrays[name] += _bounded(own[name], table)
+                totals[name] += table.bounded(own[name])
+        for name, table in tables.items():
+            spread = release.noise * table.norm
+            noised = totals[name] + spread * noise.gaussian(*totals[name].shape)
+            arrays[name] = table.rebuilt(noised, spread)
         return Contribution(arrays, SiteReport())
 
     def validate(self, task: Validate) -> Contribution:
@@ -57,43 +64,41 @@ class PrivateLearner(Learner):
 
     def train(self, task: Train) -> Contribution:
         settings, recipe, release = self.setup.settings, self._recipe, self._plan.round
-        if len(task.weights) != size_of(self.setup.blueprint.weights):
-            raise SiteError(Fault.TENSOR_NOT_SHARED)
+        self.load(task.weights)
         students, estimate = self.examples.students(Role.TRAIN), self._students
         self._budget.spend(self.setup.run, release)
 
         batch, spread = release.rate * estimate, release.noise * recipe.clip
         wander = spread / batch * math.sqrt(settings.last_round * release.times)
         rate = min(recipe.learning_rate, recipe.drift / wander)
+        rate *= 1 - (task.round - 1) / settings.last_round
         pull = min(1, rate * settings.proximal_mu) if settings.strategy == "fedprox" else 0
         change = np.zeros(len(task.weights))
         for _ in range(release.times):
             self.load(task.weights + change)
-            total = spread * noise.gaussian(len(change))
+            total = spread * noise.gaussian(len(self._trained))
             for student in students[noise.uniform(len(students)) < release.rate]:
                 total += self.gradient(student)
-            change -= rate * total / batch + pull * change
+            change[self._trained] -= rate * total / batch + pull * change[self._trained]
         arrays = {"examples": np.array(estimate), "update": estimate * change}
         return Contribution(_zeros(task.layout(self.setup)) | arrays, SiteReport())
 
     def load(self, weights: Array) -> None:
         """Local tensors stay untrained, and dropout is off: either could tie students together."""
+        if len(weights) != size_of(self.setup.blueprint.weights):
+            raise SiteError(Fault.TENSOR_NOT_SHARED)
         self.model.load_arrays(self._untrained | unflatten(weights, self.setup.blueprint.weights))
         self.model.eval()
 
     def gradient(self, student: int) -> Array:
-        """Of one student's loss, clipped."""
+        """Of one student's loss, for the trained weights, clipped."""
         batches = list(self.examples.batches(Role.TRAIN, students=np.array([student])))
         weight = max(sum(len(batch.labels) for batch in batches), self._recipe.full_weight)
         with torch.backends.cudnn.flags(enabled=False):  # cuDNN has no gradients outside training.
-            loss = torch.stack([self.model.loss(b) * len(b.labels) / weight for b in batches]).sum()
-            parts = torch.autograd.grad(loss, self._shared, materialize_grads=True)
+            losses = [self.model.loss(batch) * (len(batch.labels) / weight) for batch in batches]
+            parts = torch.autograd.grad(losses, self._tensors, materialize_grads=True)
         flat = torch.cat([part.reshape(-1) for part in parts]).numpy(force=True)
         return noise.clipped(flat, self._recipe.clip)
-
-    @cached_property
-    def _shared(self) -> list[Tensor]:
-        return [self.model.get_parameter(name) for name in self.setup.blueprint.weights]
 
     @cached_property
     def _plan(self) -> Plan:
@@ -107,12 +112,6 @@ class PrivateLearner(Learner):
         self._budget.spend(self.setup.run, release)
         noised = len(self.examples.students(Role.TRAIN)) + release.noise * noise.gaussian(1)[0]
         return max(float(noised), release.noise)
-
-
-def _bounded(own: Array, table: Table) -> Array:
-    rows = own / table.caps
-    rows /= np.maximum(np.abs(rows).max(1, keepdims=True), 1)
-    return noise.clipped(rows, table.norm) * table.caps
 
 
 def _zeros(layout: Layout) -> Arrays:
