@@ -18,6 +18,8 @@ from fedtutor_common.files import require_format, write_atomically
 from fedtutor_common.transport import Coordinator, Invitation, State
 
 MAX_INVITATION_BYTES = 2**20
+REGISTRATION_SECONDS = 10
+"""A coordinator takes a moment to accept an invitation that it has only just written."""
 
 
 def read_invitation(path: Path) -> Invitation:
@@ -85,8 +87,15 @@ def _admitted_key(
     for known in [earlier.key, key] if earlier else [key]:
         with suppress(Refused):
             return known, state_of(known)
-    _hand_in(key, once, coordinator, proxy, folder)
-    return key, state_of(key)
+    give_up_at = time.monotonic() + REGISTRATION_SECONDS
+    while True:
+        try:
+            _hand_in(key, once, coordinator, proxy, folder)
+            return key, state_of(key)
+        except Refused:
+            if time.monotonic() > give_up_at:
+                raise
+            time.sleep(0.3)
 
 
 def _hand_in(

@@ -7,6 +7,7 @@ import typer
 
 from fedtutor.cli import options
 from fedtutor.cli.audit import audit
+from fedtutor.cli.compare import compare_at_school
 from fedtutor.cli.reading import with_read_options
 from fedtutor.cli.serve import serve, token
 from fedtutor_common.errors import FedtutorError
@@ -81,3 +82,4 @@ def start(folder: options.SiteFolder = options.SITE_FOLDER) -> None:
 
 for command in audit, serve, token:
     app.command()(command)
+app.command("compare")(compare_at_school)

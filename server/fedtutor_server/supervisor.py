@@ -150,7 +150,7 @@ def start_superlink(folder: Path, fleet_address: str, http_port: int) -> tether.
     pem = folder / certificates.SERVER_FILE
     return tether.spawn(
         "flower-superlink",
-        "flwr.superlink.cli:flower_superlink",
+        "fedtutor_server.flower.superlink:main",
         # The HTTP port serves the Control API, which has no authentication.
         *("--host", "127.0.0.1", "--port", http_port),
         *("--fleet-api-address", fleet_address),
@@ -166,5 +166,6 @@ def _environment(folder: Path) -> dict[str, str]:
         "FLWR_HOME": str(folder / "flower"),
         "FLWR_LOG_LEVEL": "CRITICAL",  # It logs every poll, and every refusal as an error.
         "GRPC_VERBOSITY": "ERROR",
+        "MALLOC_MMAP_THRESHOLD_": str(2**20),  # Or glibc keeps freed messages, thread by thread.
         "no_proxy": "*",  # Both talk only on loopback.
     }

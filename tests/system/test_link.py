@@ -184,17 +184,17 @@ def test_a_clock_may_be_two_minutes_off(seconds_ahead, hub, admit, tmp_path, mon
 
 
 def test_the_superlink_keeps_neither_answered_nor_abandoned_messages(hub, site, monkeypatch):
-    monkeypatch.setattr(grid, "MESSAGES_PER_RUN", 25)
-    payload, flower_runs, sizes = os.urandom(2**20), set(), []
-    with site("a", bytes):
-        for _ in range(100):
-            assert hub.link.exchange({"a": payload}, LONG) == {"a": payload}
+    monkeypatch.setattr(grid, "MESSAGES_PER_RUN", 4)
+    payload, flower_runs = os.urandom(8 * 2**20), set()
+    with site("a", lambda request: b"seen"):
+        before = hub.process.memory_info().rss
+        for _ in range(9):
+            assert hub.link.exchange({"a": payload}, LONG) == {"a": b"seen"}
             flower_runs.add(hub.grid.run.run_id)
-            sizes.append(hub.process.memory_info().rss)
-        for _ in range(10):
-            assert hub.link.exchange({"a": payload * 8}, 1e-9) == {}
-    assert len(flower_runs) >= 4
-    assert hub.process.memory_info().rss - sizes[10] < 70 * 2**20  # Of 260 MiB sent since.
+        for _ in range(6):
+            assert hub.link.exchange({"a": payload}, 1e-9) == {}
+    assert len(flower_runs) >= 3
+    wait_for(lambda: hub.process.memory_info().rss - before < 3 * len(payload), 30)
 
 
 def test_the_superlink_listens_on_loopback_only_and_calls_nobody(hub):
