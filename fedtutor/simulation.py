@@ -1,21 +1,24 @@
 """A federation in one process."""
 
-import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
 
-from fedtutor.in_process import InProcess
+from fedtutor.batched import Batched
+from fedtutor.in_process import InProcess, sites_of
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.site import Site
 from fedtutor_client.split import Split
 from fedtutor_common.catalogue import Catalogue
+from fedtutor_common.messages import Setup
 from fedtutor_common.modelfile import ModelFile
 from fedtutor_common.settings import RunSettings
 from fedtutor_server import rounds
 from fedtutor_server.backend import Backend
 from fedtutor_server.history import Result, Round, Validation
+
+MANY_SITES = 50
+"""From here up, sites are batched. Below, a simulation has the same bits as a federation."""
 
 Watcher = Callable[[rounds.Step], None]
 
@@ -29,19 +32,21 @@ class Training:
     rounds: list[Round]
     validations: list[Validation]
 
-    @property
-    def seconds_per_round(self) -> float:
-        return statistics.median(record.seconds for record in self.rounds)
+
+def best_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def in_process(data: Mapping[str, Attempts], split: Split | None = None) -> InProcess:
     """One site for each entry, on the GPU if there is one."""
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    given = data, split or Split(), best_device()
+    return Batched(*given) if len(data) >= MANY_SITES else InProcess(sites_of(*given))
 
-    def site(name: str) -> Site:
-        return Site(name, lambda: data[name], split=split, device=device)
 
-    return InProcess(map(site, data))
+def steps(setup: Setup, progress: rounds.Progress, backend: Backend) -> Iterator[rounds.Step]:
+    while not progress.closed:
+        yield (step := rounds.advance(setup, progress, backend))
+        progress = step.progress
 
 
 def train(
@@ -51,15 +56,15 @@ def train(
     curriculum: Catalogue | None = None,
     start_from: ModelFile | None = None,
     watch: Watcher | None = None,
+    keep_rare: bool = False,
 ) -> Training:
     setup, progress = rounds.prepare(
         "simulation", settings, backend, curriculum=curriculum, start_from=start_from
     )
     while rounds.needs_counts(setup):
-        setup = rounds.count(setup, backend)
+        setup = rounds.count(setup, backend, keep_rare=keep_rare)
     records, validations = [], []
-    while not progress.closed:
-        step = rounds.advance(setup, progress, backend)
+    for step in steps(setup, progress, backend):
         progress = step.progress
         records += [step.round] if step.round else []
         validations += [step.validation] if step.validation else []
