@@ -1,0 +1,1 @@
+"""The two papers, reproduced. Their own protocols, which leak, exist only here."""

@@ -1,0 +1,1 @@
+"""Paper 2: code-aware knowledge tracing, alone, with FedAvg and with FedALA."""
