@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import union_categoricals
 
-from fedtutor_client.data.cells import categorical
+from fedtutor_client.data.cells import cast, categorical
 from fedtutor_client.data.ids import skill_set
+from fedtutor_client.data.ordering import sorted_rows, stable_order
 from fedtutor_client.data.table import COLUMNS, SKILL_SEPARATOR, Attempts, compact
 from fedtutor_common.arrays import Array
 from fedtutor_common.errors import InputError
@@ -83,13 +84,15 @@ def finish(draft: Draft, *, merge_repeats: bool) -> Attempts:
     keep = np.ones(len(frame), bool)
 
     def drop(unwanted: Any, reason: str) -> None:
-        dropped[reason] += int((keep & np.asarray(unwanted)).sum())
-        keep[np.asarray(unwanted)] = False
+        unwanted = keep & np.asarray(unwanted)
+        dropped[reason] += int(np.count_nonzero(unwanted))
+        keep[unwanted] = False
 
     if draft.withdrawn and "answer" in frame:
         drop(frame["answer"].isin(draft.withdrawn), "voided")
     drop(frame["correct"].isna(), "no outcome")
-    drop(frame.filter(["problem", "skills"]).isna().all(axis=1), "no problem or skill")
+    unasked = [frame[name].isna() for name in ("problem", "skills") if name in frame]
+    drop(np.logical_and.reduce(unasked), "no problem or skill")
     if merge_repeats and "answer" in frame:
         drop(_merge_by_id(frame, keep, draft.source), MERGED)
     if "part" in frame and "time" in frame:
@@ -104,7 +107,7 @@ def finish(draft: Draft, *, merge_repeats: bool) -> Attempts:
     keys = keys[:1] if draft.trust_order else keys
     rows = _in_order(frame, np.flatnonzero(keep), keys)
     frame["correct"] = frame["correct"] == 1
-    columns = {name: frame.pop(name).array.take(rows) for name in COLUMNS if name in frame}
+    columns = {name: frame.pop(name).array[rows] for name in COLUMNS if name in frame}
     filled = {name: cells for name, cells in columns.items() if not cells.isna().all()}
     table = compact(pd.DataFrame(filled, copy=False))
     attempts = Attempts(
@@ -128,14 +131,9 @@ def _merge_by_id(frame: pd.DataFrame, keep: Array, source: str) -> Array:
     The last row stands for the answer. Returns the others.
     """
     others = np.zeros(len(frame), bool)
-    rows = _maybe_repeated(frame, keep & frame["answer"].notna().to_numpy())
+    rows, followed = _by_answer(frame, np.flatnonzero(keep & frame["answer"].notna().to_numpy()))
     if not len(rows):
         return others
-    same = frame.filter(["student", "answer", "problem", "time"]).take(rows)
-    group = same.groupby(list(same), observed=True, dropna=False, sort=False).ngroup().to_numpy()
-    by_group = stable_order(group)
-    rows, group = rows[by_group], group[by_group]
-    followed = np.append(group[1:] == group[:-1], False)
     others[rows[followed]] = True
 
     correct, part = frame["correct"].to_numpy()[rows], np.asarray(frame.get("part", 0))
@@ -152,16 +150,24 @@ def _merge_by_id(frame: pd.DataFrame, keep: Array, source: str) -> Array:
     return others
 
 
-def _maybe_repeated(frame: pd.DataFrame, among: Array) -> Array:
-    """A quick sieve, as most ids occur once and grouping text is slow."""
-    try:
-        number = pc.cast(pa.array(frame["answer"]), pa.int64()).fill_null(0).to_numpy()
-    except pa.ArrowInvalid:
-        number = pd.factorize(frame["answer"])[0]
-    mixed = number * len(frame["student"].cat.categories) + frame["student"].cat.codes.to_numpy()
-    ordered = np.sort(mixed[among])
-    repeats = ordered[1:][ordered[1:] == ordered[:-1]]
-    return np.flatnonzero(among & pd.Series(mixed).isin(repeats).to_numpy())
+def _by_answer(frame: pd.DataFrame, rows: Array) -> tuple[Array, Array]:
+    """The rows whose id recurs, answer by answer, and whether the next is of the same answer."""
+    whole = cast(frame["answer"], pa.int64())
+    number = pd.factorize(frame["answer"])[0] if whole is None else np.asarray(whole.fill_null(0))
+    rows = sorted_rows(rows, [number])
+    followed = _same_as_next(number[rows])
+    recurs = followed | np.roll(followed, 1)
+    rows, followed = rows[recurs], followed[recurs]
+    keys = [frame[name].cat.codes.to_numpy() for name in ("student", "problem") if name in frame]
+    keys += [frame["time"].fillna(0).to_numpy()] if "time" in frame and len(rows) else []
+    if any((followed & ~_same_as_next(key[rows])).any() for key in keys):
+        rows = sorted_rows(rows, [*keys, number])
+        followed = np.logical_and.reduce([_same_as_next(key[rows]) for key in (*keys, number)])
+    return rows, followed
+
+
+def _same_as_next(values: Array) -> Array:
+    return np.append(values[1:] == values[:-1], False)[: len(values)]
 
 
 def _with_union(skills: "pd.Series[Any]", rows: Array, followed: Array) -> "pd.Categorical[str]":
@@ -192,20 +198,12 @@ def _in_order(frame: pd.DataFrame, rows: Array, keys: list[str]) -> Array:
         numbered = frame[["student", "order", "part"]].take(rows).dropna().drop_duplicates()
         if numbered.duplicated(["student", "order"]).any():  # Each file counts afresh.
             keys = ["order", "part", *keys[1:]]
-    rows = rows[stable_order(student[rows])]
-    same = np.diff(student[rows]) == 0
+    rows = sorted_rows(rows, [student])
+    followed = _same_as_next(student[rows])[:-1]
     for name in keys:
         values = frame[name].to_numpy()[rows]
         if np.isnan(values).any():
             values = pd.Series(values).groupby(student[rows]).ffill().fillna(-np.inf).to_numpy()
-        if (same & (values[1:] < values[:-1])).any():
-            rows = rows[np.argsort(values, kind="stable")]
-            rows = rows[stable_order(student[rows])]
+        if (followed & (values[1:] < values[:-1])).any():
+            rows = sorted_rows(rows[stable_order(values)], [student])
     return rows
-
-
-def stable_order(codes: Array) -> Array:
-    """A stable argsort of small whole numbers, several times faster than numpy's."""
-    packed = codes.astype(np.int64) << 32 | np.arange(len(codes))
-    packed.sort()
-    return packed & 0xFFFFFFFF

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -44,8 +45,11 @@ class Column:
 
     def cells(self, by_text: Any) -> Array:
         """Spread one value for each text over the cells."""
-        spread: Array = np.asarray(by_text)[self.codes]
-        return spread
+        return np.asarray(by_text) if self._one_each else np.asarray(by_text).take(self.codes)
+
+    @cached_property
+    def _one_each(self) -> bool:
+        return len(self.texts) == len(self.codes) and bool((self.codes[1:] > self.codes[:-1]).all())
 
     @property
     def blank(self) -> Array:
@@ -71,6 +75,8 @@ class Column:
 
     def distinct(self) -> Self:
         codes, texts = pd.factorize(self.texts)
+        if len(texts) == len(self.texts):
+            return self
         return replace(self, texts=pd.Series(texts), codes=self.cells(codes.astype(np.int32)))
 
     def cleaned(self) -> Self:
@@ -89,7 +95,8 @@ class Column:
             texts.str.fullmatch(r"\d[.,]\d+E\+\d\d"),
             "is an id that a spreadsheet has rounded; export again, with the column as text",
         )
-        texts = texts.str.replace(r"[\x00-\x1f\x7f]+", " ", regex=True).str.normalize("NFC")
+        texts = texts.str.replace(r"[\x00-\x1f\x7f]+", " ", regex=True)
+        texts = texts if texts.str.isascii().all() else texts.str.normalize("NFC")
         texts = texts.str.replace(f"^'({FORMULA})", r"\1", regex=True)
         if (texts.str.fullmatch(r"\d+\.0") | (texts == "")).all():  # Saved as floats by pandas.
             texts = texts.str.removesuffix(".0")
@@ -119,7 +126,8 @@ class Column:
         return categorical(self.texts, self.codes)
 
     def strings(self) -> Any:
-        return self.texts.mask(self.texts == "").array.take(self.codes)
+        texts = without_blanks(self.texts).array
+        return texts if self._one_each else texts.take(self.codes)
 
     def numbers(self) -> Array:
         """NaN where missing. A comma is a decimal comma."""
@@ -130,7 +138,9 @@ class Column:
     def ranks(self) -> Array:
         """Whole numbers that give an order, which a spreadsheet may have shown as 1,234."""
         grouped = r"\d{1,3}([,.' \x{a0}\x{202f}]\d{3})*"
-        if self.texts.str.isdigit().all() or not self.texts.str.fullmatch(f"({grouped})?").all():
+        if (whole := cast(self.texts, pa.int64())) is not None:
+            return self.cells(np.asarray(whole, float))
+        if not self.texts.str.fullmatch(f"({grouped})?").all():
             return self.numbers()
         return replace(self, texts=self.texts.str.replace(r"\D", "", regex=True)).numbers()
 
@@ -146,39 +156,53 @@ class Column:
     def refuse_unread(self, values: Array, cause: str) -> None:
         """Refuse a text that has no value, unless it says that it is missing."""
         unread = np.isnan(values)
-        unread[unread] = ~self.texts[unread].str.lower().isin(MISSING).to_numpy()
+        if unread.any():
+            unread[unread] = ~self.texts[unread].str.lower().isin(MISSING).to_numpy()
         self.refuse(unread, cause)
+
+
+def without_blanks(texts: "pd.Series[str]") -> "pd.Series[str]":
+    return texts.mask(blank) if (blank := texts == "").any() else texts
+
+
+def cast(texts: "pd.Series[str]", kind: Any) -> Any:
+    """The quick way, for tidy texts: an Arrow array, or None if any text does not fit."""
+    try:
+        pc.cast(pa.array(without_blanks(texts[:100])), kind)  # Failing at length is slow.
+        return pc.cast(pa.array(without_blanks(texts)), kind)
+    except pa.ArrowInvalid:
+        return None
 
 
 def as_numbers(texts: "pd.Series[str]") -> Array:
     """NaN where a text is not a number."""
-    plain, percent = texts.str.isdecimal() & texts.str.isascii(), np.zeros(len(texts), bool)
-    if not (plain | (texts == "")).all():
+    if (tidy := cast(texts, pa.float64())) is not None:
+        values: Array = np.array(tidy, float)
+    else:
         percent = texts.str.endswith("%").to_numpy()
         texts = texts.str.lower().str.replace(",", ".").str.replace("\u2212", "-")
         texts = texts.str.lstrip("'+").str.rstrip("% \xa0\u202f")
-        plain = texts.str.fullmatch(_NUMBER)
-    values: Array = np.array(pc.cast(pa.array(texts.where(plain)), pa.float64()), float)
-    values[percent] /= 100
+        values = np.array(cast(texts.where(texts.str.fullmatch(_NUMBER)), pa.float64()), float)
+        values[percent] /= 100
     values[np.isinf(values)] = np.nan
     return values
 
 
 def categorical(texts: "pd.Series[str]", codes: Array) -> "pd.Categorical[str]":
     """`texts[codes]`, with sorted and distinct categories. Blank is missing."""
-    merged, names = pd.factorize(texts.mask(texts == ""), sort=True)
-    cells = merged.astype(np.int32)[codes]
+    merged, names = pd.factorize(without_blanks(texts), sort=True)
+    cells = merged.astype(np.min_scalar_type(-len(names) - 2)).take(codes)
     return pd.Categorical.from_codes(cells, pd.Index(names, dtype="str"), validate=False)
 
 
 def joined(columns: Sequence[Column], join: Callable[..., str]) -> Column:
     """Cell by cell, `join` of the columns' texts, called once for each distinct combination."""
     columns = [column.distinct() for column in columns]
-    codes = np.zeros(len(columns[0].codes), np.int64)
-    for column in columns:
-        codes = pd.factorize(codes * len(column.texts) + column.codes)[0]
-    example = np.zeros(codes.max(initial=-1) + 1, np.int64)
-    example[codes] = np.arange(len(codes))
+    codes = columns[0].codes
+    for column in columns[1:]:
+        codes = pd.factorize(codes * np.int64(len(column.texts)) + column.codes)[0]
+    example = np.zeros(codes.max(initial=-1) + 1, np.int32)
+    example[codes] = np.arange(len(codes), dtype=np.int32)
     parts = [column.texts.take(column.codes[example]).tolist() for column in columns]
     texts = pd.Series([join(*cells) for cells in zip(*parts, strict=True)], dtype="str")
     return replace(columns[0], texts=texts, codes=codes.astype(np.int32))

@@ -12,6 +12,7 @@ from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
 from fedtutor_client.split import stable_hash
 
 EMAIL = r"[\w.+-](@|%40)[\w-]+\.[A-Za-z]{2}"
+_NAME = re.compile(r"[\w .:/#&,'()-]{1,120}")
 _NUMBERED = re.compile(r"(?:q|question)[ ._#-]*0*(\d{1,2}[a-z]?)", re.IGNORECASE)
 
 
@@ -22,7 +23,7 @@ def digest(text: str) -> str:
 
 def without_text(cell: str, *, words: int) -> str:
     """A name stays. More than so many words, a question or a sum gives way to its digest."""
-    name = re.fullmatch(r"[\w .:/#&,'()-]{1,120}", cell) and len(cell.split()) <= words
+    name = _NAME.fullmatch(cell) and len(cell.split()) <= words
     return cell if name or _NUMBERED.fullmatch(cell) else digest(cell)
 
 

@@ -1,17 +1,17 @@
 """Exports in, named sites out: one for each export, or one export cut up by student."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from unicodedata import category
 
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.assembly import stable_order
 from fedtutor_client.data.formats import plain
 from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.ordering import stable_order
 from fedtutor_client.data.reading import read
 from fedtutor_client.data.sheets import only_sheet
 from fedtutor_client.data.sources import natural_order
@@ -22,6 +22,7 @@ from fedtutor_common.errors import InputError
 MIN_STUDENTS = 10
 """At a site that `site_column` names."""
 
+_PUNCTUATION = " .'&()-"
 _SPLIT_NAMES = {"student": plain.NAMES["student"], "role": "split role set", "site": "site"}
 _ROLES = {role.name.lower(): role for role in Role} | {
     "training": Role.TRAIN,
@@ -98,7 +99,8 @@ def site_names(labels: Iterable[str]) -> list[str]:
     """Distinct `SiteName`s, also on a disk that ignores letter case."""
     names, taken = [], set()
     for label in labels:
-        name = stem = re.sub(r"^\W+", "", re.sub(r"[^\w .'&()-]+", "-", label))[:56].rstrip(" .-")
+        allowed = "".join(sign if _fits_a_name(sign) else "-" for sign in label)
+        name = stem = allowed.lstrip(_PUNCTUATION)[:56].rstrip(" .-")
         name, copy = name or "site", 1
         while name.casefold() in taken:
             copy += 1
@@ -106,6 +108,10 @@ def site_names(labels: Iterable[str]) -> list[str]:
         taken.add(name.casefold())
         names.append(name)
     return names
+
+
+def _fits_a_name(sign: str) -> bool:
+    return sign.isalpha() or sign in _PUNCTUATION or category(sign) in ("Nd", "Mn", "Mc", "Pc")
 
 
 def _labels(paths: Sequence[Path | str]) -> list[str]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import pyarrow as pa
+
 from fedtutor_client.data.assembly import Draft, concatenate, finish
 from fedtutor_client.data.formats import datashop, plain, progsnap2, quizzes, xapi
 from fedtutor_client.data.options import ReadOptions
@@ -42,7 +44,9 @@ def read(
         whole.notes.append(f"Not read, as they hold no answers: {skipped[:5]}{more}.")
     if options.skills_file:
         tag(whole, options.skills_file, options)
-    return finish(whole, merge_repeats=merge_repeats)
+    attempts = finish(whole, merge_repeats=merge_repeats)
+    pa.default_memory_pool().release_unused()
+    return attempts
 
 
 def _drafts(

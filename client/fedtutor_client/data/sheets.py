@@ -5,9 +5,10 @@ import io
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,22 +17,25 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from fedtutor_client.data.cells import Column, Rows
+from fedtutor_client.data.delimited import Body
 from fedtutor_client.data.sources import File, files_in, open_archive, require_count
+from fedtutor_common.arrays import Array
 from fedtutor_common.errors import InputError
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", *WORKBOOKS)
 MAX_TITLE_ROWS = 50
-BLOCK_CHARACTERS = 4 << 20
-MAX_BLOCK_CHARACTERS = 256 << 20
+ENCODE_ROWS = 1 << 20
+MAX_THREADS = 8
 
-_ENCODED = pa.dictionary(pa.int32(), pa.string())
-_END = "\0end"
-Blocks = Iterator[Sequence[Any]]
-"""Runs of rows. Each has one Arrow array of text for each column that was asked for."""
+_SPACES = " \t\r\n\xa0\u200b\u202f\u3000\ufeff\x1a"
+_MOSTLY_DISTINCT = ("answer", "order", "time")
+Blocks = Callable[[list[int], Executor, bool], Iterator[Sequence[Any]]]
+"""Yields runs of rows: a chunked Arrow array of text for each position that is asked for."""
+Piece = tuple[Any, list[Array] | None]
+"""The texts of a run of cells, and each cell's place among them unless that is its own."""
 
 
 def key(header: str) -> str:
@@ -47,7 +51,7 @@ class Sheet:
     """The file's name within its export, and the sheet's within a workbook of several."""
     header: list[str]
     header_row: int
-    blocks: Callable[..., Blocks]
+    blocks: Blocks
     encoding: str = "utf-8"
 
     @cached_property
@@ -58,7 +62,6 @@ class Sheet:
         """The column with the first of these names that the header has."""
         for name in names:
             found = [at for at, other in enumerate(self.keys) if other == key(name) != ""]
-            found = [at for at in found if self.header[at] == name] or found
             if len(found) > 1:
                 raise InputError(
                     f"{self.name}, row {self.header_row}: columns {found[0] + 1} and "
@@ -73,6 +76,8 @@ class Sheet:
         return InputError(f"{self.name} has no column {what}; {remedy}. Its header has {names}.")
 
     def require(self, name: str) -> int:
+        if self.header.count(name) == 1:
+            return self.header.index(name)
         if (position := self.find(name)) is None:
             raise self.lacks(repr(name), "check the name")
         return position
@@ -81,21 +86,18 @@ class Sheet:
         """Cells are trimmed, except code. Unless `quoted`, a tab ends a cell even within quotes."""
         found = {meaning: at for meaning, at in wanted.items() if at is not None}
         positions = sorted(set(found.values()))
-        parts: dict[int, list[Any]] = {at: [] for at in positions}
+        as_they_are = {found.get(meaning) for meaning in _MOSTLY_DISTINCT}
+        pieces: dict[int, list[Future[Piece]]] = {at: [] for at in positions}
         count = 0
-        for block in self.blocks(positions, quoted=quoted):
-            count += len(block[0])
-            require_count(self.name, count)
-            for at, cells in zip(positions, block, strict=True):
-                parts[at].append(cells)
-        numbers = np.arange(count, dtype=np.int32) + np.int32(self.header_row + 1)
+        with ThreadPoolExecutor(min(pa.cpu_count(), MAX_THREADS)) as pool:
+            for run in _in_long_runs(self.blocks(positions, pool, quoted)):
+                require_count(self.name, count := count + len(run[0]))
+                for at, cells in zip(positions, run, strict=True):
+                    how = {"encode": at not in as_they_are, "trim": at != found.get("code")}
+                    pieces[at].append(pool.submit(_piece, cells, **how))
+        numbers = np.arange(self.header_row + 1, self.header_row + 1 + count, dtype=np.int32)
         columns = {
-            at: Column(
-                *_gather(parts.pop(at), trim=at != found.get("code")),
-                self.header[at],
-                self.name,
-                numbers,
-            )
+            at: Column(*_gather(pieces.pop(at), count), self.header[at], self.name, numbers)
             for at in positions
         }
         rows = Rows({meaning: columns[at] for meaning, at in found.items()}, numbers)
@@ -109,27 +111,47 @@ def _is_header(column: Column) -> Any:
     return column.texts == column.name
 
 
-def _in_every(rows: Rows, test: Callable[[Column], Any]) -> Any:
+def _in_every(rows: Rows, test: Callable[[Column], Any]) -> Array:
     every = np.ones(len(rows.numbers), bool)
-    for column in rows.columns.values():
-        if every.any():
-            every &= column.cells(test(column))
+    for column in sorted(rows.columns.values(), key=lambda column: len(column.texts)):
+        if not (passes := test(column)).any():
+            return np.zeros(0, bool)
+        every &= column.cells(passes)
     return every
 
 
-def _gather(parts: list[Any], *, trim: bool) -> tuple["pd.Series[str]", Any]:
-    """The blocks' dictionaries end to end: merging them is wasted on a column of times."""
-    texts, codes, start = [], [np.zeros(0, np.int32)], 0
-    for part in parts:
-        part = part if part.type == _ENCODED else pc.dictionary_encode(part)
-        texts.append(pc.utf8_trim(part.dictionary, _SPACES) if trim else part.dictionary)
-        codes.append(part.indices.to_numpy() + np.int32(start))
-        start += len(part.dictionary)
-    whole = pa.chunked_array(texts, pa.string()).cast(pa.large_string()).combine_chunks()
-    return pd.Series(whole, dtype="str"), np.concatenate(codes)
+def _in_long_runs(blocks: Iterator[Sequence[Any]]) -> Iterator[list[Any]]:
+    """Small blocks parse fastest, but the longer a run, the fewer texts are listed twice."""
+    while True:
+        run, rows = [], 0
+        for block in blocks:
+            run.append(block)
+            if (rows := rows + len(block[0])) >= ENCODE_ROWS:
+                break
+        if not rows:
+            return
+        columns = zip(*run, strict=True)
+        yield [pa.chunked_array([c for part in column for c in part.chunks]) for column in columns]
 
 
-_SPACES = " \t\r\n\xa0\u200b\u202f\u3000\ufeff\x1a"
+def _piece(cells: Any, *, encode: bool, trim: bool) -> Piece:
+    codes = None
+    if encode:
+        encoded = cells.dictionary_encode()
+        cells = pa.chunked_array([encoded.chunks[-1].dictionary])
+        codes = [chunk.indices.to_numpy() for chunk in encoded.chunks]
+    return (pc.utf8_trim(cells, _SPACES) if trim else cells).cast(pa.large_string()), codes
+
+
+def _gather(pieces: list[Future[Piece]], count: int) -> tuple["pd.Series[str]", Array]:
+    texts, codes, start, row = [], np.arange(count, dtype=np.int32), 0, 0
+    for piece in pieces:
+        cells, runs = piece.result()
+        for run in runs or ():
+            np.add(run, start, out=codes[row : (row := row + len(run))])
+        texts += cells.chunks
+        start += len(cells)
+    return pd.Series(pa.chunked_array(texts, pa.large_string()), dtype="str"), codes
 
 
 def sheets_in(file: File, known: Collection[str], encoding: str | None) -> list[Sheet]:
@@ -151,8 +173,8 @@ def keys_of(names: Iterable[str]) -> set[str]:
 
 
 def in_memory(name: str, title: str, header: list[str], row: int, body: list[Any]) -> Sheet:
-    def blocks(positions: list[int], **_: bool) -> Blocks:
-        yield [pa.array([_text(cells[at]) for cells in body], pa.string()) for at in positions]
+    def blocks(positions: list[int], *_: object) -> Iterator[list[Any]]:
+        yield [_as_texts(cells[at] for cells in body) for at in positions]
 
     return Sheet(name, title, header, row, blocks)
 
@@ -164,115 +186,24 @@ def _fit(cells: Iterable[str], known: Collection[str]) -> tuple[int, bool]:
 
 def _delimited(file: File, known: Collection[str], encoding: str | None) -> Sheet:
     sample, encoding = file.sample(encoding)
-    candidates = []
+    candidates, lines = [], io.StringIO(sample[: 1 << 19], newline=None)
     for delimiter in ",;\t|":
-        lines = io.StringIO(sample[: 1 << 19], newline=None)
+        lines.seek(0)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         with suppress(csv.Error):  # A huge cell further down is no concern of the header's.
             for row, cells in enumerate(islice(reader, MAX_TITLE_ROWS), start=1):
                 rank = (_fit(cells, known), -row, len(cells))
                 candidates.append((rank, row, reader.line_num, delimiter, cells))
-    if not sample.strip():
+    if not sample or sample.isspace():
         raise InputError(f"{file.name} is empty; export it again.")
-    _, row, skip, delimiter, cells = max(candidates, default=((), 0, 0, "", ["\0"]))
-    if "\0" in "".join(cells) or sample.startswith(("PK\3\4", "PAR1", "%PDF")):
+    fit, row, skip, delimiter, cells = max(candidates, default=(((0,),), 0, 0, "", []))
+    if not fit[0][0] and "\0" in sample:
         raise InputError(
             f"{file.name} is not a text table; give it its true extension, or give --encoding."
         )
     header = [cell.strip(_SPACES) for cell in cells]
-    blocks = partial(_delimited_blocks, file, encoding, delimiter, len(header), row, skip)
-    return Sheet(file.name, _title(file), header, row, blocks, encoding)
-
-
-def _delimited_blocks(
-    file: File,
-    encoding: str,
-    delimiter: str,
-    width: int,
-    row: int,
-    skip: int,
-    positions: list[int],
-    *,
-    quoted: bool,
-) -> Blocks:
-    with file.text(encoding) as text:
-        for _ in range(skip):
-            text.readline()
-        block = ""
-        while True:
-            more = text.read(max(BLOCK_CHARACTERS, len(block))) + text.readline(
-                MAX_BLOCK_CHARACTERS
-            )
-            if not (block := block + more):
-                return
-            table, ragged = _parse(block, delimiter, width, positions, quoted or delimiter != "\t")
-            if ragged and ragged[-1].text == _END:
-                yield _with_ragged(table, ragged[:-1], positions, delimiter, file.name, row)
-                block, row = "", row + len(table) + len(ragged) - 1
-            elif not more or len(block) > MAX_BLOCK_CHARACTERS:
-                raise InputError(
-                    f"{file.name}, row {row + len(table) + len(ragged)}: a quotation mark opens "
-                    "a cell and nothing closes it; remove the mark or close the cell."
-                )
-
-
-def _parse(
-    block: str, delimiter: str, width: int, positions: list[int], quoted: bool
-) -> tuple[Any, list[Any]]:
-    """The rows of `width` cells, and the others. The last is `_END` unless a cell is still open."""
-    content = block.encode(errors="backslashreplace")
-    content += (_END if block.endswith("\n") else "\n" + _END).encode()
-    ragged: list[Any] = []
-
-    def set_aside(row: Any) -> str:
-        ragged.append(row)
-        return "skip"
-
-    names, used = list(map(str, range(width))), list(map(str, positions))
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(content),
-        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names),
-        pyarrow.csv.ParseOptions(
-            delimiter=delimiter,
-            quote_char='"' if quoted else False,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
-        ),
-        pyarrow.csv.ConvertOptions(
-            include_columns=used, column_types=dict.fromkeys(used, _ENCODED), check_utf8=False
-        ),
-    )
-    return table, ragged
-
-
-def _with_ragged(
-    table: Any, ragged: list[Any], positions: list[int], delimiter: str, name: str, before: int
-) -> list[Any]:
-    """Short rows are padded. A long row may only have blanks to spare."""
-    if not ragged:
-        return [column.combine_chunks() for column in table.columns]
-    mended = []
-    for row in ragged:
-        cells = row.text.split(delimiter)
-        if len(cells) != row.actual_columns or '"' in row.text:
-            with suppress(csv.Error):
-                cells = next(csv.reader([row.text], delimiter=delimiter))
-        if "".join(cells[row.expected_columns :]).strip():
-            raise InputError(
-                f"{name}, row {before + row.number}: {len(cells)} cells under a header of "
-                f"{row.expected_columns}; quote each cell that holds {delimiter!r}."
-            )
-        mended.append(cells + [""] * row.expected_columns)
-    is_ragged = np.zeros(len(table) + len(ragged), bool)
-    is_ragged[[row.number - 1 for row in ragged]] = True
-    order = np.argsort(np.argsort(is_ragged, kind="stable"))
-    return [
-        pa.concat_arrays(
-            [*column.cast(pa.string()).chunks, pa.array([cells[at] for cells in mended])]
-        ).take(order)
-        for at, column in zip(positions, table.columns, strict=True)
-    ]
+    body = Body(file, encoding, delimiter, len(header), row, skip)
+    return Sheet(file.name, _title(file), header, row, body.blocks, encoding)
 
 
 def _workbook(file: File, known: Collection[str]) -> list[Sheet]:
@@ -287,7 +218,11 @@ def _workbook(file: File, known: Collection[str]) -> list[Sheet]:
         tabs = {
             tab: cells
             for tab in book.sheet_names
-            if (cells := book.get_sheet_by_name(tab).to_python(skip_empty_area=False))
+            if (
+                cells := book.get_sheet_by_name(tab, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
+            )
         }
     except CalamineError as error:
         raise InputError(f"Cannot read {file.name} ({error}); save it again as xlsx.") from None
@@ -307,7 +242,7 @@ def _workbook(file: File, known: Collection[str]) -> list[Sheet]:
 def _parquet(file: File) -> Sheet:
     import pyarrow.parquet
 
-    def blocks(positions: list[int], **_: bool) -> Blocks:
+    def blocks(positions: list[int], *_: object) -> Iterator[list[Any]]:
         with file.open() as stream:
             try:
                 source = pyarrow.parquet.ParquetFile(stream)
@@ -317,17 +252,21 @@ def _parquet(file: File) -> Sheet:
                     yield names
                 wanted = [names[at] for at in positions]
                 for batch in source.iter_batches(1 << 18, columns=wanted, use_threads=False):
-                    yield [_as_text(batch[name]) for name in wanted]
+                    yield [_from_arrow(batch[name]) for name in wanted]
             except pa.ArrowException:
                 raise InputError(f"{file.name} is not a Parquet table; export again.") from None
 
     return Sheet(file.name, _title(file), list(next(blocks([]))), 0, blocks)
 
 
-def _as_text(cells: Any) -> Any:
+def _from_arrow(cells: Any) -> Any:
     if pa.types.is_nested(cells.type) or pa.types.is_floating(cells.type):
-        return pa.array(map(_text, cells.to_pylist()), pa.string(), size=len(cells))
-    return cells.cast(pa.string()).fill_null("")
+        return _as_texts(cells.to_pylist())
+    return pa.chunked_array([cells.cast(pa.string()).fill_null("")])
+
+
+def _as_texts(cells: Iterable[object]) -> Any:
+    return pa.chunked_array([list(map(_text, cells))], pa.string())
 
 
 def _text(cell: object) -> str:

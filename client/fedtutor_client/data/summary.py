@@ -88,6 +88,6 @@ def _observations(attempts: Attempts) -> list[str]:
     if "code" in frame and not attempts.language:
         notes.append("The data does not name its language; give --language java, python or c.")
     for what, names in (("student", attempts.ids("student")), ("skill", attempts.skills)):
-        if odd := next((name for name in names if name.lower() in MISSING), None):
+        if odd := next((name for name in names if len(name) < 5 and name.lower() in MISSING), None):
             notes.append(f"{odd!r} is read as a {what}; empty those cells if it means unknown.")
     return notes

@@ -35,8 +35,11 @@ def tag(draft: Draft, path: Path, options: ReadOptions) -> None:
     known |= {entry: entry for entry in listed}
     matches: dict[Entry, list[int]] = defaultdict(list)
     for index, name in enumerate(problems):
-        if entry := next(filter(known.get, _spellings(name, quizzes.get(index, ""))), None):
-            matches[known[entry]].append(index)
+        for spellings in _spellings(name, quizzes.get(index, "")):
+            if entries := {known[spelling] for spelling in spellings if spelling in known}:
+                for entry in entries:
+                    matches[entry].append(index)
+                break
     if not matches:
         example = next(iter(problems), "").removeprefix(LOCAL_PREFIX)
         raise InputError(f"{path} lists none of the export's problems, such as {example!r}.")
@@ -50,7 +53,9 @@ def tag(draft: Draft, path: Path, options: ReadOptions) -> None:
                 "add a quiz column with each quiz's full name."
             )
         for index in found:
-            sets[index] = ids.skill_set(listed[quiz, question])
+            sets[index] = ids.skill_set(
+                [*sets[index].split(SKILL_SEPARATOR), *listed[quiz, question]]
+            )
     codes = np.where(problem < 0, len(problems), problem.astype(np.int32))
     if "skills" in frame:
         own = frame["skills"].cat.codes.to_numpy(np.int32) + len(sets)
@@ -95,8 +100,8 @@ def _quizzes(frame: pd.DataFrame) -> dict[int, str]:
     return dict(zip(pairs["problem"].cat.codes, pairs["assignment"], strict=True))
 
 
-def _spellings(problem: str, quiz: str) -> list[Entry]:
-    """How the file may name this problem, most exact first."""
+def _spellings(problem: str, quiz: str) -> list[list[Entry]]:
+    """How the file may name this problem, for each way to name its quiz, most exact first."""
     whole = problem.removeprefix(LOCAL_PREFIX)
     questions = [_canonical(whole)]
     if whole != problem:
@@ -104,4 +109,4 @@ def _spellings(problem: str, quiz: str) -> list[Entry]:
         quiz, questions = quiz or scope, [whole, question, question.removeprefix("Q. ")]
     # Moodle puts the course before the quiz's name, and a folder may come before that.
     tails = [quiz[cut.end() :].casefold() for cut in re.finditer("^|[-/]", quiz)]
-    return [(tail, question) for tail in [*tails, ""] for question in questions]
+    return [[(tail, question) for question in questions] for tail in [*tails, ""]]

@@ -1,8 +1,10 @@
 """Dates and times as people write them, to seconds since 1970. Without a zone, a time is UTC."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
-from fedtutor_client.data.cells import MISSING, Column, as_numbers
+from fedtutor_client.data.cells import MISSING, Column, as_numbers, cast
 from fedtutor_common.arrays import Array
 
 DAY = 86_400
@@ -18,31 +20,28 @@ _EPOCH = datetime(1970, 1, 1)
 _SPREADSHEET_EPOCH = 25_569
 _CAUSE = "is not a date; write it as 2025-03-31 14:05, or do without times by --column time="
 _CLOCK = (
-    r"(?i)^(?P<day>.*?)(?:[\pZ,T]+|^)(?:at )?(?P<hour>\d\d?):(?P<minute>\d\d)"
-    r"(?::(?P<second>\d\d(?:[.,]\d+)?))?\pZ*(?:(?P<half>[ap])\.?m\b\.?)?\pZ*(?:Z|[A-Z]{2}?[A-Z]?[TC]\b)?"
-    r"\pZ*(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?\b)?(?P<rest>.*)$"
+    r"(?i)^[\pZ,T]?(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?\pZ*"
+    r"(?:(?P<half>[ap])\.?m\b\.?)?\pZ*(?:Z|[A-Z]{2,3}[TC]\b)?\pZ*"
+    r"(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?\b)?(?P<rest>.*)$"
 )
 _NUMERIC_DAY = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(\d\d|\d{4})")
 
 
 def seconds(column: Column, date_order: str | None) -> Array | None:
     """NaN where missing. None if the cells are numbers that cannot be dates."""
-    column = replace(column, texts=column.texts.mask(column.texts.str.len() == 0))
     for zone in (None, "UTC"):
-        try:
-            pc.cast(pa.array(column.texts[:100]), pa.timestamp("us", zone))  # Failing is slow.
-            stamps = pc.cast(pa.array(column.texts), pa.timestamp("us", zone))
-        except pa.ArrowInvalid:
-            continue
-        return column.cells(np.array(pc.cast(stamps, pa.int64()), float) / 1e6)
-    column = replace(column, texts=column.texts.fillna(""))
-    if np.isnan(as_numbers(column.texts[:100])).all():
+        if (stamps := cast(column.texts, pa.timestamp("us", zone))) is not None:
+            return column.cells(np.asarray(stamps.cast(pa.int64())) / 1e6)
+    if np.isnan(as_numbers(column.texts.take(np.flatnonzero(column.texts != "")[:100]))).all():
         return _written(column, date_order)
     values = as_numbers(column.texts)
     column.refuse_unread(values, _CAUSE)
     typical = np.nanmedian(values)
     if 19_700_101 <= np.nanmin(values) <= np.nanmax(values) <= 21_001_231:
         return _written(column, "ymd")
+    if 19_700_101e6 <= np.nanmin(values) <= np.nanmax(values) <= 21_001_232e6:
+        spaced = column.texts.str.replace(r"(\d{8})(\d\d)(\d\d)", r"\1 \2:\3:", regex=True)
+        return _written(replace(column, texts=spaced), "ymd")
     if 32_874 <= np.nanmin(values) <= np.nanmax(values) <= 73_051:  # The years 1990 to 2099.
         return column.cells(np.round((values - _SPREADSHEET_EPOCH) * DAY, 3))
     for unit in (1, 1e3, 1e6, 1e9):
@@ -52,31 +51,63 @@ def seconds(column: Column, date_order: str | None) -> Array | None:
 
 
 def _written(column: Column, date_order: str | None) -> Array:
-    """Clocks are read all at once. Days are few, so each can go to dateutil."""
-    found = pc.extract_regex(pa.array(column.texts), _CLOCK)
-    part = {
-        key.name: pd.Series(pc.struct_field(found, key.name), dtype="str") for key in found.type
-    }
-
-    def number(key: str) -> Array:
-        codes, texts = pd.factorize(part[key].fillna(""))
-        values: Array = np.nan_to_num(as_numbers(pd.Series(texts)))[codes]
-        return values
-
-    hour, minute, second, half = number("hour"), number("minute"), number("second"), part["half"]
-    hour = np.where(half.str.len() > 0, hour % 12 + 12 * half.isin(["p", "P"]), hour)
-    offset = np.where(part["sign"] == "-", -60, 60) * (60 * number("hours") + number("minutes"))
-    codes, days = pd.factorize((part["day"] + " " + part["rest"]).fillna(column.texts).str.strip())
-    order = date_order or _date_order(column, days.tolist(), codes)
-    values = np.full(len(days), np.nan)
-    for index, day in enumerate(days.tolist()):
-        values[index] = _midnight(day, order)
-        if np.isnan(values[index]) and day.lower() not in MISSING:
+    """However many times there are, they have few days and few clocks. Each is read once."""
+    (day, days), (clock, clocks) = _days_and_clocks(column.texts)
+    since_midnight, rests = _clocks(clocks)
+    if (rests != "").any():  # As in "Fri Mar 14 13:05 2025".
+        day, days = pd.factorize(pd.array(days, "str").take(day) + " " + rests.array.take(clock))
+    days = [re.sub(r"(?i)([\s,]|(?<=\d)T|\bat)+$", "", text[:100]).strip() for text in days]
+    order = date_order or _date_order(column, days, day)
+    midnights = np.full(len(days), np.nan)
+    for index, text in enumerate(days):
+        midnights[index] = _midnight(text, order)
+        if np.isnan(midnights[index]) and text.lower() not in MISSING:
             break
-    values = values[codes] + 3600 * hour + 60 * minute + second - offset
-    values[(hour > 24) | (minute > 59) | (second >= 61)] = np.nan
+    values = midnights.take(day)
+    values += since_midnight.take(clock)
     column.refuse_unread(values, _CAUSE)
     return column.cells(values)
+
+
+def _days_and_clocks(texts: "pd.Series[str]") -> list[tuple[Array, Any]]:
+    """Cut each text two bytes before its first colon. Each side is (codes, distinct texts)."""
+    sides: tuple[list[Any], list[Any]] = ([], [])
+    for chunk in pa.chunked_array(pa.array(texts)).chunks:
+        _, offsets, content = chunk.buffers()
+        starts = np.frombuffer(offsets, np.int64)[chunk.offset :][: len(chunk) + 1]
+        colon = pc.find_substring(chunk, ":").to_numpy()
+        cuts = np.repeat(starts, 2)[:-1]
+        cuts[1::2] = np.where(colon < 2, starts[1:], starts[:-1] + colon - 2)
+        buffers = [None, pa.py_buffer(cuts), content]
+        halves = pa.Array.from_buffers(pa.large_binary(), 2 * len(chunk), buffers)
+        for side, parts in enumerate(sides):
+            parts.append(halves.take(np.arange(side, len(halves), 2)))
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(_encoded, sides))
+
+
+def _encoded(parts: list[Any]) -> tuple[Array, list[str]]:
+    encoded = pa.chunked_array(parts, pa.large_binary()).dictionary_encode().combine_chunks()
+    # A cut may fall within the narrow space that some systems put before the hour.
+    texts = [text.decode(errors="ignore") for text in encoded.dictionary.to_pylist()]
+    return encoded.indices.to_numpy(), texts
+
+
+def _clocks(texts: list[str]) -> tuple[Array, "pd.Series[str]"]:
+    """Seconds since midnight UTC, and any text that follows the clock."""
+    found = pc.extract_regex(pa.array([text or "0:00" for text in texts], pa.string()), _CLOCK)
+    part = {
+        key.name: pd.Series(pc.struct_field(found, key.name), dtype="str").fillna("")
+        for key in found.type
+    }
+    hour, minute, second, hours, minutes = (
+        as_numbers(part[key]) for key in ("hour", "minute", "second", "hours", "minutes")
+    )
+    second, offset = np.nan_to_num(second), np.nan_to_num(60 * hours + np.nan_to_num(minutes))
+    hour = np.where(part["half"] != "", hour % 12 + 12 * part["half"].isin(["p", "P"]), hour)
+    values = 3600 * hour + 60 * minute + second - np.where(part["sign"] == "-", -60, 60) * offset
+    values[(hour > 24) | (minute > 59) | (second >= 61)] = np.nan
+    return values, part["rest"]
 
 
 def _date_order(column: Column, days: list[str], codes: Array) -> str:

@@ -20,7 +20,7 @@ from fedtutor_common.errors import InputError
 MOODLE = {
     "student": "Email_address Email E-Mail-Adresse Adresse_de_courriel Dirección_de_correo",
     "username": "Username",
-    "number": "ID_number",
+    "number": "ID_number Student_ID Student",
     "surname": "Surname Last_name Nachname Nom Nom_de_famille Apellido(s)",
     "first_name": "First_name Vorname Prénom Nombre",
     "state": "State Status",
