@@ -151,7 +151,7 @@ def report(
         found = {
             room.name: {
                 "students": len(room.members),
-                "flagged": len(room.flagged),
+                "stuck_now": len(room.flagged),
                 "findings": [*map(asdict, room.findings)],
             }
             for room in rooms
@@ -162,7 +162,7 @@ def report(
     for room in rooms:
         title = room.name or ("No class" if len(known) > 1 else "All students")
         _show(
-            f"{title}: {len(room.flagged):,} of {len(room.members):,} may need help.",
+            f"{title}: {len(room.flagged):,} of {len(room.members):,} stuck in their latest work.",
             *(f"  {finding.text}" for finding in room.findings[:FINDINGS_SHOWN]),
         )
     print(f"\nReport: {page}")

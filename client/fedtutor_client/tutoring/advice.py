@@ -12,6 +12,8 @@ from fedtutor_client.tutoring.types import Alert, Gap, Level, Mastery, Move, Sig
 
 SECURE_CHANCE = 0.7
 """Below this, a mastered prerequisite is worth checking. From it up, an untried one is not."""
+FIRM = 5
+"""Three in a row can be luck. A prerequisite gets this many right answers before moving on."""
 LONG_SITTING = 6
 """After this many tries in a row at a skill on which they are stuck, a student needs a change."""
 
@@ -40,14 +42,22 @@ class Standing:
         return Mastery(skill, name, self._chances[skill], self._level(skill), answers, right)
 
     def alerts(self) -> list[Alert]:
-        """The latest first. A problem that stands for its own skill gets one alert, not two."""
+        """The recent ones first. A problem that stands for its own skill gets one alert."""
         programming = list(self._progress.programming_alerts())
         named = {alert.name for alert in programming}
         stuck = (
-            Alert(Signal.STUCK, s, self._course.name(s), _struggle(self._practice[s]), self._gap(s))
-            for s in self._at(Level.STRUGGLING)
+            Alert(
+                Signal.STUCK,
+                skill,
+                self._course.name(skill),
+                _struggle(self._practice[skill]),
+                self._progress.is_recent(self._practice[skill].last),
+                self._gap(skill),
+            )
+            for skill in self._at(Level.STRUGGLING)
         )
-        return [*programming, *(alert for alert in stuck if alert.name not in named)]
+        alerts = [*programming, *(alert for alert in stuck if alert.name not in named)]
+        return sorted(alerts, key=lambda alert: not alert.recent)
 
     def steps(self, count: int) -> list[Step]:
         """Help where the student is stuck, then unfinished work, then new skills, then review."""
@@ -84,9 +94,23 @@ class Standing:
         for skill in sorted(
             self._course.skills.keys() - self._levels, key=lambda s: (promise(s), s)
         ):
+            for other in self._course.needs.get(skill, ()):
+                if self._on_thin_evidence(other):
+                    yield self._review(other, f"confirm it before {self._course.name(skill)}")
             yield self._start(skill)
-        for skill in sorted(self._at(Level.MASTERED), key=self._chances.__getitem__):
-            yield self._step(Move.REVIEW, skill, "Mastered earlier, and among the least secure.")
+        # By evidence, since by chance alone a hard skill would take every turn.
+        mastered = self._at(Level.MASTERED)
+        for skill in sorted(mastered, key=lambda s: (self._practice[s].right, self._chances[s])):
+            yield self._review(skill, "check that it has stuck")
+
+    def _review(self, skill: str, purpose: str) -> Step:
+        return self._step(
+            Move.REVIEW, skill, f"Mastered with {_tally(self._practice[skill])}; {purpose}."
+        )
+
+    def _on_thin_evidence(self, skill: str) -> bool:
+        practice = self._practice.get(skill)
+        return bool(practice and practice.mastered and practice.goal > 1 and practice.right < FIRM)
 
     def _help_with(self, skill: str) -> Iterator[Step]:
         practice, name, guess = self._practice[skill], self._course.name, self._course.inferred
@@ -114,7 +138,8 @@ class Standing:
 
     def _start(self, skill: str) -> Step:
         needs, missing = self._course.needs.get(skill, ()), self._missing(skill)
-        names = " and ".join(map(self._course.name, missing or needs))
+        *others, last = [*map(self._course.name, missing or needs)] or [""]
+        names = f"{', '.join(others)} and {last}" if others else last
         if missing:
             reason = f"Not started. It may go better after {names}."
         elif needs:

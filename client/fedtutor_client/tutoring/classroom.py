@@ -10,7 +10,7 @@ from statistics import fmean
 from fedtutor_client.data.sources import natural_order
 from fedtutor_client.split import stable_hash
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.tutoring.types import Alert, Erased, Level, Mastery, Signal
+from fedtutor_client.tutoring.types import Alert, Erased, Mastery, Signal
 from fedtutor_common.spreadsheet import to_csv
 
 NO_CLASS = ""
@@ -23,14 +23,6 @@ class Member:
     """Their name, their id, or with names hidden a number."""
     skills: dict[str, Mastery]
     alerts: list[Alert]
-
-    @property
-    def answers(self) -> int:
-        return sum(mastery.answers for mastery in self.skills.values())
-
-    @property
-    def mastered(self) -> int:
-        return sum(mastery.level == Level.MASTERED for mastery in self.skills.values())
 
 
 @dataclass(frozen=True)
@@ -76,8 +68,9 @@ class Classroom:
 
     @cached_property
     def flagged(self) -> list[Member]:
-        """Those with the most alerts first."""
-        return sorted((m for m in self.members if m.alerts), key=lambda m: -len(m.alerts))
+        """Those who are stuck in their latest work. The most alerts, old or new, come first."""
+        stuck = (m for m in self.members if any(alert.recent for alert in m.alerts))
+        return sorted(stuck, key=lambda member: -len(member.alerts))
 
     @cached_property
     def skills(self) -> dict[str, list[Mastery]]:

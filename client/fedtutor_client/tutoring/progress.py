@@ -19,6 +19,7 @@ RISK_LIMIT = 0.6
 """This and `MODEL_WEIGHT` were chosen on validation students: see benchmarks/early_warning.py."""
 BREAK_ANSWERS = 5
 """This many answers on other skills end a sitting."""
+RECENT_ANSWERS = 10
 SAME_ERRORS = 3
 FRUITLESS_SUBMISSIONS = 3
 
@@ -93,8 +94,10 @@ class _Unsolved:
     fruitless: int = 0
     error: str | None = None
     same_errors: int = 0
+    last: int = 0
 
-    def add(self, row: Row) -> None:
+    def add(self, row: Row, position: int) -> None:
+        self.last = position
         result = row.score or 0.0, row.compiled is not False
         self.fruitless = (self.fruitless + 1) * (result <= self.best)
         self.best = max(self.best, result)
@@ -120,20 +123,23 @@ class Progress:
         if row.problem and (row.code or row.error or row.compiled is not None):
             work = self._unsolved.pop(row.problem, None) or _Unsolved()
             if not row.correct:
-                work.add(row)
+                work.add(row, self.answers)
                 self._unsolved[row.problem] = work
         elif row.problem and row.correct:
             self._unsolved.pop(row.problem, None)
         self.answers += 1
 
+    def is_recent(self, position: int) -> bool:
+        return self.answers - position <= RECENT_ANSWERS
+
     def programming_alerts(self) -> Iterator[Alert]:
         """The latest first."""
         for problem, work in reversed(self._unsolved.items()):
-            name = problem.removeprefix(LOCAL_PREFIX)
+            name, recent = problem.removeprefix(LOCAL_PREFIX), self.is_recent(work.last)
             if work.error and work.same_errors >= SAME_ERRORS:
                 message = work.error.splitlines()[0][:_MOST_ERROR_CHARACTERS]
                 reason = f"The same error in the last {work.same_errors} submissions: {message}"
-                yield Alert(Signal.SAME_ERROR, name, name, reason)
+                yield Alert(Signal.SAME_ERROR, name, name, reason, recent)
             elif work.fruitless >= FRUITLESS_SUBMISSIONS:
                 score, compiled = work.best
                 best = f"best score {score:.0%}" if score else "none has passed"
@@ -141,4 +147,4 @@ class Progress:
                     f"{work.fruitless} resubmissions without a better result "
                     f"({best if compiled else 'none has compiled'})."
                 )
-                yield Alert(Signal.NO_PROGRESS, name, name, reason)
+                yield Alert(Signal.NO_PROGRESS, name, name, reason, recent)

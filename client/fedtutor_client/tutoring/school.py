@@ -13,8 +13,9 @@ import pandas as pd
 
 from fedtutor_client import data, models
 from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts, typed
+from fedtutor_client.home import CONFIG_FILE
 from fedtutor_client.records import look_up
-from fedtutor_client.tutoring import erasure, journal
+from fedtutor_client.tutoring import erasure
 from fedtutor_client.tutoring.advice import Standing
 from fedtutor_client.tutoring.answers import Export, Recorded, Row, replace_students
 from fedtutor_client.tutoring.course import Course
@@ -74,7 +75,7 @@ class School(AbstractContextManager["School"]):
         sites = data.partition.into_sites([export], options=options)[0] if export else {}
         name, attempts = next(iter(sites.items()), ("", None))
         near = Path(model).absolute().parents[:2] if stored.info.site else ()
-        folder = next((place for place in near if (place / journal.FILE).exists()), None)
+        folder = next((place for place in near if (place / CONFIG_FILE).exists()), None)
         lists = Lists.read(curriculum=curriculum, resources=resources, roster=roster)
         return cls(stored, attempts, lists, folder=folder, name=stored.info.site or name)
 

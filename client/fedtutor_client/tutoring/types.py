@@ -118,12 +118,16 @@ class Signal(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Alert:
-    """`subject` is the id of a skill when the student is stuck, and otherwise of a problem."""
+    """`subject` is the id of a skill when the student is stuck, and otherwise of a problem.
+
+    It is `recent` if one of the student's last ten answers was on it, and otherwise left behind.
+    """
 
     signal: Signal
     subject: str
     name: str
     reason: str
+    recent: bool
     gap: Gap | None = None
 
 

@@ -45,7 +45,23 @@ def test_go_to_the_prerequisite_and_return_when_it_improves(school):
     play(school, "ann", "multiply", "111")
     assert best(school) == (Move.RETURN, "divide")
     play(school, "ann", "divide", "111")
-    assert not school.alerts("ann") and best(school)[0] == Move.START
+    assert not school.alerts("ann") and best(school)[0] in (Move.START, Move.REVIEW)
+
+
+def test_an_alert_stays_but_is_no_longer_recent_once_the_student_has_moved_on(school):
+    play(school, "ann", "multiply", "0000")
+    play(school, "ann", "negatives", "1" * 9)
+    assert school.alerts("ann")[0].recent
+    play(school, "ann", "negatives", "1")
+    assert not school.alerts("ann")[0].recent
+
+
+def test_review_goes_to_the_thinnest_evidence_so_no_skill_is_starved(school):
+    for skill in CURRICULUM.skills:
+        play(school, "ann", skill, "111" if skill == "place-value" else "1111")
+    assert best(school) == (Move.REVIEW, "place-value")
+    play(school, "ann", "place-value", "11")
+    assert best(school)[1] != "place-value"
 
 
 def test_something_else_is_offered_when_the_prerequisite_does_not_improve(school):
