@@ -8,17 +8,33 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fedtutor.api import simulate
+    from fedtutor.api import compare, simulate
+    from fedtutor.comparison import Comparison
     from fedtutor.summary import Summary
+    from fedtutor_client.tutoring.school import School
+    from fedtutor_client.tutoring.types import Answer
     from fedtutor_common.errors import FedtutorError, InputError
 
 _MODULES = {
     "simulate": "fedtutor.api",
+    "compare": "fedtutor.api",
+    "Comparison": "fedtutor.comparison",
+    "School": "fedtutor_client.tutoring.school",
+    "Answer": "fedtutor_client.tutoring.types",
     "Summary": "fedtutor.summary",
     "FedtutorError": "fedtutor_common.errors",
     "InputError": "fedtutor_common.errors",
 }
-__all__ = ["FedtutorError", "InputError", "Summary", "simulate"]
+__all__ = [
+    "Answer",
+    "Comparison",
+    "FedtutorError",
+    "InputError",
+    "School",
+    "Summary",
+    "compare",
+    "simulate",
+]
 
 
 def __getattr__(name: str) -> object:

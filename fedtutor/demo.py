@@ -8,7 +8,7 @@ from typing import Any
 
 from fedtutor.local_federation import LocalFederation
 from fedtutor.progress import console, follow
-from fedtutor.summary import Summary, summarise
+from fedtutor.summary import Summary, note_on, summarise
 from fedtutor_client import policy
 from fedtutor_client.data import Attempts, generate
 from fedtutor_common.catalogue import Catalogue
@@ -32,11 +32,10 @@ def trained(
     settings: RunSettings,
     *,
     curriculum: Catalogue | None = None,
-    note: str = "",
     **site_settings: Any,
 ) -> Iterator[tuple[LocalFederation, Summary]]:
     """Start the federation and train once. It stays up until the block is left."""
-    out = console(stderr=True)
+    out, note = console(stderr=True), note_on(data)
     if len(data) > MAX_SITES:
         raise InputError(f"A demo runs at most {MAX_SITES} sites; use `fedtutor simulate`.")
     if (folder / "sites").exists() and {p.name for p in (folder / "sites").iterdir()} != set(data):

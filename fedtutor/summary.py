@@ -1,16 +1,19 @@
 """What a finished run comes to, as `demo`, `simulate` and `run status` report it."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fedtutor_common.messages import Breakdown, Figure
 from fedtutor_common.metrics import Metrics
 from fedtutor_common.settings import RunSettings
 from fedtutor_server.history import Result, Round, Run
 from fedtutor_server.store import RunStore
+
+if TYPE_CHECKING:
+    from fedtutor_client.data import Attempts
 
 GENERATED = "The data is generated: no school or student in it is real."
 
@@ -66,6 +69,14 @@ def summarise(store: RunStore, run: Run) -> Summary | None:
         model_path=store.model_path(run.id),
         note=run.note,
     )
+
+
+def note_on(data: Mapping[str, "Attempts"]) -> str:
+    """What a reader of the figures must know about the data behind them."""
+    generated = any(attempts.generated for attempts in data.values())
+    dropped = sum(attempts.students_dropped for attempts in data.values())
+    left_out = f"{dropped:,} students are in no site; `fedtutor data split` shows why."
+    return " ".join([GENERATED] * generated + [left_out] * bool(dropped))
 
 
 def median_seconds(rounds: Sequence[Round]) -> float | None:

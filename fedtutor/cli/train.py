@@ -43,7 +43,6 @@ def demo(
     """Run a real federation on this machine: a coordinator and sites, over gRPC with TLS."""
     from fedtutor import demo
     from fedtutor.progress import print_summary
-    from fedtutor.summary import GENERATED
     from fedtutor_client.data.partition import into_sites
     from fedtutor_common.catalogue import Catalogue
 
@@ -63,7 +62,6 @@ def demo(
         tables,
         settings,
         curriculum=catalogue,
-        note="" if data else GENERATED,
         split=split and split.resolve(),
         read={"language": next(iter(tables.values())).language},
     ) as (federation, summary):
