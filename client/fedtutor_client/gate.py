@@ -78,7 +78,7 @@ class Gate:
     def _release(self, request: Contribute, setup: Setup, policy: Policy) -> Noted:
         """All that is computed from students' answers leaves through here."""
         task, masked = request.task, request.boxes is not None
-        masker = self._masker_for(request, setup, policy) if masked else None
+        masker = self._masker_for(request, setup) if masked else None
         if not masked and not policy.allow_unmasked:
             raise SiteError(Fault.MASKING_REQUIRED)
 
@@ -192,7 +192,7 @@ class Gate:
         shares = masker.split(bound_to=self._ledger.bound_to(request.run, request.sums))
         return shares, {"run": request.run, "subject": request.sums[0], "peers": peers}
 
-    def _masker_for(self, request: Contribute, setup: Setup, policy: Policy) -> Masker:
+    def _masker_for(self, request: Contribute, setup: Setup) -> Masker:
         if self._sum is None:
             raise SiteError(Fault.OUT_OF_STEP)
         share, masker = self._sum

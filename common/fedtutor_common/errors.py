@@ -67,7 +67,9 @@ _EXPLANATIONS = {
     Fault.NEEDS_SETUP: "has restarted and needs the run's set-up again",
     Fault.OUT_OF_STEP: "lost its place in a masked sum, probably by restarting",
     Fault.ROUND_REPLAYED: "already helped to unmask this round with other members",
-    Fault.TOO_FEW_SITES: "requires more sites in a sum; raise min_sites or admit more schools",
+    Fault.TOO_FEW_SITES: (
+        "requires more sites in a sum (one alone cannot mask); admit more schools or raise min_sites"
+    ),
     Fault.DISK_FULL: "has no disk space left for its state",
     Fault.NOT_FINITE: "computed an update that is not finite; lower the learning rate",
     Fault.OUT_OF_RANGE: "computed a value too large for a sum; lower the learning rate",

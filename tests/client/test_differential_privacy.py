@@ -9,6 +9,7 @@ from scipy import integrate, optimize, stats
 
 from fedtutor.simulation import in_process, train
 from fedtutor_client.audit import Ledger, Release
+from fedtutor_client.data import generate
 from fedtutor_client.policy import PRIVATE_MODELS, Privacy
 from fedtutor_client.private import noise
 from fedtutor_client.private.budget import DELTA, ORDERS, Budget, epsilon
@@ -38,8 +39,8 @@ def settings_for(model, **changes):
     return RunSettings(**{"model": model, "rounds": 3, "recommender": limits} | changes)
 
 
-def counted(backend, settings, run="run-1"):
-    setup, progress = rounds.prepare(run, settings, backend, curriculum=CURRICULUM)
+def counted(backend, settings, run="run-1", curriculum=CURRICULUM):
+    setup, progress = rounds.prepare(run, settings, backend, curriculum=curriculum)
     while rounds.needs_counts(setup):
         setup = rounds.count(setup, backend)
     return setup, progress
@@ -103,8 +104,11 @@ def test_noise_is_normal_and_follows_no_seed():
 
 @pytest.mark.parametrize("model", PRIVATE_MODELS)
 def test_a_students_gradient_is_bounded_and_owes_nothing_to_classmates(tmp_path, model):
-    everyone = answers(40, each=30)
-    setup, progress = counted(in_process({"a": everyone}), settings_for(model))
+    (everyone,) = generate.course(1, students=12).sites.values()
+    curriculum = declare(everyone, "a")
+    setup, progress = counted(
+        in_process({"a": everyone}), settings_for(model), curriculum=curriculum
+    )
     weights = progress.weights + np.random.default_rng(0).normal(0, 0.3, len(progress.weights))
     full = private_learner(tmp_path, everyone, setup)
     full.load(weights)

@@ -90,9 +90,6 @@ class NumberSite(Site):
         layout = task.layout(setup)
         return Contribution(unflatten(numbers(self.name, size_of(layout)), layout), SiteReport())
 
-    def learner_for(self, setup):
-        return None
-
 
 def numbers(site, size):
     return np.random.default_rng(list(site.encode())).normal(size=size) * 100

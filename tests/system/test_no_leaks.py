@@ -68,7 +68,9 @@ def shape(value):
 def test_no_message_or_model_holds_the_marker_and_rosters_do_not_show(tmp_path, model):
     rosters = {"a": 14, "b": 40}
     tables = {
-        site: data.read(export(tmp_path / f"{site}.csv", size, seed=size), language="python")
+        site: data.read(
+            export(tmp_path / f"{site}.csv", size, seed=size), ReadOptions(language="python")
+        )
         for site, size in rosters.items()
     }
     assert all(table.dropped and MARKER in table.frame["code"][0] for table in tables.values())

@@ -1,0 +1,91 @@
+"""What differential privacy costs in AUC, and what it takes from a membership attack.
+
+    python -m benchmarks.privacy_tradeoff DATA SPLIT [MODEL]
+
+Every site runs the code that its policy would switch on, in one process. The catalogue stands for a
+public curriculum. The attacker holds the exported model and a student's answers, and says that the
+student was trained on if their mean loss is below a threshold (Yeom et al., 2018). Noise comes from
+the operating system, so figures differ a little from run to run. It takes about four minutes.
+"""
+
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from sklearn.metrics import roc_auc_score, roc_curve
+
+from fedtutor import simulation
+from fedtutor_client import models
+from fedtutor_client.audit import Ledger
+from fedtutor_client.data.partition import into_sites
+from fedtutor_client.models.contract import Cohort
+from fedtutor_client.policy import Privacy
+from fedtutor_client.private.budget import Budget
+from fedtutor_client.private.learner import PrivateLearner
+from fedtutor_client.records import declare, encode
+from fedtutor_client.split import Role
+from fedtutor_client.training import predict
+from fedtutor_common.catalogue import Catalogue
+from fedtutor_common.metrics import measure, tally
+from fedtutor_common.settings import DEFAULT_MODEL, RunSettings
+
+EPSILONS = (8, 3, 1, None)
+
+
+def trained(sites, split, settings, epsilon):
+    """The exported model, and the most that any site spent on it."""
+    backend, budgets = simulation.in_process(sites, split), []
+    curriculum = Catalogue.union(declare(attempts, name) for name, attempts in sites.items())
+    with tempfile.TemporaryDirectory() as folder:
+        for name, site in backend.sites.items() if epsilon else ():
+            budgets.append(Budget(Ledger(Path(folder, name)), Privacy(epsilon=epsilon)))
+            site.learn_with(partial(PrivateLearner, budget=budgets[-1]))
+        model = simulation.train(backend, settings, curriculum=curriculum).model
+        return models.restore(model), max((budget.spent() for budget in budgets), default=np.inf)
+
+
+def scored(model, sites, split):
+    """By role: the tally, and each student's mean loss. No student is left out of any count."""
+    tallies, losses = dict.fromkeys(Role, 0), {role: [] for role in Role}
+    for name, attempts in sites.items():
+        records = encode(attempts, model.catalogue, name)
+        uncounted = (False,) * len(model.count_layouts())
+        examples = model.examples(Cohort(records, split, uncounted))
+        for role in Role:
+            found = predict(model, examples, role)
+            tallies[role] += tally(found.chances, found.labels)
+            loss = -np.log(np.where(found.labels, found.chances, 1 - found.chances).clip(1e-7))
+            student = np.unique(records.student[found.rows], return_inverse=True)[1]
+            losses[role] += list(np.bincount(student, loss) / np.bincount(student))
+    return tallies, losses
+
+
+def attack(members, others):
+    """Its AUC, and its accuracy on equal numbers of each at the best threshold in hindsight."""
+    truth, score = np.r_[np.ones(len(members)), np.zeros(len(others))], -np.r_[members, others]
+    false_alarms, hits, _ = roc_curve(truth, score)
+    return roc_auc_score(truth, score), (1 + (hits - false_alarms).max()) / 2
+
+
+def main(data, split_file, model_name=DEFAULT_MODEL):
+    sites, split = into_sites([data], split_file=split_file)
+    print("epsilon  spent  validation AUC  test AUC  attack AUC  attack accuracy")
+    for epsilon in EPSILONS:
+        model, spent = trained(sites, split, RunSettings(model=model_name), epsilon)
+        tallies, losses = scored(model, sites, split)
+        members, others = losses[Role.TRAIN], losses[Role.VALIDATION] + losses[Role.TEST]
+        validation, test = (measure(tallies[role]).auc for role in (Role.VALIDATION, Role.TEST))
+        auc, accuracy = attack(members, others)
+        print(
+            f"{epsilon or 'none':>7}{spent:7.2f}{validation:16.4f}{test:10.4f}"
+            f"{auc:12.3f}{accuracy:17.3f}",
+            flush=True,
+        )
+    error = np.sqrt((1 / len(members) + 1 / len(others)) / 12)
+    print(f"{len(members)} members, {len(others)} others: chance is 0.5, give or take {error:.3f}.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
