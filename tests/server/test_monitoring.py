@@ -155,6 +155,15 @@ def test_time_left_ignores_a_pause(recorded, watch):
     assert overview(watch)["run"]["seconds_left"] == pytest.approx(20 * 3)
 
 
+def test_an_overdue_round_is_noticed(recorded, watch):
+    run = recorded.start()
+    recorded.store.update(run, created_at=1, started_at=1)
+    recorded.add_round(run, seconds=60, ended_at=time.time() - 601)
+    assert overview(watch)["notices"][0]["title"] == "No round has finished for 10 min"
+    recorded.add_round(run, seconds=60, ended_at=time.time() - 70)
+    assert overview(watch)["notices"] == []
+
+
 def test_what_is_wrong_comes_worst_first(tmp_path):
     recorded = Recorded(tmp_path, "abcdefg", certificate_days=10)
     recorded.join("new")

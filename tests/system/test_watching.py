@@ -23,7 +23,7 @@ def expect_more_rounds(page):
 def test_a_run_advances_and_a_killed_site_goes_and_comes_back(tmp_path):
     sites = generate.schools(3, students=60).sites
     victim = min(sites)
-    settings = RunSettings(model="dkt", rounds=100_000, patience=0, round_timeout_seconds=60)
+    settings = RunSettings(model="dkt", rounds=100_000, patience=0, round_timeout_seconds=30)
     federation = LocalFederation(tmp_path, sites)
     for site in federation.sites.values():
         (site.folder / "policy.toml").write_text(f"limits.rounds = {settings.rounds}")
@@ -45,7 +45,7 @@ def test_a_run_advances_and_a_killed_site_goes_and_comes_back(tmp_path):
         rounds = row.locator("[data-title=Rounds]")
         expect(rounds).not_to_have_text(rounds.inner_text())
         expect(row).to_contain_text("Training")
-        expect(page.locator("#notices")).to_be_empty()
+        expect(page.locator("#notices")).not_to_contain_text("offline")
 
         federation.store.update(run.id, stop_requested=True)
         with page.expect_download() as download:

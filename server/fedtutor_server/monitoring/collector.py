@@ -65,7 +65,7 @@ def _rounds(totals: Totals) -> Iterator[Metric]:
 
 def _run(log: RunLog) -> Iterator[Metric]:
     run, settings = log.run, log.run.settings
-    described = {(settings.model, settings.strategy): 1}
+    described: dict[tuple[str, str], float] = {(settings.model, settings.strategy): 1}
     phases = {phase: phase == run.phase for phase in get_args(Phase)}
     yield _family("run_info", "What the current run trains.", "model strategy", described)
     yield _family("run_phase", "1 for the phase of the current run.", "phase", phases)

@@ -47,7 +47,7 @@ def verdict(log: RunLog) -> Finding:
 
 def notices(seen: Snapshot) -> list[Finding]:
     """What someone should act on, worst first."""
-    found = [*_certificate(seen), *_membership(seen), *_faults(seen)]
+    found = [*_certificate(seen), *_pace(seen), *_membership(seen), *_faults(seen)]
     return sorted(found, key=lambda finding: ("bad", "warning", "neutral").index(finding.tone))
 
 
@@ -100,6 +100,21 @@ def _certificate(seen: Snapshot) -> Iterator[Finding]:
     elif days < RENEW_BEFORE.days:
         left = f"{math.ceil(days)} days" if days > 1 else "a day"
         yield Finding("warning", f"The TLS certificate expires within {left}", remedy)
+
+
+def _pace(seen: Snapshot) -> Iterator[Finding]:
+    log = seen.current
+    if log is None or log.run.phase != "running" or log.seconds_per_round is None:
+        return
+    minutes = int((seen.now - log.advanced_at) // 60)
+    if minutes * 60 > 3 * log.seconds_per_round:
+        deadline = log.run.settings.round_timeout_seconds
+        yield Finding(
+            "warning",
+            f"No round has finished for {minutes:,} min",
+            f"One usually takes {log.seconds_per_round:.1f} s. "
+            f"A site that does not answer within {deadline:,.0f} s is left out.",
+        )
 
 
 def _membership(seen: Snapshot) -> Iterator[Finding]:

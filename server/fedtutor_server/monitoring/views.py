@@ -56,13 +56,14 @@ def _summary(log: RunLog) -> Json:
         "best_auc": log.best_auc,
         "test": _score(run.result.test if run.result else None),
         "has_model": log.has_model,
+        "kept_round": run.best_round if log.has_model else None,
         "timings": len(log.timings),
         "scores": len(log.validations),
     }
 
 
 def _detail(log: RunLog) -> Json:
-    run, recent = log.run, [timing.seconds for timing in log.timings[-RECENT_ROUNDS:]]
+    run = log.run
     return {
         "verdict": diagnosis.verdict(log)._asdict(),
         "started_at": run.started_at,
@@ -70,7 +71,7 @@ def _detail(log: RunLog) -> Json:
         "times_withheld": any(site.rounds and not site.seconds for site in log.sites.values()),
         "masked": run.settings.secure_aggregation,
         "may_stop_early": run.settings.patience > 0,
-        "seconds_per_round": median(recent) if recent else None,
+        "seconds_per_round": log.seconds_per_round,
         "seconds_left": _seconds_left(log),
         "constant": _score(run.result.constant if run.result else None),
     }

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from fedtutor_common.errors import Fault
@@ -132,6 +133,11 @@ class RunLog:
         """Why `site` is missing from the step at hand, or missed its last round."""
         log = self.sites.get(site)
         return self.run.faults.get(site) or (log.fault if log else None)
+
+    @property
+    def seconds_per_round(self) -> float | None:
+        recent = self.timings[-RECENT_ROUNDS:]
+        return median(timing.seconds for timing in recent) if recent else None
 
     @property
     def advanced_at(self) -> float:

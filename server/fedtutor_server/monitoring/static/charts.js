@@ -18,6 +18,7 @@ const PARTLY_REPORTED = {
   transport: "Network, coordinator and unreported training",
 };
 const MOST_BARS = 60;
+const LEAST_SPAN = 0.05; // Of a quality axis, or it would make noise look like news.
 
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
 let drawn = "";
@@ -46,6 +47,7 @@ function drawQuality(measure, shown) {
   const latest = scores.at(-1);
   const lastRound = Math.max(...shown.map((run) => (ended(run) ? run.round : ahead(run))), 1);
   const points = (rows, predictor) => rows.map((row) => ({ x: row.round, y: row[predictor][measure] }));
+  const marks = shown.map(featured);
   const datasets = shown.map((run, index) => ({
     label: nameOf(run),
     data: points(run.history.scores, "model"),
@@ -53,7 +55,7 @@ function drawQuality(measure, shown) {
     backgroundColor: colour(`series-${index}`),
     borderWidth: index || run.scores > 200 ? 1.5 : 2,
     borderJoinStyle: "round",
-    pointRadius: run.history.scores.length === 1 ? 3 : 0,
+    pointRadius: ({ raw }) => (raw?.x === marks[index]?.round ? 3 : 0),
   }));
   datasets.push({
     label: "Constant guess",
@@ -64,14 +66,28 @@ function drawQuality(measure, shown) {
     borderWidth: 1.25,
     pointRadius: 0,
   });
+  const [mark] = marks;
+  const values = datasets.flatMap(({ data }) => data.map(({ y }) => y));
+  const middle = sum(values) / values.length;
   render(`${measure}-caption`,
     h("span.measure", title, h("small", hint)),
-    h("span.value", h("strong", score(latest?.model[measure])), latest && h("small", `Round ${count(latest.round)}`)));
+    h("span.value",
+      h("strong", score(mark?.model[measure])),
+      mark && h("small", `Round ${count(mark.round)}${mark.round === main.kept_round ? ", kept" : ""}`)));
   plot(measure, "line", { datasets }, {
-    description: latest && `${title} by round: ${score(scores[0].model[measure])} at first, ${score(latest.model[measure])} at round ${latest.round}. A constant guess has ${score(latest.constant[measure])}.`,
-    absent: datasets.some(({ data }) => data.length) ? null : ended(main) ? "No scores" : "Scores appear after the first round",
+    description: latest && [
+      `${title} by round: ${score(scores[0].model[measure])} at first,`,
+      `${score(latest.model[measure])} at round ${latest.round}.`,
+      `A constant guess has ${score(latest.constant[measure])}.`,
+    ].join(" "),
+    absent: values.length ? null : ended(main) ? "No scores" : "Scores appear after the first round",
     x: { type: "linear", min: 0, max: lastRound, ticks: { precision: 0, maxTicksLimit: 6, maxRotation: 0 } },
-    y: { grace: "2%", ticks: { maxTicksLimit: 10, autoSkip: false } },
+    y: {
+      suggestedMin: Math.max(0, middle - LEAST_SPAN / 2),
+      suggestedMax: middle + LEAST_SPAN / 2,
+      grace: "2%",
+      ticks: { maxTicksLimit: 9, autoSkip: false },
+    },
     tooltip: {
       title: ([item]) => `Round ${count(item.parsed.x)}`,
       label: (item) => ` ${item.dataset.label}: ${score(item.parsed.y)}`,
@@ -79,6 +95,10 @@ function drawQuality(measure, shown) {
     options: { parsing: false, normalized: true, interaction: { mode: "nearest", axis: "x", intersect: false } },
   });
 }
+
+/** The scores to point out: of the model that was kept, or else the latest. */
+const featured = ({ history: { scores }, kept_round }) =>
+  (kept_round != null && scores.find(({ round }) => round === kept_round)) || scores.at(-1);
 
 const ended = (run) => ["finished", "stopped", "failed"].includes(run.phase);
 

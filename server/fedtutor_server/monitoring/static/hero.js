@@ -35,7 +35,7 @@ export function drawHero({ run, current, sites, now }, history) {
       h(`h1.${verdict.tone}`, verdict.title),
       h("p.detail", prose(verdict.detail)),
       h("div.progress",
-        h("p", h("strong", { id: "round" }, `Round ${count(run.round)} of ${count(run.planned)}`), h("span", timeOf(run, now))),
+        h("p", h("strong", { id: "round" }, `Round ${count(run.round)} of ${run.may_stop_early ? "at most " : ""}${count(run.planned)}`), h("span", timeOf(run, now))),
         h(`progress.${run.phase}`, {
           max: run.planned,
           value: run.phase === "finished" ? run.planned : run.round,
