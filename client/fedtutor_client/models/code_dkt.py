@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from fedtutor_client.code.features import Pieces, paths
+from fedtutor_client.code.pooling import attended
 from fedtutor_client.code.programs import Programs, read_programs
 from fedtutor_client.code.ragged import Ragged
 from fedtutor_client.models.dkt import NODE_ROWS, DktWithCode, Features, table
@@ -62,10 +63,11 @@ class CodeDkt(DktWithCode[Pieces]):
         ends = self.nodes(self.tensor(leaves)).flatten(1)
         contexts = torch.cat([ends, self.paths(self.bucket(pieces.hashes[distinct]))], 1)
         answers = self.answer_key(self.answer_vectors(records, rows[example]))
-        keys = self.path_key(contexts).index_select(0, self.tensor(path_of_pair))
-        keys = keys + answers.index_select(0, self.tensor(answer_of_pair))
-        scores = self.score(keys.tanh())[:, 0].index_select(0, self.tensor(pair))
-        return self.attend(contexts, Ragged(lists.lengths, path_of_pair[pair]), scores)
+        path = self.tensor(path_of_pair)
+        keys = self.path_key(contexts).index_select(0, path)
+        keys += answers.index_select(0, self.tensor(answer_of_pair))
+        scores = self.score(keys.tanh_())
+        return attended(contexts.index_select(0, path), scores, Ragged(lists.lengths, pair))
 
 
 class SrcmlDkt(CodeDkt):

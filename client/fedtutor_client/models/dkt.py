@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from fedtutor_client.code.programs import Programs, read_programs
-from fedtutor_client.code.ragged import Ragged
 from fedtutor_client.models.contract import Cohort, Model
 from fedtutor_client.models.sequences import SequenceBatch, Sequences, mean_over_skills, recur
 from fedtutor_client.records import NONE, Questions, Records
@@ -145,22 +144,6 @@ class DktWithCode(Dkt, Generic[Code]):
     def inputs(self, features: Features[Code], rows: Array) -> Tensor:
         code = self.dropout(self.code_vectors(features, rows))
         return torch.cat([super().inputs(features, rows), code], 1)
-
-    def summed(self, vectors: Tensor, lists: Ragged, weights: Tensor | None = None) -> Tensor:
-        """[lists, width] the weighted sum of the rows of `vectors` that each list names."""
-        rows, starts = (self.tensor(part).long() for part in (lists.values, lists.starts))
-        return nn.functional.embedding_bag(
-            rows, vectors, starts, mode="sum", per_sample_weights=weights
-        )
-
-    def attend(self, vectors: Tensor, lists: Ragged, scores: Tensor) -> Tensor:
-        """Like `summed`, weighted by a softmax of `scores` within each list."""
-        owners = self.tensor(lists.owners())
-        zeros = scores.new_zeros(len(lists))
-        peaks = zeros.scatter_reduce(0, owners, scores.detach(), "amax", include_self=False)
-        weights = (scores - peaks.index_select(0, owners)).exp()
-        totals = zeros.index_add(0, owners, weights).clamp(min=1)  # Only an empty list has less.
-        return self.summed(vectors, lists, weights) / totals[:, None]
 
     def bucket(self, hashes: Array) -> Tensor:
         return self.tensor((hashes % self.settings.tracing.buckets).astype(np.int64))

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from fedtutor_client.code.features import Pieces, subtrees
+from fedtutor_client.code.pooling import attended, summed
 from fedtutor_client.code.programs import Programs
 from fedtutor_client.code.ragged import Ragged
 from fedtutor_client.models.dkt import NODE_ROWS, DktWithCode, Features, table
@@ -63,8 +64,7 @@ class SannDkt(DktWithCode[Pieces]):
         lists = pieces.of_program.take(features.records.program[rows])
         subtree, distinct = pd.factorize(lists.values)
         labels = pieces.labels.take(distinct)
-        nodes = self.summed(self.nodes.weight, Ragged(labels.lengths, labels.values % NODE_ROWS))
+        nodes = summed(self.nodes.weight, Ragged(labels.lengths, labels.values % NODE_ROWS))
         whole = self.subtrees(self.bucket(pieces.hashes[distinct]))
         vectors = self.fuse(torch.cat([nodes, whole], 1)).tanh()
-        scores = self.score(vectors)[:, 0].index_select(0, self.tensor(subtree))
-        return self.attend(vectors, Ragged(lists.lengths, subtree), scores)
+        return attended(vectors, self.score(vectors), Ragged(lists.lengths, subtree))

@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from fedtutor_client.code.features import token_counts
+from fedtutor_client.code.pooling import summed
 from fedtutor_client.code.programs import Programs
 from fedtutor_client.code.ragged import Ragged
 from fedtutor_client.models.contract import Cohort
@@ -56,4 +57,4 @@ class TfidfDkt(DktWithCode[Terms]):
 
     def code_vectors(self, features: Features[Terms], rows: Array) -> Tensor:
         terms, weights = (part.take(features.records.program[rows]) for part in features.code)
-        return self.summed(self.terms.weight, terms, self.tensor(weights.values))
+        return summed(self.terms.weight, terms, weights.values)

@@ -1,0 +1,76 @@
+"""An epoch of `code-dkt` against a dense, padded implementation of the same network.
+
+    python -m benchmarks.code_dkt_epoch [DATA [ASSIGNMENT]]
+
+Without DATA the course is generated. Both sides train on each student's last 50 attempts, as the
+published code does, with equally many optimiser steps and with the paths already extracted. The
+dense side is the tests' reference. Times are CPU seconds on one thread.
+"""
+
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fedtutor_client import models
+from fedtutor_client.data import generate, read
+from fedtutor_client.models.contract import Cohort
+from fedtutor_client.records import declare, encode
+from fedtutor_client.split import Role, Split
+from fedtutor_client.training import fit, optimizer_for
+from fedtutor_common.settings import load_settings
+from tests.support import dense_code_dkt
+
+STEPS = 50
+SIZES = {"default sizes": {}, "published sizes": {"code_size": 100, "hidden_size": 128}}
+
+
+def seconds(work, repeats):
+    times = []
+    for _ in range(repeats):
+        started = time.process_time()
+        work()
+        times.append(time.process_time() - started)
+    return statistics.median(times)
+
+
+def compare(attempts, name, sizes):
+    model = models.build(load_settings(model="code-dkt", tracing=sizes), declare(attempts, "site"))
+    records = encode(attempts, model.catalogue, "site")
+    everyone = Split(fixed=dict.fromkeys(records.students, Role.TRAIN))
+    examples, rng = model.examples(Cohort(records, everyone)), np.random.default_rng(0)
+    students = examples.students(Role.TRAIN)
+    tensors = dense_code_dkt.padded(model, examples.features, students, steps=STEPS)
+    batches = sum(1 for _ in examples.batches(Role.TRAIN, rng=rng))
+
+    def dense_epoch():
+        optimizer = optimizer_for(model.train().parameters(), model.settings)
+        for batch in torch.randperm(len(students)).tensor_split(batches):
+            optimizer.zero_grad()
+            dense_code_dkt.loss(model, *(tensor[batch] for tensor in tensors)).backward()
+            optimizer.step()
+
+    ours = seconds(lambda: fit(model, examples, rng, epochs=1), 9)
+    dense = seconds(dense_epoch, 3)
+    print(f"{name}: code-dkt {ours:.3f} s, dense {dense:.2f} s, {dense / ours:.1f} times faster")
+
+
+def main(path=None, assignment=None):
+    attempts = read(Path(path)) if path else generate.course(1).sites["semester-1"]
+    assignment = assignment or attempts.frame["assignment"][0]
+    attempts = attempts.where((attempts.frame["assignment"] == assignment).to_numpy())
+    from_the_end = attempts.frame.groupby("student").cumcount(ascending=False).to_numpy()
+    attempts = attempts.where(from_the_end < STEPS)
+    print(
+        f"Assignment {assignment}: {len(attempts.ids('student'))} students, "
+        f"{len(attempts.frame)} submissions"
+    )
+    for name, sizes in SIZES.items():
+        compare(attempts, name, sizes)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
