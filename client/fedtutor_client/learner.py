@@ -88,7 +88,8 @@ class Learner:
             anchor = {n: model.tensor(a) for n, a in unflatten(task.weights.copy(), layout).items()}
         model.pretraining = task.round <= settings.pretrain_rounds
         rng = self._rng(task.round, TRAINING)
-        fit(model, self.examples, rng, epochs=settings.local_epochs, anchor=anchor)
+        shares = settings.rate_shares(task.round)
+        fit(model, self.examples, rng, epochs=settings.local_epochs, anchor=anchor, shares=shares)
 
         trained = model.arrays()
         if not all(np.isfinite(array).all() for array in trained.values()):

@@ -83,8 +83,12 @@ def fit(
     *,
     epochs: int,
     anchor: Mapping[str, Tensor] | None = None,
+    shares: tuple[float, float] = (1.0, 1.0),
 ) -> None:
-    """`anchor` is the round's global weights, for FedProx."""
+    """The share of the learning rate goes in a straight line from one of `shares` to the other.
+
+    `anchor` is the round's global weights, for FedProx.
+    """
     seed_dropout(rng)
     optimizer = optimizer_for(model.train().parameters(), model.settings)
     done, total = 0, epochs * examples.size(Role.TRAIN)
@@ -94,7 +98,7 @@ def fit(
             model.loss(batch).backward()
             if anchor:
                 add_proximal_gradient(model, anchor, mu=model.settings.proximal_mu)
-            optimizer.step(max(1 - done / total, 0) if model.settings.anneal else 1)
+            optimizer.step(shares[0] + (shares[1] - shares[0]) * done / total)
             done += len(batch.labels)
 
 

@@ -32,6 +32,11 @@ def server_step(
     zeros = np.zeros_like(update)
     before = moments or Moments(steps=0, first=zeros)
     steps = before.steps + 1
+    if settings.strategy == "fedavgm" and settings.nesterov:
+        # Sites solve some directions outright in a round, and there plain momentum rings.
+        last, now = (min(decay, n / (n + 3)) for n in (max(steps - 2, 0), steps - 1))
+        velocity = last * before.first + update
+        return rate * (update + now * velocity), Moments(steps=steps, first=velocity)
     if settings.strategy == "fedavgm":
         velocity = decay * before.first + update
         return rate * velocity, Moments(steps=steps, first=velocity)

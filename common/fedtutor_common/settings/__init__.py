@@ -44,12 +44,14 @@ class RunSettings(Schema):
     server_learning_rate: float = Field(default=1.0, gt=0)
     server_momentum: float = Field(default=0.7, ge=0, lt=1)
     """FedAvgM's momentum and FedAdam's first decay rate."""
+    nesterov: bool = False
+    """FedAvgM looks ahead, with a momentum that builds up over the first rounds."""
 
     # At a site.
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: float = Field(default=0.003, ge=0)
     anneal: bool = False
-    """Lower the learning rate to zero, in a straight line, over a site's work in each round."""
+    """Lower the learning rate to zero, in a straight line, over `rounds`."""
     weight_decay: float = Field(default=0.0, ge=0)
     local_epochs: int = Field(default=1, ge=1)
     batch_size: int = Field(default=32, ge=1)
@@ -88,6 +90,12 @@ class RunSettings(Schema):
     @property
     def last_round(self) -> int:
         return self.pretrain_rounds + self.rounds
+
+    def rate_shares(self, round_number: int) -> tuple[float, float]:
+        """The share of `learning_rate` at the start of a round, and at its end."""
+        left = self.last_round - round_number
+        annealing = self.anneal and left < self.rounds
+        return ((left + 1) / self.rounds, left / self.rounds) if annealing else (1.0, 1.0)
 
     def changed(self, **changes: Any) -> "RunSettings":
         return RunSettings.checked(_overlay(self.model_dump(), changes), "Settings")

@@ -73,7 +73,7 @@ class Tutor(Model):
         return Rows(self, cohort)
 
     def forward(self, batch: Answers) -> Tensor:
-        inputs = batch.features / features.STEPS_PER_UNIT
+        inputs = batch.features.float().mul_(1 / features.STEPS_PER_UNIT)
         context = mean_over_skills(self.skills.weight, batch.skills)
         context = context.add(self.chapters(batch.chapters), alpha=CHAPTER_SCALE)
         hidden = nn.functional.silu(self.hidden(nn.functional.silu(self.input(inputs) + context)))

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from fedtutor_client.code.programs import read_programs
-from fedtutor_client.code.ragged import Ragged
 from fedtutor_client.models.tutor.groups import Grouping, hashed
 from fedtutor_client.records import NONE, Records
 from fedtutor_common.arrays import Array, Arrays
@@ -31,7 +30,7 @@ class Code:
         texts = [records.programs[index] for index in used.tolist()]
         programs = read_programs(texts, records.language, cache=cache)
         place = np.where(records.program == NONE, NONE, np.searchsorted(used, records.program))
-        tokens: Ragged = programs.tokens().take(place)
+        tokens = programs.tokens().take(place)
         attempt, token = tokens.owners(), tokens.values.astype(np.int64) + 1
         whole = attempt[:-2] == attempt[2:]
         attempt, run = (

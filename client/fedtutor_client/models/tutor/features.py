@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 
@@ -121,20 +120,4 @@ def _chunks(records: Records) -> Iterator[tuple[slice, Records]]:
     size = CHUNK_PROGRAMS if len(records.programs) else CHUNK_ANSWERS
     marks = np.searchsorted(records.starts, np.arange(0, len(records), size))
     for first, last in pairwise(np.unique([*marks, len(records.students)]).tolist()):
-        starts, asked = records.starts[first : last + 1], records.questions
-        rows = slice(starts[0], starts[-1])
-        questions = Questions(asked.problem[rows], asked.skill_set[rows], asked.skill_sets)
-        columns = (
-            getattr(records, n)[rows] for n in ("correct", "time", "score", "compiled", "program")
-        )
-        yield (
-            slice(first, last),
-            Records(
-                records.students[first:last],
-                starts - starts[0],
-                questions,
-                *columns,
-                records.programs,
-                records.language,
-            ),
-        )
+        yield slice(first, last), records.of_students(first, last)

@@ -1,6 +1,6 @@
 """What a student's earlier answers say about the next, overall and within the question's groups."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -119,11 +119,16 @@ def last_results(records: Records, problems: Grouping) -> Array:
 
 
 def advance(
-    history: History, records: Records, groups: dict[str, Grouping], facts: Arrays, ease_of
+    history: History,
+    records: Records,
+    groups: dict[str, Grouping],
+    facts: Arrays,
+    ease_of: Callable[[Array], Array],
 ) -> tuple[dict[str, Arrays], History]:
     """The memories that each answer met, and the history after the last.
 
-    `facts` are about each answer's program.
+    `facts` are about each answer's program. `ease_of` gives a typical student's log-odds, from
+    whether each answer is a further try at its problem.
     """
     met: dict[str, Arrays] = {}
     after: History = {}
