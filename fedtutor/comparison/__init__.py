@@ -1,0 +1,90 @@
+"""Each site alone, federated and pooled, scored on the same answers of the same students."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from fedtutor.comparison import arms
+from fedtutor.comparison.arms import Arm
+from fedtutor.comparison.intervals import Estimate, estimates
+from fedtutor.comparison.report import Comparison
+from fedtutor.folds import splits
+from fedtutor.progress import console
+from fedtutor.summary import note_on
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.home import SiteHome
+from fedtutor_client.split import Split
+from fedtutor_common.catalogue import Catalogue
+from fedtutor_common.errors import InputError
+from fedtutor_common.modelfile import ModelFile
+from fedtutor_common.settings import RunSettings
+
+__all__ = ["Comparison", "Estimate", "compare_at_school", "compare_sites"]
+
+
+def compare_sites(
+    data: Mapping[str, Attempts],
+    settings: RunSettings,
+    split: Split,
+    *,
+    folds: int | None = None,
+    curriculum: Catalogue | None = None,
+    out: Path | None = None,
+    progress: bool = False,
+) -> Comparison:
+    """With `out`, the plot, the figures and the first fold's federated model are saved there."""
+    if len(data) < 2:
+        raise InputError(
+            "A comparison needs two sites or more; give one DATA for each, "
+            "or cut one file up with --sites, --site-column or --split."
+        )
+    roles = splits(split, folds)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)  # Fail now, not after training.
+    alone, federated, pooled = Arm(), Arm(), Arm()
+    for number, fold in enumerate(roles, start=1):
+
+        def say(doing: str, number: int = number) -> None:
+            if progress:
+                console(stderr=True).print(f"Fold {number} of {folds}: " * bool(folds) + doing)
+
+        say(f"training the federation of {len(data)} sites")
+        federated.add(*arms.federated(data, settings, fold, curriculum))
+        say("training on the pooled data")
+        pooled.add(*arms.pooled(data, settings, fold, federated.trainings[0].model.info.catalogue))
+        for site, attempts in data.items():
+            say(f"training {site} alone")
+            alone.add(*arms.alone(site, attempts, settings, fold, curriculum))
+    compared = _compared(data, {"alone": alone, "federated": federated, "pooled": pooled})
+    if out:
+        federated.trainings[0].model.save(path := out / "model.safetensors")
+        saved = {"federated": replace(compared.arms["federated"], model_path=path)}
+        compared = replace(compared, arms=compared.arms | saved).save(out)
+    return compared
+
+
+def compare_at_school(home: SiteHome, *, out: Path | None = None) -> Comparison:
+    """The model that a school was given, against one that it trains alone. Nothing is sent."""
+    path = home.folder / "model.safetensors"
+    if not path.is_file():
+        raise InputError(f"{home.name} has no model yet; compare once it has finished a run.")
+    stored, attempts, split = ModelFile.load(path), home.load_attempts(), home.load_split()
+    alone, given = Arm(), Arm(stored=stored, path=path)
+    given.add(None, arms.received(home.name, attempts, stored, split))
+    alone.add(*arms.alone(home.name, attempts, stored.info.settings, split, stored.info.catalogue))
+    compared = _compared({home.name: attempts}, {"alone": alone, "federated": given})
+    return compared.save(out) if out else compared
+
+
+def _compared(data: Mapping[str, Attempts], trained: dict[str, Arm]) -> Comparison:
+    scored = arms.in_common(data, trained)
+    if not any(len(made.rows) for made in scored["alone"].values()):
+        raise InputError(
+            "No site has both students to train on alone and students to test; "
+            "give more students, or use --folds."
+        )
+    return Comparison(
+        arms={name: arm.summary(data, scored[name]) for name, arm in trained.items()},
+        estimates=estimates(data, scored),
+        students_dropped=sum(attempts.students_dropped for attempts in data.values()),
+    )

@@ -1,0 +1,170 @@
+"""The ways to train that a comparison sets side by side."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fedtutor import simulation
+from fedtutor.folds import joined
+from fedtutor.in_process import tested
+from fedtutor.simulation import Training
+from fedtutor.summary import Summary, median_seconds, note_on
+from fedtutor_client import models
+from fedtutor_client.data.table import Attempts, typed
+from fedtutor_client.models.contract import Cohort
+from fedtutor_client.records import encode, shared_id
+from fedtutor_client.split import Role, Split
+from fedtutor_client.training import Predictions, predict
+from fedtutor_common.arrays import Array
+from fedtutor_common.catalogue import Catalogue
+from fedtutor_common.errors import InputError
+from fedtutor_common.metrics import constant_guess, measure
+from fedtutor_common.modelfile import ModelFile
+from fedtutor_common.settings import RunSettings, load_settings
+from fedtutor_server.history import Result
+
+Scored = dict[str, Predictions]
+"""Test predictions, by site."""
+
+NOTHING = Predictions(np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np.float32))
+
+
+@dataclass
+class Arm:
+    """One way to train, over all folds and sites. A `stored` model was trained elsewhere."""
+
+    trainings: list[Training] = field(default_factory=list)
+    scored: list[Scored] = field(default_factory=list)
+    stored: ModelFile | None = None
+    path: Path | None = None
+
+    def add(self, training: Training | None, scored: Scored) -> None:
+        self.trainings += [training] if training else []
+        self.scored.append(scored)
+
+    def at(self, site: str) -> Predictions:
+        return joined([NOTHING, *(part[site] for part in self.scored if site in part)])
+
+    def summary(self, data: Mapping[str, Attempts], scored: Scored) -> Summary:
+        """Its rounds and programs are those of the first training."""
+        total, info = tested(data, scored), (self.stored or self.trainings[0].model).info
+        first = self.trainings[0].result if self.trainings else None
+        once = first.sites if first and len(self.trainings) == 1 else {}
+        result = Result(
+            rounds=first.rounds if first else info.round,
+            best_round=info.round,
+            test=measure(total.arrays["tally"]),
+            constant=constant_guess(total.arrays["tally"]),
+            first_attempts=measure(total.arrays["first_attempts"]),
+            sites={
+                site: report.model_copy(
+                    update={"personalised": once[site].personalised if site in once else None}
+                )
+                for site, report in total.reports.items()
+            },
+            programs=first.programs if first else 0,
+            unparsed_programs=first.unparsed_programs if first else 0,
+        )
+        seconds = median_seconds([record for each in self.trainings for record in each.rounds])
+        masked = self.stored is not None and info.settings.secure_aggregation
+        return Summary(info.settings, result, seconds, masked, self.path, note_on(data))
+
+
+def federated(
+    data: Mapping[str, Attempts], settings: RunSettings, split: Split, curriculum: Catalogue | None
+) -> tuple[Training, Scored]:
+    backend = simulation.in_process(data, split)
+    return simulation.train(backend, settings, curriculum=curriculum), backend.test_predictions()
+
+
+def alone(
+    site: str, attempts: Attempts, settings: RunSettings, split: Split, curriculum: Catalogue | None
+) -> tuple[Training | None, Scored]:
+    """A site with too little to train on makes no predictions."""
+    try:
+        return _in_one_place(site, attempts, split, settings, curriculum)
+    except InputError:
+        return None, {}
+
+
+def pooled(
+    data: Mapping[str, Attempts], settings: RunSettings, split: Split, catalogue: Catalogue
+) -> tuple[Training, Scored]:
+    training, scored = _in_one_place("pooled", *pool(data, split, catalogue), settings, catalogue)
+    made, by_site, start = scored["pooled"], {}, 0
+    for site, attempts in data.items():
+        part = _at(made, (start <= made.rows) & (made.rows < start + len(attempts.frame)))
+        by_site[site] = replace(part, rows=part.rows - start)
+        start += len(attempts.frame)
+    return training, by_site
+
+
+def received(site: str, attempts: Attempts, stored: ModelFile, split: Split) -> Scored:
+    model = models.restore(stored)
+    cohort = Cohort(encode(attempts, model.catalogue, site), split)
+    return {site: predict(model, model.examples(cohort), Role.TEST)}
+
+
+def in_common(data: Mapping[str, Attempts], arms: Mapping[str, Arm]) -> dict[str, Scored]:
+    """Each arm's predictions of the answers that all arms predict, in the same order."""
+    common: dict[str, Scored] = {name: {} for name in arms}
+    for site in data:
+        made = {name: arm.at(site) for name, arm in arms.items()}
+        rows = reduce(np.intersect1d, (each.rows for each in made.values()))
+        for name, each in made.items():
+            common[name][site] = _at(each, np.intersect1d(each.rows, rows, return_indices=True)[1])
+    return common
+
+
+def pool(
+    data: Mapping[str, Attempts], split: Split, catalogue: Catalogue
+) -> tuple[Attempts, Split]:
+    """All rows in one table. Sites may use the same id for different students, or quiz questions."""
+    frames, fixed = [], {}
+    for number, (site, attempts) in enumerate(data.items()):
+        frame, students = attempts.frame, attempts.ids("student")
+        marked = [f"{number}:{student}" for student in students]
+        frame = frame.assign(student=frame["student"].cat.rename_categories(marked))
+        if "problem" in frame:
+            ids = {name: shared_id(name, site, catalogue) for name in attempts.ids("problem")}
+            frame["problem"] = frame["problem"].map(ids)
+        if split.fixed is not None:
+            fixed |= dict(zip(marked, map(Role, split.of_students(students)), strict=True))
+        frames.append(frame)
+    language = next((each.language for each in data.values() if each.language), None)
+    table = Attempts(typed(pd.concat(frames, ignore_index=True)), language=language)
+    return table, _Marked(split.fold, split.folds, fixed or None)
+
+
+def unfederated(settings: RunSettings) -> RunSettings:
+    """The same model, size and limits, without what only makes sense between sites."""
+    usual = load_settings(model=settings.model)
+    between_sites = {"strategy", "server_learning_rate", "server_momentum", "nesterov"}
+    changes = usual.model_dump(include=between_sites) | {"personalize": "none", "fraction": 1.0}
+    return settings.changed(**changes, min_sites=1)
+
+
+class _Marked(Split):
+    """Pooled students keep the role that they have at their site."""
+
+    def by_hash(self, keys: Iterable[str]) -> Array:
+        return super().by_hash(key.partition(":")[2] for key in keys)
+
+
+def _in_one_place(
+    site: str, attempts: Attempts, split: Split, settings: RunSettings, catalogue: Catalogue | None
+) -> tuple[Training, Scored]:
+    """Nothing is published, so even the counts of one or two students are used."""
+    backend = simulation.in_process({site: attempts}, split)
+    training = simulation.train(
+        backend, unfederated(settings), curriculum=catalogue, keep_rare=True
+    )
+    return training, backend.test_predictions()
+
+
+def _at(made: Predictions, keep: Array) -> Predictions:
+    return Predictions(made.rows[keep], made.chances[keep], made.labels[keep])
