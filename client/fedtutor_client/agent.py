@@ -1,6 +1,7 @@
 """The site agent: dials out, stays connected, and hands each request to the gate."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -37,7 +38,8 @@ class Contact(Schema):
     """What the coordinator said last. A running agent leaves it for `site check`."""
 
     greeting: Greeting
-    received_at: float
+    seconds_ahead: float
+    """This machine's clock, less the coordinator's."""
 
 
 @contextmanager
@@ -73,10 +75,11 @@ class Agent:
     def __init__(self, home: SiteHome, handle: Handler) -> None:
         self._home, self._app = home, client_app(greeting=self._greeted, request=handle)
         self._connection: Connection | None = None
-        self._said = ""
+        self._said, self._seconds_ahead = "", math.inf
 
     def serve(self) -> NoReturn:
-        log.info("%s (key %s) is starting.", self._home.name, self._home.fingerprint)
+        home, alive = self._home, self._home.folder / transport.ALIVE_FILE
+        log.info("%s (key %s) dials %s.", home.name, home.fingerprint, home.coordinator.address)
         threading.Thread(target=self._beat, daemon=True).start()
         lost_at = time.monotonic()
         try:
@@ -86,17 +89,18 @@ class Agent:
                 except Unreachable as error:
                     if self._connection:
                         self._connection, lost_at = None, time.monotonic()
+                        alive.unlink(missing_ok=True)
                         self._say("Lost the connection; trying again.")
                     elif time.monotonic() > lost_at + QUIET_SECONDS:
                         self._say(f"{error} Still trying.")
                 time.sleep(0.1 + 4 * pause_after(time.monotonic() - lost_at))
         finally:
-            (self._home.folder / transport.ALIVE_FILE).unlink(missing_ok=True)
+            alive.unlink(missing_ok=True)
 
     def _work(self) -> NoReturn:
         home = self._home
         with connected(home.coordinator, home.key, proxy_for(home.config), home.folder) as link:
-            self._connection, busy_at = link, time.monotonic()
+            self._connection, self._seconds_ahead, busy_at = link, math.inf, time.monotonic()
             while True:
                 if link.answer_next(self._app):
                     busy_at = time.monotonic()
@@ -112,14 +116,16 @@ class Agent:
 
     def _greeted(self, payload: bytes) -> bytes:
         contact = _contact(payload)
+        # A later greeting may have waited behind a long request, which is no fault of the clock.
+        self._seconds_ahead = min(self._seconds_ahead, contact.seconds_ahead)
+        contact = contact.model_copy(update={"seconds_ahead": self._seconds_ahead})
         with suppress(OSError):
             write_atomically(self._home.folder / CONTACT_FILE, contact.model_dump_json().encode())
             transport.show_life(self._home.folder)
         approved = contact.greeting.state == "approved"
-        line = f"Connected to {self._home.coordinator.address}"
-        line += ", and ready to train." if approved else ", and waiting to be approved."
+        line = f"Connected, and {'ready to train' if approved else 'waiting to be approved'}."
         if contact.greeting.version != VERSION:
-            line += f" It runs fedtutor {contact.greeting.version}, and this site {VERSION}."
+            line += f" The coordinator runs {contact.greeting.version}, and this site {VERSION}."
         self._say(line)
         return _hello(self._home.key, working=True)
 
@@ -170,7 +176,7 @@ def _contact(payload: bytes) -> Contact:
         raise Unreachable(
             "The coordinator's greeting cannot be read; install its version."
         ) from None
-    return Contact(greeting=greeting, received_at=time.time())
+    return Contact(greeting=greeting, seconds_ahead=time.time() - greeting.time)
 
 
 def _hello(key: ec.EllipticCurvePrivateKey, *, working: bool) -> bytes:

@@ -47,7 +47,7 @@ def _standing(home: SiteHome) -> Generator[Finding, None, Contact | None]:
         yield Finding("connection", str(error).partition(";")[0], remedy)
         return None
     greeting = contact.greeting
-    error_seconds = abs(contact.received_at - greeting.time)
+    error_seconds = abs(contact.seconds_ahead)
     if error_seconds > MAX_CLOCK_ERROR_SECONDS:
         yield _clock_off(f"{error_seconds:.0f} s")
     else:

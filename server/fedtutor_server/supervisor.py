@@ -3,9 +3,10 @@
 import logging
 import os
 import socket
+import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from ipaddress import ip_address
 from pathlib import Path
 from typing import NoReturn
@@ -17,6 +18,7 @@ from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.transport import ALIVE_FILE, FLOWER_ENVIRONMENT, is_loopback, join_address
 from fedtutor_server import certificates
 from fedtutor_server.home import ServerHome
+from fedtutor_server.membership import Membership
 
 HUNG_AFTER_SECONDS = 120
 CERTIFICATE_CHECK_SECONDS = 3600
@@ -54,13 +56,14 @@ class Supervisor:
                 f"A coordinator is already running in {self._home.folder}."
             ) from None
         try:
+            self._mark_down()
             self._check_certificate()
             self._wait_for_the_port()
             self._start_both()
             yield
         finally:
             self._stop()
-            (self._folder / ALIVE_FILE).unlink(missing_ok=True)
+            self._mark_down()
             lock.release()
 
     def watch(self) -> NoReturn:
@@ -111,6 +114,11 @@ class Supervisor:
     def _stop(self) -> None:
         # Neither holds anything that is not in the folder, so there is nothing to wait for.
         tether.stop(filter(None, [self._app, self._superlink]), grace_seconds=0)
+
+    def _mark_down(self) -> None:
+        (self._folder / ALIVE_FILE).unlink(missing_ok=True)
+        with suppress(sqlite3.OperationalError), closing(Membership(self._folder)) as membership:
+            membership.record_presence([])
 
     def _modified(self, name: str) -> float:
         try:
