@@ -3,8 +3,9 @@
     python -m benchmarks.early_warning DATA/assist2009/corrected.csv.gz DATA/assist2009/split.csv
 
 A case is a student on a skill after their 3rd, 5th or 7th answer, still without three in a row.
-The flag's constants and the running average's limit are the ones with the best F1 on validation
-students. Also prints the ten strongest inferred prerequisites.
+The flag's constants were set on validation students, where precision and recall about meet. The
+running average gets two limits from them: its best F1, and the recall nearest the flag's.
+Also prints the ten strongest inferred prerequisites.
 """
 
 import argparse
@@ -87,15 +88,22 @@ def averages(cases: list[Case]) -> np.ndarray:
     return np.array([case.practice.right / len(case.practice.outcomes) for case in cases])
 
 
-def show(title: str, cases: list[Case], limit: float) -> None:
-    stuck = [case.stuck is not False for case in cases]
-    flag = [case.practice.level(case.chance) == Level.STRUGGLING for case in cases]
-    risks = [case.practice.risk(case.chance) for case in cases]
-    line = f"{title:28}{len(cases):6}{np.mean(stuck):7.0%}"
-    for flagged, rank in ((flag, risks), (averages(cases) < limit, -averages(cases))):
-        figures = (*scores(stuck, flagged), roc_auc_score(stuck, rank))
-        line += "   " + "".join(f"{figure:6.2f}" for figure in figures)
-    print(line)
+def flags(cases: list[Case]) -> list[bool]:
+    return [case.practice.level(case.chance) == Level.STRUGGLING for case in cases]
+
+
+def show(title: str, cases: list[Case], limits: list[float]) -> None:
+    stuck, rates = [case.stuck is not False for case in cases], averages(cases)
+    print(f"{title}: {len(cases):,} cases, {np.mean(stuck):.0%} stuck")
+    rules = {"flag": (flags(cases), [case.practice.risk(case.chance) for case in cases])}
+    rules |= {f"running average under {limit:.2f}": (rates < limit, -rates) for limit in limits}
+    for rule, (flagged, rank) in rules.items():
+        precision, recall, f1 = scores(stuck, flagged)
+        auc = roc_auc_score(stuck, rank)
+        print(
+            f"  {rule:27} precision {precision:.2f}, recall {recall:.2f}, "
+            f"F1 {f1:.2f}, AUC {auc:.2f}"
+        )
 
 
 def main() -> None:
@@ -108,15 +116,18 @@ def main() -> None:
 
     tuning = [case for case in cases[Role.VALIDATION] if case.stuck is not None]
     stuck, rates = [bool(case.stuck) for case in tuning], averages(tuning)
-    limit = max(np.unique(rates), key=lambda limit: scores(stuck, rates < limit)[2])
-    print(f"{'':44}{'flag':27}running average under {limit:.2f}")
-    print(f"{'Test students':28} cases  stuck" + 2 * "     prec   rec    F1   AUC")
+    tried = {limit: scores(stuck, rates < limit) for limit in np.unique(rates)}
+    recall = scores(stuck, flags(tuning))[1]
+    limits = [
+        max(tried, key=lambda limit: tried[limit][2]),
+        min(tried, key=lambda limit: abs(tried[limit][1] - recall)),
+    ]
     known = [case for case in cases[Role.TEST] if case.stuck is not None]
+    show("Test students", known, limits)
     for answers in CHECKS:
         after = [case for case in known if len(case.practice.outcomes) == answers]
-        show(f"after {answers} answers", after, limit)
-    show("all three", known, limit)
-    show("with leavers as stuck", cases[Role.TEST], limit)
+        show(f"After {answers} answers", after, limits)
+    show("With those who left early counted as stuck", cases[Role.TEST], limits)
 
     print("\nThe strongest inferred prerequisites:")
     name = school.course.name

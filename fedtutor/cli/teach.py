@@ -128,7 +128,7 @@ def report(
 ) -> None:
     """Save the teacher's pages and a CSV for each class, and print the findings."""
     from fedtutor_client.tutoring import report as reporting
-    from fedtutor_client.tutoring.classroom import Classroom, classes_in, labels
+    from fedtutor_client.tutoring.classroom import Classroom, class_title, classes_in, labels
     from fedtutor_client.tutoring.school import School
 
     with School.open(
@@ -160,7 +160,7 @@ def report(
         options.print_json({"classes": found, "inferred_prerequisites": links, "page": str(page)})
         return
     for room in rooms:
-        title = room.name or ("No class" if len(known) > 1 else "All students")
+        title = class_title(room.name, known)
         _show(
             f"{title}: {len(room.flagged):,} of {len(room.members):,} stuck in their latest work.",
             *(f"  {finding.text}" for finding in room.findings[:FINDINGS_SHOWN]),

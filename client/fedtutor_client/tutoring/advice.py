@@ -64,24 +64,25 @@ class Standing:
         tiring = list(filter(self._needs_a_break, self._levels))
         chosen: dict[str, Step] = {}
         for step in self._candidates():
-            if step.skill not in tiring:
+            # A break is no break on another skill at which the student is stuck.
+            weary = tiring and step.move == Move.PRACTISE and self._is_stuck(step.skill)
+            if step.skill not in tiring and not weary:
                 chosen.setdefault(step.skill, step)
             if len(chosen) == count:
                 break
         steps = list(chosen.values())
         if tiring:
             tries, name = self._practice[tiring[0]].sitting, self._course.name(tiring[0])
-            stalled = f"{tries} tries in a row at {name} have not helped."
             if steps and steps[0].move != Move.PREREQUISITE:
-                reason = f"{stalled} Switch to {steps[0].name} for now, and come back later."
+                reason = f"{tries} tries in a row at {name} have not helped; come back to it later."
                 steps[0] = replace(steps[0], move=Move.ALTERNATIVE, reason=reason)
-            reason = f"{stalled} Try another explanation, or go through it with a teacher."
-            steps.insert(1, self._step(Move.ALTERNATIVE, tiring[0], reason))
+            reason = "More of the same is not working. Try another resource, or a teacher's help."
+            steps.insert(1, self._step(Move.EXPLAIN_AGAIN, tiring[0], reason))
         return steps[:count]
 
     def _candidates(self) -> Iterator[Step]:
         unfinished = self._at(Level.STRUGGLING, Level.PRACTISING, Level.TOO_LITTLE_EVIDENCE)
-        for skill in sorted(unfinished, key=lambda skill: self._levels[skill] != Level.STRUGGLING):
+        for skill in sorted(unfinished, key=lambda skill: not self._is_stuck(skill)):
             yield from self._help_with(skill)
 
         def promise(skill: str) -> tuple[int, bool, float]:
@@ -114,7 +115,7 @@ class Standing:
 
     def _help_with(self, skill: str) -> Iterator[Step]:
         practice, name, guess = self._practice[skill], self._course.name, self._course.inferred
-        stuck = self._levels[skill] == Level.STRUGGLING
+        stuck = self._is_stuck(skill)
         if stuck and (gap := self._gap(skill)):
             reason = f"Stuck on {name(skill)}. {gap.reason}"
             yield self._step(Move.PREREQUISITE, gap.skill, reason, hypothesis=guess)
@@ -158,7 +159,7 @@ class Standing:
             return self._needs_a_break(other), rank, self._chances[other]
 
         path = [skill]
-        while self._level(path[-1]) == Level.STRUGGLING and (weak := self._suspects(path[-1])):
+        while self._is_stuck(path[-1]) and (weak := self._suspects(path[-1])):
             path.append(min(weak, key=suspicion))
         if len(path) == 1:
             return None
@@ -194,7 +195,7 @@ class Standing:
         ]
 
     def _needs_a_break(self, skill: str) -> bool:
-        if self._level(skill) != Level.STRUGGLING:
+        if not self._is_stuck(skill):
             return False
         practice = self._practice[skill]
         rested = self._progress.answers - practice.last > BREAK_ANSWERS
@@ -203,6 +204,9 @@ class Standing:
     @property
     def _builds_on(self) -> str:
         return "may build on" if self._course.inferred else "builds on"
+
+    def _is_stuck(self, skill: str) -> bool:
+        return self._level(skill) == Level.STRUGGLING
 
     def _at(self, *levels: Level) -> list[str]:
         return [skill for skill, level in self._levels.items() if level in levels]
@@ -225,6 +229,8 @@ def _aim(practice: Practice) -> str:
 def _struggle(practice: Practice) -> str:
     if practice.goal == 1:
         return f"{practice.tries} tries without solving it."
+    if practice.mistakes == practice.tries:
+        return f"The last {practice.tries} answers were all wrong."
     return (
         f"{practice.mistakes} of the last {practice.tries} answers were wrong, "
         f"without {practice.goal} right in a row."

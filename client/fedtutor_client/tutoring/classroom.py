@@ -1,7 +1,7 @@
 """A class as its teacher sees it: every student's standing, and what they have in common."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +10,7 @@ from statistics import fmean
 from fedtutor_client.data.sources import natural_order
 from fedtutor_client.split import stable_hash
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.tutoring.types import Alert, Erased, Mastery, Signal
+from fedtutor_client.tutoring.types import Alert, Erased, Mastery, Signal, titled
 from fedtutor_common.spreadsheet import to_csv
 
 NO_CLASS = ""
@@ -49,6 +49,10 @@ def classes_in(school: School) -> dict[str, list[str]]:
     return {name: classes[name] for name in order}
 
 
+def class_title(name: str, classes: Collection[str]) -> str:
+    return titled("Class", name) or ("No class" if len(classes) > 1 else "All students")
+
+
 def labels(school: School, students: Iterable[str], *, hide_names: bool) -> dict[str, str]:
     """In the order to show them. Hidden ones are shuffled: the alphabet would give them away."""
     if hide_names:
@@ -74,13 +78,15 @@ class Classroom:
 
     @cached_property
     def skills(self) -> dict[str, list[Mastery]]:
-        """The standing of those who have practised each skill, in the order the class met them."""
+        """The standing of those who began each skill: in the order met, but rare ones last."""
         standings, places = defaultdict(list), defaultdict(list)
         for member in self.members:
             for place, mastery in enumerate(member.skills.values()):
                 standings[mastery.skill].append(mastery)
                 places[mastery.skill].append(place)
-        return {skill: standings[skill] for skill in sorted(places, key=lambda s: fmean(places[s]))}
+        few = len(self.members) / 4
+        order = sorted(places, key=lambda skill: (len(places[skill]) < few, fmean(places[skill])))
+        return {skill: standings[skill] for skill in order}
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -88,7 +94,7 @@ class Classroom:
         alike = defaultdict(list)
         for member in self.members:
             for alert in member.alerts:
-                alike[alert.signal == Signal.STUCK, alert.subject].append(alert)
+                alike[alert.name].append(alert)
         found = (_finding(alerts, len(self.members)) for alerts in alike.values())
         return sorted(found, key=lambda finding: (-finding.students, finding.name))
 
@@ -120,9 +126,8 @@ def as_csv(room: Classroom, *, hide_names: bool) -> bytes:
 
 def _finding(alerts: list[Alert], size: int) -> Finding:
     first, share = alerts[0], len(alerts) / size
-    trouble = (
-        "struggling with" if first.signal == Signal.STUCK else "resubmitting without progress on"
-    )
+    stuck = any(alert.signal == Signal.STUCK for alert in alerts)
+    trouble = "struggling with" if stuck else "resubmitting without progress on"
     percent = f"{share:.0%}" if share >= 0.01 else "Under 1%"
     verb = "is" if len(alerts) == 1 else "are"
     text = f"{percent} ({len(alerts)} of {size}) {verb} {trouble} {first.name}"

@@ -14,6 +14,7 @@ from fedtutor_client.tutoring import prerequisites
 from fedtutor_client.tutoring.answers import Export, Row
 from fedtutor_client.tutoring.prerequisites import Hypothesis
 from fedtutor_client.tutoring.progress import IN_A_ROW
+from fedtutor_client.tutoring.types import titled
 from fedtutor_common.arrays import Array
 from fedtutor_common.catalogue import Catalogue, Skill
 
@@ -57,7 +58,13 @@ class Course:
     def name(self, skill: str) -> str:
         names = (c.skills.get(skill, Skill()).name for c in (self._plan, self.model.catalogue))
         own = self._export.attempts.skill_names.get(skill)
-        return next(filter(None, names), own) or skill.removeprefix(f"{self._site}/")
+        kind = "Problem" if self._alone(skill) else "Skill"
+        return next(filter(None, names), own) or titled(kind, skill.removeprefix(f"{self._site}/"))
+
+    @property
+    def unit(self) -> str:
+        """What a teacher here calls a skill."""
+        return "problem" if self._untagged and not self._problems_of else "skill"
 
     def goals(self, problem: str | None, tags: str | None) -> tuple[tuple[str, int], ...]:
         """The skills of an answer with these cells, each with the streak that masters it."""

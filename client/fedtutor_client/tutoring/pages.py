@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fedtutor_client.tutoring.classroom import NO_CLASS, Classroom
+from fedtutor_client.tutoring.classroom import Classroom, class_title
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.trajectory import Trajectory
 from fedtutor_client.tutoring.types import Level
@@ -34,7 +35,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(Level=Level, marks=_MARKS, NO_CLASS=NO_CLASS)
+_templates.globals.update(Level=Level, marks=_MARKS)
 _templates.filters.update(
     # Never 0 or 100: the model is not that sure.
     chance=lambda chance: min(max(round(100 * chance), 1), 99),
@@ -101,5 +102,9 @@ class Pages:
         )
 
     def _render(self, template: str, **values: object) -> str:
-        context = {"refresh": False} | vars(self) | values
-        return _templates.get_template(f"{template}.html").render(context)
+        context = {
+            "refresh": False,
+            "class_title": partial(class_title, classes=self.classes),
+            "unit": self.school.book.model and self.school.course.unit,
+        }
+        return _templates.get_template(f"{template}.html").render(context | vars(self) | values)

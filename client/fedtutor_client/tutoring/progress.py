@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from fedtutor_client.data.table import LOCAL_PREFIX
 from fedtutor_client.tutoring.answers import Row
-from fedtutor_client.tutoring.types import Alert, Level, Signal
+from fedtutor_client.tutoring.types import Alert, Level, Signal, titled
 
 IN_A_ROW = 3
 """Right answers that master a skill. Where a problem stands for its own skill, one does."""
@@ -23,7 +23,7 @@ RECENT_ANSWERS = 10
 SAME_ERRORS = 3
 FRUITLESS_SUBMISSIONS = 3
 
-_PLACE_IN_FILE = re.compile(r"^(?:\S*:\d+(?::\d+)?:|line:? ?\d+[:,]?)\s*", re.IGNORECASE)
+_PLACE_IN_FILE = re.compile(r"^(?:\S*:\d+:|line:? ?\d+[:,]?)?\s*(?:error:)?", re.IGNORECASE)
 _MOST_ERROR_CHARACTERS = 160
 
 
@@ -135,11 +135,12 @@ class Progress:
     def programming_alerts(self) -> Iterator[Alert]:
         """The latest first."""
         for problem, work in reversed(self._unsolved.items()):
-            name, recent = problem.removeprefix(LOCAL_PREFIX), self.is_recent(work.last)
+            subject, recent = problem.removeprefix(LOCAL_PREFIX), self.is_recent(work.last)
+            name = titled("Problem", subject)
             if work.error and work.same_errors >= SAME_ERRORS:
                 message = work.error.splitlines()[0][:_MOST_ERROR_CHARACTERS]
                 reason = f"The same error in the last {work.same_errors} submissions: {message}"
-                yield Alert(Signal.SAME_ERROR, name, name, reason, recent)
+                yield Alert(Signal.SAME_ERROR, subject, name, reason, recent)
             elif work.fruitless >= FRUITLESS_SUBMISSIONS:
                 score, compiled = work.best
                 best = f"best score {score:.0%}" if score else "none has passed"
@@ -147,4 +148,4 @@ class Progress:
                     f"{work.fruitless} resubmissions without a better result "
                     f"({best if compiled else 'none has compiled'})."
                 )
-                yield Alert(Signal.NO_PROGRESS, name, name, reason, recent)
+                yield Alert(Signal.NO_PROGRESS, subject, name, reason, recent)

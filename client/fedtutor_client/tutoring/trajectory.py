@@ -24,7 +24,7 @@ class Trajectory:
     """The share right of the latest `window` answers."""
     latest_success: float
     mastered: str
-    most_mastered: int
+    """The share mastered of all the skills that the student has begun by the end."""
     start: str
     end: str
 
@@ -42,14 +42,13 @@ class Trajectory:
         ends = np.arange(1, len(rows) + 1)
         starts = np.maximum(ends - window, 0)
         success = (right[ends] - right[starts]) / (ends - starts)
-        most = max([1, *counts])
+        begun = max(len(progress.skills), 1)
         return cls(
             progress,
             window,
             _points(success.tolist(), skip=min(window, len(rows)) // 2),
             float(success[-1]),
-            _points([count / most for count in counts], skip=0),
-            most,
+            _points([count / begun for count in counts], skip=0),
             _day(rows[0]) or "First answer",
             _day(rows[-1]) or f"Answer {len(rows):,}",
         )

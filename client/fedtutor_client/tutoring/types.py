@@ -148,6 +148,7 @@ class Move(StrEnum):
     PREREQUISITE = "prerequisite"
     RETURN = "return"
     ALTERNATIVE = "alternative"
+    EXPLAIN_AGAIN = "explain again"
     PRACTISE = "practise"
     START = "start"
     REVIEW = "review"
@@ -164,3 +165,8 @@ class Step:
     reason: str
     hypothesis: bool = False
     resources: tuple[Resource, ...] = ()
+
+
+def titled(kind: str, name: str) -> str:
+    """A bare number reads badly in a sentence, so 7 becomes "Problem 7"."""
+    return f"{kind} {name}" if name.isdecimal() else name

@@ -69,7 +69,7 @@ def test_something_else_is_offered_when_the_prerequisite_does_not_improve(school
     play(school, "ann", "multiply", "000000")
     steps = school.recommend("ann")
     assert steps[0].move == Move.ALTERNATIVE and steps[0].skill in ("negatives", "place-value")
-    assert (steps[1].move, steps[1].skill) == (Move.ALTERNATIVE, "multiply")
+    assert (steps[1].move, steps[1].skill) == (Move.EXPLAIN_AGAIN, "multiply")
     play(school, "ann", steps[0].skill, "11111")
     assert best(school)[1] == "multiply"
 
