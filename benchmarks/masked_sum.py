@@ -3,7 +3,7 @@
     python -m benchmarks.masked_sum
 
 Real gates and a real coordinator in one process, with no network and no training. Times are CPU
-seconds. Sites work side by side in a federation, so a sum costs one site's time plus the coordinator's.
+seconds. Real sites work side by side, so a sum costs one site's time plus the coordinator's.
 """
 
 import tempfile

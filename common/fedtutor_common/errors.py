@@ -68,7 +68,7 @@ _EXPLANATIONS = {
     Fault.OUT_OF_STEP: "lost its place in a masked sum, probably by restarting",
     Fault.ROUND_REPLAYED: "already helped to unmask this round with other members",
     Fault.TOO_FEW_SITES: (
-        "requires more sites in a sum (one alone cannot mask); admit more schools or raise min_sites"
+        "requires more sites in a sum (one alone cannot mask); admit more or raise min_sites"
     ),
     Fault.DISK_FULL: "has no disk space left for its state",
     Fault.NOT_FINITE: "computed an update that is not finite; lower the learning rate",

@@ -1,7 +1,9 @@
 import math
 import subprocess
 import sys
+import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,7 +22,7 @@ from fedtutor_client.split import Role
 from fedtutor_common import fixedpoint
 from fedtutor_common.catalogue import Catalogue
 from fedtutor_common.errors import Fault
-from fedtutor_common.messages import Declaration, Finish, SiteReport, Train
+from fedtutor_common.messages import Declaration, Finish, Setup, SiteReport, Train
 from fedtutor_common.settings import RunSettings
 from fedtutor_common.wire import Contribute, Part, Refusal
 from fedtutor_server import rounds
@@ -132,11 +134,8 @@ def test_one_student_moves_what_is_sent_by_no_more_than_the_noise_allows(
     def sent(attempts, step, draw):
         monkeypatch.setattr(noise, "gaussian", lambda *shape: draw(shape))
         earlier = {"counts": setup.counts[:step], "counted": setup.counted[:step]}
-        learner = private_learner(
-            tmp_path / str(len(list(tmp_path.iterdir()))),
-            attempts,
-            type(setup)(**dict(setup) | earlier),
-        )
+        folder = Path(tempfile.mkdtemp(dir=tmp_path))
+        learner = private_learner(folder, attempts, Setup(**dict(setup) | earlier))
         return learner.count().arrays, learner._plan.count.noise
 
     for step in range(len(setup.counts)):

@@ -69,7 +69,7 @@ def test_no_message_or_model_holds_the_marker_and_rosters_do_not_show(tmp_path, 
     rosters = {"a": 14, "b": 40}
     tables = {
         site: data.read(
-            export(tmp_path / f"{site}.csv", size, seed=size), ReadOptions(language="python")
+            export(tmp_path / f"{site}.csv", size, seed=size), data.ReadOptions(language="python")
         )
         for site, size in rosters.items()
     }

@@ -18,7 +18,7 @@ from fedtutor_client.private import noise
 from fedtutor_client.private.budget import Budget, Plan
 from fedtutor_client.private.recipes import RECIPES
 from fedtutor_client.split import Role
-from fedtutor_common.arrays import Array, Arrays, Layout, flatten, size_of, unflatten
+from fedtutor_common.arrays import Array, Arrays, Layout, size_of, unflatten
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.messages import Count, Finish, SiteReport, Train, Validate
 
@@ -28,12 +28,7 @@ class PrivateLearner(Learner):
         super().__init__(*arguments)
         self._budget, self._recipe = budget, RECIPES[self.setup.settings.model]
         self.cohort = replace(self.cohort, counted=(False,) * len(self.cohort.counted))
-        layout = self.setup.blueprint.weights
-        places = unflatten(np.arange(size_of(layout)), layout)
-        trained = {name: layout[name] for name in layout if name.startswith(self._recipe.trained)}
-        self._tensors = [self.model.get_parameter(name) for name in trained]
-        self._trained = flatten(places, trained)
-        """Where those tensors lie among the shared weights."""
+        self._tensors = [self.model.get_parameter(name) for name in self.setup.blueprint.weights]
 
     def count(self) -> Contribution:
         arrays, step = _zeros(Count().layout(self.setup)), len(self.setup.counts)
@@ -70,16 +65,18 @@ class PrivateLearner(Learner):
 
         batch, spread = release.rate * estimate, release.noise * recipe.clip
         wander = spread / batch * math.sqrt(settings.last_round * release.times)
+        if settings.strategy == "fedavgm":
+            wander *= settings.server_learning_rate / (1 - settings.server_momentum)
         rate = min(recipe.learning_rate, recipe.drift / wander)
         rate *= 1 - (task.round - 1) / settings.last_round
         pull = min(1, rate * settings.proximal_mu) if settings.strategy == "fedprox" else 0
         change = np.zeros(len(task.weights))
         for _ in range(release.times):
             self.load(task.weights + change)
-            total = spread * noise.gaussian(len(self._trained))
+            total = spread * noise.gaussian(len(change))
             for student in students[noise.uniform(len(students)) < release.rate]:
                 total += self.gradient(student)
-            change[self._trained] -= rate * total / batch + pull * change[self._trained]
+            change -= rate * total / batch + pull * change
         arrays = {"examples": np.array(estimate), "update": estimate * change}
         return Contribution(_zeros(task.layout(self.setup)) | arrays, SiteReport())
 
@@ -91,7 +88,7 @@ class PrivateLearner(Learner):
         self.model.eval()
 
     def gradient(self, student: int) -> Array:
-        """Of one student's loss, for the trained weights, clipped."""
+        """Of one student's loss, clipped."""
         batches = list(self.examples.batches(Role.TRAIN, students=np.array([student])))
         weight = max(sum(len(batch.labels) for batch in batches), self._recipe.full_weight)
         with torch.backends.cudnn.flags(enabled=False):  # cuDNN has no gradients outside training.

@@ -49,8 +49,6 @@ class Recipe:
     """A student with fewer predictions than this counts for less."""
     drift: float
     """The learning rate is held down so that noise moves no weight much further in a run."""
-    trained: tuple[str, ...] = ("",)
-    """How the names of the trained tensors start. In the others, noise would drown the signal."""
     tables: dict[str, Table] = field(default_factory=dict)
     """The statistics that are worth their noise. Any other is sent as zeros, or as a guess."""
     guesses: dict[str, tuple[float, ...]] = field(default_factory=dict)
@@ -82,8 +80,7 @@ RECIPES = {
         clip=0.15,
         learning_rate=3.0,
         full_weight=300,
-        drift=0.3,
-        trained=("output",),
+        drift=0.6,
         tables={
             "skill": difficulty(answers=16, norm=0.5),
             "chapter": difficulty(answers=12, norm=0.4),
