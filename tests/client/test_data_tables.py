@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from fedtutor_client import data
-from fedtutor_client.data import delimited, sheets, sources
+from fedtutor_client.data import delimited, runs, sources
 from fedtutor_common.errors import InputError
 from tests.support.exports import assert_same, cells, moment, read_text, saved
 
@@ -250,10 +250,20 @@ def test_cells_and_row_numbers_survive_the_ends_of_blocks(tmp_path, monkeypatch)
     text += "".join(f's{n % 3},p{n},1,"a\n""{n}""\nb"\ns9,p\n' for n in range(20))
     whole = read_text(tmp_path, text)
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 17)
-    monkeypatch.setattr(sheets, "ENCODE_ROWS", 5)
+    monkeypatch.setattr(runs, "RUN_ROWS", 5)
     assert_same(read_text(tmp_path, text), whole)
     with pytest.raises(InputError, match="row 42,"):
         read_text(tmp_path, text + "s,p,perhaps,\n")
+
+
+def test_a_column_that_stops_being_tidy_is_read_as_text(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
+    monkeypatch.setattr(runs, "RUN_ROWS", 1)
+    text = "student,problem,correct,event_id,date\na,p,1,7,2025-01-20\na,p,0,007,13 Jan 2025\n"
+    assert cells(read_text(tmp_path, text), "answer", "time") == [
+        ("007", moment("2025-01-13")),
+        ("7", moment("2025-01-20")),
+    ]
 
 
 @pytest.mark.parametrize("name", ["bomb.csv.gz", "bomb.zip", "bomb.xlsx"])

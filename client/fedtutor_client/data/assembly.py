@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import union_categoricals
 
-from fedtutor_client.data.cells import cast, categorical
+from fedtutor_client.data.cells import categorical
 from fedtutor_client.data.ids import skill_set
-from fedtutor_client.data.ordering import sorted_rows, stable_order
+from fedtutor_client.data.ordering import rows_where, sorted_rows, stable_order
 from fedtutor_client.data.table import COLUMNS, SKILL_SEPARATOR, Attempts, compact
 from fedtutor_common.arrays import Array
 from fedtutor_common.errors import InputError
@@ -26,7 +26,8 @@ class Draft:
     """One sheet's answers, in file order.
 
     Beside the table's columns, `frame` has `row` and may have `order` and `part` (which of several
-    overlapping exports a row is from). `correct` is a float here, and NaN if unknown.
+    overlapping exports a row is from). `correct` is a float here, and NaN if unknown. So may
+    `answer` be, which is far cheaper to sort than text.
     """
 
     source: str
@@ -51,6 +52,8 @@ def concatenate(drafts: Sequence[Draft], source: str) -> Draft:
         raise InputError(f"{source} has code in several languages; give one folder for each.")
     frames, parts = [draft.frame for draft in drafts], 0
     for frame in frames:
+        if "answer" in frame:
+            frame["answer"] = _as_text(frame["answer"].array)
         frame["part"] = np.asarray(frame.get("part", 0), np.int32) + np.int32(parts)
         parts = int(frame["part"].to_numpy().max(initial=parts)) + 1
     columns = {}
@@ -78,7 +81,6 @@ def concatenate(drafts: Sequence[Draft], source: str) -> Draft:
 
 
 def finish(draft: Draft, *, merge_repeats: bool) -> Attempts:
-    """Takes the draft's frame apart as it goes, so that the table is never in memory twice."""
     frame, dropped = draft.frame, draft.dropped
     students = len(frame["student"].cat.categories)
     keep = np.ones(len(frame), bool)
@@ -105,9 +107,11 @@ def finish(draft: Draft, *, merge_repeats: bool) -> Attempts:
 
     keys = [name for name in ("order", "time") if name in frame and frame[name].notna().any()]
     keys = keys[:1] if draft.trust_order else keys
-    rows = _in_order(frame, np.flatnonzero(keep), keys)
+    rows = _in_order(frame, rows_where(keep), keys)
     frame["correct"] = frame["correct"] == 1
     columns = {name: frame.pop(name).array[rows] for name in COLUMNS if name in frame}
+    if "answer" in columns:
+        columns["answer"] = _as_text(columns["answer"])
     filled = {name: cells for name, cells in columns.items() if not cells.isna().all()}
     table = compact(pd.DataFrame(filled, copy=False))
     attempts = Attempts(
@@ -125,13 +129,20 @@ def finish(draft: Draft, *, merge_repeats: bool) -> Attempts:
     return attempts
 
 
+def _as_text(ids: Any) -> Any:
+    if ids.dtype == "str":
+        return ids
+    whole = pa.array(ids.to_numpy(), from_pandas=True).cast(pa.int64())
+    return pd.array(whole.cast(pa.large_string()), "str")
+
+
 def _merge_by_id(frame: pd.DataFrame, keep: Array, source: str) -> Array:
     """Rows of one student, answer id, problem and time are one answer, with all their skills.
 
     The last row stands for the answer. Returns the others.
     """
     others = np.zeros(len(frame), bool)
-    rows, followed = _by_answer(frame, np.flatnonzero(keep & frame["answer"].notna().to_numpy()))
+    rows, followed = _by_answer(frame, rows_where(keep & frame["answer"].notna().to_numpy()))
     if not len(rows):
         return others
     others[rows[followed]] = True
@@ -152,8 +163,8 @@ def _merge_by_id(frame: pd.DataFrame, keep: Array, source: str) -> Array:
 
 def _by_answer(frame: pd.DataFrame, rows: Array) -> tuple[Array, Array]:
     """The rows whose id recurs, answer by answer, and whether the next is of the same answer."""
-    whole = cast(frame["answer"], pa.int64())
-    number = pd.factorize(frame["answer"])[0] if whole is None else np.asarray(whole.fill_null(0))
+    answer = frame["answer"]
+    number = answer.to_numpy() if answer.dtype == float else pd.factorize(answer)[0]
     rows = sorted_rows(rows, [number])
     followed = _same_as_next(number[rows])
     recurs = followed | np.roll(followed, 1)

@@ -45,7 +45,7 @@ class Column:
 
     def cells(self, by_text: Any) -> Array:
         """Spread one value for each text over the cells."""
-        return np.asarray(by_text) if self._one_each else np.asarray(by_text).take(self.codes)
+        return np.asarray(by_text) if self._one_each else np.asarray(by_text)[self.codes]
 
     @cached_property
     def _one_each(self) -> bool:
@@ -53,7 +53,8 @@ class Column:
 
     @property
     def blank(self) -> Array:
-        return self.cells(self.texts == "")
+        blank = self.texts == ""
+        return self.cells(blank) if blank.any() else np.zeros(len(self.codes), bool)
 
     def among(self, *words: str) -> Array:
         return self.cells(self.texts.str.lower().isin(words))
@@ -77,7 +78,9 @@ class Column:
         codes, texts = pd.factorize(self.texts)
         if len(texts) == len(self.texts):
             return self
-        return replace(self, texts=pd.Series(texts), codes=self.cells(codes.astype(np.int32)))
+        return replace(
+            self, texts=pd.Series(texts), codes=self.cells(codes.astype(code_type(len(texts))))
+        )
 
     def cleaned(self) -> Self:
         """As ids. They stay text, so 007 is not 7."""
@@ -138,8 +141,6 @@ class Column:
     def ranks(self) -> Array:
         """Whole numbers that give an order, which a spreadsheet may have shown as 1,234."""
         grouped = r"\d{1,3}([,.' \x{a0}\x{202f}]\d{3})*"
-        if (whole := cast(self.texts, pa.int64())) is not None:
-            return self.cells(np.asarray(whole, float))
         if not self.texts.str.fullmatch(f"({grouped})?").all():
             return self.numbers()
         return replace(self, texts=self.texts.str.replace(r"\D", "", regex=True)).numbers()
@@ -161,37 +162,53 @@ class Column:
         self.refuse(unread, cause)
 
 
+def code_type(count: int) -> "np.dtype[Any]":
+    """The smallest that pandas would use. On millions of rows, memory is most of the time."""
+    return np.min_scalar_type(-count - 2)
+
+
 def without_blanks(texts: "pd.Series[str]") -> "pd.Series[str]":
     return texts.mask(blank) if (blank := texts == "").any() else texts
 
 
-def cast(texts: "pd.Series[str]", kind: Any) -> Any:
-    """The quick way, for tidy texts: an Arrow array, or None if any text does not fit."""
+def cast(texts: Any, kind: Any) -> Any:
+    """The quick way, from one Arrow array to another. None if any text does not fit."""
     try:
-        pc.cast(pa.array(without_blanks(texts[:100])), kind)  # Failing at length is slow.
-        return pc.cast(pa.array(without_blanks(texts)), kind)
+        for part in (texts[:100], texts):  # Failing at length is slow.
+            blank = pc.equal(part, "")
+            result = (pc.if_else(blank, None, part) if pc.any(blank).as_py() else part).cast(kind)
     except pa.ArrowInvalid:
         return None
+    return result
+
+
+def whole_numbers(texts: Any) -> Array | None:
+    """As floats, if that loses nothing: no sign, no zero in front, and at most 15 digits."""
+    length = pc.binary_length(texts)
+    padded = pc.and_(pc.starts_with(texts, "0"), pc.greater(length, 1))
+    if pc.any(padded).as_py() or pc.max(length).as_py() > 15:
+        return None
+    whole = cast(texts, pa.uint64())
+    return None if whole is None else np.asarray(whole, float)
 
 
 def as_numbers(texts: "pd.Series[str]") -> Array:
     """NaN where a text is not a number."""
-    if (tidy := cast(texts, pa.float64())) is not None:
-        values: Array = np.array(tidy, float)
+    if (tidy := cast(pa.array(texts), pa.float64())) is not None:
+        values = np.asarray(tidy, float)
     else:
-        percent = texts.str.endswith("%").to_numpy()
+        scale = np.where(texts.str.endswith("%"), 100, 1)
         texts = texts.str.lower().str.replace(",", ".").str.replace("\u2212", "-")
         texts = texts.str.lstrip("'+").str.rstrip("% \xa0\u202f")
-        values = np.array(cast(texts.where(texts.str.fullmatch(_NUMBER)), pa.float64()), float)
-        values[percent] /= 100
-    values[np.isinf(values)] = np.nan
-    return values
+        numbers = pa.array(texts.where(texts.str.fullmatch(_NUMBER)))
+        values = np.asarray(numbers.cast(pa.float64()), float) / scale
+    return np.where(np.isinf(values), np.nan, values)
 
 
 def categorical(texts: "pd.Series[str]", codes: Array) -> "pd.Categorical[str]":
     """`texts[codes]`, with sorted and distinct categories. Blank is missing."""
     merged, names = pd.factorize(without_blanks(texts), sort=True)
-    cells = merged.astype(np.min_scalar_type(-len(names) - 2)).take(codes)
+    cells = merged.astype(code_type(len(names)))[codes]
     return pd.Categorical.from_codes(cells, pd.Index(names, dtype="str"), validate=False)
 
 
@@ -219,6 +236,9 @@ class Rows:
     columns: dict[str, Column]
     numbers: Array
     dropped: Counter[str] = field(default_factory=Counter)
+    converted: dict[str, Array] = field(default_factory=dict)
+    """Columns that were tidy enough to become numbers as they were loaded."""
+    headers: dict[str, str] = field(default_factory=dict)
 
     def __contains__(self, meaning: str) -> bool:
         return meaning in self.columns
@@ -233,6 +253,7 @@ class Rows:
         if unwanted.any():
             self.dropped[reason] += int(unwanted.sum())
             self.numbers = self.numbers[keep := ~unwanted]
+            self.converted = {meaning: cells[keep] for meaning, cells in self.converted.items()}
             for meaning, column in self.columns.items():
                 self.columns[meaning] = column.where(keep, self.numbers)
 
@@ -240,4 +261,4 @@ class Rows:
         """For a source whose rows are not lines: row n is `numbers[n - 1]`."""
         rows = np.array(numbers, np.int32)[self.numbers - 1]
         columns = {key: replace(one, rows=rows, unit=unit) for key, one in self.columns.items()}
-        return Rows(columns, rows, self.dropped)
+        return replace(self, columns=columns, numbers=rows)

@@ -24,6 +24,11 @@ def stable_order(keys: Array) -> Array:
     return packed
 
 
+def rows_where(keep: Array) -> Array:
+    rows = np.arange(len(keep), dtype=np.int32)
+    return rows if keep.all() else rows[keep]
+
+
 def sorted_rows(rows: Array, keys: Iterable[Array]) -> Array:
     """`rows` by each key in turn, so that the last key counts most."""
     for key in keys:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -14,12 +15,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fedtutor_client.data.cells import Column, Rows
 from fedtutor_client.data.delimited import Body
+from fedtutor_client.data.runs import SPACES, Converter, Piece, Way, gather, in_long_runs
 from fedtutor_client.data.sources import File, files_in, open_archive, require_count
 from fedtutor_common.arrays import Array
 from fedtutor_common.errors import InputError
@@ -27,15 +27,11 @@ from fedtutor_common.errors import InputError
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", *WORKBOOKS)
 MAX_TITLE_ROWS = 50
-ENCODE_ROWS = 1 << 20
-MAX_THREADS = 8
+THREADS = min(os.cpu_count() or 1, 8)
 
-_SPACES = " \t\r\n\xa0\u200b\u202f\u3000\ufeff\x1a"
 _MOSTLY_DISTINCT = ("answer", "order", "time")
 Blocks = Callable[[list[int], Executor, bool], Iterator[Sequence[Any]]]
 """Yields runs of rows: a chunked Arrow array of text for each position that is asked for."""
-Piece = tuple[Any, list[Array] | None]
-"""The texts of a run of cells, and each cell's place among them unless that is its own."""
 
 
 def key(header: str) -> str:
@@ -82,27 +78,56 @@ class Sheet:
             raise self.lacks(repr(name), "check the name")
         return position
 
-    def load(self, wanted: Mapping[str, int | None], *, quoted: bool = True) -> Rows:
-        """Cells are trimmed, except code. Unless `quoted`, a tab ends a cell even within quotes."""
+    def load(
+        self,
+        wanted: Mapping[str, int | None],
+        *,
+        quoted: bool = True,
+        convert: Mapping[str, Converter] | None = None,
+    ) -> Rows:
+        """Cells are trimmed, except code. Unless `quoted`, a tab ends a cell even within quotes.
+
+        Where `convert` can turn a whole column into numbers, its text is never kept.
+        """
         found = {meaning: at for meaning, at in wanted.items() if at is not None}
         positions = sorted(set(found.values()))
-        as_they_are = {found.get(meaning) for meaning in _MOSTLY_DISTINCT}
-        pieces: dict[int, list[Future[Piece]]] = {at: [] for at in positions}
-        count = 0
-        with ThreadPoolExecutor(min(pa.cpu_count(), MAX_THREADS)) as pool:
-            for run in _in_long_runs(self.blocks(positions, pool, quoted)):
-                require_count(self.name, count := count + len(run[0]))
-                for at, cells in zip(positions, run, strict=True):
-                    how = {"encode": at not in as_they_are, "trim": at != found.get("code")}
-                    pieces[at].append(pool.submit(_piece, cells, **how))
-        numbers = np.arange(self.header_row + 1, self.header_row + 1 + count, dtype=np.int32)
-        columns = {
-            at: Column(*_gather(pieces.pop(at), count), self.header[at], self.name, numbers)
-            for at in positions
+        ways = {
+            meaning: Way(
+                positions.index(at),
+                encode=meaning not in _MOSTLY_DISTINCT,
+                trim=meaning != "code",
+                convert=(convert or {}).get(meaning),
+            )
+            for meaning, at in found.items()
         }
-        rows = Rows({meaning: columns[at] for meaning, at in found.items()}, numbers)
-        del columns
-        rows.drop(_in_every(rows, lambda column: column.texts == ""), "blank row")
+        pieces: dict[Way, list[Future[Piece]]] = {way: [] for way in ways.values()}
+        count = 0
+        with ThreadPoolExecutor(THREADS) as pool:
+            for run in in_long_runs(self.blocks(positions, pool, quoted)):
+                require_count(self.name, count := count + len(run[0]))
+                for way, started in pieces.items():
+                    started.append(pool.submit(way.piece, run))
+        if any(len({one.result().texts is None for one in run}) > 1 for run in pieces.values()):
+            del pieces
+            return self.load(wanted, quoted=quoted)
+
+        counting = np.arange(self.header_row + 1 + count, dtype=np.int32)
+        headers = {meaning: self.header[at] for meaning, at in found.items()}
+        rows = Rows({}, counting[self.header_row + 1 :], headers=headers)
+        whole = {way: gather(pieces.pop(way), counting[:count]) for way in list(pieces)}
+        for meaning, way in ways.items():
+            texts, cells = whole[way]
+            if texts is None:
+                rows.converted[meaning] = cells
+            else:
+                rows.columns[meaning] = Column(
+                    texts, cells, headers[meaning], self.name, rows.numbers
+                )
+        del whole
+        blank = _in_every(rows, lambda column: column.texts == "")
+        for cells in rows.converted.values() if blank.any() else ():
+            blank &= np.isnan(cells)
+        rows.drop(blank, "blank row")
         rows.drop(_in_every(rows, _is_header), "repeated header")
         return rows
 
@@ -118,40 +143,6 @@ def _in_every(rows: Rows, test: Callable[[Column], Any]) -> Array:
             return np.zeros(0, bool)
         every &= column.cells(passes)
     return every
-
-
-def _in_long_runs(blocks: Iterator[Sequence[Any]]) -> Iterator[list[Any]]:
-    """Small blocks parse fastest, but the longer a run, the fewer texts are listed twice."""
-    while True:
-        run, rows = [], 0
-        for block in blocks:
-            run.append(block)
-            if (rows := rows + len(block[0])) >= ENCODE_ROWS:
-                break
-        if not rows:
-            return
-        columns = zip(*run, strict=True)
-        yield [pa.chunked_array([c for part in column for c in part.chunks]) for column in columns]
-
-
-def _piece(cells: Any, *, encode: bool, trim: bool) -> Piece:
-    codes = None
-    if encode:
-        encoded = cells.dictionary_encode()
-        cells = pa.chunked_array([encoded.chunks[-1].dictionary])
-        codes = [chunk.indices.to_numpy() for chunk in encoded.chunks]
-    return (pc.utf8_trim(cells, _SPACES) if trim else cells).cast(pa.large_string()), codes
-
-
-def _gather(pieces: list[Future[Piece]], count: int) -> tuple["pd.Series[str]", Array]:
-    texts, codes, start, row = [], np.arange(count, dtype=np.int32), 0, 0
-    for piece in pieces:
-        cells, runs = piece.result()
-        for run in runs or ():
-            np.add(run, start, out=codes[row : (row := row + len(run))])
-        texts += cells.chunks
-        start += len(cells)
-    return pd.Series(pa.chunked_array(texts, pa.large_string()), dtype="str"), codes
 
 
 def sheets_in(file: File, known: Collection[str], encoding: str | None) -> list[Sheet]:
@@ -201,7 +192,7 @@ def _delimited(file: File, known: Collection[str], encoding: str | None) -> Shee
         raise InputError(
             f"{file.name} is not a text table; give it its true extension, or give --encoding."
         )
-    header = [cell.strip(_SPACES) for cell in cells]
+    header = [cell.strip(SPACES) for cell in cells]
     body = Body(file, encoding, delimiter, len(header), row, skip)
     return Sheet(file.name, _title(file), header, row, body.blocks, encoding)
 
@@ -230,7 +221,7 @@ def _workbook(file: File, known: Collection[str]) -> list[Sheet]:
         raise InputError(f"{file.name} is empty; export it again.")
     sheets = []
     for tab, cells in tabs.items():
-        top = [[_text(cell).strip(_SPACES) for cell in row] for row in cells[:MAX_TITLE_ROWS]]
+        top = [[_text(cell).strip(SPACES) for cell in row] for row in cells[:MAX_TITLE_ROWS]]
         at = max(range(len(top)), key=lambda row: _fit(top[row], known))
         title = _title(file) if len(tabs) == 1 else f"{_title(file)}/{tab}"
         sheets.append(

@@ -62,8 +62,7 @@ class Attempts:
 
     @property
     def skills(self) -> list[str]:
-        sets = (joined.split(SKILL_SEPARATOR) for joined in self.ids("skills"))
-        return sorted(set().union(*sets))
+        return sorted(set(SKILL_SEPARATOR.join(self.ids("skills")).split(SKILL_SEPARATOR)) - {""})
 
 
 def typed(frame: pd.DataFrame) -> pd.DataFrame:
@@ -76,7 +75,8 @@ def compact(frame: pd.DataFrame) -> pd.DataFrame:
     """Remove the categories that are not in use, in time that grows with the rows alone."""
     for name in frame.select_dtypes("category"):
         codes, categories = frame[name].cat.codes.to_numpy(), frame[name].cat.categories
-        used = np.sort(pd.unique(codes[codes >= 0]))
+        used = pd.unique(codes)
+        used = np.sort(used[used >= 0])
         if len(used) < len(categories):
             codes = np.where(codes < 0, -1, np.searchsorted(used, codes))
             frame[name] = pd.Categorical.from_codes(codes, categories[used], validate=False)

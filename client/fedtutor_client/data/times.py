@@ -1,7 +1,6 @@
 """Dates and times as people write them, to seconds since 1970. Without a zone, a time is UTC."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -12,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
-from fedtutor_client.data.cells import MISSING, Column, as_numbers, cast
+from fedtutor_client.data.cells import MISSING, Column, as_numbers, cast, whole_numbers
+from fedtutor_client.data.ordering import rows_where
 from fedtutor_common.arrays import Array
 
 DAY = 86_400
@@ -27,12 +27,28 @@ _CLOCK = (
 _NUMERIC_DAY = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(\d\d|\d{4})")
 
 
+def tidy_seconds(texts: Any) -> Array | None:
+    """The quick way, for an Arrow array of ISO 8601, or of whole seconds or milliseconds."""
+    if (values := whole_numbers(texts)) is not None:
+        for unit in (1, 1e3):
+            if not ((values < 3e8 * unit) | (values >= 5e9 * unit)).any():
+                return values / unit
+        return None
+    for zone in (None, "UTC"):
+        if (stamps := cast(texts, pa.timestamp("us", zone))) is not None:
+            return np.asarray(stamps.cast(pa.int64())) / 1e6
+    return None
+
+
 def seconds(column: Column, date_order: str | None) -> Array | None:
     """NaN where missing. None if the cells are numbers that cannot be dates."""
-    for zone in (None, "UTC"):
-        if (stamps := cast(column.texts, pa.timestamp("us", zone))) is not None:
-            return column.cells(np.asarray(stamps.cast(pa.int64())) / 1e6)
-    if np.isnan(as_numbers(column.texts.take(np.flatnonzero(column.texts != "")[:100]))).all():
+    if not len(column.texts):
+        return np.zeros(0)
+    if (tidy := tidy_seconds(pa.array(column.texts))) is not None:
+        return column.cells(tidy)
+    if np.isnan(
+        as_numbers(column.texts.take(rows_where((column.texts != "").to_numpy())[:100]))
+    ).all():
         return _written(column, date_order)
     values = as_numbers(column.texts)
     column.refuse_unread(values, _CAUSE)
@@ -63,34 +79,33 @@ def _written(column: Column, date_order: str | None) -> Array:
         midnights[index] = _midnight(text, order)
         if np.isnan(midnights[index]) and text.lower() not in MISSING:
             break
-    values = midnights.take(day)
-    values += since_midnight.take(clock)
+    values = midnights[day]
+    values += since_midnight[clock]
     column.refuse_unread(values, _CAUSE)
     return column.cells(values)
 
 
 def _days_and_clocks(texts: "pd.Series[str]") -> list[tuple[Array, Any]]:
     """Cut each text two bytes before its first colon. Each side is (codes, distinct texts)."""
-    sides: tuple[list[Any], list[Any]] = ([], [])
+    halves = []
     for chunk in pa.chunked_array(pa.array(texts)).chunks:
         _, offsets, content = chunk.buffers()
         starts = np.frombuffer(offsets, np.int64)[chunk.offset :][: len(chunk) + 1]
         colon = pc.find_substring(chunk, ":").to_numpy()
-        cuts = np.repeat(starts, 2)[:-1]
+        cuts = np.repeat(starts.astype(np.int32), 2)[:-1]
         cuts[1::2] = np.where(colon < 2, starts[1:], starts[:-1] + colon - 2)
-        buffers = [None, pa.py_buffer(cuts), content]
-        halves = pa.Array.from_buffers(pa.large_binary(), 2 * len(chunk), buffers)
-        for side, parts in enumerate(sides):
-            parts.append(halves.take(np.arange(side, len(halves), 2)))
-    with ThreadPoolExecutor() as pool:
-        return list(pool.map(_encoded, sides))
-
-
-def _encoded(parts: list[Any]) -> tuple[Array, list[str]]:
-    encoded = pa.chunked_array(parts, pa.large_binary()).dictionary_encode().combine_chunks()
-    # A cut may fall within the narrow space that some systems put before the hour.
-    texts = [text.decode(errors="ignore") for text in encoded.dictionary.to_pylist()]
-    return encoded.indices.to_numpy(), texts
+        buffers = [None, pa.py_buffer(cuts), content]  # The same bytes, as twice as many texts.
+        halves.append(pa.Array.from_buffers(pa.binary(), 2 * len(chunk), buffers))
+    encoded = pa.chunked_array(halves, pa.binary()).dictionary_encode().chunks
+    sides, distinct = [], encoded[-1].dictionary
+    for side in (0, 1):
+        codes = np.concatenate([chunk.indices.to_numpy()[side::2] for chunk in encoded])
+        used = np.zeros(len(distinct), bool)
+        used[codes] = True
+        # A cut may fall within the narrow space that some systems put before the hour.
+        found = [text.decode(errors="ignore") for text in distinct.filter(used).tolist()]
+        sides.append(((np.cumsum(used, dtype=np.int32) - 1)[codes], found))
+    return sides
 
 
 def _clocks(texts: list[str]) -> tuple[Array, "pd.Series[str]"]:

@@ -57,6 +57,7 @@ def read(sheet: Sheet, options: ReadOptions, site_column: str | None) -> Draft:
     if "time" in rows and "started" in rows:
         rows.columns["time"] = joined(rows.some("time", "started"), first_filled)
     if skills:
+        rows.headers["skills"] = model
         rows.columns["skills"] = joined(rows.some(*skills), lambda *cells: "~~".join(cells))
     parts = [ids.shareable(column) for column in rows.some("problem", "step")]
     options = options.model_copy(update={"skill_separator": options.skill_separator or "~~"})

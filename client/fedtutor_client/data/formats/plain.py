@@ -9,7 +9,7 @@ import pandas as pd
 
 from fedtutor_client.data import ids, times
 from fedtutor_client.data.assembly import Draft
-from fedtutor_client.data.cells import Column, Rows, as_numbers, first_filled, joined
+from fedtutor_client.data.cells import Column, Rows, as_numbers, first_filled, joined, whole_numbers
 from fedtutor_client.data.options import Meaning, ReadOptions
 from fedtutor_client.data.sheets import Sheet, key
 from fedtutor_client.data.table import LOCAL_PREFIX
@@ -65,7 +65,8 @@ def read(sheet: Sheet, options: ReadOptions, site_column: str | None) -> Draft:
         at |= locate(sheet, {"clock": "time"})
     if "code" in at and sheet.keys[at["code"]] == "code" and not options.language:
         at = at if "language" in at or "code" in options.columns else _without(at, "code")
-    rows = sheet.load(at)
+    convert = {"answer": whole_numbers, "order": whole_numbers}
+    rows = sheet.load(at, convert=convert | ({} if "clock" in at else {"time": times.tidy_seconds}))
     if assistments and "skills" in rows:
         rows.columns["skills"] = ids.shareable(rows["skills"]).mapped(_uncollapsed)
     return draft(sheet, rows, options, "assistments" if assistments else "table")
@@ -117,8 +118,8 @@ def draft(
     if problem is not None:
         rows.columns["made_problem"] = problem
     rows.drop(rows["student"].blank, "no student")
-    named = {meaning: rows[meaning].name for meaning in get_args(Meaning) if meaning in rows}
-    used = ", ".join(f"{meaning}={name!r}" for meaning, name in named.items() if name)
+    named = [meaning for meaning in get_args(Meaning) if meaning in rows.headers]
+    used = ", ".join(f"{meaning}={rows.headers[meaning]!r}" for meaning in named)
     result = Draft(sheet.name, format, pd.DataFrame(), rows.dropped, notes=[f"Columns: {used}."])
     if sheet.encoding != "utf-8":
         result.notes.append(f"Text was read as {sheet.encoding}; --encoding gives another.")
@@ -141,15 +142,15 @@ def draft(
         columns["part"] = rows["part"].distinct().codes
     result.language = options.language or language_in(rows.some("language"))
     result.generated = "generated" in rows and bool(rows["generated"].among("yes").all())
-    result.trust_order = "order" in rows and key(rows["order"].name) == "fixedorder"
-    result.frame = pd.DataFrame(columns, copy=False)
+    result.trust_order = key(rows.headers.get("order", "")) == "fixedorder"
+    result.frame = pd.DataFrame(columns | rows.converted, copy=False)
     return result
 
 
 def skills(rows: Rows, options: ReadOptions) -> tuple["pd.Categorical[str]", dict[str, str]]:
-    names = rows.columns.get("skill_names")
-    own = names is not None and names.name != rows["skills"].name
-    return ids.skill_sets(rows["skills"], names if own else None, options.skill_separator)
+    own = rows.headers.get("skill_names") not in (None, rows.headers.get("skills"))
+    names = rows["skill_names"] if own else None
+    return ids.skill_sets(rows["skills"], names, options.skill_separator)
 
 
 def language_in(columns: list[Column]) -> str | None:

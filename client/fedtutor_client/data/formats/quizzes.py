@@ -170,4 +170,5 @@ def _one_row_each(
     problems = made([question.id for question in questions], np.arange(width))
     dropped = Counter({reason: count * width for reason, count in rows.dropped.items()})
     options = options.model_copy(update={"max_score": None})
-    return plain.draft(sheet, Rows(columns, numbers, dropped), options, format, problems)
+    marked = Rows(columns, numbers, dropped, headers=rows.headers)
+    return plain.draft(sheet, marked, options, format, problems)
