@@ -1,5 +1,7 @@
 """Personalisation after the last round. Nothing that it learns leaves the site."""
 
+import math
+
 import numpy as np
 
 from fedtutor_client.models.contract import Examples, Model
@@ -7,6 +9,7 @@ from fedtutor_client.split import Role
 from fedtutor_client.training import fit, predict
 from fedtutor_common.arrays import Array
 
+ENOUGH_EXAMPLES = 30_000
 BLEND = 0.5
 """The site's model lies this far from the shared weights to the fine-tuned ones.
 Halfway keeps three quarters of a real gain, and a quarter of the harm of overfitting."""
@@ -21,7 +24,8 @@ def finalise(model: Model, examples: Examples, rng: np.random.Generator) -> bool
     if not examples.size(Role.TRAIN) or (chooses and not examples.size(Role.VALIDATION)):
         return False
     shared, before = model.arrays(), _validation_losses(model, examples)
-    fit(model, examples, rng, epochs=settings.finetune_epochs, shares=(1, 0))
+    enough = math.ceil(ENOUGH_EXAMPLES / examples.size(Role.TRAIN))
+    fit(model, examples, rng, epochs=min(enough, settings.finetune_epochs), shares=(1, 0))
     model.load_arrays({n: shared[n] + BLEND * (w - shared[n]) for n, w in model.arrays().items()})
     if chooses and _is_worse(_validation_losses(model, examples) - before):
         model.load_arrays(shared)

@@ -10,7 +10,6 @@ from fedtutor.comparison.intervals import Estimate, estimates
 from fedtutor.comparison.report import Comparison
 from fedtutor.folds import splits
 from fedtutor.progress import console
-from fedtutor.summary import note_on
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.home import SiteHome
 from fedtutor_client.split import Split

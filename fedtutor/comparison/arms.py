@@ -123,7 +123,7 @@ def in_common(data: Mapping[str, Attempts], arms: Mapping[str, Arm]) -> dict[str
 def pool(
     data: Mapping[str, Attempts], split: Split, catalogue: Catalogue
 ) -> tuple[Attempts, Split]:
-    """All rows in one table. Sites may use the same id for different students, or quiz questions."""
+    """All rows in one table. At two sites, one id may mean two students or two questions."""
     frames, fixed = [], {}
     for number, (site, attempts) in enumerate(data.items()):
         frame, students = attempts.frame, attempts.ids("student")

@@ -66,6 +66,7 @@ class RunSettings(Schema):
     fedala_share: float = Field(default=0.8, gt=0, le=1)
     fedala_rate: float = Field(default=1.0, ge=0)
     finetune_epochs: int = Field(default=3, ge=1)
+    """At most: a site stops after the epoch in which it passes 30,000 examples."""
 
     recommender: RecommenderSettings = RecommenderSettings()
     tracing: TracingSettings = TracingSettings()

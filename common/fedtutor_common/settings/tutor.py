@@ -10,7 +10,7 @@ from fedtutor_common.schema import Schema
 class TutorSettings(Schema):
     hidden_size: int = Field(default=64, ge=1, le=2048)
     steps: int = Field(default=32, ge=1)
-    """A site cuts an epoch into this many batches, of at most `batch_size` answers."""
+    """A site cuts an epoch into this many batches, of 256 to `batch_size` answers."""
 
 
 DEFAULTS: dict[str, dict[str, Any]] = {
@@ -25,5 +25,6 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "anneal": True,
         "weight_decay": 0.12,
         "personalize": "auto",
+        "finetune_epochs": 8,
     },
 }

@@ -25,9 +25,12 @@ from fedtutor_common.arrays import Array, Arrays, Layout
 from fedtutor_common.catalogue import UNSEEN, Catalogue
 from fedtutor_common.settings import RunSettings
 
-SMALLEST_BATCH = 32
+SMALLEST_BATCH = 256
 HIDDEN_PROBLEMS = 0.03
-"""The share of training answers whose problem is hidden, so that a bare skill can be asked about."""
+"""The share of training answers whose problem is hidden, so that a bare skill can be asked."""
+BLANKING = 16
+MOST_BLANKED = 0.3
+"""Training blanks `BLANKING / sqrt(answers in the federation)` of the inputs, and at most this."""
 CHAPTER_SCALE = 0.3
 """Chapters are many and seldom seen, so they learn more slowly than the rest."""
 
@@ -35,6 +38,7 @@ CHAPTER_SCALE = 0.3
 @dataclass(frozen=True)
 class Answers(Batch):
     features: Tensor
+    """[P, features], in units."""
     skills: Tensor
     chapters: Tensor
 
@@ -73,11 +77,12 @@ class Tutor(Model):
         return Rows(self, cohort)
 
     def forward(self, batch: Answers) -> Tensor:
-        inputs = batch.features.float().mul_(1 / features.STEPS_PER_UNIT)
         context = mean_over_skills(self.skills.weight, batch.skills)
         context = context.add(self.chapters(batch.chapters), alpha=CHAPTER_SCALE)
-        hidden = nn.functional.silu(self.hidden(nn.functional.silu(self.input(inputs) + context)))
-        odds: Tensor = self.output(torch.cat([hidden, inputs], 1))[:, 0]
+        hidden = nn.functional.silu(
+            self.hidden(nn.functional.silu(self.input(batch.features) + context))
+        )
+        odds: Tensor = self.output(torch.cat([hidden, batch.features], 1))[:, 0]
         return odds
 
     def observe(self, state: History | None, records: Records) -> History:
@@ -94,15 +99,22 @@ class Tutor(Model):
         return chances
 
     def batch(
-        self, rows: Array, labels: Array, packed: Array, questions: Questions, *, hide: int = 0
+        self,
+        rows: Array,
+        labels: Array,
+        packed: Array,
+        questions: Questions,
+        *,
+        hide: int = 0,
+        kept: float = 1.0,
     ) -> Answers:
-        """With the problems of the first `hide` rows unknown."""
+        """With the problems of the first `hide` rows unknown. `kept` of the inputs are not blanked."""
         chapters = run_of(questions.problem[rows], "chapter")
         chapters[:hide], packed[:hide, self._about_the_problem] = UNSEEN, 0
         return Answers(
             rows,
             self.tensor(labels).float(),
-            self.tensor(packed),
+            self.tensor(packed).float().mul_(1 / (kept * features.STEPS_PER_UNIT)),
             self.tensor(questions.skill_sets[questions.skill_set[rows]]),
             self.tensor(chapters),
         )
@@ -124,6 +136,8 @@ class Rows(Examples):
             model.statistics, cohort, len(model.feature_names)
         )
         self.programs = len(records.programs), unparsed
+        answers = max(*(model.statistics[n][:, 2].sum() for n in ("skill", "chapter")), 1)
+        self._blanked = round(256 * min(BLANKING / math.sqrt(answers), MOST_BLANKED))
         self._first = records.starts[:-1] + (cohort.roles != Role.TRAIN)
         self._lengths = records.starts[1:] - self._first
 
@@ -144,6 +158,8 @@ class Rows(Examples):
             size = max(math.ceil(self.size(role) / settings.tutor.steps), SMALLEST_BATCH)
             size = min(size, settings.batch_size)
         for part in np.array_split(rows, math.ceil(len(rows) / size)) if len(rows) else ():
-            hide = 0 if rng is None else rng.binomial(len(part), HIDDEN_PROBLEMS)
-            labels, packed = records.correct[part], self.features[part]
-            yield self._model.batch(part, labels, packed, records.questions, hide=hide)
+            labels, packed, hide, kept = records.correct[part], self.features[part], 0, 1.0
+            if rng is not None:
+                packed *= rng.integers(256, size=packed.shape, dtype=np.uint8) >= self._blanked
+                hide, kept = rng.binomial(len(part), HIDDEN_PROBLEMS), 1 - self._blanked / 256
+            yield self._model.batch(part, labels, packed, records.questions, hide=hide, kept=kept)
