@@ -23,7 +23,7 @@ from fedtutor.batched import Batched
 from fedtutor.in_process import InProcess, sites_of
 from fedtutor.studies.recommender.clients import PAPER, Clients, settings_for
 from fedtutor.studies.recommender.protocol import Cohort
-from fedtutor_client.data import generate, read
+from fedtutor_client.data import generate, partition, read
 from fedtutor_client.learner import TRAINING, site_rng
 from fedtutor_client.split import Role, Split
 from fedtutor_common.messages import Train
@@ -31,7 +31,7 @@ from fedtutor_common.settings import load_settings
 from fedtutor_server import rounds
 
 RECIPE = PAPER | {"strategy": "fedprox", "proximal_mu": 0.5}
-ROUNDS = 8
+ROUNDS = 5
 CLIENTS = (1365, 4095, 13_650)
 
 
@@ -105,9 +105,9 @@ def against_site_by_site(students):
 
 
 def whole_run(students, clients):
-    """CPU seconds and added megabytes for 100 rounds, from the tables to the test figures."""
+    """CPU seconds and added megabytes for 20 rounds, from the tables to the test figures."""
     data = named(students, clients)
-    settings = load_settings(model="recommender", rounds=100, fraction=0.1, **RECIPE)
+    settings = load_settings(model="recommender", rounds=20, fraction=0.1, **RECIPE)
     before = psutil.Process().memory_info().rss
     seconds, _ = timed(simulation.train, Batched(data, Split(), "cpu"), settings)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -131,8 +131,8 @@ def main():
     else:
         (attempts,) = generate.schools(1, students=CLIENTS[0]).sites.values()
     cohort, student = Cohort.of(attempts), attempts.frame["student"].cat.codes.to_numpy()
-    students = [attempts.where(student == s) for s in np.unique(student[cohort.pairs.first_row])]
-    np.random.default_rng(0).shuffle(students)
+    eligible = attempts.where(np.isin(student, student[cohort.pairs.first_row]))
+    students = list(partition.at_random(eligible, cohort.students).values())
 
     batched, plain, gap = against_plain_loop(cohort, ROUNDS)
     print(f"A round of {max(50, cohort.students // 10)} of {cohort.students:,} clients")
@@ -141,7 +141,7 @@ def main():
     batched, looped = against_site_by_site(students)
     print(f"  site by site       {looped:.3f} s, batched {batched:.4f} s: {looped / batched:.1f}x")
 
-    print("A whole run of 100 rounds")
+    print("A whole run of 20 rounds")
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
         for clients in CLIENTS:
             seconds, megabytes = pool.apply(whole_run, (students, clients))

@@ -39,11 +39,11 @@ PRESETS = {
         rounds=3,
         seeds=1,
         training={"learning_rate": (0.005,), "batch_students": (8,), "local_epochs": (1,)},
-        fedala={"personal_layers": (1,), "fedala_share": (0.1,)},
+        fedala={"personal_layers": (1,), "fedala_share": (0.1,), "fedala_rate": (100,)},
     ),
     "small": Plan(
         rounds=10,
-        seeds=5,
+        seeds=3,
         training={"learning_rate": (0.001, 0.005), "batch_students": (8,), "local_epochs": (2,)},
         # At its authors' rate of 1, FedALA hardly moves from FedAvg.
         fedala={"personal_layers": (1, 2), "fedala_share": (0.2,), "fedala_rate": (1, 100)},

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from fedtutor.crowd import Crowd
@@ -92,10 +93,17 @@ class Clients:
     def of_the_paper(
         cls, cohort: Cohort, features: Array, roles: Array, settings: RunSettings
     ) -> "Clients":
-        """Features scaled from 0 to 1, and PyTorch's default embeddings."""
+        """Features scaled from 0 to 1, and PyTorch's default weights.
+
+        They are drawn in the authors' order, so a seed gives the start that it gave them. That
+        matters: a start that answers "failure" scores 0 for some rounds, and lowers the mean F1.
+        """
         model = _model(cohort, settings)
-        nn.init.normal_(model.skills.weight)
-        nn.init.normal_(model.students.weight)
+        torch.manual_seed(settings.seed)
+        for embedding in model.students, model.skills:
+            nn.init.normal_(embedding.weight[1:])
+        for layer in model.hidden1, model.hidden2, model.output:
+            layer.reset_parameters()
         low, high = features.min(0), features.max(0)
         features = (features - low) / np.where(high > low, high - low, 1)
         return cls._of(AveragedTable, model, cohort, features, roles)
