@@ -2,8 +2,9 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -54,8 +55,7 @@ def predict(
     with School.open(model, data, curriculum=curriculum, options=reading) as school:
         if json:
             ask = school.problem_chances if problems else school.mastery
-            found = {each: [asdict(row) for row in ask(each)] for each in _chosen(school, students)}
-            options.print_json({"students": found})
+            _print_json((each, [*map(asdict, ask(each))]) for each in _chosen(school, students))
             return
         for student in _chosen(school, students):
             if problems:
@@ -97,11 +97,10 @@ def recommend(
             (s, school.alerts(s), school.recommend(s, count)) for s in _chosen(school, students)
         )
         if json:
-            found = {
-                student: {"alerts": [*map(asdict, alerts)], "steps": [*map(asdict, steps)]}
+            _print_json(
+                (student, {"alerts": [*map(asdict, alerts)], "steps": [*map(asdict, steps)]})
                 for student, alerts, steps in advice
-            }
-            options.print_json({"students": found})
+            )
             return
         for student, alerts, steps in advice:
             _show(f"Student {student}", *_advice(alerts, steps), "")
@@ -171,9 +170,19 @@ def report(
 def _chosen(school: "School", students: list[str] | None) -> list[str]:
     known = school.students()
     for student in students or ():
-        if student not in known and not school.is_erased(student):
+        if school.is_erased(student):
+            raise InputError(f"{student!r} was erased, and nothing more is kept about them.")
+        if student not in known:
             print(f"{student!r} has no answers here, and counts as a new student.", file=sys.stderr)
-    return students or list(known)
+    return list(dict.fromkeys(students or known))
+
+
+def _print_json(students: Iterable[tuple[str, object]]) -> None:
+    """One student at a time: every student by every problem may not fit in memory."""
+    print('{"students": {', end="")
+    for number, (student, found) in enumerate(students):
+        print(f"{', ' * bool(number)}{dumps(student)}: {dumps(found, allow_nan=False)}", end="")
+    print("}}")
 
 
 def _advice(alerts: "list[Alert]", steps: "list[Step]") -> Iterator[str]:

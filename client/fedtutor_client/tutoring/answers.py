@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fedtutor_client.data import ids
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts, typed
 from fedtutor_client.records import NONE, codes
 
+MOST_WORDS_IN_AN_ID = 4
 SAME_MOMENT_SECONDS = 1
 SAME_DAY_SECONDS = 86_400
 """An export may give a whole quiz one time, or leave out its time zone."""
@@ -85,14 +87,26 @@ class Export:
 
     def conform(self, row: Row) -> Row:
         """`row` as this export would hold it: a model trained without times or skills gets none."""
-        problem, tags = self.problems.get(row.problem or "", (row.problem, None))
+        problem, tags = self._cells_for(row.problem)
         skills = (row.skills or tags) if self.takes_skills else None
         return row._replace(problem=problem, skills=skills, time=row.time if self.timed else None)
+
+    def _cells_for(self, problem: str | None) -> tuple[str | None, str | None]:
+        if problem is None:
+            return None, None
+        problem = problem.removeprefix(LOCAL_PREFIX)
+        if problem not in self.problems and len(problem.split()) > MOST_WORDS_IN_AN_ID:
+            problem = ids.digest(problem)  # Ids are shared, and a question's text must not be.
+        return self.problems.get(problem, (problem, None))
 
     def merge(self, exported: list[Row], recorded: Sequence[Recorded]) -> list[Row]:
         """A student's rows, and among them in time order their recorded answers that those lack."""
         if not recorded:
             return exported
+        recorded = [
+            Recorded(row._replace(problem=self._cells_for(row.problem)[0]), known)
+            for row, known in recorded
+        ]
         extra = sorted(_not_among(exported, recorded), key=lambda row: row.time or 0)
         rows = exported + [self.conform(row) for row in extra]
         if not self.timed:
@@ -133,7 +147,7 @@ def _not_among(exported: list[Row], recorded: Sequence[Recorded]) -> list[Row]:
     A copy has the same id. Failing that it has the same question and outcome, and either the same
     time or a place among the rows that the export has gained since. It is a copy of one answer.
     """
-    ids = {row.answer for row in exported}
+    exported_ids = {row.answer for row in exported}
     claimed = {row.answer for row, _ in recorded}
     alike: dict[tuple[str, bool], list[int]] = defaultdict(list)
     for place, row in enumerate(exported):
@@ -142,7 +156,7 @@ def _not_among(exported: list[Row], recorded: Sequence[Recorded]) -> list[Row]:
     used: set[int] = set()
     missing = []
     for row, known in recorded:
-        if row.answer in ids:
+        if row.answer in exported_ids:
             continue
         # An export without problems can only be matched by skills.
         places = [p for q in row.questions for p in alike[q, row.correct] if p not in used]

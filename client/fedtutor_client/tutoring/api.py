@@ -60,8 +60,9 @@ def routes(school: School) -> APIRouter:
     writes = [Depends(_writer)]
     stored = {"description": "It had been stored already.", "model": Receipt}
 
+    # This route and `recommendations` are short, so they skip the hop to a worker thread and back.
     @router.post("/answers", status_code=201, dependencies=writes, responses={200: stored})
-    def record_answer(answer: Answer, response: Response) -> Receipt:
+    async def record_answer(answer: Answer, response: Response) -> Receipt:
         """It is on the disk before the reply, and the next training run uses it. Safe to retry."""
         if not (new := school.record(answer)):
             response.status_code = status.HTTP_200_OK
@@ -80,7 +81,7 @@ def routes(school: School) -> APIRouter:
         return school.problem_chances(allow(request, student), problem)
 
     @router.get(f"{_STUDENT}/recommendations")
-    def recommendations(
+    async def recommendations(
         request: Request, student: Id, count: Annotated[int, Query(ge=1, le=100)] = STEPS
     ) -> list[Step]:
         """What to practise next, the best first."""

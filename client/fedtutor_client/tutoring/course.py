@@ -61,6 +61,13 @@ class Course:
         kind = "Problem" if self._alone(skill) else "Skill"
         return next(filter(None, names), own) or titled(kind, skill.removeprefix(f"{self._site}/"))
 
+    @cached_property
+    def problems(self) -> list[str]:
+        """The export's, and any other whose skills are known."""
+        others = [p for p, skills in self._skills_of.items() if skills]
+        others += [p for p in self.skills if self._alone(p) and not p.startswith(f"{self._site}/")]
+        return list(dict.fromkeys([*self._export.problems, *others]))
+
     @property
     def unit(self) -> str:
         """What a teacher here calls a skill."""

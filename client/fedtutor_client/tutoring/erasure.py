@@ -1,5 +1,6 @@
 """Erased students, taken out of everything that a site has derived from their records."""
 
+import logging
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -11,6 +12,7 @@ from fedtutor_client import models
 from fedtutor_client.code import cache
 from fedtutor_client.store import SiteStore
 from fedtutor_client.tutoring.answers import Row
+from fedtutor_common.errors import InputError
 from fedtutor_common.modelfile import ModelFile
 
 
@@ -23,7 +25,11 @@ def forget_programs(folder: Path, rows: Iterable[Row]) -> None:
 def forget_in_models(folder: Path, is_erased: Callable[[str], bool]) -> None:
     """Drop their ids and rows from the school's own copies, and those runs' working state."""
     for path in [*folder.glob("models/*.safetensors"), *folder.glob("model.safetensors")]:
-        read, stored = path.stat().st_ino, ModelFile.load(path)
+        try:
+            read, stored = path.stat().st_ino, ModelFile.load(path)
+        except InputError as error:
+            logging.getLogger(__name__).warning("Cannot look for erased students: %s", error)
+            continue
         students = stored.info.students
         kept = np.array([not is_erased(student) for student in students], bool)
         if kept.all():

@@ -138,11 +138,11 @@ class School(AbstractContextManager["School"]):
     def problem_chances(
         self, student: str, problems: Sequence[str] = (), *, time: datetime | None = None
     ) -> list[ProblemChance]:
-        """On the given problems, or else on each in the export; by default, at the last answer."""
+        """On the given problems, or else on all that are known; by default, at the last answer."""
         with self._lock:
             pupil, course, export = self._pupil(student), self.course, self._book.export
             tried = Counter(row.problem for row in self.history(student))
-            problems = problems or list(export.problems or course.model.catalogue.problems)
+            problems = problems or course.problems
             rows = [export.conform(Row(student, False, problem)) for problem in problems]
             asked = look_up(
                 [course.asked(r.problem, r.skills) for r in rows], course.model.catalogue
@@ -239,8 +239,10 @@ class School(AbstractContextManager["School"]):
             if self._folder:  # A run that began before the erasure may have cached them again.
                 erasure.forget_programs(self._folder, (r for s in erased for r in export.rows(s)))
             export = Export(replace_students(attempts, erased, []))
-        course = model and Course(models.restore(model), export, lists.curriculum, self.name)
-        book = Gradebook(export, course, lists, model and model.info)
+        course = (
+            Course(models.restore(model), export, lists.curriculum, self.name) if model else None
+        )
+        book = Gradebook(export, course, lists, model.info if model else None)
         with self._lock:
             members, users = self._journal.members(), self._journal.users()
         book.enrol(members)

@@ -61,5 +61,4 @@ def _points(shares: list[float], *, skip: int) -> str:
 
 
 def _day(row: Row) -> str | None:
-    day = datetime.fromtimestamp(row.time, UTC) if row.time else None
-    return day and f"{day.day} {day:%b %Y}"
+    return f"{datetime.fromtimestamp(row.time, UTC):%d %b %Y}".lstrip("0") if row.time else None

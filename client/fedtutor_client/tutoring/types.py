@@ -1,12 +1,22 @@
 """What a platform sends, and what it and a teacher get back. The HTTP API uses the same."""
 
+import re
 import time
+import unicodedata
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Self
 
-from pydantic import AwareDatetime, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    model_validator,
+)
 
+from fedtutor_client.data.ids import EMAIL
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.schema import Schema
 
@@ -15,6 +25,7 @@ Id = Annotated[
     StringConstraints(
         strip_whitespace=True, min_length=1, max_length=512, pattern=r"^[^\x00-\x1f]*$"
     ),
+    AfterValidator(lambda text: unicodedata.normalize("NFC", text)),  # As in an export.
 ]
 MOST_CODE_CHARACTERS = 200_000
 CLOCK_SKEW_SECONDS = 86_400
@@ -63,6 +74,8 @@ class Answer(Schema):
     def _is_possible(self) -> Self:
         if not (self.problem or self.skills):
             raise ValueError("give the answer's problem, its skills, or both")
+        if any(re.search(EMAIL, shared) for shared in (self.problem or "", *self.skills)):
+            raise ValueError("problem and skill ids are shared, so none may hold an e-mail address")
         if self.time and not 0 < self.time.timestamp() < time.time() + CLOCK_SKEW_SECONDS:
             raise ValueError("the answer's time is in the future or before 1970")
         return self

@@ -108,3 +108,11 @@ def test_an_erased_student_stays_erased_and_leaves_no_trace(tmp_path):
     assert list(School(None, export, folder=tmp_path).students()) == ["ann"]
     with pytest.raises(Erased):
         record(tmp_path, export, {"student": who, "skills": ["a"]})
+
+
+def test_no_question_text_or_address_becomes_a_shared_id(tmp_path):
+    export = table(student=["zed"], correct=True, problem="p")
+    record(tmp_path, export, {"problem": "What is half of Mia's six apples?"})
+    assert "Mia" not in declare(with_recorded(export, tmp_path), "site").model_dump_json()
+    with pytest.raises(ValueError, match="e-mail address"):
+        record(tmp_path, export, {"problem": "essay by mia@example.org"})
