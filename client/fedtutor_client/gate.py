@@ -131,8 +131,7 @@ class Gate:
                 }
             case Describe():
                 policy.admit(body.settings)
-                if count_parameters(body.settings, body.catalogue) > policy.limits.parameters:
-                    raise SiteError(Fault.TOO_MUCH_WORK)
+                count_parameters(body.settings, body.catalogue, limit=policy.limits.parameters)
                 return self._site.describe(body), {"run": body.run, "subject": "untrained model"}
             case Advertise():
                 return self._new_keys(policy), {}
@@ -163,7 +162,8 @@ class Gate:
 
     def _admitted(self, request: Contribute | Keep, sent: Setup | None, policy: Policy) -> Setup:
         if sent:
-            self._setups = {request.setup: (sent, count_parameters(sent.settings, sent.catalogue))}
+            size = count_parameters(sent.settings, sent.catalogue, limit=policy.limits.parameters)
+            self._setups = {request.setup: (sent, size)}
         if request.setup not in self._setups:
             raise SiteError(Fault.NEEDS_SETUP)
         setup, parameters = self._setups[request.setup]

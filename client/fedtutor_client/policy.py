@@ -50,7 +50,7 @@ class Policy(Schema):
     allow_unmasked: StrictBool = False
     min_sites: int = Field(default=2, ge=2, le=MAX_SITES)
     min_group: int = Field(default=10, ge=1)
-    peers: tuple[str, ...] | None = None
+    peers: tuple[Annotated[str, AfterValidator(str.lower)], ...] | None = None
     limits: Limits = Limits()
     privacy: Privacy | None = None
 

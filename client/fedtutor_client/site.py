@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-import torch
+from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from fedtutor_client import models
 from fedtutor_client.data.table import Attempts
@@ -12,8 +13,9 @@ from fedtutor_client.learner import Contribution, Learner
 from fedtutor_client.records import declare
 from fedtutor_client.split import Split
 from fedtutor_client.store import SiteStore
-from fedtutor_common.arrays import flatten, size_of
+from fedtutor_common.arrays import flatten
 from fedtutor_common.catalogue import Catalogue
+from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.messages import (
     Blueprint,
     Count,
@@ -32,10 +34,18 @@ from fedtutor_common.messages import (
 from fedtutor_common.settings import RunSettings
 
 
-def count_parameters(settings: RunSettings, catalogue: Catalogue) -> int:
-    """Without taking the memory for them."""
-    with torch.device("meta"):
-        return size_of(models.build(settings, catalogue).shared_layout())
+def count_parameters(settings: RunSettings, catalogue: Catalogue, *, limit: int) -> int:
+    """A model that passes `limit` is refused there and then, before its weights are filled in."""
+    sizes: list[int] = []
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        sizes.append(parameter.numel())
+        if sum(sizes) > limit:
+            raise SiteError(Fault.TOO_MUCH_WORK)
+
+    with register_module_parameter_registration_hook(count):
+        models.build(settings, catalogue)
+    return sum(sizes)
 
 
 class Site:

@@ -233,6 +233,18 @@ def test_replays_and_restarts_add_up_and_the_site_stops_at_its_limit(tmp_path):
     assert isinstance(link.ask("a", last), Part)
 
 
+def test_weights_that_overflow_on_the_data_get_the_usual_answers(tmp_path):
+    link = private_schools(tmp_path)
+    setup, progress = counted(Remote(link), settings_for("tutor", personalize="auto"))
+    huge = np.random.default_rng(0).choice([-1e38, 1e38], len(progress.weights))
+    for task in (
+        Train(round=1, weights=huge, validates=True, best_round=0),
+        Finish(round=1, weights=huge),
+    ):
+        assert isinstance(link.ask("a", Contribute(setup="d", task=task, boxes=None), setup), Part)
+    assert not (tmp_path / "a" / "model.safetensors").exists()
+
+
 def test_runs_share_one_budget(tmp_path):
     link = private_schools(tmp_path, "privacy = { epsilon = 4.0, epsilon_per_run = 3.0 }")
     remote, spent = Remote(link), []

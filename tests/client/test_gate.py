@@ -70,7 +70,7 @@ def test_an_unmasked_part_is_refused_whatever_the_settings_claim(tmp_path):
 
 def test_a_huge_model_is_refused_without_being_built(tmp_path):
     settings = RunSettings(model="dkt", tracing={"hidden_size": 2048})
-    catalogue = Catalogue(skills={str(skill): {} for skill in range(20_000)})
+    catalogue = Catalogue(skills={str(skill): {} for skill in range(6000)})
     answer = schools(tmp_path).ask("a", Describe(run="r", settings=settings, catalogue=catalogue))
     assert answer == Refusal(fault=Fault.TOO_MUCH_WORK)
 

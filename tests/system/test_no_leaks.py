@@ -23,7 +23,8 @@ def {MARKER}_total(values):
 """
 
 
-def export(path, students, seed):
+def export(path, students, seed, *, outcome=""):
+    """Its last row is dropped for want of an `outcome`, or spoils the file with a bad one."""
     frame = answers(students, seed=seed, prefix=MARKER).frame.astype(str)
     table = pd.DataFrame(
         {
@@ -38,7 +39,8 @@ def export(path, students, seed):
             "error": f"NameError: {MARKER}",
         }
     )
-    path.write_text(table.to_csv(index=False) + f"{MARKER}-0,{MARKER},,p1,k0,week-1,{MARKER},,\n")
+    malformed = f"{MARKER}-0,{MARKER},,{MARKER},{MARKER},{MARKER},{outcome},,\n"
+    path.write_text(table.to_csv(index=False) + malformed)
     return path
 
 
@@ -100,7 +102,7 @@ def test_the_marker_reaches_no_file_log_or_metric_of_a_real_coordinator(tmp_path
 
         assert finished(settings_for("code-dkt")).phase == "finished"
         for path in exports.values():
-            path.write_text(f"{MARKER},{MARKER}2\n1,2\n")
+            export(path, 30, seed=0, outcome=MARKER)
         failed = finished(settings_for("tutor"))
         assert failed.phase == "failed" and "cannot use its data" in failed.status
         assert MARKER in federation.log("a")

@@ -5,6 +5,7 @@ noise: the number of students, a few tables of counts, and gradients. A student'
 on their own answers and on what the coordinator sent. All else is zero, or follows from these.
 """
 
+import logging
 import math
 from dataclasses import replace
 from functools import cached_property
@@ -21,6 +22,8 @@ from fedtutor_client.split import Role
 from fedtutor_common.arrays import Array, Arrays, Layout, size_of, unflatten
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.messages import Count, Finish, SiteReport, Train, Validate
+
+log = logging.getLogger(__name__)
 
 
 class PrivateLearner(Learner):
@@ -56,6 +59,16 @@ class PrivateLearner(Learner):
     def finish(self, task: Finish) -> Contribution:
         self.keep(task.weights, task.round)
         return Contribution(_zeros(task.layout(self.setup)), SiteReport())
+
+    def keep(self, weights: Array, round_number: int) -> bool:
+        """Weights can be built to overflow on one student, so that failure is not reported."""
+        try:
+            return super().keep(weights, round_number)
+        except SiteError as error:
+            if error.fault != Fault.NOT_FINITE:
+                raise
+            log.warning("The model of run %s is not finite here, and was not kept.", self.setup.run)
+            return False
 
     def train(self, task: Train) -> Contribution:
         settings, recipe, release = self.setup.settings, self._recipe, self._plan.round

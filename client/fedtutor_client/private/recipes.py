@@ -86,12 +86,12 @@ RECIPES = {
             "chapter": difficulty(answers=12, norm=0.4),
         },
     ),
-    "dkt": Recipe(clip=0.1, learning_rate=6.0, full_weight=200, drift=0.3),
+    "dkt": Recipe(clip=0.1, learning_rate=6.0, full_weight=200, drift=0.6),
     "recommender": Recipe(
-        clip=0.3,
-        learning_rate=1.0,
+        clip=0.2,
+        learning_rate=3.0,
         full_weight=30,
-        drift=0.2,
+        drift=0.4,
         tables={
             # Students and answers. Only the answers matter, to tell which skills are common.
             "skill_answers": Table(np.array([[0, 1]]), np.array([[0.1, 1]]), cap=10, norm=30),
