@@ -22,6 +22,8 @@ MOMENTS = st.datetimes(datetime(2001, 1, 1), datetime(2035, 1, 1)).map(
     lambda moment: moment.replace(microsecond=0, tzinfo=UTC)
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):

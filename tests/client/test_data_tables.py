@@ -4,6 +4,7 @@ import gzip
 import io
 import zipfile
 
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -50,6 +51,8 @@ SAVED = {
     "spaces": CLEAN.replace(",", " ,\xa0"),
     "spare cells": CLEAN.replace(":00\n", ":00,,\n", 2),
     "no last newline": CLEAN.rstrip(),
+    "totals": CLEAN + "Total,,,2,2.5,\n",
+    "wide digits": CLEAN.replace("0.5", "\uff10.\uff15"),
     "joined exports": CLEAN.replace("\n7,", "\n" + CLEAN.splitlines()[0] + "\n7,"),
 }
 
@@ -264,6 +267,21 @@ def test_a_column_that_stops_being_tidy_is_read_as_text(tmp_path, monkeypatch):
         ("007", moment("2025-01-13")),
         ("7", moment("2025-01-20")),
     ]
+
+
+def test_a_stray_cell_far_out_in_a_workbook_is_refused_before_it_is_loaded(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["XFD1000000"] = "student", "x"
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(InputError, match="delete stray cells"):
+        data.read(tmp_path / "a.xlsx")
+
+
+def test_a_written_id_is_never_a_formula(tmp_path):
+    attempts = read_text(tmp_path, "student,skill,correct,event_id\n=A1,@x,1,-1+2\n")
+    data.write(attempts, tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text().splitlines()[1] == "'=A1,'@x,1,'-1+2"
+    assert_same(data.read(tmp_path / "out.csv"), attempts)
 
 
 @pytest.mark.parametrize("name", ["bomb.csv.gz", "bomb.zip", "bomb.xlsx"])

@@ -18,7 +18,7 @@ def read_text(folder, content, name="export.csv", **options):
 
 
 def cells(attempts, *columns):
-    """One tuple for each row, or one value. Skills are joined by +, and a local id starts with @."""
+    """A tuple or a value for each row. Skills are joined by +, and a local id starts with @."""
 
     def plain(value):
         if isinstance(value, str):

@@ -57,7 +57,7 @@ def concatenate(drafts: Sequence[Draft], source: str) -> Draft:
         frame["part"] = np.asarray(frame.get("part", 0), np.int32) + np.int32(parts)
         parts = int(frame["part"].to_numpy().max(initial=parts)) + 1
     columns = {}
-    for name in dict.fromkeys(name for frame in frames for name in frame):
+    for name in dict.fromkeys(name for frame in frames for name in frame.columns):
         empty = next(frame[name][:0] for frame in frames if name in frame)
         pieces = [
             frame.pop(name) if name in frame else empty.reindex(frame.index) for frame in frames

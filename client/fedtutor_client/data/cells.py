@@ -22,7 +22,7 @@ MISSING = ("", "-", "'-", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"
 _RIGHT = "true t yes y correct right pass passed success wahr vrai verdadero ja oui si sí sim ✓ ✔"
 _WRONG = "false f no n incorrect wrong fail failed hint falsch faux falso nein nee non não ✗ ✘"
 _OUTCOMES = dict.fromkeys(_RIGHT.split(), 1.0) | dict.fromkeys(_WRONG.split(), 0.0)
-_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?"
+_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?"
 
 
 @dataclass(frozen=True)
@@ -98,12 +98,18 @@ class Column:
             texts.str.fullmatch(r"\d[.,]\d+E\+\d\d"),
             "is an id that a spreadsheet has rounded; export again, with the column as text",
         )
-        texts = texts.str.replace(r"[\x00-\x1f\x7f]+", " ", regex=True)
+        texts = texts.str.replace(r"[\x00-\x1f\x7f]+", " ", regex=True).str.strip()
         texts = texts if texts.str.isascii().all() else texts.str.normalize("NFC")
-        texts = texts.str.replace(f"^'({FORMULA})", r"\1", regex=True)
-        if (texts.str.fullmatch(r"\d+\.0") | (texts == "")).all():  # Saved as floats by pandas.
-            texts = texts.str.removesuffix(".0")
-        return replace(column, texts=texts)
+        return replace(column, texts=texts).restored()
+
+    def restored(self) -> Self:
+        """Undo a guard against formulas, and whole numbers that were saved as 7.0."""
+        texts = self.texts
+        if texts.str.startswith("'").any():
+            texts = texts.str.replace(f"^'({FORMULA})", r"\1", regex=True)
+        if all(part.str.fullmatch(r"(\d+[.,]0)?").all() for part in (texts[:100], texts)):
+            texts = texts.str[:-2]
+        return replace(self, texts=texts)
 
     def labels(self) -> Self:
         """As ids that may be missing: among numbers, NA or NULL stands for a blank."""
@@ -132,6 +138,9 @@ class Column:
         texts = without_blanks(self.texts).array
         return texts if self._one_each else texts.take(self.codes)
 
+    def listed(self) -> list[str]:
+        return self.texts.take(self.codes).tolist()
+
     def numbers(self) -> Array:
         """NaN where missing. A comma is a decimal comma."""
         values = as_numbers(self.texts)
@@ -140,7 +149,7 @@ class Column:
 
     def ranks(self) -> Array:
         """Whole numbers that give an order, which a spreadsheet may have shown as 1,234."""
-        grouped = r"\d{1,3}([,.' \x{a0}\x{202f}]\d{3})*"
+        grouped = "[0-9]{1,3}([,.' \xa0\u202f][0-9]{3})*"
         if not self.texts.str.fullmatch(f"({grouped})?").all():
             return self.numbers()
         return replace(self, texts=self.texts.str.replace(r"\D", "", regex=True)).numbers()
@@ -198,8 +207,10 @@ def as_numbers(texts: "pd.Series[str]") -> Array:
         values = np.asarray(tidy, float)
     else:
         scale = np.where(texts.str.endswith("%"), 100, 1)
-        texts = texts.str.lower().str.replace(",", ".").str.replace("\u2212", "-")
-        texts = texts.str.lstrip("'+").str.rstrip("% \xa0\u202f")
+        texts = (
+            texts.str.normalize("NFKC").str.lower().str.replace(",", ".").str.replace("\u2212", "-")
+        )
+        texts = texts.str.lstrip("'+").str.rstrip("% ")
         numbers = pa.array(texts.where(texts.str.fullmatch(_NUMBER)))
         values = np.asarray(numbers.cast(pa.float64()), float) / scale
     return np.where(np.isinf(values), np.nan, values)

@@ -66,7 +66,7 @@ def skill_sets(
     ids: Column, names: Column | None, separator: str | None
 ) -> tuple["pd.Categorical[str]", dict[str, str]]:
     """The table's `skills` column, and the name of each skill that has one."""
-    ids, titles = shareable(ids), {}
+    ids, titles = shareable(ids), dict[str, str]()
     lists = {cell: [*map(_short, split_list(cell, separator))] for cell in ids.texts.tolist()}
 
     def note_names(cell: str, name: str) -> str:

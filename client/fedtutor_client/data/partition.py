@@ -90,9 +90,9 @@ def read_split(path: Path, options: ReadOptions) -> tuple[Split, dict[str, str]]
     table = pd.DataFrame({meaning: column.strings() for meaning, column in found.items()})
     clash = table.duplicated("student") & ~table.duplicated()
     found["student"].refuse_cells(clash.to_numpy(), "is listed twice, differently; keep one row")
-    table = table.set_index("student")
-    split = Split(fixed=table["role"].map(_ROLES).to_dict()) if role else Split()
-    return split, table["site"].to_dict() if "site" in table else {}
+    given = {name: dict(zip(table["student"], table[name], strict=True)) for name in found}
+    roles = {student: _ROLES[name] for student, name in given.get("role", {}).items()}
+    return Split(fixed=roles if role else None), given.get("site", {})
 
 
 def site_names(labels: Iterable[str]) -> list[str]:
@@ -138,7 +138,8 @@ def _by_column(attempts: Attempts, column: str) -> dict[str, Attempts]:
         raise InputError(f"No value of {column!r} has {MIN_STUDENTS} students; try another column.")
     attempts = _only(attempts, site_of.index, f"student has no {column}")
     attempts = _only(attempts, large.index, f"site has under {MIN_STUDENTS} students")
-    return _cut(replace(attempts, frame=attempts.frame.drop(columns="site")), large.to_dict())
+    attempts = replace(attempts, frame=attempts.frame.drop(columns="site"))
+    return _cut(attempts, dict(zip(large.index, large, strict=True)))
 
 
 def _only(attempts: Attempts, students: Iterable[str], reason: str) -> Attempts:

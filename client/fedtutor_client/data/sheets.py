@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -13,6 +14,8 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +30,7 @@ from fedtutor_common.errors import InputError
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", *WORKBOOKS)
 MAX_TITLE_ROWS = 50
+MAX_WORKBOOK_CELLS = 50_000_000
 THREADS = min(os.cpu_count() or 1, 8)
 
 _MOSTLY_DISTINCT = ("answer", "order", "time")
@@ -36,7 +40,7 @@ Blocks = Callable[[list[int], Executor, bool], Iterator[Sequence[Any]]]
 
 def key(header: str) -> str:
     """`Student ID`, `student_id` and `studentId` are one name."""
-    return re.sub(r"[\W_]+", "", header.casefold())
+    return re.sub(r"[\W_]+", "", normalize("NFKC", header).casefold())
 
 
 @dataclass(frozen=True)
@@ -203,7 +207,7 @@ def _workbook(file: File, known: Collection[str]) -> list[Sheet]:
     with file.open() as stream:
         content = stream.read()
     if file.suffix != ".xls":
-        open_archive(io.BytesIO(content), file.name)
+        _require_fits(open_archive(io.BytesIO(content), file.name), file.name)
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         tabs = {
@@ -228,6 +232,19 @@ def _workbook(file: File, known: Collection[str]) -> list[Sheet]:
             in_memory(f"{file.name}, sheet {tab!r}", title, top[at], at + 1, cells[at + 1 :])
         )
     return sheets
+
+
+def _require_fits(book: ZipFile, name: str) -> None:
+    """A sheet is loaded as a full grid, however few of its cells are filled."""
+    for member in book.namelist():
+        with suppress(BadZipFile, zlib.error), book.open(member) as stream:
+            if size := re.search(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', stream.read(4096)):
+                width = sum(26**at * (letter - 64) for at, letter in enumerate(size[1][::-1]))
+                if width * int(size[2]) > MAX_WORKBOOK_CELLS:
+                    raise InputError(
+                        f"{name} has a sheet of over {MAX_WORKBOOK_CELLS:,} cells, empty ones "
+                        "included; delete stray cells, or save it as CSV."
+                    )
 
 
 def _parquet(file: File) -> Sheet:

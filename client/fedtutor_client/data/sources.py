@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import logging
 import re
 import zipfile
 import zlib
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -23,6 +25,8 @@ MAX_EXPANSION = 200
 """Of packed data, once it is past `SMALL_BYTES`. Real exports stay below 50."""
 SMALL_BYTES = 64 << 20
 SAMPLE_BYTES = 8 << 20
+
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It warns about an empty file.
 
 
 @dataclass(frozen=True)
@@ -54,13 +58,12 @@ class File:
             raise InputError(f"Cannot read {self.name}: {cause}.") from None
 
     def sample(self, encoding: str | None) -> tuple[str, str]:
-        """The start of the file as text, and the encoding in which it was read."""
+        """The start of the file, decoded."""
         with self.open() as stream:
             start = stream.read(SAMPLE_BYTES)
         if len(start) == SAMPLE_BYTES:
             start = start[: start.rfind(b"\n")]
-        text = UnicodeDammit(start, [encoding] if encoding else [], user_encodings=USUAL_ENCODINGS)
-        return text.unicode_markup or "", text.original_encoding or "utf-8"
+        return decode(start, encoding)
 
     @contextmanager
     def text(self, encoding: str) -> Iterator[IO[str]]:
@@ -69,7 +72,12 @@ class File:
             yield io.TextIOWrapper(stream, encoding, errors="surrogateescape")
 
 
-USUAL_ENCODINGS = ("utf-8", "cp1252")
+def decode(content: bytes, encoding: str | None) -> tuple[str, str]:
+    """The text, and the encoding in which it was read."""
+    text = UnicodeDammit(
+        content, [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"]
+    )
+    return text.unicode_markup or "", text.original_encoding or "utf-8"
 
 
 class _Unpacking(io.RawIOBase):
@@ -87,7 +95,7 @@ class _Unpacking(io.RawIOBase):
 def files_in(path: Path) -> list[File]:
     """In natural order, so week 2 comes before week 10. Hidden files are left out."""
     if path.is_dir():
-        inside = [file for file in path.rglob("*") if file.is_file()]
+        inside = list(islice(filter(Path.is_file, path.rglob("*")), MAX_FILES + 1))
         files = [_on_disk(file, file.relative_to(path)) for file in inside]
         require_size(str(path), sum(file.stat().st_size for file in inside))
     elif not path.exists():
@@ -96,11 +104,7 @@ def files_in(path: Path) -> list[File]:
         raise InputError(f"{path} is neither a file nor a folder; save the data to a file.")
     elif path.suffix.lower() == ".zip":
         archive = open_archive(path, str(path))
-        files = [
-            File(f"{path}/{name}", PurePosixPath(name), partial(archive.open, member))
-            for member in archive.infolist()
-            if not (name := member.filename.replace("\\", "/")).endswith("/")
-        ]
+        files = [_in_archive(path, archive, one) for one in archive.infolist() if not one.is_dir()]
     else:
         require_size(str(path), path.stat().st_size)
         return [_on_disk(path, Path(path.name))]
@@ -142,5 +146,10 @@ def natural_order(text: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text.casefold()) + "\0" + text
 
 
+def _in_archive(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> File:
+    name = member.filename.replace("\\", "/")
+    return File(f"{path}/{name}", PurePosixPath(name), partial(archive.open, member))
+
+
 def _on_disk(path: Path, within: Path) -> File:
-    return File(str(path), PurePosixPath(within.as_posix()), partial(path.open, "rb"), path)
+    return File(str(path), PurePosixPath(within.as_posix()), lambda: path.open("rb"), path)

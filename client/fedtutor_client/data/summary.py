@@ -1,6 +1,6 @@
 """What `data check` says about a table."""
 
-from datetime import UTC, datetime, timedelta
+import numpy as np
 
 from fedtutor_client.data.cells import MISSING
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
@@ -70,7 +70,7 @@ def summarise(attempts: Attempts) -> Summary:
 
 
 def _day(seconds: float) -> str:
-    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)).date().isoformat()
+    return str(np.datetime64(int(seconds // 86_400), "D"))
 
 
 def _observations(attempts: Attempts) -> list[str]:

@@ -36,7 +36,8 @@ def tidy_seconds(texts: Any) -> Array | None:
         return None
     for zone in (None, "UTC"):
         if (stamps := cast(texts, pa.timestamp("us", zone))) is not None:
-            return np.asarray(stamps.cast(pa.int64())) / 1e6
+            microseconds: Array = np.asarray(stamps.cast(pa.int64()))
+            return microseconds / 1e6
     return None
 
 
@@ -46,9 +47,8 @@ def seconds(column: Column, date_order: str | None) -> Array | None:
         return np.zeros(0)
     if (tidy := tidy_seconds(pa.array(column.texts))) is not None:
         return column.cells(tidy)
-    if np.isnan(
-        as_numbers(column.texts.take(rows_where((column.texts != "").to_numpy())[:100]))
-    ).all():
+    first = column.texts.take(rows_where((column.texts != "").to_numpy())[:100])
+    if np.isnan(as_numbers(first)).all():
         return _written(column, date_order)
     values = as_numbers(column.texts)
     column.refuse_unread(values, _CAUSE)
@@ -62,6 +62,7 @@ def seconds(column: Column, date_order: str | None) -> Array | None:
         return column.cells(np.round((values - _SPREADSHEET_EPOCH) * DAY, 3))
     for unit in (1, 1e3, 1e6, 1e9):
         if 3e8 <= typical / unit < 5e9:
+            column.refuse((values < 0) | (values / unit >= 5e9), "is not in its column's unit")
             return column.cells(np.round(values / unit, 6))
     return None
 
@@ -71,7 +72,8 @@ def _written(column: Column, date_order: str | None) -> Array:
     (day, days), (clock, clocks) = _days_and_clocks(column.texts)
     since_midnight, rests = _clocks(clocks)
     if (rests != "").any():  # As in "Fri Mar 14 13:05 2025".
-        day, days = pd.factorize(pd.array(days, "str").take(day) + " " + rests.array.take(clock))
+        whole = pd.Series(np.array(days, object)[day] + " " + rests.to_numpy(object)[clock])
+        day, days = pd.factorize(whole)
     days = [re.sub(r"(?i)([\s,]|(?<=\d)T|\bat)+$", "", text[:100]).strip() for text in days]
     order = date_order or _date_order(column, days, day)
     midnights = np.full(len(days), np.nan)

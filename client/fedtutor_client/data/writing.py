@@ -17,6 +17,7 @@ from fedtutor_client.data.ids import split_list
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR, Attempts
 from fedtutor_client.split import stable_hash
 from fedtutor_common.catalogue import Catalogue
+from fedtutor_common.errors import InputError
 from fedtutor_common.files import write_atomically
 
 _HEADERS = {
@@ -40,12 +41,14 @@ _PROGSNAP2 = {
 
 
 def write(attempts: Attempts, path: Path | str) -> None:
-    """A path that ends in `.csv` or `.csv.gz` gets a plain table, and any other a ProgSnap2 folder.
+    """A path that ends in `.csv` or `.csv.gz` gets a plain table, which can hold any attempts.
 
-    ProgSnap2 has no place for local problem ids, or for an outcome that differs from the score.
+    Any other path becomes a folder of ProgSnap2, which can hold only what was read from it.
     """
     path = Path(path)
     if not path.name.lower().endswith((".csv", ".csv.gz")):
+        if attempts.format != "progsnap2":
+            raise InputError(f"{path}: this data is written as CSV; end the name in .csv.")
         return _write_progsnap2(attempts, path)
     cells = _cells(attempts)
     if "time" in cells and attempts.ordered_by == "order":
@@ -84,8 +87,7 @@ def _cells(attempts: Attempts) -> pd.DataFrame:
     cells: dict[str, Any] = {}
 
     def put(name: str, source: str, convert: Callable[[str], str] = str) -> None:
-        texts = pd.Series([*map(convert, attempts.ids(source)), ""], dtype="str")
-        texts = texts.str.replace(f"^({FORMULA})", r"'\1", regex=True)
+        texts = _guarded(pd.Series([*map(convert, attempts.ids(source)), ""], dtype="str"))
         if (texts != "").any():
             cells[name] = texts.array.take(frame[source].cat.codes.to_numpy())
 
@@ -101,11 +103,18 @@ def _cells(attempts: Attempts) -> pd.DataFrame:
     cells["correct"] = frame["correct"].astype("int8")
     if "time" in frame:
         cells["time"] = _stamps(frame["time"])
-    for name in ("assignment", "class"):
+    for name in ("assignment", "class", "error"):
         put(name, name)
-    cells |= {name: frame[name] for name in ("score", "answer", "compiled") if name in frame}
-    cells |= {name: frame[name].astype("str") for name in ("error", "code") if name in frame}
+    cells |= {name: frame[name] for name in ("score", "compiled") if name in frame}
+    if "answer" in frame:
+        cells["answer"] = _guarded(frame["answer"])
+    if "code" in frame:
+        cells["code"] = frame["code"].astype("str")
     return pd.DataFrame(cells)
+
+
+def _guarded(texts: "pd.Series[str]") -> "pd.Series[str]":
+    return texts.str.replace(f"^({FORMULA})", r"'\1", regex=True)
 
 
 def _listed(items: list[str]) -> str:

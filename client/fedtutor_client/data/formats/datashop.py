@@ -13,24 +13,24 @@ from fedtutor_client.data.sheets import Sheet, key
 
 NAMES = {
     "student": "Anon_Student_Id",
-    "problem": "Problem_Name",
+    "problem": "Problem_Name Step_Name",
     "step": "Step_Name",
     "view": "Problem_View",
     "attempt": "Attempt_At_Step",
-    "correct": "First_Attempt Correct_First_Attempt Outcome",
+    "correct": "First_Attempt Correct_First_Attempt Outcome Correct",
     "response": "Student_Response_Type",
     "time": "First_Transaction_Time Time",
     "started": "Step_Start_Time",
     "class": "Class",
     "part": "Sample Sample_Name",
 }
-_MODEL = re.compile(r"KC ?\((.*)\)", re.IGNORECASE)
+_MODEL = re.compile(r"KC ?[(\uff08].*", re.IGNORECASE)
 # DataShop makes these two itself: one skill for everything, and one for each step.
 _AUTOMATIC = ("kcsinglekc", "kcuniquestep")
 
 
 def recognises(sheet: Sheet) -> bool:
-    return {"anonstudentid", "problemname", "stepname"} <= set(sheet.keys)
+    return "anonstudentid" in sheet.keys and bool({"problemname", "stepname"} & set(sheet.keys))
 
 
 def read(sheet: Sheet, options: ReadOptions, site_column: str | None) -> Draft:
@@ -74,14 +74,15 @@ def _unquoted(cell: str) -> str:
 
 
 def _keep_first_attempts(rows: Rows) -> None:
-    rows.drop(rows["step"].blank, "not an attempt at a step")
+    for step in rows.some("step"):
+        rows.drop(step.blank, "not an attempt at a step")
     if "attempt" in rows:
         attempt = rows["attempt"].numbers()
         rows.drop(pd.isna(attempt), "not an attempt at a step")
         later = rows["attempt"].numbers() != 1
     else:
-        step = rows.some("part", "student", "problem", "view", "step")
-        later = pd.DataFrame({c.name: c.distinct().codes for c in step}).duplicated().to_numpy()
+        same = rows.some("part", "student", "problem", "view", "step")
+        later = pd.DataFrame({c.name: c.distinct().codes for c in same}).duplicated().to_numpy()
     rows.drop(later, "not the first attempt at its step")
 
 

@@ -50,6 +50,11 @@ _ASSISTMENTS: Names = {
     "answer": "order_id log_id problem_log_id",
     "skills": "skill_id skill sequence_id",
 }
+_TOTAL = re.compile(
+    r"((grand|overall|group|class) )?(totals?|average):?|gesamtdurchschnitt|moyenne globale",
+    re.IGNORECASE,
+)
+_FOOTER_ROWS = 5
 
 
 def read(sheet: Sheet, options: ReadOptions, site_column: str | None) -> Draft:
@@ -63,17 +68,14 @@ def read(sheet: Sheet, options: ReadOptions, site_column: str | None) -> Draft:
     require_answers(sheet, at)
     if "time" in at and sheet.keys[at["time"]] == "date" and "time" not in options.columns:
         at |= locate(sheet, {"clock": "time"})
-    if "code" in at and sheet.keys[at["code"]] == "code" and not options.language:
-        at = at if "language" in at or "code" in options.columns else _without(at, "code")
+    programs = options.language or "language" in at or "code" in options.columns
+    if "code" in at and sheet.keys[at["code"]] == "code" and not programs:
+        del at["code"]  # More likely a course's code than a program.
     convert = {"answer": whole_numbers, "order": whole_numbers}
     rows = sheet.load(at, convert=convert | ({} if "clock" in at else {"time": times.tidy_seconds}))
     if assistments and "skills" in rows:
         rows.columns["skills"] = ids.shareable(rows["skills"]).mapped(_uncollapsed)
     return draft(sheet, rows, options, "assistments" if assistments else "table")
-
-
-def _without(at: dict[str, int], meaning: str) -> dict[str, int]:
-    return {other: position for other, position in at.items() if other != meaning}
 
 
 def _uncollapsed(cell: str) -> str:
@@ -84,7 +86,7 @@ def locate(
     sheet: Sheet, names: Names, options: ReadOptions | None = None, site_column: str | None = None
 ) -> dict[str, int]:
     """The column for each meaning: the one that the user named, or else one with a usual name."""
-    given: dict[str, str] = {**(options.columns if options else {})}  # type: ignore[dict-item]
+    given = dict[str, str](options.columns.items() if options else ())
     at = {meaning: sheet.require(header) for meaning, header in given.items() if header}
     taken = {sheet.keys[position] for position in at.values()}
     for meaning, usual in names.items():
@@ -118,6 +120,7 @@ def draft(
     if problem is not None:
         rows.columns["made_problem"] = problem
     rows.drop(rows["student"].blank, "no student")
+    drop_totals(rows, "student")
     named = [meaning for meaning in get_args(Meaning) if meaning in rows.headers]
     used = ", ".join(f"{meaning}={rows.headers[meaning]!r}" for meaning in named)
     result = Draft(sheet.name, format, pd.DataFrame(), rows.dropped, notes=[f"Columns: {used}."])
@@ -131,11 +134,12 @@ def draft(
     for meaning in ("assignment", "class", "site"):
         if meaning in rows:
             columns[meaning] = rows[meaning].labels().ids()
-    for meaning in ("code", "error"):
-        if meaning in rows:
-            columns[meaning] = rows[meaning].categories()
+    if "code" in rows:
+        columns["code"] = rows["code"].categories()
+    if "error" in rows:
+        columns["error"] = rows["error"].restored().categories()
     if "answer" in rows:
-        columns["answer"] = rows["answer"].strings()
+        columns["answer"] = rows["answer"].restored().strings()
     if "compiled" in rows:
         columns["compiled"] = pd.array(np.ceil(rows["compiled"].outcomes()), "boolean")
     if "part" in rows:
@@ -145,6 +149,14 @@ def draft(
     result.trust_order = key(rows.headers.get("order", "")) == "fixedorder"
     result.frame = pd.DataFrame(columns | rows.converted, copy=False)
     return result
+
+
+def drop_totals(rows: Rows, meaning: str) -> None:
+    """Spreadsheets end in rows such as "Total" and "Overall average"."""
+    column = rows[meaning]
+    for code in set(column.codes[-_FOOTER_ROWS:].tolist()):
+        if _TOTAL.fullmatch(text := column.texts[code]):
+            rows.drop(rows[meaning].among(text.lower()), "a total or an average")
 
 
 def skills(rows: Rows, options: ReadOptions) -> tuple["pd.Categorical[str]", dict[str, str]]:
@@ -256,10 +268,11 @@ def _problems(rows: Rows, title: str) -> dict[str, Any]:
 
 def _scoped(problem: Column, rows: Rows, title: str) -> Column:
     """Questions that are only numbered within quizzes belong to their quiz, at this site."""
-    names = [name for name in problem.texts.tolist() if name]
-    if key(problem.name) == "questionnumber":
+    header, names = key(problem.name), filter(None, problem.texts.tolist())
+    in_quizzes = header == "question" or ("assignment" in rows and not header.endswith("id"))
+    if header == "questionnumber":
         problem = problem.mapped(lambda cell: ids.numbered(f"Q{cell}") or cell)
-    elif key(problem.name).endswith("id") or not all(map(ids.numbered, names)):
+    elif not in_quizzes or not all(map(ids.numbered, names)):
         return problem
 
     def scope(question: str, quiz: str = "") -> str:

@@ -4,17 +4,15 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-import numpy as np
 import pandas as pd
-from bs4.dammit import UnicodeDammit
 
 from fedtutor_client.data.assembly import Draft
-from fedtutor_client.data.cells import Column, Rows, as_numbers, first_filled, joined
+from fedtutor_client.data.cells import joined
 from fedtutor_client.data.formats import plain
+from fedtutor_client.data.formats.events import submissions
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.sheets import SUFFIXES, Sheet, key, keys_of, sheets_in
-from fedtutor_client.data.sources import USUAL_ENCODINGS, File, files_in
-from fedtutor_common.arrays import Array
+from fedtutor_client.data.sources import File, decode, files_in
 from fedtutor_common.errors import InputError
 
 MAX_PROGRAM_BYTES = 4 << 20
@@ -78,8 +76,7 @@ def read_events(
     metadata = _metadata(files, options)
     if metadata.get("codestaterepresentation", "").lower() == "git":
         raise InputError(f"{sheet.name}: code in Git is not read; export a table or directories.")
-    events = sheet.load(at)
-    rows = _submissions(events)
+    rows = submissions(sheet.load(at))
     rows.drop(rows["student"].cells(rows["student"].texts == "UNKNOWN"), "no student")
     if "team" in rows:
         teams = joined(rows.some("student", "team"), lambda one, team: "team" * (one == team))
@@ -121,85 +118,8 @@ def _metadata(files: list[File], options: ReadOptions) -> dict[str, str]:
         return {}
     sheet = _sheet(file, options)
     rows = sheet.load({"property": sheet.require("Property"), "value": sheet.require("Value")})
-    pairs = zip(_texts(rows["property"]), _texts(rows["value"]), strict=True)
+    pairs = zip(rows["property"].listed(), rows["value"].listed(), strict=True)
     return {key(name): value for name, value in pairs}
-
-
-def _texts(column: Column) -> Array:
-    return column.cells(column.texts.to_numpy(object))
-
-
-def _submissions(events: Rows) -> Rows:
-    """`Submit` events if they lead to scores, or else `Run.Program`, with what other events add."""
-    kind, blank = events["type"], np.full(len(events.numbers), "", object)
-    cells = {
-        meaning: _texts(events[meaning]) if meaning in events else blank
-        for meaning in ("student", "answer", "parent", "execution", "state", "message")
-    }
-    links = pd.DataFrame(cells, dtype="str").replace("", None)
-    score = np.full(len(links), np.nan)
-    if "score" in events:
-        score = events["score"].cells(as_numbers(events["score"].texts))
-    run, submit, test = (kind.among(name) for name in ("run.program", "submit", "run.test"))
-    tested = score
-    if "verdict" in events:
-        verdict = np.where(events["verdict"].blank, np.nan, events["verdict"].among("success"))
-        tested = np.where(np.isnan(score), verdict, score)
-    from_tests = _from_children(links, test, tested, "mean")
-    from_runs = _from_children(links, run, score, "last")
-    derived = np.where(np.isnan(from_runs) | run, from_tests, from_runs).astype(float)
-    scored = ~np.isnan(score) | ~np.isnan(derived)
-    chosen = submit if (submit & scored).any() or not run.any() else run
-
-    made = _compilation(events, links)
-    if not np.isnan(derived[chosen]).all() or "score" not in events:
-        given = _texts(events["score"]) if "score" in events else blank
-        made["score"] = np.where(given == "", derived.astype(str), given)
-    for meaning, values in made.items():
-        codes, texts = pd.factorize(pd.Series(values, dtype="str").fillna(""))
-        name = NAMES.get(meaning, "")
-        column = replace(kind, texts=pd.Series(texts, dtype="str"), codes=codes, name=name)
-        events.columns.setdefault(meaning, column)
-        events.columns |= {meaning: column} if meaning == "score" else {}
-    events.drop(~chosen, "another kind of event")
-    return events
-
-
-def _from_children(links: pd.DataFrame, children: Array, values: Array, how: str) -> Array:
-    """For each event, a summary of the `children` that name it as parent or share its execution."""
-    found = links[["student", "parent", "execution"]].assign(value=values)[children]
-    result = pd.Series(np.nan, links.index, dtype=found["value"].dtype)
-    for theirs, ours in (("parent", "answer"), ("execution", "execution")):
-        result = result.fillna(_look_up(found, theirs, links, ours, how))
-    return result.to_numpy()
-
-
-def _look_up(
-    found: pd.DataFrame, theirs: str, links: pd.DataFrame, ours: str, how: str = "first"
-) -> "pd.Series[object]":
-    summary = found.groupby(["student", theirs])["value"].agg(how)
-    wanted = links[["student", ours]]
-    return wanted.join(summary, on=["student", ours])["value"]
-
-
-def _compilation(events: Rows, links: pd.DataFrame) -> dict[str, Array]:
-    """Whether each event's code compiled, and the first error: the same code gives the same.
-
-    Events without code are linked through their parents: error, compilation, submission.
-    """
-    failed = events["type"].among("compile.error")
-    said = np.where(failed, "0", None)
-    if "result" in events:
-        said = np.where(events["result"].among("error"), "0", said)
-        said = np.where(events["result"].among("success", "warning"), "1", said)
-    facts = {"compiled": said, "error": np.where(said == "0", links["message"], None)}
-    for meaning, values in facts.items():
-        known = links.assign(value=pd.Series(values, dtype="str"))
-        for theirs, ours in (("parent", "answer"), ("parent", "answer"), ("state", "state")):
-            known["value"] = known["value"].fillna(_look_up(known, theirs, links, ours))
-        facts[meaning] = known["value"].to_numpy(object)
-    facts["error"] = np.where(facts["compiled"] == "1", None, facts["error"])
-    return facts
 
 
 def _zoned(time: str, zone: str) -> str:
@@ -230,9 +150,9 @@ def _programs(
         state = sheet.find("CodeStateID", "ID") or 0
         at = {"state": state, "code": sheet.require("Code")}
         rows = sheet.load({**at, "section": sheet.find("CodeStateSection")})
-        name = joined(rows.some("section") or [rows["state"].mapped(lambda _: "")], first_filled)
+        names = rows["section"].listed() if "section" in rows else [""] * len(rows.numbers)
         for id, section, code in zip(
-            *map(_texts, (rows["state"], name, rows["code"])), strict=True
+            rows["state"].listed(), names, rows["code"].listed(), strict=True
         ):
             if id in wanted:
                 sections[id][section] = code
@@ -240,10 +160,8 @@ def _programs(
         for file in files:
             if found := _state_of(file, wanted):
                 with file.open() as stream:
-                    content = stream.read(MAX_PROGRAM_BYTES)
-                given = [options.encoding] if options.encoding else []
-                text = UnicodeDammit(content, given, user_encodings=USUAL_ENCODINGS).unicode_markup
-                sections[found][str(file.path)] = (text or "").replace("\r\n", "\n")
+                    text = decode(stream.read(MAX_PROGRAM_BYTES), options.encoding)[0]
+                sections[found][str(file.path)] = text.replace("\r\n", "\n")
     programs, languages = {}, set()
     for id, parts in sections.items():
         source = {name: _SOURCES.get(PurePosixPath(name).suffix.lower()) for name in sorted(parts)}

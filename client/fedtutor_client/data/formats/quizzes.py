@@ -14,7 +14,7 @@ from fedtutor_client.data.cells import Column, Rows, as_numbers, first_filled, j
 from fedtutor_client.data.formats import plain
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.sheets import Sheet
-from fedtutor_client.data.sources import require_count
+from fedtutor_client.data.sources import natural_order, require_count
 from fedtutor_common.errors import InputError
 
 MOODLE = {
@@ -72,6 +72,7 @@ def read_moodle(sheet: Sheet, options: ReadOptions, site_column: str | None) -> 
         for position, name in enumerate(sheet.header)
         if (found := _MOODLE_QUESTION.fullmatch(name))
     ]
+    questions.sort(key=lambda question: natural_order(question.id))
     if not questions:
         raise InputError(
             f"{sheet.name} is Moodle's Responses report, which has no mark for each question; "
@@ -117,10 +118,9 @@ def _load(
             "for the student", "name it by --column student=NAME (an anonymous quiz has none)"
         )
     rows = sheet.load(at | {question.id: question.position for question in questions})
-    summary = r"(?i)(overall|group) average|gesamtdurchschnitt|moyenne globale|promedio general"
-    for meaning in ("surname", "first_name", "student", "username"):
+    for meaning in ("surname", "first_name"):
         if meaning in rows:
-            rows.drop(rows[meaning].cells(rows[meaning].texts.str.match(summary)), "an average")
+            plain.drop_totals(rows, meaning)
     identities = rows.some("student", "username", "number")
     if "surname" in rows:
         identities.append(joined(rows.some("first_name", "surname"), _full_name))
@@ -171,4 +171,7 @@ def _one_row_each(
     dropped = Counter({reason: count * width for reason, count in rows.dropped.items()})
     options = options.model_copy(update={"max_score": None})
     marked = Rows(columns, numbers, dropped, headers=rows.headers)
-    return plain.draft(sheet, marked, options, format, problems)
+    draft = plain.draft(sheet, marked, options, format, problems)
+    if not {"student", "username", "number"} & set(rows.headers):
+        draft.notes.append("Students are known only by name, so two of one name count as one.")
+    return draft

@@ -45,10 +45,10 @@ def read(file: File, options: ReadOptions) -> Draft:
             else:
                 answers.append(_cells(statement))
                 numbers.append(number)
-        except (KeyError, TypeError, AttributeError, IndexError, OverflowError):
+        except (KeyError, TypeError, AttributeError, IndexError, OverflowError, ValueError):
             raise InputError(
-                f"{file.name}, statement {number}: not an xAPI statement with an actor, a verb id "
-                "and an object id; export the statements as the record store gives them."
+                f"{file.name}, statement {number}: not xAPI, which has an actor, a verb id, an "
+                "object id and numbers for scores; export it as the record store gives it."
             ) from None
     sheet = in_memory(file.name, "", list(_FIELDS.values()), 0, answers)
     rows = sheet.load({meaning: position for position, meaning in enumerate(_FIELDS)})
@@ -110,10 +110,9 @@ def _problem(activity: str, student: str) -> str:
 
 
 def _score(score: dict[str, Any]) -> float | None:
-    if score.get("scaled") is not None:
-        return float(min(score["scaled"], 1))
-    if score.get("raw") is None or score.get("max") is None:
-        return None
-    least = score.get("min") or 0
-    span = score["max"] - least
-    return float(min((score["raw"] - least) / span, 1)) if span > 0 else None
+    given = {name: float(value) for name, value in score.items() if value not in (None, "")}
+    if "scaled" in given:
+        return min(given["scaled"], 1)
+    least = given.get("min", 0)
+    span = given.get("max", least) - least
+    return min((given["raw"] - least) / span, 1) if span > 0 and "raw" in given else None
