@@ -39,7 +39,17 @@ def is_own_authority(folder: Path) -> bool:
 
 def make_authority(folder: Path) -> None:
     key, name = new_key(), _name("fedtutor federation authority")
-    usage = x509.KeyUsage(*[False] * 5, True, True, False, False)  # Signs certificates and CRLs.
+    usage = x509.KeyUsage(
+        digital_signature=False,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=True,
+        crl_sign=True,
+        encipher_only=False,
+        decipher_only=False,
+    )
     certificate = (
         _draft(name, key, AUTHORITY_LIFE)
         .issuer_name(name)

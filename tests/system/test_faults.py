@@ -142,6 +142,7 @@ def test_the_next_run_reads_a_newer_export(federation):
     assert "new" in skills()
 
 
+@pytest.mark.timeout(1800)
 def test_twenty_kills_change_nothing(federation):
     settings = {"rounds": 80, "min_sites": 3, "personalize": "fedala", "strategy": "fedadam"}
     calm = until(federation, queue(federation, **settings))

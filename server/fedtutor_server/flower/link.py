@@ -51,7 +51,8 @@ class FlowerLink:
         self, visits: Mapping[str, Visit], requests: Mapping[str, bytes], timeout_seconds: float
     ) -> dict[str, str]:
         """The sites, by the id of their message."""
-        sites, run_id, sent = list(visits), self._grid.run.run_id, {}
+        sites, run_id = list(visits), self._grid.run.run_id
+        sent: dict[str, str] = {}
         at_once = BATCH_BYTES // max(map(len, [b" ", *requests.values()])) or 1
         for start in range(0, len(sites), at_once):
             batch = sites[start : start + at_once]

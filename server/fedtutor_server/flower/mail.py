@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import ConfigRecord, Message, Metadata, RecordDict
+from flwr.app.message import make_message
 from flwr.common.constant import SUPERLINK_NODE_ID
 
 from fedtutor_common.errors import FedtutorError
@@ -50,7 +51,7 @@ def signed_message(
         ttl=timeout_seconds + TTL_MARGIN_SECONDS,
         message_type=message_type,
     )
-    return Message(content=RecordDict({RECORD: record}), metadata=metadata)
+    return make_message(metadata, RecordDict({RECORD: record}))
 
 
 def payload_of(reply: Message) -> bytes | None:
