@@ -5,7 +5,7 @@
 Every site runs the code that its policy would switch on, in one process. The catalogue stands for a
 public curriculum. The attacker holds the exported model and a student's answers, and says that the
 student was trained on if their mean loss is below a threshold (Yeom et al., 2018). Noise comes from
-the operating system, so figures differ a little from run to run. It takes about four minutes.
+the operating system, so figures differ a little from run to run. It takes several minutes.
 """
 
 import sys
@@ -31,7 +31,7 @@ from fedtutor_common.catalogue import Catalogue
 from fedtutor_common.metrics import measure, tally
 from fedtutor_common.settings import DEFAULT_MODEL, RunSettings
 
-EPSILONS = (8, 3, 1, None)
+EPSILONS = (None, 1, 3, 8)
 
 
 def trained(sites, split, settings, epsilon):
@@ -57,8 +57,9 @@ def scored(model, sites, split):
             found = predict(model, examples, role)
             tallies[role] += tally(found.chances, found.labels)
             loss = -np.log(np.where(found.labels, found.chances, 1 - found.chances).clip(1e-7))
-            student = np.unique(records.student[found.rows], return_inverse=True)[1]
-            losses[role] += list(np.bincount(student, loss) / np.bincount(student))
+            later = ~np.isin(found.rows, records.starts)  # Only training predicts first answers.
+            student = np.unique(records.student[found.rows[later]], return_inverse=True)[1]
+            losses[role] += list(np.bincount(student, loss[later]) / np.bincount(student))
     return tallies, losses
 
 
