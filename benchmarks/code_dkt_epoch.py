@@ -54,7 +54,7 @@ def compare(attempts, name, sizes):
             optimizer.step()
 
     ours = seconds(lambda: fit(model, examples, rng, epochs=1), 9)
-    dense = seconds(dense_epoch, 3)
+    dense = seconds(dense_epoch, 1 if sizes else 3)
     print(f"{name}: code-dkt {ours:.3f} s, dense {dense:.2f} s, {dense / ours:.1f} times faster")
 
 

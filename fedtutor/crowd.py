@@ -157,7 +157,9 @@ class Crowd:
             return result
 
         columns = every.labels[index], self.model.tensor(student), every.skill[index]
-        result: Tensor = torch.func.vmap(at_one_site)(weights, *columns, every.features[index])
+        result: Tensor = torch.func.vmap(at_one_site)(
+            dict(weights), *columns, every.features[index]
+        )
         return result
 
 

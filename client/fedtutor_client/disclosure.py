@@ -73,7 +73,7 @@ def withhold(report: SiteReport, cells: Cells, *, min_group: int) -> SiteReport:
 
     quality = breakdown(report.quality, set(cells))
     assignments = {
-        name: breakdown(figures, {(name, first) for first in (True, False)} & cells.keys())
+        name: breakdown(figures, {cell for cell in cells if cell[0] == name})
         for name, figures in report.assignments.items()
     }
     return report.model_copy(update={"quality": quality, "assignments": assignments})

@@ -45,7 +45,9 @@ class Optimizer:
     def step(self, share: float = 1.0) -> None:
         """At `share` of the learning rate."""
         rate, decay = share * self._settings.learning_rate, self._settings.weight_decay
-        gradients = {w: w.grad for w in self._parameters if w.grad is not None}
+        gradients: dict[Tensor, Tensor] = {
+            w: w.grad for w in self._parameters if w.grad is not None
+        }
         if self._settings.optimizer == "sgd":
             for weights, gradient in gradients.items():
                 weights.sub_(gradient.add(weights, alpha=decay), alpha=rate)

@@ -73,7 +73,8 @@ class Session:
         """The plain sum, from the members' masked one and the shares of `threshold` holders."""
         holders = list(revealed)[: self.threshold]
         for site in revealed[holders[0]]:
-            secret = Shamir.combine([(self.positions[h], revealed[h][site]) for h in holders])
+            shares = [(self.positions[holder], revealed[holder][site]) for holder in holders]
+            secret = Shamir.combine(shares, False)
             if site in members:
                 total = total - self.own_mask(secret, len(total))
             else:
@@ -119,8 +120,9 @@ class Masker:
 
     def split(self, *, bound_to: tuple[tuple[str, ...], ...] = ()) -> Shares:
         site, session = self._own.site, self.session
+        holders = len(session.roster)
         own, pairwise = (
-            [share for _, share in Shamir.split(session.threshold, len(session.roster), secret)]
+            [share for _, share in Shamir.split(session.threshold, holders, secret, False)]
             for secret in (self._own.own, self._own.pairwise)
         )
         boxes, checks = {}, {}

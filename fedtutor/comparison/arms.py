@@ -124,7 +124,8 @@ def pool(
     data: Mapping[str, Attempts], split: Split, catalogue: Catalogue
 ) -> tuple[Attempts, Split]:
     """All rows in one table. At two sites, one id may mean two students or two questions."""
-    frames, fixed = [], {}
+    frames = []
+    fixed: dict[str, Role] = {}
     for number, (site, attempts) in enumerate(data.items()):
         frame, students = attempts.frame, attempts.ids("student")
         marked = [f"{number}:{student}" for student in students]

@@ -44,7 +44,7 @@ class Comparison:
         sites = sorted(each.sites.items(), key=lambda site: -site[1].students)
         if len(sites) == 1:
             return sites
-        smaller = [("All but the largest", each.smaller_sites)] if each.smaller_sites else []
+        smaller = [("Smaller sites", each.smaller_sites)] if each.smaller_sites else []
         return [("All sites", each.overall), *smaller, *sites[:MOST_SITES_SHOWN]]
 
     def save(self, folder: Path) -> Self:
@@ -76,6 +76,8 @@ class Comparison:
         out.print(f"\n{self._title}", style="bold")
         out.print(table)
         out.print("Gain is federated less alone. Where its interval spans zero, it may be chance.")
+        if self.estimates.smaller_sites:
+            out.print("The smaller sites are all but the one with the most students.")
         if not all(row.estimates["gain"].interval for _, row in self.rows()):
             out.print("A dash marks too few students to test, or to train on alone.")
         if self.plot_path:

@@ -28,6 +28,7 @@ PAGE_INCHES = 10
 class Section:
     title: str
     text: str
+    """Each line is a paragraph."""
     table: pd.DataFrame | None = None
     plot: str | None = None
     """From `plotted`."""

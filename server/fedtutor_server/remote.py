@@ -203,7 +203,7 @@ class _Talk:
         for site in lacking:
             self._setups.pop(site, None)
         replies |= self._exchange({site: questions[site] for site in lacking}, setup)
-        answers = {}
+        answers: dict[str, A] = {}
         for site, reply in replies.items():
             if isinstance(reply, Refusal):
                 self.faults[site] = reply.fault

@@ -273,3 +273,9 @@ def test_trees_of_another_normalisation_are_passed_over_and_a_newer_cache_is_ref
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(InputError, match="upgrade fedtutor"):
         read_programs(["x = 1"], "python", cache=tmp_path)
+
+
+def test_a_damaged_cache_costs_only_time(tmp_path, caplog):
+    (tmp_path / cache.FILE_NAME).write_bytes(b"not a database" * 99)
+    assert read_programs(["x = 1"], "python", cache=tmp_path).counts == (1, 0)
+    assert "safe to delete" in caplog.text

@@ -1,6 +1,7 @@
 """Each distinct program is parsed once: at a site for good, elsewhere once in a process."""
 
 import hashlib
+import logging
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
@@ -14,6 +15,7 @@ MEMORY_PROGRAMS = 200_000
 _MIGRATIONS = [
     ["CREATE TABLE trees (digest BLOB, reader TEXT, tree BLOB, UNIQUE (digest, reader))"]
 ]
+_log = logging.getLogger(__name__)
 _memory: dict[tuple[bytes, str], bytes] = {}
 
 
@@ -26,8 +28,12 @@ def load(folder: Path | None, reader: str, digests: Sequence[bytes]) -> list[byt
     if folder is None:
         return [_memory.get((key, reader)) for key in digests]
     query = "SELECT max(tree) FROM trees WHERE digest = ? AND reader = ?"
-    with _open(folder) as database:
-        return [database.execute(query, (key, reader)).fetchone()[0] for key in digests]
+    try:
+        with _open(folder) as database:
+            return [database.execute(query, (key, reader)).fetchone()[0] for key in digests]
+    except sqlite3.DatabaseError as error:
+        _log.warning("Cannot read %s (%s); it is safe to delete.", folder / FILE_NAME, error)
+        return [None] * len(digests)
 
 
 def save(folder: Path | None, reader: str, trees: Mapping[bytes, bytes]) -> None:
@@ -37,8 +43,11 @@ def save(folder: Path | None, reader: str, trees: Mapping[bytes, bytes]) -> None
         _memory.update({(key, reader): tree for key, tree in trees.items()})
         return
     rows = [(key, reader, tree) for key, tree in trees.items()]
-    with _open(folder) as database, database:
-        database.executemany("INSERT OR REPLACE INTO trees VALUES (?, ?, ?)", rows)
+    try:
+        with _open(folder) as database, database:
+            database.executemany("INSERT OR REPLACE INTO trees VALUES (?, ?, ?)", rows)
+    except sqlite3.DatabaseError as error:  # A damaged file or a full disk costs only time.
+        _log.warning("Cannot write %s (%s); it is safe to delete.", folder / FILE_NAME, error)
 
 
 def erase(folder: Path, programs: Iterable[str]) -> int:

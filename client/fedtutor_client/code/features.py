@@ -178,4 +178,5 @@ def _mix(state: Array | int, value: Array) -> Array:
     mixed: Array = state * np.uint64(0x9E3779B97F4A7C15) + value.astype(np.uint64) + np.uint64(1)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
-    return mixed ^ mixed >> np.uint64(31)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed

@@ -100,7 +100,7 @@ def srcml_walk(language: str) -> Walk:
     def walk(text: str) -> Iterator[Node]:
         yield 0, SOUND, False
         markup = srcml_caller.to_srcml(anonymous(text, language), dialect, False)
-        yield from below(ElementTree.fromstring(markup), 1)
+        yield from below(ElementTree.fromstring(markup or ""), 1)
 
     return walk
 

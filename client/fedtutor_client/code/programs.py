@@ -37,7 +37,7 @@ class Forest:
 
     @cached_property
     def is_leaf(self) -> Array:
-        return np.bincount(self.parent + 1, minlength=len(self.parent) + 1)[1:] == 0
+        return np.isin(np.arange(len(self.parent)), self.parent, invert=True, kind="table")
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,8 @@ class Ragged:
 
     @cached_property
     def starts(self) -> Array:
-        return np.cumsum(self.lengths) - self.lengths
+        starts: Array = np.cumsum(self.lengths) - self.lengths
+        return starts
 
     def owners(self) -> Array:
         """The list of each value."""
@@ -50,4 +51,5 @@ class Ragged:
 def spans(starts: Array, lengths: Array) -> Array:
     """The ranges from each start, end to end."""
     offsets = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-    return offsets + np.arange(len(offsets))
+    places: Array = offsets + np.arange(len(offsets))
+    return places

@@ -63,7 +63,7 @@ class _Child:
 
     def send(self, texts: Sequence[str]) -> None:
         assert self._process.stdin
-        marshal.dump(texts, self._process.stdin)
+        marshal.dump(list(texts), self._process.stdin)
         self._process.stdin.flush()
 
     def receive(self) -> bytes:

@@ -79,6 +79,8 @@ def _rows(
     columns = {meaning: column.cleaned() for meaning, column in rows.columns.items()}
     for meaning in required:
         columns[meaning].refuse(columns[meaning].texts == "", "is blank; fill it in")
+    for meaning in columns.keys() & {"name", "title", "skill"}:  # Pasted text has odd spaces.
+        columns[meaning] = columns[meaning].mapped(lambda cell: " ".join(cell.split()))
     cells = {meaning: column.cells(column.texts) for meaning, column in columns.items()}
     for place, number in enumerate(rows.numbers.tolist()):
         yield number, {name: cells[name][place] if name in cells else "" for name in headers}

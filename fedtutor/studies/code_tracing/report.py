@@ -49,7 +49,8 @@ class Findings:
         """The mean over cohorts, its spread over seeds, and the range over cohorts."""
         whole = self.scores[self.scores["assignment"].isna()]
         seeds = whole.groupby(["model", "regime", "seed"], sort=False)["auc"].mean()
-        results = seeds.groupby(["model", "regime"], sort=False).agg(auc="mean", seed_sd="std")
+        runs = seeds.groupby(["model", "regime"], sort=False)
+        results = pd.DataFrame({"auc": runs.mean(), "seed_sd": runs.std()})
         gap = self.by_cohort.max(axis=1) - self.by_cohort.min(axis=1)
         return results.assign(cohort_gap=gap).reset_index()
 
@@ -109,7 +110,7 @@ class Findings:
 
     def _headline(self) -> Section:
         results = self.results.set_index(["regime", "model"])
-        columns = {}
+        columns: dict[str, object] = {}
         for regime, name in REGIMES.items():
             columns |= {
                 name: results.loc[regime, "auc"],

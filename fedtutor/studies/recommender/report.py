@@ -55,10 +55,11 @@ def report(study: Study) -> Report:
             "The paper scores XGBoost by one F1 over all test pairs (pooled), and the federated "
             "runs by a mean of each student's own F1. Its features are averages that include the "
             "answers being predicted, and it picks the best round on the test pairs. The leak-free "
-            "rerun takes features from training pairs alone and picks nothing on test pairs. "
-            "fedtutor is our recipe for the same network and clients, with all of them in each "
-            "round; fedtutor-tenth samples them as the paper does. Neither chooses anything on "
-            "test pairs. On the paper's features, fedavg and fedprox use its split within each "
+            "rerun takes features from training pairs alone and picks nothing on test pairs.\n"
+            "The row fedtutor is our recipe for the same network and clients: standardised "
+            "features, student embeddings held at zero, FedAdam, and every client in every round. "
+            "The row fedtutor-tenth samples clients as the paper does. Validation pairs choose "
+            "their round. On the paper's features, fedavg and fedprox use its split within each "
             "student; every other figure is on XGBoost's test pairs.",
             _side_by_side(leaky, sound),
             plotted(2.9, lambda figure: _draw_results(figure, leaky, sound)),

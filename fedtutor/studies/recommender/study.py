@@ -122,7 +122,8 @@ class Study:
     def _watched(self, name: str, roles: Array, rounds: list[Array]) -> Row:
         """Score each round on a fresh sample of clients, and return the best, as the paper does."""
         tests, students = roles == Role.TEST, self.cohort.students
-        student, labels, curve = self.cohort.pairs.student[tests], self.cohort.labels[tests], []
+        student, labels = self.cohort.pairs.student[tests], self.cohort.labels[tests]
+        curve: list[Row] = []
         rng = np.random.default_rng(self.seed)
         for number, chances in enumerate(rounds, start=1):
             asked = (rng.permutation(students) < max(2, int(EVALUATING_SHARE * students)))[student]

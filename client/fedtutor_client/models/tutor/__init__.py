@@ -108,7 +108,7 @@ class Tutor(Model):
         hide: int = 0,
         kept: float = 1.0,
     ) -> Answers:
-        """With the problems of the first `hide` rows unknown. `kept` of the inputs are not blanked."""
+        """The first `hide` rows lose their problem. `kept` is the share of inputs not blanked."""
         chapters = run_of(questions.problem[rows], "chapter")
         chapters[:hide], packed[:hide, self._about_the_problem] = UNSEEN, 0
         return Answers(

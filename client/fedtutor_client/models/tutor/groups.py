@@ -35,11 +35,11 @@ class Grouping:
 
     def mean(self, values: Array) -> Array:
         """[N, width] from [M, width], in which unknown groups count as zero."""
-        values = values * (self.group != UNSEEN)[:, None]
-        if not len(values) or self.question[-1] + 1 == len(values):
-            return values
+        known: Array = values * (self.group != UNSEEN)[:, None]
+        if not len(known) or self.question[-1] + 1 == len(known):
+            return known
         sizes = np.bincount(self.question)
-        means: Array = np.add.reduceat(values, np.cumsum(sizes) - sizes)
+        means: Array = np.add.reduceat(known, np.cumsum(sizes) - sizes)
         means /= sizes[:, None]
         return means
 
