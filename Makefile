@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: demo test test-quick soak lint pins clean
+.PHONY: demo test test-quick test-oldest soak bench lint pins clean
 
 demo: .venv/site
 	$(BIN)/fedtutor demo $(ARGS)
@@ -14,8 +14,20 @@ test: .venv/dev
 test-quick: .venv/dev
 	$(BIN)/pytest -m "not slow and not containers and not soak" $(ARGS)
 
+# The oldest version that pyproject.toml allows of each library that it gives a range.
+test-oldest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
+	sed -n 's/.*"\([a-z][a-z0-9-]*\)>=\([0-9.]*\)[";].*/\1==\2.*/p' pyproject.toml > .venv-oldest/floors.txt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-oldest/bin/python \
+		--constraint .venv-oldest/floors.txt --editable '.[dev,srcml]'
+	.venv-oldest/bin/pytest -m "not slow and not containers and not soak" $(ARGS)
+
 soak: .venv/dev
 	$(BIN)/pytest -m soak $(ARGS)
+
+bench: .venv/dev
+	$(INSTALL) --no-deps pykt-toolkit==0.0.38
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -31,7 +43,7 @@ pins: $(BIN)/uv
 	$(PIN) --extra site --output-file deploy/requirements/site.txt
 
 clean:
-	rm -rf .venv
+	rm -rf .venv .venv-oldest
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

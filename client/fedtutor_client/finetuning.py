@@ -1,36 +1,46 @@
 """Personalisation after the last round. Nothing that it learns leaves the site."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from fedtutor_client.models.contract import Examples, Model
+from fedtutor_client.models.contract import Cohort, Examples, Model
 from fedtutor_client.split import Role
 from fedtutor_client.training import fit, predict
 from fedtutor_common.arrays import Array
 
 ENOUGH_EXAMPLES = 30_000
 BLEND = 0.5
-"""The site's model lies this far from the shared weights to the fine-tuned ones.
+"""The site's model lies this far from the shared weights and counts to its own.
 Halfway keeps three quarters of a real gain, and a quarter of the harm of overfitting."""
 
 
-def finalise(model: Model, examples: Examples, rng: np.random.Generator) -> bool:
-    """Turn the selected model into the one that the site will use. True if that is its own."""
-    settings = model.settings
+@dataclass(frozen=True)
+class Final:
+    """The model that a site will use, and the examples as that model sees them."""
+
+    model: Model
+    examples: Examples
+    personalised: bool
+
+
+def finalise(model: Model, examples: Examples, cohort: Cohort, rng: np.random.Generator) -> Final:
+    """From the selected model. Its weights may be overwritten, and its statistics never are."""
+    settings, chooses = model.settings, model.settings.personalize == "auto"
     if settings.personalize not in ("finetune", "auto"):
-        return settings.personalize != "none"
-    chooses = settings.personalize == "auto"
+        return Final(model, examples, settings.personalize != "none")
     if not examples.size(Role.TRAIN) or (chooses and not examples.size(Role.VALIDATION)):
-        return False
+        return Final(model, examples, False)
     shared, before = model.arrays(), _validation_losses(model, examples)
+    own, own_examples = model.leaning_to(cohort, BLEND) or (model, examples)
     enough = math.ceil(ENOUGH_EXAMPLES / examples.size(Role.TRAIN))
-    fit(model, examples, rng, epochs=min(enough, settings.finetune_epochs), shares=(1, 0))
-    model.load_arrays({n: shared[n] + BLEND * (w - shared[n]) for n, w in model.arrays().items()})
-    if chooses and _is_worse(_validation_losses(model, examples) - before):
+    fit(own, own_examples, rng, epochs=min(enough, settings.finetune_epochs), shares=(1, 0))
+    own.load_arrays({n: shared[n] + BLEND * (w - shared[n]) for n, w in own.arrays().items()})
+    if chooses and _is_worse(_validation_losses(own, own_examples) - before):
         model.load_arrays(shared)
-        return False
-    return True
+        return Final(model, examples, False)
+    return Final(own, own_examples, True)
 
 
 def _is_worse(rises: Array) -> bool:

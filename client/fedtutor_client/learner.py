@@ -8,7 +8,7 @@ import numpy as np
 from fedtutor_client import models, personalisation
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.figures import Figures
-from fedtutor_client.finetuning import finalise
+from fedtutor_client.finetuning import Final, finalise
 from fedtutor_client.models.contract import Cohort, Examples
 from fedtutor_client.records import encode
 from fedtutor_client.split import Role, Split, stable_hash
@@ -61,6 +61,7 @@ class Learner:
         self.model.statistics = setup.statistics
         self.frame, self.figures = attempts.frame, Figures(attempts.frame)
         self._untrained = {n: a for n, a in self.model.arrays().items() if n in self.model.local}
+        self._final: Final | None = None
         roster = "\n".join(records.students) if self.model.local else ""
         store.open_run(setup.run, str(stable_hash(roster)))
 
@@ -105,7 +106,8 @@ class Learner:
     def keep(self, weights: Array, round_number: int) -> bool:
         """Store the selected model as the site will use it. True if that is a personalised one."""
         self._start_from(weights, round_number)
-        personalised = finalise(self.model, self.examples, self._rng(round_number, FINALISING))
+        rng = self._rng(round_number, FINALISING)
+        self._final = final = finalise(self.model, self.examples, self.cohort, rng)
         info = ModelInfo(
             run=self.setup.run,
             round=round_number,
@@ -114,8 +116,8 @@ class Learner:
             site=self.site,
             students=tuple(self.cohort.records.students) if self.model.local else (),
         )
-        self._store.save_model(ModelFile(info, self.model.arrays(), self.model.statistics))
-        return personalised
+        self._store.save_model(ModelFile(info, final.model.arrays(), final.model.statistics))
+        return final.personalised
 
     def finish(self, task: Finish) -> Contribution:
         personalised = self.keep(task.weights, task.round)
@@ -135,7 +137,8 @@ class Learner:
 
     def predict(self, role: Role) -> Predictions:
         """With the model as the last task left it."""
-        return predict(self.model, self.examples, role)
+        source = self._final or self
+        return predict(source.model, source.examples, role)
 
     def _validation(self) -> Contribution:
         scored = self.predict(Role.VALIDATION)
@@ -147,7 +150,7 @@ class Learner:
         layout = self.setup.blueprint.weights
         if len(weights) != size_of(layout):
             raise SiteError(Fault.TENSOR_NOT_SHARED)
-        self.model.pretraining = False
+        self.model.pretraining, self._final = False, None
         self.model.load_arrays(self._untrained | unflatten(weights, layout))
         kept = self._store.state_after(round_number)
         return personalisation.adapt(

@@ -83,7 +83,10 @@ _EXPLANATIONS = {
     Fault.TENSOR_NOT_SHARED: "was asked for tensors other than those that the model shares",
     Fault.MASKING_REQUIRED: "sends nothing unmasked; turn secure aggregation on",
     Fault.UNKNOWN_PEER: "was offered a peer whose key it has not pinned or cannot verify",
-    Fault.TOO_MUCH_WORK: "was asked for more work than its policy allows",
+    Fault.TOO_MUCH_WORK: (
+        "was asked for more rounds, epochs, parameters or threads than its policy allows; "
+        "ask for less, or the school can raise [limits] in policy.toml"
+    ),
     Fault.PRIVACY_UNSUPPORTED: (
         "requires differential privacy, which this model or personalisation does not offer"
     ),

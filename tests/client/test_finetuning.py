@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from fedtutor.comparison.arms import received
 from fedtutor.simulation import in_process, train
 from fedtutor_client import models
 from fedtutor_client.split import Role, Split
@@ -48,6 +49,28 @@ def test_finetune_does_not_ask_and_changes_nothing_that_is_shared():
     personalised, differs, shared = run("tutor", "finetune", True)
     assert personalised and differs
     np.testing.assert_equal(shared, run("tutor", "none", True)[2])
+
+
+def test_a_sites_own_tutor_counts_other_sites_by_half_and_the_run_keeps_the_shared_counts():
+    backend = in_process(semesters())
+    shared = train(backend, quick_settings("tutor", personalize="finetune")).model.statistics
+    site = backend.sites[ODD_ONE]
+    learner, stored = site.learner, site.store.model
+    own = learner.model.count(0, learner.cohort)["problem"]
+    others = backend.sites["semester-1"].learner
+    others = others.model.count(0, others.cohort)["problem"]
+    common = shared["problem"][:, 0] > 0
+    np.testing.assert_allclose(
+        stored.statistics["problem"][common], (own + others / 2)[common], atol=1e-3
+    )
+    np.testing.assert_equal(learner.model.statistics, shared)
+    np.testing.assert_equal(
+        received(ODD_ONE, semesters()[ODD_ONE], stored, Split())[ODD_ONE].chances,
+        learner.predict(Role.TEST).chances,
+    )
+
+    late, _ = learner.model.leaning_to(replace(learner.cohort, counted=(False,)), 0.5)
+    np.testing.assert_allclose(late.statistics["problem"], own + shared["problem"] / 2)
 
 
 @pytest.mark.slow

@@ -22,8 +22,11 @@ def test_averaging_takes_the_mean_update_as_it_is(strategy):
 
 
 def test_fedavgm_by_hand():
-    taken = steps([1.0, 1.0, -2.0], strategy="fedavgm", server_momentum=0.5, server_learning_rate=2)
-    assert taken == [2 * 1, 2 * 1.5, 2 * (0.75 - 2)]
+    momentum = {"strategy": "fedavgm", "server_momentum": 0.5, "server_learning_rate": 2}
+    assert steps([1.0, 1.0, -2.0], nesterov=False, **momentum) == [2 * 1, 2 * 1.5, 2 * (0.75 - 2)]
+    # Looking ahead, the momentum builds up as 0, 1/4, 2/5, and the velocity is 1, 1, 1/4 - 2.
+    ahead = [2 * 1, 2 * (1 + 1 / 4), 2 * (-2 + 2 / 5 * -1.75)]
+    assert steps([1.0, 1.0, -2.0], nesterov=True, **momentum) == pytest.approx(ahead)
 
 
 def test_fedadam_by_hand():

@@ -12,7 +12,8 @@ import pytest
 from fedtutor_client import data
 from fedtutor_common.modelfile import ModelFile
 from fedtutor_common.tether import free_port
-from tests.support.containers import ROOT, engine, project
+from tests.support.containers import engine, project
+from tests.support.manual import ROOT, blocks
 from tests.support.network import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.containers, pytest.mark.timeout(1800)]
@@ -20,8 +21,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.containers, pytest.mark.timeout(1800
 
 def steps(page):
     """Each block of commands. The first block's `export` holds for the later ones."""
-    section = (ROOT / "docs" / page).read_text().split("## With Docker")[1].split("\n## ")[0]
-    first, *rest = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+    first, *rest = blocks(page, section="With Docker")
     return [first, *(first.partition("\n")[0] + "\n" + block for block in rest)]
 
 

@@ -92,6 +92,11 @@ class Model(nn.Module, ABC):
         """This site's part of sum `step`. It adds up over students, and uses no held-out label."""
         return {}
 
+    def leaning_to(self, cohort: Cohort, share: float) -> "tuple[Model, Examples] | None":
+        """For a model whose counts are worth personalising: a twin with the same parameters, whose
+        statistics lie `share` of the way from the federation's to this site's, and its examples."""
+        return None
+
     @abstractmethod
     def examples(self, cohort: Cohort) -> Examples: ...
 

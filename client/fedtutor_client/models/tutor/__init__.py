@@ -3,9 +3,10 @@
 Counts add up across sites exactly, where averaging a learned table of problems would blur it.
 """
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -72,6 +73,15 @@ class Tutor(Model):
                 cohort.records, cohort.roles == Role.TRAIN, self.catalogue.skill_rows
             )
         return tables
+
+    def leaning_to(self, cohort: Cohort, share: float) -> tuple["Tutor", "Rows"]:
+        """A problem is easier at a school that has just taught it, which only its counts show."""
+        own, twin = self._no_counts(), copy.copy(self)
+        features.count(own, cohort)
+        for name, table in own.items():
+            table += (1 - share) * (self.statistics[name] - any(cohort.counted) * table).clip(min=0)
+        twin.statistics = self.statistics | own
+        return twin, Rows(twin, replace(cohort, counted=(True,)))
 
     def examples(self, cohort: Cohort) -> "Rows":
         return Rows(self, cohort)
