@@ -29,6 +29,9 @@ class Questions:
     def __len__(self) -> int:
         return len(self.problem)
 
+    def take(self, rows: Array | slice) -> "Questions":
+        return Questions(self.problem[rows], self.skill_set[rows], self.skill_sets)
+
     def each_skill(self) -> tuple[Array, Array]:
         """(position, skill) for every skill of every question, in order of position."""
         skills = self.skill_sets[self.skill_set]
@@ -63,14 +66,14 @@ class Records:
 
     def of_students(self, first: int, last: int) -> "Records":
         """Those of students `first` up to but not including `last`, as views."""
-        starts, asked = self.starts[first : last + 1], self.questions
+        starts = self.starts[first : last + 1]
         rows = slice(starts[0], starts[-1])
         names = ("correct", "time", "score", "compiled", "program")
         return replace(
             self,
             students=self.students[first:last],
             starts=starts - starts[0],
-            questions=Questions(asked.problem[rows], asked.skill_set[rows], asked.skill_sets),
+            questions=self.questions.take(rows),
             **{name: getattr(self, name)[rows] for name in names},
         )
 
@@ -138,8 +141,7 @@ def _questions(attempts: Attempts, catalogue: Catalogue, site: str) -> Questions
     keys = (codes(frame, "problem") + np.int64(1)) * len(tags) + codes(frame, "skills") + 1
     kind, distinct = pd.factorize(keys)
     asked = [(problems[key // len(tags)], tags[key % len(tags)]) for key in distinct.tolist()]
-    kinds = look_up(asked, catalogue)
-    return Questions(kinds.problem[kind], kinds.skill_set[kind], kinds.skill_sets)
+    return look_up(asked, catalogue).take(kind)
 
 
 def _numbers(frame: pd.DataFrame, column: str, dtype: str) -> Array:

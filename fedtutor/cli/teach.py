@@ -167,14 +167,14 @@ def report(
     print(f"\nReport: {page}")
 
 
-def _chosen(school: "School", students: list[str] | None) -> list[str]:
+def _chosen(school: "School", students: list[str] | None) -> Iterator[str]:
     known = school.students()
     for student in students or ():
         if school.is_erased(student):
             raise InputError(f"{student!r} was erased, and nothing more is kept about them.")
         if student not in known:
             print(f"{student!r} has no answers here, and counts as a new student.", file=sys.stderr)
-    return list(dict.fromkeys(students or known))
+    return school.each(dict.fromkeys(students or known))
 
 
 def _print_json(students: Iterable[tuple[str, object]]) -> None:

@@ -207,6 +207,17 @@ def test_answers_may_be_observed_in_any_portions(name):
 
 
 @every_model
+def test_many_students_at_once_get_what_each_gets_alone(name):
+    model = trained(name).model.eval()
+    records = encode(attempts(), model.catalogue, SITE).of_students(2, 7)
+    asked, times = records.questions.take(slice(30)), records.time[-6:] + 86_400 * np.arange(6)
+    together = model.chances_each([*model.observe_each(records), None], asked, times)
+    states = [model.observe(None, records.of_students(n, n + 1)) for n in range(5)]
+    for chances, state, time in zip(together, [*states, None], times, strict=True):
+        np.testing.assert_allclose(chances, model.chances(state, asked, time=time), atol=1e-5)
+
+
+@every_model
 def test_first_weights_follow_from_the_seed_and_the_catalogue_not_the_roster(name):
     def shared(seed, students):
         model = models.build(quick_settings(name, seed=seed), declare(attempts(), SITE), students)

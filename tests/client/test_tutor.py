@@ -100,7 +100,9 @@ def test_the_time_spent_on_an_answer_is_not_used_to_predict_it_but_a_long_break_
     state = model.observe(None, records)
     quick, slow, next_week = (
         features.packed(
-            features.of_next(model.statistics, state, records.questions, records.time[-1] + seconds)
+            features.of_next(
+                model.statistics, state, records.questions, records.time[-1:] + seconds
+            )
         )[-1]
         for seconds in (5, 1800, 7 * 86_400)
     )
@@ -115,7 +117,7 @@ def test_an_unknown_problem_looks_like_one_hidden_in_training():
     batches = []
     for asked, hide in ((problem, skills), 1), ((None, skills), 0):
         questions = look_up([asked], model.catalogue)
-        packed = features.packed(features.of_next(model.statistics, state, questions, np.nan))
+        packed = features.packed(features.of_next(model.statistics, state, questions, np.zeros(1)))
         batches.append(model.batch(np.arange(1), np.zeros(1), packed, questions, hide=hide))
     assert batches[0].features.tolist() == batches[1].features.tolist()
     assert batches[0].chapters == batches[1].chapters
@@ -127,7 +129,8 @@ def test_counts_that_are_absent_or_pure_noise_give_finite_features(noise):
     model, cohort = counted(course())
     rng, records = np.random.default_rng(0), cohort.records.of_students(0, 1)
     model.statistics = {n: noise * rng.normal(size=t.shape) for n, t in model.statistics.items()}
-    asked = features.of_next(model.statistics, model.observe(None, records), records.questions, 0)
+    state = model.observe(None, records)
+    asked = features.of_next(model.statistics, state, records.questions, np.zeros(1))
     assert np.isfinite(list(asked.values())).all()
 
 

@@ -120,6 +120,16 @@ class Model(nn.Module, ABC):
     def chances(self, state: Any, questions: Questions, *, time: float = np.nan) -> Array:
         """The chance of success if each of `questions` were the student's next, at `time`."""
 
+    def observe_each(self, records: Records) -> list[Any]:
+        """The state of each student in `records`. A model may do them all at once."""
+        students = range(len(records.students))
+        return [self.observe(None, records.of_students(n, n + 1)) for n in students]
+
+    def chances_each(self, states: Sequence[Any], questions: Questions, times: Array) -> Array:
+        """[students, questions]"""
+        pairs = zip(states, times, strict=True)
+        return np.array([self.chances(state, questions, time=time) for state, time in pairs])
+
     def shared_layout(self) -> Layout:
         return {n: tuple(p.shape) for n, p in self.named_parameters() if n not in self.local}
 

@@ -65,10 +65,11 @@ def labels(school: School, students: Iterable[str], *, hide_names: bool) -> dict
 class Classroom:
     def __init__(self, school: School, name: str, labels: dict[str, str]) -> None:
         self.name, self.members = name, []
-        for student, label in labels.items():
+        for student in school.each(labels):
             with suppress(Erased):  # Since the class was listed.
                 practised, alerts = school.overview(student)
-                self.members.append(Member(student, label, {m.skill: m for m in practised}, alerts))
+                skills = {mastery.skill: mastery for mastery in practised}
+                self.members.append(Member(student, labels[student], skills, alerts))
 
     @cached_property
     def flagged(self) -> list[Member]:

@@ -123,18 +123,40 @@ class Course:
 
     def observe(self, state: Any, rows: Sequence[Row]) -> Any:
         """The model's state after `rows`, which are one student's."""
+        return self.model.observe(state, self._records([rows]))
+
+    def observe_each(self, histories: Sequence[Sequence[Row]]) -> list[Any]:
+        """The model's state after each whole history. None of them is empty."""
+        return self.model.observe_each(self._records(histories))
+
+    def chances(self, states: Sequence[Any], times: Sequence[float]) -> Array:
+        """[students, skills] the chance of a right answer to each, were it the student's next."""
+        if not self.skills:
+            return np.empty((len(states), 0))
+        if self._questions is None or len(self._questions[1]) != len(self.skills):
+            ways = [self._ways_to_ask(skill) for skill in self.skills]
+            asked = look_up([way for each in ways for way in each], self.model.catalogue)
+            self._questions = asked, np.array([len(each) for each in ways])
+        questions, sizes = self._questions
+        each = self.model.chances_each(states, questions, np.array(times))
+        chances: Array = np.add.reduceat(each, np.cumsum(sizes) - sizes, axis=1) / sizes
+        return chances
+
+    def _records(self, histories: Sequence[Sequence[Row]]) -> Records:
+        rows = [row for history in histories for row in history]
         programs: dict[str, int] = {}
-        numbers = np.array([(row.time, row.score, row.compiled) for row in rows], np.float64)
+        kinds: dict[tuple[str | None, str | None], int] = {}
         program = [
             NONE if row.code is None else programs.setdefault(row.code, len(programs))
             for row in rows
         ]
-        records = Records(
-            students=[rows[0].student],
-            starts=np.array([0, len(rows)]),
-            questions=look_up(
-                [self.asked(r.problem, r.skills) for r in rows], self.model.catalogue
-            ),
+        kind = [kinds.setdefault((row.problem, row.skills), len(kinds)) for row in rows]
+        asked = look_up([self.asked(*cells) for cells in kinds], self.model.catalogue)
+        numbers = np.array([(row.time, row.score, row.compiled) for row in rows], np.float64)
+        return Records(
+            students=[history[0].student for history in histories],
+            starts=np.cumsum([0, *map(len, histories)]),
+            questions=asked.take(np.array(kind)),
             correct=np.array([row.correct for row in rows]),
             time=numbers[:, 0],
             score=numbers[:, 1].astype(np.float32),
@@ -143,20 +165,6 @@ class Course:
             programs=list(programs),
             language=self._export.attempts.language,
         )
-        return self.model.observe(state, records)
-
-    def chances(self, state: Any, time: float) -> Array:
-        """[skills] the chance of a right answer to each, were it the student's next."""
-        if not self.skills:
-            return np.empty(0)
-        if self._questions is None or self._questions[1][-1] + 1 != len(self.skills):
-            ways = [self._ways_to_ask(skill) for skill in self.skills]
-            owner = np.repeat(np.arange(len(ways)), [len(each) for each in ways])
-            asked = [way for each in ways for way in each]
-            self._questions = look_up(asked, self.model.catalogue), owner
-        questions, owner = self._questions
-        chances: Array = np.bincount(owner, self.model.chances(state, questions, time=time))
-        return chances / np.bincount(owner)
 
     def _ways_to_ask(self, skill: str) -> list[Asked]:
         if self._alone(skill):

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
@@ -61,23 +61,15 @@ class Gradebook:
         for student, group in members:
             self.classes[student].update([group] if group else [])
 
-    def load(self, student: str, recorded: Sequence[Recorded], uses: Sequence[Use]) -> Pupil:
-        self.unload(student)
-        pupil, exported = Pupil(), self.export.rows(student)
-        rows = self.export.merge(exported, recorded)
-        start = 0
-        for use in sorted(uses, key=lambda use: use.after):
-            self._count(pupil, rows[start : use.after])
-            self.use(pupil, use.resource)
-            start = use.after
-        self._count(pupil, rows[start:])
-        self._observe(pupil, rows)
-        times = [row.time + SAME_MOMENT_SECONDS for row in exported if row.time]
-        pupil.open_from = max([-math.inf, *times, *(row.time or 0 for row, _ in recorded)])
-        pupil.exported_ids = np.sort([hash(row.answer) for row in exported if row.answer])
-        if rows or uses:
-            self.pupils[student] = pupil
-        return pupil
+    def load(self, noted: Mapping[str, tuple[Sequence[Recorded], Sequence[Use]]]) -> None:
+        """These students, each with their entries in the journal. The model takes all at once."""
+        histories = [rows for who, own in noted.items() if (rows := self._enter(who, *own))]
+        if self._course and histories:
+            pupils = [self.pupils[rows[0].student] for rows in histories]
+            states = self._course.observe_each(histories)
+            for pupil, rows, state in zip(pupils, histories, states, strict=True):
+                pupil.state, pupil.time = state, rows[-1].time or math.nan
+            self._predict(pupils)
 
     def unload(self, student: str) -> None:
         if pupil := self.pupils.pop(student, None):
@@ -92,9 +84,11 @@ class Gradebook:
         place = np.searchsorted(pupil.exported_ids, hash(row.answer))
         if hash(row.answer) in pupil.exported_ids[place : place + 1]:
             return False
-        pupil.open_from, rows = row.time, [self.export.conform(row)]
-        self._count(pupil, rows)
-        self._observe(pupil, rows)
+        pupil.open_from, row = row.time, self.export.conform(row)
+        self._count(pupil, [row])
+        if self._course:
+            pupil.state, pupil.chances = self._course.observe(pupil.state, [row]), None
+            pupil.time = row.time or math.nan
         return True
 
     def use(self, pupil: Pupil, resource: str) -> None:
@@ -105,20 +99,40 @@ class Gradebook:
     def standing(self, pupil: Pupil) -> Standing:
         course = self.course
         if pupil.chances is None or len(pupil.chances) != len(course.skills):
-            pupil.chances = course.chances(pupil.state, pupil.time)
+            self._predict([pupil])
+        assert pupil.chances is not None
         chances = dict(zip(course.skills, pupil.chances.tolist(), strict=True))
         return Standing(course, pupil.progress, chances)
+
+    def _enter(self, student: str, recorded: Sequence[Recorded], uses: Sequence[Use]) -> list[Row]:
+        """All that needs no model. Returns the student's history."""
+        self.unload(student)
+        self.enrol([(student, r.class_) for r, _ in recorded] + [(student, None) for _ in uses])
+        pupil, exported = Pupil(), self.export.rows(student)
+        rows = self.export.merge(exported, recorded)
+        start = 0
+        for use in sorted(uses, key=lambda use: use.after):
+            self._count(pupil, rows[start : use.after])
+            self.use(pupil, use.resource)
+            start = use.after
+        self._count(pupil, rows[start:])
+        times = [row.time + SAME_MOMENT_SECONDS for row in exported if row.time]
+        pupil.open_from = max([-math.inf, *times, *(row.time or 0 for row, _ in recorded)])
+        pupil.exported_ids = np.sort([hash(row.answer) for row in exported if row.answer])
+        if rows or uses:
+            self.pupils[student] = pupil
+        return rows
+
+    def _predict(self, pupils: Sequence[Pupil]) -> None:
+        chances = self.course.chances([p.state for p in pupils], [p.time for p in pupils])
+        for pupil, own in zip(pupils, chances, strict=True):
+            pupil.chances = own
 
     def _count(self, pupil: Pupil, rows: Sequence[Row]) -> None:
         for row in rows:
             goals = self._course.goals(row.problem, row.skills) if self._course else ()
             pupil.progress.add(row, goals)
         pupil.unsettled = [t for t in pupil.unsettled if not self.library.settle(t, pupil.progress)]
-
-    def _observe(self, pupil: Pupil, rows: Sequence[Row]) -> None:
-        if rows and self._course:
-            pupil.state, pupil.chances = self._course.observe(pupil.state, rows), None
-            pupil.time = rows[-1].time or math.nan
 
 
 def _by_skill_id(resources: Iterable[Resource], course: Course | None) -> Iterator[Resource]:

@@ -2,10 +2,11 @@
 
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -36,6 +37,7 @@ from fedtutor_common.errors import InputError
 from fedtutor_common.modelfile import ModelFile
 
 STEPS = 3
+LOADED_TOGETHER = 100
 
 
 class School(AbstractContextManager["School"]):
@@ -104,7 +106,7 @@ class School(AbstractContextManager["School"]):
             self._changed.add(row.student)
             book.enrol([(row.student, row.class_)])
             if not book.append(row):
-                self._load(book, row.student)
+                self._load(book, [row.student])
             return True
 
     def record_use(self, student: str, resource: str) -> None:
@@ -183,6 +185,13 @@ class School(AbstractContextManager["School"]):
         """Inferred prerequisites, the strongest first. None where the curriculum states some."""
         return self.course.hypotheses
 
+    def each(self, students: Iterable[str]) -> Iterator[str]:
+        """The same students, loaded in groups on the way, which is faster than one by one."""
+        for group in _groups(students):
+            with self._lock:
+                self._load(self._book, [s for s in group if s not in self._book.pupils])
+            yield from group
+
     def students(self) -> dict[str, frozenset[str]]:
         """Each student's classes."""
         with self._lock:
@@ -219,8 +228,7 @@ class School(AbstractContextManager["School"]):
         with self._lock:
             self._changed = set()
         book = self._new_book(model, attempts, lists)
-        for student in list(book.classes):
-            self._load(book, student)
+        self._load(book, list(book.classes))
         if book.model:  # Worked out now, so that no request waits for it.
             for pupil in book.pupils.values():
                 book.standing(pupil)
@@ -247,8 +255,7 @@ class School(AbstractContextManager["School"]):
             members, users = self._journal.members(), self._journal.users()
         book.enrol(members)
         book.enrol(entry for entry in lists.classes if not self.is_erased(entry[0]))
-        for student in users:  # Their results rank the resources for everyone.
-            self._load(book, student)
+        self._load(book, users)  # Their results rank the resources for everyone.
         return book
 
     def _catch_up(self, book: Gradebook) -> None:
@@ -258,13 +265,13 @@ class School(AbstractContextManager["School"]):
             if self.is_erased(student):
                 self._forget(book, student)
             else:
-                self._load(book, student)
+                self._load(book, [student])
 
-    def _load(self, book: Gradebook, student: str) -> Pupil:
-        with self._lock:
-            recorded, uses = self._journal.answers(student), self._journal.uses(student)
-        book.enrol([(student, row.class_) for row, _ in recorded] + [(student, None) for _ in uses])
-        return book.load(student, recorded, uses)
+    def _load(self, book: Gradebook, students: Iterable[str]) -> None:
+        for group in _groups(students):
+            with self._lock:
+                noted = {s: (self._journal.answers(s), self._journal.uses(s)) for s in group}
+            book.load(noted)
 
     def _forget(self, book: Gradebook, student: str) -> None:
         book.unload(student)
@@ -274,7 +281,8 @@ class School(AbstractContextManager["School"]):
     def _pupil(self, student: str) -> Pupil:
         if student not in self._book.pupils:
             self._refuse_erased(student)
-        return self._book.pupils.get(student) or self._load(self._book, student)
+            self._load(self._book, [student])
+        return self._book.pupils.get(student) or Pupil()
 
     def _standing(self, student: str) -> Standing:
         return self._book.standing(self._pupil(student))
@@ -282,6 +290,12 @@ class School(AbstractContextManager["School"]):
     def _refuse_erased(self, student: str) -> None:
         if self._journal.is_erased(student):
             raise Erased("This student was erased, and nothing more is kept about them.")
+
+
+def _groups(students: Iterable[str]) -> Iterator[list[str]]:
+    rest = iter(students)
+    while group := list(islice(rest, LOADED_TOGETHER)):
+        yield group
 
 
 def _row(answer: Answer) -> Row:

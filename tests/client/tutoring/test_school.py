@@ -95,13 +95,12 @@ def test_what_happens_while_a_new_model_loads_is_not_lost(monkeypatch):
     few = alder().where(alder().frame["student"].isin(["alder-001", "alder-002"]).to_numpy())
     school, load = School(None, few), School._load
 
-    def interrupted(self, book, student):
-        pupil = load(self, book, student)
-        if student == "alder-002":
+    def interrupted(self, book, students):
+        load(self, book, students)
+        if "alder-002" in students:
             monkeypatch.undo()
             play(school, "alder-001", "new-skill", "111")
             school.erase("alder-002")
-        return pupil
 
     with pytest.raises(NoModelYet):
         school.mastery("alder-001")

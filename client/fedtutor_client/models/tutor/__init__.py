@@ -50,8 +50,8 @@ class Tutor(Model):
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__(settings, catalogue, students)
         self._rows = table_rows(catalogue)
-        anything = look_up([(None, ())], catalogue)
-        self.feature_names = list(features.of_next(self._no_counts(), history.blank(), anything, 0))
+        anything = history.blank(), look_up([(None, ())], catalogue), np.zeros(1)
+        self.feature_names = list(features.of_next(self._no_counts(), *anything))
         width, hidden = len(self.feature_names), settings.tutor.hidden_size
         self.skills = nn.Embedding(self._rows["skill"], hidden)
         self.chapters = nn.Embedding(self._rows["chapter"], hidden)
@@ -98,15 +98,30 @@ class Tutor(Model):
     def observe(self, state: History | None, records: Records) -> History:
         return features.observe(self.statistics, state or history.blank(), records)
 
-    @torch.no_grad()
+    def observe_each(self, records: Records) -> list[History]:
+        return list(features.observe_each(self.statistics, records))
+
     def chances(
         self, state: History | None, questions: Questions, *, time: float = np.nan
     ) -> Array:
-        asked = features.of_next(self.statistics, state or history.blank(), questions, time)
-        rows = np.arange(len(questions))
+        return self._chances(state or history.blank(), questions, np.array([time])).ravel()
+
+    def chances_each(
+        self, states: Sequence[History | None], questions: Questions, times: Array
+    ) -> Array:
+        known, size = [s or history.blank() for s in states], SCORING_STEPS // len(questions) + 1
+        parts = (slice(start, start + size) for start in range(0, len(known), size))
+        return np.concatenate(
+            [self._chances(history.joined(known[p]), questions, times[p]) for p in parts]
+        )
+
+    @torch.no_grad()
+    def _chances(self, state: History, questions: Questions, times: Array) -> Array:
+        asked = features.of_next(self.statistics, state, questions, times)
+        rows = np.tile(np.arange(len(questions)), len(times))
         batch = self.batch(rows, np.zeros(len(rows)), features.packed(asked), questions)
         chances: Array = self(batch).sigmoid().numpy(force=True)
-        return chances
+        return chances.reshape(len(times), len(questions))
 
     def batch(
         self,

@@ -58,13 +58,20 @@ def observe(tables: Arrays, state: History, records: Records) -> History:
     return _advance(state, records, groups, known, code, tables["code"][code.phrases.group])[1]
 
 
-def of_next(tables: Arrays, state: History, questions: Questions, time: float) -> Arrays:
+def observe_each(tables: Arrays, records: Records) -> Iterator[History]:
+    for _, part in _chunks(records):
+        yield from history.apart(observe(tables, history.blank(), part), len(part.students))
+
+
+def of_next(tables: Arrays, state: History, questions: Questions, times: Array) -> Arrays:
+    """All the questions for the first student in `state`, then for the next. Each has a time."""
+    student, asked = np.divmod(np.arange(len(times) * len(questions)), len(questions) or 1)
+    questions = questions.take(asked)
     groups = groupings(questions)
     known = _known(groups, {name: tables[name][each.group] for name, each in groups.items()})
-    met = history.recall(state, groups, len(questions))
+    met = history.recall(state, groups, student)
     situation = hashed(questions.problem, met["problem"]["last result"], len(tables["situation"]))
-    times = np.full(len(questions), time)
-    return _features(known, met, tables["situation"][situation], questions, times)
+    return _features(known, met, tables["situation"][situation], questions, times[student])
 
 
 def packed(features: Arrays) -> Array:

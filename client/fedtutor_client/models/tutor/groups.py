@@ -13,6 +13,7 @@ SPANS = {"chapter": 48, "page": 8, "problem": 1}
 """Problems with neighbouring ids are often written together, so runs of this many form groups."""
 HASHED = {"situation": (64, 2**14), "code": (2048, 2**16)}
 """Rows for each problem, and at most, in the tables whose groups are hashed."""
+GROUP_BITS = 32
 
 Index = TypeVar("Index", int, Array)
 
@@ -30,7 +31,7 @@ class Grouping:
 
     def keys(self, student: Array) -> Array:
         """[M] one number for each (student, group), from each question's student."""
-        keys: Array = (student[self.question].astype(np.int64) << 32) + self.group
+        keys: Array = (student[self.question].astype(np.int64) << GROUP_BITS) + self.group
         return keys
 
     def mean(self, values: Array) -> Array:

@@ -1,11 +1,11 @@
 """What a student's earlier answers say about the next, overall and within the question's groups."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedtutor_client.models.tutor.groups import Grouping
+from fedtutor_client.models.tutor.groups import GROUP_BITS, Grouping
 from fedtutor_client.models.tutor.traces import Traces
 from fedtutor_client.records import Records
 from fedtutor_common.arrays import Array, Arrays
@@ -154,13 +154,26 @@ def advance(
     return met, after
 
 
-def recall(history: History, groups: dict[str, Grouping], count: int) -> dict[str, Arrays]:
-    """The memories that each of `count` questions would meet as the one student's next."""
-    groups = groups | {"student": _whole(count)}
+def recall(history: History, groups: dict[str, Grouping], student: Array) -> dict[str, Arrays]:
+    """The memories that each question would meet as its student's next."""
+    groups = groups | {"student": _whole(len(student))}
     return {
-        name: memory.read(groups[name].mean(history[name].at(groups[name].group)))
+        name: memory.read(groups[name].mean(history[name].at(groups[name].keys(student))))
         for name, memory in MEMORIES.items()
     }
+
+
+def apart(history: History, students: int) -> Iterator[History]:
+    """Each student's own, in which they are student 0."""
+    firsts = np.arange(students + 1) << GROUP_BITS
+    for parts in zip(*(traces.cut(firsts) for traces in history.values()), strict=True):
+        yield dict(zip(history, parts, strict=True))
+
+
+def joined(histories: Sequence[History]) -> History:
+    """The reverse of `apart`."""
+    firsts = np.arange(len(histories)) << GROUP_BITS
+    return {name: Traces.joined([h[name] for h in histories], firsts) for name in histories[0]}
 
 
 def tried(memory: Arrays) -> Array:
@@ -205,7 +218,7 @@ def _with_plain_facts(code: Arrays, previous: Traces, records: Records) -> tuple
     )
     add = np.column_stack([ones, 1 - right, problem, time, score, code["size"], code["signature"]])
     keep = np.broadcast_to(np.arange(add.shape[1]) == 0, add.shape).astype(np.float64)
-    before, previous = previous.after(records.student, keep, add)
+    before, previous = previous.after(_whole(len(records)).keys(records.student), keep, add)
     number, was_wrong, last_problem, last_time, last_score, last_size, last_signature = before.T
     again = (problem == last_problem) & (problem != UNSEEN)
     growth = np.sqrt(8 * np.abs(code["size"] - last_size))

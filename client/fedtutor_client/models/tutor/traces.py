@@ -4,6 +4,7 @@ A count, a decaying mean, a streak and a last value are all of this form. The sa
 a whole site at once and one more answer of one student.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,18 @@ class Traces:
     @classmethod
     def empty(cls, width: int, dtype: type = np.float32) -> "Traces":
         return cls(np.empty(0, np.int64), np.empty((0, width), dtype))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Traces"], firsts: Array) -> "Traces":
+        """With each part's keys counted from its entry in `firsts`."""
+        keys = [part.keys + first for part, first in zip(parts, firsts, strict=True)]
+        return cls(np.concatenate(keys), np.concatenate([part.values for part in parts]))
+
+    def cut(self, firsts: Array) -> Iterator["Traces"]:
+        """The keys from each of `firsts` up to the next, counted from there."""
+        edges = np.searchsorted(self.keys, firsts).tolist()
+        for first, start, end in zip(firsts, edges, edges[1:], strict=False):
+            yield Traces(self.keys[start:end] - first, self.values[start:end].copy())
 
     def at(self, keys: Array) -> Array:
         """[N, width], zero for a key that has not come up."""
