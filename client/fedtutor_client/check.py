@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator
 
 from fedtutor_client import agent, network
 from fedtutor_client.agent import Contact
+from fedtutor_client.data.table import LOCAL_PREFIX
 from fedtutor_client.flower import HEARTBEAT_SECONDS, ClockOff, Refused, Unreachable
 from fedtutor_client.home import SiteHome, proxy_for
 from fedtutor_client.network import Finding
@@ -110,11 +111,15 @@ def _data(home: SiteHome, contact: Contact | None) -> Iterator[Finding]:
         return
     theirs = contact.greeting.skills
     shared = own & set(theirs)
+    problems = {problem.removeprefix(LOCAL_PREFIX) for problem in attempts.ids("problem")}
     if not theirs:
         yield Finding("skills", "The federation has not trained yet, so there is none to compare")
     elif shared:
         detail = f"{len(shared):,} of this site's {len(own):,} are among the federation's"
         yield Finding("skills", f"{detail} {len(theirs):,}")
+    elif mapped := problems.intersection(contact.greeting.problems):
+        detail = f"The curriculum has {len(mapped):,} of this site's {len(problems):,} problems"
+        yield Finding("skills", detail)
     else:
         yield Finding(
             "skills",

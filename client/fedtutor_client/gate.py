@@ -62,15 +62,18 @@ class Gate:
 
     def handle(self, request: bytes) -> bytes:
         """Never raises. A failure leaves as a fixed code, as its text might quote a record."""
+        run = None
         try:
-            return self._send(*self._answer(Request.from_bytes(request), self._policy()))
+            asked = Request.from_bytes(request)
+            run = self._run_of(asked)
+            return self._send(*self._answer(asked, self._policy()))
         except Exception as error:
             refusal = Refusal(fault=_fault_of(error))
             unforeseen = refusal.fault == Fault.INTERNAL
             level = logging.DEBUG if refusal.fault == Fault.NEEDS_SETUP else logging.WARNING
             log.log(level, "Refused a request (%s): %s", refusal.fault, error, exc_info=unforeseen)
         try:
-            return self._send(refusal, {"subject": refusal.fault.value})
+            return self._send(refusal, {"run": run, "subject": refusal.fault.value})
         except (OSError, sqlite3.Error):
             log.exception("The audit log cannot be written, so only refusals leave.")
             return Reply(body=refusal).to_bytes()
@@ -144,6 +147,16 @@ class Gate:
             case Keep():
                 setup = self._admitted(body, request.setup, policy)
                 return self._site.receive(setup, body.model), {"run": setup.run}
+
+    def _run_of(self, request: Request) -> str | None:
+        match body := request.body:
+            case Declare() | Describe() | Share():
+                return body.run
+            case Contribute() | Keep() if body.setup in self._setups:
+                return self._setups[body.setup][0].run
+            case Unmask() if self._sum:
+                return self._sum[0].run
+        return request.setup.run if request.setup else None
 
     def _policy(self) -> Policy:
         """As the file is now, with the site set to learn as it says."""

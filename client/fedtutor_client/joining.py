@@ -15,6 +15,7 @@ from fedtutor_client.home import CONFIG_FILE, SiteConfig, SiteHome, proxy_for, r
 from fedtutor_common import transport
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.files import require_format, write_atomically
+from fedtutor_common.schema import overlay
 from fedtutor_common.transport import Coordinator, Invitation, State
 
 MAX_INVITATION_BYTES = 2**20
@@ -40,11 +41,15 @@ def read_invitation(path: Path) -> Invitation:
 
 
 def join(invitation: Invitation, folder: Path, **settings: Any) -> tuple[SiteHome, State]:
-    """Safe to run again: after a failure, with other `settings`, or with a fresh invitation."""
+    """Safe to run again: after a failure, with other `settings`, or with a fresh invitation.
+
+    What site.toml says stays, unless `settings` say otherwise.
+    """
     coordinator = invitation.coordinator
     address = {"name": invitation.name, "host": coordinator.host, "port": coordinator.port}
-    config = SiteConfig.checked(address | settings, "Site")
     earlier = SiteHome(folder) if (folder / CONFIG_FILE).exists() else None
+    kept = earlier.config.model_dump() if earlier else {}
+    config = SiteConfig.checked(overlay(kept, address | settings), "Site")
     if earlier and (earlier.name, earlier.coordinator.key) != (config.name, coordinator.key):
         raise InputError(
             f"{folder} holds {earlier.name} of the federation at {earlier.coordinator.address}; "

@@ -10,7 +10,7 @@ from fedtutor_client.data.table import Attempts
 from fedtutor_client.figures import Figures
 from fedtutor_client.finetuning import Final, finalise
 from fedtutor_client.models.contract import Cohort, Examples
-from fedtutor_client.records import encode
+from fedtutor_client.records import encode, warn_if_strange
 from fedtutor_client.split import Role, Split, stable_hash
 from fedtutor_client.store import SiteStore
 from fedtutor_client.training import Predictions, fit, predict
@@ -48,6 +48,7 @@ class Learner:
         device: str,
     ) -> None:
         self.site, self.setup, self._store = site, setup, store
+        warn_if_strange(attempts, setup.catalogue, site, "The run's catalogue")
         records = encode(attempts, setup.catalogue, site)
         counted = tuple(site in sites for sites in setup.counted_sets)
         self.cohort = Cohort(records, split, counted, store.cache)

@@ -56,8 +56,8 @@ class Policy(Schema):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        path = folder / FILE_NAME
-        return cls.from_toml(path) if path.exists() or path.is_symlink() else cls()
+        """A lost file is an error: the defaults may be weaker than what it said."""
+        return cls.from_toml(folder / FILE_NAME)
 
     def admit(self, settings: RunSettings) -> None:
         """Refuse a run that asks for more than this policy gives."""

@@ -1,5 +1,7 @@
 """Attempts as the models read them: plain arrays, with ids looked up in the catalogue."""
 
+import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -90,6 +92,27 @@ def shared_id(problem: str, site: str, catalogue: Catalogue) -> str:
     """A local id gets its site's name in front, unless the curriculum knows it as it is."""
     plain = problem.removeprefix(LOCAL_PREFIX)
     return plain if plain == problem or plain in catalogue.problems else f"{site}/{plain}"
+
+
+def site_in(catalogue: Catalogue, attempts: Attempts, name: str) -> str:
+    """The site under whose name the catalogue has most of these local ids. `name` wins a tie."""
+    own = {p.removeprefix(LOCAL_PREFIX) for p in attempts.ids("problem") if p[0] == LOCAL_PREFIX}
+    parts = (problem.partition("/") for problem in catalogue.problems)
+    found = Counter(site for site, _, problem in parts if problem in own)
+    return max([name, *found], key=found.__getitem__)
+
+
+def warn_if_strange(attempts: Attempts, catalogue: Catalogue, site: str, what: str) -> None:
+    """Ids that are all unknown are more likely misspelt than new."""
+    problems, skills = attempts.ids("problem"), attempts.skills
+    shared = (shared_id(problem, site, catalogue) for problem in problems)
+    known = any(skill in catalogue.skills for skill in skills) or any(
+        problem in catalogue.problems or problem in catalogue.skills for problem in shared
+    )
+    if not known and (examples := [*skills[:1], *problems[:1]]):
+        named = " and ".join(repr(example.removeprefix(LOCAL_PREFIX)) for example in examples)
+        message = "%s has none of the skills or problems of %s, such as %s."
+        logging.getLogger(__name__).warning(message, what, site or "the export", named)
 
 
 def look_up(asked: Sequence[tuple[str | None, Sequence[str]]], catalogue: Catalogue) -> Questions:

@@ -28,12 +28,14 @@ class Split:
     fold: int = 0
     folds: int = 10
     fixed: Mapping[str, Role] | None = None
-    """Roles by student id, which take the place of the hash."""
+    """Roles by student id, which take the place of the hash for the students listed."""
 
     def of_students(self, students: Iterable[str]) -> Array:
-        if self.fixed is None:
-            return self.by_hash(students)
-        return np.array([self.fixed[student] for student in students], np.int8)
+        students = list(students)
+        roles = self.by_hash(students)
+        if self.fixed is not None:
+            roles[:] = [self.fixed.get(s, role) for s, role in zip(students, roles, strict=True)]
+        return roles
 
     def by_hash(self, keys: Iterable[str]) -> Array:
         hashes = np.fromiter(map(stable_hash, keys), np.uint64)

@@ -72,6 +72,3 @@ class Catalogue(Schema):
     @property
     def problem_rows(self) -> int:
         return len(self.problems) + 1
-
-    def skill_name(self, skill: str) -> str:
-        return self.skills.get(skill, Skill()).name or skill

@@ -36,6 +36,7 @@ class Fault(StrEnum):
     TENSOR_NOT_SHARED = "tensor_not_shared"
     MASKING_REQUIRED = "masking_required"
     UNKNOWN_PEER = "unknown_peer"
+    NOT_PINNED = "not_pinned"
     TOO_MUCH_WORK = "too_much_work"
     PRIVACY_UNSUPPORTED = "privacy_unsupported"
     BUDGET_SPENT = "budget_spent"
@@ -50,7 +51,7 @@ class Fault(StrEnum):
 
     @property
     def passing(self) -> bool:
-        """Whether asking again may work with nobody changing anything."""
+        """Whether a run should wait and ask again."""
         return self in _PASSING
 
 
@@ -60,6 +61,7 @@ _PASSING = {
     Fault.OUT_OF_STEP,
     Fault.ROUND_REPLAYED,
     Fault.DISK_FULL,
+    Fault.BAD_POLICY,  # A slip while editing need not end everyone's run.
 }
 
 _EXPLANATIONS = {
@@ -68,7 +70,8 @@ _EXPLANATIONS = {
     Fault.OUT_OF_STEP: "lost its place in a masked sum, probably by restarting",
     Fault.ROUND_REPLAYED: "already helped to unmask this round with other members",
     Fault.TOO_FEW_SITES: (
-        "requires more sites in a sum (one alone cannot mask); admit more or raise min_sites"
+        "requires more sites in a sum (one alone cannot mask); approve more schools, "
+        "or have more of them train in a round"
     ),
     Fault.DISK_FULL: "has no disk space left for its state",
     Fault.NOT_FINITE: "computed an update that is not finite; lower the learning rate",
@@ -83,6 +86,7 @@ _EXPLANATIONS = {
     Fault.TENSOR_NOT_SHARED: "was asked for tensors other than those that the model shares",
     Fault.MASKING_REQUIRED: "sends nothing unmasked; turn secure aggregation on",
     Fault.UNKNOWN_PEER: "was offered a peer whose key it has not pinned or cannot verify",
+    Fault.NOT_PINNED: "is left out until the schools that pin their peers add its fingerprint",
     Fault.TOO_MUCH_WORK: (
         "was asked for more rounds, epochs, parameters or threads than its policy allows; "
         "ask for less, or the school can raise [limits] in policy.toml"

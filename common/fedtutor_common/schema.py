@@ -1,6 +1,7 @@
 """The base of everything that is validated: settings, messages and stored records."""
 
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -42,10 +43,23 @@ class Schema(BaseModel):
             known = [name for table in tables for name in table.get("properties", ())]
             close = get_close_matches(str(first["loc"][-1]), known, n=1)
             hint = f"did you mean '{close[0]}'?" if close else "remove it."
+            if close == [first["loc"][-1]]:
+                hint = "move it under its own heading, or above the first if it has none."
             return f"unknown setting '{key}'; {hint}"
         if first["type"] == "missing":
             return f"'{key}' is missing."
         return f"{key} = {first['input']!r}: {cause}." if key else f"{cause}."
+
+
+def overlay(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Table by table. None leaves what is under it."""
+    merged = dict(under)
+    for key, value in over.items():
+        if isinstance(value, Mapping) and isinstance(merged.get(key, {}), Mapping):
+            merged[key] = overlay(merged.get(key, {}), value)
+        elif value is not None:
+            merged[key] = value
+    return merged
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -133,6 +133,8 @@ class Greeting(Schema):
     version: Version
     time: float
     state: State
+    problems: tuple[Identifier, ...] = ()
+    """Those to which the latest run's curriculum gives skills."""
     skills: tuple[Identifier, ...] = ()
     """Those of the latest run. Only an approved site is told."""
 

@@ -1,10 +1,12 @@
 """The command line. A command imports what it needs when it runs, so that --help is instant."""
 
+import gc
 import importlib
 import sys
 from collections.abc import Callable
 
 import typer
+import typer.core
 
 from fedtutor_common.errors import FedtutorError
 
@@ -26,6 +28,7 @@ _EXTRAS = {
 
 
 def build() -> typer.Typer:
+    typer.core.HAS_RICH = False  # Or it escapes the brackets in plain help.
     app = typer.Typer(
         help="Schools train one student-performance model; no student record leaves a school.",
         no_args_is_help=True,
@@ -39,6 +42,7 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # At the usual 700, a tenth of importing torch goes on collections.
     run_as_command(lambda: build()(prog_name="fedtutor"))
 
 

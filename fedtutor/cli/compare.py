@@ -1,12 +1,11 @@
 """`fedtutor compare`, and `fedtutor site compare`."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
 from fedtutor.cli import options
-from fedtutor.cli.reading import with_read_options
+from fedtutor.cli.experiment import Data, Experiment, with_experiment
 
 if TYPE_CHECKING:
     from fedtutor.comparison import Comparison
@@ -16,39 +15,21 @@ app = typer.Typer()
 
 
 @app.command()
-@with_read_options
-@options.with_settings
+@with_experiment
 def compare(
-    data: Annotated[list[Path], typer.Argument(help="One export for each site, or one to cut up.")],
-    curriculum: options.Curriculum = None,
-    sites: options.Sites = None,
-    site_column: options.SiteColumn = None,
-    split: options.Split = None,
-    folds: options.Folds = None,
-    out: options.Out = None,
+    data: Data,
     json: options.Json = False,
     *,
+    experiment: Experiment,
     flags: options.SettingFlags,
     reading: "ReadOptions",
 ) -> None:
     """Train each site alone, federated and pooled, and show them side by side."""
-    settings = flags.load()  # A misspelt setting need not wait for torch.
+    keywords = experiment.keywords("compare", flags, reading)
 
     from fedtutor import api
 
-    compared = api.compare(
-        *data,
-        sites=sites,
-        site_column=site_column,
-        split=split,
-        folds=folds,
-        read=reading.model_dump(),
-        curriculum=curriculum,
-        out=out or options.new_folder("compare"),
-        progress=True,
-        **settings.model_dump(),
-    )
-    _show(compared, json)
+    _show(api.compare(*data, **keywords), json)
 
 
 def compare_at_school(

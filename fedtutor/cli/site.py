@@ -36,7 +36,11 @@ def join(
     from fedtutor_client import joining
 
     home, state = joining.join(
-        joining.read_invitation(invitation), folder, data=data.absolute(), proxy=proxy, read=reading
+        joining.read_invitation(invitation),
+        folder,
+        data=data.absolute(),
+        proxy=proxy,
+        read=reading.model_dump(exclude_defaults=True),
     )
     print(f"{home.name} has joined {home.coordinator.address}. Its folder is {folder}.")
     print(f"Fingerprint: {home.fingerprint}")

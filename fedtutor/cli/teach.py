@@ -59,8 +59,10 @@ def predict(
             return
         for student in _chosen(school, students):
             if problems:
+                wording = school.book.export.attempts.wording
                 lines = [
-                    f"{row.chance:6.0%}  {row.answers:7}  {row.skill_answers:9}  {row.problem}"
+                    f"{row.chance:6.0%}  {row.answers:7}  {row.skill_answers:9}  "
+                    + wording.get(row.problem, row.problem)
                     for row in school.problem_chances(student)
                 ]
                 _show(f"Student {student}", "Chance  Answers  On skills  Problem", *lines, "")
@@ -168,13 +170,12 @@ def report(
 
 
 def _chosen(school: "School", students: list[str] | None) -> Iterator[str]:
-    known = school.students()
     for student in students or ():
         if school.is_erased(student):
             raise InputError(f"{student!r} was erased, and nothing more is kept about them.")
-        if student not in known:
+        if not school.history(student):
             print(f"{student!r} has no answers here, and counts as a new student.", file=sys.stderr)
-    return school.each(dict.fromkeys(students or known))
+    return school.each(dict.fromkeys(students or school.students()))
 
 
 def _print_json(students: Iterable[tuple[str, object]]) -> None:

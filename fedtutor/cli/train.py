@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedtutor.cli import options
+from fedtutor.cli.experiment import Data, Experiment, with_experiment
 from fedtutor.cli.reading import with_read_options
 from fedtutor_common.errors import InputError
 
@@ -77,39 +78,22 @@ def demo(
 
 
 @app.command()
-@with_read_options
-@options.with_settings
+@with_experiment
 def simulate(
-    data: Annotated[list[Path], typer.Argument(help="One export for each site, or one to cut up.")],
-    curriculum: options.Curriculum = None,
-    sites: options.Sites = None,
-    site_column: options.SiteColumn = None,
-    split: options.Split = None,
-    folds: options.Folds = None,
-    out: options.Out = None,
+    data: Data,
     json: options.Json = False,
     *,
+    experiment: Experiment,
     flags: options.SettingFlags,
     reading: "ReadOptions",
 ) -> None:
     """Train as a federation would, in one process."""
-    settings = flags.load()  # A misspelt setting need not wait for torch.
+    keywords = experiment.keywords("simulate", flags, reading)
 
     from fedtutor import api
     from fedtutor.progress import print_summary
 
-    summary = api.simulate(
-        *data,
-        sites=sites,
-        site_column=site_column,
-        split=split,
-        folds=folds,
-        read=reading.model_dump(),
-        curriculum=curriculum,
-        out=out or options.new_folder("simulate"),
-        progress=True,
-        **settings.model_dump(),
-    )
+    summary = api.simulate(*data, **keywords)
     if json:
         options.print_json(summary.as_json())
     else:

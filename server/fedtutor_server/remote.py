@@ -49,6 +49,9 @@ class Remote:
         self._setups: dict[str, str] = {}
         """The digest of the set-up that each site was sent last."""
         self._next_keys: dict[str, Keys] = {}
+        self._spoilers: dict[str, dict[str, Fault]] = {}
+        """For the latest run: the sites whose refusal has cost the others a sum."""
+        self._last_sum: Collection[str] = ()
 
     def members(self) -> Sequence[str]:
         return self._link.members()
@@ -97,7 +100,15 @@ class Remote:
     def _masked_sum(
         self, talk: "_Talk", sites: Sequence[str], setup: Setup, task: Task, quorum: int
     ) -> tuple[Array, dict[str, Part]]:
+        spoilers = self._spoilers.get(setup.run, {})
+        talk.faults |= {site: spoilers[site] for site in sites if site in spoilers}
+        sites = [site for site in sites if site not in spoilers]
         session, shares = self._share(talk, sites, setup, task, quorum)
+        known = [site for site in sites if site in self._last_sum]
+        pinning = any(talk.faults.get(site) == Fault.UNKNOWN_PEER for site in known)
+        if pinning and quorum <= len(known) < len(sites):
+            talk.faults |= dict.fromkeys(set(sites) - set(known), Fault.NOT_PINNED)
+            session, shares = self._share(talk, known, setup, task, quorum)
         earlier = {members for reply in shares.values() for members in reply.bound_to}
         if earlier:  # A replay must have exactly the members that it had before.
             members = min(earlier)
@@ -113,6 +124,10 @@ class Remote:
         total, parts = talk.collect(setup, task, boxes)
         if earlier and earlier != {tuple(sorted(parts))}:
             raise SumLost(min(earlier), parts)
+        refused = {s: talk.faults[s] for s in shares.keys() - parts if not talk.faults[s].passing}
+        if refused and quorum <= len(parts) < needed:  # They raised the threshold, then left.
+            self._spoilers = {setup.run: spoilers | refused}
+            return self._masked_sum(talk, sites, setup, task, quorum)
         talk.require(parts, needed)
 
         def as_committed(holder: str, reply: Revealed) -> bool:
@@ -124,6 +139,7 @@ class Remote:
         revealed = talk.ask(dict.fromkeys(parts, unmask), Revealed, fits=as_committed)
         self._next_keys |= {site: reply.next_keys for site, reply in revealed.items()}
         talk.require(revealed, session.threshold)
+        self._last_sum = list(parts)
         return session.unmask(total, parts, {s: r.shares for s, r in revealed.items()}), parts
 
     def _share(

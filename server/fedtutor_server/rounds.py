@@ -37,6 +37,8 @@ class Progress(Schema):
     moments: Moments | None = None
     best_round: int = 0
     best_loss: float | None = None
+    best_answers: int = 0
+    """How many validation answers `best_loss` is over."""
     best_weights: Float32Vector
     skipped: bool = False
     """The last round was lost, so these weights may have been validated before."""
@@ -203,17 +205,23 @@ def _without_rare_rows(statistic: Array) -> Array:
 def _judged(
     settings: RunSettings, progress: Progress, tally: Array
 ) -> tuple[Progress, Validation | None]:
-    """Select by validation log loss, which is steadier than AUC and keeps chances calibrated."""
+    """Select by validation log loss, which is steadier than AUC and keeps chances calibrated.
+
+    Losses over different students cannot be compared, so when sites come or go, the choice starts
+    afresh from the latest model.
+    """
     metrics, constant = measure(tally), constant_guess(tally)
     validation = None
     if metrics and constant:
         validation = Validation(round=progress.round, metrics=metrics, constant=constant)
-    loss = metrics.log_loss if metrics else None
+    loss, answers = (metrics.log_loss, metrics.predictions) if metrics else (None, 0)
     if 0 < settings.pretrain_rounds >= progress.round:
         loss = None  # Nothing that predicts has been trained yet.
-    if progress.best_loss is None or (loss is not None and loss < progress.best_loss):
+    if progress.best_loss is None or (
+        loss is not None and (loss < progress.best_loss or answers != progress.best_answers)
+    ):
         best = {"best_round": progress.round, "best_loss": loss, "best_weights": progress.weights}
-        return progress.model_copy(update=best), validation
+        return progress.model_copy(update=best | {"best_answers": answers}), validation
     stalled = 0 < settings.patience <= progress.round - progress.best_round
     return progress.model_copy(update={"closed": stalled}), validation
 

@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 import tomllib
 from importlib.util import find_spec
 
@@ -39,6 +41,14 @@ def test_commands_and_options_exist(page):
             assert set(re.findall(r"--[a-z-]+", found[1])) <= known, line
 
 
+def test_help_explains_the_arguments_and_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "fedtutor", "simulate", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert re.search(r"DATA... +One export .* \[required\]", done.stdout)
+    imported = {line.split()[-1].partition(".")[0] for line in done.stderr.splitlines()}
+    assert "typer" in imported and not imported & {"torch", "pandas", "flwr", "numpy"}
+
+
 @pages
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
@@ -58,7 +68,7 @@ def test_the_sample_files_load():
     assert loaded["teaching.md"].skills["divide"].prerequisites == ("multiply",)
 
 
-@pytest.mark.parametrize(("column", "model"), enumerate(["tutor", "dkt", "recommender"]))
+@pytest.mark.parametrize(("column", "model"), [(0, "tutor"), (1, "dkt"), (2, "recommender")])
 def test_every_setting_is_listed_with_its_default(column, model):
     text = PAGES["models.md"].read_text().split("## Settings")[1]
     rows = re.findall(r"(?m)^\| `(\w+)` \| (\S+) \| (\S+) \| (\S+) \|", text)

@@ -71,6 +71,18 @@ def test_patience_stops_a_run_early():
     assert done.validations[-1].round == 5
 
 
+def test_an_easy_round_without_a_hard_school_does_not_win():
+    class HardSchoolMissesRoundTwo(Scripted):
+        def add_up(self, sites, setup, task, *, quorum):
+            total = super().add_up(sites, setup, task, quorum=quorum)
+            if "tally" in total.arrays and (task.kind, task.round) != ("train", 2):
+                total.arrays["tally"] += tally(np.full(9, 0.01), np.ones(9))
+            return total
+
+    backend = HardSchoolMissesRoundTwo({"a": (1, 1.0), "b": (1, 1.0)}, target=6)
+    assert train(backend, plain(rounds=20, patience=2)).result.best_round == 6
+
+
 def test_a_fraction_trains_while_all_validate():
     backend = Scripted({f"s{index}": (1, 1.0) for index in range(10)})
     train(backend, plain(rounds=6, fraction=0.3))

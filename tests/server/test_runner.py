@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from fedtutor_client.audit import Ledger
 from fedtutor_common.errors import Fault
 from fedtutor_common.modelfile import ModelFile
 from fedtutor_common.settings import load_settings
+from fedtutor_common.transport import fingerprint, public_pem
 from fedtutor_common.wire import Refusal, Reply
 from fedtutor_server import runner as running
 from fedtutor_server.history import ENDED
@@ -145,6 +147,41 @@ def test_lasting_refusals_fail_a_run_only_when_they_rule_out_the_quorum(hub):
     hub.link.set_policy("b", 'models = ["tutor"]')
     failed = hub.until(hub.queue())
     assert failed.phase == "failed" and "b does not allow this model" in failed.status
+
+
+def test_a_school_that_refuses_does_not_raise_the_threshold_for_the_others(hub):
+    hub.link.set_policy("c", 'models = ["tutor"]\nmin_sites = 3')
+    run = hub.until(hub.queue())
+    assert (run.phase, run.delivered) == ("finished", ("a", "b"))
+    assert {r.sites["c"].fault for r in hub.store.rounds(run.id)} == {Fault.MODEL_NOT_ALLOWED}
+    assert hub.link.kinds.count("contribute") == 6  # Five sums, of which the first is repeated.
+    refusals = [e for e in Ledger(hub.link.folder / "c").entries() if e.kind == "refusal"]
+    assert {entry.run for entry in refusals} == {run.id}
+
+
+def test_a_new_school_that_the_others_have_not_pinned_is_left_out_until_they_do(hub):
+    def pin(sites):
+        peers = [fingerprint(public_pem(hub.link.keys[site])) for site in sites]
+        for site in "ab":
+            hub.link.set_policy(site, f"peers = {peers}")
+
+    pin("ab")
+    hub.link.offline, run = {"c"}, hub.queue()
+    hub.until(run, lambda run: run.round == 1)
+    hub.link.offline = set()
+    hub.until(run, lambda run: run.round == 2)
+    pin("abc")
+    assert hub.until(run).phase == "finished"
+    assert [r.sites["c"].fault for r in hub.store.rounds(run, after=1)] == [Fault.NOT_PINNED, None]
+
+
+def test_a_lost_policy_file_is_not_the_default_policy_and_the_run_waits_for_it(hub):
+    run = hub.queue(min_sites=3)
+    hub.until(run, lambda run: run.round == 1)
+    (hub.link.folder / "a" / "policy.toml").unlink()
+    assert hub.until(run, lambda run: run.phase == "waiting").faults == {"a": Fault.BAD_POLICY}
+    hub.link.set_policy("a", "")
+    assert hub.until(run).phase == "finished"
 
 
 def test_a_run_that_fails_midway_can_still_be_exported(hub):

@@ -47,7 +47,7 @@ def typed(block, machine, school="north"):
 
 def test_two_schools_on_their_own_networks_get_a_model_and_one_survives_being_cut_off(tmp_path):
     set_up, invite, approve, train = steps("coordinating.md")
-    join, check_and_start, fetch = steps("joining.md")
+    join, edit_policy, check_and_start, fetch = steps("joining.md")
     exports = dict(
         zip(["north", "south"], data.generate.schools(2, students=40).sites.values(), strict=True)
     )
@@ -81,12 +81,13 @@ def test_two_schools_on_their_own_networks_get_a_model_and_one_survives_being_cu
             (hub.home / f"{name}.invitation").rename(school.home / f"{name}.invitation")
             fingerprint = re.search(r"Fingerprint: (\S+)", typed(join, school, name))[1]
             assert fingerprint in typed(approve, hub, name)
+            assert "min_sites" in typed(edit_policy, school, name)
             typed(check_and_start, school, name)
             assert not school.containers()["site"].ports
 
         assert "secure aggregation on" in typed(train, hub)
         for name, school in schools.items():
-            typed(fetch, school, name)
+            assert "masked" in typed(fetch, school, name)
             model = ModelFile.load(school.home / "model.safetensors")
             assert model.info.site == name and model.info.round > 0
 

@@ -112,7 +112,7 @@ def test_a_school_joins_is_approved_and_is_revoked_with_no_restart(hub, fedtutor
     assert "new invitation" in failures(fedtutor)["approval"]
     fedtutor("server", "invite", "St Mary's")
     assert home.fingerprint not in fedtutor(*again)
-    assert listed()["state"] == "pending"
+    assert listed()["state"] == "pending" and home.config.read.date_order == "dmy"
 
 
 def test_bad_input_to_join_gets_one_line_and_does_not_use_the_invitation_up(
@@ -163,8 +163,8 @@ def test_check_names_each_fault_and_its_remedy(hub, school, fedtutor, tmp_path, 
 
 
 def test_check_compares_the_skills_with_the_latest_runs(hub, school, fedtutor):
-    def trained_on(run, *skills):
-        catalogue = Catalogue(skills={skill: {} for skill in skills})
+    def trained_on(run, *skills, **problems):
+        catalogue = Catalogue(skills={skill: {} for skill in skills}, problems=problems)
         blueprint = Blueprint(weights={}, counts=())
         setup = Setup(run=run, settings=RunSettings(), catalogue=catalogue, blueprint=blueprint)
         hub.store.save_setup(setup, Progress(weights=b"", best_weights=b""))
@@ -173,6 +173,8 @@ def test_check_compares_the_skills_with_the_latest_runs(hub, school, fedtutor):
     assert "'Fractions' where this site has 'k0'" in failures(fedtutor)["skills"]
     trained_on("second", "Fractions", "k0", "k1")
     assert "2 of this site's 4 are among the federation's 3" in fedtutor("site", "check")
+    trained_on("third", "Fractions", p0=["Fractions"], p1=[])
+    assert "curriculum has 1 of this site's 8 problems" in fedtutor("site", "check")
 
 
 def test_a_school_connects_through_its_proxy(hub, fedtutor, monkeypatch):

@@ -15,10 +15,12 @@ from fedtutor_client.data.cells import categorical
 from fedtutor_client.data.ids import skill_set
 from fedtutor_client.data.ordering import rows_where, sorted_rows, stable_order
 from fedtutor_client.data.table import COLUMNS, SKILL_SEPARATOR, Attempts, compact
+from fedtutor_client.data.times import DAY
 from fedtutor_common.arrays import Array
 from fedtutor_common.errors import InputError
 
 MERGED = "merged with another row of the same answer"
+SHARE_OF_A_COPIED_DAY = 0.9
 
 
 @dataclass
@@ -42,6 +44,7 @@ class Draft:
     """`order` decides, even where there are times."""
     withdrawn: set[str] = field(default_factory=set)
     """Ids of answers, here or in another file, that the source has taken back."""
+    wording: dict[str, str] = field(default_factory=dict)
 
 
 def concatenate(drafts: Sequence[Draft], source: str) -> Draft:
@@ -77,6 +80,7 @@ def concatenate(drafts: Sequence[Draft], source: str) -> Draft:
         all(draft.generated for draft in drafts),
         all(draft.trust_order for draft in drafts),
         set().union(*(draft.withdrawn for draft in drafts)),
+        {problem: text for draft in drafts for problem, text in draft.wording.items()},
     )
 
 
@@ -123,6 +127,7 @@ def finish(draft: Draft, *, merge_repeats: bool) -> Attempts:
         students_dropped=students - len(table["student"].cat.categories),
         notes=tuple(draft.notes),
         generated=draft.generated,
+        wording=draft.wording,
     )
     names = draft.skill_names
     attempts.skill_names.update({key: names[key] for key in attempts.skills if key in names})
@@ -194,11 +199,19 @@ def _with_union(skills: "pd.Series[Any]", rows: Array, followed: Array) -> "pd.C
 
 def _in_later_export(frame: pd.DataFrame, keep: Array) -> Array:
     """Exports overlap. Where two have a student at one question at one time, the later stands."""
-    asked = "problem" if "problem" in frame and frame["problem"].notna().all() else "skills"
-    rows = frame.filter(["student", "problem", asked, "time", "part"])
-    rows = rows.loc[keep & frame["time"].notna(), ~rows.columns.duplicated()]
+    whole = [
+        name for name in ("problem", "assignment") if name in frame and frame[name].notna().all()
+    ]
+    asked = ["problem"] if "problem" in whole else ["problem", "skills"]
+    rows = frame.filter(sorted({"student", *asked, *whole, "time", "part"}))
+    rows = rows.loc[keep & frame["time"].notna()]
     rows["nth"] = rows.groupby(list(rows), observed=True, dropna=False, sort=False).cumcount()
+    # A skill and a bare date fit two quizzes too. A copy also has nearly all of the day's outcomes.
+    vague = (rows["time"] % DAY == 0) & (rows["problem"].isna() if "problem" in rows else True)
+    rows["correct"] = frame["correct"].where(vague)
     repeated = rows.drop(columns="part").duplicated(keep="last")
+    days = rows.assign(repeated=repeated)[vague].groupby(["part", "time"])
+    repeated[vague] &= days["repeated"].transform("mean") >= SHARE_OF_A_COPIED_DAY
     return repeated.reindex(frame.index, fill_value=False).to_numpy()
 
 

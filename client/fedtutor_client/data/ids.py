@@ -4,6 +4,7 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import replace
+from unicodedata import category
 
 import pandas as pd
 
@@ -14,6 +15,23 @@ from fedtutor_client.split import stable_hash
 EMAIL = r"[\w.+-](@|%40)[\w-]+\.[A-Za-z]{2}"
 _NAME = re.compile(r"[\w .:/#&,'()-]{1,120}")
 _NUMBERED = re.compile(r"(?:q|question)[ ._#-]*0*(\d{1,2}[a-z]?)", re.IGNORECASE)
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+_SIGNS_IN_A_WORD = 3
+
+
+def student(name: str) -> str:
+    """Letter case in an e-mail address does not make another person."""
+    return name.lower() if "@" in name else name
+
+
+def students(column: Column) -> Column:
+    column = column.cleaned()
+    return column.mapped(student) if column.texts.str.contains("@", regex=False).any() else column
+
+
+def words_in(text: str) -> int:
+    return len(text.split()) + len(_UNSPACED.findall(text)) // _SIGNS_IN_A_WORD
 
 
 def digest(text: str) -> str:
@@ -23,13 +41,14 @@ def digest(text: str) -> str:
 
 def without_text(cell: str, *, words: int) -> str:
     """A name stays. More than so many words, a question or a sum gives way to its digest."""
-    name = _NAME.fullmatch(cell) and len(cell.split()) <= words
+    letters = cell if cell.isascii() else "".join(c for c in cell if category(c)[0] != "M")
+    name = _NAME.fullmatch(letters) and words_in(letters) <= words
     return cell if name or _NUMBERED.fullmatch(cell) else digest(cell)
 
 
-def numbered(question: str) -> str | None:
-    """`Q. 1` for each way to write it. Every quiz has one, so it means nothing alone."""
-    found = _NUMBERED.fullmatch(question)
+def numbered(question: str, *, bare: bool = False) -> str | None:
+    """`Q. 1` for each way to write it, and if `bare` for `1`. Every quiz has one."""
+    found = _NUMBERED.fullmatch(f"Q{question}" if bare and question[:1].isdigit() else question)
     return found and f"Q. {found[1].lower()}"
 
 

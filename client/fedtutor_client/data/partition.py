@@ -9,6 +9,7 @@ from unicodedata import category
 import numpy as np
 import pandas as pd
 
+from fedtutor_client.data import ids
 from fedtutor_client.data.formats import plain
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.ordering import stable_order
@@ -82,6 +83,7 @@ def read_split(path: Path, options: ReadOptions) -> tuple[Split, dict[str, str]]
         raise sheet.lacks("for the student, split or site", "name them student_id, split and site")
     rows = sheet.load(at)
     found = {meaning: column.cleaned() for meaning, column in rows.columns.items()}
+    found["student"] = ids.students(found["student"])
     for column in found.values():
         column.refuse(column.texts == "", "is blank; fill it in or remove the row")
     if role := found.get("role"):

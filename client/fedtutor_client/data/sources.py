@@ -74,9 +74,9 @@ class File:
 
 def decode(content: bytes, encoding: str | None) -> tuple[str, str]:
     """The text, and the encoding in which it was read."""
-    text = UnicodeDammit(
-        content, [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"]
-    )
+    # One export's files may differ, and text in another encoding is hardly ever valid UTF-8.
+    given = ["utf-8"] * (not content.isascii()) + [encoding] if encoding else []
+    text = UnicodeDammit(content, given, user_encodings=["utf-8", "cp1252"])
     return text.unicode_markup or "", text.original_encoding or "utf-8"
 
 

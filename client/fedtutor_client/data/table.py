@@ -51,6 +51,8 @@ class Attempts:
     notes: tuple[str, ...] = ()
     """What the reader decided, for `data check` to show. They may quote the source."""
     generated: bool = False
+    wording: dict[str, str] = field(default_factory=dict)
+    """The text of each question whose id is a digest, for teachers. It is never declared."""
 
     def where(self, keep: Array) -> Self:
         """The rows at which `keep` is true."""

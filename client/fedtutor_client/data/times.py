@@ -18,6 +18,7 @@ from fedtutor_common.arrays import Array
 DAY = 86_400
 _EPOCH = datetime(1970, 1, 1)
 _SPREADSHEET_EPOCH = 25_569
+_USUAL_YEARS = 8
 _CAUSE = "is not a date; write it as 2025-03-31 14:05, or do without times by --column time="
 _CLOCK = (
     r"(?i)^[\pZ,T]?(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?\pZ*"
@@ -25,6 +26,29 @@ _CLOCK = (
     r"(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?\b)?(?P<rest>.*)$"
 )
 _NUMERIC_DAY = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(\d\d|\d{4})")
+
+
+_MONTHS = """januar janvier enero, februar février febrero, märz mars marzo, avril abril, mai mayo,
+juni juin junio, juli juillet julio, août agosto, septembre septiembre, oktober octobre octubre,
+novembre noviembre, dezember décembre diciembre"""
+_WEEKDAYS = """montag lundi lunes, dienstag mardi martes, mittwoch mercredi miércoles,
+donnerstag jeudi jueves, freitag vendredi viernes, samstag samedi sábado,
+sonntag dimanche domingo"""
+
+
+def _with(english: Any, others: str) -> Any:
+    return [(*own, *more.split()) for own, more in zip(english, others.split(","), strict=True)]
+
+
+class _Words(parser.parserinfo):
+    """English, German, French and Spanish."""
+
+    JUMP = [*parser.parserinfo.JUMP, "de", "um", "à"]
+    MONTHS = _with(parser.parserinfo.MONTHS, _MONTHS)
+    WEEKDAYS = _with(parser.parserinfo.WEEKDAYS, _WEEKDAYS)
+
+
+_parse = parser.parser(_Words()).parse
 
 
 def tidy_seconds(texts: Any) -> Array | None:
@@ -131,6 +155,12 @@ def _date_order(column: Column, days: list[str], codes: Array) -> str:
     """One date such as 31/03/2025 settles a whole column. Dates with dots start with the day."""
     found = [_NUMERIC_DAY.fullmatch(day) for day in days]
     dates = [(int(date[1]), date[2], int(date[3])) for date in found if date]
+    short = [(int(d[1]), int(d[4])) for d in found if d and d[2] != "." and len(d[4]) == 2]
+    if short and np.ptp(short, axis=0)[0] <= _USUAL_YEARS < np.ptp(short, axis=0)[1]:
+        column.refuse(
+            np.array([date is not None for date in found])[codes],
+            "may start with the year; give --date-order ymd, dmy or mdy",
+        )
     if any(first > 12 or mark == "." for first, mark, _ in dates):
         return "dmy"
     if not any(second > 12 for _, _, second in dates):
@@ -148,8 +178,8 @@ def _midnight(day: str, order: str) -> float:
             century = 0 if part["y"] > 99 else 2000 if part["y"] < 70 else 1900
             moment = datetime(century + part["y"], part["m"], part["d"])
         else:  # Two defaults reveal a part that the text leaves out.
-            moment = parser.parse(day, default=datetime(2000, 1, 1), ignoretz=True)
-            if moment != parser.parse(day, default=datetime(2004, 3, 3), ignoretz=True):
+            moment = _parse(day, default=datetime(2000, 1, 1), ignoretz=True)
+            if moment != _parse(day, default=datetime(2004, 3, 3), ignoretz=True):
                 return np.nan
     except (ValueError, OverflowError):
         return np.nan

@@ -34,6 +34,11 @@ class PrivateLearner(Learner):
         self._tensors = [self.model.get_parameter(name) for name in self.setup.blueprint.weights]
 
     def count(self) -> Contribution:
+        """A sum that is repeated gets the same noised counts, which costs nothing more."""
+        return Contribution(self._noised_counts, SiteReport())
+
+    @cached_property
+    def _noised_counts(self) -> Arrays:
         arrays, step = _zeros(Count().layout(self.setup)), len(self.setup.counts)
         arrays |= {n: np.array(guess) for n, guess in self._recipe.guesses.items() if n in arrays}
         tables = {name: table for name, table in self._recipe.tables.items() if name in arrays}
@@ -51,7 +56,7 @@ class PrivateLearner(Learner):
             spread = release.noise * table.norm
             noised = totals[name] + spread * noise.gaussian(*totals[name].shape)
             arrays[name] = table.rebuilt(noised, spread)
-        return Contribution(arrays, SiteReport())
+        return arrays
 
     def validate(self, task: Validate) -> Contribution:
         return Contribution(_zeros(task.layout(self.setup)), SiteReport())

@@ -95,8 +95,11 @@ class Export:
         if problem is None:
             return None, None
         problem = problem.removeprefix(LOCAL_PREFIX)
-        if problem not in self.problems and len(problem.split()) > MOST_WORDS_IN_AN_ID:
-            problem = ids.digest(problem)  # Ids are shared, and a question's text must not be.
+        if problem not in self.problems:  # Ids are shared, and a question's text must not be.
+            if (digest := ids.digest(problem)) in self.problems:
+                problem = digest
+            elif ids.words_in(problem) > 1:
+                problem = ids.without_text(problem, words=MOST_WORDS_IN_AN_ID)
         return self.problems.get(problem, (problem, None))
 
     def merge(self, exported: list[Row], recorded: Sequence[Recorded]) -> list[Row]:

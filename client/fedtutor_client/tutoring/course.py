@@ -9,7 +9,15 @@ import numpy as np
 
 from fedtutor_client.data.table import SKILL_SEPARATOR
 from fedtutor_client.models.contract import Model
-from fedtutor_client.records import NONE, Questions, Records, encode, look_up, shared_id
+from fedtutor_client.records import (
+    NONE,
+    Questions,
+    Records,
+    encode,
+    look_up,
+    shared_id,
+    warn_if_strange,
+)
 from fedtutor_client.tutoring import prerequisites
 from fedtutor_client.tutoring.answers import Export, Row
 from fedtutor_client.tutoring.prerequisites import Hypothesis
@@ -53,11 +61,15 @@ class Course:
         for (problem, tags), answers in export.questions.items():
             for skill, _ in self.goals(problem, tags):
                 self.taught[skill] += answers
+        for catalogue, name in (known, "The model"), (curriculum, "The curriculum"):
+            if catalogue:
+                warn_if_strange(attempts, catalogue, site, name)
         self.inferred = not any(entry.prerequisites for entry in plan.skills.values())
 
     def name(self, skill: str) -> str:
         names = (c.skills.get(skill, Skill()).name for c in (self._plan, self.model.catalogue))
-        own = self._export.attempts.skill_names.get(skill)
+        attempts = self._export.attempts
+        own = attempts.skill_names.get(skill) or attempts.wording.get(skill)
         kind = "Problem" if self._alone(skill) else "Skill"
         return next(filter(None, names), own) or titled(kind, skill.removeprefix(f"{self._site}/"))
 

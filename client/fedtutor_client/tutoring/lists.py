@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from fedtutor_client.data import ids
 from fedtutor_client.data.formats import plain
 from fedtutor_client.data.sheets import only_sheet
 from fedtutor_client.tutoring.types import Resource
@@ -38,11 +39,13 @@ class Lists:
     def read(
         cls,
         *,
-        curriculum: Path | None = None,
-        resources: Path | None = None,
-        roster: Path | None = None,
+        curriculum: Path | str | None = None,
+        resources: Path | str | None = None,
+        roster: Path | str | None = None,
+        encoding: str | None = None,
     ) -> Self:
-        people = [row for _, row in _rows(roster, _ROSTER_HEADERS, "student")] if roster else []
+        listed = _rows(Path(roster), encoding, _ROSTER_HEADERS, "student") if roster else ()
+        people = [row | {"student": ids.student(row["student"])} for _, row in listed]
         names = {
             row["student"]: name
             for row in people
@@ -52,25 +55,25 @@ class Lists:
         if roster and not (names or classes):
             raise InputError(f"{roster} gives no names or classes; add a column 'name' or 'class'.")
         return cls(
-            Catalogue.from_toml(curriculum) if curriculum else None,
-            tuple(dict.fromkeys(_resources(resources))) if resources else (),
+            Catalogue.from_toml(Path(curriculum)) if curriculum else None,
+            tuple(dict.fromkeys(_resources(Path(resources), encoding))) if resources else (),
             names,
             classes,
         )
 
 
-def _resources(path: Path) -> Iterator[Resource]:
-    for number, row in _rows(path, _RESOURCE_HEADERS, "skill", "title"):
+def _resources(path: Path, encoding: str | None) -> Iterator[Resource]:
+    for number, row in _rows(path, encoding, _RESOURCE_HEADERS, "skill", "title"):
         if row["url"] and not row["url"].lower().startswith(("https://", "http://")):
             raise InputError(f"{path}, row {number}: the link must start with https:// or http://.")
         yield Resource(row["id"] or row["title"], row["skill"], row["title"], row["url"] or None)
 
 
 def _rows(
-    path: Path, headers: Mapping[str, str], *required: str
+    path: Path, encoding: str | None, headers: Mapping[str, str], *required: str
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's number and cells. A column that is absent reads as blank."""
-    sheet = only_sheet(path, headers.values(), None)
+    sheet = only_sheet(path, headers.values(), encoding)
     found = plain.locate(sheet, headers)
     for meaning in required:
         if meaning not in found:

@@ -1,5 +1,6 @@
 """A school's model and records, asked about one student at a time. This is the Python API."""
 
+import logging
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,9 +14,10 @@ from typing import Self
 import pandas as pd
 
 from fedtutor_client import data, models
+from fedtutor_client.data import ids
 from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts, typed
 from fedtutor_client.home import CONFIG_FILE
-from fedtutor_client.records import look_up
+from fedtutor_client.records import look_up, site_in
 from fedtutor_client.tutoring import erasure
 from fedtutor_client.tutoring.advice import Standing
 from fedtutor_client.tutoring.answers import Export, Recorded, Row, replace_students
@@ -38,6 +40,8 @@ from fedtutor_common.modelfile import ModelFile
 
 STEPS = 3
 LOADED_TOGETHER = 100
+
+log = logging.getLogger(__name__)
 
 
 class School(AbstractContextManager["School"]):
@@ -67,9 +71,9 @@ class School(AbstractContextManager["School"]):
         model: Path | str,
         export: Path | str | None = None,
         *,
-        curriculum: Path | None = None,
-        resources: Path | None = None,
-        roster: Path | None = None,
+        curriculum: Path | str | None = None,
+        resources: Path | str | None = None,
+        roster: Path | str | None = None,
         options: data.ReadOptions | None = None,
     ) -> Self:
         """From files. A model in a site's folder brings its recorded answers and erasures."""
@@ -78,8 +82,14 @@ class School(AbstractContextManager["School"]):
         name, attempts = next(iter(sites.items()), ("", None))
         near = Path(model).absolute().parents[:2] if stored.info.site else ()
         folder = next((place for place in near if (place / CONFIG_FILE).exists()), None)
-        lists = Lists.read(curriculum=curriculum, resources=resources, roster=roster)
-        return cls(stored, attempts, lists, folder=folder, name=stored.info.site or name)
+        encoding = options.encoding if options else None
+        lists = Lists.read(
+            curriculum=curriculum, resources=resources, roster=roster, encoding=encoding
+        )
+        name = stored.info.site or (
+            site_in(stored.info.catalogue, attempts, name) if attempts else ""
+        )
+        return cls(stored, attempts, lists, folder=folder, name=name)
 
     def close(self) -> None:
         with self._lock:
@@ -111,6 +121,7 @@ class School(AbstractContextManager["School"]):
 
     def record_use(self, student: str, resource: str) -> None:
         """The student has used one of the school's resources. Their next answers judge it."""
+        student = ids.student(student)
         with self._lock:
             self._refuse_erased(student)
             if resource not in self._book.library:
@@ -123,6 +134,7 @@ class School(AbstractContextManager["School"]):
 
     def erase(self, student: str) -> None:
         """Forget the student for good, in later exports too. The export's file is not changed."""
+        student = ids.student(student)
         with self._lock:
             if self._folder:
                 erasure.forget_programs(self._folder, self.history(student))
@@ -144,7 +156,7 @@ class School(AbstractContextManager["School"]):
         with self._lock:
             pupil, course, export = self._pupil(student), self.course, self._book.export
             tried = Counter(row.problem for row in self.history(student))
-            problems = problems or course.problems
+            problems = [problems] if isinstance(problems, str) else problems or course.problems
             rows = [export.conform(Row(student, False, problem)) for problem in problems]
             asked = look_up(
                 [course.asked(r.problem, r.skills) for r in rows], course.model.catalogue
@@ -189,7 +201,9 @@ class School(AbstractContextManager["School"]):
         """The same students, loaded in groups on the way, which is faster than one by one."""
         for group in _groups(students):
             with self._lock:
-                self._load(self._book, [s for s in group if s not in self._book.pupils])
+                self._load(
+                    self._book, [s for s in map(ids.student, group) if s not in self._book.pupils]
+                )
             yield from group
 
     def students(self) -> dict[str, frozenset[str]]:
@@ -199,16 +213,16 @@ class School(AbstractContextManager["School"]):
 
     def classes_of(self, student: str) -> frozenset[str]:
         with self._lock:
-            return frozenset(self._book.classes.get(student, ()))
+            return frozenset(self._book.classes.get(ids.student(student), ()))
 
     def history(self, student: str) -> list[Row]:
         with self._lock:
-            export = self._book.export
+            export, student = self._book.export, ids.student(student)
             return export.merge(export.rows(student), self._journal.answers(student))
 
     def is_erased(self, student: str) -> bool:
         with self._lock:
-            return self._journal.is_erased(student)
+            return self._journal.is_erased(ids.student(student))
 
     @property
     def course(self) -> Course:
@@ -254,6 +268,9 @@ class School(AbstractContextManager["School"]):
         with self._lock:
             members, users = self._journal.members(), self._journal.users()
         book.enrol(members)
+        listed = lists.names.keys() | {student for student, _ in lists.classes}
+        if listed and export.spans and listed.isdisjoint(export.spans):
+            log.warning("The roster has none of the export's students; check its column of ids.")
         book.enrol(entry for entry in lists.classes if not self.is_erased(entry[0]))
         self._load(book, users)  # Their results rank the resources for everyone.
         return book
@@ -279,6 +296,7 @@ class School(AbstractContextManager["School"]):
         book.export.spans.pop(student, None)
 
     def _pupil(self, student: str) -> Pupil:
+        student = ids.student(student)
         if student not in self._book.pupils:
             self._refuse_erased(student)
             self._load(self._book, [student])

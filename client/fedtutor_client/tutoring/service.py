@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from fedtutor_client.data.table import Attempts
 from fedtutor_client.home import CONFIG_FILE, SiteHome
 from fedtutor_client.tutoring import erasure
 from fedtutor_client.tutoring.lists import Lists
@@ -32,9 +33,7 @@ class _Follower:
     def __init__(self, home: SiteHome, lists: dict[str, Path | None]) -> None:
         self._home, self._lists = home, lists
         self._model = home.folder / "model.safetensors"
-        self.school = School(
-            None, home.read_export(), Lists.read(**lists), folder=home.folder, name=home.name
-        )
+        self.school = School(None, *self._read(), folder=home.folder, name=home.name)
         self.stop = threading.Event()
         self._trouble = ""
 
@@ -67,13 +66,17 @@ class _Follower:
         # A run that was under way when a student was erased still ends with their row in it.
         erasure.forget_in_models(self._home.folder, self.school.is_erased)
         model = ModelFile.load(self._model) if self._model.exists() else None
-        self.school.take_up(model, self._home.read_export(), Lists.read(**self._lists))
+        self.school.take_up(model, *self._read())
         # Left to itself, the collector would stop some request to walk through every student.
         gc.unfreeze()
         gc.collect()
         gc.freeze()
         if model:
             log.info("Serving the model of run %s.", model.info.run)
+
+    def _read(self) -> tuple[Attempts, Lists]:
+        encoding = self._home.config.read.encoding
+        return self._home.read_export(), Lists.read(**self._lists, encoding=encoding)
 
     def _signature(self) -> object:
         own = self._model, self._home.folder / CONFIG_FILE, *self._home.data_paths

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from fedtutor_client.data.ids import EMAIL
+from fedtutor_client.data import ids
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.schema import Schema
 
@@ -56,7 +56,7 @@ class Answer(Schema):
     id: Id
     """Unique among the student's answers. Sending it again changes nothing. Use the export's own
     id for the answer, where it has one."""
-    student: Id
+    student: Annotated[Id, AfterValidator(ids.student)]
     correct: bool
     problem: Id | None = None
     skills: tuple[Id, ...] = Field(default=(), max_length=32)
@@ -74,7 +74,7 @@ class Answer(Schema):
     def _is_possible(self) -> Self:
         if not (self.problem or self.skills):
             raise ValueError("give the answer's problem, its skills, or both")
-        if any(re.search(EMAIL, shared) for shared in (self.problem or "", *self.skills)):
+        if any(re.search(ids.EMAIL, shared) for shared in (self.problem or "", *self.skills)):
             raise ValueError("problem and skill ids are shared, so none may hold an e-mail address")
         if self.time and not 0 < self.time.timestamp() < time.time() + CLOCK_SKEW_SECONDS:
             raise ValueError("the answer's time is in the future or before 1970")

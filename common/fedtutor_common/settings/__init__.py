@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from fedtutor_common.schema import Schema, read_toml
+from fedtutor_common.schema import Schema, overlay, read_toml
 from fedtutor_common.settings import recommender, tracing, tutor
 from fedtutor_common.settings.recommender import RecommenderSettings
 from fedtutor_common.settings.tracing import TracingSettings
@@ -86,7 +86,7 @@ class RunSettings(Schema):
         if strategy != own_strategy or "server_learning_rate" not in defaults:
             # A server rate means nothing outside the strategy that it was chosen for.
             defaults["server_learning_rate"] = _SERVER_RATES.get(str(strategy), 1.0)
-        return _overlay(defaults, given)
+        return overlay(defaults, given)
 
     @property
     def last_round(self) -> int:
@@ -99,7 +99,7 @@ class RunSettings(Schema):
         return ((left + 1) / self.rounds, left / self.rounds) if annealing else (1.0, 1.0)
 
     def changed(self, **changes: Any) -> "RunSettings":
-        return RunSettings.checked(_overlay(self.model_dump(), changes), "Settings")
+        return RunSettings.checked(overlay(self.model_dump(), changes), "Settings")
 
 
 def load_settings(
@@ -109,20 +109,10 @@ def load_settings(
 
     The settings of an `earlier` run, which this one continues, take the place of the defaults.
     """
-    given = _overlay(read_toml(config) if config else {}, flags)
+    given = overlay(read_toml(config) if config else {}, flags)
     if earlier:
         inherited = earlier.model_dump() | {"pretrain_rounds": 0}
         if given.get("strategy", earlier.strategy) != earlier.strategy:
             del inherited["server_learning_rate"]
-        given = _overlay(inherited, given)
+        given = overlay(inherited, given)
     return RunSettings.checked(given, f"Settings ({config})" if config else "Settings")
-
-
-def _overlay(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(under)
-    for key, value in over.items():
-        if isinstance(value, Mapping) and isinstance(merged.get(key, {}), Mapping):
-            merged[key] = _overlay(merged.get(key, {}), value)
-        elif value is not None:
-            merged[key] = value
-    return merged

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
+from fedtutor_common.catalogue import Catalogue
 from fedtutor_common.transport import GREETING, VERSION, Greeting, Hello, State
 from fedtutor_server.flower.grid import InlineGrid, SuperLink
 from fedtutor_server.flower.mail import Visit, payload_of, signed_message
@@ -63,7 +64,11 @@ class Door:
             return False
         if self._grid.worn and not self._unanswered:
             self._grid.renew()
-        skills = tuple(self._store.catalogue(latest).skills) if latest else ()
+        catalogue = self._store.catalogue(latest) if latest else Catalogue()
+        skills, mapped = (
+            tuple(catalogue.skills),
+            tuple(p for p, s in catalogue.problems.items() if s),
+        )
         messages = []
         for visit, site in due.items():
             greeting = Greeting(
@@ -71,6 +76,7 @@ class Door:
                 time=time.time(),
                 state=site.state,
                 skills=skills if site.state == "approved" else (),
+                problems=mapped if site.state == "approved" else (),
             )
             messages.append(
                 signed_message(

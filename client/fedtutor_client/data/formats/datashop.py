@@ -15,6 +15,7 @@ NAMES = {
     "student": "Anon_Student_Id",
     "problem": "Problem_Name Step_Name",
     "step": "Step_Name",
+    "unit": "Problem_Hierarchy",
     "view": "Problem_View",
     "attempt": "Attempt_At_Step",
     "correct": "First_Attempt Correct_First_Attempt Outcome Correct",
@@ -25,6 +26,7 @@ NAMES = {
     "part": "Sample Sample_Name",
 }
 _MODEL = re.compile(r"KC ?[(\uff08].*", re.IGNORECASE)
+_LEVEL = re.compile(r"Level ?\((.+)\)", re.IGNORECASE)
 # DataShop makes these two itself: one skill for everything, and one for each step.
 _AUTOMATIC = ("kcsinglekc", "kcuniquestep")
 
@@ -44,11 +46,20 @@ def read(sheet: Sheet, options: ReadOptions, site_column: str | None) -> Draft:
     skills = {f"skill {n}": n for n, name in enumerate(sheet.keys) if model and name == key(model)}
     if model and not skills:
         sheet.require(model)
-    rows = sheet.load(at | skills, quoted=False)  # DataShop leaves a student's quotes open.
+    levels = {name: n for n, name in enumerate(sheet.header) if _LEVEL.fullmatch(name)}
+    rows = sheet.load(
+        at | skills | levels, quoted=False
+    )  # DataShop leaves a student's quotes open.
     for meaning, column in rows.columns.items():
         if column.texts.str.startswith('"').any():
             rows.columns[meaning] = column.mapped(_unquoted)
 
+    if levels:  # As a student-step export joins them.
+        kinds = [_LEVEL.sub(r"\1", name) for name in levels]
+        rows.columns["unit"] = joined(
+            rows.some(*levels),
+            lambda *cells: ", ".join(f"{k} {c}" for k, c in zip(kinds, cells, strict=True) if c),
+        )
     transactions = "correct" in at and sheet.keys[at["correct"]] == "outcome"
     if transactions:
         _keep_first_attempts(rows)
@@ -59,7 +70,7 @@ def read(sheet: Sheet, options: ReadOptions, site_column: str | None) -> Draft:
     if skills:
         rows.headers["skills"] = model
         rows.columns["skills"] = joined(rows.some(*skills), lambda *cells: "~~".join(cells))
-    parts = [ids.shareable(column) for column in rows.some("problem", "step")]
+    parts = [ids.shareable(column) for column in rows.some("unit", "problem", "step")]
     options = options.model_copy(update={"skill_separator": options.skill_separator or "~~"})
     format = "datashop-transactions" if transactions else "datashop-steps"
     draft = plain.draft(sheet, rows, options, format, joined(parts, _problem))
@@ -81,8 +92,10 @@ def _keep_first_attempts(rows: Rows) -> None:
         rows.drop(pd.isna(attempt), "not an attempt at a step")
         later = rows["attempt"].numbers() != 1
     else:
-        same = rows.some("part", "student", "problem", "view", "step")
-        later = pd.DataFrame({c.name: c.distinct().codes for c in same}).duplicated().to_numpy()
+        same = rows.some("part", "student", "unit", "problem", "view", "step")
+        later = (
+            pd.DataFrame(dict(enumerate(c.distinct().codes for c in same))).duplicated().to_numpy()
+        )
     rows.drop(later, "not the first attempt at its step")
 
 

@@ -55,6 +55,8 @@ _TOTAL = re.compile(
     re.IGNORECASE,
 )
 _FOOTER_ROWS = 5
+MOST_EXTRA_CREDIT = 2
+"""Times full marks."""
 
 
 def read(sheet: Sheet, options: ReadOptions, site_column: str | None) -> Draft:
@@ -71,6 +73,9 @@ def read(sheet: Sheet, options: ReadOptions, site_column: str | None) -> Draft:
     programs = options.language or "language" in at or "code" in options.columns
     if "code" in at and sheet.keys[at["code"]] == "code" and not programs:
         del at["code"]  # More likely a course's code than a program.
+    graded = "score" in at and sheet.keys[at["score"]] == "grade"
+    if graded and "correct" in at and "score" not in options.columns:
+        del at["score"]  # More likely the school year than a mark.
     convert = {"answer": whole_numbers, "order": whole_numbers}
     rows = sheet.load(at, convert=convert | ({} if "clock" in at else {"time": times.tidy_seconds}))
     if assistments and "skills" in rows:
@@ -101,16 +106,16 @@ class Unrecognised(InputError):
 
 
 def require_answers(sheet: Sheet, at: Mapping[str, int]) -> None:
-    for what, meanings in (
-        ("for the student, such as student_id", ["student"]),
-        ("for the outcome, such as correct or score", ["correct", "score"]),
-        (
-            "for the problem or the skill, such as problem_id",
-            ["problem", "local_problem", "skills"],
-        ),
-    ):
-        if not any(meaning in at for meaning in meanings):
-            raise Unrecognised(*sheet.lacks(what, f"name it by --column {meanings[0]}=NAME").args)
+    needed = {
+        "for the student, such as student_id": ["student"],
+        "for the outcome, such as correct or score": ["correct", "score"],
+        "for the problem or the skill, such as problem_id": ["problem", "local_problem", "skills"],
+    }
+    missing = [what for what, meanings in needed.items() if not at.keys() & meanings]
+    if missing:
+        error = sheet.lacks(missing[0], f"name it by --column {needed[missing[0]][0]}=NAME")
+        has_answers = len(missing) == 1 and "student" not in at
+        raise error if has_answers else Unrecognised(*error.args)
 
 
 def draft(
@@ -126,9 +131,9 @@ def draft(
     result = Draft(sheet.name, format, pd.DataFrame(), rows.dropped, notes=[f"Columns: {used}."])
     if sheet.encoding != "utf-8":
         result.notes.append(f"Text was read as {sheet.encoding}; --encoding gives another.")
-    columns: dict[str, Any] = {"row": rows.numbers, "student": rows["student"].cleaned().ids()}
+    columns: dict[str, Any] = {"row": rows.numbers, "student": ids.students(rows["student"]).ids()}
     columns |= _outcomes(rows, options, result.notes) | _moments(rows, options, result.notes)
-    columns |= _problems(rows, sheet.title)
+    columns |= _problems(rows, sheet.title, result.wording)
     if "skills" in rows:
         columns["skills"], result.skill_names = skills(rows, options)
     for meaning in ("assignment", "class", "site"):
@@ -208,6 +213,10 @@ def _scores(rows: Rows, options: ReadOptions) -> Array:
             (marks > 1) & ~shares, "is above 1; give --max-score, or add a max_score column"
         )
     else:
+        column.refuse_cells(
+            (marks > MOST_EXTRA_CREDIT * most) & (most > 0) & ~shares,
+            "is far above full marks; check the maximum, or end a percentage with %",
+        )
         marks = np.where(shares, marks, share_of(marks, most))
     return np.clip(marks, 0, 1).astype(np.float32)
 
@@ -232,8 +241,11 @@ def _moments(rows: Rows, options: ReadOptions, notes: list[str]) -> dict[str, Ar
     if "time" not in rows:
         return moments
     column = rows["time"]
-    if "clock" in rows and rows["clock"].texts.str.match(r"\d\d?:\d\d|$").all():
-        column = joined([column, rows["clock"]], _day_and_clock)
+    for clock in rows.some("clock"):
+        if clock.texts.str.match(r"\d\d?:\d\d|([01]?\d|2[0-3])\.[0-5]\d$|$").all():
+            column = joined([column, clock], _day_and_clock)
+        else:
+            notes.append(f"{clock.name!r} does not hold times of day, so only the dates are used.")
     if (seconds := times.seconds(column, options.date_order)) is not None:
         return moments | {"time": seconds}
     if key(column.name) == "time":
@@ -247,17 +259,22 @@ def _moments(rows: Rows, options: ReadOptions, notes: list[str]) -> dict[str, Ar
 
 
 def _day_and_clock(day: str, clock: str) -> str:
+    clock = clock if ":" in clock else clock.replace(".", ":")
     return day and f"{day.removesuffix(' 00:00:00')} {clock}".strip()
 
 
-def _problems(rows: Rows, title: str) -> dict[str, Any]:
+def _problems(rows: Rows, title: str, wording: dict[str, str]) -> dict[str, Any]:
     found = rows.some("made_problem")
     if "problem" in rows and not found:
         column = ids.shareable(rows["problem"])
         name = key(column.name)
         if not name.endswith("id"):
             words = 1 if name in ("question", "questiontext") else 4
+            texts = column.texts.tolist()
             column = column.mapped(lambda cell: ids.without_text(cell, words=words))
+            wording |= {
+                id: text for id, text in zip(column.texts, texts, strict=True) if id != text
+            }
         found = [_scoped(column, rows, title)]
     if "local_problem" in rows:
         found.append(rows["local_problem"].cleaned().mapped(lambda cell: LOCAL_PREFIX + cell))
@@ -268,14 +285,21 @@ def _problems(rows: Rows, title: str) -> dict[str, Any]:
 
 def _scoped(problem: Column, rows: Rows, title: str) -> Column:
     """Questions that are only numbered within quizzes belong to their quiz, at this site."""
-    header, names = key(problem.name), filter(None, problem.texts.tolist())
-    in_quizzes = header == "question" or ("assignment" in rows and not header.endswith("id"))
-    if header == "questionnumber":
-        problem = problem.mapped(lambda cell: ids.numbered(f"Q{cell}") or cell)
-    elif not in_quizzes or not all(map(ids.numbered, names)):
-        return problem
+    header, names = key(problem.name), [*filter(None, problem.texts.tolist())]
+    quizzes, is_id = [quiz.labels() for quiz in rows.some("assignment")], header.endswith("id")
+    if header != "questionnumber":
+        if not all(ids.numbered(name, bare=not is_id) for name in names):
+            return problem
+        plainly = header == "question" or (quizzes and not is_id and all(map(ids.numbered, names)))
+        if not plainly and not _recurs(problem, quizzes):
+            return problem
 
     def scope(question: str, quiz: str = "") -> str:
-        return question and ids.local(quiz or title, ids.numbered(question) or question)
+        return question and ids.local(quiz or title, ids.numbered(question, bare=True) or question)
 
-    return joined([problem, *(quiz.labels() for quiz in rows.some("assignment"))], scope)
+    return joined([problem, *quizzes], scope)
+
+
+def _recurs(problem: Column, quizzes: list[Column]) -> bool:
+    pairs = joined([problem, *quizzes], lambda question, quiz="": quiz and question).texts
+    return bool(pairs[pairs != ""].duplicated().any())

@@ -24,8 +24,8 @@ MOODLE = {
     "surname": "Surname Last_name Nachname Nom Nom_de_famille Apellido(s)",
     "first_name": "First_name Vorname Prénom Nombre",
     "state": "State Status",
-    "time": "Completed",
-    "started": "Started_on Started",
+    "time": "Completed Beendet Terminé Finalizado",
+    "started": "Started_on Started Begonnen_am Begonnen Commencé_le Commencé Comenzado_el",
     "class": "Group Groups",
 }
 CANVAS = {
@@ -38,6 +38,12 @@ CANVAS = {
     "end": "n_correct",
 }
 _MOODLE_QUESTION = re.compile(r"[^\W\d]{1,2}\.? ?(\d+) ?/ ?(\d+(?:[.,]\d+)?)")
+_MOODLE_GRADE = re.compile(r"[^\W\d]{3,} ?/ ?\d+([.,]\d+)?")
+# Moodle names the file COURSE-QUIZ-grades. A browser or a file manager marks a second copy.
+_MOODLE_FILE = re.compile(
+    r"(.+)-(grades|bewertung(en)?|notes|calificaciones)( ?\(\d+\)|( -)? [ck]op\w+( \d+)?)*",
+    re.IGNORECASE,
+)
 _CANVAS_QUESTION = re.compile(r"(\d+):")
 # pandas saves a second `1.0` as `1.0.1`.
 _POINTS = re.compile(r"\d+([.,]\d+)?")
@@ -64,8 +70,7 @@ def is_canvas(sheet: Sheet) -> bool:
 
 
 def read_moodle(sheet: Sheet, options: ReadOptions, site_column: str | None) -> Draft:
-    # Moodle names the file COURSE-QUIZ-grades, and a browser may add a number to a second copy.
-    named = re.fullmatch(r"(.+)-grades( ?\(\d+\))?", PurePosixPath(sheet.title).name)
+    named = _MOODLE_FILE.fullmatch(PurePosixPath(sheet.title).name)
     quiz = named[1] if named else sheet.title
     questions = [
         Question(ids.local(quiz, f"Q. {found[1]}"), position, found[2])
@@ -78,10 +83,13 @@ def read_moodle(sheet: Sheet, options: ReadOptions, site_column: str | None) -> 
             f"{sheet.name} is Moodle's Responses report, which has no mark for each question; "
             "download the Grades report instead."
         )
-    rows = _load(sheet, MOODLE, questions, options, site_column)
+    grade = next(filter(_MOODLE_GRADE.fullmatch, sheet.header), "").replace(" ", "_")
+    rows = _load(sheet, MOODLE | {"grade": grade}, questions, options, site_column)
     if "state" in rows:
         unfinished = rows["state"].among("in progress", "never submitted", "overdue")
         rows.drop(unfinished, "quiz not finished")
+    if "grade" in rows:  # In any language.
+        rows.drop(rows["grade"].among("-", "'-"), "quiz not finished")
     if "started" in rows and options.columns.get("time") != "":
         dates = [column.mapped(lambda cell: cell.strip("'-")) for column in rows.some("time")]
         rows.columns["time"] = joined([*dates, rows["started"]], first_filled)
@@ -101,6 +109,11 @@ def read_canvas(sheet: Sheet, options: ReadOptions, site_column: str | None) -> 
     if not questions:
         raise sheet.lacks("for a question", "download the quiz's Student Analysis")
     rows = _load(sheet, CANVAS, questions, options, site_column)
+    if "class" in rows:  # Canvas lists a student's sections, but a name may hold a comma too.
+        alone = set(rows["class"].texts)
+        rows.columns["class"] = rows["class"].mapped(
+            lambda cell: next((name for name in cell.split(", ") if name in alone), cell)
+        )
     quiz = re.sub(r"( Quiz)? Student Analysis Report.*", "", sheet.title)
     return _one_row_each(sheet, rows, questions, quiz, options, "canvas")
 
@@ -124,17 +137,12 @@ def _load(
     identities = rows.some("student", "username", "number")
     if "surname" in rows:
         identities.append(joined(rows.some("first_name", "surname"), _full_name))
-    rows.columns["student"] = joined(identities, _identity)
+    rows.columns["student"] = joined(identities, first_filled)
     return rows
 
 
 def _full_name(*names: str) -> str:
     return " ".join(names) if all(names) else ""
-
-
-def _identity(*choices: str) -> str:
-    identity = first_filled(*choices)
-    return identity.lower() if "@" in identity else identity
 
 
 def _one_row_each(

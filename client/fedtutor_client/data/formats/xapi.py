@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
+from urllib.parse import unquote
 
 from fedtutor_client.data import ids
 from fedtutor_client.data.assembly import Draft
@@ -103,9 +104,9 @@ def _student(actor: dict[str, Any]) -> str:
 
 def _problem(activity: str, student: str) -> str:
     """Some players put the question's text, or the learner, into the activity's address."""
-    words = re.split(r"%20|[ _+]", activity.rpartition("/")[2])
+    words = ids.words_in(re.sub("[_+]", " ", unquote(activity.rpartition("/")[2])))
     has_learner = len(student) > 3 and student in re.split("[/?&=#]", activity)
-    private = len(words) > 4 or has_learner or re.search(ids.EMAIL, activity)
+    private = words > 4 or has_learner or re.search(ids.EMAIL, activity)
     return ids.digest(activity) if private or len(activity) > MAX_ID_LENGTH else activity
 
 

@@ -1,0 +1,39 @@
+"""The arguments that `simulate` and `compare` share, on their way to the Python API."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fedtutor.cli import options
+from fedtutor.cli.reading import with_read_options
+
+if TYPE_CHECKING:
+    from fedtutor_client.data import ReadOptions
+
+Data = Annotated[list[Path], typer.Argument(help="One export for each site, or one to cut up.")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    curriculum: options.Curriculum = None
+    sites: options.Sites = None
+    site_column: options.SiteColumn = None
+    split: options.Split = None
+    folds: options.Folds = None
+    out: options.Out = None
+
+    def keywords(
+        self, command: str, flags: options.SettingFlags, reading: "ReadOptions"
+    ) -> dict[str, Any]:
+        """Call it before importing the API, so that a misspelt setting need not wait for torch."""
+        own = {"out": self.out or options.new_folder(command), "progress": True}
+        return asdict(self) | own | {"read": reading.model_dump()} | flags.load().model_dump()
+
+
+def with_experiment(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the flags behind its parameters `experiment`, `flags` and `reading`."""
+    grouped = options.flag_group("experiment", Experiment)(command)
+    return with_read_options(options.with_settings(grouped))
