@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import sys
 from collections.abc import Callable
 
@@ -43,6 +44,8 @@ def build() -> typer.Typer:
 
 def main() -> None:
     gc.set_threshold(20_000)  # At the usual 700, a tenth of importing torch goes on collections.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show every name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     run_as_command(lambda: build()(prog_name="fedtutor"))
 
 

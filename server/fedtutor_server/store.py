@@ -4,7 +4,6 @@ It is also how the coordinator's processes talk: `fedtutor run` queues and stops
 ServerApp records its progress here, and the dashboard reads it.
 """
 
-import secrets
 import time
 from pathlib import Path
 from typing import Any
@@ -46,13 +45,14 @@ class RunStore:
         start_from: str | None = None,
         note: str = "",
     ) -> Run:
+        now = time.time()  # Sites take the last id for the newest model, so ids must sort by time.
         run = Run(
-            id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}",
+            id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{int(now % 1 * 2**16):04x}",
             settings=settings,
             curriculum=curriculum,
             start_from=start_from,
             note=note,
-            created_at=time.time(),
+            created_at=now,
         )
         with self._database:
             self._database.execute(

@@ -70,6 +70,11 @@ def test_months_in_other_languages(tmp_path, written):
     assert cells(attempts, "time") == [moment("2025-02-03 09:10")]
 
 
+def test_a_pasted_no_break_space_is_a_space(tmp_path):
+    text = "student,problem,correct\nAnn\xa0Lee,Unit\xa01,1\nAnn Lee,Unit 1,0\n"
+    assert set(cells(read_text(tmp_path, text), "student", "problem")) == {("Ann Lee", "Unit 1")}
+
+
 def test_a_clock_with_a_dot_orders_the_day(tmp_path):
     text = "Student,Skill,Correct,Date,Time\na,b,1,14/03/2025,13.05\na,b,0,14/03/2025,09.05\n"
     assert cells(read_text(tmp_path, text), "correct") == [False, True]

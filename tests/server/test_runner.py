@@ -69,6 +69,11 @@ def test_a_restart_after_every_step_changes_nothing(hub):
     np.testing.assert_equal(hub.weights(shaken), hub.weights(calm))
 
 
+def test_runs_queued_within_a_second_have_ids_in_order(hub):
+    queued = [hub.queue() for _ in range(8)]
+    assert queued == sorted(queued)
+
+
 def test_a_run_gives_every_member_time_to_connect(hub, monkeypatch):
     monkeypatch.setattr(running, "GRACE_SECONDS", 600)
     hub.link.offline = {"c"}

@@ -99,7 +99,8 @@ class Column:
             "is an id that a spreadsheet has rounded; export again, with the column as text",
         )
         texts = texts.str.replace(r"[\x00-\x1f\x7f]+", " ", regex=True).str.strip()
-        texts = texts if texts.str.isascii().all() else texts.str.normalize("NFC")
+        if not texts.str.isascii().all():
+            texts = texts.str.normalize("NFC").str.replace("\xa0", " ")
         return replace(column, texts=texts).restored()
 
     def restored(self) -> Self:

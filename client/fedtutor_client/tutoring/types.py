@@ -25,8 +25,9 @@ Id = Annotated[
     StringConstraints(
         strip_whitespace=True, min_length=1, max_length=512, pattern=r"^[^\x00-\x1f]*$"
     ),
-    AfterValidator(lambda text: unicodedata.normalize("NFC", text)),  # As in an export.
+    AfterValidator(lambda text: unicodedata.normalize("NFC", text).replace("\xa0", " ")),
 ]
+"""Spelt as it would be after reading an export."""
 MOST_CODE_CHARACTERS = 200_000
 CLOCK_SKEW_SECONDS = 86_400
 
