@@ -35,7 +35,7 @@ EPSILONS = (None, 1, 3, 8)
 
 
 def trained(sites, split, settings, epsilon):
-    """The exported model, and the most that any site spent on it."""
+    """The exported model, the most that any site spent, and the test AUC of the sites' own."""
     backend, budgets = simulation.in_process(sites, split), []
     curriculum = Catalogue.union(declare(attempts, name) for name, attempts in sites.items())
     with tempfile.TemporaryDirectory() as folder:
@@ -43,7 +43,9 @@ def trained(sites, split, settings, epsilon):
             budgets.append(Budget(Ledger(Path(folder, name)), Privacy(epsilon=epsilon)))
             site.learn_with(partial(PrivateLearner, budget=budgets[-1]))
         model = simulation.train(backend, settings, curriculum=curriculum).model
-        return models.restore(model), max((budget.spent() for budget in budgets), default=np.inf)
+        spent = max((budget.spent() for budget in budgets), default=np.inf)
+    own = sum(tally(each.chances, each.labels) for each in backend.test_predictions().values())
+    return models.restore(model), spent, measure(own).auc
 
 
 def scored(model, sites, split):
@@ -72,16 +74,16 @@ def attack(members, others):
 
 def main(data, split_file, model_name=DEFAULT_MODEL):
     sites, split = into_sites([data], split_file=split_file)
-    print("epsilon  spent  validation AUC  test AUC  attack AUC  attack accuracy")
+    print("epsilon  spent  validation AUC  test AUC  attack AUC  attack accuracy  own models")
     for epsilon in EPSILONS:
-        model, spent = trained(sites, split, RunSettings(model=model_name), epsilon)
+        model, spent, own = trained(sites, split, RunSettings(model=model_name), epsilon)
         tallies, losses = scored(model, sites, split)
         members, others = losses[Role.TRAIN], losses[Role.VALIDATION] + losses[Role.TEST]
         validation, test = (measure(tallies[role]).auc for role in (Role.VALIDATION, Role.TEST))
         auc, accuracy = attack(members, others)
         print(
             f"{epsilon or 'none':>7}{spent:7.2f}{validation:16.4f}{test:10.4f}"
-            f"{auc:12.3f}{accuracy:17.3f}",
+            f"{auc:12.3f}{accuracy:17.3f}{own:12.4f}",
             flush=True,
         )
     error = np.sqrt((1 / len(members) + 1 / len(others)) / 12)

@@ -159,6 +159,16 @@ def test_one_student_moves_what_is_sent_by_no_more_than_the_noise_allows(
                 assert not moved.any()
 
 
+def test_a_sum_of_counts_that_is_repeated_sends_the_same_noise_and_pays_once(tmp_path):
+    attempts = answers(12)
+    setup, _ = counted(in_process({"a": attempts}), settings_for("tutor"))
+    learner = private_learner(
+        tmp_path, attempts, Setup(**dict(setup) | {"counts": (), "counted": ()})
+    )
+    np.testing.assert_equal(learner.count().arrays, learner.count().arrays)
+    assert [paid.times for paid in Ledger(tmp_path).releases()] == [len(RECIPES["tutor"].tables)]
+
+
 def test_an_update_has_the_noise_and_the_sampling_that_were_paid_for(tmp_path, monkeypatch):
     attempts = answers(400, each=2)
     setup, progress = counted(in_process({"a": attempts}), settings_for("dkt"))

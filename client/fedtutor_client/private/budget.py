@@ -19,7 +19,6 @@ ORDERS = [*RDPAccountant.DEFAULT_ALPHAS, 80, 96, 128, 192, 256, 384, 512]
 SAMPLE_RATE = 0.125
 STEPS_PER_ROUND = 4
 ROSTER_SHARE = 0.01
-COUNTS_SHARE = 0.8
 """Of a run's budget, relative to what its training steps take."""
 SPARE_ROUNDS = 0.05
 """Room, as a share of the run, for rounds that are played again."""
@@ -50,12 +49,12 @@ class Budget:
         if epsilon(self._ledger.releases(but=run)) > NEARLY_SPENT * self.limit:
             raise SiteError(Fault.BUDGET_SPENT)
 
-    def plan(self, run: str, *, rounds: int, tables: int) -> Plan:
+    def plan(self, run: str, *, rounds: int, tables: int, counts_share: float = 1) -> Plan:
         """The least noise with which the whole run fits. It does not depend on the data."""
         self.admit(run)
         others = tuple(self._ledger.releases(but=run))
         rounds += math.ceil(SPARE_ROUNDS * rounds)
-        return _calibrate(others, self.limit, self._run_limit, rounds, tables)
+        return _calibrate(others, self.limit, self._run_limit, rounds, tables, counts_share)
 
     def spend(self, run: str, release: Release) -> None:
         """Write down a release that is about to be computed, or refuse it."""
@@ -81,7 +80,12 @@ def _renyi(rate: float, noise: float) -> Array:
 
 @lru_cache(maxsize=16)
 def _calibrate(
-    others: tuple[Release, ...], limit: float, run_limit: float, rounds: int, tables: int
+    others: tuple[Release, ...],
+    limit: float,
+    run_limit: float,
+    rounds: int,
+    tables: int,
+    counts_share: float,
 ) -> Plan:
     steps = rounds * STEPS_PER_ROUND
 
@@ -89,7 +93,7 @@ def _calibrate(
         """`scale` is the noise of one release of the whole roster that costs what training does."""
         return Plan(
             roster=Release(1.0, scale / math.sqrt(ROSTER_SHARE), 1),
-            count=Release(1.0, scale * math.sqrt(max(tables, 1) / COUNTS_SHARE), 1),
+            count=Release(1.0, scale * math.sqrt(max(tables, 1) / counts_share), 1),
             round=Release(SAMPLE_RATE, scale * SAMPLE_RATE * math.sqrt(steps), STEPS_PER_ROUND),
         )
 

@@ -117,8 +117,12 @@ class PrivateLearner(Learner):
 
     @cached_property
     def _plan(self) -> Plan:
-        rounds, tables = self.setup.settings.last_round, len(self._recipe.tables)
-        return self._budget.plan(self.setup.run, rounds=rounds, tables=tables)
+        return self._budget.plan(
+            self.setup.run,
+            rounds=self.setup.settings.last_round,
+            tables=len(self._recipe.tables),
+            counts_share=self._recipe.counts_share,
+        )
 
     @cached_property
     def _students(self) -> float:

@@ -51,6 +51,8 @@ class Recipe:
     """The learning rate is held down so that noise moves no weight much further in a run."""
     tables: dict[str, Table] = field(default_factory=dict)
     """The statistics that are worth their noise. Any other is sent as zeros, or as a guess."""
+    counts_share: float = 0.8
+    """What the tables take of a run's budget, relative to what its training steps take."""
     guesses: dict[str, tuple[float, ...]] = field(default_factory=dict)
 
 
@@ -79,8 +81,9 @@ RECIPES = {
     "tutor": Recipe(
         clip=0.15,
         learning_rate=3.0,
-        full_weight=300,
+        full_weight=600,
         drift=0.6,
+        counts_share=3,
         tables={
             "skill": difficulty(answers=16, norm=0.5),
             "chapter": difficulty(answers=12, norm=0.4),
