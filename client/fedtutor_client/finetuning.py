@@ -33,6 +33,7 @@ def finalise(model: Model, examples: Examples, cohort: Cohort, rng: np.random.Ge
     if not examples.size(Role.TRAIN) or (chooses and not examples.size(Role.VALIDATION)):
         return Final(model, examples, False)
     shared, before = model.arrays(), _validation_losses(model, examples)
+    examples.release()  # A large site has no room for two sets.
     own, own_examples = model.leaning_to(cohort, BLEND) or (model, examples)
     enough = math.ceil(ENOUGH_EXAMPLES / examples.size(Role.TRAIN))
     fit(own, own_examples, rng, epochs=min(enough, settings.finetune_epochs), shares=(1, 0))

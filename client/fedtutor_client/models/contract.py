@@ -66,6 +66,9 @@ class Examples(ABC):
     ) -> Iterator[Batch]:
         """Each example once: shuffled for training if `rng` is given, else in batches to score."""
 
+    def release(self) -> None:  # noqa: B027
+        """Free what is large and can be worked out again."""
+
 
 class Model(nn.Module, ABC):
     local: ClassVar[tuple[str, ...]] = ()

@@ -157,14 +157,26 @@ class Rows(Examples):
 
     def __init__(self, model: Tutor, cohort: Cohort) -> None:
         self._model, self._cohort, records = model, cohort, cohort.records
-        self.features, unparsed = features.of_cohort(
-            model.statistics, cohort, len(model.feature_names)
-        )
+        self._features: Array | None = None
+        self._features, unparsed = self._prepare()
         self.programs = len(records.programs), unparsed
         answers = max(*(model.statistics[n][:, 2].sum() for n in ("skill", "chapter")), 1)
         self._blanked = round(256 * min(BLANKING / math.sqrt(answers), MOST_BLANKED))
         self._first = records.starts[:-1] + (cohort.roles != Role.TRAIN)
         self._lengths = records.starts[1:] - self._first
+
+    @property
+    def features(self) -> Array:
+        if self._features is None:
+            self._features, _ = self._prepare()
+        return self._features
+
+    def release(self) -> None:
+        self._features = None
+
+    def _prepare(self) -> tuple[Array, int]:
+        model = self._model
+        return features.of_cohort(model.statistics, self._cohort, len(model.feature_names))
 
     def students(self, role: Role) -> Array:
         return np.flatnonzero((self._cohort.roles == role) & (self._lengths > 0))
