@@ -3,7 +3,8 @@
     python -m benchmarks.data_check [FILE...]
 
 Without files, it makes four layouts, each with 5 million rows and with a tenth of that. Each side
-is a process, timed from start to exit. "Calls" leaves out start-up and imports on both sides.
+is a process, timed from start to exit. "Calls" is `read`, which also sorts, without start-up
+and imports on either side.
 """
 
 import argparse

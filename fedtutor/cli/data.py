@@ -30,9 +30,9 @@ class Kind(StrEnum):
 @with_read_options
 def check(data: Data, json: options.Json = False, *, reading: "ReadOptions") -> None:
     """Show what is read from an export, and what is left out."""
-    from fedtutor_client.data import read, summarise
+    from fedtutor_client.data import check
 
-    summary = summarise(read(data, reading))
+    summary = check(data, reading)
     if json:
         options.print_json(summary.model_dump())
     else:

@@ -39,7 +39,7 @@ KNOWN = {
 
 @pytest.mark.parametrize("name", KNOWN)
 def test_counts(name):
-    summary = data.summarise(data.read(DATA / name))
+    summary = data.check(DATA / name)
     assert summary.model_dump(include=set(KNOWN[name])) == KNOWN[name]
 
 

@@ -269,6 +269,18 @@ def test_a_column_that_stops_being_tidy_is_read_as_text(tmp_path, monkeypatch):
     ]
 
 
+def test_times_that_repeat_only_in_some_runs_of_a_file(tmp_path, monkeypatch):
+    minutes = [0] * 40 + list(range(40)) + [50] * 40
+    text = "student,skill,correct,date\n" + "".join(
+        f"a,b,1,14/03/2025 09:{m:02}\n" for m in minutes
+    )
+    for module, name, value in [(delimited, "BLOCK_CHARACTERS", 200), (runs, "RUN_ROWS", 15)]:
+        monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(runs, "SAMPLE_ROWS", 10)
+    start = moment("2025-03-14 09:00")
+    assert cells(read_text(tmp_path, text), "time") == [start + 60 * m for m in minutes]
+
+
 def test_a_stray_cell_far_out_in_a_workbook_is_refused_before_it_is_loaded(tmp_path):
     book = openpyxl.Workbook()
     book.active["A1"], book.active["XFD1000000"] = "student", "x"

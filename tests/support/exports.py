@@ -14,7 +14,10 @@ def saved(folder, content, name="export.csv"):
 
 
 def read_text(folder, content, name="export.csv", **options):
-    return data.read(saved(folder, content, name), data.ReadOptions(**options))
+    given = saved(folder, content, name), data.ReadOptions(**options)
+    attempts = data.read(*given)
+    assert data.check(*given) == data.summarise(attempts)
+    return attempts
 
 
 def cells(attempts, *columns):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +14,8 @@ from pandas.api.types import union_categoricals
 
 from fedtutor_client.data.cells import categorical
 from fedtutor_client.data.ids import skill_set
-from fedtutor_client.data.ordering import rows_where, sorted_rows, stable_order
+from fedtutor_client.data.ordering import rows_where, sorted_rows
+from fedtutor_client.data.sheets import THREADS
 from fedtutor_client.data.table import COLUMNS, SKILL_SEPARATOR, Attempts, compact
 from fedtutor_client.data.times import DAY
 from fedtutor_common.arrays import Array
@@ -84,7 +86,8 @@ def concatenate(drafts: Sequence[Draft], source: str) -> Draft:
     )
 
 
-def finish(draft: Draft, *, merge_repeats: bool) -> Attempts:
+def finish(draft: Draft, *, merge_repeats: bool, only_to_count: bool = False) -> Attempts:
+    """A table that is `only_to_count` is left unsorted, and has no answer ids."""
     frame, dropped = draft.frame, draft.dropped
     students = len(frame["student"].cat.categories)
     keep = np.ones(len(frame), bool)
@@ -111,9 +114,12 @@ def finish(draft: Draft, *, merge_repeats: bool) -> Attempts:
 
     keys = [name for name in ("order", "time") if name in frame and frame[name].notna().any()]
     keys = keys[:1] if draft.trust_order else keys
-    rows = _in_order(frame, rows_where(keep), keys)
+    rows = rows_where(keep) if only_to_count else _in_order(frame, rows_where(keep), keys)
     frame["correct"] = frame["correct"] == 1
-    columns = {name: frame.pop(name).array[rows] for name in COLUMNS if name in frame}
+    names = [name for name in COLUMNS if name in frame and not (only_to_count and name == "answer")]
+    with ThreadPoolExecutor(THREADS) as pool:
+        whole = (frame.pop(name).array for name in names)
+        columns = dict(zip(names, pool.map(lambda cells: cells.take(rows), whole), strict=True))
     if "answer" in columns:
         columns["answer"] = _as_text(columns["answer"])
     filled = {name: cells for name, cells in columns.items() if not cells.isna().all()}
@@ -129,16 +135,21 @@ def finish(draft: Draft, *, merge_repeats: bool) -> Attempts:
         generated=draft.generated,
         wording=draft.wording,
     )
-    names = draft.skill_names
-    attempts.skill_names.update({key: names[key] for key in attempts.skills if key in names})
+    titles = draft.skill_names
+    attempts.skill_names.update({key: titles[key] for key in attempts.skills if key in titles})
     return attempts
 
 
 def _as_text(ids: Any) -> Any:
     if ids.dtype == "str":
         return ids
-    whole = pa.array(ids.to_numpy(), from_pandas=True).cast(pa.int64())
-    return pd.array(whole.cast(pa.large_string()), "str")
+
+    def spelt(numbers: Array) -> Any:
+        return pa.array(numbers, from_pandas=True).cast(pa.int64(), safe=False).cast("large_string")
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        parts = pool.map(spelt, np.array_split(np.asarray(ids), THREADS))
+    return pd.array(pa.chunked_array(parts), "str")
 
 
 def _merge_by_id(frame: pd.DataFrame, keep: Array, source: str) -> Array:
@@ -172,7 +183,7 @@ def _by_answer(frame: pd.DataFrame, rows: Array) -> tuple[Array, Array]:
     number = answer.to_numpy() if answer.dtype == float else pd.factorize(answer)[0]
     rows = sorted_rows(rows, [number])
     followed = _same_as_next(number[rows])
-    recurs = followed | np.roll(followed, 1)
+    recurs = np.flatnonzero(followed | np.roll(followed, 1))
     rows, followed = rows[recurs], followed[recurs]
     keys = [frame[name].cat.codes.to_numpy() for name in ("student", "problem") if name in frame]
     keys += [frame["time"].fillna(0).to_numpy()] if "time" in frame and len(rows) else []
@@ -222,12 +233,10 @@ def _in_order(frame: pd.DataFrame, rows: Array, keys: list[str]) -> Array:
         numbered = frame[["student", "order", "part"]].take(rows).dropna().drop_duplicates()
         if numbered.duplicated(["student", "order"]).any():  # Each file counts afresh.
             keys = ["order", "part", *keys[1:]]
-    rows = sorted_rows(rows, [student])
-    followed = _same_as_next(student[rows])[:-1]
     for name in keys:
-        values = frame[name].to_numpy()[rows]
-        if np.isnan(values).any():
-            values = pd.Series(values).groupby(student[rows]).ffill().fillna(-np.inf).to_numpy()
-        if (followed & (values[1:] < values[:-1])).any():
-            rows = sorted_rows(rows[stable_order(values)], [student])
-    return rows
+        key = frame[name].to_numpy()
+        if np.isnan(key).any():
+            key = key.copy()
+            key[rows] = pd.Series(key[rows]).groupby(student[rows]).ffill().fillna(-np.inf)
+        rows = sorted_rows(rows, [key])
+    return sorted_rows(rows, [student])

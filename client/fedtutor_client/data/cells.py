@@ -194,12 +194,13 @@ def cast(texts: Any, kind: Any) -> Any:
 
 def whole_numbers(texts: Any) -> Array | None:
     """As floats, if that loses nothing: no sign, no zero in front, and at most 15 digits."""
+    if (whole := cast(texts, pa.uint64())) is None:
+        return None
     length = pc.binary_length(texts)
     padded = pc.and_(pc.starts_with(texts, "0"), pc.greater(length, 1))
     if pc.any(padded).as_py() or pc.max(length).as_py() > 15:
         return None
-    whole = cast(texts, pa.uint64())
-    return None if whole is None else np.asarray(whole, float)
+    return np.asarray(whole, float)
 
 
 def as_numbers(texts: "pd.Series[str]") -> Array:
@@ -229,7 +230,9 @@ def joined(columns: Sequence[Column], join: Callable[..., str]) -> Column:
     columns = [column.distinct() for column in columns]
     codes = columns[0].codes
     for column in columns[1:]:
-        codes = pd.factorize(codes * np.int64(len(column.texts)) + column.codes)[0]
+        pairs = np.multiply(codes, len(column.texts), dtype=np.int64)
+        pairs += column.codes
+        codes = pd.factorize(pairs, size_hint=len(column.texts) + 1)[0]
     example = np.zeros(codes.max(initial=-1) + 1, np.int32)
     example[codes] = np.arange(len(codes), dtype=np.int32)
     parts = [column.texts.take(column.codes[example]).tolist() for column in columns]

@@ -32,5 +32,7 @@ def rows_where(keep: Array) -> Array:
 def sorted_rows(rows: Array, keys: Iterable[Array]) -> Array:
     """`rows` by each key in turn, so that the last key counts most."""
     for key in keys:
-        rows = rows[stable_order(key[rows])]
+        values = key[rows]
+        if not (values[1:] >= values[:-1]).all():
+            rows = rows[stable_order(values)]
     return rows

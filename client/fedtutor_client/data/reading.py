@@ -10,6 +10,7 @@ from fedtutor_client.data.formats import datashop, plain, progsnap2, quizzes, xa
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.sheets import SUFFIXES, Sheet, key, keys_of, sheets_in
 from fedtutor_client.data.sources import File, files_in, require_count
+from fedtutor_client.data.summary import Summary, summarise
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.data.tagging import tag
 from fedtutor_common.errors import InputError
@@ -29,7 +30,19 @@ def read(
 
     Without `merge_repeats`, rows with one answer id stay separate answers, as some papers count.
     """
-    path, options = Path(path), options or ReadOptions()
+    whole = _whole(Path(path), options or ReadOptions(), site_column)
+    attempts = finish(whole, merge_repeats=merge_repeats)
+    pa.default_memory_pool().release_unused()
+    return attempts
+
+
+def check(path: Path | str, options: ReadOptions | None = None) -> Summary:
+    """`summarise(read(path))`, without the sorting that no count needs."""
+    whole = _whole(Path(path), options or ReadOptions(), None)
+    return summarise(finish(whole, merge_repeats=True, only_to_count=True))
+
+
+def _whole(path: Path, options: ReadOptions, site_column: str | None) -> Draft:
     drafts: list[Draft] = []
     skipped: list[str] = []
     rows = 0
@@ -44,9 +57,7 @@ def read(
         whole.notes.append(f"Not read, as they hold no answers: {skipped[:5]}{more}.")
     if options.skills_file:
         tag(whole, options.skills_file, options)
-    attempts = finish(whole, merge_repeats=merge_repeats)
-    pa.default_memory_pool().release_unused()
-    return attempts
+    return whole
 
 
 def _drafts(

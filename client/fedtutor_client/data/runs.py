@@ -13,6 +13,7 @@ from fedtutor_client.data.cells import code_type
 from fedtutor_common.arrays import Array
 
 RUN_ROWS = 1 << 19
+SAMPLE_ROWS = 1000
 SPACES = " \t\r\n\xa0\u200b\u202f\u3000\ufeff\x1a"
 
 Converter = Callable[[Any], Array | None]
@@ -31,6 +32,7 @@ class Way(NamedTuple):
 
     column: int
     encode: bool
+    """Otherwise only if the run starts with many repeats."""
     trim: bool
     convert: Converter | None
 
@@ -38,7 +40,7 @@ class Way(NamedTuple):
         texts, codes = run[self.column], None
         if self.convert and (numbers := self.convert(texts)) is not None:
             return Piece(None, numbers)
-        if self.encode:
+        if self.encode or len(texts[:SAMPLE_ROWS].unique()) < SAMPLE_ROWS / 2 < len(texts):
             encoded = texts.dictionary_encode().chunks
             texts = pa.chunked_array([encoded[-1].dictionary])
             indices = [chunk.indices.to_numpy() for chunk in encoded]
@@ -69,9 +71,10 @@ def gather(futures: list[Future[Piece]], own: Array) -> tuple["pd.Series[str] | 
         return None, np.concatenate([cells for _, cells in pieces if cells is not None])
     texts = pa.chunked_array([c for piece in pieces for c in piece.texts.chunks], "large_string")
     codes, start, row = own, 0, 0
-    for listed, cells in pieces:
-        if cells is not None:
-            codes = codes if row else np.empty(len(own), code_type(len(texts)))
-            np.add(cells, start, out=codes[row : row + len(cells)], dtype=codes.dtype)
-            start, row = start + len(listed), row + len(cells)
+    if any(cells is not None for _, cells in pieces):
+        codes = np.empty(len(own), code_type(len(texts)))
+        for listed, cells in pieces:
+            places = own[: len(listed)] if cells is None else cells
+            np.add(places, start, out=codes[row : row + len(places)], dtype=codes.dtype)
+            start, row = start + len(listed), row + len(places)
     return pd.Series(texts, dtype="str"), codes

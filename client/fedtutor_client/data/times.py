@@ -71,7 +71,8 @@ def seconds(column: Column, date_order: str | None) -> Array | None:
         return np.zeros(0)
     if (tidy := tidy_seconds(pa.array(column.texts))) is not None:
         return column.cells(tidy)
-    first = column.texts.take(rows_where((column.texts != "").to_numpy())[:100])
+    filled = rows_where((column.texts != "").to_numpy())[:100]
+    first = column.texts[: filled.max(initial=0) + 1].take(filled)
     if np.isnan(as_numbers(first)).all():
         return _written(column, date_order)
     values = as_numbers(column.texts)
