@@ -1,5 +1,6 @@
 """The site agent: dials out, stays connected, and hands each request to the gate."""
 
+import gc
 import logging
 import math
 import threading
@@ -68,6 +69,8 @@ def start(home: SiteHome) -> NoReturn:
             home.name, home.load_attempts, store=SiteStore(home.folder), split=home.load_split()
         )
         gate = Gate(site, folder=home.folder, key=home.key, coordinator=home.coordinator.address)
+        gc.freeze()
+        gc.set_threshold(700)  # The imports are over, and garbage now holds tensors.
         Agent(home, gate.handle).serve()
 
 

@@ -31,8 +31,9 @@ def test_memory_is_flat_over_500_rounds(tmp_path):
             until(federation, run, lambda run: run.round >= number, seconds=1800)
             return {name: process.memory_info().rss / 2**20 for name, process in watched.items()}
 
-        early, late = megabytes_at(20), megabytes_at(520)
+        # The first rounds still meet new shapes of batch, for which torch caches kernels.
+        first, early, late = megabytes_at(20), megabytes_at(150), megabytes_at(650)
     for name in watched:
-        print(f"{name}: {early[name]:.0f} MiB after 20 rounds, {late[name]:.0f} MiB after 520")
+        print(f"{name}, rounds 20, 150 and 650:", *(f"{m[name]:.1f}" for m in (first, early, late)))
     assert late["site"] - early["site"] < 5
     assert all(late[name] - early[name] < 30 for name in watched)
