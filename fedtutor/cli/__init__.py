@@ -1,6 +1,5 @@
 """The command line. A command imports what it needs when it runs, so that --help is instant."""
 
-import atexit
 import gc
 import importlib
 import io
@@ -45,7 +44,6 @@ def build() -> typer.Typer:
 
 def main() -> None:
     gc.set_threshold(20_000)  # At the usual 700, a tenth of importing torch goes on collections.
-    atexit.register(gc.freeze)  # Or leaving walks through every module, several times.
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show every name.
         sys.stdout.reconfigure(errors="backslashreplace")
     run_as_command(lambda: build()(prog_name="fedtutor"))

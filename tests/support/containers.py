@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import shutil
 import subprocess
 from contextlib import contextmanager
 from functools import cache
@@ -25,12 +24,6 @@ def engine():
     return client
 
 
-@cache
-def _compose_command():
-    plugin = subprocess.run(["docker", "compose", "version"], capture_output=True).returncode == 0
-    return ["docker", "compose"] if plugin else [shutil.which("docker-compose") or "docker-compose"]
-
-
 class Project:
     """One compose project. Base images come from the FEDTUTOR_* variables, as they do for users."""
 
@@ -40,7 +33,7 @@ class Project:
         self.environment = os.environ | {name: str(value) for name, value in variables.items()}
 
     def compose(self, *arguments, check=True, input=None):
-        command = [*_compose_command(), "--project-name", self.name, *self.files, *arguments]
+        command = ["docker", "compose", "--project-name", self.name, *self.files, *arguments]
         done = subprocess.run(
             command, env=self.environment, input=input or "", capture_output=True, text=True
         )
