@@ -81,7 +81,8 @@ def test_two_schools_on_their_own_networks_get_a_model_and_one_survives_being_cu
             (hub.home / f"{name}.invitation").rename(school.home / f"{name}.invitation")
             fingerprint = re.search(r"Fingerprint: (\S+)", typed(join, school, name))[1]
             assert fingerprint in typed(approve, hub, name)
-            assert "min_sites" in typed(edit_policy, school, name)
+            typed(edit_policy, school, name)
+            assert "min_sites" in (school.home / "policy.toml").read_text()
             typed(check_and_start, school, name)
             assert not school.containers()["site"].ports
 

@@ -116,6 +116,7 @@ def serving(
                 follower.stop.set()
                 follower.school.close()  # Which cuts short any loading.
                 thread.join()
+                gc.unfreeze()
 
 
 def _page_token(folder: Path) -> str:
