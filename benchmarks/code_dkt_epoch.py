@@ -7,14 +7,13 @@ published code does, with equally many optimiser steps and with the paths alread
 dense side is the tests' reference. Times are CPU seconds on one thread.
 """
 
-import statistics
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from benchmarks.timing import cpu_seconds
 from fedtutor_client import models
 from fedtutor_client.data import generate, read
 from fedtutor_client.models.contract import Cohort
@@ -26,15 +25,6 @@ from tests.support import dense_code_dkt
 
 STEPS = 50
 SIZES = {"default sizes": {}, "published sizes": {"code_size": 100, "hidden_size": 128}}
-
-
-def seconds(work, repeats):
-    times = []
-    for _ in range(repeats):
-        started = time.process_time()
-        work()
-        times.append(time.process_time() - started)
-    return statistics.median(times)
 
 
 def compare(attempts, name, sizes):
@@ -53,8 +43,8 @@ def compare(attempts, name, sizes):
             dense_code_dkt.loss(model, *(tensor[batch] for tensor in tensors)).backward()
             optimizer.step()
 
-    ours = seconds(lambda: fit(model, examples, rng, epochs=1), 9)
-    dense = seconds(dense_epoch, 1 if sizes else 3)
+    ours = cpu_seconds(lambda: fit(model, examples, rng, epochs=1), 9)
+    dense = cpu_seconds(dense_epoch, 1 if sizes else 3)
     print(f"{name}: code-dkt {ours:.3f} s, dense {dense:.2f} s, {dense / ours:.1f} times faster")
 
 

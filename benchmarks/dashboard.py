@@ -1,23 +1,17 @@
 """What watching costs with 1,000 stored rounds, as a ratio to 10 rounds. Both have 50 sites."""
 
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
 import httpx
 
+from benchmarks.timing import seconds
 from fedtutor_server import monitoring
 from tests.support.browser import opened
 from tests.support.recorded import Recorded
 
 SITES = [f"School {number}" for number in range(50)]
-
-
-def seconds(action) -> float:
-    started = time.perf_counter()
-    action()
-    return time.perf_counter() - started
 
 
 def measure(folder: Path, rounds: int) -> dict[str, float]:

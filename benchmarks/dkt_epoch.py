@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchmarks.code_dkt_epoch import seconds
 from benchmarks.pykt import model_file
+from benchmarks.timing import cpu_seconds
 from fedtutor_client import models
 from fedtutor_client.data import generate, read
 from fedtutor_client.models.contract import Cohort
@@ -64,7 +64,10 @@ def compare(attempts, *, size, pykt_batches):
             nn.functional.binary_cross_entropy(chances[real], right[:, 1:][real].float()).backward()
             optimizer.step()
 
-    ours, other = seconds(lambda: fit(model, examples, rng, epochs=1), 3), seconds(pykt_epoch, 3)
+    ours, other = (
+        cpu_seconds(lambda: fit(model, examples, rng, epochs=1), 3),
+        cpu_seconds(pykt_epoch, 3),
+    )
     print(
         f"{size} units, {batches} steps: dkt {ours:.2f} s, pyKT {other:.2f} s, "
         f"{other / ours:.1f} times faster"

@@ -19,6 +19,7 @@ from pathlib import Path
 import httpx
 
 import fedtutor
+from benchmarks.timing import seconds
 from fedtutor.local_federation import LocalFederation
 from fedtutor_client import data
 from fedtutor_client.tutoring.service import serving
@@ -50,15 +51,6 @@ FEDERATION_COMMANDS = {
     "site compare": "site compare --dir federation/sites/alder",
 }
 QUICK = 50
-
-
-def seconds(action, repeats=1):
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - started)
-    return statistics.median(times)
 
 
 def python(*arguments):
