@@ -192,12 +192,15 @@ class Gate:
         return setup
 
     def _new_keys(self, policy: Policy) -> Keys:
-        self._secrets = Secrets(self._site.name, self._key, min_sites=policy.min_sites)
+        self._secrets = Secrets(
+            self._site.name, self._key, min_sites=policy.min_sites, peers=policy.peers
+        )
         return self._secrets.keys
 
     def _share(self, request: Share, policy: Policy) -> Noted:
         secrets, self._secrets, self._sum = self._secrets, None, None
-        if secrets is None or secrets.keys.min_sites != policy.min_sites:
+        demands = policy.min_sites, policy.peers
+        if secrets is None or (secrets.keys.min_sites, secrets.keys.peers) != demands:
             raise SiteError(Fault.OUT_OF_STEP)
         masker = Masker(secrets, Session.of(request))
         peers = self._peers(masker, policy)

@@ -1,5 +1,6 @@
 """The school's rules for what may leave it. Nothing that a coordinator sends can loosen them."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -21,6 +22,12 @@ def _known_model(name: str) -> str:
     if name not in MODEL_DEFAULTS:
         raise ValueError(f"there is no such model; choose from {', '.join(MODEL_DEFAULTS)}")
     return name
+
+
+def _fingerprint(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{4}(-[0-9a-f]{4}){7}", text := text.strip().lower()):
+        raise ValueError("a fingerprint is eight groups of four characters, as `site join` prints")
+    return text
 
 
 class Limits(Schema):
@@ -50,7 +57,7 @@ class Policy(Schema):
     allow_unmasked: StrictBool = False
     min_sites: int = Field(default=2, ge=2, le=MAX_SITES)
     min_group: int = Field(default=10, ge=1)
-    peers: tuple[Annotated[str, AfterValidator(str.lower)], ...] | None = None
+    peers: tuple[Annotated[str, AfterValidator(_fingerprint)], ...] | None = None
     limits: Limits = Limits()
     privacy: Privacy | None = None
 
@@ -97,7 +104,7 @@ _TEMPLATE = """\
 # min_group = {policy.min_group}
 
 # Mask only with these schools. Ask each for its fingerprint directly. The default is any.
-# peers = ["fingerprint of one school", "fingerprint of another"]
+# peers = ["0123-4567-89ab-cdef-0123-4567-89ab-cdef"]
 
 # The most that a run may ask for.
 [limits]

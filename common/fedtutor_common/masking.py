@@ -85,7 +85,14 @@ class Session:
 class Secrets:
     """A site's secrets for one sum, and the public `keys` that go with them."""
 
-    def __init__(self, site: str, key: ec.EllipticCurvePrivateKey, *, min_sites: int) -> None:
+    def __init__(
+        self,
+        site: str,
+        key: ec.EllipticCurvePrivateKey,
+        *,
+        min_sites: int,
+        peers: tuple[str, ...] | None = None,
+    ) -> None:
         self.site = site
         self.own, self.pairwise = (secrets.token_bytes(SECRET_BYTES) for _ in range(2))
         self.cipher = X25519PrivateKey.generate()
@@ -94,6 +101,7 @@ class Secrets:
             cipher=self.cipher.public_key().public_bytes_raw(),
             mask=_pairwise_key(self.pairwise).public_key().public_bytes_raw(),
             min_sites=min_sites,
+            peers=peers,
             signature=b"",
         )
         signature = key.sign(_signed_text(site, unsigned), _SIGNING)
@@ -175,7 +183,8 @@ def check_of(share: bytes) -> bytes:
 
 
 def _signed_text(site: str, keys: Keys) -> bytes:
-    return bytes(msgpack.packb(["fedtutor sum keys", site, keys.cipher, keys.mask, keys.min_sites]))
+    signed = [site, keys.cipher, keys.mask, keys.min_sites, keys.peers]
+    return bytes(msgpack.packb(["fedtutor sum keys", *signed]))
 
 
 def _pairwise_key(secret: bytes) -> X25519PrivateKey:

@@ -50,6 +50,8 @@ class Keys(Schema):
     cipher: Bytes32
     mask: Bytes32
     min_sites: int = Field(ge=2, le=MAX_SITES)
+    peers: tuple[Identifier, ...] | None = Field(default=None, max_length=MAX_SITES)
+    """The fingerprints that the site has pinned, so that the coordinator can form a roster."""
     signature: bytes = Field(strict=True, max_length=256)
 
 

@@ -39,6 +39,7 @@ from fedtutor_common.wire import (
 )
 from fedtutor_server.backend import NoQuorum, SumLost, Total
 from fedtutor_server.link import Link
+from fedtutor_server.roster import left_out
 
 A = TypeVar("A", bound=Answer)
 
@@ -51,7 +52,6 @@ class Remote:
         self._next_keys: dict[str, Keys] = {}
         self._spoilers: dict[str, dict[str, Fault]] = {}
         """For the latest run: the sites whose refusal has cost the others a sum."""
-        self._last_sum: Collection[str] = ()
 
     def members(self) -> Sequence[str]:
         return self._link.members()
@@ -104,11 +104,6 @@ class Remote:
         talk.faults |= {site: spoilers[site] for site in sites if site in spoilers}
         sites = [site for site in sites if site not in spoilers]
         session, shares = self._share(talk, sites, setup, task, quorum)
-        known = [site for site in sites if site in self._last_sum]
-        pinning = any(talk.faults.get(site) == Fault.UNKNOWN_PEER for site in known)
-        if pinning and quorum <= len(known) < len(sites):
-            talk.faults |= dict.fromkeys(set(sites) - set(known), Fault.NOT_PINNED)
-            session, shares = self._share(talk, known, setup, task, quorum)
         earlier = {members for reply in shares.values() for members in reply.bound_to}
         if earlier:  # A replay must have exactly the members that it had before.
             members = min(earlier)
@@ -139,7 +134,6 @@ class Remote:
         revealed = talk.ask(dict.fromkeys(parts, unmask), Revealed, fits=as_committed)
         self._next_keys |= {site: reply.next_keys for site, reply in revealed.items()}
         talk.require(revealed, session.threshold)
-        self._last_sum = list(parts)
         return session.unmask(total, parts, {s: r.shares for s, r in revealed.items()}), parts
 
     def _share(
@@ -150,6 +144,8 @@ class Remote:
         keys = {site: keys for site, keys in kept.items() if masking.is_sound(site, keys)}
         asked = dict.fromkeys([site for site in sites if site not in keys], Advertise())
         keys |= talk.ask(asked, Keys, fits=masking.is_sound)
+        if kept and left_out(keys):  # Kept keys may state a policy that has changed since.
+            return self._share(talk, sorted(keys), setup, task, quorum)
         request = Share(
             run=setup.run, sums=task.names(setup), roster=self._roster(talk, keys, quorum)
         )
@@ -166,15 +162,16 @@ class Remote:
         return masking.Session.of(request), shares
 
     def _roster(self, talk: "_Talk", keys: Mapping[str, Keys], quorum: int) -> dict[str, Keys]:
-        """Leave out the sites that ask for more company than there is."""
-        roster = dict(sorted(keys.items()))
-        while strict := [site for site in roster if roster[site].min_sites > len(roster)]:
-            roster = {site: roster[site] for site in roster if site not in strict}
-        wanted = max((keys[site].min_sites for site in keys.keys() - roster), default=0)
+        """A site that asks for more company is waited for, if absent sites could provide it."""
+        out = left_out(keys)
+        roster = {site: keys[site] for site in sorted(keys) if site not in out}
+        lonely = [site for site in out if out[site] == Fault.TOO_FEW_SITES]
+        talk.faults |= {site: out[site] for site in out if site not in lonely}
+        wanted = max((keys[site].min_sites for site in lonely), default=0)
         away = set(self.members()) - set(self.online()) | talk.faults.keys()
-        if len(roster) < quorum and 0 < wanted <= len(keys) + len(away):
+        if len(roster) < quorum and 0 < wanted <= len(roster) + len(lonely) + len(away):
             raise NoQuorum(wanted, dict.fromkeys(away, Fault.NO_REPLY) | talk.faults)
-        talk.faults |= dict.fromkeys(keys.keys() - roster, Fault.TOO_FEW_SITES)
+        talk.faults |= out
         talk.require(roster, quorum)
         return roster
 

@@ -22,7 +22,15 @@ from fedtutor_common.masking import Session
 from fedtutor_common.messages import Count, Declare, Describe, Setup, Train, Validate
 from fedtutor_common.settings import RunSettings
 from fedtutor_common.transport import fingerprint, public_pem
-from fedtutor_common.wire import Advertise, Contribute, Part, Refusal, Reply, Share, Unmask
+from fedtutor_common.wire import (
+    Advertise,
+    Contribute,
+    Part,
+    Refusal,
+    Reply,
+    Share,
+    Unmask,
+)
 from fedtutor_server import rounds
 from fedtutor_server.backend import NoQuorum
 from fedtutor_server.remote import Remote
@@ -47,7 +55,7 @@ def unmasked(link, site, setup, task):
         ("limits.epochs = 3", {"local_epochs": 4}, Fault.TOO_MUCH_WORK),
         ("limits.parameters = 100", {}, Fault.TOO_MUCH_WORK),
         ("min_sites = 4", {}, Fault.TOO_FEW_SITES),
-        ("peers = []", {}, Fault.UNKNOWN_PEER),
+        ('peers = ["the north school"]', {}, Fault.BAD_POLICY),
         ("min_sites = 1", {}, Fault.BAD_POLICY),
     ],
 )
@@ -113,9 +121,10 @@ def test_a_site_masks_only_with_pinned_peers(tmp_path):
     prints = {site: fingerprint(public_pem(key)) for site, key in link.keys.items()}
     link.set_policy("a", f"peers = {json.dumps([prints['b'], prints['c']])}")
     link.set_policy("b", f"peers = {json.dumps([prints['a']])}")
-    remote, setup, progress = prepared(link)
-    sites = rounds.advance(setup, progress, remote).round.sites
-    assert [sites[site].fault for site in "abc"] == [None, Fault.UNKNOWN_PEER, None]
+    roster = {site: link.ask(site, Advertise()) for site in "abc"}
+    share = Share(run="run-1", sums=("train-1",), roster=roster)
+    assert link.ask("a", share).boxes.keys() == roster.keys()
+    assert link.ask("b", share) == Refusal(fault=Fault.UNKNOWN_PEER)
 
 
 def test_a_restarted_site_will_not_unmask_a_round_again_with_other_members(tmp_path):

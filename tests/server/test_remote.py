@@ -12,6 +12,7 @@ from fedtutor_common.errors import Fault
 from fedtutor_common.messages import Deliver, Validate, unpack
 from fedtutor_common.metrics import TALLY_SIZE
 from fedtutor_common.settings import RunSettings
+from fedtutor_common.transport import fingerprint, public_pem
 from fedtutor_common.wire import Revealed
 from fedtutor_server import rounds
 from fedtutor_server.backend import NoQuorum, SumLost
@@ -146,6 +147,36 @@ def test_a_site_that_wants_more_company_sits_out_or_is_waited_for(tmp_path):
     with pytest.raises(NoQuorum) as caught:
         add_up(link, *run, round=1)
     assert (caught.value.needed, caught.value.faults) == (3, {"s02": Fault.NO_REPLY})
+
+
+def pin(link, pins):
+    for site, peers in pins.items():
+        prints = [fingerprint(public_pem(link.keys[f"s0{peer}"])) for peer in peers]
+        link.set_policy(f"s0{site}", f"peers = {prints}")
+
+
+@pytest.mark.parametrize(
+    ("pins", "faults"),
+    [
+        ({0: "12", 1: "02", 2: "01"}, {"s03": Fault.NOT_PINNED}),
+        ({0: "12"}, {"s03": Fault.NOT_PINNED}),
+        ({0: "1"}, {"s00": Fault.UNKNOWN_PEER}),
+        ({3: ""}, {"s03": Fault.UNKNOWN_PEER}),
+    ],
+)
+def test_pins_leave_out_as_few_sites_as_they_can_from_the_first_sum(tmp_path, pins, faults):
+    link = number_link(tmp_path, 4)
+    pin(link, pins)
+    assert add_up(link, *prepared(link), quorum=3).faults == faults
+
+
+def test_pins_that_were_widened_since_the_last_sum_count_at_once(tmp_path):
+    link = number_link(tmp_path, 4)
+    pin(link, {0: "1", 1: "0"})
+    run = prepared(link)
+    assert add_up(link, *run).reports.keys() == {"s00", "s01"}
+    pin(link, {0: "123", 1: "023"})
+    assert len(add_up(link, *run, quorum=3, round=1).reports) == 4
 
 
 def test_a_replay_has_the_same_members_and_gives_the_same_bits(schools):
