@@ -101,9 +101,11 @@ class SiteHome:
 
     @property
     def data_paths(self) -> list[Path]:
-        """The files of the export."""
-        path = self.folder / self.config.data
-        return sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+        """The files of the export, and its skills file."""
+        config = self.config
+        path, skills = self.folder / config.data, config.read.skills_file
+        files = sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+        return [*files, self.folder / skills] if skills else files
 
     def read_export(self) -> Attempts:
         return read_export(self.folder, self.config)

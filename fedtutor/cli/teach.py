@@ -188,8 +188,8 @@ def _print_json(students: Iterable[tuple[str, object]]) -> None:
 
 def _advice(alerts: "list[Alert]", steps: "list[Step]") -> Iterator[str]:
     for alert in alerts:
-        gap = f" {alert.gap.reason}" if alert.gap else ""
-        yield f"  ! {alert.signal.capitalize()} on {alert.name}. {alert.reason}{gap}"
+        detail = alert.gap.reason if alert.gap else alert.error or ""
+        yield f"  ! {alert.signal.capitalize()} on {alert.name}. {alert.reason} {detail}".rstrip()
     for number, step in enumerate(steps, start=1):
         kind = f"{step.move}, a hypothesis" if step.hypothesis else step.move
         yield f"  {number}. {step.name} ({kind}). {step.reason}"

@@ -258,7 +258,7 @@ def test_each_program_is_parsed_once_until_it_is_erased(on_disk, tmp_path, monke
     first = read_programs(texts[1:], "python", cache=folder)
     assert read_programs(texts, "python", cache=folder).trees[1:] == first.trees
     assert list(map(len, asked)) == [2, 1]
-    assert cache.erase(tmp_path, [texts[1]]) == on_disk
+    cache.keep_only(tmp_path, texts[:1])
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     assert first.trees[0] not in stored
     assert cache.digest(texts[1]) not in stored

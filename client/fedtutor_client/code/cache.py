@@ -50,17 +50,17 @@ def save(folder: Path | None, reader: str, trees: Mapping[bytes, bytes]) -> None
         _log.warning("Cannot write %s (%s); it is safe to delete.", folder / FILE_NAME, error)
 
 
-def erase(folder: Path, programs: Iterable[str]) -> int:
-    """Overwrite all that a site's cache `folder` holds of `programs`. Returns the trees erased."""
+def keep_only(folder: Path, programs: Iterable[str]) -> None:
+    """Overwrite all that a site's cache `folder` holds of any other program."""
     _memory.clear()
     if not (folder / FILE_NAME).exists():
-        return 0
+        return
     with _open(folder) as database:
         with database:
-            keys = [(digest(program),) for program in programs]
-            erased = database.executemany("DELETE FROM trees WHERE digest = ?", keys).rowcount
+            stored = set(database.execute("SELECT digest FROM trees"))
+            others = stored - {(digest(program),) for program in programs}
+            database.executemany("DELETE FROM trees WHERE digest = ?", others)
         database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    return erased
 
 
 def _open(folder: Path) -> closing[sqlite3.Connection]:

@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import replace
-from unicodedata import category
+from unicodedata import category, normalize
 
 import pandas as pd
 
@@ -20,8 +20,14 @@ _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3
 _SIGNS_IN_A_WORD = 3
 
 
+def as_read(id: str) -> str:
+    """An id that a person or a program gave, spelt as it would be after reading an export."""
+    return normalize("NFC", str(id)).replace("\xa0", " ").strip()
+
+
 def student(name: str) -> str:
     """Letter case in an e-mail address does not make another person."""
+    name = as_read(name)
     return name.lower() if "@" in name else name
 
 

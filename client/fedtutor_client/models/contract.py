@@ -75,6 +75,8 @@ class Model(nn.Module, ABC):
     """The parameters that never leave the site."""
     layers: ClassVar[tuple[str, ...]]
     """The modules that personalisation counts, from the output down."""
+    predicts_mastery: ClassVar[bool] = False
+    """Whether a chance is of doing well on a whole skill, and not of the next answer."""
 
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__()

@@ -99,6 +99,7 @@ class PairExamples(Examples):
 
 class Recommender(Model):
     local = ("students.weight",)
+    predicts_mastery = True
     layers = ("output", "hidden2", "hidden1")
 
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):

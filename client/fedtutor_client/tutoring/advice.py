@@ -65,7 +65,7 @@ class Standing:
         chosen: dict[str, Step] = {}
         for step in self._candidates():
             # A break is no break on another skill at which the student is stuck.
-            weary = tiring and step.move == Move.PRACTISE and self._is_stuck(step.skill)
+            weary = tiring and step.move != Move.PREREQUISITE and self._is_stuck(step.skill)
             if step.skill not in tiring and not weary:
                 chosen.setdefault(step.skill, step)
             if len(chosen) == count:

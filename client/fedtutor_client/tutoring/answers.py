@@ -1,6 +1,9 @@
 """Single answers: as a platform records them, as an export holds them, and the two as one."""
 
 import math
+import re
+import time
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -18,6 +21,8 @@ MOST_WORDS_IN_AN_ID = 4
 SAME_MOMENT_SECONDS = 1
 SAME_DAY_SECONDS = 86_400
 """An export may give a whole quiz one time, or leave out its time zone."""
+JUST_NOW_SECONDS = 600
+_ADDRESS = re.compile(r"[A-Za-z][\w+.-]*:\S+")
 
 
 class Row(NamedTuple):
@@ -48,8 +53,17 @@ ROW_COLUMNS = [name.rstrip("_") for name in Row._fields]
 
 class Recorded(NamedTuple):
     row: Row
-    exported: int
-    """The student's rows in the export when this was recorded. Its copy comes after those."""
+    exported_until: float
+    """The time of the student's last row in the export when this was recorded."""
+    exported_then: int
+    """Their rows of that time, or all of them in an export without times. A copy comes later."""
+    follows: bool
+    """It was given just now, so it follows those rows even if the export's clock is ahead."""
+
+    @property
+    def time(self) -> float:
+        """On the export's clock, as far as that is known."""
+        return max(self.row.time or 0, self.exported_until if self.follows else 0)
 
 
 class Export:
@@ -63,6 +77,7 @@ class Export:
         students = frame["student"].iloc[starts[:-1]].tolist()
         self.spans = dict(zip(students, map(slice, starts, starts[1:]), strict=True))
         self._readers = [_reader(frame, name) for name in ROW_COLUMNS]
+        self._times = frame["time"].fillna(-math.inf).to_numpy() if "time" in frame else None
         self.timed = "time" in frame or frame.empty
         self.takes_skills = "skills" in frame or frame.empty
         self.questions = self.distinct("problem", "skills")
@@ -81,9 +96,15 @@ class Export:
         span = self.spans.get(student, slice(0, 0))
         return list(map(Row._make, zip(*(read(span) for read in self._readers), strict=True)))
 
-    def size(self, student: str) -> int:
-        span = self.spans.get(student)
-        return span.stop - span.start if span else 0
+    def placed(self, row: Row) -> Recorded:
+        """An answer that arrives now, with how far this export has got for its student."""
+        span, now = self.spans.get(row.student, slice(0, 0)), time.time()
+        if self._times is None or span.start == span.stop:
+            return Recorded(row, -math.inf, span.stop - span.start, follows=False)
+        times = self._times[span]
+        until, live = float(times.max()), now - (row.time or now) < JUST_NOW_SECONDS
+        follows = live and now < until < now + SAME_DAY_SECONDS
+        return Recorded(row, until, len(times) - int(times.argmax()), follows)
 
     def conform(self, row: Row) -> Row:
         """`row` as this export would hold it: a model trained without times or skills gets none."""
@@ -98,7 +119,7 @@ class Export:
         if problem not in self.problems:  # Ids are shared, and a question's text must not be.
             if (digest := ids.digest(problem)) in self.problems:
                 problem = digest
-            elif ids.words_in(problem) > 1:
+            elif not _ADDRESS.fullmatch(problem):
                 problem = ids.without_text(problem, words=MOST_WORDS_IN_AN_ID)
         return self.problems.get(problem, (problem, None))
 
@@ -106,15 +127,21 @@ class Export:
         """A student's rows, and among them in time order their recorded answers that those lack."""
         if not recorded:
             return exported
-        recorded = [
-            Recorded(row._replace(problem=self._cells_for(row.problem)[0]), known)
-            for row, known in recorded
+        moments = [*accumulate((row.time or -math.inf for row in exported), max)]
+        sent = [
+            (
+                each.row._replace(problem=self._cells_for(each.row.problem)[0], time=each.time),
+                min(
+                    bisect_left(moments, each.exported_until) + each.exported_then,
+                    bisect_right(moments, each.exported_until),
+                ),
+            )
+            for each in recorded
         ]
-        extra = sorted(_not_among(exported, recorded), key=lambda row: row.time or 0)
+        extra = sorted(_not_among(exported, sent), key=lambda row: row.time or 0)
         rows = exported + [self.conform(row) for row in extra]
         if not self.timed:
             return rows
-        moments = [*accumulate((row.time or -math.inf for row in exported), max)]
         moments += [row.time or 0 for row in extra]
         return [rows[index] for index in sorted(range(len(rows)), key=moments.__getitem__)]
 
@@ -144,8 +171,9 @@ def _reader(frame: pd.DataFrame, name: str) -> Callable[[slice], list[Any]]:
     return lambda part: np.where(blank[part], np.array(None), cells[part].astype(object)).tolist()
 
 
-def _not_among(exported: list[Row], recorded: Sequence[Recorded]) -> list[Row]:
-    """The recorded answers of one student that have no copy in the export.
+def _not_among(exported: list[Row], recorded: Sequence[tuple[Row, int]]) -> list[Row]:
+    """The recorded answers of one student that have no copy in the export. Each comes with the
+    number of the exported rows that were there before it.
 
     A copy has the same id. Failing that it has the same question and outcome, and either the same
     time or a place among the rows that the export has gained since. It is a copy of one answer.

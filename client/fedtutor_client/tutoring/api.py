@@ -36,6 +36,13 @@ class Receipt:
     new: bool
 
 
+@dataclass(frozen=True)
+class Erasure:
+    """`known` is false if the school has never had this id. It is kept out all the same."""
+
+    known: bool
+
+
 class ResourceUse(Schema, defer_build=False):
     resource: Id
 
@@ -97,10 +104,10 @@ def routes(school: School) -> APIRouter:
         """The student has used one of the school's resources. Safe to retry."""
         school.record_use(student, use.resource)
 
-    @router.delete(_STUDENT, status_code=204, dependencies=writes)
-    def erase(student: Id) -> None:
+    @router.delete(_STUDENT, dependencies=writes)
+    def erase(student: Id) -> Erasure:
         """Erase the student for good. Later exports do not bring them back."""
-        school.erase(student)
+        return Erasure(school.erase(student))
 
     @router.get("/findings")
     def findings(request: Request) -> dict[str, list[Finding]]:

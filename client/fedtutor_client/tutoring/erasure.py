@@ -11,15 +11,14 @@ import numpy as np
 from fedtutor_client import models
 from fedtutor_client.code import cache
 from fedtutor_client.store import SiteStore
-from fedtutor_client.tutoring.answers import Row
 from fedtutor_common.errors import InputError
 from fedtutor_common.modelfile import ModelFile
 
 
-def forget_programs(folder: Path, rows: Iterable[Row]) -> None:
-    place, programs = SiteStore(folder).cache, {row.code for row in rows if row.code}
-    if place and programs:
-        cache.erase(place, programs)
+def forget_programs(folder: Path, *, but: Iterable[str] = ()) -> None:
+    """The cache cannot say whose a program is, and the export may no longer have the student."""
+    if place := SiteStore(folder).cache:
+        cache.keep_only(place, but)
 
 
 def forget_in_models(folder: Path, is_erased: Callable[[str], bool]) -> None:

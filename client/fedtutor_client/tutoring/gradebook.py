@@ -107,7 +107,7 @@ class Gradebook:
     def _enter(self, student: str, recorded: Sequence[Recorded], uses: Sequence[Use]) -> list[Row]:
         """All that needs no model. Returns the student's history."""
         self.unload(student)
-        self.enrol([(student, r.class_) for r, _ in recorded] + [(student, None) for _ in uses])
+        self.enrol([(student, r.row.class_) for r in recorded] + [(student, None) for _ in uses])
         pupil, exported = Pupil(), self.export.rows(student)
         rows = self.export.merge(exported, recorded)
         start = 0
@@ -117,7 +117,7 @@ class Gradebook:
             start = use.after
         self._count(pupil, rows[start:])
         times = [row.time + SAME_MOMENT_SECONDS for row in exported if row.time]
-        pupil.open_from = max([-math.inf, *times, *(row.time or 0 for row, _ in recorded)])
+        pupil.open_from = max([-math.inf, *times, *(each.time for each in recorded)])
         pupil.exported_ids = np.sort([hash(row.answer) for row in exported if row.answer])
         if rows or uses:
             self.pupils[student] = pupil
@@ -137,11 +137,10 @@ class Gradebook:
 
 def _by_skill_id(resources: Iterable[Resource], course: Course | None) -> Iterator[Resource]:
     """A teacher may list a resource under the skill's name."""
-    ids = {course.name(skill).casefold(): skill for skill in course.skills} if course else {}
     for resource in resources:
         if course is None or resource.skill in course.skills:
             yield resource
-        elif skill := ids.get(resource.skill.casefold()):
+        elif skill := course.named.get(resource.skill.casefold()):
             yield replace(resource, skill=skill)
         else:
             logging.getLogger(__name__).warning(

@@ -17,7 +17,8 @@ _MIGRATIONS = [
         """CREATE TABLE answers (
             student TEXT NOT NULL, correct INTEGER NOT NULL, problem TEXT, skills TEXT,
             answer TEXT NOT NULL, time REAL NOT NULL, score REAL, assignment TEXT, class TEXT,
-            code TEXT, compiled INTEGER, error TEXT, exported INTEGER NOT NULL,
+            code TEXT, compiled INTEGER, error TEXT, exported_until REAL NOT NULL,
+            exported_then INTEGER NOT NULL, follows INTEGER NOT NULL,
             UNIQUE (student, answer))""",
         """CREATE TABLE uses (
             student TEXT NOT NULL, resource TEXT NOT NULL, after INTEGER NOT NULL,
@@ -26,7 +27,7 @@ _MIGRATIONS = [
         "CREATE TABLE salt AS SELECT randomblob(32) AS salt",
     ]
 ]
-_ANSWERS = f"SELECT {', '.join(ROW_COLUMNS)}, exported FROM answers"
+_ANSWERS = f"SELECT {', '.join(ROW_COLUMNS)}, exported_until, exported_then, follows FROM answers"
 
 
 class Use(NamedTuple):
@@ -52,11 +53,11 @@ class Journal:
 
     def add(self, recorded: Recorded) -> Row | None:
         """Store an answer. If the student has one of that id, return that one instead."""
-        row, marks = recorded.row, ", ".join("?" * (len(ROW_COLUMNS) + 1))
+        row, cells = recorded.row, (*recorded.row, *recorded[1:])
+        marks = ", ".join("?" * len(cells))
         with self._database:
             added = self._database.execute(
-                f"INSERT INTO answers VALUES ({marks}) ON CONFLICT DO NOTHING",
-                (*row, recorded.exported),
+                f"INSERT INTO answers VALUES ({marks}) ON CONFLICT DO NOTHING", cells
             )
         if added.rowcount:
             return None
@@ -110,14 +111,13 @@ class Journal:
 
     def _read(self, condition: str, *values: str | None) -> list[Recorded]:
         found = []
-        for *cells, known in self._database.execute(
+        for *cells, until, then, follows in self._database.execute(
             f"{_ANSWERS} {condition} ORDER BY rowid", values
         ):
             row = Row._make(cells)
             compiled = None if row.compiled is None else bool(row.compiled)
-            found.append(
-                Recorded(row._replace(correct=bool(row.correct), compiled=compiled), known)
-            )
+            row = row._replace(correct=bool(row.correct), compiled=compiled)
+            found.append(Recorded(row, until, then, bool(follows)))
         return found
 
 

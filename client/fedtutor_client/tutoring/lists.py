@@ -7,7 +7,8 @@ from typing import Self
 
 from fedtutor_client.data import ids
 from fedtutor_client.data.formats import plain
-from fedtutor_client.data.sheets import only_sheet
+from fedtutor_client.data.sheets import Sheet, only_sheet
+from fedtutor_client.data.table import Attempts
 from fedtutor_client.tutoring.types import Resource
 from fedtutor_common.catalogue import Catalogue
 from fedtutor_common.errors import InputError
@@ -19,11 +20,11 @@ _RESOURCE_HEADERS = {
     "id": "resource_id id",
 }
 _ROSTER_HEADERS = {
-    "student": f"{plain.NAMES['student'].removesuffix('student_name')} id",
-    "name": "name student_name full_name",
+    "student": f"{plain.NAMES['student'].removesuffix('student_name')} id id_number sis_user_id",
+    "name": "name student_name pupil_name full_name student pupil learner",
     "first": "first_name given_name forename",
     "last": "last_name surname family_name",
-    "class": plain.NAMES["class"],
+    "class": f"{plain.NAMES['class']} form group groups tutor_group",
 }
 
 
@@ -38,19 +39,16 @@ class Lists:
     @classmethod
     def read(
         cls,
+        export: Attempts | None = None,
         *,
         curriculum: Path | str | None = None,
         resources: Path | str | None = None,
         roster: Path | str | None = None,
         encoding: str | None = None,
     ) -> Self:
-        listed = _rows(Path(roster), encoding, _ROSTER_HEADERS, "student") if roster else ()
-        people = [row | {"student": ids.student(row["student"])} for _, row in listed]
-        names = {
-            row["student"]: name
-            for row in people
-            if (name := row["name"] or f"{row['first']} {row['last']}".strip())
-        }
+        students = export.ids("student") if export else []
+        people = list(_people(Path(roster), encoding, students)) if roster else []
+        names = {row["student"]: row["name"] for row in people if row["name"]}
         classes = tuple((row["student"], row["class"]) for row in people if row["class"])
         if roster and not (names or classes):
             raise InputError(f"{roster} gives no names or classes; add a column 'name' or 'class'.")
@@ -62,18 +60,34 @@ class Lists:
         )
 
 
+def _people(path: Path, encoding: str | None, students: list[str]) -> Iterator[dict[str, str]]:
+    """Of several columns of ids, the one with most of the export's `students` is taken."""
+    sheet = only_sheet(path, _ROSTER_HEADERS.values(), encoding)
+    columns = sheet.load({name: sheet.find(name) for name in _ROSTER_HEADERS["student"].split()})
+    matches = {
+        name: ids.students(column).texts.isin(students).sum()
+        for name, column in columns.columns.items()
+    }
+    best = max(matches, key=matches.__getitem__, default="student_id")
+    names = " ".join(name for name in _ROSTER_HEADERS["name"].split() if name != best)
+    for _, row in _rows(sheet, _ROSTER_HEADERS | {"student": best, "name": names}, "student"):
+        whole = row["name"] if row["last"] in row["name"] else ""
+        name = whole or f"{row['first'] or row['name']} {row['last']}".strip()
+        yield {"student": ids.student(row["student"]), "name": name, "class": row["class"]}
+
+
 def _resources(path: Path, encoding: str | None) -> Iterator[Resource]:
-    for number, row in _rows(path, encoding, _RESOURCE_HEADERS, "skill", "title"):
+    sheet = only_sheet(path, _RESOURCE_HEADERS.values(), encoding)
+    for number, row in _rows(sheet, _RESOURCE_HEADERS, "skill", "title"):
         if row["url"] and not row["url"].lower().startswith(("https://", "http://")):
             raise InputError(f"{path}, row {number}: the link must start with https:// or http://.")
         yield Resource(row["id"] or row["title"], row["skill"], row["title"], row["url"] or None)
 
 
 def _rows(
-    path: Path, encoding: str | None, headers: Mapping[str, str], *required: str
+    sheet: Sheet, headers: Mapping[str, str], *required: str
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's number and cells. A column that is absent reads as blank."""
-    sheet = only_sheet(path, headers.values(), encoding)
     found = plain.locate(sheet, headers)
     for meaning in required:
         if meaning not in found:

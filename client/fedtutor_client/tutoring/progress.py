@@ -1,11 +1,11 @@
 """What a student's answers show, kept up one at a time, and when that calls for a warning."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from fedtutor_client.data.table import LOCAL_PREFIX
 from fedtutor_client.tutoring.answers import Row
+from fedtutor_client.tutoring.messages import gist
 from fedtutor_client.tutoring.types import Alert, Level, Signal, titled
 
 IN_A_ROW = 3
@@ -22,9 +22,6 @@ BREAK_ANSWERS = 5
 RECENT_ANSWERS = 10
 SAME_ERRORS = 3
 FRUITLESS_SUBMISSIONS = 3
-
-_PLACE_IN_FILE = re.compile(r"^(?:\S*:\d+:|line:? ?\d+[:,]?)?\s*(?:error:)?", re.IGNORECASE)
-_MOST_ERROR_CHARACTERS = 160
 
 
 @dataclass(slots=True)
@@ -101,7 +98,7 @@ class _Unsolved:
         result = row.score or 0.0, row.compiled is not False
         self.fruitless = (self.fruitless + 1) * (result <= self.best)
         self.best = max(self.best, result)
-        error = _PLACE_IN_FILE.sub("", row.error or "").strip() or None
+        error = (row.error and gist(row.error)) or None
         self.same_errors = 0 if error is None else 1 + self.same_errors * (error == self.error)
         self.error = error
 
@@ -138,9 +135,8 @@ class Progress:
             subject, recent = problem.removeprefix(LOCAL_PREFIX), self.is_recent(work.last)
             name = titled("Problem", subject)
             if work.error and work.same_errors >= SAME_ERRORS:
-                message = work.error.splitlines()[0][:_MOST_ERROR_CHARACTERS]
-                reason = f"The same error in the last {work.same_errors} submissions: {message}"
-                yield Alert(Signal.SAME_ERROR, subject, name, reason, recent)
+                reason = f"The same error in the last {work.same_errors} submissions."
+                yield Alert(Signal.SAME_ERROR, subject, name, reason, recent, error=work.error)
             elif work.fruitless >= FRUITLESS_SUBMISSIONS:
                 score, compiled = work.best
                 best = f"best score {score:.0%}" if score else "none has passed"

@@ -15,12 +15,12 @@ import pandas as pd
 
 from fedtutor_client import data, models
 from fedtutor_client.data import ids
-from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts, typed
+from fedtutor_client.data.table import Attempts, typed
 from fedtutor_client.home import CONFIG_FILE
 from fedtutor_client.records import look_up, site_in
 from fedtutor_client.tutoring import erasure
 from fedtutor_client.tutoring.advice import Standing
-from fedtutor_client.tutoring.answers import Export, Recorded, Row, replace_students
+from fedtutor_client.tutoring.answers import Export, Row, replace_students
 from fedtutor_client.tutoring.course import Course
 from fedtutor_client.tutoring.gradebook import Gradebook, Pupil
 from fedtutor_client.tutoring.journal import Journal, Use
@@ -84,7 +84,7 @@ class School(AbstractContextManager["School"]):
         folder = next((place for place in near if (place / CONFIG_FILE).exists()), None)
         encoding = options.encoding if options else None
         lists = Lists.read(
-            curriculum=curriculum, resources=resources, roster=roster, encoding=encoding
+            attempts, curriculum=curriculum, resources=resources, roster=roster, encoding=encoding
         )
         name = stored.info.site or (
             site_in(stored.info.catalogue, attempts, name) if attempts else ""
@@ -100,15 +100,17 @@ class School(AbstractContextManager["School"]):
 
     def record(self, answer: Answer) -> bool:
         """Store an answer, and only then return. False if it was there already."""
-        row = _row(answer)
         with self._lock:
-            self._refuse_erased(row.student)
+            self._refuse_erased(answer.student)
             book = self._book
+            row = _row(
+                answer, map(book.course.skill_id, answer.skills) if book.model else answer.skills
+            )
             if not (row.problem or book.export.takes_skills):
                 raise InputError(
                     "This school's export has problems and no skills; give the problem."
                 )
-            earlier = self._journal.add(Recorded(row, book.export.size(row.student)))
+            earlier = self._journal.add(book.export.placed(row))
             if earlier:
                 if earlier != (row if answer.time else row._replace(time=earlier.time)):
                     raise Conflict("The student has a different answer with this id; use a new id.")
@@ -132,16 +134,28 @@ class School(AbstractContextManager["School"]):
             self._book.enrol([(student, None)])
             self._book.use(pupil, resource)
 
-    def erase(self, student: str) -> None:
-        """Forget the student for good, in later exports too. The export's file is not changed."""
+    def erase(self, student: str) -> bool:
+        """Forget the student for good, in later exports too. The export's file is not changed.
+
+        False if the school has never known this id, which may then be misspelt.
+        """
         student = ids.student(student)
         with self._lock:
-            if self._folder:
-                erasure.forget_programs(self._folder, self.history(student))
+            known = student in self._book.classes or self.is_erased(student)
             self._journal.erase(student)
             self._changed.add(student)
             self._forget(self._book, student)
         if self._folder:
+            erasure.forget_programs(self._folder)
+            erasure.forget_in_models(self._folder, self.is_erased)
+        return known
+
+    def forget_erased(self) -> None:
+        """Follow the erasures of another process."""
+        for student in filter(self.is_erased, self.students()):
+            with self._lock:
+                self._forget(self._book, student)
+        if self._folder:  # A run that was under way at the time still ends with their row in it.
             erasure.forget_in_models(self._folder, self.is_erased)
 
     def mastery(self, student: str) -> list[Mastery]:
@@ -258,9 +272,9 @@ class School(AbstractContextManager["School"]):
         attempts = attempts or Attempts(typed(pd.DataFrame(columns=["student", "correct"])))
         export = Export(attempts)
         if erased := list(filter(self.is_erased, export.spans)):
-            if self._folder:  # A run that began before the erasure may have cached them again.
-                erasure.forget_programs(self._folder, (r for s in erased for r in export.rows(s)))
             export = Export(replace_students(attempts, erased, []))
+            if self._folder:  # A run that began before the erasure may have cached them again.
+                erasure.forget_programs(self._folder, but=export.attempts.ids("code"))
         course = (
             Course(models.restore(model), export, lists.curriculum, self.name) if model else None
         )
@@ -316,12 +330,12 @@ def _groups(students: Iterable[str]) -> Iterator[list[str]]:
         yield group
 
 
-def _row(answer: Answer) -> Row:
+def _row(answer: Answer, skills: Iterable[str]) -> Row:
     return Row(
         student=answer.student,
         correct=answer.correct,
         problem=answer.problem,
-        skills=SKILL_SEPARATOR.join(sorted(set(answer.skills))) or None,
+        skills=ids.skill_set(list(skills)) or None,
         answer=answer.id,
         time=(answer.time or datetime.now(UTC)).timestamp(),
         score=answer.score,

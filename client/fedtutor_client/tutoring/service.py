@@ -10,7 +10,6 @@ from pathlib import Path
 
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.home import CONFIG_FILE, SiteHome
-from fedtutor_client.tutoring import erasure
 from fedtutor_client.tutoring.lists import Lists
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.tokens import Grant, Tokens
@@ -63,8 +62,7 @@ class _Follower:
             self.stop.wait(POLL_SECONDS)
 
     def _take_up(self) -> None:
-        # A run that was under way when a student was erased still ends with their row in it.
-        erasure.forget_in_models(self._home.folder, self.school.is_erased)
+        self.school.forget_erased()  # First, since a file that cannot be read ends the rest.
         model = ModelFile.load(self._model) if self._model.exists() else None
         self.school.take_up(model, *self._read())
         # Left to itself, the collector would stop some request to walk through every student.
@@ -75,8 +73,8 @@ class _Follower:
             log.info("Serving the model of run %s.", model.info.run)
 
     def _read(self) -> tuple[Attempts, Lists]:
-        encoding = self._home.config.read.encoding
-        return self._home.read_export(), Lists.read(**self._lists, encoding=encoding)
+        attempts, encoding = self._home.read_export(), self._home.config.read.encoding
+        return attempts, Lists.read(attempts, **self._lists, encoding=encoding)
 
     def _signature(self) -> object:
         own = self._model, self._home.folder / CONFIG_FILE, *self._home.data_paths

@@ -2,7 +2,6 @@
 
 import re
 import time
-import unicodedata
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Self
@@ -13,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     StringConstraints,
+    field_validator,
     model_validator,
 )
 
@@ -25,7 +25,7 @@ Id = Annotated[
     StringConstraints(
         strip_whitespace=True, min_length=1, max_length=512, pattern=r"^[^\x00-\x1f]*$"
     ),
-    AfterValidator(lambda text: unicodedata.normalize("NFC", text).replace("\xa0", " ")),
+    AfterValidator(ids.as_read),
 ]
 """Spelt as it would be after reading an export."""
 MOST_CODE_CHARACTERS = 200_000
@@ -61,6 +61,7 @@ class Answer(Schema):
     correct: bool
     problem: Id | None = None
     skills: tuple[Id, ...] = Field(default=(), max_length=32)
+    """Ids, or the names that the curriculum gives them."""
     time: AwareDatetime | None = None
     """By default, now."""
     score: float | None = Field(default=None, ge=0, le=1)
@@ -70,6 +71,14 @@ class Answer(Schema):
     compiled: bool | None = None
     error: str | None = Field(default=None, max_length=10_000)
     """The compiler's first message."""
+
+    @field_validator("skills", mode="before")
+    @classmethod
+    def _split_as_in_an_export(cls, given: object) -> object:
+        cells = [given] if isinstance(given, str) else given
+        if not isinstance(cells, list | tuple) or not all(isinstance(c, str) for c in cells):
+            return cells
+        return [skill for cell in cells for skill in ids.split_list(cell, None) if skill]
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -135,6 +144,7 @@ class Alert:
     """`subject` is the id of a skill when the student is stuck, and otherwise of a problem.
 
     It is `recent` if one of the student's last ten answers was on it, and otherwise left behind.
+    `error` is the compiler's message, which may quote names from the student's program.
     """
 
     signal: Signal
@@ -143,6 +153,7 @@ class Alert:
     reason: str
     recent: bool
     gap: Gap | None = None
+    error: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

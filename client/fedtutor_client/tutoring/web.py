@@ -138,6 +138,8 @@ def _explain(error: Exception) -> tuple[int, str]:
         return error.status_code, error.detail
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
+        if first["type"] == "json_invalid":
+            return 422, f"The body is not JSON, from character {first['loc'][-1]} on."
         place = ".".join(map(str, first["loc"][1:] or first["loc"]))
         return 422, f"{place}: {first['msg'].removeprefix('Value error, ')}."
     if isinstance(error, sqlite3.OperationalError):

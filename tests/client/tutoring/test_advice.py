@@ -74,6 +74,13 @@ def test_something_else_is_offered_when_the_prerequisite_does_not_improve(school
     assert best(school)[1] == "multiply"
 
 
+def test_a_break_is_never_on_another_skill_at_which_the_student_is_stuck(school):
+    play(school, "ann", "divide", "0000")
+    play(school, "ann", "multiply", "111111")
+    play(school, "ann", "negatives", "000000")
+    assert best(school)[0] == Move.ALTERNATIVE and best(school)[1] not in ("divide", "negatives")
+
+
 def test_the_gap_is_traced_down_through_skills_on_which_the_student_is_stuck(school):
     for skill in ("multiply", "divide", "fractions"):
         play(school, "ann", skill, "0000")

@@ -1,5 +1,7 @@
 """Recorded answers join the export, each once, and erased students leave it."""
 
+import time
+
 import pytest
 
 from fedtutor_client.data.table import LOCAL_PREFIX
@@ -78,6 +80,35 @@ def test_a_like_answer_of_another_week_or_problem_is_not_a_copy(tmp_path):
     assert len(with_recorded(export, tmp_path).frame) == 3
 
 
+def test_a_copy_is_found_in_an_export_that_has_dropped_its_old_rows(tmp_path):
+    def export(*times):
+        return table(student="ann", correct=True, skills="a", time=times)
+
+    record(tmp_path, export(*(NOON - 9e5 - n for n in (3, 2, 1))), {"skills": ["a"], "time": NOON})
+    assert column(with_recorded(export(NOON + 3), tmp_path), "time") == [NOON + 3]
+
+
+def test_an_earlier_answer_is_no_copy_when_the_export_gains_older_rows(tmp_path):
+    whole = table(student="ann", correct=True, skills="a", time=[NOON - 9e5, NOON - 9000])
+    record(tmp_path, whole.where([False, True]), {"skills": ["a"], "time": NOON})
+    assert len(with_recorded(whole, tmp_path).frame) == 3
+
+
+def test_a_copy_is_found_among_the_rows_of_a_day_without_clock_times(tmp_path):
+    whole = table(student="ann", correct=True, skills="a", time=[NOON] * 3)
+    before = whole.where([True, True, False])
+    record(tmp_path, before, {"skills": ["a"], "time": NOON + 9000})
+    assert [len(with_recorded(export, tmp_path).frame) for export in (before, whole)] == [3, 3]
+
+
+def test_an_answer_given_now_follows_an_export_in_a_time_zone_east_of_utc(tmp_path):
+    now = time.time()
+    export = table(student="ann", correct=True, skills=[*"bc"], time=[now + 3000, now + 3600])
+    answers = {"skills": ["d"]}, {"skills": ["e"], "time": now}, {"skills": ["a"], "time": NOON}
+    record(tmp_path, export, *answers)
+    assert column(with_recorded(export, tmp_path), "skills") == [*"abcde"]
+
+
 def test_recorded_answers_take_the_exports_shape(tmp_path):
     question = f"{LOCAL_PREFIX}quiz/Q. 1"
     untagged = table(student=["zed"], correct=True, problem=question)
@@ -112,7 +143,10 @@ def test_an_erased_student_stays_erased_and_leaves_no_trace(tmp_path):
 
 def test_no_question_text_or_address_becomes_a_shared_id(tmp_path):
     export = table(student=["zed"], correct=True, problem="p")
-    record(tmp_path, export, {"problem": "What is half of Mia's six apples?"})
-    assert "Mia" not in declare(with_recorded(export, tmp_path), "site").model_dump_json()
+    address = "https://example.org/q?id=3"
+    problems = "What is half of Mia's six apples?", "x+3=5?", address
+    record(tmp_path, export, *({"problem": problem} for problem in problems))
+    shared = declare(with_recorded(export, tmp_path), "site").problems
+    assert {problem for problem in shared if not problem.startswith("text-")} == {"p", address}
     with pytest.raises(ValueError, match="e-mail address"):
         record(tmp_path, export, {"problem": "essay by mia@example.org"})

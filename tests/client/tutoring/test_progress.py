@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedtutor_client.tutoring.answers import Row
+from fedtutor_client.tutoring.messages import gist
 from fedtutor_client.tutoring.progress import MODEL_WEIGHT, Practice, Progress
 from fedtutor_client.tutoring.types import Level, Signal
 
@@ -73,8 +74,27 @@ def test_the_same_error_three_times_running_whatever_its_line():
     errors = ["line 3: error: ';' expected", "line 9: error: ';' expected"] * 2
     assert signals(*errors[:2]) == []
     assert signals(*errors[:3]) == [Signal.SAME_ERROR]
-    assert signals(*(f"ex1.c:{n}:5: error: no x" for n in range(3))) == [Signal.SAME_ERROR]
     assert signals(*errors, 0.0) == []  # It compiles now.
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ("ex1.c:{n}:5: error: no x", "no x"),
+        (
+            "a.c: In function 'main':\na.c:2:1: warning: odd\na.c:{n}:5: error: no x\n  {n} | x;",
+            "no x",
+        ),
+        (r"C:\Users\Jane Smith\Main.java:{n}: error: missing return", "missing return"),
+        ("SyntaxError: invalid syntax (main.py, line {n})", "SyntaxError: invalid syntax"),
+        ("ParseError: bad input on line {n}", "ParseError: bad input"),
+        ('Traceback:\n  File "/home/js/a.py", line {n}\n    y\nNameError: no y', "NameError: no y"),
+    ],
+)
+def test_an_error_is_known_and_shown_without_its_place(message, shown):
+    messages = [message.format(n=n) for n in range(3)]
+    assert signals(*messages) == [Signal.SAME_ERROR]
+    assert gist(messages[0]) == shown
 
 
 def test_resubmitting_without_progress():

@@ -21,8 +21,9 @@ from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Answer, Level, NoModelYet
 from fedtutor_common.errors import InputError
 from fedtutor_common.modelfile import ModelFile
+from tests.support.exports import saved
 from tests.support.small_course import quick_settings, semesters
-from tests.support.tutoring import alder, answer, model, play
+from tests.support.tutoring import alder, answer, model, play, table
 
 SITE = "semester-1"
 ROUNDING = 2e-4
@@ -127,7 +128,7 @@ def test_erasure_reaches_the_schools_models_and_the_parse_cache(tmp_path):
     gone, *others = stored.info.students
     store.save_model(stored)
     (state := tmp_path / "state" / stored.info.run).mkdir(parents=True)
-    programs = [Export(export).rows(gone)[0].code, "somebody else's"]
+    programs = [Export(export).rows(gone)[0].code, "theirs, and in no export any more"]
     parse_cache.save(store.cache, "reader", {parse_cache.digest(p): b"tree" for p in programs})
 
     before = School(stored, export, folder=tmp_path)
@@ -139,8 +140,7 @@ def test_erasure_reaches_the_schools_models_and_the_parse_cache(tmp_path):
         after = School(ModelFile.load(path), export)
         assert all(chances(after, other) == chances(before, other) for other in others[:3])
     with closing(sqlite3.connect(store.cache / parse_cache.FILE_NAME)) as database:
-        left = database.execute("SELECT digest FROM trees").fetchall()
-    assert left == [(parse_cache.digest(programs[1]),)]
+        assert not database.execute("SELECT digest FROM trees").fetchall()
 
 
 def test_a_roster_and_resources_as_people_write_them(tmp_path):
@@ -156,3 +156,34 @@ def test_a_roster_and_resources_as_people_write_them(tmp_path):
     resources.write_text("skill,title,url\narea,Tiles,javascript:alert(1)\n")
     with pytest.raises(InputError, match="row 2: the link must start with https"):
         Lists.read(resources=resources)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Student,ID,SIS User ID,Section\nZoë Ng,41,007,7b\n",
+        "ID,Student,Name,Surname,Form\n1,007,Zoë,Ng,7b\n",
+        "Username,Email,Pupil Name,Last name,Groups\n007,z@example.org,Zoë Ng,Ng,7b\n",
+    ],
+)
+def test_a_rosters_ids_are_the_column_that_matches_the_export(tmp_path, text):
+    export = table(student=["007"], correct=True, skills="a")
+    lists = Lists.read(export, roster=saved(tmp_path, text))
+    assert (lists.names, lists.classes) == ({"007": "Zoë Ng"}, (("007", "7b"),))
+
+
+def test_skills_may_be_sent_by_name_or_as_an_export_lists_them():
+    school = School(model(), alder())
+    before = [mastery.skill for mastery in school.mastery("new")]
+    school.record(answer("new", school.course.name("volume").upper(), True))
+    school.record(answer("new", "", True, skills="area;volume"))
+    assert [mastery.skill for mastery in school.mastery("new")] == before
+    assert {m.skill: m.answers for m in school.overview("new")[0]} == {"volume": 2, "area": 1}
+
+
+@pytest.mark.parametrize("student", [4711, "Jose\u0301", " Ann@Example.org"])
+def test_a_student_is_erased_under_the_id_that_they_were_recorded_with(student):
+    school = School(model(), alder())
+    school.record(answer(student, "area", True))
+    assert len(school.history(student)) == 1
+    assert school.erase(student) and len(school.students()) == 60

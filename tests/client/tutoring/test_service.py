@@ -13,6 +13,7 @@ import pytest
 
 from fedtutor_client import data
 from fedtutor_client.tutoring import service
+from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.tokens import Tokens
 from fedtutor_server import certificates
 from tests.support.tutoring import alder, model, site_folder
@@ -83,7 +84,8 @@ def test_record_retry_read_and_erase(school):
     assert [s["skill"] for s in client.get(f"{path}/recommendations?count=1").json()] == ["area"]
     asked = client.get(f"{path}/problems?problem=area-01&problem=other").json()
     assert [(p["skill_answers"], p["known_to_model"]) for p in asked] == [(1, True), (0, False)]
-    assert [client.delete(path).status_code for _ in range(2)] == [204, 204]
+    assert client.delete(f"{path}/").json() == {"known": False}
+    assert [client.delete(path).json() for _ in range(2)] == [{"known": True}] * 2
     assert client.get(f"{path}/mastery").status_code == 410
     assert client.post("/v1/answers", json=answer).status_code == 410
 
@@ -191,6 +193,28 @@ def test_it_waits_for_a_model_and_takes_up_each_new_model_and_export(tmp_path, c
         data.write(alder(), folder / "new.csv")
         (folder / "new.csv").replace(folder / "export.csv")
         until(lambda: "class-3" in client.get("/v1/findings").json())
+
+
+def test_an_erasure_elsewhere_counts_even_while_the_export_cannot_be_read(tmp_path, caplog):
+    folder = site_folder(tmp_path, few(), model())
+    with served(folder) as (client, _):
+        ready(client)
+        (folder / "export.csv").write_text("half written")
+        until(lambda: "Cannot take up" in caplog.text)
+        with School(None, folder=folder) as elsewhere:
+            elsewhere.erase("alder-001")
+        until(lambda: client.get("/v1/students/alder-001/mastery").status_code == 410)
+        assert "alder-001" not in client.get("/class.csv?class=class-1").text
+
+
+def test_a_hidden_name_does_not_show_through_a_compilers_message(school):
+    client, error = school[0], "class JaneSmith is public"
+    for number in range(3):
+        wrong = {"id": f"c{number}", "student": "alder-002", "correct": False, "error": error}
+        client.post("/v1/answers", json=wrong | {"problem": "p"}).raise_for_status()
+    for query, shown in ("", True), ("&names=hidden", False):
+        links = student_links(client.get(f"/class?class=class-1{query}").text)
+        assert any("JaneSmith" in client.get(link).text for link in links) == shown
 
 
 def test_https(tmp_path):
