@@ -28,6 +28,9 @@ def _options(
         str | None, typer.Option(help="What stands between skills in a cell, if not ; | or ~~.")
     ] = None,
     max_score: Annotated[float | None, typer.Option(help="Full marks, if not 1.")] = None,
+    minus_one: Annotated[
+        str | None, typer.Option(help="wrong or blank: what an outcome of -1 means.")
+    ] = None,
     date_order: Annotated[
         str | None, typer.Option(help="dmy, mdy or ymd, for dates such as 01/02/03.")
     ] = None,
@@ -52,11 +55,19 @@ def _options(
         "skills_file": skills_file and skills_file.absolute(),
         "skill_separator": skill_separator,
         "max_score": max_score,
+        "minus_one": minus_one,
         "date_order": date_order,
         "encoding": encoding,
         "language": language and language.lower(),
     }
     return ReadOptions.checked(given, "The options")
+
+
+def as_flags(reading: "ReadOptions") -> list[str]:
+    """For a command that is suggested to the user."""
+    given = reading.model_dump(exclude_defaults=True)
+    columns = [f"--column={meaning}={name}" for meaning, name in given.pop("columns", {}).items()]
+    return [*columns, *(f"--{name.replace('_', '-')}={value}" for name, value in given.items())]
 
 
 with_read_options = flag_group("reading", _options)

@@ -10,7 +10,7 @@ import typer
 
 from fedtutor.cli import options
 from fedtutor.cli.experiment import Data, Experiment, with_experiment
-from fedtutor.cli.reading import with_read_options
+from fedtutor.cli.reading import as_flags, with_read_options
 from fedtutor_common.errors import InputError
 
 if TYPE_CHECKING:
@@ -97,5 +97,6 @@ def simulate(
     if json:
         options.print_json(summary.as_json())
     else:
-        report = shlex.join(["fedtutor", "report", str(summary.model_path), str(data[0])])
+        files = str(summary.model_path), str(data[0])
+        report = shlex.join(["fedtutor", "report", *files, *as_flags(reading)])
         print_summary(summary, f"Next, see who is stuck and why: {report}")

@@ -122,3 +122,46 @@ def test_datashop_problems_of_two_units_differ_and_both_exports_name_them_alike(
     for text in steps, transactions:
         attempts = read_text(tmp_path, f"Anon Student Id\tProblem Name\tStep Name\t{text}")
         assert cells(attempts, "problem") == ["Unit 1/Q1/s", "Unit 2/Q1/s"]
+
+
+@pytest.mark.parametrize(("header", "full"), [("correct", 1), ("score", 100)])
+def test_an_outcome_of_minus_one_is_not_guessed(tmp_path, header, full):
+    text = f"student,skill,{header}\na,b,{full}\na,b,-1\n"
+    with pytest.raises(InputError, match=r"row 3.*--minus-one wrong or --minus-one blank"):
+        read_text(tmp_path, text, max_score=full)
+    for meaning, kept in ("wrong", [True, False]), ("blank", [True]):
+        attempts = read_text(tmp_path, text, max_score=full, minus_one=meaning)
+        assert cells(attempts, "correct") == kept
+    assert attempts.dropped == {"no outcome": 1}
+
+
+def test_milliseconds_since_a_students_first_answer_are_an_order_and_no_dates(tmp_path):
+    rows = zip([2_000_000_000, 0, 900_000_000, 400_000_000], "dacb", strict=True)
+    text = "student,timestamp,skill,correct\n" + "".join(f"s,{t},{k},1\n" for t, k in rows)
+    attempts = read_text(tmp_path, text)
+    assert (attempts.ordered_by, cells(attempts, "skills")) == ("order", [*"abcd"])
+
+
+def test_a_zero_among_unix_times_is_no_time(tmp_path):
+    text = "student,Timestamp (UTC),skill,correct\na,1700000000,b,1\na,0,b,0\n"
+    assert cells(read_text(tmp_path, text), "time") == [1.7e9, None]
+
+
+def test_numbers_between_spaces_are_skills_and_marks_for_no_skill_are_none(tmp_path):
+    rows = "".join(f"a,p,{tags},1\n" for tags in ("131 7", "Unit 7", "noskill", ".", "-1"))
+    attempts = read_text(tmp_path, "student,problem,tags,correct\n" + rows)
+    assert cells(attempts, "skills") == ["131+7", "Unit 7", None, None, None]
+
+
+def test_of_two_spellings_of_a_header_the_usual_one_is_taken(tmp_path):
+    text = "problemlogid,problem_log_id,user_id,problem_id,correct\n1,2,a,p,1\n"
+    assert cells(read_text(tmp_path, text), "answer") == ["2"]
+
+
+def test_progsnap2_with_a_column_correct_and_a_table_of_labels_beside_it(tmp_path):
+    events = "EventType,Order,SubjectID,ProblemID,Correct\nSubmit,1,a,p,FALSE\nSubmit,2,a,p,TRUE\n"
+    saved(tmp_path, events, "Data/MainTable.csv")
+    saved(tmp_path, "SubjectID,ProblemID,Label\na,p,True\n", "early.csv")
+    attempts = data.read(tmp_path)
+    assert cells(attempts, "correct") == [False, True]
+    assert any("early.csv" in note for note in attempts.notes)

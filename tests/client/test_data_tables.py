@@ -148,7 +148,7 @@ def test_every_row_is_kept_or_counted(tmp_path):
         (HEAD + 'a,p,1\na,"p,1\nb,p,1\n', "row 3: a quotation mark"),
         ('student,problem,correct,note\na,p,1,"5 in\nb,p,1,\n', "row 2: a quotation mark"),
         (HEAD + 'a,"p,1\nb,q,1\nc,"r,1\n', "row 2.*stray quotation mark"),
-        ("student,problem,correct,Correct \na,p,1,0\n", "columns 3 and 4"),
+        ("student,problem,correct,Correct \na,p,1,0\n", "columns 3 .* and 4"),
         ("student,problem,score\na,p,1\na,p,7\n", "row 3.*--max-score"),
         (HEAD + "1.23457E+11,p,1\n", "a spreadsheet has rounded"),
         (HEAD + "a,ann@school.example,1\n", "e-mail address"),
@@ -175,7 +175,7 @@ def test_a_file_that_is_not_what_its_name_says(tmp_path, name):
 def test_the_user_names_columns_and_full_marks(tmp_path):
     text = "Kid;Aufgabe;Punkte;time\na;p;4;12\na;q;1,0;7\na;r;-1;9\n"
     columns = {"student": "kid", "problem": "Aufgabe", "score": "Punkte", "time": ""}
-    attempts = read_text(tmp_path, text, columns=columns, max_score=4)
+    attempts = read_text(tmp_path, text, columns=columns, max_score=4, minus_one="wrong")
     assert cells(attempts, "correct", "score") == [(True, 1), (False, 0.25), (False, 0)]
 
 

@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from fedtutor.cli import main
-from fedtutor_client.data import generate
+from fedtutor.cli.reading import as_flags
+from fedtutor_client.data import ReadOptions, check, generate
 from fedtutor_common.catalogue import Catalogue
 from tests.support.exports import saved
 
@@ -55,3 +56,10 @@ def test_bad_input_is_one_line_and_overwrites_nothing(fedtutor_data, tmp_path):
         status, said, error = fedtutor_data(*arguments)
         assert (status, said, error.count("\n"), cause in error) == (2, "", 1, True)
     assert path.read_text() == "student,skill\na,k\n"
+
+
+def test_a_suggested_command_reads_the_export_as_it_was_read(fedtutor_data, tmp_path):
+    export = saved(tmp_path, "Kid,skill,score\na,x/y,-1\na,x,50\n")
+    given = ReadOptions(columns={"student": "Kid"}, max_score=50, minus_one="blank")
+    status, said, _ = fedtutor_data("check", export, "--json", *as_flags(given))
+    assert (status, json.loads(said)) == (0, check(export, given).model_dump(mode="json"))

@@ -18,6 +18,7 @@ _NUMBERED = re.compile(r"(?:q|question)[ ._#-]*0*(\d{1,2}[a-z]?)", re.IGNORECASE
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 _SIGNS_IN_A_WORD = 3
+_NO_SKILL = (".", "-", "-1", "noskill", "no skill", "no_skill")
 
 
 def as_read(id: str) -> str:
@@ -73,10 +74,15 @@ def shareable(column: Column) -> Column:
 
 
 def split_list(cell: str, separator: str | None) -> list[str]:
-    """A JSON or Python list, or items between `~~`, `;` or `|`. A comma is part of a name."""
+    """A JSON or Python list, numbers between spaces, or items between `~~`, `;` or `|`.
+
+    A comma is part of a name.
+    """
     items: list[object] = [cell]
     if separator:
         items = [*cell.split(separator)]
+    elif re.fullmatch(r"\d+( \d+)+", cell):
+        items = [*cell.split()]
     elif "~~" in cell and not cell.startswith('["'):
         items = [*cell.split("~~")]
     elif cell.count("|") != 2 or not re.search(r"(^|\s)\|\S", cell):  # Not an absolute value.
@@ -105,7 +111,7 @@ def skill_sets(
 
     if names is not None:
         joined([ids, shareable(names)], note_names)
-    sets = [skill_set(lists[cell]) for cell in ids.texts.tolist()]
+    sets = ["" if c.lower() in _NO_SKILL else skill_set(lists[c]) for c in ids.texts.tolist()]
     return replace(ids, texts=pd.Series(sets, dtype="str")).categories(), titles
 
 

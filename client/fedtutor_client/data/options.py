@@ -36,6 +36,8 @@ class ReadOptions(Schema):
     """A table that gives each question its skills."""
     skill_separator: str | None = Field(default=None, min_length=1)
     max_score: float | None = Field(default=None, gt=0)
+    minus_one: Literal["wrong", "blank"] | None = None
+    """What an outcome of -1 means in a plain table."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     encoding: str | None = None
     language: Literal["java", "python", "c"] | None = None

@@ -83,8 +83,8 @@ def _drafts(
         if file.suffix in xapi.SUFFIXES:
             yield xapi.read(file, options)
         elif alone or file.suffix in SUFFIXES:
-            prose = not alone and file.suffix == ".txt"
-            yield from _tables(file, options, site_column, skipped, may_skip=prose)
+            extra = not alone and (file.suffix == ".txt" or bool(data_sets))
+            yield from _tables(file, options, site_column, skipped, may_skip=extra)
         elif file.suffix == ".zip":
             raise InputError(f"{file.name} is an archive within an export; unpack it there.")
         else:
@@ -94,7 +94,10 @@ def _drafts(
 def _tables(
     file: File, options: ReadOptions, site_column: str | None, skipped: list[str], *, may_skip: bool
 ) -> Iterator[Draft]:
-    """A text file or a workbook's further sheet may be notes. Any other table must have answers."""
+    """A text file, a workbook's further sheet or a table beside a ProgSnap2 data set may be notes.
+
+    Any other table must have answers.
+    """
     known = _KNOWN | set(map(key, options.columns.values()))
     sheets, refusals = sheets_in(file, known, options.encoding), []
     for sheet in sheets:

@@ -62,10 +62,12 @@ class Sheet:
         """The column with the first of these names that the header has."""
         for name in names:
             found = [at for at, other in enumerate(self.keys) if other == key(name) != ""]
+            found = [at for at in found if self.header[at].lower() == name.lower()] or found
             if len(found) > 1:
+                first, second = (f"{at + 1} ({self.header[at]!r})" for at in found[:2])
                 raise InputError(
-                    f"{self.name}, row {self.header_row}: columns {found[0] + 1} and "
-                    f"{found[1] + 1} are both named {self.header[found[0]]!r}; rename one."
+                    f"{self.name}, row {self.header_row}: columns {first} and {second} "
+                    "have the same name; rename one."
                 )
             if found:
                 return found[0]

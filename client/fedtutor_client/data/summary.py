@@ -76,7 +76,10 @@ def _day(seconds: float) -> str:
 def _observations(attempts: Attempts) -> list[str]:
     frame, notes = attempts.frame, []
     if attempts.ordered_by == "file order":
-        notes.append("There is no time or order column, so file order is taken as time order.")
+        notes.append(
+            "There is no time or order column, so file order is taken as time order; "
+            "--column time=NAME names one."
+        )
     if "time" in frame and (untimed := frame["time"].isna().sum()):
         notes.append(f"{untimed:,} attempts have no time; each stays behind the one before it.")
     if "skills" not in frame:

@@ -17,6 +17,7 @@ from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
 from fedtutor_common.errors import InputError
 
 _NAMES = {name: plain.NAMES[name] for name in ("assignment", "problem", "skills", "skill_names")}
+_NAMES["skills"] += " subject_id subject"
 Entry = tuple[str, str]
 """A quiz, which may be blank, and a question."""
 
@@ -71,8 +72,9 @@ def tag(draft: Draft, path: Path, options: ReadOptions) -> None:
 def _read(path: Path, options: ReadOptions) -> tuple[dict[Entry, list[str]], dict[str, str]]:
     sheet = only_sheet(path, _NAMES.values(), options.encoding)
     at = plain.locate(sheet, _NAMES)
-    if not {"problem", "skills"} <= set(at):
-        raise sheet.lacks("for the question or the skill", "name them question and skill")
+    for meaning, header in ("problem", "question"), ("skills", "skill"):
+        if meaning not in at:
+            raise sheet.lacks(f"for the {header}", f"name it {header}")
     rows = sheet.load(at)
     rows["problem"].refuse(rows["problem"].texts == "", "is blank; name the question")
     sets, names = plain.skills(rows, options)

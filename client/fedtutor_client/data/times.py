@@ -77,6 +77,10 @@ def seconds(column: Column, date_order: str | None) -> Array | None:
         return _written(column, date_order)
     values = as_numbers(column.texts)
     column.refuse_unread(values, _CAUSE)
+    if (zero := values == 0).any():  # It stands for no time, or starts each student's stopwatch.
+        values = np.where(zero, np.nan, values)
+        if np.isnan(values).all() or np.nanmax(values) > 2 * np.nanmin(values):
+            return None
     typical = np.nanmedian(values)
     if 19_700_101 <= np.nanmin(values) <= np.nanmax(values) <= 21_001_231:
         return _written(column, "ymd")
@@ -87,7 +91,7 @@ def seconds(column: Column, date_order: str | None) -> Array | None:
         return column.cells(np.round((values - _SPREADSHEET_EPOCH) * DAY, 3))
     for unit in (1, 1e3, 1e6, 1e9):
         if 3e8 <= typical / unit < 5e9:
-            column.refuse((values < 0) | (values / unit >= 5e9), "is not in its column's unit")
+            column.refuse((values < 0) | (values / unit >= 5e9), _CAUSE)
             return column.cells(np.round(values / unit, 6))
     return None
 

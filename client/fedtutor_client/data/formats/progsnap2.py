@@ -27,7 +27,7 @@ NAMES = {
     "execution": "ExecutionID",
     "team": "TeamID",
     "order": "Order",
-    "time": "ServerTimestamp ClientTimestamp",
+    "time": "ServerTimestamp ClientTimestamp ServerTime",
     "score": "Score",
     "verdict": "ExecutionResult",
     "state": "CodeStateID",
@@ -66,6 +66,8 @@ def read_events(
     sheet: Sheet, files: list[File], options: ReadOptions, site_column: str | None
 ) -> Draft:
     at = plain.locate(sheet, NAMES, options, site_column)
+    if not {"score", "correct"} & {*at, *options.columns}:
+        at |= plain.locate(sheet, {"correct": "Correct X-Correct"})
     for meaning in ("student", "type", "problem", "score"):
         if meaning not in at and not (meaning == "score" and {"correct", "verdict"} & set(at)):
             header = NAMES[meaning].split()[0]
