@@ -53,6 +53,8 @@ def predict(
     from fedtutor_client.tutoring.school import School
 
     with School.open(model, data, curriculum=curriculum, options=reading) as school:
+        if problems and not school.course.problems:
+            raise InputError(f"{data} names skills and no problems; leave out --problems.")
         if json:
             ask = school.problem_chances if problems else school.mastery
             _print_json((each, [*map(asdict, ask(each))]) for each in _chosen(school, students))

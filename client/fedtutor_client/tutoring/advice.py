@@ -93,7 +93,7 @@ class Standing:
             )
 
         for skill in sorted(
-            self._course.skills.keys() - self._levels, key=lambda s: (promise(s), s)
+            self._course.offered.keys() - self._levels, key=lambda s: (promise(s), s)
         ):
             for other in self._course.needs.get(skill, ()):
                 if self._on_thin_evidence(other):

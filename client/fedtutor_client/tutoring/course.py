@@ -1,8 +1,10 @@
 """The skills that a school teaches, what each rests on, and how to ask the model about them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Collection, Sequence
+from functools import cached_property, lru_cache
+from heapq import nlargest
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,7 @@ from fedtutor_common.catalogue import Catalogue, Skill
 
 MOST_SKILLS_COMPARED = 400
 MOST_PROBLEMS_ASKED = 20
+MOST_SKILLS_OFFERED = 500
 
 Asked = tuple[str | None, Sequence[str]]
 
@@ -51,11 +54,11 @@ class Course:
             else "skills" not in attempts.frame
         )
         self._goals: dict[tuple[str | None, str | None], tuple[tuple[str, int], ...]] = {}
-        self._questions: tuple[Questions, Array] | None = None
+        self._questions = lru_cache(maxsize=4)(self._questions_on)
 
         # An id with a slash may be another school's own quiz question.
         self.skills = dict.fromkeys(s for s in plan.skills if "/" not in s or not self._alone(s))
-        """In the order of `chances`. Skills are only ever added."""
+        """Skills are only ever added."""
         self.taught: Counter[str] = Counter()
         """The export's answers on each skill."""
         for (problem, tags), answers in export.questions.items():
@@ -142,6 +145,17 @@ class Course:
             needs[link.skill] = (*needs.get(link.skill, ()), link.prerequisite)
         return needs
 
+    @cached_property
+    def offered(self) -> dict[str, None]:
+        """What any student may be advised to start: every skill or, of very many, the most taught.
+
+        The model is asked about these for each student, and about others once they are begun.
+        """
+        if len(self.skills) <= MOST_SKILLS_OFFERED:
+            return self.skills
+        usual = nlargest(MOST_SKILLS_OFFERED, self.skills, key=self.taught.__getitem__)
+        return dict.fromkeys(chain(usual, *self.needs.values()))
+
     def observe(self, state: Any, rows: Sequence[Row]) -> Any:
         """The model's state after `rows`, which are one student's."""
         return self.model.observe(state, self._records([rows]))
@@ -150,15 +164,13 @@ class Course:
         """The model's state after each whole history. None of them is empty."""
         return self.model.observe_each(self._records(histories))
 
-    def chances(self, states: Sequence[Any], times: Sequence[float]) -> Array:
+    def chances(
+        self, states: Sequence[Any], times: Sequence[float], skills: Collection[str]
+    ) -> Array:
         """[students, skills] the chance of a right answer to each, were it the student's next."""
-        if not self.skills:
+        if not skills:
             return np.empty((len(states), 0))
-        if self._questions is None or len(self._questions[1]) != len(self.skills):
-            ways = [self._ways_to_ask(skill) for skill in self.skills]
-            asked = look_up([way for each in ways for way in each], self.model.catalogue)
-            self._questions = asked, np.array([len(each) for each in ways])
-        questions, sizes = self._questions
+        questions, sizes = self._questions(tuple(skills))
         each = self.model.chances_each(states, questions, np.array(times))
         chances: Array = np.add.reduceat(each, np.cumsum(sizes) - sizes, axis=1) / sizes
         return chances
@@ -186,6 +198,12 @@ class Course:
             programs=list(programs),
             language=self._export.attempts.language,
         )
+
+    def _questions_on(self, skills: tuple[str, ...]) -> tuple[Questions, Array]:
+        """With how many of them stand for each skill."""
+        ways = [self._ways_to_ask(skill) for skill in skills]
+        asked = look_up([way for each in ways for way in each], self.model.catalogue)
+        return asked, np.array([len(each) for each in ways])
 
     def _ways_to_ask(self, skill: str) -> list[Asked]:
         if self._alone(skill):

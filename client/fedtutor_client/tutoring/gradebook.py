@@ -30,6 +30,9 @@ class Pupil:
     time: float = math.nan
     """Of the latest answer, which is the moment that `chances` are for."""
     chances: Array | None = None
+    """On the skills that the course offers."""
+    other_chances: dict[str, float] = field(default_factory=dict)
+    """On the others that they have begun."""
     trials: dict[str, list[Trial]] = field(default_factory=dict)
     """By resource."""
     unsettled: list[Trial] = field(default_factory=list)
@@ -96,12 +99,13 @@ class Gradebook:
             pupil.trials[resource] = self.library.begin(resource, pupil.progress)
             pupil.unsettled += pupil.trials[resource]
 
-    def standing(self, pupil: Pupil) -> Standing:
+    def standing(self, pupil: Pupil, *, every_skill: bool = False) -> Standing:
         course = self.course
-        if pupil.chances is None or len(pupil.chances) != len(course.skills):
+        if pupil.chances is None or len(pupil.chances) != len(course.offered):
             self._predict([pupil])
         assert pupil.chances is not None
-        chances = dict(zip(course.skills, pupil.chances.tolist(), strict=True))
+        chances = dict(zip(course.offered, pupil.chances.tolist(), strict=True))
+        chances |= self._others(pupil, course.skills) if every_skill else pupil.other_chances
         return Standing(course, pupil.progress, chances)
 
     def _enter(self, student: str, recorded: Sequence[Recorded], uses: Sequence[Use]) -> list[Row]:
@@ -124,9 +128,17 @@ class Gradebook:
         return rows
 
     def _predict(self, pupils: Sequence[Pupil]) -> None:
-        chances = self.course.chances([p.state for p in pupils], [p.time for p in pupils])
+        course = self.course
+        chances = course.chances(
+            [p.state for p in pupils], [p.time for p in pupils], course.offered
+        )
         for pupil, own in zip(pupils, chances, strict=True):
-            pupil.chances = own
+            pupil.chances, pupil.other_chances = own, self._others(pupil, pupil.progress.skills)
+
+    def _others(self, pupil: Pupil, skills: Iterable[str]) -> dict[str, float]:
+        others = [skill for skill in skills if skill not in self.course.offered]
+        chances = self.course.chances([pupil.state], [pupil.time], others)[0]
+        return dict(zip(others, chances.tolist(), strict=True))
 
     def _count(self, pupil: Pupil, rows: Sequence[Row]) -> None:
         for row in rows:

@@ -19,7 +19,6 @@ from fedtutor_client.data.table import Attempts, typed
 from fedtutor_client.home import CONFIG_FILE
 from fedtutor_client.records import look_up, site_in
 from fedtutor_client.tutoring import erasure
-from fedtutor_client.tutoring.advice import Standing
 from fedtutor_client.tutoring.answers import Export, Row, replace_students
 from fedtutor_client.tutoring.course import Course
 from fedtutor_client.tutoring.gradebook import Gradebook, Pupil
@@ -161,7 +160,8 @@ class School(AbstractContextManager["School"]):
     def mastery(self, student: str) -> list[Mastery]:
         """On every skill."""
         with self._lock:
-            return list(map(self._standing(student).mastery, self.course.skills))
+            standing = self._book.standing(self._pupil(student), every_skill=True)
+            return list(map(standing.mastery, self.course.skills))
 
     def problem_chances(
         self, student: str, problems: Sequence[str] = (), *, time: datetime | None = None
@@ -205,7 +205,7 @@ class School(AbstractContextManager["School"]):
 
     def alerts(self, student: str) -> list[Alert]:
         with self._lock:
-            return self._standing(student).alerts()
+            return self._book.standing(self._pupil(student)).alerts()
 
     def hypotheses(self) -> list[Hypothesis]:
         """Inferred prerequisites, the strongest first. None where the curriculum states some."""
@@ -315,9 +315,6 @@ class School(AbstractContextManager["School"]):
             self._refuse_erased(student)
             self._load(self._book, [student])
         return self._book.pupils.get(student) or Pupil()
-
-    def _standing(self, student: str) -> Standing:
-        return self._book.standing(self._pupil(student))
 
     def _refuse_erased(self, student: str) -> None:
         if self._journal.is_erased(student):

@@ -14,6 +14,7 @@ from fedtutor_client.code import cache as parse_cache
 from fedtutor_client.data.table import SKILL_SEPARATOR
 from fedtutor_client.split import Role
 from fedtutor_client.store import SiteStore
+from fedtutor_client.tutoring import course
 from fedtutor_client.tutoring.answers import Export
 from fedtutor_client.tutoring.journal import with_recorded
 from fedtutor_client.tutoring.lists import Lists
@@ -187,3 +188,15 @@ def test_a_student_is_erased_under_the_id_that_they_were_recorded_with(student):
     school.record(answer(student, "area", True))
     assert len(school.history(student)) == 1
     assert school.erase(student) and len(school.students()) == 60
+
+
+def test_of_very_many_skills_only_the_usual_ones_and_a_students_own_are_predicted(monkeypatch):
+    few = School(model(), alder())
+    expected = {m.skill: m.chance for m in few.mastery("alder-001")}
+    monkeypatch.setattr(course, "MOST_SKILLS_OFFERED", 1)
+    many = School(model(), alder())
+    assert len(many.course.offered) < len(many.course.skills)
+    assert {m.skill: m.chance for m in many.mastery("alder-001")} == pytest.approx(expected)
+    for student in many.each(many.students()):
+        assert many.alerts(student) == few.alerts(student) and many.recommend(student)
+    assert {step.skill for step in many.recommend("new", 99)} == many.course.offered.keys()
