@@ -65,7 +65,7 @@ class InProcess:
 
 def sites_of(data: Mapping[str, Attempts], split: Split, device: str) -> list[Site]:
     def site(name: str) -> Site:
-        return Site(name, lambda: data[name], split=split, device=device)
+        return Site(name, lambda: data[name], split=lambda: split, device=device)
 
     return [site(name) for name in data]
 

@@ -59,14 +59,15 @@ def exclusively(folder: Path, *, wait_seconds: float) -> Iterator[None]:
 
 def start(home: SiteHome) -> NoReturn:
     with exclusively(home.folder, wait_seconds=3):
-        home.load_attempts()  # A mistake in the export is best heard of now.
+        home.load_attempts()  # A mistake in these is best heard of now.
+        home.load_split()
         # Torch takes seconds to import, and nothing else here needs it.
         from fedtutor_client.gate import Gate
         from fedtutor_client.site import Site
         from fedtutor_client.store import SiteStore
 
         site = Site(
-            home.name, home.load_attempts, store=SiteStore(home.folder), split=home.load_split()
+            home.name, home.load_attempts, store=SiteStore(home.folder), split=home.load_split
         )
         gate = Gate(site, folder=home.folder, key=home.key, coordinator=home.coordinator.address)
         gc.freeze()
@@ -142,15 +143,18 @@ class Agent:
 def connected(
     coordinator: Coordinator, key: ec.EllipticCurvePrivateKey, proxy: str | None, folder: Path
 ) -> Iterator[Connection]:
-    """The node id is kept in `folder`, so that a successor need not wait for it to time out."""
-    earlier = None
+    """The node id is kept in `folder`, so that a successor need not wait for it to time out.
+
+    A copy of the folder is no successor: it must not put an agent that is still running offline.
+    """
+    earlier, place = None, f" in {folder.stat().st_ino}"
     with suppress(OSError, ValueError):
-        earlier = int((folder / NODE_FILE).read_text())
+        earlier = int((folder / NODE_FILE).read_text().removesuffix(place))
     with closing(Connection(coordinator, key, proxy)) as connection:
         node_id = connection.enter(earlier)
         if node_id != earlier:
             with suppress(OSError):
-                write_atomically(folder / NODE_FILE, str(node_id).encode())
+                write_atomically(folder / NODE_FILE, f"{node_id}{place}".encode())
         yield connection
 
 

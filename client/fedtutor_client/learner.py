@@ -1,5 +1,6 @@
 """One site's work on one run. A federation and a simulation both run exactly this."""
 
+import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +11,7 @@ from fedtutor_client.data.table import Attempts
 from fedtutor_client.figures import Figures
 from fedtutor_client.finetuning import Final, finalise
 from fedtutor_client.models.contract import Cohort, Examples
-from fedtutor_client.records import encode, warn_if_strange
+from fedtutor_client.records import encode
 from fedtutor_client.split import Role, Split, stable_hash
 from fedtutor_client.store import SiteStore
 from fedtutor_client.training import Predictions, fit, predict
@@ -21,6 +22,9 @@ from fedtutor_common.metrics import TALLY_SIZE, tally
 from fedtutor_common.modelfile import ModelFile, ModelInfo
 
 ADAPTING, TRAINING, FINALISING = range(3)
+MUCH_UNSEEN = 0.1
+
+log = logging.getLogger(__name__)
 
 
 def site_rng(seed: int, site: str, round_number: int, purpose: int) -> np.random.Generator:
@@ -48,8 +52,14 @@ class Learner:
         device: str,
     ) -> None:
         self.site, self.setup, self._store = site, setup, store
-        warn_if_strange(attempts, setup.catalogue, site, "The run's catalogue")
         records = encode(attempts, setup.catalogue, site)
+        if (unseen := records.questions.unseen_share) > MUCH_UNSEEN:
+            log.warning(
+                "%.0f%% of the answers of %s have neither a skill nor a problem that is in the "
+                "run's curriculum, or in the model that it starts from.",
+                100 * unseen,
+                site,
+            )
         counted = tuple(site in sites for sites in setup.counted_sets)
         self.cohort = Cohort(records, split, counted, store.cache)
         self.model = models.build(setup.settings, setup.catalogue, records.students).to(device)
@@ -115,6 +125,7 @@ class Learner:
             settings=self.setup.settings,
             catalogue=self.setup.catalogue,
             site=self.site,
+            split=self.cohort.split.digest,
             students=tuple(self.cohort.records.students) if self.model.local else (),
         )
         self._store.save_model(ModelFile(info, final.model.arrays(), final.model.statistics))

@@ -34,6 +34,12 @@ class Questions:
     def take(self, rows: Array | slice) -> "Questions":
         return Questions(self.problem[rows], self.skill_set[rows], self.skill_sets)
 
+    @property
+    def unseen_share(self) -> float:
+        """Of the questions, those of which the catalogue has neither the problem nor a skill."""
+        unseen = (self.skill_sets.max(1)[self.skill_set] == UNSEEN) & (self.problem == UNSEEN)
+        return np.count_nonzero(unseen) / max(len(self), 1)
+
     def each_skill(self) -> tuple[Array, Array]:
         """(position, skill) for every skill of every question, in order of position."""
         skills = self.skill_sets[self.skill_set]

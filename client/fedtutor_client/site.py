@@ -55,13 +55,13 @@ class Site:
         load: Callable[[], Attempts],
         *,
         store: SiteStore | None = None,
-        split: Split | None = None,
+        split: Callable[[], Split] = Split,
         device: str = "cpu",
     ) -> None:
-        """`load` is called once for each run, so a newer export is picked up by the next."""
+        """`load` and `split` are called once for each run, so the next picks up newer files."""
         self.name, self.store = name, store or SiteStore()
-        self._load, self._split, self._device = load, split or Split(), device
-        self._loaded: tuple[str, Attempts] | None = None
+        self._load, self._split, self._device = load, split, device
+        self._loaded: tuple[str, Attempts, Split] | None = None
         self._learner_type: Callable[..., Learner] = Learner
         self.learner: Learner | None = None
 
@@ -69,7 +69,7 @@ class Site:
         self._learner_type, self.learner = learner_type, None
 
     def declare(self, request: Declare) -> Declaration:
-        attempts = self._attempts(request.run)
+        attempts, _ = self._data(request.run)
         return Declaration(catalogue=declare(attempts, self.name) if request.ids else Catalogue())
 
     def describe(self, request: Describe) -> Description:
@@ -99,14 +99,14 @@ class Site:
     def learner_for(self, setup: Setup) -> Learner:
         if self.learner is None or self.learner.setup.digest != setup.digest:
             self.learner = None  # Free the old one first.
-            attempts = self._attempts(setup.run)
+            attempts, split = self._data(setup.run)
             self.learner = self._learner_type(
-                self.name, attempts, setup, self._split, self.store, self._device
+                self.name, attempts, setup, split, self.store, self._device
             )
         return self.learner
 
-    def _attempts(self, run: str) -> Attempts:
+    def _data(self, run: str) -> tuple[Attempts, Split]:
         if self._loaded is None or self._loaded[0] != run:
             self._loaded = self.learner = None
-            self._loaded = run, self._load()
-        return self._loaded[1]
+            self._loaded = run, self._load(), self._split()
+        return self._loaded[1:]

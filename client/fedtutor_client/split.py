@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 
@@ -29,6 +30,12 @@ class Split:
     folds: int = 10
     fixed: Mapping[str, Role] | None = None
     """Roles by student id, which take the place of the hash for the students listed."""
+
+    @cached_property
+    def digest(self) -> str | None:
+        """Of the fixed roles, which can change between two runs. The others cannot."""
+        roles = [(student, int(role)) for student, role in sorted((self.fixed or {}).items())]
+        return f"{stable_hash(repr(roles)):016x}" if roles else None
 
     def of_students(self, students: Iterable[str]) -> Array:
         students = list(students)

@@ -7,5 +7,6 @@ def log_to_stderr() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     for package in ("fedtutor_client", "fedtutor_server"):
-        logging.getLogger(package).handlers = [handler]
-        logging.getLogger(package).setLevel(logging.INFO)
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [handler], False  # Opacus gives the root a handler.
+        logger.setLevel(logging.INFO)

@@ -26,6 +26,8 @@ class ModelInfo(Schema):
     catalogue: Catalogue
     site: str | None = None
     """Set in a school's own copy, which holds its local tensors and must stay at the school."""
+    split: str | None = None
+    """In a school's own copy, a digest of the fixed roles that its students had."""
     students: tuple[str, ...] = ()
     """In a school's own copy, whose rows its per-student tensors hold."""
 

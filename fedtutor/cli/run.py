@@ -24,7 +24,7 @@ Wait = Annotated[bool, typer.Option("--wait", help="Show the run's progress unti
 def start(
     curriculum: options.Curriculum = None,
     start_from: Annotated[
-        str | None, typer.Option("--from", help="Go on from this run's model and settings.")
+        str | None, typer.Option("--from", help="Go on from this run's model, skills and settings.")
     ] = None,
     wait: Wait = False,
     folder: options.ServerFolder = options.SERVER_FOLDER,
@@ -161,9 +161,12 @@ def _show(store: "RunStore", run: "Run", *, wait: bool, json: bool) -> None:
     if json:
         options.print_json(_as_json(store, run))
     else:
-        print(
-            f"Run {run.id}: {run.phase}, round {run.round}/{run.settings.last_round}. {run.status}"
-        )
+        ahead = store.next_run() if run.phase == "queued" else None
+        for each in [run, ahead] if ahead and ahead.id != run.id else [run]:
+            progress = f"{each.phase}, round {each.round}/{each.settings.last_round}"
+            print(
+                f"{'Run' if each is run else 'Ahead of it is'} {each.id}: {progress}. {each.status}"
+            )
         if summary := summarise(store, run):
             print_summary(summary, f"Next, export it: fedtutor run export {run.id}")
     if wait and run.phase == "failed":

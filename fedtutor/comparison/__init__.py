@@ -68,6 +68,11 @@ def compare_at_school(home: SiteHome, *, out: Path | None = None) -> Comparison:
     if not path.is_file():
         raise InputError(f"{home.name} has no model yet; compare once it has finished a run.")
     stored, attempts, split = ModelFile.load(path), home.load_attempts(), home.load_split()
+    if stored.info.split != split.digest:
+        raise InputError(
+            "The split has changed since this model was trained, so it has seen students who are "
+            "now held out; compare after the next run."
+        )
     alone, given = Arm(), Arm(stored=stored, path=path)
     given.add(None, arms.received(home.name, attempts, stored, split))
     alone.add(*arms.alone(home.name, attempts, stored.info.settings, split, stored.info.catalogue))

@@ -14,6 +14,8 @@ from fedtutor.progress import MOST_SITES_SHOWN, console
 from fedtutor.summary import Summary
 from fedtutor_common.files import write_atomically
 
+FEW_STUDENTS = 30
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -79,7 +81,9 @@ class Comparison:
         if self.estimates.smaller_sites:
             out.print("The smaller sites are all but the one with the most students.")
         if not all(row.estimates["gain"].interval for _, row in self.rows()):
-            out.print("A dash marks too few students to test, or to train on alone.")
+            out.print("A dash marks too few students to train or test on, or only one outcome.")
+        if self.estimates.overall.students < FEW_STUDENTS and "pooled" in self.arms:
+            out.print("With so few students, --folds 5 gives steadier figures: it tests them all.")
         if self.plot_path:
             out.print(f"\nPlot: {self.plot_path}")
 

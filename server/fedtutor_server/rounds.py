@@ -133,7 +133,12 @@ def advance(setup: Setup, progress: Progress, backend: Backend, *, last: bool = 
         best_round=progress.best_round,
     )
     needed = quorum if together else quorum_of(settings, len(chosen))
-    total = _unless_lost(backend, chosen, setup, task, needed)
+    try:
+        total = _unless_lost(backend, chosen, setup, task, needed)
+    except NoQuorum:
+        if together:
+            raise
+        total = _unless_lost(backend, sites, setup, task, quorum)  # The others make it up.
     tally = total.arrays["tally"] if tally is None else tally
     progress, validation = _judged(settings, progress, tally)
     if total.reports:

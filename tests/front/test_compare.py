@@ -17,7 +17,7 @@ from fedtutor.simulation import in_process, train
 from fedtutor_client import data
 from fedtutor_client.data import generate
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts, typed
-from fedtutor_client.split import Split
+from fedtutor_client.split import Role, Split
 from fedtutor_client.training import Predictions
 from fedtutor_common.catalogue import Catalogue
 from fedtutor_common.errors import InputError
@@ -130,3 +130,6 @@ def test_a_school_gets_the_figure_that_it_reported_beside_its_own(tmp_path):
     assert list(compared.arms) == ["alone", "federated"]
     assert compared.arms["federated"].result.test.log_loss == pytest.approx(reported.log_loss)
     assert compared.arms["alone"].result.test.log_loss != reported.log_loss
+    split = Split(folds=3, fixed={attempts.ids("student")[0]: Role.TEST})
+    with pytest.raises(InputError, match="The split has changed"):
+        comparison.compare_at_school(home)

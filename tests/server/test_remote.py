@@ -8,6 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fedtutor.simulation import in_process, train
+from fedtutor_client.split import Role, Split
 from fedtutor_common.errors import Fault
 from fedtutor_common.messages import Deliver, Validate, unpack
 from fedtutor_common.metrics import TALLY_SIZE
@@ -147,6 +148,25 @@ def test_a_site_that_wants_more_company_sits_out_or_is_waited_for(tmp_path):
     with pytest.raises(NoQuorum) as caught:
         add_up(link, *run, round=1)
     assert (caught.value.needed, caught.value.faults) == (3, {"s02": Fault.NO_REPLY})
+
+
+def test_a_sample_that_is_too_small_for_one_of_its_sites_is_made_up_by_the_rest(schools):
+    schools.set_policy("a", "min_sites = 3")
+    done = train(Remote(schools), RunSettings(model="dkt", rounds=4, fraction=0.5))
+    assert {"".join(record.sites) for record in done.rounds} == {"abc", "bc"}
+
+
+def test_a_site_reads_its_split_again_for_each_run_and_points_out_unseen_ids(schools, caplog):
+    settings = RunSettings(model="dkt", rounds=1)
+    first = train(Remote(schools), settings).model
+    assert "neither a skill" not in caplog.text
+    schools.split = Split(fixed=dict.fromkeys(schools.data["a"].ids("student"), Role.TEST))
+    for column in "skills", "problem":
+        frame = schools.data["a"].frame
+        frame[column] = frame[column].cat.rename_categories("new-{}".format)
+    setup, _ = rounds.prepare("next", settings, Remote(schools), start_from=first)
+    assert set(schools.sites["a"].learner_for(setup).cohort.roles) == {Role.TEST}
+    assert "100% of the answers of a have neither a skill" in caplog.text
 
 
 def pin(link, pins):

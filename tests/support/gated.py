@@ -7,6 +7,7 @@ from fedtutor_client.data.table import COLUMNS, Attempts
 from fedtutor_client.gate import Gate
 from fedtutor_client.learner import Contribution
 from fedtutor_client.site import Site
+from fedtutor_client.split import Split
 from fedtutor_client.store import SiteStore
 from fedtutor_common.arrays import size_of, unflatten
 from fedtutor_common.messages import SiteReport, unpack
@@ -52,7 +53,10 @@ class MemoryLink:
     def restart(self, name):
         folder = self.folder / name
         self.sites[name] = site = self.site_type(
-            name, lambda: self.data[name], store=SiteStore(folder), split=self.split
+            name,
+            lambda: self.data[name],
+            store=SiteStore(folder),
+            split=lambda: self.split or Split(),
         )
         self.gates[name] = Gate(site, folder=folder, key=self.keys[name], coordinator="hub:9092")
 

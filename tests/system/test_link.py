@@ -5,6 +5,7 @@ behaviour of the SuperLink that the two adapters rely on.
 """
 
 import os
+import shutil
 import socket
 import threading
 import time
@@ -142,6 +143,15 @@ def test_an_exchange_does_not_wait_for_a_site_that(event, hub, site, admit, tmp_
         release.set()
     assert replies == {"b": b"2"}
     assert time.monotonic() - started < 600
+
+
+def test_a_copy_of_a_sites_folder_cannot_connect_beside_it(hub, site, admit, tmp_path):
+    key = admit("a")
+    with site("a", bytes, key):
+        copy = shutil.copytree(tmp_path / "a", tmp_path / "copy")
+        with pytest.raises(Refused), agent.connected(hub.home.coordinator, key, None, copy):
+            pass
+        assert hub.link.exchange({"a": b"1"}, LONG) == {"a": b"1"}
 
 
 def test_an_unregistered_or_revoked_key_is_refused(hub, admit, tmp_path):
