@@ -2,12 +2,11 @@
 
     python -m benchmarks.dkt_epoch [DATA]
 
-Without DATA the students are generated. Both sides take equally many optimiser steps, at pyKT's
-64 windows a batch and at `dkt`'s own batch size. pyKT's tensors are made beforehand, whereas
+Without DATA the students are generated. Both sides take equally many optimiser steps, which on
+ASSISTments is about pyKT's own 64 windows a batch. pyKT's tensors are made beforehand, whereas
 `dkt` makes its batches in the timed epoch. Times are CPU seconds on one thread.
 """
 
-import math
 import sys
 from pathlib import Path
 
@@ -25,7 +24,7 @@ from fedtutor_client.split import Role, Split
 from fedtutor_client.training import fit
 from fedtutor_common.settings import load_settings
 
-WINDOW, PYKT_BATCH, PYKT_SIZE = 200, 64, 200
+WINDOW, PYKT_SIZE = 200, 200
 
 
 def windows(records, students):
@@ -42,16 +41,13 @@ def windows(records, students):
     return torch.stack(padded).unbind(2)
 
 
-def compare(attempts, *, size, pykt_batches):
+def compare(attempts, size):
     catalogue = declare(attempts, "site")
     cohort = Cohort(encode(attempts, catalogue, "site"), Split())
     settings = load_settings(model="dkt", tracing={"hidden_size": size})
     model = models.build(settings, catalogue)
     examples, rng = model.examples(cohort), np.random.default_rng(0)
     skills, outcomes, mask = windows(cohort.records, examples.students(Role.TRAIN))
-    if pykt_batches:
-        batch_size = examples.size(Role.TRAIN) // math.ceil(len(skills) / PYKT_BATCH)
-        model.settings = settings.changed(batch_size=batch_size)
     batches = sum(1 for _ in examples.batches(Role.TRAIN, rng=rng))
     theirs = model_file("dkt").DKT(catalogue.skill_rows, size)
     optimizer = torch.optim.Adam(theirs.parameters())
@@ -69,15 +65,16 @@ def compare(attempts, *, size, pykt_batches):
         cpu_seconds(pykt_epoch, 3),
     )
     print(
-        f"{size} units, {batches} steps: dkt {ours:.2f} s, pyKT {other:.2f} s, "
+        f"{size} units, {batches} steps of {len(skills) / batches:.0f} windows: "
+        f"dkt {ours:.2f} s, pyKT {other:.2f} s, "
         f"{other / ours:.1f} times faster"
     )
 
 
 def main(path=None):
     attempts = read(Path(path)) if path else generate.schools(1, students=1000).sites.popitem()[1]
-    compare(attempts, size=PYKT_SIZE, pykt_batches=True)
-    compare(attempts, size=load_settings(model="dkt").tracing.hidden_size, pykt_batches=False)
+    compare(attempts, PYKT_SIZE)
+    compare(attempts, load_settings(model="dkt").tracing.hidden_size)
 
 
 if __name__ == "__main__":

@@ -13,10 +13,12 @@ from fedtutor_client.code import programs
 from fedtutor_client.code.features import token_counts
 from fedtutor_client.code.programs import read_programs
 from fedtutor_client.models.contract import Cohort
-from fedtutor_client.models.dkt import NODE_ROWS
+from fedtutor_client.models.dkt import NODE_ROWS, Dropout
 from fedtutor_client.records import declare, encode
 from fedtutor_client.split import Role, Split
+from fedtutor_common.catalogue import Catalogue
 from fedtutor_common.errors import Fault, SiteError
+from fedtutor_common.settings import load_settings
 from tests.support import dense_code_dkt
 from tests.support.small_course import edited, quick_settings, semesters
 
@@ -149,3 +151,18 @@ def test_without_srcml_the_error_says_how_to_get_it_and_tree_sitter_works(monkey
     run = train(in_process(semesters()), settings.changed(tracing={"parser": "tree-sitter"}))
     assert run.result.programs > run.result.unparsed_programs == 0
     assert run.model.info.settings.tracing.parser == "tree-sitter"
+
+
+@pytest.mark.parametrize("rate", [0, 0.3, 0.999])
+def test_dropout_drops_its_share_and_keeps_the_mean(rate):
+    torch.manual_seed(0)
+    values, dropout = torch.ones(1001, 999), Dropout(rate)
+    assert (dropout(values) == 0).float().mean() == pytest.approx(rate, abs=0.005)
+    assert dropout(values).mean() == pytest.approx(1, abs=0.05)
+    assert dropout.eval()(values) is values
+
+
+@pytest.mark.parametrize(("examples", "size"), [(100, 256), (64_000, 1000), (10**7, 4096)])
+def test_a_larger_site_takes_larger_batches(examples, size):
+    model = models.build(load_settings(model="dkt"), Catalogue())
+    assert model.batch_size(examples, model.settings.tracing.steps) == size

@@ -1,5 +1,6 @@
 """What every model offers. A model owns its features, its loss and the list of what it shares."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from fedtutor_client.split import Role, Split
 from fedtutor_common.arrays import Array, Arrays, Layout
 from fedtutor_common.catalogue import Catalogue
 from fedtutor_common.settings import RunSettings
+
+SMALLEST_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -134,6 +137,10 @@ class Model(nn.Module, ABC):
         """[students, questions]"""
         pairs = zip(states, times, strict=True)
         return np.array([self.chances(state, questions, time=time) for state, time in pairs])
+
+    def batch_size(self, examples: int, steps: int) -> int:
+        """For an epoch of about `steps` batches. Larger ones cost far less for each example."""
+        return min(max(math.ceil(examples / steps), SMALLEST_BATCH), self.settings.batch_size)
 
     def shared_layout(self) -> Layout:
         return {n: tuple(p.shape) for n, p in self.named_parameters() if n not in self.local}

@@ -47,6 +47,19 @@ class Output(nn.Module):
         return (states * (self.weight + own[:, :-1])).sum(1) + self.bias + own[:, -1]
 
 
+class Dropout(nn.Dropout):
+    """One random byte decides each value. torch's own takes an eighth of an epoch."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not self.training:
+            return values
+        words = values.new_empty(-(-values.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
+        draws, dropped = words.view(torch.uint8)[: values.numel()], int(256 * self.p)
+        return values * (draws >= dropped).view_as(values).to(values.dtype).mul_(
+            256 / (256 - dropped)
+        )
+
+
 class Dkt(Model):
     layers = ("output", "lstm")
 
@@ -56,7 +69,7 @@ class Dkt(Model):
         self.answers = table(2 * catalogue.skill_rows, hidden)
         self.outcomes = table(2, hidden)
         self.lstm = nn.LSTM(hidden + self.code_width, hidden, batch_first=True)
-        self.dropout = nn.Dropout(settings.tracing.dropout)
+        self.dropout = Dropout(settings.tracing.dropout)
         self.output = Output(hidden, catalogue.skill_rows)
 
     @property

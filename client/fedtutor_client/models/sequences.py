@@ -52,7 +52,8 @@ class Sequences(Examples, Generic[Features]):
         else:
             first, length = _windows(first, length)
             order = np.argsort(length * rng.uniform(0.85, 1.15, len(length)))
-            groups = _groups(order, length, self._model.settings.batch_size)
+            size = self._model.batch_size(self.size(role), self._model.settings.tracing.steps)
+            groups = _groups(order, length, size)
             groups = [groups[index] for index in rng.permutation(len(groups))]
         for group in groups:
             offsets = np.arange(length[group].max())

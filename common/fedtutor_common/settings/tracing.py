@@ -11,6 +11,8 @@ class TracingSettings(Schema):
     hidden_size: int = Field(default=64, ge=1, le=2048)
     """Of the LSTM, and of the embedding of an answer."""
     dropout: float = Field(default=0.3, ge=0, lt=1)
+    steps: int = Field(default=64, ge=1)
+    """A site cuts an epoch into about this many batches, of 256 to `batch_size` answers."""
 
     code_size: int = Field(default=16, ge=1, le=1024)
     """Of each embedding of a token, node, path or subtree."""
@@ -30,7 +32,7 @@ _SHARED = {
     "patience": 6,
     "strategy": "fedavgm",
     "server_momentum": 0.6,
-    "batch_size": 256,
+    "batch_size": 4096,
     "learning_rate": 0.005,
     "weight_decay": 0.1,
     # A round moves these weights by about 0.01, so at the authors' rate of 1, W stays all but 1.

@@ -124,7 +124,7 @@ class Study:
             strategy="fedavg",
             personalize="fedala" if regime == "fedala" else "none",
             batch_size=max(1, round(given.pop("batch_students") * (attempts / students - 1))),
-            tracing={"parser": self.parser},
+            tracing={"parser": self.parser, "steps": 1},
             **given,
         )
 

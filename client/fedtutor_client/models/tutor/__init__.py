@@ -26,7 +26,6 @@ from fedtutor_common.arrays import Array, Arrays, Layout
 from fedtutor_common.catalogue import UNSEEN, Catalogue
 from fedtutor_common.settings import RunSettings
 
-SMALLEST_BATCH = 256
 HIDDEN_PROBLEMS = 0.03
 """The share of training answers whose problem is hidden, so that a bare skill can be asked."""
 BLANKING = 16
@@ -192,8 +191,7 @@ class Rows(Examples):
         rows, size = spans(self._first[chosen], self._lengths[chosen]), SCORING_STEPS
         if rng is not None:
             rng.shuffle(rows)
-            size = max(math.ceil(self.size(role) / settings.tutor.steps), SMALLEST_BATCH)
-            size = min(size, settings.batch_size)
+            size = self._model.batch_size(self.size(role), settings.tutor.steps)
         for part in np.array_split(rows, math.ceil(len(rows) / size)) if len(rows) else ():
             labels, packed, hide, kept = records.correct[part], self.features[part], 0, 1.0
             if rng is not None:
