@@ -120,7 +120,8 @@ class Remote:
         if earlier and earlier != {tuple(sorted(parts))}:
             raise SumLost(min(earlier), parts)
         refused = {s: talk.faults[s] for s in shares.keys() - parts if not talk.faults[s].passing}
-        if refused and quorum <= len(parts) < needed:  # They raised the threshold, then left.
+        if refused and len(parts) < needed and len(sites) - len(refused) >= quorum:
+            # Their demands raised the threshold or kept others out, and then they left.
             self._spoilers = {setup.run: spoilers | refused}
             return self._masked_sum(talk, sites, setup, task, quorum)
         talk.require(parts, needed)

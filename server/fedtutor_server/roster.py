@@ -11,9 +11,11 @@ from fedtutor_common.wire import Keys
 def left_out(keys: Mapping[str, Keys]) -> dict[str, Fault]:
     """The sites that must sit out, with the reason, so that all the others accept the roster."""
     out = _strangers(keys)
-    while strict := [s for s in keys if s not in out and keys[s].min_sites > len(keys) - len(out)]:
-        out |= dict.fromkeys(strict, Fault.TOO_FEW_SITES)
-    return out
+    lonely = [s for s in keys if s not in out and keys[s].min_sites > len(keys) - len(out)]
+    if not lonely:
+        return out
+    rest = {site: own for site, own in keys.items() if site not in lonely}  # Their pins go too.
+    return dict.fromkeys(lonely, Fault.TOO_FEW_SITES) | left_out(rest)
 
 
 def _strangers(keys: Mapping[str, Keys]) -> dict[str, Fault]:

@@ -135,8 +135,9 @@ def advance(setup: Setup, progress: Progress, backend: Backend, *, last: bool = 
     needed = quorum if together else quorum_of(settings, len(chosen))
     try:
         total = _unless_lost(backend, chosen, setup, task, needed)
-    except NoQuorum:
-        if together:
+    except NoQuorum as shortfall:
+        passing = all(fault.passing for fault in shortfall.faults.values())
+        if together or (passing and shortfall.needed <= len(chosen)):
             raise
         total = _unless_lost(backend, sites, setup, task, quorum)  # The others make it up.
     tally = total.arrays["tally"] if tally is None else tally

@@ -190,6 +190,28 @@ def test_pins_leave_out_as_few_sites_as_they_can_from_the_first_sum(tmp_path, pi
     assert add_up(link, *prepared(link), quorum=3).faults == faults
 
 
+@pytest.mark.parametrize("rule", ["min_sites = 4", 'models = ["tutor"]'])
+def test_the_pins_of_a_site_that_sits_out_keep_nobody_else_out(tmp_path, rule):
+    link = number_link(tmp_path, 4)
+    run = prepared(link)
+    pin(link, {0: "12"})
+    link.set_policy("s00", f"{(tmp_path / 's00/policy.toml').read_text()}\n{rule}")
+    assert add_up(link, *run, quorum=3).reports.keys() == {"s01", "s02", "s03"}
+
+
+def test_a_sample_that_loses_a_reply_is_asked_again_and_not_widened(tmp_path):
+    link = number_link(tmp_path, 5)
+    remote, setup, progress = prepared(link, fraction=0.4)
+
+    def second_unmasking_is_lost(site, kind, reply):
+        return None if (kind, link.kinds.count("unmask")) == ("unmask", 2) else reply
+
+    link.tamper = second_unmasking_is_lost
+    with pytest.raises(NoQuorum):
+        rounds.advance(setup, progress, remote)
+    assert link.kinds.count("contribute") == 2
+
+
 def test_pins_that_were_widened_since_the_last_sum_count_at_once(tmp_path):
     link = number_link(tmp_path, 4)
     pin(link, {0: "1", 1: "0"})
