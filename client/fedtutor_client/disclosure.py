@@ -10,7 +10,8 @@ from collections.abc import Collection, Mapping
 
 import pandas as pd
 
-from fedtutor_client.figures import MAX_ASSIGNMENTS, MAX_NAME_LENGTH
+from fedtutor_client.data.ids import shared_title
+from fedtutor_client.figures import MAX_ASSIGNMENTS
 from fedtutor_client.learner import Contribution, Learner
 from fedtutor_client.records import codes
 from fedtutor_common.messages import Breakdown, Figure, SiteReport
@@ -27,7 +28,7 @@ def disclosed(part: Contribution, learner: Learner, *, min_group: int) -> SiteRe
         return withhold(part.report, {}, min_group=min_group)
     frame, report = learner.frame, part.report
     names = list(frame["assignment"].cat.categories) if "assignment" in frame else []
-    labels = [*(name[:MAX_NAME_LENGTH] for name in names), None]
+    labels = [*map(shared_title, names), None]
     columns = codes(frame, "assignment"), learner.figures.is_first, codes(frame, "student")
     scored = pd.DataFrame({index: column[part.scored] for index, column in enumerate(columns)})
     cells: dict[Cell, list[int]] = {}

@@ -6,14 +6,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from fedtutor_client.data.ids import shared_title
 from fedtutor_client.records import NONE, codes
 from fedtutor_client.training import Predictions
 from fedtutor_common.arrays import Array
 from fedtutor_common.messages import Breakdown, Figure
 from fedtutor_common.metrics import measure, tally
 
-MAX_ASSIGNMENTS, MAX_NAME_LENGTH = 10_000, 512
-"""What a `SiteReport` holds. Past them, a run must not fail at its very end."""
+MAX_ASSIGNMENTS = 10_000
+"""What a `SiteReport` holds. Past it, a run must not fail at its very end."""
 
 
 class Figures:
@@ -46,7 +47,7 @@ class Figures:
         groups = assignment.groupby(assignment.array).indices
         largest = set(heapq.nlargest(MAX_ASSIGNMENTS, groups, key=lambda name: len(groups[name])))
         return {
-            str(name)[:MAX_NAME_LENGTH]: self.breakdown(scored, np.asarray(keep))
+            shared_title(str(name)): self.breakdown(scored, np.asarray(keep))
             for name, keep in groups.items()
             if name in largest
         }

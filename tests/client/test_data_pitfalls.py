@@ -127,7 +127,7 @@ def test_datashop_problems_of_two_units_differ_and_both_exports_name_them_alike(
 @pytest.mark.parametrize(("header", "full"), [("correct", 1), ("score", 100)])
 def test_an_outcome_of_minus_one_is_not_guessed(tmp_path, header, full):
     text = f"student,skill,{header}\na,b,{full}\na,b,-1\n"
-    with pytest.raises(InputError, match=r"row 3.*--minus-one wrong or --minus-one blank"):
+    with pytest.raises(InputError, match=r"row 3.*--minus-one wrong or blank"):
         read_text(tmp_path, text, max_score=full)
     for meaning, kept in ("wrong", [True, False]), ("blank", [True]):
         attempts = read_text(tmp_path, text, max_score=full, minus_one=meaning)
@@ -148,7 +148,7 @@ def test_a_zero_among_unix_times_is_no_time(tmp_path):
 
 
 def test_numbers_between_spaces_are_skills_and_marks_for_no_skill_are_none(tmp_path):
-    rows = "".join(f"a,p,{tags},1\n" for tags in ("131 7", "Unit 7", "noskill", ".", "-1"))
+    rows = "".join(f"a,p,{tags},1\n" for tags in ("131 7", "Unit 7", "noskill", ".", "[-1]"))
     attempts = read_text(tmp_path, "student,problem,tags,correct\n" + rows)
     assert cells(attempts, "skills") == ["131+7", "Unit 7", None, None, None]
 

@@ -1,7 +1,9 @@
 import numpy as np
 import pandas as pd
+import pytest
 
 from fedtutor_client import figures
+from fedtutor_client.data.ids import digest
 from fedtutor_client.data.table import typed
 from fedtutor_client.figures import Figures
 from fedtutor_client.training import Predictions
@@ -44,11 +46,12 @@ def test_skills_tell_first_attempts_only_where_there_is_no_problem():
     assert Figures(typed(frame)).is_first.tolist() == [True, False, True, True, False]
 
 
-def test_a_report_holds_the_largest_assignments_under_names_that_fit(monkeypatch):
+@pytest.mark.parametrize("name", ["x" * 600, "Catch-up for mia@example.org"])
+def test_a_report_holds_the_largest_assignments_under_names_that_may_leave(monkeypatch, name):
     monkeypatch.setattr(figures, "MAX_ASSIGNMENTS", 1)
-    frame = typed(ROWS.replace({"one": "x" * 600}))
+    frame = typed(ROWS.replace({"one": name}))
     report = SiteReport(assignments=Figures(frame).by_assignment(PREDICTIONS))
-    assert list(report.assignments) == ["x" * 512]
+    assert list(report.assignments) == [digest(name)]
 
 
 def test_nothing_to_score_gives_no_figure():

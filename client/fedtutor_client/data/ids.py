@@ -59,9 +59,13 @@ def numbered(question: str, *, bare: bool = False) -> str | None:
     return found and f"Q. {found[1].lower()}"
 
 
+def shared_title(quiz: str) -> str:
+    """A quiz's or an assignment's name as it may leave the school."""
+    return digest(quiz) if re.search(EMAIL, quiz) or len(quiz) > MAX_ID_LENGTH // 2 else quiz
+
+
 def local(quiz: str, question: str) -> str:
-    private = re.search(EMAIL, quiz) or len(quiz) > MAX_ID_LENGTH // 2
-    return f"{LOCAL_PREFIX}{digest(quiz) if private else quiz}/{question}"
+    return f"{LOCAL_PREFIX}{shared_title(quiz)}/{question}"
 
 
 def shareable(column: Column) -> Column:
@@ -93,12 +97,17 @@ def split_list(cell: str, separator: str | None) -> list[str]:
     return [" ".join(str(item).split()) for item in items if item is not None]
 
 
+def skills_in(cell: str, separator: str | None) -> list[str]:
+    """A mark for no skill gives a blank."""
+    return ["" if tag.lower() in _NO_SKILL else _short(tag) for tag in split_list(cell, separator)]
+
+
 def skill_sets(
     ids: Column, names: Column | None, separator: str | None
 ) -> tuple["pd.Categorical[str]", dict[str, str]]:
     """The table's `skills` column, and the name of each skill that has one."""
     ids, titles = shareable(ids), dict[str, str]()
-    lists = {cell: [*map(_short, split_list(cell, separator))] for cell in ids.texts.tolist()}
+    lists = {cell: skills_in(cell, separator) for cell in ids.texts.tolist()}
 
     def note_names(cell: str, name: str) -> str:
         skills = lists[cell]
@@ -111,7 +120,7 @@ def skill_sets(
 
     if names is not None:
         joined([ids, shareable(names)], note_names)
-    sets = ["" if c.lower() in _NO_SKILL else skill_set(lists[c]) for c in ids.texts.tolist()]
+    sets = [skill_set(lists[cell]) for cell in ids.texts.tolist()]
     return replace(ids, texts=pd.Series(sets, dtype="str")).categories(), titles
 
 

@@ -78,6 +78,7 @@ def seconds(column: Column, date_order: str | None) -> Array | None:
     values = as_numbers(column.texts)
     column.refuse_unread(values, _CAUSE)
     if (zero := values == 0).any():  # It stands for no time, or starts each student's stopwatch.
+        column = replace(column, texts=column.texts.mask(zero, ""))
         values = np.where(zero, np.nan, values)
         if np.isnan(values).all() or np.nanmax(values) > 2 * np.nanmin(values):
             return None

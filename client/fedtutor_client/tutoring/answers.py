@@ -1,7 +1,6 @@
 """Single answers: as a platform records them, as an export holds them, and the two as one."""
 
 import math
-import re
 import time
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -14,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from fedtutor_client.data import ids
-from fedtutor_client.data.table import LOCAL_PREFIX, Attempts, typed
+from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR, Attempts, typed
 from fedtutor_client.records import NONE, codes
 
 MOST_WORDS_IN_AN_ID = 4
@@ -22,7 +21,6 @@ SAME_MOMENT_SECONDS = 1
 SAME_DAY_SECONDS = 86_400
 """An export may give a whole quiz one time, or leave out its time zone."""
 JUST_NOW_SECONDS = 600
-_ADDRESS = re.compile(r"[A-Za-z][\w+.-]*:\S+")
 
 
 class Row(NamedTuple):
@@ -80,6 +78,8 @@ class Export:
         self._times = frame["time"].fillna(-math.inf).to_numpy() if "time" in frame else None
         self.timed = "time" in frame or frame.empty
         self.takes_skills = "skills" in frame or frame.empty
+        self._skills = set(attempts.skills)
+        self._named = {name.casefold(): skill for skill, name in attempts.skill_names.items()}
         self.questions = self.distinct("problem", "skills")
         self.problems = {p.removeprefix(LOCAL_PREFIX): (p, tags) for p, tags in self.questions if p}
         """By the name that users know: the problem's two cells."""
@@ -109,8 +109,20 @@ class Export:
     def conform(self, row: Row) -> Row:
         """`row` as this export would hold it: a model trained without times or skills gets none."""
         problem, tags = self._cells_for(row.problem)
-        skills = (row.skills or tags) if self.takes_skills else None
+        skills = (self._skills_for(row.skills) or tags) if self.takes_skills else None
         return row._replace(problem=problem, skills=skills, time=row.time if self.timed else None)
+
+    def _skills_for(self, tags: str | None) -> str | None:
+        """A platform may give a skill's name for its id, or several in one as an export does."""
+        given = [
+            skill
+            for tag in (tags.split(SKILL_SEPARATOR) if tags else ())
+            for skill in ([tag] if self._skill_id(tag) else ids.skills_in(tag, None))
+        ]
+        return ids.skill_set([self._skill_id(skill) or skill for skill in given]) or None
+
+    def _skill_id(self, tag: str) -> str | None:
+        return tag if tag in self._skills else self._named.get(tag.casefold())
 
     def _cells_for(self, problem: str | None) -> tuple[str | None, str | None]:
         if problem is None:
@@ -119,7 +131,7 @@ class Export:
         if problem not in self.problems:  # Ids are shared, and a question's text must not be.
             if (digest := ids.digest(problem)) in self.problems:
                 problem = digest
-            elif not _ADDRESS.fullmatch(problem):
+            else:
                 problem = ids.without_text(problem, words=MOST_WORDS_IN_AN_ID)
         return self.problems.get(problem, (problem, None))
 
@@ -128,17 +140,17 @@ class Export:
         if not recorded:
             return exported
         moments = [*accumulate((row.time or -math.inf for row in exported), max)]
-        sent = [
-            (
-                each.row._replace(problem=self._cells_for(each.row.problem)[0], time=each.time),
-                min(
-                    bisect_left(moments, each.exported_until) + each.exported_then,
-                    bisect_right(moments, each.exported_until),
-                ),
+        spelt = (
+            each._replace(
+                row=each.row._replace(
+                    problem=self._cells_for(each.row.problem)[0],
+                    skills=self._skills_for(each.row.skills),
+                )
             )
             for each in recorded
-        ]
-        extra = sorted(_not_among(exported, sent), key=lambda row: row.time or 0)
+        )
+        missing = sorted(_not_among(exported, moments, [*spelt]), key=lambda each: each.time)
+        extra = [each.row._replace(time=each.time) for each in missing]
         rows = exported + [self.conform(row) for row in extra]
         if not self.timed:
             return rows
@@ -171,29 +183,32 @@ def _reader(frame: pd.DataFrame, name: str) -> Callable[[slice], list[Any]]:
     return lambda part: np.where(blank[part], np.array(None), cells[part].astype(object)).tolist()
 
 
-def _not_among(exported: list[Row], recorded: Sequence[tuple[Row, int]]) -> list[Row]:
-    """The recorded answers of one student that have no copy in the export. Each comes with the
-    number of the exported rows that were there before it.
+def _not_among(
+    exported: list[Row], moments: list[float], recorded: Sequence[Recorded]
+) -> list[Recorded]:
+    """The recorded answers of one student that have no copy in the export.
 
     A copy has the same id. Failing that it has the same question and outcome, and either the same
     time or a place among the rows that the export has gained since. It is a copy of one answer.
     """
     exported_ids = {row.answer for row in exported}
-    claimed = {row.answer for row, _ in recorded}
+    claimed = {each.row.answer for each in recorded}
     alike: dict[tuple[str, bool], list[int]] = defaultdict(list)
     for place, row in enumerate(exported):
         for question in row.questions if row.answer not in claimed else ():
             alike[question, row.correct].append(place)
     used: set[int] = set()
     missing = []
-    for row, known in recorded:
+    for each in recorded:
+        row, until = each.row, each.exported_until
         if row.answer in exported_ids:
             continue
+        known = min(bisect_left(moments, until) + each.exported_then, bisect_right(moments, until))
         # An export without problems can only be matched by skills.
         places = [p for q in row.questions for p in alike[q, row.correct] if p not in used]
         copy = next((p for p in places if _is_copy(exported[p], row, gained=p >= known)), None)
         if copy is None:
-            missing.append(row)
+            missing.append(each)
         else:
             used.add(copy)
     return missing

@@ -38,7 +38,7 @@ class Receipt:
 
 @dataclass(frozen=True)
 class Erasure:
-    """`known` is false if the school has never had this id. It is kept out all the same."""
+    """`known` is false if the school has nothing under this id. It is kept out all the same."""
 
     known: bool
 

@@ -77,15 +77,6 @@ class Course:
         return next(filter(None, names), own) or titled(kind, skill.removeprefix(f"{self._site}/"))
 
     @cached_property
-    def named(self) -> dict[str, str]:
-        """Skills by their case-folded names."""
-        return {self.name(skill).casefold(): skill for skill in self.skills}
-
-    def skill_id(self, tag: str) -> str:
-        """A platform may give a skill's name for its id."""
-        return tag if tag in self.skills else self.named.get(tag.casefold(), tag)
-
-    @cached_property
     def problems(self) -> list[str]:
         """The export's, and any other whose skills are known."""
         others = [p for p, skills in self._skills_of.items() if skills]

@@ -149,10 +149,11 @@ class Gradebook:
 
 def _by_skill_id(resources: Iterable[Resource], course: Course | None) -> Iterator[Resource]:
     """A teacher may list a resource under the skill's name."""
+    ids = {course.name(skill).casefold(): skill for skill in course.skills} if course else {}
     for resource in resources:
         if course is None or resource.skill in course.skills:
             yield resource
-        elif skill := course.named.get(resource.skill.casefold()):
+        elif skill := ids.get(resource.skill.casefold()):
             yield replace(resource, skill=skill)
         else:
             logging.getLogger(__name__).warning(

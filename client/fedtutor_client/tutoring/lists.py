@@ -61,14 +61,14 @@ class Lists:
 
 
 def _people(path: Path, encoding: str | None, students: list[str]) -> Iterator[dict[str, str]]:
-    """Of several columns of ids, the one with most of the export's `students` is taken."""
+    """Of several columns of ids, the usual one is taken unless another fits far better."""
     sheet = only_sheet(path, _ROSTER_HEADERS.values(), encoding)
     columns = sheet.load({name: sheet.find(name) for name in _ROSTER_HEADERS["student"].split()})
     matches = {
         name: ids.students(column).texts.isin(students).sum()
         for name, column in columns.columns.items()
     }
-    best = max(matches, key=matches.__getitem__, default="student_id")
+    best = next((n for n in matches if 2 * matches[n] >= max(matches.values())), "student_id")
     names = " ".join(name for name in _ROSTER_HEADERS["name"].split() if name != best)
     for _, row in _rows(sheet, _ROSTER_HEADERS | {"student": best, "name": names}, "student"):
         whole = row["name"] if row["last"] in row["name"] else ""

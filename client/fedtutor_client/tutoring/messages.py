@@ -4,14 +4,23 @@ import re
 
 MOST_CHARACTERS = 160
 
-_EXCEPTION = re.compile(r"[\w.]*(Error|Exception)\b")
-_UP_TO_THE_ERROR = re.compile(r"^(.*?:\d+[:\d]*:|line:? ?\d+[:,]?)?\s*((fatal )?error:)?", re.I)
-_PLACE = re.compile(r"\s*\([^()]*line \d+\)|,? (on|at) line \d+")
+_COMPILER = re.compile(r"(?:^|[\s:])error: *(.*)", re.IGNORECASE)
+_SYMBOL = re.compile(r"\n\s*symbol *: *(.*)")
+_EXCEPTION = re.compile(r"^[\w.]{0,200}(?:Error|Exception)(?::.*)?$", re.MULTILINE)
+_PLACE = re.compile(
+    r"^(.*?\.\w+:\d+[:\d]*:|[Ll]ine:? ?\d+[:,]?)|\([^()]*line \d+\)|,? (on|at) line \d+"
+)
 
 
 def gist(message: str) -> str:
-    """The line that names the error: the last of a traceback, or a compiler's first."""
-    lines = [line.strip()[: 4 * MOST_CHARACTERS] for line in message.strip().splitlines()] or [""]
-    raised = [line for line in lines if _EXCEPTION.match(line)]
-    line = raised[-1] if raised else next((x for x in lines if "error:" in x.lower()), lines[0])
-    return _PLACE.sub("", _UP_TO_THE_ERROR.sub("", line)).strip()[:MOST_CHARACTERS]
+    """What names the error: the last exception of a traceback, or a compiler's first message."""
+    message = "\n".join(message.strip().splitlines())
+    if raised := _EXCEPTION.findall(message):
+        line = raised[-1]
+    elif error := _COMPILER.search(message):
+        line = error[1]
+    else:
+        line = message.partition("\n")[0]
+    if line == "cannot find symbol" and (symbol := _SYMBOL.search(message)):
+        line += f": {symbol[1]}"
+    return " ".join(_PLACE.sub("", line[: 4 * MOST_CHARACTERS]).split())[:MOST_CHARACTERS]

@@ -99,12 +99,10 @@ class School(AbstractContextManager["School"]):
 
     def record(self, answer: Answer) -> bool:
         """Store an answer, and only then return. False if it was there already."""
+        row = _row(answer)
         with self._lock:
-            self._refuse_erased(answer.student)
+            self._refuse_erased(row.student)
             book = self._book
-            row = _row(
-                answer, map(book.course.skill_id, answer.skills) if book.model else answer.skills
-            )
             if not (row.problem or book.export.takes_skills):
                 raise InputError(
                     "This school's export has problems and no skills; give the problem."
@@ -136,14 +134,16 @@ class School(AbstractContextManager["School"]):
     def erase(self, student: str) -> bool:
         """Forget the student for good, in later exports too. The export's file is not changed.
 
-        False if the school has never known this id, which may then be misspelt.
+        False if the school has nothing under this id, which may then be misspelt.
         """
         student = ids.student(student)
         with self._lock:
-            known = student in self._book.classes or self.is_erased(student)
+            book = self._book
+            trained = book.model is not None and student in book.model.students
+            known = trained or student in book.classes or self.is_erased(student)
             self._journal.erase(student)
             self._changed.add(student)
-            self._forget(self._book, student)
+            self._forget(book, student)
         if self._folder:
             erasure.forget_programs(self._folder)
             erasure.forget_in_models(self._folder, self.is_erased)
@@ -327,12 +327,12 @@ def _groups(students: Iterable[str]) -> Iterator[list[str]]:
         yield group
 
 
-def _row(answer: Answer, skills: Iterable[str]) -> Row:
+def _row(answer: Answer) -> Row:
     return Row(
         student=answer.student,
         correct=answer.correct,
         problem=answer.problem,
-        skills=ids.skill_set(list(skills)) or None,
+        skills=ids.skill_set([*answer.skills]) or None,
         answer=answer.id,
         time=(answer.time or datetime.now(UTC)).timestamp(),
         score=answer.score,

@@ -61,7 +61,7 @@ class Answer(Schema):
     correct: bool
     problem: Id | None = None
     skills: tuple[Id, ...] = Field(default=(), max_length=32)
-    """Ids, or the names that the curriculum gives them."""
+    """Ids, or the names that the export gives them."""
     time: AwareDatetime | None = None
     """By default, now."""
     score: float | None = Field(default=None, ge=0, le=1)
@@ -74,11 +74,8 @@ class Answer(Schema):
 
     @field_validator("skills", mode="before")
     @classmethod
-    def _split_as_in_an_export(cls, given: object) -> object:
-        cells = [given] if isinstance(given, str) else given
-        if not isinstance(cells, list | tuple) or not all(isinstance(c, str) for c in cells):
-            return cells
-        return [skill for cell in cells for skill in ids.split_list(cell, None) if skill]
+    def _may_be_one(cls, given: object) -> object:
+        return [given] if isinstance(given, str) else given
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:

@@ -12,6 +12,7 @@ from fedtutor_client.tutoring.journal import with_recorded
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Answer, Conflict, Erased
 from fedtutor_common.errors import InputError
+from tests.support.exports import cells
 from tests.support.tutoring import table
 
 NOON = 1_700_000_000.0
@@ -104,9 +105,9 @@ def test_a_copy_is_found_among_the_rows_of_a_day_without_clock_times(tmp_path):
 def test_an_answer_given_now_follows_an_export_in_a_time_zone_east_of_utc(tmp_path):
     now = time.time()
     export = table(student="ann", correct=True, skills=[*"bc"], time=[now + 3000, now + 3600])
-    answers = {"skills": ["d"]}, {"skills": ["e"], "time": now}, {"skills": ["a"], "time": NOON}
+    answers = {"skills": ["c"]}, {"skills": ["e"], "time": now}, {"skills": ["a"], "time": NOON}
     record(tmp_path, export, *answers)
-    assert column(with_recorded(export, tmp_path), "skills") == [*"abcde"]
+    assert column(with_recorded(export, tmp_path), "skills") == [*"abcce"]
 
 
 def test_recorded_answers_take_the_exports_shape(tmp_path):
@@ -143,10 +144,17 @@ def test_an_erased_student_stays_erased_and_leaves_no_trace(tmp_path):
 
 def test_no_question_text_or_address_becomes_a_shared_id(tmp_path):
     export = table(student=["zed"], correct=True, problem="p")
-    address = "https://example.org/q?id=3"
-    problems = "What is half of Mia's six apples?", "x+3=5?", address
+    address = "https://example.org/q/3"
+    problems = "What is half of Mia's six apples?", "Solve:x+3=5", f"{address}?userid=4711", address
     record(tmp_path, export, *({"problem": problem} for problem in problems))
     shared = declare(with_recorded(export, tmp_path), "site").problems
     assert {problem for problem in shared if not problem.startswith("text-")} == {"p", address}
     with pytest.raises(ValueError, match="e-mail address"):
         record(tmp_path, export, {"problem": "essay by mia@example.org"})
+
+
+def test_skills_may_be_sent_by_name_or_as_an_export_lists_them(tmp_path):
+    export = table(student="zed", correct=True, skills=["k0", "Ratio; rates"])
+    export.skill_names["k0"] = "Division"
+    record(tmp_path, export, *({"skills": s} for s in ("DIVISION", "k0;new", ["Ratio; rates"])))
+    assert cells(with_recorded(export, tmp_path), "skills")[2:] == ["k0", "k0+new", "Ratio; rates"]

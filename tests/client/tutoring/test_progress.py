@@ -87,6 +87,11 @@ def test_the_same_error_three_times_running_whatever_its_line():
         ),
         (r"C:\Users\Jane Smith\Main.java:{n}: error: missing return", "missing return"),
         ("SyntaxError: invalid syntax (main.py, line {n})", "SyntaxError: invalid syntax"),
+        (
+            "A.java:{n}: error: cannot find symbol\n  hasError = x;\n  symbol:   variable x",
+            "cannot find symbol: variable x",
+        ),
+        ("ValueError: '12:30:45' is no date", "ValueError: '12:30:45' is no date"),
         ("ParseError: bad input on line {n}", "ParseError: bad input"),
         ('Traceback:\n  File "/home/js/a.py", line {n}\n    y\nNameError: no y', "NameError: no y"),
     ],

@@ -173,13 +173,10 @@ def test_a_rosters_ids_are_the_column_that_matches_the_export(tmp_path, text):
     assert (lists.names, lists.classes) == ({"007": "Zoë Ng"}, (("007", "7b"),))
 
 
-def test_skills_may_be_sent_by_name_or_as_an_export_lists_them():
-    school = School(model(), alder())
-    before = [mastery.skill for mastery in school.mastery("new")]
-    school.record(answer("new", school.course.name("volume").upper(), True))
-    school.record(answer("new", "", True, skills="area;volume"))
-    assert [mastery.skill for mastery in school.mastery("new")] == before
-    assert {m.skill: m.answers for m in school.overview("new")[0]} == {"volume": 2, "area": 1}
+def test_row_numbers_in_a_roster_are_not_taken_for_its_ids(tmp_path):
+    export = table(student=["1", "2", "3", "101", "102"], correct=True, skills="a")
+    roster = saved(tmp_path, "id,student_id,name\n1,101,A\n2,102,B\n3,201,New\n")
+    assert Lists.read(export, roster=roster).names == {"101": "A", "102": "B", "201": "New"}
 
 
 @pytest.mark.parametrize("student", [4711, "Jose\u0301", " Ann@Example.org"])

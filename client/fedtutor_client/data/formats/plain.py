@@ -34,7 +34,7 @@ NAMES: Names = {
     "answer": "order_id event_id log_id problem_log_id interaction_id answer_id",
     "order": "fixed_order order order_id log_id problem_log_id sequence_number",
     "time": "timestamp date_time answered_at submitted_at time_stamp start_time created_at "
-    "completed_at submitted date_answered attempted_at event_time time_done date time",
+    "completed_at submitted date_answered date time attempted_at event_time time_done",
     "score": "score points points_earned mark marks grade",
     "max_score": "max_score points_possible max_points max_mark max_marks out_of",
     "assignment": "assignment_id assignment quiz_id quiz quiz_name",
@@ -82,24 +82,22 @@ def read(sheet: Sheet, options: ReadOptions, site_column: str | None) -> Draft:
         at["time"] = stamps[0]  # Such as "Timestamp (UTC)".
     convert = {"answer": whole_numbers, "order": whole_numbers}
     rows = sheet.load(at, convert=convert | ({} if "clock" in at else {"time": times.tidy_seconds}))
-    for meaning in rows.columns.keys() & {"correct", "score"}:
-        if options.minus_one or meaning == "correct" or "correct" not in rows:
-            rows.columns[meaning] = _without_minus_one(rows[meaning], options.minus_one)
+    _settle_minus_one(rows, options.minus_one)
     if assistments and "skills" in rows:
         rows.columns["skills"] = ids.shareable(rows["skills"]).mapped(_uncollapsed)
     return draft(sheet, rows, options, "assistments" if assistments else "table")
 
 
-def _without_minus_one(outcomes: Column, meaning: str | None) -> Column:
+def _settle_minus_one(rows: Rows, meaning: str | None) -> None:
     """Some platforms mark a wrong answer so, and others a lecture or an ungraded run."""
-    found = as_numbers(outcomes.texts) == -1
-    if not meaning:
-        outcomes.refuse(
-            found,
-            "may be a wrong answer or none at all; give --minus-one wrong or --minus-one blank",
-        )
-        return outcomes
-    return replace(outcomes, texts=outcomes.texts.mask(found, "0" if meaning == "wrong" else ""))
+    name = "correct" if "correct" in rows else "score"
+    outcomes, found = rows[name], as_numbers(rows[name].texts) == -1
+    if meaning == "wrong":
+        rows.columns[name] = replace(outcomes, texts=outcomes.texts.mask(found, "0"))
+    elif meaning == "blank":
+        rows.drop(outcomes.cells(found), "no outcome")
+    else:
+        outcomes.refuse(found, "may be a wrong answer or none; give --minus-one wrong or blank")
 
 
 def _uncollapsed(cell: str) -> str:
