@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from fedtutor import simulation
 from fedtutor.folds import pooled_result, splits
+from fedtutor.preflight import require_fit
 from fedtutor.progress import RoundDisplay
 from fedtutor.summary import Summary, median_seconds, note_on
 from fedtutor_client.data import Attempts, ReadOptions
@@ -58,6 +59,7 @@ def _read_job(
         split_file=Path(split) if split else None,
         options=ReadOptions.checked(read or {}, "read"),
     )
+    require_fit(checked, tables, roles)
     if out:
         Path(out).mkdir(parents=True, exist_ok=True)  # Fail now, not after training.
     return _Job(tables, checked, roles, folds, catalogue, Path(out) if out else None, progress)

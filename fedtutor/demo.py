@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from fedtutor.progress import console, follow
 from fedtutor.summary import Summary, note_on, summarise
 from fedtutor_client import policy
 from fedtutor_client.data import Attempts, generate
+from fedtutor_client.home import SiteHome
 from fedtutor_common.catalogue import Catalogue
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.settings import RunSettings
@@ -48,6 +50,10 @@ def trained(
     if not settings.secure_aggregation:  # Whoever runs a demo speaks for its schools too.
         for site in federation.sites.values():
             (site.folder / policy.FILE_NAME).write_text("allow_unmasked = true\n")
+    while left := federation.store.next_run():  # From a demo that was interrupted in this folder.
+        federation.store.update(
+            left.id, phase="stopped", status="Interrupted.", ended_at=time.time()
+        )
     out.print(f"Starting a coordinator and these sites: {', '.join(data)}. {note}".strip())
     with federation:
         out.print(f"Dashboard: {federation.dashboard}")
@@ -56,17 +62,19 @@ def trained(
         summary = summarise(federation.store, run)
         if summary is None:
             raise FedtutorError(f"{run.status} The logs are in {folder}.")
+        if absent := [site for site in data if site not in summary.result.sites]:
+            left_out = f"{', '.join(absent)} took no part in the result; the lines above say why."
+            summary = replace(summary, note=f"{note} {left_out}".strip())
         yield federation, summary
 
 
-def stay(federation: LocalFederation) -> None:
-    """Serve the first school's page beside the dashboard until Ctrl-C."""
+def stay(federation: LocalFederation, site: SiteHome) -> None:
+    """Serve one school's page beside the dashboard until Ctrl-C."""
     from fedtutor_client.tutoring.service import serving
 
-    name, site = next(iter(federation.sites.items()))
     with serving(site.folder, host="127.0.0.1", port=0) as link:
         console().print(
-            f"Dashboard: {federation.dashboard}\nTeacher's page at {name}: {link}\n"
+            f"Dashboard: {federation.dashboard}\nTeacher's page at {site.name}: {link}\n"
             "Both stay up until you press Ctrl-C."
         )
         while True:

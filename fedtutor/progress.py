@@ -128,6 +128,10 @@ def print_summary(summary: Summary, *next_steps: str) -> None:
         out.print("A site shows no figure where it has too few test students, or withholds it.")
     if result.programs:
         out.print(f"{result.unparsed_programs:,} of {result.programs:,} programs did not parse.")
+    if 0 < result.programs == result.unparsed_programs:
+        out.print("Give --language java, python or c if the data does not name the right one.")
+    if result.best_round == 0:
+        out.print("No round beat the starting weights on validation data, so those were kept.")
     if summary.model_path:
         out.print(f"\nModel: {summary.model_path}")
     for step in next_steps:

@@ -73,10 +73,11 @@ def summarise(store: RunStore, run: Run) -> Summary | None:
 
 def note_on(data: Mapping[str, "Attempts"]) -> str:
     """What a reader of the figures must know about the data behind them."""
-    generated = any(attempts.generated for attempts in data.values())
+    made = [site for site, attempts in data.items() if attempts.generated]
+    origin = GENERATED if len(made) == len(data) else f"Generated sites: {', '.join(made)}."
     dropped = sum(attempts.students_dropped for attempts in data.values())
     left_out = f"{dropped:,} students are in no site; `fedtutor data split` shows why."
-    return " ".join([GENERATED] * generated + [left_out] * bool(dropped))
+    return " ".join([origin] * bool(made) + [left_out] * bool(dropped))
 
 
 def median_seconds(rounds: Sequence[Round]) -> float | None:

@@ -109,3 +109,5 @@ class SiteError(FedtutorError):
     def __init__(self, fault: Fault, detail: str = "") -> None:
         super().__init__(detail or f"The site {fault.explanation}.")
         self.fault = fault
+        if fault == Fault.NO_CODE:
+            self.exit_status = InputError.exit_status

@@ -32,9 +32,11 @@ def recommender(
     from fedtutor.studies.recommender.report import as_json, report
     from fedtutor.studies.recommender.study import RUNS, Study
     from fedtutor.studies.reporting import counting
+    from fedtutor.summary import GENERATED
     from fedtutor_client.data import read
 
-    study = Study(Cohort.of(read(data, reading, merge_repeats=False)), rounds, seed)
+    attempts = read(data, reading, merge_repeats=False)
+    study = Study(Cohort.of(attempts), rounds, seed, GENERATED * attempts.generated)
     folder = out or options.new_folder("recommender")
     folder.mkdir(parents=True, exist_ok=True)  # Fail now, not after training.
     with counting(RUNS) as done:

@@ -43,38 +43,40 @@ def demo(
 ) -> None:
     """Run a real federation on this machine: a coordinator and sites, over gRPC with TLS."""
     from fedtutor import demo
+    from fedtutor.preflight import require_fit
     from fedtutor.progress import print_summary
     from fedtutor_client.data.partition import into_sites
+    from fedtutor_client.split import Split
     from fedtutor_common.catalogue import Catalogue
 
     settings = flags.load()
     catalogue = Catalogue.from_toml(curriculum) if curriculum else None
     if data:
-        tables, _ = into_sites(
+        tables, roles = into_sites(
             data, sites=sites, site_column=site_column, split_file=split, options=reading
         )
     elif site_column or split:
         raise InputError("--site-column and --split need DATA.")
     else:
         made = demo.generated_for(settings, sites or 3)
-        tables, catalogue = made.sites, catalogue or made.curriculum
+        tables, roles, catalogue = made.sites, Split(), catalogue or made.curriculum
+    require_fit(settings, tables, roles)
     with demo.trained(
         out or options.new_folder("demo"),
         tables,
         settings,
         curriculum=catalogue,
         split=split and split.resolve(),
-        read={"language": next(iter(tables.values())).language},
     ) as (federation, summary):
+        school = federation.sites[next(iter(summary.result.sites or tables))]
         if json:
             options.print_json(summary.as_json())
         else:
-            folder = next(iter(federation.sites.values())).folder
-            serve = shlex.join(["fedtutor", "site", "serve", "--dir", str(folder)])
+            serve = shlex.join(["fedtutor", "site", "serve", "--dir", str(school.folder)])
             print_summary(summary, f"To open a teacher's page at any time: {serve}")
         if sys.stdout.isatty() and not json if stay is None else stay:
             with suppress(KeyboardInterrupt):
-                demo.stay(federation)
+                demo.stay(federation, school)
 
 
 @app.command()

@@ -85,7 +85,7 @@ def _compared(data: Mapping[str, Attempts], trained: dict[str, Arm]) -> Comparis
     if not any(len(made.rows) for made in scored["alone"].values()):
         raise InputError(
             "No site has both students to train on alone and students to test; "
-            "give more students, or use --folds."
+            "give more students or fewer sites."
         )
     return Comparison(
         arms={name: arm.summary(data, scored[name]) for name, arm in trained.items()},

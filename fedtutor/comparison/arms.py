@@ -1,5 +1,7 @@
 """The ways to train that a comparison sets side by side."""
 
+import logging
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -31,6 +33,8 @@ Scored = dict[str, Predictions]
 """Test predictions, by site."""
 
 NOTHING = Predictions(np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np.float32))
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -87,7 +91,8 @@ def alone(
     """A site with too little to train on makes no predictions."""
     try:
         return _in_one_place(site, attempts, split, settings, curriculum)
-    except InputError:
+    except InputError as error:
+        log.warning("%s cannot train alone. %s", site, error)
         return None, {}
 
 
@@ -124,7 +129,7 @@ def pool(
     data: Mapping[str, Attempts], split: Split, catalogue: Catalogue
 ) -> tuple[Attempts, Split]:
     """All rows in one table. At two sites, one id may mean two students or two questions."""
-    frames = []
+    frames, language = [], _commonest_language(data)
     fixed: dict[str, Role] = {}
     for number, (site, attempts) in enumerate(data.items()):
         frame, students = attempts.frame, attempts.ids("student")
@@ -133,10 +138,12 @@ def pool(
         if "problem" in frame:
             ids = {name: shared_id(name, site, catalogue) for name in attempts.ids("problem")}
             frame["problem"] = frame["problem"].map(ids)
+        if "code" in frame and attempts.language != language:
+            log.warning("The pooled model reads only %s, so it has no code of %s.", language, site)
+            frame = frame.drop(columns="code")
         if split.fixed is not None:
             fixed |= dict(zip(marked, map(Role, split.of_students(students)), strict=True))
         frames.append(frame)
-    language = next((each.language for each in data.values() if each.language), None)
     table = Attempts(typed(pd.concat(frames, ignore_index=True)), language=language)
     return table, _Marked(split.fold, split.folds, fixed or None)
 
@@ -154,6 +161,13 @@ class _Marked(Split):
 
     def by_hash(self, keys: Iterable[str]) -> Array:
         return super().by_hash(key.partition(":")[2] for key in keys)
+
+
+def _commonest_language(data: Mapping[str, Attempts]) -> str | None:
+    answers: Counter[str] = Counter()
+    for attempts in data.values():
+        answers.update({attempts.language: len(attempts.frame)} if attempts.language else {})
+    return max(sorted(answers), key=answers.__getitem__, default=None)
 
 
 def _in_one_place(

@@ -83,7 +83,7 @@ class Comparison:
         if not all(row.estimates["gain"].interval for _, row in self.rows()):
             out.print("A dash marks too few students to train or test on, or only one outcome.")
         if self.estimates.overall.students < FEW_STUDENTS and "pooled" in self.arms:
-            out.print("With so few students, --folds 5 gives steadier figures: it tests them all.")
+            out.print("Few students were tested. --folds 5, in place of any --split, tests all.")
         if self.plot_path:
             out.print(f"\nPlot: {self.plot_path}")
 

@@ -120,6 +120,7 @@ def test_unusable_input_is_refused_before_any_training(cohorts):
         (cohorts, ["tutor"], "no model 'tutor'"),
         (cohorts | {name: few}, ["dkt"], "needs 10 students"),
         (cohorts | {name: no_code}, ["dkt"], "no student code"),
+        (cohorts | {name: replace(attempts, language=None)}, ["dkt"], "--language"),
     ]:
         with pytest.raises(InputError, match=message):
             Study(data, PLAN, models)
@@ -144,5 +145,6 @@ def test_the_report_stands_alone_and_keeps_names_as_text(cohorts, tmp_path):
         assert AWKWARD in ElementTree.fromstring(base64.b64decode(plot)).itertext()
     with opened(path.as_uri()) as page:
         assert "St Anne's & Co" in page.locator("header").inner_text()
+        assert "programs did not parse" in page.locator("header").inner_text()
         drawn = page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth > 0)")
         assert drawn == [True, True]

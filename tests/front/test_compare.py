@@ -1,6 +1,7 @@
 """`fedtutor compare`, and a school's own comparison."""
 
 import json
+from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ from fedtutor import api, cli, comparison
 from fedtutor.comparison import arms
 from fedtutor.comparison.intervals import estimates
 from fedtutor.simulation import in_process, train
+from fedtutor.summary import GENERATED, note_on
 from fedtutor_client import data
 from fedtutor_client.data import generate
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts, typed
@@ -133,3 +135,18 @@ def test_a_school_gets_the_figure_that_it_reported_beside_its_own(tmp_path):
     split = Split(folds=3, fixed={attempts.ids("student")[0]: Role.TEST})
     with pytest.raises(InputError, match="The split has changed"):
         comparison.compare_at_school(home)
+
+
+def test_pooled_data_keeps_the_commonest_language_in_any_order(caplog):
+    java = semesters()["semester-1"]
+    few = replace(java.where(java.frame.index.to_numpy() < 9), language="c")
+    for sites in {"c": few, "java": java}, {"java": java, "c": few}:
+        table, _ = arms.pool(sites, Split(), Catalogue())
+        assert (table.language, table.frame["code"].count()) == ("java", len(java.frame))
+    assert "has no code of c" in caplog.text
+
+
+def test_real_sites_are_not_called_generated():
+    made = semesters()["semester-1"]
+    assert note_on({"a": made}) == GENERATED
+    assert note_on({"a": made, "b": replace(made, generated=False)}) == "Generated sites: a."

@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -13,6 +15,8 @@ import pytest
 import fedtutor
 from fedtutor_client.data import generate, write_sites
 from fedtutor_common.modelfile import ModelFile
+from fedtutor_server.store import RunStore
+from tests.support.small_course import edited, semesters
 
 pytestmark = pytest.mark.slow
 
@@ -51,8 +55,19 @@ def test_a_demo_and_a_simulation_give_the_same_model(tmp_path, monkeypatch):
         np.testing.assert_allclose(theirs.weights[name], weights, rtol=0, atol=1e-6)
 
 
-def test_ctrl_c_leaves_no_process_behind(tmp_path):
-    arguments = ["demo", "--sites", "2", "--model", "dkt", "--rounds", "1000"]
+def test_each_site_of_a_demo_keeps_its_language_and_one_without_code_is_named(tmp_path):
+    java = semesters()["semester-1"]
+    python = replace(edited(java, slice(None), code="def f(x):\n  return x"), language="python")
+    sites = {"a": generate.schools(1, students=20).sites["alder"], "j": java, "p": python}
+    given = *write_sites(sites, tmp_path / "data").values(), "--model", "code-dkt", "--rounds", 1
+    real = json.loads(command("demo", *given, "--out", tmp_path / "out", "--json").stdout)
+    simulated = fedtutor.simulate(*given[1:3], model="code-dkt", rounds=1)
+    assert real["unparsed_programs"] == simulated.result.unparsed_programs < real["programs"]
+    assert "a took no part" in real["note"]
+
+
+def test_ctrl_c_leaves_no_process_behind_and_no_run_for_the_next_demo(tmp_path):
+    arguments = ["demo", "--sites", "2", "--model", "dkt", "--rounds", "1000", "--out", "out"]
     demo = subprocess.Popen(
         [*FEDTUTOR, *arguments],
         cwd=tmp_path,
@@ -72,13 +87,19 @@ def test_ctrl_c_leaves_no_process_behind(tmp_path):
     assert "Traceback" not in demo.communicate()[1]
     assert demo.returncode == 130
     assert psutil.wait_procs(started, timeout=30)[1] == []
+    command("demo", "--sites", 2, "--rounds", 1, "--out", tmp_path / "out")
+    with closing(RunStore(tmp_path / "out/server")) as store:
+        assert [run.phase for run in store.runs()] == ["stopped", "finished"]
 
 
 @pytest.mark.parametrize("name", ["demo", "simulate"])
 def test_bad_input_gives_one_line_and_status_2(tmp_path, name):
     (tmp_path / "no-outcome.csv").write_text("student,skill\n1,a\n")
     (tmp_path / "run.toml").write_text("ronuds = 3\n")
+    (tmp_path / "fine.csv").write_text("student,skill,correct\n1,a,1\n")
+    (tmp_path / "five.toml").write_text("min_sites = 5\n")
     for arguments, cause in [
+        ([tmp_path / "fine.csv", "--config", tmp_path / "five.toml"], "min_sites is 5"),
         ([tmp_path / "missing.csv"], "missing.csv"),
         ([tmp_path / "no-outcome.csv"], "correct"),
         ([tmp_path / "no-outcome.csv", "--config", tmp_path / "run.toml"], "'ronuds'"),

@@ -136,8 +136,8 @@ class DktWithCode(Dkt, Generic[Code]):
         if not cohort.records.programs or cohort.records.language is None:
             raise SiteError(
                 Fault.NO_CODE,
-                f"{self.settings.model} needs students' code in Java, Python or C, and this data "
-                "has none; name its --language, or choose a model such as dkt.",
+                f"{self.settings.model} needs students' code in Java, Python or C; name its "
+                "--language, or choose a model such as dkt if the data has no such code.",
             )
         return self.parse(cohort.records, cohort.cache)
 

@@ -14,6 +14,7 @@ from fedtutor.studies.code_tracing import analysis
 from fedtutor.studies.code_tracing.plan import MODELS, REGIMES
 from fedtutor.studies.code_tracing.study import Search, Study
 from fedtutor.studies.reporting import Report, Section, plotted, records
+from fedtutor.summary import note_on
 from fedtutor_common.errors import InputError
 
 _COLOURS = {"alone": GREY, "fedavg": COLOURS[0], "fedala": COLOURS[1]}
@@ -74,6 +75,8 @@ class Findings:
         return {
             "cohorts": list(self.study.cohorts),
             "seeds": self.study.plan.seeds,
+            "programs": self.study.programs[0],
+            "unparsed_programs": self.study.programs[1],
             "results": results,
             "claims": records(self.claims),
             "cohort_differences": records(self.differences),
@@ -106,7 +109,12 @@ class Findings:
             for name, table in cohorts.items()
         )
         parser = " srcML-DKT used tree-sitter." if self.study.parser == "tree-sitter" else ""
-        return f"Cohorts: {sizes}. Rounds: {plan.rounds}. Seeds: {plan.seeds}.{parser}"
+        programs, unparsed = self.study.programs
+        return (
+            f"Cohorts: {sizes}. Rounds: {plan.rounds}. Seeds: {plan.seeds}.{parser} "
+            f"{unparsed:,} of {programs:,} programs did not parse for Code-DKT and SANN-DKT. "
+            f"{note_on(cohorts)}"
+        ).strip()
 
     def _headline(self) -> Section:
         results = self.results.set_index(["regime", "model"])

@@ -73,6 +73,8 @@ class Study:
         for name, attempts in self.cohorts.items():
             if "code" not in attempts.frame:
                 raise InputError(f"{name} has no student code, which this study is about.")
+            if attempts.language is None:
+                raise InputError(f"{name} does not name its language; give --language.")
             if len(attempts.ids("student")) < STRATUM:
                 raise InputError(f"{name} needs {STRATUM} students for an 80:10:10 split.")
             if "srcml-dkt" in self.models:
@@ -85,6 +87,15 @@ class Study:
             rows = pd.util.hash_pandas_object(attempts.frame).to_numpy()
             digest.update(f"{name}\n{attempts.language}\n".encode() + rows.tobytes())
         return digest.hexdigest()
+
+    @cached_property
+    def programs(self) -> tuple[int, int]:
+        """The distinct programs, and how many of them a strict parser cannot read."""
+        cohorts = self.cohorts.values()
+        counts = [
+            read_programs(each.ids("code"), each.language).strict().counts for each in cohorts
+        ]
+        return sum(total for total, _ in counts), sum(unparsed for _, unparsed in counts)
 
     @property
     def size(self) -> int:

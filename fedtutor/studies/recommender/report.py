@@ -3,6 +3,7 @@
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fedtutor.plots import COLOURS, GREY
@@ -121,8 +122,8 @@ def _summary(study: Study) -> str:
     return (
         f"{size[0]:,} students and {size[1]:,} skills, {same}. They make {len(cohort.labels):,} "
         f"(student, skill) pairs, {cohort.labels.mean():.1%} of them successes. Each student is a "
-        f"client; {study.rounds} rounds, seed {study.seed}."
-    )
+        f"client; {study.rounds} rounds, seed {study.seed}. {study.note}"
+    ).strip()
 
 
 def _frame(rows: dict[str, dict[str, Any]]) -> pd.DataFrame:
@@ -170,7 +171,7 @@ def _draw_boosting(figure: Figure, boosting: pd.DataFrame) -> None:
     axes = figure.subplots()
     for name in STATISTICS:
         axes.plot(boosting["round"], boosting[name], label=LABELS[name])
-    axes.set(xlabel="Boosting round", ylabel="Pooled over test pairs")
+    _by_round(axes, xlabel="Boosting round", ylabel="Pooled over test pairs")
     axes.legend(ncols=4, loc="upper right")
 
 
@@ -181,7 +182,7 @@ def _draw_convergence(figure: Figure, federated: pd.DataFrame) -> None:
         axes.plot(curves.get_group(HEADLINE)[name], label=HEADLINE)
         axes.set_title(LABELS[name])
     for axes in figure.axes[2:]:
-        axes.set_xlabel("Round")
+        _by_round(axes)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
 
 
@@ -203,7 +204,12 @@ def _draw_strategies(figure: Figure, federated: pd.DataFrame) -> None:
                 color=COLOURS[place],
                 ha="center",
             )
-    left.set(xlabel="Round", ylabel="Student-mean F1")
+    _by_round(left, ylabel="Student-mean F1")
     left.margins(y=0.15)
-    right.set(xlabel="Round", ylabel="Pooled AUC")
+    _by_round(right, ylabel="Pooled AUC")
     figure.legend(loc="outside lower center", ncols=4)
+
+
+def _by_round(axes: Axes, *, xlabel: str = "Round", ylabel: str = "") -> None:
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.locator_params("x", integer=True)

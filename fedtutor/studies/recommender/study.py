@@ -32,6 +32,8 @@ class Study:
     cohort: Cohort
     rounds: int
     seed: int
+    note: str = ""
+    """What a reader must know about the data."""
 
     results: dict[str, Row] = field(default_factory=dict)
     """On the paper's features: pooled metrics, `student_mean_f1` and `round`."""

@@ -85,7 +85,6 @@ function drawQuality(measure, shown) {
     y: {
       suggestedMin: Math.max(0, middle - LEAST_SPAN / 2),
       suggestedMax: middle + LEAST_SPAN / 2,
-      grace: "2%",
       ticks: { maxTicksLimit: 9, autoSkip: false },
     },
     tooltip: {
