@@ -72,6 +72,7 @@ def scripted_site(coordinator, key, folder, handle, *, version=VERSION):
     hello = Hello(version=version, public_key=public_pem(key).decode(), working=True)
     app = client_app(greeting=lambda _: hello.model_dump_json().encode(), request=handle)
     done = threading.Event()
+    folder.mkdir(exist_ok=True)
 
     def serve():
         with suppress(Unreachable):
