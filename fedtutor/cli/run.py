@@ -161,13 +161,14 @@ def _show(store: "RunStore", run: "Run", *, wait: bool, json: bool) -> None:
     if json:
         options.print_json(_as_json(store, run))
     else:
-        ahead = store.next_run() if run.phase == "queued" else None
-        for each in [run, ahead] if ahead and ahead.id != run.id else [run]:
-            progress = f"{each.phase}, round {each.round}/{each.settings.last_round}"
-            print(
-                f"{'Run' if each is run else 'Ahead of it is'} {each.id}: {progress}. {each.status}"
-            )
+        print(f"Run {_state(run)}")
+        if run.phase == "queued" and (ahead := store.next_run()) and ahead.id != run.id:
+            print(f"Ahead of it is {_state(ahead)}")
         if summary := summarise(store, run):
             print_summary(summary, f"Next, export it: fedtutor run export {run.id}")
     if wait and run.phase == "failed":
         raise FedtutorError(run.status)
+
+
+def _state(run: "Run") -> str:
+    return f"{run.id}: {run.phase}, round {run.round}/{run.settings.last_round}. {run.status}"

@@ -166,7 +166,8 @@ class _Marked(Split):
 def _commonest_language(data: Mapping[str, Attempts]) -> str | None:
     answers: Counter[str] = Counter()
     for attempts in data.values():
-        answers.update({attempts.language: len(attempts.frame)} if attempts.language else {})
+        if attempts.language:
+            answers[attempts.language] += len(attempts.frame)
     return max(sorted(answers), key=answers.__getitem__, default=None)
 
 

@@ -22,15 +22,7 @@ from fedtutor_common.masking import Session
 from fedtutor_common.messages import Count, Declare, Describe, Setup, Train, Validate
 from fedtutor_common.settings import RunSettings
 from fedtutor_common.transport import fingerprint, public_pem
-from fedtutor_common.wire import (
-    Advertise,
-    Contribute,
-    Part,
-    Refusal,
-    Reply,
-    Share,
-    Unmask,
-)
+from fedtutor_common.wire import Advertise, Contribute, Part, Refusal, Reply, Share, Unmask
 from fedtutor_server import rounds
 from fedtutor_server.backend import NoQuorum
 from fedtutor_server.remote import Remote

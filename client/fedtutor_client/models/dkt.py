@@ -55,9 +55,8 @@ class Dropout(nn.Dropout):
             return values
         words = values.new_empty(-(-values.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
         draws, dropped = words.view(torch.uint8)[: values.numel()], int(256 * self.p)
-        return values * (draws >= dropped).view_as(values).to(values.dtype).mul_(
-            256 / (256 - dropped)
-        )
+        kept = (draws >= dropped).view_as(values).to(values.dtype)
+        return values * kept.mul_(256 / (256 - dropped))
 
 
 class Dkt(Model):

@@ -75,7 +75,7 @@ class Export:
         students = frame["student"].iloc[starts[:-1]].tolist()
         self.spans = dict(zip(students, map(slice, starts, starts[1:]), strict=True))
         self._readers = [_reader(frame, name) for name in ROW_COLUMNS]
-        self._times = frame["time"].fillna(-math.inf).to_numpy() if "time" in frame else None
+        self._times = frame["time"].to_numpy() if "time" in frame else None
         self.timed = "time" in frame or frame.empty
         self.takes_skills = "skills" in frame or frame.empty
         self._skills = set(attempts.skills)
@@ -101,16 +101,26 @@ class Export:
         span, now = self.spans.get(row.student, slice(0, 0)), time.time()
         if self._times is None or span.start == span.stop:
             return Recorded(row, -math.inf, span.stop - span.start, follows=False)
-        times = self._times[span]
+        times = np.fmax(self._times[span], -math.inf)  # A blank comes first.
         until, live = float(times.max()), now - (row.time or now) < JUST_NOW_SECONDS
         follows = live and now < until < now + SAME_DAY_SECONDS
         return Recorded(row, until, len(times) - int(times.argmax()), follows)
 
     def conform(self, row: Row) -> Row:
         """`row` as this export would hold it: a model trained without times or skills gets none."""
-        problem, tags = self._cells_for(row.problem)
-        skills = (self._skills_for(row.skills) or tags) if self.takes_skills else None
-        return row._replace(problem=problem, skills=skills, time=row.time if self.timed else None)
+        return self._shaped(self._spelt(row))
+
+    def _spelt(self, row: Row) -> Row:
+        """With this export's ids for its problem and skills."""
+        return row._replace(
+            problem=self._problem_for(row.problem), skills=self._skills_for(row.skills)
+        )
+
+    def _shaped(self, row: Row) -> Row:
+        """A spelt row with this export's columns, and the problem's skills if it has none."""
+        _, tags = self.problems.get((row.problem or "").removeprefix(LOCAL_PREFIX), (None, None))
+        skills = (row.skills or tags) if self.takes_skills else None
+        return row._replace(skills=skills, time=row.time if self.timed else None)
 
     def _skills_for(self, tags: str | None) -> str | None:
         """A platform may give a skill's name for its id, or several in one as an export does."""
@@ -124,34 +134,26 @@ class Export:
     def _skill_id(self, tag: str) -> str | None:
         return tag if tag in self._skills else self._named.get(tag.casefold())
 
-    def _cells_for(self, problem: str | None) -> tuple[str | None, str | None]:
+    def _problem_for(self, problem: str | None) -> str | None:
         if problem is None:
-            return None, None
+            return None
         problem = problem.removeprefix(LOCAL_PREFIX)
         if problem not in self.problems:  # Ids are shared, and a question's text must not be.
             if (digest := ids.digest(problem)) in self.problems:
                 problem = digest
             else:
                 problem = ids.without_text(problem, words=MOST_WORDS_IN_AN_ID)
-        return self.problems.get(problem, (problem, None))
+        return self.problems[problem][0] if problem in self.problems else problem
 
     def merge(self, exported: list[Row], recorded: Sequence[Recorded]) -> list[Row]:
         """A student's rows, and among them in time order their recorded answers that those lack."""
         if not recorded:
             return exported
         moments = [*accumulate((row.time or -math.inf for row in exported), max)]
-        spelt = (
-            each._replace(
-                row=each.row._replace(
-                    problem=self._cells_for(each.row.problem)[0],
-                    skills=self._skills_for(each.row.skills),
-                )
-            )
-            for each in recorded
-        )
-        missing = sorted(_not_among(exported, moments, [*spelt]), key=lambda each: each.time)
+        spelt = [each._replace(row=self._spelt(each.row)) for each in recorded]
+        missing = sorted(_not_among(exported, moments, spelt), key=lambda each: each.time)
         extra = [each.row._replace(time=each.time) for each in missing]
-        rows = exported + [self.conform(row) for row in extra]
+        rows = exported + [self._shaped(row) for row in extra]
         if not self.timed:
             return rows
         moments += [row.time or 0 for row in extra]
