@@ -111,9 +111,9 @@ class Findings:
         parser = " srcML-DKT used tree-sitter." if self.study.parser == "tree-sitter" else ""
         programs, unparsed = self.study.programs
         return (
-            f"Cohorts: {sizes}. Rounds: {plan.rounds}. Seeds: {plan.seeds}.{parser} "
+            f"Cohorts: {sizes}. "
             f"{unparsed:,} of {programs:,} programs did not parse for Code-DKT and SANN-DKT. "
-            f"{note_on(cohorts)}"
+            f"Rounds: {plan.rounds}. Seeds: {plan.seeds}.{parser} {note_on(cohorts)}"
         ).strip()
 
     def _headline(self) -> Section:
