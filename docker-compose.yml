@@ -40,7 +40,7 @@ services:
       dockerfile: Dockerfile.client
       args:
         BASE: ${FEDTUTOR_SITE_BASE:-python:3.12-slim}
-    entrypoint: [python, -m, fedtutor.compose_demo, provision]
+    entrypoint: [python, -m, fedtutor.demo.compose, provision]
     environment:
       FEDTUTOR_DEMO: ${FEDTUTOR_DEMO:-schools}
       FEDTUTOR_ROUNDS: ${FEDTUTOR_ROUNDS:-}
@@ -110,7 +110,7 @@ services:
     <<: *hardened
     image: fedtutor-server
     pull_policy: never  # `server` builds it.
-    entrypoint: [python, -m, fedtutor.compose_demo, watch]
+    entrypoint: [python, -m, fedtutor.demo.compose, watch]
     environment:
       FEDTUTOR_DASHBOARD_PORT: ${FEDTUTOR_DASHBOARD_PORT:-9100}
       FEDTUTOR_TEACHER_PORT: ${FEDTUTOR_TEACHER_PORT:-8470}

@@ -18,17 +18,19 @@ import numpy as np
 import psutil
 import torch
 
-from fedtutor import simulation
-from fedtutor.batched import Batched
-from fedtutor.in_process import InProcess, sites_of
+from fedtutor.simulation.batched import Batched
+from fedtutor.simulation.in_process import InProcess, sites_of
+from fedtutor.simulation.training import train
 from fedtutor.studies.recommender.clients import PAPER, Clients, settings_for
 from fedtutor.studies.recommender.protocol import Cohort
-from fedtutor_client.data import generate, partition, read
-from fedtutor_client.learner import TRAINING, site_rng
-from fedtutor_client.split import Role, Split
-from fedtutor_common.messages import Train
-from fedtutor_common.settings import load_settings
-from fedtutor_server import rounds
+from fedtutor_client.data import generate
+from fedtutor_client.data.exports import partition
+from fedtutor_client.data.exports.reading import read
+from fedtutor_client.data.split import Role, Split
+from fedtutor_client.training.learner import TRAINING, site_rng
+from fedtutor_common.protocol.messages import Train
+from fedtutor_common.settings.loading import load_settings
+from fedtutor_server.training import rounds
 
 RECIPE = PAPER | {"strategy": "fedprox", "proximal_mu": 0.5}
 ROUNDS = 5
@@ -67,21 +69,21 @@ def against_plain_loop(cohort, rounds_played):
     clients = Clients.of_the_paper(
         cohort, cohort.paper_features(), cohort.per_student_roles(42), settings
     )
-    crowd, model = clients.crowd, copy.deepcopy(clients.crowd.model)
-    every, roles, student = crowd.examples.every, crowd.examples.roles, crowd.examples.student
+    stacked, model = clients.stacked, copy.deepcopy(clients.stacked.model)
+    every, roles, student = stacked.examples.every, stacked.examples.roles, stacked.examples.student
     batches_of = {}
-    for index, client in enumerate(crowd.sites):
+    for index, client in enumerate(stacked.sites):
         own = np.flatnonzero(student == index)
         pairs = type(every)(*(column[own] for column in vars(every).values()))
-        batches_of[client] = type(crowd.examples)(pairs, own, roles[own], settings.batch_size)
+        batches_of[client] = type(stacked.examples)(pairs, own, roles[own], settings.batch_size)
 
     batched, plain, steps = [], [], clients.train()
     for number in range(1, rounds_played + 1):
         seconds, step = timed(next, steps)
         batched.append(seconds)
         plain.append(timed(plain_round, model, batches_of, step.round.sites, number)[0])
-    crowd.start_from(step.progress.weights, rounds_played)
-    ours = crowd.model.state_dict()
+    stacked.start_from(step.progress.weights, rounds_played)
+    ours = stacked.model.state_dict()
     gap = max((w - ours[name]).abs().max().item() for name, w in model.state_dict().items())
     return np.median(batched), np.median(plain), gap
 
@@ -109,7 +111,7 @@ def whole_run(students, clients):
     data = named(students, clients)
     settings = load_settings(model="recommender", rounds=20, fraction=0.1, **RECIPE)
     before = psutil.Process().memory_info().rss
-    seconds, _ = timed(simulation.train, Batched(data, Split(), "cpu"), settings)
+    seconds, _ = timed(train, Batched(data, Split(), "cpu"), settings)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return seconds, (peak * (1 if sys.platform == "darwin" else 1024) - before) / 2**20
 

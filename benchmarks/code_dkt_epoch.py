@@ -14,13 +14,14 @@ import numpy as np
 import torch
 
 from benchmarks.timing import cpu_seconds
-from fedtutor_client import models
-from fedtutor_client.data import generate, read
-from fedtutor_client.models.contract import Cohort
-from fedtutor_client.records import declare, encode
-from fedtutor_client.split import Role, Split
-from fedtutor_client.training import fit, optimizer_for
-from fedtutor_common.settings import load_settings
+from fedtutor_client.data import generate
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.exports.reading import read
+from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.split import Role, Split
+from fedtutor_client.models.building import build
+from fedtutor_client.training.loop import Optimizer, fit
+from fedtutor_common.settings.loading import load_settings
 from tests.support import dense_code_dkt
 
 STEPS = 50
@@ -28,7 +29,7 @@ SIZES = {"default sizes": {}, "published sizes": {"code_size": 100, "hidden_size
 
 
 def compare(attempts, name, sizes):
-    model = models.build(load_settings(model="code-dkt", tracing=sizes), declare(attempts, "site"))
+    model = build(load_settings(model="code-dkt", tracing=sizes), declare(attempts, "site"))
     records = encode(attempts, model.catalogue, "site")
     everyone = Split(fixed=dict.fromkeys(records.students, Role.TRAIN))
     examples, rng = model.examples(Cohort(records, everyone)), np.random.default_rng(0)
@@ -37,7 +38,7 @@ def compare(attempts, name, sizes):
     batches = sum(1 for _ in examples.batches(Role.TRAIN, rng=rng))
 
     def dense_epoch():
-        optimizer = optimizer_for(model.train().parameters(), model.settings)
+        optimizer = Optimizer(model.train().parameters(), model.settings)
         for batch in torch.randperm(len(students)).tensor_split(batches):
             optimizer.zero_grad()
             dense_code_dkt.loss(model, *(tensor[batch] for tensor in tensors)).backward()

@@ -24,7 +24,9 @@ started = time.perf_counter()
 print(time.perf_counter() - started)
 """
 BARE = TIMED.format(module="pandas", call="pandas.read_csv(sys.argv[1], sep=sys.argv[2])")
-CALL = TIMED.format(module="fedtutor_client.data as d", call="d.summarise(d.read(sys.argv[1]))")
+CALL = TIMED.format(
+    module="fedtutor_client.data.exports.reading as d", call="d.summarise(d.read(sys.argv[1]))"
+)
 
 
 def make(layout: str, rows: int, path: Path) -> None:

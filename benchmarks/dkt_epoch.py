@@ -16,13 +16,14 @@ from torch import nn
 
 from benchmarks.pykt import model_file
 from benchmarks.timing import cpu_seconds
-from fedtutor_client import models
-from fedtutor_client.data import generate, read
-from fedtutor_client.models.contract import Cohort
-from fedtutor_client.records import declare, encode
-from fedtutor_client.split import Role, Split
-from fedtutor_client.training import fit
-from fedtutor_common.settings import load_settings
+from fedtutor_client.data import generate
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.exports.reading import read
+from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.split import Role, Split
+from fedtutor_client.models.building import build
+from fedtutor_client.training.loop import fit
+from fedtutor_common.settings.loading import load_settings
 
 WINDOW, PYKT_SIZE = 200, 200
 
@@ -45,7 +46,7 @@ def compare(attempts, size):
     catalogue = declare(attempts, "site")
     cohort = Cohort(encode(attempts, catalogue, "site"), Split())
     settings = load_settings(model="dkt", tracing={"hidden_size": size})
-    model = models.build(settings, catalogue)
+    model = build(settings, catalogue)
     examples, rng = model.examples(cohort), np.random.default_rng(0)
     skills, outcomes, mask = windows(cohort.records, examples.students(Role.TRAIN))
     batches = sum(1 for _ in examples.batches(Role.TRAIN, rng=rng))

@@ -17,17 +17,17 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 
-from fedtutor.simulation import in_process, train
-from fedtutor_client.data.partition import into_sites
-from fedtutor_client.records import look_up
-from fedtutor_client.split import Role
-from fedtutor_client.tutoring.answers import Row
+from fedtutor.simulation.training import in_process, train
+from fedtutor_client.answers.merging import Row
+from fedtutor_client.data.exports.partition import into_sites
+from fedtutor_client.data.records import look_up
+from fedtutor_client.data.split import Role
 from fedtutor_client.tutoring.course import Course
 from fedtutor_client.tutoring.progress import Practice, Progress
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Level
-from fedtutor_common.modelfile import ModelFile
-from fedtutor_common.settings import load_settings
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.settings.loading import load_settings
 
 CHECKS = (3, 5, 7)
 WITHIN = 10

@@ -20,10 +20,10 @@ import httpx
 
 import fedtutor
 from benchmarks.timing import seconds
-from fedtutor.local_federation import LocalFederation
-from fedtutor_client import data
-from fedtutor_client.tutoring.service import serving
-from fedtutor_client.tutoring.tokens import Tokens
+from fedtutor.demo.federation import LocalFederation
+from fedtutor_client.data.exports.reading import read
+from fedtutor_client.web.service import serving
+from fedtutor_client.web.tokens import Tokens
 
 EXPORTS = {name: Path("schools", f"{name}.csv") for name in ("alder", "birch", "cedar")}
 ALDER, ALL = EXPORTS["alder"], " ".join(map(str, EXPORTS.values()))
@@ -69,7 +69,7 @@ def answers(student):
 
 
 def from_python(student):
-    yield "Python: read", seconds(lambda: data.read(ALDER), 3)
+    yield "Python: read", seconds(lambda: read(ALDER), 3)
     yield "Python: simulate", seconds(lambda: fedtutor.simulate(*EXPORTS.values()))
     yield "Python: School.open", seconds(lambda: fedtutor.School.open(MODEL, ALDER).close(), 3)
     with fedtutor.School.open(MODEL, ALDER) as school:

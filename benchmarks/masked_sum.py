@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedtutor_common.messages import Train
+from fedtutor_common.protocol.messages import Train
 from tests.support.gated import MemoryLink, NumberSite, answers, prepared
 
 SITES = (3, 10, 50)

@@ -16,36 +16,37 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from fedtutor import simulation
-from fedtutor_client import models
-from fedtutor_client.audit import Ledger
-from fedtutor_client.data.partition import into_sites
-from fedtutor_client.models.contract import Cohort
-from fedtutor_client.policy import Privacy
-from fedtutor_client.private.budget import Budget
-from fedtutor_client.private.learner import PrivateLearner
-from fedtutor_client.records import declare, encode
-from fedtutor_client.split import Role
-from fedtutor_client.training import predict
-from fedtutor_common.catalogue import Catalogue
-from fedtutor_common.metrics import measure, tally
-from fedtutor_common.settings import DEFAULT_MODEL, RunSettings
+from fedtutor.simulation.training import in_process, train
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.exports.partition import into_sites
+from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.split import Role
+from fedtutor_client.models.building import restore
+from fedtutor_client.privacy.audit import Ledger
+from fedtutor_client.privacy.budget import Budget
+from fedtutor_client.privacy.policy import Privacy
+from fedtutor_client.privacy.private_learner import PrivateLearner
+from fedtutor_client.training.loop import predict
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.metrics import measure, tally
+from fedtutor_common.settings.loading import load_settings
+from fedtutor_common.settings.run import DEFAULT_MODEL
 
 EPSILONS = (None, 1, 3, 8)
 
 
 def trained(sites, split, settings, epsilon):
     """The exported model, the most that any site spent, and the test AUC of the sites' own."""
-    backend, budgets = simulation.in_process(sites, split), []
+    backend, budgets = in_process(sites, split), []
     curriculum = Catalogue.union(declare(attempts, name) for name, attempts in sites.items())
     with tempfile.TemporaryDirectory() as folder:
         for name, site in backend.sites.items() if epsilon else ():
             budgets.append(Budget(Ledger(Path(folder, name)), Privacy(epsilon=epsilon)))
             site.learn_with(partial(PrivateLearner, budget=budgets[-1]))
-        model = simulation.train(backend, settings, curriculum=curriculum).model
+        model = train(backend, settings, curriculum=curriculum).model
         spent = max((budget.spent() for budget in budgets), default=np.inf)
     own = sum(tally(each.chances, each.labels) for each in backend.test_predictions().values())
-    return models.restore(model), spent, measure(own).auc
+    return restore(model), spent, measure(own).auc
 
 
 def scored(model, sites, split):
@@ -53,7 +54,7 @@ def scored(model, sites, split):
     tallies, losses = dict.fromkeys(Role, 0), {role: [] for role in Role}
     for name, attempts in sites.items():
         records = encode(attempts, model.catalogue, name)
-        uncounted = (False,) * len(model.count_layouts())
+        uncounted = (False,) * len(model.blueprint().counts)
         examples = model.examples(Cohort(records, split, uncounted))
         for role in Role:
             found = predict(model, examples, role)
@@ -76,7 +77,7 @@ def main(data, split_file, model_name=DEFAULT_MODEL):
     sites, split = into_sites([data], split_file=split_file)
     print("epsilon  spent  validation AUC  test AUC  attack AUC  attack accuracy  own models")
     for epsilon in EPSILONS:
-        model, spent, own = trained(sites, split, RunSettings(model=model_name), epsilon)
+        model, spent, own = trained(sites, split, load_settings(model=model_name), epsilon)
         tallies, losses = scored(model, sites, split)
         members, others = losses[Role.TRAIN], losses[Role.VALIDATION] + losses[Role.TEST]
         validation, test = (measure(tallies[role]).auc for role in (Role.VALIDATION, Role.TEST))

@@ -18,14 +18,15 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from fedtutor_client import models
 from fedtutor_client.data import generate
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts, typed
-from fedtutor_client.models.contract import Cohort
-from fedtutor_client.records import declare, encode
-from fedtutor_client.split import Split
-from fedtutor_client.training import fit
-from fedtutor_common.settings import load_settings
+from fedtutor_client.models.building import build
+from fedtutor_client.statistics.contract import count_stage
+from fedtutor_client.training.loop import fit
+from fedtutor_common.settings.loading import load_settings
 
 
 def attempts_with(programs):
@@ -50,13 +51,13 @@ def cpu_seconds():
 
 def measure(programs, name):
     attempts = attempts_with(programs)
-    model = models.build(load_settings(model=name), declare(attempts, "site"))
+    model = build(load_settings(model=name), declare(attempts, "site"))
     records = encode(attempts, model.catalogue, "site")
     resting, marks = psutil.Process().memory_info().rss, [cpu_seconds()]
     with tempfile.TemporaryDirectory() as cache:
         cohort = Cohort(records, Split(), cache=Path(cache))
         for _ in range(2):
-            model.statistics = model.count(0, cohort)
+            model.statistics = count_stage(model.needed_statistics(), 0, cohort, {})
             examples = None  # As between a site's runs.
             examples = model.examples(cohort)
             marks.append(cpu_seconds())

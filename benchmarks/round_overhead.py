@@ -19,11 +19,11 @@ from pathlib import Path
 
 import psutil
 
-from fedtutor.local_federation import LocalFederation
+from fedtutor.demo.federation import LocalFederation
 from fedtutor_client.data import generate
-from fedtutor_common.settings import load_settings
-from fedtutor_common.transport import FLOWER_ENVIRONMENT
-from fedtutor_server.history import ENDED
+from fedtutor_common.protocol.transport import FLOWER_ENVIRONMENT
+from fedtutor_common.settings.loading import load_settings
+from fedtutor_server.jobs.history import ENDED
 
 ROUNDS = 40
 STUDENTS = 15

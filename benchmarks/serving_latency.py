@@ -22,32 +22,33 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from fedtutor.simulation import in_process, train
-from fedtutor_client import data
-from fedtutor_client.data.table import typed
-from fedtutor_client.home import CONFIG_FILE
-from fedtutor_client.tutoring.tokens import Tokens
-from fedtutor_common.settings import load_settings
+from fedtutor.simulation.training import in_process, train
+from fedtutor_client.data import generate
+from fedtutor_client.data.exports.writing import write
+from fedtutor_client.data.table import Attempts, typed
+from fedtutor_client.folder import CONFIG_FILE
+from fedtutor_client.web.tokens import Tokens
+from fedtutor_common.settings.loading import load_settings
 
 VETERANS = [f"veteran-{number}" for number in range(10)]
 LONG_HISTORY = 10_000
 LIMIT_MS = 20
 
 
-def prepare(folder: Path, students: int) -> data.Attempts:
-    school = data.generate.schools(1, students=students - len(VETERANS)).sites["alder"]
+def prepare(folder: Path, students: int) -> Attempts:
+    school = generate.schools(1, students=students - len(VETERANS)).sites["alder"]
     long = school.frame.sample(LONG_HISTORY, replace=True, random_state=0).sort_values("time")
     frame = pd.concat([school.frame, *(long.assign(student=name) for name in VETERANS)])
     school = replace(school, frame=typed(frame.reset_index(drop=True)))
-    data.write(school, folder / "export.csv")
-    model = train(in_process(data.generate.schools(3).sites), load_settings(rounds=2)).model
+    write(school, folder / "export.csv")
+    model = train(in_process(generate.schools(3).sites), load_settings(rounds=2)).model
     model.save(folder / "model.safetensors")
     config = 'name = "alder"\nhost = "127.0.0.1"\nport = 9\ndata = "export.csv"\n'
     (folder / CONFIG_FILE).write_text(config)
     return school
 
 
-def measure(folder: Path, school: data.Attempts, requests: int) -> None:
+def measure(folder: Path, school: Attempts, requests: int) -> None:
     with closing(Tokens(folder)) as tokens:
         token = tokens.issue("benchmark", None)
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}

@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 
-from fedtutor_common.transport import FLOWER_ENVIRONMENT
+from fedtutor_common.protocol.transport import FLOWER_ENVIRONMENT
 
 REPEATS = 3
 FLOWER = "import flwr.clientapp, flwr.serverapp"

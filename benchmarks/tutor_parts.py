@@ -16,12 +16,12 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from fedtutor import simulation
-from fedtutor.folds import joined, splits
-from fedtutor_client.data.partition import into_sites
+from fedtutor.simulation.folds import joined, splits
+from fedtutor.simulation.training import in_process, train
+from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.models.tutor import Tutor
-from fedtutor_common.metrics import measure, tally
-from fedtutor_common.settings import load_settings
+from fedtutor_common.protocol.metrics import measure, tally
+from fedtutor_common.settings.loading import load_settings
 
 PARTS = {
     "nothing": "^$",
@@ -53,8 +53,8 @@ def without(pattern):
 def tested(data, roles, settings):
     made = []
     for split in roles:
-        backend = simulation.in_process(data, split)
-        simulation.train(backend, settings)
+        backend = in_process(data, split)
+        train(backend, settings)
         made += backend.test_predictions().values()
     scored = joined(made)
     return measure(tally(scored.chances, scored.labels))

@@ -49,13 +49,13 @@ def peak_megabytes():
 
 
 def train(size):
-    from fedtutor import simulation
+    from fedtutor.simulation.training import in_process, train
     from fedtutor_client.data.table import Attempts
-    from fedtutor_common.settings import load_settings
+    from fedtutor_common.settings.loading import load_settings
 
     empty, attempts = peak_megabytes(), Attempts(table(size))
     started = time.process_time()
-    simulation.train(simulation.in_process({"site": attempts}), load_settings(rounds=2))
+    train(in_process({"site": attempts}), load_settings(rounds=2))
     return time.process_time() - started, peak_megabytes(), peak_megabytes() - empty
 
 

@@ -14,14 +14,14 @@ import numpy as np
 import torch
 
 from benchmarks.pykt import model_file
-from fedtutor import simulation
 from fedtutor.comparison.arms import pool, unfederated
-from fedtutor_client.data.partition import into_sites
-from fedtutor_client.records import declare, encode
-from fedtutor_client.split import Role
-from fedtutor_common.catalogue import Catalogue
-from fedtutor_common.metrics import measure, tally
-from fedtutor_common.settings import load_settings
+from fedtutor.simulation.training import in_process, train
+from fedtutor_client.data.exports.partition import into_sites
+from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.split import Role
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.metrics import measure, tally
+from fedtutor_common.settings.loading import load_settings
 
 WINDOW = 200
 BATCH = 32
@@ -87,8 +87,8 @@ def tutor_curve(attempts, split):
     def watch(step):
         curve.append((time.perf_counter() - started, step.validation.metrics.auc))
 
-    backend = simulation.in_process({"pooled": attempts}, split)
-    simulation.train(backend, unfederated(load_settings()), watch=watch, keep_rare=True)
+    backend = in_process({"pooled": attempts}, split)
+    train(backend, unfederated(load_settings()), watch=watch, keep_rare=True)
     return curve
 
 

@@ -1,4 +1,4 @@
-"""The front door: command line, Python API, demo, simulation and studies.
+"""The command line, Python API, demo, simulation and studies.
 
 The names below are the Python API. Each is imported on first use, so that the command line starts
 at once and a coordinator needs no torch.
@@ -8,33 +8,46 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fedtutor.api import compare, simulate
-    from fedtutor.comparison import Comparison
-    from fedtutor.summary import Summary
-    from fedtutor_client.tutoring.school import School
-    from fedtutor_client.tutoring.types import Answer
-    from fedtutor_common.errors import FedtutorError, InputError
+    from fedtutor.api import compare as compare
+    from fedtutor.api import evaluate as evaluate
+    from fedtutor.api import simulate as simulate
+    from fedtutor.comparison import Comparison as Comparison
+    from fedtutor.reporting.summary import Summary as Summary
+    from fedtutor.simulation.evaluation import Evaluation as Evaluation
+    from fedtutor_client.models.contract import Model as Model
+    from fedtutor_client.models.rows import RowExamples as RowExamples
+    from fedtutor_client.statistics.contract import Statistic as Statistic
+    from fedtutor_client.tutoring.school import School as School
+    from fedtutor_client.tutoring.types import Answer as Answer
+    from fedtutor_common.aggregation.statistics import Table as Table
+    from fedtutor_common.errors import FedtutorError as FedtutorError
+    from fedtutor_common.errors import InputError as InputError
+    from fedtutor_common.settings.models import ModelSpec as ModelSpec
+    from fedtutor_common.settings.models import Options as Options
+    from fedtutor_common.settings.models import PrivacyRecipe as PrivacyRecipe
+    from fedtutor_common.settings.strategies import Strategy as Strategy
 
 _MODULES = {
     "simulate": "fedtutor.api",
     "compare": "fedtutor.api",
+    "evaluate": "fedtutor.api",
     "Comparison": "fedtutor.comparison",
+    "Summary": "fedtutor.reporting.summary",
+    "Evaluation": "fedtutor.simulation.evaluation",
     "School": "fedtutor_client.tutoring.school",
     "Answer": "fedtutor_client.tutoring.types",
-    "Summary": "fedtutor.summary",
     "FedtutorError": "fedtutor_common.errors",
     "InputError": "fedtutor_common.errors",
+    "Model": "fedtutor_client.models.contract",
+    "RowExamples": "fedtutor_client.models.rows",
+    "Statistic": "fedtutor_client.statistics.contract",
+    "Table": "fedtutor_common.aggregation.statistics",
+    "ModelSpec": "fedtutor_common.settings.models",
+    "Options": "fedtutor_common.settings.models",
+    "PrivacyRecipe": "fedtutor_common.settings.models",
+    "Strategy": "fedtutor_common.settings.strategies",
 }
-__all__ = [
-    "Answer",
-    "Comparison",
-    "FedtutorError",
-    "InputError",
-    "School",
-    "Summary",
-    "compare",
-    "simulate",
-]
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> object:

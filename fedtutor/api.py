@@ -1,22 +1,29 @@
-"""`fedtutor simulate` and `fedtutor compare`, for Python."""
+"""`fedtutor simulate`, `compare` and `evaluate`, for Python."""
 
 import functools
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from fedtutor import simulation
-from fedtutor.folds import pooled_result, splits
-from fedtutor.preflight import require_fit
-from fedtutor.progress import RoundDisplay
-from fedtutor.summary import Summary, median_seconds, note_on
-from fedtutor_client.data import Attempts, ReadOptions
-from fedtutor_client.data.partition import into_sites
-from fedtutor_client.split import Split
-from fedtutor_common.catalogue import Catalogue
-from fedtutor_common.settings import RunSettings, load_settings
+from fedtutor.reporting.progress import RoundDisplay
+from fedtutor.reporting.summary import Summary, median_seconds, note_on
+from fedtutor.simulation.evaluation import Evaluation, evaluate_stored
+from fedtutor.simulation.folds import joined, pooled_result, splits
+from fedtutor.simulation.outputs import save_models, save_predictions
+from fedtutor.simulation.preflight import require_fit
+from fedtutor.simulation.training import in_process, train
+from fedtutor_client.data.exports.partition import into_sites
+from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.split import Split
+from fedtutor_client.data.table import Attempts
+from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.settings.loading import load_settings
+from fedtutor_common.settings.models import ModelSpec
+from fedtutor_common.settings.plugins import model_name
+from fedtutor_common.settings.run import RunSettings
 
 if TYPE_CHECKING:
     from fedtutor.comparison import Comparison
@@ -32,6 +39,7 @@ class _Job:
     settings: RunSettings
     split: Split
     folds: int | None
+    seeds: int | None
     curriculum: Catalogue | None
     out: Path | None
     progress: bool
@@ -43,6 +51,7 @@ def _read_job(
     site_column: str | None = None,
     split: File | None = None,
     folds: int | None = None,
+    seeds: int | None = None,
     read: Mapping[str, Any] | None = None,
     curriculum: File | None = None,
     config: File | None = None,
@@ -50,19 +59,33 @@ def _read_job(
     progress: bool = False,
     **settings: Any,
 ) -> _Job:
+    if seeds is not None and seeds < 1:
+        raise InputError("--seeds is how many runs to make, so it must be 1 or more.")
     checked = load_settings(Path(config) if config else None, **settings)
     catalogue = Catalogue.from_toml(Path(curriculum)) if curriculum else None
-    tables, roles = into_sites(
+    tables, roles = _read_sites(data, sites, site_column, split, read)
+    require_fit(checked, tables, roles)
+    if out:
+        Path(out).mkdir(parents=True, exist_ok=True)  # Fail now, not after training.
+    return _Job(
+        tables, checked, roles, folds, seeds, catalogue, Path(out) if out else None, progress
+    )
+
+
+def _read_sites(
+    data: Sequence[File],
+    sites: int | None,
+    site_column: str | None,
+    split: File | None,
+    read: Mapping[str, Any] | None,
+) -> tuple[dict[str, Attempts], Split]:
+    return into_sites(
         [Path(path) for path in data],
         sites=sites,
         site_column=site_column,
         split_file=Path(split) if split else None,
         options=ReadOptions.checked(read or {}, "read"),
     )
-    require_fit(checked, tables, roles)
-    if out:
-        Path(out).mkdir(parents=True, exist_ok=True)  # Fail now, not after training.
-    return _Job(tables, checked, roles, folds, catalogue, Path(out) if out else None, progress)
 
 
 def _with_arguments_of(
@@ -82,26 +105,55 @@ def _with_arguments_of(
 
 @_with_arguments_of(_read_job)
 def simulate(job: _Job) -> Summary:
-    """Train in this process, with one site for each of `data` unless told to cut one file up.
+    """Train as a federation would, in this process.
 
-    The arguments are the command's options, with those that say how to read an export under
-    `read`. Any run setting can be a keyword, and wins over `config`. The model is saved only if
-    `out` names a folder. With `folds`, the figures pool all folds, and the model is the first's.
+    Args:
+        data: One export for each site, or one export to cut up.
+        sites: Cut one export into this many sites, by student.
+        site_column: Cut one export into sites by this column.
+        split: A CSV of each student's role and site.
+        folds: Cross-validate by student. The figures pool all folds; the model is the first's.
+        seeds: Repeat the run with this many seeds, counting up from `seed`.
+        read: How to read the exports, such as `{"columns": {"student": "Pupil"}}`.
+        curriculum: A TOML file of skills, prerequisites and problems.
+        config: A TOML file of settings.
+        out: A folder for the model and `predictions.csv`. Without it, nothing is saved.
+        progress: Show the rounds on standard error.
+        settings: Any setting of a run, which wins over `config`. `model` is a name, your own
+            subclass of `Model`, or a `ModelSpec`. `strategy` is a name or a subclass of `Strategy`.
+
+    Example:
+        >>> run = simulate("answers.csv", sites=3, model="dkt", rounds=5)  # doctest: +SKIP
+        >>> run.result.test.auc  # doctest: +SKIP
     """
-    settings, trainings, predictions = job.settings, [], []
+    first = _simulate_once(job)
+    if job.seeds is None:
+        return first
+    tests = {job.settings.seed: first.result.test}
+    for seed in range(job.settings.seed + 1, job.settings.seed + job.seeds):
+        again = replace(job, settings=job.settings.changed(seed=seed), out=None)
+        tests[seed] = _simulate_once(again).result.test
+    return replace(first, seeds=tests)
+
+
+def _simulate_once(job: _Job) -> Summary:
+    settings, trainings, predictions, model_path = job.settings, [], [], None
     for number, roles in enumerate(splits(job.split, job.folds), start=1):
-        backend = simulation.in_process(job.data, roles)
+        backend = in_process(job.data, roles)
         title = f"Fold {number} of {job.folds}" if job.folds else settings.model
+        title += f", seed {settings.seed}" if job.seeds else ""
         with RoundDisplay(title, settings.last_round, quiet=not job.progress) as display:
             trainings.append(
-                simulation.train(backend, settings, curriculum=job.curriculum, watch=display.step)
+                train(backend, settings, curriculum=job.curriculum, watch=display.step)
             )
-        if job.folds:
+        if job.folds or job.out:
             predictions.append(backend.test_predictions())
+        if job.out and number == 1:
+            model_path = save_models(job.out, trainings[0].model, backend, job.data, roles)
     first = trainings[0]
-    model_path = job.out / "model.safetensors" if job.out else None
-    if model_path:
-        first.model.save(model_path)
+    if job.out:
+        scored = {site: joined([fold[site] for fold in predictions]) for site in job.data}
+        save_predictions(job.out, job.data, scored)
     return Summary(
         settings=settings,
         result=pooled_result(first.result, job.data, predictions) if job.folds else first.result,
@@ -114,7 +166,47 @@ def simulate(job: _Job) -> Summary:
 
 @_with_arguments_of(_read_job)
 def compare(job: _Job) -> "Comparison":
-    """Train each site alone, federated and pooled. The arguments are those of `simulate`."""
+    """Train each site alone, federated and pooled, and score all three on the same answers.
+
+    It takes the arguments of `simulate`, except `seeds`.
+
+    Example:
+        >>> compare("alder.csv", "birch.csv", rounds=5).print()  # doctest: +SKIP
+    """
     from fedtutor.comparison import compare_sites
 
-    return compare_sites(**vars(job))
+    arguments = vars(job).copy()
+    if arguments.pop("seeds"):
+        raise InputError("`compare` takes one seed; use `simulate` for several.")
+    return compare_sites(**arguments)
+
+
+def evaluate(
+    path: File,
+    *data: File,
+    all_students: bool = False,
+    sites: int | None = None,
+    site_column: str | None = None,
+    split: File | None = None,
+    read: Mapping[str, Any] | None = None,
+    model: ModelSpec | type | None = None,
+) -> Evaluation:
+    """Score a stored model on the students whom it was not trained on.
+
+    In the folder that `simulate` wrote, the model knows its students, so everyone else is scored,
+    each by their own site's model. Anywhere else, the usual tenth of students is held out.
+
+    Args:
+        path: A model file.
+        data: One or more exports.
+        all_students: Score every student, for data that the model has never seen.
+        sites: As for `simulate`, like `site_column`, `split` and `read`.
+        model: Your own class or specification, if the model was trained with one.
+
+    Example:
+        >>> evaluate("results/model.safetensors", "answers.csv").test.auc  # doctest: +SKIP
+    """
+    if model:
+        model_name(model)
+    tables, roles = _read_sites(data, sites, site_column, split, read)
+    return evaluate_stored(Path(path), tables, roles, all_students=all_students)

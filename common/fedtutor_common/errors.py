@@ -33,6 +33,7 @@ class Fault(StrEnum):
     NO_CODE = "no_code"
     MISSING_EXTRA = "missing_extra"
     MODEL_NOT_ALLOWED = "model_not_allowed"
+    STRATEGY_NOT_ALLOWED = "strategy_not_allowed"
     TENSOR_NOT_SHARED = "tensor_not_shared"
     MASKING_REQUIRED = "masking_required"
     UNKNOWN_PEER = "unknown_peer"
@@ -50,18 +51,18 @@ class Fault(StrEnum):
         return _EXPLANATIONS[self]
 
     @property
-    def passing(self) -> bool:
+    def temporary(self) -> bool:
         """Whether a run should wait and ask again."""
-        return self in _PASSING
+        return self in _TEMPORARY
 
 
-_PASSING = {
+_TEMPORARY = {
     Fault.NO_REPLY,
     Fault.NEEDS_SETUP,
     Fault.OUT_OF_STEP,
     Fault.ROUND_REPLAYED,
     Fault.DISK_FULL,
-    Fault.BAD_POLICY,  # A slip while editing need not end everyone's run.
+    Fault.BAD_POLICY,  # A school that is editing its policy should not fail the run.
 }
 
 _EXPLANATIONS = {
@@ -83,6 +84,7 @@ _EXPLANATIONS = {
     Fault.NO_CODE: "has no student code in a known language, which this model needs",
     Fault.MISSING_EXTRA: "lacks srcML; install `fedtutor[srcml]` there or use --parser tree-sitter",
     Fault.MODEL_NOT_ALLOWED: "does not allow this model in its policy",
+    Fault.STRATEGY_NOT_ALLOWED: "does not allow this strategy in its policy",
     Fault.TENSOR_NOT_SHARED: "was asked for tensors other than those that the model shares",
     Fault.MASKING_REQUIRED: "sends nothing unmasked; turn secure aggregation on",
     Fault.UNKNOWN_PEER: "was offered a peer whose key it has not pinned or cannot verify",

@@ -4,12 +4,11 @@ import gc
 import importlib
 import io
 import sys
-from collections.abc import Callable
 
 import typer
 import typer.core
 
-from fedtutor_common.errors import FedtutorError
+from fedtutor.reporting.exiting import run_as_command
 
 # A module's commands, and the group that they go under.
 _COMMANDS = {
@@ -21,10 +20,6 @@ _COMMANDS = {
     "run": "run",
     "site": "site",
     "teach": None,
-}
-_EXTRAS = {
-    "site": ("torch", "pandas", "pyarrow", "opacus", "scipy", "tree_sitter"),
-    "research": ("matplotlib", "sklearn", "xgboost"),
 }
 
 
@@ -47,23 +42,3 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show every name.
         sys.stdout.reconfigure(errors="backslashreplace")
     run_as_command(lambda: build()(prog_name="fedtutor"))
-
-
-def run_as_command(command: Callable[[], object]) -> None:
-    """Exit with 0 when done, 1 on failure, and 2 on bad input or usage."""
-    try:
-        command()
-    except FedtutorError as error:
-        _fail(str(error), error.exit_status)
-    except ModuleNotFoundError as error:
-        for extra, modules in _EXTRAS.items():
-            if error.name in modules:
-                _fail(f"This command needs {error.name}: pip install 'fedtutor[{extra}]'.", 1)
-        raise
-    except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.", 1)
-
-
-def _fail(message: str, status: int) -> None:
-    print(f"Error: {message}", file=sys.stderr)
-    sys.exit(status)

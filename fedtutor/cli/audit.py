@@ -11,8 +11,8 @@ import typer
 from fedtutor.cli import options
 
 if TYPE_CHECKING:
-    from fedtutor_client.audit import Entry
-    from fedtutor_common.messages import Figure, SiteReport
+    from fedtutor_client.privacy.audit import Entry
+    from fedtutor_common.protocol.messages import Figure, SiteReport
 
 _KINDS = {
     "declaration": "catalogue",
@@ -30,11 +30,11 @@ def audit(
     json: options.Json = False,
 ) -> None:
     """Show each message that this school has sent, and under which protection."""
-    from fedtutor_client.audit import FILE_NAME, Ledger
-    from fedtutor_client.home import SiteHome
+    from fedtutor_client.folder import AUDIT_FILE, SiteHome
+    from fedtutor_client.privacy.audit import Ledger
     from fedtutor_common.errors import InputError
 
-    if not (folder / FILE_NAME).exists():
+    if not (folder / AUDIT_FILE).exists():
         SiteHome(folder)  # A folder that is no site's must not pass for one that sent nothing.
     with closing(Ledger(folder)) as ledger:
         everything = list(ledger.entries())

@@ -9,7 +9,7 @@ from fedtutor.cli.experiment import Data, Experiment, with_experiment
 
 if TYPE_CHECKING:
     from fedtutor.comparison import Comparison
-    from fedtutor_client.data import ReadOptions
+    from fedtutor_client.data.options import ReadOptions
 
 app = typer.Typer()
 
@@ -39,9 +39,11 @@ def compare_at_school(
 ) -> None:
     """Compare the federation's model with one trained here alone. Nothing is sent."""
     from fedtutor import comparison
-    from fedtutor_client.home import SiteHome
+    from fedtutor_client.folder import COMPARISON_FOLDER, SiteHome
 
-    _show(comparison.compare_at_school(SiteHome(folder), out=out or folder / "comparison"), json)
+    _show(
+        comparison.compare_at_school(SiteHome(folder), out=out or folder / COMPARISON_FOLDER), json
+    )
 
 
 def _show(compared: "Comparison", json: bool) -> None:

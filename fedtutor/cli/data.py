@@ -13,7 +13,8 @@ from fedtutor.cli.reading import with_read_options
 from fedtutor_common.errors import InputError
 
 if TYPE_CHECKING:
-    from fedtutor_client.data import Attempts, ReadOptions
+    from fedtutor_client.data.options import ReadOptions
+    from fedtutor_client.data.table import Attempts
 
 app = typer.Typer(help="Check, cut up or generate data.", no_args_is_help=True)
 
@@ -30,7 +31,7 @@ class Kind(StrEnum):
 @with_read_options
 def check(data: Data, json: options.Json = False, *, reading: "ReadOptions") -> None:
     """Show what is read from an export, and what is left out."""
-    from fedtutor_client.data import check
+    from fedtutor_client.data.exports.reading import check
 
     summary = check(data, reading)
     if json:
@@ -52,7 +53,7 @@ def split(
     reading: "ReadOptions",
 ) -> None:
     """Cut an export into one file for each site. A student stays whole."""
-    from fedtutor_client.data.partition import into_sites
+    from fedtutor_client.data.exports.partition import into_sites
 
     if sites is None and not site_column and not split:
         raise InputError("Say how to cut it: --sites N, --site-column NAME or --split FILE.")
@@ -86,7 +87,8 @@ def generate(
     json: options.Json = False,
 ) -> None:
     """Write generated data, and the curriculum that was planted in it."""
-    from fedtutor_client.data import generate, write_curriculum
+    from fedtutor_client.data import generate
+    from fedtutor_client.data.exports.writing import write_curriculum
 
     _require_empty(out)
     make = generate.course if kind is Kind.COURSE else generate.schools
@@ -106,7 +108,7 @@ def _require_empty(folder: Path) -> None:
 
 
 def _write(sites: Mapping[str, "Attempts"], folder: Path, *, quiet: bool) -> dict[str, object]:
-    from fedtutor_client.data import write_sites
+    from fedtutor_client.data.exports.writing import write_sites
 
     written: dict[str, object] = {}
     for name, path in write_sites(sites, folder).items():

@@ -11,7 +11,7 @@ from fedtutor.cli import options
 from fedtutor.cli.reading import with_read_options
 
 if TYPE_CHECKING:
-    from fedtutor_client.data import ReadOptions
+    from fedtutor_client.data.options import ReadOptions
 
 Data = Annotated[list[Path], typer.Argument(help="One export for each site, or one to cut up.")]
 
@@ -29,8 +29,10 @@ class Experiment:
         self, command: str, flags: options.SettingFlags, reading: "ReadOptions"
     ) -> dict[str, Any]:
         """Call it before importing the API, so that a misspelt setting need not wait for torch."""
+        from fedtutor_common.settings.loading import as_keywords
+
         own = {"out": self.out or options.new_folder(command), "progress": True}
-        return asdict(self) | own | {"read": reading.model_dump()} | flags.load().model_dump()
+        return asdict(self) | own | {"read": reading.model_dump()} | as_keywords(flags.load())
 
 
 def with_experiment(command: Callable[..., None]) -> Callable[..., None]:

@@ -13,20 +13,25 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from fedtutor_common.settings import RunSettings
+    from fedtutor_common.settings.run import RunSettings
 
 Command = Callable[..., None]
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.safetensors file.")]
 Out = Annotated[Path | None, typer.Option(help="The folder for the results.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace files that are in the way.")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings. Flags win over it.")]
 Model = Annotated[
     str | None,
     typer.Option(
-        help="tutor (default), recommender, dkt, tfidf-dkt, code-dkt, sann-dkt or srcml-dkt."
+        help="tutor (default), recommender, dkt, tfidf-dkt, code-dkt, sann-dkt, srcml-dkt, "
+        "or one that a plug-in adds."
     ),
 ]
-Strategy = Annotated[str | None, typer.Option(help="fedavg, fedprox, fedavgm or fedadam.")]
+Strategy = Annotated[
+    str | None, typer.Option(help="fedavg, fedprox, fedavgm, fedadam, or one that a plug-in adds.")
+]
 Personalize = Annotated[str | None, typer.Option(help="none, fedala, fedper, finetune or auto.")]
 Rounds = Annotated[int | None, typer.Option(help="The most rounds to train.")]
 Seed = Annotated[int | None, typer.Option(help="Decides the first weights and the batches.")]
@@ -63,7 +68,7 @@ class SettingFlags:
     config: Config = None
 
     def load(self, earlier: "RunSettings | None" = None) -> "RunSettings":
-        from fedtutor_common.settings import load_settings
+        from fedtutor_common.settings.loading import load_settings
 
         flags = asdict(self)
         config, parser = flags.pop("config"), flags.pop("parser")
@@ -91,6 +96,13 @@ def flag_group(parameter: str, build: Callable[..., object]) -> Callable[[Comman
 
 
 with_settings = flag_group("flags", SettingFlags)
+
+
+def use_one_thread() -> None:
+    """For a command that asks a model small questions, on which more threads only wait."""
+    import torch
+
+    torch.set_num_threads(1)
 
 
 def print_json(value: object) -> None:

@@ -9,7 +9,7 @@ from fedtutor.cli.options import Language, flag_group
 from fedtutor_common.errors import InputError
 
 if TYPE_CHECKING:
-    from fedtutor_client.data import ReadOptions
+    from fedtutor_client.data.options import ReadOptions
 
 
 def _options(

@@ -11,7 +11,7 @@ from fedtutor.cli.reading import with_read_options
 
 if TYPE_CHECKING:
     from fedtutor.studies.reporting import Report
-    from fedtutor_client.data import ReadOptions
+    from fedtutor_client.data.options import ReadOptions
 
 app = typer.Typer(help="Rerun a paper's study, and write a report.", no_args_is_help=True)
 
@@ -28,12 +28,12 @@ def recommender(
     reading: "ReadOptions",
 ) -> None:
     """Paper 1: RecommenderNet with each student as a client, beside pooled XGBoost."""
+    from fedtutor.reporting.summary import GENERATED
     from fedtutor.studies.recommender.protocol import Cohort
     from fedtutor.studies.recommender.report import as_json, report
     from fedtutor.studies.recommender.study import RUNS, Study
     from fedtutor.studies.reporting import counting
-    from fedtutor.summary import GENERATED
-    from fedtutor_client.data import read
+    from fedtutor_client.data.exports.reading import read
 
     attempts = read(data, reading, merge_repeats=False)
     study = Study(Cohort.of(attempts), rounds, seed, GENERATED * attempts.generated)
@@ -70,10 +70,10 @@ def code_tracing(
     Run the same command again to carry on with a study that was stopped.
     """
     from fedtutor.studies.code_tracing.plan import MODELS, PRESETS
-    from fedtutor.studies.code_tracing.report import Findings
+    from fedtutor.studies.code_tracing.report import StudyResults
     from fedtutor.studies.code_tracing.study import Study
     from fedtutor.studies.reporting import counting
-    from fedtutor_client.data.partition import into_sites
+    from fedtutor_client.data.exports.partition import into_sites
 
     cohorts, _ = into_sites(data, sites=sites, site_column=site_column, options=reading)
     plan = replace(PRESETS[preset], seeds=seeds or PRESETS[preset].seeds)
@@ -81,7 +81,7 @@ def code_tracing(
     folder = out or Path("fedtutor-runs", f"code-tracing-{preset}-{study.data_digest[:8]}")
     folder.mkdir(parents=True, exist_ok=True)
     with counting(study.size) as done:
-        findings = Findings(study, list(study.searches(folder / "runs", done)))
+        findings = StudyResults(study, list(study.searches(folder / "runs", done)))
     _hand_over(findings.report(), folder, findings.as_json() if json else None)
 
 

@@ -10,8 +10,8 @@ from fedtutor.cli import options
 from fedtutor_common.errors import FedtutorError, InputError
 
 if TYPE_CHECKING:
-    from fedtutor_server.history import Run
-    from fedtutor_server.store import RunStore
+    from fedtutor_server.jobs.history import Run
+    from fedtutor_server.jobs.store import RunStore
 
 app = typer.Typer(help="Train on a running federation.", no_args_is_help=True)
 
@@ -33,7 +33,7 @@ def start(
     flags: options.SettingFlags,
 ) -> None:
     """Queue a run. The coordinator trains one at a time."""
-    from fedtutor_common.catalogue import Catalogue
+    from fedtutor_common.protocol.catalogue import Catalogue
 
     store = _open(folder)
     earlier = _with_model(store, store.run(start_from)).settings if start_from else None
@@ -69,7 +69,7 @@ def list_runs(
     """List all runs, oldest first."""
     from rich.table import Table
 
-    from fedtutor.progress import console
+    from fedtutor.reporting.progress import console
 
     store = _open(folder)
     if json:
@@ -95,7 +95,7 @@ def stop(
     folder: options.ServerFolder = options.SERVER_FOLDER,
 ) -> None:
     """End a run after the step at hand, and keep its best model so far."""
-    from fedtutor_server.history import ENDED
+    from fedtutor_server.jobs.history import ENDED
 
     store = _open(folder)
     candidates = [store.run(run)] if run else store.runs()
@@ -113,7 +113,7 @@ def export(
     folder: options.ServerFolder = options.SERVER_FOLDER,
 ) -> None:
     """Write a run's selected model to a safetensors file."""
-    from fedtutor_common.files import write_atomically
+    from fedtutor_common.runtime.files import write_atomically
 
     store = _open(folder)
     trained = [each.id for each in store.runs() if store.model_path(each.id).exists()]
@@ -125,8 +125,8 @@ def export(
 
 
 def _open(folder: Path) -> "RunStore":
-    from fedtutor_server.home import ServerHome
-    from fedtutor_server.store import RunStore
+    from fedtutor_server.admin.folder import ServerHome
+    from fedtutor_server.jobs.store import RunStore
 
     return RunStore(ServerHome(folder).folder)
 
@@ -145,7 +145,7 @@ def _with_model(store: "RunStore", run: "Run") -> "Run":
 
 
 def _as_json(store: "RunStore", run: "Run") -> dict[str, object]:
-    from fedtutor.summary import summarise
+    from fedtutor.reporting.summary import summarise
 
     summary = summarise(store, run)
     state = run.model_dump(mode="json", include={"id", "phase", "status", "round", "faults"})
@@ -153,8 +153,8 @@ def _as_json(store: "RunStore", run: "Run") -> dict[str, object]:
 
 
 def _show(store: "RunStore", run: "Run", *, wait: bool, json: bool) -> None:
-    from fedtutor.progress import follow, print_summary
-    from fedtutor.summary import summarise
+    from fedtutor.reporting.progress import follow, print_summary
+    from fedtutor.reporting.summary import summarise
 
     if wait:
         run = follow(store, run.id)

@@ -9,6 +9,7 @@ import typer
 
 from fedtutor.cli import options, teach
 from fedtutor_common.errors import InputError
+from fedtutor_common.runtime.addresses import is_loopback
 
 
 def serve(
@@ -28,17 +29,18 @@ def serve(
     roster: teach.Roster = None,
 ) -> None:
     """Serve the teacher's pages and the API for a learning platform, until interrupted."""
-    from fedtutor_common import logs, tether, web
+    from fedtutor_common.runtime import children, logs
 
-    if not (web.is_loopback(host) or certificate or plain_http):
+    if not (is_loopback(host) or certificate or plain_http):
         raise InputError(
             f"On {host}, tokens and students' results would cross the network unencrypted; "
             "give --certificate and --key, or --plain-http if something else protects them."
         )
-    tether.exit_on_sigterm()
+    children.exit_on_sigterm()
     logs.log_to_stderr()
-    from fedtutor_client.tutoring.service import serving
+    from fedtutor_client.web.service import serving
 
+    options.use_one_thread()
     with serving(
         folder,
         host=host,
@@ -71,8 +73,8 @@ def token(
     """Make a token for `site serve`. It is shown once, and replaces any of the same name."""
     if bool(classes) + platform + revoke != bool(name):
         raise InputError("Give a NAME with one of --class, --platform and --revoke.")
-    from fedtutor_client.home import SiteHome
-    from fedtutor_client.tutoring.tokens import Tokens
+    from fedtutor_client.folder import SiteHome
+    from fedtutor_client.web.tokens import Tokens
 
     with closing(Tokens(SiteHome(folder).folder)) as tokens:
         if not name:

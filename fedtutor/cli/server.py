@@ -11,8 +11,8 @@ from fedtutor.cli import options
 from fedtutor_common.errors import InputError
 
 if TYPE_CHECKING:
-    from fedtutor_server.home import InstitutionCertificate
-    from fedtutor_server.membership import Membership
+    from fedtutor_server.admin.folder import InstitutionCertificate
+    from fedtutor_server.admin.membership import Membership
 
 app = typer.Typer(help="Coordinate a federation.", no_args_is_help=True)
 
@@ -36,7 +36,7 @@ def init(
     folder: options.ServerFolder = options.SERVER_FOLDER,
 ) -> None:
     """Make a coordinator's folder, with a certificate authority of its own unless given one."""
-    from fedtutor_server.home import ServerHome
+    from fedtutor_server.admin.folder import ServerHome
 
     home = ServerHome.create(folder, host, port, _institution(certificate, key, authority))
     print(f"Made a coordinator for {home.coordinator.address} in {folder}.")
@@ -64,17 +64,17 @@ def start(
     folder: options.ServerFolder = options.SERVER_FOLDER,
 ) -> None:
     """Run the coordinator, its dashboard and /metrics until interrupted."""
-    from fedtutor_common import logs, tether
-    from fedtutor_server.home import ServerHome
-    from fedtutor_server.supervisor import Supervisor
+    from fedtutor_common.runtime import children, logs
+    from fedtutor_server.admin.folder import ServerHome
+    from fedtutor_server.admin.supervisor import Supervisor
 
     links = dict(link.partition("=")[::2] for link in dashboard_link or [])
     home = ServerHome(folder)
     logs.log_to_stderr()
-    tether.exit_on_sigterm()
+    children.exit_on_sigterm()
     supervisor = Supervisor(home, listen=listen, port=port)
     with supervisor.started():
-        from fedtutor_server import monitoring  # While the children start.
+        from fedtutor_server import monitoring
 
         with monitoring.serving(
             folder, host=dashboard_host, port=dashboard_port, public_url=dashboard_url, links=links
@@ -91,8 +91,8 @@ def renew(
     folder: options.ServerFolder = options.SERVER_FOLDER,
 ) -> None:
     """Replace the TLS certificate. A running coordinator takes it up, and its run goes on."""
-    from fedtutor_server import certificates
-    from fedtutor_server.home import ServerHome
+    from fedtutor_server.admin import certificates
+    from fedtutor_server.admin.folder import ServerHome
 
     home, trusted = ServerHome(folder), folder / certificates.AUTHORITY_FILE
     before = trusted.read_bytes()
@@ -110,8 +110,8 @@ def invite(
     folder: options.ServerFolder = options.SERVER_FOLDER,
 ) -> None:
     """Write the one file that a school needs to join. `--out -` prints it."""
-    from fedtutor_common.files import write_atomically
-    from fedtutor_server.home import ServerHome
+    from fedtutor_common.runtime.files import write_atomically
+    from fedtutor_server.admin.folder import ServerHome
 
     invitation = ServerHome(folder).invite(name).model_dump_json(indent=2)
     if str(out) == "-":
@@ -147,7 +147,7 @@ def sites(folder: options.ServerFolder = options.SERVER_FOLDER, json: options.Js
     """List the schools, and whether they are connected."""
     from rich.table import Table
 
-    from fedtutor.progress import console
+    from fedtutor.reporting.progress import console
 
     members = _membership(folder).sites()
     if json:
@@ -164,8 +164,8 @@ def sites(folder: options.ServerFolder = options.SERVER_FOLDER, json: options.Js
 
 
 def _membership(folder: Path) -> "Membership":
-    from fedtutor_server.home import ServerHome
-    from fedtutor_server.membership import Membership
+    from fedtutor_server.admin.folder import ServerHome
+    from fedtutor_server.admin.membership import Membership
 
     return Membership(ServerHome(folder).folder)
 
@@ -173,7 +173,7 @@ def _membership(folder: Path) -> "Membership":
 def _institution(
     certificate: Path | None, key: Path | None, authority: Path | None
 ) -> "InstitutionCertificate | None":
-    from fedtutor_server.home import InstitutionCertificate
+    from fedtutor_server.admin.folder import InstitutionCertificate
 
     if certificate and key and authority:
         return InstitutionCertificate(certificate, key, authority)

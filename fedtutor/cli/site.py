@@ -13,7 +13,7 @@ from fedtutor.cli.serve import serve, token
 from fedtutor_common.errors import FedtutorError
 
 if TYPE_CHECKING:
-    from fedtutor_client.data import ReadOptions
+    from fedtutor_client.data.options import ReadOptions
 
 app = typer.Typer(help="Take part in a federation, as a school.", no_args_is_help=True)
 
@@ -33,7 +33,7 @@ def join(
     reading: "ReadOptions",
 ) -> None:
     """Make this site's key, and hand its public half to the coordinator."""
-    from fedtutor_client import joining
+    from fedtutor_client.connection import joining
 
     home, state = joining.join(
         joining.read_invitation(invitation),
@@ -54,8 +54,8 @@ def check(folder: options.SiteFolder = options.SITE_FOLDER, json: options.Json =
     """Test the way to the coordinator, the approval and the data. No record is sent."""
     from dataclasses import asdict
 
-    from fedtutor_client import check as checking
-    from fedtutor_client.home import SiteHome
+    from fedtutor_client.connection import check as checking
+    from fedtutor_client.folder import SiteHome
 
     findings = []
     for finding in checking.check(SiteHome(folder)):
@@ -74,12 +74,12 @@ def check(folder: options.SiteFolder = options.SITE_FOLDER, json: options.Json =
 @app.command()
 def start(folder: options.SiteFolder = options.SITE_FOLDER) -> None:
     """Stay connected to the coordinator, and train when it asks, until interrupted."""
-    from fedtutor_common import logs, tether
+    from fedtutor_common.runtime import children, logs
 
-    tether.exit_on_sigterm()
+    children.exit_on_sigterm()
     logs.log_to_stderr()
-    from fedtutor_client import agent
-    from fedtutor_client.home import SiteHome
+    from fedtutor_client.connection import agent
+    from fedtutor_client.folder import SiteHome
 
     agent.start(SiteHome(folder))
 

@@ -15,13 +15,12 @@ from fedtutor.cli.reading import with_read_options
 from fedtutor_common.errors import InputError
 
 if TYPE_CHECKING:
-    from fedtutor_client.data import ReadOptions
+    from fedtutor_client.data.options import ReadOptions
     from fedtutor_client.tutoring.school import School
     from fedtutor_client.tutoring.types import Alert, Step
 
 app = typer.Typer()
 
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.safetensors file.")]
 Data = Annotated[Path, typer.Argument(help="The school's export: a file, a folder or a zip.")]
 Students = Annotated[
     list[str] | None,
@@ -38,7 +37,7 @@ FINDINGS_SHOWN = 5
 @app.command()
 @with_read_options
 def predict(
-    model: ModelPath,
+    model: options.ModelPath,
     data: Data,
     students: Students = None,
     problems: Annotated[
@@ -52,6 +51,7 @@ def predict(
     """Each student's chance of success on each skill or problem, with the evidence for it."""
     from fedtutor_client.tutoring.school import School
 
+    options.use_one_thread()
     with School.open(model, data, curriculum=curriculum, options=reading) as school:
         if problems and not school.course.problems:
             raise InputError(f"{data} names skills and no problems; leave out --problems.")
@@ -81,7 +81,7 @@ def predict(
 @app.command()
 @with_read_options
 def recommend(
-    model: ModelPath,
+    model: options.ModelPath,
     data: Data,
     students: Students = None,
     count: Annotated[int, typer.Option(min=1, help="Steps for each student.")] = 3,
@@ -94,6 +94,7 @@ def recommend(
     """Where each student is stuck, why, and what to practise next."""
     from fedtutor_client.tutoring.school import School
 
+    options.use_one_thread()
     with School.open(
         model, data, curriculum=curriculum, resources=resources, options=reading
     ) as school:
@@ -113,7 +114,7 @@ def recommend(
 @app.command()
 @with_read_options
 def report(
-    model: ModelPath,
+    model: options.ModelPath,
     data: Data,
     classes: Annotated[
         list[str] | None, typer.Option("--class", help="A class. By default, all.")
@@ -130,10 +131,11 @@ def report(
     reading: "ReadOptions",
 ) -> None:
     """Save the teacher's pages and a CSV for each class, and print the findings."""
-    from fedtutor_client.tutoring import report as reporting
     from fedtutor_client.tutoring.classroom import Classroom, class_title, classes_in, labels
     from fedtutor_client.tutoring.school import School
+    from fedtutor_client.web import report as reporting
 
+    options.use_one_thread()
     with School.open(
         model, data, curriculum=curriculum, resources=resources, roster=roster, options=reading
     ) as school:

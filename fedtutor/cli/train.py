@@ -1,4 +1,4 @@
-"""`fedtutor demo` and `fedtutor simulate`."""
+"""`fedtutor demo`, `simulate` and `evaluate`."""
 
 import shlex
 import sys
@@ -14,7 +14,7 @@ from fedtutor.cli.reading import as_flags, with_read_options
 from fedtutor_common.errors import InputError
 
 if TYPE_CHECKING:
-    from fedtutor_client.data import ReadOptions
+    from fedtutor_client.data.options import ReadOptions
 
 app = typer.Typer()
 
@@ -42,12 +42,12 @@ def demo(
     reading: "ReadOptions",
 ) -> None:
     """Run a real federation on this machine: a coordinator and sites, over gRPC with TLS."""
-    from fedtutor import demo
-    from fedtutor.preflight import require_fit
-    from fedtutor.progress import print_summary
-    from fedtutor_client.data.partition import into_sites
-    from fedtutor_client.split import Split
-    from fedtutor_common.catalogue import Catalogue
+    from fedtutor.demo import local
+    from fedtutor.reporting.progress import print_summary
+    from fedtutor.simulation.preflight import require_fit
+    from fedtutor_client.data.exports.partition import into_sites
+    from fedtutor_client.data.split import Split
+    from fedtutor_common.protocol.catalogue import Catalogue
 
     settings = flags.load()
     catalogue = Catalogue.from_toml(curriculum) if curriculum else None
@@ -58,10 +58,10 @@ def demo(
     elif site_column or split:
         raise InputError("--site-column and --split need DATA.")
     else:
-        made = demo.generated_for(settings, sites or 3)
+        made = local.generated_for(settings, sites or 3)
         tables, roles, catalogue = made.sites, Split(), catalogue or made.curriculum
     require_fit(settings, tables, roles)
-    with demo.trained(
+    with local.trained(
         out or options.new_folder("demo"),
         tables,
         settings,
@@ -76,13 +76,16 @@ def demo(
             print_summary(summary, f"To open a teacher's page at any time: {serve}")
         if sys.stdout.isatty() and not json if stay is None else stay:
             with suppress(KeyboardInterrupt):
-                demo.stay(federation, school)
+                local.stay(federation, school)
 
 
 @app.command()
 @with_experiment
 def simulate(
     data: Data,
+    seeds: Annotated[
+        int | None, typer.Option(min=1, help="Repeat the run with this many seeds.")
+    ] = None,
     json: options.Json = False,
     *,
     experiment: Experiment,
@@ -93,12 +96,54 @@ def simulate(
     keywords = experiment.keywords("simulate", flags, reading)
 
     from fedtutor import api
-    from fedtutor.progress import print_summary
+    from fedtutor.reporting.progress import print_summary
 
-    summary = api.simulate(*data, **keywords)
+    summary = api.simulate(*data, seeds=seeds, **keywords)
     if json:
         options.print_json(summary.as_json())
     else:
         files = str(summary.model_path), str(data[0])
         report = shlex.join(["fedtutor", "report", *files, *as_flags(reading)])
         print_summary(summary, f"Next, see who is stuck and why: {report}")
+
+
+@app.command()
+@with_read_options
+def evaluate(
+    model: options.ModelPath,
+    data: Data,
+    all_students: Annotated[
+        bool,
+        typer.Option("--all-students", help="Score everyone: the model has seen none of them."),
+    ] = False,
+    sites: options.Sites = None,
+    site_column: options.SiteColumn = None,
+    split: options.Split = None,
+    json: options.Json = False,
+    *,
+    reading: "ReadOptions",
+) -> None:
+    """Score a stored model on students whom it was not trained on."""
+    from fedtutor import api
+    from fedtutor.reporting.progress import console, scores_table
+
+    scored = api.evaluate(
+        model,
+        *data,
+        all_students=all_students,
+        sites=sites,
+        site_column=site_column,
+        split=split,
+        read=reading.model_dump(),
+    )
+    if json:
+        options.print_json(scored.as_json())
+        return
+    out = console()
+    out.print(f"{scored.model} on {scored.students:,} students. {scored.note}".strip())
+    out.print(scores_table({"The model": scored.test, "Constant guess": scored.constant}))
+    if scored.left_out:
+        out.print(
+            f"{scored.left_out:,} students were left out, as the model may have been trained on "
+            "them. If it was not, add --all-students."
+        )

@@ -1,22 +1,25 @@
 """Each site alone, federated and pooled, scored on the same answers of the same students."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from fedtutor.comparison import arms
 from fedtutor.comparison.arms import Arm
 from fedtutor.comparison.intervals import Estimate, estimates
 from fedtutor.comparison.report import Comparison
-from fedtutor.folds import splits
-from fedtutor.progress import console
+from fedtutor.reporting.progress import console
+from fedtutor.simulation.evaluation import predict_held_out
+from fedtutor.simulation.folds import splits
+from fedtutor.simulation.outputs import save_models
+from fedtutor.simulation.training import in_process, train
+from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.home import SiteHome
-from fedtutor_client.split import Split
-from fedtutor_common.catalogue import Catalogue
+from fedtutor_client.folder import MODEL_FILE, SiteHome
 from fedtutor_common.errors import InputError
-from fedtutor_common.modelfile import ModelFile
-from fedtutor_common.settings import RunSettings
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.settings.run import RunSettings
 
 __all__ = ["Comparison", "Estimate", "compare_at_school", "compare_sites"]
 
@@ -48,33 +51,33 @@ def compare_sites(
                 console(stderr=True).print(f"Fold {number} of {folds}: " * bool(folds) + doing)
 
         say(f"training the federation of {len(data)} sites")
-        federated.add(*arms.federated(data, settings, fold, curriculum))
+        backend = in_process(data, fold)
+        federated.add(train(backend, settings, curriculum=curriculum), backend.test_predictions())
+        if out and number == 1:
+            federated.path = save_models(out, federated.trainings[0].model, backend, data, fold)
+        del backend  # The other arms need its memory.
         say("training on the pooled data")
         pooled.add(*arms.pooled(data, settings, fold, federated.trainings[0].model.info.catalogue))
         for site, attempts in data.items():
             say(f"training {site} alone")
             alone.add(*arms.alone(site, attempts, settings, fold, curriculum))
     compared = _compared(data, {"alone": alone, "federated": federated, "pooled": pooled})
-    if out:
-        federated.trainings[0].model.save(path := out / "model.safetensors")
-        saved = {"federated": replace(compared.arms["federated"], model_path=path)}
-        compared = replace(compared, arms=compared.arms | saved).save(out)
-    return compared
+    return compared.save(out) if out else compared
 
 
 def compare_at_school(home: SiteHome, *, out: Path | None = None) -> Comparison:
     """The model that a school was given, against one that it trains alone. Nothing is sent."""
-    path = home.folder / "model.safetensors"
+    path = home.folder / MODEL_FILE
     if not path.is_file():
         raise InputError(f"{home.name} has no model yet; compare once it has finished a run.")
-    stored, attempts, split = ModelFile.load(path), home.load_attempts(), home.load_split()
+    stored, attempts, split = ModelFile.load(path), load_attempts(home), home.load_split()
     if stored.info.split != split.digest:
         raise InputError(
             "The split has changed since this model was trained, so it has seen students who are "
             "now held out; compare after the next run."
         )
     alone, given = Arm(), Arm(stored=stored, path=path)
-    given.add(None, arms.received(home.name, attempts, stored, split))
+    given.add(None, {home.name: predict_held_out(home.name, attempts, stored, split)})
     alone.add(*arms.alone(home.name, attempts, stored.info.settings, split, stored.info.catalogue))
     compared = _compared({home.name: attempts}, {"alone": alone, "federated": given})
     return compared.save(out) if out else compared

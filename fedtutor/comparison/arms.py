@@ -10,24 +10,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedtutor import simulation
-from fedtutor.folds import joined
-from fedtutor.in_process import tested
-from fedtutor.simulation import Training
-from fedtutor.summary import Summary, median_seconds, note_on
-from fedtutor_client import models
+from fedtutor.reporting.summary import Summary, median_seconds, note_on
+from fedtutor.simulation.folds import joined
+from fedtutor.simulation.in_process import tested
+from fedtutor.simulation.training import Training, in_process, train
+from fedtutor_client.data.records import shared_id
+from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts, typed
-from fedtutor_client.models.contract import Cohort
-from fedtutor_client.records import encode, shared_id
-from fedtutor_client.split import Role, Split
-from fedtutor_client.training import Predictions, predict
-from fedtutor_common.arrays import Array
-from fedtutor_common.catalogue import Catalogue
+from fedtutor_client.training.loop import Predictions
 from fedtutor_common.errors import InputError
-from fedtutor_common.metrics import constant_guess, measure
-from fedtutor_common.modelfile import ModelFile
-from fedtutor_common.settings import RunSettings, load_settings
-from fedtutor_server.history import Result
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.metrics import constant_guess, measure
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.settings.loading import load_settings
+from fedtutor_common.settings.run import RunSettings
+from fedtutor_server.training.results import Result
 
 Scored = dict[str, Predictions]
 """Test predictions, by site."""
@@ -78,13 +76,6 @@ class Arm:
         return Summary(info.settings, result, seconds, masked, self.path, note_on(data))
 
 
-def federated(
-    data: Mapping[str, Attempts], settings: RunSettings, split: Split, curriculum: Catalogue | None
-) -> tuple[Training, Scored]:
-    backend = simulation.in_process(data, split)
-    return simulation.train(backend, settings, curriculum=curriculum), backend.test_predictions()
-
-
 def alone(
     site: str, attempts: Attempts, settings: RunSettings, split: Split, curriculum: Catalogue | None
 ) -> tuple[Training | None, Scored]:
@@ -106,12 +97,6 @@ def pooled(
         by_site[site] = replace(part, rows=part.rows - start)
         start += len(attempts.frame)
     return training, by_site
-
-
-def received(site: str, attempts: Attempts, stored: ModelFile, split: Split) -> Scored:
-    model = models.restore(stored)
-    cohort = Cohort(encode(attempts, model.catalogue, site), split)
-    return {site: predict(model, model.examples(cohort), Role.TEST)}
 
 
 def in_common(data: Mapping[str, Attempts], arms: Mapping[str, Arm]) -> dict[str, Scored]:
@@ -175,10 +160,8 @@ def _in_one_place(
     site: str, attempts: Attempts, split: Split, settings: RunSettings, catalogue: Catalogue | None
 ) -> tuple[Training, Scored]:
     """Nothing is published, so even the counts of one or two students are used."""
-    backend = simulation.in_process({site: attempts}, split)
-    training = simulation.train(
-        backend, unfederated(settings), curriculum=catalogue, keep_rare=True
-    )
+    backend = in_process({site: attempts}, split)
+    training = train(backend, unfederated(settings), curriculum=catalogue, keep_rare=True)
     return training, backend.test_predictions()
 
 

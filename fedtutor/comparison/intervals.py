@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from fedtutor.comparison.arms import Scored
+from fedtutor_client.data.records import codes
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.records import codes
-from fedtutor_common.arrays import Array
-from fedtutor_common.metrics import BINS
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.metrics import BINS
 
 RESAMPLES = 1000
 FEWEST_STUDENTS = 5

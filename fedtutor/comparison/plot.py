@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 
 from fedtutor.comparison.intervals import Estimate, Row
-from fedtutor.plots import COLOURS, GREY, drawing
+from fedtutor.reporting.plots import COLOURS, GREY, drawing
 
 MARKS = {"alone": (COLOURS[1], "s"), "federated": (COLOURS[0], "o"), "pooled": (COLOURS[2], "D")}
 SPACING = 0.24

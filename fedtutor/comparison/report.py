@@ -10,9 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from fedtutor.comparison.intervals import Estimate, Estimates, Row
-from fedtutor.progress import MOST_SITES_SHOWN, console
-from fedtutor.summary import Summary
-from fedtutor_common.files import write_atomically
+from fedtutor.reporting.progress import MOST_SITES_SHOWN, console
+from fedtutor.reporting.summary import Summary
+from fedtutor_common.runtime.files import write_atomically
 
 FEW_STUDENTS = 30
 

@@ -16,10 +16,10 @@ from matplotlib.figure import Figure
 from rich import progress
 from rich.table import Table
 
-from fedtutor.plots import drawing
-from fedtutor.progress import console
-from fedtutor_common.files import write_atomically
-from fedtutor_common.spreadsheet import to_csv
+from fedtutor.reporting.plots import drawing
+from fedtutor.reporting.progress import console
+from fedtutor_common.runtime.files import write_atomically
+from fedtutor_common.runtime.spreadsheet import to_csv
 
 PAGE_INCHES = 10
 

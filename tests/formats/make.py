@@ -13,14 +13,16 @@ from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
-from fedtutor import Answer, School, simulation
-from fedtutor.local_federation import LocalFederation
-from fedtutor_client import data
-from fedtutor_client.audit import Ledger, Release
-from fedtutor_client.tutoring.tokens import Tokens
-from fedtutor_common.settings import MODEL_DEFAULTS
+from fedtutor import Answer, School
+from fedtutor.demo.federation import LocalFederation
+from fedtutor.simulation.training import in_process, train
+from fedtutor.testing.course import semesters
+from fedtutor_client.data.exports.reading import read
+from fedtutor_client.privacy.audit import Ledger, Release
+from fedtutor_client.web.tokens import Tokens
+from fedtutor_common.settings.plugins import MODELS
 from tests.support.federation import queue, until
-from tests.support.small_course import quick_settings, semesters
+from tests.support.small_course import quick_settings
 
 SITE = "semester-1"
 PASSING = ("*.log", "*.lock", "alive", "reserve", "flower", "contact.json", "node-id")
@@ -70,10 +72,10 @@ def main():
         folder = Path(scratch, "made")
         home, facts = federate(folder)
         facts |= record(home) | {"fingerprint": home.fingerprint, "chances": {}}
-        sites = {name: data.read(folder / "sites" / name / "export") for name in semesters()}
-        for model in MODEL_DEFAULTS:
+        sites = {name: read(folder / "sites" / name / "export") for name in semesters()}
+        for model in MODELS.built_in:
             settings = quick_settings(model, tracing={"buckets": 64}, tutor={"hidden_size": 4})
-            trained = simulation.train(simulation.in_process(sites), settings).model
+            trained = train(in_process(sites), settings).model
             trained.save(folder / "models" / f"{model}.safetensors")
             facts["chances"][model] = chances(folder, model)
         (folder / "facts.json").write_text(json.dumps(facts))

@@ -8,16 +8,17 @@ from pathlib import Path
 
 import pytest
 
-from fedtutor.local_federation import LocalFederation
-from fedtutor_client.audit import Ledger, Release
-from fedtutor_client.home import SiteHome
-from fedtutor_client.joining import read_invitation
-from fedtutor_client.tutoring.tokens import Grant, Tokens
-from fedtutor_common import tether
-from fedtutor_common.modelfile import ModelFile
-from fedtutor_server.home import ServerHome
-from fedtutor_server.membership import Membership
-from fedtutor_server.store import RunStore
+from fedtutor.demo.federation import LocalFederation
+from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.connection.joining import read_invitation
+from fedtutor_client.folder import SiteHome
+from fedtutor_client.privacy.audit import Ledger, Release
+from fedtutor_client.web.tokens import Grant, Tokens
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.runtime.addresses import free_port
+from fedtutor_server.admin.folder import ServerHome
+from fedtutor_server.admin.membership import Membership
+from fedtutor_server.jobs.store import RunStore
 from tests.formats.make import SITE, chances
 from tests.support.federation import until
 
@@ -51,7 +52,7 @@ def test_a_coordinator_keeps_its_members_runs_and_invitations(facts, tmp_path):
 def test_a_site_keeps_its_key_log_budget_answers_erasures_and_tokens(facts, tmp_path):
     home = SiteHome(tmp_path / "sites" / SITE)
     assert home.fingerprint == facts["fingerprint"]
-    students = home.load_attempts().ids("student")
+    students = load_attempts(home).ids("student")
     assert "recorded" in students and facts["erased"] not in students
     with closing(Ledger(home.folder)) as ledger, closing(Tokens(home.folder)) as tokens:
         assert len(list(ledger.entries())) == facts["messages"]
@@ -61,7 +62,7 @@ def test_a_site_keeps_its_key_log_budget_answers_erasures_and_tokens(facts, tmp_
 
 @pytest.mark.slow
 def test_an_interrupted_run_finishes(facts, tmp_path):
-    port = tether.free_port()
+    port = free_port()
     for config in tmp_path / "server" / "server.toml", *tmp_path.glob("sites/*/site.toml"):
         config.write_text(re.sub(r"(?m)^port = \d+", f"port = {port}", config.read_text()))
     federation = LocalFederation(tmp_path, {})

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from fedtutor_client.data.records import NONE
 from fedtutor_client.models.dkt import NODE_ROWS
-from fedtutor_client.records import NONE
 
 
 def padded(model, features, students, *, steps):
     """Tensors of [students, steps, ...]."""
-    records, pieces, sizes = features.records, features.code, model.settings.tracing
+    records, pieces, sizes = features.records, features.code, model.options
     shape, questions = (len(students), steps), records.questions
     contexts = np.zeros((*shape, sizes.max_pieces, 3), np.int64)
     is_path = np.zeros((*shape, sizes.max_pieces), bool)

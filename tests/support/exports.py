@@ -2,7 +2,9 @@
 
 import pandas as pd
 
-from fedtutor_client import data
+from fedtutor_client.data.exports.reading import check, read
+from fedtutor_client.data.exports.summary import summarise
+from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
 
 
@@ -14,9 +16,9 @@ def saved(folder, content, name="export.csv"):
 
 
 def read_text(folder, content, name="export.csv", **options):
-    given = saved(folder, content, name), data.ReadOptions(**options)
-    attempts = data.read(*given)
-    assert data.check(*given) == data.summarise(attempts)
+    given = saved(folder, content, name), ReadOptions(**options)
+    attempts = read(*given)
+    assert check(*given) == summarise(attempts)
     return attempts
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 import psutil
 
-from fedtutor.local_federation import COORDINATOR, LocalFederation
-from fedtutor_common.modelfile import ModelFile
-from fedtutor_common.settings import load_settings
-from fedtutor_server.history import ENDED
+from fedtutor.demo.federation import COORDINATOR, LocalFederation
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.settings.loading import load_settings
+from fedtutor_server.jobs.history import ENDED
 from tests.support.gated import answers
 
 

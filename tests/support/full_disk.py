@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from fedtutor.local_federation import COORDINATOR
+from fedtutor.demo.federation import COORDINATOR
 from tests.support.federation import assert_same_models, queue, small_federation, until
 
 with small_federation(Path(sys.argv[1]), "ab") as federation:

@@ -3,19 +3,19 @@
 import numpy as np
 import pandas as pd
 
+from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import COLUMNS, Attempts
-from fedtutor_client.gate import Gate
-from fedtutor_client.learner import Contribution
-from fedtutor_client.site import Site
-from fedtutor_client.split import Split
-from fedtutor_client.store import SiteStore
-from fedtutor_common.arrays import size_of, unflatten
-from fedtutor_common.messages import SiteReport, unpack
-from fedtutor_common.settings import RunSettings
-from fedtutor_common.transport import new_key
-from fedtutor_common.wire import Reply, Request
-from fedtutor_server import rounds
-from fedtutor_server.remote import Remote
+from fedtutor_client.privacy.gate import Gate
+from fedtutor_client.training.learner import Contribution
+from fedtutor_client.training.site import Site
+from fedtutor_client.training.store import SiteStore
+from fedtutor_common.protocol.arrays import size_of, unflatten
+from fedtutor_common.protocol.messages import SiteReport, unpack
+from fedtutor_common.protocol.transport import new_key
+from fedtutor_common.protocol.wire import Reply, Request
+from fedtutor_common.settings.loading import load_settings
+from fedtutor_server.aggregation.remote import Remote
+from fedtutor_server.training import rounds
 
 
 def answers(students, *, seed=0, each=8, prefix="s"):
@@ -103,7 +103,7 @@ def prepared(link, **settings):
     """A backend, a set-up with its counts, and the first weights, for a small model."""
     small = {"model": "dkt", "rounds": 3, "tracing": {"hidden_size": 4}}
     remote = Remote(link)
-    setup, progress = rounds.prepare("run-1", RunSettings(**small | settings), remote)
+    setup, progress = rounds.prepare("run-1", load_settings(**small | settings), remote)
     while rounds.needs_counts(setup):
         setup = rounds.count(setup, remote)
     return remote, setup, progress

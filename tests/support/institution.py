@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from fedtutor_server.home import InstitutionCertificate
+from fedtutor_server.admin.folder import InstitutionCertificate
 
 
 def institution_certificate(folder, host="localhost"):

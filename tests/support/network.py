@@ -7,9 +7,9 @@ import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
-from fedtutor_client import agent
-from fedtutor_client.flower import Refused, Unreachable, client_app
-from fedtutor_common.transport import VERSION, Hello, public_pem
+from fedtutor_client.connection import agent
+from fedtutor_client.connection.flower import Refused, Unreachable, client_app
+from fedtutor_common.protocol.transport import VERSION, Hello, public_pem
 
 
 def wait_for(condition, seconds=180):

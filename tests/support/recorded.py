@@ -6,15 +6,15 @@ from datetime import timedelta
 
 import numpy as np
 
-from fedtutor_common.messages import Breakdown, Figure, SiteReport
-from fedtutor_common.metrics import Metrics
-from fedtutor_common.settings import RunSettings
-from fedtutor_common.transport import new_key, public_pem
-from fedtutor_server import certificates
-from fedtutor_server.history import Result, Round, SiteRound, Validation
-from fedtutor_server.membership import Membership
-from fedtutor_server.rounds import Progress, Step
-from fedtutor_server.store import RunStore
+from fedtutor_common.protocol.messages import Breakdown, Figure, SiteReport
+from fedtutor_common.protocol.metrics import Metrics
+from fedtutor_common.protocol.transport import new_key, public_pem
+from fedtutor_common.settings.loading import load_settings
+from fedtutor_server.admin import certificates
+from fedtutor_server.admin.membership import Membership
+from fedtutor_server.jobs.store import RunStore
+from fedtutor_server.training.results import Result, Round, SiteRound, Validation
+from fedtutor_server.training.rounds import Progress, Step
 
 
 def scored(auc, log_loss=0.5, f1=0.8):
@@ -48,7 +48,7 @@ class Recorded:
         self.membership.enrol(invitation, public_pem(new_key()))
 
     def start(self, note="", **settings):
-        run = self.store.queue(RunSettings(**settings), note=note)
+        run = self.store.queue(load_settings(**settings), note=note)
         self.store.update(run.id, phase="running", started_at=time.time())
         return run.id
 

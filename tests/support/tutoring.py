@@ -6,20 +6,21 @@ from itertools import count
 
 import pandas as pd
 
-from fedtutor.simulation import in_process, train
-from fedtutor_client import data
+from fedtutor.simulation.training import in_process, train
+from fedtutor_client.data import generate
+from fedtutor_client.data.exports.writing import write
 from fedtutor_client.data.table import Attempts, typed
-from fedtutor_client.home import CONFIG_FILE
+from fedtutor_client.folder import CONFIG_FILE
 from fedtutor_client.tutoring.types import Answer
-from fedtutor_common.settings import load_settings
+from fedtutor_common.settings.loading import load_settings
 
-CURRICULUM = data.generate.MATHEMATICS.curriculum
+CURRICULUM = generate.MATHEMATICS.curriculum
 _ids = count()
 
 
 @cache
 def schools():
-    return data.generate.schools(2, students=60).sites
+    return generate.schools(2, students=60).sites
 
 
 def alder():
@@ -53,7 +54,7 @@ def play(school, student, skill, outcomes):
 def site_folder(folder, attempts, stored=None):
     """As `site join` leaves it, less the keys that serving does not need."""
     folder.mkdir(exist_ok=True)
-    data.write(attempts, folder / "export.csv")
+    write(attempts, folder / "export.csv")
     config = 'name = "Alder"\nhost = "127.0.0.1"\nport = 9\ndata = "export.csv"\n'
     (folder / CONFIG_FILE).write_text(config)
     if stored:

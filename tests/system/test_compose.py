@@ -7,7 +7,7 @@ import time
 import httpx
 import pytest
 
-from fedtutor_common.tether import free_port
+from fedtutor_common.runtime.addresses import free_port
 from tests.support.containers import project
 
 pytestmark = [pytest.mark.containers, pytest.mark.timeout(2400)]

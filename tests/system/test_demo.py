@@ -13,10 +13,11 @@ import psutil
 import pytest
 
 import fedtutor
-from fedtutor_client.data import generate, write_sites
-from fedtutor_common.modelfile import ModelFile
-from fedtutor_server.store import RunStore
-from tests.support.small_course import edited, semesters
+from fedtutor.testing.course import edited, semesters
+from fedtutor_client.data import generate
+from fedtutor_client.data.exports.writing import write_sites
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_server.jobs.store import RunStore
 
 pytestmark = pytest.mark.slow
 

@@ -13,14 +13,14 @@ import numpy as np
 import psutil
 import pytest
 
-from fedtutor.local_federation import COORDINATOR
-from fedtutor_client import data
-from fedtutor_client.gate import Gate
-from fedtutor_client.site import Site
+from fedtutor.demo.federation import COORDINATOR
+from fedtutor_client.data.exports.writing import write
+from fedtutor_client.privacy.gate import Gate
+from fedtutor_client.training.site import Site
 from fedtutor_common.errors import Fault
-from fedtutor_common.modelfile import ModelFile
-from fedtutor_common.wire import Part, Reply
-from fedtutor_server.history import ENDED
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.protocol.wire import Part, Reply
+from fedtutor_server.jobs.history import ENDED
 from tests.support.federation import assert_same_models, child, queue, small_federation, until
 from tests.support.gated import answers
 from tests.support.network import relay, scripted_site, wait_for
@@ -76,7 +76,7 @@ def test_rounds_go_on_without_a_frozen_site_wait_without_a_quorum_and_take_it_ba
 def fourth_site(federation, alter=lambda reply: reply, **hello):
     """A real gate on a real connection, whose replies pass through `alter`."""
     home = federation.add(f"d{len(federation.membership.sites())}", answers(30, seed=9))
-    site = Site(home.name, home.load_attempts)
+    site = Site(home.name, home.read_export)
     gate = Gate(site, folder=home.folder, key=home.key, coordinator="test")
 
     def handle(request):
@@ -138,7 +138,7 @@ def test_the_next_run_reads_a_newer_export(federation):
     assert "new" not in skills()
     newer = answers(30)
     newer.frame["skills"] = newer.frame["skills"].cat.rename_categories({"k0": "new"})
-    data.write(newer, federation.sites["a"].config.data)
+    write(newer, federation.sites["a"].config.data)
     assert "new" in skills()
 
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from fedtutor_client import data
-from fedtutor_common.modelfile import ModelFile
-from fedtutor_common.tether import free_port
+from fedtutor_client.data import generate
+from fedtutor_client.data.exports.writing import write
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.runtime.addresses import free_port
 from tests.support.containers import engine, project
 from tests.support.manual import ROOT, blocks
 from tests.support.network import wait_for
@@ -49,7 +50,7 @@ def test_two_schools_on_their_own_networks_get_a_model_and_one_survives_being_cu
     set_up, invite, approve, train = steps("coordinating.md")
     join, edit_policy, check_and_start, fetch = steps("joining.md")
     exports = dict(
-        zip(["north", "south"], data.generate.schools(2, students=40).sites.values(), strict=True)
+        zip(["north", "south"], generate.schools(2, students=40).sites.values(), strict=True)
     )
     with ExitStack() as stack:
 
@@ -70,7 +71,7 @@ def test_two_schools_on_their_own_networks_get_a_model_and_one_survives_being_cu
 
         for name, school in schools.items():
             export = school.home / "exports" / "answers.csv"
-            data.write(exports[name], export)
+            write(exports[name], export)
             export.chmod(0o644)
             # In place of the internet, the coordinator alone is plugged into each school's network.
             school.compose("create", "site")

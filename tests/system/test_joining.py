@@ -10,14 +10,15 @@ from types import SimpleNamespace
 import pytest
 
 from fedtutor import cli
-from fedtutor.local_federation import COORDINATOR, LocalFederation
-from fedtutor_client import check, data
-from fedtutor_client.home import SiteHome
-from fedtutor_common import tether
-from fedtutor_common.catalogue import Catalogue
-from fedtutor_common.messages import Blueprint, Setup
-from fedtutor_common.settings import RunSettings
-from fedtutor_server.rounds import Progress
+from fedtutor.demo.federation import COORDINATOR, LocalFederation
+from fedtutor_client.connection import check
+from fedtutor_client.data.exports.writing import write
+from fedtutor_client.folder import SiteHome
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.messages import Blueprint, Setup
+from fedtutor_common.runtime.addresses import free_port
+from fedtutor_common.settings.loading import load_settings
+from fedtutor_server.training.rounds import Progress
 from tests.support.gated import answers
 from tests.support.institution import institution_certificate
 from tests.support.network import relay
@@ -29,7 +30,7 @@ pytestmark = pytest.mark.slow
 def fedtutor(monkeypatch, capsys, tmp_path):
     """The command line, run in a folder of the school's."""
     monkeypatch.chdir(tmp_path)
-    data.write(answers(30), tmp_path / "answers.csv")
+    write(answers(30), tmp_path / "answers.csv")
 
     def run(*arguments, status=0):
         monkeypatch.setattr(sys, "argv", ["fedtutor", *map(str, arguments)])
@@ -134,7 +135,7 @@ def test_bad_input_to_join_gets_one_line_and_does_not_use_the_invitation_up(
 
 def test_check_names_each_fault_and_its_remedy(hub, school, fedtutor, tmp_path, monkeypatch):
     config, port = school.folder / "site.toml", hub.server.config.port
-    with edited(config, port, tether.free_port()):
+    with edited(config, port, free_port()):
         assert "allow outbound TCP" in failures(fedtutor)["port"]
     with edited(config, "127.0.0.1", "localhost"):
         assert "set `host`" in failures(fedtutor)["TLS"]
@@ -166,7 +167,7 @@ def test_check_compares_the_skills_with_the_latest_runs(hub, school, fedtutor):
     def trained_on(run, *skills, **problems):
         catalogue = Catalogue(skills={skill: {} for skill in skills}, problems=problems)
         blueprint = Blueprint(weights={}, counts=())
-        setup = Setup(run=run, settings=RunSettings(), catalogue=catalogue, blueprint=blueprint)
+        setup = Setup(run=run, settings=load_settings(), catalogue=catalogue, blueprint=blueprint)
         hub.store.save_setup(setup, Progress(weights=b"", best_weights=b""))
 
     trained_on("first", "Fractions")
@@ -215,7 +216,7 @@ def test_an_institutions_certificate_is_renewed_while_the_coordinator_runs(
     fedtutor, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("FEDTUTOR_SERVER_DIR", str(tmp_path / "server"))
-    tls, port = institution_certificate(tmp_path / "issued"), tether.free_port()
+    tls, port = institution_certificate(tmp_path / "issued"), free_port()
     files = "--certificate", tls.certificate, "--key", tls.key
     fedtutor("server", "init", "localhost", "--port", port, *files, "--authority", tls.authority)
     fedtutor("server", "invite", "north")

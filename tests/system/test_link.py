@@ -16,18 +16,19 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from fedtutor_client import agent
-from fedtutor_client import flower as site_flower
-from fedtutor_client.flower import ClockOff, Refused, Unreachable
-from fedtutor_common import tether
+from fedtutor_client.connection import agent
+from fedtutor_client.connection import flower as site_flower
+from fedtutor_client.connection.flower import ClockOff, Refused, Unreachable
 from fedtutor_common.errors import FedtutorError
-from fedtutor_common.transport import MAX_MESSAGE_BYTES, new_key, public_pem
+from fedtutor_common.protocol.transport import MAX_MESSAGE_BYTES, new_key, public_pem
+from fedtutor_common.runtime import children
+from fedtutor_common.runtime.addresses import free_port
+from fedtutor_server.admin.folder import ServerHome
+from fedtutor_server.admin.membership import Membership
+from fedtutor_server.admin.supervisor import start_superlink
 from fedtutor_server.flower import grid
-from fedtutor_server.flower.door import Door
+from fedtutor_server.flower.admission import Admission
 from fedtutor_server.flower.link import FlowerLink
-from fedtutor_server.home import ServerHome
-from fedtutor_server.membership import Membership
-from fedtutor_server.supervisor import start_superlink
 from tests.support.network import scripted_site, wait_for
 
 pytestmark = pytest.mark.slow
@@ -36,16 +37,16 @@ LONG = 120
 
 @pytest.fixture(scope="module")
 def hub(tmp_path_factory):
-    home = ServerHome.create(tmp_path_factory.mktemp("server"), "127.0.0.1", tether.free_port())
-    http_port, done = tether.free_port(), threading.Event()
+    home = ServerHome.create(tmp_path_factory.mktemp("server"), "127.0.0.1", free_port())
+    http_port, done = free_port(), threading.Event()
     process = start_superlink(home.folder, home.coordinator.address, http_port)
     superlink = grid.SuperLink(home.folder, http_port)
     superlink.take_over()
-    door, requests = Door(home, superlink), grid.InlineGrid(superlink)
+    admission, requests = Admission(home, superlink), grid.InlineGrid(superlink)
 
     def tend():
         while not done.wait(0.05):
-            door.tend()
+            admission.tend()
             requests.keep_alive()
 
     thread = threading.Thread(target=tend, daemon=True)
@@ -55,12 +56,12 @@ def hub(tmp_path_factory):
         process=psutil.Process(process.pid),
         superlink=superlink,
         grid=requests,
-        link=FlowerLink(home, requests, door),
+        link=FlowerLink(home, requests, admission),
         membership=Membership(home.folder),
     )
     done.set()
     thread.join()
-    tether.stop([process], grace_seconds=0)
+    children.stop([process], grace_seconds=0)
 
 
 @pytest.fixture

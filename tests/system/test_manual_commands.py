@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from fedtutor_client import data
-from fedtutor_common.modelfile import ModelFile
-from fedtutor_common.tether import free_port
+from fedtutor_client.data import generate
+from fedtutor_client.data.exports.writing import write
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.runtime.addresses import free_port
 from tests.support.manual import blocks
 from tests.support.network import wait_for
 
@@ -78,10 +79,10 @@ def test_coordinating_joining_and_teaching(tmp_path, left_running):
     join, check, take_part = lines("joining.md", "With pip")
     typed(init.replace("hub.example.org", f"127.0.0.1 --port {free_port()}"), tmp_path)
     left_running(f"{start} --dashboard-port 0", tmp_path, "Dashboard:")
-    exports = data.generate.schools(2, students=40).sites.values()
+    exports = generate.schools(2, students=40).sites.values()
     for name, attempts in zip(["north", "south"], exports, strict=True):
         school = tmp_path / name
-        data.write(attempts, school / "answers.csv")
+        write(attempts, school / "answers.csv")
         typed(invite.replace("north", name), tmp_path)
         shutil.move(tmp_path / f"{name}.invitation", school)
         typed(join.replace("north", name), school)

@@ -4,13 +4,15 @@ import httpx
 import pandas as pd
 import pytest
 
-from fedtutor.local_federation import LocalFederation
-from fedtutor.simulation import train
-from fedtutor_client import data, models
-from fedtutor_common.messages import unpack
-from fedtutor_common.settings import RunSettings
-from fedtutor_server.history import ENDED
-from fedtutor_server.remote import Remote
+from fedtutor.demo.federation import LocalFederation
+from fedtutor.simulation.training import train
+from fedtutor_client.data.exports.reading import read
+from fedtutor_client.data.options import ReadOptions
+from fedtutor_common.protocol.messages import unpack
+from fedtutor_common.settings.loading import load_settings
+from fedtutor_common.settings.plugins import MODELS
+from fedtutor_server.aggregation.remote import Remote
+from fedtutor_server.jobs.history import ENDED
 from tests.support.gated import MemoryLink, answers
 
 pytestmark = pytest.mark.slow
@@ -47,8 +49,8 @@ def export(path, students, seed, *, outcome=""):
 def settings_for(model, **changes):
     limits = {"min_student_answers": 1, "min_skill_answers": 1}
     tracing = {"parser": "tree-sitter", "hidden_size": 8, "buckets": 64}
-    pretraining = min(1, RunSettings(model=model).pretrain_rounds)
-    return RunSettings(
+    pretraining = min(1, load_settings(model=model).pretrain_rounds)
+    return load_settings(
         model=model,
         rounds=1,
         pretrain_rounds=pretraining,
@@ -66,14 +68,14 @@ def shape(value):
     return len(value) if isinstance(value, bytes) else type(value)
 
 
-@pytest.mark.parametrize("model", models.REGISTRY)
-def test_no_message_or_model_holds_the_marker_and_rosters_do_not_show(tmp_path, model):
-    rosters = {"a": 14, "b": 40}
+@pytest.mark.parametrize("model", MODELS.built_in)
+def test_no_message_or_model_holds_the_marker_and_sizes_do_not_show(tmp_path, model):
+    sizes = {"a": 14, "b": 40}
     tables = {
-        site: data.read(
-            export(tmp_path / f"{site}.csv", size, seed=size), data.ReadOptions(language="python")
+        site: read(
+            export(tmp_path / f"{site}.csv", size, seed=size), ReadOptions(language="python")
         )
-        for site, size in rosters.items()
+        for site, size in sizes.items()
     }
     assert all(table.dropped and MARKER in table.frame["code"][0] for table in tables.values())
     for masked in (True, False):
@@ -86,7 +88,7 @@ def test_no_message_or_model_holds_the_marker_and_rosters_do_not_show(tmp_path, 
             not in b"".join([*left, (tmp_path / "model.safetensors").read_bytes()]).lower()
         )
 
-        sent = {site: [unpack(r) for s, r in link.replies if s == site] for site in rosters}
+        sent = {site: [unpack(r) for s, r in link.replies if s == site] for site in sizes}
         del sent["a"][1]  # One site is asked for the untrained model.
         assert list(map(shape, sent["a"])) == list(map(shape, sent["b"]))
 

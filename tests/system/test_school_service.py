@@ -11,8 +11,9 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from fedtutor_client import data
-from fedtutor_client.home import SiteHome
+from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.data.exports.writing import write_curriculum
+from fedtutor_client.folder import SiteHome
 from fedtutor_client.tutoring.school import School
 from tests.support.browser import opened
 from tests.support.tutoring import CURRICULUM, alder, answer, model, site_folder
@@ -38,7 +39,7 @@ def serving(folder, *flags):
 
 def test_a_teacher_walks_from_the_class_to_a_student_to_a_recommendation(tmp_path):
     folder = site_folder(tmp_path, alder())
-    data.write_curriculum(CURRICULUM, folder / "curriculum.toml", comment="")
+    write_curriculum(CURRICULUM, folder / "curriculum.toml", comment="")
     (folder / "roster.csv").write_text("student_id,name,class\nnew,Pupil Zero,class-1\n")
     (folder / "resources.csv").write_text(
         "skill,title,url\nMultiplication,Times tables,https://example.org/tables\n"
@@ -105,7 +106,7 @@ def test_a_kill_loses_no_acknowledged_answer(tmp_path):
         for sender in senders:
             sender.join()
 
-    stored = SiteHome(folder).load_attempts().frame["answer"].dropna()
+    stored = load_attempts(SiteHome(folder)).frame["answer"].dropna()
     assert len(acknowledged) >= 100 and set(acknowledged) <= set(stored) and stored.is_unique
 
 

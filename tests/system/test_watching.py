@@ -5,10 +5,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from fedtutor.local_federation import LocalFederation
+from fedtutor.demo.federation import LocalFederation
 from fedtutor_client.data import generate
-from fedtutor_common.modelfile import ModelFile
-from fedtutor_common.settings import RunSettings
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.settings.loading import load_settings
 from tests.support.browser import opened
 
 pytestmark = pytest.mark.slow
@@ -23,7 +23,7 @@ def expect_more_rounds(page):
 def test_a_run_advances_and_a_killed_site_goes_and_comes_back(tmp_path):
     sites = generate.schools(3, students=60).sites
     victim = min(sites)
-    settings = RunSettings(model="dkt", rounds=100_000, patience=0, round_timeout_seconds=30)
+    settings = load_settings(model="dkt", rounds=100_000, patience=0, round_timeout_seconds=30)
     federation = LocalFederation(tmp_path, sites)
     for site in federation.sites.values():
         (site.folder / "policy.toml").write_text(f"limits.rounds = {settings.rounds}")

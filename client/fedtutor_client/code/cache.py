@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from fedtutor_common.files import open_database
+from fedtutor_common.runtime.files import open_database
 
 FILE_NAME = "programs.sqlite"
 MEMORY_PROGRAMS = 200_000

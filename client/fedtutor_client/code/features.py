@@ -10,7 +10,7 @@ import pandas as pd
 from fedtutor_client.code.labels import label_id
 from fedtutor_client.code.programs import Forest, Programs
 from fedtutor_client.code.ragged import Ragged, spans
-from fedtutor_common.arrays import Array
+from fedtutor_common.protocol.arrays import Array
 
 PATH_WIDTH = 2
 """The two branches under a path's top are at most this many siblings apart."""

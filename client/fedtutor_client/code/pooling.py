@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fedtutor_client.code.ragged import Ragged
-from fedtutor_common.arrays import Array
+from fedtutor_common.protocol.arrays import Array
 
 MAX_SCORE = 30.0
 """Keeps the softmax's sums finite. Trained scores stay far inside it."""

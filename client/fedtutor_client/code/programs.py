@@ -13,8 +13,8 @@ from fedtutor_client.code import cache as tree_cache
 from fedtutor_client.code import worker
 from fedtutor_client.code.labels import BROKEN, RESERVED, label_id
 from fedtutor_client.code.ragged import Ragged
-from fedtutor_common.arrays import Array
 from fedtutor_common.errors import Fault, SiteError
+from fedtutor_common.protocol.arrays import Array
 
 NORMALISATION = 2
 """Raise it with any change to the trees, so that cached ones are passed over."""

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fedtutor_common.arrays import Array
+from fedtutor_common.protocol.arrays import Array
 
 
 @dataclass(frozen=True)

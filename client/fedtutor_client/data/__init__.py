@@ -1,11 +1,12 @@
-"""Exports in, one table of attempts out."""
+"""Exports in, one table of attempts out. These names are the documented way to read one."""
 
-from fedtutor_client.data import generate, partition
+from fedtutor_client.data import generate
+from fedtutor_client.data.exports import partition
+from fedtutor_client.data.exports.reading import check, read
+from fedtutor_client.data.exports.summary import summarise
+from fedtutor_client.data.exports.writing import write, write_curriculum, write_sites
 from fedtutor_client.data.options import ReadOptions
-from fedtutor_client.data.reading import check, read
-from fedtutor_client.data.summary import summarise
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.data.writing import write, write_curriculum, write_sites
 
 __all__ = [
     "Attempts",

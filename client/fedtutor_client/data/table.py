@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from fedtutor_common.arrays import Array
+from fedtutor_common.protocol.arrays import Array
 
 SKILL_SEPARATOR = "\x1f"
 """Joins the sorted skill ids of one answer in the `skills` column."""

@@ -20,17 +20,17 @@ from fedtutor_client.code.features import Pieces, paths
 from fedtutor_client.code.pooling import attended
 from fedtutor_client.code.programs import Programs, read_programs
 from fedtutor_client.code.ragged import Ragged
+from fedtutor_client.data.records import Records
 from fedtutor_client.models.dkt import NODE_ROWS, DktWithCode, Features, table
-from fedtutor_client.records import Records
-from fedtutor_common.arrays import Array
-from fedtutor_common.catalogue import Catalogue
-from fedtutor_common.settings import RunSettings
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.settings.run import RunSettings
 
 
 class CodeDkt(DktWithCode[Pieces]):
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__(settings, catalogue, students)
-        sizes = settings.tracing
+        sizes = self.options
         self.nodes = table(NODE_ROWS, sizes.code_size)
         self.paths = table(sizes.buckets, sizes.code_size)
         self.path_key = nn.Linear(self.code_width, self.code_width, bias=False)
@@ -39,13 +39,13 @@ class CodeDkt(DktWithCode[Pieces]):
 
     @property
     def code_width(self) -> int:
-        return 3 * self.settings.tracing.code_size
+        return 3 * self.options.code_size
 
     def parse(self, records: Records, cache: Path | None) -> Programs:
         return super().parse(records, cache).strict()
 
     def represent(self, programs: Programs) -> Pieces:
-        sizes = self.settings.tracing
+        sizes = self.options
         return paths(programs, length=sizes.path_length, most=sizes.max_pieces)
 
     def code_vectors(self, features: Features[Pieces], rows: Array) -> Tensor:
@@ -74,5 +74,5 @@ class SrcmlDkt(CodeDkt):
     """Keeps code with syntax errors."""
 
     def parse(self, records: Records, cache: Path | None) -> Programs:
-        parser = self.settings.tracing.parser
+        parser = self.options.parser
         return read_programs(records.programs, records.language, parser=parser, cache=cache)

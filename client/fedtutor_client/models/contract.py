@@ -4,39 +4,25 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedtutor_client.records import Questions, Records
-from fedtutor_client.split import Role, Split
-from fedtutor_common.arrays import Array, Arrays, Layout
-from fedtutor_common.catalogue import Catalogue
-from fedtutor_common.settings import RunSettings
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.records import Questions, Records
+from fedtutor_client.data.split import Role
+from fedtutor_client.statistics.contract import Statistic, layouts, tables_of
+from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.arrays import Array, Arrays, Layout
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.messages import Blueprint
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.settings.plugins import MODELS
+from fedtutor_common.settings.run import RunSettings
 
 SMALLEST_BATCH = 256
-
-
-@dataclass(frozen=True)
-class Cohort:
-    """A site's records, as one run sees them."""
-
-    records: Records
-    split: Split
-    counted: tuple[bool, ...] = ()
-    """For each sum of statistics so far, whether this site's exact counts are in it. Only then
-    can a student be left out of a statistic by subtraction."""
-    cache: Path | None = None
-    """A folder for work that later runs can use again."""
-
-    @cached_property
-    def roles(self) -> Array:
-        """[students]"""
-        return self.split.of_students(self.records.students)
 
 
 @dataclass(frozen=True)
@@ -74,43 +60,60 @@ class Examples(ABC):
 
 
 class Model(nn.Module, ABC):
+    """A torch module that predicts answers. docs/extending.md walks through writing one.
+
+    Its shared weights must follow from `settings` and `catalogue` alone, so that every site builds
+    the same. `fedtutor.testing.ModelSuite` checks this and the rest of the contract.
+
+    Args:
+        settings: The run's settings. The model's own options become `self.options`.
+        catalogue: The federation's skills and problems.
+        students: The ids of this site's students, for a model that keeps a row for each.
+
+    Example:
+        >>> from fedtutor_client.models.dkt import Dkt
+        >>> class CautiousDkt(Dkt):
+        ...     def loss(self, batch):
+        ...         return super().loss(batch) + 0.01 * self(batch).square().mean()
+    """
+
     local: ClassVar[tuple[str, ...]] = ()
     """The parameters that never leave the site."""
     layers: ClassVar[tuple[str, ...]]
     """The modules that personalisation counts, from the output down."""
-    predicts_mastery: ClassVar[bool] = False
-    """Whether a chance is of doing well on a whole skill, and not of the next answer."""
 
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__()
-        self.settings, self.catalogue = settings, catalogue
+        self.settings, self.catalogue, self.spec = settings, catalogue, MODELS[settings.model]
+        self.options: Any = self.spec.options.checked(settings.options, settings.model)
         self.statistics: Arrays = {}
-        """The federation's sums, under the names of `count_layouts`."""
+        """The federation's totals, under the names of the tables of `needed_statistics`."""
         self.pretraining = False
 
-    def count_layouts(self) -> tuple[Layout, ...]:
-        """The sums needed before training. Each may build on those before it.
+    @classmethod
+    def upgraded(cls, stored: ModelFile) -> ModelFile:
+        """A file that an earlier version of this model stored, as this version would store it."""
+        raise InputError(
+            f"The model of run {stored.info.run} is from an earlier version of "
+            f"{stored.info.settings.model}, which this one cannot read; train it again."
+        )
 
-        In a table (two dimensions), the first column counts the students behind each row, and the
-        coordinator zeroes the rows of fewer than three.
-        """
+    def needed_statistics(self) -> Sequence[Statistic]:
+        """What the federation sums before training."""
         return ()
 
-    def count(self, step: int, cohort: Cohort) -> Arrays:
-        """This site's part of sum `step`. It adds up over students, and uses no held-out label."""
-        return {}
-
     def leaning_to(self, cohort: Cohort, share: float) -> "tuple[Model, Examples] | None":
-        """For a model whose counts are worth personalising: a twin with the same parameters, whose
-        statistics lie `share` of the way from the federation's to this site's, and its examples."""
+        """A copy that shares this model's parameters, and its examples. Its statistics lie `share`
+        of the way from the federation's to this site's. None if that is not worth doing."""
         return None
 
     @abstractmethod
-    def examples(self, cohort: Cohort) -> Examples: ...
+    def examples(self, cohort: Cohort) -> Examples:
+        """The cohort's answers in the form that `forward` reads. It is called once for a run."""
 
     @abstractmethod
     def forward(self, batch: Any) -> Tensor:
-        """[P] log-odds of success."""
+        """[P] log-odds of success, for one of the batches of `examples`."""
 
     def loss(self, batch: Any) -> Tensor:
         """A mean over the batch's predictions."""
@@ -141,6 +144,16 @@ class Model(nn.Module, ABC):
     def batch_size(self, examples: int, steps: int) -> int:
         """For an epoch of about `steps` batches. Larger ones cost far less for each example."""
         return min(max(math.ceil(examples / steps), SMALLEST_BATCH), self.settings.batch_size)
+
+    def blueprint(self) -> Blueprint:
+        """The shapes of all that the model shares."""
+        statistics = self.needed_statistics()
+        columns = {name: table.student_column for name, table in tables_of(statistics).items()}
+        return Blueprint(
+            weights=self.shared_layout(),
+            counts=layouts(statistics),
+            student_columns={name: at for name, at in columns.items() if at is not None},
+        )
 
     def shared_layout(self) -> Layout:
         return {n: tuple(p.shape) for n, p in self.named_parameters() if n not in self.local}

@@ -11,13 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from fedtutor_client.code.programs import Programs, read_programs
-from fedtutor_client.models.contract import Cohort, Model
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.records import NONE, Questions, Records
+from fedtutor_client.models.contract import Model
 from fedtutor_client.models.sequences import SequenceBatch, Sequences, mean_over_skills, recur
-from fedtutor_client.records import NONE, Questions, Records
-from fedtutor_common.arrays import Array
-from fedtutor_common.catalogue import Catalogue
 from fedtutor_common.errors import Fault, SiteError
-from fedtutor_common.settings import RunSettings
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.settings.builtin.tracing import TracingOptions
+from fedtutor_common.settings.run import RunSettings
 
 NODE_ROWS = 1024
 """Rows in a hashed table of node labels, of which a language has two or three hundred."""
@@ -48,7 +50,7 @@ class Output(nn.Module):
 
 
 class Dropout(nn.Dropout):
-    """One random byte decides each value. torch's own takes an eighth of an epoch."""
+    """Draws one random byte for each value, and so beats torch's (`benchmarks.plumbing`)."""
 
     def forward(self, values: Tensor) -> Tensor:
         if not self.training:
@@ -60,15 +62,16 @@ class Dropout(nn.Dropout):
 
 
 class Dkt(Model):
+    options: TracingOptions
     layers = ("output", "lstm")
 
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__(settings, catalogue, students)
-        hidden = settings.tracing.hidden_size
+        hidden = self.options.hidden_size
         self.answers = table(2 * catalogue.skill_rows, hidden)
         self.outcomes = table(2, hidden)
         self.lstm = nn.LSTM(hidden + self.code_width, hidden, batch_first=True)
-        self.dropout = Dropout(settings.tracing.dropout)
+        self.dropout = Dropout(self.options.dropout)
         self.output = Output(hidden, catalogue.skill_rows)
 
     @property
@@ -158,7 +161,7 @@ class DktWithCode(Dkt, Generic[Code]):
         return torch.cat([super().inputs(features, rows), code], 1)
 
     def bucket(self, hashes: Array) -> Tensor:
-        return self.tensor((hashes % self.settings.tracing.buckets).astype(np.int64))
+        return self.tensor((hashes % self.options.buckets).astype(np.int64))
 
 
 def table(rows: int, width: int) -> nn.Embedding:

@@ -11,50 +11,28 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedtutor_client.models.contract import Batch, Cohort, Examples, Model
-from fedtutor_client.records import Questions, Records
-from fedtutor_client.split import Role
-from fedtutor_common.arrays import Array, Arrays, Layout
-from fedtutor_common.catalogue import UNSEEN, Catalogue
-from fedtutor_common.settings import RunSettings
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.records import Questions, Records
+from fedtutor_client.data.split import Role
+from fedtutor_client.models.contract import Batch, Examples, Model
+from fedtutor_client.statistics.contract import Statistic
+from fedtutor_client.statistics.success_rates import (
+    FEATURES,
+    Eligibility,
+    FeatureMoments,
+    Pairs,
+    SkillAnswers,
+    SkillRates,
+    features_from,
+    standardised,
+)
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.settings.builtin.recommender import RecommenderOptions
+from fedtutor_common.settings.run import RunSettings
 
 EMBEDDING_SIZE = 10
-FEATURES = 3
 SCORING_PAIRS = 65_536
-
-
-@dataclass(frozen=True)
-class Pairs:
-    """Each (student, skill) that has answers."""
-
-    student: Array
-    skill: Array
-    answers: Array
-    right: Array
-    first_row: Array
-
-    @classmethod
-    def of(cls, records: Records, skill_rows: int) -> "Pairs":
-        rows, skills = records.questions.each_skill()
-        rows, skills = rows[skills != UNSEEN], skills[skills != UNSEEN]
-        keys = records.student[rows].astype(np.int64) * skill_rows + skills
-        pairs, first, pair, answers = np.unique(
-            keys, return_index=True, return_inverse=True, return_counts=True
-        )
-        right = np.bincount(pair, records.correct[rows], len(pairs))
-        return cls(pairs // skill_rows, pairs % skill_rows, answers, right, rows[first])
-
-    def where(self, keep: Array) -> "Pairs":
-        return Pairs(*(column[keep] for column in vars(self).values()))
-
-    @property
-    def rate(self) -> Array:
-        rate: Array = self.right / self.answers
-        return rate
-
-    def by_skill(self, values: Array, skill_rows: int) -> Array:
-        """[skills, 2]: the number of pairs, and the sum of their `values`."""
-        return np.stack([np.bincount(self.skill, w, skill_rows) for w in (None, values)], 1)
 
 
 @dataclass(frozen=True)
@@ -98,12 +76,13 @@ class PairExamples(Examples):
 
 
 class Recommender(Model):
+    options: RecommenderOptions
     local = ("students.weight",)
-    predicts_mastery = True
     layers = ("output", "hidden2", "hidden1")
 
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__(settings, catalogue, students)
+        self._eligible = Eligibility(catalogue, self.options)
         self.skills = nn.Embedding(catalogue.skill_rows, EMBEDDING_SIZE)
         nn.init.normal_(self.skills.weight, std=0.05)
         self.hidden1 = nn.Linear(2 * EMBEDDING_SIZE + FEATURES, 32)
@@ -114,35 +93,19 @@ class Recommender(Model):
         blank = torch.zeros(len(students) + 1, EMBEDDING_SIZE)
         self.students = nn.Embedding.from_pretrained(blank, freeze=False, padding_idx=0)
 
-    def count_layouts(self) -> tuple[Layout, ...]:
-        """Answers for the filter, then success rates, then the features' moments."""
-        rows = self.catalogue.skill_rows
-        return (
-            {"skill_answers": (rows, 2)},
-            {"skill_rates": (rows, 2)},
-            {"moments": (1 + 2 * FEATURES,)},
-        )
-
-    def count(self, step: int, cohort: Cohort) -> Arrays:
-        rows = self.catalogue.skill_rows
-        if step == 0:
-            pairs = Pairs.of(cohort.records, rows)
-            return {"skill_answers": pairs.by_skill(pairs.answers, rows)}
-        pairs, roles = self._eligible(cohort)
-        trains = roles == Role.TRAIN
-        if step == 1:
-            return {"skill_rates": pairs.where(trains).by_skill(pairs.rate[trains], rows)}
-        return {"moments": moments_of(self._pair_features(cohort, pairs, trains)[trains])}
+    def needed_statistics(self) -> Sequence[Statistic]:
+        eligible = self._eligible
+        return [SkillAnswers(self.catalogue), SkillRates(eligible), FeatureMoments(eligible)]
 
     def examples(self, cohort: Cohort) -> PairExamples:
-        pairs, roles = self._eligible(cohort)
+        pairs, roles, features = self._eligible.features(cohort, self.statistics)
         rows = np.array([self._row_of.get(name, 0) for name in cohort.records.students], np.int64)
         every = PairBatch(
             rows=pairs.first_row,
-            labels=self.tensor(pairs.rate >= self.settings.recommender.mastery_rate).float(),
+            labels=self.tensor(pairs.rate >= self.options.mastery_rate).float(),
             student=self.tensor(rows[pairs.student]),
             skill=self.tensor(pairs.skill),
-            features=self._scaled(self._pair_features(cohort, pairs, roles == Role.TRAIN)),
+            features=self._scaled(features),
         )
         return PairExamples(every, pairs.student, roles, self.settings.batch_size)
 
@@ -158,9 +121,9 @@ class Recommender(Model):
         errors = nn.functional.binary_cross_entropy_with_logits(
             self._logits(students, batch), batch.labels, reduction="none"
         )
-        # Left free, an embedding learns the student's total, and the total less the mean of the
-        # other pairs gives away each training label.
-        penalty = self.settings.recommender.student_penalty
+        # Without a penalty, the embedding would learn the student's total over all pairs. One
+        # feature is their mean over the other pairs, so the two would reveal each training label.
+        penalty = self.options.student_penalty
         return errors + penalty * students.square().sum(-1) if penalty else errors
 
     def observe(self, state: StudentState | None, records: Records) -> StudentState:
@@ -180,7 +143,7 @@ class Recommender(Model):
         rates = state.right / np.maximum(state.answers, 1)
         own = np.c_[state.answers > 0, rates, state.answers]
         skill_rates = self.statistics["skill_rates"]
-        features = _features(own.sum(0) - own[skill], skill_rates[skill], skill_rates)
+        features = features_from(own.sum(0) - own[skill], skill_rates[skill], skill_rates)
         student = self.tensor(np.full(len(skill), state.row))
         batch = PairBatch(position, Tensor(), student, self.tensor(skill), self._scaled(features))
         chances: Array = np.bincount(position, self(batch).sigmoid().numpy(force=True))
@@ -194,53 +157,5 @@ class Recommender(Model):
     def _new_student(self, row: int) -> StudentState:
         return StudentState(row, *np.zeros((2, self.catalogue.skill_rows)))
 
-    def _eligible(self, cohort: Cohort) -> tuple[Pairs, Array]:
-        """The pairs that pass the paper's two filters, and their roles."""
-        limits, names = self.settings.recommender, cohort.records.students
-        pairs = Pairs.of(cohort.records, self.catalogue.skill_rows)
-        active = np.bincount(pairs.student, pairs.answers) >= limits.min_student_answers
-        common = self.statistics["skill_answers"][:, 1] >= limits.min_skill_answers
-        pairs = pairs.where(active[pairs.student] & common[pairs.skill])
-        skills = ["", *self.catalogue.skills]
-        keys = zip(pairs.student.tolist(), pairs.skill.tolist(), strict=True)
-        return pairs, cohort.split.by_hash(
-            f"{names[student]}\n{skills[skill]}" for student, skill in keys
-        )
-
-    def _pair_features(self, cohort: Cohort, pairs: Pairs, trains: Array) -> Array:
-        rates = self.statistics["skill_rates"]
-        return pair_features(pairs, trains, rates, counted=cohort.counted[1])
-
     def _scaled(self, features: Array) -> Tensor:
         return self.tensor(standardised(features, self.statistics["moments"])).float()
-
-
-def pair_features(pairs: Pairs, trains: Array, skill_rates: Array, *, counted: bool) -> Array:
-    """[pairs, 3], each from the other training pairs. `counted`: they are in `skill_rates`."""
-    own = np.c_[trains, trains * pairs.rate, trains * pairs.answers]
-    totals = np.stack([np.bincount(pairs.student, column) for column in own.T], 1)
-    classmates = np.maximum(skill_rates[pairs.skill] - counted * own[:, :2], 0)
-    return _features(totals[pairs.student] - own, classmates, skill_rates)
-
-
-def moments_of(features: Array) -> Array:
-    moments: Array = np.r_[len(features), features.sum(0), (features**2).sum(0)]
-    return moments
-
-
-def standardised(features: Array, moments: Array) -> Array:
-    mean, square = moments[1:].reshape(2, FEATURES) / max(moments[0], 1)
-    scaled: Array = (features - mean) / np.sqrt(np.maximum(square - mean**2, 1e-4))
-    return scaled
-
-
-def _features(student: Array, skill: Array, skill_rates: Array) -> Array:
-    """The student's mean, their log count and the skill's mean.
-
-    `student` is (pairs, summed rates, answers) on other skills, and `skill` is (pairs, summed
-    rates) of other students. Each mean starts from one pair at the federation's own rate.
-    """
-    pairs, rates = skill_rates.sum(0)
-    prior = rates / pairs if pairs > 0 else 0.5
-    student_mean, skill_mean = ((x[:, 1] + prior) / (x[:, 0] + 1) for x in (student, skill))
-    return np.stack([student_mean, np.log1p(student[:, 2]), skill_mean], 1)

@@ -18,18 +18,18 @@ from fedtutor_client.code.features import Pieces, subtrees
 from fedtutor_client.code.pooling import attended, summed
 from fedtutor_client.code.programs import Programs
 from fedtutor_client.code.ragged import Ragged
+from fedtutor_client.data.records import Records
 from fedtutor_client.models.dkt import NODE_ROWS, DktWithCode, Features, table
 from fedtutor_client.models.sequences import SequenceBatch
-from fedtutor_client.records import Records
-from fedtutor_common.arrays import Array
-from fedtutor_common.catalogue import Catalogue
-from fedtutor_common.settings import RunSettings
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.settings.run import RunSettings
 
 
 class SannDkt(DktWithCode[Pieces]):
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__(settings, catalogue, students)
-        sizes = settings.tracing
+        sizes = self.options
         self.nodes = table(NODE_ROWS, sizes.code_size)
         self.subtrees = table(sizes.buckets, sizes.code_size)
         self.fuse = nn.Linear(self.code_width, self.code_width, bias=False)
@@ -38,13 +38,13 @@ class SannDkt(DktWithCode[Pieces]):
 
     @property
     def code_width(self) -> int:
-        return 2 * self.settings.tracing.code_size
+        return 2 * self.options.code_size
 
     def parse(self, records: Records, cache: Path | None) -> Programs:
         return super().parse(records, cache).strict()
 
     def represent(self, programs: Programs) -> Pieces:
-        sizes = self.settings.tracing
+        sizes = self.options
         return subtrees(programs, depth=sizes.subtree_depth, most=sizes.max_pieces)
 
     def loss(self, batch: SequenceBatch[Features[Pieces]]) -> Tensor:

@@ -7,10 +7,11 @@ from typing import Generic, TypeVar
 import numpy as np
 from torch import Tensor, nn
 
-from fedtutor_client.models.contract import Batch, Cohort, Examples, Model
-from fedtutor_client.records import NONE
-from fedtutor_client.split import Role
-from fedtutor_common.arrays import Array
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.records import NONE
+from fedtutor_client.data.split import Role
+from fedtutor_client.models.contract import Batch, Examples, Model
+from fedtutor_common.protocol.arrays import Array
 
 WINDOW = 200
 """Training cuts a history into windows of this many steps. Scoring reads it whole."""
@@ -52,7 +53,7 @@ class Sequences(Examples, Generic[Features]):
         else:
             first, length = _windows(first, length)
             order = np.argsort(length * rng.uniform(0.85, 1.15, len(length)))
-            size = self._model.batch_size(self.size(role), self._model.settings.tracing.steps)
+            size = self._model.batch_size(self.size(role), self._model.options.steps)
             groups = _groups(order, length, size)
             groups = [groups[index] for index in rng.permutation(len(groups))]
         for group in groups:

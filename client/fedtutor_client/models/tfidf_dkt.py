@@ -1,6 +1,6 @@
 """DKT with each program as a TF-IDF vector over hashed tokens and pairs of tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from torch import Tensor
@@ -9,33 +9,31 @@ from fedtutor_client.code.features import token_counts
 from fedtutor_client.code.pooling import summed
 from fedtutor_client.code.programs import Programs
 from fedtutor_client.code.ragged import Ragged
-from fedtutor_client.models.contract import Cohort
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.split import Role
 from fedtutor_client.models.dkt import DktWithCode, Features, table
-from fedtutor_client.split import Role
-from fedtutor_common.arrays import Array, Arrays, Layout
-from fedtutor_common.catalogue import Catalogue
-from fedtutor_common.settings import RunSettings
+from fedtutor_client.statistics.contract import Statistic
+from fedtutor_common.aggregation.statistics import Table
+from fedtutor_common.protocol.arrays import Array, Arrays
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.settings.run import RunSettings
 
 Terms = tuple[Ragged, Ragged]
 """Each program's buckets, and the weight of each."""
 
 
-class TfidfDkt(DktWithCode[Terms]):
-    def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
-        super().__init__(settings, catalogue, students)
-        self.terms = table(settings.tracing.buckets, self.code_width)
+class TermUse(Statistic):
+    """For each term, the students and the documents that use it. An attempt is a document."""
 
-    @property
-    def code_width(self) -> int:
-        return self.settings.tracing.code_size
+    def __init__(self, buckets: int, programs_of: Callable[[Cohort], Programs]) -> None:
+        self._buckets, self._programs_of = buckets, programs_of
 
-    def count_layouts(self) -> tuple[Layout, ...]:
-        """For each term, the students and the documents that use it. An attempt is a document."""
-        return ({"term_use": (self.settings.tracing.buckets, 2), "documents": (1,)},)
+    def tables(self) -> dict[str, Table]:
+        return {"term_use": Table((self._buckets, 2), student_column=0), "documents": Table((1,))}
 
-    def count(self, step: int, cohort: Cohort) -> Arrays:
-        records, buckets = cohort.records, self.settings.tracing.buckets
-        terms, _ = token_counts(self.programs_of(cohort), buckets=buckets)
+    def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
+        records, buckets = cohort.records, self._buckets
+        terms, _ = token_counts(self._programs_of(cohort), buckets=buckets)
         use, documents = np.zeros((buckets, 2)), 0
         for student in np.flatnonzero(cohort.roles == Role.TRAIN):
             own = terms.take(records.program[records.starts[student] : records.starts[student + 1]])
@@ -44,9 +42,22 @@ class TfidfDkt(DktWithCode[Terms]):
             documents += int(np.count_nonzero(own.lengths))
         return {"term_use": use, "documents": np.array([documents])}
 
+
+class TfidfDkt(DktWithCode[Terms]):
+    def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
+        super().__init__(settings, catalogue, students)
+        self.terms = table(self.options.buckets, self.code_width)
+
+    @property
+    def code_width(self) -> int:
+        return self.options.code_size
+
+    def needed_statistics(self) -> Sequence[Statistic]:
+        return [TermUse(self.options.buckets, self.programs_of)]
+
     def represent(self, programs: Programs) -> Terms:
         """Of unit length. A term that too few students use has no count, and gets no weight."""
-        terms, counts = token_counts(programs, buckets=self.settings.tracing.buckets)
+        terms, counts = token_counts(programs, buckets=self.options.buckets)
         using = np.maximum(self.statistics["term_use"][:, 1], 0)
         documents = max(self.statistics["documents"][0], using.max())
         rarity = (using > 0) * (1 + np.log((1 + documents) / (1 + using)))

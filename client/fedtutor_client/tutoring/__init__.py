@@ -1,1 +1,1 @@
-"""Predictions turned into help. All of it runs at the school, on its own model and records."""
+"""What the model says about students, questions and classes. Nothing here knows HTTP."""

@@ -64,7 +64,7 @@ class Standing:
         tiring = list(filter(self._needs_a_break, self._levels))
         chosen: dict[str, Step] = {}
         for step in self._candidates():
-            # A break is no break on another skill at which the student is stuck.
+            # A student who needs a change is not sent to another skill that they are stuck on.
             weary = tiring and step.move != Move.PREREQUISITE and self._is_stuck(step.skill)
             if step.skill not in tiring and not weary:
                 chosen.setdefault(step.skill, step)

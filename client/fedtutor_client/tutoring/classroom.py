@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from fedtutor_client.data.sources import natural_order
-from fedtutor_client.split import stable_hash
+from fedtutor_client.data.parsing.sources import natural_order
+from fedtutor_client.data.split import stable_hash
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Alert, Erased, Mastery, Signal, titled
-from fedtutor_common.spreadsheet import to_csv
+from fedtutor_common.runtime.spreadsheet import to_csv
 
 NO_CLASS = ""
 

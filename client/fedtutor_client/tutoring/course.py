@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fedtutor_client.data.table import SKILL_SEPARATOR
-from fedtutor_client.models.contract import Model
-from fedtutor_client.records import (
+from fedtutor_client.answers.merging import Export, Row
+from fedtutor_client.data.records import (
     NONE,
     Questions,
     Records,
@@ -20,13 +19,15 @@ from fedtutor_client.records import (
     shared_id,
     warn_if_strange,
 )
+from fedtutor_client.data.table import SKILL_SEPARATOR
+from fedtutor_client.models.contract import Model
+from fedtutor_client.statistics import skill_pairs
 from fedtutor_client.tutoring import prerequisites
-from fedtutor_client.tutoring.answers import Export, Row
 from fedtutor_client.tutoring.prerequisites import Hypothesis
 from fedtutor_client.tutoring.progress import IN_A_ROW
 from fedtutor_client.tutoring.types import titled
-from fedtutor_common.arrays import Array
-from fedtutor_common.catalogue import Catalogue, Skill
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.catalogue import Catalogue, Skill
 
 MOST_SKILLS_COMPARED = 400
 MOST_PROBLEMS_ASKED = 20
@@ -119,8 +120,10 @@ class Course:
             skills=dict.fromkeys(skills, Skill()), problems=self._skills_of
         )
         records = encode(self._export.attempts, own, self._site)
-        table = prerequisites.count(records, np.ones(len(records.students), bool), own.skill_rows)
-        shared = self.model.statistics.get(prerequisites.TABLE)
+        table = skill_pairs.count_pairs(
+            records, np.ones(len(records.students), bool), own.skill_rows
+        )
+        shared = self.model.statistics.get(skill_pairs.TABLE)
         if shared is not None and prerequisites.students_in(shared) > prerequisites.students_in(
             table
         ):

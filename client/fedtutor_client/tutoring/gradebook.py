@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from fedtutor_client.answers.journal import Use
+from fedtutor_client.answers.merging import SAME_MOMENT_SECONDS, Export, Recorded, Row
 from fedtutor_client.tutoring.advice import Standing
-from fedtutor_client.tutoring.answers import SAME_MOMENT_SECONDS, Export, Recorded, Row
 from fedtutor_client.tutoring.course import Course
-from fedtutor_client.tutoring.journal import Use
 from fedtutor_client.tutoring.lists import Lists
 from fedtutor_client.tutoring.progress import Progress
 from fedtutor_client.tutoring.resources import Library, Trial
 from fedtutor_client.tutoring.types import NoModelYet, Resource
-from fedtutor_common.arrays import Array
-from fedtutor_common.modelfile import ModelInfo
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.modelfile import ModelInfo
 
 
 @dataclass(slots=True)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from fedtutor_client.data import ids
 from fedtutor_client.data.formats import plain
-from fedtutor_client.data.sheets import Sheet, only_sheet
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.data.parsing.sheets import Sheet, only_sheet
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.tutoring.types import Resource
-from fedtutor_common.catalogue import Catalogue
 from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.catalogue import Catalogue
 
 _RESOURCE_HEADERS = {
     "skill": "skill_id skill skill_name topic",

@@ -1,7 +1,6 @@
-"""Guess which skills come before which, from a table that adds up over students and so over sites.
+"""Guess which skills come before which, from the statistic of skill pairs.
 
-A student's form on a skill is their success on its first few answers, less their mean over all
-skills. A is a likely prerequisite of B when three things agree:
+A is a likely prerequisite of B when three things agree:
 
 - order: most students who practise both take A first;
 - transfer: those who have taken A first do better at B than those who have not;
@@ -15,17 +14,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from fedtutor_client.records import NONE, Records
-from fedtutor_common.arrays import Array, Layout
-from fedtutor_common.catalogue import UNSEEN, Catalogue
+from fedtutor_client.statistics.skill_pairs import COLUMNS
+from fedtutor_common.protocol.arrays import Array
 
-TABLE = "skill_pairs"
-COLUMNS = 4
-"""Of the students who took A before B: their number, summed form on A, on B, and its product.
-The row of A with itself counts all who took A."""
-MOST_SHARED_SKILLS = 200
-"""The table grows with the square of the skills. Above this, each school uses its own sums."""
-FIRST_ANSWERS = 5
 FEWEST_STUDENTS = 20
 TRANSFER_WEIGHT = 2.0
 CHANCE_FINDINGS = 2
@@ -40,38 +31,6 @@ class Hypothesis:
     strength: float
     """In standard errors, marked down where students take the two in either order."""
     students: int
-
-
-def layout(catalogue: Catalogue) -> Layout:
-    """What a model adds to its statistics, so that every school gains from the others' students."""
-    fits = len(catalogue.skills) <= MOST_SHARED_SKILLS
-    return {TABLE: (catalogue.skill_rows**2, COLUMNS)} if fits else {}
-
-
-def count(records: Records, students: Array, skill_rows: int) -> Array:
-    """The table for the `students` whose entry is true.
-
-    Answers with several skills are left out: they would tie those skills to each other.
-    """
-    sets = records.questions.skill_sets
-    skill = np.where((sets != NONE).sum(1) == 1, sets[:, 0], UNSEEN)[records.questions.skill_set]
-    rows = np.flatnonzero((skill != UNSEEN) & students[records.student])
-    keys = records.student[rows].astype(np.int64) * skill_rows + skill[rows]
-    order = np.argsort(keys, kind="stable")
-    keys, starts, answers = np.unique(keys[order], return_index=True, return_counts=True)
-    right = np.r_[0, np.cumsum(records.correct[rows[order]])]
-    used = np.minimum(answers, FIRST_ANSWERS)
-    success = (right[starts + used] - right[starts]) / used
-
-    table = np.zeros((skill_rows, skill_rows, COLUMNS))
-    in_time = np.argsort(order[starts])
-    for own in np.split(in_time, np.flatnonzero(np.diff(keys[in_time] // skill_rows)) + 1):
-        if len(own) > 1:
-            skills, form = keys[own] % skill_rows, success[own] - success[own].mean()
-            a, b = np.triu_indices(len(own))
-            cells = np.ones(len(a)), form[a], form[b], form[a] * form[b]
-            table[skills[a], skills[b]] += np.column_stack(cells)
-    return table.reshape(-1, COLUMNS)
 
 
 def infer(table: Array, skills: list[str]) -> list[Hypothesis]:

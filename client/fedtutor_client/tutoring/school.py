@@ -13,16 +13,18 @@ from typing import Self
 
 import pandas as pd
 
-from fedtutor_client import data, models
-from fedtutor_client.data import ids
+from fedtutor_client.answers import erasure
+from fedtutor_client.answers.journal import Journal, Use
+from fedtutor_client.answers.merging import Export, Row, replace_students
+from fedtutor_client.data.exports import partition
+from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.data.records import look_up, site_in
 from fedtutor_client.data.table import Attempts, typed
-from fedtutor_client.home import CONFIG_FILE
-from fedtutor_client.records import look_up, site_in
-from fedtutor_client.tutoring import erasure
-from fedtutor_client.tutoring.answers import Export, Row, replace_students
+from fedtutor_client.folder import CONFIG_FILE
+from fedtutor_client.models.building import restore
 from fedtutor_client.tutoring.course import Course
 from fedtutor_client.tutoring.gradebook import Gradebook, Pupil
-from fedtutor_client.tutoring.journal import Journal, Use
 from fedtutor_client.tutoring.lists import Lists
 from fedtutor_client.tutoring.prerequisites import Hypothesis
 from fedtutor_client.tutoring.types import (
@@ -35,7 +37,7 @@ from fedtutor_client.tutoring.types import (
     Step,
 )
 from fedtutor_common.errors import InputError
-from fedtutor_common.modelfile import ModelFile
+from fedtutor_common.protocol.modelfile import ModelFile
 
 STEPS = 3
 LOADED_TOGETHER = 100
@@ -73,11 +75,11 @@ class School(AbstractContextManager["School"]):
         curriculum: Path | str | None = None,
         resources: Path | str | None = None,
         roster: Path | str | None = None,
-        options: data.ReadOptions | None = None,
+        options: ReadOptions | None = None,
     ) -> Self:
         """From files. A model in a site's folder brings its recorded answers and erasures."""
         stored = ModelFile.load(Path(model))
-        sites = data.partition.into_sites([export], options=options)[0] if export else {}
+        sites = partition.into_sites([export], options=options)[0] if export else {}
         name, attempts = next(iter(sites.items()), ("", None))
         near = Path(model).absolute().parents[:2] if stored.info.site else ()
         folder = next((place for place in near if (place / CONFIG_FILE).exists()), None)
@@ -275,9 +277,7 @@ class School(AbstractContextManager["School"]):
             export = Export(replace_students(attempts, erased, []))
             if self._folder:  # A run that began before the erasure may have cached them again.
                 erasure.forget_programs(self._folder, but=export.attempts.ids("code"))
-        course = (
-            Course(models.restore(model), export, lists.curriculum, self.name) if model else None
-        )
+        course = Course(restore(model), export, lists.curriculum, self.name) if model else None
         book = Gradebook(export, course, lists, model.info if model else None)
         with self._lock:
             members, users = self._journal.members(), self._journal.users()

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from fedtutor_client.data import ids
+from fedtutor_client.data.parsing import ids
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.schema import Schema
 

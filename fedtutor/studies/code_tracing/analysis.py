@@ -11,9 +11,9 @@ from scipy import stats
 from fedtutor.studies.code_tracing.plan import MODELS, REGIMES
 from fedtutor.studies.code_tracing.study import Search
 from fedtutor_client.code.programs import read_programs
+from fedtutor_client.data.records import NONE, codes
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.records import NONE, codes
-from fedtutor_common.arrays import Array
+from fedtutor_common.protocol.arrays import Array
 
 LEVEL = 0.05
 EMBEDDINGS = ("code-dkt", "sann-dkt", "srcml-dkt")

@@ -6,8 +6,8 @@ from itertools import product
 
 import numpy as np
 
+from fedtutor_client.data.split import Role, Split, stable_hash
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.split import Role, Split, stable_hash
 
 MODELS = {
     "dkt": "DKT",

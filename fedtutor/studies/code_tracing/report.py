@@ -9,12 +9,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fedtutor.plots import COLOURS, GREY
+from fedtutor.reporting.plots import COLOURS, GREY
+from fedtutor.reporting.summary import note_on
 from fedtutor.studies.code_tracing import analysis
 from fedtutor.studies.code_tracing.plan import MODELS, REGIMES
 from fedtutor.studies.code_tracing.study import Search, Study
 from fedtutor.studies.reporting import Report, Section, plotted, records
-from fedtutor.summary import note_on
 from fedtutor_common.errors import InputError
 
 _COLOURS = {"alone": GREY, "fedavg": COLOURS[0], "fedala": COLOURS[1]}
@@ -29,7 +29,7 @@ _CLAIM_HEADINGS = {
 }
 
 
-class Findings:
+class StudyResults:
     def __init__(self, study: Study, searches: Sequence[Search]) -> None:
         self.study, self.searches = study, searches
         self.scores = analysis.scores(searches)

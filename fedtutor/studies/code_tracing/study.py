@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedtutor import simulation
+from fedtutor.simulation.training import in_process, train
 from fedtutor.studies.code_tracing.plan import (
     MODELS,
     REGIMES,
@@ -24,10 +24,11 @@ from fedtutor.studies.code_tracing.plan import (
 from fedtutor_client.code.programs import read_programs
 from fedtutor_client.data.table import Attempts
 from fedtutor_common.errors import InputError
-from fedtutor_common.files import write_atomically
-from fedtutor_common.messages import SiteReport
+from fedtutor_common.protocol.messages import SiteReport
+from fedtutor_common.runtime.files import write_atomically
 from fedtutor_common.schema import Schema
-from fedtutor_common.settings import RunSettings, load_settings
+from fedtutor_common.settings.loading import load_settings
+from fedtutor_common.settings.run import RunSettings
 
 FORMAT = 1
 """Part of a run's file name, so that files of another format are passed over."""
@@ -67,9 +68,8 @@ class Study:
             raise InputError("The study needs two cohorts: give more DATA, or cut it with --sites.")
         if unknown := [model for model in self.models if model not in MODELS]:
             raise InputError(f"The study has no model {unknown[0]!r}; choose {', '.join(MODELS)}.")
-        parser = self._settings(
-            self.models[0], "alone", choices(self.plan.training)[0], 0
-        ).tracing.parser
+        first = self._settings(self.models[0], "alone", choices(self.plan.training)[0], 0)
+        parser = str(first.options["parser"])
         for name, attempts in self.cohorts.items():
             if "code" not in attempts.frame:
                 raise InputError(f"{name} has no student code, which this study is about.")
@@ -152,7 +152,7 @@ class Study:
         apart = [{name: attempts} for name, attempts in self.cohorts.items()]
         alone = regime == "alone"
         trainings = [
-            simulation.train(simulation.in_process(federation, split), settings, keep_rare=alone)
+            train(in_process(federation, split), settings, keep_rare=alone)
             for federation in (apart if alone else [self.cohorts])
         ]
         selected = [

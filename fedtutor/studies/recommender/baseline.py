@@ -6,8 +6,8 @@ import numpy as np
 import xgboost
 
 from fedtutor.studies.recommender.protocol import Cohort
-from fedtutor_client.split import Role
-from fedtutor_common.arrays import Array
+from fedtutor_client.data.split import Role
+from fedtutor_common.protocol.arrays import Array
 
 INPUTS = (
     "user_id",

@@ -4,24 +4,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
-from fedtutor.crowd import Crowd
-from fedtutor.simulation import best_device, steps
+from fedtutor.simulation.stacked import StackedSites
+from fedtutor.simulation.training import best_device, steps
 from fedtutor.studies.recommender.protocol import COUNT, Cohort
-from fedtutor_client import models
-from fedtutor_client.models.recommender import (
-    EMBEDDING_SIZE,
-    PairBatch,
-    PairExamples,
-    Recommender,
-    moments_of,
-    standardised,
-)
-from fedtutor_client.split import Role
-from fedtutor_common.arrays import Array, flatten
-from fedtutor_common.messages import (
+from fedtutor_client.data.split import Role
+from fedtutor_client.models.building import build
+from fedtutor_client.models.isolation import seeded
+from fedtutor_client.models.recommender import EMBEDDING_SIZE, PairBatch, PairExamples, Recommender
+from fedtutor_client.statistics.success_rates import moments_of, standardised
+from fedtutor_common.protocol.arrays import Array, flatten
+from fedtutor_common.protocol.messages import (
     Blueprint,
     Declaration,
     Declare,
@@ -32,9 +26,10 @@ from fedtutor_common.messages import (
     Train,
     Validate,
 )
-from fedtutor_common.settings import RunSettings, load_settings
-from fedtutor_server import rounds
-from fedtutor_server.backend import Total
+from fedtutor_common.settings.loading import load_settings
+from fedtutor_common.settings.run import RunSettings
+from fedtutor_server.aggregation.backend import Total
+from fedtutor_server.training import rounds
 
 PAPER: dict[str, Any] = {
     "optimizer": "adam",
@@ -65,7 +60,7 @@ def settings_for(cohort: Cohort, *, rounds: int, seed: int, **recipe: Any) -> Ru
     )
 
 
-class AveragedTable(Crowd):
+class AveragedTable(StackedSites):
     """The paper averages the whole table of student embeddings, like any other weights.
 
     Only its owner moves a row, so the average moves it by the owner's share of the round's pairs.
@@ -86,8 +81,8 @@ class AveragedTable(Crowd):
 class Clients:
     """A backend whose clients' pairs, features and roles are given."""
 
-    def __init__(self, crowd: Crowd) -> None:
-        self.crowd = crowd
+    def __init__(self, stacked: StackedSites) -> None:
+        self.stacked = stacked
 
     @classmethod
     def of_the_paper(
@@ -99,11 +94,11 @@ class Clients:
         matters: a start that answers "failure" scores 0 for some rounds, and lowers the mean F1.
         """
         model = _model(cohort, settings)
-        torch.manual_seed(settings.seed)
-        for embedding in model.students, model.skills:
-            nn.init.normal_(embedding.weight[1:])
-        for layer in model.hidden1, model.hidden2, model.output:
-            layer.reset_parameters()
+        with seeded(settings.seed):
+            for embedding in model.students, model.skills:
+                nn.init.normal_(embedding.weight[1:])
+            for layer in model.hidden1, model.hidden2, model.output:
+                layer.reset_parameters()
         low, high = features.min(0), features.max(0)
         features = (features - low) / np.where(high > low, high - low, 1)
         return cls._of(AveragedTable, model, cohort, features, roles)
@@ -122,11 +117,16 @@ class Clients:
         features = features.copy()
         features[:, COUNT] = np.log1p(features[:, COUNT])
         features = standardised(features, moments_of(features[roles == Role.TRAIN]))
-        return cls._of(Crowd, model, cohort, features, roles)
+        return cls._of(StackedSites, model, cohort, features, roles)
 
     @classmethod
     def _of(
-        cls, kind: type[Crowd], model: Recommender, cohort: Cohort, features: Array, roles: Array
+        cls,
+        kind: type[StackedSites],
+        model: Recommender,
+        cohort: Cohort,
+        features: Array,
+        roles: Array,
     ) -> "Clients":
         pairs, model = cohort.pairs, model.to(best_device())
         every = PairBatch(
@@ -141,36 +141,36 @@ class Clients:
 
     def train(self) -> Iterator[rounds.Step]:
         """The round loop, which reads no test pair."""
-        setup, progress = rounds.prepare("study", self.crowd.model.settings, self)
+        setup, progress = rounds.prepare("study", self.stacked.model.settings, self)
         return steps(setup, progress, self)
 
     def test_chances(self, weights: Array, round_number: int) -> Array:
-        self.crowd.start_from(weights, round_number)
-        return self.crowd.predict(Role.TEST).chances
+        self.stacked.start_from(weights, round_number)
+        return self.stacked.predict(Role.TEST).chances
 
     def members(self) -> Sequence[str]:
-        return self.crowd.sites
+        return self.stacked.sites
 
     def online(self) -> Sequence[str]:
-        return self.crowd.sites
+        return self.stacked.sites
 
     def declare(
         self, sites: Sequence[str], request: Declare, *, quorum: int
     ) -> dict[str, Declaration]:
-        return {sites[0]: Declaration(catalogue=self.crowd.model.catalogue)}
+        return {sites[0]: Declaration(catalogue=self.stacked.model.catalogue)}
 
     def describe(self, sites: Sequence[str], request: Describe) -> Description:
-        layout = self.crowd.model.shared_layout()
-        weights = flatten(self.crowd.model.arrays(), layout)
+        layout = self.stacked.model.shared_layout()
+        weights = flatten(self.stacked.model.arrays(), layout)
         return Description(blueprint=Blueprint(weights=layout, counts=()), weights=weights)
 
     def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
         assert isinstance(task, Train | Validate)
-        return self.crowd.answer(sites, task)
+        return self.stacked.answer(sites, task)
 
 
 def _model(cohort: Cohort, settings: RunSettings) -> Recommender:
-    model = models.build(settings, cohort.catalogue, _names(cohort))
+    model = build(settings, cohort.catalogue, _names(cohort))
     assert isinstance(model, Recommender)
     return model
 

@@ -7,14 +7,14 @@ from typing import Self
 import numpy as np
 from sklearn.model_selection import train_test_split
 
+from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.split import Role
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.models.recommender import Pairs, pair_features
-from fedtutor_client.records import declare, encode
-from fedtutor_client.split import Role
-from fedtutor_common.arrays import Array
-from fedtutor_common.catalogue import Catalogue, Skill
+from fedtutor_client.statistics.success_rates import Pairs, pair_features
 from fedtutor_common.errors import InputError
-from fedtutor_common.settings.recommender import RecommenderSettings
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.catalogue import Catalogue, Skill
+from fedtutor_common.settings.builtin.recommender import RecommenderOptions
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.1
@@ -24,7 +24,7 @@ COUNT = 1
 """The column of the features that counts a student's answers."""
 STATISTICS = ("accuracy", "precision", "recall", "f1")
 
-_LIMITS = RecommenderSettings()
+_LIMITS = RecommenderOptions()
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fedtutor.plots import COLOURS, GREY
+from fedtutor.reporting.plots import COLOURS, GREY
 from fedtutor.studies.recommender.protocol import STATISTICS
 from fedtutor.studies.recommender.study import Study
 from fedtutor.studies.reporting import Report, Section, plotted, records

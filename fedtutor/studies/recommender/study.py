@@ -9,10 +9,10 @@ import numpy as np
 from fedtutor.studies.recommender.baseline import Boosted
 from fedtutor.studies.recommender.clients import OURS, PAPER, Clients, settings_for
 from fedtutor.studies.recommender.protocol import Cohort, student_means
-from fedtutor_client.split import Role
-from fedtutor_common.arrays import Array
-from fedtutor_common.metrics import Metrics, measure, tally
-from fedtutor_server.rounds import Progress
+from fedtutor_client.data.split import Role
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.metrics import Metrics, measure, tally
+from fedtutor_server.training.rounds import Progress
 
 STRATEGIES: dict[str, dict[str, Any]] = {
     "fedavg": {"strategy": "fedavg"},

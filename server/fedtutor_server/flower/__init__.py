@@ -2,6 +2,6 @@
 
 import os
 
-from fedtutor_common.transport import FLOWER_ENVIRONMENT
+from fedtutor_common.protocol.transport import FLOWER_ENVIRONMENT
 
 os.environ.update(FLOWER_ENVIRONMENT)

@@ -13,16 +13,16 @@ from flwr.app import Context, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.serverapp import Grid, ServerApp
 
-from fedtutor_common.logs import log_to_stderr
-from fedtutor_common.transport import pause_after, show_life
-from fedtutor_server.flower.door import Door
+from fedtutor_common.protocol.transport import pause_after, show_life
+from fedtutor_common.runtime.logs import log_to_stderr
+from fedtutor_server.admin.folder import ServerHome
+from fedtutor_server.aggregation.link import LinkError
+from fedtutor_server.flower.admission import Admission
 from fedtutor_server.flower.grid import InlineGrid, SuperLink, calling_the_superlink
 from fedtutor_server.flower.link import FlowerLink
-from fedtutor_server.home import ServerHome
-from fedtutor_server.link import LinkError
-from fedtutor_server.runner import Runner
+from fedtutor_server.jobs.runner import Runner
 
-DOOR_SECONDS = 0.4
+ADMISSION_SECONDS = 0.4
 
 log = logging.getLogger(__name__)
 app = ServerApp()
@@ -33,17 +33,17 @@ def serve(grid: Grid, context: Context) -> None:
     """Serve the folder's queue of runs, for ever."""
     assert isinstance(grid, InlineGrid)
     home = ServerHome(Path(str(context.run_config["folder"])))
-    door = Door(home, grid.superlink)
-    runner = Runner(home.folder, FlowerLink(home, grid, door))
+    admission = Admission(home, grid.superlink)
+    runner = Runner(home.folder, FlowerLink(home, grid, admission))
     threading.Thread(target=runner.serve, daemon=True).start()
     busy_at = time.monotonic()
     while True:
-        if door.tend():
+        if admission.tend():
             busy_at = time.monotonic()
         grid.keep_alive()
         with suppress(OSError):
             show_life(home.folder)
-        time.sleep(min(4 * pause_after(time.monotonic() - busy_at), DOOR_SECONDS))
+        time.sleep(min(4 * pause_after(time.monotonic() - busy_at), ADMISSION_SECONDS))
 
 
 def main() -> None:

@@ -19,8 +19,8 @@ from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.superlink.grid.http_grid import HttpGrid
 
-from fedtutor_server import certificates
-from fedtutor_server.link import LinkError
+from fedtutor_server.admin import certificates
+from fedtutor_server.aggregation.link import LinkError
 
 CALL_SECONDS = 60
 MESSAGES_PER_RUN = 2000
@@ -34,7 +34,7 @@ version = "1.0.0"
 publisher = "fedtutor"
 [tool.flwr.app.components]
 serverapp = "fedtutor_server.flower.app:app"
-clientapp = "fedtutor_client.flower:app"
+clientapp = "fedtutor_client.connection.flower:app"
 """
 
 

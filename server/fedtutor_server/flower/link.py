@@ -3,19 +3,19 @@
 import time
 from collections.abc import Mapping, Sequence
 
-from fedtutor_common.transport import REQUEST, pause_after
-from fedtutor_server.flower.door import Door
+from fedtutor_common.protocol.transport import REQUEST, pause_after
+from fedtutor_server.admin.folder import ServerHome
+from fedtutor_server.admin.membership import Membership
+from fedtutor_server.flower.admission import Admission
 from fedtutor_server.flower.grid import InlineGrid, calling_the_superlink
-from fedtutor_server.flower.mail import Visit, payload_of, signed_message
-from fedtutor_server.home import ServerHome
-from fedtutor_server.membership import Membership
+from fedtutor_server.flower.signing import Visit, payload_of, signed_message
 
 BATCH_BYTES = 16 * 2**20
 
 
 class FlowerLink:
-    def __init__(self, home: ServerHome, grid: InlineGrid, door: Door) -> None:
-        self._key, self._grid, self._door = home.key, grid, door
+    def __init__(self, home: ServerHome, grid: InlineGrid, admission: Admission) -> None:
+        self._key, self._grid, self._admission = home.key, grid, admission
         self._membership = Membership(home.folder)
 
     def members(self) -> Sequence[str]:
@@ -31,7 +31,7 @@ class FlowerLink:
         unanswered = self._send(visits, requests, timeout_seconds)
         replies = {}
         while (waited := time.monotonic() - started) < timeout_seconds:
-            working = self._door.working
+            working = self._admission.working
             if all(working.get(site) != visits[site] for site in unanswered.values()):
                 break
             time.sleep(pause_after(waited))
@@ -44,7 +44,7 @@ class FlowerLink:
         return {site: replies[site] for site in self.members() if site in replies}
 
     def _visits(self) -> dict[str, Visit]:
-        working = self._door.working
+        working = self._admission.working
         return {site: working[site] for site in self.members() if site in working}
 
     def _send(

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from fedtutor_common import web
 from fedtutor_common.errors import InputError
+from fedtutor_common.runtime import web
+from fedtutor_common.runtime.addresses import is_loopback
 from fedtutor_server.monitoring.routes import add_routes
 from fedtutor_server.monitoring.watch import Watch
 
@@ -42,7 +43,7 @@ def serving(
     for url in links.values():
         _host_of(url)
     hosts = [host, _host_of(public_url)] if public_url else [host]
-    if all(map(web.is_loopback, hosts)):
+    if all(map(is_loopback, hosts)):
         token, app = None, web.new_app()
     else:
         made = tokens(folder)

@@ -9,9 +9,9 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from fedtutor_common.errors import Fault
-from fedtutor_common.metrics import Metrics
-from fedtutor_common.transport import State
-from fedtutor_server.history import ENDED, Phase
+from fedtutor_common.protocol.metrics import Metrics
+from fedtutor_common.protocol.transport import State
+from fedtutor_server.jobs.history import ENDED, Phase
 from fedtutor_server.monitoring.watch import RunLog, SiteLog, Snapshot, Totals, Watch
 
 _QUALITY = {"auc": "AUC", "log_loss": "Log loss", "f1": "F1", "accuracy": "Accuracy"}

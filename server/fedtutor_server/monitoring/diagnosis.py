@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from fedtutor_common.errors import Fault
-from fedtutor_common.metrics import Metrics
-from fedtutor_server.certificates import RENEW_BEFORE
-from fedtutor_server.history import ENDED
+from fedtutor_common.protocol.metrics import Metrics
+from fedtutor_server.admin.certificates import RENEW_BEFORE
+from fedtutor_server.jobs.history import ENDED
 from fedtutor_server.monitoring.watch import RunLog, Snapshot
 
 # The alert rules in deploy/prometheus use the same limits.
@@ -21,69 +21,75 @@ _NAMES_SHOWN = 3
 Tone = Literal["good", "neutral", "warning", "bad"]
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     tone: Tone
     title: str
     detail: str
 
 
-def verdict(log: RunLog) -> Finding:
+def verdict(log: RunLog) -> Diagnosis:
     """The one line at the top of the page."""
     run = log.run
     if run.phase == "failed":
-        return Finding("bad", "The run failed", run.status)
+        return Diagnosis("bad", "The run failed", run.status)
     if run.phase == "stopped":
-        return Finding("neutral", "The run was stopped", run.status)
+        return Diagnosis("neutral", "The run was stopped", run.status)
     if run.phase == "queued":
-        return Finding("neutral", "Queued", run.status or "It starts when the coordinator is free.")
+        return Diagnosis(
+            "neutral", "Queued", run.status or "It starts when the coordinator is free."
+        )
     if run.phase == "waiting":
         missing = sorted(run.faults)
         title = f"Waiting for {_names(missing)}" if missing else "Waiting"
         if len(missing) > _NAMES_SHOWN:  # The status names them all, and so does the table.
-            return Finding("warning", title, "The run goes on by itself once enough sites answer.")
-        return Finding("warning", title, run.status)
+            return Diagnosis(
+                "warning", title, "The run goes on by itself once enough sites answer."
+            )
+        return Diagnosis("warning", title, run.status)
     return _outcome(log) if run.phase == "finished" else _trend(log)
 
 
-def notices(seen: Snapshot) -> list[Finding]:
+def notices(seen: Snapshot) -> list[Diagnosis]:
     """What someone should act on, worst first."""
     found = [*_certificate(seen), *_pace(seen), *_membership(seen), *_faults(seen)]
-    return sorted(found, key=lambda finding: ("bad", "warning", "neutral").index(finding.tone))
+    return sorted(found, key=lambda each: ("bad", "warning", "neutral").index(each.tone))
 
 
-def _outcome(log: RunLog) -> Finding:
+def _outcome(log: RunLog) -> Diagnosis:
     result = log.run.result
     if not result or not result.test or not result.constant:
-        return Finding("neutral", "The model is ready, but untested", log.run.status)
+        return Diagnosis("neutral", "The model is ready, but untested", log.run.status)
     detail = f"{log.run.status} On test data, it {_against(result.test, result.constant)}."
     if result.test.log_loss >= result.constant.log_loss:
-        return Finding("warning", "The model is no better than a constant guess", detail)
-    return Finding("good", "The model is ready", detail)
+        return Diagnosis("warning", "The model is no better than a constant guess", detail)
+    return Diagnosis("good", "The model is ready", detail)
 
 
-def _trend(log: RunLog) -> Finding:
+def _trend(log: RunLog) -> Diagnosis:
     pretraining = log.run.settings.pretrain_rounds
     if log.run.round < pretraining:
-        return Finding("neutral", "Pretraining", f"Scores count after round {pretraining:,}.")
+        return Diagnosis("neutral", "Pretraining", f"Scores count after round {pretraining:,}.")
     scores = [scored for scored in log.validations if scored.round >= pretraining]
     if len(scores) < 2:
         if log.run.round > pretraining + 1:
-            return Finding("neutral", "Training", "No site releases a validation score.")
-        return Finding("neutral", "Starting", log.run.status or "Waiting for the first scores.")
+            return Diagnosis("neutral", "Training", "No site releases a validation score.")
+        return Diagnosis("neutral", "Starting", log.run.status or "Waiting for the first scores.")
     latest, losses = scores[-1], [scored.metrics.log_loss for scored in scores]
     detail = f"On validation data, the model {_against(latest.metrics, latest.constant)}."
     auc, best = latest.metrics.auc, log.best_auc
     if auc is not None and best is not None and best - auc > FALLEN_AUC:
         kept = f"The model of round {log.run.best_round:,} is kept."
-        return Finding("warning", "Getting worse", f"AUC fell from {best:.3f} to {auc:.3f}. {kept}")
+        return Diagnosis(
+            "warning", "Getting worse", f"AUC fell from {best:.3f} to {auc:.3f}. {kept}"
+        )
     earlier = min(losses[:-_TREND_ROUNDS] or losses[:1])
     if min(losses[-_TREND_ROUNDS:]) < earlier * 0.999:
-        return Finding("good", "Learning", detail)
+        return Diagnosis("good", "Learning", detail)
     if len(scores) <= _TREND_ROUNDS:
-        return Finding("neutral", "Training", detail)
+        return Diagnosis("neutral", "Training", detail)
     if latest.metrics.log_loss >= latest.constant.log_loss:
-        return Finding("warning", "No better than a constant guess", detail)
-    return Finding("good", "Levelling off", detail)
+        return Diagnosis("warning", "No better than a constant guess", detail)
+    return Diagnosis("good", "Levelling off", detail)
 
 
 def _against(model: Metrics, constant: Metrics) -> str:
@@ -92,24 +98,24 @@ def _against(model: Metrics, constant: Metrics) -> str:
     return f"has {1 - model.log_loss / constant.log_loss:.1%} less loss than a constant guess"
 
 
-def _certificate(seen: Snapshot) -> Iterator[Finding]:
+def _certificate(seen: Snapshot) -> Iterator[Diagnosis]:
     days = (seen.certificate_expires_at - seen.now) / 86_400
     remedy = "Renew it with `fedtutor server renew`."
     if days <= 0:
-        yield Finding("bad", "The TLS certificate has expired", f"No site can connect. {remedy}")
+        yield Diagnosis("bad", "The TLS certificate has expired", f"No site can connect. {remedy}")
     elif days < RENEW_BEFORE.days:
         left = f"{math.ceil(days)} days" if days > 1 else "a day"
-        yield Finding("warning", f"The TLS certificate expires within {left}", remedy)
+        yield Diagnosis("warning", f"The TLS certificate expires within {left}", remedy)
 
 
-def _pace(seen: Snapshot) -> Iterator[Finding]:
+def _pace(seen: Snapshot) -> Iterator[Diagnosis]:
     log = seen.current
     if log is None or log.run.phase != "running" or log.seconds_per_round is None:
         return
     minutes = int((seen.now - log.advanced_at) // 60)
     if minutes * 60 > 3 * log.seconds_per_round:
         deadline = log.run.settings.round_timeout_seconds
-        yield Finding(
+        yield Diagnosis(
             "warning",
             f"No round has finished for {minutes:,} min",
             f"One usually takes {log.seconds_per_round:.1f} s. "
@@ -117,17 +123,17 @@ def _pace(seen: Snapshot) -> Iterator[Finding]:
         )
 
 
-def _membership(seen: Snapshot) -> Iterator[Finding]:
+def _membership(seen: Snapshot) -> Iterator[Diagnosis]:
     if offline := [m.name for m in seen.members if m.state == "approved" and not m.online]:
         title = f"{_names(offline)} {'is' if len(offline) == 1 else 'are'} offline"
         remedy = "A site rejoins by itself. Its school can run `fedtutor site check`."
-        yield Finding("warning", title, remedy)
+        yield Diagnosis("warning", title, remedy)
     if pending := [member.name for member in seen.members if member.state == "pending"]:
         title = f"{_names(pending)} {'awaits' if len(pending) == 1 else 'await'} approval"
-        yield Finding("neutral", title, "Check the fingerprint, then `fedtutor server approve`.")
+        yield Diagnosis("neutral", title, "Check the fingerprint, then `fedtutor server approve`.")
 
 
-def _faults(seen: Snapshot) -> Iterator[Finding]:
+def _faults(seen: Snapshot) -> Iterator[Diagnosis]:
     log = seen.current
     if log is None or log.run.phase in ENDED:
         return
@@ -144,10 +150,10 @@ def _faults(seen: Snapshot) -> Iterator[Finding]:
     for fault, names in by_fault.items():
         title = f"{_names(names)} {'is' if len(names) == 1 else 'are'} left out"
         cause = f"{'It' if len(names) == 1 else 'Each'} {fault.explanation}."
-        yield Finding("warning" if fault.passing else "bad", title, cause)
+        yield Diagnosis("warning" if fault.temporary else "bad", title, cause)
     if nearly_spent:
         title = f"{_names(nearly_spent)} will soon stop training"
-        yield Finding(
+        yield Diagnosis(
             "warning", title, f"{BUDGET_WARNING_SHARE:.0%} of the privacy budget is spent."
         )
 

@@ -5,10 +5,10 @@ from itertools import pairwise
 from statistics import median
 from typing import Any
 
-from fedtutor_common.metrics import Metrics
-from fedtutor_common.settings import RunSettings
-from fedtutor_server.history import ENDED
-from fedtutor_server.membership import Member
+from fedtutor_common.protocol.metrics import Metrics
+from fedtutor_common.settings.run import RunSettings
+from fedtutor_server.admin.membership import Member
+from fedtutor_server.jobs.history import ENDED
 from fedtutor_server.monitoring import diagnosis
 from fedtutor_server.monitoring.watch import RECENT_ROUNDS, STAGES, RunLog, SiteLog, Snapshot
 
@@ -22,7 +22,7 @@ def overview(seen: Snapshot, shown: RunLog | None) -> Json:
         "run": _summary(shown) | _detail(shown) if shown else None,
         "runs": [_summary(log) for log in reversed(seen.runs.values())],
         "sites": [_site(member, shown, seen.current) for member in seen.members],
-        "notices": [finding._asdict() for finding in diagnosis.notices(seen)],
+        "notices": [each._asdict() for each in diagnosis.notices(seen)],
     }
 
 

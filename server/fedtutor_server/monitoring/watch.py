@@ -11,11 +11,12 @@ from statistics import median
 from typing import NamedTuple
 
 from fedtutor_common.errors import Fault
-from fedtutor_common.messages import Figure, SiteReport
-from fedtutor_server import certificates
-from fedtutor_server.history import ENDED, Round, Run, SiteRound, Validation
-from fedtutor_server.membership import Member, Membership
-from fedtutor_server.store import RunStore
+from fedtutor_common.protocol.messages import Figure, SiteReport
+from fedtutor_server.admin import certificates
+from fedtutor_server.admin.membership import Member, Membership
+from fedtutor_server.jobs.history import ENDED, Run
+from fedtutor_server.jobs.store import RunStore
+from fedtutor_server.training.results import Round, SiteRound, Validation
 
 RECENT_ROUNDS = 10
 ROUNDS_AT_ONCE = 50

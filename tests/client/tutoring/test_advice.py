@@ -6,8 +6,8 @@ from fedtutor_client.tutoring.classroom import Classroom, classes_in, labels
 from fedtutor_client.tutoring.lists import Lists
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Level, Move, Resource
-from fedtutor_common.catalogue import Catalogue, Skill
 from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.catalogue import Catalogue, Skill
 from tests.support.tutoring import CURRICULUM, alder, model, play
 
 RESOURCES = (

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from fedtutor import Answer, School, simulate
-from fedtutor_client.data import ReadOptions
+from fedtutor_client.data.options import ReadOptions
 from tests.support.exports import saved
 
 

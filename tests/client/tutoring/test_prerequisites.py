@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from fedtutor_client.data import generate
+from fedtutor_client.data.records import declare, encode
 from fedtutor_client.data.table import SKILL_SEPARATOR
-from fedtutor_client.records import declare, encode
+from fedtutor_client.statistics import skill_pairs
 from fedtutor_client.tutoring import prerequisites
 from tests.support.tutoring import CURRICULUM, alder, table
 
@@ -13,7 +14,7 @@ from tests.support.tutoring import CURRICULUM, alder, table
 def count(attempts, catalogue=CURRICULUM, chosen=None):
     records = encode(attempts, catalogue, "site")
     chosen = np.ones(len(records.students), bool) if chosen is None else chosen
-    return prerequisites.count(records, chosen, catalogue.skill_rows)
+    return skill_pairs.count_pairs(records, chosen, catalogue.skill_rows)
 
 
 def test_the_table_of_one_student_by_hand():

@@ -8,29 +8,30 @@ from functools import cache
 import numpy as np
 import pytest
 
-from fedtutor.simulation import in_process, train
-from fedtutor_client import models
+from fedtutor.simulation.training import in_process, train
+from fedtutor.testing.course import semesters
+from fedtutor_client.answers.journal import with_recorded
+from fedtutor_client.answers.merging import Export
 from fedtutor_client.code import cache as parse_cache
+from fedtutor_client.data.split import Role
 from fedtutor_client.data.table import SKILL_SEPARATOR
-from fedtutor_client.split import Role
-from fedtutor_client.store import SiteStore
+from fedtutor_client.training.store import SiteStore
 from fedtutor_client.tutoring import course
-from fedtutor_client.tutoring.answers import Export
-from fedtutor_client.tutoring.journal import with_recorded
 from fedtutor_client.tutoring.lists import Lists
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Answer, Level, NoModelYet
 from fedtutor_common.errors import InputError
-from fedtutor_common.modelfile import ModelFile
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.settings.plugins import MODELS
 from tests.support.exports import saved
-from tests.support.small_course import quick_settings, semesters
+from tests.support.small_course import quick_settings
 from tests.support.tutoring import alder, answer, model, play, table
 
 SITE = "semester-1"
 ROUNDING = 2e-4
 EVERY_MODEL = [
     name if name in ("tutor", "recommender") else pytest.param(name, marks=pytest.mark.slow)
-    for name in models.REGISTRY
+    for name in MODELS.built_in
 ]
 
 

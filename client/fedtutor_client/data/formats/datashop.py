@@ -4,12 +4,12 @@ import re
 
 import pandas as pd
 
-from fedtutor_client.data import ids
-from fedtutor_client.data.assembly import Draft
-from fedtutor_client.data.cells import Rows, first_filled, joined
 from fedtutor_client.data.formats import plain
+from fedtutor_client.data.formats.assembly import Draft
 from fedtutor_client.data.options import ReadOptions
-from fedtutor_client.data.sheets import Sheet, key
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.data.parsing.cells import Rows, first_filled, joined
+from fedtutor_client.data.parsing.sheets import Sheet, key
 
 NAMES = {
     "student": "Anon_Student_Id",

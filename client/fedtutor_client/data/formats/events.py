@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.cells import Column, Rows, as_numbers
-from fedtutor_common.arrays import Array
+from fedtutor_client.data.parsing.cells import Column, Rows, as_numbers
+from fedtutor_common.protocol.arrays import Array
 
 _LINKS = ("student", "answer", "parent", "execution", "state", "message", "score")
 

@@ -8,14 +8,21 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data import ids, times
-from fedtutor_client.data.assembly import Draft
-from fedtutor_client.data.cells import Column, Rows, as_numbers, first_filled, joined, whole_numbers
+from fedtutor_client.data.formats.assembly import Draft
 from fedtutor_client.data.options import Meaning, ReadOptions
-from fedtutor_client.data.sheets import Sheet, key
+from fedtutor_client.data.parsing import ids, times
+from fedtutor_client.data.parsing.cells import (
+    Column,
+    Rows,
+    as_numbers,
+    first_filled,
+    joined,
+    whole_numbers,
+)
+from fedtutor_client.data.parsing.sheets import Sheet, key
 from fedtutor_client.data.table import LOCAL_PREFIX
-from fedtutor_common.arrays import Array
 from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.arrays import Array
 
 Names = Mapping[str, str]
 """For each meaning, the headers that have it, best first and between spaces."""

@@ -6,13 +6,13 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
-from fedtutor_client.data.assembly import Draft
-from fedtutor_client.data.cells import joined
 from fedtutor_client.data.formats import plain
+from fedtutor_client.data.formats.assembly import Draft
 from fedtutor_client.data.formats.events import submissions
 from fedtutor_client.data.options import ReadOptions
-from fedtutor_client.data.sheets import SUFFIXES, Sheet, key, keys_of, sheets_in
-from fedtutor_client.data.sources import File, decode, files_in
+from fedtutor_client.data.parsing.cells import joined
+from fedtutor_client.data.parsing.sheets import SUFFIXES, Sheet, key, keys_of, sheets_in
+from fedtutor_client.data.parsing.sources import File, decode, files_in
 from fedtutor_common.errors import InputError
 
 MAX_PROGRAM_BYTES = 4 << 20

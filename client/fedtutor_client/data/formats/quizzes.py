@@ -8,13 +8,13 @@ from pathlib import PurePosixPath
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data import ids
-from fedtutor_client.data.assembly import Draft
-from fedtutor_client.data.cells import Column, Rows, as_numbers, first_filled, joined
 from fedtutor_client.data.formats import plain
+from fedtutor_client.data.formats.assembly import Draft
 from fedtutor_client.data.options import ReadOptions
-from fedtutor_client.data.sheets import Sheet
-from fedtutor_client.data.sources import natural_order, require_count
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.data.parsing.cells import Column, Rows, as_numbers, first_filled, joined
+from fedtutor_client.data.parsing.sheets import Sheet
+from fedtutor_client.data.parsing.sources import natural_order, require_count
 from fedtutor_common.errors import InputError
 
 MOODLE = {

@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
-from fedtutor_client.data import ids
-from fedtutor_client.data.assembly import Draft
-from fedtutor_client.data.cells import MAX_ID_LENGTH
 from fedtutor_client.data.formats import plain
+from fedtutor_client.data.formats.assembly import Draft
 from fedtutor_client.data.options import ReadOptions
-from fedtutor_client.data.sheets import in_memory
-from fedtutor_client.data.sources import File, require_size
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.data.parsing.cells import MAX_ID_LENGTH
+from fedtutor_client.data.parsing.sheets import in_memory
+from fedtutor_client.data.parsing.sources import File, require_size
 from fedtutor_common.errors import InputError
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fedtutor_client.data.generate.world import DAY, TERM_START, Generated, Student, Subject, roll
 from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts, typed
-from fedtutor_common.catalogue import Catalogue, Skill
+from fedtutor_common.protocol.catalogue import Catalogue, Skill
 
 CLASS_SIZE = 28
 PROBLEMS_PER_SKILL = 12

@@ -7,9 +7,9 @@ from random import Random
 
 import numpy as np
 
+from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.split import Split
-from fedtutor_common.catalogue import Catalogue
+from fedtutor_common.protocol.catalogue import Catalogue
 
 GUESS = 0.08
 SLIP = 0.03

@@ -5,7 +5,7 @@ Counts add up across sites exactly, where averaging a learned table of problems 
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,18 +13,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedtutor_client.code.ragged import spans
-from fedtutor_client.models.contract import Batch, Cohort, Examples, Model
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.records import Questions, Records, look_up
+from fedtutor_client.data.split import Role
+from fedtutor_client.models.contract import Batch, Model
+from fedtutor_client.models.rows import RowExamples
 from fedtutor_client.models.sequences import SCORING_STEPS, mean_over_skills
 from fedtutor_client.models.tutor import difficulty, features, history
 from fedtutor_client.models.tutor.groups import run_of, table_rows
 from fedtutor_client.models.tutor.history import History
-from fedtutor_client.records import Questions, Records, look_up
-from fedtutor_client.split import Role
-from fedtutor_client.tutoring import prerequisites
-from fedtutor_common.arrays import Array, Arrays, Layout
-from fedtutor_common.catalogue import UNSEEN, Catalogue
-from fedtutor_common.settings import RunSettings
+from fedtutor_client.statistics.contract import Statistic
+from fedtutor_client.statistics.skill_pairs import SkillPairs
+from fedtutor_common.protocol.arrays import Array, Arrays
+from fedtutor_common.protocol.catalogue import UNSEEN, Catalogue
+from fedtutor_common.settings.run import RunSettings
 
 HIDDEN_PROBLEMS = 0.03
 """The share of training answers whose problem is hidden, so that a bare skill can be asked."""
@@ -36,7 +38,7 @@ CHAPTER_SCALE = 0.3
 
 
 @dataclass(frozen=True)
-class Answers(Batch):
+class TutorBatch(Batch):
     features: Tensor
     """[P, features], in units."""
     skills: Tensor
@@ -51,7 +53,7 @@ class Tutor(Model):
         self._rows = table_rows(catalogue)
         anything = history.blank(), look_up([(None, ())], catalogue), np.zeros(1)
         self.feature_names = list(features.of_next(self._no_counts(), *anything))
-        width, hidden = len(self.feature_names), settings.tutor.hidden_size
+        width, hidden = len(self.feature_names), self.options.hidden_size
         self.skills = nn.Embedding(self._rows["skill"], hidden)
         self.chapters = nn.Embedding(self._rows["chapter"], hidden)
         self.input = nn.Linear(width, hidden)
@@ -60,23 +62,12 @@ class Tutor(Model):
         for layer in self.skills, self.chapters, self.output:
             nn.init.zeros_(layer.weight)
 
-    def count_layouts(self) -> tuple[Layout, ...]:
-        tables: Layout = {name: (rows, difficulty.COLUMNS) for name, rows in self._rows.items()}
-        return (tables | prerequisites.layout(self.catalogue),)
-
-    def count(self, step: int, cohort: Cohort) -> Arrays:
-        tables = self._no_counts()
-        features.count(tables, cohort)
-        if prerequisites.layout(self.catalogue):
-            tables[prerequisites.TABLE] = prerequisites.count(
-                cohort.records, cohort.roles == Role.TRAIN, self.catalogue.skill_rows
-            )
-        return tables
+    def needed_statistics(self) -> Sequence[Statistic]:
+        return [features.Difficulty(self.catalogue), SkillPairs(self.catalogue)]
 
     def leaning_to(self, cohort: Cohort, share: float) -> tuple["Tutor", "Rows"]:
         """A problem is easier at a school that has just taught it, which only its counts show."""
-        own, twin = self._no_counts(), copy.copy(self)
-        features.count(own, cohort)
+        own, twin = features.Difficulty(self.catalogue).count(cohort, {}), copy.copy(self)
         for name, table in own.items():
             table += (1 - share) * (self.statistics[name] - any(cohort.counted) * table).clip(min=0)
         twin.statistics = self.statistics | own
@@ -85,7 +76,7 @@ class Tutor(Model):
     def examples(self, cohort: Cohort) -> "Rows":
         return Rows(self, cohort)
 
-    def forward(self, batch: Answers) -> Tensor:
+    def forward(self, batch: TutorBatch) -> Tensor:
         context = mean_over_skills(self.skills.weight, batch.skills)
         context = context.add(self.chapters(batch.chapters), alpha=CHAPTER_SCALE)
         hidden = nn.functional.silu(
@@ -131,11 +122,11 @@ class Tutor(Model):
         *,
         hide: int = 0,
         kept: float = 1.0,
-    ) -> Answers:
+    ) -> TutorBatch:
         """The first `hide` rows lose their problem. `kept` is the share of inputs not blanked."""
         chapters = run_of(questions.problem[rows], "chapter")
         chapters[:hide], packed[:hide, self._about_the_problem] = UNSEEN, 0
-        return Answers(
+        return TutorBatch(
             rows,
             self.tensor(labels).float(),
             self.tensor(packed).float().mul_(1 / (kept * features.STEPS_PER_UNIT)),
@@ -151,18 +142,17 @@ class Tutor(Model):
         return {name: np.zeros((rows, difficulty.COLUMNS)) for name, rows in self._rows.items()}
 
 
-class Rows(Examples):
-    """Answers in any order. A student's first is trained on, for new students, but not scored."""
+class Rows(RowExamples):
+    _model: Tutor
 
     def __init__(self, model: Tutor, cohort: Cohort) -> None:
-        self._model, self._cohort, records = model, cohort, cohort.records
+        super().__init__(model, cohort)
+        records = cohort.records
         self._features: Array | None = None
         self._features, unparsed = self._prepare()
         self.programs = len(records.programs), unparsed
         answers = max(*(model.statistics[n][:, 2].sum() for n in ("skill", "chapter")), 1)
         self._blanked = round(256 * min(BLANKING / math.sqrt(answers), MOST_BLANKED))
-        self._first = records.starts[:-1] + (cohort.roles != Role.TRAIN)
-        self._lengths = records.starts[1:] - self._first
 
     @property
     def features(self) -> Array:
@@ -177,24 +167,13 @@ class Rows(Examples):
         model = self._model
         return features.of_cohort(model.statistics, self._cohort, len(model.feature_names))
 
-    def students(self, role: Role) -> Array:
-        return np.flatnonzero((self._cohort.roles == role) & (self._lengths > 0))
+    def training_batch_size(self) -> int:
+        return self._model.batch_size(self.size(Role.TRAIN), self._model.options.steps)
 
-    def size(self, role: Role) -> int:
-        return int(self._lengths[self._cohort.roles == role].sum())
-
-    def batches(
-        self, role: Role, *, rng: np.random.Generator | None = None, students: Array | None = None
-    ) -> Iterator[Answers]:
-        records, settings = self._cohort.records, self._model.settings
-        chosen = self.students(role) if students is None else students
-        rows, size = spans(self._first[chosen], self._lengths[chosen]), SCORING_STEPS
+    def batch(self, rows: Array, rng: np.random.Generator | None) -> TutorBatch:
+        records = self._cohort.records
+        labels, packed, hide, kept = records.correct[rows], self.features[rows], 0, 1.0
         if rng is not None:
-            rng.shuffle(rows)
-            size = self._model.batch_size(self.size(role), settings.tutor.steps)
-        for part in np.array_split(rows, math.ceil(len(rows) / size)) if len(rows) else ():
-            labels, packed, hide, kept = records.correct[part], self.features[part], 0, 1.0
-            if rng is not None:
-                packed *= rng.integers(256, size=packed.shape, dtype=np.uint8) >= self._blanked
-                hide, kept = rng.binomial(len(part), HIDDEN_PROBLEMS), 1 - self._blanked / 256
-            yield self._model.batch(part, labels, packed, records.questions, hide=hide, kept=kept)
+            packed *= rng.integers(256, size=packed.shape, dtype=np.uint8) >= self._blanked
+            hide, kept = rng.binomial(len(rows), HIDDEN_PROBLEMS), 1 - self._blanked / 256
+        return self._model.batch(rows, labels, packed, records.questions, hide=hide, kept=kept)

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from fedtutor_client.code.programs import read_programs
+from fedtutor_client.data.records import NONE, Records
 from fedtutor_client.models.tutor.groups import Grouping, hashed
-from fedtutor_client.records import NONE, Records
-from fedtutor_common.arrays import Array, Arrays
+from fedtutor_common.protocol.arrays import Array, Arrays
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedtutor_client.data.records import Records
 from fedtutor_client.models.tutor.groups import Grouping
 from fedtutor_client.models.tutor.traces import Traces
-from fedtutor_client.records import Records
-from fedtutor_common.arrays import Array, Arrays
-from fedtutor_common.catalogue import UNSEEN
+from fedtutor_common.aggregation.statistics import USUAL_RATE, Bound
+from fedtutor_common.protocol.arrays import Array, Arrays
+from fedtutor_common.protocol.catalogue import UNSEEN
 
 COLUMNS = 5
 """Students, those whose first answer was right, answers, right answers, and the right answers to
@@ -49,6 +50,27 @@ class Shares:
         rows -= self.counts * (counted[self.student] & (rows[:, 0] > 0))[:, None]
         found: Array = rows[self.pair]
         return found
+
+
+def bound(*, answers: int, norm: float, size: float = 0.2) -> Bound:
+    """Under differential privacy, only answers, right answers and expected ones are counted.
+
+    A student counts for at most `answers` in a row, and for a length of `norm` in such units.
+    """
+    usual, each = USUAL_RATE, 1 / answers
+    return Bound(
+        measure=np.array([[0, 0, size, 0, 0], [0, 0, -usual, 1, 0], [0, 0, -usual, 0, 1]]),
+        rebuild=np.array(
+            [
+                np.array([each, each * usual, 1, usual, usual]) / size,
+                [0, each, 0, 1, 0],
+                np.eye(5)[4],
+            ]
+        ),
+        cap=size * answers,
+        norm=norm * answers,
+        damping=3 * size,
+    )
 
 
 def form_of(records: Records, skills: Grouping) -> Array:

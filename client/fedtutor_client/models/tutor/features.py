@@ -6,15 +6,18 @@ from itertools import pairwise
 
 import numpy as np
 
-from fedtutor_client.models.contract import Cohort
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.records import Questions, Records
+from fedtutor_client.data.split import Role
 from fedtutor_client.models.tutor import difficulty, history
 from fedtutor_client.models.tutor.code import Code
 from fedtutor_client.models.tutor.difficulty import Shares
-from fedtutor_client.models.tutor.groups import Grouping, groupings, hashed
+from fedtutor_client.models.tutor.groups import Grouping, groupings, hashed, table_rows
 from fedtutor_client.models.tutor.history import History
-from fedtutor_client.records import Questions, Records
-from fedtutor_client.split import Role
-from fedtutor_common.arrays import Array, Arrays
+from fedtutor_client.statistics.contract import Statistic
+from fedtutor_common.aggregation.statistics import Table
+from fedtutor_common.protocol.arrays import Array, Arrays
+from fedtutor_common.protocol.catalogue import Catalogue
 
 CHUNK_ANSWERS = 40_000
 CHUNK_PROGRAMS = 4_000
@@ -22,12 +25,29 @@ CHUNK_PROGRAMS = 4_000
 STEPS_PER_UNIT = 24
 
 
-def count(tables: Arrays, cohort: Cohort) -> None:
-    """Add the training students to `tables`."""
-    for students, records in _chunks(cohort.records):
-        code = Code.read(records, len(tables["code"]), cohort.cache)
-        for name, shares in _shares(tables, records, code).items():
-            shares.add_to(tables[name], cohort.roles[students] == Role.TRAIN)
+class Difficulty(Statistic):
+    """How the training students did in each group that a question can belong to."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._rows = table_rows(catalogue)
+
+    def tables(self) -> dict[str, Table]:
+        bounds = {
+            "skill": difficulty.bound(answers=16, norm=0.5),
+            "chapter": difficulty.bound(answers=12, norm=0.4),
+        }
+        return {
+            name: Table((rows, difficulty.COLUMNS), student_column=0, bound=bounds.get(name))
+            for name, rows in self._rows.items()
+        }
+
+    def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
+        tables = {name: np.zeros(table.shape) for name, table in self.tables().items()}
+        for students, records in _chunks(cohort.records):
+            code = Code.read(records, len(tables["code"]), cohort.cache)
+            for name, shares in _shares(tables, records, code).items():
+                shares.add_to(tables[name], cohort.roles[students] == Role.TRAIN)
+        return tables
 
 
 def of_cohort(tables: Arrays, cohort: Cohort, width: int) -> tuple[Array, int]:

@@ -5,9 +5,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from fedtutor_client.records import Questions
-from fedtutor_common.arrays import Array
-from fedtutor_common.catalogue import UNSEEN, Catalogue
+from fedtutor_client.data.records import Questions
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.catalogue import UNSEEN, Catalogue
 
 SPANS = {"chapter": 48, "page": 8, "problem": 1}
 """Problems with neighbouring ids are often written together, so runs of this many form groups."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedtutor_client.data.records import Records
 from fedtutor_client.models.tutor.groups import GROUP_BITS, Grouping
 from fedtutor_client.models.tutor.traces import Traces
-from fedtutor_client.records import Records
-from fedtutor_common.arrays import Array, Arrays
-from fedtutor_common.catalogue import UNSEEN
+from fedtutor_common.protocol.arrays import Array, Arrays
+from fedtutor_common.protocol.catalogue import UNSEEN
 
 DAY_SECONDS = 86_400
 BREAK_DAYS = 1 / 24

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedtutor_common.arrays import Array
+from fedtutor_common.protocol.arrays import Array
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 import { drawCharts } from "./charts.js";
 import { byId, h, render } from "./dom.js";
-import { drawHero, drawNotices, notice } from "./hero.js";
+import { drawOverview, drawNotices, notice } from "./overview.js";
 import { drawRuns, drawSettings } from "./runs.js";
 import { drawSites } from "./sites.js";
 
@@ -52,11 +52,11 @@ function draw() {
   const shown = runsOnShow(overview)
     .filter(({ id }) => histories.has(id))
     .map((summary) => ({ ...summary, history: histories.get(summary.id) }));
-  for (const id of ["hero", "members"]) byId(id).hidden = false;
+  for (const id of ["overview", "members"]) byId(id).hidden = false;
   for (const id of ["quality", "details", "history"]) byId(id).hidden = !run;
   document.title = run ? `${run.verdict.title} · ${run.round}/${run.planned} · fedtutor` : "fedtutor";
   render("links", links.map(([label, href]) => h("a", { href, rel: "noreferrer" }, label)));
-  drawHero(overview, shown[0]?.history);
+  drawOverview(overview, shown[0]?.history);
   drawNotices(notices);
   drawSites(sites, overview.now, openLists.has("sites"));
   if (!run) return;

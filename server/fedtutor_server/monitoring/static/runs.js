@@ -2,7 +2,7 @@
 
 import { h, more, render, table } from "./dom.js";
 import { NONE, count, moment, nameOf, score, titleOf } from "./format.js";
-import { modelLink, phaseOf } from "./hero.js";
+import { modelLink, phaseOf } from "./overview.js";
 
 const SHORT_LIST = 6;
 const MOST_ON_SHOW = 6; // As many as the stylesheet has series colours.

@@ -1,0 +1,218 @@
+"""The site's adapter to Flower: one outbound gRPC connection to a SuperLink's Fleet API.
+
+It takes the place of a SuperNode, which would run any code that it is sent. The ClientApp here is
+the only one that ever runs, and no bundle is asked for.
+"""
+
+import os
+
+from fedtutor_common.protocol.transport import FLOWER_ENVIRONMENT
+
+os.environ.update(FLOWER_ENVIRONMENT)
+os.environ.setdefault("GRPC_DNS_RESOLVER", "native")  # As the school's other programs resolve.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+import logging
+import re
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import grpc
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.common import constant
+from flwr.common.serde import message_from_proto, message_to_proto
+from flwr.proto import fleet_pb2, heartbeat_pb2, message_pb2, node_pb2
+from flwr.proto.fleet_pb2_grpc import FleetStub
+
+from fedtutor_common.errors import FedtutorError
+from fedtutor_common.protocol import transport
+from fedtutor_common.protocol.transport import MAX_MESSAGE_BYTES, RECORD, Coordinator
+
+HEARTBEAT_SECONDS = constant.HEARTBEAT_MIN_INTERVAL
+"""A SuperLink counts a node as offline after twice this."""
+CALL_SECONDS = 10
+TRANSFER_SECONDS = 3600
+"""For calls that may carry a model. Pings find a dead connection long before."""
+CLOCK_TOLERANCE_SECONDS = constant.TIMESTAMP_TOLERANCE // 2
+
+Handler = Callable[[bytes], bytes]
+
+log = logging.getLogger(__name__)
+
+
+class Unreachable(FedtutorError):
+    """No connection, or a broken one."""
+
+
+class Refused(Unreachable):
+    """The SuperLink answered, and will not have this key or this reply."""
+
+
+class ClockOff(Unreachable):
+    """The SuperLink will not have the time that this machine signed."""
+
+
+def client_app(*, greeting: Handler, request: Handler | None = None) -> ClientApp:
+    app = ClientApp()
+
+    def answer_with(handler: Handler) -> Callable[[Message, Context], Message]:
+        def answer(message: Message, _: Context) -> Message:
+            reply = handler(_field(message, "payload"))
+            return Message(RecordDict({RECORD: ConfigRecord({"payload": reply})}), reply_to=message)
+
+        return answer
+
+    app.query("greeting")(answer_with(greeting))
+    app.query("request")(answer_with(request or (lambda _: b"")))
+    return app
+
+
+class Connection:
+    """Every method raises `Unreachable`. `beat` may be called from a second thread."""
+
+    def __init__(
+        self, coordinator: Coordinator, key: ec.EllipticCurvePrivateKey, proxy: str | None
+    ) -> None:
+        options = {
+            "grpc.max_receive_message_length": MAX_MESSAGE_BYTES + 2**16,
+            "grpc.keepalive_time_ms": HEARTBEAT_SECONDS * 1000,
+            "grpc.keepalive_timeout_ms": HEARTBEAT_SECONDS * 2000,
+            "grpc.http2.ping_timeout_ms": HEARTBEAT_SECONDS * 2000,
+            "grpc.max_reconnect_backoff_ms": 2000,
+            "grpc.use_local_subchannel_pool": 1,
+            **({"grpc.http_proxy": proxy} if proxy else {"grpc.enable_http_proxy": 0}),
+        }
+        trust = grpc.ssl_channel_credentials(coordinator.authority.encode())
+        target = f"dns:///{coordinator.address}"
+        self._channel = grpc.secure_channel(target, trust, list(options.items()))
+        self._fleet = FleetStub(self._channel)
+        self._key, self._public_key = key, transport.public_pem(key)
+        self._coordinator = coordinator
+        self._coordinator_key = transport.load_public_key(coordinator.key.encode())
+        self._node = node_pb2.Node()
+        self._due = float("inf")
+
+    def enter(self, earlier_node_id: int | None = None) -> int:
+        """Go online, and return the node id.
+
+        A SuperLink refuses a node that it counts as online, so a site that was killed first signs
+        off under its `earlier_node_id`. That also tells the coordinator to stop waiting for it.
+        """
+        if earlier_node_id:
+            self._sign_off(earlier_node_id)
+        request = fleet_pb2.ActivateNodeRequest(
+            public_key=self._public_key, heartbeat_interval=HEARTBEAT_SECONDS
+        )
+        activated = self._call(self._fleet.ActivateNode, request)
+        self._node = node_pb2.Node(node_id=activated.node_id)
+        return self._node.node_id
+
+    def close(self) -> None:
+        if self._node.node_id:
+            self._sign_off(self._node.node_id, timeout=2)
+        self._channel.close()
+
+    def beat(self) -> bool:
+        """Stay online, unless a request is past its deadline: no round should wait for us then."""
+        if time.monotonic() > self._due:
+            return False
+        request = heartbeat_pb2.SendNodeHeartbeatRequest(
+            node=self._node, heartbeat_interval=HEARTBEAT_SECONDS
+        )
+        return bool(self._call(self._fleet.SendNodeHeartbeat, request).success)
+
+    def answer_next(self, app: ClientApp) -> bool:
+        """Whether there was a message."""
+        request = fleet_pb2.PullMessagesRequest(node=self._node)
+        pulled = self._call(self._fleet.PullMessages, request, TRANSFER_SECONDS).messages_list
+        for message in map(message_from_proto, pulled):
+            if not self._is_the_coordinators(message):
+                log.warning("Ignored a message that the coordinator has not signed.")
+                continue
+            self._due = time.monotonic() + message.metadata.ttl - transport.TTL_MARGIN_SECONDS
+            try:
+                context = Context(message.metadata.run_id, self._node.node_id, {}, RecordDict(), {})
+                reply = app(message, context)
+            finally:
+                self._due = float("inf")
+            self._send(reply, message)
+        return bool(pulled)
+
+    def _is_the_coordinators(self, message: Message) -> bool:
+        kind = message.metadata.message_type
+        part = transport.signed_part(self._public_key, kind, _field(message, "payload"))
+        try:
+            signature = _field(message, "signature")
+            self._coordinator_key.verify(signature, part, ec.ECDSA(hashes.SHA256()))
+        except InvalidSignature:
+            return False
+        return kind in (transport.GREETING, transport.REQUEST)
+
+    def _send(self, reply: Message, to: Message) -> None:
+        """In one call: the content rides in the message, and its object is only announced."""
+        sent = message_to_proto(reply)
+        sent.metadata.message_id = secrets.token_hex(32)
+        # On the coordinator's clock, since that is where they are judged.
+        sent.metadata.created_at, sent.metadata.ttl = to.metadata.created_at, to.metadata.ttl
+        request = fleet_pb2.PushMessagesRequest(
+            node=self._node,
+            messages_list=[sent],
+            message_object_trees=[message_pb2.ObjectTree(object_id=sent.metadata.message_id)],
+        )
+        try:
+            self._call(self._fleet.PushMessages, request, TRANSFER_SECONDS)
+        except Refused:
+            log.info("A reply came after the coordinator had stopped waiting for it.")
+
+    def _sign_off(self, node_id: int, timeout: float = CALL_SECONDS) -> None:
+        request = fleet_pb2.DeactivateNodeRequest(node_id=node_id)
+        with suppress(Unreachable):
+            self._call(self._fleet.DeactivateNode, request, timeout)
+
+    def _call(
+        self, method: Callable[..., Any], request: object, timeout: float = CALL_SECONDS
+    ) -> Any:
+        # A SuperLink takes a signed time from 300 s in the past to 5 s ahead. Aim for the middle.
+        stamp = (datetime.now(UTC) - timedelta(seconds=CLOCK_TOLERANCE_SECONDS)).isoformat()
+        metadata = (
+            (constant.PUBLIC_KEY_HEADER, self._public_key),
+            (constant.TIMESTAMP_HEADER, stamp),
+            (constant.SIGNATURE_HEADER, self._key.sign(stamp.encode(), ec.ECDSA(hashes.SHA256()))),
+        )
+        try:
+            return method(request, timeout=timeout, metadata=metadata)
+        except grpc.RpcError as error:
+            raise self._explained(error) from None
+
+    def _explained(self, error: grpc.RpcError) -> Unreachable:
+        code, address = error.code(), self._coordinator.address
+        if code == grpc.StatusCode.UNAUTHENTICATED and "timestamp" in error.details():
+            return ClockOff(
+                f"This machine's clock is over {CLOCK_TOLERANCE_SECONDS} s from the coordinator's; "
+                "turn on time synchronisation."
+            )
+        if code.name in ("UNAUTHENTICATED", "PERMISSION_DENIED", "FAILED_PRECONDITION"):
+            return Refused(
+                f"{address} refuses this site's key: it is not registered, has been revoked, or is "
+                "in use by another agent."
+            )
+        cause = (
+            "TLS"
+            if re.search("handshake|verification|peer name", error.details(), re.I)
+            else code.name
+        )
+        return Unreachable(f"Cannot connect to {address} ({cause}); run `fedtutor site check`.")
+
+
+def _field(message: Message, name: str) -> bytes:
+    records = message.content.config_records if message.has_content() else {}
+    value = records[RECORD].get(name) if RECORD in records else None
+    return value if isinstance(value, bytes) else b""

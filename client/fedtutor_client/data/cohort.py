@@ -1,0 +1,27 @@
+"""A site's records together with its students' roles."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from fedtutor_client.data.records import Records
+from fedtutor_client.data.split import Split
+from fedtutor_common.protocol.arrays import Array
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """A site's records, as one run sees them."""
+
+    records: Records
+    split: Split
+    counted: tuple[bool, ...] = ()
+    """For each sum of statistics so far, whether this site's exact counts are in it. Only then
+    can a student be left out of a statistic by subtraction."""
+    cache: Path | None = None
+    """A folder for work that later runs can use again."""
+
+    @cached_property
+    def roles(self) -> Array:
+        """[students]"""
+        return self.split.of_students(self.records.students)

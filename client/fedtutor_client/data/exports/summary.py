@@ -1,0 +1,96 @@
+"""What `data check` says about a table."""
+
+import numpy as np
+
+from fedtutor_client.data.parsing.cells import MISSING
+from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
+from fedtutor_common.schema import Schema
+
+
+class Summary(Schema):
+    format: str
+    generated: bool
+    rows: int
+    """In the source: `attempts` and all that is `dropped`. In a quiz export, a mark is a row."""
+    students: int
+    students_dropped: int
+    attempts: int
+    skills: int
+    problems: int
+    correct_share: float
+    ordered_by: str
+    period: tuple[str, str] | None
+    programs: int
+    language: str | None
+    not_compiling: int
+    dropped: dict[str, int]
+    notes: list[str]
+
+    def __str__(self) -> str:
+        gone = f" ({self.students_dropped:,} more have no usable row)" * bool(self.students_dropped)
+        facts = {
+            "Format": self.format + " (generated data)" * self.generated,
+            "Rows": f"{self.rows:,}",
+            "Students": f"{self.students:,}{gone}",
+            "Attempts": f"{self.attempts:,}, {self.correct_share:.0%} right",
+            "Skills": f"{self.skills:,}",
+            "Problems": f"{self.problems:,}",
+            "Order": self.ordered_by,
+            "Period": self.period and " to ".join(self.period),
+            "Programs": self.programs
+            and f"{self.programs:,} in {self.language or 'some language'}",
+            "Not compiling": self.not_compiling and f"{self.not_compiling:,}",
+        }
+        lines = [(label, fact) for label, fact in facts.items() if fact]
+        lines += [("Left out", f"{rows:,}: {reason}") for reason, rows in self.dropped.items()]
+        lines += [("Note", note) for note in self.notes]
+        return "\n".join(f"{label:<15}{fact}" for label, fact in lines)
+
+
+def summarise(attempts: Attempts) -> Summary:
+    frame = attempts.frame
+    return Summary(
+        format=attempts.format,
+        generated=attempts.generated,
+        rows=len(frame) + sum(attempts.dropped.values()),
+        students=len(attempts.ids("student")),
+        students_dropped=attempts.students_dropped,
+        attempts=len(frame),
+        skills=len(attempts.skills),
+        problems=len(attempts.ids("problem")),
+        correct_share=float(frame["correct"].mean()),
+        ordered_by=attempts.ordered_by,
+        period=(_day(frame["time"].min()), _day(frame["time"].max())) if "time" in frame else None,
+        programs=len(attempts.ids("code")),
+        language=attempts.language,
+        not_compiling=int((~frame["compiled"]).sum()) if "compiled" in frame else 0,
+        dropped=attempts.dropped,
+        notes=[*attempts.notes, *_observations(attempts)],
+    )
+
+
+def _day(seconds: float) -> str:
+    return str(np.datetime64(int(seconds // 86_400), "D"))
+
+
+def _observations(attempts: Attempts) -> list[str]:
+    frame, notes = attempts.frame, []
+    if attempts.ordered_by == "file order":
+        notes.append(
+            "There is no time or order column, so file order is taken as time order; "
+            "--column time=NAME names one."
+        )
+    if "time" in frame and (untimed := frame["time"].isna().sum()):
+        notes.append(f"{untimed:,} attempts have no time; each stays behind the one before it.")
+    if "skills" not in frame:
+        notes.append("There are no skills, so problems stand for them; --skills-file adds some.")
+    elif untagged := frame["skills"].isna().sum():
+        notes.append(f"{untagged:,} attempts have a problem but no skill; they are kept.")
+    if local := [name[1:] for name in attempts.ids("problem") if name.startswith(LOCAL_PREFIX)]:
+        notes.append(f"{len(local):,} problems, such as {local[0]!r}, belong to this site alone.")
+    if "code" in frame and not attempts.language:
+        notes.append("The data does not name its language; give --language java, python or c.")
+    for what, names in (("student", attempts.ids("student")), ("skill", attempts.skills)):
+        if odd := next((name for name in names if len(name) < 5 and name.lower() in MISSING), None):
+            notes.append(f"{odd!r} is read as a {what}; empty those cells if it means unknown.")
+    return notes

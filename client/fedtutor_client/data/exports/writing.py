@@ -1,0 +1,163 @@
+"""The table, back to a file that `read` turns into the same table."""
+
+import gzip
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import tomli_w
+
+from fedtutor_client.data.parsing.cells import FORMULA
+from fedtutor_client.data.parsing.ids import split_list
+from fedtutor_client.data.split import stable_hash
+from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR, Attempts
+from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.runtime.files import write_atomically
+
+_HEADERS = {
+    "student": "student_id",
+    "problem": "problem_id",
+    "local_problem": "local_problem_id",
+    "answer": "event_id",
+    "time": "timestamp",
+    "code": "source_code",
+    "error": "compiler_error",
+}
+_PROGSNAP2 = {
+    "student": "SubjectID",
+    "assignment": "AssignmentID",
+    "problem": "ProblemID",
+    "class": "CourseSectionID",
+    "time": "ServerTimestamp",
+    "skills": "X-Skills",
+    "skill_names": "X-SkillNames",
+}
+
+
+def write(attempts: Attempts, path: Path | str) -> None:
+    """A path that ends in `.csv` or `.csv.gz` gets a plain table, which can hold any attempts.
+
+    Any other path becomes a folder of ProgSnap2, which can hold only what was read from it.
+    """
+    path = Path(path)
+    if not path.name.lower().endswith((".csv", ".csv.gz")):
+        if attempts.format != "progsnap2":
+            raise InputError(f"{path}: this data is written as CSV; end the name in .csv.")
+        return _write_progsnap2(attempts, path)
+    cells = _cells(attempts)
+    if "time" in cells and attempts.ordered_by == "order":
+        cells["fixed_order"] = np.arange(1, len(cells) + 1)
+    if attempts.language:
+        cells["code_language"] = attempts.language
+    if attempts.generated:
+        cells["generated"] = "yes"
+    return _write_table(cells.rename(columns=_HEADERS), path, attempts.generated)
+
+
+def write_sites(sites: Mapping[str, Attempts], folder: Path) -> dict[str, Path]:
+    """One export for each site, under its name: ProgSnap2 if that is what it came as."""
+    paths = {}
+    for name, attempts in sites.items():
+        paths[name] = folder / (name if attempts.format == "progsnap2" else f"{name}.csv")
+        write(attempts, paths[name])
+    return paths
+
+
+def write_curriculum(curriculum: Catalogue, path: Path, *, comment: str) -> None:
+    text = tomli_w.dumps(curriculum.model_dump(exclude_defaults=True))
+    write_atomically(path, f"# {comment}\n\n{text}".encode(), mode=0o644)
+
+
+def _cells(attempts: Attempts) -> pd.DataFrame:
+    frame = attempts.frame
+    cells: dict[str, Any] = {}
+
+    def put(name: str, source: str, convert: Callable[[str], str] = str) -> None:
+        texts = _guarded(pd.Series([*map(convert, attempts.ids(source)), ""], dtype="str"))
+        if (texts != "").any():
+            cells[name] = texts.array.take(frame[source].cat.codes.to_numpy())
+
+    def names(joined: str) -> str:
+        found = [attempts.skill_names.get(skill, "") for skill in joined.split(SKILL_SEPARATOR)]
+        return found[0] if len(found) == 1 else _listed(found) if any(found) else ""
+
+    put("student", "student")
+    put("problem", "problem", lambda name: "" if name.startswith(LOCAL_PREFIX) else name)
+    put("local_problem", "problem", lambda name: name.partition(LOCAL_PREFIX)[2])
+    put("skills", "skills", lambda joined: _listed(joined.split(SKILL_SEPARATOR)))
+    put("skill_names", "skills", names)
+    cells["correct"] = frame["correct"].astype("int8")
+    if "time" in frame:
+        cells["time"] = _stamps(frame["time"])
+    for name in ("assignment", "class", "error"):
+        put(name, name)
+    cells |= {name: frame[name] for name in ("score", "compiled") if name in frame}
+    if "answer" in frame:
+        cells["answer"] = _guarded(frame["answer"])
+    if "code" in frame:
+        cells["code"] = frame["code"].astype("str")
+    return pd.DataFrame(cells)
+
+
+def _guarded(texts: "pd.Series[str]") -> "pd.Series[str]":
+    return texts.str.replace(f"^({FORMULA})", r"'\1", regex=True)
+
+
+def _listed(items: list[str]) -> str:
+    plain = ";".join(items)
+    return plain if split_list(plain, None) == items else json.dumps(items, ensure_ascii=False)
+
+
+def _stamps(seconds: "pd.Series[float]") -> "pd.Series[str]":
+    unit, scale = ("s", 1) if (seconds.dropna() % 1 == 0).all() else ("us", 1e6)
+    stamps = pa.array((seconds * scale).round()).cast(pa.int64()).cast(pa.timestamp(unit))
+    return pd.Series(pc.replace_substring(stamps.cast(pa.string()), " ", "T"), dtype="str")
+
+
+def _write_progsnap2(attempts: Attempts, folder: Path) -> None:
+    cells, frame = _cells(attempts), attempts.frame
+    order = pd.Series(np.arange(1, len(frame) + 1))
+    states = [f"{stable_hash(code):016x}" for code in attempts.ids("code")]
+    runs = cells.filter(list(_PROGSNAP2)).rename(columns=_PROGSNAP2)
+    runs.insert(0, "EventID", cells.get("answer", order).fillna("run-" + order.astype("str")))
+    runs.insert(1, "EventType", "Run.Program")
+    runs["ToolInstances"] = (attempts.language or "unknown").title()
+    runs["CodeStateID"] = frame["code"].cat.rename_categories(states) if states else ""
+    runs["Score"] = cells.get("score", cells["correct"]).fillna(cells["correct"])
+    if "compiled" in frame:
+        runs["CompileResult"] = frame["compiled"].map({True: "Success", False: "Error"})
+    if "error" in frame:
+        runs["CompileMessageData"] = cells["error"]
+    runs.insert(0, "Order", order)
+    metadata = {"Version": "1.0", "CodeStateRepresentation": "Table", "EventOrderScope": "Global"}
+    metadata |= {"X-Generated": "true"} if attempts.generated else {}
+    tables = {
+        "CodeStates/CodeStates.csv": {"CodeStateID": states, "Code": attempts.ids("code")},
+        "DatasetMetadata.csv": {"Property": list(metadata), "Value": list(metadata.values())},
+    }
+    for name, columns in tables.items():
+        _write_table(pd.DataFrame(columns, dtype="str"), folder / name, attempts.generated)
+    _write_table(runs, folder / "MainTable.csv", attempts.generated)
+
+
+def _write_table(cells: pd.DataFrame, path: Path, public: bool) -> None:
+    """Real records are for their owner's eyes. Generated ones may be mounted in any container."""
+    table, sink = pa.Table.from_pandas(cells, preserve_index=False), pa.BufferOutputStream()
+    try:
+        pyarrow.csv.write_csv(table, sink, _options("none"))
+    except pa.ArrowInvalid:  # Some cell needs quotation marks.
+        pyarrow.csv.write_csv(table, sink := pa.BufferOutputStream(), _options("needed"))
+    content = sink.getvalue().to_pybytes()
+    content = gzip.compress(content, 6, mtime=0) if path.suffix.lower() == ".gz" else content
+    write_atomically(path, content, mode=0o644 if public else 0o600)
+
+
+def _options(quoting: str) -> Any:
+    return pyarrow.csv.WriteOptions(quoting_style=quoting, quoting_header="none")

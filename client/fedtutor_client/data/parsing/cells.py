@@ -1,0 +1,279 @@
+"""Columns of text, and what they mean. Work is done once for each distinct text, not each cell."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.arrays import Array
+
+MAX_ID_LENGTH = 400
+FORMULA = r"'*[=+\-@]"
+"""A cell that starts like this is saved behind an apostrophe, so that no spreadsheet runs it."""
+
+MISSING = ("", "-", "'-", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n")
+_RIGHT = "true t yes y correct right pass passed success wahr vrai verdadero ja oui si sí sim ✓ ✔"
+_WRONG = "false f no n incorrect wrong fail failed hint falsch faux falso nein nee non não ✗ ✘"
+_OUTCOMES = dict.fromkeys(_RIGHT.split(), 1.0) | dict.fromkeys(_WRONG.split(), 0.0)
+_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?"
+
+
+@dataclass(frozen=True)
+class Column:
+    """Cell i holds `texts[codes[i]]`. Every text is in use, but a text may be listed twice."""
+
+    texts: "pd.Series[str]"
+    codes: Array
+    name: str
+    source: str
+    rows: Array
+    """Each cell's row, as a spreadsheet numbers it."""
+    unit: str = "row"
+
+    def where(self, keep: Array, rows: Array) -> Self:
+        codes = self.codes[keep]
+        used = np.bincount(codes, minlength=len(self.texts)) > 0
+        codes = (np.cumsum(used, dtype=np.int32) - 1)[codes]
+        return replace(self, texts=self.texts[used].reset_index(drop=True), codes=codes, rows=rows)
+
+    def cells(self, by_text: Any) -> Array:
+        """Spread one value for each text over the cells."""
+        return np.asarray(by_text) if self._one_each else np.asarray(by_text)[self.codes]
+
+    @cached_property
+    def _one_each(self) -> bool:
+        return len(self.texts) == len(self.codes) and bool((self.codes[1:] > self.codes[:-1]).all())
+
+    @property
+    def blank(self) -> Array:
+        blank = self.texts == ""
+        return self.cells(blank) if blank.any() else np.zeros(len(self.codes), bool)
+
+    def among(self, *words: str) -> Array:
+        return self.cells(self.texts.str.lower().isin(words))
+
+    def refuse(self, bad: Any, cause: str) -> None:
+        """Raise for the first cell whose text is `bad`."""
+        if np.any(bad):
+            self.refuse_cells(self.cells(bad), cause)
+
+    def refuse_cells(self, bad: Array, cause: str) -> None:
+        if bad.any():
+            first = int(bad.argmax())
+            text = self.texts[self.codes[first]]
+            shown = text if len(text) <= 60 else text[:57] + "..."
+            raise InputError(
+                f"{self.source}, {self.unit} {self.rows[first]}, column {self.name!r}: "
+                f"{shown!r} {cause}."
+            )
+
+    def distinct(self) -> Self:
+        codes, texts = pd.factorize(self.texts)
+        if len(texts) == len(self.texts):
+            return self
+        return replace(
+            self, texts=pd.Series(texts), codes=self.cells(codes.astype(code_type(len(texts))))
+        )
+
+    def cleaned(self) -> Self:
+        """As ids. They stay text, so 007 is not 7."""
+        column = self.distinct()
+        texts = column.texts
+        column.refuse(
+            texts.str.contains(r"\\udc[89a-f]"),
+            "is not in the encoding of the start of the file; give --encoding, such as cp1252",
+        )
+        column.refuse(
+            texts.str.contains(r"\n.*[,;\t].*[,;\t]") & texts.str.contains(r"^.*[,;\t]"),
+            "runs over several rows; look for a stray quotation mark",
+        )
+        column.refuse(
+            texts.str.fullmatch(r"\d[.,]\d+E\+\d\d"),
+            "is an id that a spreadsheet has rounded; export again, with the column as text",
+        )
+        texts = texts.str.replace(r"[\x00-\x1f\x7f]+", " ", regex=True).str.strip()
+        if not texts.str.isascii().all():
+            texts = texts.str.normalize("NFC").str.replace("\xa0", " ")
+        return replace(column, texts=texts).restored()
+
+    def restored(self) -> Self:
+        """Undo a guard against formulas, and whole numbers that were saved as 7.0."""
+        texts = self.texts
+        if texts.str.startswith("'").any():
+            texts = texts.str.replace(f"^'({FORMULA})", r"\1", regex=True)
+        if all(part.str.fullmatch(r"(\d+[.,]0)?").all() for part in (texts[:100], texts)):
+            texts = texts.str[:-2]
+        return replace(self, texts=texts)
+
+    def labels(self) -> Self:
+        """As ids that may be missing: among numbers, NA or NULL stands for a blank."""
+        column = self.cleaned()
+        missing, numeric = column.texts.str.lower().isin(MISSING), column.texts.str.match(r"\d")
+        if missing.any() and numeric.any() and (missing | numeric).all():
+            return replace(column, texts=column.texts.mask(missing, ""))
+        return column
+
+    def mapped(self, convert: Callable[[str], str]) -> Self:
+        texts = [convert(text) if text else "" for text in self.texts.tolist()]
+        return replace(self, texts=pd.Series(texts, dtype="str"))
+
+    def ids(self) -> "pd.Categorical[str]":
+        self.refuse(
+            self.texts.str.len() > MAX_ID_LENGTH,
+            f"is too long for an id (over {MAX_ID_LENGTH} characters); check the column",
+        )
+        return self.categories()
+
+    def categories(self) -> "pd.Categorical[str]":
+        """Blank is missing."""
+        return categorical(self.texts, self.codes)
+
+    def strings(self) -> Any:
+        texts = without_blanks(self.texts).array
+        return texts if self._one_each else texts.take(self.codes)
+
+    def listed(self) -> list[str]:
+        return self.texts.take(self.codes).tolist()
+
+    def numbers(self) -> Array:
+        """NaN where missing. A comma is a decimal comma."""
+        values = as_numbers(self.texts)
+        self.refuse_unread(values, "is not a number")
+        return self.cells(values)
+
+    def ranks(self) -> Array:
+        """Whole numbers that give an order, which a spreadsheet may have shown as 1,234."""
+        grouped = "[0-9]{1,3}([,.' \xa0\u202f][0-9]{3})*"
+        if not self.texts.str.fullmatch(f"({grouped})?").all():
+            return self.numbers()
+        return replace(self, texts=self.texts.str.replace(r"\D", "", regex=True)).numbers()
+
+    def outcomes(self) -> Array:
+        """1 for right, 0 for wrong, partial credit in between, and NaN where missing."""
+        column = self.distinct()
+        words = column.texts.str.lower().map(_OUTCOMES).to_numpy(float)
+        values = np.where(np.isnan(words), as_numbers(column.texts), words)
+        values[(values < 0) | (values > 1)] = np.nan
+        column.refuse_unread(values, "is neither right nor wrong; use 1 or 0, yes or no")
+        return column.cells(values.astype(np.float32))
+
+    def refuse_unread(self, values: Array, cause: str) -> None:
+        """Refuse a text that has no value, unless it says that it is missing."""
+        unread = np.isnan(values)
+        if unread.any():
+            unread[unread] = ~self.texts[unread].str.lower().isin(MISSING).to_numpy()
+        self.refuse(unread, cause)
+
+
+def code_type(count: int) -> "np.dtype[Any]":
+    """The smallest that pandas would use. On millions of rows, memory is most of the time."""
+    return np.min_scalar_type(-count - 2)
+
+
+def without_blanks(texts: "pd.Series[str]") -> "pd.Series[str]":
+    return texts.mask(blank) if (blank := texts == "").any() else texts
+
+
+def cast(texts: Any, kind: Any) -> Any:
+    """The quick way, from one Arrow array to another. None if any text does not fit."""
+    try:
+        for part in (texts[:100], texts):  # Failing at length is slow.
+            blank = pc.equal(part, "")
+            result = (pc.if_else(blank, None, part) if pc.any(blank).as_py() else part).cast(kind)
+    except pa.ArrowInvalid:
+        return None
+    return result
+
+
+def whole_numbers(texts: Any) -> Array | None:
+    """As floats, if that loses nothing: no sign, no zero in front, and at most 15 digits."""
+    if (whole := cast(texts, pa.uint64())) is None:
+        return None
+    length = pc.binary_length(texts)
+    padded = pc.and_(pc.starts_with(texts, "0"), pc.greater(length, 1))
+    if pc.any(padded).as_py() or pc.max(length).as_py() > 15:
+        return None
+    return np.asarray(whole, float)
+
+
+def as_numbers(texts: "pd.Series[str]") -> Array:
+    """NaN where a text is not a number."""
+    if (tidy := cast(pa.array(texts), pa.float64())) is not None:
+        values = np.asarray(tidy, float)
+    else:
+        scale = np.where(texts.str.endswith("%"), 100, 1)
+        texts = (
+            texts.str.normalize("NFKC").str.lower().str.replace(",", ".").str.replace("\u2212", "-")
+        )
+        texts = texts.str.lstrip("'+").str.rstrip("% ")
+        numbers = pa.array(texts.where(texts.str.fullmatch(_NUMBER)))
+        values = np.asarray(numbers.cast(pa.float64()), float) / scale
+    return np.where(np.isinf(values), np.nan, values)
+
+
+def categorical(texts: "pd.Series[str]", codes: Array) -> "pd.Categorical[str]":
+    """`texts[codes]`, with sorted and distinct categories. Blank is missing."""
+    merged, names = pd.factorize(without_blanks(texts), sort=True)
+    cells = merged.astype(code_type(len(names)))[codes]
+    return pd.Categorical.from_codes(cells, pd.Index(names, dtype="str"), validate=False)
+
+
+def joined(columns: Sequence[Column], join: Callable[..., str]) -> Column:
+    """Cell by cell, `join` of the columns' texts, called once for each distinct combination."""
+    columns = [column.distinct() for column in columns]
+    codes = columns[0].codes
+    for column in columns[1:]:
+        pairs = np.multiply(codes, len(column.texts), dtype=np.int64)
+        pairs += column.codes
+        codes = pd.factorize(pairs, size_hint=len(column.texts) + 1)[0]
+    example = np.zeros(codes.max(initial=-1) + 1, np.int32)
+    example[codes] = np.arange(len(codes), dtype=np.int32)
+    parts = [column.texts.take(column.codes[example]).tolist() for column in columns]
+    texts = pd.Series([join(*cells) for cells in zip(*parts, strict=True)], dtype="str")
+    return replace(columns[0], texts=texts, codes=codes.astype(np.int32))
+
+
+def first_filled(*texts: str) -> str:
+    return next(filter(None, texts), "")
+
+
+@dataclass
+class Rows:
+    """Some columns of one sheet, by meaning, and a count of the rows that were set aside."""
+
+    columns: dict[str, Column]
+    numbers: Array
+    dropped: Counter[str] = field(default_factory=Counter)
+    converted: dict[str, Array] = field(default_factory=dict)
+    """Columns that were tidy enough to become numbers as they were loaded."""
+    headers: dict[str, str] = field(default_factory=dict)
+
+    def __contains__(self, meaning: str) -> bool:
+        return meaning in self.columns
+
+    def __getitem__(self, meaning: str) -> Column:
+        return self.columns[meaning]
+
+    def some(self, *meanings: str) -> list[Column]:
+        return [self[meaning] for meaning in meanings if meaning in self]
+
+    def drop(self, unwanted: Array, reason: str) -> None:
+        if unwanted.any():
+            self.dropped[reason] += int(unwanted.sum())
+            self.numbers = self.numbers[keep := ~unwanted]
+            self.converted = {meaning: cells[keep] for meaning, cells in self.converted.items()}
+            for meaning, column in self.columns.items():
+                self.columns[meaning] = column.where(keep, self.numbers)
+
+    def renumbered(self, numbers: Sequence[int], unit: str) -> "Rows":
+        """For a source whose rows are not lines: row n is `numbers[n - 1]`."""
+        rows = np.array(numbers, np.int32)[self.numbers - 1]
+        columns = {key: replace(one, rows=rows, unit=unit) for key, one in self.columns.items()}
+        return replace(self, columns=columns, numbers=rows)

@@ -1,0 +1,80 @@
+"""Which quality figures may leave unmasked: none from which a small group's could be worked out.
+
+Scored answers fall into cells, by assignment and by first or repeated attempt, and every figure
+covers whole cells. Adding and subtracting figures can isolate no less than one of the blocks into
+which the released figures cut the cells. So a figure is released only if, with it, every block
+still holds enough students.
+"""
+
+from collections.abc import Collection, Mapping
+
+import pandas as pd
+
+from fedtutor_client.data.parsing.ids import shared_title
+from fedtutor_client.data.records import codes
+from fedtutor_client.training.figures import MAX_ASSIGNMENTS
+from fedtutor_client.training.learner import Contribution, Learner
+from fedtutor_common.protocol.messages import Breakdown, Figure, SiteReport
+
+Cell = tuple[str | None, bool]
+"""An assignment, if any, and whether the answers are first attempts."""
+Cells = Mapping[Cell, Collection[int]]
+"""The students behind each cell that has any."""
+
+
+def disclosed(part: Contribution, learner: Learner, *, min_group: int) -> SiteReport:
+    """What may leave of `part.report`."""
+    if part.scored is None:
+        return withhold(part.report, {}, min_group=min_group)
+    frame, report = learner.frame, part.report
+    names = list(frame["assignment"].cat.categories) if "assignment" in frame else []
+    labels = [*map(shared_title, names), None]
+    columns = codes(frame, "assignment"), learner.figures.is_first, codes(frame, "student")
+    scored = pd.DataFrame({index: column[part.scored] for index, column in enumerate(columns)})
+    cells: dict[Cell, list[int]] = {}
+    for assignment, first, student in scored.drop_duplicates().itertuples(index=False):
+        cells.setdefault((labels[assignment], first), []).append(student)
+    if report.personalised is not None and len(names) <= MAX_ASSIGNMENTS:
+        # The final report names every assignment, so none stands out for having been tried.
+        every = {label: report.assignments.get(label, Breakdown()) for label in labels if label}
+        report = report.model_copy(update={"assignments": every})
+    return withhold(report, cells, min_group=min_group)
+
+
+def withhold(report: SiteReport, cells: Cells, *, min_group: int) -> SiteReport:
+    """`report` with None for each figure that must stay. Broad figures have the first claim."""
+    block_of = dict.fromkeys(cells, 0)
+    blocks = [set(cells)]
+
+    def large_enough(group: Collection[Cell]) -> bool:
+        students: set[int] = set()
+        for cell in group:
+            students.update(cells[cell])
+            if len(students) >= min_group:
+                return True
+        return not group
+
+    def release(figure: Figure | None, covered: set[Cell]) -> Figure | None:
+        if figure is None or not covered or figure.students < min_group:
+            return None
+        cuts = {index: covered & blocks[index] for index in {block_of[cell] for cell in covered}}
+        if not all(large_enough(c) and large_enough(blocks[i] - c) for i, c in cuts.items()):
+            return None
+        for index, cut in cuts.items():
+            blocks[index] -= cut
+            block_of.update(dict.fromkeys(cut, len(blocks)))
+            blocks.append(cut)
+        return figure
+
+    def breakdown(figures: Breakdown, covered: set[Cell]) -> Breakdown:
+        return Breakdown(
+            all_attempts=release(figures.all_attempts, covered),
+            first_attempts=release(figures.first_attempts, {c for c in covered if c[1]}),
+        )
+
+    quality = breakdown(report.quality, set(cells))
+    assignments = {
+        name: breakdown(figures, {cell for cell in cells if cell[0] == name})
+        for name, figures in report.assignments.items()
+    }
+    return report.model_copy(update={"quality": quality, "assignments": assignments})

@@ -1,0 +1,143 @@
+"""A site's work under DP-SGD (Abadi et al., 2016), with one student as one record.
+
+Three things are computed from the data, each a sum over students of a bounded part, plus Gaussian
+noise: the number of students, a few tables of counts, and gradients. A student's part depends only
+on their own answers and on what the coordinator sent. All else is zero, or follows from these.
+"""
+
+import logging
+import math
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedtutor_client.data.split import Role
+from fedtutor_client.privacy.budget import Budget, Plan
+from fedtutor_client.statistics.contract import in_stage, tables_of
+from fedtutor_client.training.learner import Contribution, Learner
+from fedtutor_common.aggregation import noise
+from fedtutor_common.errors import Fault, SiteError
+from fedtutor_common.protocol.arrays import Array, Arrays, Layout, size_of, unflatten
+from fedtutor_common.protocol.messages import Count, Finish, SiteReport, Train, Validate
+from fedtutor_common.settings.plugins import strategy_for
+
+log = logging.getLogger(__name__)
+
+
+class PrivateLearner(Learner):
+    def __init__(self, *arguments: Any, budget: Budget) -> None:
+        super().__init__(*arguments)
+        if self.model.spec.privacy is None:
+            raise SiteError(Fault.PRIVACY_UNSUPPORTED)
+        self._budget, self._recipe = budget, self.model.spec.privacy
+        self.cohort = replace(self.cohort, counted=(False,) * len(self.cohort.counted))
+        self._tensors = [self.model.get_parameter(name) for name in self.setup.blueprint.weights]
+
+    def count(self) -> Contribution:
+        """A sum that is repeated gets the same noised counts, which costs nothing more."""
+        return Contribution(self._noised_counts, SiteReport())
+
+    @cached_property
+    def _noised_counts(self) -> Arrays:
+        arrays, release = _zeros(Count().layout(self.setup)), self._plan.count
+        for statistic in in_stage(self.model.needed_statistics(), len(self.setup.counts)):
+            tables = statistic.tables()
+            arrays |= {name: np.array(t.guess) for name, t in tables.items() if t.guess}
+            bounds = {name: table.bound for name, table in tables.items() if table.bound}
+            totals = {}
+            for name, bound in bounds.items():
+                self._budget.spend(self.setup.run, release)
+                totals[name] = np.zeros((len(arrays[name]), len(bound.measure)))
+            for student in range(len(self.cohort.records.students)) if bounds else ():
+                own = statistic.part_of(student, self.cohort, self.model.statistics)
+                for name, bound in bounds.items():
+                    totals[name] += bound.bounded(own[name])
+            for name, bound in bounds.items():
+                spread = release.noise * bound.norm
+                noised = totals[name] + spread * noise.gaussian(*totals[name].shape)
+                arrays[name] = bound.rebuilt(noised, spread)
+        return arrays
+
+    def validate(self, task: Validate) -> Contribution:
+        return Contribution(_zeros(task.layout(self.setup)), SiteReport())
+
+    def finish(self, task: Finish) -> Contribution:
+        self.keep(task.weights, task.round)
+        return Contribution(_zeros(task.layout(self.setup)), SiteReport())
+
+    def keep(self, weights: Array, round_number: int) -> bool:
+        """Weights can be built to overflow on one student, so that failure is not reported."""
+        try:
+            return super().keep(weights, round_number)
+        except SiteError as error:
+            if error.fault != Fault.NOT_FINITE:
+                raise
+            log.warning("The model of run %s is not finite here, and was not kept.", self.setup.run)
+            return False
+
+    def train(self, task: Train) -> Contribution:
+        settings, recipe, release = self.setup.settings, self._recipe, self._plan.round
+        self.load(task.weights)
+        students, estimate = self.examples.students(Role.TRAIN), self._students
+        self._budget.spend(self.setup.run, release)
+
+        batch, spread = release.rate * estimate, release.noise * recipe.clip
+        wander = spread / batch * math.sqrt(settings.last_round * release.times)
+        strategy = strategy_for(settings)
+        wander *= strategy.amplification
+        rate = min(recipe.learning_rate, recipe.drift / wander)
+        rate *= 1 - (task.round - 1) / settings.last_round
+        change = np.zeros(len(task.weights))
+        for _ in range(release.times):
+            self.load(task.weights + change)
+            total = spread * noise.gaussian(len(change))
+            for student in students[noise.uniform(len(students)) < release.rate]:
+                total += self.gradient(student)
+            gradient = total / batch
+            # These steps are large, so the strategy may at most undo the drift so far.
+            pull = rate * (strategy.site_step(gradient, change) - gradient)
+            change -= rate * gradient + pull.clip(-abs(change), abs(change))
+        arrays = {"examples": np.array(estimate), "update": estimate * change}
+        return Contribution(_zeros(task.layout(self.setup)) | arrays, SiteReport())
+
+    def load(self, weights: Array) -> None:
+        """Local tensors stay untrained, and dropout is off: either could tie students together."""
+        if len(weights) != size_of(self.setup.blueprint.weights):
+            raise SiteError(Fault.TENSOR_NOT_SHARED)
+        self.model.load_arrays(self._untrained | unflatten(weights, self.setup.blueprint.weights))
+        self.model.eval()
+
+    def gradient(self, student: int) -> Array:
+        """Of one student's loss, clipped."""
+        batches = list(self.examples.batches(Role.TRAIN, students=np.array([student])))
+        weight = max(sum(len(batch.labels) for batch in batches), self._recipe.full_weight)
+        with torch.backends.cudnn.flags(enabled=False):  # cuDNN has no gradients outside training.
+            losses = [self.model.loss(batch) * (len(batch.labels) / weight) for batch in batches]
+            parts = torch.autograd.grad(losses, self._tensors, materialize_grads=True)
+        flat = torch.cat([part.reshape(-1) for part in parts]).numpy(force=True)
+        return noise.clipped(flat, self._recipe.clip)
+
+    @cached_property
+    def _plan(self) -> Plan:
+        tables = tables_of(self.model.needed_statistics())
+        return self._budget.plan(
+            self.setup.run,
+            rounds=self.setup.settings.last_round,
+            tables=sum(table.bound is not None for table in tables.values()),
+            counts_share=self._recipe.counts_share,
+        )
+
+    @cached_property
+    def _students(self) -> float:
+        """How many train, roughly. It sets the size of a step, and the weight of the update."""
+        release = self._plan.headcount
+        self._budget.spend(self.setup.run, release)
+        noised = len(self.examples.students(Role.TRAIN)) + release.noise * noise.gaussian(1)[0]
+        return max(float(noised), release.noise)
+
+
+def _zeros(layout: Layout) -> Arrays:
+    return {name: np.zeros(shape) for name, shape in layout.items()}

@@ -1,0 +1,174 @@
+"""One site's work on one run. A federation and a simulation both run exactly this."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.records import encode
+from fedtutor_client.data.split import Role, Split, stable_hash
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.models.building import build
+from fedtutor_client.models.contract import Examples
+from fedtutor_client.statistics.contract import count_stage
+from fedtutor_client.training import personalisation
+from fedtutor_client.training.figures import Figures
+from fedtutor_client.training.finetuning import Final, finalise
+from fedtutor_client.training.loop import Predictions, fit, predict
+from fedtutor_client.training.store import SiteStore
+from fedtutor_common.errors import Fault, SiteError
+from fedtutor_common.protocol.arrays import Array, Arrays, flatten, size_of, unflatten
+from fedtutor_common.protocol.messages import Breakdown, Finish, Setup, SiteReport, Train, Validate
+from fedtutor_common.protocol.metrics import TALLY_SIZE, tally
+from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo
+from fedtutor_common.settings.plugins import strategy_for
+
+ADAPTING, TRAINING, FINALISING = range(3)
+MUCH_UNSEEN = 0.1
+
+log = logging.getLogger(__name__)
+
+
+def site_rng(seed: int, site: str, round_number: int, purpose: int) -> np.random.Generator:
+    """A round that is played again after a fault draws the same numbers."""
+    return np.random.default_rng([seed, stable_hash(site), round_number, purpose])
+
+
+@dataclass(frozen=True)
+class Contribution:
+    arrays: Arrays
+    """The site's part of a sum, in the task's layout."""
+    report: SiteReport
+    scored: Array | None = None
+    """The attempts behind the report's figures. They stay at the site."""
+
+
+class Learner:
+    def __init__(
+        self,
+        site: str,
+        attempts: Attempts,
+        setup: Setup,
+        split: Split,
+        store: SiteStore,
+        device: str,
+    ) -> None:
+        self.site, self.setup, self._store = site, setup, store
+        records = encode(attempts, setup.catalogue, site)
+        if (unseen := records.questions.unseen_share) > MUCH_UNSEEN:
+            log.warning(
+                "%.0f%% of the answers of %s have neither a skill nor a problem that is in the "
+                "run's curriculum, or in the model that it starts from.",
+                100 * unseen,
+                site,
+            )
+        counted = tuple(site in sites for sites in setup.counted_sets)
+        self.cohort = Cohort(records, split, counted, store.cache)
+        self.model = build(setup.settings, setup.catalogue, records.students).to(device)
+        own = self.model.blueprint()
+        if own != setup.blueprint or list(own.weights) != list(setup.blueprint.weights):
+            raise SiteError(Fault.TENSOR_NOT_SHARED)
+        self.model.statistics = setup.statistics
+        self.frame, self.figures = attempts.frame, Figures(attempts.frame)
+        self._untrained = {n: a for n, a in self.model.arrays().items() if n in self.model.local}
+        self._final: Final | None = None
+        students = "\n".join(records.students) if self.model.local else ""
+        store.open_run(setup.run, str(stable_hash(students)))
+
+    @cached_property
+    def examples(self) -> Examples:
+        if len(self.setup.counts) < len(self.setup.blueprint.counts):
+            raise SiteError(Fault.BAD_MESSAGE, "Asked to train before the statistics were summed.")
+        return self.model.examples(self.cohort)
+
+    def count(self) -> Contribution:
+        needed, stage = self.model.needed_statistics(), len(self.setup.counts)
+        tables = count_stage(needed, stage, self.cohort, self.model.statistics)
+        return Contribution(tables, SiteReport())
+
+    def validate(self, task: Validate) -> Contribution:
+        self._start_from(task.weights, task.round)
+        return self._validation()
+
+    def train(self, task: Train) -> Contribution:
+        model, settings, layout = self.model, self.setup.settings, self.setup.blueprint.weights
+        blend = self._start_from(task.weights, task.round - 1)
+        unscored = Contribution({"tally": np.zeros(TALLY_SIZE)}, SiteReport())
+        scored = self._validation() if task.validates else unscored
+
+        model.pretraining = task.round <= settings.pretrain_rounds
+        rng = self._rng(task.round, TRAINING)
+        shares = settings.rate_shares(task.round)
+        epochs, strategy = settings.local_epochs, strategy_for(settings)
+        fit(model, self.examples, rng, epochs=epochs, strategy=strategy, shares=shares)
+
+        trained = model.arrays()
+        if not all(np.isfinite(array).all() for array in trained.values()):
+            raise SiteError(Fault.NOT_FINITE)
+        if not model.pretraining:
+            kept = {name: trained[name] for name in personalisation.kept_names(model)}
+            self._store.save_state(task.round, kept | blend, best_round=task.best_round)
+        size = self.examples.size(Role.TRAIN)
+        update = size * (flatten(trained, layout).astype(np.float64) - task.weights)
+        arrays = {"examples": np.array(size), "update": update}
+        return replace(scored, arrays=arrays | scored.arrays)
+
+    def keep(self, weights: Array, round_number: int) -> bool:
+        """Store the selected model as the site will use it. True if that is a personalised one."""
+        self._start_from(weights, round_number)
+        rng = self._rng(round_number, FINALISING)
+        self._final = final = finalise(self.model, self.examples, self.cohort, rng)
+        info = ModelInfo(
+            run=self.setup.run,
+            round=round_number,
+            settings=self.setup.settings,
+            catalogue=self.setup.catalogue,
+            site=self.site,
+            split=self.cohort.split.digest,
+            students=tuple(self.cohort.records.students) if self.model.local else (),
+        )
+        self._store.save_model(ModelFile(info, final.model.arrays(), final.model.statistics))
+        return final.personalised
+
+    def finish(self, task: Finish) -> Contribution:
+        personalised = self.keep(task.weights, task.round)
+        scored = self.predict(Role.TEST)
+        first = self.figures.is_first[scored.rows]
+        arrays = {
+            "tally": tally(scored.chances, scored.labels),
+            "first_attempts": tally(scored.chances[first], scored.labels[first]),
+            "programs": np.array(self.examples.programs),
+        }
+        report = SiteReport(
+            quality=self.figures.breakdown(scored, np.arange(len(first))),
+            assignments=self.figures.by_assignment(scored),
+            personalised=personalised,
+        )
+        return Contribution(arrays, report, scored.rows)
+
+    def predict(self, role: Role) -> Predictions:
+        """With the model as the last task left it."""
+        source = self._final or self
+        return predict(source.model, source.examples, role)
+
+    def _validation(self) -> Contribution:
+        scored = self.predict(Role.VALIDATION)
+        report = SiteReport(quality=Breakdown(all_attempts=self.figures.figure(scored)))
+        return Contribution({"tally": tally(scored.chances, scored.labels)}, report, scored.rows)
+
+    def _start_from(self, weights: Array, round_number: int) -> Arrays:
+        """Load this site's model as of the end of a round. Returns FedALA's blend, if any."""
+        layout = self.setup.blueprint.weights
+        if len(weights) != size_of(layout):
+            raise SiteError(Fault.TENSOR_NOT_SHARED)
+        self.model.pretraining, self._final = False, None
+        self.model.load_arrays(self._untrained | unflatten(weights, layout))
+        kept = self._store.state_after(round_number)
+        return personalisation.adapt(
+            self.model, self.examples, kept, self._rng(round_number, ADAPTING)
+        )
+
+    def _rng(self, round_number: int, purpose: int) -> np.random.Generator:
+        return site_rng(self.setup.settings.seed, self.site, round_number, purpose)

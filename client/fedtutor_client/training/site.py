@@ -1,0 +1,114 @@
+"""A site: its data, and the answer to each request. No policy and no transport."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from fedtutor_client.data.records import declare
+from fedtutor_client.data.split import Split
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.models.building import build
+from fedtutor_client.models.isolation import using_threads
+from fedtutor_client.training.learner import Contribution, Learner
+from fedtutor_client.training.store import SiteStore
+from fedtutor_common.errors import Fault, SiteError
+from fedtutor_common.protocol.arrays import flatten
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.messages import (
+    Count,
+    Declaration,
+    Declare,
+    Deliver,
+    Describe,
+    Description,
+    Finish,
+    Receipt,
+    Setup,
+    Task,
+    Train,
+    Validate,
+)
+from fedtutor_common.settings.run import RunSettings
+
+
+def count_parameters(settings: RunSettings, catalogue: Catalogue, *, limit: int) -> int:
+    """A model that passes `limit` is refused there and then, before its weights are filled in."""
+    sizes: list[int] = []
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        sizes.append(parameter.numel())
+        if sum(sizes) > limit:
+            raise SiteError(Fault.TOO_MUCH_WORK)
+
+    with register_module_parameter_registration_hook(count):
+        build(settings, catalogue)
+    return sum(sizes)
+
+
+class Site:
+    def __init__(
+        self,
+        name: str,
+        load: Callable[[], Attempts],
+        *,
+        store: SiteStore | None = None,
+        split: Callable[[], Split] = Split,
+        device: str = "cpu",
+    ) -> None:
+        """`load` and `split` are called once for each run, so the next picks up newer files."""
+        self.name, self.store = name, store or SiteStore()
+        self._load, self._split, self._device = load, split, device
+        self._loaded: tuple[str, Attempts, Split] | None = None
+        self._learner_type: Callable[..., Learner] = Learner
+        self.learner: Learner | None = None
+
+    def learn_with(self, learner_type: Callable[..., Learner]) -> None:
+        self._learner_type, self.learner = learner_type, None
+
+    def declare(self, request: Declare) -> Declaration:
+        attempts, _ = self._data(request.run)
+        return Declaration(catalogue=declare(attempts, self.name) if request.ids else Catalogue())
+
+    def describe(self, request: Describe) -> Description:
+        model = build(request.settings, request.catalogue)
+        blueprint = model.blueprint()
+        return Description(blueprint=blueprint, weights=flatten(model.arrays(), blueprint.weights))
+
+    def contribute(self, setup: Setup, task: Task) -> Contribution:
+        started = time.perf_counter()
+        with using_threads(setup.settings.threads):
+            learner = self.learner_for(setup)
+            match task:
+                case Count():
+                    part = learner.count()
+                case Train():
+                    part = learner.train(task)
+                case Validate():
+                    part = learner.validate(task)
+                case Finish():
+                    part = learner.finish(task)
+        seconds = time.perf_counter() - started
+        return replace(part, report=part.report.model_copy(update={"seconds": seconds}))
+
+    def receive(self, setup: Setup, request: Deliver) -> Receipt:
+        with using_threads(setup.settings.threads):
+            self.learner_for(setup).keep(request.weights, request.round)
+        return Receipt()
+
+    def learner_for(self, setup: Setup) -> Learner:
+        if self.learner is None or self.learner.setup.digest != setup.digest:
+            self.learner = None  # Free the old one first.
+            attempts, split = self._data(setup.run)
+            self.learner = self._learner_type(
+                self.name, attempts, setup, split, self.store, self._device
+            )
+        return self.learner
+
+    def _data(self, run: str) -> tuple[Attempts, Split]:
+        if self._loaded is None or self._loaded[0] != run:
+            self._loaded = self.learner = None
+            self._loaded = run, self._load(), self._split()
+        return self._loaded[1:]

@@ -1,0 +1,85 @@
+"""What a site keeps: its own tensors from round to round, and the models that it has received."""
+
+import shutil
+from pathlib import Path
+
+from safetensors import safe_open
+from safetensors.numpy import save
+
+from fedtutor_client.folder import CACHE_FOLDER, MODEL_FILE, MODELS_FOLDER, STATE_FOLDER
+from fedtutor_common.protocol.arrays import Arrays
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.runtime.files import require_format, write_atomically
+
+FORMAT = 1
+_DIGEST_KEY = "roster"
+"""Where format 1 keeps the digest of the site's students."""
+
+
+class SiteStore:
+    """Without a folder, as in a simulation, nothing outlives the process."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder
+        self.model: ModelFile | None = None
+        """The model that was received last by this process."""
+        self._key = ("", "")
+        self._states: dict[int, Arrays] = {}
+
+    @property
+    def cache(self) -> Path | None:
+        return self.folder / CACHE_FOLDER if self.folder else None
+
+    def open_run(self, run: str, students_digest: str) -> None:
+        """State that was saved for other students is passed over, as its rows no longer fit."""
+        if self._key == (run, students_digest):
+            return
+        self._key, self._states = (run, students_digest), {}
+        for path in self._run_folder().glob("*.safetensors") if self.folder else ():
+            with safe_open(path, "numpy") as file:
+                metadata = file.metadata()
+                require_format(path, int(metadata["fedtutor_format"]), FORMAT)
+                if metadata[_DIGEST_KEY] == students_digest:
+                    self._states[int(path.stem)] = {
+                        n: file.get_tensor(n) for n in file.offset_keys()
+                    }
+
+    def state_after(self, round_number: int) -> Arrays:
+        """From the last round, up to this one, in which the site trained."""
+        return self._states.get(self._latest(round_number), {})
+
+    def save_state(self, round_number: int, state: Arrays, *, best_round: int) -> None:
+        """Also keeps what a replay of this round needs, and the state of the best round so far."""
+        if not state:
+            return
+        needed = {self._latest(best_round), self._latest(round_number - 1), round_number}
+        if self.folder:
+            metadata = {"fedtutor_format": str(FORMAT), _DIGEST_KEY: self._key[1]}
+            folder = self._run_folder()
+            write_atomically(folder / f"{round_number}.safetensors", save(state, metadata))
+            for path in folder.glob("*.safetensors"):
+                if int(path.stem) not in needed:
+                    path.unlink()
+        self._states = {n: kept for n, kept in self._states.items() if n in needed}
+        self._states[round_number] = state
+
+    def save_model(self, model: ModelFile) -> None:
+        """Under its run's id, and as `model.safetensors` unless a later run's model is there."""
+        self.model = model
+        if self.folder is None:
+            return
+        models = self.folder / MODELS_FOLDER
+        path = models / f"{model.info.run}.safetensors"
+        model.save(path)
+        if path == max(models.glob("*.safetensors")):  # Run ids sort by time.
+            write_atomically(self.folder / MODEL_FILE, path.read_bytes())
+            for state in (self.folder / STATE_FOLDER).glob("*"):
+                if state.name < model.info.run:
+                    shutil.rmtree(state)
+
+    def _latest(self, round_number: int) -> int:
+        return max((number for number in self._states if number <= round_number), default=0)
+
+    def _run_folder(self) -> Path:
+        assert self.folder
+        return self.folder / STATE_FOLDER / self._key[0]

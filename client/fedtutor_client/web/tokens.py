@@ -1,0 +1,67 @@
+"""Who may use the school's service. Only a token's hash is stored."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedtutor_client.folder import TOKENS_FILE
+from fedtutor_common.errors import InputError
+from fedtutor_common.runtime.files import open_database
+
+_MIGRATIONS = [
+    ["CREATE TABLE tokens (name TEXT PRIMARY KEY, digest BLOB UNIQUE NOT NULL, classes TEXT)"]
+]
+
+
+@dataclass(frozen=True)
+class Grant:
+    classes: frozenset[str] | None = None
+    """None is the whole school."""
+    writes: bool = False
+
+    def covers(self, classes: Collection[str]) -> bool:
+        return self.classes is None or not self.classes.isdisjoint(classes)
+
+
+class Tokens:
+    """A platform's token does everything. A teacher's reads about their classes."""
+
+    def __init__(self, folder: Path) -> None:
+        self._database = open_database(folder / TOKENS_FILE, _MIGRATIONS)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def issue(self, name: str, classes: Collection[str] | None) -> str:
+        """For a platform if `classes` is None. It replaces any token of that name."""
+        token = secrets.token_urlsafe(24)
+        scope = None if classes is None else json.dumps(sorted(classes))
+        with self._database:
+            statement = "INSERT OR REPLACE INTO tokens VALUES (?, ?, ?)"
+            self._database.execute(statement, (name, _digest(token), scope))
+        return token
+
+    def revoke(self, name: str) -> None:
+        with self._database:
+            if not self._database.execute("DELETE FROM tokens WHERE name = ?", (name,)).rowcount:
+                raise InputError(f"There is no token '{name}'; `fedtutor site token` lists them.")
+
+    def listed(self) -> dict[str, Grant]:
+        rows = self._database.execute("SELECT name, classes FROM tokens ORDER BY name")
+        return {name: _grant(scope) for name, scope in rows}
+
+    def grant(self, token: str) -> Grant | None:
+        query = "SELECT classes FROM tokens WHERE digest = ?"
+        row = self._database.execute(query, (_digest(token),)).fetchone()
+        return _grant(row[0]) if row else None
+
+
+def _grant(scope: str | None) -> Grant:
+    return Grant(writes=True) if scope is None else Grant(frozenset(json.loads(scope)))
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode()).digest()

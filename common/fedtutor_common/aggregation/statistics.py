@@ -1,0 +1,68 @@
+"""A table that is summed over sites: its shape, one student's bound, and the rows withheld."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedtutor_common.aggregation import noise
+from fedtutor_common.protocol.arrays import Array
+
+FEWEST_STUDENTS = 3
+"""A row of fewer students than this is thin, and the shared model does not keep it."""
+
+USUAL_RATE = 0.65
+"""Right answers are bounded as a departure from this, which is smaller and needs less noise."""
+
+
+@dataclass(frozen=True)
+class Bound:
+    """The most that one student adds to a table under differential privacy.
+
+    A few measures of each row get the noise, and the row is rebuilt from them. The guarantee holds
+    whatever is chosen here, which decides only how useful the table is.
+    """
+
+    measure: Array
+    """[measures, columns]. The first measure is the row's size."""
+    rebuild: Array
+    """[measures, columns]"""
+    cap: float
+    """A student's row is scaled down to this size."""
+    norm: float
+    """And all their rows together to this length."""
+    damping: float = 0
+    """Added to each row's size, in standard deviations of the noise, to steady the rare rows."""
+
+    def bounded(self, own: Array) -> Array:
+        """[rows, measures] from one student's table."""
+        rows = own @ self.measure.T
+        return noise.clipped(rows * self.cap / np.maximum(rows[:, :1], self.cap), self.norm)
+
+    def rebuilt(self, noised: Array, spread: float) -> Array:
+        table: Array = noised @ self.rebuild + self.damping * spread * self.rebuild[0]
+        return table
+
+
+@dataclass(frozen=True)
+class Table:
+    """One array of a statistic.
+
+    Args:
+        shape: It must follow from the settings and the catalogue alone.
+        student_column: For a table of rows, the column that counts each row's students. Rows of
+            fewer than three are then withheld from the shared model.
+        bound: Under differential privacy, a table without one is not counted at all.
+        guess: What a private school sends in place of a table that it does not count, if not zeros.
+
+    Example:
+        >>> by_skill = Table((100, 2), student_column=0)
+    """
+
+    shape: tuple[int, ...]
+    student_column: int | None = None
+    bound: Bound | None = None
+    guess: tuple[float, ...] | None = None
+
+
+def without_thin_rows(table: Array, student_column: int) -> Array:
+    return np.where(table[:, [student_column]] >= FEWEST_STUDENTS, table, 0)

@@ -1,0 +1,220 @@
+"""What the round loop asks of a site, and what a site answers."""
+
+import hashlib
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+import msgpack
+from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints, model_validator
+
+from fedtutor_common.protocol.arrays import (
+    Arrays,
+    Float32Vector,
+    Float64Vector,
+    Layout,
+    size_of,
+    unflatten,
+)
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.metrics import TALLY_SIZE, Metrics
+from fedtutor_common.schema import Identifier, Schema, SiteName
+from fedtutor_common.settings.run import RunSettings
+
+RunId = Annotated[str, StringConstraints(pattern=r"^[0-9A-Za-z][0-9A-Za-z-]{0,63}$")]
+
+
+def pack(message: Schema) -> bytes:
+    return bytes(msgpack.packb(message.model_dump()))
+
+
+def unpack(packed: bytes) -> object:
+    """Plain values, still to be validated."""
+    return msgpack.unpackb(packed)
+
+
+class Blueprint(Schema):
+    """The shapes of a model: a function of the settings and the catalogue alone."""
+
+    weights: Layout
+    counts: tuple[Layout, ...]
+    """One layout for each sum of statistics that comes before training."""
+    student_columns: dict[str, NonNegativeInt] = {}
+    """For each table whose thin rows are withheld, the column that counts a row's students."""
+
+    @model_validator(mode="after")
+    def _columns_exist(self) -> Self:
+        shapes = {name: shape for layout in self.counts for name, shape in layout.items()}
+        for name, column in self.student_columns.items():
+            if len(shapes.get(name, ())) != 2 or column >= shapes[name][1]:
+                raise ValueError(f"{name} has no column {column}")
+        return self
+
+
+class Setup(Schema):
+    """All that stays fixed while a model trains. A site is sent it once, and after a restart."""
+
+    run: RunId
+    settings: RunSettings
+    catalogue: Catalogue
+    blueprint: Blueprint
+    counts: tuple[Float64Vector, ...] = ()
+    """The sums of statistics so far."""
+    counted: tuple[tuple[SiteName, ...], ...] = ()
+    """For each of those sums, the sites in it."""
+
+    @model_validator(mode="after")
+    def _counts_fit_the_blueprint(self) -> Self:
+        sizes = [size_of(layout) for layout in self.blueprint.counts[: len(self.counts)]]
+        if sizes != [len(vector) for vector in self.counts] or len(sizes) != len(self.counted):
+            raise ValueError("the counts do not fit the blueprint")
+        return self
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(pack(self)).hexdigest()
+
+    @cached_property
+    def counted_sets(self) -> tuple[frozenset[str], ...]:
+        return tuple(map(frozenset, self.counted))
+
+    @property
+    def statistics(self) -> Arrays:
+        steps = zip(self.counts, self.blueprint.counts, strict=False)
+        return {name: array for step in steps for name, array in unflatten(*step).items()}
+
+
+class Declare(Schema):
+    """Start a run: read the newest export, and name its skills and problems if `ids`."""
+
+    kind: Literal["declare"] = "declare"
+    run: RunId
+    settings: RunSettings
+    ids: bool
+
+
+class Declaration(Schema):
+    kind: Literal["declaration"] = "declaration"
+    catalogue: Catalogue
+
+
+class Describe(Schema):
+    """The coordinator has no torch, so a site builds the untrained model for it."""
+
+    kind: Literal["describe"] = "describe"
+    run: RunId
+    settings: RunSettings
+    catalogue: Catalogue
+
+
+class Description(Schema):
+    kind: Literal["description"] = "description"
+    blueprint: Blueprint
+    weights: Float32Vector
+
+    @model_validator(mode="after")
+    def _weights_fit_the_blueprint(self) -> Self:
+        if len(self.weights) != size_of(self.blueprint.weights):
+            raise ValueError("the weights do not fit the blueprint")
+        return self
+
+
+class Count(Schema):
+    """Add to the next sum of statistics that the set-up lacks."""
+
+    kind: Literal["count"] = "count"
+
+    def names(self, setup: Setup) -> tuple[str, ...]:
+        """Within a run, sums that have a name in common must have the same members."""
+        return (f"count-{len(setup.counts)}",)
+
+    def layout(self, setup: Setup) -> Layout:
+        """What each site adds to the sum."""
+        return setup.blueprint.counts[len(setup.counts)]
+
+
+class Train(Schema):
+    """Train round `round` from `weights`, and first validate them if `validates`."""
+
+    kind: Literal["train"] = "train"
+    round: PositiveInt
+    weights: Float32Vector
+    validates: bool
+    best_round: NonNegativeInt
+    """A site keeps its own state for this round, which may yet be the one selected."""
+
+    def names(self, setup: Setup) -> tuple[str, ...]:
+        return f"train-{self.round}", *[f"validate-{self.round - 1}"] * self.validates
+
+    def layout(self, setup: Setup) -> Layout:
+        """`update` is the change in the weights times `examples`."""
+        return {"examples": (), "update": (len(self.weights),), "tally": (TALLY_SIZE,)}
+
+
+class Validate(Schema):
+    """Score the `weights` that round `round` ended with, on validation data."""
+
+    kind: Literal["validate"] = "validate"
+    round: NonNegativeInt
+    weights: Float32Vector
+
+    def names(self, setup: Setup) -> tuple[str, ...]:
+        return (f"validate-{self.round}",)
+
+    def layout(self, setup: Setup) -> Layout:
+        return {"tally": (TALLY_SIZE,)}
+
+
+class Finish(Schema):
+    """Keep the selected model, and score it on test data."""
+
+    kind: Literal["finish"] = "finish"
+    round: NonNegativeInt
+    weights: Float32Vector
+
+    def names(self, setup: Setup) -> tuple[str, ...]:
+        return ("finish",)
+
+    def layout(self, setup: Setup) -> Layout:
+        return {"tally": (TALLY_SIZE,), "first_attempts": (TALLY_SIZE,), "programs": (2,)}
+
+
+class Deliver(Schema):
+    """Keep the selected model. For a site that missed `Finish`."""
+
+    kind: Literal["deliver"] = "deliver"
+    round: NonNegativeInt
+    weights: Float32Vector
+
+
+class Receipt(Schema):
+    kind: Literal["receipt"] = "receipt"
+
+
+Task = Annotated[Count | Train | Validate | Finish, Field(discriminator="kind")]
+"""The requests whose answers the coordinator sees only as a sum."""
+
+
+class Figure(Schema):
+    """Quality over one group of a site's students. It leaves unmasked, if the policy lets it."""
+
+    metrics: Metrics
+    students: PositiveInt
+
+
+class Breakdown(Schema):
+    """None where there was nothing to score, or where the site withholds the figure."""
+
+    all_attempts: Figure | None = None
+    first_attempts: Figure | None = None
+
+
+class SiteReport(Schema):
+    """What a site says of itself beside its part of a sum."""
+
+    seconds: float = Field(default=0, ge=0)
+    quality: Breakdown = Breakdown()
+    assignments: dict[Identifier, Breakdown] = Field(default={}, max_length=10_000)
+    personalised: bool | None = None
+    """With the final model: whether the site uses one of its own."""
+    epsilon_spent: float | None = Field(default=None, ge=0)
+    epsilon_limit: float | None = Field(default=None, gt=0)

@@ -1,0 +1,71 @@
+"""A trained model as one safetensors file: weights, summed statistics, settings and catalogue."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.arrays import Arrays
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.runtime.files import require_format, write_atomically
+from fedtutor_common.schema import Schema
+from fedtutor_common.settings.loading import from_format_1
+from fedtutor_common.settings.run import RunSettings
+
+FORMAT = 2
+
+
+class ModelInfo(Schema):
+    run: str
+    round: int
+    settings: RunSettings
+    catalogue: Catalogue
+    site: str | None = None
+    """Set in a school's own copy, which holds its local tensors and must stay at the school."""
+    split: str | None = None
+    """In a school's own copy, a digest of the fixed roles that its students had."""
+    students: tuple[str, ...] = ()
+    """In a school's own copy, whose rows its per-student tensors hold."""
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    info: ModelInfo
+    weights: Arrays
+    statistics: Arrays = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        groups = {"weights": self.weights, "statistics": self.statistics}
+        tensors = {
+            f"{group}/{name}": np.array(array, order="C")
+            for group, arrays in groups.items()
+            for name, array in arrays.items()
+        }
+        metadata = {"fedtutor_format": str(FORMAT), "info": self.info.model_dump_json()}
+        write_atomically(path, save(tensors, metadata), mode=0o600 if self.info.site else 0o644)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        if not path.is_file():
+            raise InputError(f"There is no model file at {path}.")
+        groups: dict[str, Arrays] = {"weights": {}, "statistics": {}}
+        try:
+            with safe_open(path, "numpy") as file:
+                metadata = file.metadata() or {}
+                require_format(path, version := int(metadata["fedtutor_format"]), FORMAT)
+                for key in file.offset_keys():
+                    group, name = key.split("/", 1)
+                    groups[group][name] = file.get_tensor(key)
+            info = json.loads(metadata["info"])
+            if version == 1:
+                info["settings"] = from_format_1(info["settings"])
+        except (SafetensorError, KeyError, ValueError):
+            raise InputError(
+                f"{path} is damaged or not a fedtutor model; export it again."
+            ) from None
+        return cls(ModelInfo.checked(info, str(path)), **groups)

@@ -1,0 +1,1 @@
+"""Plumbing that both sides use: files, logs, web servers and child processes."""

@@ -1,0 +1,66 @@
+"""Child processes that cannot outlive their parent, even one that is killed outright.
+
+A child holds the reading end of a pipe from its parent. However the parent ends, the operating
+system closes the pipe, and a thread in the child then ends the child.
+"""
+
+import os
+import pkgutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from typing import IO
+
+Child = subprocess.Popen[bytes]
+GRACE_SECONDS = 5
+
+
+def spawn(
+    name: str,
+    function: str,
+    *arguments: object,
+    environment: Mapping[str, str] | None = None,
+    output: IO[bytes] | None = None,
+) -> Child:
+    """Run `module:function` as if it were the command `name`. Ctrl-C reaches only the parent."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__, function, name, *map(str, arguments)],
+        env={**os.environ, **(environment or {})},
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=output,
+        start_new_session=True,
+    )
+
+
+def stop(children: Iterable[Child], *, grace_seconds: float = GRACE_SECONDS) -> None:
+    """Ask them all to end, and kill those that do not."""
+    children = list(children)
+    for child in children:
+        child.terminate()
+    deadline = time.monotonic() + grace_seconds
+    for child in children:
+        try:
+            child.wait(max(deadline - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            child.kill()
+        child.communicate()
+
+
+def exit_on_sigterm() -> None:
+    """Leave through `finally` blocks. The first process of a container would ignore the signal."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    target, sys.argv = sys.argv[1], sys.argv[2:]
+    pkgutil.resolve_name(target)()

@@ -1,0 +1,71 @@
+"""Stored files that a crash or a full disk cannot leave half written."""
+
+import os
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from fedtutor_common.errors import InputError
+
+
+def write_atomically(path: Path, content: bytes, *, mode: int = 0o600) -> None:
+    """Afterwards `path` holds all of `content`, or what it held before."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    draft = Path(name)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.chmod(mode)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def require_absent(paths: Iterable[Path]) -> None:
+    """Call it before a command writes where the user said, unless they gave --force."""
+    for path in paths:
+        if path.exists():
+            raise InputError(f"{path} exists; choose another --out, or add --force to replace it.")
+
+
+def require_format(path: Path, found: int, known: int) -> None:
+    if found > known:
+        raise InputError(
+            f"{path} has format {found}, and this release reads up to {known}; upgrade fedtutor."
+        )
+
+
+Migration = Sequence[str | Callable[[sqlite3.Connection], None]]
+"""Statements, or functions that rewrite records, to be run in one transaction."""
+
+
+def open_database(path: Path, migrations: Sequence[Migration]) -> sqlite3.Connection:
+    """Open a SQLite file whose format version is the number of `migrations` applied to it.
+
+    Released migrations never change; append a new one.
+    Use the connection as a context manager for a transaction, from one thread at a time.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    database = sqlite3.connect(path, timeout=30, check_same_thread=False)
+    database.execute("PRAGMA journal_mode = WAL")
+    database.execute("PRAGMA synchronous = FULL")
+
+    def version() -> int:
+        return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+    require_format(path, version(), len(migrations))
+    if version() < len(migrations):
+        with database:
+            database.execute("BEGIN IMMEDIATE")  # Another process may be migrating too.
+            for migration in migrations[version() :]:
+                for statement in migration:
+                    if isinstance(statement, str):
+                        database.execute(statement)
+                    else:
+                        statement(database)
+            database.execute(f"PRAGMA user_version = {len(migrations)}")
+    return database

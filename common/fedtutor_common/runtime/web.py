@@ -1,0 +1,198 @@
+"""What the coordinator's dashboard and a school's pages share: who may ask, and how they run."""
+
+import secrets
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from fedtutor_common.errors import InputError
+from fedtutor_common.runtime.addresses import is_loopback, join_address
+from fedtutor_common.runtime.files import write_atomically
+
+Grants = Callable[[str], object | None]
+"""What a token opens, which a route finds in `request.state.grant`. None refuses the token."""
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'; "
+        "object-src 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def stored_token(path: Path) -> str:
+    """The token in `path`, made on first need. Emptying or deleting the file replaces it."""
+    token = path.read_text().strip() if path.exists() else ""
+    if not token:
+        token = secrets.token_urlsafe(24)
+        write_atomically(path, token.encode())
+    return token
+
+
+def link(address: str, token: str | None) -> str:
+    """What to print, so that a click opens the page at `address`."""
+    return f"{address.rstrip('/')}/" + (f"?token={token}" if token else "")
+
+
+def same_token(offered: str, token: str) -> bool:
+    return secrets.compare_digest(offered.encode(), token.encode())
+
+
+def new_app(
+    *,
+    grants: Grants | None = None,
+    cookie: str = "fedtutor",
+    path_tokens: Mapping[str, str] | None = None,
+) -> FastAPI:
+    """An app with `/health`, whose pages may load nothing inline and nothing from elsewhere.
+
+    Every other path needs a token that `grants` accepts, or the one in `path_tokens` that opens
+    that path alone. It comes as a bearer token, or as `?token=`, which `cookie` then remembers.
+    Cookies ignore the port, so two apps on one host need different names. Without `grants`, the
+    app must listen on loopback, and answers only to a loopback name.
+    """
+    app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None)
+    app.add_middleware(_Guard, grants=grants, cookie=cookie, path_tokens=path_tokens or {})
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    return app
+
+
+@contextmanager
+def running(
+    app: FastAPI, *, host: str, port: int, certificate: Path | None = None, key: Path | None = None
+) -> Iterator[str]:
+    """Serve `app` from a thread, and yield its address. Port 0 takes any free port."""
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,  # A link holds its token.
+        server_header=False,
+        ws="none",
+        timeout_graceful_shutdown=5,
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
+    )
+    if key and not certificate:
+        raise InputError(f"The key {key} needs its certificate; give both.")
+    try:
+        config.load()
+    except OSError as error:
+        cause = "they are not a pair in PEM" if isinstance(error, ssl.SSLError) else error.strerror
+        raise InputError(
+            f"Cannot use the certificate {certificate} and its key: {cause}."
+        ) from None
+    server = uvicorn.Server(config)
+    with _listener(host, port) as listener:
+        name = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
+        place = join_address(name, listener.getsockname()[1])
+        thread = threading.Thread(target=server.run, args=([listener],), name="web", daemon=True)
+        thread.start()
+        try:
+            yield f"{'https' if certificate else 'http'}://{place}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def _listener(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, OverflowError) as error:
+        cause = getattr(error, "strerror", None) or str(error)
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {cause.split(' (')[0].rstrip('.')}; "
+            "choose another address or port."
+        ) from None
+    # Accepted sockets inherit this. Without it, a small reply waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@dataclass(frozen=True)
+class _Guard:
+    app: ASGIApp
+    grants: Grants | None
+    cookie: str
+    path_tokens: Mapping[str, str]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        added = Response()
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+                if cookie := added.headers.get("set-cookie"):
+                    headers.append("set-cookie", cookie)
+            await send(message)
+
+        answer = self._refusal(Request(scope), added) or self.app
+        return await answer(scope, receive, send_with_headers)
+
+    def _refusal(self, request: Request, added: Response) -> Response | None:
+        path, headers = request.scope["path"], request.headers
+        if path == "/health":
+            return None
+        if request.method not in ("GET", "HEAD") and _from_another_site(request):
+            return _refused(request, 403, "Another site's page may not send requests here.")
+        if self.grants is None:
+            # A page elsewhere can point its own name at 127.0.0.1, but cannot hide that name.
+            if is_loopback(_host_name(headers.get("host", ""))):
+                return None
+            return _refused(request, 403, "Open this page as localhost or 127.0.0.1.")
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        in_header = bearer.strip() if scheme.lower() == "bearer" else None
+        in_link = request.query_params.get("token")
+        for token in filter(None, (in_header, in_link, request.cookies.get(self.cookie))):
+            if same_token(token, self.path_tokens.get(path, "")):
+                return None
+            if (grant := self.grants(token)) is not None:
+                request.state.grant = grant
+                if token == in_link:
+                    secure = request.scope["scheme"] == "https"
+                    added.set_cookie(self.cookie, token, httponly=True, secure=secure)
+                return None
+        advice = "open the link that you were given, or send it as a bearer token."
+        return _refused(request, 401, f"This needs a token; {advice}")
+
+
+def _from_another_site(request: Request) -> bool:
+    """By what a browser says. Other clients send neither header, and hold no cookie."""
+    if site := request.headers.get("sec-fetch-site"):
+        return site != "same-origin"
+    origin = request.headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != request.headers.get("host")
+
+
+def _host_name(header: str) -> str:
+    return header[1:].partition("]")[0] if header.startswith("[") else header.partition(":")[0]
+
+
+def _refused(request: Request, status: int, reason: str) -> Response:
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    if "text/html" in request.headers.get("accept", ""):
+        return PlainTextResponse(reason, status, headers)
+    return JSONResponse({"detail": reason}, status, headers)

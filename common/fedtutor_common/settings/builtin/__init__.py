@@ -1,0 +1,1 @@
+"""The specifications of the models that come with fedtutor."""

@@ -1,0 +1,9 @@
+from fedtutor.testing import ModelSuite, StrategySuite
+
+
+class TestPfa(ModelSuite):
+    model = "pfa"
+
+
+class TestFedClip(StrategySuite):
+    strategy = "fedclip"

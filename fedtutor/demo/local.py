@@ -1,0 +1,83 @@
+"""`fedtutor demo`: a real federation on this machine, from its keys to a teacher's page."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fedtutor.demo.federation import LocalFederation
+from fedtutor.reporting.progress import console, follow
+from fedtutor.reporting.summary import Summary, note_on, summarise
+from fedtutor_client.data import generate
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.folder import POLICY_FILE, SiteHome
+from fedtutor_common.errors import FedtutorError, InputError
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.settings.plugins import MODELS
+from fedtutor_common.settings.run import RunSettings
+
+MAX_SITES = 50
+"""Each is a process with its own torch."""
+
+
+def generated_for(settings: RunSettings, sites: int) -> generate.Generated:
+    """A programming course for a model that needs code, and otherwise schools."""
+    make = generate.course if MODELS[settings.model].needs_code else generate.schools
+    return make(sites, seed=settings.seed)
+
+
+@contextmanager
+def trained(
+    folder: Path,
+    data: Mapping[str, Attempts],
+    settings: RunSettings,
+    *,
+    curriculum: Catalogue | None = None,
+    **site_settings: Any,
+) -> Iterator[tuple[LocalFederation, Summary]]:
+    """Start the federation and train once. It stays up until the block is left."""
+    out, note = console(stderr=True), note_on(data)
+    if len(data) > MAX_SITES:
+        raise InputError(f"A demo runs at most {MAX_SITES} sites; use `fedtutor simulate`.")
+    if (folder / "sites").exists() and {p.name for p in (folder / "sites").iterdir()} != set(data):
+        raise InputError(f"{folder} holds a demo with other sites; give --out another folder.")
+    if len(data) == 1 and settings.secure_aggregation:
+        out.print("One site has nobody to mask with, so secure aggregation is off; try --sites 3.")
+        settings = settings.changed(secure_aggregation=False)
+
+    federation = LocalFederation(folder, data, **site_settings)
+    if not settings.secure_aggregation:  # Whoever runs a demo speaks for its schools too.
+        for site in federation.sites.values():
+            (site.folder / POLICY_FILE).write_text("allow_unmasked = true\n")
+    while left := federation.store.next_run():  # From a demo that was interrupted in this folder.
+        federation.store.update(
+            left.id, phase="stopped", status="Interrupted.", ended_at=time.time()
+        )
+    out.print(f"Starting a coordinator and these sites: {', '.join(data)}. {note}".strip())
+    with federation:
+        out.print(f"Dashboard: {federation.dashboard}")
+        queued = federation.store.queue(settings, curriculum=curriculum, note=note)
+        run = follow(federation.store, queued.id, federation.check)
+        summary = summarise(federation.store, run)
+        if summary is None:
+            raise FedtutorError(f"{run.status} The logs are in {folder}.")
+        if absent := [site for site in data if site not in summary.result.sites]:
+            left_out = f"{', '.join(absent)} took no part in the result; the lines above say why."
+            summary = replace(summary, note=f"{note} {left_out}".strip())
+        yield federation, summary
+
+
+def stay(federation: LocalFederation, site: SiteHome) -> None:
+    """Serve one school's page beside the dashboard until Ctrl-C."""
+    from fedtutor_client.web.service import serving
+
+    with serving(site.folder, host="127.0.0.1", port=0) as link:
+        console().print(
+            f"Dashboard: {federation.dashboard}\nTeacher's page at {site.name}: {link}\n"
+            "Both stay up until you press Ctrl-C."
+        )
+        while True:
+            federation.check()
+            time.sleep(1)

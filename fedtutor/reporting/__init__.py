@@ -1,0 +1,1 @@
+"""How results are shown: summaries, progress in the terminal, and the style of plots."""

@@ -1,0 +1,163 @@
+"""A run in the terminal: a live bar, or plain lines when piped, and the closing summary."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fedtutor.reporting.summary import Summary
+from fedtutor_common.protocol.metrics import Metrics
+from fedtutor_server.jobs.history import ENDED, Run
+from fedtutor_server.jobs.store import RunStore
+from fedtutor_server.training.results import Round, Validation
+from fedtutor_server.training.rounds import Step
+
+POLL_SECONDS = 0.1
+MOST_SITES_SHOWN = 50
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Site names and paths are printed as they are: no markup, and no line breaks put in."""
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class RoundDisplay(AbstractContextManager["RoundDisplay"]):
+    """Writes to standard error."""
+
+    def __init__(self, title: str, rounds: int, *, quiet: bool = False) -> None:
+        self._console, self._title, self._rounds = console(stderr=True), title, rounds
+        self._console.quiet = quiet
+        self._status = ""
+        self._bar = progress.Progress(
+            progress.SpinnerColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(bar_width=20),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("{task.fields[quality]}", markup=False),
+            console=self._console,
+            transient=True,
+            disable=quiet or not self._console.is_interactive,
+        )
+        self._task = self._bar.add_task(title, total=rounds, quality="")
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def step(self, step: Step) -> None:
+        if step.validation:
+            self.validation(step.validation)
+        if step.round:
+            self.round(step.round)
+
+    def round(self, record: Round) -> None:
+        self._bar.update(self._task, completed=record.number)
+        missing = [
+            f"{n} {site.fault.explanation}" for n, site in record.sites.items() if site.fault
+        ]
+        if missing or self._bar.disable:
+            took_part = len(record.sites) - len(missing)
+            line = f"{self._title}: round {record.number}/{self._rounds}, {record.seconds:.2f} s"
+            self._console.print(
+                "; ".join([f"{line}, {took_part} of {len(record.sites)} sites", *missing])
+            )
+
+    def validation(self, scored: Validation) -> None:
+        quality = f"AUC {_number(scored.metrics.auc)}, log loss {scored.metrics.log_loss:.3f}"
+        self._bar.update(self._task, quality=quality)
+        if self._bar.disable and scored.round:
+            self._console.print(f"{self._title}: round {scored.round} validates at {quality}")
+
+    def status(self, line: str) -> None:
+        if line and line != self._status:
+            self._console.print(line)
+        self._status = line
+
+
+def follow(store: RunStore, run_id: str, check: Callable[[], object] = lambda: None) -> Run:
+    """Show a stored run until it ends. `check` may raise to say that it never will."""
+    settings, round_number, validated = store.run(run_id).settings, 0, -1
+    with RoundDisplay(settings.model, settings.last_round) as display:
+        while True:
+            run = store.run(run_id)
+            for scored in store.validations(run_id, after=validated):
+                display.validation(scored)
+                validated = scored.round
+            for record in store.rounds(run_id, after=round_number):
+                display.round(record)
+                round_number = record.number
+            if run.phase in ENDED:
+                return run
+            display.status(run.status if run.phase == "waiting" else "")
+            check()
+            time.sleep(POLL_SECONDS)
+
+
+def print_summary(summary: Summary, *next_steps: str) -> None:
+    out, result, settings = console(), summary.result, summary.settings
+    out.print()
+    pace = f", {summary.seconds_per_round:.2f} s a round" if summary.seconds_per_round else ""
+    out.print(
+        f"{settings.model} with {settings.strategy}: kept round {result.best_round} of "
+        f"{result.rounds}{pace}"
+        + (", secure aggregation on." if summary.secure_aggregation else "."),
+        style="bold",
+    )
+    if summary.note:
+        out.print(summary.note)
+    table = scores_table({"All sites": result.test, "Constant guess": result.constant})
+    sites = result.sites if len(result.sites) <= MOST_SITES_SHOWN else {}
+    figures = {site: report.quality.all_attempts for site, report in sites.items()}
+    for site, figure in figures.items():
+        table.add_row(Text(site), *_cells(figure.metrics if figure else None))
+    out.print(table)
+    aucs = [test.auc for test in summary.seeds.values() if test and test.auc is not None]
+    if len(aucs) > 1:
+        out.print(
+            f"Over {len(aucs)} seeds the AUC is {statistics.mean(aucs):.3f} on average, from "
+            f"{min(aucs):.3f} to {max(aucs):.3f}. The table and the model are of the first seed."
+        )
+    if not all(figures.values()):
+        out.print("A site shows no figure where it has too few test students, or withholds it.")
+    if result.programs:
+        out.print(f"{result.unparsed_programs:,} of {result.programs:,} programs did not parse.")
+    if 0 < result.programs == result.unparsed_programs:
+        out.print("Give --language java, python or c if the data does not name the right one.")
+    if result.best_round == 0:
+        out.print("No round beat the starting weights on validation data, so those were kept.")
+    if summary.model_path:
+        out.print(f"\nModel: {summary.model_path}")
+    for step in next_steps:
+        out.print(step)
+
+
+def scores_table(rows: Mapping[str, Metrics | None]) -> Table:
+    """The first row is the headline."""
+    table = Table("Test data", box=None, pad_edge=False)
+    for heading in ("AUC", "Log loss", "Accuracy", "F1", "Predictions"):
+        table.add_column(heading, justify="right")
+    for name, metrics in rows.items():
+        table.add_row(Text(name), *_cells(metrics), style=None if table.rows else "bold")
+    return table
+
+
+def _cells(metrics: Metrics | None) -> list[str]:
+    if metrics is None:
+        return ["-"] * 5
+    scores = metrics.auc, metrics.log_loss, metrics.accuracy, metrics.f1
+    return [*map(_number, scores), f"{metrics.predictions:,}"]
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"

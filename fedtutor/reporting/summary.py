@@ -1,0 +1,112 @@
+"""What a finished run comes to, as `demo`, `simulate` and `run status` report it."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedtutor_common.protocol.messages import Breakdown, Figure
+from fedtutor_common.protocol.metrics import Metrics
+from fedtutor_common.settings.run import RunSettings
+from fedtutor_server.jobs.history import Run
+from fedtutor_server.jobs.store import RunStore
+from fedtutor_server.training.results import Result, Round
+
+if TYPE_CHECKING:
+    from fedtutor_client.data.table import Attempts
+
+GENERATED = "The data is generated: no school or student in it is real."
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `simulate` returns. `result.test` is the headline, and `as_json` is what --json prints.
+
+    Attributes:
+        settings: The run's settings, with every default filled in.
+        result: The selected model on test data, over all sites and for each.
+        seconds_per_round: The median.
+        secure_aggregation: Whether the sums were masked.
+        model_path: Where the shared model was saved, if anywhere.
+        note: What a reader must know of the data, such as that it is generated.
+        seeds: With several seeds, each one's test figures. All else is of the first seed.
+    """
+
+    settings: RunSettings
+    result: Result
+    seconds_per_round: float | None
+    secure_aggregation: bool
+    model_path: Path | None
+    note: str = ""
+    seeds: Mapping[int, Metrics | None] = field(default_factory=dict)
+
+    def as_json(self) -> dict[str, Any]:
+        result = self.result
+        seeds = [{"seed": seed} | metrics_as_json(test) for seed, test in self.seeds.items()]
+        return {
+            "model": self.settings.model,
+            "strategy": self.settings.strategy,
+            "personalize": self.settings.personalize,
+            "test": metrics_as_json(result.test),
+            "constant": metrics_as_json(result.constant),
+            "first_attempts": metrics_as_json(result.first_attempts),
+            "sites": {
+                site: _breakdown(report.quality)
+                | {
+                    "assignments": {n: _breakdown(part) for n, part in report.assignments.items()},
+                    "personalised": report.personalised,
+                    "epsilon_spent": report.epsilon_spent,
+                }
+                for site, report in result.sites.items()
+            },
+            "rounds": result.rounds,
+            "best_round": result.best_round,
+            "programs": result.programs,
+            "unparsed_programs": result.unparsed_programs,
+            "seconds_per_round": self.seconds_per_round,
+            "secure_aggregation": self.secure_aggregation,
+            "model_path": str(self.model_path.resolve()) if self.model_path else None,
+            "note": self.note,
+        } | ({"seeds": seeds} if seeds else {})
+
+
+def summarise(store: RunStore, run: Run) -> Summary | None:
+    """None until the run has a result."""
+    if run.result is None:
+        return None
+    return Summary(
+        settings=run.settings,
+        result=run.result,
+        seconds_per_round=median_seconds(store.rounds(run.id)),
+        secure_aggregation=run.settings.secure_aggregation,
+        model_path=store.model_path(run.id),
+        note=run.note,
+    )
+
+
+def note_on(data: Mapping[str, "Attempts"]) -> str:
+    """What a reader of the figures must know about the data behind them."""
+    made = [site for site, attempts in data.items() if attempts.generated]
+    origin = GENERATED if len(made) == len(data) else f"Generated sites: {', '.join(made)}."
+    dropped = sum(attempts.students_dropped for attempts in data.values())
+    left_out = f"{dropped:,} students are in no site; `fedtutor data split` shows why."
+    return " ".join([origin] * bool(made) + [left_out] * bool(dropped))
+
+
+def median_seconds(rounds: Sequence[Round]) -> float | None:
+    return statistics.median(record.seconds for record in rounds) if rounds else None
+
+
+def metrics_as_json(metrics: Metrics | None) -> dict[str, Any]:
+    """The keys are the same where there is no figure, so that scripts need no special case."""
+    return metrics.model_dump() if metrics else dict.fromkeys(Metrics.model_fields)
+
+
+def _figure(figure: Figure | None) -> dict[str, Any]:
+    students = figure.students if figure else None
+    return metrics_as_json(figure.metrics if figure else None) | {"students": students}
+
+
+def _breakdown(breakdown: Breakdown) -> dict[str, Any]:
+    return _figure(breakdown.all_attempts) | {"first_attempts": _figure(breakdown.first_attempts)}

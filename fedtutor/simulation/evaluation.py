@@ -1,0 +1,114 @@
+"""A stored model, scored on students whom it was not trained on. Nothing is trained here."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedtutor.reporting.summary import metrics_as_json, note_on
+from fedtutor.simulation.in_process import tested
+from fedtutor.simulation.outputs import Simulated
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.exports.partition import cut_by_student
+from fedtutor_client.data.records import encode, site_in, warn_if_strange
+from fedtutor_client.data.split import Role, Split
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.models.building import restore
+from fedtutor_client.training.loop import Predictions, predict
+from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.metrics import Metrics, constant_guess, measure
+from fedtutor_common.protocol.modelfile import ModelFile
+
+NEW_STUDENTS = "new students"
+"""The site of those whom a simulation did not have."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What `evaluate` returns.
+
+    Attributes:
+        model: The model's name.
+        test: Its quality on the scored answers.
+        constant: That of the best constant guess on the same answers.
+        students: How many students were scored.
+        left_out: How many were not, since the model may have been trained on them.
+        note: What a reader must know of the data, such as that it is generated.
+    """
+
+    model: str
+    test: Metrics
+    constant: Metrics
+    students: int
+    left_out: int
+    note: str
+
+    def as_json(self) -> dict[str, Any]:
+        scores = {"test": metrics_as_json(self.test), "constant": metrics_as_json(self.constant)}
+        return vars(self) | scores
+
+
+@dataclass(frozen=True)
+class _Part:
+    site: str
+    attempts: Attempts
+    model: ModelFile
+    split: Split
+
+
+def evaluate_stored(
+    path: Path, data: Mapping[str, Attempts], split: Split, *, all_students: bool
+) -> Evaluation:
+    stored, simulated = ModelFile.load(path), Simulated.beside(path)
+    parts = list(_parts(stored, simulated, data, split))
+    tables, scored, tested_students = {}, {}, 0
+    for number, part in enumerate(parts):
+        students = part.attempts.ids("student")
+        roles = Split(fixed=dict.fromkeys(students, Role.TEST)) if all_students else part.split
+        warn_if_strange(part.attempts, stored.info.catalogue, part.site, "The model")
+        made = predict_held_out(part.site, part.attempts, part.model, roles)
+        tables[str(number)], scored[str(number)] = part.attempts, made
+        tested_students += part.attempts.frame["student"].iloc[made.rows].nunique()
+    total = tested(tables, scored).arrays["tally"]
+    test, constant = measure(total), constant_guess(total)
+    if test is None or constant is None:
+        raise InputError(
+            "No held-out student has two answers to score. If the model was trained on none of "
+            "these students, add --all-students."
+        )
+    left_out = sum(len(part.attempts.ids("student")) for part in parts) - tested_students
+    name = stored.info.settings.model
+    return Evaluation(name, test, constant, tested_students, left_out, note_on(data))
+
+
+def predict_held_out(site: str, attempts: Attempts, stored: ModelFile, split: Split) -> Predictions:
+    model = restore(stored)
+    counted = (False,) * len(model.blueprint().counts)
+    cohort = Cohort(encode(attempts, model.catalogue, site), split, counted)
+    return predict(model, model.examples(cohort), Role.TEST)
+
+
+def _parts(
+    stored: ModelFile, simulated: Simulated | None, data: Mapping[str, Attempts], split: Split
+) -> Iterator[_Part]:
+    """A simulation's students go back to their sites and roles. Anyone else is held out."""
+    if simulated is None:
+        for name, attempts in data.items():
+            site = stored.info.site or site_in(stored.info.catalogue, attempts, name)
+            yield _Part(site, attempts, stored, split)
+        return
+    sites_of = Counter(student for roles in simulated.roles.values() for student in roles)
+    home = {student: site for site, roles in simulated.roles.items() for student in roles}
+    for name, attempts in data.items():
+        students, tables = attempts.ids("student"), {name: attempts}
+        if name not in simulated.roles and not home.keys().isdisjoint(students):
+            if any(sites_of[student] > 1 for student in students):
+                raise InputError(
+                    f"Several sites of this model have students with the ids in {name}. Name the "
+                    f"file after its site: {', '.join(simulated.roles)}."
+                )
+            tables = cut_by_student(attempts, {s: home.get(s, NEW_STUDENTS) for s in students})
+        for site, table in tables.items():
+            roles = dict.fromkeys(table.ids("student"), Role.TEST) | simulated.roles.get(site, {})
+            yield _Part(site, table, simulated.own_model(site) or stored, Split(fixed=roles))

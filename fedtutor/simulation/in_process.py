@@ -1,0 +1,87 @@
+"""The round loop's backend for a simulation: the same sites and the same sums, in one process."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from fedtutor_client.data.split import Role, Split
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.training.figures import Figures
+from fedtutor_client.training.loop import Predictions
+from fedtutor_client.training.site import Site
+from fedtutor_common.aggregation import fixedpoint
+from fedtutor_common.errors import SiteError
+from fedtutor_common.protocol.arrays import flatten, size_of, unflatten
+from fedtutor_common.protocol.messages import (
+    Declaration,
+    Declare,
+    Describe,
+    Description,
+    Setup,
+    SiteReport,
+    Task,
+)
+from fedtutor_common.protocol.metrics import TALLY_SIZE, tally
+from fedtutor_server.aggregation.backend import Total
+
+
+class InProcess:
+    """It holds all the data already, so it applies no policy and masks nothing."""
+
+    def __init__(self, sites: Iterable[Site]) -> None:
+        self.sites = {site.name: site for site in sorted(sites, key=lambda site: site.name)}
+
+    def members(self) -> Sequence[str]:
+        return list(self.sites)
+
+    def online(self) -> Sequence[str]:
+        return list(self.sites)
+
+    def declare(
+        self, sites: Sequence[str], request: Declare, *, quorum: int
+    ) -> dict[str, Declaration]:
+        return {name: self.sites[name].declare(request) for name in sites}
+
+    def describe(self, sites: Sequence[str], request: Describe) -> Description:
+        return self.sites[sites[0]].describe(request)
+
+    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
+        layout = task.layout(setup)
+        total, reports = np.zeros(size_of(layout), np.uint64), {}
+        for name in sites:
+            try:
+                part = self.sites[name].contribute(setup, task)
+                total += fixedpoint.encode(flatten(part.arrays, layout))
+            except SiteError as error:
+                raise SiteError(error.fault, f"{name}: {error}") from None
+            reports[name] = part.report
+        return Total(unflatten(fixedpoint.decode(total), layout), reports)
+
+    def test_predictions(self) -> dict[str, Predictions]:
+        """Each site's, from the model that the run has just finished with."""
+        learners = {name: site.learner for name, site in self.sites.items()}
+        return {name: learner.predict(Role.TEST) for name, learner in learners.items() if learner}
+
+
+def sites_of(data: Mapping[str, Attempts], split: Split, device: str) -> list[Site]:
+    def site(name: str) -> Site:
+        return Site(name, lambda: data[name], split=lambda: split, device=device)
+
+    return [site(name) for name in data]
+
+
+def tested(data: Mapping[str, Attempts], predictions: Mapping[str, Predictions]) -> Total:
+    """What `Finish` would add up to, for sites that made these predictions."""
+    everything, first_attempts, reports = np.zeros(TALLY_SIZE), np.zeros(TALLY_SIZE), {}
+    for site, scored in predictions.items():
+        figures = Figures(data[site].frame)
+        first = figures.is_first[scored.rows]
+        everything += tally(scored.chances, scored.labels)
+        first_attempts += tally(scored.chances[first], scored.labels[first])
+        reports[site] = SiteReport(
+            quality=figures.breakdown(scored, np.arange(len(first))),
+            assignments=figures.by_assignment(scored),
+            personalised=False,
+        )
+    arrays = {"tally": everything, "first_attempts": first_attempts, "programs": np.zeros(2)}
+    return Total(arrays, reports)

@@ -1,0 +1,77 @@
+"""A federation in one process."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import torch
+
+from fedtutor.simulation.batched import Batched
+from fedtutor.simulation.in_process import InProcess, sites_of
+from fedtutor_client.data.split import Split
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.models.isolation import using_threads
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.messages import Setup
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.settings.run import RunSettings
+from fedtutor_server.aggregation.backend import Backend
+from fedtutor_server.training import rounds
+from fedtutor_server.training.results import Result, Round, Validation
+
+MANY_SITES = 50
+"""From here up, sites are batched. Below, a simulation has the same bits as a federation."""
+
+Watcher = Callable[[rounds.Step], None]
+
+
+@dataclass(frozen=True)
+class Training:
+    """One run, from the first round to the test."""
+
+    result: Result
+    model: ModelFile
+    rounds: list[Round]
+    validations: list[Validation]
+
+
+def best_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def in_process(data: Mapping[str, Attempts], split: Split | None = None) -> InProcess:
+    """One site for each entry, on the GPU if there is one."""
+    given = data, split or Split(), best_device()
+    return Batched(*given) if len(data) >= MANY_SITES else InProcess(sites_of(*given))
+
+
+def steps(setup: Setup, progress: rounds.Progress, backend: Backend) -> Iterator[rounds.Step]:
+    while not progress.closed:
+        with using_threads(setup.settings.threads):
+            step = rounds.advance(setup, progress, backend)
+        yield step
+        progress = step.progress
+
+
+def train(
+    backend: Backend,
+    settings: RunSettings,
+    *,
+    curriculum: Catalogue | None = None,
+    start_from: ModelFile | None = None,
+    watch: Watcher | None = None,
+    keep_rare: bool = False,
+) -> Training:
+    setup, progress = rounds.prepare(
+        "simulation", settings, backend, curriculum=curriculum, start_from=start_from
+    )
+    while rounds.needs_counts(setup):
+        setup = rounds.count(setup, backend, keep_rare=keep_rare)
+    records, validations = [], []
+    for step in steps(setup, progress, backend):
+        progress = step.progress
+        records += [step.round] if step.round else []
+        validations += [step.validation] if step.validation else []
+        if watch:
+            watch(step)
+    result = rounds.finish(setup, progress, backend)
+    return Training(result, rounds.selected_model(setup, progress), records, validations)

@@ -1,0 +1,249 @@
+"""What every model must do. The built-in models are tested by this same suite."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from fedtutor.simulation.training import in_process, train
+from fedtutor.testing.course import QUICK, edited, places, semesters, with_other_results
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.records import Records, declare, encode
+from fedtutor_client.data.split import Role, Split
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.models.building import build, restore
+from fedtutor_client.models.contract import Model
+from fedtutor_client.training.learner import Learner
+from fedtutor_client.training.loop import predict
+from fedtutor_common.protocol.arrays import Arrays
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.settings.loading import load_settings
+from fedtutor_common.settings.models import ModelSpec
+from fedtutor_common.settings.plugins import MODELS
+from fedtutor_common.settings.run import RunSettings
+
+SITE = "semester-1"
+ROUNDING = 2e-6
+
+
+def attempts() -> Attempts:
+    return semesters()[SITE]
+
+
+def scored(model: Model, data: Attempts) -> "pd.Series[float]":
+    """Chances, indexed by answer id. Every student is new to the statistics, and held out."""
+    records = encode(data, model.catalogue, SITE)
+    split = Split(folds=2, fixed=dict.fromkeys(records.students, Role.TEST))
+    cohort = Cohort(records, split, (False,) * len(model.blueprint().counts))
+    made = predict(model, model.examples(cohort), Role.TEST)
+    assert len(made.rows)
+    answers = data.frame["answer"].to_numpy()[made.rows]
+    return pd.Series(made.chances, answers).sort_index(kind="stable")
+
+
+def assert_same(found: "pd.Series[float]", expected: "pd.Series[float]") -> None:
+    assert len(expected)
+    np.testing.assert_allclose(found[expected.index.unique()], expected, atol=ROUNDING)
+
+
+class ModelSuite:
+    """Subclass it in a test file, and pytest checks your model for leaks and for the contract.
+
+    Attributes:
+        model: An installed model's name, a `ModelSpec`, or a subclass of `Model`.
+        settings: Any settings that make the model small enough to train in a moment.
+
+    Example:
+        >>> class TestDkt(ModelSuite):
+        ...     model = "dkt"
+        ...     settings = {"tracing": {"hidden_size": 8}}
+    """
+
+    model: ClassVar[str | ModelSpec | type[Model]]
+    settings: ClassVar[dict[str, Any]] = {}
+
+    @classmethod
+    def run_settings(cls, **changes: Any) -> RunSettings:
+        return load_settings(model=cls.model, **QUICK | cls.settings | changes)
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def trained(cls) -> Learner:
+        """The site's learner, with noise on its weights so that no input hides behind a zero."""
+        backend = in_process(semesters())
+        train(backend, cls.run_settings())
+        learner, noise = backend.sites[SITE].learner, torch.Generator().manual_seed(0)
+        assert learner
+        for weights in learner.model.parameters():
+            weights.data += 0.1 * torch.randn(weights.shape, generator=noise).to(weights.device)
+        return learner
+
+    @pytest.fixture
+    def predicts_answers(self) -> None:
+        if MODELS[self.run_settings().model].predicts_mastery:
+            pytest.skip("This model predicts (student, skill) pairs, which have no order.")
+
+    @pytest.mark.usefixtures("predicts_answers")
+    def test_every_answer_but_a_students_first_is_predicted(self, trained: Learner) -> None:
+        answers = attempts().frame["answer"][places(attempts()) > 0]
+        assert sorted(scored(trained.model, attempts()).index) == sorted(answers)
+
+    @pytest.mark.usefixtures("predicts_answers")
+    @pytest.mark.parametrize("place", [1, 9])
+    def test_an_attempts_own_result_and_later_attempts_never_move_its_prediction(
+        self, trained: Learner, place: int
+    ) -> None:
+        model, frame = trained.model, attempts().frame
+        changed = with_other_results(attempts(), places(attempts()) >= place)
+        changed = edited(
+            changed,
+            places(attempts()) > place,
+            problem=frame["problem"][0],
+            skills=frame["skills"][0],
+            time=lambda time: time + 1e6,
+        )
+        before, after = scored(model, attempts()), scored(model, changed)
+        earlier = before.index.isin(frame["answer"][places(attempts()) <= place])
+        assert_same(after, before[earlier])
+        assert np.abs(after - before)[~earlier].mean() > 100 * ROUNDING
+
+    @pytest.mark.usefixtures("predicts_answers")
+    def test_appending_attempts_never_moves_an_earlier_prediction(self, trained: Learner) -> None:
+        model = trained.model
+        uneven = places(attempts()) <= attempts().frame["student"].cat.codes.to_numpy() % 15
+        assert_same(scored(model, attempts()), scored(model, attempts().where(uneven)))
+
+    @pytest.mark.usefixtures("predicts_answers")
+    def test_test_students_shape_neither_statistics_nor_weights(self) -> None:
+        changed = {
+            site: with_other_results(data, Split().by_hash(data.frame["student"]) == Role.TEST)
+            for site, data in semesters().items()
+        }
+        first, second = (train(in_process(d), self.run_settings()) for d in (semesters(), changed))
+        assert first.result.test != second.result.test
+        np.testing.assert_equal(second.model.statistics, first.model.statistics)
+        for tensor, weights in first.model.weights.items():
+            np.testing.assert_allclose(second.model.weights[tensor], weights, atol=1e-5)
+
+    def test_batching_and_padding_change_nothing(self, trained: Learner) -> None:
+        model, student = trained.model, attempts().frame["student"].cat.codes.to_numpy()
+        uneven = places(attempts()) <= 4 + student % 15
+        together = scored(model, attempts().where(uneven))
+        for alone in 3, 8, 14:
+            assert_same(together, scored(model, attempts().where(uneven & (student == alone))))
+
+    def test_an_epoch_holds_each_example_once(self, trained: Learner) -> None:
+        examples = trained.examples
+        shuffled, in_order = (
+            np.concatenate([batch.rows for batch in examples.batches(Role.TRAIN, rng=rng)])
+            for rng in (np.random.default_rng(0), None)
+        )
+        assert len(in_order) == examples.size(Role.TRAIN) > 0
+        # A model may also train on the first answers, on which none is scored.
+        assert sorted(shuffled[places(attempts())[shuffled] > 0]) == sorted(
+            in_order[places(attempts())[in_order] > 0]
+        )
+
+    def test_renaming_variables_and_adding_comments_change_nothing(self, trained: Learner) -> None:
+        def renamed(program: str) -> str:
+            variables = r"\b(result|total|answer|out|res|i|j|k|index|x|value|item|v)\b(?!\()"
+            return "// by a student\n" + re.sub(variables, r"my_own_\1", program)
+
+        model = trained.model
+        changed = edited(
+            attempts(), places(attempts()) >= 0, code=lambda code: code.astype(str).map(renamed)
+        )
+        assert changed.frame["code"].str.contains("my_own_").any()
+        assert_same(scored(model, changed), scored(model, attempts()))
+
+    @pytest.mark.usefixtures("predicts_answers")
+    @pytest.mark.parametrize("step", [1, 5])
+    def test_one_answer_at_a_time_equals_a_batch(self, trained: Learner, step: int) -> None:
+        model = trained.model.eval()
+        history = attempts().where((attempts().frame["student"].cat.codes == 2).to_numpy())
+        expected, rows = scored(model, history), np.arange(len(history.frame))
+
+        def part(start: int, end: int) -> Records:
+            return encode(history.where((start <= rows) & (rows < end)), model.catalogue, SITE)
+
+        state = None
+        for row in rows[step:12:step]:
+            model.observe(state, part(0, 3))  # It must leave `state` as it was.
+            state, asked = model.observe(state, part(row - step, row)), part(row, row + 1)
+            chance = model.chances(state, asked.questions, time=asked.time[0])
+            assert chance == pytest.approx([expected[history.frame["answer"][row]]], abs=1e-5)
+
+    def test_answers_may_be_observed_in_any_portions(self, trained: Learner) -> None:
+        model = trained.model.eval()
+        own = (attempts().frame["student"].cat.codes == 2).to_numpy()
+        whole, head, tail = (
+            encode(attempts().where(own & keep), model.catalogue, SITE)
+            for keep in (True, places(attempts()) < 7, places(attempts()) >= 7)
+        )
+        states = None, model.observe(None, whole), model.observe(model.observe(None, head), tail)
+        new, at_once, in_two = (model.chances(state, whole.questions) for state in states)
+        np.testing.assert_allclose(in_two, at_once, atol=1e-5)
+        assert ((new > 0) & (new < 1)).all()
+        assert not np.allclose(new, at_once)
+
+    def test_many_students_at_once_get_what_each_gets_alone(self, trained: Learner) -> None:
+        model = trained.model.eval()
+        records = encode(attempts(), model.catalogue, SITE).of_students(2, 7)
+        asked, times = records.questions.take(slice(30)), records.time[-6:] + 86_400 * np.arange(6)
+        together = model.chances_each([*model.observe_each(records), None], asked, times)
+        states = [model.observe(None, records.of_students(n, n + 1)) for n in range(5)]
+        for chances, state, time in zip(together, [*states, None], times, strict=True):
+            np.testing.assert_allclose(chances, model.chances(state, asked, time=time), atol=1e-5)
+
+    def test_first_weights_follow_from_the_seed_and_the_catalogue_not_the_students(self) -> None:
+        def shared(seed: int, students: Sequence[str]) -> Arrays:
+            model = build(self.run_settings(seed=seed), declare(attempts(), SITE), students)
+            assert model.top_parameters(1)
+            return {tensor: model.arrays()[tensor] for tensor in model.shared_layout()}
+
+        first = shared(1, ())
+        torch.rand(3)
+        np.testing.assert_equal(shared(1, ["a", "b", "c"]), first)
+        assert any((first[tensor] != weights).any() for tensor, weights in shared(2, ()).items())
+
+    def test_a_saved_model_predicts_as_the_trained_one(self, tmp_path: Path) -> None:
+        backend = in_process(semesters())
+        train(backend, self.run_settings())
+        site = backend.sites[SITE]
+        assert site.store.model and site.learner
+        site.store.model.save(tmp_path / "model.safetensors")
+        restored = restore(ModelFile.load(tmp_path / "model.safetensors"))
+        assert_same(scored(restored, attempts()), scored(site.learner.model, attempts()))
+
+    def test_unseen_ids_and_missing_cells_get_a_chance(self, trained: Learner) -> None:
+        data = edited(
+            attempts(), places(attempts()) % 4 == 1, problem="new problem", skills="new skill"
+        )
+        data = edited(
+            data, places(attempts()) % 4 == 2, code=None, time=None, score=None, compiled=None
+        )
+        chances = scored(trained.model, data)
+        assert ((chances > 0) & (chances < 1)).all()
+
+    def test_sites_of_one_student_or_one_attempt_take_part(self) -> None:
+        student = attempts().frame["student"].cat.codes.to_numpy()
+        sites = {
+            "whole": attempts(),
+            "one student": attempts().where(student == 1),
+            "one attempt": attempts().where((student == 0) & (places(attempts()) == 0)),
+        }
+        result = train(in_process(sites), self.run_settings(personalize="fedala")).result
+        assert result.sites.keys() == sites.keys()
+        assert result.test and result.test.predictions > 0
+
+    @pytest.mark.usefixtures("predicts_answers")
+    def test_without_validation_or_test_students_the_last_round_is_kept(self) -> None:
+        split = Split(fixed=dict.fromkeys(attempts().ids("student"), Role.TRAIN))
+        settings = self.run_settings()
+        result = train(in_process({SITE: attempts()}, split), settings).result
+        assert (result.best_round, result.test) == (settings.last_round, None)

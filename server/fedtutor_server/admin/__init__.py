@@ -1,0 +1,1 @@
+"""The coordinator's folder, its members, its certificate and its processes."""

@@ -1,0 +1,150 @@
+"""Who belongs to the federation. Commands change it here, and a running coordinator follows.
+
+A site is `invited`, is `pending` once it has handed in its own key, and is then `approved`.
+"""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.transport import State, fingerprint
+from fedtutor_common.runtime.files import open_database
+from fedtutor_common.schema import SiteName
+
+PRESENCE_SECONDS = 5
+"""How often a running coordinator records who is connected."""
+
+_MIGRATIONS = [
+    [
+        """CREATE TABLE sites (name TEXT PRIMARY KEY COLLATE NOCASE, state TEXT NOT NULL,
+        public_key BLOB NOT NULL UNIQUE, version TEXT, connected INTEGER, last_seen REAL)""",
+        "CREATE TABLE retired_keys (public_key BLOB PRIMARY KEY)",
+    ]
+]
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    state: State
+    public_key: bytes
+    """The invitation's one-time key while the site is `invited`, and then its own."""
+    version: str | None
+    online: bool
+    last_seen: float | None
+
+    @property
+    def fingerprint(self) -> str | None:
+        return None if self.state == "invited" else fingerprint(self.public_key)
+
+
+class Membership:
+    """Use one instance from one thread at a time. Any number of processes may open the folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._database = open_database(folder / "members.sqlite", _MIGRATIONS)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def sites(self) -> list[Member]:
+        """In every state, sorted by name."""
+        recent = time.time() - 4 * PRESENCE_SECONDS
+        rows = self._database.execute("SELECT * FROM sites ORDER BY name COLLATE BINARY")
+        return [
+            Member(name, state, key, version, bool(connected and seen > recent), seen)
+            for name, state, key, version, connected, seen in rows
+        ]
+
+    def approved(self) -> list[str]:
+        return [site.name for site in self.sites() if site.state == "approved"]
+
+    def site(self, name: str) -> Member:
+        for site in self.sites():
+            if site.name.lower() == name.lower():
+                return site
+        raise InputError(f"There is no site {name!r}; see `fedtutor server sites`.")
+
+    def invite(self, name: str, enrolment_key: bytes) -> None:
+        """An earlier invitation under this name stops working."""
+        try:
+            TypeAdapter(SiteName).validate_python(name)
+        except ValidationError:
+            raise InputError(
+                f"{name!r} cannot name a site; use up to 63 letters, digits, spaces and .'&()-_"
+            ) from None
+        with self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            query = "SELECT 1 FROM sites WHERE name = ? AND state IN ('pending', 'approved')"
+            if self._database.execute(query, (name,)).fetchone():
+                raise InputError(f"{name} has already joined; revoke it to invite it afresh.")
+            self._retire_key(name)
+            self._database.execute(
+                "REPLACE INTO sites (name, state, public_key) VALUES (?, 'invited', ?)",
+                (name, enrolment_key),
+            )
+
+    def enrol(self, enrolment_key: bytes, public_key: bytes) -> bool:
+        """Trade an invitation's key for the site's own, unless that key has been here before."""
+        with self._database:
+            row = self._database.execute(
+                "UPDATE OR IGNORE sites SET state = 'pending', public_key = :own "
+                "WHERE public_key = :once AND state = 'invited' AND :own != :once "
+                "AND :own NOT IN retired_keys",
+                {"own": public_key, "once": enrolment_key},
+            )
+            if row.rowcount:
+                self._database.execute("INSERT INTO retired_keys VALUES (?)", (enrolment_key,))
+        return bool(row.rowcount)
+
+    def approve(self, name: str, *, expected_fingerprint: str | None = None) -> Member:
+        with self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            site = self.site(name)
+            if site.state == "invited":
+                raise InputError(f"{site.name} has not run `fedtutor site join` yet.")
+            if site.state == "revoked":
+                raise InputError(f"{site.name} was revoked; invite it afresh.")
+            if expected_fingerprint and expected_fingerprint.strip().lower() != site.fingerprint:
+                raise InputError(
+                    f"{site.name} joined with the key {site.fingerprint}, which is not the one "
+                    "given; if the school confirms its own, revoke the site and invite it afresh."
+                )
+            self._database.execute("UPDATE sites SET state = 'approved' WHERE name = ?", (name,))
+        return self.site(name)
+
+    def admit(self, name: str, public_key: bytes) -> None:
+        """Approve a key that came through no invitation. A known key stays as it is."""
+        with self._database:
+            self._database.execute(
+                "REPLACE INTO sites (name, state, public_key) SELECT :name, 'approved', :key "
+                "WHERE :key NOT IN (SELECT public_key FROM sites)",
+                {"name": name, "key": public_key},
+            )
+
+    def revoke(self, name: str) -> Member:
+        query = "UPDATE sites SET state = 'revoked', connected = 0 WHERE name = ?"
+        with self._database:
+            self._database.execute(query, (self.site(name).name,))
+        return self.site(name)
+
+    def record_version(self, name: str, version: str) -> None:
+        with self._database:
+            self._database.execute("UPDATE sites SET version = ? WHERE name = ?", (version, name))
+
+    def record_presence(self, connected: Collection[str]) -> None:
+        with self._database:
+            self._database.execute("UPDATE sites SET connected = 0 WHERE connected")
+            self._database.executemany(
+                "UPDATE sites SET connected = 1, last_seen = ? WHERE name = ?",
+                [(time.time(), name) for name in connected],
+            )
+
+    def _retire_key(self, name: str) -> None:
+        """A SuperLink never takes back a key that it has dropped."""
+        query = "REPLACE INTO retired_keys SELECT public_key FROM sites WHERE name = ?"
+        self._database.execute(query, (name,))

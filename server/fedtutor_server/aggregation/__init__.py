@@ -1,0 +1,1 @@
+"""How the round loop gets its sums from the sites."""

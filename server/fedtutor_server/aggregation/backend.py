@@ -1,0 +1,72 @@
+"""All that the round loop needs of a federation: ask these sites, return the sum."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from fedtutor_common.errors import Fault, FedtutorError
+from fedtutor_common.protocol.arrays import Arrays
+from fedtutor_common.protocol.messages import (
+    Declaration,
+    Declare,
+    Describe,
+    Description,
+    Setup,
+    SiteReport,
+    Task,
+)
+
+
+@dataclass(frozen=True)
+class Total:
+    arrays: Arrays
+    """The decoded sum, in the task's layout."""
+    reports: dict[str, SiteReport]
+    """One for each site that is in the sum."""
+    faults: dict[str, Fault] = field(default_factory=dict)
+    bytes_down: dict[str, int] = field(default_factory=dict)
+    bytes_up: dict[str, int] = field(default_factory=dict)
+    masking_seconds: float = 0
+    """Spent on the exchanges of keys and shares around the sites' work."""
+
+
+class NoQuorum(FedtutorError):
+    """Too few sites answered. Nothing was unmasked, and the step can be tried again."""
+
+    def __init__(self, needed: int, faults: dict[str, Fault]) -> None:
+        causes = "; ".join(f"{site} {fault.explanation}" for site, fault in sorted(faults.items()))
+        super().__init__(f"This step needs {needed} of the sites: {causes or 'admit more'}.")
+        self.needed, self.faults = needed, faults
+
+
+class SumLost(NoQuorum):
+    """This sum was unmasked once before, and the sites repeat it only with the same members."""
+
+    def __init__(self, members: Collection[str], present: Collection[str]) -> None:
+        missing = [site for site in members if site not in present]
+        super().__init__(len(members), dict.fromkeys(missing, Fault.NO_REPLY))
+
+    def __str__(self) -> str:
+        return (
+            "A sum was interrupted, and only the same sites may repeat it; bring back "
+            f"{', '.join(self.faults) or 'all of them'} or start a new run."
+        )
+
+
+class Backend(Protocol):
+    """Each request raises `NoQuorum` when fewer than `quorum` sites answer it."""
+
+    def members(self) -> Sequence[str]:
+        """Every site that may take part, sorted."""
+
+    def online(self) -> Sequence[str]:
+        """The members that can be asked now, sorted."""
+
+    def declare(
+        self, sites: Sequence[str], request: Declare, *, quorum: int
+    ) -> dict[str, Declaration]: ...
+
+    def describe(self, sites: Sequence[str], request: Describe) -> Description:
+        """The answer of any one of `sites`."""
+
+    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total: ...

@@ -1,0 +1,67 @@
+"""Signed bytes into a Flower message, and bytes out of its reply."""
+
+import time
+from dataclasses import dataclass
+
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from flwr.app import ConfigRecord, Message, Metadata, RecordDict
+from flwr.app.message import make_message
+from flwr.common.constant import SUPERLINK_NODE_ID
+
+from fedtutor_common.errors import FedtutorError
+from fedtutor_common.protocol.transport import (
+    MAX_MESSAGE_BYTES,
+    RECORD,
+    TTL_MARGIN_SECONDS,
+    signed_part,
+)
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One unbroken connection of a node. A site that restarts or reconnects begins another."""
+
+    public_key: bytes
+    node_id: int
+    since: str
+
+
+def signed_message(
+    key: ec.EllipticCurvePrivateKey,
+    to: Visit,
+    message_type: str,
+    payload: bytes,
+    *,
+    run_id: int,
+    timeout_seconds: float,
+) -> Message:
+    if len(payload) > MAX_MESSAGE_BYTES:
+        raise FedtutorError(
+            f"A message of {len(payload) >> 20} MiB is over the limit of "
+            f"{MAX_MESSAGE_BYTES >> 20} MiB; use a smaller model or curriculum."
+        )
+    part = signed_part(to.public_key, message_type, payload)
+    record = ConfigRecord(
+        {"payload": payload, "signature": key.sign(part, ec.ECDSA(hashes.SHA256()))}
+    )
+    metadata = Metadata(
+        run_id=run_id,
+        message_id="",
+        src_node_id=SUPERLINK_NODE_ID,
+        dst_node_id=to.node_id,
+        reply_to_message_id="",
+        group_id="",
+        created_at=time.time(),
+        ttl=timeout_seconds + TTL_MARGIN_SECONDS,
+        message_type=message_type,
+    )
+    return make_message(metadata, RecordDict({RECORD: record}))
+
+
+def payload_of(reply: Message) -> bytes | None:
+    """None where the SuperLink answered for an absent site, and empty for a malformed reply."""
+    if reply.has_error():
+        return None
+    payload = reply.content.config_records.get(RECORD, ConfigRecord()).get("payload")
+    return payload if isinstance(payload, bytes) and len(payload) <= MAX_MESSAGE_BYTES else b""

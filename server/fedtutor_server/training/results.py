@@ -1,0 +1,48 @@
+"""What the round loop reports: each round, each validation, and the result on test data."""
+
+from fedtutor_common.errors import Fault
+from fedtutor_common.protocol.messages import SiteReport
+from fedtutor_common.protocol.metrics import Metrics
+from fedtutor_common.schema import Schema
+
+
+class SiteRound(Schema):
+    """One site's part in one round. It has a report or a fault."""
+
+    report: SiteReport | None = None
+    fault: Fault | None = None
+    bytes_down: int = 0
+    bytes_up: int = 0
+
+
+class Round(Schema):
+    number: int
+    ended_at: float
+    seconds: float
+    masking_seconds: float
+    """What is left of `seconds` after this and the slowest site's work is transport."""
+    sites: dict[str, SiteRound]
+
+
+class Validation(Schema):
+    """The quality of the model that round `round` ended with. Round 0 is the starting model.
+
+    It usually rides on the next round's sum, so it is known one round later.
+    """
+
+    round: int
+    metrics: Metrics
+    constant: Metrics
+
+
+class Result(Schema):
+    """The selected model on test data. A figure is None where no site released a score."""
+
+    rounds: int
+    best_round: int
+    test: Metrics | None
+    constant: Metrics | None
+    first_attempts: Metrics | None
+    sites: dict[str, SiteReport]
+    programs: int
+    unparsed_programs: int

@@ -1,0 +1,281 @@
+"""The round loop: state in, state out, against a backend that returns sums.
+
+`prepare`, then `advance` until `Progress.closed`, then `finish`. Any of them may raise `NoQuorum`,
+which changes nothing, so the caller can wait and call it again.
+
+A masked sum that was interrupted is repeated only with the same sites. Without them, the run goes
+on without that round or score. Only `count` cannot, and raises `SumLost`.
+"""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedtutor_common.aggregation.statistics import without_thin_rows
+from fedtutor_common.errors import Fault, FedtutorError, InputError
+from fedtutor_common.protocol.arrays import (
+    Array,
+    Arrays,
+    Float32Vector,
+    flatten,
+    size_of,
+    unflatten,
+)
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.messages import (
+    Count,
+    Declare,
+    Describe,
+    Finish,
+    Setup,
+    Task,
+    Train,
+    Validate,
+)
+from fedtutor_common.protocol.metrics import TALLY_SIZE, constant_guess, measure
+from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo
+from fedtutor_common.schema import Schema
+from fedtutor_common.settings.plugins import strategy_for
+from fedtutor_common.settings.run import RunSettings
+from fedtutor_server.aggregation.backend import Backend, NoQuorum, SumLost, Total
+from fedtutor_server.training.results import Result, Round, SiteRound, Validation
+
+
+class Progress(Schema):
+    """With the run's `Setup`, all that a resume needs."""
+
+    round: int = 0
+    weights: Float32Vector
+    strategy_state: dict[str, Float32Vector] = {}
+    best_round: int = 0
+    best_loss: float | None = None
+    best_answers: int = 0
+    """How many validation answers `best_loss` is over."""
+    best_weights: Float32Vector
+    skipped: bool = False
+    """The last round was lost, so these weights may have been validated before."""
+    closed: bool = False
+    """Training is over, and the best round is the selected one."""
+
+
+@dataclass(frozen=True)
+class Step:
+    progress: Progress
+    round: Round | None
+    validation: Validation | None
+
+
+def quorum_of(settings: RunSettings, sites: int) -> int:
+    return settings.min_sites or sites // 2 + 1
+
+
+def prepare(
+    run: str,
+    settings: RunSettings,
+    backend: Backend,
+    *,
+    curriculum: Catalogue | None = None,
+    start_from: ModelFile | None = None,
+) -> tuple[Setup, Progress]:
+    """Agree on the catalogue and get the first weights. The set-up has no statistics yet."""
+    sites, quorum = _present(settings, backend)
+    catalogue = start_from.info.catalogue if start_from else curriculum
+    request = Declare(run=run, settings=settings, ids=catalogue is None)
+    declared = backend.declare(sites, request, quorum=quorum)
+    if catalogue is None:
+        catalogue = Catalogue.union(declared[site].catalogue for site in sorted(declared))
+    if not catalogue.skills and not catalogue.problems:
+        raise InputError("No site declared a skill or a problem; give the run a --curriculum.")
+    model = backend.describe(
+        sorted(declared), Describe(run=run, settings=settings, catalogue=catalogue)
+    )
+    weights = model.weights
+    if start_from:
+        if {name: w.shape for name, w in start_from.weights.items()} != model.blueprint.weights:
+            raise InputError(
+                f"The model of run {start_from.info.run} has another shape; "
+                "start from it with the same model and sizes."
+            )
+        weights = flatten(start_from.weights, model.blueprint.weights)
+    setup = Setup(run=run, settings=settings, catalogue=catalogue, blueprint=model.blueprint)
+    return setup, Progress(weights=weights, best_weights=weights)
+
+
+def needs_counts(setup: Setup) -> bool:
+    return len(setup.counts) < len(setup.blueprint.counts)
+
+
+def count(setup: Setup, backend: Backend, *, keep_rare: bool = False) -> Setup:
+    """The set-up with its next sum of statistics. `keep_rare` is for a model that is not shared."""
+    sites, quorum = _present(setup.settings, backend)
+    total = backend.add_up(sites, setup, Count(), quorum=quorum)
+    columns = {} if keep_rare else setup.blueprint.student_columns
+    kept = total.arrays | {
+        name: without_thin_rows(table, columns[name])
+        for name, table in total.arrays.items()
+        if name in columns
+    }
+    grown = {
+        "counts": (*setup.counts, flatten(kept, Count().layout(setup))),
+        "counted": (*setup.counted, tuple(sorted(total.reports))),
+    }
+    return Setup(**{name: getattr(setup, name) for name in Setup.model_fields} | grown)
+
+
+def advance(setup: Setup, progress: Progress, backend: Backend, *, last: bool = False) -> Step:
+    """One more round or, if `last` or the rounds are used up, the last model's validation."""
+    settings = setup.settings
+    started = time.perf_counter()
+    sites, quorum = _present(settings, backend)
+
+    def validated() -> Array:
+        task = Validate(round=progress.round, weights=progress.weights)
+        if progress.skipped:
+            return np.zeros(TALLY_SIZE)
+        return _unless_lost(backend, sites, setup, task, quorum).arrays["tally"]
+
+    if last or progress.round >= settings.last_round:
+        progress, validation = _judged(settings, progress, validated())
+        return Step(progress.model_copy(update={"closed": True}), None, validation)
+
+    number = progress.round + 1
+    chosen = _sample(settings, number, sites)
+    # Rounds can be compared only on the same sites, so a sample never validates for all.
+    together = len(chosen) == len(sites)
+    tally = None if together else validated()
+    task = Train(
+        round=number,
+        weights=progress.weights,
+        validates=together and not progress.skipped,
+        best_round=progress.best_round,
+    )
+    needed = quorum if together else quorum_of(settings, len(chosen))
+    try:
+        total = _unless_lost(backend, chosen, setup, task, needed)
+    except NoQuorum as shortfall:
+        temporary = all(fault.temporary for fault in shortfall.faults.values())
+        if together or (temporary and shortfall.needed <= len(chosen)):
+            raise
+        total = _unless_lost(backend, sites, setup, task, quorum)  # The others make it up.
+    tally = total.arrays["tally"] if tally is None else tally
+    progress, validation = _judged(settings, progress, tally)
+    if total.reports:
+        progress = _updated(settings, progress, total.arrays)
+    progress = progress.model_copy(update={"round": number, "skipped": not total.reports})
+    return Step(progress, _record(number, time.perf_counter() - started, total), validation)
+
+
+def finish(setup: Setup, progress: Progress, backend: Backend) -> Result:
+    """Hand the selected model to the sites, and read the test data for the only time."""
+    sites, quorum = _present(setup.settings, backend)
+    task = Finish(round=progress.best_round, weights=progress.best_weights)
+    total = _unless_lost(backend, sites, setup, task, quorum)
+    programs, unparsed = total.arrays["programs"]
+    return Result(
+        rounds=progress.round,
+        best_round=progress.best_round,
+        test=measure(total.arrays["tally"]),
+        constant=constant_guess(total.arrays["tally"]),
+        first_attempts=measure(total.arrays["first_attempts"]),
+        sites=total.reports,
+        programs=round(programs),
+        unparsed_programs=round(unparsed),
+    )
+
+
+def selected_model(setup: Setup, progress: Progress) -> ModelFile:
+    info = ModelInfo(
+        run=setup.run, round=progress.best_round, settings=setup.settings, catalogue=setup.catalogue
+    )
+    return ModelFile(
+        info, unflatten(progress.best_weights, setup.blueprint.weights), setup.statistics
+    )
+
+
+def _present(settings: RunSettings, backend: Backend) -> tuple[Sequence[str], int]:
+    members, online = backend.members(), backend.online()
+    quorum = quorum_of(settings, len(members))
+    if len(online) < quorum:
+        raise NoQuorum(quorum, dict.fromkeys(set(members) - set(online), Fault.NO_REPLY))
+    return online, quorum
+
+
+def _unless_lost(
+    backend: Backend, sites: Sequence[str], setup: Setup, task: Task, quorum: int
+) -> Total:
+    """A sum that its sites will not repeat counts as empty, so that the run can go on."""
+    try:
+        return backend.add_up(sites, setup, task, quorum=quorum)
+    except SumLost as lost:
+        layout = task.layout(setup)
+        faults = dict.fromkeys(sites, Fault.ROUND_REPLAYED) | lost.faults
+        return Total(unflatten(np.zeros(size_of(layout)), layout), {}, faults)
+
+
+def _sample(settings: RunSettings, number: int, sites: Sequence[str]) -> list[str]:
+    wanted = max(math.ceil(round(settings.fraction * len(sites), 9)), settings.min_sites or 2)
+    order = np.random.default_rng([settings.seed, number]).permutation(len(sites))
+    return [sites[index] for index in sorted(order[:wanted])]
+
+
+def _judged(
+    settings: RunSettings, progress: Progress, tally: Array
+) -> tuple[Progress, Validation | None]:
+    """Select by validation log loss, which is steadier than AUC and keeps chances calibrated.
+
+    Losses over different students cannot be compared, so when sites come or go, the choice starts
+    afresh from the latest model.
+    """
+    metrics, constant = measure(tally), constant_guess(tally)
+    validation = None
+    if metrics and constant:
+        validation = Validation(round=progress.round, metrics=metrics, constant=constant)
+    loss, answers = (metrics.log_loss, metrics.predictions) if metrics else (None, 0)
+    if 0 < settings.pretrain_rounds >= progress.round:
+        loss = None  # Nothing that predicts has been trained yet.
+    if progress.best_loss is None or (
+        loss is not None and (loss < progress.best_loss or answers != progress.best_answers)
+    ):
+        best = {"best_round": progress.round, "best_loss": loss, "best_weights": progress.weights}
+        return progress.model_copy(update=best | {"best_answers": answers}), validation
+    stalled = 0 < settings.patience <= progress.round - progress.best_round
+    return progress.model_copy(update={"closed": stalled}), validation
+
+
+def _updated(settings: RunSettings, progress: Progress, total: Arrays) -> Progress:
+    if total["examples"] <= 0:
+        raise InputError(
+            f"The sites in this round have nothing for `{settings.model}` to train on; "
+            "see `fedtutor data check`, and the model's limits in docs/models.md."
+        )
+    # Momentum from pretraining would go on moving an encoder that is now frozen.
+    state = {} if progress.round == settings.pretrain_rounds else progress.strategy_state
+    change, after = strategy_for(settings).server_step(total["update"] / total["examples"], state)
+    # As they are stored, so that a run goes on in the same way whether or not it is resumed.
+    state = {name: np.ravel(vector).astype(np.float32) for name, vector in after.items()}
+    weights = (progress.weights + change).astype(np.float32)
+    if not np.isfinite(weights).all():
+        raise FedtutorError(f"Round {progress.round + 1} diverged; lower server_learning_rate.")
+    return progress.model_copy(update={"weights": weights, "strategy_state": state})
+
+
+def _record(number: int, seconds: float, total: Total) -> Round:
+    sites = {
+        site: SiteRound(
+            report=total.reports.get(site),
+            fault=total.faults.get(site),
+            bytes_down=total.bytes_down.get(site, 0),
+            bytes_up=total.bytes_up.get(site, 0),
+        )
+        for site in sorted({*total.reports, *total.faults})
+    }
+    return Round(
+        number=number,
+        ended_at=time.time(),
+        seconds=seconds,
+        masking_seconds=total.masking_seconds,
+        sites=sites,
+    )

@@ -1,0 +1,83 @@
+"""`fedtutor predict`, `recommend` and `report`."""
+
+import json
+import re
+from dataclasses import replace
+
+import pytest
+from typer.testing import CliRunner
+
+from fedtutor.cli import teach
+from fedtutor_client.data.exports.writing import write_curriculum
+from fedtutor_client.tutoring.school import School
+from fedtutor_common.errors import InputError
+from tests.support.tutoring import CURRICULUM, alder, model, site_folder
+
+
+@pytest.fixture
+def run(tmp_path):
+    few = alder().frame["student"].isin(["alder-001", "alder-002", "alder-021"])
+    own = replace(model(), info=model().info.model_copy(update={"site": "Alder"}))
+    site_folder(tmp_path, alder().where(few.to_numpy()), own)
+
+    def run(command, *flags):
+        given = [command, tmp_path / "model.safetensors", tmp_path / "export.csv", *flags]
+        return CliRunner().invoke(teach.app, list(map(str, given)), catch_exceptions=False)
+
+    return run
+
+
+def test_predict_gives_each_skill_or_problem_with_its_evidence(run):
+    result = run("predict", "--student", "alder-001", "--student", "new", "--json")
+    found = json.loads(result.stdout)["students"]
+    own = alder().frame.query("student == 'alder-001'")
+    assert {row["skill"]: row["answers"] for row in found["alder-001"]} == {
+        skill: sum(skill in tags.split("\x1f") for tags in own["skills"])
+        for skill in CURRICULUM.skills
+    }
+    assert {row["level"] for row in found["new"]} == {"not started"}
+    assert result.stderr == "'new' has no answers here, and counts as a new student.\n"
+    problems = json.loads(run("predict", "--problems", "--json").stdout)["students"]["alder-001"]
+    assert sum(row["answers"] for row in problems) == len(own)
+    assert re.search(r"\d+% +\d+ +\d+ +mastered +\w", run("predict").stdout)
+
+
+def test_recommend_gives_reasons_and_resources(run, tmp_path):
+    write_curriculum(CURRICULUM, tmp_path / "plan.toml", comment="")
+    (tmp_path / "help.csv").write_text("skill,title\nmultiply,[bold]Tables\n")
+    flags = "--curriculum", tmp_path / "plan.toml", "--resources", tmp_path / "help.csv"
+    text = run("recommend", "--student", "new", *flags).stdout
+    assert "Multiplication (start). Not started" in text and "- [bold]Tables" in text
+    found = json.loads(run("recommend", "--count", "2", "--json").stdout)["students"]
+    assert [len(advice["steps"]) for advice in found.values()] == [2, 2, 2]
+
+
+def test_a_sites_model_brings_its_erasures(run, tmp_path):
+    School(None, folder=tmp_path).erase("alder-002")
+    assert list(json.loads(run("predict", "--json").stdout)["students"]) == [
+        "alder-001",
+        "alder-021",
+    ]
+
+
+def test_a_report_links_only_to_its_own_files_and_can_hide_every_id(run, tmp_path):
+    out = tmp_path / "report"
+    found = json.loads(run("report", "--out", out, "--json").stdout)
+    assert {name: room["students"] for name, room in found["classes"].items()} == {
+        "class-1": 2,
+        "class-2": 1,
+    }
+    for flags in ((), ("--hide-names", "--class", "class-2")):
+        run("report", "--out", out, *flags)
+        text = "".join(path.read_text() for path in out.iterdir())
+        assert set(re.findall(r'href="(.*?)"', text)) == {path.name for path in out.iterdir()}
+        assert ("alder-0" in text) == (not flags)
+
+
+def test_a_report_refuses_an_unknown_class_and_spares_other_files(run, tmp_path):
+    with pytest.raises(InputError, match="no class '9z'; the classes include 'class-1', 'class-2'"):
+        run("report", "--class", "9z")
+    (tmp_path / "index.html").write_text("mine")
+    with pytest.raises(InputError, match="would overwrite"):
+        run("report", "--out", tmp_path)
+    assert (tmp_path / "index.html").read_text() == "mine"
