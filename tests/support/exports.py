@@ -41,3 +41,4 @@ def moment(text):
 def assert_same(one, other):
     pd.testing.assert_frame_equal(one.frame, other.frame, check_exact=True)
     assert (one.skill_names, one.language) == (other.skill_names, other.language)
+    assert one.student_names == other.student_names

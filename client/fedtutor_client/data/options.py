@@ -10,6 +10,7 @@ from fedtutor_common.schema import Schema
 
 Meaning = Literal[
     "student",
+    "name",
     "correct",
     "problem",
     "skills",
@@ -21,6 +22,7 @@ Meaning = Literal[
     "max_score",
     "assignment",
     "class",
+    "group",
     "code",
     "compiled",
     "error",

@@ -26,6 +26,7 @@ COLUMNS = {
     "score": "float32",  # From 0 to 1.
     "assignment": "category",
     "class": "category",
+    "group": "category",  # The column that --column group= named, for figures of fairness only.
     "code": "category",  # The text of the program.
     "compiled": "boolean",
     "error": "category",  # The compiler's first message.
@@ -53,6 +54,13 @@ class Attempts:
     generated: bool = False
     wording: dict[str, str] = field(default_factory=dict)
     """The text of each question whose id is a digest, for teachers. It is never declared."""
+    student_names: dict[str, str] = field(default_factory=dict)
+    """By id, for teachers, where the export has them. Only students in `frame` are listed."""
+
+    def __post_init__(self) -> None:
+        if names := self.student_names:
+            here = {student: names[student] for student in self.ids("student") if student in names}
+            object.__setattr__(self, "student_names", here)
 
     def where(self, keep: Array) -> Self:
         """The rows at which `keep` is true."""

@@ -23,6 +23,8 @@ from fedtutor_common.runtime.files import write_atomically
 
 _HEADERS = {
     "student": "student_id",
+    "name": "student_name",
+    "group": "fedtutor_group",
     "problem": "problem_id",
     "local_problem": "local_problem_id",
     "answer": "event_id",
@@ -32,6 +34,8 @@ _HEADERS = {
 }
 _PROGSNAP2 = {
     "student": "SubjectID",
+    "name": "X-StudentName",
+    "group": "X-FedtutorGroup",
     "assignment": "AssignmentID",
     "problem": "ProblemID",
     "class": "CourseSectionID",
@@ -89,6 +93,7 @@ def _cells(attempts: Attempts) -> pd.DataFrame:
         return found[0] if len(found) == 1 else _listed(found) if any(found) else ""
 
     put("student", "student")
+    put("name", "student", lambda student: attempts.student_names.get(student, ""))
     put("problem", "problem", lambda name: "" if name.startswith(LOCAL_PREFIX) else name)
     put("local_problem", "problem", lambda name: name.partition(LOCAL_PREFIX)[2])
     put("skills", "skills", lambda joined: _listed(joined.split(SKILL_SEPARATOR)))
@@ -96,7 +101,7 @@ def _cells(attempts: Attempts) -> pd.DataFrame:
     cells["correct"] = frame["correct"].astype("int8")
     if "time" in frame:
         cells["time"] = _stamps(frame["time"])
-    for name in ("assignment", "class", "error"):
+    for name in ("assignment", "class", "group", "error"):
         put(name, name)
     cells |= {name: frame[name] for name in ("score", "compiled") if name in frame}
     if "answer" in frame:

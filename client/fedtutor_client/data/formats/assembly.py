@@ -47,6 +47,7 @@ class Draft:
     withdrawn: set[str] = field(default_factory=set)
     """Ids of answers, here or in another file, that the source has taken back."""
     wording: dict[str, str] = field(default_factory=dict)
+    student_names: dict[str, str] = field(default_factory=dict)
 
 
 def concatenate(drafts: Sequence[Draft], source: str) -> Draft:
@@ -83,6 +84,7 @@ def concatenate(drafts: Sequence[Draft], source: str) -> Draft:
         all(draft.trust_order for draft in drafts),
         set().union(*(draft.withdrawn for draft in drafts)),
         {problem: text for draft in drafts for problem, text in draft.wording.items()},
+        {student: name for draft in drafts for student, name in draft.student_names.items()},
     )
 
 
@@ -134,6 +136,7 @@ def finish(draft: Draft, *, merge_repeats: bool, only_to_count: bool = False) ->
         notes=tuple(draft.notes),
         generated=draft.generated,
         wording=draft.wording,
+        student_names=draft.student_names,
     )
     titles = draft.skill_names
     attempts.skill_names.update({key: titles[key] for key in attempts.skills if key in titles})

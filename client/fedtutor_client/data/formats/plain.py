@@ -30,6 +30,9 @@ Names = Mapping[str, str]
 NAMES: Names = {
     "student": "student_id user_id anon_student_id learner_id pupil_id subject_id student_number "
     "student user learner pupil uid username email email_address student_name",
+    "name": "student_name full_name learner_name pupil_name name",
+    "first_name": "first_name given_name forename",
+    "surname": "last_name surname family_name",
     "correct": "correct is_correct answered_correctly correctness correct_first_attempt outcome "
     "success result",
     "problem": "problem_id question_id item_id exercise_id task_id content_id problem question "
@@ -46,6 +49,7 @@ NAMES: Names = {
     "max_score": "max_score points_possible max_points max_mark max_marks out_of",
     "assignment": "assignment_id assignment quiz_id quiz quiz_name",
     "class": "class_id student_class_id class section_id section class_name",
+    "group": "fedtutor_group",  # As `write` heads it. No other header is taken for a group.
     "code": "source_code code",
     "compiled": "compiled",
     "error": "compiler_error",
@@ -156,11 +160,12 @@ def draft(
     if sheet.encoding != "utf-8":
         result.notes.append(f"Text was read as {sheet.encoding}; --encoding gives another.")
     columns: dict[str, Any] = {"row": rows.numbers, "student": ids.students(rows["student"]).ids()}
+    result.student_names = _names(rows, columns["student"])
     columns |= _outcomes(rows, options, result.notes) | _moments(rows, options, result.notes)
     columns |= _problems(rows, sheet.title, result.wording)
     if "skills" in rows:
         columns["skills"], result.skill_names = skills(rows, options)
-    for meaning in ("assignment", "class", "site"):
+    for meaning in ("assignment", "class", "group", "site"):
         if meaning in rows:
             columns[meaning] = rows[meaning].labels().ids()
     if "code" in rows:
@@ -178,6 +183,17 @@ def draft(
     result.trust_order = key(rows.headers.get("order", "")) == "fixedorder"
     result.frame = pd.DataFrame(columns | rows.converted, copy=False)
     return result
+
+
+def _names(rows: Rows, students: "pd.Categorical[str]") -> dict[str, str]:
+    """Each student's last listed name. A column that varies within most students holds no names."""
+    if not (parts := rows.some("name") or rows.some("first_name", "surname")):
+        return {}
+    names = joined(parts, lambda *cells: " ".join(" ".join(cells).split())).restored().categories()
+    pairs = pd.DataFrame({"id": students, "name": names}).dropna().drop_duplicates(keep="last")
+    if len(pairs) >= 2 * pairs["id"].nunique():
+        return {}
+    return {id: name for id, name in zip(pairs["id"], pairs["name"], strict=True) if id != name}
 
 
 def drop_totals(rows: Rows, meaning: str) -> None:
@@ -300,6 +316,8 @@ def _problems(rows: Rows, title: str, wording: dict[str, str]) -> dict[str, Any]
                 id: text for id, text in zip(column.texts, texts, strict=True) if id != text
             }
         found = [_scoped(column, rows, title)]
+        if found[0] is not column and "assignment" not in rows:
+            rows.columns["assignment"] = joined([column], lambda _: title)
     if "local_problem" in rows:
         found.append(rows["local_problem"].cleaned().mapped(lambda cell: LOCAL_PREFIX + cell))
     if len(found) > 1:

@@ -18,6 +18,8 @@ from fedtutor_common.errors import InputError
 MAX_PROGRAM_BYTES = 4 << 20
 NAMES = {
     "student": "SubjectID",
+    "name": "X-StudentName",
+    "group": "X-FedtutorGroup",
     "type": "EventType",
     "problem": "ProblemID AssignmentID",
     "assignment": "AssignmentID",

@@ -137,6 +137,7 @@ def _load(
     identities = rows.some("student", "username", "number")
     if "surname" in rows:
         identities.append(joined(rows.some("first_name", "surname"), _full_name))
+        rows.columns.setdefault("name", identities[-1])
     rows.columns["student"] = joined(identities, first_filled)
     return rows
 
@@ -164,7 +165,7 @@ def _one_row_each(
     numbers = np.repeat(rows.numbers, width)
     columns = {
         meaning: replace(rows[meaning], codes=np.repeat(rows[meaning].codes, width), rows=numbers)
-        for meaning in ("student", "time", "order", "class", "site")
+        for meaning in ("student", "name", "time", "order", "class", "group", "site")
         if meaning in rows
     }
 
