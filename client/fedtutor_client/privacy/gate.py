@@ -13,29 +13,16 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedtutor_client.privacy.audit import Entry, Ledger
 from fedtutor_client.privacy.disclosure import disclosed
+from fedtutor_client.privacy.masked_sums import MaskedSums
 from fedtutor_client.privacy.policy import Policy, Privacy
 from fedtutor_client.training.learner import Learner
 from fedtutor_client.training.site import Site, count_parameters
 from fedtutor_common.aggregation import fixedpoint
-from fedtutor_common.aggregation.masking import Masker, Secrets, Session
 from fedtutor_common.errors import Fault, InputError, SiteError
 from fedtutor_common.protocol.arrays import Layout, flatten
+from fedtutor_common.protocol.masked_sums import MaskingRequest
 from fedtutor_common.protocol.messages import Count, Declare, Describe, Setup, SiteReport, Train
-from fedtutor_common.protocol.transport import fingerprint
-from fedtutor_common.protocol.wire import (
-    Advertise,
-    Contribute,
-    Keep,
-    Keys,
-    Part,
-    Refusal,
-    Reply,
-    ReplyBody,
-    Request,
-    Revealed,
-    Share,
-    Unmask,
-)
+from fedtutor_common.protocol.wire import Contribute, Keep, Part, Refusal, Reply, ReplyBody, Request
 
 if TYPE_CHECKING:
     from fedtutor_client.privacy.budget import Budget
@@ -51,12 +38,11 @@ class Gate:
         self, site: Site, *, folder: Path, key: ec.EllipticCurvePrivateKey, coordinator: str
     ) -> None:
         Policy.load(folder)  # Report a mistake in it now, not at the first request.
-        self._site, self._folder, self._key, self._coordinator = site, folder, key, coordinator
+        self._site, self._folder, self._coordinator = site, folder, coordinator
         self._ledger = Ledger(folder)
+        self._sums = MaskedSums(site.name, key, self._ledger)
         self._setups: dict[str, tuple[Setup, int]] = {}
         """The latest set-up by its digest, with the size of its model."""
-        self._secrets: Secrets | None = None
-        self._sum: tuple[Share, Masker] | None = None
         self._privacy: Privacy | None = None
         self._budget: Budget | None = None
 
@@ -80,8 +66,8 @@ class Gate:
 
     def _release(self, request: Contribute, setup: Setup, policy: Policy) -> Noted:
         """All that is computed from students' answers leaves through here."""
-        task, masked = request.task, request.boxes is not None
-        masker = self._masker_for(request, setup) if masked else None
+        task, masker = request.task, self._sums.masker_for(request, setup)
+        masked = masker is not None
         if not masked and not policy.allow_unmasked:
             raise SiteError(Fault.MASKING_REQUIRED)
 
@@ -100,7 +86,7 @@ class Gate:
 
         vector = fixedpoint.encode(flatten(arrays, task.layout(setup)))
         if masker:
-            vector = masker.mask(vector, request.boxes or {})
+            vector = masker.mask(vector)
         return Part(vector=vector, report=report), {
             "run": setup.run,
             "subject": task.names(setup)[0],
@@ -136,26 +122,22 @@ class Gate:
                 policy.admit(body.settings)
                 count_parameters(body.settings, body.catalogue, limit=policy.limits.parameters)
                 return self._site.describe(body), {"run": body.run, "subject": "untrained model"}
-            case Advertise():
-                return self._new_keys(policy), {}
-            case Share():
-                return self._share(body, policy)
             case Contribute():
                 return self._release(body, self._admitted(body, request.setup, policy), policy)
-            case Unmask():
-                return self._reveal(body, policy)
             case Keep():
                 setup = self._admitted(body, request.setup, policy)
                 return self._site.receive(setup, body.model), {"run": setup.run}
+            case _:
+                return self._sums.answer(body, policy)
 
     def _run_of(self, request: Request) -> str | None:
         match body := request.body:
-            case Declare() | Describe() | Share():
+            case Declare() | Describe():
                 return body.run
             case Contribute() | Keep() if body.setup in self._setups:
                 return self._setups[body.setup][0].run
-            case Unmask() if self._sum:
-                return self._sum[0].run
+            case _ if isinstance(body, MaskingRequest):
+                return self._sums.run_of(body)
         return request.setup.run if request.setup else None
 
     def _policy(self) -> Policy:
@@ -191,53 +173,6 @@ class Gate:
         if parameters > policy.limits.parameters:
             raise SiteError(Fault.TOO_MUCH_WORK)
         return setup
-
-    def _new_keys(self, policy: Policy) -> Keys:
-        self._secrets = Secrets(
-            self._site.name, self._key, min_sites=policy.min_sites, peers=policy.peers
-        )
-        return self._secrets.keys
-
-    def _share(self, request: Share, policy: Policy) -> Noted:
-        secrets, self._secrets, self._sum = self._secrets, None, None
-        demands = policy.min_sites, policy.peers
-        if secrets is None or (secrets.keys.min_sites, secrets.keys.peers) != demands:
-            raise SiteError(Fault.OUT_OF_STEP)
-        masker = Masker(secrets, Session.of(request))
-        peers = self._peers(masker, policy)
-        self._sum = request, masker
-        shares = masker.split(bound_to=self._ledger.bound_to(request.run, request.sums))
-        return shares, {"run": request.run, "subject": request.sums[0], "peers": peers}
-
-    def _masker_for(self, request: Contribute, setup: Setup) -> Masker:
-        if self._sum is None:
-            raise SiteError(Fault.OUT_OF_STEP)
-        share, masker = self._sum
-        if (share.run, share.sums) != (setup.run, request.task.names(setup)):
-            raise SiteError(Fault.OUT_OF_STEP)
-        return masker
-
-    def _reveal(self, request: Unmask, policy: Policy) -> Noted:
-        if self._sum is None or self._sum[1].session.id != request.session:
-            raise SiteError(Fault.OUT_OF_STEP)
-        (share, masker), self._sum = self._sum, None
-        shares = masker.reveal(request.members)
-        peers = {s: f for s, f in self._peers(masker, policy).items() if s in request.members}
-        self._ledger.bind(share.run, share.sums, request.members)
-        revealed = Revealed(shares=shares, next_keys=self._new_keys(policy))
-        return revealed, {"run": share.run, "subject": share.sums[0], "peers": peers}
-
-    def _peers(self, masker: Masker, policy: Policy) -> dict[str, str]:
-        participants = masker.session.participants
-        peers = {
-            s: fingerprint(keys.identity)
-            for s, keys in participants.items()
-            if s != self._site.name
-        }
-        for site, found in peers.items():
-            if policy.peers is not None and found not in policy.peers:
-                raise SiteError(Fault.UNKNOWN_PEER, f"{site} has key {found}, which is not pinned.")
-        return peers
 
 
 def _tensors(request: Contribute, setup: Setup) -> Layout:

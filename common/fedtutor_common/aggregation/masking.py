@@ -23,9 +23,9 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.masked_sums import Keys, Share, Shares
 from fedtutor_common.protocol.messages import pack
 from fedtutor_common.protocol.transport import load_public_key, public_pem
-from fedtutor_common.protocol.wire import Keys, Share, Shares
 
 SECRET_BYTES = 16
 OWN, PAIRWISE = range(2)
@@ -111,7 +111,7 @@ class Secrets:
 
 
 class Masker:
-    """A site's side of one sum: `split`, `mask` and `reveal`, in that order and once each."""
+    """A site's side of one sum: `split`, `receive`, `mask` and `reveal`, in that order."""
 
     def __init__(self, own: Secrets, session: Session) -> None:
         if session.participants.get(own.site) != own.keys:
@@ -130,6 +130,11 @@ class Masker:
         self._held: dict[str, tuple[bytes, bytes]] | None = None
         self._masked = False
 
+    @property
+    def fewest_members(self) -> int:
+        """No honest site helps to unmask this sum with fewer parts in it."""
+        return self.session.threshold
+
     def split(self, *, bound_to: tuple[tuple[str, ...], ...] = ()) -> Shares:
         site, session = self._own.site, self.session
         holders = len(session.participants)
@@ -143,7 +148,7 @@ class Masker:
             checks[peer] = check_of(first), check_of(second)
         return Shares(boxes=boxes, checks=checks, bound_to=bound_to)
 
-    def mask(self, part: Array, boxes: Mapping[str, bytes]) -> Array:
+    def receive(self, boxes: Mapping[str, bytes]) -> None:
         """A box that opens shows that its sender is live and was given the same session."""
         site, session = self._own.site, self.session
         if self._masked or site not in boxes or not boxes.keys() <= session.participants.keys():
@@ -155,13 +160,21 @@ class Masker:
         except InvalidTag:
             raise SiteError(Fault.OUT_OF_STEP) from None
         self._held = {p: (both[:SECRET_BYTES], both[SECRET_BYTES:]) for p, both in opened.items()}
+
+    def mask(self, part: Array) -> Array:
+        if self._masked or self._held is None:
+            raise SiteError(Fault.OUT_OF_STEP)
         self._masked = True
-        masks = session.pairwise_masks(site, self._own.pairwise, boxes.keys() - {site}, len(part))
+        site, session = self._own.site, self.session
+        peers = self._held.keys() - {site}
+        masks = session.pairwise_masks(site, self._own.pairwise, peers, len(part))
         masked: Array = part + masks + session.own_mask(self._own.own, len(part))
         return masked
 
     def reveal(self, members: Collection[str]) -> dict[str, bytes]:
         held, self._held = self._held, None
+        if not self._masked:
+            raise SiteError(Fault.OUT_OF_STEP)
         if held is None or self._own.site not in members or not set(members) <= held.keys():
             raise SiteError(Fault.OUT_OF_STEP)
         if len(set(members)) < self.session.threshold:

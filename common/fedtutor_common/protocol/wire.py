@@ -7,6 +7,7 @@ from pydantic import Field, ValidationError
 
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import RingVector
+from fedtutor_common.protocol.masked_sums import Boxes, MaskingReply, MaskingRequest
 from fedtutor_common.protocol.messages import (
     Declaration,
     Declare,
@@ -14,63 +15,17 @@ from fedtutor_common.protocol.messages import (
     Describe,
     Description,
     Receipt,
-    RunId,
     Setup,
     SiteReport,
     Task,
     pack,
     unpack,
 )
-from fedtutor_common.protocol.transport import MAX_MESSAGE_BYTES, MAX_SITES, VERSION
-from fedtutor_common.schema import Identifier, Schema, SiteName
+from fedtutor_common.protocol.transport import MAX_MESSAGE_BYTES, VERSION
+from fedtutor_common.schema import Identifier, Schema
 
 PROTOCOL = "fedtutor/" + ".".join(VERSION.split(".")[:2])
 """Releases that differ only in their last number have the same messages and the same models."""
-
-Bytes16 = Annotated[bytes, Field(strict=True, min_length=16, max_length=16)]
-Bytes32 = Annotated[bytes, Field(strict=True, min_length=32, max_length=32)]
-Box = Annotated[bytes, Field(strict=True, min_length=48, max_length=48)]
-"""Two shares, encrypted for one peer."""
-Members = Annotated[tuple[SiteName, ...], Field(max_length=MAX_SITES)]
-
-
-class Advertise(Schema):
-    """Make keys for one masked sum."""
-
-    kind: Literal["advertise"] = "advertise"
-
-
-class Keys(Schema):
-    """A site's public keys for one masked sum, signed with its long-term key."""
-
-    kind: Literal["keys"] = "keys"
-    identity: bytes = Field(strict=True, max_length=512)
-    """The long-term public key, as PEM."""
-    cipher: Bytes32
-    mask: Bytes32
-    min_sites: int = Field(ge=2, le=MAX_SITES)
-    peers: tuple[Identifier, ...] | None = Field(default=None, max_length=MAX_SITES)
-    """The fingerprints that the site has pinned, which limit who can share its sum."""
-    signature: bytes = Field(strict=True, max_length=256)
-
-
-class Share(Schema):
-    """Split the secrets behind your masks among `participants`."""
-
-    kind: Literal["share"] = "share"
-    run: RunId
-    sums: tuple[Identifier, ...] = Field(min_length=1, max_length=2)
-    """The task's `names`."""
-    participants: dict[SiteName, Keys] = Field(max_length=MAX_SITES)
-
-
-class Shares(Schema):
-    kind: Literal["shares"] = "shares"
-    boxes: dict[SiteName, Box]
-    checks: dict[SiteName, tuple[Bytes16, Bytes16]]
-    """A hash of each holder's two shares, so that a wrong one is known when it is revealed."""
-    bound_to: tuple[Members, ...] = Field(max_length=2)
-    """The members with whom this site has helped to unmask these sums before."""
 
 
 class Contribute(Schema):
@@ -78,30 +33,14 @@ class Contribute(Schema):
     setup: Identifier
     """The digest of the set-up."""
     task: Task
-    boxes: dict[SiteName, Box] | None
-    """From every site that shared its secrets. None asks for an unmasked part."""
+    boxes: Boxes | None
+    """What the site needs in order to mask its part. None asks for an unmasked part."""
 
 
 class Part(Schema):
     kind: Literal["part"] = "part"
     vector: RingVector
     report: SiteReport
-
-
-class Unmask(Schema):
-    """The parts of `members` arrived in time."""
-
-    kind: Literal["unmask"] = "unmask"
-    session: Bytes32
-    members: Members
-
-
-class Revealed(Schema):
-    kind: Literal["revealed"] = "revealed"
-    shares: dict[SiteName, Bytes16]
-    """Of each member's own mask, and of each other site's pairwise key. Never of both."""
-    next_keys: Keys
-    """These save the next sum an exchange."""
 
 
 class Keep(Schema):
@@ -115,8 +54,8 @@ class Refusal(Schema):
     fault: Fault
 
 
-RequestBody = Declare | Describe | Advertise | Share | Contribute | Unmask | Keep
-ReplyBody = Declaration | Description | Keys | Shares | Part | Revealed | Receipt | Refusal
+RequestBody = Declare | Describe | Contribute | Keep | MaskingRequest
+ReplyBody = Declaration | Description | Part | Receipt | Refusal | MaskingReply
 
 
 class _Envelope(Schema):

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 
 from fedtutor_common.errors import Fault
+from fedtutor_common.protocol.masked_sums import Keys
 from fedtutor_common.protocol.transport import fingerprint
-from fedtutor_common.protocol.wire import Keys
 
 
 def left_out(keys: Mapping[str, Keys]) -> dict[str, Fault]:

@@ -7,8 +7,8 @@ from scipy import stats
 from fedtutor_common.aggregation import fixedpoint
 from fedtutor_common.aggregation.masking import Masker, Secrets, Session
 from fedtutor_common.errors import Fault, SiteError
+from fedtutor_common.protocol.masked_sums import Share
 from fedtutor_common.protocol.transport import new_key
-from fedtutor_common.protocol.wire import Share
 
 
 def secrets_of(count, min_sites=2):
@@ -28,6 +28,11 @@ def started(count, min_sites=2):
     return session, maskers, {to: {s: shares[s].boxes[to] for s in shares} for to in shares}
 
 
+def masked(masker, part, boxes):
+    masker.receive(boxes)
+    return masker.mask(part)
+
+
 def refusal(action, *arguments):
     with pytest.raises(SiteError) as caught:
         action(*arguments)
@@ -44,7 +49,7 @@ def looks_uniform(vector):
 def test_the_masked_sum_is_the_plain_sum(values):
     session, maskers, boxes = started(len(values))
     parts = zip(maskers, map(fixedpoint.encode, np.array(values)), strict=True)
-    total = sum(maskers[site].mask(part, boxes[site]) for site, part in parts)
+    total = sum(masked(maskers[site], part, boxes[site]) for site, part in parts)
     revealed = {site: masker.reveal(maskers) for site, masker in maskers.items()}
     plain = fixedpoint.decode(session.unmask(total, maskers, revealed))
     np.testing.assert_allclose(plain, np.sum(values, 0), atol=1e-5, rtol=0)
@@ -55,14 +60,14 @@ def test_a_part_is_uniform_and_its_masks_are_fresh_in_every_sum():
     assert not looks_uniform(fixedpoint.encode(np.random.default_rng(0).normal(size=20_000)))
     for _ in range(2):
         _, maskers, boxes = started(2)
-        seen.append(maskers["s0"].mask(zeros, boxes["s0"]))
+        seen.append(masked(maskers["s0"], zeros, boxes["s0"]))
     assert looks_uniform(seen[0]) and looks_uniform(seen[0] - seen[1])
 
 
 def test_a_late_part_stays_hidden_once_its_pairwise_masks_are_known():
     session, maskers, boxes = started(3)
     zeros = np.zeros(20_000, np.uint64)
-    parts = {site: masker.mask(zeros, boxes[site]) for site, masker in maskers.items()}
+    parts = {site: masked(masker, zeros, boxes[site]) for site, masker in maskers.items()}
     on_time = ("s0", "s1")
     revealed = {site: maskers[site].reveal(on_time) for site in on_time}
     assert not session.unmask(parts["s0"] + parts["s1"], on_time, revealed).any()
@@ -78,17 +83,17 @@ def test_the_threshold_is_a_majority_and_the_strictest_minimum():
     _, maskers, boxes = started(5, min_sites=4)
     zeros, three = np.zeros(1, np.uint64), ("s0", "s1", "s2")
     few = {site: boxes["s0"][site] for site in three}
-    assert refusal(maskers["s0"].mask, zeros, few) == Fault.TOO_FEW_SITES
-    maskers["s1"].mask(zeros, boxes["s1"])
+    assert refusal(masked, maskers["s0"], zeros, few) == Fault.TOO_FEW_SITES
+    masked(maskers["s1"], zeros, boxes["s1"])
     assert refusal(maskers["s1"].reveal, (*three, "s0")) == Fault.TOO_FEW_SITES
 
 
 def test_masks_are_used_once_and_only_with_this_sums_boxes():
     _, maskers, boxes = started(2)
     zeros = np.zeros(1, np.uint64)
-    assert refusal(maskers["s0"].mask, zeros, started(2)[2]["s0"]) == Fault.OUT_OF_STEP
-    maskers["s0"].mask(zeros, boxes["s0"])
-    assert refusal(maskers["s0"].mask, zeros + 1, boxes["s0"]) == Fault.OUT_OF_STEP
+    assert refusal(masked, maskers["s0"], zeros, started(2)[2]["s0"]) == Fault.OUT_OF_STEP
+    masked(maskers["s0"], zeros, boxes["s0"])
+    assert refusal(masked, maskers["s0"], zeros + 1, boxes["s0"]) == Fault.OUT_OF_STEP
 
 
 def test_keys_must_be_signed_by_distinct_sites_under_their_own_names():

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data.split import Role, Split
 from fedtutor_common.errors import Fault
+from fedtutor_common.protocol.masked_sums import Revealed
 from fedtutor_common.protocol.messages import Deliver, Validate, unpack
 from fedtutor_common.protocol.metrics import TALLY_SIZE
 from fedtutor_common.protocol.transport import fingerprint, public_pem
-from fedtutor_common.protocol.wire import Revealed
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.backend import NoQuorum, SumLost
 from fedtutor_server.aggregation.remote import Remote
