@@ -1,20 +1,26 @@
 """A school's folder: the name of every file in it, and the settings and keys that it holds."""
 
+import json
+import logging
 import urllib.request
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self, TypeVar
 
 import tomli_w
 from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import Field
 
 from fedtutor_client.data.exports import partition
-from fedtutor_client.data.exports.reading import read
+from fedtutor_client.data.exports.changes import Doubt, doubt_about
+from fedtutor_client.data.exports.copies import Copy, CopyFile
+from fedtutor_client.data.exports.files import ExportFiles, no_answers
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_common.errors import InputError
+from fedtutor_common.errors import Fault, InputError
 from fedtutor_common.protocol import transport
 from fedtutor_common.protocol.transport import Coordinator
 from fedtutor_common.runtime.addresses import is_loopback
@@ -35,15 +41,28 @@ JOURNAL_FILE = "journal.sqlite"
 TOKENS_FILE = "tokens.sqlite"
 PAGE_TOKEN_FILE = "page.token"
 
+LAST_EXPORT_FILE = "last-export.arrow"
+SNAPSHOT_FILE = "snapshot.arrow"
+ACCEPTED_FILE = "accepted"
+RUNS_FILE = "runs.json"
+
 MODEL_FILE = "model.safetensors"
 MODELS_FOLDER = "models"
+MODELS_FILE = "models.json"
 STATE_FOLDER = "state"
 CACHE_FOLDER = "cache"
 COMPARISON_FOLDER = "comparison"
 
 LOCK_FILE = "site.lock"
+KEEPING_LOCK_FILE = "keeping.lock"
 CONTACT_FILE = "contact.json"
 NODE_FILE = "node-id"
+
+REMEDY = "Mend the export or, if it is right as it is, run `fedtutor site accept`."
+
+Record = TypeVar("Record", bound=Schema)
+
+log = logging.getLogger(__name__)
 
 
 class SiteConfig(Schema):
@@ -54,14 +73,25 @@ class SiteConfig(Schema):
     host: str = Field(min_length=1)
     port: int = Field(ge=1, le=65535)
     proxy: str | None = Field(default=None, pattern=r"^http://\S+$")
-    data: Path
+    data: Path | None = None
+    """None at a school whose answers all come from a learning platform."""
     split: Path | None = None
+    promote: Literal["automatically", "by hand"] = "automatically"
     read: ReadOptions = ReadOptions()
+
+    def export(self, folder: Path) -> ExportFiles:
+        skills = self.read.skills_file
+        options = self.read.model_copy(update={"skills_file": skills and folder / skills})
+        return ExportFiles(self.data and folder / self.data, options)
 
 
 class SiteHome:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, *, wait_seconds: float = 5, checks: bool = True) -> None:
+        """`read_export` waits up to `wait_seconds` for an export that is being written. Without
+        `checks` it returns the export as it is then, whatever its `doubt`."""
+        self.folder, self._wait_seconds, self._checks = folder, wait_seconds, checks
+        self.doubt: Doubt | None = None
+        """What was wrong with the newest export, when `read_export` was last called."""
         if not (folder / CONFIG_FILE).is_file():
             raise InputError(
                 f"There is no site in {folder}; run `fedtutor site join`, or give --dir."
@@ -119,26 +149,71 @@ class SiteHome:
 
     @property
     def data_paths(self) -> list[Path]:
-        """The files of the export, and its skills file."""
-        config = self.config
-        path, skills = self.folder / config.data, config.read.skills_file
-        files = sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
-        return [*files, self.folder / skills] if skills else files
+        """When one of these files changes, `read_export` may return something else."""
+        return [*self.config.export(self.folder).paths(), self.folder / ACCEPTED_FILE]
 
-    def read_export(self) -> Attempts:
-        return read_export(self.folder, self.config)
+    def read_export(self, is_erased: Callable[[str], bool] | None = None) -> Attempts:
+        """The newest export that was whole and in order. It is empty if there are no answers yet.
+
+        An export that is still being written, cannot be read, is cut off or contradicts the one
+        before is set aside. `doubt` then says why, and the last good one is returned.
+
+        Args:
+            is_erased: Says whether a student has been erased. Only with it is a good export kept
+                as the last one, since the copy must leave those students out.
+
+        Example:
+            >>> home = SiteHome(Path("fedtutor-site"))  # doctest: +SKIP
+            >>> home.read_export(journal.is_erased).ids("student")  # doctest: +SKIP
+        """
+        export, kept = self.config.export(self.folder), CopyFile(self.folder / LAST_EXPORT_FILE)
+        state = export.state_once_quiet(self._wait_seconds)
+        try:
+            attempts = export.read()
+        except InputError as error:
+            if not self._checks or kept.label() is None:
+                raise
+            return self._set_aside(Doubt(Fault.BAD_DATA, str(error)), no_answers(), kept.load())
+        if state != export.state():
+            unfinished = Doubt(Fault.EXPORT_CUT_OFF, "It is still being written.")
+            return self._set_aside(unfinished, attempts, kept.load())
+        label = f"{state} {transport.VERSION} {export.options.model_dump_json()}"
+        last_label = kept.label() or ""
+        # The same files, read with other options or by a later release, are as good as before.
+        if not last_label.startswith(state) and state != self._accepted():
+            last = kept.load()
+            if doubt := doubt_about(attempts, last.attempts if last else None):
+                return self._set_aside(doubt, attempts, last)
+        if is_erased and label != last_label:
+            erased = attempts.frame["student"].isin(
+                list(filter(is_erased, attempts.ids("student")))
+            )
+            with suppress(OSError):  # A full disk must not keep a good export from being used.
+                kept.save(Copy(label, attempts.where(~erased.to_numpy())))
+        self.doubt = None
+        return attempts
+
+    def accept_export(self) -> None:
+        """A person says that the export is right as it is now, however it looks."""
+        state = self.config.export(self.folder).state_once_quiet(self._wait_seconds)
+        write_atomically(self.folder / ACCEPTED_FILE, state.encode())
+
+    def _accepted(self) -> str | None:
+        with suppress(FileNotFoundError):
+            return (self.folder / ACCEPTED_FILE).read_text()
+        return None
+
+    def _set_aside(self, doubt: Doubt, attempts: Attempts, last: Copy | None) -> Attempts:
+        if doubt != self.doubt:
+            log.warning("The newest export is not in order. %s %s", doubt.detail, REMEDY)
+        self.doubt = doubt
+        return last.attempts if last and self._checks else attempts
 
     def load_split(self) -> Split:
         config = self.config
         if config.split is None:
             return Split()
         return partition.read_split(self.folder / config.split, config.read)[0]
-
-
-def read_export(folder: Path, config: SiteConfig) -> Attempts:
-    skills = config.read.skills_file
-    options = config.read.model_copy(update={"skills_file": skills and folder / skills})
-    return read(folder / config.data, options)
 
 
 def proxy_for(config: SiteConfig) -> str | None:
@@ -149,3 +224,15 @@ def proxy_for(config: SiteConfig) -> str | None:
         return None
     proxy = urllib.request.getproxies().get("https")
     return proxy and (proxy if "://" in proxy else f"http://{proxy}")
+
+
+def read_record(path: Path, kind: type[Record]) -> Record:
+    """One of the JSON files that a site keeps for itself, or the defaults if there is none yet."""
+    if not path.exists():
+        return kind()
+    try:
+        stated = json.loads(path.read_bytes())
+        require_format(path, stated["format"], kind.model_fields["format"].default)
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is damaged; restore it, or delete it.") from None
+    return kind.checked(stated, str(path))

@@ -15,11 +15,16 @@ class InputError(FedtutorError):
     exit_status = 2
 
 
+class NoAnswers(InputError):
+    """An export is in order, but has no rows yet."""
+
+
 class Fault(StrEnum):
     """Why a site gave no answer. Only the code leaves a school: error text may quote a record."""
 
     NO_REPLY = "no_reply"
     NEEDS_SETUP = "needs_setup"
+    NEEDS_MODEL = "needs_model"
     OUT_OF_STEP = "out_of_step"
     ROUND_REPLAYED = "round_replayed"
     TOO_FEW_SITES = "too_few_sites"
@@ -30,6 +35,12 @@ class Fault(StrEnum):
     BAD_MESSAGE = "bad_message"
     OTHER_VERSION = "other_version"
     BAD_DATA = "bad_data"
+    NO_ANSWERS = "no_answers"
+    EXPORT_CUT_OFF = "export_cut_off"
+    EXPORT_CHANGED = "export_changed"
+    CONSTANT_OUTCOMES = "constant_outcomes"
+    CONTRADICTS_MODEL = "contradicts_model"
+    HUGE_UPDATE = "huge_update"
     NO_CODE = "no_code"
     MISSING_EXTRA = "missing_extra"
     MODEL_NOT_ALLOWED = "model_not_allowed"
@@ -59,6 +70,7 @@ class Fault(StrEnum):
 _TEMPORARY = {
     Fault.NO_REPLY,
     Fault.NEEDS_SETUP,
+    Fault.NEEDS_MODEL,
     Fault.OUT_OF_STEP,
     Fault.ROUND_REPLAYED,
     Fault.DISK_FULL,
@@ -68,6 +80,7 @@ _TEMPORARY = {
 _EXPLANATIONS = {
     Fault.NO_REPLY: "did not answer before the deadline",
     Fault.NEEDS_SETUP: "has restarted and needs the run's set-up again",
+    Fault.NEEDS_MODEL: "does not have this model yet",
     Fault.OUT_OF_STEP: "lost its place in a masked sum, probably by restarting",
     Fault.ROUND_REPLAYED: "already helped to unmask this round with other members",
     Fault.TOO_FEW_SITES: (
@@ -81,6 +94,25 @@ _EXPLANATIONS = {
     Fault.BAD_MESSAGE: "exchanged a malformed or oversized message",
     Fault.OTHER_VERSION: "runs another version of fedtutor; install the same version everywhere",
     Fault.BAD_DATA: "cannot use its data; the school can run `fedtutor site check`",
+    Fault.NO_ANSWERS: "has no answers yet",
+    Fault.EXPORT_CUT_OFF: (
+        "has an export that looks cut off; the school can run `fedtutor site check`"
+    ),
+    Fault.EXPORT_CHANGED: (
+        "has an export that contradicts its last one; the school can run `fedtutor site check`"
+    ),
+    Fault.CONSTANT_OUTCOMES: (
+        "has an export in which every answer has the same outcome; the school can run "
+        "`fedtutor site check`"
+    ),
+    Fault.CONTRADICTS_MODEL: (
+        "has answers that contradict the current model, as swapped outcomes or shuffled ids do; "
+        "the school can run `fedtutor site models`"
+    ),
+    Fault.HUGE_UPDATE: (
+        "computed an update that would wreck the model, and did not send it; "
+        "if other schools did too, lower the learning rate"
+    ),
     Fault.NO_CODE: "has no student code in a known language, which this model needs",
     Fault.MISSING_EXTRA: "lacks srcML; install `fedtutor[srcml]` there or use --parser tree-sitter",
     Fault.MODEL_NOT_ALLOWED: "does not allow this model in its policy",

@@ -17,7 +17,6 @@ from fedtutor_client.folder import (
     SiteConfig,
     SiteHome,
     proxy_for,
-    read_export,
 )
 from fedtutor_client.privacy import policy
 from fedtutor_common.errors import FedtutorError, InputError
@@ -63,7 +62,7 @@ def join(invitation: Invitation, folder: Path, **settings: Any) -> tuple[SiteHom
             f"{folder} holds {earlier.name} of the federation at {earlier.coordinator.address}; "
             "give this invitation another --dir."
         )
-    read_export(folder, config)
+    config.export(folder).read()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with agent.exclusively(folder, wait_seconds=0):
         try:

@@ -12,6 +12,7 @@ from safetensors.numpy import save
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Arrays
 from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.run_names import queued_at, run_name
 from fedtutor_common.runtime.files import require_format, write_atomically
 from fedtutor_common.schema import Schema
 from fedtutor_common.settings.loading import from_format_1
@@ -25,12 +26,19 @@ class ModelInfo(Schema):
     round: int
     settings: RunSettings
     catalogue: Catalogue
+    trained_at: float | None = None
+    """When the run began to train, in seconds since 1970. None for a simulation."""
     site: str | None = None
     """Set in a school's own copy, which holds its local tensors and must stay at the school."""
     split: str | None = None
     """In a school's own copy, a digest of the fixed roles that its students had."""
     students: tuple[str, ...] = ()
     """In a school's own copy, whose rows its per-student tensors hold."""
+
+    @property
+    def name(self) -> str:
+        """Of the run, as the coordinator's commands and dashboard show it, such as "12"."""
+        return run_name(self.run)
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,7 @@ class ModelFile:
             info = json.loads(metadata["info"])
             if version == 1:
                 info["settings"] = from_format_1(info["settings"])
+                info["trained_at"] = queued_at(info["run"])
         except (SafetensorError, KeyError, ValueError):
             raise InputError(
                 f"{path} is damaged or not a fedtutor model; export it again."

@@ -1,0 +1,103 @@
+"""What changed from one export to the next, and whether an accident is the likeliest cause."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.data.table import Attempts
+from fedtutor_common.errors import Fault
+from fedtutor_common.protocol.arrays import Array
+
+ENOUGH_ANSWERS = 100
+"""Fewer than this say too little about an export."""
+SMALLEST_SHARE = 0.9
+"""An export with less than this share of the last one's answers or students has shrunk."""
+MOST_CHANGED = 0.2
+"""A regraded question changes a smaller share of the outcomes than this."""
+LEAST_REPEATED = 0.2
+"""An export that repeats less than this share of its answers starts a new term."""
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Why a school's data is not trusted. Only `fault` may leave the school."""
+
+    fault: Fault
+    detail: str
+
+
+def doubt_about(new: Attempts, last: Attempts | None) -> Doubt | None:
+    """What is wrong with `new`, by itself or beside the last export that was in order."""
+    outcomes = new.frame["correct"]
+    if len(outcomes) >= ENOUGH_ANSWERS and outcomes.nunique() == 1:
+        which = "right" if outcomes.iloc[0] else "wrong"
+        return Doubt(Fault.CONSTANT_OUTCOMES, f"All {len(outcomes):,} answers are {which}.")
+    if last is None or len(last.frame) < ENOUGH_ANSWERS:
+        return None
+    place = _places(new, last)
+    repeated = place >= 0
+    changed = outcomes.to_numpy()[repeated] != last.frame["correct"].to_numpy()[place[repeated]]
+    if len(changed) < len(last.frame) / 2 and _has_the_same_cells(new, last):
+        return Doubt(
+            Fault.EXPORT_CHANGED,
+            f"It has the same students and questions as the last one, but only {len(changed):,} "
+            f"of that one's {len(last.frame):,} answers. One column may have been sorted alone.",
+        )
+    if len(changed) < LEAST_REPEATED * len(outcomes):
+        return None
+    if len(changed) >= ENOUGH_ANSWERS and changed.mean() > MOST_CHANGED:
+        detail = f"{changed.mean():.0%} of the answers in the last one now have the other outcome."
+        return Doubt(Fault.EXPORT_CHANGED, detail)
+    now, before = ((len(each.frame), len(each.ids("student"))) for each in (new, last))
+    if min(np.divide(now, before)) < SMALLEST_SHARE:
+        sizes = (
+            f"{answers:,} answers of {students:,} students" for answers, students in (now, before)
+        )
+        return Doubt(Fault.EXPORT_CUT_OFF, "It has {}, and the last one had {}.".format(*sizes))
+    return None
+
+
+def is_new(new: Attempts, last: Attempts) -> Array:
+    """[N] whether `last` lacks each answer of `new`."""
+    return _places(new, last) < 0
+
+
+def digest(attempts: Attempts) -> str:
+    """It changes when an answer does, and not when the same answers come in another order."""
+    columns = ("student", "problem", "skills", "time", "correct")
+    return f"{_hashes(attempts, [name for name in columns if name in attempts.frame]).sum():016x}"
+
+
+def _places(new: Attempts, last: Attempts, columns: Sequence[str] = ()) -> Array:
+    """[N] the row of `last` that has the same cells as each row of `new`, or -1.
+
+    By default the cells are those that identify an answer. A second try matches a second try.
+    """
+    if not columns:
+        asked = _in_both(new, last, "problem", "skills")[:1]
+        columns = ["student", *asked, *_in_both(new, last, "time")]
+
+    def keys(attempts: Attempts) -> "pd.Index[int]":
+        hashes = pd.Series(_hashes(attempts, columns))
+        return pd.Index(hashes + hashes.groupby(hashes, sort=False).cumcount().astype(np.uint64))
+
+    return keys(last).get_indexer(keys(new))
+
+
+def _has_the_same_cells(new: Attempts, last: Attempts) -> bool:
+    """Whether each column, taken alone, still has what it had."""
+    asked = _in_both(new, last, "problem", "skills")[:1]
+    shares = [pd.Index(last.ids(name)).isin(new.ids(name)).mean() for name in asked]
+    for name in _in_both(new, last, "student", "time"):
+        shares.append(np.count_nonzero(_places(new, last, [name]) >= 0) / len(last.frame))
+    return bool(min(shares) >= SMALLEST_SHARE)
+
+
+def _in_both(new: Attempts, last: Attempts, *columns: str) -> list[str]:
+    return [name for name in columns if name in new.frame and name in last.frame]
+
+
+def _hashes(attempts: Attempts, columns: Sequence[str]) -> Array:
+    return pd.util.hash_pandas_object(attempts.frame[list(columns)], index=False).to_numpy()

@@ -1,0 +1,93 @@
+"""A table of attempts that a site keeps on its disk. It holds student data."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from filelock import FileLock
+
+from fedtutor_client.data.split import Role, Split
+from fedtutor_client.data.table import Attempts, typed
+from fedtutor_common.runtime.files import require_format, write_atomically
+
+FORMAT = 1
+_METADATA_KEY = b"fedtutor"
+
+
+@dataclass(frozen=True)
+class Copy:
+    label: str
+    """What it is a copy of, such as a run's id."""
+    attempts: Attempts
+    split: Split = field(default_factory=Split)
+
+
+class CopyFile:
+    """One `Copy`, as an Arrow file that several processes may use."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, FileLock(path.with_suffix(".lock"))
+
+    def label(self) -> str | None:
+        """Without reading the table. None if there is no copy."""
+        if not self._path.exists():
+            return None
+        with pa.OSFile(str(self._path)) as file:
+            return str(self._facts(pa.ipc.open_file(file).schema)["label"])
+
+    def load(self) -> Copy | None:
+        if not self._path.exists():
+            return None
+        with pa.OSFile(str(self._path)) as file:
+            table = pa.ipc.open_file(file).read_all()
+        facts = self._facts(table.schema)
+        split = facts["split"]
+        roles = split["fixed"] and {s: Role(role) for s, role in split["fixed"].items()}
+        attempts = Attempts(typed(table.to_pandas()), **facts["attempts"])
+        return Copy(facts["label"], attempts, Split(**split | {"fixed": roles}))
+
+    def save(self, copy: Copy) -> None:
+        """Of the split, it keeps the roles of the table's own students."""
+        with self._lock:
+            self._write(copy)
+
+    def rewrite(self, change: Callable[[Attempts], Attempts]) -> bool:
+        """Whether there was a table, and `change` returned another one."""
+        with self._lock:
+            copy = self.load()
+            if copy is None or (changed := change(copy.attempts)) is copy.attempts:
+                return False
+            self._write(replace(copy, attempts=changed))
+            return True
+
+    def _write(self, copy: Copy) -> None:
+        attempts, split = copy.attempts, copy.split
+        if fixed := split.fixed:
+            split = replace(
+                split, fixed={s: fixed[s] for s in attempts.ids("student") if s in fixed}
+            )
+        # A skill's name may name the one student who had it, so none outlives its answers.
+        in_use = {s: attempts.skill_names[s] for s in attempts.skills if s in attempts.skill_names}
+        attempts = replace(attempts, skill_names=in_use)
+        # The reader's notes are left out, since they may quote a student's row.
+        names = {each.name for each in fields(attempts)} - {"frame", "notes"}
+        facts = {
+            "format": FORMAT,
+            "label": copy.label,
+            "attempts": {name: getattr(attempts, name) for name in sorted(names)},
+            "split": {each.name: getattr(split, each.name) for each in fields(split)},
+        }
+        table = pa.Table.from_pandas(attempts.frame, preserve_index=False)
+        table = table.replace_schema_metadata({_METADATA_KEY: json.dumps(facts)})
+        packed, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
+        with pa.ipc.new_file(packed, table.schema, options=options) as writer:
+            writer.write_table(table)
+        write_atomically(self._path, packed.getvalue().to_pybytes())
+
+    def _facts(self, schema: pa.Schema) -> dict[str, Any]:
+        facts: dict[str, Any] = json.loads(schema.metadata[_METADATA_KEY])
+        require_format(self._path, facts["format"], FORMAT)
+        return facts

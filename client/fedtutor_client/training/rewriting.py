@@ -1,0 +1,50 @@
+"""The way by which erasure reaches all that training has left in a site's folder."""
+
+import shutil
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fedtutor_client.data.exports.copies import CopyFile
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.folder import KEEPING_LOCK_FILE, LAST_EXPORT_FILE, SNAPSHOT_FILE, STATE_FOLDER
+from fedtutor_client.training.school_models import SchoolModels
+from fedtutor_common.protocol.modelfile import ModelFile
+
+
+def rewrite_kept(
+    folder: Path,
+    *,
+    model: Callable[[ModelFile], ModelFile],
+    attempts: Callable[[Attempts], Attempts],
+) -> bool:
+    """Pass every kept model and every copy of the export through a function, and store the result.
+
+    Any process may call it at any time. A run that is under way goes on from its rewritten
+    snapshot. It raises `InputError` for a file that it cannot read, after it has done the others.
+
+    Args:
+        folder: The site's folder.
+        model: Returns a model without the erased students, or its argument if it has none.
+        attempts: The same for a table of attempts.
+
+    Returns:
+        False if the agent is about to store something that it read earlier. Call it again then.
+
+    Example:
+        >>> rewrite_kept(folder, model=without_ada, attempts=rows_without_ada)  # doctest: +SKIP
+        True
+    """
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / KEEPING_LOCK_FILE, timeout=0))
+            complete = True
+        except Timeout:
+            complete = False
+        CopyFile(folder / LAST_EXPORT_FILE).rewrite(attempts)
+        if CopyFile(folder / SNAPSHOT_FILE).rewrite(attempts):
+            shutil.rmtree(folder / STATE_FOLDER, ignore_errors=True)
+        SchoolModels(folder).rewrite(model)
+    return complete
