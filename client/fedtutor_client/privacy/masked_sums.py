@@ -1,24 +1,27 @@
 """A school's side of masked sums, under its policy. The gate sends and logs what this returns."""
 
+from collections.abc import Collection
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedtutor_client.privacy.audit import Ledger
 from fedtutor_client.privacy.policy import Policy
-from fedtutor_common.aggregation.masking import Masker, Secrets, Session
+from fedtutor_common.aggregation.masking import Masker, Secrets
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.masked_sums import (
     Advertise,
-    Keys,
     MaskingReply,
     MaskingRequest,
+    Offer,
+    Plan,
+    Recover,
+    Recovered,
     Revealed,
     Share,
     Unmask,
 )
 from fedtutor_common.protocol.messages import Setup
-from fedtutor_common.protocol.transport import fingerprint
 from fedtutor_common.protocol.wire import Contribute
 
 Noted = tuple[MaskingReply, dict[str, Any]]
@@ -26,28 +29,31 @@ Noted = tuple[MaskingReply, dict[str, Any]]
 
 
 class MaskedSums:
-    """The state of the one sum that is under way. It never sees a student's data."""
+    """The state of the one sum that is under way."""
 
     def __init__(self, site: str, key: ec.EllipticCurvePrivateKey, ledger: Ledger) -> None:
         self._site, self._key, self._ledger = site, key, ledger
-        self._secrets: Secrets | None = None
-        self._sum: tuple[Share, Masker] | None = None
+        self._offered: tuple[Offer, Secrets] | None = None
+        self._masker: Masker | None = None
 
     def answer(self, request: MaskingRequest, policy: Policy) -> Noted:
         """Take one of the steps that come before or after the site's part."""
         match request:
             case Advertise():
-                return self._new_keys(policy), {}
+                return self._new_offer(policy), {}
             case Share():
                 return self._share(request, policy)
-            case Unmask():
+            case Recover() | Unmask():
                 return self._reveal(request, policy)
 
     def run_of(self, request: MaskingRequest) -> str | None:
         """The run that `request` belongs to, where that is known."""
-        if isinstance(request, Share):
-            return request.run
-        return self._sum[0].run if self._sum and not isinstance(request, Advertise) else None
+        match request:
+            case Share():
+                return request.plan.run
+            case Recover() | Unmask() if self._masker:
+                return self._masker.session.plan.run
+        return None
 
     def masker_for(self, request: Contribute, setup: Setup) -> Masker | None:
         """What will mask the part that `request` asks for, or None if it asks for no mask.
@@ -59,47 +65,51 @@ class MaskedSums:
         """
         if request.boxes is None:
             return None
-        if self._sum is None:
+        if (masker := self._masker) is None:
             raise SiteError(Fault.OUT_OF_STEP)
-        share, masker = self._sum
-        if (share.run, share.sums) != (setup.run, request.task.names(setup)):
+        plan = masker.session.plan
+        if (plan.run, plan.sums) != (setup.run, request.task.names(setup)):
             raise SiteError(Fault.OUT_OF_STEP)
         masker.receive(request.boxes)
         return masker
 
-    def _new_keys(self, policy: Policy) -> Keys:
-        self._secrets = Secrets(
-            self._site, self._key, min_sites=policy.min_sites, peers=policy.peers
-        )
-        return self._secrets.keys
+    def _new_offer(self, policy: Policy) -> Offer:
+        secrets = Secrets(self._site, self._key)
+        offer = Offer(keys=secrets.keys, min_sites=policy.min_sites, peers=policy.peers)
+        self._offered = offer, secrets
+        return offer
 
     def _share(self, request: Share, policy: Policy) -> Noted:
-        secrets, self._secrets, self._sum = self._secrets, None, None
-        demands = policy.min_sites, policy.peers
-        if secrets is None or (secrets.keys.min_sites, secrets.keys.peers) != demands:
+        offered, self._offered, self._masker = self._offered, None, None
+        if offered is None:
             raise SiteError(Fault.OUT_OF_STEP)
-        masker = Masker(secrets, Session.of(request))
-        peers = self._peers(masker, policy)
-        self._sum = request, masker
-        shares = masker.split(bound_to=self._ledger.bound_to(request.run, request.sums))
-        return shares, {"run": request.run, "subject": request.sums[0], "peers": peers}
+        (offer, secrets), plan = offered, request.plan
+        if (offer.min_sites, offer.peers) != (policy.min_sites, policy.peers):
+            raise SiteError(Fault.OUT_OF_STEP)  # The coordinator then asks for a new offer.
+        notes = self._admit(plan, policy)
+        self._masker = Masker(secrets, request)
+        notes["peers"] = {peer: f for peer, f in notes["peers"].items() if peer in request.circle}
+        return self._masker.split(bound_to=self._ledger.bound_to(plan.run, plan.sums)), notes
 
-    def _reveal(self, request: Unmask, policy: Policy) -> Noted:
-        if self._sum is None or self._sum[1].session.id != request.session:
+    def _reveal(self, request: Recover | Unmask, policy: Policy) -> Noted:
+        if self._masker is None or self._masker.session.id != request.session:
             raise SiteError(Fault.OUT_OF_STEP)
-        (share, masker), self._sum = self._sum, None
-        shares = masker.reveal(request.members)
-        peers = {s: f for s, f in self._peers(masker, policy).items() if s in request.members}
-        self._ledger.bind(share.run, share.sums, request.members)
-        revealed = Revealed(shares=shares, next_keys=self._new_keys(policy))
-        return revealed, {"run": share.run, "subject": share.sums[0], "peers": peers}
+        plan, shares = self._masker.session.plan, self._masker.reveal(request.absent)
+        notes = self._admit(plan, policy, absent=set(request.absent))
+        if isinstance(request, Recover):
+            return Recovered(shares={s: shares[s] for s in shares.keys() & request.absent}), notes
+        self._masker = None
+        self._ledger.bind(plan.run, plan.sums, [self._site, *notes["peers"]])
+        return Revealed(shares=shares, next_offer=self._new_offer(policy)), notes
 
-    def _peers(self, masker: Masker, policy: Policy) -> dict[str, str]:
-        participants = masker.session.participants
-        peers = {
-            s: fingerprint(keys.identity) for s, keys in participants.items() if s != self._site
-        }
+    def _admit(self, plan: Plan, policy: Policy, absent: Collection[str] = ()) -> dict[str, Any]:
+        """Refuse a sum that the policy does not allow, or else return its notes for the log."""
+        if plan.min_sites < policy.min_sites:
+            raise SiteError(Fault.OUT_OF_STEP)
+        peers = {site: found for site, found in plan.participants.items() if site != self._site}
+        pinned = set(peers.values() if policy.peers is None else policy.peers)
         for site, found in peers.items():
-            if policy.peers is not None and found not in policy.peers:
+            if found not in pinned:
                 raise SiteError(Fault.UNKNOWN_PEER, f"{site} has key {found}, which is not pinned.")
-        return peers
+        present = {site: found for site, found in peers.items() if site not in absent}
+        return {"run": plan.run, "subject": plan.sums[0], "peers": present}

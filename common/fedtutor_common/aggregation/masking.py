@@ -1,18 +1,20 @@
 """Secure aggregation (Bonawitz et al., 2017): the coordinator learns a sum and none of its parts.
 
-A site adds two kinds of mask to its part. Pairwise masks cancel in the sum, and the site's own mask
-hides a part that arrives late. The secret behind each kind is split among all sites, so that a
-majority can remove what is left when some drop out, revealing for each site only one of the two.
+A site adds two kinds of mask to its part. Pairwise masks, one for each neighbour, cancel in the
+sum. The site's own mask hides a part that arrives late. The secret behind each kind is split among
+the site's circle, which reveals one of the two and never both: the own secret of a site whose part
+is in the sum, and the pairwise secret of one that dropped out.
+
+A site does not hand over its own secret, although that would save rebuilding it. A coordinator
+could then tell it that its part had arrived, tell its neighbours the opposite, and get both.
 """
 
 import hashlib
-import secrets
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import lru_cache
 
 import msgpack
 import numpy as np
-from Crypto.Protocol.SecretSharing import Shamir
 from cryptography.exceptions import InvalidSignature, InvalidTag, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -21,140 +23,84 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from fedtutor_common.aggregation import sharing
+from fedtutor_common.aggregation.session import OWN, PAIRWISE, Session
+from fedtutor_common.aggregation.sharing import SECRET_BYTES
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.masked_sums import Keys, Share, Shares
-from fedtutor_common.protocol.messages import pack
-from fedtutor_common.protocol.transport import load_public_key, public_pem
-
-SECRET_BYTES = 16
-OWN, PAIRWISE = range(2)
-"""A site's two secrets, in the order in which their shares are kept."""
+from fedtutor_common.protocol.masked_sums import Boxes, Keys, Share, Shares
+from fedtutor_common.protocol.transport import MAX_SITES, fingerprint, load_public_key, public_pem
 
 _SIGNING = ec.ECDSA(SHA256())
 _NONCE = bytes(12)  # Each box has a key of its own.
+_identity = lru_cache(maxsize=MAX_SITES)(load_public_key)
 
-
-@dataclass(frozen=True)
-class Session:
-    """What is public about one masked sum. Every mask and box depends on all of it."""
-
-    participants: Mapping[str, Keys]
-    id: bytes
-    positions: Mapping[str, int]
-    threshold: int
-    """The fewest members of the sum, and the number of shares that rebuild a secret."""
-
-    @classmethod
-    def of(cls, request: Share) -> "Session":
-        participants = request.participants
-        return cls(
-            participants,
-            id=hashlib.sha256(pack(request)).digest(),
-            positions={site: position for position, site in enumerate(participants, start=1)},
-            threshold=max(
-                [len(participants) // 2 + 1, *(keys.min_sites for keys in participants.values())]
-            ),
-        )
-
-    def own_mask(self, secret: bytes, size: int) -> Array:
-        return _stream(_derive(secret, "own mask", self.id), size)
-
-    def pairwise_masks(self, site: str, secret: bytes, peers: Collection[str], size: int) -> Array:
-        """What `site` adds for `peers`. Of each pair, one adds the mask and one subtracts it."""
-        key, total = _pairwise_key(secret), np.zeros(size, np.uint64)
-        for peer in peers:
-            agreed = _agree(key, self.participants[peer].mask)
-            mask = _stream(_derive(agreed, "pairwise mask", self.id), size)
-            (np.add if site < peer else np.subtract)(total, mask, out=total)
-        return total
-
-    def unmask(
-        self, total: Array, members: Collection[str], revealed: Mapping[str, Mapping[str, bytes]]
-    ) -> Array:
-        """The plain sum, from the members' masked one and the shares of `threshold` holders."""
-        holders = list(revealed)[: self.threshold]
-        for site in revealed[holders[0]]:
-            shares = [(self.positions[holder], revealed[holder][site]) for holder in holders]
-            secret = Shamir.combine(shares, False)
-            if site in members:
-                total = total - self.own_mask(secret, len(total))
-            else:
-                total = total + self.pairwise_masks(site, secret, members, len(total))
-        return total
+_Mask = tuple[np.ufunc, bytes]
+"""Whether to add or to subtract a random stream, and the stream's key."""
 
 
 class Secrets:
     """A site's secrets for one sum, and the public `keys` that go with them."""
 
-    def __init__(
-        self,
-        site: str,
-        key: ec.EllipticCurvePrivateKey,
-        *,
-        min_sites: int,
-        peers: tuple[str, ...] | None = None,
-    ) -> None:
-        self.site = site
-        self.own, self.pairwise = (secrets.token_bytes(SECRET_BYTES) for _ in range(2))
+    def __init__(self, site: str, key: ec.EllipticCurvePrivateKey) -> None:
+        self.site, self.own, self.pairwise = site, sharing.new_secret(), sharing.new_secret()
         self.cipher = X25519PrivateKey.generate()
-        unsigned = Keys(
-            identity=public_pem(key),
-            cipher=self.cipher.public_key().public_bytes_raw(),
-            mask=_pairwise_key(self.pairwise).public_key().public_bytes_raw(),
-            min_sites=min_sites,
-            peers=peers,
-            signature=b"",
-        )
-        signature = key.sign(_signed_text(site, unsigned), _SIGNING)
-        self.keys = unsigned.model_copy(update={"signature": signature})
+        cipher = self.cipher.public_key().public_bytes_raw()
+        mask = _pairwise_key(self.pairwise).public_key().public_bytes_raw()
+        signature = key.sign(_signed_text(site, cipher, mask), _SIGNING)
+        self.keys = Keys(identity=public_pem(key), cipher=cipher, mask=mask, signature=signature)
 
 
 class Masker:
-    """A site's side of one sum: `split`, `receive`, `mask` and `reveal`, in that order."""
+    """A site's side of one sum: `split`, `receive`, `mask` and `reveal`, in that order.
 
-    def __init__(self, own: Secrets, session: Session) -> None:
-        if session.participants.get(own.site) != own.keys:
+    It checks the keys of its neighbours. Each of the other participants is checked by its own.
+    """
+
+    def __init__(self, secrets: Secrets, request: Share) -> None:
+        site, participants, circle = secrets.site, request.plan.participants, request.circle
+        self.session = session = Session(request.plan)
+        if circle.get(site) != secrets.keys or site not in participants:
             raise SiteError(Fault.OUT_OF_STEP)
-        if len(session.participants) < session.threshold:
+        if circle.keys() != set(session.circle(site)):
+            raise SiteError(Fault.OUT_OF_STEP)
+        if len(participants) < session.fewest_members:
             raise SiteError(Fault.TOO_FEW_SITES)
-        distinct = {keys.identity for keys in session.participants.values()}
-        if len(distinct) < len(session.participants) or not all(
-            is_sound(site, keys) for site, keys in session.participants.items()
+        if len(set(participants.values())) < len(participants) or not all(
+            fingerprint(keys.identity) == participants[peer] and is_sound(peer, keys)
+            for peer, keys in circle.items()
         ):
             raise SiteError(Fault.UNKNOWN_PEER)
-        self._own, self.session = own, session
-        self._agreed = {
-            site: _agree(own.cipher, k.cipher) for site, k in session.participants.items()
-        }
-        self._held: dict[str, tuple[bytes, bytes]] | None = None
+        self._secrets, self._circle = secrets, circle
+        self._agreed = {peer: _agree(secrets.cipher, keys.cipher) for peer, keys in circle.items()}
+        self._held: dict[str, tuple[bytes, bytes]] = {}
         self._masked = False
+        self._absent: frozenset[str] | None = None
 
     @property
     def fewest_members(self) -> int:
         """No honest site helps to unmask this sum with fewer parts in it."""
-        return self.session.threshold
+        return self.session.fewest_members
 
     def split(self, *, bound_to: tuple[tuple[str, ...], ...] = ()) -> Shares:
-        site, session = self._own.site, self.session
-        holders = len(session.participants)
+        """Both secrets, shared among the circle. `bound_to` is passed on to the coordinator."""
+        secrets, session = self._secrets, self.session
         own, pairwise = (
-            [share for _, share in Shamir.split(session.threshold, holders, secret, False)]
-            for secret in (self._own.own, self._own.pairwise)
+            sharing.split(secret, holders=len(self._circle), threshold=session.thresholds[kind])
+            for kind, secret in ((OWN, secrets.own), (PAIRWISE, secrets.pairwise))
         )
         boxes, checks = {}, {}
-        for peer, first, second in zip(session.participants, own, pairwise, strict=True):
-            boxes[peer] = self._box(peer, site, peer).encrypt(_NONCE, first + second, None)
+        for peer, first, second in zip(session.circle(secrets.site), own, pairwise, strict=True):
+            boxes[peer] = self._box(peer, secrets.site, peer).encrypt(_NONCE, first + second, None)
             checks[peer] = check_of(first), check_of(second)
         return Shares(boxes=boxes, checks=checks, bound_to=bound_to)
 
-    def receive(self, boxes: Mapping[str, bytes]) -> None:
-        """A box that opens shows that its sender is live and was given the same session."""
-        site, session = self._own.site, self.session
-        if self._masked or site not in boxes or not boxes.keys() <= session.participants.keys():
+    def receive(self, boxes: Boxes) -> None:
+        """A box that opens shows that its sender is live and was given the same plan."""
+        site = self._secrets.site
+        if self._masked or site not in boxes or not boxes.keys() <= self._circle.keys():
             raise SiteError(Fault.OUT_OF_STEP)
-        if len(boxes) < session.threshold:
-            raise SiteError(Fault.TOO_FEW_SITES)
+        self._require_enough_without(self._circle.keys() - boxes.keys())
         try:
             opened = {p: self._box(p, p, site).decrypt(_NONCE, boxes[p], None) for p in boxes}
         except InvalidTag:
@@ -162,34 +108,76 @@ class Masker:
         self._held = {p: (both[:SECRET_BYTES], both[SECRET_BYTES:]) for p, both in opened.items()}
 
     def mask(self, part: Array) -> Array:
-        if self._masked or self._held is None:
+        """`part`, which is in fixed point, under this sum's masks. They are used only once."""
+        if self._masked or not self._held:
             raise SiteError(Fault.OUT_OF_STEP)
         self._masked = True
-        site, session = self._own.site, self.session
-        peers = self._held.keys() - {site}
-        masks = session.pairwise_masks(site, self._own.pairwise, peers, len(part))
-        masked: Array = part + masks + session.own_mask(self._own.own, len(part))
-        return masked
+        secrets, session = self._secrets, self.session
+        peers = {peer: self._circle[peer] for peer in self._held if peer != secrets.site}
+        masks = _pairwise_masks(session, secrets.site, secrets.pairwise, peers)
+        return _with_masks(part, [(np.add, _own_key(session, secrets.own)), *masks])
 
-    def reveal(self, members: Collection[str]) -> dict[str, bytes]:
-        held, self._held = self._held, None
-        if not self._masked:
+    def reveal(self, absent: Collection[str]) -> dict[str, bytes]:
+        """A share of each member's own secret, and of each `absent` site's pairwise secret.
+
+        If it is asked again, it must be with the same sites absent.
+        """
+        absent = frozenset(absent)
+        unheard = self._circle.keys() - self._held.keys()
+        if (
+            not self._masked
+            or self._absent not in (None, absent)
+            or self._secrets.site in absent
+            or not unheard <= absent <= self.session.plan.participants.keys()
+        ):
             raise SiteError(Fault.OUT_OF_STEP)
-        if held is None or self._own.site not in members or not set(members) <= held.keys():
-            raise SiteError(Fault.OUT_OF_STEP)
-        if len(set(members)) < self.session.threshold:
+        self._require_enough_without(absent)
+        self._absent = absent
+        return {
+            site: both[PAIRWISE if site in absent else OWN] for site, both in self._held.items()
+        }
+
+    def _require_enough_without(self, absent: Collection[str]) -> None:
+        members = self.session.plan.participants.keys() - absent
+        circle_is_enough = self.session.can_rebuild(OWN, [self._secrets.site], members)
+        if len(members) < self.fewest_members or not circle_is_enough:
             raise SiteError(Fault.TOO_FEW_SITES)
-        return {site: shares[OWN if site in members else PAIRWISE] for site, shares in held.items()}
 
     def _box(self, peer: str, sender: str, receiver: str) -> ChaCha20Poly1305:
         key = _derive(self._agreed[peer], "box", self.session.id, sender, receiver)
         return ChaCha20Poly1305(key)
 
 
+def unmask(
+    session: Session,
+    total: Array,
+    members: Mapping[str, Keys],
+    dropped: Collection[str],
+    revealed: Mapping[str, Mapping[str, bytes]],
+) -> Array:
+    """The plain sum, from the masked `total` of the `members`' parts.
+
+    The `dropped` shared their secrets and sent no part. `revealed` has each holder's shares by
+    their owner, and enough of them for `Session.can_rebuild`.
+    """
+
+    def rebuilt(kind: int, site: str) -> bytes:
+        holders = enumerate(session.circle(site))
+        shares = [(i, revealed[h][site]) for i, h in holders if site in revealed.get(h, ())]
+        return sharing.combine(dict(shares[: session.thresholds[kind]]))
+
+    masks: list[_Mask] = [(np.subtract, _own_key(session, rebuilt(OWN, s))) for s in members]
+    for site in dropped:
+        peers = {peer: members[peer] for peer in session.circle(site) if peer in members}
+        masks += _pairwise_masks(session, site, rebuilt(PAIRWISE, site), peers)
+    return _with_masks(total, masks)
+
+
 def is_sound(site: str, keys: Keys) -> bool:
     """Whether the holder of `keys.identity` made these keys under this name."""
+    text = _signed_text(site, keys.cipher, keys.mask)
     try:
-        load_public_key(keys.identity).verify(keys.signature, _signed_text(site, keys), _SIGNING)
+        _identity(keys.identity).verify(keys.signature, text, _SIGNING)
     except (InvalidSignature, UnsupportedAlgorithm, ValueError):
         return False
     return True
@@ -199,9 +187,31 @@ def check_of(share: bytes) -> bytes:
     return hashlib.blake2b(share, digest_size=16, person=b"fedtutor share").digest()
 
 
-def _signed_text(site: str, keys: Keys) -> bytes:
-    signed = [site, keys.cipher, keys.mask, keys.min_sites, keys.peers]
-    return bytes(msgpack.packb(["fedtutor sum keys", *signed]))
+def _own_key(session: Session, secret: bytes) -> bytes:
+    return _derive(secret, "own mask", session.id)
+
+
+def _pairwise_masks(
+    session: Session, site: str, secret: bytes, peers: Mapping[str, Keys]
+) -> Iterator[_Mask]:
+    """Those of `site` with `peers`. Of each pair, one adds the mask and the other subtracts it."""
+    key = _pairwise_key(secret)
+    for peer, keys in peers.items():
+        agreed = _derive(_agree(key, keys.mask), "pairwise mask", session.id)
+        yield np.add if site < peer else np.subtract, agreed
+
+
+def _with_masks(vector: Array, masks: Iterable[_Mask]) -> Array:
+    vector, zeros, stream = vector.copy(), bytes(vector.nbytes), bytearray(vector.nbytes)
+    for apply, key in masks:
+        cipher = Cipher(algorithms.ChaCha20(key, bytes(16)), mode=None)
+        cipher.encryptor().update_into(zeros, stream)
+        apply(vector, np.frombuffer(stream, "<u8"), out=vector)
+    return vector
+
+
+def _signed_text(site: str, cipher: bytes, mask: bytes) -> bytes:
+    return bytes(msgpack.packb(["fedtutor sum keys", site, cipher, mask]))
 
 
 def _pairwise_key(secret: bytes) -> X25519PrivateKey:
@@ -214,8 +224,3 @@ def _agree(key: X25519PrivateKey, public: bytes) -> bytes:
 
 def _derive(secret: bytes, *purpose: str | bytes) -> bytes:
     return HKDF(SHA256(), 32, salt=None, info=msgpack.packb(["fedtutor", *purpose])).derive(secret)
-
-
-def _stream(key: bytes, size: int) -> Array:
-    cipher = Cipher(algorithms.ChaCha20(key, bytes(16)), mode=None).encryptor()
-    return np.frombuffer(cipher.update(bytes(8 * size)), "<u8")

@@ -1,4 +1,9 @@
-"""The messages that come before and after the sites' parts in a masked sum."""
+"""The messages that come before and after the sites' parts in a masked sum.
+
+A sum takes three exchanges: `Share`, `Contribute` and `Unmask`. `Advertise` comes first for a site
+that left no keys at the end of the last sum. `Recover` comes before `Unmask` in a small sum from
+which a site has dropped out.
+"""
 
 from typing import Annotated, Literal
 
@@ -10,11 +15,20 @@ from fedtutor_common.schema import Identifier, Schema, SiteName
 
 Bytes16 = Annotated[bytes, Field(strict=True, min_length=16, max_length=16)]
 Bytes32 = Annotated[bytes, Field(strict=True, min_length=32, max_length=32)]
-Box = Annotated[bytes, Field(strict=True, min_length=48, max_length=48)]
-"""Two shares, encrypted for one peer."""
-Boxes = dict[SiteName, Box]
-"""From every site that shared its secrets."""
-Members = Annotated[tuple[SiteName, ...], Field(max_length=MAX_SITES)]
+Boxes = dict[SiteName, Annotated[bytes, Field(strict=True, min_length=48, max_length=48)]]
+"""Each box holds a share of both of a site's secrets, encrypted for one neighbour."""
+Sites = Annotated[tuple[SiteName, ...], Field(max_length=MAX_SITES)]
+SiteCount = Annotated[int, Field(ge=2, le=MAX_SITES)]
+
+
+class Keys(Schema):
+    """A site's public keys for one masked sum, signed with its long-term key."""
+
+    identity: bytes = Field(strict=True, max_length=512)
+    """The long-term public key, as PEM."""
+    cipher: Bytes32
+    mask: Bytes32
+    signature: bytes = Field(strict=True, max_length=256)
 
 
 class Advertise(Schema):
@@ -23,54 +37,76 @@ class Advertise(Schema):
     kind: Literal["advertise"] = "advertise"
 
 
-class Keys(Schema):
-    """A site's public keys for one masked sum, signed with its long-term key."""
+class Offer(Schema):
+    """A site's keys, and what its policy demands of the sum that they are used in."""
 
     kind: Literal["keys"] = "keys"
-    identity: bytes = Field(strict=True, max_length=512)
-    """The long-term public key, as PEM."""
-    cipher: Bytes32
-    mask: Bytes32
-    min_sites: int = Field(ge=2, le=MAX_SITES)
+    keys: Keys
+    min_sites: SiteCount
     peers: tuple[Identifier, ...] | None = Field(default=None, max_length=MAX_SITES)
     """The fingerprints that the site has pinned, which limit who can share its sum."""
-    signature: bytes = Field(strict=True, max_length=256)
 
 
-class Share(Schema):
-    """Split the secrets behind your masks among `participants`."""
+class Plan(Schema):
+    """What every participant is told of a sum. Sites that were told otherwise cannot take part."""
 
-    kind: Literal["share"] = "share"
     run: RunId
     sums: tuple[Identifier, ...] = Field(min_length=1, max_length=2)
     """The task's `names`."""
-    participants: dict[SiteName, Keys] = Field(max_length=MAX_SITES)
+    participants: dict[SiteName, Identifier] = Field(min_length=1, max_length=MAX_SITES)
+    """Each one's fingerprint."""
+    min_sites: SiteCount
+    """The most that any participant demands."""
+    fewest_members: SiteCount
+
+
+class Share(Schema):
+    """Split the secrets behind your masks among your circle."""
+
+    kind: Literal["share"] = "share"
+    plan: Plan
+    circle: dict[SiteName, Keys] = Field(max_length=MAX_SITES)
+    """The site and its neighbours."""
 
 
 class Shares(Schema):
     kind: Literal["shares"] = "shares"
-    boxes: dict[SiteName, Box]
+    boxes: Boxes
     checks: dict[SiteName, tuple[Bytes16, Bytes16]]
     """A hash of each holder's two shares, so that a wrong one is known when it is revealed."""
-    bound_to: tuple[Members, ...] = Field(max_length=2)
+    bound_to: tuple[Sites, ...] = Field(max_length=2)
     """The members with whom this site has helped to unmask these sums before."""
 
 
+class Recover(Schema):
+    """Help to remove the masks that were agreed with the `absent`. This unmasks nothing yet."""
+
+    kind: Literal["recover"] = "recover"
+    session: Bytes32
+    absent: Sites
+
+
+class Recovered(Schema):
+    kind: Literal["recovered"] = "recovered"
+    shares: dict[SiteName, Bytes16]
+    """Of each absent neighbour's pairwise secret."""
+
+
 class Unmask(Schema):
-    """The parts of `members` arrived in time."""
+    """The parts of all participants but the `absent` arrived in time."""
 
     kind: Literal["unmask"] = "unmask"
     session: Bytes32
-    members: Members
+    absent: Sites
 
 
 class Revealed(Schema):
     kind: Literal["revealed"] = "revealed"
     shares: dict[SiteName, Bytes16]
-    """Of each member's own mask, and of each other site's pairwise key. Never of both."""
-    next_keys: Keys
-    """These save the next sum an exchange."""
+    """Of each member's own secret, and of each absent site's pairwise secret. Never of both."""
+    next_offer: Offer
+    """This saves the next sum an exchange."""
 
 
-MaskingRequest = Advertise | Share | Unmask
-MaskingReply = Keys | Shares | Revealed
+MaskingRequest = Advertise | Share | Recover | Unmask
+MaskingReply = Offer | Shares | Recovered | Revealed

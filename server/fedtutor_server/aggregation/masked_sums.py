@@ -1,107 +1,203 @@
-"""The coordinator's side of masked sums."""
+"""The coordinator's side of masked sums.
 
-from collections.abc import Mapping, Sequence
+A sum is planned to close with nearly all of its participants. If too many drop out, it is begun
+again among those that stayed. That gives nothing away, as the first try is still under its masks.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from fedtutor_common.aggregation import masking
+from fedtutor_common.aggregation.session import OWN, PAIRWISE, SPARE_SHARE, Session, fewest_members
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.masked_sums import Advertise, Keys, Revealed, Share, Shares, Unmask
-from fedtutor_common.protocol.messages import (
-    Setup,
-    SiteReport,
-    Task,
+from fedtutor_common.protocol.masked_sums import (
+    Advertise,
+    Keys,
+    Offer,
+    Plan,
+    Recover,
+    Recovered,
+    Revealed,
+    Share,
+    Shares,
+    Unmask,
 )
+from fedtutor_common.protocol.messages import Setup, SiteReport, Task
+from fedtutor_common.protocol.transport import fingerprint
 from fedtutor_server.aggregation.backend import NoQuorum, SumLost
 from fedtutor_server.aggregation.link import Link
 from fedtutor_server.aggregation.peers import left_out
 from fedtutor_server.aggregation.talk import Talk
 
+Summed = tuple[Array, dict[str, SiteReport]]
+"""The plain total in fixed point, and the report of each site that is in it."""
+
 
 class MaskedSums:
+    """Takes one sum after another, and keeps what each leaves for the next."""
+
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._next_keys: dict[str, Keys] = {}
+        self._offers: dict[str, Offer] = {}
         self._spoilers: dict[str, dict[str, Fault]] = {}
         """For the latest run: the sites whose refusal has cost the others a sum."""
 
     def add_up(
         self, talk: Talk, sites: Sequence[str], setup: Setup, task: Task, quorum: int
-    ) -> tuple[Array, dict[str, SiteReport]]:
-        """The plain total in fixed point, and the report of each site that is in it."""
-        spoilers = self._spoilers.get(setup.run, {})
-        talk.faults |= {site: spoilers[site] for site in sites if site in spoilers}
-        sites = [site for site in sites if site not in spoilers]
-        session, shares = self._share(talk, sites, setup, task, quorum)
+    ) -> Summed:
+        """The sum of `task` over at least `quorum` of `sites`. It raises `NoQuorum` otherwise."""
+        spare_share = SPARE_SHARE
+        while True:
+            spoilers = self._spoilers.get(setup.run, {})
+            talk.faults |= {site: spoilers[site] for site in sites if site in spoilers}
+            sites = [site for site in sites if site not in spoilers]
+            attempt = _Attempt(self._link, self._offers, talk, setup, task, quorum, spare_share)
+            try:
+                return attempt.add_up(sites)
+            except _TooFewStayed as short:
+                if short.refused and len(sites) - len(short.refused) >= quorum:
+                    # The sites that refused may also have kept others out. Try without them.
+                    self._spoilers = {setup.run: spoilers | short.refused}
+                else:
+                    talk.require(short.stayed, max(quorum, short.plan.min_sites))
+                    sites, spare_share = sorted(short.stayed), 1
+
+
+@dataclass
+class _TooFewStayed(Exception):
+    """The plan cannot be carried out, and nothing has been unmasked."""
+
+    plan: Plan
+    stayed: Collection[str]
+    refused: dict[str, Fault] = field(default_factory=dict)
+    """The sites that would refuse their parts again."""
+
+
+@dataclass
+class _Attempt:
+    link: Link
+    offers: dict[str, Offer]
+    """Unused ones, which the sites made at the end of an earlier sum."""
+    talk: Talk
+    setup: Setup
+    task: Task
+    quorum: int
+    spare_share: float
+
+    def add_up(self, sites: Sequence[str]) -> Summed:
+        talk = self.talk
+        session, keys, shares = self._share(sites)
         earlier = {members for reply in shares.values() for members in reply.bound_to}
         if earlier:  # A replay must have exactly the members that it had before.
             members = min(earlier)
-            if len(earlier) > 1 or not set(members) <= shares.keys() or len(members) < quorum:
+            if len(earlier) > 1 or not set(members) <= shares.keys() or len(members) < self.quorum:
                 raise SumLost(members, shares)
             if set(members) < shares.keys():
                 talk.faults |= dict.fromkeys(shares.keys() - set(members), Fault.ROUND_REPLAYED)
-                session, shares = self._share(talk, members, setup, task, quorum)
-        needed = max(quorum, session.threshold)
-        talk.require(shares, needed)
+                session, keys, shares = self._share(members)
+        if not session.can_close(shares):
+            raise _TooFewStayed(session.plan, shares)
 
-        boxes = {site: {sender: shares[sender].boxes[site] for sender in shares} for site in shares}
-        total, parts = talk.collect(setup, task, boxes)
-        if earlier and earlier != {tuple(sorted(parts))}:
-            raise SumLost(min(earlier), parts)
-        refused = {s: talk.faults[s] for s in shares.keys() - parts if not talk.faults[s].temporary}
-        if refused and len(parts) < needed and len(sites) - len(refused) >= quorum:
-            # The sites that refused may have raised the threshold or kept others out. Try without.
-            self._spoilers = {setup.run: spoilers | refused}
-            return self.add_up(talk, sites, setup, task, quorum)
-        talk.require(parts, needed)
+        boxes = {
+            site: {s: shares[s].boxes[site] for s in session.circle(site) if s in shares}
+            for site in shares
+        }
+        total, reports = talk.collect(self.setup, self.task, boxes)
+        if earlier and earlier != {tuple(sorted(reports))}:
+            raise SumLost(min(earlier), reports)
+        dropped = shares.keys() - reports.keys()
+        if not session.can_close(reports, dropped):
+            refused = {s: talk.faults[s] for s in dropped if not talk.faults[s].temporary}
+            raise _TooFewStayed(session.plan, reports, refused)
 
-        def as_committed(holder: str, reply: Revealed) -> bool:
-            kinds = {site: masking.OWN if site in parts else masking.PAIRWISE for site in shares}
-            checks = {site: shares[site].checks[holder][kind] for site, kind in kinds.items()}
-            return checks == {site: masking.check_of(share) for site, share in reply.shares.items()}
+        revealed = self._reveal(session, shares, reports.keys(), dropped)
+        members_keys = {site: keys[site] for site in reports}
+        return masking.unmask(session, total, members_keys, dropped, revealed), reports
 
-        unmask = Unmask(session=session.id, members=tuple(sorted(parts)))
-        revealed = talk.ask(dict.fromkeys(parts, unmask), Revealed, fits=as_committed)
-        self._next_keys |= {site: reply.next_keys for site, reply in revealed.items()}
-        talk.require(revealed, session.threshold)
-        return session.unmask(total, parts, {s: r.shares for s, r in revealed.items()}), parts
+    def _share(self, sites: Sequence[str]) -> tuple[Session, dict[str, Keys], dict[str, Shares]]:
+        """Have the sites split their secrets, with offers from the last sum where there are any."""
 
-    def _share(
-        self, talk: Talk, sites: Sequence[str], setup: Setup, task: Task, quorum: int
-    ) -> tuple[masking.Session, dict[str, Shares]]:
-        """Have the sites split their secrets, with keys from the last sum where there are any."""
-        kept = {site: self._next_keys.pop(site) for site in sites if site in self._next_keys}
-        keys = {site: keys for site, keys in kept.items() if masking.is_sound(site, keys)}
-        asked = dict.fromkeys([site for site in sites if site not in keys], Advertise())
-        keys |= talk.ask(asked, Keys, fits=masking.is_sound)
-        if kept and left_out(keys):  # Kept keys may state a policy that has changed since.
-            return self._share(talk, sorted(keys), setup, task, quorum)
-        request = Share(
-            run=setup.run,
-            sums=task.names(setup),
-            participants=self._participants(talk, keys, quorum),
-        )
+        def is_sound(site: str, offer: Offer) -> bool:
+            return masking.is_sound(site, offer.keys)
+
+        talk = self.talk
+        kept = {site: self.offers.pop(site) for site in sites if site in self.offers}
+        offers = {site: offer for site, offer in kept.items() if is_sound(site, offer)}
+        asked = dict.fromkeys([site for site in sites if site not in offers], Advertise())
+        offers |= talk.ask(asked, Offer, fits=is_sound)
+        out = left_out(offers)
+        if kept and out:  # A kept offer may state a policy that has changed since.
+            return self._share(sorted(offers))
+        session = Session(self._plan(offers, out))
+        keys = {site: offers[site].keys for site in session.plan.participants}
+        circles = {site: {peer: keys[peer] for peer in session.circle(site)} for site in keys}
         shares = talk.ask(
-            dict.fromkeys(request.participants, request),
+            {site: Share(plan=session.plan, circle=circles[site]) for site in keys},
             Shares,
-            fits=lambda _, reply: (
-                reply.boxes.keys() == reply.checks.keys() == request.participants.keys()
-            ),
+            fits=lambda s, reply: reply.boxes.keys() == reply.checks.keys() == circles[s].keys(),
         )
         restarted = [site for site in kept if talk.faults.get(site) == Fault.OUT_OF_STEP]
         if restarted:
-            return self._share(talk, sorted([*shares, *restarted]), setup, task, quorum)
-        return masking.Session.of(request), shares
+            return self._share(sorted([*shares, *restarted]))
+        return session, keys, shares
 
-    def _participants(self, talk: Talk, keys: Mapping[str, Keys], quorum: int) -> dict[str, Keys]:
+    def _plan(self, offers: Mapping[str, Offer], out: Mapping[str, Fault]) -> Plan:
         """If a site demands a larger sum, wait for the absent sites that could make one."""
-        out = left_out(keys)
-        participants = {site: keys[site] for site in sorted(keys) if site not in out}
+        talk, inside = self.talk, sorted(offers.keys() - out.keys())
         lonely = [site for site in out if out[site] == Fault.TOO_FEW_SITES]
         talk.faults |= {site: out[site] for site in out if site not in lonely}
-        wanted = max((keys[site].min_sites for site in lonely), default=0)
-        away = set(self._link.members()) - set(self._link.online()) | talk.faults.keys()
-        if len(participants) < quorum and 0 < wanted <= len(participants) + len(lonely) + len(away):
-            raise NoQuorum(wanted, dict.fromkeys(away, Fault.NO_REPLY) | talk.faults)
+        if lonely and len(inside) < self.quorum:
+            wanted = max(offers[site].min_sites for site in lonely)
+            away = set(self.link.members()) - set(self.link.online()) | talk.faults.keys()
+            if wanted <= len(inside) + len(lonely) + len(away):
+                raise NoQuorum(wanted, dict.fromkeys(away, Fault.NO_REPLY) | talk.faults)
         talk.faults |= out
-        talk.require(participants, quorum)
-        return participants
+        talk.require(inside, self.quorum)
+        min_sites = max(offers[site].min_sites for site in inside)
+        fewest = fewest_members(len(inside), min_sites, spare_share=self.spare_share)
+        return Plan(
+            run=self.setup.run,
+            sums=self.task.names(self.setup),
+            participants={site: fingerprint(offers[site].keys.identity) for site in inside},
+            min_sites=min_sites,
+            fewest_members=max(fewest, self.quorum),
+        )
+
+    def _reveal(
+        self,
+        session: Session,
+        shares: Mapping[str, Shares],
+        members: Collection[str],
+        dropped: Collection[str],
+    ) -> dict[str, dict[str, bytes]]:
+        """Enough shares for `masking.unmask`, by holder and then by owner."""
+
+        def as_committed(holder: str, reply: Recovered | Revealed) -> bool:
+            owners = dropped if isinstance(reply, Recovered) else shares
+            checks = {
+                site: shares[site].checks[holder][OWN if site in members else PAIRWISE]
+                for site in session.circle(holder)
+                if site in owners
+            }
+            return checks == {site: masking.check_of(share) for site, share in reply.shares.items()}
+
+        talk, absent = self.talk, tuple(s for s in session.plan.participants if s not in members)
+        held: dict[str, dict[str, bytes]] = {}
+        if dropped and session.thresholds[PAIRWISE] > session.thresholds[OWN]:
+            # This takes more sites than unmasking does, so find out while the sum can start over.
+            recover = dict.fromkeys(members, Recover(session=session.id, absent=absent))
+            held = {s: r.shares for s, r in talk.ask(recover, Recovered, fits=as_committed).items()}
+            if not session.can_rebuild(PAIRWISE, dropped, held):
+                raise _TooFewStayed(session.plan, held)
+
+        unmask = dict.fromkeys(members, Unmask(session=session.id, absent=absent))
+        revealed = talk.ask(unmask, Revealed, fits=as_committed)
+        self.offers |= {site: reply.next_offer for site, reply in revealed.items()}
+        held |= {site: reply.shares for site, reply in revealed.items()}
+        if not (
+            session.can_rebuild(OWN, members, revealed)
+            and session.can_rebuild(PAIRWISE, dropped, held)
+        ):
+            talk.require(revealed, max(session.thresholds[OWN], len(revealed) + 1))
+        return held

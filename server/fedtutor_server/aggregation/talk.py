@@ -52,7 +52,7 @@ class Talk:
         size, started = size_of(task.layout(setup)), time.perf_counter()
         asked = {s: Contribute(setup=setup.digest, task=task, boxes=boxes[s]) for s in boxes}
         parts = self.ask(asked, Part, setup, fits=lambda _, part: len(part.vector) == size)
-        self.working_seconds = time.perf_counter() - started
+        self.working_seconds += time.perf_counter() - started
         total = sum((part.vector for part in parts.values()), np.zeros(size, np.uint64))
         return total, {site: part.report for site, part in parts.items()}
 

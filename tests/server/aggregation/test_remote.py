@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data.split import Role, Split
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.masked_sums import Revealed
+from fedtutor_common.protocol.masked_sums import Revealed, Shares
 from fedtutor_common.protocol.messages import Deliver, Validate, unpack
 from fedtutor_common.protocol.metrics import TALLY_SIZE
 from fedtutor_common.protocol.transport import fingerprint, public_pem
@@ -20,12 +20,12 @@ from fedtutor_server.aggregation.remote import Remote
 from fedtutor_server.training import rounds
 from tests.support.gated import MemoryLink, NumberSite, answers, lose, numbers, prepared
 
-STEPS = ("advertise", "share", "contribute", "unmask")
+STEPS = ("advertise", "share", "contribute", "recover", "unmask")
 
 
-def number_link(folder, count, **options):
+def number_link(folder, count):
     data = dict.fromkeys((f"s{n:02}" for n in range(count)), answers(2))
-    return MemoryLink(Path(folder), data, site_type=NumberSite, **options)
+    return MemoryLink(Path(folder), data, site_type=NumberSite, policy="min_sites = 2")
 
 
 def add_up(link, remote, setup, progress, *, quorum=2, round=0):
@@ -41,34 +41,77 @@ def schools(tmp_path):
     return MemoryLink(tmp_path, {name: answers(40, seed=n) for n, name in enumerate("abc")})
 
 
+def leave_for_good(link, fate):
+    """Each site goes offline when it has got its step, before its reply arrives."""
+
+    def tamper(site, kind, reply):
+        if fate.get(site) == kind:
+            link.offline.add(site)
+        return None if site in link.offline else reply
+
+    link.tamper = tamper
+
+
 @pytest.mark.slow
-@given(st.lists(st.sampled_from([None, None, *STEPS]), min_size=2, max_size=7))
+@given(st.lists(st.sampled_from([None, None, None, *STEPS]), min_size=2, max_size=7))
 @example([None, None, None, None, "share", "contribute", "unmask"])
+@example([None, None, None, None, "contribute", "recover", "unmask"])
 @example([None, None, "advertise"])
-def test_sites_may_drop_at_any_step(drops):
+def test_a_sum_is_exact_if_a_majority_stays_whoever_else_drops_at_any_step(drops):
     with tempfile.TemporaryDirectory() as folder:
         link = number_link(folder, len(drops))
         run = prepared(link)
         fate = dict(zip(link.members(), drops, strict=True))
-        link.tamper = lose(*fate.items())
-        threshold = max(2, sum(step != "advertise" for step in drops) // 2 + 1)
-        inside = {site for site, step in fate.items() if step in (None, "unmask")}
-        if drops.count(None) < threshold:
-            with pytest.raises(NoQuorum):
-                add_up(link, *run)
-            assert ("unmask" in link.kinds) == (len(inside) >= threshold)
-        else:
+        leave_for_good(link, fate)
+        try:
             total = add_up(link, *run)
-            assert total.reports.keys() == inside
-            assert total.faults == dict.fromkeys(fate.keys() - inside, Fault.NO_REPLY)
+        except NoQuorum:
+            majority = (len(drops) - drops.count("advertise")) // 2 + 1
+            assert len(link.online()) < max(2, majority)
+        else:
+            inside = {site for site in fate if site not in link.offline or fate[site] == "unmask"}
+            assert inside <= total.reports.keys()
+            assert total.faults == dict.fromkeys(fate.keys() - total.reports, Fault.NO_REPLY)
 
 
 @pytest.mark.slow
-def test_a_sum_of_fifty_sites_survives_drops_at_every_step(tmp_path):
-    link = number_link(tmp_path, 50)
+def test_a_hundred_sites_lose_a_tenth_at_every_step_and_still_need_one_try(tmp_path):
+    link = number_link(tmp_path, 100)
     run = prepared(link)
-    link.tamper = lose(*zip(link.members(), STEPS * 3, strict=False))
-    assert len(add_up(link, *run).reports) == 41
+    steps = ["advertise"] * 10 + ["share"] * 9 + ["contribute"] * 8 + ["unmask"] * 7
+    leave_for_good(link, dict(zip(link.members(), steps, strict=False)))
+    link.kinds.clear()
+    assert len(add_up(link, *run).reports) == 73
+    assert link.kinds == ["advertise", "share", "contribute", "unmask"]
+    assert len(link.sent("s99", Shares)[0].boxes) == 67
+
+
+@pytest.mark.parametrize(
+    ("fate", "kinds", "members"),
+    [
+        ({"s00": "contribute"}, "share contribute recover unmask", 6),
+        ({"s00": "unmask", "s01": "unmask", "s02": "unmask"}, "share contribute unmask", 7),
+        ({"s00": "share", "s01": "share"}, "share advertise share contribute unmask", 5),
+        (
+            {"s00": "contribute", "s01": "contribute", "s02": "contribute"},
+            "share contribute advertise share contribute unmask",
+            4,
+        ),
+        (
+            {"s00": "contribute", "s01": "recover"},
+            "share contribute recover advertise share contribute unmask",
+            5,
+        ),
+    ],
+)
+def test_a_small_sum_begins_again_only_if_too_many_leave(tmp_path, fate, kinds, members):
+    link = number_link(tmp_path, 7)
+    run = prepared(link)
+    add_up(link, *run)
+    leave_for_good(link, fate)
+    link.kinds.clear()
+    assert len(add_up(link, *run, round=1).reports) == members
+    assert link.kinds == kinds.split()
 
 
 @pytest.mark.parametrize("masked", [True, False])
@@ -115,7 +158,7 @@ def changed(**changes):
 @pytest.mark.parametrize(
     ("step", "spoil", "fault"),
     [
-        ("advertise", changed(mask=lambda key: bytes(32)), Fault.BAD_MESSAGE),
+        ("advertise", changed(keys=lambda keys: keys | {"mask": bytes(32)}), Fault.BAD_MESSAGE),
         ("share", changed(boxes=lambda boxes: {}), Fault.BAD_MESSAGE),
         ("contribute", changed(vector=lambda vector: vector[8:]), Fault.WRONG_SHAPE),
         ("contribute", changed(vector=lambda vector: vector[1:]), Fault.BAD_MESSAGE),

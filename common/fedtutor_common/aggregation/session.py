@@ -1,0 +1,85 @@
+"""Who masks with whom in one sum, and how many it takes to unmask it.
+
+The participants stand in a ring, in an order that is new for each sum. Each masks with its nearest
+neighbours on both sides, whose number grows with the logarithm of the ring's size (Bell et al.,
+2020). Up to 61 participants, all are neighbours. A site and its neighbours are its circle.
+"""
+
+import hashlib
+import math
+from collections.abc import Collection
+
+from fedtutor_common.protocol.masked_sums import Plan
+from fedtutor_common.protocol.messages import pack
+
+OWN, PAIRWISE = range(2)
+"""A site's two secrets, in the order in which their shares are kept."""
+
+SPARE_SHARE = 0.2
+"""This share of the participants may drop out before their parts arrive, at no cost to the rest."""
+FEWEST_COLLUDERS = 8
+"""To work out a member's part takes at least this many schools, or else all the others."""
+
+
+def circle_size(participants: int) -> int:
+    return min(participants, 2 * math.ceil(5 * math.log2(participants)) + 1)
+
+
+def thresholds(participants: int, min_sites: int) -> tuple[int, int]:
+    """How many of a site's circle it takes to rebuild its own secret, and its pairwise secret.
+
+    Every member's own secret is rebuilt, so it is the pairwise one that hides a member's part.
+
+        >>> thresholds(7, min_sites=3)
+        (4, 6)
+    """
+    circle = circle_size(participants)
+    own = max(circle // 2 + 1, min_sites - (participants - circle))
+    return own, max(own, min(circle - 1, FEWEST_COLLUDERS))
+
+
+def fewest_members(participants: int, min_sites: int, *, spare_share: float = SPARE_SHARE) -> int:
+    """The fewest parts that a sum may close with, if `spare_share` of them can be done without.
+
+    >>> [fewest_members(participants, min_sites=3) for participants in (3, 4, 9, 50)]
+    [3, 3, 8, 40]
+    """
+    spare = math.ceil(round(participants * spare_share, 9))
+    majority = participants // 2 + 1
+    return max(participants - spare, majority, min_sites, *thresholds(participants, min_sites))
+
+
+class Session:
+    """What is public about one masked sum. Every mask and box depends on its whole plan."""
+
+    def __init__(self, plan: Plan) -> None:
+        count = len(plan.participants)
+        self.plan, self.id = plan, hashlib.sha256(pack(plan)).digest()
+        self.thresholds = thresholds(count, plan.min_sites)
+        lowest = fewest_members(count, plan.min_sites, spare_share=1)
+        self.fewest_members = max(plan.fewest_members, lowest)
+        ring = sorted(
+            plan.participants, key=lambda s: hashlib.sha256(self.id + s.encode()).digest()
+        )
+        self._size, self._twice_round = circle_size(count), ring * 2
+        self._starts = {
+            site: (place - self._size // 2) % count if self._size < count else 0
+            for place, site in enumerate(ring)
+        }
+
+    def circle(self, site: str) -> list[str]:
+        """`site` and its neighbours, in the order of their shares of its secrets."""
+        return self._twice_round[self._starts[site] : self._starts[site] + self._size]
+
+    def can_rebuild(self, secret: int, sites: Collection[str], holders: Collection[str]) -> bool:
+        """Whether `holders` have enough shares of that `secret` of each of `sites`."""
+        present, needed = set(holders), self.thresholds[secret]
+        return all(len(present.intersection(self.circle(site))) >= needed for site in sites)
+
+    def can_close(self, members: Collection[str], dropped: Collection[str] = ()) -> bool:
+        """Whether `members` can unmask their sum, once the `dropped` have shared and then left."""
+        return (
+            len(members) >= self.fewest_members
+            and self.can_rebuild(OWN, members, members)
+            and self.can_rebuild(PAIRWISE, dropped, members)
+        )
