@@ -18,11 +18,13 @@ import numpy as np
 from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 
 from fedtutor.simulation.training import in_process, train
-from fedtutor_client.answers.merging import Row
+from fedtutor_client.answers.rows import Row
+from fedtutor_client.data.exports.files import no_answers
 from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.data.records import look_up
 from fedtutor_client.data.split import Role
 from fedtutor_client.tutoring.course import Course
+from fedtutor_client.tutoring.live_model import LiveModel
 from fedtutor_client.tutoring.progress import Practice, Progress
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Level
@@ -42,18 +44,17 @@ class Case(NamedTuple):
 
 def cases_of(rows: list[Row], course: Course) -> list[Case]:
     """Each chance is the model's, from the student's answers up to that moment."""
-    progress, state, observed = Progress(), None, 0
+    progress, live = Progress(), LiveModel(course.model, "", no_answers())
     moments = defaultdict(list)
-    for number, row in enumerate(rows, start=1):
+    for row in rows:
+        live.add([row])
         goals = course.goals(row.problem, row.skills)
         progress.add(row, goals)
         for skill, _ in goals:
             practice = progress.skills[skill]
             if len(practice.outcomes) in CHECKS and not practice.reached:
-                if observed < number:
-                    state, observed = course.observe(state, rows[observed:number]), number
                 asked = look_up([(None, (skill,))], course.model.catalogue)
-                chance = course.model.chances(state, asked, time=row.time or np.nan)[0]
+                chance = live.chances([row.student], asked)[0, 0]
                 moments[skill].append((deepcopy(practice), float(chance)))
     cases = []
     for skill, checks in moments.items():

@@ -1,8 +1,10 @@
-"""Record an answer and get a recommendation from `fedtutor site serve`, over real HTTP.
+"""Record answers and get recommendations from `fedtutor site serve`, over real HTTP.
 
-    python -m benchmarks.serving_latency [--students 5000] [--requests 2000]
+    python -m benchmarks.serving_latency [--students 5000] [--requests 2000] [--seconds 20]
 
-The school is generated. Ten of its students have 10,000 answers each, and take every other turn.
+The school is generated, and the server is held to one core. First one client records an answer
+and asks for a recommendation; ten students have 10,000 answers each, and take every other turn.
+Then one client sends batches of answers by random students, while another reads 50 times a second.
 """
 
 import argparse
@@ -11,7 +13,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from http.client import HTTPConnection
 from pathlib import Path
@@ -33,6 +37,14 @@ from fedtutor_common.settings.loading import load_settings
 VETERANS = [f"veteran-{number}" for number in range(10)]
 LONG_HISTORY = 10_000
 LIMIT_MS = 20
+READS_A_SECOND = 50
+LOADS = (
+    # Answers in a batch, answers a second (None for as many as it takes), and whether in order.
+    (100, 5000, True),
+    (1000, 5000, True),
+    (1000, None, True),
+    (1000, 5000, False),
+)
 
 
 def prepare(folder: Path, students: int) -> Attempts:
@@ -48,55 +60,109 @@ def prepare(folder: Path, students: int) -> Attempts:
     return school
 
 
-def measure(folder: Path, school: Attempts, requests: int) -> None:
+class Client:
+    def __init__(self, address: str, token: str) -> None:
+        self._connection = HTTPConnection(address)
+        self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+
+    def call(self, method: str, path: str, body: object = None) -> int:
+        self._connection.request(method, path, body and json.dumps(body).encode(), self._headers)
+        reply = self._connection.getresponse()
+        reply.read()
+        return reply.status
+
+
+def cpu_of(process: psutil.Process) -> float:
+    return sum(process.cpu_times()[:2])
+
+
+@contextmanager
+def served(folder: Path, school: Attempts) -> Iterator[tuple[psutil.Process, tuple[str, str]]]:
     with closing(Tokens(folder)) as tokens:
         token = tokens.issue("benchmark", None)
-    headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
     command = [sys.executable, "-m", "fedtutor", "site", "serve", "--dir", folder, "--port", "0"]
     started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            connection = HTTPConnection(urlsplit(server.stdout.readline().split()[-1]).netloc)
-
-            def call(method: str, path: str, body: object = None) -> int:
-                connection.request(method, path, body and json.dumps(body).encode(), headers)
-                reply = connection.getresponse()
-                reply.read()
-                return reply.status
-
-            while call("GET", "/v1/students/new/mastery") != 200:
+            if hasattr(server, "cpu_affinity"):  # macOS has none.
+                server.cpu_affinity(server.cpu_affinity()[-1:])
+            login = urlsplit(server.stdout.readline().split()[-1]).netloc, token
+            while Client(*login).call("GET", "/v1/model") != 200:
                 time.sleep(0.5)
-            process = psutil.Process(server.pid)
-            cpu = sum(process.cpu_times()[:2])
             print(
                 f"{len(school.ids('student')):,} students, {len(school.frame):,} answers: ready in "
-                f"{time.perf_counter() - started:.0f} s ({cpu:.0f} s of CPU), "
-                f"{process.memory_info().rss / 2**20:.0f} MiB"
+                f"{time.perf_counter() - started:.0f} s ({cpu_of(server):.0f} s of CPU), "
+                f"{server.memory_info().rss / 2**20:.0f} MiB"
             )
             time.sleep(2)
-            rng, problems, times = Random(0), school.ids("problem"), []
-            groups = sorted(set(school.ids("student")) - set(VETERANS)), VETERANS
-            for number in range(requests):
-                student, correct = rng.choice(groups[number % 2]), rng.random() < 0.6
-                answer = {"id": number, "student": student, "problem": rng.choice(problems)}
-                before = time.perf_counter()
-                statuses = (
-                    call("POST", "/v1/answers", answer | {"correct": correct}),
-                    call("GET", f"/v1/students/{student}/recommendations"),
-                )
-                times.append(1000 * (time.perf_counter() - before))
-                assert statuses == (201, 200)
-            cpu = sum(process.cpu_times()[:2]) - cpu
+            yield server, login
         finally:
             server.terminate()
 
+
+def one_by_one(server, login, students, problems, requests: int) -> None:
+    client, rng, times, cpu = Client(*login), Random(0), [], cpu_of(server)
+    for number in range(requests):
+        student, correct = rng.choice((students, VETERANS)[number % 2]), rng.random() < 0.6
+        answer = {"id": number, "student": student, "problem": rng.choice(problems)}
+        before = time.perf_counter()
+        statuses = (
+            client.call("POST", "/v1/answers", answer | {"correct": correct}),
+            client.call("GET", f"/v1/students/{student}/recommendations"),
+        )
+        times.append(1000 * (time.perf_counter() - before))
+        assert statuses == (201, 200)
     for title, own in (("usual history", times[::2]), (f"{LONG_HISTORY:,} answers", times[1::2])):
         median, tail = np.percentile(own, [50, 99])
         print(f"{title:15} median {median:.1f} ms, 99th percentile {tail:.1f} ms")
     print(
         f"Long history / usual: {np.median(times[1::2]) / np.median(times[::2]):.2f}. "
         f"99th percentile / {LIMIT_MS} ms: {np.percentile(times, 99) / LIMIT_MS:.2f}. "
-        f"Server CPU: {1000 * cpu / requests:.1f} ms a pair."
+        f"Server CPU: {1000 * (cpu_of(server) - cpu) / requests:.1f} ms a pair."
+    )
+
+
+def send_batches(login, students, problems, load, seconds: float) -> int:
+    """The number of answers acknowledged. Out of order, each is dated before the one before."""
+    (size, rate, in_order), client = load, Client(*login)
+    rng, started, now = Random(str(load)), time.perf_counter(), time.time()
+    sent = 0
+    while time.perf_counter() - started < seconds:
+        batch = [
+            {
+                "id": f"{rng.getrandbits(128):032x}",
+                "student": rng.choice(students),
+                "problem": rng.choice(problems),
+                "correct": rng.random() < 0.6,
+                "time": time.time() if in_order else now - 3600 - number,
+            }
+            for number in range(sent, sent + size)
+        ]
+        assert client.call("POST", "/v1/answers", batch) == 201
+        sent += size
+        time.sleep(max(0, started + sent / rate - time.perf_counter()) if rate else 0)
+    return sent
+
+
+def in_batches(server, login, students, problems, load, seconds: float) -> None:
+    """A read is timed from the moment at which it was due, so a stall counts for all it delays."""
+    client, rng, times = Client(*login), Random(1), []
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(time.time).result()
+        cpu, started = cpu_of(server), time.perf_counter()
+        sending = pool.submit(send_batches, login, students, problems, load, seconds)
+        while not sending.done():
+            due = started + (len(times) + rng.random()) / READS_A_SECOND
+            time.sleep(max(0, due - time.perf_counter()))
+            path = f"{rng.choice(students)}/{rng.choice(['recommendations', 'mastery'])}"
+            assert client.call("GET", f"/v1/students/{path}") == 200
+            times.append(1000 * (time.perf_counter() - due))
+        took, cpu = time.perf_counter() - started, cpu_of(server) - cpu
+    (size, rate, in_order), (median, tail) = load, np.percentile(times, [50, 99])
+    title = f"Batches of {size:,}{', flat out' * (not rate)}{', newest first' * (not in_order)}"
+    print(
+        f"{title:30} {sending.result() / took:6,.0f} answers a second on {cpu / took:.0%} of a core"
+        f"; reads: median {median:.1f} ms, 99th percentile {tail:.1f} ms"
     )
 
 
@@ -104,9 +170,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--students", type=int, default=5000)
     parser.add_argument("--requests", type=int, default=2000)
+    parser.add_argument("--seconds", type=float, default=20, help="Of each load of batches.")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        measure(Path(folder), prepare(Path(folder), given.students), given.requests)
+        school = prepare(Path(folder), given.students)
+        ids = sorted(set(school.ids("student")) - set(VETERANS)), school.ids("problem")
+        with served(Path(folder), school) as (server, login):
+            one_by_one(server, login, *ids, given.requests)
+            for load in LOADS:
+                in_batches(server, login, *ids, load, given.seconds)
+            print(f"{server.memory_info().rss / 2**20:.0f} MiB at the end")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """`fedtutor site serve` and `fedtutor site token`."""
 
+import sys
 import threading
 from contextlib import closing
 from pathlib import Path
@@ -41,6 +42,8 @@ def serve(
     from fedtutor_client.web.service import serving
 
     options.use_one_thread()
+    # Each time that a read needs the interpreter back, a busy thread may keep it for this long.
+    sys.setswitchinterval(0.0005)
     with serving(
         folder,
         host=host,

@@ -61,7 +61,7 @@ def predict(
             return
         for student in _chosen(school, students):
             if problems:
-                wording = school.book.export.attempts.wording
+                wording = school.book.histories.export.attempts.wording
                 lines = [
                     f"{row.chance:6.0%}  {row.answers:7}  {row.skill_answers:9}  "
                     + wording.get(row.problem, row.problem)

@@ -40,13 +40,13 @@ def serving(folder, *flags):
 def test_a_teacher_walks_from_the_class_to_a_student_to_a_recommendation(tmp_path):
     folder = site_folder(tmp_path, alder())
     write_curriculum(CURRICULUM, folder / "curriculum.toml", comment="")
-    (folder / "roster.csv").write_text("student_id,name,class\nnew,Pupil Zero,class-1\n")
+    (folder / "roster.csv").write_text("student_id,name\nnew,Pupil Zero\nalder-001,Pupil One\n")
     (folder / "resources.csv").write_text(
         "skill,title,url\nMultiplication,Times tables,https://example.org/tables\n"
     )
     with School(None, alder(), folder=folder) as school:
         for skill in ["multiply"] * 2 + ["divide"] * 4:
-            school.record(answer("new", skill, False))
+            school.record(answer("new", skill, False, class_name="class-1"))
     lists = [f"--{path.stem}={path}" for path in folder.glob("[cr]*.*")]
 
     with serving(folder, *lists) as (process, link), opened(link) as page:

@@ -1,1 +1,2 @@
-"""Answers that arrive one at a time: the journal, merging it with the export, and erasure."""
+"""Live answers. Sources check them (`intake`) and write them to the `journal`. Readers follow it
+(`histories`), and see each student's answers merged with the export."""

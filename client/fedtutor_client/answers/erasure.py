@@ -1,43 +1,164 @@
-"""Erased students, taken out of everything that a site has derived from their records."""
+"""Erased students, taken out of every file that a site has derived from their records.
 
-import logging
-import shutil
-from collections.abc import Callable, Iterable
+`Journal.erase` stops a student from counting. `finish` then cleans the files. It can be held up by
+another process, so the journal remembers what is left, and any later call goes on from there.
+"""
+
+import sqlite3
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from fedtutor_client.answers.journal import Journal
+from fedtutor_client.answers.merging import without
 from fedtutor_client.code import cache
-from fedtutor_client.folder import CACHE_FOLDER, MODEL_FILE, MODELS_FOLDER, STATE_FOLDER
-from fedtutor_client.models.building import restore
-from fedtutor_common.errors import InputError
+from fedtutor_client.folder import CACHE_FOLDER, JOURNAL_FILE
+from fedtutor_client.training.rewriting import rewrite_kept
+from fedtutor_common.errors import FedtutorError
+from fedtutor_common.protocol.catalogue import Catalogue, Skill
 from fedtutor_common.protocol.modelfile import ModelFile
 
+ALIAS_PREFIX = "erased-"
+ALIAS_LENGTH = len(ALIAS_PREFIX) + 32
+DRAFT_SECONDS = 60
+"""A half-written file that is older than this was left by a crash."""
 
-def forget_programs(folder: Path, *, but: Iterable[str] = ()) -> None:
-    """The cache cannot say whose a program is, and the export may no longer have the student."""
-    cache.keep_only(folder / CACHE_FOLDER, but)
+
+class ErasureUnfinished(FedtutorError):
+    """The student no longer counts, but a file may still hold something of theirs.
+
+    A running `site serve` or `site start` finishes the work, and so does erasing them again.
+    `known` is what `School.erase` would have returned.
+    """
+
+    def __init__(self, reason: str, *, known: bool) -> None:
+        super().__init__(f"The erasure is not finished: {reason}")
+        self.known = known
 
 
-def forget_in_models(folder: Path, is_erased: Callable[[str], bool]) -> None:
-    """Drop their ids and rows from the school's own copies, and those runs' working state."""
-    for path in [*folder.glob(f"{MODELS_FOLDER}/*.safetensors"), *folder.glob(MODEL_FILE)]:
-        try:
-            read, stored = path.stat().st_ino, ModelFile.load(path)
-        except InputError as error:
-            logging.getLogger(__name__).warning("Cannot look for erased students: %s", error)
-            continue
-        students = stored.info.students
-        kept = np.array([not is_erased(student) for student in students], bool)
-        if kept.all():
-            continue
-        weights = dict(stored.weights)
-        for name in restore(stored).local:
-            others = np.ones(len(weights[name]) - len(students), bool)  # Students' rows come last.
-            weights[name] = weights[name][np.r_[others, kept]]
-        remaining = tuple(student for student, keep in zip(students, kept, strict=True) if keep)
-        info = stored.info.model_copy(update={"students": remaining})
-        if path.stat().st_ino == read:  # Otherwise a newer model has arrived, and is next.
-            replace(stored, info=info, weights=weights).save(path)
-        shutil.rmtree(folder / STATE_FOLDER / info.run, ignore_errors=True)
+def finish(folder: Path) -> str | None:
+    """Clean a site's folder of its erased students. Returns what is in the way, if anything is."""
+    if not (folder / JOURNAL_FILE).exists():
+        return None
+    try:
+        with closing(Journal(folder)) as journal:
+            return clean(journal)
+    except (sqlite3.Error, OSError, FedtutorError) as error:
+        return f"{JOURNAL_FILE} cannot be used ({error})."
+
+
+def clean(journal: Journal) -> str | None:
+    """`finish`, for a journal that is open."""
+    if not (erasures := journal.position().erased):
+        return None
+    # Every call looks at the models, since a run that began before the erasure may have ended.
+    obstacle = _try("the models", _clean_models, journal)
+    if obstacle or not journal.is_clean("files"):
+        other = _try("the parse cache", _empty_cache, journal)
+        obstacle = _try("a model", _remove_drafts, journal) or obstacle or other
+        journal.mark_clean("files", 0 if obstacle else erasures)
+    if not journal.is_clean("journal"):  # Marked apart, since it rewrites the whole file.
+        if other := _try("the journal", Journal.scrub, journal):
+            return other
+        journal.mark_clean("journal", erasures)
+    return obstacle
+
+
+def is_finished(journal: Journal) -> bool:
+    return journal.is_clean("files") and journal.is_clean("journal")
+
+
+def _try(place: str, clean_place: Callable[[Journal], bool], journal: Journal) -> str | None:
+    try:
+        return None if clean_place(journal) else f"another process is using {place}."
+    except (sqlite3.Error, OSError, ValueError, FedtutorError) as error:
+        return f"{place} cannot be cleaned ({str(error).rstrip('.')})."
+
+
+def hidden_names(journal: Journal, catalogue: Catalogue, orphans: set[str]) -> set[str]:
+    """The skills and problems of a model that only erased students had, and their aliases.
+
+    What a curriculum links to other skills was written by a person, and stays.
+    """
+    names = {*catalogue.skills, *catalogue.problems}
+    hidden = journal.erased_names(names) | (orphans & names) | set(filter(_is_alias, names))
+    if hidden:
+        needs = {skill: entry.prerequisites for skill, entry in catalogue.skills.items()}
+        for name, others in (*needs.items(), *catalogue.problems.items()):
+            hidden.difference_update((name, *others) if others else ())
+    return hidden
+
+
+def with_names_back(stored: ModelFile, journal: Journal, in_use: set[str]) -> ModelFile:
+    """Once another student uses a name, what the model knew of it under its alias applies again."""
+    catalogue = stored.info.catalogue
+    if not any(map(_is_alias, (*catalogue.skills, *catalogue.problems))):
+        return stored
+    return _renamed(stored, {_alias(journal, name): name for name in in_use})
+
+
+def _clean_model(stored: ModelFile, journal: Journal) -> ModelFile:
+    """Without erased students' rows, and their names under aliases. The same object if clean."""
+    hidden = hidden_names(journal, stored.info.catalogue, set())
+    if aliases := {name: _alias(journal, name) for name in hidden if not _is_alias(name)}:
+        stored = _renamed(stored, aliases)
+    students = stored.info.students
+    if not (erased := journal.erased(students)):
+        return stored
+    from fedtutor_client.models.building import restore  # It imports torch, which takes seconds.
+
+    kept, weights = np.array([student not in erased for student in students]), dict(stored.weights)
+    for name in restore(stored).local:
+        others = np.ones(len(weights[name]) - len(students), bool)  # Students' rows come last.
+        weights[name] = weights[name][np.r_[others, kept]]
+    remaining = tuple(student for student in students if student not in erased)
+    info = stored.info.model_copy(update={"students": remaining})
+    return replace(stored, info=info, weights=weights)
+
+
+def _renamed(stored: ModelFile, names: Mapping[str, str]) -> ModelFile:
+    """Each id keeps its place in the catalogue, and so its rows in the model."""
+    known = stored.info.catalogue
+    names = {a: b for a, b in names.items() if b not in known.skills and b not in known.problems}
+    catalogue = Catalogue(
+        skills={names.get(s, s): Skill() if s in names else own for s, own in known.skills.items()},
+        problems={names.get(p, p): skills for p, skills in known.problems.items()},
+    )
+    return replace(stored, info=stored.info.model_copy(update={"catalogue": catalogue}))
+
+
+def _alias(journal: Journal, name: str) -> str:
+    return ALIAS_PREFIX + journal.pseudonym(name, "alias")
+
+
+def _is_alias(name: str) -> bool:
+    return len(name) == ALIAS_LENGTH and name.startswith(ALIAS_PREFIX)
+
+
+def _clean_models(journal: Journal) -> bool:
+    """And the copies of the export that runs use."""
+    return journal.folder is None or rewrite_kept(
+        journal.folder,
+        model=lambda stored: _clean_model(stored, journal),
+        attempts=lambda table: without(table, journal.erased(table.ids("student"))),
+    )
+
+
+def _remove_drafts(journal: Journal) -> bool:
+    """`write_atomically` names its drafts like this."""
+    drafts = ".*.safetensors.*", ".*.arrow.*"
+    found = [p for name in drafts for p in journal.folder.rglob(name)] if journal.folder else []
+    for path in found:
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < time.time() - DRAFT_SECONDS:
+                path.unlink()
+    return not any(path.exists() for path in found)
+
+
+def _empty_cache(journal: Journal) -> bool:
+    """It cannot say whose a program is, and the export may no longer have the student."""
+    return cache.empty(journal.folder and journal.folder / CACHE_FOLDER)

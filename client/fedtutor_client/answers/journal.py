@@ -1,123 +1,283 @@
-"""What a learning platform has told the school: answers, resources used, and students erased."""
+"""What the school's sources have told it: answers, new marks, resources used, and erasures.
+
+A source writes a batch of entries with `Journal.write`. A reader remembers its `Position`, and
+asks for the entries that have come since, whichever process wrote them.
+"""
 
 import hashlib
-from collections import defaultdict
-from contextlib import closing
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from fedtutor_client.answers.merging import ROW_COLUMNS, Export, Recorded, Row, replace_students
+from fedtutor_client.answers.export import Export
+from fedtutor_client.answers.merging import merged_table, without
+from fedtutor_client.answers.migrations import MIGRATIONS
+from fedtutor_client.answers.rows import ROW_COLUMNS, Entries, Recorded, Revision, Row, Use
+from fedtutor_client.answers.types import Conflict, Erased
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import JOURNAL_FILE, SiteHome
-from fedtutor_common.runtime.files import open_database
+from fedtutor_common.runtime.files import open_database, scrub
+from fedtutor_common.runtime.priority import giving_way
 
-_MIGRATIONS = [
-    [
-        """CREATE TABLE answers (
-            student TEXT NOT NULL, correct INTEGER NOT NULL, problem TEXT, skills TEXT,
-            answer TEXT NOT NULL, time REAL NOT NULL, score REAL, assignment TEXT, class TEXT,
-            code TEXT, compiled INTEGER, error TEXT, exported_until REAL NOT NULL,
-            exported_then INTEGER NOT NULL, follows INTEGER NOT NULL,
-            UNIQUE (student, answer))""",
-        """CREATE TABLE uses (
-            student TEXT NOT NULL, resource TEXT NOT NULL, after INTEGER NOT NULL,
-            UNIQUE (student, resource))""",
-        "CREATE TABLE erased (digest BLOB PRIMARY KEY)",
-        "CREATE TABLE salt AS SELECT randomblob(32) AS salt",
-    ]
-]
-_ANSWERS = f"SELECT {', '.join(ROW_COLUMNS)}, exported_until, exported_then, follows FROM answers"
+COLUMNS = {
+    "answers": ", ".join([*ROW_COLUMNS, *Recorded._fields[1:]]),
+    "revisions": ", ".join(Revision._fields),
+    "uses": ", ".join(Use._fields),
+}
 
 
-class Use(NamedTuple):
-    resource: str
-    after: int
-    """The answers that the student had given by then."""
+class Position(NamedTuple):
+    """The number of the last entry of each kind."""
+
+    answers: int = 0
+    revisions: int = 0
+    uses: int = 0
+    erased: int = 0
 
 
 class Journal:
-    """Each change is on the disk when its method returns. One thread at a time may use it."""
+    """Each change is on the disk when its method returns. Any threads and processes may share it.
+
+    Args:
+        folder: The site's folder. Without one, the journal is kept in memory.
+
+    Example:
+        >>> journal = Journal(None)
+        >>> seen = journal.position()
+        >>> _ = journal.write(Entries(uses=[Use("4711", "video-3", after=12)]))
+        >>> journal.between(seen, journal.position()).uses
+        [Use(student='4711', resource='video-3', after=12)]
+    """
 
     def __init__(self, folder: Path | None) -> None:
-        """Without a folder, it is kept in memory."""
+        self.folder = folder
         path = folder / JOURNAL_FILE if folder else Path(":memory:")
         if folder and not path.exists():
             path.touch(mode=0o600)
-        self._database = open_database(path, _MIGRATIONS)
-        self._database.execute("PRAGMA secure_delete = ON")
-        self._salt: bytes = self._database.execute("SELECT salt FROM salt").fetchone()[0]
+        self._writer, self._writing = open_database(path, MIGRATIONS), threading.RLock()
+        self._writer.execute("PRAGMA secure_delete = ON")
+        # With a connection of their own, readers do not wait while a batch is synced to the disk.
+        self._reader = open_database(path, MIGRATIONS) if folder else self._writer
+        self._reading = threading.RLock() if folder else self._writing
+        self._salts: list[bytes] = [salt for (salt,) in self._read("SELECT salt FROM salt")]
+        self._erased: tuple[int, set[bytes]] = 0, set()
 
     def close(self) -> None:
-        self._database.close()
+        with self._writing, self._reading:
+            self._reader.close()
+            self._writer.close()
 
-    def add(self, recorded: Recorded) -> Row | None:
-        """Store an answer. If the student has one of that id, return that one instead."""
-        row, cells = recorded.row, (*recorded.row, *recorded[1:])
-        marks = ", ".join("?" * len(cells))
-        with self._database:
-            added = self._database.execute(
-                f"INSERT INTO answers VALUES ({marks}) ON CONFLICT DO NOTHING", cells
+    def write(self, entries: Entries) -> list[bool]:
+        """Store all of the entries or none. Says of each answer whether it is new.
+
+        An answer without a time gets the present one. One that repeats a stored answer changes
+        nothing. Raises `Erased`, or `Conflict` if an answer's id is taken.
+        """
+        answers, now = entries.answers, time.time()
+        cells = [
+            (*row[:5], row.time or now, *row[6:], until, then, follows)
+            for row, until, then, follows in answers
+        ]
+        with self._transaction():
+            self._refuse_erased(entries)
+            before = self.position()
+            added = self._insert("INSERT", "answers", cells, "ON CONFLICT DO NOTHING")
+            new = [True] * added if added == len(answers) else self._new(answers, before.answers)
+            if answers and before.revisions:
+                self._refuse_revised(answers, before.answers)
+            self._insert("REPLACE", "revisions", entries.revisions)
+            self._insert("INSERT", "uses", entries.uses, "ON CONFLICT DO NOTHING")
+            # The rest of a deleted answer stays, to recognise a retry or a copy in the export.
+            self._writer.executemany(
+                "UPDATE answers SET code = NULL, error = NULL WHERE student = ? AND answer = ?",
+                [each[:2] for each in entries.revisions if each.correct is None],
             )
-        if added.rowcount:
-            return None
-        return self._read("WHERE student = ? AND answer = ?", row.student, row.answer)[0].row
+        return new
 
-    def answers(self, student: str) -> list[Recorded]:
-        return self._read("WHERE student = ?", student)
+    def position(self) -> Position:
+        return Position(**dict(self._read("SELECT name, seq FROM sqlite_sequence")))
 
-    def by_student(self) -> dict[str, list[Recorded]]:
-        answers = defaultdict(list)
-        for recorded in self._read(""):
-            answers[recorded.row.student].append(recorded)
-        return dict(answers)
+    def between(self, start: Position, end: Position) -> Entries:
+        """The entries after `start`, up to and including `end`."""
+        answers, revisions, uses = (
+            self._select(table, "number > ? AND number <= ?", first, last) if first < last else []
+            for table, first, last in zip(COLUMNS, start, end, strict=False)
+        )
+        return _entries(answers, revisions, uses)
 
-    def members(self) -> list[tuple[str, str | None]]:
-        """Each student who has answers, with each class that those name."""
-        return self._database.execute("SELECT DISTINCT student, class FROM answers").fetchall()
+    def of(self, student: str, until: Position) -> Entries:
+        """One student's answers up to `until`, and all their other entries."""
+        return _entries(
+            self._select("answers", "student = ? AND number <= ?", student, until.answers),
+            *(self._select(table, "student = ?", student) for table in ("revisions", "uses")),
+        )
 
-    def users(self) -> list[str]:
-        return [row[0] for row in self._database.execute("SELECT DISTINCT student FROM uses")]
+    def has(self, row: Row) -> bool:
+        """Whether the row's student has recorded an answer under the row's id."""
+        return bool(self._select("answers", "student = ? AND answer = ?", row.student, row.answer))
 
-    def version(self) -> int:
-        """It changes when another connection writes."""
-        return int(self._database.execute("PRAGMA data_version").fetchone()[0])
+    def latest(self, student: str, until: Position) -> float:
+        """The greatest `Recorded.time` of the student's answers up to `until`, or zero."""
+        query = (
+            "SELECT max(max(time, iif(follows, exported_until, 0))) FROM answers "
+            "WHERE student = ? AND number <= ?"
+        )
+        return self._read(query, student, until.answers)[0][0] or 0.0
 
-    def add_use(self, student: str, use: Use) -> None:
-        """Only a student's first use of a resource is kept."""
-        with self._database:
-            statement = "INSERT INTO uses VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-            self._database.execute(statement, (student, *use))
+    def students(self, *tables: str) -> set[str]:
+        """Those with entries of the given kinds, which are the fields of `Entries`."""
+        query = " UNION ".join(f"SELECT DISTINCT student FROM {table}" for table in tables)
+        return {student for (student,) in self._read(query)}
 
-    def uses(self, student: str) -> list[Use]:
-        query = "SELECT resource, after FROM uses WHERE student = ? ORDER BY rowid"
-        return list(map(Use._make, self._database.execute(query, (student,))))
+    def questions(self, until: Position) -> list[tuple[str | None, str | None, int]]:
+        """Each problem and set of skills as it was sent, with its number of answers."""
+        return self._read(
+            "SELECT problem, skills, count(*) FROM answers WHERE number <= ? "
+            "GROUP BY problem, skills ORDER BY min(number)",
+            until.answers,
+        )
 
-    def erase(self, student: str) -> None:
-        """All that stays is a salted hash of the id, which keeps them out of later exports."""
-        with self._database:
-            self._database.execute("DELETE FROM answers WHERE student = ?", (student,))
-            self._database.execute("DELETE FROM uses WHERE student = ?", (student,))
-            statement = "INSERT INTO erased VALUES (?) ON CONFLICT DO NOTHING"
-            self._database.execute(statement, (self._digest(student),))
-        self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # The log holds their rows too.
+    def erase(self, student: str, names: Iterable[str]) -> None:
+        """Drop the student's entries. Salted hashes of their id and of `names` take their place.
+
+        `names` are the skills and problems that nobody else has. See `erasure.finish` for the rest.
+        """
+        with self._transaction() as database:
+            for table in COLUMNS:
+                database.execute(f"DELETE FROM {table} WHERE student = ?", (student,))
+            if not self.is_erased(student):
+                database.execute("INSERT INTO erased (digest) VALUES (?)", (self._digest(student),))
+            self._erase_names(names)
 
     def is_erased(self, student: str) -> bool:
-        query = "SELECT 1 FROM erased WHERE digest = ?"
-        return self._database.execute(query, (self._digest(student),)).fetchone() is not None
+        return bool(self.erased([student]))
 
-    def _digest(self, student: str) -> bytes:
-        return hashlib.blake2b(student.encode(), key=self._salt, digest_size=16).digest()
+    def erased(self, students: Iterable[str]) -> set[str]:
+        """Those of `students` who were erased."""
+        if (count := self.position().erased) != self._erased[0]:
+            self._erased = count, {digest for (digest,) in self._read("SELECT digest FROM erased")}
+        return self._among(students, self._erased[1])
 
-    def _read(self, condition: str, *values: str | None) -> list[Recorded]:
-        found = []
-        for *cells, until, then, follows in self._database.execute(
-            f"{_ANSWERS} {condition} ORDER BY rowid", values
-        ):
-            row = Row._make(cells)
-            compiled = None if row.compiled is None else bool(row.compiled)
-            row = row._replace(correct=bool(row.correct), compiled=compiled)
-            found.append(Recorded(row, until, then, bool(follows)))
-        return found
+    def erased_names(self, names: Iterable[str]) -> set[str]:
+        """Those of the skills and problems in `names` that only erased students had."""
+        digests = {digest for (digest,) in self._read("SELECT digest FROM erased_names")}
+        return self._among(names, digests, b"name")
+
+    def update_erased_names(self, *, erased: Iterable[str], in_use: Iterable[str]) -> None:
+        """A name that some other student has since used is no longer an erased student's own."""
+        back = self.erased_names(in_use)
+        digests = [(self._digest(name, b"name", salt),) for name in back for salt in self._salts]
+        with self._transaction() as database:
+            self._erase_names(erased)
+            database.executemany("DELETE FROM erased_names WHERE digest = ?", digests)
+
+    def pseudonym(self, text: str, purpose: str) -> str:
+        """A stand-in for `text` that nobody can work out without the site's folder."""
+        return self._digest(text, purpose.encode()).hex()
+
+    def is_clean(self, place: str) -> bool:
+        """Whether `mark_clean` has been called for `place` since the last erasure."""
+        done = self._read("SELECT erasures FROM cleaned WHERE place = ?", place)
+        return self.position().erased <= (done[0][0] if done else 0)
+
+    def mark_clean(self, place: str, erasures: int) -> None:
+        """`place` holds nothing of the students of the first so many erasures."""
+        with self._transaction() as database:
+            database.execute("REPLACE INTO cleaned VALUES (?, ?)", (place, erasures))
+
+    def scrub(self) -> bool:
+        """Remove every trace of deleted entries from the disk. False if a reader is in the way."""
+        with self._writing:
+            return scrub(self._writer)
+
+    def _refuse_erased(self, entries: Entries) -> None:
+        students = [each.row.student for each in entries.answers]
+        others = [each.student for each in entries.revisions] + [u.student for u in entries.uses]
+        if erased := self.erased({*students, *others}):
+            raise Erased(next((i for i, who in enumerate(students) if who in erased), None))
+
+    def _refuse_revised(self, answers: Sequence[Recorded], after: int) -> None:
+        """A new answer under such an id would at once be deleted, or given another's mark."""
+        query = (
+            "SELECT student, answer FROM answers CROSS JOIN revisions USING (student, answer) "
+            "WHERE answers.number > ?"
+        )
+        if taken := self._writer.execute(query, (after,)).fetchone():
+            index = [(each.row.student, each.row.answer) for each in answers].index(taken)
+            raise Conflict("An answer with this id was corrected or deleted; use a new id.", index)
+
+    def _new(self, answers: Sequence[Recorded], after: int) -> list[bool]:
+        """Some were not inserted. Each of those must repeat the answer that has its id."""
+        query = f"""
+            SELECT answers.number, revisions.number NOT NULL AND revisions.correct IS NULL,
+            {", ".join(f"answers.{column}" for column in ROW_COLUMNS)}
+            FROM answers LEFT JOIN revisions USING (student, answer)
+            WHERE student = ? AND answer = ?"""
+        new, seen = [], set()
+        for index, (row, *_) in giving_way(enumerate(answers)):
+            number, deleted, *cells = self._writer.execute(
+                query, (row.student, row.answer)
+            ).fetchone()
+            stored = Row._make(cells)
+            row = row._replace(code=stored.code, error=stored.error) if deleted else row
+            if stored != row._replace(time=row.time or stored.time):
+                raise Conflict(
+                    "The student has a different answer with this id; use a new id.", index
+                )
+            new.append(number > after and number not in seen)
+            seen.add(number)
+        return new
+
+    def _erase_names(self, names: Iterable[str]) -> None:
+        digests = [(self._digest(name, b"name"),) for name in names]
+        self._writer.executemany("INSERT OR IGNORE INTO erased_names VALUES (?)", digests)
+
+    def _among(self, texts: Iterable[str], digests: set[bytes], purpose: bytes = b"") -> set[str]:
+        """A journal has a second salt if a restore has joined it with one that began afresh."""
+        pairs = ((text, salt) for text in texts for salt in self._salts) if digests else ()
+        return {text for text, salt in pairs if self._digest(text, purpose, salt) in digests}
+
+    def _digest(self, text: str, purpose: bytes = b"", salt: bytes | None = None) -> bytes:
+        key, data = salt or self._salts[0], text.encode(errors="surrogatepass")
+        return hashlib.blake2b(data, key=key, person=purpose, digest_size=16).digest()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._writing, self._writer:
+            self._writer.execute("BEGIN IMMEDIATE")
+            yield self._writer
+
+    def _insert(self, verb: str, table: str, rows: Sequence[Any], clause: str = "") -> int:
+        if not rows:
+            return 0
+        marks = ", ".join("?" * len(rows[0]))
+        statement = f"{verb} INTO {table} ({COLUMNS[table]}) VALUES ({marks}) {clause}"
+        return self._writer.executemany(statement, giving_way(rows)).rowcount
+
+    def _select(self, table: str, condition: str, *values: object) -> list[Any]:
+        query = f"SELECT {COLUMNS[table]} FROM {table} WHERE {condition} ORDER BY number"
+        return self._read(query, *values)
+
+    def _read(self, query: str, *values: object) -> list[Any]:
+        with self._reading:
+            return self._reader.execute(query, values).fetchall()
+
+
+def _entries(answers: list[Any], revisions: list[Any], uses: list[Any]) -> Entries:
+    """SQLite gives truth values back as 0 and 1."""
+    truth = {None: None, 0: False, 1: True}
+    return Entries(
+        [
+            Recorded(Row._make((c[0], truth[c[1]], *c[2:10], truth[c[10]], c[11])), *c[12:])
+            for c in answers
+        ],
+        [Revision(who, answer, truth[correct], score) for who, answer, correct, score in revisions],
+        list(map(Use._make, uses)),
+    )
 
 
 def with_recorded(attempts: Attempts, folder: Path) -> Attempts:
@@ -125,15 +285,20 @@ def with_recorded(attempts: Attempts, folder: Path) -> Attempts:
     if not (folder / JOURNAL_FILE).exists():
         return attempts
     with closing(Journal(folder)) as journal:
-        recorded = journal.by_student()
-        erased = list(filter(journal.is_erased, attempts.frame["student"].cat.categories))
-    if not recorded and not erased:
-        return attempts
-    export = Export(attempts)
-    rows = [row for who, own in recorded.items() for row in export.merge(export.rows(who), own)]
-    return replace_students(attempts, [*recorded, *erased], rows)
+        position, erased = journal.position(), journal.erased(attempts.ids("student"))
+        export = Export(without(attempts, erased))
+        students = journal.students("answers", "revisions")
+        return merged_table(export, students, lambda student: journal.of(student, position))
+
+
+def read_export(home: SiteHome) -> Attempts:
+    """The site's newest good export. The copy of it that the site keeps has no erased student."""
+    if not (home.folder / JOURNAL_FILE).exists():
+        return home.read_export(lambda _: False)
+    with closing(Journal(home.folder)) as journal:
+        return home.read_export(journal.is_erased)
 
 
 def load_attempts(home: SiteHome) -> Attempts:
     """What the site trains on: its export as it is now, brought up to date by its journal."""
-    return with_recorded(home.read_export(), home.folder)
+    return with_recorded(read_export(home), home.folder)

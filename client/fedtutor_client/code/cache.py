@@ -3,11 +3,11 @@
 import hashlib
 import logging
 import sqlite3
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from fedtutor_common.runtime.files import open_database
+from fedtutor_common.runtime.files import open_database, scrub
 
 FILE_NAME = "programs.sqlite"
 MEMORY_PROGRAMS = 200_000
@@ -50,21 +50,17 @@ def save(folder: Path | None, reader: str, trees: Mapping[bytes, bytes]) -> None
         _log.warning("Cannot write %s (%s); it is safe to delete.", folder / FILE_NAME, error)
 
 
-def keep_only(folder: Path, programs: Iterable[str]) -> None:
-    """Overwrite all that a site's cache `folder` holds of any other program."""
+def empty(folder: Path | None) -> bool:
+    """Leave no trace of any program in memory or in `folder`. False if a reader is in the way."""
     _memory.clear()
-    if not (folder / FILE_NAME).exists():
-        return
+    if folder is None or not (folder / FILE_NAME).exists():
+        return True
     with _open(folder) as database:
         with database:
-            stored = set(database.execute("SELECT digest FROM trees"))
-            others = stored - {(digest(program),) for program in programs}
-            database.executemany("DELETE FROM trees WHERE digest = ?", others)
-        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            database.execute("DELETE FROM trees")
+        return scrub(database)
 
 
 def _open(folder: Path) -> closing[sqlite3.Connection]:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    database = open_database(folder / FILE_NAME, _MIGRATIONS)
-    database.execute("PRAGMA secure_delete = ON")
-    return closing(database)
+    return closing(open_database(folder / FILE_NAME, _MIGRATIONS))

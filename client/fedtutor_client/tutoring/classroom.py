@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
+from fedtutor_client.answers.types import Erased
 from fedtutor_client.data.parsing.sources import natural_order
-from fedtutor_client.data.split import stable_hash
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.tutoring.types import Alert, Erased, Mastery, Signal, titled
+from fedtutor_client.tutoring.types import Alert, Mastery, Signal, titled
 from fedtutor_common.runtime.spreadsheet import to_csv
 
 NO_CLASS = ""
@@ -56,7 +56,7 @@ def class_title(name: str, classes: Collection[str]) -> str:
 def labels(school: School, students: Iterable[str], *, hide_names: bool) -> dict[str, str]:
     """In the order to show them. Hidden ones are shuffled: the alphabet would give them away."""
     if hide_names:
-        shuffled = sorted(students, key=lambda student: stable_hash(f"hidden\0{student}"))
+        shuffled = sorted(students, key=lambda student: school.pseudonym(student, "order"))
         return {student: f"Student {number}" for number, student in enumerate(shuffled, start=1)}
     named = {student: school.book.names.get(student, student) for student in students}
     return dict(sorted(named.items(), key=lambda pair: natural_order(pair[1])))

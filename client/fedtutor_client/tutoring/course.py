@@ -1,28 +1,21 @@
 """The skills that a school teaches, what each rests on, and how to ask the model about them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from heapq import nlargest
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
-from fedtutor_client.answers.merging import Export, Row
-from fedtutor_client.data.records import (
-    NONE,
-    Questions,
-    Records,
-    encode,
-    look_up,
-    shared_id,
-    warn_if_strange,
-)
-from fedtutor_client.data.table import SKILL_SEPARATOR
+from fedtutor_client.answers.histories import Histories
+from fedtutor_client.answers.rows import Question
+from fedtutor_client.data.records import Questions, encode, look_up, shared_id, warn_if_strange
+from fedtutor_client.data.table import LOCAL_PREFIX
 from fedtutor_client.models.contract import Model
 from fedtutor_client.statistics import skill_pairs
 from fedtutor_client.tutoring import prerequisites
+from fedtutor_client.tutoring.live_model import Asked, asked
 from fedtutor_client.tutoring.prerequisites import Hypothesis
 from fedtutor_client.tutoring.progress import IN_A_ROW
 from fedtutor_client.tutoring.types import titled
@@ -33,14 +26,18 @@ MOST_SKILLS_COMPARED = 400
 MOST_PROBLEMS_ASKED = 20
 MOST_SKILLS_OFFERED = 500
 
-Asked = tuple[str | None, Sequence[str]]
-
 
 class Course:
     """The curriculum is the model's catalogue unless another is given. A skill that the model has
-    not met is still tracked, and gets the chance that the model gives to any unseen one."""
+    not met is still tracked, and gets the chance that the model gives to any unseen one.
 
-    def __init__(self, model: Model, export: Export, curriculum: Catalogue | None, site: str):
+    `hidden` are the catalogue's skills and problems that only erased students had.
+    """
+
+    def __init__(
+        self, model: Model, histories: Histories, curriculum: Catalogue | None, hidden: set[str]
+    ) -> None:
+        export, site = histories.export, histories.site
         self.model, self._export, self._site = model, export, site
         known, attempts = model.catalogue, export.attempts
         self._plan = plan = curriculum or known
@@ -54,21 +51,29 @@ class Course:
             if attempts.frame.empty
             else "skills" not in attempts.frame
         )
-        self._goals: dict[tuple[str | None, str | None], tuple[tuple[str, int], ...]] = {}
-        self._questions = lru_cache(maxsize=4)(self._questions_on)
+        self._goals: dict[Question, tuple[tuple[str, int], ...]] = {}
+        self.questions_on = lru_cache(maxsize=4)(self._questions_on)
 
         # An id with a slash may be another school's own quiz question.
-        self.skills = dict.fromkeys(s for s in plan.skills if "/" not in s or not self._alone(s))
+        planned = (skill for skill in plan.skills if skill not in hidden)
+        self.skills = dict.fromkeys(s for s in planned if "/" not in s or not self._alone(s))
         """Skills are only ever added."""
         self.taught: Counter[str] = Counter()
-        """The export's answers on each skill."""
-        for (problem, tags), answers in export.questions.items():
-            for skill, _ in self.goals(problem, tags):
-                self.taught[skill] += answers
+        """The school's answers on each skill."""
+        self._used: dict[str, Question] = {}
+        self.meet(histories.questions)
         for catalogue, name in (known, "The model"), (curriculum, "The curriculum"):
             if catalogue:
                 warn_if_strange(attempts, catalogue, site, name)
         self.inferred = not any(entry.prerequisites for entry in plan.skills.values())
+
+    def meet(self, questions: Mapping[Question, int]) -> None:
+        """Take in so many further answers to each question."""
+        for (problem, tags), answers in questions.items():
+            if problem:
+                self._used[problem.removeprefix(LOCAL_PREFIX)] = problem, tags
+            for skill, _ in self.goals(problem, tags):
+                self.taught[skill] += answers
 
     def name(self, skill: str) -> str:
         names = (c.skills.get(skill, Skill()).name for c in (self._plan, self.model.catalogue))
@@ -77,12 +82,17 @@ class Course:
         kind = "Problem" if self._alone(skill) else "Skill"
         return next(filter(None, names), own) or titled(kind, skill.removeprefix(f"{self._site}/"))
 
-    @cached_property
+    @property
     def problems(self) -> list[str]:
-        """The export's, and any other whose skills are known."""
+        """The school's own, and any other whose skills are known."""
         others = [p for p, skills in self._skills_of.items() if skills]
         others += [p for p in self.skills if self._alone(p) and not p.startswith(f"{self._site}/")]
-        return list(dict.fromkeys([*self._export.problems, *others]))
+        return list(dict.fromkeys([*self._used, *others]))
+
+    def question(self, problem: str) -> Question:
+        """A problem as users name it, with the skills that the school's answers give it."""
+        spelt, tags = self._export.question(problem)
+        return spelt, tags or self._used.get(spelt or "", (None, None))[1]
 
     @property
     def unit(self) -> str:
@@ -107,8 +117,7 @@ class Course:
         return mapped or tagged or ([shared] if shared and self._untagged else [])
 
     def asked(self, problem: str | None, tags: str | None) -> Asked:
-        shared = problem and shared_id(problem, self._site, self.model.catalogue)
-        return shared, tags.split(SKILL_SEPARATOR) if tags else ()
+        return asked((problem, tags), self._site, self.model.catalogue)
 
     @cached_property
     def hypotheses(self) -> list[Hypothesis]:
@@ -150,54 +159,11 @@ class Course:
         usual = nlargest(MOST_SKILLS_OFFERED, self.skills, key=self.taught.__getitem__)
         return dict.fromkeys(chain(usual, *self.needs.values()))
 
-    def observe(self, state: Any, rows: Sequence[Row]) -> Any:
-        """The model's state after `rows`, which are one student's."""
-        return self.model.observe(state, self._records([rows]))
-
-    def observe_each(self, histories: Sequence[Sequence[Row]]) -> list[Any]:
-        """The model's state after each whole history. None of them is empty."""
-        return self.model.observe_each(self._records(histories))
-
-    def chances(
-        self, states: Sequence[Any], times: Sequence[float], skills: Collection[str]
-    ) -> Array:
-        """[students, skills] the chance of a right answer to each, were it the student's next."""
-        if not skills:
-            return np.empty((len(states), 0))
-        questions, sizes = self._questions(tuple(skills))
-        each = self.model.chances_each(states, questions, np.array(times))
-        chances: Array = np.add.reduceat(each, np.cumsum(sizes) - sizes, axis=1) / sizes
-        return chances
-
-    def _records(self, histories: Sequence[Sequence[Row]]) -> Records:
-        rows = [row for history in histories for row in history]
-        programs: dict[str, int] = {}
-        kinds: dict[tuple[str | None, str | None], int] = {}
-        program = [
-            NONE if row.code is None else programs.setdefault(row.code, len(programs))
-            for row in rows
-        ]
-        kind = [kinds.setdefault((row.problem, row.skills), len(kinds)) for row in rows]
-        asked = look_up([self.asked(*cells) for cells in kinds], self.model.catalogue)
-        numbers = np.array([(row.time, row.score, row.compiled) for row in rows], np.float64)
-        return Records(
-            students=[history[0].student for history in histories],
-            starts=np.cumsum([0, *map(len, histories)]),
-            questions=asked.take(np.array(kind)),
-            correct=np.array([row.correct for row in rows]),
-            time=numbers[:, 0],
-            score=numbers[:, 1].astype(np.float32),
-            compiled=numbers[:, 2].astype(np.float32),
-            program=np.array(program, np.int32),
-            programs=list(programs),
-            language=self._export.attempts.language,
-        )
-
     def _questions_on(self, skills: tuple[str, ...]) -> tuple[Questions, Array]:
-        """With how many of them stand for each skill."""
+        """What to ask the model about these skills, and how many questions stand for each."""
         ways = [self._ways_to_ask(skill) for skill in skills]
-        asked = look_up([way for each in ways for way in each], self.model.catalogue)
-        return asked, np.array([len(each) for each in ways])
+        questions = look_up([way for each in ways for way in each], self.model.catalogue)
+        return questions, np.array([len(each) for each in ways])
 
     def _ways_to_ask(self, skill: str) -> list[Asked]:
         if self._alone(skill):
@@ -206,8 +172,7 @@ class Course:
             return [(None, (skill,))]
         # The model was trained without this curriculum, and knows the skill by its problems.
         problems = self._problems_of[skill][:MOST_PROBLEMS_ASKED]
-        rows = (self._export.conform(Row("", False, problem)) for problem in problems)
-        return [self.asked(row.problem, row.skills) for row in rows]
+        return [self.asked(*self._export.question(problem)) for problem in problems]
 
     def _alone(self, skill: str) -> bool:
         """Whether it is a problem that stands for its own skill."""

@@ -1,150 +1,234 @@
-"""Every student's state under one model and one export, in memory."""
+"""Every student's standing under one model and one export, kept up with the journal."""
 
 import logging
-import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
-from fedtutor_client.answers.journal import Use
-from fedtutor_client.answers.merging import SAME_MOMENT_SECONDS, Export, Recorded, Row
+from fedtutor_client.answers import erasure
+from fedtutor_client.answers.histories import Histories, News
+from fedtutor_client.answers.rows import Row
+from fedtutor_client.answers.types import Erased
+from fedtutor_client.data.records import look_up
+from fedtutor_client.models.building import restore
+from fedtutor_client.models.contract import Model
 from fedtutor_client.tutoring.advice import Standing
 from fedtutor_client.tutoring.course import Course
 from fedtutor_client.tutoring.lists import Lists
+from fedtutor_client.tutoring.live_model import LiveModel
 from fedtutor_client.tutoring.progress import Progress
+from fedtutor_client.tutoring.register import Register
 from fedtutor_client.tutoring.resources import Library, Trial
-from fedtutor_client.tutoring.types import NoModelYet, Resource
+from fedtutor_client.tutoring.types import NoModelYet, ProblemChance, Resource
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.modelfile import ModelInfo
+from fedtutor_common.protocol.modelfile import ModelFile
+
+FAR_BEHIND = 100
+"""Answers since a student was last asked about, at which `overdue` lists them."""
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
 class Pupil:
+    """What one student's answers show without any model."""
+
     progress: Progress = field(default_factory=Progress)
-    state: Any = None
-    """The model's."""
-    time: float = math.nan
-    """Of the latest answer, which is the moment that `chances` are for."""
-    chances: Array | None = None
-    """On the skills that the course offers."""
-    other_chances: dict[str, float] = field(default_factory=dict)
-    """On the others that they have begun."""
+    tried: Counter[str | None] = field(default_factory=Counter)
+    """Their answers to each problem."""
     trials: dict[str, list[Trial]] = field(default_factory=dict)
     """By resource."""
     unsettled: list[Trial] = field(default_factory=list)
-    # An answer is certainly new, and last, if it is this late and its id is not among these.
-    open_from: float = -math.inf
-    exported_ids: Array = field(default_factory=lambda: np.empty(0, np.int64))
 
 
 class Gradebook:
-    """A student is loaded once, in time that grows with their history, and then kept up."""
+    """A new answer costs the same in any order: a history that has to be read again is only
+    marked, and is read when its student is next asked about. One thread at a time may use it.
 
-    def __init__(
-        self, export: Export, course: Course | None, lists: Lists, model: ModelInfo | None
-    ) -> None:
-        self.export, self._course, self.model = export, course, model
-        self.names, self.library = lists.names, Library(_by_skill_id(lists.resources, course))
-        self.pupils: dict[str, Pupil] = {}
-        self.classes: dict[str, set[str]] = defaultdict(set)
-        """By student. Its keys are all the students there are."""
-        self.enrol(export.distinct("student", "class"))
+    Args:
+        histories: The school's answers.
+        lists: Its curriculum, resources and roster.
+        stored: Its model, if it has one yet.
+    """
+
+    def __init__(self, histories: Histories, lists: Lists, stored: ModelFile | None) -> None:
+        self.histories, self.model = histories, stored.info if stored else None
+        self._curriculum, journal, table = lists.curriculum, histories.journal, histories.table()
+        erased = journal.erased(lists.students)
+        names = histories.export.attempts.student_names | lists.names
+        self.names = {student: name for student, name in names.items() if student not in erased}
+        self.register = Register(table, lists.classes)
+        for student in erased:
+            self.register.forget(student)
+        self._course: Course | None = None
+        self._live: LiveModel | None = None
+        if stored:
+            model = restore(erasure.with_names_back(stored, journal, self.names_in_use()))
+            self._course, self._live = (
+                self._course_of(model),
+                LiveModel(model, histories.site, table),
+            )
+        self.library = Library(_by_skill_id(lists.resources, self._course))
+        self._pupils: dict[str, Pupil] = {}
+        self.rewritten: set[str] = set()
+        """The students whose history has to be read again."""
+        self._behind = Counter[str]()
+        self._users = journal.students("uses")
+        for student in self._users:  # Their results rank the resources for everyone.
+            self._load(student)
+        lists.warn_if_strange(histories.export.spans)
 
     @property
     def course(self) -> Course:
         if self._course is None:
-            raise NoModelYet("This school has no model yet; it gets one when a run finishes.")
+            raise NoModelYet
         return self._course
 
-    def enrol(self, members: Iterable[tuple[str, str | None]]) -> None:
-        for student, group in members:
-            self.classes[student].update([group] if group else [])
+    def names_in_use(self) -> set[str]:
+        plan = self._curriculum
+        return self.histories.names().union(*((plan.skills, plan.problems) if plan else ()))
 
-    def load(self, noted: Mapping[str, tuple[Sequence[Recorded], Sequence[Use]]]) -> None:
-        """These students, each with their entries in the journal. The model takes all at once."""
-        histories = [rows for who, own in noted.items() if (rows := self._enter(who, *own))]
-        if self._course and histories:
-            pupils = [self.pupils[rows[0].student] for rows in histories]
-            states = self._course.observe_each(histories)
-            for pupil, rows, state in zip(pupils, histories, states, strict=True):
-                pupil.state, pupil.time = state, rows[-1].time or math.nan
-            self._predict(pupils)
+    def take_in(self, news: News) -> None:
+        self.histories.advance(news)
+        self.rewritten |= news.rewritten
+        if self._course and self._live:
+            self._course.meet(news.questions)
+            self._live.add(news.added)
+        self._behind.update(row.student for row in news.added)
+        for row in news.added:
+            if row.student not in self.rewritten:
+                self.register.add(row)
+                if pupil := self._pupils.get(row.student):
+                    self._count(pupil, [row])
+        self._users |= news.users
+        for student in news.users:
+            self._load(student)
+        if news.erasures:
+            self._forget_erased()
 
-    def unload(self, student: str) -> None:
-        if pupil := self.pupils.pop(student, None):
-            for trial in chain.from_iterable(pupil.trials.values()):
-                self.library.settle(trial, pupil.progress, weight=-1)
+    def settle(self, student: str) -> None:
+        """Read the student's history again, if that is due."""
+        if student in self.rewritten:
+            rows = self._load(student)
+            if self._live:
+                self._live.replace(student, rows)
+            self.rewritten.remove(student)
 
-    def append(self, row: Row) -> bool:
-        """Add a recorded answer in constant time. False if the student must be loaded instead."""
-        pupil = self.pupils.get(row.student)
-        if pupil is None or row.time is None or row.time < pupil.open_from:
-            return False
-        place = np.searchsorted(pupil.exported_ids, hash(row.answer))
-        if hash(row.answer) in pupil.exported_ids[place : place + 1]:
-            return False
-        pupil.open_from, row = row.time, self.export.conform(row)
-        self._count(pupil, [row])
-        if self._course:
-            pupil.state, pupil.chances = self._course.observe(pupil.state, [row]), None
-            pupil.time = row.time or math.nan
-        return True
+    def overdue(self) -> list[str]:
+        """The students to `prepare` in a quiet moment, so that no reader has to wait long."""
+        far = (student for student, answers in self._behind.items() if answers >= FAR_BEHIND)
+        return list(self.rewritten.union(far))
 
-    def use(self, pupil: Pupil, resource: str) -> None:
-        if resource not in pupil.trials:
-            pupil.trials[resource] = self.library.begin(resource, pupil.progress)
-            pupil.unsettled += pupil.trials[resource]
+    def prepare(self, students: Sequence[str]) -> None:
+        """Bring these students up to date together, which is faster than one by one."""
+        for student in students:
+            self.settle(student)
+        known = [student for student in students if student in self.register.students]
+        for student in known:
+            self.pupil(student)
+        if self._course and known:
+            self._skill_chances(known, self._course.offered)
 
-    def standing(self, pupil: Pupil, *, every_skill: bool = False) -> Standing:
-        course = self.course
-        if pupil.chances is None or len(pupil.chances) != len(course.offered):
-            self._predict([pupil])
-        assert pupil.chances is not None
-        chances = dict(zip(course.offered, pupil.chances.tolist(), strict=True))
-        chances |= self._others(pupil, course.skills) if every_skill else pupil.other_chances
+    def pupil(self, student: str) -> Pupil:
+        """One without answers is a new student. Raises `Erased`."""
+        self.settle(student)
+        self._behind.pop(student, None)
+        if student not in self._pupils:
+            if self.histories.journal.is_erased(student):
+                raise Erased
+            self._load(student)
+        return self._pupils.get(student) or Pupil()
+
+    def standing(self, student: str, *, every_skill: bool = False) -> Standing:
+        pupil, course = self.pupil(student), self.course
+        wanted = course.skills if every_skill else pupil.progress.skills
+        chances: dict[str, float] = {}
+        for skills in course.offered, [skill for skill in wanted if skill not in course.offered]:
+            chances.update(
+                zip(skills, *self._skill_chances([student], skills).tolist(), strict=True)
+            )
         return Standing(course, pupil.progress, chances)
 
-    def _enter(self, student: str, recorded: Sequence[Recorded], uses: Sequence[Use]) -> list[Row]:
+    def problem_chances(
+        self, student: str, problems: Sequence[str], time: float | None
+    ) -> list[ProblemChance]:
+        pupil, course = self.pupil(student), self.course
+        assert self._live
+        cells = [course.question(problem) for problem in problems]
+        questions = look_up([course.asked(*each) for each in cells], course.model.catalogue)
+        chances = self._live.chances([student], questions, time)[0] if cells else ()
+        found, practice = [], pupil.progress.skills
+        for name, each, chance, index in zip(
+            problems, cells, chances, questions.problem, strict=True
+        ):
+            skills, own = tuple(course.skills_of(*each)), pupil.tried[each[0]]
+            evidence = sum(len(practice[skill].outcomes) for skill in skills if skill in practice)
+            found.append(ProblemChance(name, skills, float(chance), own, evidence, bool(index)))
+        return found
+
+    def _skill_chances(self, students: Sequence[str], skills: Iterable[str]) -> Array:
+        """[students, skills]"""
+        if not (skills := tuple(skills)):
+            return np.empty((len(students), 0))
+        assert self._live
+        questions, sizes = self.course.questions_on(skills)
+        each = self._live.chances(students, questions)
+        chances: Array = np.add.reduceat(each, np.cumsum(sizes) - sizes, axis=1) / sizes
+        return chances
+
+    def _load(self, student: str) -> list[Row]:
         """All that needs no model. Returns the student's history."""
-        self.unload(student)
-        self.enrol([(student, r.row.class_) for r in recorded] + [(student, None) for _ in uses])
-        pupil, exported = Pupil(), self.export.rows(student)
-        rows = self.export.merge(exported, recorded)
-        start = 0
+        self._unload(student)
+        pupil, rows, start = Pupil(), self.histories.of(student), 0
+        uses = self.histories.entries(student).uses if student in self._users else ()
         for use in sorted(uses, key=lambda use: use.after):
             self._count(pupil, rows[start : use.after])
-            self.use(pupil, use.resource)
+            pupil.trials[use.resource] = self.library.begin(use.resource, pupil.progress)
+            pupil.unsettled += pupil.trials[use.resource]
             start = use.after
         self._count(pupil, rows[start:])
-        times = [row.time + SAME_MOMENT_SECONDS for row in exported if row.time]
-        pupil.open_from = max([-math.inf, *times, *(each.time for each in recorded)])
-        pupil.exported_ids = np.sort([hash(row.answer) for row in exported if row.answer])
+        if uses or student in self.rewritten:
+            self.register.replace(student, rows, has_used=bool(uses))
         if rows or uses:
-            self.pupils[student] = pupil
+            self._pupils[student] = pupil
         return rows
 
-    def _predict(self, pupils: Sequence[Pupil]) -> None:
-        course = self.course
-        chances = course.chances(
-            [p.state for p in pupils], [p.time for p in pupils], course.offered
-        )
-        for pupil, own in zip(pupils, chances, strict=True):
-            pupil.chances, pupil.other_chances = own, self._others(pupil, pupil.progress.skills)
-
-    def _others(self, pupil: Pupil, skills: Iterable[str]) -> dict[str, float]:
-        others = [skill for skill in skills if skill not in self.course.offered]
-        chances = self.course.chances([pupil.state], [pupil.time], others)[0]
-        return dict(zip(others, chances.tolist(), strict=True))
+    def _unload(self, student: str) -> None:
+        if pupil := self._pupils.pop(student, None):
+            for trial in chain.from_iterable(pupil.trials.values()):
+                self.library.settle(trial, pupil.progress, weight=-1)
 
     def _count(self, pupil: Pupil, rows: Sequence[Row]) -> None:
         for row in rows:
             goals = self._course.goals(row.problem, row.skills) if self._course else ()
             pupil.progress.add(row, goals)
-        pupil.unsettled = [t for t in pupil.unsettled if not self.library.settle(t, pupil.progress)]
+            pupil.tried[row.problem] += 1
+        if pupil.unsettled:
+            settle = self.library.settle
+            pupil.unsettled = [t for t in pupil.unsettled if not settle(t, pupil.progress)]
+
+    def _forget_erased(self) -> None:
+        known = {*self.register.students, *self.names, *self.rewritten}
+        for student in self.histories.journal.erased(known):
+            self._unload(student)
+            self.register.forget(student)
+            self.rewritten.discard(student)
+            self._users.discard(student)
+            self._behind.pop(student, None)
+            self.names.pop(student, None)
+            if self._live:
+                self._live.forget(student)
+        self.histories.drop_erased()
+        if self._course:
+            self._course = self._course_of(self._course.model)
+
+    def _course_of(self, model: Model) -> Course:
+        histories = self.histories
+        hidden = erasure.hidden_names(histories.journal, model.catalogue, histories.orphans)
+        return Course(model, histories, self._curriculum, hidden and hidden - self.names_in_use())
 
 
 def _by_skill_id(resources: Iterable[Resource], course: Course | None) -> Iterator[Resource]:
@@ -156,7 +240,7 @@ def _by_skill_id(resources: Iterable[Resource], course: Course | None) -> Iterat
         elif skill := ids.get(resource.skill.casefold()):
             yield replace(resource, skill=skill)
         else:
-            logging.getLogger(__name__).warning(
+            log.warning(
                 "The resource %r is listed under %r, which is not the id or name of a skill.",
                 resource.title,
                 resource.skill,

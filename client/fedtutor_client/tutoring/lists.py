@@ -1,6 +1,7 @@
 """What a school may add to its export: a curriculum, its own resources, and a roster of names."""
 
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -27,6 +28,8 @@ _ROSTER_HEADERS = {
     "class": f"{plain.NAMES['class']} form group groups tutor_group",
 }
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Lists:
@@ -34,7 +37,22 @@ class Lists:
     resources: tuple[Resource, ...] = ()
     names: dict[str, str] = field(default_factory=dict)
     classes: tuple[tuple[str, str], ...] = ()
-    """(student, class), besides those that the answers name."""
+    """(student, class). If there are any, the classes that the answers name do not count."""
+
+    @property
+    def students(self) -> set[str]:
+        """Those on the roster."""
+        return self.names.keys() | {student for student, _ in self.classes}
+
+    def warn_if_strange(self, exported: Collection[str]) -> None:
+        """`exported` are the export's students."""
+        if (listed := self.students) and exported and listed.isdisjoint(exported):
+            log.warning("The roster has none of the export's students; check its column of ids.")
+        elif self.classes and (left := set(exported) - {student for student, _ in self.classes}):
+            log.warning(
+                "The roster gives no class to %d of the export's students; no teacher sees them.",
+                len(left),
+            )
 
     @classmethod
     def read(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from fedtutor_client.answers.merging import Row
+from fedtutor_client.answers.rows import Row
 from fedtutor_client.data.table import LOCAL_PREFIX
 from fedtutor_client.tutoring.messages import gist
 from fedtutor_client.tutoring.types import Alert, Level, Signal, titled

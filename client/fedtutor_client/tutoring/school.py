@@ -1,55 +1,57 @@
 """A school's model and records, asked about one student at a time. This is the Python API."""
 
-import logging
-import threading
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from datetime import UTC, datetime
-from itertools import islice
+from datetime import datetime
 from pathlib import Path
 from typing import Self
 
-import pandas as pd
-
-from fedtutor_client.answers import erasure
-from fedtutor_client.answers.journal import Journal, Use
-from fedtutor_client.answers.merging import Export, Row, replace_students
+from fedtutor_client.answers import intake
+from fedtutor_client.answers.rows import Entries, Row, Use
+from fedtutor_client.answers.types import Answer, Erased, Mark, Refused
 from fedtutor_client.data.exports import partition
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing import ids
-from fedtutor_client.data.records import look_up, site_in
-from fedtutor_client.data.table import Attempts, typed
+from fedtutor_client.data.records import site_in
+from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import CONFIG_FILE
-from fedtutor_client.models.building import restore
 from fedtutor_client.tutoring.course import Course
-from fedtutor_client.tutoring.gradebook import Gradebook, Pupil
+from fedtutor_client.tutoring.gradebook import Gradebook
+from fedtutor_client.tutoring.keeper import Keeper, groups
 from fedtutor_client.tutoring.lists import Lists
 from fedtutor_client.tutoring.prerequisites import Hypothesis
 from fedtutor_client.tutoring.types import (
     Alert,
-    Answer,
-    Conflict,
-    Erased,
     Mastery,
+    NoModelYet,
+    PastAnswer,
     ProblemChance,
     Step,
 )
-from fedtutor_common.errors import InputError
-from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo
 
 STEPS = 3
-LOADED_TOGETHER = 100
-
-log = logging.getLogger(__name__)
 
 
 class School(AbstractContextManager["School"]):
-    """Any student may be asked about: one without answers gets the predictions for a new one.
+    """Records answers, and says what they show. Methods may be called from several threads.
 
-    With a site's `folder`, what is recorded is kept there for its next training run. Without one,
-    it lasts as long as this object. Methods may be called from several threads.
+    Any student may be asked about: one without answers gets the predictions for a new one. One who
+    was erased raises `Erased`, and a question that needs a model raises `NoModelYet` without one.
+
+    Args:
+        model: The trained model. Without one, answers can still be recorded.
+        attempts: The school's export.
+        lists: Its curriculum, resources and roster.
+        folder: The site's folder. What is recorded is kept there for the next training run, and
+            what other processes record there counts here. Without it, nothing outlasts this object.
+        name: The school's name in the federation.
+
+    Example:
+        >>> with School.open("fedtutor-site/model.safetensors", "export.csv") as school:
+        ...     school.record(Answer(id="e-1", student="4711", problem="area-03", correct=False))
+        ...     print(school.recommend("4711")[0].reason)
     """
 
     def __init__(
@@ -62,9 +64,7 @@ class School(AbstractContextManager["School"]):
         name: str = "",
     ) -> None:
         self.name = name or (model and model.info.site) or ""
-        self._folder, self._journal, self._lock = folder, Journal(folder), threading.RLock()
-        self._changed: set[str] = set()
-        self._book = self._new_book(model, attempts, lists or Lists())
+        self.keeper = Keeper(model, attempts, lists or Lists(), folder=folder, site=self.name)
 
     @classmethod
     def open(
@@ -77,7 +77,16 @@ class School(AbstractContextManager["School"]):
         roster: Path | str | None = None,
         options: ReadOptions | None = None,
     ) -> Self:
-        """From files. A model in a site's folder brings its recorded answers and erasures."""
+        """Open a school from its files.
+
+        Args:
+            model: A model file. One in a site's folder brings its recorded answers and erasures.
+            export: A file, folder or zip of the school's answers.
+            curriculum: A TOML file of skills, prerequisites and problems.
+            resources: A table with the columns `skill`, `title` and `url`.
+            roster: A table with the columns `student_id`, `name` and `class`.
+            options: How to read the export, where it cannot say.
+        """
         stored = ModelFile.load(Path(model))
         sites = partition.into_sites([export], options=options)[0] if export else {}
         name, attempts = next(iter(sites.items()), ("", None))
@@ -93,252 +102,165 @@ class School(AbstractContextManager["School"]):
         return cls(stored, attempts, lists, folder=folder, name=name)
 
     def close(self) -> None:
-        with self._lock:
-            self._journal.close()
+        self.keeper.close()
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
     def record(self, answer: Answer) -> bool:
-        """Store an answer, and only then return. False if it was there already."""
-        row = _row(answer)
-        with self._lock:
-            self._refuse_erased(row.student)
-            book = self._book
-            if not (row.problem or book.export.takes_skills):
-                raise InputError(
-                    "This school's export has problems and no skills; give the problem."
-                )
-            earlier = self._journal.add(book.export.placed(row))
-            if earlier:
-                if earlier != (row if answer.time else row._replace(time=earlier.time)):
-                    raise Conflict("The student has a different answer with this id; use a new id.")
-                return False
-            self._changed.add(row.student)
-            book.enrol([(row.student, row.class_)])
-            if not book.append(row):
-                self._load(book, [row.student])
-            return True
+        """Store `answer`, and only then return. False if it was there already."""
+        return self.record_all([answer])[0]
+
+    def record_all(self, answers: Iterable[Answer]) -> list[bool]:
+        """Store all of `answers` or none, in any order. Says of each whether it is new.
+
+        Raises `Refused`, whose `index` is the place of the answer at fault.
+        """
+        return self.keeper.write(lambda histories: intake.answers(histories, answers))
+
+    def correct_answer(
+        self, student: str, answer: str, *, correct: bool | None = None, score: float | None = None
+    ) -> None:
+        """Give a new mark to the student's answer with the id `answer`, recorded or exported.
+
+        Example:
+            >>> school.correct_answer("4711", "e-1", score=1.0)
+        """
+        self._revise(student, answer, Mark.checked({"correct": correct, "score": score}, "Mark"))
+
+    def delete_answer(self, student: str, answer: str) -> None:
+        """Stop the student's answer with the id `answer` from counting, in later exports too."""
+        self._revise(student, answer, None)
 
     def record_use(self, student: str, resource: str) -> None:
-        """The student has used one of the school's resources. Their next answers judge it."""
+        """The student has used the resource with this id. Their next answers judge it."""
         student = ids.student(student)
-        with self._lock:
-            self._refuse_erased(student)
-            if resource not in self._book.library:
-                raise InputError(f"The school lists no resource '{resource}'.")
-            pupil = self._pupil(student)
-            self._journal.add_use(student, Use(resource, pupil.progress.answers))
-            self._changed.add(student)
-            self._book.enrol([(student, None)])
-            self._book.use(pupil, resource)
+        with self.keeper.reading() as book:
+            use = Use(student, resource, book.pupil(student).progress.answers)
+            if resource not in book.library:
+                raise Refused(f"The school lists no resource '{resource}'.")
+        self.keeper.write(lambda _: Entries(uses=[use]))
 
     def erase(self, student: str) -> bool:
         """Forget the student for good, in later exports too. The export's file is not changed.
 
-        False if the school has nothing under this id, which may then be misspelt.
+        Returns False if the school has nothing under this id, which may then be misspelt. Raises
+        `ErasureUnfinished` if a file could not be cleaned yet.
         """
-        student = ids.student(student)
-        with self._lock:
-            book = self._book
-            trained = book.model is not None and student in book.model.students
-            known = trained or student in book.classes or self.is_erased(student)
-            self._journal.erase(student)
-            self._changed.add(student)
-            self._forget(book, student)
-        if self._folder:
-            erasure.forget_programs(self._folder)
-            erasure.forget_in_models(self._folder, self.is_erased)
-        return known
-
-    def forget_erased(self) -> None:
-        """Follow the erasures of another process."""
-        for student in filter(self.is_erased, self.students()):
-            with self._lock:
-                self._forget(self._book, student)
-        if self._folder:  # A run that was under way at the time still ends with their row in it.
-            erasure.forget_in_models(self._folder, self.is_erased)
+        return self.keeper.erase(ids.student(student))
 
     def mastery(self, student: str) -> list[Mastery]:
-        """On every skill."""
-        with self._lock:
-            standing = self._book.standing(self._pupil(student), every_skill=True)
-            return list(map(standing.mastery, self.course.skills))
+        """The student's chance and level on every skill."""
+        with self.keeper.reading() as book:
+            standing = book.standing(ids.student(student), every_skill=True)
+            return list(map(standing.mastery, book.course.skills))
 
     def problem_chances(
         self, student: str, problems: Sequence[str] = (), *, time: datetime | None = None
     ) -> list[ProblemChance]:
-        """On the given problems, or else on all that are known; by default, at the last answer."""
-        with self._lock:
-            pupil, course, export = self._pupil(student), self.course, self._book.export
-            tried = Counter(row.problem for row in self.history(student))
-            problems = [problems] if isinstance(problems, str) else problems or course.problems
-            rows = [export.conform(Row(student, False, problem)) for problem in problems]
-            asked = look_up(
-                [course.asked(r.problem, r.skills) for r in rows], course.model.catalogue
+        """The student's chance on each of `problems`, or else on all that are known.
+
+        `time` is when they would answer. By default, that is straight after their last answer.
+        """
+        problems = [problems] if isinstance(problems, str) else problems
+        with self.keeper.reading() as book:
+            moment = time.timestamp() if time else None
+            return book.problem_chances(
+                ids.student(student), problems or book.course.problems, moment
             )
-            moment = time.timestamp() if time else pupil.time
-            chances = course.model.chances(pupil.state, asked, time=moment) if rows else ()
-            found, practice = [], pupil.progress.skills
-            for name, row, chance, known in zip(
-                problems, rows, chances, asked.problem, strict=True
-            ):
-                skills = tuple(course.skills_of(row.problem, row.skills))
-                evidence = sum(len(practice[s].outcomes) for s in skills if s in practice)
-                own = tried[row.problem]
-                found.append(ProblemChance(name, skills, float(chance), own, evidence, bool(known)))
-            return found
 
     def recommend(self, student: str, count: int = STEPS) -> list[Step]:
-        """The best next step first."""
-        with self._lock:
-            pupil, ranked = self._pupil(student), self._book.library.ranked
+        """Up to `count` next steps for the student, the best first."""
+        student = ids.student(student)
+        with self.keeper.reading() as book:
+            pupil, ranked = book.pupil(student), book.library.ranked
             return [
                 replace(step, resources=ranked(step.skill, pupil.progress, pupil.trials))
-                for step in self._book.standing(pupil).steps(count)
+                for step in book.standing(student).steps(count)
             ]
 
     def overview(self, student: str) -> tuple[list[Mastery], list[Alert]]:
         """The skills that the student has practised, in the order they began, and their alerts."""
-        with self._lock:
-            pupil = self._pupil(student)
-            standing = self._book.standing(pupil)
-            return list(map(standing.mastery, pupil.progress.skills)), standing.alerts()
+        student = ids.student(student)
+        with self.keeper.reading() as book:
+            standing, practised = book.standing(student), book.pupil(student).progress.skills
+            return list(map(standing.mastery, practised)), standing.alerts()
 
     def alerts(self, student: str) -> list[Alert]:
-        with self._lock:
-            return self._book.standing(self._pupil(student)).alerts()
+        """Where the student is stuck, the recent ones first."""
+        with self.keeper.reading() as book:
+            return book.standing(ids.student(student)).alerts()
 
     def hypotheses(self) -> list[Hypothesis]:
         """Inferred prerequisites, the strongest first. None where the curriculum states some."""
-        return self.course.hypotheses
+        with self.keeper.reading() as book:
+            return book.course.hypotheses
 
-    def each(self, students: Iterable[str]) -> Iterator[str]:
-        """The same students, loaded in groups on the way, which is faster than one by one."""
-        for group in _groups(students):
-            with self._lock:
-                self._load(
-                    self._book, [s for s in map(ids.student, group) if s not in self._book.pupils]
-                )
-            yield from group
-
-    def students(self) -> dict[str, frozenset[str]]:
-        """Each student's classes."""
-        with self._lock:
-            return {student: frozenset(own) for student, own in self._book.classes.items()}
-
-    def classes_of(self, student: str) -> frozenset[str]:
-        with self._lock:
-            return frozenset(self._book.classes.get(ids.student(student), ()))
+    def answers(self, student: str) -> list[PastAnswer]:
+        """The student's answers that count, in time order."""
+        if self.is_erased(student):
+            raise Erased
+        with self.keeper.reading() as book:
+            merged = book.histories.answers(ids.student(student))
+        return [PastAnswer.of(each.row) for each in merged if not each.deleted]
 
     def history(self, student: str) -> list[Row]:
-        with self._lock:
-            export, student = self._book.export, ids.student(student)
-            return export.merge(export.rows(student), self._journal.answers(student))
+        """The same answers as whole rows of the table of attempts."""
+        with self.keeper.reading() as book:
+            return book.histories.of(ids.student(student))
+
+    def students(self) -> dict[str, frozenset[str]]:
+        """Every student, with the classes that they are in now."""
+        self.keeper.settled()
+        with self.keeper.reading() as book:
+            return book.register.classes()
+
+    def classes_of(self, student: str) -> frozenset[str]:
+        """The classes that the student is in now: the roster's, or else their latest."""
+        student = ids.student(student)
+        with self.keeper.reading() as book:
+            book.settle(student)
+            return book.register.classes_of(student)
+
+    def each(self, students: Iterable[str]) -> Iterator[str]:
+        """The same students, loaded in groups on the way, which is faster than one by one.
+
+        Example:
+            >>> alerts = {s: school.alerts(s) for s in school.each(school.students())}
+        """
+        for group in groups(students):
+            with self.keeper.reading() as book:
+                book.prepare(list(map(ids.student, group)))
+            yield from group
 
     def is_erased(self, student: str) -> bool:
-        with self._lock:
-            return self._journal.is_erased(ids.student(student))
+        return self.keeper.journal.is_erased(ids.student(student))
+
+    def pseudonym(self, student: str, purpose: str) -> str:
+        """A stand-in for the student's id, another for each short word in `purpose`. Nobody can
+        match it to the id without the site's folder."""
+        return self.keeper.journal.pseudonym(student, purpose)
+
+    def model_in_use(self) -> ModelInfo:
+        """The run, settings and catalogue of the model behind every chance."""
+        if (info := self.book.model) is None:
+            raise NoModelYet
+        return info
+
+    def take_up(self, model: ModelFile | None, attempts: Attempts | None, lists: Lists) -> None:
+        """Move to a new model, export or lists. The old ones answer until all is loaded anew."""
+        self.keeper.take_up(model, attempts, lists)
 
     @property
     def course(self) -> Course:
-        return self._book.course
+        return self.book.course
 
     @property
     def book(self) -> Gradebook:
-        return self._book
+        return self.keeper.book
 
-    def written_elsewhere(self) -> int:
-        """A number that changes when another process writes to the site's journal."""
-        with self._lock:
-            return self._journal.version()
-
-    def take_up(self, model: ModelFile | None, attempts: Attempts, lists: Lists) -> None:
-        """Move to a new model or export. The old one answers until every student is loaded anew."""
-        with self._lock:
-            self._changed = set()
-        book = self._new_book(model, attempts, lists)
-        self._load(book, list(book.classes))
-        if book.model:  # Worked out now, so that no request waits for it.
-            for pupil in book.pupils.values():
-                book.standing(pupil)
-            book.standing(Pupil()).steps(1)
-        self._catch_up(book)  # Most of what arrived meanwhile, without holding anyone up.
-        with self._lock:
-            self._catch_up(book)
-            self._book = book
-
-    def _new_book(
-        self, model: ModelFile | None, attempts: Attempts | None, lists: Lists
-    ) -> Gradebook:
-        attempts = attempts or Attempts(typed(pd.DataFrame(columns=["student", "correct"])))
-        export = Export(attempts)
-        if erased := list(filter(self.is_erased, export.spans)):
-            export = Export(replace_students(attempts, erased, []))
-            if self._folder:  # A run that began before the erasure may have cached them again.
-                erasure.forget_programs(self._folder, but=export.attempts.ids("code"))
-        course = Course(restore(model), export, lists.curriculum, self.name) if model else None
-        book = Gradebook(export, course, lists, model.info if model else None)
-        with self._lock:
-            members, users = self._journal.members(), self._journal.users()
-        book.enrol(members)
-        listed = lists.names.keys() | {student for student, _ in lists.classes}
-        if listed and export.spans and listed.isdisjoint(export.spans):
-            log.warning("The roster has none of the export's students; check its column of ids.")
-        book.enrol(entry for entry in lists.classes if not self.is_erased(entry[0]))
-        self._load(book, users)  # Their results rank the resources for everyone.
-        return book
-
-    def _catch_up(self, book: Gradebook) -> None:
-        with self._lock:
-            changed, self._changed = self._changed, set()
-        for student in changed:
-            if self.is_erased(student):
-                self._forget(book, student)
-            else:
-                self._load(book, [student])
-
-    def _load(self, book: Gradebook, students: Iterable[str]) -> None:
-        for group in _groups(students):
-            with self._lock:
-                noted = {s: (self._journal.answers(s), self._journal.uses(s)) for s in group}
-            book.load(noted)
-
-    def _forget(self, book: Gradebook, student: str) -> None:
-        book.unload(student)
-        book.classes.pop(student, None)
-        book.export.spans.pop(student, None)
-
-    def _pupil(self, student: str) -> Pupil:
-        student = ids.student(student)
-        if student not in self._book.pupils:
-            self._refuse_erased(student)
-            self._load(self._book, [student])
-        return self._book.pupils.get(student) or Pupil()
-
-    def _refuse_erased(self, student: str) -> None:
-        if self._journal.is_erased(student):
-            raise Erased("This student was erased, and nothing more is kept about them.")
-
-
-def _groups(students: Iterable[str]) -> Iterator[list[str]]:
-    rest = iter(students)
-    while group := list(islice(rest, LOADED_TOGETHER)):
-        yield group
-
-
-def _row(answer: Answer) -> Row:
-    return Row(
-        student=answer.student,
-        correct=answer.correct,
-        problem=answer.problem,
-        skills=ids.skill_set([*answer.skills]) or None,
-        answer=answer.id,
-        time=(answer.time or datetime.now(UTC)).timestamp(),
-        score=answer.score,
-        assignment=answer.assignment,
-        class_=answer.class_name,
-        code=answer.code or None,
-        compiled=answer.compiled,
-        error=answer.error or None,
-    )
+    def _revise(self, student: str, answer: str, mark: Mark | None) -> None:
+        if self.is_erased(student):
+            raise Erased
+        student, answer = ids.student(student), ids.as_read(answer)
+        self.keeper.write(lambda histories: intake.revision(histories, student, answer, mark))

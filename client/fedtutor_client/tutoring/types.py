@@ -1,91 +1,44 @@
-"""What a platform sends, and what it and a teacher get back. The HTTP API uses the same."""
+"""What a platform and a teacher get back. The HTTP API uses the same."""
 
-import re
-import time
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import (
-    AfterValidator,
-    AwareDatetime,
-    ConfigDict,
-    Field,
-    StringConstraints,
-    field_validator,
-    model_validator,
-)
-
-from fedtutor_client.data.parsing import ids
-from fedtutor_common.errors import FedtutorError, InputError
-from fedtutor_common.schema import Schema
-
-Id = Annotated[
-    str,
-    StringConstraints(
-        strip_whitespace=True, min_length=1, max_length=512, pattern=r"^[^\x00-\x1f]*$"
-    ),
-    AfterValidator(ids.as_read),
-]
-"""Spelt as it would be after reading an export."""
-MOST_CODE_CHARACTERS = 200_000
-CLOCK_SKEW_SECONDS = 86_400
+from fedtutor_client.answers.rows import Row
+from fedtutor_client.answers.types import Answer as Answer
+from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
+from fedtutor_common.errors import FedtutorError
 
 
 class NoModelYet(FedtutorError):
     """The school has not received a model. Answers can be recorded meanwhile."""
 
-
-class Erased(InputError):
-    """The student was erased, and nothing more is kept about them."""
-
-
-class Conflict(InputError):
-    """The id belongs to a different answer."""
+    def __init__(self) -> None:
+        super().__init__("This school has no model yet; it gets one when a run finishes.")
 
 
-class Answer(Schema):
-    """One answer or submission. It needs a problem, skills, or both."""
+@dataclass(frozen=True, slots=True)
+class PastAnswer:
+    """An answer that counts, recorded or exported, with the id by which to correct or delete it."""
 
-    model_config = ConfigDict(
-        defer_build=False,
-        coerce_numbers_to_str=True,
-        validate_by_name=True,
-        use_attribute_docstrings=True,
-    )
-
-    id: Id
-    """Unique among the student's answers. Sending it again changes nothing. Use the export's own
-    id for the answer, where it has one."""
-    student: Annotated[Id, AfterValidator(ids.student)]
+    id: str
+    problem: str | None
+    skills: tuple[str, ...]
     correct: bool
-    problem: Id | None = None
-    skills: tuple[Id, ...] = Field(default=(), max_length=32)
-    """Ids, or the names that the export gives them."""
-    time: AwareDatetime | None = None
-    """By default, now."""
-    score: float | None = Field(default=None, ge=0, le=1)
-    assignment: Id | None = None
-    class_name: Id | None = Field(default=None, alias="class")
-    code: str | None = Field(default=None, max_length=MOST_CODE_CHARACTERS)
-    compiled: bool | None = None
-    error: str | None = Field(default=None, max_length=10_000)
-    """The compiler's first message."""
+    score: float | None
+    time: datetime | None
 
-    @field_validator("skills", mode="before")
     @classmethod
-    def _may_be_one(cls, given: object) -> object:
-        return [given] if isinstance(given, str) else given
-
-    @model_validator(mode="after")
-    def _is_possible(self) -> Self:
-        if not (self.problem or self.skills):
-            raise ValueError("give the answer's problem, its skills, or both")
-        if any(re.search(ids.EMAIL, shared) for shared in (self.problem or "", *self.skills)):
-            raise ValueError("problem and skill ids are shared, so none may hold an e-mail address")
-        if self.time and not 0 < self.time.timestamp() < time.time() + CLOCK_SKEW_SECONDS:
-            raise ValueError("the answer's time is in the future or before 1970")
-        return self
+    def of(cls, row: Row) -> Self:
+        return cls(
+            row.answer or "",
+            row.problem and row.problem.removeprefix(LOCAL_PREFIX),
+            tuple(row.skills.split(SKILL_SEPARATOR)) if row.skills else (),
+            row.correct,
+            row.score and round(row.score, 6),  # The table holds it in single precision.
+            None if row.time is None else datetime.fromtimestamp(row.time, UTC),
+        )
 
 
 class Level(StrEnum):

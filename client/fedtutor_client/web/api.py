@@ -1,120 +1,215 @@
-"""The HTTP API for a learning platform. Each route is one call of `School`."""
+"""The HTTP API's questions about students and the school. Each route is one call of `School`."""
 
+import heapq
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Annotated
+from datetime import UTC, datetime
+from typing import Annotated, Generic, TypeVar
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response, status
+from fastapi import APIRouter, Depends, Query, Request
 from fastapi.security import HTTPBearer
 
-from fedtutor_client.tutoring.classroom import Classroom, Finding, classes_in
+from fedtutor_client.answers.types import Id
+from fedtutor_client.tutoring.classroom import Classroom, Finding
 from fedtutor_client.tutoring.prerequisites import Hypothesis
 from fedtutor_client.tutoring.school import STEPS, School
-from fedtutor_client.tutoring.types import Alert, Answer, Id, Mastery, ProblemChance, Step
-from fedtutor_client.web.tokens import Grant
-from fedtutor_common.schema import Schema
+from fedtutor_client.tutoring.types import Alert, Mastery, PastAnswer, ProblemChance, Step
+from fedtutor_client.web import access
 
-_STUDENT = "/students/{student:path}"
+STUDENT = "/students/{student:path}"
+PAGE_SIZE = 100
+LARGEST_PAGE = 1000
 _REFUSALS = {
     401: "No valid token.",
     403: "The token does not allow this.",
-    409: "The student has a different answer with this id.",
+    404: "There is no such answer or address.",
+    409: "The answer's id is taken.",
     410: "The student was erased.",
+    413: "The request is too large.",
     422: "The request is malformed.",
     503: "The school has no model yet, or cannot store anything now. Try again later.",
 }
 
+Item = TypeVar("Item")
+Limit = Annotated[int, Query(ge=1, le=LARGEST_PAGE)]
+Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
+
 
 @dataclass(frozen=True)
 class Refusal:
+    """`index` is the place in a batch of the answer at fault, from 0."""
+
     detail: str
+    index: int | None = None
 
 
 @dataclass(frozen=True)
-class Receipt:
-    """`new` is false if the answer had been stored already."""
+class Page(Generic[Item]):
+    """`next` is the `cursor` of the following page, or null on the last."""
 
-    new: bool
+    items: list[Item]
+    next: str | None
 
 
 @dataclass(frozen=True)
-class Erasure:
-    """`known` is false if the school has nothing under this id. It is kept out all the same."""
-
-    known: bool
-
-
-class ResourceUse(Schema, defer_build=False):
-    resource: Id
+class ListedClass:
+    name: str
+    students: int
 
 
-async def _writer(request: Request) -> None:
-    if not request.state.grant.writes:
-        raise HTTPException(403, "This token only reads; recording needs a platform's token.")
+@dataclass(frozen=True)
+class ListedStudent:
+    student: str
+    name: str | None
+    classes: list[str]
 
 
-def routes(school: School) -> APIRouter:
-    router = APIRouter(
+@dataclass(frozen=True)
+class ListedSkill:
+    """`prerequisites` are the curriculum's, or else inferred ones."""
+
+    skill: str
+    name: str
+    prerequisites: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ListedProblem:
+    problem: str
+    name: str
+    skills: tuple[str, ...]
+    known_to_model: bool
+
+
+@dataclass(frozen=True)
+class ModelInUse:
+    """`name` is the run's, as the coordinator shows it. `trained_at` is null for a simulation."""
+
+    run: str
+    name: str
+    model: str
+    round: int
+    trained_at: datetime | None
+
+
+def new_router() -> APIRouter:
+    return APIRouter(
         prefix="/v1",
         dependencies=[Depends(HTTPBearer(auto_error=False))],  # For the description alone.
         responses={c: {"description": text, "model": Refusal} for c, text in _REFUSALS.items()},
     )
 
-    def allow(request: Request, student: str) -> str:
-        if not request.state.grant.covers(school.classes_of(student)):
-            raise HTTPException(403, "This token is not for that student's class.")
-        return student
 
-    writes = [Depends(_writer)]
-    stored = {"description": "It had been stored already.", "model": Receipt}
+def student_routes(school: School) -> APIRouter:
+    router = new_router()
 
-    # This route and `recommendations` are short, so they skip the hop to a worker thread and back.
-    @router.post("/answers", status_code=201, dependencies=writes, responses={200: stored})
-    async def record_answer(answer: Answer, response: Response) -> Receipt:
-        """It is on the disk before the reply, and the next training run uses it. Safe to retry."""
-        if not (new := school.record(answer)):
-            response.status_code = status.HTTP_200_OK
-        return Receipt(new)
+    def allowed(request: Request, student: str) -> str:
+        return access.allowed(school, request.state.grant, student)
 
-    @router.get(f"{_STUDENT}/mastery")
+    @router.get(f"{STUDENT}/mastery")
     def mastery(request: Request, student: Id) -> list[Mastery]:
         """The chance of success on each skill. A student without answers counts as new."""
-        return school.mastery(allow(request, student))
+        return school.mastery(allowed(request, student))
 
-    @router.get(f"{_STUDENT}/problems")
-    def problems(
+    @router.get(f"{STUDENT}/problems")
+    def problem_chances(
         request: Request, student: Id, problem: Annotated[list[Id], Query(max_length=1000)]
     ) -> list[ProblemChance]:
         """The chance of success on each of the given problems."""
-        return school.problem_chances(allow(request, student), problem)
+        return school.problem_chances(allowed(request, student), problem)
 
-    @router.get(f"{_STUDENT}/recommendations")
-    async def recommendations(
+    @router.get(f"{STUDENT}/recommendations")
+    def recommendations(
         request: Request, student: Id, count: Annotated[int, Query(ge=1, le=100)] = STEPS
     ) -> list[Step]:
         """What to practise next, the best first."""
-        return school.recommend(allow(request, student), count)
+        return school.recommend(allowed(request, student), count)
 
-    @router.get(f"{_STUDENT}/alerts")
+    @router.get(f"{STUDENT}/alerts")
     def alerts(request: Request, student: Id) -> list[Alert]:
         """Where the student is stuck now, and the likely gap."""
-        return school.alerts(allow(request, student))
+        return school.alerts(allowed(request, student))
 
-    @router.post(f"{_STUDENT}/resources", status_code=204, dependencies=writes)
-    def record_use(student: Id, use: ResourceUse) -> None:
-        """The student has used one of the school's resources. Safe to retry."""
-        school.record_use(student, use.resource)
+    @router.get(f"{STUDENT}/answers")
+    def answers(
+        request: Request,
+        student: Id,
+        cursor: Annotated[int, Query(ge=0, description="The `next` of the page before.")] = 0,
+        limit: Limit = PAGE_SIZE,
+    ) -> Page[PastAnswer]:
+        """The answers that count, recorded or exported, in time order."""
+        found, end = school.answers(allowed(request, student)), cursor + limit
+        return Page(found[cursor:end], str(end) if end < len(found) else None)
 
-    @router.delete(_STUDENT, dependencies=writes)
-    def erase(student: Id) -> Erasure:
-        """Erase the student for good. Later exports do not bring them back."""
-        return Erasure(school.erase(student))
+    return router
+
+
+def school_routes(school: School) -> APIRouter:
+    router = new_router()
+
+    @router.get("/classes")
+    def classes(
+        request: Request, cursor: Cursor = None, limit: Limit = PAGE_SIZE
+    ) -> Page[ListedClass]:
+        """Those that the token may read. Students without a class are under the name ""."""
+        found = access.visible_classes(school, request.state.grant)
+        return _page(found, cursor, limit, lambda name: ListedClass(name, len(found[name])))
+
+    @router.get("/students")
+    def students(
+        request: Request,
+        name: Annotated[str | None, Query(alias="class", description="Only this class.")] = None,
+        cursor: Cursor = None,
+        limit: Limit = PAGE_SIZE,
+    ) -> Page[ListedStudent]:
+        """Those whom the token may read, with their present classes."""
+        found, names = access.visible_students(school, request.state.grant), school.book.names
+        chosen = (who for who, own in found.items() if name is None or name in (own or [""]))
+        return _page(
+            chosen,
+            cursor,
+            limit,
+            lambda who: ListedStudent(who, names.get(who), sorted(found[who])),
+        )
+
+    @router.get("/skills")
+    def skills(cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Page[ListedSkill]:
+        """The model's, the curriculum's, and any other that a student here has practised."""
+        with school.keeper.reading() as book:
+            course = book.course
+
+            def listed(skill: str) -> ListedSkill:
+                return ListedSkill(skill, course.name(skill), course.needs.get(skill, ()))
+
+            return _page(course.skills, cursor, limit, listed)
+
+    @router.get("/problems")
+    def problems(cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Page[ListedProblem]:
+        """Those that a student here has tried, and any other whose skills are known."""
+        with school.keeper.reading() as book:
+            course, wording = book.course, book.histories.export.attempts.wording
+
+            def listed(problem: str) -> ListedProblem:
+                cells = course.question(problem)
+                known = course.asked(*cells)[0] in course.model.catalogue.problems
+                name = wording.get(cells[0] or "", problem)
+                return ListedProblem(problem, name, tuple(course.skills_of(*cells)), known)
+
+            return _page(course.problems, cursor, limit, listed)
+
+    @router.get("/model")
+    def model() -> ModelInUse:
+        """The model behind every chance."""
+        info = school.model_in_use()
+        trained_at = datetime.fromtimestamp(info.trained_at, UTC) if info.trained_at else None
+        return ModelInUse(info.run, info.name, info.settings.model, info.round, trained_at)
 
     @router.get("/findings")
     def findings(request: Request) -> dict[str, list[Finding]]:
         """By class, for each that the token may read. Students without one are under ""."""
         return {
             name: Classroom(school, name, dict.fromkeys(students, "")).findings
-            for name, students in visible_classes(school, request.state.grant).items()
+            for name, students in access.visible_classes(school, request.state.grant).items()
         }
 
     @router.get("/prerequisites")
@@ -125,5 +220,10 @@ def routes(school: School) -> APIRouter:
     return router
 
 
-def visible_classes(school: School, grant: Grant) -> dict[str, list[str]]:
-    return {name: own for name, own in classes_in(school).items() if grant.covers([name])}
+def _page(
+    keys: Iterable[str], cursor: str | None, limit: int, item: Callable[[str], Item]
+) -> Page[Item]:
+    """In the order of the keys, so that one added or removed meanwhile displaces no other."""
+    later = (key for key in keys if not cursor or key >= cursor)
+    found = heapq.nsmallest(limit + 1, later)
+    return Page(list(map(item, found[:limit])), found[limit] if len(found) > limit else None)

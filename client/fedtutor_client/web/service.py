@@ -4,12 +4,15 @@ import gc
 import logging
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Generic, TypeVar
 
+from fedtutor_client.answers.journal import read_export
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import CONFIG_FILE, MODEL_FILE, PAGE_TOKEN_FILE, SiteHome
+from fedtutor_client.models.building import restore
 from fedtutor_client.tutoring.lists import Lists
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.app import new_app
@@ -22,23 +25,58 @@ POLL_SECONDS = 1.0
 PAGE_TOKEN_VARIABLE = "FEDTUTOR_PAGE_TOKEN"
 SHORTEST_TOKEN = 16
 
+Content = TypeVar("Content")
+
 log = logging.getLogger(__name__)
+
+
+class _Watched(Generic[Content]):
+    """What was last read without fault from some files. Each is watched by itself, so that a
+    damaged export or model cannot keep a new roster from taking effect."""
+
+    def __init__(self, paths: Callable[[], Iterable[Path | None]], read: Callable[[], Content]):
+        self._paths, self._read, self.trouble = paths, read, ""
+        self._seen, self.content = self._signature(), read()
+
+    def refresh(self, *, anyway: bool = False) -> bool:
+        """Whether there is new content."""
+        try:
+            if (now := self._signature()) == self._seen and not anyway:
+                return False
+            self._seen = now
+            self.content, self.trouble = self._read(), ""
+        except Exception as error:
+            self.trouble = _logged(error, self.trouble)
+        return not self.trouble
+
+    def _signature(self) -> object:
+        stats = (path.stat() for path in self._paths() if path and path.exists())
+        return [(stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats]
 
 
 class _Follower:
     """Looks at a site's files, and has the school take up any that have changed."""
 
     def __init__(self, home: SiteHome, lists: dict[str, Path | None]) -> None:
-        self._home, self._lists = home, lists
-        self._model = home.folder / MODEL_FILE
-        self.school = School(None, *self._read(), folder=home.folder, name=home.name)
+        self._model_path, self._started = home.folder / MODEL_FILE, False
+        self._model = _Watched(lambda: [self._model_path], self._read_model)
+        self._export: _Watched[Attempts] = _Watched(
+            lambda: [home.folder / CONFIG_FILE, *home.data_paths], lambda: read_export(home)
+        )
+        self._lists = _Watched(
+            lists.values,
+            lambda: Lists.read(self._export.content, **lists, encoding=home.config.read.encoding),
+        )
+        self.school = School(
+            None, self._export.content, self._lists.content, folder=home.folder, name=home.name
+        )
         self.stop = threading.Event()
         self._trouble = ""
 
     def waiting(self) -> tuple[str, str]:
-        if self._trouble:
+        if self._trouble or self._model.trouble:
             return "The model cannot be used", "The school's IT staff will find why in the log."
-        if self._model.exists():
+        if self._model_path.exists():
             return "Getting ready", "The model is reading each student's answers."
         return "Waiting for the first model", (
             "This school gets its model when a training run finishes. "
@@ -46,41 +84,44 @@ class _Follower:
         )
 
     def run(self) -> None:
-        seen = None
         while not self.stop.is_set():
             try:
-                if (now := self._signature()) != seen:
-                    seen = now
+                first, self._started = not self._started, True
+                export = self._export.refresh()
+                lists = self._lists.refresh(anyway=export)  # The export decides a roster's ids.
+                if self._model.refresh(anyway=first) or export or lists or first:
                     self._take_up()
-                    self._trouble = ""
+                self.school.keeper.keep_up(self.stop, POLL_SECONDS)
             except Exception as error:  # What is being served goes on being served.
-                expected = isinstance(error, FedtutorError | OSError)
-                if str(error) != self._trouble and not self.stop.is_set():
-                    log.error("Cannot take up the change: %s", error, exc_info=not expected)
-                self._trouble = str(error)
-            self.stop.wait(POLL_SECONDS)
+                if not self.stop.is_set():
+                    self._trouble = _logged(error, self._trouble)
+                self.stop.wait(POLL_SECONDS)
+
+    def _read_model(self) -> ModelFile | None:
+        """The server opens without it, and shows a waiting page while it loads."""
+        if not (self._started and self._model_path.exists()):
+            return None
+        restore(stored := ModelFile.load(self._model_path))  # To learn now whether it can be used.
+        return stored
 
     def _take_up(self) -> None:
-        self.school.forget_erased()  # First, since a file that cannot be read ends the rest.
-        model = ModelFile.load(self._model) if self._model.exists() else None
-        self.school.take_up(model, *self._read())
+        model = self._model.content
+        self.school.take_up(model, self._export.content, self._lists.content)
+        self._trouble = ""
         # Left to itself, the collector would stop some request to walk through every student.
         gc.unfreeze()
         gc.collect()
         gc.freeze()
         if model:
-            log.info("Serving the model of run %s.", model.info.run)
+            log.info("Serving the model of run %s.", model.info.name)
 
-    def _read(self) -> tuple[Attempts, Lists]:
-        attempts, encoding = self._home.read_export(), self._home.config.read.encoding
-        return attempts, Lists.read(attempts, **self._lists, encoding=encoding)
 
-    def _signature(self) -> object:
-        own = self._model, self._home.folder / CONFIG_FILE, *self._home.data_paths
-        stats = [p.stat() for p in (*own, *self._lists.values()) if p and p.exists()]
-        return self.school.written_elsewhere(), [
-            (s.st_ino, s.st_size, s.st_mtime_ns) for s in stats
-        ]
+def _logged(error: Exception, last: str) -> str:
+    """The error's text. It is logged unless it repeats the `last`."""
+    if (text := str(error) or repr(error)) != last:
+        expected = isinstance(error, FedtutorError | OSError)
+        log.error("Cannot take up the change: %s", text, exc_info=not expected)
+    return text
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from fedtutor_client.answers.merging import Row
+from fedtutor_client.answers.rows import Row
 from fedtutor_client.tutoring.course import Course
 from fedtutor_client.tutoring.progress import Progress
 

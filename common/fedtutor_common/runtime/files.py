@@ -8,6 +8,10 @@ from pathlib import Path
 
 from fedtutor_common.errors import InputError
 
+BUSY_SECONDS = 30
+"""How long a database waits for another connection's write."""
+SCRUB_WAIT_SECONDS = 0.25
+
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o600) -> None:
     """Afterwards `path` holds all of `content`, or what it held before."""
@@ -50,7 +54,7 @@ def open_database(path: Path, migrations: Sequence[Migration]) -> sqlite3.Connec
     Use the connection as a context manager for a transaction, from one thread at a time.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    database = sqlite3.connect(path, timeout=30, check_same_thread=False)
+    database = sqlite3.connect(path, timeout=BUSY_SECONDS, check_same_thread=False)
     database.execute("PRAGMA journal_mode = WAL")
     database.execute("PRAGMA synchronous = FULL")
 
@@ -69,3 +73,24 @@ def open_database(path: Path, migrations: Sequence[Migration]) -> sqlite3.Connec
                         statement(database)
             database.execute(f"PRAGMA user_version = {len(migrations)}")
     return database
+
+
+def scrub(database: sqlite3.Connection) -> bool:
+    """Remove every trace of deleted rows from a database's file and its write-ahead log.
+
+    `secure_delete` is not enough: it misses the copies that are left when rows move between pages.
+    Returns False at once if another connection is in the way. Call it again later.
+    """
+
+    def empty_the_log() -> bool:
+        busy, *_ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        return not busy
+
+    database.execute(f"PRAGMA busy_timeout = {1000 * SCRUB_WAIT_SECONDS:.0f}")
+    try:
+        if not empty_the_log():  # Or each try would add a copy of the whole file to the log.
+            return False
+        database.execute("VACUUM")
+        return empty_the_log()
+    finally:
+        database.execute(f"PRAGMA busy_timeout = {1000 * BUSY_SECONDS}")

@@ -5,12 +5,13 @@ import socket
 import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import FastAPI, HTTPException
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
@@ -19,9 +20,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from fedtutor_common.errors import InputError
 from fedtutor_common.runtime.addresses import is_loopback, join_address
 from fedtutor_common.runtime.files import write_atomically
+from fedtutor_common.runtime.priority import urgent
 
 Grants = Callable[[str], object | None]
 """What a token opens, which a route finds in `request.state.grant`. None refuses the token."""
+
+MOST_BODY_BYTES = 64 * 2**10
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -58,6 +62,8 @@ def new_app(
     grants: Grants | None = None,
     cookie: str = "fedtutor",
     path_tokens: Mapping[str, str] | None = None,
+    may_write: Callable[[Any], bool] = lambda _: True,
+    body_limits: Mapping[str, int] | None = None,
 ) -> FastAPI:
     """An app with `/health`, whose pages may load nothing inline and nothing from elsewhere.
 
@@ -65,9 +71,16 @@ def new_app(
     that path alone. It comes as a bearer token, or as `?token=`, which `cookie` then remembers.
     Cookies ignore the port, so two apps on one host need different names. Without `grants`, the
     app must listen on loopback, and answers only to a loopback name.
+
+    No byte of a body is read before the token is accepted and, for any method but GET and HEAD,
+    `may_write` accepts its grant. A body may have `MOST_BODY_BYTES`, or the number that
+    `body_limits` gives its path.
     """
     app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None)
-    app.add_middleware(_Guard, grants=grants, cookie=cookie, path_tokens=path_tokens or {})
+    app.add_middleware(_BodyLimit, limits=body_limits or {})
+    app.add_middleware(
+        _Guard, grants=grants, may_write=may_write, cookie=cookie, path_tokens=path_tokens or {}
+    )
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -86,6 +99,7 @@ def running(
         log_config=None,
         access_log=False,  # A link holds its token.
         server_header=False,
+        http="h11",  # Unlike httptools, it limits the size of a stranger's headers.
         ws="none",
         timeout_graceful_shutdown=5,
         ssl_certfile=certificate,
@@ -132,6 +146,7 @@ def _listener(host: str, port: int) -> socket.socket:
 class _Guard:
     app: ASGIApp
     grants: Grants | None
+    may_write: Callable[[Any], bool]
     cookie: str
     path_tokens: Mapping[str, str]
 
@@ -150,13 +165,15 @@ class _Guard:
             await send(message)
 
         answer = self._refusal(Request(scope), added) or self.app
-        return await answer(scope, receive, send_with_headers)
+        with urgent() if scope["method"] == "GET" else nullcontext():
+            return await answer(scope, receive, send_with_headers)
 
     def _refusal(self, request: Request, added: Response) -> Response | None:
         path, headers = request.scope["path"], request.headers
         if path == "/health":
             return None
-        if request.method not in ("GET", "HEAD") and _from_another_site(request):
+        writes = request.method not in ("GET", "HEAD")
+        if writes and _from_another_site(request):
             return _refused(request, 403, "Another site's page may not send requests here.")
         if self.grants is None:
             # A page elsewhere can point its own name at 127.0.0.1, but cannot hide that name.
@@ -170,6 +187,8 @@ class _Guard:
             if same_token(token, self.path_tokens.get(path, "")):
                 return None
             if (grant := self.grants(token)) is not None:
+                if writes and not self.may_write(grant):
+                    return _refused(request, 403, "This token only reads.")
                 request.state.grant = grant
                 if token == in_link:
                     secure = request.scope["scheme"] == "https"
@@ -177,6 +196,31 @@ class _Guard:
                 return None
         advice = "open the link that you were given, or send it as a bearer token."
         return _refused(request, 401, f"This needs a token; {advice}")
+
+
+@dataclass(frozen=True)
+class _BodyLimit:
+    app: ASGIApp
+    limits: Mapping[str, int]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        request, received = Request(scope), 0
+        limit = self.limits.get(scope["path"], MOST_BODY_BYTES)
+        reason = f"The body may have up to {limit:,} bytes; send it in parts."
+
+        async def receive_within_limit() -> Message:
+            """A body that is sent in chunks does not say its length beforehand."""
+            nonlocal received
+            message = await receive()
+            if (received := received + len(message.get("body", b""))) > limit:
+                raise HTTPException(413, reason)
+            return message
+
+        too_long = int(request.headers.get("content-length", 0)) > limit
+        answer = _refused(request, 413, reason) if too_long else self.app
+        return await answer(scope, receive_within_limit, send)
 
 
 def _from_another_site(request: Request) -> bool:

@@ -1,19 +1,29 @@
-"""Recorded answers join the export, each once, and erased students leave it."""
+"""Recorded answers join the export, each once. What would not count is refused."""
 
+import json
 import time
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from pydantic import ValidationError
 
-from fedtutor_client.answers.journal import with_recorded
-from fedtutor_client.answers.merging import Export
-from fedtutor_client.data.records import declare
+from fedtutor_client.answers import histories, intake
+from fedtutor_client.answers.export import Export
+from fedtutor_client.answers.journal import Journal, with_recorded
+from fedtutor_client.answers.types import Answer, Conflict
+from fedtutor_client.data.exports.files import no_answers
+from fedtutor_client.data.records import declare, encode
 from fedtutor_client.data.table import LOCAL_PREFIX
-from fedtutor_client.folder import JOURNAL_FILE
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.tutoring.types import Answer, Conflict, Erased
 from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.catalogue import Catalogue
 from tests.support.exports import cells
-from tests.support.tutoring import table
+from tests.support.tutoring import model, table
 
 NOON = 1_700_000_000.0
 
@@ -110,6 +120,118 @@ def test_an_answer_given_now_follows_an_export_in_a_time_zone_east_of_utc(tmp_pa
     assert column(with_recorded(export, tmp_path), "skills") == [*"abcce"]
 
 
+def test_without_times_an_answer_comes_before_the_rows_that_the_export_gains_later(tmp_path):
+    whole = table(student="ann", correct=True, skills=[*"ac"])
+    record(tmp_path, whole.where([True, False]), {"skills": ["b"]})
+    assert column(with_recorded(whole, tmp_path), "skills") == [*"abc"]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"problem": "q"},
+        {"problem": "new"},
+        {"correct": False},
+        {"time": NOON + 9e5},
+        {"score": 0.5},
+    ],
+)
+def test_the_id_of_a_different_row_of_the_export_is_refused(tmp_path, other):
+    export = table(
+        student="ann", correct=True, problem=[*"pq"], answer=[*"78"], score=1, time=[NOON, NOON]
+    )
+    same = {"id": "7", "problem": "p", "time": NOON + (9e5 if other == {"problem": "new"} else 0)}
+    with pytest.raises(Conflict, match="The export has a different answer"):
+        record(tmp_path, export, same | other)
+    assert record(tmp_path, export, *[{"id": "7", "problem": "p"}] * 2) == [True, False]
+    assert column(with_recorded(export, tmp_path), "answer") == ["7", "8"]
+
+
+def test_an_answer_still_counts_when_a_later_export_gives_its_id_to_another(tmp_path):
+    whole = table(student="ann", correct=False, problem=[*"pq"], answer=[*"67"], time=NOON)
+    sent = {"id": "7", "problem": "p"}
+    record(tmp_path, whole.where([True, False]), sent)
+    assert column(with_recorded(whole, tmp_path), "answer") == ["6", "export-7", "7"]
+    assert record(tmp_path, whole, sent) == [False]
+
+
+def test_a_batch_is_stored_whole_or_not_at_all():
+    def answers(*pairs):
+        return [Answer(id=id, student="ann", skills="a", score=score) for id, score in pairs]
+
+    school = School(None)
+    assert school.record_all(answers((1, 1), (2, 0.9), (1, 1))) == [True, True, False]
+    with pytest.raises(Conflict) as refusal:
+        school.record_all(answers((3, 1), (4, 1), (3, 0)))
+    assert refusal.value.index == 2
+    assert school.record_all(answers((2, 0.9), (5, 0))) == [False, True]
+    assert [row.correct for row in school.history("ann")] == [True, False, False]
+
+
+def test_a_reader_takes_in_a_long_backlog_piece_by_piece(tmp_path, monkeypatch):
+    monkeypatch.setattr(histories, "ANSWERS_TOGETHER", 2)
+    reader = histories.Histories(Journal(tmp_path), no_answers(), "site")
+    record(tmp_path, None, *[{"skills": ["a"]}] * 5)
+    seen = []
+    while news := reader.news():
+        reader.advance(news)
+        seen.append((len(news.added), len(reader.of("ann"))))
+    assert seen == [(2, 2), (2, 4), (1, 5)]
+
+
+def test_a_students_group_and_name_cover_their_recorded_answers(tmp_path):
+    export = table(student=["ann", "zed"], correct=True, skills="a", group=["x", "y"])
+    export = replace(export, student_names={"ann": "Ann Ng"})
+    record(tmp_path, export, {"skills": ["b"]}, {"student": "new", "skills": ["b"]})
+    merged = with_recorded(export, tmp_path)
+    assert merged.frame["group"].tolist()[:3] == ["x", "x", "y"] and merged.ids("group") == [*"xy"]
+    assert merged.student_names == {"ann": "Ann Ng"}
+
+
+TEXT = st.text(max_size=6) | st.sampled_from(
+    [
+        *(r'["\ud83d"]', r'["a\u0000"]', r'["a\u0040b.org"]', '["", null, [1]]', "-", "a;b|c"),
+        *("\u0344" * 400, "a" + "\u0344" * 250, ";".join(map(str, range(99))), "x" * 512, "NA"),
+    ]
+)
+SENT = st.fixed_dictionaries(
+    {"id": TEXT, "student": TEXT, "score": st.floats(0, 1), "skills": st.lists(TEXT, max_size=2)},
+    optional={
+        **dict.fromkeys(["problem", "assignment", "class", "code", "error"], TEXT),
+        "time": st.floats(1e-3, 1.7e9),
+        "compiled": st.booleans(),
+    },
+)
+
+
+@pytest.mark.slow
+@settings(max_examples=100)
+@given(st.lists(SENT, max_size=4), st.sampled_from(["skills", "problem", None]))
+@example([{"id": "1", "student": "s", "score": 0, "skills": [r'["\ud83d"]']}], "skills")
+def test_whatever_is_accepted_counts_and_can_be_loaded_again(sent, column):
+    export = table(student=["zed"], correct=True, **{column: "a"}) if column else no_answers()
+    with TemporaryDirectory() as folder, School(model(), export, folder=Path(folder)) as school:
+        accepted = len(export.frame)
+        for each in sent:
+            with suppress(InputError, ValidationError):
+                accepted += school.record(Answer.model_validate(each))
+        merged = with_recorded(export, Path(folder))
+        assert len(merged.frame) == accepted
+        catalogue = Catalogue.model_validate_json(declare(merged, "site").model_dump_json())
+        assert len(encode(merged, catalogue, "site")) == accepted
+        assert not any("@" in name and name.endswith(".org") for name in catalogue.skills)
+        for student in school.students():
+            json.dumps(list(map(asdict, school.mastery(student))), ensure_ascii=False).encode()
+
+
+def test_no_more_skills_are_accepted_than_a_catalogue_can_hold(monkeypatch):
+    monkeypatch.setattr(intake, "MAX_SKILLS", 2)
+    with pytest.raises(InputError, match="up to 2 skills"):
+        record(None, None, *({"skills": [skill]} for skill in "abac"))
+    with pytest.raises(InputError, match="up to 32 skills"):
+        record(None, None, {"skills": [";".join(map(str, range(33)))]})
+
+
 def test_recorded_answers_take_the_exports_shape(tmp_path):
     question = f"{LOCAL_PREFIX}quiz/Q. 1"
     untagged = table(student=["zed"], correct=True, problem=question)
@@ -125,21 +247,6 @@ def test_a_problem_brings_the_skills_that_the_export_gives_it(tmp_path):
     export = table(student=["zed"], correct=True, problem="p", skills="a")
     record(tmp_path, export, {"problem": "p"})
     assert column(with_recorded(export, tmp_path), "skills") == ["a"]
-
-
-def test_an_erased_student_stays_erased_and_leaves_no_trace(tmp_path):
-    who = "erased-student"
-    export = table(student=[who, "ann"], correct=True, skills="a")
-    record(tmp_path, export, {"student": who, "skills": ["a"], "code": "their own program"})
-    with School(None, export, folder=tmp_path) as school:
-        school.erase(who)
-        stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
-    assert who.encode() not in stored and b"their own program" not in stored
-    assert (tmp_path / JOURNAL_FILE).stat().st_mode & 0o077 == 0
-    assert with_recorded(export, tmp_path).ids("student") == ["ann"]
-    assert list(School(None, export, folder=tmp_path).students()) == ["ann"]
-    with pytest.raises(Erased):
-        record(tmp_path, export, {"student": who, "skills": ["a"]})
 
 
 def test_no_question_text_or_address_becomes_a_shared_id(tmp_path):

@@ -258,12 +258,12 @@ def test_each_program_is_parsed_once_until_it_is_erased(on_disk, tmp_path, monke
     first = read_programs(texts[1:], "python", cache=folder)
     assert read_programs(texts, "python", cache=folder).trees[1:] == first.trees
     assert list(map(len, asked)) == [2, 1]
-    cache.keep_only(tmp_path, texts[:1])
+    assert not any(b"once" in path.read_bytes() for path in tmp_path.iterdir())
+    assert cache.empty(folder)
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
-    assert first.trees[0] not in stored
-    assert cache.digest(texts[1]) not in stored
-    assert (cache.digest(texts[0]) in stored) == on_disk
-    assert b"once" not in stored
+    assert first.trees[0] not in stored and cache.digest(texts[1]) not in stored
+    read_programs(texts, "python", cache=folder)
+    assert len(asked[-1]) == 3
 
 
 def test_trees_of_another_normalisation_are_passed_over_and_a_newer_cache_is_refused(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedtutor_client.answers.merging import Row
+from fedtutor_client.answers.rows import Row
 from fedtutor_client.tutoring.messages import gist
 from fedtutor_client.tutoring.progress import MODEL_WEIGHT, Practice, Progress
 from fedtutor_client.tutoring.types import Level, Signal

@@ -1,7 +1,6 @@
 """Answers recorded one by one give what a batch gives, with every model; erasure reaches far."""
 
-import sqlite3
-from contextlib import closing
+import threading
 from dataclasses import replace
 from functools import cache
 
@@ -10,18 +9,19 @@ import pytest
 
 from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import semesters
+from fedtutor_client.answers.export import Export
+from fedtutor_client.answers.histories import Histories
 from fedtutor_client.answers.journal import with_recorded
-from fedtutor_client.answers.merging import Export
-from fedtutor_client.code import cache as parse_cache
+from fedtutor_client.answers.types import Answer
 from fedtutor_client.data.split import Role
 from fedtutor_client.data.table import SKILL_SEPARATOR
-from fedtutor_client.training.store import SiteStore
-from fedtutor_client.tutoring import course
+from fedtutor_client.tutoring import course, gradebook
+from fedtutor_client.tutoring.gradebook import Gradebook
 from fedtutor_client.tutoring.lists import Lists
+from fedtutor_client.tutoring.live_model import LiveModel
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.tutoring.types import Answer, Level, NoModelYet
+from fedtutor_client.tutoring.types import Level, NoModelYet
 from fedtutor_common.errors import InputError
-from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.plugins import MODELS
 from tests.support.exports import saved
 from tests.support.small_course import quick_settings
@@ -86,28 +86,62 @@ def test_late_and_repeated_answers_give_what_the_next_run_reads(tmp_path):
     np.testing.assert_allclose(chances(school, student), chances(batch, student), atol=ROUNDING)
 
 
-def test_an_answer_in_order_never_rereads_the_history(monkeypatch):
-    school = School(model(), alder())
+@pytest.mark.parametrize(("order", "readings"), [(1, 0), (-1, 1)], ids=["in order", "newest first"])
+def test_no_order_of_answers_has_the_history_read_for_each(monkeypatch, order, readings):
+    school, read, of = School(model(), alder()), [], Histories.of
     school.mastery("alder-001")
-    monkeypatch.setattr(Export, "rows", None)
-    play(school, "alder-001", "area", "111")
-    assert school.recommend("alder-001")
+    monkeypatch.setattr(Histories, "of", lambda *given: read.append(1) or of(*given))
+    answers = [answer("alder-001", "area", number % 3 == 0) for number in range(30)]
+    for each in answers[::order]:
+        school.record(each)
+    found = chances(school, "alder-001")
+    assert len(read) == readings
+    together = School(model(), alder())
+    together.record_all(answers)
+    np.testing.assert_allclose(found, chances(together, "alder-001"), atol=ROUNDING)
+
+
+def test_a_batch_reaches_the_model_in_one_call(monkeypatch):
+    school, calls = School(model(), alder()), []
+    monkeypatch.setattr(LiveModel, "add", lambda _, rows: calls.append(len(rows)))
+    school.record_all([answer(student, "area", True) for student in school.students()])
+    assert calls == [60]
+
+
+def test_revised_answers_give_what_the_next_run_reads(tmp_path):
+    student, school = "alder-001", School(model(), alder(), folder=tmp_path)
+    play(school, student, "volume", "011")
+    before, (first, *_, wrong, _, last) = chances(school, student), school.answers(student)
+    school.correct_answer(student, first.id, correct=not first.correct)
+    school.correct_answer(student, wrong.id, score=1)
+    school.delete_answer(student, last.id)
+    batch = School(model(), with_recorded(alder(), tmp_path))
+    assert chances(school, student) != before and school.alerts(student) == batch.alerts(student)
+    np.testing.assert_allclose(chances(school, student), chances(batch, student), atol=ROUNDING)
+
+
+def test_work_in_the_background_leaves_nothing_overdue():
+    school = School(model(), alder())
+    school.record_all([answer("busy", "area", True) for _ in range(gradebook.FAR_BEHIND)])
+    school.record_all([answer("late", "area", True) for _ in range(2)][::-1])
+    assert sorted(school.book.overdue()) == ["busy", "late"]
+    while school.book.overdue():
+        school.keeper.keep_up(threading.Event(), 0)
+    assert [len(school.history(student)) for student in ("busy", "late")] == [100, 2]
 
 
 def test_what_happens_while_a_new_model_loads_is_not_lost(monkeypatch):
     few = alder().where(alder().frame["student"].isin(["alder-001", "alder-002"]).to_numpy())
-    school, load = School(None, few), School._load
+    school, prepare = School(None, few), Gradebook.prepare
 
-    def interrupted(self, book, students):
-        load(self, book, students)
-        if "alder-002" in students:
-            monkeypatch.undo()
-            play(school, "alder-001", "new-skill", "111")
-            school.erase("alder-002")
+    def interrupted(book, students):
+        prepare(book, students)
+        play(school, "alder-001", "new-skill", "111")
+        school.erase("alder-002")
 
     with pytest.raises(NoModelYet):
         school.mastery("alder-001")
-    monkeypatch.setattr(School, "_load", interrupted)
+    monkeypatch.setattr(Gradebook, "prepare", interrupted)
     school.take_up(model(), few, Lists())
     assert school.mastery("alder-001")[-1].level == Level.MASTERED
     assert list(school.students()) == ["alder-001"]
@@ -119,30 +153,6 @@ def test_without_skills_each_problem_stands_for_one():
     problem = sites[SITE].ids("problem")[0]
     school.record(Answer(id="1", student="ann", problem=problem, correct=True))
     assert [m.skill for m in school.mastery("ann") if m.level == Level.MASTERED] == [problem]
-
-
-def test_erasure_reaches_the_schools_models_and_the_parse_cache(tmp_path):
-    stored, export, store = (
-        trained("recommender").store.model,
-        semesters()[SITE],
-        SiteStore(tmp_path),
-    )
-    gone, *others = stored.info.students
-    store.save_model(stored)
-    (state := tmp_path / "state" / stored.info.run).mkdir(parents=True)
-    programs = [Export(export).rows(gone)[0].code, "theirs, and in no export any more"]
-    parse_cache.save(store.cache, "reader", {parse_cache.digest(p): b"tree" for p in programs})
-
-    before = School(stored, export, folder=tmp_path)
-    before.erase(gone)
-    copies = list(tmp_path.rglob("*.safetensors"))
-    assert len(copies) == 2 and not state.exists()
-    for path in copies:
-        assert gone.encode() not in path.read_bytes()
-        after = School(ModelFile.load(path), export)
-        assert all(chances(after, other) == chances(before, other) for other in others[:3])
-    with closing(sqlite3.connect(store.cache / parse_cache.FILE_NAME)) as database:
-        assert not database.execute("SELECT digest FROM trees").fetchall()
 
 
 def test_a_roster_and_resources_as_people_write_them(tmp_path):

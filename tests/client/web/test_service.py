@@ -4,63 +4,22 @@ import csv
 import html
 import re
 import ssl
-import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 
-import httpx
 import pytest
 
-from fedtutor_client.data.exports.writing import write
+from fedtutor_client.answers.types import Answer
+from fedtutor_client.data.split import stable_hash
+from fedtutor_client.folder import SiteHome
+from fedtutor_client.tutoring.classroom import labels
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.web import service
 from fedtutor_client.web.tokens import Tokens
 from fedtutor_server.admin import certificates
-from tests.support.tutoring import alder, model, site_folder
+from tests.support.serving import ANSWER, bearer, few, ready, served, token, until
+from tests.support.tutoring import alder, export, model, site_folder
 
-ANSWER = {"id": "1", "student": "new", "correct": False, "skills": ["area"]}
 AWKWARD = '=cmd|"<script>alert(1)</script>'
-
-
-def few():
-    """Two students of class-1, and one of class-2."""
-    kept = alder().frame["student"].isin(["alder-001", "alder-002", "alder-021"])
-    return alder().where(kept.to_numpy())
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-@contextmanager
-def served(folder, *, verify=False, **options):
-    """A client with a platform's token, and the headers of a teacher of class-1."""
-    with closing(Tokens(folder)) as tokens:
-        platform, teacher = tokens.issue("platform", None), tokens.issue("teacher", ["class-1"])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(service, "POLL_SECONDS", 0.02)
-        with (
-            service.serving(folder, **options) as link,
-            httpx.Client(
-                base_url=link.partition("?")[0],
-                headers=bearer(platform),
-                verify=verify,
-                trust_env=False,
-                timeout=120,
-            ) as client,
-        ):
-            yield client, bearer(teacher)
-
-
-def bearer(token):
-    return {"Authorization": f"Bearer {token}"}
-
-
-def ready(client):
-    until(lambda: client.get("/v1/students/x/mastery").status_code == 200)
 
 
 @pytest.fixture(scope="module")
@@ -94,12 +53,15 @@ def test_record_retry_read_and_erase(school):
     ("body", "cause"),
     [
         ('{"id": 1, "student": "s", "correct": true}', "problem, its skills, or both"),
-        ('{"id": 1, "student": "s", "skills": ["a"]}', "correct: Field required"),
+        ('{"id": 1, "student": "s", "skills": ["a"]}', "`correct`, `score`, or both"),
         ('{"id": 1, "student": " ", "correct": true, "skills": ["a"]}', "student"),
         ('{"id": 1, "student": "s", "correct": true, "skills": ["a"], "score": NaN}', "score"),
         ('{"id": 1, "student": "s", "correct": true, "skills": ["a"], "code": "\\ud800"}', "code"),
         ('{"id": 1, "student": "s", "correct": true, "skills": ["a"], "time": 9e9}', "future"),
+        ('{"id": 1, "student": "s", "correct": true, "skills": ["-"]}', "no skill"),
+        ('{"id": 1, "student": "s", "correct": true, "problem": "p", "\\ud800": 1}', "string"),
         ("{", "JSON"),
+        pytest.param("[" * 100_000, "JSON", id="deep"),
     ],
 )
 def test_a_bad_answer_gets_one_line(school, body, cause):
@@ -167,6 +129,7 @@ def test_names_stay_text_and_can_be_hidden(school):
         assert "Student " in text and "alder-0" not in text and "alert(1)" not in text
 
 
+@pytest.mark.slow
 def test_it_waits_for_a_model_and_takes_up_each_new_model_and_export(tmp_path, caplog):
     folder, path = site_folder(tmp_path, few()), tmp_path / "model.safetensors"
 
@@ -190,21 +153,82 @@ def test_it_waits_for_a_model_and_takes_up_each_new_model_and_export(tmp_path, c
         replace(model(), weights={n: 0 * w for n, w in model().weights.items()}).save(path)
         until(lambda: area()["chance"] != first["chance"])
 
-        write(alder(), folder / "new.csv")
-        (folder / "new.csv").replace(folder / "export.csv")
+        export(alder(), folder)
         until(lambda: "class-3" in client.get("/v1/findings").json())
+        path.unlink()
+        until(lambda: client.get("/v1/model").status_code == 503)
 
 
-def test_an_erasure_elsewhere_counts_even_while_the_export_cannot_be_read(tmp_path, caplog):
-    folder = site_folder(tmp_path, few(), model())
-    with served(folder) as (client, _):
+def test_what_another_process_writes_counts_at_once_and_no_file_is_read_again(school, monkeypatch):
+    client, _, folder = school
+    monkeypatch.setattr(SiteHome, "read_export", None)
+    monkeypatch.setattr(School, "take_up", None)
+    with School(None, folder=folder) as elsewhere:
+        elsewhere.record(Answer(**ANSWER | {"student": "far", "class": "class-9"}))
+        assert "far" in client.get("/class.csv?class=class-9").text
+        elsewhere.correct_answer("far", "1", correct=True)
+        assert sum(m["right"] for m in client.get("/v1/students/far/mastery").json()) == 1
+        elsewhere.erase("far")
+        assert client.get("/v1/students/far/mastery").status_code == 410
+        assert client.get("/class.csv?class=class-9").status_code == 404
+
+
+def test_a_former_teacher_no_longer_reads_a_student_who_has_moved(school):
+    client, _, folder = school
+    teachers = [token(folder, name, [name]) for name in ("c0", "c1")]
+
+    def readers():
+        return [client.get("/v1/students/mover/alerts", headers=t).is_success for t in teachers]
+
+    moves = ("c0", 2000, [True, False]), ("c1", 3000, [False, True]), ("c0", 1000, [False, True])
+    for name, time, expected in moves:
+        answer = {"id": time, "student": "mover", "class": name, "time": time}
+        client.post("/v1/answers", json=ANSWER | answer).raise_for_status()
+        assert readers() == expected
+    assert client.get("/v1/students", headers=teachers[0]).json()["items"] == []
+    assert client.get("/class?class=c0", headers=teachers[0]).status_code == 404
+
+
+@pytest.mark.slow
+def test_a_new_roster_takes_effect_even_while_the_model_and_export_cannot_be_read(tmp_path):
+    folder, roster = site_folder(tmp_path, few(), model()), tmp_path / "roster.csv"
+    roster.write_text("student_id,class\nalder-001,class-1\n")
+    with served(folder, roster=roster) as (client, teacher):
         ready(client)
-        (folder / "export.csv").write_text("half written")
-        until(lambda: "Cannot take up" in caplog.text)
-        with School(None, folder=folder) as elsewhere:
-            elsewhere.erase("alder-001")
-        until(lambda: client.get("/v1/students/alder-001/mastery").status_code == 410)
-        assert "alder-001" not in client.get("/class.csv?class=class-1").text
+
+        def seen():
+            return [
+                s["student"] for s in client.get("/v1/students", headers=teacher).json()["items"]
+            ]
+
+        assert seen() == ["alder-001"]
+        (folder / "model.safetensors").write_text("damaged")
+        (folder / "site.toml").write_text('data = "gone.csv"\nname = "A"\nhost = "h"\nport = 9')
+        roster.write_text("student_id,class\nalder-001,class-2\nalder-021,class-1\n")
+        until(lambda: seen() == ["alder-021"])
+        assert client.get("/v1/students/alder-001/mastery", headers=teacher).status_code == 403
+
+
+def test_the_order_of_hidden_names_cannot_be_worked_out_from_the_ids(tmp_path):
+    orders = []
+    for name in "one", "other":
+        (tmp_path / name).mkdir()
+        with School(None, alder(), folder=tmp_path / name) as school:
+            orders.append(list(labels(school, school.students(), hide_names=True)))
+    assert orders[0] != orders[1]
+
+
+def test_a_link_with_names_hidden_says_nothing_of_the_student(school):
+    client = school[0]
+    named, hidden = (
+        {link.split("key=")[1][:16]: link for link in student_links(client.get(page).text)}
+        for page in ("/class?class=class-1", "/class?class=class-1&names=hidden")
+    )
+    guesses = {f"{stable_hash(student):016x}" for student in few().ids("student")}
+    assert len(hidden) == 2 and len({*named, *hidden, *guesses}) == 7
+    for link in hidden.values():
+        (show,) = re.findall(r'href="(\?[^"]+)">Show names', client.get(link).text)
+        assert f"student{html.unescape(show)}" in named.values()
 
 
 def test_a_hidden_name_does_not_show_through_a_compilers_message(school):

@@ -1,0 +1,110 @@
+"""From what a source sends to entries for the journal. What would not count is refused here."""
+
+from collections.abc import Iterable
+
+from fedtutor_client.answers.export import SAME_DAY_SECONDS, Export
+from fedtutor_client.answers.histories import Histories
+from fedtutor_client.answers.merging import is_same_answer
+from fedtutor_client.answers.rows import Entries, Revision, Row
+from fedtutor_client.answers.types import (
+    MOST_SKILLS,
+    Answer,
+    Conflict,
+    Mark,
+    NoSuchAnswer,
+    Refused,
+)
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.data.table import SKILL_SEPARATOR
+from fedtutor_common.protocol.catalogue import MAX_PROBLEMS, MAX_SKILLS
+from fedtutor_common.runtime.priority import giving_way
+
+SCORE_ROUNDING = 0.01
+
+
+def answers(histories: Histories, sent: Iterable[Answer]) -> Entries:
+    """Raises `Refused` for the first answer that could not be loaded again, or would be lost."""
+    export, recorded = histories.export, []
+    skills, problems = set[str](), set[str]()
+    for index, row in enumerate(map(_row, giving_way(sent))):
+        problem, tags = question = export.question(row.problem, row.skills)
+        if question not in histories.questions:
+            listed = tags.split(SKILL_SEPARATOR) if tags else []
+            skills.update(skill for skill in listed if skill not in histories.skills)
+            problems.update([problem] if problem and problem not in histories.problems else [])
+            if fault := _fault(histories, problem, len(listed), len(skills), len(problems)):
+                raise Refused(fault, index)
+        exported = export.row_with_id_of(row)
+        if exported and not histories.journal.has(row):  # The journal itself judges a retry.
+            row = row._replace(time=row.time or exported.time)
+            if not _is_copy(export, exported, row):
+                raise Conflict(
+                    "The export has a different answer of this student with this id; use a new "
+                    "id, or correct that answer.",
+                    index,
+                )
+        recorded.append(export.placed(row))
+    return Entries(answers=recorded)
+
+
+def revision(histories: Histories, student: str, answer: str, mark: Mark | None) -> Entries:
+    """A new mark for one of the student's answers, or without `mark` its deletion."""
+    named = (m for m in histories.answers(student) if answer in (m.row.answer, m.exported_as))
+    found = next(named, None)
+    if found is None or (found.deleted and mark):
+        raise NoSuchAnswer
+    outcome: tuple[bool | None, float | None] = None, None
+    if mark:  # An old score would contradict the new outcome.
+        implied = None if found.row.score is None else float(mark.is_right)
+        outcome = mark.is_right, implied if mark.score is None else mark.score
+    known_as = sorted(filter(None, {found.row.answer, found.exported_as}))
+    return Entries(revisions=[Revision(student, each, *outcome) for each in known_as])
+
+
+def _fault(
+    histories: Histories, problem: str | None, tags: int, new_skills: int, new_problems: int
+) -> str | None:
+    if not (problem or histories.export.takes_skills):
+        return "This school's export has problems and no skills; give the problem."
+    if not (problem or tags):
+        return "The skills stand for 'no skill'; give the problem, or a skill's id."
+    if tags > MOST_SKILLS:
+        return f"An answer may have up to {MOST_SKILLS} skills."
+    skills = len(histories.skills) + new_skills
+    most_problems = MAX_PROBLEMS if skills else MAX_SKILLS  # Problems then stand for skills.
+    if new_skills and skills > MAX_SKILLS:
+        return f"A school may have up to {MAX_SKILLS:,} skills; use the ids that it has."
+    if new_problems and len(histories.problems) + new_problems > most_problems:
+        return f"This school may have up to {most_problems:,} problems; use the ids that it has."
+    return None
+
+
+def _is_copy(export: Export, exported: Row, sent: Row) -> bool:
+    """Whether the exported row says all that the answer does, so that nothing would be lost."""
+
+    def agree(one: float | None, other: float | None, within: float) -> bool:
+        return one is None or other is None or abs(one - other) <= within
+
+    return (
+        is_same_answer(export, exported, sent)
+        and exported.correct == sent.correct
+        and agree(exported.score, sent.score, SCORE_ROUNDING)
+        and agree(exported.time, sent.time, SAME_DAY_SECONDS)
+    )
+
+
+def _row(answer: Answer) -> Row:
+    return Row(
+        student=answer.student,
+        correct=answer.is_right,
+        problem=answer.problem,
+        skills=ids.skill_set([*answer.skills]) or None,
+        answer=answer.id,
+        time=answer.time.timestamp() if answer.time else None,
+        score=answer.score,
+        assignment=answer.assignment,
+        class_=answer.class_name,
+        code=answer.code or None,
+        compiled=answer.compiled,
+        error=answer.error or None,
+    )

@@ -1,0 +1,42 @@
+"""The formats of the journal, each as the steps from the one before."""
+
+from fedtutor_common.runtime.files import Migration
+
+_ANSWER = """
+    student TEXT NOT NULL, correct INTEGER NOT NULL, problem TEXT, skills TEXT,
+    answer TEXT NOT NULL, time REAL NOT NULL, score REAL, assignment TEXT, class TEXT,
+    code TEXT, compiled INTEGER, error TEXT, exported_until REAL NOT NULL,
+    exported_then INTEGER NOT NULL, follows INTEGER NOT NULL, UNIQUE (student, answer)"""
+_USE = """
+    student TEXT NOT NULL, resource TEXT NOT NULL, after INTEGER NOT NULL,
+    UNIQUE (student, resource)"""
+_NUMBER = "number INTEGER PRIMARY KEY AUTOINCREMENT"
+"""A number is never used again, so a reader needs to remember only the last that it has seen."""
+
+
+def _numbered(table: str, columns: str) -> list[str]:
+    return [
+        f"ALTER TABLE {table} RENAME TO unnumbered",
+        f"CREATE TABLE {table} ({_NUMBER}, {columns})",
+        f"INSERT INTO {table} SELECT rowid, * FROM unnumbered",
+        "DROP TABLE unnumbered",
+    ]
+
+
+MIGRATIONS: list[Migration] = [
+    [
+        f"CREATE TABLE answers ({_ANSWER})",
+        f"CREATE TABLE uses ({_USE})",
+        "CREATE TABLE erased (digest BLOB PRIMARY KEY)",
+        "CREATE TABLE salt AS SELECT randomblob(32) AS salt",
+    ],
+    [
+        *_numbered("answers", _ANSWER),
+        *_numbered("uses", _USE),
+        *_numbered("erased", "digest BLOB NOT NULL UNIQUE"),
+        f"""CREATE TABLE revisions ({_NUMBER}, student TEXT NOT NULL, answer TEXT NOT NULL,
+            correct INTEGER, score REAL, UNIQUE (student, answer))""",
+        "CREATE TABLE erased_names (digest BLOB PRIMARY KEY) WITHOUT ROWID",
+        "CREATE TABLE cleaned (place TEXT PRIMARY KEY, erasures INTEGER NOT NULL)",
+    ],
+]

@@ -1,0 +1,130 @@
+"""What a source of answers sends, and the reasons for which it can be refused."""
+
+import re
+import time
+from typing import Annotated, Self
+
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
+
+from fedtutor_client.data.parsing import ids
+from fedtutor_common.errors import InputError
+from fedtutor_common.schema import Schema
+
+MOST_ID_CHARACTERS = 512
+MOST_SKILLS = 32
+MOST_CODE_CHARACTERS = 200_000
+CLOCK_SKEW_SECONDS = 86_400
+
+_EMAIL = re.compile(ids.EMAIL)
+
+
+def _as_read(given: str) -> str:
+    spelt = ids.as_read(given)
+    if not 0 < len(spelt) <= MOST_ID_CHARACTERS:  # Normalising can change the length.
+        raise ValueError(f"an id has from 1 to {MOST_ID_CHARACTERS} characters")
+    return spelt
+
+
+Id = Annotated[
+    str,
+    StringConstraints(
+        strip_whitespace=True,
+        min_length=1,
+        max_length=MOST_ID_CHARACTERS,
+        pattern=r"^[^\x00-\x1f]*$",
+    ),
+    AfterValidator(_as_read),
+]
+"""Spelt as it would be after reading an export."""
+
+
+class Refused(InputError):
+    """Nothing was stored. `index` is the place in its batch of the answer at fault, from 0."""
+
+    def __init__(self, reason: str, index: int | None = None) -> None:
+        super().__init__(reason)
+        self.index = index
+
+
+class Erased(Refused):
+    def __init__(self, index: int | None = None) -> None:
+        super().__init__("This student was erased, and nothing more is kept about them.", index)
+
+
+class Conflict(Refused):
+    """The id belongs to a different answer."""
+
+
+class NoSuchAnswer(Refused):
+    def __init__(self) -> None:
+        super().__init__("The student has no answer with this id.")
+
+
+class Mark(Schema):
+    """How an answer went. It needs `correct`, `score`, or both."""
+
+    model_config = ConfigDict(defer_build=False, use_attribute_docstrings=True)
+
+    correct: bool | None = None
+    """By default, whether the score is full marks, as in an export."""
+    score: float | None = Field(default=None, ge=0, le=1)
+
+    @property
+    def is_right(self) -> bool:
+        return self.score == 1 if self.correct is None else self.correct
+
+    @model_validator(mode="after")
+    def _has_an_outcome(self) -> Self:
+        if self.correct is None and self.score is None:
+            raise ValueError("give `correct`, `score`, or both")
+        return self
+
+
+class Answer(Mark):
+    """One answer or submission. It needs `correct` or `score`, and `problem` or `skills`.
+
+    Example:
+        >>> Answer(id="e-1", student="4711", problem="area-03", score=0.5).is_right
+        False
+    """
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, validate_by_name=True)
+
+    id: Id
+    """Unique among the student's answers. Sending it again changes nothing. Use the export's own
+    id for the answer, where it has one."""
+    student: Annotated[Id, AfterValidator(ids.student)]
+    problem: Id | None = None
+    skills: tuple[Id, ...] = Field(default=(), max_length=MOST_SKILLS, fail_fast=True)
+    """Ids, or the names that the export gives them."""
+    time: AwareDatetime | None = None
+    """By default, now."""
+    assignment: Id | None = None
+    class_name: Id | None = Field(default=None, alias="class")
+    code: str | None = Field(default=None, max_length=MOST_CODE_CHARACTERS)
+    compiled: bool | None = None
+    error: str | None = Field(default=None, max_length=10_000)
+    """The compiler's first message."""
+
+    @field_validator("skills", mode="before")
+    @classmethod
+    def _may_be_one(cls, given: object) -> object:
+        return [given] if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if not (self.problem or self.skills):
+            raise ValueError("give the answer's problem, its skills, or both")
+        if any(map(_EMAIL.search, (self.problem or "", *self.skills))):
+            raise ValueError("problem and skill ids are shared, so none may hold an e-mail address")
+        if self.time and not 0 < self.time.timestamp() < time.time() + CLOCK_SKEW_SECONDS:
+            raise ValueError("the answer's time is in the future or before 1970")
+        return self

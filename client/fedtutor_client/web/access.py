@@ -1,0 +1,28 @@
+"""What a caller may see and do. Every route asks here, whatever way the caller signed in."""
+
+from fastapi import HTTPException
+
+from fedtutor_client.tutoring.classroom import classes_in
+from fedtutor_client.tutoring.school import School
+from fedtutor_client.web.tokens import Grant
+
+
+def visible_classes(school: School, grant: Grant) -> dict[str, list[str]]:
+    """The present students of each class that the caller may read."""
+    return {name: own for name, own in classes_in(school).items() if grant.covers([name])}
+
+
+def visible_students(school: School, grant: Grant) -> dict[str, frozenset[str]]:
+    """Each student whom the caller may read, with those of their classes that the caller may."""
+    return {
+        student: frozenset(name for name in own if grant.covers([name]))
+        for student, own in school.students().items()
+        if grant.covers(own)
+    }
+
+
+def allowed(school: School, grant: Grant, student: str) -> str:
+    """`student`, if the caller may read about them now."""
+    if grant.classes is not None and not grant.covers(school.classes_of(student)):
+        raise HTTPException(403, "This token is not for that student's class.")
+    return student

@@ -1,0 +1,81 @@
+"""Who is in which class now."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedtutor_client.answers.export import Export
+from fedtutor_client.data.exports.files import no_answers
+from fedtutor_client.tutoring.lists import Lists
+from fedtutor_client.tutoring.register import Register
+from fedtutor_client.tutoring.school import School
+from tests.support.tutoring import answer, table
+
+DAY = 86_400
+
+
+def export(*rows):
+    """Each row is a student, a class and a day."""
+    students, classes, days = zip(*sorted(rows, key=lambda row: (row[0], row[2])), strict=True)
+    times = [1e9 + day * DAY for day in days]
+    return table(student=students, correct=True, skills="a", time=times, **{"class": classes})
+
+
+def members(school, name):
+    found = {student for student, own in school.students().items() if name in own}
+    assert found == {student for student in school.students() if name in school.classes_of(student)}
+    return found
+
+
+def test_without_a_roster_a_student_is_in_the_latest_class_that_their_answers_name():
+    school = School(None, export(("ann", "c0", 1), ("ann", "c1", 2), ("ann", None, 3)))
+    assert school.classes_of("ann") == {"c1"}
+    school.record(moved := answer("ann", "a", True, class_name="c2"))
+    assert school.classes_of("ann") == {"c2"}
+    school.delete_answer("ann", moved.id)
+    assert school.students() == {"ann": {"c1"}}
+
+
+def test_a_roster_with_classes_decides_alone(caplog):
+    answers = export(("ann", "c0", 1), ("left", "c0", 1))
+    school = School(None, answers, Lists(classes=(("ann", "c1"), ("ann", "art"), ("new", "c0"))))
+    school.record(answer("ann", "a", True, class_name="c0"))
+    assert school.students() == {"ann": {"c1", "art"}, "left": set(), "new": {"c0"}}
+    assert "no class to 1 of the export's students" in caplog.text
+    assert members(School(None, answers, Lists(names={"ann": "Ann"})), "c0") == {"ann", "left"}
+
+
+def test_a_class_stays_known_when_the_copy_in_the_export_has_none(tmp_path):
+    sent = answer("ann", "a", True, class_name="c1")
+    School(None, folder=tmp_path).record(sent)
+    copy = table(student=["ann"], correct=True, skills="a", answer=sent.id)
+    assert School(None, copy, folder=tmp_path).classes_of("ann") == {"c1"}
+
+
+LAST_YEAR = [(f"old-{n}", "7b", day) for n in range(8) for day in (0, 300)]
+
+
+@pytest.mark.parametrize(
+    ("newcomers", "returning", "present"),
+    [(6, 0, 6), (6, 1, 7), (2, 0, 10), (6, 7, 14)],
+    ids=["the next year", "with a repeater", "two new pupils are first back", "with one absent"],
+)
+def test_a_name_that_has_passed_to_other_students_loses_those_who_left(
+    newcomers, returning, present
+):
+    new = [(f"new-{n}", "7b", 365) for n in range(newcomers)]
+    back = [(f"old-{n}", "7b", 366) for n in range(returning)]
+    assert len(members(School(None, export(*LAST_YEAR, *new, *back)), "7b")) == present
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from("xyz"), st.sampled_from(["a", "b", None]), st.integers(0, 9)),
+        min_size=1,
+    )
+)
+def test_loading_at_once_gives_what_answers_one_by_one_give(rows):
+    whole, stepwise = export(*rows), Register(no_answers(), ())
+    for row in Export(whole).rows_in(slice(0, len(rows))):
+        stepwise.add(row)
+    assert Register(whole, ())._seats == stepwise._seats
