@@ -126,6 +126,7 @@ def report(
     resources: Resources = None,
     roster: Roster = None,
     out: options.Out = None,
+    force: options.Force = False,
     json: options.Json = False,
     *,
     reading: "ReadOptions",
@@ -149,7 +150,12 @@ def report(
             if not classes or name in classes
         ]
         page = reporting.write(
-            school, rooms, out or options.new_folder("report"), hide_names=hide_names
+            school,
+            rooms,
+            out or options.new_folder("report"),
+            hide_names=hide_names,
+            every_class=not classes,
+            force=force,
         )
         hypotheses = school.hypotheses()
     if json:

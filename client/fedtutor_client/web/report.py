@@ -1,6 +1,9 @@
 """The teacher's pages as a folder of files, to open without a server."""
 
-from collections.abc import Sequence
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,9 +11,14 @@ from fedtutor_client.tutoring.classroom import Classroom, as_csv
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.pages import STYLESHEET, Pages, page_count
 from fedtutor_common.errors import InputError
+from fedtutor_common.runtime.files import write_atomically
 
 INDEX = "index.html"
-_OWN_FILES = ("class-[0-9]*.html", "class-[0-9]*.csv", "student-[0-9]*.html")
+CONTENTS = "report.json"
+FORMAT = 1
+_OWN_FILE = re.compile(
+    r"(index|class-\d+-\d+|student-\d+)\.html|class-\d+\.csv|teacher\.css|report\.json"
+)
 
 
 @dataclass(frozen=True)
@@ -36,32 +44,77 @@ class _Files:
         return None
 
 
-def write(school: School, rooms: Sequence[Classroom], folder: Path, *, hide_names: bool) -> Path:
-    """Returns the page to open. An earlier report goes first: it may show names now hidden."""
-    if (folder / STYLESHEET.name).exists():
-        for path in [path for pattern in _OWN_FILES for path in folder.glob(pattern)]:
-            path.unlink()
-    elif any(next(folder.glob(pattern), None) for pattern in (INDEX, *_OWN_FILES)):
-        raise InputError(f"A report would overwrite other files in {folder}; choose another --out.")
+def write(
+    school: School,
+    rooms: Sequence[Classroom],
+    folder: Path,
+    *,
+    hide_names: bool,
+    every_class: bool = True,
+    force: bool = False,
+) -> Path:
+    """Save the pages of `rooms` in `folder`, and return the one to open.
+
+    It replaces an earlier report of the same school and classes, with names shown or hidden alike,
+    unless a file of it has been edited. To replace any other takes `force`.
+    """
+    classes = None if every_class else [room.name for room in rooms]
+    subject = {"school": school.name, "classes": classes, "hide_names": hide_names}
+    earlier = sorted(path for path in folder.glob("*") if _OWN_FILE.fullmatch(path.name))
+    if not force:
+        _require_same_report(folder, earlier, subject)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for path in earlier:
+        path.unlink()
+    digests = {}
+    try:
+        for name, page in _pages(school, rooms, hide_names):
+            content = page.encode() if isinstance(page, str) else page
+            (folder / name).touch(mode=0o600)
+            (folder / name).write_bytes(content)
+            digests[name] = _digest(content)
+    finally:
+        contents = {"format": FORMAT, "of": subject, "files": digests}
+        write_atomically(folder / CONTENTS, json.dumps(contents).encode())
+    return folder / INDEX
 
-    def save(name: str, content: str | bytes) -> None:
-        (folder / name).touch(mode=0o600)
-        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
 
+def _pages(
+    school: School, rooms: Sequence[Classroom], hide_names: bool
+) -> Iterator[tuple[str, str | bytes]]:
     places = [(room.name, member.student) for room in rooms for member in room.members]
     files = _Files(
         {room.name: number for number, room in enumerate(rooms, start=1)},
         {place: number for number, place in enumerate(places, start=1)},
     )
     pages = Pages(school, files, list(files.rooms), hide_names)
-    save(STYLESHEET.name, STYLESHEET.read_bytes())
-    save(INDEX, pages.home(rooms))
+    yield STYLESHEET.name, STYLESHEET.read_bytes()
+    if len(rooms) != 1:  # A single class's page is the first.
+        yield INDEX, pages.home(rooms)
     for room in rooms:
-        save(files.csv(room.name), as_csv(room, hide_names=hide_names))
+        yield files.csv(room.name), as_csv(room, hide_names=hide_names)
         for page in range(1, page_count(room) + 1):
-            save(files.classroom(room.name, page), pages.classroom(room, page))
+            yield files.classroom(room.name, page), pages.classroom(room, page)
         for member in room.members:
             content = pages.student(room.name, member.student, member.label)
-            save(files.student(room.name, member.student), content)
-    return folder / INDEX
+            yield files.student(room.name, member.student), content
+
+
+def _require_same_report(folder: Path, earlier: list[Path], subject: object) -> None:
+    try:
+        stated = json.loads((folder / CONTENTS).read_bytes())
+        made = stated["files"] if stated["of"] == subject else {}
+    except (OSError, ValueError, KeyError, TypeError):
+        made = {}
+    for path in earlier:
+        if not made or (
+            path.name != CONTENTS and made.get(path.name) != _digest(path.read_bytes())
+        ):
+            raise InputError(
+                f"{path} is not from an earlier run of this same report; "
+                "choose another --out, or add --force to replace it."
+            )
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

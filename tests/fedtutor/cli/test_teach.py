@@ -67,10 +67,12 @@ def test_a_report_links_only_to_its_own_files_and_can_hide_every_id(run, tmp_pat
         "class-1": 2,
         "class-2": 1,
     }
-    for flags in ((), ("--hide-names", "--class", "class-2")):
+    for flags in ((), ("--hide-names", "--class", "class-2", "--force")):
         run("report", "--out", out, *flags)
         text = "".join(path.read_text() for path in out.iterdir())
-        assert set(re.findall(r'href="(.*?)"', text)) == {path.name for path in out.iterdir()}
+        assert set(re.findall(r'href="(.*?)"', text)) | {"report.json"} == {
+            path.name for path in out.iterdir()
+        }
         assert ("alder-0" in text) == (not flags)
 
 
@@ -78,6 +80,22 @@ def test_a_report_refuses_an_unknown_class_and_spares_other_files(run, tmp_path)
     with pytest.raises(InputError, match="no class '9z'; the classes include 'class-1', 'class-2'"):
         run("report", "--class", "9z")
     (tmp_path / "index.html").write_text("mine")
-    with pytest.raises(InputError, match="would overwrite"):
+    with pytest.raises(InputError, match=r"index\.html is not from an earlier run"):
         run("report", "--out", tmp_path)
     assert (tmp_path / "index.html").read_text() == "mine"
+
+
+def test_a_report_replaces_only_an_unedited_run_of_the_same_report(run, tmp_path):
+    out = tmp_path / "report"
+    run("report", "--out", out)
+    (out / "class-1-notes.html").write_text("mine")
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    with pytest.raises(InputError, match="--force"):
+        run("report", "--out", out, "--class", "class-2")
+    run("report", "--out", out)
+    assert {path: path.read_bytes() for path in out.iterdir()} == before
+    (out / "class-1.csv").write_text("with a teacher's notes")
+    with pytest.raises(InputError, match=r"class-1\.csv is not from"):
+        run("report", "--out", out)
+    run("report", "--out", out, "--force")
+    assert (out / "class-1-notes.html").read_text() == "mine"
