@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from fedtutor.comparison import Comparison as Comparison
     from fedtutor.reporting.summary import Summary as Summary
     from fedtutor.simulation.evaluation import Evaluation as Evaluation
+    from fedtutor_client.answers.erasure import ErasureUnfinished as ErasureUnfinished
+    from fedtutor_client.answers.types import Answer as Answer
+    from fedtutor_client.answers.types import Refused as Refused
     from fedtutor_client.models.contract import Model as Model
     from fedtutor_client.models.rows import RowExamples as RowExamples
     from fedtutor_client.statistics.contract import Statistic as Statistic
     from fedtutor_client.tutoring.school import School as School
-    from fedtutor_client.tutoring.types import Answer as Answer
     from fedtutor_common.aggregation.statistics import Table as Table
     from fedtutor_common.errors import FedtutorError as FedtutorError
     from fedtutor_common.errors import InputError as InputError
@@ -35,7 +37,9 @@ _MODULES = {
     "Summary": "fedtutor.reporting.summary",
     "Evaluation": "fedtutor.simulation.evaluation",
     "School": "fedtutor_client.tutoring.school",
-    "Answer": "fedtutor_client.tutoring.types",
+    "Answer": "fedtutor_client.answers.types",
+    "Refused": "fedtutor_client.answers.types",
+    "ErasureUnfinished": "fedtutor_client.answers.erasure",
     "FedtutorError": "fedtutor_common.errors",
     "InputError": "fedtutor_common.errors",
     "Model": "fedtutor_client.models.contract",

@@ -32,6 +32,7 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
+    importlib.import_module("fedtutor.cli.backup")  # It adds commands to two of the groups.
     for module, group in _COMMANDS.items():
         app.add_typer(importlib.import_module(f"fedtutor.cli.{module}").app, name=group)
     return app

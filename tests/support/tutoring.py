@@ -15,7 +15,9 @@ from fedtutor_client.answers.types import Answer
 from fedtutor_client.data import generate
 from fedtutor_client.data.exports.writing import write
 from fedtutor_client.data.table import Attempts, typed
-from fedtutor_client.folder import CONFIG_FILE
+from fedtutor_client.folder import CONFIG_FILE, KEY_FILE
+from fedtutor_common.protocol import transport
+from fedtutor_common.runtime.files import write_atomically
 from fedtutor_common.settings.loading import load_settings
 
 CURRICULUM = generate.MATHEMATICS.curriculum
@@ -63,11 +65,12 @@ def export(attempts, folder):
 
 
 def site_folder(folder, attempts, stored=None):
-    """As `site join` leaves it, less the keys that serving does not need."""
+    """As `site join` leaves it, less what only the agent needs."""
     folder.mkdir(exist_ok=True)
     export(attempts, folder)
     config = 'name = "Alder"\nhost = "127.0.0.1"\nport = 9\ndata = "export.csv"\n'
     (folder / CONFIG_FILE).write_text(config)
+    write_atomically(folder / KEY_FILE, transport.private_pem(transport.new_key()))
     if stored:
         stored.save(folder / "model.safetensors")
     return folder

@@ -93,17 +93,18 @@ def test_coordinating_joining_and_teaching(tmp_path, left_running):
     assert ModelFile.load(tmp_path / typed(export, tmp_path).strip()).info.round > 0
 
     shutil.copy(school / "answers.csv", school / "export.csv")
-    *questions, serve, record, ask = lines("teaching.md")
-    for line in questions:
+    for line in lines("teaching.md"):
         assert typed(
             line.replace("MODEL DATA", "fedtutor-site/model.safetensors export.csv"), school
         )
-    port = str(free_port())
-    left_running(f"{serve} --port {port}", school, "Serving the model")
-    token = typed("fedtutor site token platform --platform", school).strip()
-    recorded, steps = (
-        json.loads(typed(line.replace("8470", port), school, TOKEN=token, no_proxy="*"))
-        for line in (record, ask)
+    port, (serve, *requests) = str(free_port()), blocks("serving.md")
+    left_running(f"{serve.strip()} --port {port}", school, "Serving the model")
+    script = "".join(requests).replace("8470", port).replace("curl ", "curl -fsS -w '\\n' ")
+    recorded, steps, batch, erased = map(
+        json.loads, filter(None, typed(script, school, no_proxy="*").splitlines())
     )
-    assert (recorded, len(steps)) == ({"new": True}, 3)
-    assert run_python("teaching.md", school).splitlines()[0].startswith(steps[0]["name"])
+    assert (recorded, len(steps), batch) == ({"new": True}, 3, [recorded] * 2)
+    assert erased == {"known": True}
+    assert len(run_python("serving.md", school).splitlines()) == 3
+    site_backup, server_backup = lines("backups.md")[:2]
+    assert "Wrote" in typed(site_backup, school) and "Wrote" in typed(server_backup, tmp_path)

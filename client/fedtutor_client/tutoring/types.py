@@ -6,7 +6,6 @@ from enum import StrEnum
 from typing import Self
 
 from fedtutor_client.answers.rows import Row
-from fedtutor_client.answers.types import Answer as Answer
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
 from fedtutor_common.errors import FedtutorError
 

@@ -3,8 +3,10 @@
 import os
 import sqlite3
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from fedtutor_common.errors import InputError
 
@@ -15,12 +17,19 @@ SCRUB_WAIT_SECONDS = 0.25
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o600) -> None:
     """Afterwards `path` holds all of `content`, or what it held before."""
+    with replacing(path, mode=mode) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: Path, *, mode: int = 0o600) -> Iterator[IO[bytes]]:
+    """A draft to write to, which takes the place of `path` only if the block ends without error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     draft = Path(name)
     try:
         with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.chmod(mode)

@@ -100,6 +100,7 @@ def running(
         access_log=False,  # A link holds its token.
         server_header=False,
         http="h11",  # Unlike httptools, it limits the size of a stranger's headers.
+        h11_max_incomplete_event_size=MOST_BODY_BYTES,
         ws="none",
         timeout_graceful_shutdown=5,
         ssl_certfile=certificate,

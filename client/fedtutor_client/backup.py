@@ -1,0 +1,135 @@
+"""What a backup of a site holds, and what a restore carries over from the folder as it is now."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from fedtutor_client import folder as names
+from fedtutor_client.answers import erasure
+from fedtutor_client.answers.journal import COLUMNS, Journal
+from fedtutor_client.privacy.audit import Ledger
+from fedtutor_client.privacy.policy import Policy
+from fedtutor_client.web.tokens import Tokens
+from fedtutor_common.errors import FedtutorError, InputError
+from fedtutor_common.protocol import transport
+from fedtutor_common.runtime.backups import Carried, FolderKind, Note, copy_database, joined
+
+
+def _journal(present: Path | None, staged: Path) -> Iterator[Note]:
+    """Erasures, and also every answer that was acknowledged since the backup."""
+    complete = bool(present)
+    if present and not (staged / names.JOURNAL_FILE).exists():
+        copy_database(present / names.JOURNAL_FILE, staged / names.JOURNAL_FILE)
+    if present:
+        for each in present, staged:
+            Journal(each).close()
+        with joined(present, staged, names.JOURNAL_FILE) as database:
+            for table, columns in (
+                COLUMNS | {"erased": "digest", "erased_names": "digest"}
+            ).items():
+                order = "ORDER BY number" if table in COLUMNS else ""
+                database.execute(
+                    f"INSERT OR IGNORE INTO main.{table} ({columns}) "
+                    f"SELECT {columns} FROM backup.{table} {order}"
+                )
+            # Another salt means that the journal was lost after the backup, and began afresh.
+            complete = not database.execute(
+                "INSERT INTO main.salt SELECT * FROM backup.salt EXCEPT SELECT * FROM main.salt"
+            ).rowcount
+            database.execute("DELETE FROM main.cleaned")
+        with closing(Journal(staged)) as journal:
+            for student in journal.erased(journal.students(*COLUMNS)):
+                journal.erase(student, ())
+        yield Note("Every erasure, recorded answer and correction that the folder had.")
+    if obstacle := erasure.finish(staged):
+        raise FedtutorError(f"Cannot take erased students out of the backup: {obstacle}")
+    if not complete:
+        yield Note(
+            "Which students were erased since the backup, and which answers were recorded or "
+            "corrected. Erase those students again, and have the platform send those answers.",
+            known=False,
+        )
+
+
+def _audit_log(present: Path | None, staged: Path) -> Iterator[Note]:
+    """Every table of it, so the privacy spent and the sums that were unmasked."""
+    lacking = True
+    if present:
+        for each in present, staged:
+            Ledger(each).close()
+        with joined(present, staged, names.AUDIT_FILE) as database:
+            query = "SELECT name FROM main.sqlite_master WHERE type = 'table'"
+            added = 0
+            for (table,) in database.execute(query).fetchall():
+                now, then = (
+                    database.execute(f"SELECT * FROM {source}.{table}").fetchall()
+                    for source in ("main", "backup")
+                )
+                # Two rounds spend alike, so equal rows are told apart by their place.
+                alike = (one == other for one, other in zip(now, then, strict=False))
+                shared = next((n for n, same in enumerate(alike) if not same), len(now))
+                for row in then[shared:]:
+                    marks = ", ".join("?" * len(row))
+                    statement = f"INSERT OR IGNORE INTO main.{table} VALUES ({marks})"
+                    added += database.execute(statement, row).rowcount
+            lacking = added > 0
+        yield Note("The log of what was sent, and the privacy budget spent.")
+    if lacking:
+        yield Note(
+            "What was sent since the backup, and the privacy budget that it spent. If "
+            f"{names.POLICY_FILE} sets a budget, lower `epsilon` by what later runs may have used.",
+            known=False,
+        )
+
+
+def _tokens(present: Path | None, staged: Path) -> Iterator[Note]:
+    with closing(Tokens(staged)) as tokens:
+        earlier = tokens.listed().keys()
+    if present:
+        (staged / names.TOKENS_FILE).unlink()
+        with closing(Tokens(present)) as tokens:
+            gone = ", ".join(sorted(earlier - tokens.listed().keys()))
+        yield Note(f"The tokens as they are now{f', so none for {gone}' if gone else ''}.")
+    elif earlier:
+        yield Note(
+            f"Which tokens were revoked or replaced since the backup. These work: "
+            f"{', '.join(earlier)}. End any with `fedtutor site token NAME --revoke`.",
+            known=False,
+        )
+
+
+def _policy(present: Path | None, staged: Path) -> Iterator[Note]:
+    try:
+        usable = present and Policy.from_toml(present / names.POLICY_FILE)
+    except InputError:
+        usable = None
+    if usable:
+        (staged / names.POLICY_FILE).unlink(missing_ok=True)
+        yield Note(f"{names.POLICY_FILE} as it is now.")
+    else:
+        yield Note(f"Whether {names.POLICY_FILE} was made stricter since; read it.", known=False)
+
+
+def _named(suffix: str) -> list[str]:
+    return [name for constant, name in vars(names).items() if constant.endswith(suffix)]
+
+
+CARRIED = (
+    Carried(names.JOURNAL_FILE, _journal),
+    Carried(names.AUDIT_FILE, _audit_log),
+    Carried(names.TOKENS_FILE, _tokens),
+    Carried(names.POLICY_FILE, _policy),
+)
+
+SITE = FolderKind(
+    name="site",
+    config_file=names.CONFIG_FILE,
+    key_file=names.KEY_FILE,
+    own=[*_named("_FILE"), *(f"{name}/*" for name in _named("_FOLDER"))],
+    # The page's token is replaced by deleting it, so a restore must not bring it back.
+    passing=(
+        *(names.PAGE_TOKEN_FILE, names.CONTACT_FILE, names.NODE_FILE, transport.ALIVE_FILE),
+        f"{names.CACHE_FOLDER}/*",
+    ),
+    carried=CARRIED,
+)
