@@ -139,6 +139,7 @@ def main():
     settings = load_settings(rounds=given.rounds)
     with tempfile.TemporaryDirectory() as folder:
         found = federated(Path(folder), sites, settings, given.processes)
+    print(f"A round took {found['round_seconds']:.1f} s. Now simulating.", file=sys.stderr)
     found["simulated_auc"] = train(in_process(sites), settings).result.test.auc
     lines = (f"{name.replace('_', ' ')}: {value:.6g}" for name, value in found.items())
     print(json.dumps(found, indent=2) if given.json else "\n".join(lines))

@@ -36,6 +36,7 @@ class TimedLink(MemoryLink):
     seconds, losing = 0.0, 0.0
 
     def exchange(self, requests, timeout_seconds):
+        requests = dict(requests)  # Packing them is the coordinator's work.
         started = time.process_time()
         lost = np.random.default_rng(0).choice(
             sorted(requests), int(len(requests) * self.losing), replace=False

@@ -19,6 +19,7 @@ _KINDS = {
     "keys": "public keys for a masked sum",
     "shares": "encrypted key shares for",
     "part": "part of",
+    "recovered": "key shares for schools that dropped out of",
     "revealed": "key shares to unmask",
     "receipt": "receipt for the model",
 }

@@ -76,7 +76,7 @@ class MemoryLink:
             self.replies.append((site, reply))
             if (reply := self.tamper(site, kind, reply)) is not None:
                 arrived[site] = reply
-        return arrived
+        return arrived.items()
 
     def ask(self, site, question, setup=None):
         request = Request(body=question, setup=setup).to_bytes()

@@ -1,34 +1,54 @@
-"""The transport alone, through a stock SuperLink.
+"""The transport alone, through a real SuperLink.
 
 These are also the contract with Flower: between them they use every private name and every
 behaviour of the SuperLink that the two adapters rely on.
 """
 
 import os
+import queue
+import re
 import shutil
 import socket
+import ssl
+import sys
 import threading
 import time
-from contextlib import ExitStack, contextmanager
-from datetime import timedelta
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from types import SimpleNamespace
 
+import grpc
+import httpx
 import psutil
 import pytest
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from flwr.common.constant import PUBLIC_KEY_HEADER, SIGNATURE_HEADER, TIMESTAMP_HEADER
+from flwr.proto import fleet_pb2
 
 from fedtutor_client.connection import agent
 from fedtutor_client.connection import flower as site_flower
 from fedtutor_client.connection.flower import ClockOff, Refused, Unreachable
 from fedtutor_common.errors import FedtutorError
-from fedtutor_common.protocol.transport import MAX_MESSAGE_BYTES, new_key, public_pem
+from fedtutor_common.protocol.transport import (
+    MAX_MESSAGE_BYTES,
+    VERSION,
+    Hello,
+    new_key,
+    public_pem,
+)
 from fedtutor_common.runtime import children
 from fedtutor_common.runtime.addresses import free_port
+from fedtutor_server.admin import certificates
 from fedtutor_server.admin.folder import ServerHome
 from fedtutor_server.admin.membership import Membership
 from fedtutor_server.admin.supervisor import start_superlink
 from fedtutor_server.flower import grid
 from fedtutor_server.flower.admission import Admission
 from fedtutor_server.flower.link import FlowerLink
+from fedtutor_server.flower.signing import BATCH_BYTES
 from tests.support.network import scripted_site, wait_for
 
 pytestmark = pytest.mark.slow
@@ -49,6 +69,7 @@ def hub(tmp_path_factory):
             admission.tend()
             requests.keep_alive()
 
+    link = FlowerLink(home, requests, admission)
     thread = threading.Thread(target=tend, daemon=True)
     thread.start()
     yield SimpleNamespace(
@@ -56,7 +77,9 @@ def hub(tmp_path_factory):
         process=psutil.Process(process.pid),
         superlink=superlink,
         grid=requests,
-        link=FlowerLink(home, requests, admission),
+        link=link,
+        exchange=lambda *arguments: dict(link.exchange(*arguments)),
+        http_port=http_port,
         membership=Membership(home.folder),
     )
     done.set()
@@ -90,20 +113,20 @@ def site(hub, admit, tmp_path):
 
 def test_each_site_gets_its_own_bytes_and_is_credited_with_its_own_reply(hub, site):
     with site("a", lambda b: b"a:" + b), site("b", lambda b: b"b:" + b):
-        replies = hub.link.exchange({"a": b"\x00\xff", "b": b"two", "absent": b"?"}, LONG)
+        replies = hub.exchange({"a": b"\x00\xff", "b": b"two", "absent": b"?"}, LONG)
     assert replies == {"a": b"a:\x00\xff", "b": b"b:two"}
 
 
 def test_a_model_larger_than_grpcs_default_limit_passes(hub, site):
     payload = os.urandom(20 * 2**20)
     with site("a", lambda b: b[::-1]), site("b", lambda b: b[:5]):
-        replies = hub.link.exchange({"a": payload, "b": payload}, LONG)
+        replies = hub.exchange({"a": payload, "b": payload}, LONG)
     assert replies == {"a": payload[::-1], "b": payload[:5]}
 
 
 def test_a_message_over_the_limit_is_refused(hub, site):
     with site("a", bytes), pytest.raises(FedtutorError, match="over the limit of 256 MiB"):
-        hub.link.exchange({"a": bytes(MAX_MESSAGE_BYTES + 1)}, LONG)
+        hub.exchange({"a": bytes(MAX_MESSAGE_BYTES + 1)}, LONG)
 
 
 def test_a_late_reply_is_never_handed_out_and_its_site_stops_counting_as_alive(hub, site):
@@ -117,11 +140,11 @@ def test_a_late_reply_is_never_handed_out_and_its_site_stops_counting_as_alive(h
     with site("slow", dawdle) as connection:
         try:
             while not started.is_set():
-                assert hub.link.exchange({"slow": b"first"}, 1) == {}
+                assert hub.exchange({"slow": b"first"}, 1) == {}
             wait_for(lambda: not connection.beat())
         finally:
             release.set()
-        assert hub.link.exchange({"slow": b"second"}, LONG) == {"slow": b"second"}
+        assert hub.exchange({"slow": b"second"}, LONG) == {"slow": b"second"}
 
 
 @pytest.mark.parametrize("event", ["restarts", "is revoked"])
@@ -140,7 +163,7 @@ def test_an_exchange_does_not_wait_for_a_site_that(event, hub, site, admit, tmp_
 
     with ExitStack() as successor, site("a", vanish, key), site("b", bytes):
         started = time.monotonic()
-        replies = hub.link.exchange({"a": b"1", "b": b"2"}, 600)
+        replies = hub.exchange({"a": b"1", "b": b"2"}, 600)
         release.set()
     assert replies == {"b": b"2"}
     assert time.monotonic() - started < 600
@@ -152,7 +175,7 @@ def test_a_copy_of_a_sites_folder_cannot_connect_beside_it(hub, site, admit, tmp
         copy = shutil.copytree(tmp_path / "a", tmp_path / "copy")
         with pytest.raises(Refused), agent.connected(hub.home.coordinator, key, None, copy):
             pass
-        assert hub.link.exchange({"a": b"1"}, LONG) == {"a": b"1"}
+        assert hub.exchange({"a": b"1"}, LONG) == {"a": b"1"}
 
 
 def test_an_unregistered_or_revoked_key_is_refused(hub, admit, tmp_path):
@@ -200,10 +223,10 @@ def test_the_superlink_keeps_neither_answered_nor_abandoned_messages(hub, site, 
     with site("a", lambda request: b"seen"):
         before = hub.process.memory_info().rss
         for _ in range(9):
-            assert hub.link.exchange({"a": payload}, LONG) == {"a": b"seen"}
+            assert hub.exchange({"a": payload}, LONG) == {"a": b"seen"}
             flower_runs.add(hub.grid.run.run_id)
         for _ in range(6):
-            assert hub.link.exchange({"a": payload}, 1e-9) == {}
+            assert hub.exchange({"a": payload}, 1e-9) == {}
     assert len(flower_runs) >= 3
     wait_for(lambda: hub.process.memory_info().rss - before < 3 * len(payload), 30)
 
@@ -219,3 +242,99 @@ def test_the_superlink_listens_on_loopback_only_and_calls_nobody(hub):
     assert environment["FLWR_DISABLE_UPDATE_CHECK"] == "1"
     assert environment["FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION"] == "1"
     assert hub.process.children() == []
+
+
+def test_a_waiting_poll_gets_a_message_at_once_and_an_earlier_one_gets_nothing(
+    hub, admit, tmp_path
+):
+    """The earlier poll stands for that of an agent whose machine lost power."""
+    key, coordinator = admit("a"), hub.home.coordinator
+    hello = Hello(version=VERSION, public_key=public_pem(key).decode(), working=True)
+    app = site_flower.client_app(greeting=lambda _: hello.model_dump_json().encode(), request=bytes)
+    with agent.connected(coordinator, key, None, tmp_path) as dead, ThreadPoolExecutor() as pool:
+        assert dead.answer_next(app, wait=True)
+        stale = pool.submit(dead.answer_next, app, wait=True)
+        wait_for(lambda: "a" in hub.link.online())
+        assert not stale.done()
+        with agent.connected(coordinator, key, None, tmp_path) as live:
+            assert live.answer_next(app, wait=True)
+        assert not stale.result()
+
+
+def test_replies_that_fill_several_batches_all_arrive(hub, site):
+    reply = os.urandom(BATCH_BYTES)
+    with site("a", lambda _: reply), site("b", lambda _: reply), site("c", lambda _: reply):
+        replies = hub.link.exchange(dict.fromkeys("abc", b"?"), LONG)
+        first = next(replies)
+        time.sleep(1)  # The other two now wait in the SuperLink together.
+        assert dict([first, *replies]) == dict.fromkeys("abc", reply)
+
+
+@pytest.mark.parametrize("caller", ["a stranger", "another school"])
+def test_nobody_else_can_bring_a_schools_node_online(caller, hub, admit, site):
+    school, key = admit("a"), new_key() if caller == "a stranger" else admit("b")
+    request = fleet_pb2.ActivateNodeRequest(public_key=public_pem(school), heartbeat_interval=1800)
+    with closing(site_flower.Connection(hub.home.coordinator, key, None)) as other:
+        with pytest.raises(Refused):
+            other._call(other._fleet.ActivateNode, request)
+        with site("a", bytes, school):
+            assert hub.exchange({"a": b"1"}, LONG) == {"a": b"1"}
+
+
+def as_a_stranger(hub):
+    trust = grpc.ssl_channel_credentials(hub.home.coordinator.authority.encode())
+    return grpc.secure_channel(hub.home.coordinator.address, trust)
+
+
+def peak_bytes(process):
+    """Linux's high-water mark of resident memory, which this also resets."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    Path(f"/proc/{process.pid}/clear_refs").write_text("5")
+    return int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) * 1024
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("claim", ["no key", "its own key", "a school's public key"])
+def test_a_large_request_from_a_stranger_is_refused_unread(claim, hub, admit):
+    key, stamp = new_key(), datetime.now(UTC).isoformat()
+    headers = [
+        (PUBLIC_KEY_HEADER, public_pem(key if claim == "its own key" else admit("a"))),
+        (TIMESTAMP_HEADER, stamp),
+        (SIGNATURE_HEADER, key.sign(stamp.encode(), ec.ECDSA(hashes.SHA256()))),
+    ]
+    peak_bytes(hub.process)
+    before = peak_bytes(hub.process)
+    with as_a_stranger(hub) as channel, pytest.raises(grpc.RpcError) as refusal:
+        channel.unary_unary("/flwr.proto.Fleet/PushMessages")(
+            bytes(200 * 2**20), metadata=[] if claim == "no key" else headers
+        )
+    assert peak_bytes(hub.process) - before < 30 * 2**20
+    assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_a_stranger_cannot_hold_a_call_open(hub):
+    """A thousand calls that never send their request would take every thread that Flower has."""
+    never = queue.Queue()
+    with as_a_stranger(hub) as channel, pytest.raises(grpc.RpcError) as refusal:
+        channel.stream_unary("/flwr.proto.Fleet/PullMessages")(iter(never.get, None), timeout=20)
+    never.put(None)
+    assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
+@pytest.mark.parametrize("path", ["control/list-nodes", "runtime/acquire-task"])
+def test_the_local_apis_answer_only_whoever_can_read_the_coordinators_key(path, hub, tmp_path):
+    def answer(folder=None):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        if folder:
+            context.load_cert_chain(folder / certificates.LOCAL_FILE)
+        url = f"https://127.0.0.1:{hub.http_port}/v1/{path}"
+        headers = {"content-type": "application/protobuf"}
+        with suppress(httpx.TransportError):
+            return httpx.post(url, headers=headers, verify=context, trust_env=False).status_code
+
+    assert answer() is None
+    certificates.provide_local(tmp_path)
+    assert answer(tmp_path) is None
+    assert answer(hub.home.folder) == 200
+    assert (hub.home.folder / certificates.LOCAL_FILE).stat().st_mode & 0o077 == 0

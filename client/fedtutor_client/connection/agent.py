@@ -115,7 +115,7 @@ class Agent:
         with connected(home.coordinator, home.key, proxy_for(home.config), home.folder) as link:
             self._connection, self._seconds_ahead, busy_at = link, math.inf, time.monotonic()
             while True:
-                if link.answer_next(self._app):
+                if link.answer_next(self._app, wait=True):
                     busy_at = time.monotonic()
                 time.sleep(pause_after(time.monotonic() - busy_at))
 

@@ -16,7 +16,7 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -34,7 +34,8 @@ from flwr.proto.fleet_pb2_grpc import FleetStub
 
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol import transport
-from fedtutor_common.protocol.transport import MAX_MESSAGE_BYTES, RECORD, Coordinator
+from fedtutor_common.protocol.calls import MAX_CALL_BYTES, WAIT_HEADER
+from fedtutor_common.protocol.transport import RECORD, Coordinator
 
 HEARTBEAT_SECONDS = constant.HEARTBEAT_MIN_INTERVAL
 """A SuperLink counts a node as offline after twice this."""
@@ -82,7 +83,7 @@ class Connection:
         self, coordinator: Coordinator, key: ec.EllipticCurvePrivateKey, proxy: str | None
     ) -> None:
         options = {
-            "grpc.max_receive_message_length": MAX_MESSAGE_BYTES + 2**16,
+            "grpc.max_receive_message_length": MAX_CALL_BYTES,
             "grpc.keepalive_time_ms": HEARTBEAT_SECONDS * 1000,
             "grpc.keepalive_timeout_ms": HEARTBEAT_SECONDS * 2000,
             "grpc.http2.ping_timeout_ms": HEARTBEAT_SECONDS * 2000,
@@ -129,10 +130,13 @@ class Connection:
         )
         return bool(self._call(self._fleet.SendNodeHeartbeat, request).success)
 
-    def answer_next(self, app: ClientApp) -> bool:
-        """Whether there was a message."""
+    def answer_next(self, app: ClientApp, *, wait: bool = False) -> bool:
+        """Whether there was a message. With `wait`, the SuperLink waits some seconds for one."""
         request = fleet_pb2.PullMessagesRequest(node=self._node)
-        pulled = self._call(self._fleet.PullMessages, request, TRANSFER_SECONDS).messages_list
+        headers = [(WAIT_HEADER, "1")] if wait else []
+        pulled = self._call(
+            self._fleet.PullMessages, request, TRANSFER_SECONDS, headers
+        ).messages_list
         for message in map(message_from_proto, pulled):
             if not self._is_the_coordinators(message):
                 log.warning("Ignored a message that the coordinator has not signed.")
@@ -178,7 +182,11 @@ class Connection:
             self._call(self._fleet.DeactivateNode, request, timeout)
 
     def _call(
-        self, method: Callable[..., Any], request: object, timeout: float = CALL_SECONDS
+        self,
+        method: Callable[..., Any],
+        request: object,
+        timeout: float = CALL_SECONDS,
+        headers: Sequence[tuple[str, str]] = (),
     ) -> Any:
         # A SuperLink takes a signed time from 300 s in the past to 5 s ahead. Aim for the middle.
         stamp = (datetime.now(UTC) - timedelta(seconds=CLOCK_TOLERANCE_SECONDS)).isoformat()
@@ -186,6 +194,7 @@ class Connection:
             (constant.PUBLIC_KEY_HEADER, self._public_key),
             (constant.TIMESTAMP_HEADER, stamp),
             (constant.SIGNATURE_HEADER, self._key.sign(stamp.encode(), ec.ECDSA(hashes.SHA256()))),
+            *headers,
         )
         try:
             return method(request, timeout=timeout, metadata=metadata)

@@ -18,6 +18,8 @@ AUTHORITY_FILE = "tls/authority.pem"
 AUTHORITY_KEY_FILE = "tls/authority.key"
 SERVER_FILE = "tls/server.pem"
 """The private key and its chain in one file, so that they are replaced together."""
+LOCAL_FILE = "tls/local.pem"
+"""The key and certificate by which the SuperLink and the ServerApp know each other on loopback."""
 
 AUTHORITY_LIFE = timedelta(days=20 * 365)
 SERVER_LIFE = timedelta(days=365)
@@ -76,6 +78,20 @@ def issue(folder: Path, host: str, *, life: timedelta = SERVER_LIFE) -> None:
         .sign(signer, hashes.SHA256())
     )
     write_atomically(folder / SERVER_FILE, private_pem(key) + _pem([certificate]))
+
+
+def provide_local(folder: Path) -> None:
+    """Make `LOCAL_FILE`, whose certificate signs itself, unless it is there."""
+    if (folder / LOCAL_FILE).exists():
+        return
+    key, name = new_key(), _name("fedtutor loopback")
+    certificate = (
+        _draft(name, key, AUTHORITY_LIFE)
+        .issuer_name(name)
+        .add_extension(x509.SubjectAlternativeName([_subject("127.0.0.1")]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    write_atomically(folder / LOCAL_FILE, private_pem(key) + _pem([certificate]))
 
 
 def renew_if_due(folder: Path, host: str) -> None:

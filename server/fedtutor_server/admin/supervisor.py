@@ -1,4 +1,4 @@
-"""Keeps a stock SuperLink and the ServerApp running. All that matters is in the folder."""
+"""Keeps the SuperLink and the ServerApp running. All that matters is in the folder."""
 
 import logging
 import os
@@ -158,12 +158,13 @@ class Supervisor:
 
 
 def start_superlink(folder: Path, fleet_address: str, http_port: int) -> children.Child:
-    """Flower's own, with its state in memory."""
+    """With its state in memory."""
+    certificates.provide_local(folder)
     pem = folder / certificates.SERVER_FILE
     return children.spawn(
         "flower-superlink",
         "fedtutor_server.flower.superlink:main",
-        # The HTTP port serves the Control API, which has no authentication.
+        folder,
         *("--host", "127.0.0.1", "--port", http_port),
         *("--fleet-api-address", fleet_address),
         *("--ssl-certfile", pem, "--ssl-keyfile", pem),

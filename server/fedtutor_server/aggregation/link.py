@@ -1,6 +1,6 @@
 """The coordinator's side of the transport: bytes to named sites, and their bytes back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
 
@@ -11,11 +11,14 @@ class Link(Protocol):
     def online(self) -> Sequence[str]:
         """The approved sites that are connected, sorted."""
 
-    def exchange(self, requests: Mapping[str, bytes], timeout_seconds: float) -> dict[str, bytes]:
-        """Send each site its request, and return the replies that came in time.
+    def exchange(
+        self, requests: Mapping[str, bytes], timeout_seconds: float
+    ) -> Iterable[tuple[str, bytes]]:
+        """Send each site its request, and yield each reply that comes in time, with its site.
 
         It does not wait for a site that has gone offline, restarted or been revoked, and a reply
-        that comes after it has returned is never handed out.
+        that comes after it has ended is never handed out. A request is packed when it is looked
+        up, so look each up once.
         """
 
 

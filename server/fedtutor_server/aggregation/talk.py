@@ -1,22 +1,20 @@
-"""Asking many sites at once over a `Link`, and checking what they answer."""
+"""Asking many sites at once over a `Link`, and checking what they answer.
+
+Requests are packed as they are sent and parts are added up as they arrive, so the memory that a
+step needs does not grow with the number of sites times the size of the model.
+"""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TypeVar
 
 import numpy as np
 
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array, size_of
-from fedtutor_common.protocol.masked_sums import (
-    Boxes,
-)
-from fedtutor_common.protocol.messages import (
-    Setup,
-    SiteReport,
-    Task,
-)
+from fedtutor_common.protocol.masked_sums import Boxes
+from fedtutor_common.protocol.messages import Setup, SiteReport, Task
 from fedtutor_common.protocol.wire import (
     Contribute,
     Part,
@@ -36,6 +34,7 @@ class Talk:
     """The exchanges of one step, with what they cost and why each missing site fell out."""
 
     def __init__(self, link: Link, setups: dict[str, str], timeout_seconds: float) -> None:
+        """`setups` has the digest of the set-up that each site was sent last, and is kept so."""
         self._link, self._setups, self._timeout_seconds = link, setups, timeout_seconds
         self.faults: dict[str, Fault] = {}
         self.bytes_down: Counter[str] = Counter()
@@ -49,12 +48,15 @@ class Talk:
     def collect(
         self, setup: Setup, task: Task, boxes: Mapping[str, Boxes | None]
     ) -> tuple[Array, dict[str, SiteReport]]:
+        """The sum of the parts that the sites in `boxes` send, and the report beside each part."""
         size, started = size_of(task.layout(setup)), time.perf_counter()
+        total, reports = np.zeros(size, np.uint64), {}
         asked = {s: Contribute(setup=setup.digest, task=task, boxes=boxes[s]) for s in boxes}
-        parts = self.ask(asked, Part, setup, fits=lambda _, part: len(part.vector) == size)
+        for site, part in self._answers(asked, Part, setup, lambda _, p: len(p.vector) == size):
+            total += part.vector
+            reports[site] = part.report
         self.working_seconds += time.perf_counter() - started
-        total = sum((part.vector for part in parts.values()), np.zeros(size, np.uint64))
-        return total, {site: part.report for site, part in parts.items()}
+        return total, {site: reports[site] for site in asked if site in reports}
 
     def ask(
         self,
@@ -64,43 +66,78 @@ class Talk:
         *,
         fits: Callable[[str, A], bool] = lambda site, answer: True,
     ) -> dict[str, A]:
-        """The good answers. Every other site gets an entry in `faults`."""
-        replies = self._exchange(questions, setup)
-        lacking = [site for site in replies if replies[site] == Refusal(fault=Fault.NEEDS_SETUP)]
-        for site in lacking:
-            self._setups.pop(site, None)
-        replies |= self._exchange({site: questions[site] for site in lacking}, setup)
-        answers: dict[str, A] = {}
-        for site, reply in replies.items():
-            if isinstance(reply, Refusal):
-                self.faults[site] = reply.fault
-            elif not isinstance(reply, kind):
-                self.faults[site] = Fault.BAD_MESSAGE
-            elif not fits(site, reply):
-                self.faults[site] = Fault.WRONG_SHAPE if kind is Part else Fault.BAD_MESSAGE
-            else:
-                answers[site] = reply
-                self.faults.pop(site, None)
-        return answers
+        """The answers of that `kind` which pass `fits`. Every other site gets an entry in `faults`.
+
+        `setup` goes with the question to each site that does not have it.
+        """
+        answers = dict(self._answers(questions, kind, setup, fits))
+        return {site: answers[site] for site in questions if site in answers}
+
+    def _answers(
+        self,
+        questions: Mapping[str, RequestBody],
+        kind: type[A],
+        setup: Setup | None,
+        fits: Callable[[str, A], bool],
+    ) -> Iterator[tuple[str, A]]:
+        for _ in range(2):  # The second time is for the sites that have lost their set-up.
+            for site, reply in self._exchange(questions, setup):
+                if isinstance(reply, Refusal):
+                    self.faults[site] = reply.fault
+                elif not isinstance(reply, kind):
+                    self.faults[site] = Fault.BAD_MESSAGE
+                elif not fits(site, reply):
+                    self.faults[site] = Fault.WRONG_SHAPE if kind is Part else Fault.BAD_MESSAGE
+                else:
+                    del self.faults[site]
+                    yield site, reply
+            questions = {
+                s: q for s, q in questions.items() if self.faults.get(s) == Fault.NEEDS_SETUP
+            }
+            for site in questions:
+                self._setups.pop(site, None)
 
     def _exchange(
         self, questions: Mapping[str, RequestBody], setup: Setup | None
-    ) -> dict[str, ReplyBody]:
-        requests = {}
+    ) -> Iterator[tuple[str, ReplyBody]]:
+        if not questions:
+            return
+        self.faults |= dict.fromkeys(questions, Fault.NO_REPLY)
+        requests = _Packed()
         for site, question in questions.items():
             news = setup if setup and self._setups.get(site) != setup.digest else None
-            requests[site] = Request(body=question, setup=news).to_bytes()
-            self.bytes_down[site] += len(requests[site])
+            requests.unpacked[site] = Request(body=question, setup=news)
             if news:
                 self._setups[site] = news.digest
-        replies = self._link.exchange(requests, self._timeout_seconds) if requests else {}
-        self.bytes_up.update({site: len(reply) for site, reply in replies.items()})
-        return {site: _read(replies.get(site)) for site in questions}
+        for site, reply in self._link.exchange(requests, self._timeout_seconds):
+            self.bytes_up[site] += len(reply)
+            yield site, _read(reply)
+        self.bytes_down.update(requests.sizes)
 
 
-def _read(reply: bytes | None) -> ReplyBody:
-    if reply is None:
-        return Refusal(fault=Fault.NO_REPLY)
+class _Packed(Mapping[str, bytes]):
+    """Each site's request, which is packed when it is looked up."""
+
+    def __init__(self) -> None:
+        self.unpacked: dict[str, Request] = {}
+        self.sizes: dict[str, int] = {}
+
+    def __getitem__(self, site: str) -> bytes:
+        packed = self.unpacked[site].to_bytes()
+        self.sizes[site] = len(packed)
+        return packed
+
+    def __contains__(self, site: object) -> bool:
+        return site in self.unpacked
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.unpacked)
+
+    def __len__(self) -> int:
+        return len(self.unpacked)
+
+
+def _read(reply: bytes) -> ReplyBody:
     try:
         return Reply.from_bytes(reply).body
     except SiteError as error:

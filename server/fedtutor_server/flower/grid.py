@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 from flwr.app import Message
 from flwr.common.serde import message_from_proto, message_to_proto, run_from_proto
-from flwr.proto import control_pb2, fab_pb2, message_pb2, node_pb2, runtime_pb2
+from flwr.proto import control_pb2, fab_pb2, node_pb2, runtime_pb2
 from flwr.supercore.control import ControlHttpClient
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
 from flwr.supercore.runtime import RuntimeHttpClient
@@ -21,6 +21,7 @@ from flwr.superlink.grid.http_grid import HttpGrid
 
 from fedtutor_server.admin import certificates
 from fedtutor_server.aggregation.link import LinkError
+from fedtutor_server.flower.signing import BATCH_BYTES
 
 CALL_SECONDS = 60
 MESSAGES_PER_RUN = 2000
@@ -50,10 +51,9 @@ class SuperLink:
     """The operator's side of a SuperLink. Safe to share between threads."""
 
     def __init__(self, folder: Path, port: int) -> None:
-        # The certificate names the public host, so on loopback it is trusted as itself.
-        self._trust = ssl.create_default_context(cafile=folder / certificates.SERVER_FILE)
-        self._trust.check_hostname = False
-        self._trust.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
+        self._trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._trust.load_verify_locations(folder / certificates.LOCAL_FILE)
+        self._trust.load_cert_chain(folder / certificates.LOCAL_FILE)
         self._url = f"https://127.0.0.1:{port}"
         self._control = ControlHttpClient(self._url, verify=self._trust, timeout=CALL_SECONDS)
         self._starting = threading.Lock()
@@ -143,19 +143,30 @@ class InlineGrid(HttpGrid):
                 self._beat_at = time.monotonic() + TASK_HEARTBEAT_SECONDS
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
-        """The id of each, or "" where its node is no longer registered."""
-        request = runtime_pb2.PushAppMessagesRequest()
-        for message in messages:
-            sent = message_to_proto(message)
-            sent.metadata.message_id = secrets.token_hex(32)
-            request.messages_list.append(sent)
-            tree = message_pb2.ObjectTree(object_id=sent.metadata.message_id)
-            request.message_object_trees.append(tree)
-        self._pushed += len(request.messages_list)
-        return list(self._runtime_client.PushMessages(request).message_ids)
+        """The id of each, or "" where its node is no longer registered.
+
+        They go in batches, so `messages` may be made one by one and be larger than memory.
+        """
+        ids: list[str] = []
+        unsent = iter(messages)
+        while (request := _next_batch(unsent)).messages_list:
+            ids += self._runtime_client.PushMessages(request).message_ids
+        self._pushed += len(ids)
+        return ids
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         wanted = set(message_ids)
         request = runtime_pb2.PullAppMessagesRequest(message_ids=wanted)
         pulled = self._runtime_client.PullMessages(request).messages_list
         return [message_from_proto(m) for m in pulled if m.metadata.reply_to_message_id in wanted]
+
+
+def _next_batch(messages: Iterator[Message]) -> runtime_pb2.PushAppMessagesRequest:
+    request, room = runtime_pb2.PushAppMessagesRequest(), BATCH_BYTES
+    while room > 0 and (message := next(messages, None)):
+        sent = message_to_proto(message)
+        sent.metadata.message_id = secrets.token_hex(32)
+        request.messages_list.append(sent)
+        request.message_object_trees.add(object_id=sent.metadata.message_id)
+        room -= sent.ByteSize()
+    return request

@@ -17,6 +17,9 @@ from fedtutor_common.protocol.transport import (
     signed_part,
 )
 
+BATCH_BYTES = 16 * 2**20
+"""One call between the ServerApp and the SuperLink takes no more messages once it has this much."""
+
 
 @dataclass(frozen=True)
 class Visit:
