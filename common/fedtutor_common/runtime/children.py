@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import IO
 
 Child = subprocess.Popen[bytes]
@@ -56,11 +57,20 @@ def exit_on_sigterm() -> None:
 
 
 def _end_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
+    """The pipe is first moved off standard input. On Windows, a library such as numpy hangs as it
+    loads if another thread is reading from there."""
+    pipe = os.dup(0)
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+    def wait() -> None:
+        os.read(pipe, 1)
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    _end_with_parent()
     target, sys.argv = sys.argv[1], sys.argv[2:]
     pkgutil.resolve_name(target)()
