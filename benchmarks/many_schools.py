@@ -39,6 +39,7 @@ IDLE_SECONDS = 20
 
 def agents():
     """A process of agents. Its arguments are their folders."""
+    sys.setswitchinterval(0.1)  # Or hundreds of threads spend their time asking for the GIL.
     turn, handle = threading.Lock(), Gate.handle
 
     def in_turn(gate, request):

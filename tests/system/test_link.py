@@ -117,11 +117,11 @@ def test_each_site_gets_its_own_bytes_and_is_credited_with_its_own_reply(hub, si
     assert replies == {"a": b"a:\x00\xff", "b": b"b:two"}
 
 
-def test_a_model_larger_than_grpcs_default_limit_passes(hub, site):
-    payload = os.urandom(20 * 2**20)
-    with site("a", lambda b: b[::-1]), site("b", lambda b: b[:5]):
+def test_models_larger_than_grpcs_default_limit_and_than_a_batch_pass(hub, site):
+    payload = os.urandom(BATCH_BYTES + 1)
+    with site("a", lambda b: b[::-1]), site("b", bytes):
         replies = hub.exchange({"a": payload, "b": payload}, LONG)
-    assert replies == {"a": payload[::-1], "b": payload[:5]}
+    assert replies == {"a": payload[::-1], "b": payload}
 
 
 def test_a_message_over_the_limit_is_refused(hub, site):
@@ -259,15 +259,6 @@ def test_a_waiting_poll_gets_a_message_at_once_and_an_earlier_one_gets_nothing(
         with agent.connected(coordinator, key, None, tmp_path) as live:
             assert live.answer_next(app, wait=True)
         assert not stale.result()
-
-
-def test_replies_that_fill_several_batches_all_arrive(hub, site):
-    reply = os.urandom(BATCH_BYTES)
-    with site("a", lambda _: reply), site("b", lambda _: reply), site("c", lambda _: reply):
-        replies = hub.link.exchange(dict.fromkeys("abc", b"?"), LONG)
-        first = next(replies)
-        time.sleep(1)  # The other two now wait in the SuperLink together.
-        assert dict([first, *replies]) == dict.fromkeys("abc", reply)
 
 
 @pytest.mark.parametrize("caller", ["a stranger", "another school"])

@@ -158,25 +158,20 @@ class Supervisor:
 
 
 def start_superlink(folder: Path, fleet_address: str, http_port: int) -> children.Child:
-    """With its state in memory."""
+    """Schools reach it at `fleet_address`, and the ServerApp at `http_port` on loopback."""
     certificates.provide_local(folder)
-    pem = folder / certificates.SERVER_FILE
     return children.spawn(
         "flower-superlink",
         "fedtutor_server.flower.superlink:main",
-        folder,
-        *("--host", "127.0.0.1", "--port", http_port),
-        *("--fleet-api-address", fleet_address),
-        *("--ssl-certfile", pem, "--ssl-keyfile", pem),
-        *("--ssl-ca-certfile", folder / certificates.AUTHORITY_FILE),
-        *("--isolation", "process", "--enable-supernode-auth"),
-        environment=_environment(folder) | {"FLWR_INTERNAL_GRPC_FLEET_API": "1"},
+        *(folder, fleet_address, http_port),
+        environment=_environment(folder),
     )
 
 
 def _environment(folder: Path) -> dict[str, str]:
     return FLOWER_ENVIRONMENT | {
         "FLWR_HOME": str(folder / "flower"),
+        "FLWR_DATABASE": ":flwr-in-memory:",
         "FLWR_LOG_LEVEL": "CRITICAL",  # It logs every poll, and every refusal as an error.
         "GRPC_VERBOSITY": "ERROR",
         "MALLOC_MMAP_THRESHOLD_": str(2**20),  # Or glibc keeps freed messages, thread by thread.

@@ -65,30 +65,19 @@ class Admission:
         if self._grid.worn and not self._unanswered:
             self._grid.renew()
         catalogue = self._store.catalogue(latest) if latest else Catalogue()
-        skills, mapped = (
-            tuple(catalogue.skills),
-            tuple(p for p, s in catalogue.problems.items() if s),
+        payloads = {state: _greeting(state, catalogue) for state in {s.state for s in due.values()}}
+        messages = (
+            signed_message(
+                self._key,
+                visit,
+                GREETING,
+                payloads[site.state],
+                run_id=self._grid.run.run_id,
+                timeout_seconds=GREETING_TIMEOUT_SECONDS,
+            )
+            for visit, site in due.items()
         )
-        messages = []
-        for visit, site in due.items():
-            greeting = Greeting(
-                version=VERSION,
-                time=time.time(),
-                state=site.state,
-                skills=skills if site.state == "approved" else (),
-                problems=mapped if site.state == "approved" else (),
-            )
-            messages.append(
-                signed_message(
-                    self._key,
-                    visit,
-                    GREETING,
-                    greeting.model_dump_json().encode(),
-                    run_id=self._grid.run.run_id,
-                    timeout_seconds=GREETING_TIMEOUT_SECONDS,
-                )
-            )
-            self._told[visit] = site.state, latest
+        self._told |= {visit: (site.state, latest) for visit, site in due.items()}
         self._unanswered |= zip(self._grid.push_messages(messages), due, strict=True)
         return True
 
@@ -127,3 +116,16 @@ class Admission:
             self._recorded_at = time.monotonic()
             with suppress(sqlite3.OperationalError):
                 self._membership.record_presence(working)
+
+
+def _greeting(state: State, catalogue: Catalogue) -> bytes:
+    """Only an approved site is told the latest run's ids."""
+    known = catalogue if state == "approved" else Catalogue()
+    greeting = Greeting(
+        version=VERSION,
+        time=time.time(),
+        state=state,
+        skills=tuple(known.skills),
+        problems=tuple(problem for problem, skills in known.problems.items() if skills),
+    )
+    return greeting.model_dump_json().encode()

@@ -1,37 +1,34 @@
-"""The port that schools connect to: Flower's Fleet API over gRPC, behind a guard.
+"""The port that schools connect to: Flower's Fleet API over gRPC, with Flower's own handlers.
 
-Flower reads a request of up to 2 GiB before it refuses the sender, and lets any key at all bring
-any node online. Here a caller is refused on its headers alone, and speaks only for its own node.
+Flower's server for it reads a request of up to 2 GiB before it refuses the sender, lets any key at
+all bring any node online, and needs a thread for each call. Here a caller is refused on its headers
+alone and speaks only for its own node, and a poll can wait for its message at no cost.
 """
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, cast
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache, partial
+from typing import Any
 
 import grpc
-from flwr.common.constant import PUBLIC_KEY_HEADER
-from flwr.proto import fleet_pb2
-from flwr.proto.fleet_pb2_grpc import add_FleetServicer_to_server
-from flwr.server.superlink.fleet.grpc_rere.fleet_servicer import FleetServicer
-from flwr.server.superlink.fleet.grpc_rere.node_auth_server_interceptor import (
-    NodeAuthServerInterceptor,
-)
-from flwr.server.superlink.linkstate import LinkStateFactory
-from flwr.supercore.interceptors import RpcErrorTranslationServerInterceptor
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from flwr.common import constant
+from flwr.proto import fleet_pb2, heartbeat_pb2
+from flwr.supercore.error import FlowerError
+from flwr.superlink.servicer.fleet import fleet_handlers
 
 from fedtutor_common.protocol.calls import MAX_CALL_BYTES, POLL_SECONDS, WAIT_HEADER
-from fedtutor_common.protocol.transport import MAX_SITES
+from fedtutor_common.protocol.transport import MAX_SITES, load_public_key
 from fedtutor_server.flower.mailboxes import Mailboxes
 
-METHODS = {
-    f"/flwr.proto.Fleet/{name}"
-    for name in (
-        *("ActivateNode", "DeactivateNode", "SendNodeHeartbeat"),
-        *("PullMessages", "PushMessages"),
-    )
-}
-"""All that a site agent calls."""
+Headers = Mapping[str, Any]
+Answer = Callable[[Any, Headers], Awaitable[Any]]
 
+_public_key = lru_cache(maxsize=MAX_SITES)(load_public_key)
 _OPTIONS = {
     "grpc.max_receive_message_length": MAX_CALL_BYTES,
     "grpc.max_concurrent_streams": 4,  # For each connection. A site makes two calls at a time.
@@ -43,55 +40,116 @@ _OPTIONS = {
 }
 
 
-def serve_fleet(address: str, states: LinkStateFactory, key: bytes, chain: bytes) -> grpc.Server:
-    """Start serving at `address`, with the TLS `key` and `chain` in PEM."""
-    server = grpc.server(
-        ThreadPoolExecutor(2 * MAX_SITES),  # A poll that waits holds a thread.
-        interceptors=[_Guard(states), RpcErrorTranslationServerInterceptor()],
-        options=list(_OPTIONS.items()),
-    )
-    add_FleetServicer_to_server(_Fleet(states, states.objectstore_factory, True), server)
-    server.add_secure_port(address, grpc.ssl_server_credentials([(key, chain)]))
-    server.start()
-    return server
+class _NotAllowed(Exception):
+    """The caller is told the text."""
 
 
-class _Guard(NodeAuthServerInterceptor):
-    def intercept_service(
-        self, continuation: Callable[[Any], Any], handler_call_details: grpc.HandlerCallDetails
-    ) -> grpc.RpcMethodHandler:
-        key = dict(handler_call_details.invocation_metadata).get(PUBLIC_KEY_HEADER, b"")
-        known = self.state_factory.state().get_node_id_by_public_key(key) is not None
-        if not known or handler_call_details.method not in METHODS:
-            return _unread(lambda _, context: _refuse(context))
-        handler = super().intercept_service(continuation, handler_call_details)
-        # A handler that cannot parse a request is Flower's refusal of the signature or the time.
-        return handler if handler.request_deserializer else _unread(handler.unary_unary)
+class Fleet:
+    """The five calls that a site agent makes. Make it inside the event loop that will serve it."""
 
+    def __init__(self, state: Mailboxes) -> None:
+        self._state = state
+        self._polls: dict[int, asyncio.Event] = {}
+        """Each node's latest poll. An earlier one may be on a connection that has died, where a
+        message would be lost, so it gets none."""
+        loop = asyncio.get_running_loop()
+        state.on_message = lambda node_id: loop.call_soon_threadsafe(self._wake, node_id)
 
-class _Fleet(FleetServicer):
-    def ActivateNode(
-        self, request: fleet_pb2.ActivateNodeRequest, context: grpc.ServicerContext
-    ) -> fleet_pb2.ActivateNodeResponse:
-        if request.public_key != dict(context.invocation_metadata())[PUBLIC_KEY_HEADER]:
-            _refuse(context)
-        return super().ActivateNode(request, context)
+    async def serve(self, address: str, pem: bytes) -> None:
+        """For ever. `pem` holds the TLS key and its chain."""
+        methods: dict[str, tuple[Any, Answer]] = {
+            "ActivateNode": (fleet_pb2.ActivateNodeRequest, self._activate),
+            "DeactivateNode": (fleet_pb2.DeactivateNodeRequest, self._deactivate),
+            "SendNodeHeartbeat": (heartbeat_pb2.SendNodeHeartbeatRequest, self._beat),
+            "PullMessages": (fleet_pb2.PullMessagesRequest, self._pull),
+            "PushMessages": (fleet_pb2.PushMessagesRequest, self._push),
+        }
+        # gRPC reads a lone request before it calls the handler, but a stream only when asked to.
+        # The two are the same on the wire.
+        handlers = {
+            name: grpc.stream_unary_rpc_method_handler(
+                partial(self._call, answer), kind.FromString, lambda r: r.SerializeToString()
+            )
+            for name, (kind, answer) in methods.items()
+        }
+        server = grpc.aio.server(
+            handlers=[grpc.method_handlers_generic_handler("flwr.proto.Fleet", handlers)],
+            options=list(_OPTIONS.items()),
+        )
+        server.add_secure_port(address, grpc.ssl_server_credentials([(pem, pem)]))
+        await server.start()
+        await server.wait_for_termination()
 
-    def PullMessages(
-        self, request: fleet_pb2.PullMessagesRequest, context: grpc.ServicerContext
-    ) -> fleet_pb2.PullMessagesResponse:
-        """If the node asks for it, the answer waits a few seconds for a message."""
-        seconds = POLL_SECONDS if WAIT_HEADER in dict(context.invocation_metadata()) else 0
-        mailboxes = cast(Mailboxes, self.state_factory.state())
-        if mailboxes.await_message(request.node.node_id, seconds):
-            return super().PullMessages(request, context)
-        return fleet_pb2.PullMessagesResponse()
+    async def _call(self, answer: Answer, _: object, context: Any) -> Any:
+        headers = dict(context.invocation_metadata())
+        try:
+            node_id = self._caller(headers)
+            request = await context.read()
+            if self._node_in(request) != node_id:
+                raise _NotAllowed("Invalid node ID")
+            return await answer(request, headers)
+        except _NotAllowed as refusal:
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, str(refusal))
+        except FlowerError as error:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"Flower's error {error.code}")
 
+    def _caller(self, headers: Headers) -> int:
+        """The node whose registered key has signed a recent time, as Flower's headers show it."""
+        key = headers.get(constant.PUBLIC_KEY_HEADER, b"")
+        stamp = headers.get(constant.TIMESTAMP_HEADER, "")
+        if (node_id := self._state.get_node_id_by_public_key(key)) is None:
+            raise _NotAllowed("Unknown key")
+        try:
+            signature = headers.get(constant.SIGNATURE_HEADER, b"")
+            _public_key(key).verify(signature, stamp.encode(), ec.ECDSA(hashes.SHA256()))
+            age = (datetime.now(UTC) - datetime.fromisoformat(stamp)).total_seconds()
+        except (InvalidSignature, TypeError, ValueError):
+            raise _NotAllowed("Invalid signature") from None
+        leeway = constant.SYSTEM_TIME_TOLERANCE
+        if not -leeway < age < constant.TIMESTAMP_TOLERANCE + leeway:
+            raise _NotAllowed("Invalid timestamp")
+        return node_id
 
-def _unread(refuse: Callable[[Any, grpc.ServicerContext], Any]) -> grpc.RpcMethodHandler:
-    """gRPC reads a lone request before it calls the handler, but a stream only when asked to."""
-    return grpc.stream_unary_rpc_method_handler(refuse)
+    def _node_in(self, request: Any) -> int | None:
+        """The node that `request` speaks for."""
+        match request:
+            case grpc.aio.EOF:
+                return None
+            case fleet_pb2.ActivateNodeRequest():
+                return self._state.get_node_id_by_public_key(request.public_key)
+            case fleet_pb2.DeactivateNodeRequest():
+                return request.node_id
+        return int(request.node.node_id)
 
+    async def _activate(self, request: Any, _: Headers) -> Any:
+        activated = fleet_handlers.activate_node(request, self._state)
+        self._replace_poll(activated.node_id)
+        return activated
 
-def _refuse(context: grpc.ServicerContext) -> None:
-    context.abort(grpc.StatusCode.UNAUTHENTICATED, "Not allowed for this key")
+    async def _deactivate(self, request: Any, _: Headers) -> Any:
+        return fleet_handlers.deactivate_node(request, self._state)
+
+    async def _beat(self, request: Any, _: Headers) -> Any:
+        return fleet_handlers.send_node_heartbeat(request, self._state)
+
+    async def _push(self, request: Any, _: Headers) -> Any:
+        return fleet_handlers.push_messages(request, self._state)
+
+    async def _pull(self, request: Any, headers: Headers) -> Any:
+        node_id = request.node.node_id
+        poll = self._replace_poll(node_id)
+        if WAIT_HEADER in headers and not self._state.has_message(node_id):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(poll.wait(), POLL_SECONDS)
+        if self._polls[node_id] is not poll:
+            return fleet_pb2.PullMessagesResponse()
+        return fleet_handlers.pull_messages(request, self._state, self._state.object_store)
+
+    def _replace_poll(self, node_id: int) -> asyncio.Event:
+        self._wake(node_id)
+        self._polls[node_id] = asyncio.Event()
+        return self._polls[node_id]
+
+    def _wake(self, node_id: int) -> None:
+        if poll := self._polls.get(node_id):
+            poll.set()

@@ -4,8 +4,8 @@ Flower's own looks through every message in flight whenever any node polls, keep
 its reply is fetched, and hands over all the replies that it has at once.
 """
 
-import threading
 from collections import defaultdict, deque
+from collections.abc import Callable
 
 from flwr.app import Message, RecordDict
 from flwr.app.message import make_message
@@ -21,33 +21,18 @@ class Mailboxes(InMemoryLinkState):
         super().__init__(federation_manager, object_store)
         self._queues: defaultdict[int, deque[str]] = defaultdict(deque)
         """The ids of the messages that each node has yet to fetch."""
-        self._polls: dict[int, threading.Condition] = {}
+        self.on_message: Callable[[int], object] = lambda node_id: None
+        """Called, in any thread, with the node for which a message has come."""
 
-    def await_message(self, node_id: int, seconds: float) -> bool:
-        """Whether a message for the node has come within `seconds`.
-
-        Only a node's latest poll is told so. An earlier one may be on a connection that has died,
-        where a message would be lost.
-        """
+    def has_message(self, node_id: int) -> bool:
         with self.lock:
-            self._dismiss_poll(node_id)
-            poll = self._polls[node_id] = threading.Condition(self.lock)
-            if not self._queues[node_id]:
-                poll.wait(seconds)
-            return self._polls.get(node_id) is poll and bool(self._queues[node_id])
-
-    def activate_node(self, node_id: int, heartbeat_interval: float) -> bool:
-        with self.lock:
-            if activated := super().activate_node(node_id, heartbeat_interval):
-                self._dismiss_poll(node_id)
-        return activated
+            return bool(self._queues[node_id])
 
     def store_message_ins(self, message: Message) -> str | None:
         with self.lock:
             if message_id := super().store_message_ins(message):
                 self._queues[message.metadata.dst_node_id].append(message_id)
-                if poll := self._polls.get(message.metadata.dst_node_id):
-                    poll.notify()
+                self.on_message(message.metadata.dst_node_id)
         return message_id
 
     def get_message_ins(
@@ -76,7 +61,3 @@ class Mailboxes(InMemoryLinkState):
                 reply = self.message_res_store[self.message_ins_id_to_message_res_id[message_id]]
                 room -= len(payload_of(reply) or b"")
             return super().get_message_res(asked, run_id)
-
-    def _dismiss_poll(self, node_id: int) -> None:
-        if poll := self._polls.pop(node_id, None):
-            poll.notify()
