@@ -1,6 +1,5 @@
 """`fedtutor server`: set up and run a coordinator, and decide who belongs."""
 
-import re
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -107,19 +106,20 @@ def renew(
 def invite(
     name: Name,
     out: Annotated[Path | None, typer.Option(help="The default is NAME.invitation.")] = None,
+    force: options.Force = False,
     folder: options.ServerFolder = options.SERVER_FOLDER,
 ) -> None:
     """Write the one file that a school needs to join. `--out -` prints it."""
-    from fedtutor_common.runtime.files import write_atomically
+    from fedtutor_server.admin import invitations
     from fedtutor_server.admin.folder import ServerHome
 
-    invitation = ServerHome(folder).invite(name).model_dump_json(indent=2)
+    home, path = ServerHome(folder), out or Path()
     if str(out) == "-":
-        print(invitation)
+        print(home.invite(name).model_dump_json(indent=2))
         return
-    file_name = re.sub(r"\W+", "-", name).strip("-") + ".invitation"
-    path = out / file_name if out and out.is_dir() else out or Path(file_name)
-    write_atomically(path, invitation.encode())
+    if path.is_dir():
+        path /= invitations.file_name(home, name)
+    invitations.write(home, name, path, force=force)
     print(f"Send {path} to {name}. It works once, and you approve the school afterwards.")
 
 

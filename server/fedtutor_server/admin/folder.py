@@ -67,6 +67,14 @@ class ServerHome:
                 f"{folder} already holds a coordinator; `fedtutor server renew` changes its "
                 "certificate, and --dir names another folder."
             )
+        tls_files = (
+            certificates.AUTHORITY_FILE,
+            certificates.AUTHORITY_KEY_FILE,
+            certificates.SERVER_FILE,
+        )
+        for name in KEY_FILE, *tls_files:
+            if (folder / name).exists():
+                raise InputError(f"{folder / name} is in the way; move it, or give another --dir.")
         config = ServerConfig.checked({"host": host, "port": port}, "Address")
         if tls:
             certificates.install(folder, config.host, **tls._asdict())
@@ -94,7 +102,7 @@ class ServerHome:
     def invite(self, name: str) -> transport.Invitation:
         key = transport.new_key()
         with closing(Membership(self.folder)) as membership:
-            membership.invite(name, transport.public_pem(key))
+            name = membership.invite(name, transport.public_pem(key))
         return transport.Invitation(
             name=name,
             coordinator=self.coordinator,

@@ -64,13 +64,12 @@ class Membership:
         return [site.name for site in self.sites() if site.state == "approved"]
 
     def site(self, name: str) -> Member:
-        for site in self.sites():
-            if site.name.lower() == name.lower():
-                return site
+        if site := self._named(name):
+            return site
         raise InputError(f"There is no site {name!r}; see `fedtutor server sites`.")
 
-    def invite(self, name: str, enrolment_key: bytes) -> None:
-        """An earlier invitation under this name stops working."""
+    def invite(self, name: str, enrolment_key: bytes) -> str:
+        """An earlier invitation under this name stops working. Returns the name as first spelt."""
         try:
             TypeAdapter(SiteName).validate_python(name)
         except ValidationError:
@@ -79,14 +78,16 @@ class Membership:
             ) from None
         with self._database:
             self._database.execute("BEGIN IMMEDIATE")
-            query = "SELECT 1 FROM sites WHERE name = ? AND state IN ('pending', 'approved')"
-            if self._database.execute(query, (name,)).fetchone():
-                raise InputError(f"{name} has already joined; revoke it to invite it afresh.")
-            self._retire_key(name)
+            if known := self._named(name):
+                if known.state in ("pending", "approved"):
+                    raise InputError(f"{name} has already joined; revoke it to invite it afresh.")
+                name = known.name
+                self._retire_key(name)
             self._database.execute(
                 "REPLACE INTO sites (name, state, public_key) VALUES (?, 'invited', ?)",
                 (name, enrolment_key),
             )
+        return name
 
     def enrol(self, enrolment_key: bytes, public_key: bytes) -> bool:
         """Trade an invitation's key for the site's own, unless that key has been here before."""
@@ -143,6 +144,11 @@ class Membership:
                 "UPDATE sites SET connected = 1, last_seen = ? WHERE name = ?",
                 [(time.time(), name) for name in connected],
             )
+
+    def _named(self, name: str) -> Member | None:
+        """In any case. SQLite would ignore the case of the letters A to Z alone."""
+        alike = [site for site in self.sites() if site.name.lower() == name.lower()]
+        return min(alike, key=lambda site: site.name != name, default=None)
 
     def _retire_key(self, name: str) -> None:
         """A SuperLink never takes back a key that it has dropped."""

@@ -1,0 +1,50 @@
+"""The file that an invitation is written to."""
+
+import hashlib
+import re
+from contextlib import closing
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from fedtutor_common.protocol.transport import Invitation
+from fedtutor_common.runtime.files import replacing, require_absent
+from fedtutor_server.admin.folder import ServerHome
+from fedtutor_server.admin.membership import Membership
+
+LARGEST_BYTES = 2**20
+
+
+def file_name(home: ServerHome, name: str) -> str:
+    """`North-High.invitation`, with a few more letters if another school's name would give that."""
+    with closing(Membership(home.folder)) as membership:
+        others = [site.name for site in membership.sites() if site.name.lower() != name.lower()]
+    stem = _stem(name)
+    if stem.lower() in {_stem(other).lower() for other in others}:
+        stem += "-" + hashlib.sha256(name.lower().encode()).hexdigest()[:6]
+    return f"{stem}.invitation"
+
+
+def write(home: ServerHome, name: str, path: Path, *, force: bool = False) -> None:
+    """Invite the school `name`. If `path` cannot be written, an earlier invitation stays good.
+
+    Without `force`, the only file that it replaces is the invitation that this one cancels.
+    """
+    if not force and not _invites(path, home, name):
+        require_absent([path])
+    with replacing(path) as file:
+        file.write(home.invite(name).model_dump_json(indent=2).encode())
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"\W+", "-", name).strip("-")
+
+
+def _invites(path: Path, home: ServerHome, name: str) -> bool:
+    if not path.is_file() or path.stat().st_size > LARGEST_BYTES:
+        return False
+    try:
+        earlier = Invitation.model_validate_json(path.read_bytes())
+    except ValidationError:
+        return False
+    return (earlier.name.lower(), earlier.coordinator.key) == (name.lower(), home.coordinator.key)
