@@ -6,7 +6,17 @@
 #
 # deploy/coordinator.yml and deploy/school.yml are for a real federation.
 
+# A Docker client that has a proxy passes it to every container. These talk only to each other.
+x-no-proxy: &no-proxy
+  http_proxy: ""
+  https_proxy: ""
+  all_proxy: ""
+  HTTP_PROXY: ""
+  HTTPS_PROXY: ""
+  ALL_PROXY: ""
+
 x-hardened: &hardened
+  environment: *no-proxy
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -42,6 +52,7 @@ services:
         BASE: ${FEDTUTOR_SITE_BASE:-python:3.12-slim}
     entrypoint: [python, -m, fedtutor.demo.compose, provision]
     environment:
+      <<: *no-proxy
       FEDTUTOR_DEMO: ${FEDTUTOR_DEMO:-schools}
       FEDTUTOR_ROUNDS: ${FEDTUTOR_ROUNDS:-}
     network_mode: none
@@ -112,6 +123,7 @@ services:
     pull_policy: never  # `server` builds it.
     entrypoint: [python, -m, fedtutor.demo.compose, watch]
     environment:
+      <<: *no-proxy
       FEDTUTOR_DASHBOARD_PORT: ${FEDTUTOR_DASHBOARD_PORT:-9100}
       FEDTUTOR_TEACHER_PORT: ${FEDTUTOR_TEACHER_PORT:-8470}
       FEDTUTOR_PROMETHEUS_PORT: ${FEDTUTOR_PROMETHEUS_PORT:-9090}

@@ -1,18 +1,24 @@
 """`docker compose up`, on the real engine."""
 
 import json
+import os
 import re
 import time
+from pathlib import Path
 
 import httpx
 import pytest
 
+from fedtutor_client.data import generate
+from fedtutor_client.data.exports.writing import write
 from fedtutor_common.runtime.addresses import free_port
+from fedtutor_server.admin.folder import ServerHome
 from tests.support.containers import project
 
 pytestmark = [pytest.mark.containers, pytest.mark.timeout(2400)]
 
 ROUNDS = 3
+PROXY = "127.0.0.1:9"
 SITES = ("site-1", "site-2", "site-3")
 
 
@@ -24,20 +30,34 @@ def eventually(probe, seconds=120):
     return value
 
 
-def trained(kind):
+def trained(kind, *, client=None):
+    """`client` is the folder of a Docker client's settings, for all but the build."""
     ports = {name: free_port() for name in ("DASHBOARD", "TEACHER", "PROMETHEUS")}
     variables = {f"FEDTUTOR_{name}_PORT": port for name, port in ports.items()}
     with project(
         "docker-compose.yml", FEDTUTOR_DEMO=kind, FEDTUTOR_ROUNDS=ROUNDS, **variables
     ) as demo:
-        demo.compose("up", "--detach", "--build")
+        demo.compose("build")
+        demo.environment |= {"DOCKER_CONFIG": str(client)} if client else {}
+        demo.compose("up", "--detach", "--no-build")
         assert demo.containers()["watch"].wait(timeout=900)["StatusCode"] == 0
         yield demo
 
 
 @pytest.fixture(scope="module")
-def schools():
-    yield from trained("schools")
+def behind_a_proxy(tmp_path_factory):
+    """The settings of a Docker client whose proxy no container can reach."""
+    folder = tmp_path_factory.mktemp("docker")
+    usual = Path(os.environ.get("DOCKER_CONFIG", Path.home() / ".docker"))
+    (folder / "cli-plugins").symlink_to(usual / "cli-plugins")
+    proxies = {"default": {"httpProxy": f"http://{PROXY}", "httpsProxy": f"http://{PROXY}"}}
+    (folder / "config.json").write_text(json.dumps({"proxies": proxies}))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def schools(behind_a_proxy):
+    yield from trained("schools", client=behind_a_proxy)
 
 
 @pytest.fixture
@@ -103,6 +123,20 @@ def test_a_site_has_its_own_data_alone_and_ends_with_the_model(schools):
 def test_the_coordinators_image_has_neither_torch_nor_pandas(schools):
     probe = "from importlib.util import find_spec as f; print(f('torch'), f('pandas'))"
     assert schools.containers()["server"].exec_run(["python", "-c", probe]).output == b"None None\n"
+
+
+def test_a_real_school_dials_through_its_docker_clients_proxy(schools, behind_a_proxy, tmp_path):
+    """`schools` has built the image, so the build needs no network."""
+    invitation = ServerHome.create(tmp_path / "server", "hub.invalid", 9092).invite("north")
+    export = tmp_path / "exports" / "answers.csv"
+    export.parent.mkdir()
+    write(*generate.schools(1, students=10).sites.values(), export)
+    export.chmod(0o644)
+    variables = {"FEDTUTOR_DATA": export.parent, "DOCKER_CONFIG": behind_a_proxy}
+    with project("deploy/school.yml", **variables) as school:
+        join = "run", "--rm", "-T", "site", "site", "join", "-", "/data/answers.csv"
+        said = school.compose(*join, input=invitation.model_dump_json(), check=False).stderr
+    assert f"The proxy {PROXY} gave no tunnel" in said
 
 
 def test_the_programming_course_runs_with_a_container_for_each_semester(course):
