@@ -273,8 +273,9 @@ def test_nobody_else_can_bring_a_schools_node_online(caller, hub, admit, site):
 
 
 def as_a_stranger(hub):
+    own_connection = [("grpc.use_local_subchannel_pool", 1)]
     trust = grpc.ssl_channel_credentials(hub.home.coordinator.authority.encode())
-    return grpc.secure_channel(hub.home.coordinator.address, trust)
+    return grpc.secure_channel(hub.home.coordinator.address, trust, own_connection)
 
 
 def peak_bytes(process):
@@ -286,7 +287,7 @@ def peak_bytes(process):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("claim", ["no key", "its own key", "a school's public key"])
-def test_a_large_request_from_a_stranger_is_refused_unread(claim, hub, admit):
+def test_large_requests_from_a_stranger_are_refused_unread(claim, hub, admit):
     key, stamp = new_key(), datetime.now(UTC).isoformat()
     headers = [
         (PUBLIC_KEY_HEADER, public_pem(key if claim == "its own key" else admit("a"))),
@@ -295,12 +296,14 @@ def test_a_large_request_from_a_stranger_is_refused_unread(claim, hub, admit):
     ]
     peak_bytes(hub.process)
     before = peak_bytes(hub.process)
-    with as_a_stranger(hub) as channel, pytest.raises(grpc.RpcError) as refusal:
-        channel.unary_unary("/flwr.proto.Fleet/PushMessages")(
-            bytes(200 * 2**20), metadata=[] if claim == "no key" else headers
-        )
+    request, metadata = bytes(8 * 2**20), [] if claim == "no key" else headers
+    with ExitStack() as stack:
+        channels = [stack.enter_context(as_a_stranger(hub)) for _ in range(5)]
+        pushes = [channel.unary_unary("/flwr.proto.Fleet/PushMessages") for channel in channels]
+        for _ in range(3):
+            calls = [push.future(request, metadata=metadata) for push in pushes * 4]
+            assert {call.code() for call in calls} == {grpc.StatusCode.UNAUTHENTICATED}
     assert peak_bytes(hub.process) - before < 30 * 2**20
-    assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
 
 
 def test_a_stranger_cannot_hold_a_call_open(hub):

@@ -32,6 +32,8 @@ _public_key = lru_cache(maxsize=MAX_SITES)(load_public_key)
 _OPTIONS = {
     "grpc.max_receive_message_length": MAX_CALL_BYTES,
     "grpc.max_concurrent_streams": 4,  # For each connection. A site makes two calls at a time.
+    "grpc.http2.bdp_probe": 0,  # Or anyone may send megabytes of each call before it is refused.
+    "grpc.max_allowed_incoming_connections": 8 * MAX_SITES,
     "grpc.server_handshake_timeout_ms": 20_000,
     "grpc.max_connection_idle_ms": 60_000,  # A site that is online calls every few seconds.
     "grpc.keepalive_time_ms": 210_000,
