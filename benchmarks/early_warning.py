@@ -19,10 +19,10 @@ from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.answers.rows import Row
-from fedtutor_client.data.exports.files import no_answers
 from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.data.records import look_up
 from fedtutor_client.data.split import Role
+from fedtutor_client.folder.export_files import no_answers
 from fedtutor_client.tutoring.course import Course
 from fedtutor_client.tutoring.live_model import LiveModel
 from fedtutor_client.tutoring.progress import Practice, Progress

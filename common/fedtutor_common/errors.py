@@ -66,6 +66,21 @@ class Fault(StrEnum):
         """Whether a run should wait and ask again."""
         return self in _TEMPORARY
 
+    @property
+    def sits_out(self) -> bool:
+        """Whether the school found it in its own data or work, and stays out of the whole run."""
+        return self in _SITTING_OUT
+
+
+_SITTING_OUT = {
+    Fault.BAD_DATA,
+    Fault.NO_ANSWERS,
+    Fault.EXPORT_CUT_OFF,
+    Fault.EXPORT_CHANGED,
+    Fault.CONSTANT_OUTCOMES,
+    Fault.CONTRADICTS_MODEL,
+    Fault.HUGE_UPDATE,
+}
 
 _TEMPORARY = {
     Fault.NO_REPLY,

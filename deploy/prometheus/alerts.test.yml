@@ -104,3 +104,26 @@ tests:
             exp_annotations:
               summary: The coordinator's TLS certificate expires within 30 days, or has expired
               description: Renew it with `fedtutor server renew`. No site can connect after it expires.
+
+  - name: a bad export and a worse model, not a school that has no answers yet
+    interval: 1m
+    input_series:
+      - {series: 'fedtutor_site_sitting_out{site="north", fault="export_cut_off"}', values: 1x3}
+      - {series: 'fedtutor_site_sitting_out{site="new", fault="no_answers"}', values: 1x3}
+      - {series: 'fedtutor_last_verdict{verdict="worse"}', values: 0 0 1 1}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: FedtutorModelWorse}
+      - eval_time: 1m
+        alertname: FedtutorSiteSitsOut
+        exp_alerts:
+          - exp_labels: {site: north, fault: export_cut_off, severity: warning}
+            exp_annotations:
+              summary: "north sits out: export_cut_off"
+              description: Its school can run `fedtutor site check` and `fedtutor site models`.
+      - eval_time: 3m
+        alertname: FedtutorModelWorse
+        exp_alerts:
+          - exp_labels: {verdict: worse, severity: warning}
+            exp_annotations:
+              summary: The last run's model was worse, so schools keep the one that they have
+              description: "`fedtutor run status` gives the figures and the likely cause."

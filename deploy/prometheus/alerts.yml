@@ -38,6 +38,22 @@ groups:
           summary: "{{ $labels.site }} is offline"
           description: Its school can run `fedtutor site check`.
 
+      - alert: FedtutorSiteSitsOut
+        expr: fedtutor_site_sitting_out{fault!="no_answers"} == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.site }} sits out: {{ $labels.fault }}"
+          description: Its school can run `fedtutor site check` and `fedtutor site models`.
+
+      - alert: FedtutorModelWorse
+        expr: fedtutor_last_verdict{verdict="worse"} == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: The last run's model was worse, so schools keep the one that they have
+          description: "`fedtutor run status` gives the figures and the likely cause."
+
       - alert: FedtutorQualityFalling
         expr: |
           fedtutor_model_best_auc - ignoring (split) fedtutor_model_auc{split="validation"} > 0.02

@@ -21,7 +21,9 @@ _KINDS = {
     "part": "part of",
     "recovered": "key shares for schools that dropped out of",
     "revealed": "key shares to unmask",
-    "receipt": "receipt for the model",
+    "news": "news for the timetable:",
+    "screened": "check of the data:",
+    "receipt": "receipt for the model:",
 }
 
 
@@ -34,14 +36,15 @@ def audit(
     from fedtutor_client.folder import AUDIT_FILE, SiteHome
     from fedtutor_client.privacy.audit import Ledger
     from fedtutor_common.errors import InputError
+    from fedtutor_common.protocol.run_names import run_name
 
     if not (folder / AUDIT_FILE).exists():
         SiteHome(folder)  # A folder that is no site's must not pass for one that sent nothing.
     with closing(Ledger(folder)) as ledger:
         everything = list(ledger.entries())
-    entries = [entry for entry in everything if run in (None, entry.run)]
+    entries = [entry for entry in everything if run in (None, entry.run, run_name(entry.run or ""))]
     if run and not entries:
-        known = ", ".join(sorted({entry.run for entry in everything if entry.run})) or "none"
+        known = ", ".join({run_name(e.run): None for e in everything if e.run}) or "none"
         raise InputError(f"This school sent nothing for run {run!r}; its runs are: {known}.")
     if json:
         options.print_json({"messages": [entry.model_dump(mode="json") for entry in entries]})
@@ -52,9 +55,11 @@ def audit(
 
 
 def _describe(entry: "Entry") -> Iterator[str]:
+    from fedtutor_common.protocol.run_names import run_name
+
     when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(entry.time))
-    what = f"{_KINDS.get(entry.kind, entry.kind)} {entry.subject}".strip()
-    run = f", run {entry.run}" if entry.run else ""
+    what = f"{_KINDS.get(entry.kind, entry.kind)} {entry.subject}".strip(": ")
+    run = f", run {run_name(entry.run)}" if entry.run else ""
     yield f"{when} to {entry.to}{run}: {what} ({entry.bytes:,} bytes; {entry.protection})"
     if entry.tensors:
         shapes = (f"{name}{list(shape) or ''}" for name, shape in entry.tensors.items())

@@ -1,6 +1,6 @@
-"""`fedtutor run`: queue, watch, stop and export runs, through the coordinator's run store."""
+"""`fedtutor run`: queue, schedule, watch, stop, export and withdraw runs."""
 
-import time
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,13 +10,16 @@ from fedtutor.cli import options
 from fedtutor_common.errors import FedtutorError, InputError
 
 if TYPE_CHECKING:
+    from fedtutor_common.protocol.catalogue import Catalogue
     from fedtutor_server.jobs.history import Run
     from fedtutor_server.jobs.store import RunStore
 
 app = typer.Typer(help="Train on a running federation.", no_args_is_help=True)
 
-RunId = Annotated[str | None, typer.Argument(help="A run's id. The default is the latest run.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Show the run's progress until it ends.")]
+CurrentRun = Annotated[
+    str | None, typer.Argument(help="A run's number. The default is the current model's.")
+]
 
 
 @app.command()
@@ -24,7 +27,10 @@ Wait = Annotated[bool, typer.Option("--wait", help="Show the run's progress unti
 def start(
     curriculum: options.Curriculum = None,
     start_from: Annotated[
-        str | None, typer.Option("--from", help="Go on from this run's model, skills and settings.")
+        str | None,
+        typer.Option(
+            "--from", help="Go on from this run's model and settings, with any new questions."
+        ),
     ] = None,
     wait: Wait = False,
     folder: options.ServerFolder = options.SERVER_FOLDER,
@@ -33,33 +39,67 @@ def start(
     flags: options.SettingFlags,
 ) -> None:
     """Queue a run. The coordinator trains one at a time."""
-    from fedtutor_common.protocol.catalogue import Catalogue
+    from fedtutor_server.jobs import control
 
     store = _open(folder)
-    earlier = _with_model(store, store.run(start_from)).settings if start_from else None
-    if earlier and curriculum:
-        raise InputError("A run keeps the catalogue of the model that it starts --from.")
-    settings = flags.load(earlier)
-    if earlier and settings.model != earlier.model:
-        raise InputError(f"Run {start_from} trained `{earlier.model}`, not `{settings.model}`.")
-    catalogue = Catalogue.from_toml(curriculum) if curriculum else None
-    run = store.queue(settings, curriculum=catalogue, start_from=start_from)
+    run = control.start(store, flags.load, curriculum=_read(curriculum), start_from=start_from)
     if wait or json:
         _show(store, run, wait=wait, json=json)
     else:
-        print(f"Queued run {run.id}. Watch it with `fedtutor run status --wait`.")
+        print(f"Queued run {run.name}. Watch it with `fedtutor run status --wait`.")
+
+
+@app.command()
+@options.with_settings
+def schedule(
+    every: Annotated[
+        str | None,
+        typer.Option(help="A weekday, or a period such as week, day, '2 weeks' or 12h."),
+    ] = None,
+    at: Annotated[str | None, typer.Option(help="The time of day, such as 02:00.")] = None,
+    off: Annotated[bool, typer.Option("--off", help="Stop retraining.")] = False,
+    curriculum: options.Curriculum = None,
+    folder: options.ServerFolder = options.SERVER_FOLDER,
+    json: options.Json = False,
+    *,
+    flags: options.SettingFlags,
+) -> None:
+    """Retrain on a timetable, whenever a school has new answers. With no option, show it."""
+    from fedtutor.reporting.federation import schedule_as_json, schedule_lines
+    from fedtutor_server.jobs import control
+
+    store = _open(folder)
+    if off and every:
+        raise InputError("Give either --every or --off.")
+    if every:
+        control.schedule(store, every, at, flags.load, curriculum=_read(curriculum))
+    elif at or curriculum or flags != options.SettingFlags():
+        raise InputError("Say how often, such as --every sunday.")
+    elif off:
+        control.cancel_schedule(store)
+    if json:
+        options.print_json({"schedule": schedule_as_json(store.schedule())})
+    elif found := store.schedule():
+        print(*schedule_lines(found), sep="\n")
+    else:
+        print("Nothing is scheduled. To retrain each week: fedtutor run schedule --every sunday")
 
 
 @app.command()
 def status(
-    run: RunId = None,
+    run: Annotated[
+        str | None, typer.Argument(help="A run's number. The default is the latest run.")
+    ] = None,
     wait: Wait = False,
     folder: options.ServerFolder = options.SERVER_FOLDER,
     json: options.Json = False,
 ) -> None:
-    """Show how far a run has come, or its result."""
+    """Show how far a run has come, or its result, and the current model."""
     store = _open(folder)
-    _show(store, _find(store, run), wait=wait, json=json)
+    runs = [store.find(run)] if run else store.runs()
+    if not runs:
+        raise InputError("There is no run yet; queue one with `fedtutor run start`.")
+    _show(store, runs[-1], wait=wait, json=json)
 
 
 @app.command("list")
@@ -67,26 +107,18 @@ def list_runs(
     folder: options.ServerFolder = options.SERVER_FOLDER, json: options.Json = False
 ) -> None:
     """List all runs, oldest first."""
-    from rich.table import Table
-
-    from fedtutor.reporting.progress import console
+    from fedtutor.reporting.federation import federation_as_json, federation_lines, runs_table
+    from fedtutor.reporting.progress import print_table
 
     store = _open(folder)
     if json:
-        options.print_json({"runs": [_as_json(store, run) for run in store.runs()]})
+        options.print_json(federation_as_json(store))
         return
-    table = Table("Run", "Queued", "Model", "Phase", "Round", "Test AUC", box=None, pad_edge=False)
-    for run in store.runs():
-        auc = run.result.test.auc if run.result and run.result.test else None
-        table.add_row(
-            run.id,
-            time.strftime("%Y-%m-%d %H:%M", time.localtime(run.created_at)),
-            run.settings.model,
-            run.phase,
-            f"{run.round}/{run.settings.last_round}",
-            "-" if auc is None else f"{auc:.3f}",
-        )
-    console().print(table if table.rows else "No runs yet. Queue one with `fedtutor run start`.")
+    if runs := store.runs():
+        print_table(runs_table(runs, store.current()))
+    else:
+        print("No runs yet. Queue one with `fedtutor run start`.")
+    print(*federation_lines(store, _members(store)), sep="\n")
 
 
 @app.command()
@@ -94,33 +126,41 @@ def stop(
     run: Annotated[str | None, typer.Argument(help="The default is the run in training.")] = None,
     folder: options.ServerFolder = options.SERVER_FOLDER,
 ) -> None:
-    """End a run after the step at hand, and keep its best model so far."""
-    from fedtutor_server.jobs.history import ENDED
+    """End a run after the step at hand. Its best model so far is judged like any other."""
+    from fedtutor_server.jobs import control
 
-    store = _open(folder)
-    candidates = [store.run(run)] if run else store.runs()
-    target = next((each for each in candidates if each.phase not in ENDED), None)
-    if target is None:
-        raise InputError(f"Run {run} has already ended." if run else "No run is under way.")
-    store.update(target.id, stop_requested=True)
-    print(f"Run {target.id} will stop.")
+    print(f"Run {control.stop(_open(folder), run).name} will stop.")
+
+
+@app.command()
+def withdraw(run: CurrentRun = None, folder: options.ServerFolder = options.SERVER_FOLDER) -> None:
+    """Take a model back. Schools that use it return to the one that they had before."""
+    from fedtutor_server.jobs import control
+
+    withdrawn, current = control.withdraw(_open(folder), run)
+    print(f"Run {withdrawn.name} is withdrawn. Each school is told as soon as it is connected.")
+    print(f"Run {current.name} is the current model." if current else "There is no current model.")
 
 
 @app.command()
 def export(
-    run: Annotated[str | None, typer.Argument(help="The default is the latest model.")] = None,
-    out: Annotated[Path | None, typer.Option(help="The default is RUN.safetensors.")] = None,
+    run: CurrentRun = None,
+    out: Annotated[Path | None, typer.Option(help="The default is run-RUN.safetensors.")] = None,
+    force: options.Force = False,
     folder: options.ServerFolder = options.SERVER_FOLDER,
 ) -> None:
     """Write a run's selected model to a safetensors file."""
-    from fedtutor_common.runtime.files import write_atomically
+    from fedtutor_common.runtime.files import require_absent, write_atomically
+    from fedtutor_server.jobs import control
 
     store = _open(folder)
-    trained = [each.id for each in store.runs() if store.model_path(each.id).exists()]
-    found = _with_model(store, _find(store, run or (trained[-1] if trained else None)))
-    source = store.model_path(found.id)
-    target = out / source.name if out and out.is_dir() else out or Path(source.name)
-    write_atomically(target, source.read_bytes(), mode=0o644)
+    found = control.with_model(store, run)
+    content = store.model_path(found.id).read_bytes()
+    name = f"{run}.safetensors" if run == found.id else f"run-{found.name}.safetensors"
+    target = out / name if out and out.is_dir() else out or Path(name)
+    if not (target.is_file() and target.read_bytes() == content):
+        require_absent([] if force else [target])
+        write_atomically(target, content, mode=0o644)
     print(target)
 
 
@@ -131,44 +171,35 @@ def _open(folder: Path) -> "RunStore":
     return RunStore(ServerHome(folder).folder)
 
 
-def _find(store: "RunStore", run_id: str | None) -> "Run":
-    runs = [store.run(run_id)] if run_id else store.runs()
-    if not runs:
-        raise InputError("There is no run yet; queue one with `fedtutor run start`.")
-    return runs[-1]
+def _members(store: "RunStore") -> list[str]:
+    from fedtutor_server.admin.membership import Membership
+
+    with closing(Membership(store.folder)) as membership:
+        return membership.approved()
 
 
-def _with_model(store: "RunStore", run: "Run") -> "Run":
-    if not store.model_path(run.id).exists():
-        raise InputError(f"Run {run.id} has no model, as it is {run.phase}.")
-    return run
+def _read(curriculum: Path | None) -> "Catalogue | None":
+    from fedtutor_common.protocol.catalogue import Catalogue
 
-
-def _as_json(store: "RunStore", run: "Run") -> dict[str, object]:
-    from fedtutor.reporting.summary import summarise
-
-    summary = summarise(store, run)
-    state = run.model_dump(mode="json", include={"id", "phase", "status", "round", "faults"})
-    return state | (summary.as_json() if summary else {"model": run.settings.model})
+    return Catalogue.from_toml(curriculum) if curriculum else None
 
 
 def _show(store: "RunStore", run: "Run", *, wait: bool, json: bool) -> None:
+    from fedtutor.reporting.federation import federation_lines, run_as_json, run_lines, state_of
     from fedtutor.reporting.progress import follow, print_summary
     from fedtutor.reporting.summary import summarise
 
     if wait:
         run = follow(store, run.id)
     if json:
-        options.print_json(_as_json(store, run))
+        options.print_json(run_as_json(store, run, store.current()))
     else:
-        print(f"Run {_state(run)}")
+        print(f"Run {state_of(run)}")
         if run.phase == "queued" and (ahead := store.next_run()) and ahead.id != run.id:
-            print(f"Ahead of it is {_state(ahead)}")
+            print(f"Ahead of it is run {state_of(ahead)}")
         if summary := summarise(store, run):
-            print_summary(summary, f"Next, export it: fedtutor run export {run.id}")
+            print_summary(summary)
+        members = _members(store)
+        print("", *run_lines(store, run, members), *federation_lines(store, members), sep="\n")
     if wait and run.phase == "failed":
         raise FedtutorError(run.status)
-
-
-def _state(run: "Run") -> str:
-    return f"{run.id}: {run.phase}, round {run.round}/{run.settings.last_round}. {run.status}"

@@ -8,6 +8,7 @@ import typer
 from fedtutor.cli import options
 from fedtutor.cli.audit import audit
 from fedtutor.cli.compare import compare_at_school
+from fedtutor.cli.models import accept, models, promote, rollback
 from fedtutor.cli.reading import with_read_options
 from fedtutor.cli.serve import serve, token
 from fedtutor_common.errors import FedtutorError
@@ -24,7 +25,13 @@ def join(
     invitation: Annotated[
         Path, typer.Argument(help="The file that the coordinator sent, or - for standard input.")
     ],
-    data: Annotated[Path, typer.Argument(help="The school's export: a file or a folder.")],
+    data: Annotated[
+        Path | None,
+        typer.Argument(help="The school's export: a file or a folder. It may have no answers yet."),
+    ] = None,
+    by_hand: Annotated[
+        bool, typer.Option("--promote-by-hand", help="No model reaches teachers until you say so.")
+    ] = False,
     proxy: Annotated[
         str | None, typer.Option(help="http://HOST:PORT. The default is HTTPS_PROXY.")
     ] = None,
@@ -38,12 +45,15 @@ def join(
     home, state = joining.join(
         joining.read_invitation(invitation),
         folder,
-        data=data.absolute(),
+        data=data and data.absolute(),
+        promote="by hand" if by_hand else None,
         proxy=proxy,
         read=reading.model_dump(exclude_defaults=True),
     )
     print(f"{home.name} has joined {home.coordinator.address}. Its folder is {folder}.")
     print(f"Fingerprint: {home.fingerprint}")
+    if home.config.data is None:
+        print("It has no export. Name one as `data` in site.toml, or let a platform post answers.")
     if state != "approved":
         print("Give the fingerprint to the coordinator, who then approves the school.")
     print("Next, run `fedtutor site check` and `fedtutor site start`.")
@@ -84,6 +94,6 @@ def start(folder: options.SiteFolder = options.SITE_FOLDER) -> None:
     agent.start(SiteHome(folder))
 
 
-for command in audit, serve, token:
+for command in models, promote, rollback, accept, audit, serve, token:
     app.command()(command)
 app.command("compare")(compare_at_school)

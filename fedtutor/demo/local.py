@@ -52,9 +52,7 @@ def trained(
         for site in federation.sites.values():
             (site.folder / POLICY_FILE).write_text("allow_unmasked = true\n")
     while left := federation.store.next_run():  # From a demo that was interrupted in this folder.
-        federation.store.update(
-            left.id, phase="stopped", status="Interrupted.", ended_at=time.time()
-        )
+        federation.store.end(left.id, "stopped", "Interrupted.", verdict=None)
     out.print(f"Starting a coordinator and these sites: {', '.join(data)}. {note}".strip())
     with federation:
         out.print(f"Dashboard: {federation.dashboard}")

@@ -76,7 +76,9 @@ class RoundDisplay(AbstractContextManager["RoundDisplay"]):
     def validation(self, scored: Validation) -> None:
         quality = f"AUC {_number(scored.metrics.auc)}, log loss {scored.metrics.log_loss:.3f}"
         self._bar.update(self._task, quality=quality)
-        if self._bar.disable and scored.round:
+        if scored.undone:
+            self._console.print(f"{self._title}: round {scored.round} is undone, at {quality}")
+        elif self._bar.disable and scored.round:
             self._console.print(f"{self._title}: round {scored.round} validates at {quality}")
 
     def status(self, line: str) -> None:
@@ -140,6 +142,14 @@ def print_summary(summary: Summary, *next_steps: str) -> None:
         out.print(f"\nModel: {summary.model_path}")
     for step in next_steps:
         out.print(step)
+
+
+def print_table(table: Table) -> None:
+    """At its full width where the output is piped, so that no cell is cut short."""
+    out = console()
+    if not out.is_terminal:
+        out.width = 1000
+    out.print(table)
 
 
 def scores_table(rows: Mapping[str, Metrics | None]) -> Table:

@@ -80,7 +80,7 @@ def summarise(store: RunStore, run: Run) -> Summary | None:
         result=run.result,
         seconds_per_round=median_seconds(store.rounds(run.id)),
         secure_aggregation=run.settings.secure_aggregation,
-        model_path=store.model_path(run.id),
+        model_path=None if run.pruned else store.model_path(run.id),
         note=run.note,
     )
 

@@ -15,7 +15,7 @@ from fedtutor_client.models.recommender import Recommender
 from fedtutor_client.statistics.contract import count_stage
 from fedtutor_client.training.loop import Predictions
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.messages import Count, Finish, Setup, SiteReport, Task
+from fedtutor_common.protocol.messages import Compare, Count, Finish, Setup, SiteReport, Task
 from fedtutor_common.settings.plugins import MODELS
 from fedtutor_server.aggregation.backend import Total
 
@@ -38,6 +38,7 @@ class Batched(InProcess):
             not MODELS[settings.model].stackable
             or settings.personalize != "none"
             or settings.anneal
+            or isinstance(task, Compare)
         ):
             return super().add_up(sites, setup, task, quorum=quorum)
         if isinstance(task, Count):

@@ -44,10 +44,13 @@ def in_process(data: Mapping[str, Attempts], split: Split | None = None) -> InPr
     return Batched(*given) if len(data) >= MANY_SITES else InProcess(sites_of(*given))
 
 
-def steps(setup: Setup, progress: rounds.Progress, backend: Backend) -> Iterator[rounds.Step]:
+def steps(
+    setup: Setup, progress: rounds.Progress, backend: Backend, *, undo: bool = False
+) -> Iterator[rounds.Step]:
+    """Without `undo`, every round stands, as in the protocol of a paper."""
     while not progress.closed:
         with using_threads(setup.settings.threads):
-            step = rounds.advance(setup, progress, backend)
+            step = rounds.advance(setup, progress, backend, undo=undo)
         yield step
         progress = step.progress
 
@@ -67,7 +70,7 @@ def train(
     while rounds.needs_counts(setup):
         setup = rounds.count(setup, backend, keep_rare=keep_rare)
     records, validations = [], []
-    for step in steps(setup, progress, backend):
+    for step in steps(setup, progress, backend, undo=True):
         progress = step.progress
         records += [step.round] if step.round else []
         validations += [step.validation] if step.validation else []

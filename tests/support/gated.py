@@ -7,8 +7,7 @@ from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import COLUMNS, Attempts
 from fedtutor_client.privacy.gate import Gate
 from fedtutor_client.training.learner import Contribution
-from fedtutor_client.training.site import Site
-from fedtutor_client.training.store import SiteStore
+from fedtutor_client.training.live_site import LiveSite
 from fedtutor_common.protocol.arrays import size_of, unflatten
 from fedtutor_common.protocol.messages import SiteReport, unpack
 from fedtutor_common.protocol.transport import new_key
@@ -35,7 +34,7 @@ def answers(students, *, seed=0, each=8, prefix="s"):
 
 
 class MemoryLink:
-    def __init__(self, folder, data, *, policy="", split=None, site_type=Site):
+    def __init__(self, folder, data, *, policy="", split=None, site_type=LiveSite):
         self.folder, self.data, self.split, self.site_type = folder, data, split, site_type
         self.keys = {name: new_key() for name in data}
         self.gates, self.sites, self.offline = {}, {}, set()
@@ -54,8 +53,8 @@ class MemoryLink:
         folder = self.folder / name
         self.sites[name] = site = self.site_type(
             name,
-            lambda: self.data[name],
-            store=SiteStore(folder),
+            folder,
+            lambda checks: (self.data[name], None),
             split=lambda: self.split or Split(),
         )
         self.gates[name] = Gate(site, folder=folder, key=self.keys[name], coordinator="hub:9092")
@@ -87,12 +86,15 @@ class MemoryLink:
         return [body for body in bodies if isinstance(body, kind)]
 
 
-class NumberSite(Site):
+class NumberSite(LiveSite):
     """Adds its own known numbers to every sum, so that a total shows who is in it."""
 
     def contribute(self, setup, task):
         layout = task.layout(setup)
         return Contribution(unflatten(numbers(self.name, size_of(layout)), layout), SiteReport())
+
+    def check_update(self, setup, task, part):
+        pass
 
 
 def numbers(site, size):

@@ -9,6 +9,7 @@ import numpy as np
 from fedtutor_common.protocol.messages import Breakdown, Figure, SiteReport
 from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.protocol.transport import new_key, public_pem
+from fedtutor_common.protocol.verdicts import Decision, Verdict
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.admin import certificates
 from fedtutor_server.admin.membership import Membership
@@ -68,7 +69,7 @@ class Recorded:
         validation = Validation(round=number - 1, metrics=metrics, constant=CONSTANT)
         self.store.save_step(run, Step(progress, record, validation))
 
-    def finish(self, run, auc=0.79, **fields):
+    def finish(self, run, auc=0.79, outcome="better", **fields):
         rounds = self.store.run(run).round
         result = Result(
             rounds=rounds,
@@ -88,5 +89,8 @@ class Recorded:
             status=f"Kept the model of round {rounds}.",
             ended_at=time.time(),
             result=result,
-            delivered=tuple(self.sites),
+            verdict=Verdict(outcome=outcome, adopted=outcome != "worse", reason="As recorded."),
+            receipts=dict.fromkeys(
+                self.sites, Decision.HELD_BACK if outcome == "worse" else Decision.IN_USE
+            ),
         )

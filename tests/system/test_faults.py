@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from fedtutor.demo.federation import COORDINATOR
+from fedtutor_client.connection.agent import live_site
 from fedtutor_client.data.exports.writing import write
 from fedtutor_client.privacy.gate import Gate
-from fedtutor_client.training.site import Site
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.protocol.wire import Part, Reply
@@ -66,9 +66,9 @@ def test_rounds_go_on_without_a_frozen_site_wait_without_a_quorum_and_take_it_ba
         frozen.resume()
     until(federation, run, lambda run: took_part(federation, run) == {"a", "c"})
     federation.store.update(run, stop_requested=True)
-    assert until(federation, run).undelivered == ("b",)
+    assert until(federation, run).delivered == ("a", "c")
     federation.start("b")
-    federation.wait_until(lambda: federation.store.run(run).undelivered == ())
+    federation.wait_until(lambda: "b" in federation.store.run(run).delivered)
     assert ModelFile.load(federation.sites["b"].folder / "model.safetensors").info.run == run
 
 
@@ -76,8 +76,7 @@ def test_rounds_go_on_without_a_frozen_site_wait_without_a_quorum_and_take_it_ba
 def fourth_site(federation, alter=lambda reply: reply, **hello):
     """A real gate on a real connection, whose replies pass through `alter`."""
     home = federation.add(f"d{len(federation.membership.sites())}", answers(30, seed=9))
-    site = Site(home.name, home.read_export)
-    gate = Gate(site, folder=home.folder, key=home.key, coordinator="test")
+    gate = Gate(live_site(home), folder=home.folder, key=home.key, coordinator="test")
 
     def handle(request):
         return alter(Reply.from_bytes(gate.handle(request))).to_bytes()

@@ -7,14 +7,14 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from cryptography.hazmat.primitives.asymmetric import ec
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
+from fedtutor_client.answers import erasure
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.connection.flower import (
     HEARTBEAT_SECONDS,
@@ -23,13 +23,20 @@ from fedtutor_client.connection.flower import (
     Unreachable,
     client_app,
 )
+from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import CONTACT_FILE, LOCK_FILE, NODE_FILE, SiteHome, proxy_for
+from fedtutor_client.folder.changes import Doubt
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol import transport
 from fedtutor_common.protocol.transport import VERSION, Coordinator, Greeting, Hello, pause_after
 from fedtutor_common.runtime.files import write_atomically
 from fedtutor_common.schema import Schema
 
+if TYPE_CHECKING:
+    from fedtutor_client.training.live_site import LiveSite
+
+EXPORT_WAIT_SECONDS = 60
+"""A run waits this long for an export that is being written."""
 QUIET_SECONDS = 10
 """A coordinator that restarts is back within this, so a shorter failure is not explained."""
 GREETING_SECONDS = 30
@@ -67,21 +74,33 @@ def start(home: SiteHome) -> NoReturn:
     with exclusively(home.folder, wait_seconds=3):
         load_attempts(home)  # Report a mistake in the data now, not in the first run.
         home.load_split()
+        erasure.finish(home.folder)
         # Torch takes seconds to import, and nothing else here needs it.
         from fedtutor_client.privacy.gate import Gate
-        from fedtutor_client.training.site import Site
-        from fedtutor_client.training.store import SiteStore
 
-        site = Site(
-            home.name,
-            partial(load_attempts, home),
-            store=SiteStore(home.folder),
-            split=home.load_split,
-        )
+        site = live_site(home)
         gate = Gate(site, folder=home.folder, key=home.key, coordinator=home.coordinator.address)
         gc.freeze()
         gc.set_threshold(700)  # Collect often again, since garbage can now hold large tensors.
         Agent(home, gate.handle).serve()
+
+
+def live_site(home: SiteHome) -> "LiveSite":
+    """The site that trains on the export and the journal of this folder."""
+    from fedtutor_client.training.live_site import LiveSite
+
+    def read(checks: bool) -> tuple[Attempts, Doubt | None]:
+        reader = SiteHome(home.folder, wait_seconds=EXPORT_WAIT_SECONDS, checks=checks)
+        return load_attempts(reader), reader.doubt
+
+    return LiveSite(
+        home.name,
+        home.folder,
+        read,
+        split=home.load_split,
+        by_hand=lambda: home.config.promote == "by hand",
+        tidy=lambda: erasure.finish(home.folder),
+    )
 
 
 class Agent:

@@ -12,7 +12,10 @@ from fedtutor_client.data.records import declare
 from fedtutor_client.data.table import LOCAL_PREFIX
 from fedtutor_client.folder import CONTACT_FILE, SiteHome, proxy_for
 from fedtutor_client.privacy.policy import Policy
-from fedtutor_common.errors import InputError
+from fedtutor_client.training.run_notes import read_notes
+from fedtutor_client.training.school_models import SchoolModels
+from fedtutor_common.errors import Fault, InputError
+from fedtutor_common.protocol.run_names import run_name
 from fedtutor_common.protocol.transport import ALIVE_FILE, VERSION
 
 MAX_CLOCK_ERROR_SECONDS = 60
@@ -31,6 +34,7 @@ def check(home: SiteHome) -> Iterator[CheckResult]:
     except InputError as error:
         yield CheckResult("policy", str(error).removesuffix("."), "see docs/privacy.md")
     yield from _data(home, contact)
+    yield _model(home)
 
 
 def _standing(home: SiteHome) -> Generator[CheckResult, None, Contact | None]:
@@ -102,6 +106,16 @@ def _data(home: SiteHome, contact: Contact | None) -> Iterator[CheckResult]:
         remedy = "mend the export, or `data` and `[read]` in site.toml"
         yield CheckResult("data", str(error).removesuffix("."), remedy)
         return
+    if doubt := home.doubt:
+        remedy = "mend the export or, if it is right, run `fedtutor site accept`"
+        remedy = "mend the export" if doubt.fault == Fault.BAD_DATA else remedy
+        yield CheckResult("data", f"The export is set aside. {doubt.detail}".rstrip("."), remedy)
+        return
+    if attempts.frame.empty:
+        yield CheckResult(
+            "data", "No answers yet; the school gets models, and trains once it has some"
+        )
+        return
     own = declare(attempts, home.name).skills.keys()
     yield CheckResult(
         "data",
@@ -130,3 +144,16 @@ def _data(home: SiteHome, contact: Contact | None) -> Iterator[CheckResult]:
             f"{next(iter(own))!r}",
             "map the questions to the federation's skills with a question-to-skill file",
         )
+
+
+def _model(home: SiteHome) -> CheckResult:
+    """It never fails: what is past does not keep the school out of the next run."""
+    kept, notes = SchoolModels(home.folder).kept(), list(read_notes(home.folder).values())
+    in_use = next((each for each in kept if each.state == "in use"), None)
+    facts = [f"That of run {in_use.name} is in use" if in_use else "None is in use yet"]
+    if kept and kept[-1] != in_use:
+        facts.append(f"that of run {kept[-1].name} is {kept[-1].state}")
+    if notes and notes[-1].sat_out:
+        facts.append(f"the school sat out run {run_name(notes[-1].run)}")
+    more = " (see `fedtutor site models`)" * (len(facts) > 1)
+    return CheckResult("model", ", and ".join(facts) + more)

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.records import Questions, Records
 from fedtutor_client.data.split import Role
+from fedtutor_client.models.carrying import earlier_rows, moved
 from fedtutor_client.statistics.contract import Statistic, layouts, tables_of
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array, Arrays, Layout
@@ -81,6 +82,10 @@ class Model(nn.Module, ABC):
     """The parameters that never leave the site."""
     layers: ClassVar[tuple[str, ...]]
     """The modules that personalisation counts, from the output down."""
+    by_skill: ClassVar[tuple[str, ...]] = ()
+    """The parameters whose first axis runs over the catalogue's skills. See `carried_over`."""
+    by_problem: ClassVar[tuple[str, ...]] = ()
+    """The same for problems."""
 
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__()
@@ -97,6 +102,43 @@ class Model(nn.Module, ABC):
             f"The model of run {stored.info.run} is from an earlier version of "
             f"{stored.info.settings.model}, which this one cannot read; train it again."
         )
+
+    def carried_over(self, earlier: Self) -> Arrays | None:
+        """This untrained model's shared weights, with all that `earlier` has learned in them.
+
+        A run that starts `--from` another calls it, and may have new skills and problems. The rows
+        of `by_skill` and `by_problem` move with their ids, and new ids keep their untrained rows.
+        Every other parameter is copied whole. None if one of those has another shape.
+
+        Args:
+            earlier: A trained model of this kind and version, with its own catalogue.
+
+        Example:
+            >>> class Pfa(Model):
+            ...     by_skill = ("skills.weight",)
+        """
+        fresh, trained, carried = self.arrays(), earlier.arrays(), {}
+        for name in self.shared_layout():
+            found = trained.get(name)
+            if found is not None and (moves := self.moves_from(earlier.catalogue, name)):
+                found = moved(fresh[name], found, *moves)
+            if found is None or found.shape != fresh[name].shape:
+                return None
+            carried[name] = found
+        return carried
+
+    def moves_from(self, earlier: Catalogue, parameter: str) -> tuple[Array, int] | None:
+        """Each row's place under the `earlier` catalogue, or `NEW`, and how many rows that had.
+
+        None for a parameter that does not depend on the catalogue. Override it for a table whose
+        rows are groups of ids.
+        """
+        own = self.catalogue
+        if parameter in self.by_skill:
+            return earlier_rows(own.skill_index, earlier.skill_index), earlier.skill_rows
+        if parameter in self.by_problem:
+            return earlier_rows(own.problem_index, earlier.problem_index), earlier.problem_rows
+        return None
 
     def needed_statistics(self) -> Sequence[Statistic]:
         """What the federation sums before training."""

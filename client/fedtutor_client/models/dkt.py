@@ -64,6 +64,7 @@ class Dropout(nn.Dropout):
 class Dkt(Model):
     options: TracingOptions
     layers = ("output", "lstm")
+    by_skill = ("answers.weight", "output.skills")
 
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__(settings, catalogue, students)

@@ -79,6 +79,7 @@ class Recommender(Model):
     options: RecommenderOptions
     local = ("students.weight",)
     layers = ("output", "hidden2", "hidden1")
+    by_skill = ("skills.weight",)
 
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__(settings, catalogue, students)

@@ -11,18 +11,32 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from fedtutor_client.models.building import current
 from fedtutor_client.privacy.audit import Entry, Ledger
 from fedtutor_client.privacy.disclosure import disclosed
 from fedtutor_client.privacy.masked_sums import MaskedSums
 from fedtutor_client.privacy.policy import Policy, Privacy
 from fedtutor_client.training.learner import Learner
-from fedtutor_client.training.site import Site, count_parameters
+from fedtutor_client.training.live_site import LiveSite
+from fedtutor_client.training.site import count_parameters
 from fedtutor_common.aggregation import fixedpoint
 from fedtutor_common.errors import Fault, InputError, SiteError
-from fedtutor_common.protocol.arrays import Layout, flatten
+from fedtutor_common.protocol.arrays import Arrays, Layout, flatten
+from fedtutor_common.protocol.between_runs import Deliver, News, Poll, Receipt, Screen, Screened
 from fedtutor_common.protocol.masked_sums import MaskingRequest
-from fedtutor_common.protocol.messages import Count, Declare, Describe, Setup, SiteReport, Train
-from fedtutor_common.protocol.wire import Contribute, Keep, Part, Refusal, Reply, ReplyBody, Request
+from fedtutor_common.protocol.messages import (
+    Compare,
+    Count,
+    Declare,
+    Describe,
+    Setup,
+    SiteReport,
+    Task,
+    Train,
+)
+from fedtutor_common.protocol.modelfile import ModelFile, SharedModel
+from fedtutor_common.protocol.verdicts import Decision
+from fedtutor_common.protocol.wire import Contribute, Part, Refusal, Reply, ReplyBody, Request
 
 if TYPE_CHECKING:
     from fedtutor_client.privacy.budget import Budget
@@ -35,7 +49,7 @@ Noted = tuple[ReplyBody, dict[str, Any]]
 
 class Gate:
     def __init__(
-        self, site: Site, *, folder: Path, key: ec.EllipticCurvePrivateKey, coordinator: str
+        self, site: LiveSite, *, folder: Path, key: ec.EllipticCurvePrivateKey, coordinator: str
     ) -> None:
         Policy.load(folder)  # Report a mistake in it now, not at the first request.
         self._site, self._folder, self._coordinator = site, folder, coordinator
@@ -56,7 +70,8 @@ class Gate:
         except Exception as error:
             refusal = Refusal(fault=_fault_of(error))
             unforeseen = refusal.fault == Fault.INTERNAL
-            level = logging.DEBUG if refusal.fault == Fault.NEEDS_SETUP else logging.WARNING
+            routine = refusal.fault in (Fault.NEEDS_SETUP, Fault.NEEDS_MODEL)
+            level = logging.DEBUG if routine else logging.WARNING
             log.log(level, "Refused a request (%s): %s", refusal.fault, error, exc_info=unforeseen)
         try:
             return self._send(refusal, {"run": run, "subject": refusal.fault.value})
@@ -71,7 +86,11 @@ class Gate:
         if not masked and not policy.allow_unmasked:
             raise SiteError(Fault.MASKING_REQUIRED)
 
+        if isinstance(task, Compare) and not _usable(task.current, policy):
+            task = task.model_copy(update={"current": None})
         part = self._site.contribute(setup, task)
+        if isinstance(task, Train) and not self._budget:
+            self._site.check_update(setup, task, part)
         learner, arrays = self._site.learner_for(setup), part.arrays
         report = disclosed(part, learner, min_group=policy.min_group)
         if budget := self._budget:  # The seconds of work would show the number of answers.
@@ -80,8 +99,7 @@ class Gate:
             if len(learner.cohort.records.students) < policy.min_group:
                 raise SiteError(Fault.GROUP_TOO_SMALL)
             # Without a mask, a tally shows as much as a figure, so it is withheld when that is.
-            quality = report.quality
-            shown = {"tally": quality.all_attempts, "first_attempts": quality.first_attempts}
+            shown = _shown_unmasked(task, arrays, report, policy)
             arrays = {n: a if shown.get(n, True) else np.zeros_like(a) for n, a in arrays.items()}
 
         vector = fixedpoint.encode(flatten(arrays, task.layout(setup)))
@@ -106,6 +124,14 @@ class Gate:
 
     def _answer(self, request: Request, policy: Policy) -> Noted:
         match body := request.body:
+            case Poll():
+                news = News(has_new_answers=None) if self._budget else self._site.news(body.since)
+                said = {True: "new answers", False: "no new answers", None: "withheld"}
+                return news, self._coded(None, news.sits_out or said[news.has_new_answers])
+            case Screen():
+                policy.admit(body.settings)
+                fault = self._site.screen(body.run, _usable(body.current, policy)).sat_out
+                return Screened(sits_out=fault), self._coded(body.run, fault or "takes part")
             case Declare():
                 policy.admit(body.settings)
                 if self._budget:
@@ -121,20 +147,41 @@ class Gate:
             case Describe():
                 policy.admit(body.settings)
                 count_parameters(body.settings, body.catalogue, limit=policy.limits.parameters)
-                return self._site.describe(body), {"run": body.run, "subject": "untrained model"}
+                if not _usable(body.earlier, policy):
+                    body = body.model_copy(update={"earlier": None})
+                return self._site.describe(body), {"run": body.run, "subject": "starting model"}
             case Contribute():
                 return self._release(body, self._admitted(body, request.setup, policy), policy)
-            case Keep():
-                setup = self._admitted(body, request.setup, policy)
-                return self._site.receive(setup, body.model), {"run": setup.run}
+            case Deliver():
+                decision = self._decision(body, policy)
+                return Receipt(decision=decision), self._coded(
+                    self._run_of(request), decision or ""
+                )
             case _:
                 return self._sums.answer(body, policy)
 
+    def _decision(self, request: Deliver, policy: Policy) -> Decision | None:
+        self._site.models.withdraw(request.withdrawn)
+        if (offer := request.offer) is None:
+            return None
+        if self._budget and offer.model is None:  # Which models it still has depends on its data.
+            raise SiteError(Fault.NEEDS_MODEL)
+        shared = _admitted_model(offer.model, policy) if offer.model else None
+        decision = self._site.consider(offer, shared)
+        return Decision.WITHHELD if self._budget else decision
+
+    def _coded(self, run: str | None, code: str) -> dict[str, Any]:
+        """What the audit log says of an answer that is one fixed code."""
+        notes = {"run": run, "subject": code.replace("_", " ")}
+        return notes if self._budget else notes | {"protection": "a fixed code"}
+
     def _run_of(self, request: Request) -> str | None:
         match body := request.body:
-            case Declare() | Describe():
+            case Screen() | Declare() | Describe():
                 return body.run
-            case Contribute() | Keep() if body.setup in self._setups:
+            case Deliver():
+                return body.offer.run if body.offer else None
+            case Contribute() if body.setup in self._setups:
                 return self._setups[body.setup][0].run
             case _ if isinstance(body, MaskingRequest):
                 return self._sums.run_of(body)
@@ -153,9 +200,10 @@ class Gate:
             budget = Budget(self._ledger, policy.privacy) if policy.privacy else None
             self._site.learn_with(partial(PrivateLearner, budget=budget) if budget else Learner)
             self._privacy, self._budget = policy.privacy, budget
+            self._site.has_budget = budget is not None
         return policy
 
-    def _admitted(self, request: Contribute | Keep, sent: Setup | None, policy: Policy) -> Setup:
+    def _admitted(self, request: Contribute, sent: Setup | None, policy: Policy) -> Setup:
         if sent:
             policy.admit(sent.settings)  # Counting builds the model, which runs its code.
             size = count_parameters(sent.settings, sent.catalogue, limit=policy.limits.parameters)
@@ -164,15 +212,46 @@ class Gate:
             raise SiteError(Fault.NEEDS_SETUP)
         setup, parameters = self._setups[request.setup]
         policy.admit(setup.settings)
-        step = request.task if isinstance(request, Contribute) else request.model
-        if isinstance(step, Count):
+        if isinstance(request.task, Count):
             if len(setup.counts) == len(setup.blueprint.counts):
                 raise SiteError(Fault.TENSOR_NOT_SHARED)
-        elif step.round > setup.settings.last_round:
+        elif request.task.round > setup.settings.last_round:
             raise SiteError(Fault.TOO_MUCH_WORK)
         if parameters > policy.limits.parameters:
             raise SiteError(Fault.TOO_MUCH_WORK)
         return setup
+
+
+def _shown_unmasked(
+    task: Task, arrays: Arrays, report: SiteReport, policy: Policy
+) -> dict[str, object]:
+    """For each array that may have to be withheld, whether it may be shown."""
+    if not isinstance(task, Compare):
+        quality = report.quality
+        return {"tally": quality.all_attempts, "first_attempts": quality.first_attempts}
+    # Less the validation tally of the same weights, these tallies would show the test students'.
+    gaps = {name: arrays[name][0] >= policy.min_group for name in ("gap", "gap_to_constant")}
+    return {"tally": False, "earlier_tally": False, "objecting": gaps["gap"], **gaps}
+
+
+def _admitted_model(sent: SharedModel, policy: Policy) -> ModelFile:
+    """As the installed version of its model reads it, if the policy lets it run here."""
+    policy.admit_model(sent.info.settings)
+    try:
+        stored = current(sent.unpacked())
+    except InputError as error:
+        raise SiteError(Fault.OTHER_VERSION, str(error)) from None
+    count_parameters(stored.info.settings, stored.info.catalogue, limit=policy.limits.parameters)
+    return stored
+
+
+def _usable(sent: SharedModel | None, policy: Policy) -> ModelFile | None:
+    """An earlier model that cannot run here must not keep the school out of a new run."""
+    try:
+        return _admitted_model(sent, policy) if sent else None
+    except SiteError as error:
+        log.warning("An earlier model is left out of this run. %s", error)
+        return None
 
 
 def _tensors(request: Contribute, setup: Setup) -> Layout:

@@ -71,21 +71,22 @@ class Policy(Schema):
         """A lost file is an error: the defaults may be weaker than what it said."""
         return cls.from_toml(folder / POLICY_FILE)
 
-    def admit(self, settings: RunSettings) -> None:
-        """Refuse a run that asks for more than this policy gives, before any plug-in is loaded."""
-        limits = self.limits
+    def admit_model(self, settings: RunSettings) -> None:
+        """Refuse a trained model that may not run here, before any plug-in is loaded."""
         if settings.model not in self.models:
             raise SiteError(Fault.MODEL_NOT_ALLOWED, _not_listed(settings.model, "models"))
+        if settings.finetune_epochs > self.limits.epochs or settings.threads > self.limits.threads:
+            raise SiteError(Fault.TOO_MUCH_WORK)
+
+    def admit(self, settings: RunSettings) -> None:
+        """Refuse a run that asks for more than this policy gives, before any plug-in is loaded."""
+        self.admit_model(settings)
         if settings.strategy not in self.strategies:
             detail = _not_listed(settings.strategy, "strategies")
             raise SiteError(Fault.STRATEGY_NOT_ALLOWED, detail)
         if not settings.secure_aggregation and not self.allow_unmasked:
             raise SiteError(Fault.MASKING_REQUIRED)
-        if (
-            settings.last_round > limits.rounds
-            or max(settings.local_epochs, settings.finetune_epochs) > limits.epochs
-            or settings.threads > limits.threads
-        ):
+        if settings.last_round > self.limits.rounds or settings.local_epochs > self.limits.epochs:
             raise SiteError(Fault.TOO_MUCH_WORK)
         if self.privacy and (
             MODELS[settings.model].privacy is None

@@ -21,7 +21,7 @@ from fedtutor_client.training.learner import Contribution, Learner
 from fedtutor_common.aggregation import noise
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array, Arrays, Layout, size_of, unflatten
-from fedtutor_common.protocol.messages import Count, Finish, SiteReport, Train, Validate
+from fedtutor_common.protocol.messages import Compare, Count, Finish, SiteReport, Train, Validate
 from fedtutor_common.settings.plugins import strategy_for
 
 log = logging.getLogger(__name__)
@@ -62,6 +62,9 @@ class PrivateLearner(Learner):
         return arrays
 
     def validate(self, task: Validate) -> Contribution:
+        return Contribution(_zeros(task.layout(self.setup)), SiteReport())
+
+    def compare(self, task: Compare) -> Contribution:
         return Contribution(_zeros(task.layout(self.setup)), SiteReport())
 
     def finish(self, task: Finish) -> Contribution:

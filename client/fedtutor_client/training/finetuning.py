@@ -8,7 +8,7 @@ import numpy as np
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.contract import Examples, Model
-from fedtutor_client.training.loop import fit, predict
+from fedtutor_client.training.loop import fit, losses, predict
 from fedtutor_common.protocol.arrays import Array
 
 ENOUGH_EXAMPLES = 30_000
@@ -51,6 +51,4 @@ def _is_worse(rises: Array) -> bool:
 
 
 def _validation_losses(model: Model, examples: Examples) -> Array:
-    scored = predict(model, examples, Role.VALIDATION)
-    losses: Array = -np.log(np.abs(1 - scored.labels - scored.chances).clip(min=1e-7))
-    return losses
+    return losses(predict(model, examples, Role.VALIDATION))

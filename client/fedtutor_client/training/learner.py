@@ -16,13 +16,22 @@ from fedtutor_client.statistics.contract import count_stage
 from fedtutor_client.training import personalisation
 from fedtutor_client.training.figures import Figures
 from fedtutor_client.training.finetuning import Final, finalise
+from fedtutor_client.training.judging import Judge
 from fedtutor_client.training.loop import Predictions, fit, predict
 from fedtutor_client.training.store import SiteStore
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array, Arrays, flatten, size_of, unflatten
-from fedtutor_common.protocol.messages import Breakdown, Finish, Setup, SiteReport, Train, Validate
+from fedtutor_common.protocol.messages import (
+    Breakdown,
+    Compare,
+    Finish,
+    Setup,
+    SiteReport,
+    Train,
+    Validate,
+)
 from fedtutor_common.protocol.metrics import TALLY_SIZE, tally
-from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo
+from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.plugins import strategy_for
 
 ADAPTING, TRAINING, FINALISING = range(3)
@@ -72,6 +81,7 @@ class Learner:
             raise SiteError(Fault.TENSOR_NOT_SHARED)
         self.model.statistics = setup.statistics
         self.frame, self.figures = attempts.frame, Figures(attempts.frame)
+        self._judge = Judge(site, attempts, split, store.cache)
         self._untrained = {n: a for n, a in self.model.arrays().items() if n in self.model.local}
         self._final: Final | None = None
         students = "\n".join(records.students) if self.model.local else ""
@@ -115,20 +125,25 @@ class Learner:
         arrays = {"examples": np.array(size), "update": update}
         return replace(scored, arrays=arrays | scored.arrays)
 
+    def compare(self, task: Compare) -> Contribution:
+        """Both models are scored as the federation shares them, without personalisation."""
+        if len(task.weights) != size_of(self.setup.blueprint.weights):
+            raise SiteError(Fault.TENSOR_NOT_SHARED)
+        new = self.setup.shared_model(task.weights, task.round)
+        current = task.current.unpacked() if task.current else None
+        return Contribution(self._judge.compare(new, current), SiteReport())
+
     def keep(self, weights: Array, round_number: int) -> bool:
         """Store the selected model as the site will use it. True if that is a personalised one."""
         self._start_from(weights, round_number)
         rng = self._rng(round_number, FINALISING)
         self._final = final = finalise(self.model, self.examples, self.cohort, rng)
-        info = ModelInfo(
-            run=self.setup.run,
-            round=round_number,
-            settings=self.setup.settings,
-            catalogue=self.setup.catalogue,
-            site=self.site,
-            split=self.cohort.split.digest,
-            students=tuple(self.cohort.records.students) if self.model.local else (),
-        )
+        own = {
+            "site": self.site,
+            "split": self.cohort.split.digest,
+            "students": tuple(self.cohort.records.students) if self.model.local else (),
+        }
+        info = self.setup.shared_model(weights, round_number).info.model_copy(update=own)
         self._store.save_model(ModelFile(info, final.model.arrays(), final.model.statistics))
         return final.personalised
 

@@ -24,6 +24,15 @@ class Predictions:
     chances: Array
     labels: Array
 
+    def take(self, keep: Array) -> "Predictions":
+        return Predictions(self.rows[keep], self.chances[keep], self.labels[keep])
+
+
+def losses(made: Predictions) -> Array:
+    """[P] the log loss of each prediction."""
+    each: Array = -np.log(np.abs(1 - made.labels - made.chances).clip(min=1e-7))
+    return each
+
 
 class Optimizer:
     """AdamW or SGD, fresh in every round, so that a site has no optimiser state to keep.
@@ -106,11 +115,13 @@ def fit(
 
 
 @torch.no_grad()
-def predict(model: Model, examples: Examples, role: Role) -> Predictions:
+def predict(
+    model: Model, examples: Examples, role: Role, students: Array | None = None
+) -> Predictions:
     model.eval()
     parts: list[tuple[Array, ...]] = [(np.empty(0, np.int64), *np.empty((2, 0), np.float32))]
     with using_threads(model.settings.threads):
-        for batch in examples.batches(role):
+        for batch in examples.batches(role, students=students):
             chances = model(batch).sigmoid()
             parts.append((batch.rows, chances.numpy(force=True), batch.labels.numpy(force=True)))
     predictions = Predictions(*map(np.concatenate, zip(*parts, strict=True)))

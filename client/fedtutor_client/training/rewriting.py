@@ -7,9 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fedtutor_client.data.exports.copies import CopyFile
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import KEEPING_LOCK_FILE, LAST_EXPORT_FILE, SNAPSHOT_FILE, STATE_FOLDER
+from fedtutor_client.folder.copies import CopyFile
 from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_common.protocol.modelfile import ModelFile
 

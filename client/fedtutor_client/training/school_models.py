@@ -74,7 +74,7 @@ class SchoolModels:
     def kept(self) -> list[KeptModel]:
         """Oldest first."""
         with self._open():
-            return sorted(self._kept.values(), key=lambda each: each.run)
+            return sorted(self._kept.values(), key=lambda each: (each.trained_at or 0, each.run))
 
     def find(self, run: str) -> KeptModel | None:
         """By the run's name or id."""
@@ -110,7 +110,7 @@ class SchoolModels:
     def promote(self, run: str | None = None) -> KeptModel:
         """Put a kept model to use, whatever was found of it. The default is the newest."""
         with self._open():
-            found = self.find(run or max(self._kept, default=""))
+            found = self.find(run) if run else next(reversed(self.kept()), None)
             if found is None:
                 what = f"model of run {run}" if run else "model yet"
                 raise InputError(f"This school has no {what}; see `fedtutor site models`.")

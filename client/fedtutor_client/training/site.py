@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from torch import nn
@@ -10,22 +11,21 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from fedtutor_client.data.records import declare
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.models.building import build
+from fedtutor_client.models.building import build, restore
 from fedtutor_client.models.isolation import using_threads
 from fedtutor_client.training.learner import Contribution, Learner
 from fedtutor_client.training.store import SiteStore
-from fedtutor_common.errors import Fault, SiteError
+from fedtutor_common.errors import Fault, InputError, SiteError
 from fedtutor_common.protocol.arrays import flatten
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import (
+    Compare,
     Count,
     Declaration,
     Declare,
-    Deliver,
     Describe,
     Description,
     Finish,
-    Receipt,
     Setup,
     Task,
     Train,
@@ -74,8 +74,12 @@ class Site:
 
     def describe(self, request: Describe) -> Description:
         model = build(request.settings, request.catalogue)
-        blueprint = model.blueprint()
-        return Description(blueprint=blueprint, weights=flatten(model.arrays(), blueprint.weights))
+        blueprint, carried = model.blueprint(), None
+        if request.earlier and request.earlier.info.settings.model == request.settings.model:
+            with suppress(InputError):  # This version of the model cannot read the earlier one.
+                carried = model.carried_over(restore(request.earlier.unpacked()))
+        weights = flatten(model.arrays() | (carried or {}), blueprint.weights)
+        return Description(blueprint=blueprint, weights=weights, carried_over=carried is not None)
 
     def contribute(self, setup: Setup, task: Task) -> Contribution:
         started = time.perf_counter()
@@ -88,15 +92,12 @@ class Site:
                     part = learner.train(task)
                 case Validate():
                     part = learner.validate(task)
+                case Compare():
+                    part = learner.compare(task)
                 case Finish():
                     part = learner.finish(task)
         seconds = time.perf_counter() - started
         return replace(part, report=part.report.model_copy(update={"seconds": seconds}))
-
-    def receive(self, setup: Setup, request: Deliver) -> Receipt:
-        with using_threads(setup.settings.threads):
-            self.learner_for(setup).keep(request.weights, request.round)
-        return Receipt()
 
     def learner_for(self, setup: Setup) -> Learner:
         if self.learner is None or self.learner.setup.digest != setup.digest:

@@ -1,4 +1,4 @@
-"""What a site keeps: its own tensors from round to round, and the models that it has received."""
+"""What a site keeps: its own tensors from round to round, and the model that a run ends with."""
 
 import shutil
 from pathlib import Path
@@ -6,7 +6,8 @@ from pathlib import Path
 from safetensors import safe_open
 from safetensors.numpy import save
 
-from fedtutor_client.folder import CACHE_FOLDER, MODEL_FILE, MODELS_FOLDER, STATE_FOLDER
+from fedtutor_client.folder import CACHE_FOLDER, STATE_FOLDER
+from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_common.protocol.arrays import Arrays
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.runtime.files import require_format, write_atomically
@@ -64,18 +65,15 @@ class SiteStore:
         self._states[round_number] = state
 
     def save_model(self, model: ModelFile) -> None:
-        """Under its run's id, and as `model.safetensors` unless a later run's model is there."""
+        """As a candidate, which teachers do not see until the school promotes it."""
         self.model = model
-        if self.folder is None:
-            return
-        models = self.folder / MODELS_FOLDER
-        path = models / f"{model.info.run}.safetensors"
-        model.save(path)
-        if path == max(models.glob("*.safetensors")):  # Run ids sort by time.
-            write_atomically(self.folder / MODEL_FILE, path.read_bytes())
-            for state in (self.folder / STATE_FOLDER).glob("*"):
-                if state.name < model.info.run:
-                    shutil.rmtree(state)
+        if self.folder:
+            SchoolModels(self.folder).receive(model)
+
+    def drop_other_runs(self, run: str) -> None:
+        for state in (self.folder / STATE_FOLDER).glob("*") if self.folder else ():
+            if state.name != run:
+                shutil.rmtree(state)
 
     def _latest(self, round_number: int) -> int:
         return max((number for number in self._states if number <= round_number), default=0)

@@ -12,8 +12,8 @@ from fedtutor_client.answers import erasure
 from fedtutor_client.answers.histories import Histories
 from fedtutor_client.answers.journal import Journal
 from fedtutor_client.answers.rows import Entries
-from fedtutor_client.data.exports.files import no_answers
 from fedtutor_client.data.table import Attempts
+from fedtutor_client.folder.export_files import no_answers
 from fedtutor_client.tutoring.gradebook import Gradebook
 from fedtutor_client.tutoring.lists import Lists
 from fedtutor_common.protocol.modelfile import ModelFile

@@ -19,13 +19,14 @@ def size_of(layout: Layout) -> int:
 
 
 def flatten(arrays: Mapping[str, Array], layout: Layout) -> Array:
-    return np.concatenate([np.reshape(arrays[name], math.prod(layout[name])) for name in layout])
+    parts = [np.reshape(arrays[name], math.prod(layout[name])) for name in layout]
+    return np.concatenate(parts or [np.empty(0)])
 
 
 def unflatten(vector: Array, layout: Layout) -> Arrays:
     """Views into `vector`."""
     ends = np.cumsum([math.prod(shape) for shape in layout.values()])
-    parts = np.split(vector, ends[:-1])
+    parts = np.split(vector, ends[:-1]) if layout else []
     return {name: part.reshape(layout[name]) for name, part in zip(layout, parts, strict=True)}
 
 

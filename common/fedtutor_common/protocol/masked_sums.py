@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fedtutor_common.protocol.messages import RunId
+from fedtutor_common.protocol.run_names import RunId
 from fedtutor_common.protocol.transport import MAX_SITES
 from fedtutor_common.schema import Identifier, Schema, SiteName
 

@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import Annotated, Literal, Self
 
 import msgpack
-from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from fedtutor_common.protocol.arrays import (
+    Array,
     Arrays,
     Float32Vector,
     Float64Vector,
@@ -17,10 +18,11 @@ from fedtutor_common.protocol.arrays import (
 )
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.metrics import TALLY_SIZE, Metrics
+from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo, SharedModel
+from fedtutor_common.protocol.run_names import RunId
+from fedtutor_common.protocol.verdicts import GAP_SIZE
 from fedtutor_common.schema import Identifier, Schema, SiteName
 from fedtutor_common.settings.run import RunSettings
-
-RunId = Annotated[str, StringConstraints(pattern=r"^[0-9A-Za-z][0-9A-Za-z-]{0,63}$")]
 
 
 def pack(message: Schema) -> bytes:
@@ -54,6 +56,7 @@ class Setup(Schema):
     """All that stays fixed while a model trains. A site is sent it once, and after a restart."""
 
     run: RunId
+    trained_at: float | None = None
     settings: RunSettings
     catalogue: Catalogue
     blueprint: Blueprint
@@ -82,6 +85,17 @@ class Setup(Schema):
         steps = zip(self.counts, self.blueprint.counts, strict=False)
         return {name: array for step in steps for name, array in unflatten(*step).items()}
 
+    def shared_model(self, weights: Array, round_number: int) -> ModelFile:
+        """The federation's model, if this round's `weights` are the selected ones."""
+        info = ModelInfo(
+            run=self.run,
+            round=round_number,
+            settings=self.settings,
+            catalogue=self.catalogue,
+            trained_at=self.trained_at,
+        )
+        return ModelFile(info, unflatten(weights, self.blueprint.weights), self.statistics)
+
 
 class Declare(Schema):
     """Start a run: read the newest export, and name its skills and problems if `ids`."""
@@ -98,18 +112,22 @@ class Declaration(Schema):
 
 
 class Describe(Schema):
-    """The coordinator has no torch, so a site builds the untrained model for it."""
+    """The coordinator has no torch, so a site builds the starting model for it."""
 
     kind: Literal["describe"] = "describe"
     run: RunId
     settings: RunSettings
     catalogue: Catalogue
+    earlier: SharedModel | None = None
+    """The model whose weights to carry over, which may have another catalogue or version."""
 
 
 class Description(Schema):
     kind: Literal["description"] = "description"
     blueprint: Blueprint
     weights: Float32Vector
+    carried_over: bool = False
+    """The weights are those of the earlier model, and not untrained ones."""
 
     @model_validator(mode="after")
     def _weights_fit_the_blueprint(self) -> Self:
@@ -164,8 +182,26 @@ class Validate(Schema):
         return {"tally": (TALLY_SIZE,)}
 
 
+class Compare(Schema):
+    """Score the selected `weights` beside the `current` model, on the same held-out answers."""
+
+    kind: Literal["compare"] = "compare"
+    round: NonNegativeInt
+    weights: Float32Vector
+    current: SharedModel | None
+
+    def names(self, setup: Setup) -> tuple[str, ...]:
+        return ("compare",)
+
+    def layout(self, setup: Setup) -> Layout:
+        """Each gap holds the `gap_sums` of the selected model. `objecting` is the site's scored
+        students if it finds that model worse by itself, and otherwise zero."""
+        tallies: Layout = {"tally": (TALLY_SIZE,), "earlier_tally": (TALLY_SIZE,)}
+        return tallies | {"gap": (GAP_SIZE,), "gap_to_constant": (GAP_SIZE,), "objecting": ()}
+
+
 class Finish(Schema):
-    """Keep the selected model, and score it on test data."""
+    """Keep the selected model as a candidate, and score it on test data."""
 
     kind: Literal["finish"] = "finish"
     round: NonNegativeInt
@@ -178,19 +214,7 @@ class Finish(Schema):
         return {"tally": (TALLY_SIZE,), "first_attempts": (TALLY_SIZE,), "programs": (2,)}
 
 
-class Deliver(Schema):
-    """Keep the selected model. For a site that missed `Finish`."""
-
-    kind: Literal["deliver"] = "deliver"
-    round: NonNegativeInt
-    weights: Float32Vector
-
-
-class Receipt(Schema):
-    kind: Literal["receipt"] = "receipt"
-
-
-Task = Annotated[Count | Train | Validate | Finish, Field(discriminator="kind")]
+Task = Annotated[Count | Train | Validate | Compare | Finish, Field(discriminator="kind")]
 """The requests whose answers the coordinator sees only as a sum."""
 
 

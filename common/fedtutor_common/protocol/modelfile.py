@@ -6,13 +6,22 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from pydantic import model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from fedtutor_common.errors import InputError
-from fedtutor_common.protocol.arrays import Arrays
+from fedtutor_common.protocol.arrays import (
+    Arrays,
+    Float32Vector,
+    Float64Vector,
+    Layout,
+    flatten,
+    size_of,
+    unflatten,
+)
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.run_names import queued_at, run_name
+from fedtutor_common.protocol.run_names import RunId, queued_at, run_name
 from fedtutor_common.runtime.files import require_format, write_atomically
 from fedtutor_common.schema import Schema
 from fedtutor_common.settings.loading import from_format_1
@@ -22,7 +31,7 @@ FORMAT = 2
 
 
 class ModelInfo(Schema):
-    run: str
+    run: RunId
     round: int
     settings: RunSettings
     catalogue: Catalogue
@@ -78,3 +87,40 @@ class ModelFile:
                 f"{path} is damaged or not a fedtutor model; export it again."
             ) from None
         return cls(ModelInfo.checked(info, str(path)), **groups)
+
+
+class SharedModel(Schema):
+    """A federation's model as it travels to a site. A school's own copy never travels."""
+
+    info: ModelInfo
+    weight_layout: Layout
+    weights: Float32Vector
+    statistics_layout: Layout
+    statistics: Float64Vector
+
+    @model_validator(mode="after")
+    def _is_whole_and_shared(self) -> Self:
+        sizes = size_of(self.weight_layout), size_of(self.statistics_layout)
+        if sizes != (len(self.weights), len(self.statistics)):
+            raise ValueError("the vectors do not fit their layouts")
+        if self.info.site or self.info.students:
+            raise ValueError("this is a school's own copy")
+        return self
+
+    @classmethod
+    def of(cls, stored: ModelFile) -> Self:
+        weights, statistics = (
+            {name: array.shape for name, array in arrays.items()}
+            for arrays in (stored.weights, stored.statistics)
+        )
+        return cls(
+            info=stored.info,
+            weight_layout=weights,
+            weights=flatten(stored.weights, weights),
+            statistics_layout=statistics,
+            statistics=flatten(stored.statistics, statistics),
+        )
+
+    def unpacked(self) -> ModelFile:
+        statistics = unflatten(self.statistics, self.statistics_layout)
+        return ModelFile(self.info, unflatten(self.weights, self.weight_layout), statistics)

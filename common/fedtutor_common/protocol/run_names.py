@@ -3,6 +3,11 @@
 import re
 import time
 from datetime import UTC, datetime
+from typing import Annotated
+
+from pydantic import StringConstraints
+
+RunId = Annotated[str, StringConstraints(pattern=r"^[0-9A-Za-z][0-9A-Za-z-]{0,63}$")]
 
 _STAMP = "%Y%m%d-%H%M%S"
 _ID = re.compile(r"(?P<stamp>\d{8}-\d{6})-[0-9a-f]{4}(-(?P<number>\d+))?")

@@ -12,7 +12,7 @@ from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.schema import Schema
 
-GAP_SIZE = 4
+GAP_SIZE = 6
 FULL_WEIGHT_ANSWERS = 100
 """A student with fewer scored answers than this counts for less."""
 FEWEST_STUDENTS = 5
@@ -33,7 +33,9 @@ def gap_sums(student: Array, extra_loss: Array) -> Array:
     _, index, answers = np.unique(student, return_inverse=True, return_counts=True)
     weight = np.minimum(answers / FULL_WEIGHT_ANSWERS, 1)
     part = weight * (np.bincount(index, extra_loss) / answers).clip(-1, 1)
-    return np.array([len(answers), weight.sum(), part.sum(), part @ part])
+    return np.array(
+        [len(answers), weight.sum(), part.sum(), part @ part, part @ weight, weight @ weight]
+    )
 
 
 @dataclass(frozen=True)
@@ -48,19 +50,36 @@ class Gap:
     @classmethod
     def of(cls, sums: Array) -> "Gap | None":
         """From the `gap_sums` of one site, or their total. None for too few students to tell."""
-        students, weight, total, squares = map(float, sums)
+        students, weight, total, squares, products, weight_squares = map(float, sums)
         if round(students) < FEWEST_STUDENTS or weight <= 0:
             return None
-        variance = max(squares - total**2 / students, 0) * students / (students - 1)
+        # The variance of a weighted mean, from each student's departure from it.
+        mean = total / weight
+        departures = squares - 2 * mean * products + mean**2 * weight_squares
+        variance = max(departures, 0) * students / (students - 1)
         widening = 1 + 1.5 / (students - 1)  # Close to Student's t.
         noise = STANDARD_ERRORS * widening * math.sqrt(variance) / weight
-        return cls(round(students), total / weight, max(noise, NEGLIGIBLE_LOSS))
+        return cls(round(students), mean, max(noise, NEGLIGIBLE_LOSS))
 
     def outcome(self, *, strict: bool = False) -> Outcome:
         """If `strict`, there is reason to expect a worse model, so noise does not excuse it."""
         if self.loss > (NEGLIGIBLE_LOSS if strict else self.noise):
             return "worse"
         return "better" if self.loss < -self.noise else "same"
+
+    def in_words(self, *, strict: bool = False) -> str:
+        words = {"better": "is better than", "same": "is as good as", "worse": "is worse than"}
+        return words[self.outcome(strict=strict)]
+
+
+def scores_in_words(new: Metrics | None, earlier: Metrics | None) -> str:
+    """To end a sentence that compares two models."""
+    if new is None or earlier is None or new.auc is None or earlier.auc is None:
+        return ""
+    return (
+        f": AUC {new.auc:.3f} against {earlier.auc:.3f}, "
+        f"and log loss {new.log_loss:.3f} against {earlier.log_loss:.3f}"
+    )
 
 
 class Verdict(Schema):
@@ -71,6 +90,8 @@ class Verdict(Schema):
     """The model takes the place of the federation's current one."""
     reason: Annotated[str, StringConstraints(max_length=1000, pattern=r"^\P{C}*$")]
     """Whole sentences, which schools are shown too."""
+    beats_constant: bool = False
+    """It is clearly better than a constant guess, so schools can check their data against it."""
     new: Metrics | None = None
     earlier: Metrics | None = None
     """The model that was current, on the same answers as `new`."""

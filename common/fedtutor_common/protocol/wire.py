@@ -7,14 +7,13 @@ from pydantic import Field, ValidationError
 
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import RingVector
+from fedtutor_common.protocol.between_runs import Deliver, News, Poll, Receipt, Screen, Screened
 from fedtutor_common.protocol.masked_sums import Boxes, MaskingReply, MaskingRequest
 from fedtutor_common.protocol.messages import (
     Declaration,
     Declare,
-    Deliver,
     Describe,
     Description,
-    Receipt,
     Setup,
     SiteReport,
     Task,
@@ -43,19 +42,13 @@ class Part(Schema):
     report: SiteReport
 
 
-class Keep(Schema):
-    kind: Literal["keep"] = "keep"
-    setup: Identifier
-    model: Deliver
-
-
 class Refusal(Schema):
     kind: Literal["refusal"] = "refusal"
     fault: Fault
 
 
-RequestBody = Declare | Describe | Contribute | Keep | MaskingRequest
-ReplyBody = Declaration | Description | Part | Receipt | Refusal | MaskingReply
+RequestBody = Poll | Screen | Declare | Describe | Contribute | Deliver | MaskingRequest
+ReplyBody = News | Screened | Declaration | Description | Part | Receipt | Refusal | MaskingReply
 
 
 class _Envelope(Schema):

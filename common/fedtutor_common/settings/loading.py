@@ -13,6 +13,15 @@ from fedtutor_common.settings.plugins import MODELS, STRATEGIES, model_name, str
 from fedtutor_common.settings.run import DEFAULT_MODEL, GeneralSettings, RunSettings
 
 _GENERAL = set(GeneralSettings.model_fields)
+_FOR_ANY_VERSION = {
+    "model",
+    "seed",
+    "fraction",
+    "min_sites",
+    "round_timeout_seconds",
+    "secure_aggregation",
+}
+"""The other settings were chosen for one version of a model, and may not suit the next."""
 
 
 def load_settings(
@@ -74,7 +83,7 @@ def from_format_1(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 def _inherited(earlier: RunSettings, strategy: object) -> dict[str, Any]:
     if earlier.model_version != MODELS[earlier.model].version:
-        return {"model": earlier.model}  # They were chosen for another network.
+        return earlier.model_dump(include=_FOR_ANY_VERSION)
     inherited = as_keywords(earlier) | {"pretrain_rounds": 0}
     if strategy != earlier.strategy:
         del inherited["server_learning_rate"], inherited[earlier.strategy]

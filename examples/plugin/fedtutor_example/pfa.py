@@ -13,6 +13,7 @@ def first_skill(questions):
 
 class Pfa(Model):
     layers = ("common", "skills")
+    by_skill = ("skills.weight",)
 
     def __init__(self, settings, catalogue, students):
         super().__init__(settings, catalogue, students)

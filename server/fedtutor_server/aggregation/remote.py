@@ -1,26 +1,28 @@
 """The round loop's backend for a real federation: sums over a `Link`, masked unless told not to."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 from fedtutor_common.aggregation import fixedpoint
+from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.arrays import unflatten
 from fedtutor_common.protocol.messages import (
     Declaration,
     Declare,
-    Deliver,
     Describe,
     Description,
-    Receipt,
     Setup,
     Task,
 )
-from fedtutor_common.protocol.wire import Keep
+from fedtutor_common.protocol.wire import ReplyBody, RequestBody
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.aggregation.backend import NoQuorum, Total
 from fedtutor_server.aggregation.link import Link
 from fedtutor_server.aggregation.masked_sums import MaskedSums
 from fedtutor_server.aggregation.talk import Talk
+
+Answer = TypeVar("Answer", bound=ReplyBody)
 
 
 class Remote:
@@ -51,10 +53,12 @@ class Remote:
                 return described[site]
         raise NoQuorum(1, talk.faults)
 
-    def deliver(self, sites: Sequence[str], setup: Setup, request: Deliver) -> list[str]:
-        """Returns the sites that now hold the model."""
-        keep = Keep(setup=setup.digest, model=request)
-        return list(self._talk(setup.settings).ask(dict.fromkeys(sites, keep), Receipt, setup))
+    def ask(
+        self, requests: Mapping[str, RequestBody], kind: type[Answer], timeout_seconds: float
+    ) -> tuple[dict[str, Answer], dict[str, Fault]]:
+        """Outside any sum: the sites' answers, and why each of the other sites gave none."""
+        talk = Talk(self._link, self._setups, timeout_seconds)
+        return talk.ask(requests, kind), talk.faults
 
     def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
         talk, started = self._talk(setup.settings), time.perf_counter()

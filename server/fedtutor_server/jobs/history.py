@@ -4,9 +4,11 @@ from typing import Literal
 
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.run_names import run_name
+from fedtutor_common.protocol.verdicts import Decision, Verdict
 from fedtutor_common.schema import Schema
 from fedtutor_common.settings.run import RunSettings
-from fedtutor_server.training.results import Result
+from fedtutor_server.training.results import Carried, Result
 
 Phase = Literal["queued", "running", "waiting", "finished", "stopped", "failed"]
 ENDED: tuple[Phase, ...] = ("finished", "stopped", "failed")
@@ -16,10 +18,12 @@ class Run(Schema):
     id: str
     settings: RunSettings
     curriculum: Catalogue | None = None
+    """Without one, it has that of the run that it starts from."""
     start_from: str | None = None
     """The id of the run whose model this one continues."""
     note: str = ""
     """Shown with the run, such as that its data is generated."""
+    scheduled: bool = False
     created_at: float
     started_at: float | None = None
     ended_at: float | None = None
@@ -31,8 +35,30 @@ class Run(Schema):
     stop_requested: bool = False
     round: int = 0
     best_round: int = 0
+    carried: Carried | None = None
+    """What it took over from the run that it starts from."""
+    sat_out: dict[str, Fault] = {}
+    """The schools that found something wrong with their own data or work, and what."""
     result: Result | None = None
-    delivered: tuple[str, ...] = ()
-    """The sites that hold the selected model."""
-    undelivered: tuple[str, ...] = ()
-    """The sites that are owed it, and are sent it when they are back."""
+    verdict: Verdict | None = None
+    trainers: tuple[str, ...] = ()
+    """The schools whose answers went into the model."""
+    receipts: dict[str, Decision | Fault] = {}
+    """What each school last said that it did with the model, or why it refused it."""
+    withdrawn: bool = False
+    pruned: bool = False
+    """Its model file was deleted, to keep the folder small."""
+
+    @property
+    def name(self) -> str:
+        return run_name(self.id)
+
+    @property
+    def delivered(self) -> tuple[str, ...]:
+        """The schools that have received the model."""
+        return tuple(s for s, receipt in self.receipts.items() if isinstance(receipt, Decision))
+
+    @property
+    def taken_by(self) -> tuple[str, ...]:
+        """The schools that have said that they use it."""
+        return tuple(s for s, receipt in self.receipts.items() if receipt == Decision.IN_USE)

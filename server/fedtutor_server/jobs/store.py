@@ -4,19 +4,30 @@ It is also how the coordinator's processes talk: `fedtutor run` queues and stops
 ServerApp records its progress here, and the dashboard reads it.
 """
 
+import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import Setup, pack, unpack
+from fedtutor_common.protocol.modelfile import ModelFile, SharedModel
+from fedtutor_common.protocol.run_names import new_run_id
 from fedtutor_common.runtime.files import open_database
 from fedtutor_common.settings.run import RunSettings
-from fedtutor_server.jobs.history import ENDED, Run
+from fedtutor_server.jobs.history import ENDED, Phase, Run
 from fedtutor_server.jobs.migrations import MIGRATIONS
+from fedtutor_server.jobs.timetable import Schedule
 from fedtutor_server.training.results import Round, Validation
 from fedtutor_server.training.rounds import Progress, Step
+
+KEPT_MODELS = 5
+"""Of the timetable's runs, this many of the latest keep their models, as do the latest adopted."""
+
+log = logging.getLogger(__name__)
 
 
 class RunStore:
@@ -29,6 +40,16 @@ class RunStore:
     def close(self) -> None:
         self._database.close()
 
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All changes in the block are made together, or not at all. Blocks may be nested."""
+        if self._database.in_transaction:
+            yield
+            return
+        with self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            yield
+
     def queue(
         self,
         settings: RunSettings,
@@ -36,47 +57,96 @@ class RunStore:
         curriculum: Catalogue | None = None,
         start_from: str | None = None,
         note: str = "",
+        scheduled: bool = False,
     ) -> Run:
-        now = time.time()  # Sites take the last id for the newest model, so ids must sort by time.
-        run = Run(
-            id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{int(now % 1 * 2**16):04x}",
-            settings=settings,
-            curriculum=curriculum,
-            start_from=start_from,
-            note=note,
-            created_at=now,
-        )
-        with self._database:
-            self._database.execute(
-                "INSERT INTO runs VALUES (?, ?)", (run.id, run.model_dump_json())
+        with self.transaction():
+            number, now = self._value("SELECT COUNT(*) + 1 FROM runs"), time.time()
+            run = Run(
+                id=new_run_id(number, now),
+                settings=settings,
+                curriculum=curriculum,
+                start_from=start_from,
+                note=note,
+                scheduled=scheduled,
+                created_at=now,
             )
+            row = run.id, run.model_dump_json(), self.revision() + 1
+            self._database.execute("INSERT INTO runs VALUES (?, ?, ?)", row)
         return run
 
-    def runs(self, *, skip: int = 0) -> list[Run]:
-        """Oldest first."""
-        query = "SELECT record FROM runs ORDER BY rowid LIMIT -1 OFFSET ?"
-        rows = self._database.execute(query, (skip,))
-        return [Run.model_validate_json(record) for (record,) in rows]
+    def revision(self) -> int:
+        """It rises with every change to a run."""
+        return int(self._value("SELECT MAX(revision) FROM runs") or 0)
+
+    def runs(self, *, changed_after: int = 0) -> list[Run]:
+        """Oldest first. `changed_after` is an earlier `revision`."""
+        return self._select("revision > ? ORDER BY rowid", changed_after)
 
     def run(self, run_id: str) -> Run:
-        row = self._database.execute("SELECT record FROM runs WHERE id = ?", (run_id,)).fetchone()
-        if row is None:
-            raise InputError(f"There is no run '{run_id}'; see `fedtutor run list`.")
-        return Run.model_validate_json(row[0])
+        for run in self._select("id = ?", run_id):
+            return run
+        raise InputError(f"There is no run '{run_id}'; see `fedtutor run list`.")
+
+    def find(self, run: str) -> Run:
+        """By its number or its id."""
+        ids = [run_id for (run_id,) in self._database.execute("SELECT id FROM runs ORDER BY rowid")]
+        return self.run({str(number): i for number, i in enumerate(ids, start=1)}.get(run, run))
 
     def next_run(self) -> Run | None:
         """The oldest that has not ended. A run that was asked to stop goes first."""
-        row = self._database.execute(
-            "SELECT record FROM runs WHERE json_extract(record, '$.phase') NOT IN (?, ?, ?) "
-            "ORDER BY json_extract(record, '$.stop_requested') DESC, rowid LIMIT 1",
-            ENDED,
-        ).fetchone()
-        return Run.model_validate_json(row[0]) if row else None
+        order = f"ORDER BY {_field('stop_requested')} DESC, rowid LIMIT 1"
+        return next(iter(self._select(f"{_field('phase')} NOT IN (?, ?, ?) {order}", *ENDED)), None)
+
+    def current(self) -> Run | None:
+        """The run whose model the federation stands by: the last adopted and not withdrawn."""
+        return next(iter(self._adopted(1)), None)
+
+    def last_finished(self) -> Run | None:
+        found = self._select(f"{_field('phase')} = 'finished' ORDER BY rowid DESC LIMIT 1")
+        return next(iter(found), None)
+
+    def withdrawn(self) -> tuple[str, ...]:
+        query = f"SELECT id FROM runs WHERE {_field('withdrawn')} ORDER BY rowid"
+        return tuple(run_id for (run_id,) in self._database.execute(query))
+
+    def curriculum_of(self, run: Run) -> Catalogue | None:
+        while run.curriculum is None and run.start_from:
+            run = self.run(run.start_from)
+        return run.curriculum
 
     def update(self, run_id: str, **changes: Any) -> Run:
-        with self._database:
-            self._database.execute("BEGIN IMMEDIATE")
-            return self._update(run_id, changes)
+        with self.transaction():
+            run = self.run(run_id).model_copy(update=changes)
+            query = "UPDATE runs SET record = ?, revision = ? WHERE id = ?"
+            self._database.execute(query, (run.model_dump_json(), self.revision() + 1, run_id))
+        return run
+
+    def end(self, run_id: str, phase: Phase, status: str, **changes: Any) -> None:
+        ended = {"phase": phase, "status": status, "ended_at": time.time(), "faults": {}}
+        with self.transaction():
+            self.update(run_id, **ended | changes)
+            self._prune()
+
+    def schedule(self) -> Schedule | None:
+        record = self._value("SELECT record FROM schedule")
+        return Schedule.model_validate_json(record) if record else None
+
+    def next_turn(self) -> float | None:
+        """Without reading the rest of the schedule, whose curriculum may be large."""
+        turn: float | None = self._value("SELECT next_turn FROM schedule")
+        return turn
+
+    def set_schedule(self, schedule: Schedule | None) -> None:
+        with self.transaction():
+            self._database.execute("DELETE FROM schedule")
+            if schedule:
+                self._put("schedule", schedule.next_turn, schedule.model_dump_json())
+
+    def update_schedule(self, read: Schedule, **changes: Any) -> None:
+        """Unless a person has changed it since it was `read`."""
+        with self.transaction():
+            if self.schedule() == read:
+                self.set_schedule(read.model_copy(update=changes))
 
     def rounds(self, run_id: str, *, after: int = 0, limit: int = -1) -> list[Round]:
         query = "SELECT record FROM rounds WHERE run = ? AND number > ? ORDER BY number LIMIT ?"
@@ -89,20 +159,20 @@ class RunStore:
         return [Validation.model_validate_json(record) for (record,) in rows]
 
     def save_setup(self, setup: Setup, progress: Progress) -> None:
-        with self._database:
+        with self.transaction():
             self._put("setups", setup.run, pack(setup))
             self._put("checkpoints", setup.run, pack(progress))
 
     def save_step(self, run_id: str, step: Step) -> None:
         """The checkpoint and the history move on together, or not at all."""
         progress = step.progress
-        with self._database:
+        with self.transaction():
             self._put("checkpoints", run_id, pack(progress))
             if step.round:
                 self._put("rounds", run_id, step.round.number, step.round.model_dump_json())
             if scored := step.validation:
                 self._put("validations", run_id, scored.round, scored.model_dump_json())
-            self._update(run_id, {"round": progress.round, "best_round": progress.best_round})
+            self.update(run_id, round=progress.round, best_round=progress.best_round)
 
     def checkpoint(self, run_id: str) -> tuple[Setup, Progress] | None:
         query = "SELECT setup, progress FROM setups JOIN checkpoints USING (run) WHERE run = ?"
@@ -113,10 +183,8 @@ class RunStore:
 
     def latest_prepared(self) -> str | None:
         """The id of the last run that has agreed on a catalogue."""
-        row = self._database.execute(
-            "SELECT run FROM setups ORDER BY rowid DESC LIMIT 1"
-        ).fetchone()
-        return str(row[0]) if row else None
+        run_id: str | None = self._value("SELECT run FROM setups ORDER BY rowid DESC LIMIT 1")
+        return run_id
 
     def catalogue(self, run_id: str) -> Catalogue:
         checkpoint = self.checkpoint(run_id)
@@ -125,11 +193,56 @@ class RunStore:
     def model_path(self, run_id: str) -> Path:
         return self.folder / "models" / f"{run_id}.safetensors"
 
-    def _update(self, run_id: str, changes: dict[str, Any]) -> Run:
-        run = self.run(run_id).model_copy(update=changes)
-        query = "UPDATE runs SET record = ? WHERE id = ?"
-        self._database.execute(query, (run.model_dump_json(), run_id))
-        return run
+    def shared_model(self, run: Run) -> SharedModel | None:
+        """Ready to send. None, with a line in the log, if its file is lost or damaged."""
+        try:
+            return SharedModel.of(ModelFile.load(self.model_path(run.id)))
+        except InputError as error:
+            log.error("The model of run %s cannot be sent. %s", run.name, error)
+            return None
+
+    def trainers(self, setup: Setup) -> tuple[str, ...]:
+        """The schools in a run's statistics or, if its model has none, in any of its rounds."""
+        if setup.counted:
+            return setup.counted[0]
+        parts = (item for record in self.rounds(setup.run) for item in record.sites.items())
+        return tuple(sorted({site for site, part in parts if part.report}))
+
+    def _adopted(self, count: int) -> list[Run]:
+        """The latest first."""
+        return self._select(
+            f"{_field('phase')} IN ('finished', 'stopped') AND {_field('verdict.adopted')} "
+            f"AND {_field('withdrawn')} IS NOT 1 AND {_field('pruned')} IS NOT 1 "
+            "ORDER BY rowid DESC LIMIT ?",
+            count,
+        )
+
+    def _prune(self) -> None:
+        """Drop ended runs' checkpoints, and old models of the timetable. All history stays."""
+        open_runs = self._select(f"{_field('phase')} NOT IN (?, ?, ?)", *ENDED)
+        needed = {run.id for run in open_runs} | {self.latest_prepared()}
+        for (run_id,) in self._database.execute("SELECT run FROM setups").fetchall():
+            for table in ("setups", "checkpoints") if run_id not in needed else ():
+                self._database.execute(f"DELETE FROM {table} WHERE run = ?", (run_id,))
+        needed |= {run.start_from for run in open_runs}
+        needed |= {run.id for run in self._adopted(KEPT_MODELS)}
+        scheduled = f"{_field('scheduled')} AND {_field('pruned')} IS NOT 1 ORDER BY rowid DESC"
+        for run in self._select(scheduled)[KEPT_MODELS:]:
+            if run.id not in needed:
+                self.update(run.id, pruned=True)
+                self.model_path(run.id).unlink(missing_ok=True)
+
+    def _select(self, condition: str, *values: object) -> list[Run]:
+        rows = self._database.execute(f"SELECT record FROM runs WHERE {condition}", values)
+        return [Run.model_validate_json(record) for (record,) in rows]
+
+    def _value(self, query: str) -> Any:
+        row = self._database.execute(query).fetchone()
+        return row[0] if row else None
 
     def _put(self, table: str, *row: object) -> None:
         self._database.execute(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+
+
+def _field(path: str) -> str:
+    return f"json_extract(record, '$.{path}')"

@@ -11,7 +11,9 @@ from prometheus_client.utils import floatToGoString
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.protocol.transport import State
-from fedtutor_server.jobs.history import ENDED, Phase
+from fedtutor_common.protocol.verdicts import Outcome
+from fedtutor_server.jobs.history import ENDED, Phase, Run
+from fedtutor_server.jobs.uptake import UPTAKES, uptake
 from fedtutor_server.monitoring.watch import RunLog, SiteLog, Snapshot, Totals, Watch
 
 _QUALITY = {"auc": "AUC", "log_loss": "Log loss", "f1": "F1", "accuracy": "Accuracy"}
@@ -27,13 +29,14 @@ class FederationCollector(Collector):
 
     def collect(self) -> Iterable[Metric]:
         with self._watch.look() as seen:
-            current = seen.current
+            at_hand = seen.at_hand
             return [
                 *_federation(seen),
                 *_rounds(seen.totals),
                 *_sites(seen),
-                *(_run(current) if current else ()),
-                *(_quality(current) if current else ()),
+                *_models(seen),
+                *(_run(at_hand) if at_hand else ()),
+                *(_quality(at_hand) if at_hand else ()),
             ]
 
 
@@ -47,6 +50,43 @@ def _federation(seen: Snapshot) -> Iterator[Metric]:
         "When the coordinator's TLS certificate expires.",
         seen.certificate_expires_at,
     )
+
+
+def _models(seen: Snapshot) -> Iterator[Metric]:
+    current, last = seen.current, seen.last_judged
+    yield _gauge(
+        "current_model_run",
+        "The number of the run whose model is the current one.",
+        list(seen.runs).index(current.id) + 1 if current else None,
+    )
+    yield _gauge(
+        "current_model_trained_timestamp_seconds",
+        "When it was trained.",
+        current.started_at if current else None,
+    )
+    yield _family("current_model_verdict", "1 for its verdict.", "verdict", _verdict(current))
+    uptakes = Counter(uptake(current, site) for site in seen.approved) if current else {}
+    yield _family(
+        "current_model_sites",
+        "Approved sites, by what they did with it.",
+        "decision",
+        {name: uptakes.get(name, 0) for name in UPTAKES} if current else {},
+    )
+    yield _family(
+        "last_verdict", "1 for the verdict on the last run that has one.", "verdict", _verdict(last)
+    )
+    out: dict[tuple[str, str], float] = {(s, f.value): 1 for s, f in seen.sitting_out.items()}
+    yield _family("site_sitting_out", "1 while the site's data keeps it out.", "site fault", out)
+    yield _gauge(
+        "schedule_next_turn_timestamp_seconds",
+        "When the timetable's next turn is due.",
+        seen.schedule.next_turn if seen.schedule else None,
+    )
+
+
+def _verdict(run: Run | None) -> dict[str, float]:
+    found = run.verdict.outcome if run and run.verdict else None
+    return {outcome: outcome == found for outcome in get_args(Outcome)} if found else {}
 
 
 def _rounds(totals: Totals) -> Iterator[Metric]:
@@ -67,9 +107,9 @@ def _run(log: RunLog) -> Iterator[Metric]:
     run, settings = log.run, log.run.settings
     described: dict[tuple[str, str], float] = {(settings.model, settings.strategy): 1}
     phases = {phase: phase == run.phase for phase in get_args(Phase)}
-    yield _family("run_info", "What the current run trains.", "model strategy", described)
-    yield _family("run_phase", "1 for the phase of the current run.", "phase", phases)
-    yield _gauge("run_round", "The last finished round of the current run.", run.round)
+    yield _family("run_info", "What the run at hand trains.", "model strategy", described)
+    yield _family("run_phase", "1 for the phase of the run at hand.", "phase", phases)
+    yield _gauge("run_round", "The last finished round of the run at hand.", run.round)
     yield _gauge("run_planned_rounds", "The most rounds that it will take.", settings.last_round)
     yield _gauge(
         "run_round_timeout_seconds", "Its deadline for a round.", settings.round_timeout_seconds
@@ -93,11 +133,11 @@ def _quality(log: RunLog) -> Iterator[Metric]:
             "test": result.constant if result else None,
         },
     }
-    for predictor, subject in (("model", "current run's model"), ("constant", "constant guess")):
+    for predictor, subject in (("model", "run's model"), ("constant", "constant guess")):
         for name, title in _QUALITY.items():
             values = {split: getattr(m, name) for split, m in scores[predictor].items() if m}
             yield _family(f"{predictor}_{name}", f"{title} of the {subject}.", "split", values)
-    yield _gauge("model_best_auc", "The current run's highest validation AUC.", log.best_auc)
+    yield _gauge("model_best_auc", "The run's highest validation AUC.", log.best_auc)
 
 
 def _sites(seen: Snapshot) -> Iterator[Metric]:
@@ -118,11 +158,11 @@ def _sites(seen: Snapshot) -> Iterator[Metric]:
                 latest[name] = site
 
     blocked, auc = {}, {}
-    if current := seen.current:
+    if at_hand := seen.at_hand:
         for name in members:
-            if current.run.phase not in ENDED and (fault := current.fault_of(name)):
+            if at_hand.run.phase not in ENDED and (fault := at_hand.fault_of(name)):
                 blocked[name, fault.value] = 1
-            if name in current.sites and (figure := current.sites[name].validation):
+            if name in at_hand.sites and (figure := at_hand.sites[name].validation):
                 auc[name] = figure.metrics.auc
 
     def per_site(name: str, meaning: str, values: _Samples, more: str = "") -> Metric:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.metrics import Metrics
+from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_server.admin.certificates import RENEW_BEFORE
 from fedtutor_server.jobs.history import ENDED
 from fedtutor_server.monitoring.watch import RunLog, Snapshot
@@ -27,11 +28,16 @@ class Diagnosis(NamedTuple):
     detail: str
 
 
-def verdict(log: RunLog) -> Diagnosis:
+def headline(log: RunLog) -> Diagnosis:
     """The one line at the top of the page."""
     run = log.run
     if run.phase == "failed":
         return Diagnosis("bad", "The run failed", run.status)
+    if run.withdrawn:
+        return Diagnosis("warning", "The model was withdrawn", "Schools go back to the one before.")
+    if run.phase in ENDED and run.verdict and not run.verdict.adopted:
+        detail = f"{run.verdict.reason} Schools keep the model that they have."
+        return Diagnosis("warning", "The model was not adopted", detail)
     if run.phase == "stopped":
         return Diagnosis("neutral", "The run was stopped", run.status)
     if run.phase == "queued":
@@ -51,7 +57,7 @@ def verdict(log: RunLog) -> Diagnosis:
 
 def notices(seen: Snapshot) -> list[Diagnosis]:
     """What someone should act on, worst first."""
-    found = [*_certificate(seen), *_pace(seen), *_membership(seen), *_faults(seen)]
+    found = [*_certificate(seen), *_pace(seen), *_membership(seen), *_faults(seen), *_schools(seen)]
     return sorted(found, key=lambda each: ("bad", "warning", "neutral").index(each.tone))
 
 
@@ -109,7 +115,7 @@ def _certificate(seen: Snapshot) -> Iterator[Diagnosis]:
 
 
 def _pace(seen: Snapshot) -> Iterator[Diagnosis]:
-    log = seen.current
+    log = seen.at_hand
     if log is None or log.run.phase != "running" or log.seconds_per_round is None:
         return
     minutes = int((seen.now - log.advanced_at) // 60)
@@ -134,13 +140,13 @@ def _membership(seen: Snapshot) -> Iterator[Diagnosis]:
 
 
 def _faults(seen: Snapshot) -> Iterator[Diagnosis]:
-    log = seen.current
+    log = seen.at_hand
     if log is None or log.run.phase in ENDED:
         return
     by_fault: dict[Fault, list[str]] = defaultdict(list)
     nearly_spent = []
     for member in seen.members:
-        if member.state != "approved" or not member.online:
+        if member.state != "approved" or not member.online or member.name in seen.sitting_out:
             continue
         if fault := log.fault_of(member.name):
             by_fault[fault].append(member.name)
@@ -156,6 +162,28 @@ def _faults(seen: Snapshot) -> Iterator[Diagnosis]:
         yield Diagnosis(
             "warning", title, f"{BUDGET_WARNING_SHARE:.0%} of the privacy budget is spent."
         )
+
+
+def _schools(seen: Snapshot) -> Iterator[Diagnosis]:
+    """Those that sit out, and those that have turned the current model down."""
+    by_fault: dict[Fault, list[str]] = defaultdict(list)
+    for site, fault in seen.sitting_out.items():
+        by_fault[fault].append(site)
+    for fault, names in by_fault.items():
+        if fault != Fault.NO_ANSWERS:
+            title = f"{_names(names)} {'sits' if len(names) == 1 else 'sit'} out"
+            yield Diagnosis(
+                "bad", title, f"{'It' if len(names) == 1 else 'Each'} {fault.explanation}."
+            )
+    if run := seen.current:
+        against = (Decision.HELD_BACK, Decision.ROLLED_BACK)
+        if names := [site for site in seen.approved if run.receipts.get(site) in against]:
+            yield Diagnosis(
+                "warning",
+                f"{_names(names)} turned down run {run.name}",
+                "`fedtutor site models` at the school says why. `fedtutor run withdraw` takes the "
+                "model back from all.",
+            )
 
 
 def _names(names: Sequence[str]) -> str:

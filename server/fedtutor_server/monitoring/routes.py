@@ -28,7 +28,7 @@ def add_routes(app: FastAPI, watch: Watch, links: Mapping[str, str]) -> None:
     def overview(run: str = "") -> Response:
         """The federation as it is now, with run `run` or else the one at hand."""
         with watch.look() as seen:
-            shown = seen.runs.get(run, seen.current)
+            shown = seen.runs.get(run, seen.at_hand)
             return JSONResponse(views.overview(seen, shown) | {"links": list(links.items())})
 
     @app.get("/api/runs/{run}/history")
@@ -40,10 +40,11 @@ def add_routes(app: FastAPI, watch: Watch, links: Mapping[str, str]) -> None:
     @app.get("/api/runs/{run}/model")
     def model(run: str) -> Response:
         with watch.look() as seen:
-            path = watch.model_path(_find(seen, run).run.id)
+            found = _find(seen, run).run
+        path = watch.model_path(found.id)
         if not path.is_file():
             raise HTTPException(404, "This run has no model.")
-        return FileResponse(path, filename=f"fedtutor-{path.name}")
+        return FileResponse(path, filename=f"run-{found.name}.safetensors")
 
     app.mount("/", StaticFiles(directory=_STATIC, html=True))
 

@@ -5,10 +5,14 @@ from itertools import pairwise
 from statistics import median
 from typing import Any
 
+from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.metrics import Metrics
+from fedtutor_common.protocol.run_names import run_name
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.admin.membership import Member
-from fedtutor_server.jobs.history import ENDED
+from fedtutor_server.jobs.history import ENDED, Run
+from fedtutor_server.jobs.timetable import Schedule
+from fedtutor_server.jobs.uptake import taken_by, uptake_in_words
 from fedtutor_server.monitoring import diagnosis
 from fedtutor_server.monitoring.watch import RECENT_ROUNDS, STAGES, RunLog, SiteLog, Snapshot
 
@@ -18,10 +22,12 @@ Json = dict[str, Any]
 def overview(seen: Snapshot, shown: RunLog | None) -> Json:
     return {
         "now": seen.now,
-        "current": seen.current.run.id if seen.current else None,
+        "at_hand": seen.at_hand.run.id if seen.at_hand else None,
         "run": _summary(shown) | _detail(shown) if shown else None,
         "runs": [_summary(log) for log in reversed(seen.runs.values())],
-        "sites": [_site(member, shown, seen.current) for member in seen.members],
+        "sites": [_site(member, shown, seen) for member in seen.members],
+        "model": _model(seen.current, seen) if seen.current else None,
+        "schedule": _schedule(seen.schedule) if seen.schedule else None,
         "notices": [each._asdict() for each in diagnosis.notices(seen)],
     }
 
@@ -29,7 +35,8 @@ def overview(seen: Snapshot, shown: RunLog | None) -> Json:
 def history(log: RunLog, timings: int, scores: int) -> Json:
     """Rows from the given positions on. Stored rows never change, so a page only appends."""
     return {
-        "settings": _settings(log.run.settings) | {"start_from": log.run.start_from},
+        "settings": _settings(log.run.settings)
+        | {"start_from": log.run.start_from and run_name(log.run.start_from)},
         "timings": [
             {"round": timing.round} | {stage: round(getattr(timing, stage), 4) for stage in STAGES}
             for timing in log.timings[timings:]
@@ -41,11 +48,28 @@ def history(log: RunLog, timings: int, scores: int) -> Json:
     }
 
 
+def _model(run: Run, seen: Snapshot) -> Json:
+    assert run.verdict
+    return {
+        "id": run.id,
+        "name": run.name,
+        "trained_at": run.started_at or run.created_at,
+        "outcome": run.verdict.outcome,
+        "reason": run.verdict.reason,
+        "taken_by": taken_by(run, seen.approved),
+    }
+
+
+def _schedule(schedule: Schedule) -> Json:
+    turns = schedule.model_dump(include={"next_turn", "status"})
+    return turns | {"timetable": str(schedule.timetable)}
+
+
 def _summary(log: RunLog) -> Json:
     run = log.run
     return {
         "id": run.id,
-        "number": log.number,
+        "name": run.name,
         "model": run.settings.model,
         "strategy": run.settings.strategy,
         "note": run.note,
@@ -55,6 +79,10 @@ def _summary(log: RunLog) -> Json:
         "created_at": run.created_at,
         "best_auc": log.best_auc,
         "test": _score(run.result.test if run.result else None),
+        "outcome": run.verdict.outcome if run.verdict and run.phase in ENDED else None,
+        "withdrawn": run.withdrawn,
+        "taken_by": len(run.taken_by),
+        "delivered": len(run.delivered),
         "has_model": log.has_model,
         "kept_round": run.best_round if log.has_model else None,
         "timings": len(log.timings),
@@ -65,7 +93,7 @@ def _summary(log: RunLog) -> Json:
 def _detail(log: RunLog) -> Json:
     run = log.run
     return {
-        "verdict": diagnosis.verdict(log)._asdict(),
+        "headline": diagnosis.headline(log)._asdict(),
         "started_at": run.started_at,
         "ended_at": run.ended_at,
         "times_withheld": any(site.rounds and not site.seconds for site in log.sites.values()),
@@ -88,33 +116,38 @@ def _seconds_left(log: RunLog) -> float | None:
     return max(pace, 0) * (log.run.settings.last_round - log.run.round)
 
 
-def _state(member: Member, current: RunLog | None) -> str:
+def _state(member: Member, seen: Snapshot) -> str:
     if member.state != "approved":
         return member.state
     if not member.online:
         return "offline"
-    if current is None:
-        return "online"
-    if current.run.phase in ENDED:
-        return "has_model" if member.name in current.run.delivered else "online"
-    if current.fault_of(member.name):
+    if fault := seen.sitting_out.get(member.name):
+        return "no_answers" if fault == Fault.NO_ANSWERS else "sits_out"
+    log = seen.at_hand
+    if log is None or log.run.phase in ENDED:
+        return "has_model" if seen.current and member.name in seen.current.taken_by else "online"
+    if log.fault_of(member.name):
         return "left_out"
-    return "training" if current.run.phase == "running" else "online"
+    return "training" if log.run.phase == "running" else "online"
 
 
-def _site(member: Member, log: RunLog | None, current: RunLog | None) -> Json:
+def _site(member: Member, log: RunLog | None, seen: Snapshot) -> Json:
     """Its state now, and its figures in the run of `log`."""
     site = log.sites.get(member.name, SiteLog()) if log else SiteLog()
     fault = log.fault_of(member.name) if log else None
+    current = seen.current if member.state == "approved" else None
+    uptake = None
+    if current and member.name not in current.taken_by:
+        uptake = f"Run {current.name}: it {uptake_in_words(current, member.name)}."
     return {
         "name": member.name,
-        "state": _state(member, current),
+        "state": _state(member, seen),
         "online": member.online,
         "admitted": member.state == "approved",
         "last_seen": member.last_seen,
         "fault": fault.explanation if fault else None,
         "missed": [[cause.explanation, count] for cause, count in site.missed.most_common()],
-        "owed_model": log is not None and member.name in log.run.undelivered,
+        "uptake": uptake,
         "rounds": site.rounds,
         "seconds": median(site.seconds) if site.seconds else None,
         "bytes_up": site.bytes_up,
@@ -135,10 +168,7 @@ def _score(metrics: Metrics | None) -> Json | None:
 
 
 def _settings(settings: RunSettings) -> Json:
-    """Flat, and without the tables of other models."""
-    own = settings.model if settings.model in RunSettings.model_fields else "tracing"
-    values = settings.model_dump(mode="json").items()
-    return dict(_flat({k: v for k, v in values if k == own or not isinstance(v, dict)}))
+    return dict(_flat(settings.model_dump(mode="json")))
 
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from fedtutor_server.admin import certificates
 from fedtutor_server.admin.membership import Member, Membership
 from fedtutor_server.jobs.history import ENDED, Run
 from fedtutor_server.jobs.store import RunStore
+from fedtutor_server.jobs.timetable import Schedule
+from fedtutor_server.jobs.uptake import sitting_out
 from fedtutor_server.training.results import Round, SiteRound, Validation
 
 RECENT_ROUNDS = 10
@@ -104,8 +107,6 @@ class SiteLog:
 @dataclass
 class RunLog:
     run: Run
-    number: int
-    """Its place among all runs, from 1."""
     timings: list[Timing] = field(default_factory=list)
     validations: list[Validation] = field(default_factory=list)
     sites: dict[str, SiteLog] = field(default_factory=dict)
@@ -133,7 +134,9 @@ class RunLog:
     def fault_of(self, site: str) -> Fault | None:
         """Why `site` is missing from the step at hand, or missed its last round."""
         log = self.sites.get(site)
-        return self.run.faults.get(site) or (log.fault if log else None)
+        return (
+            self.run.sat_out.get(site) or self.run.faults.get(site) or (log.fault if log else None)
+        )
 
     @property
     def seconds_per_round(self) -> float | None:
@@ -162,9 +165,26 @@ class Snapshot:
     totals: Totals
     members: list[Member]
     certificate_expires_at: float
+    current: Run | None
+    """The run whose model is the current one."""
+    schedule: Schedule | None
 
     @property
-    def current(self) -> RunLog | None:
+    def approved(self) -> list[str]:
+        return [member.name for member in self.members if member.state == "approved"]
+
+    @cached_property
+    def sitting_out(self) -> dict[str, Fault]:
+        found = sitting_out((log.run for log in self.runs.values()), self.schedule)
+        return {site: found[site] for site in self.approved if site in found}
+
+    @property
+    def last_judged(self) -> Run | None:
+        runs = (log.run for log in reversed(self.runs.values()))
+        return next((run for run in runs if run.verdict and run.phase in ENDED), None)
+
+    @property
+    def at_hand(self) -> RunLog | None:
         """The run at hand: the one under way, else the next in the queue, else the last."""
         logs = list(self.runs.values())
         open_ = [log for log in logs if log.run.phase not in ENDED]
@@ -177,7 +197,8 @@ class Watch:
         self._folder = folder
         self._store, self._membership = RunStore(folder), Membership(folder)
         self._runs: dict[str, RunLog] = {}
-        self._totals = Totals()
+        self._totals, self._revision = Totals(), 0
+        self._current: Run | None = None
         self._lock = threading.Lock()
 
     def close(self) -> None:
@@ -192,15 +213,19 @@ class Watch:
     def look(self) -> Iterator[Snapshot]:
         """The snapshot holds still until the block ends."""
         with self._lock:
-            known = [log.run for log in self._runs.values()]
-            changing = [run.id for run in known if run.phase not in ENDED or run.undelivered]
-            for run in [*map(self._store.run, changing), *self._store.runs(skip=len(known))]:
-                log = self._runs.setdefault(run.id, RunLog(run, len(self._runs) + 1))
-                log.catch_up(run, self._store, self._totals)
+            if (revision := self._store.revision()) != self._revision:
+                self._current = self._store.current()
+                for run in self._store.runs(changed_after=self._revision):
+                    self._runs.setdefault(run.id, RunLog(run)).catch_up(
+                        run, self._store, self._totals
+                    )
+                self._revision = revision
             yield Snapshot(
                 now=time.time(),
                 runs=self._runs,
                 totals=self._totals,
                 members=self._membership.sites(),
                 certificate_expires_at=certificates.expires_at(self._folder),
+                current=self._current,
+                schedule=self._store.schedule(),
             )

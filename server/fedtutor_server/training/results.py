@@ -33,6 +33,17 @@ class Validation(Schema):
     round: int
     metrics: Metrics
     constant: Metrics
+    undone: bool = False
+    """The round hurt the model so much that training went back to the best round."""
+
+
+class Carried(Schema):
+    """What a run took over from the model that it starts from."""
+
+    weights: bool
+    """False if this version of the model could not read them, so that training began afresh."""
+    new_skills: int
+    new_problems: int
 
 
 class Result(Schema):

@@ -1,7 +1,7 @@
 """The round loop: state in, state out, against a backend that returns sums.
 
-`prepare`, then `advance` until `Progress.closed`, then `finish`. Any of them may raise `NoQuorum`,
-which changes nothing, so the caller can wait and call it again.
+`prepare`, then `advance` until `Progress.closed`, then `compare` and `finish`. Any of them may
+raise `NoQuorum`, which changes nothing, so the caller can wait and call it again.
 
 A masked sum that was interrupted is repeated only with the same sites. Without them, the run goes
 on without that round or score. Only `count` cannot, and raises `SumLost`.
@@ -17,7 +17,6 @@ import numpy as np
 from fedtutor_common.aggregation.statistics import without_thin_rows
 from fedtutor_common.errors import Fault, FedtutorError, InputError
 from fedtutor_common.protocol.arrays import (
-    Array,
     Arrays,
     Float32Vector,
     flatten,
@@ -26,6 +25,7 @@ from fedtutor_common.protocol.arrays import (
 )
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import (
+    Compare,
     Count,
     Declare,
     Describe,
@@ -36,12 +36,13 @@ from fedtutor_common.protocol.messages import (
     Validate,
 )
 from fedtutor_common.protocol.metrics import TALLY_SIZE, constant_guess, measure
-from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo
+from fedtutor_common.protocol.modelfile import ModelFile, SharedModel
 from fedtutor_common.schema import Schema
 from fedtutor_common.settings.plugins import strategy_for
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.aggregation.backend import Backend, NoQuorum, SumLost, Total
-from fedtutor_server.training.results import Result, Round, SiteRound, Validation
+from fedtutor_server.training.results import Carried, Result, Round, SiteRound, Validation
+from fedtutor_server.training.selection import Standing
 
 
 class Progress(Schema):
@@ -50,15 +51,23 @@ class Progress(Schema):
     round: int = 0
     weights: Float32Vector
     strategy_state: dict[str, Float32Vector] = {}
+    carried_over: bool = False
+    """The weights of round 0 are those of an earlier model."""
     best_round: int = 0
-    best_loss: float | None = None
-    best_answers: int = 0
-    """How many validation answers `best_loss` is over."""
     best_weights: Float32Vector
+    standing: Standing = Standing()
+    undone: tuple[int, ...] = ()
+    """The rounds that hurt validation. After each, the coordinator takes steps of half the size."""
     skipped: bool = False
-    """The last round was lost, so these weights may have been validated before."""
+    """The last round was lost or dropped, so these weights may have been validated before."""
     closed: bool = False
     """Training is over, and the best round is the selected one."""
+    cut_short: bool = False
+    """It was closed before its rounds or its patience were used up."""
+
+    @property
+    def is_trained(self) -> bool:
+        return self.best_round > 0 or self.carried_over
 
 
 @dataclass(frozen=True)
@@ -79,29 +88,50 @@ def prepare(
     *,
     curriculum: Catalogue | None = None,
     start_from: ModelFile | None = None,
+    trained_at: float | None = None,
 ) -> tuple[Setup, Progress]:
-    """Agree on the catalogue and get the first weights. The set-up has no statistics yet."""
+    """Agree on the catalogue and get the first weights. The set-up has no statistics yet.
+
+    Without a `curriculum`, the catalogue has the sites' ids and those of `start_from`.
+    """
     sites, quorum = _present(settings, backend)
-    catalogue = start_from.info.catalogue if start_from else curriculum
-    request = Declare(run=run, settings=settings, ids=catalogue is None)
+    request = Declare(run=run, settings=settings, ids=curriculum is None)
     declared = backend.declare(sites, request, quorum=quorum)
-    if catalogue is None:
-        catalogue = Catalogue.union(declared[site].catalogue for site in sorted(declared))
+    known = [start_from.info.catalogue] if start_from else []
+    catalogue = curriculum or Catalogue.union(
+        [*known, *(declared[site].catalogue for site in sorted(declared))]
+    )
     if not catalogue.skills and not catalogue.problems:
         raise InputError("No site declared a skill or a problem; give the run a --curriculum.")
+    earlier = SharedModel.of(start_from) if start_from else None
     model = backend.describe(
-        sorted(declared), Describe(run=run, settings=settings, catalogue=catalogue)
+        sorted(declared), Describe(run=run, settings=settings, catalogue=catalogue, earlier=earlier)
     )
-    weights = model.weights
-    if start_from:
-        if {name: w.shape for name, w in start_from.weights.items()} != model.blueprint.weights:
+    if earlier and not model.carried_over:
+        then = earlier.info.settings
+        if then.model_version == settings.model_version and then.options != settings.options:
             raise InputError(
-                f"The model of run {start_from.info.run} has another shape; "
+                f"The model of run {earlier.info.name} has another shape; "
                 "start from it with the same model and sizes."
             )
-        weights = flatten(start_from.weights, model.blueprint.weights)
-    setup = Setup(run=run, settings=settings, catalogue=catalogue, blueprint=model.blueprint)
-    return setup, Progress(weights=weights, best_weights=weights)
+    setup = Setup(
+        run=run,
+        trained_at=trained_at,
+        settings=settings,
+        catalogue=catalogue,
+        blueprint=model.blueprint,
+    )
+    weights = model.weights
+    return setup, Progress(weights=weights, best_weights=weights, carried_over=model.carried_over)
+
+
+def what_was_carried(earlier: ModelFile, setup: Setup, progress: Progress) -> Carried:
+    now, before = setup.catalogue, earlier.info.catalogue
+    return Carried(
+        weights=progress.carried_over,
+        new_skills=len(now.skills.keys() - before.skills.keys()),
+        new_problems=len(now.problems.keys() - before.problems.keys()),
+    )
 
 
 def needs_counts(setup: Setup) -> bool:
@@ -125,27 +155,34 @@ def count(setup: Setup, backend: Backend, *, keep_rare: bool = False) -> Setup:
     return Setup(**{name: getattr(setup, name) for name in Setup.model_fields} | grown)
 
 
-def advance(setup: Setup, progress: Progress, backend: Backend, *, last: bool = False) -> Step:
-    """One more round or, if `last` or the rounds are used up, the last model's validation."""
+def advance(
+    setup: Setup, progress: Progress, backend: Backend, *, last: bool = False, undo: bool = True
+) -> Step:
+    """One more round or, if `last` or the rounds are used up, the last model's validation.
+
+    If that validation shows that the round before has hurt the model, and `undo`, this round's
+    update is dropped too and the next round starts from the best weights.
+    """
     settings = setup.settings
     started = time.perf_counter()
     sites, quorum = _present(settings, backend)
 
-    def validated() -> Array:
+    def validated() -> Total:
         task = Validate(round=progress.round, weights=progress.weights)
         if progress.skipped:
-            return np.zeros(TALLY_SIZE)
-        return _unless_lost(backend, sites, setup, task, quorum).arrays["tally"]
+            return Total({"tally": np.zeros(TALLY_SIZE)}, {})
+        return _unless_lost(backend, sites, setup, task, quorum)
 
     if last or progress.round >= settings.last_round:
-        progress, validation = _judged(settings, progress, validated())
-        return Step(progress.model_copy(update={"closed": True}), None, validation)
+        progress, validation = _judged(settings, progress, validated(), undo)
+        closed = {"closed": True, "cut_short": progress.round < settings.last_round}
+        return Step(progress.model_copy(update=closed), None, validation)
 
     number = progress.round + 1
     chosen = _sample(settings, number, sites)
     # Rounds can be compared only on the same sites, so a sample never validates for all.
     together = len(chosen) == len(sites)
-    tally = None if together else validated()
+    scores = None if together else validated()
     task = Train(
         round=number,
         weights=progress.weights,
@@ -160,12 +197,30 @@ def advance(setup: Setup, progress: Progress, backend: Backend, *, last: bool = 
         if together or (temporary and shortfall.needed <= len(chosen)):
             raise
         total = _unless_lost(backend, sites, setup, task, quorum)  # The others make it up.
-    tally = total.arrays["tally"] if tally is None else tally
-    progress, validation = _judged(settings, progress, tally)
-    if total.reports:
+    progress, validation = _judged(settings, progress, scores or total, undo)
+    skipped = not total.reports or bool(validation and validation.undone)
+    if not skipped:
         progress = _updated(settings, progress, total.arrays)
-    progress = progress.model_copy(update={"round": number, "skipped": not total.reports})
+    progress = progress.model_copy(update={"round": number, "skipped": skipped})
     return Step(progress, _record(number, time.perf_counter() - started, total), validation)
+
+
+def close(settings: RunSettings, progress: Progress) -> Progress:
+    """Close without validating the last weights. They still beat an untrained model."""
+    unknown = not progress.is_trained or not progress.standing.best_losses
+    latest = {"best_round": progress.round, "best_weights": progress.weights}
+    chosen = latest if unknown and not progress.undone else {}
+    closed = {"closed": True, "cut_short": progress.round < settings.last_round}
+    return progress.model_copy(update=closed | chosen)
+
+
+def compare(
+    setup: Setup, progress: Progress, backend: Backend, current: SharedModel | None
+) -> Arrays:
+    """The sums from which the selected model's verdict is read."""
+    sites, quorum = _present(setup.settings, backend)
+    task = Compare(round=progress.best_round, weights=progress.best_weights, current=current)
+    return _unless_lost(backend, sites, setup, task, quorum).arrays
 
 
 def finish(setup: Setup, progress: Progress, backend: Backend) -> Result:
@@ -187,12 +242,7 @@ def finish(setup: Setup, progress: Progress, backend: Backend) -> Result:
 
 
 def selected_model(setup: Setup, progress: Progress) -> ModelFile:
-    info = ModelInfo(
-        run=setup.run, round=progress.best_round, settings=setup.settings, catalogue=setup.catalogue
-    )
-    return ModelFile(
-        info, unflatten(progress.best_weights, setup.blueprint.weights), setup.statistics
-    )
+    return setup.shared_model(progress.best_weights, progress.best_round)
 
 
 def _present(settings: RunSettings, backend: Backend) -> tuple[Sequence[str], int]:
@@ -222,27 +272,31 @@ def _sample(settings: RunSettings, number: int, sites: Sequence[str]) -> list[st
 
 
 def _judged(
-    settings: RunSettings, progress: Progress, tally: Array
+    settings: RunSettings, progress: Progress, total: Total, undo: bool
 ) -> tuple[Progress, Validation | None]:
-    """Select by validation log loss, which is steadier than AUC and keeps chances calibrated.
-
-    Losses over different students cannot be compared, so when sites come or go, the choice starts
-    afresh from the latest model.
-    """
-    metrics, constant = measure(tally), constant_guess(tally)
-    validation = None
+    """`progress` once its latest weights have been validated. Without any score, they are best."""
+    metrics, constant = measure(total.arrays["tally"]), constant_guess(total.arrays["tally"])
+    scored = None
     if metrics and constant:
-        validation = Validation(round=progress.round, metrics=metrics, constant=constant)
-    loss, answers = (metrics.log_loss, metrics.predictions) if metrics else (None, 0)
-    if 0 < settings.pretrain_rounds >= progress.round:
-        loss = None  # Nothing that predicts has been trained yet.
-    if progress.best_loss is None or (
-        loss is not None and (loss < progress.best_loss or answers != progress.best_answers)
-    ):
-        best = {"best_round": progress.round, "best_loss": loss, "best_weights": progress.weights}
-        return progress.model_copy(update=best | {"best_answers": answers}), validation
-    stalled = 0 < settings.patience <= progress.round - progress.best_round
-    return progress.model_copy(update={"closed": stalled}), validation
+        scored = Validation(round=progress.round, metrics=metrics, constant=constant)
+    pretraining = 0 < settings.pretrain_rounds >= progress.round  # Nothing predicts yet.
+    changes: dict[str, object] = {}
+    standing, is_best = progress.standing, not progress.standing.best_losses
+    if scored and not pretraining:
+        changes["standing"] = standing = standing.after(scored, total.reports)
+        is_best = standing.is_best
+    if is_best:
+        changes |= {"best_round": progress.round, "best_weights": progress.weights}
+    elif scored and undo and standing.is_hurt(scored):
+        scored = scored.model_copy(update={"undone": True})
+        changes |= {
+            "weights": progress.best_weights,
+            "strategy_state": {},
+            "standing": Standing(best_losses=standing.best_losses),
+            "undone": (*progress.undone, progress.round),
+        }
+    stalled = not is_best and 0 < settings.patience <= progress.round - progress.best_round
+    return progress.model_copy(update=changes | {"closed": stalled}), scored
 
 
 def _updated(settings: RunSettings, progress: Progress, total: Arrays) -> Progress:
@@ -256,7 +310,7 @@ def _updated(settings: RunSettings, progress: Progress, total: Arrays) -> Progre
     change, after = strategy_for(settings).server_step(total["update"] / total["examples"], state)
     # As they are stored, so that a run goes on in the same way whether or not it is resumed.
     state = {name: np.ravel(vector).astype(np.float32) for name, vector in after.items()}
-    weights = (progress.weights + change).astype(np.float32)
+    weights = (progress.weights + change / 2 ** len(progress.undone)).astype(np.float32)
     if not np.isfinite(weights).all():
         raise FedtutorError(f"Round {progress.round + 1} diverged; lower server_learning_rate.")
     return progress.model_copy(update={"weights": weights, "strategy_state": state})

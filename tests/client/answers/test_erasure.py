@@ -15,7 +15,6 @@ from fedtutor_client.answers import erasure
 from fedtutor_client.answers.journal import load_attempts, with_recorded
 from fedtutor_client.answers.types import Answer, Erased
 from fedtutor_client.code import cache
-from fedtutor_client.data.exports.copies import CopyFile
 from fedtutor_client.folder import (
     CACHE_FOLDER,
     JOURNAL_FILE,
@@ -23,6 +22,7 @@ from fedtutor_client.folder import (
     MODEL_FILE,
     SiteHome,
 )
+from fedtutor_client.folder.copies import CopyFile
 from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_client.tutoring.lists import Lists
 from fedtutor_client.tutoring.school import School

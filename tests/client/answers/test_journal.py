@@ -16,9 +16,9 @@ from fedtutor_client.answers import histories, intake
 from fedtutor_client.answers.export import Export
 from fedtutor_client.answers.journal import Journal, with_recorded
 from fedtutor_client.answers.types import Answer, Conflict
-from fedtutor_client.data.exports.files import no_answers
 from fedtutor_client.data.records import declare, encode
 from fedtutor_client.data.table import LOCAL_PREFIX
+from fedtutor_client.folder.export_files import no_answers
 from fedtutor_client.tutoring.school import School
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.catalogue import Catalogue

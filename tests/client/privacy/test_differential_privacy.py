@@ -217,7 +217,7 @@ def test_a_private_run_releases_no_id_score_or_time_and_selects_its_last_round(t
     assert not parts[-1].vector.any() and not parts[-2].vector.any()
     examples, *_, tally = fixedpoint.decode(parts[-3].vector)
     assert examples % 1 and tally == 0
-    assert (tmp_path / "a" / "model.safetensors").exists()
+    assert link.sites["a"].models.kept()
 
 
 def test_a_private_site_declares_nothing_and_trains_beside_open_ones(tmp_path):
@@ -262,7 +262,7 @@ def test_weights_that_overflow_on_the_data_get_the_usual_answers(tmp_path):
         Finish(round=1, weights=huge),
     ):
         assert isinstance(link.ask("a", Contribute(setup="d", task=task, boxes=None), setup), Part)
-    assert not (tmp_path / "a" / "model.safetensors").exists()
+    assert not link.sites["a"].models.kept()
 
 
 def test_runs_share_one_budget(tmp_path):

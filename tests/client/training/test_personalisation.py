@@ -14,7 +14,6 @@ from fedtutor_client.training.personalisation import adapt
 from fedtutor_client.training.site import Site
 from fedtutor_client.training.store import SiteStore
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.plugins import MODELS
 from tests.support.small_course import quick_settings
 
@@ -143,7 +142,7 @@ def test_a_site_that_restarts_after_every_round_ends_with_the_same_model(persona
 
         backend = InProcess(sites().values())
         train(backend, settings, watch=restart if restarts else None)
-        return ModelFile.load(folder / "semester-1" / "model.safetensors").weights["output.weight"]
+        return backend.sites["semester-1"].store.model.weights["output.weight"]
 
     steady = run(tmp_path / "steady", restarts=False)
     assert np.array_equal(run(tmp_path / "restarted", restarts=True), steady)

@@ -1,9 +1,6 @@
 import numpy as np
 
 from fedtutor_client.training.store import SiteStore
-from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo
-from fedtutor_common.settings.loading import load_settings
 
 
 def opened(folder, students="students"):
@@ -27,14 +24,3 @@ def test_a_round_played_again_replaces_what_came_after_it(tmp_path):
     for number, value in [(1, 10), (2, 20), (2, 21)]:
         store.save_state(number, {"w": np.array([value])}, best_round=0)
     assert [opened(tmp_path).state_after(number)["w"][0] for number in (1, 2)] == [10, 21]
-
-
-def test_a_late_delivery_does_not_displace_a_newer_model(tmp_path):
-    store = SiteStore(tmp_path)
-    for run in ("20270102-000000-aaaa", "20270101-000000-bbbb"):
-        info = ModelInfo(
-            run=run, round=1, settings=load_settings(), catalogue=Catalogue(), site="a"
-        )
-        store.save_model(ModelFile(info, {"w": np.zeros(1)}))
-    assert ModelFile.load(tmp_path / "model.safetensors").info.run == "20270102-000000-aaaa"
-    assert len(list(tmp_path.glob("models/*"))) == 2

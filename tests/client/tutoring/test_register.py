@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedtutor_client.answers.export import Export
-from fedtutor_client.data.exports.files import no_answers
+from fedtutor_client.folder.export_files import no_answers
 from fedtutor_client.tutoring.lists import Lists
 from fedtutor_client.tutoring.register import Register
 from fedtutor_client.tutoring.school import School

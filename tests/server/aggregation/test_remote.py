@@ -11,7 +11,7 @@ from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data.split import Role, Split
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.masked_sums import Revealed, Shares
-from fedtutor_common.protocol.messages import Deliver, Validate, unpack
+from fedtutor_common.protocol.messages import Validate, unpack
 from fedtutor_common.protocol.metrics import TALLY_SIZE
 from fedtutor_common.protocol.transport import fingerprint, public_pem
 from fedtutor_common.settings.loading import load_settings
@@ -207,7 +207,7 @@ def test_a_site_reads_its_split_again_for_each_run_and_points_out_unseen_ids(sch
     for column in "skills", "problem":
         frame = schools.data["a"].frame
         frame[column] = frame[column].cat.rename_categories("new-{}".format)
-    setup, _ = rounds.prepare("next", settings, Remote(schools), start_from=first)
+    setup, _ = rounds.prepare("next", settings, Remote(schools), curriculum=first.info.catalogue)
     assert set(schools.sites["a"].learner_for(setup).cohort.roles) == {Role.TEST}
     assert "100% of the answers of a have neither a skill" in caplog.text
 
@@ -318,11 +318,3 @@ def test_counts_of_fewer_than_three_students_are_left_out(tmp_path):
     table = rounds.selected_model(setup, progress).statistics["skill_answers"]
     found = {skill: table[row].tolist() for skill, row in setup.catalogue.skill_index.items()}
     assert found == {"common": [35, 35], "three": [3, 3], "two": [0, 0]}
-
-
-def test_the_model_is_delivered_to_a_site_that_never_saw_the_run(schools):
-    schools.offline = {"c"}
-    remote, setup, progress = prepared(schools)
-    schools.offline = {"b"}
-    assert remote.deliver(["b", "c"], setup, Deliver(round=0, weights=progress.weights)) == ["c"]
-    assert (schools.folder / "c" / "model.safetensors").exists()

@@ -5,58 +5,26 @@ import pytest
 
 from fedtutor_client.privacy.audit import Ledger
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.protocol.transport import fingerprint, public_pem
 from fedtutor_common.protocol.wire import Refusal, Reply
-from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.link import LinkError
 from fedtutor_server.jobs import runner as running
-from fedtutor_server.jobs.history import ENDED
-from fedtutor_server.jobs.runner import Runner
-from fedtutor_server.jobs.store import RunStore
+from tests.support.coordinated import Coordinator
 from tests.support.gated import MemoryLink, answers
-from tests.support.network import wait_for
 
 
-class Coordinator:
-    def __init__(self, folder):
-        data = {name: answers(30, seed=seed) for seed, name in enumerate("abc")}
-        self.link, self.store = MemoryLink(folder, data), RunStore(folder / "server")
-        self.restart()
-
-    def restart(self):
-        self.runner = Runner(self.store.folder, self.link)
-
-    def queue(self, start_from=None, **changes):
-        small = {"model": "dkt", "rounds": 3, "patience": 0, "tracing": {"hidden_size": 4}}
-        return self.store.queue(load_settings(**small | changes), start_from=start_from).id
-
-    def until(self, run_id, condition=lambda run: run.phase in ENDED):
-        def reached():
-            while self.runner.work() and not condition(self.store.run(run_id)):
-                pass
-            return condition(self.store.run(run_id))
-
-        wait_for(reached, 60)
-        return self.store.run(run_id)
-
-    def weights(self, run_id):
-        return ModelFile.load(self.store.model_path(run_id)).weights
-
-    def holds(self, site, run_id):
-        return (self.link.folder / site / "models" / f"{run_id}.safetensors").exists()
-
-    def refuse(self, sites, fault):
-        refusal = Reply(body=Refusal(fault=fault)).to_bytes()
-        self.link.tamper = lambda site, kind, reply: (
-            refusal if site in sites and kind == "contribute" else reply
-        )
+def refuse(hub, sites, fault):
+    refusal = Reply(body=Refusal(fault=fault)).to_bytes()
+    hub.link.tamper = lambda site, kind, reply: (
+        refusal if site in sites and kind == "contribute" else reply
+    )
 
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     monkeypatch.setattr(running, "GRACE_SECONDS", 0)
-    return Coordinator(tmp_path)
+    link = MemoryLink(tmp_path, {name: answers(30, seed=seed) for seed, name in enumerate("abc")})
+    return Coordinator(link, model="dkt", rounds=3, patience=0, tracing={"hidden_size": 4})
 
 
 def test_a_restart_after_every_step_changes_nothing(hub):
@@ -100,13 +68,13 @@ def test_without_a_quorum_a_run_waits_and_says_for_whom(hub):
 def test_a_site_that_missed_the_end_gets_the_model_while_a_later_run_goes_on(hub):
     hub.link.offline = {"c"}
     first = hub.until(hub.queue(rounds=1))
-    assert (first.delivered, first.undelivered) == (("a", "b"), ("c",))
+    assert first.delivered == ("a", "b")
     later = hub.queue()
     hub.until(later, lambda run: run.round == 1)
     hub.restart()
     hub.link.offline = set()
     hub.runner.work()
-    assert hub.holds("c", first.id) and hub.store.run(first.id).undelivered == ()
+    assert hub.holds("c", first.id) and hub.store.run(first.id).delivered == ("a", "b", "c")
     assert hub.until(later).delivered == ("a", "b", "c")
 
 
@@ -128,7 +96,7 @@ def test_a_run_stops_even_with_every_site_away_and_delivers_later(hub):
     stopped = hub.until(run)
     assert (stopped.phase, stopped.best_round, stopped.result) == ("stopped", 1, None)
     hub.link.offline = set()
-    assert hub.until(run, lambda run: not run.undelivered).delivered == ("a", "b", "c")
+    assert hub.until(run, lambda run: run.delivered).delivered == ("a", "b", "c")
 
 
 def test_a_queued_run_stops_without_waiting_for_its_turn(hub):
@@ -159,7 +127,7 @@ def test_a_school_that_refuses_does_not_raise_the_threshold_for_the_others(hub):
     run = hub.until(hub.queue())
     assert (run.phase, run.delivered) == ("finished", ("a", "b"))
     assert {r.sites["c"].fault for r in hub.store.rounds(run.id)} == {Fault.MODEL_NOT_ALLOWED}
-    assert hub.link.kinds.count("contribute") == 6  # Five sums, of which the first is repeated.
+    assert hub.link.kinds.count("contribute") == 7  # Six sums, of which the first is repeated.
     refusals = [e for e in Ledger(hub.link.folder / "c").entries() if e.kind == "refusal"]
     assert {entry.run for entry in refusals} == {run.id}
 
@@ -192,7 +160,7 @@ def test_a_lost_policy_file_is_not_the_default_policy_and_the_run_waits_for_it(h
 def test_a_run_that_fails_midway_can_still_be_exported(hub):
     run = hub.queue(rounds=9)
     hub.until(run, lambda run: run.best_round > 0)
-    hub.refuse("ab", Fault.BAD_DATA)
+    refuse(hub, "ab", Fault.BAD_DATA)
     assert hub.until(run).phase == "failed"
     assert hub.weights(run) and not hub.holds("c", run)
 
@@ -200,7 +168,7 @@ def test_a_run_that_fails_midway_can_still_be_exported(hub):
 def test_spent_budgets_end_a_run_with_its_best_model(hub):
     run = hub.queue(rounds=9)
     hub.until(run, lambda run: run.round == 2)
-    hub.refuse("ab", Fault.BUDGET_SPENT)
+    refuse(hub, "ab", Fault.BUDGET_SPENT)
     ended = hub.until(run, lambda run: run.delivered)
     assert (ended.phase, ended.round) == ("finished", 2)
     assert "privacy budgets are spent" in ended.status and hub.holds("a", run)

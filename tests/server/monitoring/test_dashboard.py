@@ -49,6 +49,9 @@ def test_from_no_run_to_two_laid_over_each_other(tmp_path):
         expect(sites.filter(has_text="A & B (Süd)")).to_contain_text("Withheld")
 
         recorded.finish(first)
+        expect(page.get_by_label("Current model")).to_contain_text(
+            "Current model: Run 1 Better3 of 3 schools use it."
+        )
         with page.expect_download() as download:
             page.get_by_role("link", name="Download the model").click()
         assert download.value.path().read_text() == f"model of {first}"
@@ -66,7 +69,7 @@ def test_from_no_run_to_two_laid_over_each_other(tmp_path):
         page.reload()
         page.get_by_label("Compare Run 1").uncheck()
         expect_points(page, 1)
-        page.get_by_role("link", name="Run 1").click()
+        page.locator("#runs").get_by_role("link", name="Run 1").click()
         expect(title).to_have_text("The model is ready")
 
 

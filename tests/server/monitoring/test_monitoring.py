@@ -8,7 +8,9 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from fedtutor_common.errors import Fault, InputError
+from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_server import monitoring
+from fedtutor_server.jobs import control
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.monitoring import views
 from fedtutor_server.monitoring.collector import FederationCollector
@@ -40,7 +42,7 @@ def samples(watch):
 
 def overview(watch):
     with watch.look() as seen:
-        return views.overview(seen, seen.current)
+        return views.overview(seen, seen.at_hand)
 
 
 def test_metrics_add_up_over_runs_and_survive_a_restart(recorded, watch):
@@ -118,17 +120,34 @@ def test_each_round_is_read_once_and_an_ended_run_never_again(recorded, watch, m
     assert read == list(range(1, 11))
     recorded.finish(run)
     samples(watch)
-    monkeypatch.setattr(RunStore, "run", None)
+    monkeypatch.setattr(RunStore, "runs", None)
     assert overview(watch)["run"]["phase"] == "finished"
 
 
-def test_a_late_delivery_shows(recorded, watch):
-    run = recorded.start()
-    recorded.finish(run)
-    recorded.store.update(run, delivered=("north", "south"), undelivered=("west",))
-    assert [site["owed_model"] for site in overview(watch)["sites"]] == [False, False, True]
-    recorded.store.update(run, delivered=tuple(recorded.sites), undelivered=())
-    assert {site["state"] for site in overview(watch)["sites"]} == {"has_model"}
+def test_the_current_model_its_uptake_and_who_sits_out_show(recorded, watch):
+    first, second = recorded.start(), recorded.start()
+    recorded.finish(first)
+    recorded.store.update(first, receipts={"north": Decision.IN_USE, "south": Decision.HELD_BACK})
+    recorded.finish(second, outcome="worse")
+    recorded.store.update(second, sat_out={"west": Fault.CONTRADICTS_MODEL})
+    seen = overview(watch)
+    assert seen["run"]["headline"]["title"] == "The model was not adopted"
+    assert [seen["model"][key] for key in ("name", "outcome", "taken_by")] == ["1", "better", 1]
+    assert [site["state"] for site in seen["sites"]] == ["has_model", "online", "sits_out"]
+    titles = [notice["title"] for notice in seen["notices"]]
+    assert titles == ["west sits out", "south turned down run 1"]
+    expected = {
+        "current_model_run": 1,
+        "current_model_verdict better": 1,
+        "last_verdict worse": 1,
+        "current_model_sites in_use": 1,
+        "current_model_sites held_back": 1,
+        "current_model_sites not_received": 1,
+        "site_sitting_out west contradicts_model": 1,
+    }
+    assert samples(watch).items() >= expected.items()
+    control.withdraw(recorded.store)
+    assert overview(watch)["model"] is None and "current_model_run" not in samples(watch)
 
 
 @pytest.mark.parametrize(
@@ -141,11 +160,11 @@ def test_a_late_delivery_shows(recorded, watch):
         ([(0.5, 0.7)] * 6, "No better than a constant guess"),
     ],
 )
-def test_the_verdict(recorded, watch, curve, title):
+def test_the_headline(recorded, watch, curve, title):
     run = recorded.start()
     for auc, loss in curve:
         recorded.add_round(run, scored(auc, loss))
-    assert overview(watch)["run"]["verdict"]["title"] == title
+    assert overview(watch)["run"]["headline"]["title"] == title
 
 
 def test_time_left_ignores_a_pause(recorded, watch):

@@ -54,7 +54,9 @@ def test_promtool_accepts_the_metrics_and_they_hold_all_that_the_alerts_name(tmp
     recorded = Recorded(tmp_path, ["St Mary's (Süd)", "south", "west"])
     with monitoring.serving(tmp_path, port=0) as link:
         promtool("check", "metrics", stdin=httpx.get(f"{link}metrics", trust_env=False).text)
+        recorded.finish(recorded.start())
         run = recorded.start()
+        recorded.store.update(run, sat_out={"south": Fault.EXPORT_CUT_OFF})
         eventful_round(recorded, run)
         eventful_round(recorded, run)
         text = httpx.get(f"{link}metrics", trust_env=False).text

@@ -32,7 +32,9 @@ class Scripted:
         blueprint = Blueprint(
             weights={"w": (1,)}, counts=({"skills": (2, 2)},), student_columns={"skills": 0}
         )
-        return Description(blueprint=blueprint, weights=np.zeros(1))
+        return Description(
+            blueprint=blueprint, weights=request.earlier.weights if request.earlier else np.zeros(1)
+        )
 
     def add_up(self, sites, setup, task, *, quorum):
         self.asked.append((task, list(sites)))
@@ -73,16 +75,46 @@ def test_patience_stops_a_run_early():
     assert done.validations[-1].round == 5
 
 
-def test_an_easy_round_without_a_hard_school_does_not_win():
-    class HardSchoolMissesRoundTwo(Scripted):
-        def add_up(self, sites, setup, task, *, quorum):
-            total = super().add_up(sites, setup, task, quorum=quorum)
-            if "tally" in total.arrays and (task.kind, task.round) != ("train", 2):
-                total.arrays["tally"] += tally(np.full(9, 0.01), np.ones(9))
-            return total
+class Validating(Scripted):
+    """Validation gives each round's (loss, sites) from a list, on answers that are half right."""
 
-    backend = HardSchoolMissesRoundTwo({"a": (1, 1.0), "b": (1, 1.0)}, target=6)
-    assert train(backend, plain(rounds=20, patience=2)).result.best_round == 6
+    def __init__(self, script):
+        super().__init__(dict.fromkeys("abc", (1, 1.0)))
+        self.script = script
+
+    def add_up(self, sites, setup, task, *, quorum):
+        total = super().add_up(sites, setup, task, quorum=quorum)
+        if task.kind not in ("train", "validate"):
+            return total
+        loss, present = self.script[task.round - (task.kind == "train")]
+        correct = np.arange(100 * len(present)) % 2
+        scores = tally(np.where(correct, np.exp(-loss), 1 - np.exp(-loss)), correct)
+        return Total(total.arrays | {"tally": scores}, dict.fromkeys(present, SiteReport()))
+
+
+@pytest.mark.parametrize(
+    ("script", "best"),
+    [
+        ([(0.7, "abc"), (0.22, "abc"), (0.36, "abc"), (0.6, "ab")], 1),
+        ([(0.7, "abc"), (0.22, "abc"), (0.26, "abc"), (0.2, "ab"), (0.6, "abc")], 1),
+        ([(0.7, "abc"), (0.22, "abc"), (0.6, "ab"), (0.55, "ab")], 1),
+        ([(0.7, "abc"), (0.3, "ab"), (0.55, "abc"), (0.5, "abc"), (0.52, "abc")], 3),
+        ([(0.7, "abc"), (0.5, "abc"), (0.53, "ab"), (0.51, "ab"), (0.52, "ab")], 3),
+        ([(0.7, "abc"), (0.6, "ab"), (0.55, "bc"), (0.5, "ac")], 3),
+    ],
+)
+def test_the_best_round_survives_an_absence_and_an_easy_round_does_not_win(script, best):
+    done = train(Validating(script), plain(rounds=len(script) - 1))
+    assert done.result.best_round == best
+
+
+def test_a_round_that_hurts_is_undone_and_later_steps_are_halved():
+    backend = Validating([(loss, "abc") for loss in (0.7, 0.5, 0.9, 0.5, 0.45)])
+    done = train(backend, plain(rounds=4))
+    assert [scored.round for scored in done.validations if scored.undone] == [2]
+    trained = [task for task, _ in backend.asked if task.kind == "train"]
+    assert [(task.weights[0], task.validates) for task in trained[2:]] == [(2, True), (1, False)]
+    assert done.model.weights["w"].tolist() == [1.5]
 
 
 def test_a_fraction_trains_while_all_validate():
@@ -99,11 +131,11 @@ def test_counts_of_fewer_than_three_students_are_left_out():
     assert done.model.statistics["skills"].tolist() == [[0, 0], [3, 60]]
 
 
-def test_a_run_starts_from_an_earlier_model_and_its_catalogue():
-    earlier = train(Scripted({"a": (1, 1.0), "b": (1, 1.0)}), plain(rounds=2)).model
-    later = train(Scripted({"c": (1, 1.0), "d": (1, 1.0)}), plain(rounds=3), start_from=earlier)
+def test_a_run_from_an_earlier_model_keeps_its_ids_and_takes_on_new_ones():
+    earlier = train(Scripted({"a": (1, 1.0), "d": (1, 1.0)}), plain(rounds=2)).model
+    later = train(Scripted({"b": (1, 1.0), "c": (1, 1.0)}), plain(rounds=3), start_from=earlier)
     assert later.model.weights["w"].tolist() == [5]
-    assert later.model.info.catalogue.skills == earlier.info.catalogue.skills
+    assert list(later.model.info.catalogue.skills) == ["a", "b", "c", "d"]
 
 
 def test_a_majority_is_a_quorum_and_the_missing_are_named():

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.records import Questions, Records, look_up
 from fedtutor_client.data.split import Role
+from fedtutor_client.models.carrying import NEW, earlier_rows
 from fedtutor_client.models.contract import Batch, Model
 from fedtutor_client.models.rows import RowExamples
 from fedtutor_client.models.sequences import SCORING_STEPS, mean_over_skills
@@ -47,6 +48,7 @@ class TutorBatch(Batch):
 
 class Tutor(Model):
     layers = ("output", "hidden", "input")
+    by_skill = ("skills.weight",)
 
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__(settings, catalogue, students)
@@ -61,6 +63,16 @@ class Tutor(Model):
         self.output = nn.Linear(hidden + width, 1)
         for layer in self.skills, self.chapters, self.output:
             nn.init.zeros_(layer.weight)
+
+    def moves_from(self, earlier: Catalogue, parameter: str) -> tuple[Array, int] | None:
+        """New problems shift the chapters. Each takes the row that its middle known problem had."""
+        if parameter != "chapters.weight":
+            return super().moves_from(earlier, parameter)
+        before = earlier_rows(self.catalogue.problem_index, earlier.problem_index)
+        known, rows = np.flatnonzero(before != NEW), np.full(self._rows["chapter"], NEW)
+        found, first, size = np.unique(run_of(known, "chapter"), True, return_counts=True)
+        rows[found] = run_of(before[known[first + size // 2]], "chapter")
+        return rows, table_rows(earlier)["chapter"]
 
     def needed_statistics(self) -> Sequence[Statistic]:
         return [features.Difficulty(self.catalogue), SkillPairs(self.catalogue)]

@@ -29,7 +29,7 @@ const dates = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyl
 
 export const moment = (timestamp) => dates.format(timestamp * 1000);
 
-export const nameOf = (run) => `Run ${run.number}`;
+export const nameOf = (run) => `Run ${run.name}`;
 
 export const titleOf = (run) => `${nameOf(run)} · ${run.model} · ${run.strategy}`;
 

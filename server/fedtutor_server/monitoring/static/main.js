@@ -2,6 +2,7 @@
 
 import { drawCharts } from "./charts.js";
 import { byId, h, render } from "./dom.js";
+import { drawModel } from "./model.js";
 import { drawOverview, drawNotices, notice } from "./overview.js";
 import { drawRuns, drawSettings } from "./runs.js";
 import { drawSites } from "./sites.js";
@@ -54,10 +55,11 @@ function draw() {
     .map((summary) => ({ ...summary, history: histories.get(summary.id) }));
   for (const id of ["overview", "members"]) byId(id).hidden = false;
   for (const id of ["quality", "details", "history"]) byId(id).hidden = !run;
-  document.title = run ? `${run.verdict.title} · ${run.round}/${run.planned} · fedtutor` : "fedtutor";
+  document.title = run ? `${run.headline.title} · ${run.round}/${run.planned} · fedtutor` : "fedtutor";
   render("links", links.map(([label, href]) => h("a", { href, rel: "noreferrer" }, label)));
   drawOverview(overview, shown[0]?.history);
   drawNotices(notices);
+  drawModel(overview);
   drawSites(sites, overview.now, openLists.has("sites"));
   if (!run) return;
   drawCharts(shown);

@@ -22,18 +22,18 @@ export const notice = ({ tone, title, detail }) =>
 
 export const drawNotices = (notices) => render("notices", notices.map(notice));
 
-export function drawOverview({ run, current, sites, now }, history) {
+export function drawOverview({ run, at_hand, sites, now }, history) {
   if (!run) return render("overview", firstSteps(sites));
-  const { verdict } = run;
+  const { headline } = run;
   render("overview",
     h("div.story",
       h("p.eyebrow",
         phaseOf(run),
-        h("span", { title: run.id }, titleOf(run)),
+        h("span", titleOf(run)),
         run.note && h("span.note", run.note),
-        run.id !== current && h("a", { href: "#run=" }, "Back to the current run")),
-      h(`h1.${verdict.tone}`, verdict.title),
-      h("p.detail", prose(verdict.detail)),
+        run.id !== at_hand && h("a", { href: "#run=" }, "Back to the latest run")),
+      h(`h1.${headline.tone}`, headline.title),
+      h("p.detail", prose(headline.detail)),
       h("div.progress",
         h("p", h("strong", { id: "round" }, `Round ${count(run.round)} of ${run.may_stop_early ? "at most " : ""}${count(run.planned)}`), h("span", timeOf(run, now))),
         h(`progress.${run.phase}`, {

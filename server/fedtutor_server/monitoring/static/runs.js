@@ -2,6 +2,7 @@
 
 import { h, more, render, table } from "./dom.js";
 import { NONE, count, moment, nameOf, score, titleOf } from "./format.js";
+import { verdictOf } from "./model.js";
 import { modelLink, phaseOf } from "./overview.js";
 
 const SHORT_LIST = 6;
@@ -21,7 +22,7 @@ export function drawRuns(runs, shown, open) {
     h("div",
       h("a", { href: `#run=${run.id}`, "aria-current": place(run) === 0 && "true" }, nameOf(run)),
       ` ${run.model} · ${run.strategy}`,
-      h("small", [run.id, run.note].filter(Boolean).join(" · "))));
+      run.note && h("small", run.note)));
   const columns = [
     ["Run", lead, "lead"],
     ["State", phaseOf, "state"],
@@ -29,6 +30,8 @@ export function drawRuns(runs, shown, open) {
     ["Rounds", (run) => count(run.round), "number"],
     ["Best AUC", (run) => score(run.best_auc), "number"],
     ["Test AUC", (run) => score(run.test?.auc), "number"],
+    ["Verdict", (run) => (run.outcome ? verdictOf(run) : NONE)],
+    ["Taken by", (run) => (run.delivered ? `${run.taken_by} of ${run.delivered}` : NONE), "number"],
     ["Model", (run) => (run.has_model ? modelLink("a", run, "Download") : NONE), "number"],
   ];
   const others = runs.filter((run) => place(run) < 0);

@@ -5,12 +5,14 @@ const SHORT_LIST = 8;
 
 // In the order of the table: what needs attention comes first.
 const STATES = {
+  sits_out: ["bad", "Sits out"],
   left_out: ["bad", "Left out"],
   offline: ["warning", "Offline"],
   pending: ["neutral", "Awaiting approval"],
   training: ["active", "Training"],
   has_model: ["good", "Up to date"],
   online: ["good", "Online"],
+  no_answers: ["neutral", "No answers yet"],
   invited: ["neutral", "Invited"],
   revoked: ["neutral", "Revoked"],
 };
@@ -52,10 +54,10 @@ function tally(sites) {
     .join(" · ");
 }
 
-function remarks({ fault, missed, owed_model }) {
+function remarks({ fault, missed, uptake }) {
   const lines = missed.map(([cause, rounds]) => `Missed ${count(rounds)} round${rounds > 1 ? "s" : ""}: ${cause}.`);
   if (fault && !missed.some(([cause]) => cause === fault)) lines.unshift(`It ${fault}.`);
-  return owed_model ? [...lines, "Gets the model when it is back."] : lines;
+  return uptake ? [...lines, uptake] : lines;
 }
 
 function lastSeen({ online, last_seen }, now) {

@@ -14,12 +14,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import Field
 
 from fedtutor_client.data.exports import partition
-from fedtutor_client.data.exports.changes import Doubt, doubt_about
-from fedtutor_client.data.exports.copies import Copy, CopyFile
-from fedtutor_client.data.exports.files import ExportFiles, no_answers
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
+from fedtutor_client.folder.changes import Doubt, doubt_about
+from fedtutor_client.folder.copies import Copy, CopyFile
+from fedtutor_client.folder.export_files import ExportFiles, no_answers
 from fedtutor_common.errors import Fault, InputError
 from fedtutor_common.protocol import transport
 from fedtutor_common.protocol.transport import Coordinator
@@ -57,8 +57,6 @@ LOCK_FILE = "site.lock"
 KEEPING_LOCK_FILE = "keeping.lock"
 CONTACT_FILE = "contact.json"
 NODE_FILE = "node-id"
-
-REMEDY = "Mend the export or, if it is right as it is, run `fedtutor site accept`."
 
 Record = TypeVar("Record", bound=Schema)
 
@@ -205,7 +203,7 @@ class SiteHome:
 
     def _set_aside(self, doubt: Doubt, attempts: Attempts, last: Copy | None) -> Attempts:
         if doubt != self.doubt:
-            log.warning("The newest export is not in order. %s %s", doubt.detail, REMEDY)
+            log.warning("The newest export is not in order. %s", doubt)
         self.doubt = doubt
         return last.attempts if last and self._checks else attempts
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from filelock import FileLock
 
 from fedtutor_client.data.split import Role, Split
-from fedtutor_client.data.table import Attempts, typed
+from fedtutor_client.data.table import LOCAL_PREFIX, Attempts, typed
 from fedtutor_common.runtime.files import require_format, write_atomically
 
 FORMAT = 1
@@ -37,6 +37,11 @@ class CopyFile:
             return None
         with pa.OSFile(str(self._path)) as file:
             return str(self._facts(pa.ipc.open_file(file).schema)["label"])
+
+    def state(self) -> tuple[int, int]:
+        """It changes whenever the file is written."""
+        found = self._path.stat() if self._path.exists() else None
+        return (found.st_ino, found.st_mtime_ns) if found else (0, 0)
 
     def load(self) -> Copy | None:
         if not self._path.exists():
@@ -69,11 +74,19 @@ class CopyFile:
             split = replace(
                 split, fixed={s: fixed[s] for s in attempts.ids("student") if s in fixed}
             )
-        # A skill's name may name the one student who had it, so none outlives its answers.
-        in_use = {s: attempts.skill_names[s] for s in attempts.skills if s in attempts.skill_names}
-        attempts = replace(attempts, skill_names=in_use)
+        # A skill's name or a question's text may name the one student who had it.
+        titles, texts = attempts.skill_names, attempts.wording
+        problems = {
+            *attempts.ids("problem"),
+            *(p.removeprefix(LOCAL_PREFIX) for p in attempts.ids("problem")),
+        }
+        attempts = replace(
+            attempts,
+            skill_names={skill: titles[skill] for skill in attempts.skills if skill in titles},
+            wording={problem: text for problem, text in texts.items() if problem in problems},
+        )
         # The reader's notes are left out, since they may quote a student's row.
-        names = {each.name for each in fields(attempts)} - {"frame", "notes"}
+        names = {each.name for each in fields(attempts)} - {"frame", "notes", "choices"}
         facts = {
             "format": FORMAT,
             "label": copy.label,

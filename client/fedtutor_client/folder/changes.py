@@ -27,6 +27,12 @@ class Doubt:
     fault: Fault
     detail: str
 
+    def __str__(self) -> str:
+        """With the remedy, if there is a choice of them."""
+        if self.fault in (Fault.NO_ANSWERS, Fault.BAD_DATA):
+            return self.detail
+        return f"{self.detail} Mend the export or, if it is right, run `fedtutor site accept`."
+
 
 def doubt_about(new: Attempts, last: Attempts | None) -> Doubt | None:
     """What is wrong with `new`, by itself or beside the last export that was in order."""

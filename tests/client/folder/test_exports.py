@@ -10,12 +10,17 @@ import pytest
 from filelock import FileLock
 
 from fedtutor_client.data import generate
-from fedtutor_client.data.exports import files
-from fedtutor_client.data.exports.changes import digest, doubt_about, is_new
-from fedtutor_client.data.exports.copies import Copy, CopyFile
 from fedtutor_client.data.exports.writing import write
 from fedtutor_client.data.split import Role, Split
-from fedtutor_client.folder import KEEPING_LOCK_FILE, LAST_EXPORT_FILE, SNAPSHOT_FILE, SiteHome
+from fedtutor_client.folder import (
+    KEEPING_LOCK_FILE,
+    LAST_EXPORT_FILE,
+    SNAPSHOT_FILE,
+    SiteHome,
+    export_files,
+)
+from fedtutor_client.folder.changes import digest, doubt_about, is_new
+from fedtutor_client.folder.copies import Copy, CopyFile
 from fedtutor_client.training.rewriting import rewrite_kept
 from fedtutor_common.errors import Fault, InputError
 
@@ -44,7 +49,7 @@ def without_times(attempts):
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(export_files, "QUIET_SECONDS", 0)
     config = 'name = "alder"\nhost = "hub"\nport = 1\ndata = "export.csv"'
     (tmp_path / "site.toml").write_text(config)
     write(LAST_WEEK, tmp_path / "export.csv")
@@ -62,7 +67,7 @@ def home(tmp_path, monkeypatch):
         (SCHOOL.where(STUDENT < 4), Fault.EXPORT_CUT_OFF),
         (SCHOOL.where(STUDENT < 17), Fault.EXPORT_CUT_OFF),
         (SCHOOL.where(np.quantile(TIME, 0.2) > TIME), Fault.EXPORT_CUT_OFF),
-        (files.no_answers(), Fault.EXPORT_CUT_OFF),
+        (export_files.no_answers(), Fault.EXPORT_CUT_OFF),
         (with_cells(SCHOOL, correct=~SCHOOL.frame["correct"]), Fault.EXPORT_CHANGED),
         (with_cells(SCHOOL, correct=True), Fault.CONSTANT_OUTCOMES),
         (shuffled("student"), Fault.EXPORT_CHANGED),
@@ -113,7 +118,7 @@ def test_a_smaller_export_counts_once_a_person_accepts_it(home):
 
 
 def test_an_export_that_is_being_written_is_waited_for(home, monkeypatch):
-    monkeypatch.setattr(files, "QUIET_SECONDS", 0.3)
+    monkeypatch.setattr(export_files, "QUIET_SECONDS", 0.3)
     path = home.folder / "export.csv"
     header, *rows = path.read_bytes().splitlines(keepends=True)
     path.write_bytes(header)

@@ -1,0 +1,163 @@
+"""A new model beside an earlier one and a constant guess, on a school's held-out answers."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.records import Records, codes, encode
+from fedtutor_client.data.split import Role, Split
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.models.building import restore
+from fedtutor_client.models.contract import Model
+from fedtutor_client.models.isolation import using_threads
+from fedtutor_client.training.loop import Predictions, losses, predict
+from fedtutor_common.errors import FedtutorError
+from fedtutor_common.protocol.arrays import Array, Arrays
+from fedtutor_common.protocol.metrics import TALLY_SIZE, measure, tally
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.protocol.verdicts import GAP_SIZE, Gap, Verdict, gap_sums, scores_in_words
+from fedtutor_common.settings.plugins import MODELS
+
+REPLAYED_ANSWERS = 5000
+"""The most that a model is asked for one at a time."""
+
+log = logging.getLogger(__name__)
+
+
+def judged_answers(attempts: Attempts, split: Split) -> Array:
+    """[N] whether models are judged on each answer: those of students who never train one."""
+    held_out: Array = split.of_students(attempts.ids("student")) != Role.TRAIN
+    chosen: Array = held_out[codes(attempts.frame, "student")]
+    return chosen
+
+
+@dataclass(frozen=True)
+class Judge:
+    """A school's answers, as a test of models. Nothing here trains or leaves the school."""
+
+    site: str
+    attempts: Attempts
+    split: Split
+    cache: Path | None = None
+
+    def compare(self, new: ModelFile, earlier: ModelFile | None) -> Arrays:
+        """The arrays of `Compare`. Those that need `earlier` are zero if it cannot be used here."""
+        by_pair = all(_predicts_mastery(each) for each in (new, earlier) if each)
+        made, student = self._predicted(new, by_pair), codes(self.attempts.frame, "student")
+        rate = made.labels.sum() / max(len(made.labels), 1)
+        constant = replace(made, chances=np.full(len(made.rows), rate))
+        sums = {
+            "tally": tally(made.chances, made.labels),
+            "earlier_tally": np.zeros(TALLY_SIZE),
+            "gap": np.zeros(GAP_SIZE),
+            "objecting": np.zeros(()),
+            "gap_to_constant": gap_sums(student[made.rows], losses(made) - losses(constant)),
+        }
+        if earlier is None:
+            return sums
+        try:
+            made, before = _in_common(made, self._predicted(earlier, by_pair))
+        except FedtutorError as error:
+            log.warning("The model of run %s cannot be scored here. %s", earlier.info.name, error)
+            return sums | {"tally": np.zeros(TALLY_SIZE)}
+        gap = Gap.of(parts := gap_sums(student[made.rows], losses(made) - losses(before)))
+        return sums | {
+            "tally": tally(made.chances, made.labels),
+            "earlier_tally": tally(before.chances, before.labels),
+            "gap": parts,
+            "objecting": np.array(gap.students if gap and gap.outcome() == "worse" else 0),
+        }
+
+    def decide(
+        self, candidate: ModelFile, in_use: ModelFile | None, *, verdict: Verdict, took_part: bool
+    ) -> tuple[bool, str]:
+        """Whether the school should promote `candidate`, and why.
+
+        Args:
+            candidate: The school's own copy of a run's model.
+            in_use: What its teachers see now, if anything.
+            verdict: What the federation found.
+            took_part: Whether this school's answers went into the candidate.
+        """
+        if not verdict.adopted:
+            return False, f"The federation did not adopt it. {verdict.reason}"
+        goes_by_verdict = f"so it goes by the federation's verdict. {verdict.reason}"
+        if self.attempts.frame.empty:
+            return True, f"This school has no answers yet, {goes_by_verdict}"
+        known = self._known_share(candidate)
+        if not known or (in_use and known < self._known_share(in_use) / 2):
+            return False, f"It knows the question or skill of {known:.0%} of this school's answers."
+        try:
+            sums = self.compare(candidate, in_use)
+        except FedtutorError as error:
+            return False, f"It cannot predict this school's answers. {error}"
+        gap, to_constant = Gap.of(sums["gap"]), Gap.of(sums["gap_to_constant"])
+        if to_constant is None:
+            return True, f"This school has too few held-out students to tell, {goes_by_verdict}"
+        here = f"On {(gap or to_constant).students:,} held-out students of this school, it"
+        if to_constant.outcome() == "worse":
+            return False, f"{here} is worse than a constant guess."
+        if gap is None or in_use is None:
+            return True, f"{here} {to_constant.in_words()} a constant guess."
+        scores = scores_in_words(measure(sums["tally"]), measure(sums["earlier_tally"]))
+        found = f"{here} {gap.in_words(strict=not took_part)} run {in_use.info.name}{scores}."
+        remark = "" if took_part else " It was trained without this school's answers."
+        return gap.outcome(strict=not took_part) != "worse", found + remark
+
+    def _known_share(self, stored: ModelFile) -> float:
+        return 1 - encode(self.attempts, stored.info.catalogue, self.site).questions.unseen_share
+
+    def _predicted(self, stored: ModelFile, by_pair: bool) -> Predictions:
+        """Of the judged answers or, `by_pair`, of the held-out (student, skill) pairs."""
+        model, attempts = restore(stored), self.attempts
+        if by_pair:
+            examples = model.examples(self._cohort(model, attempts, self.split))
+            parts = [predict(model, examples, role) for role in (Role.VALIDATION, Role.TEST)]
+            columns = zip(*(vars(part).values() for part in parts), strict=True)
+            return Predictions(*map(np.concatenate, columns))
+        judged, student = judged_answers(attempts, self.split), codes(attempts.frame, "student")
+        needed = np.isin(student, student[judged])  # A prediction rests on the whole history.
+        if not needed.any():
+            return Predictions(np.empty(0, np.int64), np.empty(0), np.empty(0))
+        histories = attempts.where(needed)
+        everyone = Split(fixed=dict.fromkeys(histories.ids("student"), Role.TEST))
+        cohort = self._cohort(model, histories, everyone)
+        if _predicts_mastery(stored):
+            made = _replayed(model, cohort.records)
+        else:
+            made = predict(model, model.examples(cohort), Role.TEST)
+        made = replace(made, rows=np.flatnonzero(needed)[made.rows])
+        return made.take(judged[made.rows])
+
+    def _cohort(self, model: Model, attempts: Attempts, split: Split) -> Cohort:
+        counted = (False,) * len(model.blueprint().counts)
+        return Cohort(encode(attempts, model.catalogue, self.site), split, counted, self.cache)
+
+
+def _predicts_mastery(stored: ModelFile) -> bool:
+    return MODELS[stored.info.settings.model].predicts_mastery
+
+
+def _replayed(model: Model, records: Records) -> Predictions:
+    """What a teacher's page would have shown before each answer. Any model can be asked so."""
+    rows, chances = [], []
+    each = max(REPLAYED_ANSWERS // len(records.students), 10)
+    with using_threads(model.settings.threads):
+        for student in range(min(len(records.students), REPLAYED_ANSWERS // each)):
+            own, state = records.of_students(student, student + 1), None
+            for place in range(1, min(len(own), each)):
+                answer = replace(own, starts=np.array([place - 1, place])).of_students(0, 1)
+                state, asked = model.observe(state, answer), own.questions.take(np.array([place]))
+                chances.append(model.chances(state, asked, time=own.time[place])[0])
+                rows.append(records.starts[student] + place)
+    found = np.array(rows, np.int64)
+    return Predictions(found, np.nan_to_num(chances, nan=0.5), records.correct[found].astype(float))
+
+
+def _in_common(one: Predictions, other: Predictions) -> tuple[Predictions, Predictions]:
+    _, first, second = np.intersect1d(one.rows, other.rows, return_indices=True)
+    alike = one.labels[first] == other.labels[second]  # Two models may define mastery differently.
+    return one.take(first[alike]), other.take(second[alike])

@@ -1,0 +1,196 @@
+"""A site in a real federation. It checks its data before a run, and judges the model after one."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock
+
+from fedtutor_client.data.split import Split
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.folder import ACCEPTED_FILE, KEEPING_LOCK_FILE, SNAPSHOT_FILE
+from fedtutor_client.folder.changes import Doubt, digest
+from fedtutor_client.folder.copies import Copy, CopyFile
+from fedtutor_client.folder.export_files import no_answers
+from fedtutor_client.models.building import restore
+from fedtutor_client.models.isolation import using_threads
+from fedtutor_client.training import screening
+from fedtutor_client.training.judging import Judge
+from fedtutor_client.training.learner import Contribution
+from fedtutor_client.training.run_notes import RunNote, add_note, read_notes
+from fedtutor_client.training.school_models import SchoolModels, State
+from fedtutor_client.training.site import Site
+from fedtutor_client.training.store import SiteStore
+from fedtutor_common.errors import Fault, FedtutorError, InputError, SiteError
+from fedtutor_common.protocol.arrays import flatten
+from fedtutor_common.protocol.between_runs import News, Offer
+from fedtutor_common.protocol.messages import Setup, Task, Train
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.protocol.run_names import run_name
+from fedtutor_common.protocol.verdicts import Decision
+
+Read = Callable[[bool], tuple[Attempts, Doubt | None]]
+"""The school's answers now, and what is wrong with its newest export. Given true, the last good
+export stands in for a bad one."""
+
+_DECISIONS: dict[State, Decision] = {
+    "in use": Decision.IN_USE,
+    "held back": Decision.HELD_BACK,
+    "awaiting promotion": Decision.AWAITING_PROMOTION,
+}
+
+log = logging.getLogger(__name__)
+
+
+class LiveSite(Site):
+    def __init__(
+        self,
+        name: str,
+        folder: Path,
+        read: Read,
+        *,
+        split: Callable[[], Split] = Split,
+        by_hand: Callable[[], bool] = lambda: False,
+        tidy: Callable[[], object] = lambda: None,
+    ) -> None:
+        """`by_hand` says whether the school promotes models only by hand. `tidy` is called after
+        each model arrives, to finish any erasure that the work stood in the way of."""
+        super().__init__(name, lambda: read(True)[0], store=SiteStore(folder), split=split)
+        self.models = SchoolModels(folder)
+        self.has_budget = False
+        """Under a privacy budget no check may change what the site sends, so checks only warn."""
+        self._folder, self._read, self._by_hand, self._tidy = folder, read, by_hand, tidy
+        self._snapshot, self._snapshot_state = CopyFile(folder / SNAPSHOT_FILE), (0, 0)
+        self._keeping = FileLock(folder / KEEPING_LOCK_FILE)
+        """Held while the site may store what it has read, so that no erasure falls between."""
+
+    def news(self, since: str | None) -> News:
+        attempts, doubt = self._checked()
+        note = read_notes(self._folder).get(since or "")
+        is_new = doubt is None and (note is None or note.digest != digest(attempts))
+        return News(has_new_answers=is_new, sits_out=doubt.fault if doubt else None)
+
+    def screen(self, run: str, current: ModelFile | None = None) -> RunNote:
+        """Decide, once for each run, whether the school takes part. If so, take its snapshot."""
+        note = read_notes(self._folder).get(run)
+        if note and (note.sat_out or self._has_snapshot(run)):
+            return note
+        self._loaded = self.learner = None
+        with self._keeping:
+            attempts, doubt = self._checked()
+            accepted = self._folder / ACCEPTED_FILE
+            if doubt is None and current and not accepted.exists():
+                last = self._snapshot.load()
+                with suppress(FedtutorError):  # A model that cannot be used here proves nothing.
+                    trained_on = last.attempts if last else None
+                    doubt = screening.contradiction(self.name, attempts, current, trained_on)
+            detail = str(doubt or "")
+            if doubt and not self.has_budget:
+                return self._sit_out(run, doubt.fault, detail)
+            if doubt:
+                log.warning("A school with a privacy budget trains all the same. %s", detail)
+            split = self._split()
+            self._snapshot.save(Copy(f"{run} {split.digest}", attempts, split))
+            self._loaded, self._snapshot_state = (run, attempts, split), self._snapshot.state()
+        self.store.drop_other_runs(run)
+        accepted.unlink(missing_ok=True)
+        return add_note(self._folder, RunNote(run=run, digest=digest(attempts), detail=detail))
+
+    def contribute(self, setup: Setup, task: Task) -> Contribution:
+        with self._keeping:
+            if self._snapshot_state != self._snapshot.state():  # A student has been erased.
+                self._loaded = self.learner = None
+            return super().contribute(setup, task)
+
+    def check_update(self, setup: Setup, task: Train, part: Contribution) -> None:
+        """Raise if the update would wreck the model. The school then sits out the run."""
+        if screening.wrecks_the_model(self.learner_for(setup), task.weights, part.arrays):
+            detail = (
+                f"Its update in round {task.round} would have wrecked the model, and was not sent. "
+                "Either the run's learning rate is far too high, or this installation is faulty."
+            )
+            self._loaded = self.learner = None
+            raise SiteError(
+                Fault.HUGE_UPDATE, self._sit_out(setup.run, Fault.HUGE_UPDATE, detail).detail
+            )
+
+    def consider(self, offer: Offer, shared: ModelFile | None) -> Decision:
+        """Keep the offered model, judge it if that is still to do, and say what became of it."""
+        kept = self.models.find(offer.run)
+        if kept is None and shared is None:
+            raise SiteError(Fault.NEEDS_MODEL)
+
+        def decide(candidate: ModelFile, in_use: ModelFile | None) -> tuple[bool, str]:
+            judge = Judge(self.name, self._answers(), self._split(), self.store.cache)
+            return judge.decide(candidate, in_use, verdict=offer.verdict, took_part=offer.took_part)
+
+        with self._keeping:
+            if kept is None and shared:
+                self._keep_own_copy(shared, offer.took_part)
+            state = self.models.judge(offer.run, decide, by_hand=self._by_hand()).state
+        self._tidy()
+        return _DECISIONS.get(state, Decision.ROLLED_BACK)
+
+    def _keep_own_copy(self, shared: ModelFile, took_part: bool) -> None:
+        """As `Finish` would have left it, but from the model file alone."""
+        info, blueprint, attempts = shared.info, restore(shared).blueprint(), self._answers()
+        self.learner = None  # The store keeps the state of one run at a time.
+        if not attempts.frame.empty:
+            setup = Setup(
+                run=info.run,
+                trained_at=info.trained_at,
+                settings=info.settings,
+                catalogue=info.catalogue,
+                blueprint=blueprint,
+                counts=tuple(flatten(shared.statistics, stage) for stage in blueprint.counts),
+                counted=((self.name,) if took_part else (),) * len(blueprint.counts),
+            )
+            # Judging will find the same fault, and hold the model back.
+            with suppress(SiteError), using_threads(info.settings.threads):
+                given = self.name, attempts, setup, self._split(), self.store, self._device
+                weights = flatten(shared.weights, blueprint.weights)
+                self._learner_type(*given).keep(weights, info.round)
+        if self.models.find(info.run) is None:
+            self.models.receive(replace(shared, info=info.model_copy(update={"site": self.name})))
+
+    def _data(self, run: str) -> tuple[Attempts, Split]:
+        if self._loaded is None or self._loaded[0] != run:
+            self._loaded = self.learner = None
+            if (note := self.screen(run)).sat_out:
+                raise SiteError(note.sat_out, note.detail)
+        if self._loaded is None:
+            self._snapshot_state, copy = self._snapshot.state(), self._snapshot.load()
+            assert copy
+            # The snapshot has the roles of its own students only, and so another digest.
+            split = self._split()
+            split = split if copy.label == f"{run} {split.digest}" else copy.split
+            self._loaded = run, copy.attempts, split
+        return self._loaded[1:]
+
+    def _has_snapshot(self, run: str) -> bool:
+        return (self._snapshot.label() or "").startswith(f"{run} ")
+
+    def _checked(self) -> tuple[Attempts, Doubt | None]:
+        try:
+            attempts, doubt = self._read(not self.has_budget)
+        except InputError as error:
+            if self.has_budget:
+                raise
+            return no_answers(), Doubt(Fault.BAD_DATA, str(error))
+        if doubt is None and attempts.frame.empty:
+            doubt = Doubt(Fault.NO_ANSWERS, "It has no answers yet.")
+        return attempts, doubt
+
+    def _answers(self) -> Attempts:
+        """For a model that arrives, which must not wait for the export to be mended."""
+        try:
+            return self._load()
+        except InputError as error:
+            log.warning("%s", error)
+            return no_answers()
+
+    def _sit_out(self, run: str, fault: Fault, detail: str) -> RunNote:
+        log.warning("This school sits out run %s. %s", run_name(run), detail)
+        return add_note(self._folder, RunNote(run=run, sat_out=fault, detail=detail))

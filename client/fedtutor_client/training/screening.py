@@ -1,0 +1,105 @@
+"""Checks that keep an accident at one school out of the federation's sums."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.data.records import encode
+from fedtutor_client.data.split import Role
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.folder.changes import Doubt, is_new
+from fedtutor_client.models.building import restore
+from fedtutor_client.models.isolation import using_threads
+from fedtutor_client.training.learner import Learner
+from fedtutor_client.training.loop import losses, predict
+from fedtutor_common.errors import Fault, SiteError
+from fedtutor_common.protocol.arrays import Array, Arrays, unflatten
+from fedtutor_common.protocol.modelfile import ModelFile
+
+LEAST_SLOPE = 0.2
+"""Outcomes follow a model's chances with a slope near 1. It is near 0 where ids are shuffled, and
+near -1 where right and wrong are swapped."""
+STANDARD_ERRORS = 3
+FEWEST_QUESTIONS = 8
+"""Of those to which the model gives different chances."""
+CHECKED_STUDENTS = 8
+HARMFUL_FACTOR = 2
+"""Training that multiplies the loss on its own examples by this much has gone wrong."""
+
+
+def contradiction(
+    site: str, attempts: Attempts, current: ModelFile, trained_on: Attempts | None
+) -> Doubt | None:
+    """Whether the questions that the `current` model finds easy are not the easier ones here.
+
+    The model is asked about a new student. With a history it would adapt to swapped outcomes, and
+    hide them. The answers that `trained_on` lacks are also tested alone, since a week of bad ones
+    would be lost among a year of good ones.
+    """
+    model = restore(current)
+    records = encode(attempts, model.catalogue, site)
+    asked = records.questions
+    keys = asked.problem.astype(np.int64) * len(asked.skill_sets) + asked.skill_set
+    _, example, question = np.unique(keys, return_index=True, return_inverse=True)
+    with using_threads(model.settings.threads):
+        chance = model.chances(None, asked.take(example))[question].astype(np.float64)
+    first_try = ~pd.DataFrame({"student": records.student, "question": question}).duplicated()
+    parts = {"answers": first_try.to_numpy()}
+    if trained_on is not None:
+        parts["new answers"] = parts["answers"] & is_new(attempts, trained_on)
+    for name, rows in parts.items():
+        # Within a skill only the problem's id counts, so shuffled problems show there.
+        for groups in records.student, asked.skill_set:
+            slope, error = _slope(chance[rows], records.correct[rows], groups[rows])
+            if slope + STANDARD_ERRORS * error < LEAST_SLOPE:
+                found, cause = (
+                    "no easier",
+                    "ids are shuffled, or mean other things at other schools",
+                )
+                if slope + STANDARD_ERRORS * error < 0:
+                    found, cause = "the harder ones", "right and wrong are swapped"
+                return Doubt(
+                    Fault.CONTRADICTS_MODEL,
+                    f"The questions that the model of run {current.info.name} finds easy are "
+                    f"{found} in this school's {name}. Most likely {cause}.",
+                )
+    return None
+
+
+def wrecks_the_model(learner: Learner, weights: Array, part: Arrays) -> bool:
+    """Whether the update in `part` leaves the model far worse on the site's own examples."""
+    if part["examples"] <= 0:
+        return False
+    model, examples = learner.model, learner.examples
+    students = examples.students(Role.TRAIN)[:CHECKED_STUDENTS]
+
+    def loss_with(shared: Array) -> float:
+        model.load_arrays(unflatten(shared.astype(np.float32), learner.setup.blueprint.weights))
+        try:
+            return float(losses(predict(model, examples, Role.TRAIN, students)).mean())
+        except SiteError:
+            return math.inf
+
+    after = loss_with(weights + part["update"] / part["examples"]) / HARMFUL_FACTOR
+    return after > math.log(2) and after > loss_with(weights)
+
+
+def _slope(chance: Array, correct: Array, groups: Array) -> tuple[float, float]:
+    """Of outcomes on chances within each group, and its standard error.
+
+    Answers with one chance are of one question or skill, so their errors are not independent.
+    """
+
+    def centred(values: Array) -> Array:
+        means = np.bincount(groups, values) / np.bincount(groups).clip(min=1)
+        departures: Array = values - means[groups]
+        return departures
+
+    x, y, question = centred(chance), centred(correct), np.unique(chance, return_inverse=True)[1]
+    if len(np.unique(question[np.abs(x) > 1e-6])) < FEWEST_QUESTIONS:
+        return 0.0, math.inf
+    slope = x @ y / (x @ x)
+    scores = x * (y - slope * x)
+    spread = max(np.linalg.norm(np.bincount(question, scores)), np.linalg.norm(scores))
+    return float(slope), float(spread / (x @ x))

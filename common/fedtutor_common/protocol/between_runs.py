@@ -1,0 +1,72 @@
+"""What a coordinator asks of a site outside the round loop. Every answer is a fixed code."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedtutor_common.errors import Fault
+from fedtutor_common.protocol.modelfile import SharedModel
+from fedtutor_common.protocol.run_names import RunId
+from fedtutor_common.protocol.verdicts import Decision, Verdict
+from fedtutor_common.schema import Schema
+from fedtutor_common.settings.run import RunSettings
+
+
+class Poll(Schema):
+    """Has the site other answers than those that it trained on in run `since`?"""
+
+    kind: Literal["poll"] = "poll"
+    since: RunId | None
+
+
+class News(Schema):
+    kind: Literal["news"] = "news"
+    has_new_answers: bool | None
+    """None from a site with a privacy budget."""
+    sits_out: Fault | None = None
+    """Why the site could not take part in a run now."""
+
+
+class Screen(Schema):
+    """Take the run's snapshot of the export, and check it, also against the `current` model."""
+
+    kind: Literal["screen"] = "screen"
+    run: RunId
+    settings: RunSettings
+    current: SharedModel | None
+
+
+class Screened(Schema):
+    kind: Literal["screened"] = "screened"
+    sits_out: Fault | None
+
+
+class Offer(Schema):
+    """A run's model, for the school to judge."""
+
+    run: RunId
+    verdict: Verdict
+    took_part: bool
+    """The site's own answers went into the model."""
+    model: SharedModel | None = None
+    """Sent only to a site that has answered `NEEDS_MODEL`."""
+
+    @model_validator(mode="after")
+    def _is_of_the_run(self) -> Self:
+        if self.model and self.model.info.run != self.run:
+            raise ValueError("the model is of another run")
+        return self
+
+
+class Deliver(Schema):
+    """How the federation's models stand. It may be sent any number of times."""
+
+    kind: Literal["deliver"] = "deliver"
+    offer: Offer | None
+    withdrawn: tuple[RunId, ...] = Field(max_length=100_000)
+
+
+class Receipt(Schema):
+    kind: Literal["receipt"] = "receipt"
+    decision: Decision | None
+    """None if nothing was offered."""

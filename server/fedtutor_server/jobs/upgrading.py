@@ -1,0 +1,58 @@
+"""Open runs that were queued for an earlier version of their model than the installed one."""
+
+import logging
+from contextlib import suppress
+
+from fedtutor_common.errors import InputError
+from fedtutor_common.settings.loading import load_settings
+from fedtutor_common.settings.plugins import MODELS
+from fedtutor_server.jobs.history import Run
+from fedtutor_server.jobs.store import RunStore
+from fedtutor_server.training import rounds
+from fedtutor_server.training.verdict import verdict_on
+
+log = logging.getLogger(__name__)
+
+
+def is_outdated(run: Run) -> bool:
+    with suppress(InputError):  # The model is installed at the sites alone, which will say.
+        return run.settings.model_version < MODELS[run.settings.model].version
+    return False
+
+
+def renew(store: RunStore, run: Run) -> None:
+    """Give a run that has not begun the new version. End any other, and queue its successor.
+
+    The successor goes on from the best model so far, which a site upgrades for it.
+    """
+    settings, checkpoint = load_settings(None, run.settings), store.checkpoint(run.id)
+    if checkpoint is None:
+        store.update(run.id, settings=settings)
+        return
+    setup, progress = checkpoint
+    progress = progress if progress.closed else rounds.close(run.settings, progress)
+    status = f"Ended early, as `{settings.model}` was upgraded."
+    ending: dict[str, object] = {}
+    if has_model := progress.round > 0 and progress.is_trained:
+        rounds.selected_model(setup, progress).save(store.model_path(run.id))
+        current = store.current()
+        name = current.name if current else None
+        untested = verdict_on(progress, None, current=name, cut_short=True)
+        status += f" Kept the model of round {progress.best_round}."
+        ending = {
+            "verdict": run.verdict or untested,
+            "trainers": store.trainers(setup),
+            "best_round": progress.best_round,
+        }
+    with store.transaction():
+        if not run.stop_requested:
+            successor = store.queue(
+                settings,
+                curriculum=None if has_model else run.curriculum,
+                start_from=run.id if has_model else run.start_from,
+                note=run.note,
+                scheduled=run.scheduled,
+            )
+            status += f" Run {successor.name} takes over."
+        store.end(run.id, "stopped", status, **ending)
+    log.info("Run %s stopped. %s", run.name, status)

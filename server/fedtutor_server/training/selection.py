@@ -1,0 +1,55 @@
+"""Which round is the best so far, although schools come and go between validations.
+
+Rounds are compared by validation log loss, which is steadier than AUC and keeps chances calibrated.
+Two losses compare only on the same students. Scoring the best round again without an absent school
+would show that school's part, so its loss on the schools that are left is estimated instead.
+"""
+
+import hashlib
+from collections.abc import Collection
+
+from fedtutor_common.schema import Schema
+from fedtutor_server.training.results import Validation
+
+ABSENCE_FACTOR = 1.1
+"""A school's coming or going may raise the loss, as a share of a constant guess's, by this much."""
+HURT_FACTOR = 1.25
+"""Ordinary rounds overshoot the best loss by less than this."""
+FEWEST_PREDICTIONS = 200
+"""With fewer, the loss jumps about too much to say that a round has hurt."""
+
+
+class Standing(Schema):
+    """Where the round that was validated last stands."""
+
+    best_losses: dict[str, float] = {}
+    """The best round's loss on each set of schools, by the set's digest."""
+    behind: float = 1
+    """Its loss, as a multiple of the best round's."""
+    share_of_constant: float | None = None
+    """Its loss, as a share of a constant guess's on the same answers."""
+    is_best: bool = True
+
+    def after(self, scored: Validation, sites: Collection[str]) -> "Standing":
+        """With one more round, which `sites` have validated."""
+        key, loss = digest_of(sites), max(scored.metrics.log_loss, 1e-9)
+        share = loss / max(scored.constant.log_loss, 1e-9)
+        if not self.best_losses:
+            behind, is_best, losses = 1.0, True, {key: loss}
+        elif key in self.best_losses:
+            behind = loss / self.best_losses[key]
+            is_best = behind < 1
+            behind, losses = (1.0, {key: loss}) if is_best else (behind, self.best_losses)
+        else:
+            # It stands where the round before did, unless it is worse than an absence can explain.
+            change = share / (self.share_of_constant or share)
+            behind = self.behind * max(change / ABSENCE_FACTOR, 1)
+            is_best, losses = behind <= 1 and change < 1, self.best_losses | {key: loss / behind}
+        return Standing(best_losses=losses, behind=behind, share_of_constant=share, is_best=is_best)
+
+    def is_hurt(self, scored: Validation) -> bool:
+        return self.behind > HURT_FACTOR and scored.metrics.predictions >= FEWEST_PREDICTIONS
+
+
+def digest_of(sites: Collection[str]) -> str:
+    return hashlib.sha256("\n".join(sorted(sites)).encode()).hexdigest()[:16]

@@ -1,0 +1,81 @@
+"""Whether a run's model replaces the current one. Both are scored on the same students."""
+
+from collections.abc import Sequence
+
+from fedtutor_common.protocol.arrays import Arrays
+from fedtutor_common.protocol.metrics import measure
+from fedtutor_common.protocol.verdicts import Gap, Outcome, Verdict, scores_in_words
+from fedtutor_server.training.rounds import Progress
+
+MOST_OBJECTING = 0.4
+"""A school with swapped outcomes gains so much from a model that fits them that it outweighs the
+others' loss. So a model is also worse if schools with this share of the students find it so."""
+NAMES_SHOWN = 3
+
+
+def verdict_on(
+    progress: Progress,
+    sums: Arrays | None,
+    *,
+    current: str | None,
+    cut_short: bool,
+    missing: Sequence[str] = (),
+) -> Verdict:
+    """A model is adopted unless it is worse by more than noise.
+
+    Where there is reason to expect a worse model, noise does not excuse it: if the run was cut
+    short, had rounds undone, or lacks a school that the current model had.
+
+    Args:
+        progress: The run's, once it is closed.
+        sums: The total of `Compare`. None if the schools could not be asked.
+        current: The name of the run whose model is the current one, if any is.
+        cut_short: The run ended before its rounds or its patience were used up.
+        missing: The schools that trained the current model, and not this one.
+    """
+    doubts = ["Training was cut short."] * cut_short
+    if progress.undone:
+        doubts.append(
+            f"{len(progress.undone)} of its rounds hurt validation and had to be undone; the "
+            "learning rate may be too high, or a school's updates faulty."
+        )
+    if missing:
+        more = f" and {len(missing) - NAMES_SHOWN} more" * (len(missing) > NAMES_SHOWN)
+        doubts.append(f"It was trained without {', '.join(missing[:NAMES_SHOWN])}{more}.")
+    gap, to_constant = (Gap.of(sums[n]) if sums else None for n in ("gap", "gap_to_constant"))
+    new, earlier = (measure(sums[n]) if sums else None for n in ("tally", "earlier_tally"))
+
+    outcome: Outcome
+    if not progress.is_trained:
+        outcome, found = "worse", "No round improved on the untrained model."
+    elif gap and to_constant and to_constant.outcome() != "worse":
+        outcome = gap.outcome(strict=bool(doubts))
+        found = (
+            f"On {gap.students:,} held-out students, it {gap.in_words(strict=bool(doubts))} "
+            f"run {current}{scores_in_words(new, earlier)}."
+        )
+        objecting = float(sums["objecting"]) / gap.students if sums else 0
+        if outcome != "worse" and objecting >= MOST_OBJECTING:
+            outcome = "worse"
+            found = (
+                f"It is worse than run {current} at schools that have {min(objecting, 1):.0%} of "
+                "the held-out students, and gains only at the others, whose data may be faulty."
+            )
+    elif to_constant and (current is None or to_constant.outcome() == "worse"):
+        outcome = to_constant.outcome()
+        found = (
+            f"On {to_constant.students:,} held-out students, it {to_constant.in_words()} "
+            "a constant guess."
+        )
+    else:
+        rival = f"run {current}" if current else "a constant guess"
+        outcome, found = "untested", f"Too few scores came in to compare it with {rival}."
+    risky = outcome == "untested" and cut_short and current is not None
+    return Verdict(
+        outcome=outcome,
+        adopted=outcome != "worse" and not risky,
+        reason=" ".join([found, *doubts]),
+        beats_constant=to_constant is not None and to_constant.outcome() == "better",
+        new=new,
+        earlier=earlier,
+    )

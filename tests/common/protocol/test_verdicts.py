@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from fedtutor_common.protocol.verdicts import Gap, gap_sums
+
+
+def test_with_equal_weights_it_is_a_paired_t_test_and_adds_up_over_sites():
+    extra = np.random.default_rng(0).normal(0.01, 0.3, (12, 100))
+    student = np.repeat(np.arange(12), 100)
+    gap = Gap.of(
+        gap_sums(student[:500], extra[:5].ravel()) + gap_sums(student[500:], extra[5:].ravel())
+    )
+    low, high = stats.ttest_1samp(extra.mean(1), 0).confidence_interval(0.9545)
+    assert (gap.students, gap.loss) == (12, pytest.approx(extra.mean()))
+    assert gap.noise == pytest.approx((high - low) / 2, rel=0.02)
+
+
+def test_one_student_adds_at_most_one_to_each_sum():
+    assert np.abs(gap_sums(np.zeros(5000), np.full(5000, 16.0))).max() == 1
+
+
+def test_an_equal_model_is_seldom_called_worse_at_a_small_school():
+    rng, outcomes = np.random.default_rng(0), []
+    for _ in range(400):
+        student = np.repeat(np.arange(20), rng.geometric(1 / 60, 20))
+        outcomes.append(Gap.of(gap_sums(student, rng.normal(0, 0.1, len(student)))).outcome())
+    assert 0 < outcomes.count("worse") <= 0.05 * len(outcomes)
+
+
+def test_noise_excuses_a_gap_unless_there_is_reason_for_doubt():
+    gap = Gap(students=50, loss=0.003, noise=0.005)
+    assert (gap.outcome(), gap.outcome(strict=True)) == ("same", "worse")
+    assert Gap.of(gap_sums(np.arange(4), np.ones(4))) is None

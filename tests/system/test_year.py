@@ -1,0 +1,144 @@
+"""A year on real processes. After the timetable is set, nobody gives the coordinator a command.
+
+The answers are those of `dbe_kt22` where it is present, and otherwise generated. They are spread
+over the teaching weeks in their order of time, and the timetable's week lasts a second.
+"""
+
+import os
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fedtutor.demo.federation import COORDINATOR, LocalFederation
+from fedtutor_client.data import generate
+from fedtutor_client.data.exports.reading import read
+from fedtutor_client.data.exports.writing import write
+from fedtutor_client.data.records import codes
+from fedtutor_client.data.split import Role, Split
+from fedtutor_client.training.judging import Judge
+from fedtutor_client.training.school_models import KEPT_MODELS, SchoolModels
+from fedtutor_common.errors import Fault
+from fedtutor_common.protocol.metrics import measure
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.settings.loading import load_settings
+from fedtutor_server.jobs import control, store
+from tests.support.coordinated import swapped
+
+pytestmark = pytest.mark.slow
+
+REAL = Path(__file__).parents[3] / "shared" / "data" / "dbe_kt22" / "answers.csv.gz"
+STUDENTS = 40
+SETTINGS = {"rounds": 3, "finetune_epochs": 1, "tutor": {"hidden_size": 8, "steps": 16}}
+
+
+class Year:
+    def __init__(self, weeks):
+        everyone = read(REAL) if REAL.exists() else generate.schools(1, students=200).sites["alder"]
+        student = codes(everyone.frame, "student")
+        order = np.random.default_rng(0).permutation(student.max() + 1)
+        self.schools = {
+            name: everyone.where(np.isin(student, order[STUDENTS * n : STUDENTS * (n + 1)]))
+            for n, name in enumerate(["a", "b", "c", "late", "unseen"])
+        }
+        self.weeks, self.new_questions = weeks, everyone.ids("problem")[::5]
+
+    def export(self, name, week):
+        """The first has a quarter of each student's answers. New questions come at mid-year."""
+        frame = self.schools[name].frame
+        place = frame.groupby("student", observed=True)["time"].rank(method="first", pct=True)
+        keep = place <= 0.25 + 0.75 * week / (self.weeks - 1)
+        if week < self.weeks // 2:
+            keep &= ~frame["problem"].isin(self.new_questions)
+        return self.schools[name].where(keep.to_numpy())
+
+    def auc(self, path):
+        unseen = self.schools["unseen"]
+        split = Split(fixed=dict.fromkeys(unseen.ids("student"), Role.TEST))
+        return measure(Judge("", unseen, split).compare(ModelFile.load(path), None)["tally"]).auc
+
+
+def put(path, attempts):
+    """Dated a minute ago, so that no site waits for it to be finished."""
+    write(attempts, draft := path.with_name("draft.csv"))
+    os.utime(draft, (time.time() - 60,) * 2)
+    draft.replace(path)
+
+
+def size_of(folder):
+    """Without the databases, whose history of runs and of messages is kept for good."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return sum(path.stat().st_size for path in files if ".sqlite" not in path.name)
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("weeks", [12, pytest.param(39, marks=pytest.mark.soak)])
+def test_a_year(tmp_path, weeks):
+    year, third = Year(weeks), weeks // 3
+    joins, bad_week, late_starts = third, 2 * third, 2 * third + 1
+    federation = LocalFederation(tmp_path, {name: year.export(name, 0) for name in "abc"})
+    runs, sites = federation.store, federation.sites
+
+    def in_use(name):
+        path = sites[name].folder / "model.safetensors"
+        return ModelFile.load(path).info if path.exists() else None
+
+    def settle(since):
+        """Until a turn that began after `since` has found no news."""
+        turns = set()
+
+        def skipped():
+            schedule = runs.schedule()
+            turns.update([schedule.last_turn] if (schedule.last_turn or 0) > since else [])
+            return len(turns) > 1 and "skipped" in schedule.status
+
+        federation.wait_until(skipped, 600)
+
+    with federation:
+        control.schedule(runs, "1s", None, partial(load_settings, None, **SETTINGS))
+        settle(time.time())
+        first, sizes = year.auc(sites["a"].folder / "model.safetensors"), []
+        for week in range(1, weeks):
+            if week == joins:
+                (tmp_path / "late.csv").write_text("")
+                federation.add("late", tmp_path / "late.csv")
+                federation.start("late")
+                federation.wait_until(lambda: in_use("late"))
+                assert in_use("late").run == runs.current().id
+            exports = {name: year.export(name, week) for name in "abc"}
+            if week == bad_week:
+                exports["c"] = swapped(exports["c"])
+            if week >= late_starts:
+                exports["late"] = year.export("late", week)
+            for name, attempts in exports.items():
+                put(sites[name].config.data, attempts)
+            if week in (2, weeks - 2):
+                victim = COORDINATOR if week == 2 else "b"
+                federation.wait_until(lambda: (run := runs.next_run()) and run.round > 0)
+                federation.kill(victim)
+                federation.start(victim)
+                federation.wait_until_connected()
+            settle(time.time())
+            if week == bad_week:
+                assert runs.runs()[-1].sat_out["c"] == Fault.EXPORT_CHANGED
+                assert "sits out run" in federation.log("c")
+            sizes.append(size_of(federation.server.folder))
+
+        count = len(runs.runs())
+        for name in "abc":  # In the holidays each week's export is the same.
+            put(sites[name].config.data, year.export(name, weeks - 1))
+        settle(time.time())
+        assert len(runs.runs()) == count
+
+    adopted = [run for run in runs.runs() if run.verdict.adopted]
+    assert {run.phase for run in runs.runs()} == {"finished"} and len(adopted) > 0.7 * count
+    assert sum(run.carried.new_problems for run in adopted[1:]) >= len(year.new_questions) - 2
+    assert "late" in runs.current().trainers
+    for name, home in sites.items():
+        assert int(in_use(name).name) > count - 4
+        assert year.auc(home.folder / "model.safetensors") > first + 0.01
+        assert len(SchoolModels(home.folder).kept()) <= 1 + 2 * KEPT_MODELS
+    assert len(list(federation.server.folder.glob("models/*"))) <= 2 * store.KEPT_MODELS
+    assert sizes[-1] < 1.3 * sizes[bad_week]
