@@ -86,7 +86,7 @@ class SchoolModels:
             run = model.info.run
             if run not in self._kept or self._kept[run].state == "candidate":
                 self._kept[run] = _entry(model.info, received_at=time.time())
-                self._store()  # First, or after a crash the file would pass for an earlier model.
+                self._store()  # First, or after a crash the file would never be pruned.
                 model.save(self._path(run))
 
     def judge(self, run: str, judge: Judge, *, by_hand: bool = False) -> KeptModel:
@@ -181,15 +181,18 @@ class SchoolModels:
         write_atomically(self._folder / MODELS_FILE, index.model_dump_json(indent=1).encode())
 
     def _follow_the_files(self) -> None:
-        """Release 0.1.0, a crash or a person may have left files that the index does not know."""
+        """Release 0.1.0, a restore or a person may have left files that the index does not know."""
         in_use = _readable(self._in_use)
         if in_use and not self._path(in_use.info.run).exists():
             in_use.save(self._path(in_use.info.run))
+        # Release 0.1.0 had no index, and put every model to use. Any other file is still to judge.
+        origin = {"state": "replaced", "reason": "It came before models were judged."}
+        origin = {} if (self._folder / MODELS_FILE).exists() else origin
         for path in self._files():
             found = None if path.stem in self._kept else _readable(path)
             if found and found.info.run == path.stem:
                 self._kept[path.stem] = _entry(found.info, received_at=None).model_copy(
-                    update={"state": "replaced", "reason": "It was found in the folder."}
+                    update=origin
                 )
         for run, each in self._kept.items():
             if (each.state == "in use") != bool(in_use and in_use.info.run == run):

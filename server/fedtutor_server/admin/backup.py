@@ -1,5 +1,6 @@
 """What a backup of a coordinator holds, and what a restore carries over from the present folder."""
 
+import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -10,6 +11,7 @@ from fedtutor_server.admin.folder import CONFIG_FILE, KEY_FILE
 from fedtutor_server.admin.membership import Membership
 
 MEMBERS_FILE = "members.sqlite"
+RUNS_FILE = "runs.sqlite"
 
 
 def _members(present: Path | None, staged: Path) -> Iterator[Note]:
@@ -35,11 +37,33 @@ def _members(present: Path | None, staged: Path) -> Iterator[Note]:
         )
 
 
+def _withdrawals(present: Path | None, staged: Path) -> Iterator[Note]:
+    """The runs go back to the time of the backup, but a model that was withdrawn stays so."""
+    if not (staged / RUNS_FILE).exists():
+        return
+    if present is None:
+        yield Note("Which models were withdrawn since; withdraw them again.", known=False)
+        return
+    with closing(sqlite3.connect(staged / RUNS_FILE)) as database:
+        database.execute("ATTACH ? AS present", (str(present / RUNS_FILE),))
+        with database:
+            database.execute(
+                "UPDATE main.runs SET record = json_set(record, '$.withdrawn', json('true')) WHERE "
+                "id IN (SELECT id FROM present.runs WHERE json_extract(record, '$.withdrawn'))"
+            )
+    yield Note("Every withdrawal of a model.")
+
+
 def _token(file: str) -> Carried:
     return Carried(file, keeping(file, f"{file} was replaced since; if so, delete it."))
 
 
-CARRIED = (Carried(MEMBERS_FILE, _members), _token("tokens/dashboard"), _token("tokens/metrics"))
+CARRIED = (
+    Carried(MEMBERS_FILE, _members),
+    Carried(RUNS_FILE, _withdrawals),
+    _token("tokens/dashboard"),
+    _token("tokens/metrics"),
+)
 
 COORDINATOR = FolderKind(
     name="coordinator",

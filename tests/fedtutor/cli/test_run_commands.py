@@ -1,5 +1,6 @@
 """`fedtutor run`, on a coordinator's folder with no coordinator running."""
 
+import gc
 import json
 
 import pytest
@@ -96,3 +97,16 @@ def test_a_schedule_takes_the_current_models_settings_and_can_be_shown_and_ended
     with pytest.raises(InputError, match="how often"):
         run("schedule", "--rounds", "3")
     assert "Nothing is scheduled" in run("schedule", "--off")
+
+
+def test_restoring_a_backup_does_not_undo_a_withdrawal(store, tmp_path):
+    def server(*arguments):
+        assert CliRunner().invoke(cli.build(), ["server", *arguments]).exit_code == 0
+
+    with_a_model(store), with_a_model(store)
+    server("backup", "backup.zip")
+    run("withdraw")
+    store.close()
+    gc.collect()  # Closes the stores that the commands have left open.
+    server("restore", "backup.zip")
+    assert json.loads(run("list", "--json"))["current"] == "1"
