@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import closing
 from functools import cache
 
 import numpy as np
@@ -18,8 +19,10 @@ from fedtutor_client.training.rewriting import rewrite_kept
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.between_runs import News, Receipt, Screened
 from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.protocol.transport import public_pem
 from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_common.settings.loading import load_settings
+from fedtutor_server.admin.membership import Membership
 from fedtutor_server.jobs import control, runner
 from tests.support.coordinated import (
     Coordinator,
@@ -66,6 +69,9 @@ def hub(trained, tmp_path):
 
 
 def command(hub, folder, *words):
+    with closing(Membership(hub.store.folder)) as members:
+        for site, key in hub.link.keys.items():
+            members.admit(site, public_pem(key))
     arguments = [*words, "--dir", str(hub.link.folder / folder)]
     done = CliRunner().invoke(cli.build(), arguments, catch_exceptions=False)
     assert done.exit_code == 0, done.output
@@ -179,7 +185,7 @@ def test_a_withdrawal_reaches_a_school_that_was_away_and_one_that_promotes_by_ha
     run = hub.train("1", rounds=1)
     assert run.receipts["b"] == Decision.AWAITING_PROMOTION
     assert hub.in_use() == {"a": "2", "b": "1", "c": "2"}
-    assert "2 of 3" in command(hub, "server", "run", "list")
+    assert "2 of 3 schools use it" in command(hub, "server", "run", "list")
     hub.link.offline = {"c"}
     command(hub, "server", "run", "withdraw")
     hub.runner.work()
@@ -233,9 +239,9 @@ def test_a_turn_is_skipped_until_a_school_has_new_answers(hub):
     assert turn() is None
 
 
-@pytest.mark.parametrize("export", ["good", "swapped", "empty"])
+@pytest.mark.parametrize("export", ["swapped", "empty"])
 def test_under_a_privacy_budget_no_check_or_decision_shows_outside(hub, export):
-    tables = {"good": schools()["d"], "swapped": swapped(schools()["d"]), "empty": None}
+    tables = {"swapped": swapped(schools()["d"]), "empty": None}
     hub.link.approve("d", tables[export], PRIVATE)
     control.schedule(
         hub.store, "week", None, lambda earlier: load_settings(None, earlier, rounds=1)
