@@ -57,12 +57,8 @@ class Gradebook:
     def __init__(self, histories: Histories, lists: Lists, stored: ModelFile | None) -> None:
         self.histories, self.model = histories, stored.info if stored else None
         self._curriculum, journal, table = lists.curriculum, histories.journal, histories.table()
-        erased = journal.erased(lists.students)
-        names = histories.export.attempts.student_names | lists.names
-        self.names = {student: name for student, name in names.items() if student not in erased}
-        self.register = Register(table, lists.classes)
-        for student in erased:
-            self.register.forget(student)
+        self.register = Register(table)
+        self.take_roster(lists)
         self._course: Course | None = None
         self._live: LiveModel | None = None
         if stored:
@@ -90,6 +86,13 @@ class Gradebook:
     def names_in_use(self) -> set[str]:
         plan = self._curriculum
         return self.histories.names().union(*((plan.skills, plan.problems) if plan else ()))
+
+    def take_roster(self, lists: Lists) -> None:
+        self.names = self.histories.export.attempts.student_names | lists.names
+        self.register.take_roster(lists.classes)
+        for student in self.histories.journal.erased(lists.students):
+            self.names.pop(student, None)
+            self.register.forget(student)
 
     def take_in(self, news: News) -> None:
         self.histories.advance(news)
@@ -126,7 +129,7 @@ class Gradebook:
         """Bring these students up to date together, which is faster than one by one."""
         for student in students:
             self.settle(student)
-        known = [student for student in students if student in self.register.students]
+        known = [student for student in students if student in self.register]
         for student in known:
             self.pupil(student)
         if self._course and known:
@@ -211,7 +214,7 @@ class Gradebook:
             pupil.unsettled = [t for t in pupil.unsettled if not settle(t, pupil.progress)]
 
     def _forget_erased(self) -> None:
-        known = {*self.register.students, *self.names, *self.rewritten}
+        known = {*self.register, *self.names, *self.rewritten}
         for student in self.histories.journal.erased(known):
             self._unload(student)
             self.register.forget(student)

@@ -87,7 +87,7 @@ class Keeper:
         with self._writing:
             self._follow(book := self.book)
             known = (
-                student in book.register.students
+                student in book.register
                 or student in book.names
                 or bool(book.histories.answers(student))
                 or self.journal.is_erased(student)
@@ -101,8 +101,10 @@ class Keeper:
 
     def take_up(self, model: ModelFile | None, attempts: Attempts | None, lists: Lists) -> None:
         """See `School.take_up`."""
+        with self.reading() as book:  # Who may see whom does not wait for the rest.
+            book.take_roster(lists)
         book = self._new_book(model, attempts, lists)
-        for group in groups(list(book.register.students)):
+        for group in groups(list(book.register)):
             book.prepare(group)
         if book.model:
             book.standing("").steps(1)  # Infers the prerequisites now, so that no request waits.

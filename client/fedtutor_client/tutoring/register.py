@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,23 +35,33 @@ class Register:
 
     Args:
         attempts: All of the school's answers so far.
-        roster: (student, class) for each class that the roster gives.
     """
 
-    def __init__(self, attempts: Attempts, roster: Iterable[tuple[str, str]]) -> None:
-        self._roster: dict[str, set[str]] = defaultdict(set)
-        for student, name in roster:
-            self._roster[student].add(name)
-        self._has_roster = bool(self._roster)
-        self.students = dict.fromkeys([*attempts.frame["student"].unique(), *self._roster])
+    def __init__(self, attempts: Attempts) -> None:
+        self._roster: dict[str, set[str]] | None = None
+        self._active = dict.fromkeys(attempts.frame["student"].unique())
+        """Those who have answered, or used a resource."""
         self._seats: dict[str, _Seat] = {}
         self._seated: dict[str, dict[str, _Seat]] = defaultdict(dict)
         for student, seat in _seats_in(attempts).items():
             self._move(student, seat)
 
+    def __contains__(self, student: str) -> bool:
+        return student in self._active or student in (self._roster or ())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._active | dict.fromkeys(self._roster or ()))
+
+    def take_roster(self, roster: Iterable[tuple[str, str]]) -> None:
+        """`roster` has (student, class) for each class that it gives, or is empty."""
+        listed = defaultdict(set)
+        for student, name in roster:
+            listed[student].add(name)
+        self._roster = dict(listed) or None
+
     def add(self, row: Row) -> None:
         """Take in a student's next answer."""
-        self.students.setdefault(row.student)
+        self._active.setdefault(row.student)
         seat, moment = self._seats.get(row.student), row.time or 0
         if row.class_ and not (seat and seat.name == row.class_):
             self._move(row.student, _Seat(row.class_, moment, moment))
@@ -62,28 +72,29 @@ class Register:
         """Redo one student from all their answers. `has_used` a resource keeps them listed."""
         self._move(student, None)
         if has_used:
-            self.students.setdefault(student)
-        elif not (history or student in self._roster):
-            self.students.pop(student, None)
+            self._active.setdefault(student)
+        elif not history:
+            self._active.pop(student, None)
         for row in history:
             self.add(row)
 
     def forget(self, student: str) -> None:
-        self._roster.pop(student, None)
+        if self._roster:
+            self._roster.pop(student, None)
         self.replace(student, (), has_used=False)
 
     def classes_of(self, student: str) -> frozenset[str]:
-        if self._has_roster:
+        if self._roster is not None:
             return frozenset(self._roster.get(student, ()))
         seat = self._seats.get(student)
         return frozenset([seat.name] if seat and student in self._present(seat.name) else [])
 
     def classes(self) -> dict[str, frozenset[str]]:
         """Of every student."""
-        if self._has_roster:
-            return {student: self.classes_of(student) for student in self.students}
+        if self._roster is not None:
+            return {student: self.classes_of(student) for student in self}
         own = {who: frozenset([name]) for name in self._seated for who in self._present(name)}
-        return {student: own.get(student, frozenset()) for student in self.students}
+        return {student: own.get(student, frozenset()) for student in self}
 
     def _present(self, name: str) -> set[str]:
         seats = self._seated[name]

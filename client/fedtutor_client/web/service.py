@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -51,7 +52,7 @@ class _Watched(Generic[Content]):
 
     def _signature(self) -> object:
         stats = (path.stat() for path in self._paths() if path and path.exists())
-        return [(stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats]
+        return [(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
 
 
 class _Follower:
@@ -84,15 +85,19 @@ class _Follower:
         )
 
     def run(self) -> None:
+        self._started = True
+        self._model.refresh(anyway=True)
+        due = True
         while not self.stop.is_set():
             try:
-                first, self._started = not self._started, True
                 export = self._export.refresh()
                 lists = self._lists.refresh(anyway=export)  # The export decides a roster's ids.
-                if self._model.refresh(anyway=first) or export or lists or first:
+                if self._model.refresh() or export or lists or due:
+                    due = False
                     self._take_up()
                 self.school.keeper.keep_up(self.stop, POLL_SECONDS)
             except Exception as error:  # What is being served goes on being served.
+                due = isinstance(error, sqlite3.OperationalError | OSError)  # These may pass.
                 if not self.stop.is_set():
                     self._trouble = _logged(error, self._trouble)
                 self.stop.wait(POLL_SECONDS)

@@ -1,5 +1,7 @@
 """Who is in which class now."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,7 +11,8 @@ from fedtutor_client.folder.export_files import no_answers
 from fedtutor_client.tutoring.lists import Lists
 from fedtutor_client.tutoring.register import Register
 from fedtutor_client.tutoring.school import School
-from tests.support.tutoring import answer, table
+from fedtutor_common.errors import InputError
+from tests.support.tutoring import answer, model, table
 
 DAY = 86_400
 
@@ -45,6 +48,13 @@ def test_a_roster_with_classes_decides_alone(caplog):
     assert members(School(None, answers, Lists(names={"ann": "Ann"})), "c0") == {"ann", "left"}
 
 
+def test_a_new_roster_counts_even_if_the_rest_cannot_be_taken_up():
+    school = School(None, None, Lists(classes=(("ann", "c0"),)))
+    with pytest.raises(InputError, match="lacks some of its tensors"):
+        school.take_up(replace(model(), weights={}), None, Lists(classes=(("ann", "c1"),)))
+    assert school.students() == {"ann": {"c1"}}
+
+
 def test_a_class_stays_known_when_the_copy_in_the_export_has_none(tmp_path):
     sent = answer("ann", "a", True, class_name="c1")
     School(None, folder=tmp_path).record(sent)
@@ -75,7 +85,7 @@ def test_a_name_that_has_passed_to_other_students_loses_those_who_left(
     )
 )
 def test_loading_at_once_gives_what_answers_one_by_one_give(rows):
-    whole, stepwise = export(*rows), Register(no_answers(), ())
+    whole, stepwise = export(*rows), Register(no_answers())
     for row in Export(whole).rows_in(slice(0, len(rows))):
         stepwise.add(row)
-    assert Register(whole, ())._seats == stepwise._seats
+    assert Register(whole)._seats == stepwise._seats
