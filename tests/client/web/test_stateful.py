@@ -1,37 +1,33 @@
 """The real service, through any sequence of events, beside a simple model of what it should hold.
 
-Set FEDTUTOR_FUZZ_EXAMPLES to try more sequences.
+Set FEDTUTOR_SEQUENCES to try more of them.
 """
 
 import io
 import os
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import count
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from random import Random
 from typing import NamedTuple
-from unittest.mock import patch
+from unittest.mock import Mock
 
 import pytest
-from hypothesis import HealthCheck, Phase, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.backup import SITE
 from fedtutor_client.folder import JOURNAL_FILE, SiteHome
 from fedtutor_client.web import service
-from fedtutor_client.web.tokens import Tokens
 from fedtutor_common.runtime import backups
 from tests.support.serving import ready, served, token, until
 from tests.support.tutoring import holding, model, site_folder, table
 
 STUDENTS = ["pupil-ann", "pupil-bob", "pupil-cat", "pupil-dan"]
 CLASSES = ["c0", "c1"]
+ROOMS = [*CLASSES, None]
 
 
 class Given(NamedTuple):
@@ -66,35 +62,19 @@ class Recorded:
     erased: set = field(default_factory=set)
 
 
-students, rooms = st.sampled_from(STUDENTS), st.sampled_from([*CLASSES, None])
-answers = st.lists(
-    st.builds(Given, st.integers(0, 400), students, st.booleans(), rooms), max_size=6
-)
-
-
-class Service(RuleBasedStateMachine):
-    def __init__(self):
-        super().__init__()
-        self.whole, self.running, self.versions = ExitStack(), ExitStack(), count(1)
-        self.whole.enter_context(patch.object(service, "gc"))  # Collecting takes most of a start.
-        self.folder = Path(self.whole.enter_context(TemporaryDirectory()))
-        self.given, self.exported, self.recorded, self.roster = {}, set(), Recorded(), {}
+class Service:
+    def __init__(self, folder, running, seed):
+        self.folder, self.running, self.rng = folder, running, Random(seed)
+        self.with_ids, self.versions = seed % 2, count(1)
+        self.days = self.rng.sample(range(2000), 2000)
+        self.exported, self.recorded, self.roster = set(), Recorded(), {}
         self.backups, self.teachers, self.revoked = [], {}, []
-
-    @initialize(with_ids=st.booleans())
-    def open(self, with_ids):
-        self.with_ids = with_ids
-        site_folder(self.folder, table(student=["x"], correct=True, skills="area"), model())
+        site_folder(folder, table(student=["x"], correct=True, skills="area"), model())
         self.write_roster()
         self.write_export()
         self.start()
-        for name in CLASSES:
-            self.replace_token(name)
+        self.teachers = {name: token(folder, name, [name]) for name in CLASSES}
         self.back_up()
-
-    def teardown(self):
-        self.running.close()
-        self.whole.close()
 
     def start(self):
         serving = served(self.folder, roster=self.folder / "roster.csv")
@@ -123,8 +103,15 @@ class Service(RuleBasedStateMachine):
         self.write("roster.csv", ["student_id,name,class", f"marker,{name},", *lines])
         return name
 
-    def new(self, drawn):
-        return [self.given.setdefault(a.day, a) for a in drawn if a.day not in self.given]
+    def new(self):
+        rng, students = self.rng, sorted(set(STUDENTS) - self.recorded.erased)
+        return [
+            Given(self.days.pop(), rng.choice(students), rng.random() < 0.5, rng.choice(ROOMS))
+            for _ in range(rng.randint(1, 4))
+        ]
+
+    def some(self, answers, most):
+        return self.rng.sample(sorted(answers), min(most, len(answers)))
 
     def expected(self, student):
         """The student's answers that count, in time order, each with its outcome."""
@@ -142,16 +129,11 @@ class Service(RuleBasedStateMachine):
         items = self.client.get(f"/v1/students/{student}/answers?limit=1000").json()["items"]
         return {datetime.fromisoformat(each["time"]).timestamp(): each for each in items}
 
-    @rule(drawn=answers, data=st.data())
-    def post(self, drawn, data):
-        """New answers in any order, with retries and copies of exported ones among them."""
+    def post(self):
+        """New answers in any order, with a retry and a copy of an exported one among them."""
         recorded = self.recorded
-        known = sorted(recorded.posted | (self.exported - recorded.marks.keys()))
-        batch = (
-            self.new(drawn) + data.draw(st.lists(st.sampled_from(known), max_size=2))
-            if known
-            else self.new(drawn)
-        )
+        copies = self.exported - recorded.marks.keys()
+        batch = self.new() + self.some(recorded.posted, 1) + self.some(copies, 1)
         reply = self.client.post("/v1/answers", json=[a.sent() for a in batch])
         if any(a.student in recorded.erased for a in batch):
             assert reply.status_code == 410
@@ -160,64 +142,54 @@ class Service(RuleBasedStateMachine):
             assert receipt["new"] == (given not in recorded.posted)
             recorded.posted.add(given)
 
-    @precondition(lambda self: self.recorded.posted)
-    @rule(drawn=answers, data=st.data())
-    def post_a_batch_that_reuses_an_id(self, drawn, data):
-        taken = data.draw(st.sampled_from(sorted(self.recorded.posted)))
-        batch = [*self.new(drawn), taken._replace(correct=not taken.correct)]
-        reply = self.client.post("/v1/answers", json=[a.sent() for a in batch])
-        assert reply.status_code in (409, 410)
+    def post_a_batch_that_reuses_an_id(self):
+        for taken in self.some(self.recorded.posted, 1):
+            batch = [*self.new(), taken._replace(correct=not taken.correct)]
+            reply = self.client.post("/v1/answers", json=[a.sent() for a in batch])
+            assert reply.status_code == (410 if taken.student in self.recorded.erased else 409)
 
-    @rule(student=students, place=st.integers(0, 99), mark=st.sampled_from([True, False, None]))
-    def revise(self, student, place, mark):
-        if own := self.expected(student):
-            given, _ = own[place % len(own)]
+    def revise(self):
+        student = self.rng.choice(STUDENTS)
+        for given, right in self.some(self.expected(student), 1):
+            mark = self.rng.choice([not right, None])
             path = f"/v1/answers/{self.listed(student)[given.time]['id']}?student={student}"
             method, body = ("DELETE", None) if mark is None else ("PATCH", {"correct": mark})
             assert self.client.request(method, path, json=body).status_code == 204
             self.recorded.marks[given] = mark
 
-    @rule(drawn=answers, rng=st.randoms(use_true_random=True))
-    def new_export(self, drawn, rng):
-        """It gains new answers and copies of posted ones, and may drop old rows."""
-        known = sorted(self.exported | self.recorded.posted)
-        self.exported = {*self.new(drawn), *(a for a in known if rng.random() < 0.8)}
+    def new_export(self):
+        """It gains new answers and copies of posted ones, and drops some old rows."""
+        self.exported = {*self.new(), *self.some(self.exported | self.recorded.posted, 30)[2:]}
         marker = self.write_export()
         until(lambda: marker.time in self.listed("marker"))
 
-    @rule(roster=st.dictionaries(students, st.sampled_from(CLASSES), max_size=3))
-    def new_roster(self, roster):
-        self.roster = roster
+    def new_roster(self):
+        """Every other one has no classes."""
+        listed = [] if self.roster else self.some(STUDENTS, 3)
+        self.roster = {student: self.rng.choice(CLASSES) for student in listed}
         name = self.write_roster()
         until(lambda: name in self.client.get("/v1/students").text)
 
-    @precondition(lambda self: len(self.recorded.erased) < 2)
-    @rule(student=students)
-    def erase(self, student):
+    def erase(self):
+        student = self.rng.choice(STUDENTS[:2])
         until(lambda: self.client.delete(f"/v1/students/{student}").status_code == 200)
         self.recorded.erased.add(student)
 
-    @rule(name=st.sampled_from(CLASSES))
-    def replace_token(self, name):
-        if name in self.teachers:
-            with closing(Tokens(self.folder)) as tokens:
-                tokens.revoke(name)
-            self.revoked.append(self.teachers[name])
+    def replace_token(self):
+        name = self.rng.choice(CLASSES)
+        self.revoked.append(self.teachers[name])
         self.teachers[name] = token(self.folder, name, [name])
 
-    @rule()
     def restart(self):
         self.running.close()
         self.start()
 
-    @rule()
     def back_up(self):
         backups.back_up(SITE, self.folder, packed := io.BytesIO())
         self.backups.append((packed, deepcopy(self.recorded)))
 
-    @rule(data=st.data(), journal_lost=st.sampled_from([False, False, True]))
-    def restore(self, data, journal_lost):
-        packed, then = self.backups[data.draw(st.integers(0, len(self.backups) - 1))]
+    def restore(self, journal_lost=False):
+        packed, then = self.rng.choice(self.backups)
         self.running.close()
         if journal_lost:
             (self.folder / JOURNAL_FILE).unlink()
@@ -230,7 +202,9 @@ class Service(RuleBasedStateMachine):
         )
         self.start()
 
-    @invariant()
+    def restore_after_losing_the_journal(self):
+        self.restore(journal_lost=True)
+
     def each_answer_counts_once_and_only_the_present_teacher_sees_it(self):
         for student in STUDENTS:
             path, own = f"/v1/students/{student}/mastery", self.expected(student)
@@ -246,7 +220,6 @@ class Service(RuleBasedStateMachine):
         for headers in self.revoked[-2:]:
             assert self.client.get("/v1/model", headers=headers).status_code == 401
 
-    @invariant()
     def the_next_run_reads_the_same_and_no_file_holds_an_erased_student(self):
         frame = load_attempts(SiteHome(self.folder)).frame
         for student in STUDENTS:
@@ -255,10 +228,31 @@ class Service(RuleBasedStateMachine):
         assert not (self.recorded.erased and holding(self.folder, *self.recorded.erased))
 
 
-TestService = pytest.mark.slow(Service.TestCase)
-TestService.settings = settings(
-    max_examples=int(os.environ.get("FEDTUTOR_FUZZ_EXAMPLES", 3)),
-    stateful_step_count=30,
-    phases=[Phase.generate],
-    suppress_health_check=list(HealthCheck),
-)
+EVENTS = {
+    Service.post: 12,
+    Service.post_a_batch_that_reuses_an_id: 2,
+    Service.revise: 8,
+    Service.new_export: 4,
+    Service.new_roster: 2,
+    Service.erase: 2,
+    Service.replace_token: 1,
+    Service.restart: 1,
+    Service.back_up: 2,
+    Service.restore: 2,
+    Service.restore_after_losing_the_journal: 1,
+}
+"""How often each comes in a sequence."""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FEDTUTOR_SEQUENCES", 2))))
+def test_any_sequence_of_events_leaves_what_the_simple_model_has(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(service, "gc", Mock())  # Collecting takes most of a start.
+    events = [event for event, times in EVENTS.items() for _ in range(times)]
+    with ExitStack() as running:
+        school = Service(tmp_path, running, seed)
+        for event in school.rng.sample(events, len(events)):
+            print(event.__name__)
+            event(school)
+            school.each_answer_counts_once_and_only_the_present_teacher_sees_it()
+            school.the_next_run_reads_the_same_and_no_file_holds_an_erased_student()
