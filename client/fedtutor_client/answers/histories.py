@@ -45,7 +45,7 @@ class Histories:
     """
 
     def __init__(self, journal: Journal, attempts: Attempts, site: str) -> None:
-        self.journal, self.site, self._position = journal, site, journal.position()
+        self.journal, self.site, self.position = journal, site, journal.position()
         self.export = Export(attempts)
         self.questions = self.export.questions.copy()
         """The number of answers to each, exported or recorded."""
@@ -65,7 +65,7 @@ class Histories:
         return merging.history(self.export, student, self.entries(student))
 
     def entries(self, student: str) -> Entries:
-        return self.journal.of(student, self._position)
+        return self.journal.of(student, self.position)
 
     def answers(self, student: str) -> list[merging.Merged]:
         """Like `of`, but each answer has an id, and deleted ones are listed."""
@@ -74,7 +74,7 @@ class Histories:
 
     def news(self) -> News | None:
         """None if there is none. Give each piece to `advance` before asking for the next."""
-        start, end, export = self._position, self.journal.position(), self.export
+        start, end, export = self.position, self.journal.position(), self.export
         if start == end:
             return None
         end = end._replace(answers=min(end.answers, start.answers + ANSWERS_TOGETHER))
@@ -92,7 +92,7 @@ class Histories:
         return News(end, added, rewritten, users, questions, end.erased > start.erased)
 
     def advance(self, news: News) -> None:
-        self._position = news.position
+        self.position = news.position
         self._note(news.questions)
 
     def drop_erased(self) -> None:
@@ -102,7 +102,7 @@ class Histories:
             self.export = Export(merging.without(attempts, erased))
         self.questions, self.skills, self.problems = Counter(), set(), set()
         self._note(self.export.questions)
-        for problem, skills, answers in self.journal.questions(self._position):
+        for problem, skills, answers in self.journal.questions(self.position):
             self._note({self.export.question(problem, skills): answers})
         self.orphans |= before - self.names()
         self._latest.clear()
@@ -141,6 +141,6 @@ class Histories:
         student, moment = recorded.row.student, recorded.time
         if (latest := self._latest.get(student)) is None:
             exported, _ = self.export.reach(student)
-            latest = max(exported, self.journal.latest(student, self._position))
+            latest = max(exported, self.journal.latest(student, self.position))
         self._latest[student] = max(latest, moment)
         return moment < latest

@@ -8,7 +8,7 @@ import hashlib
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +28,7 @@ COLUMNS = {
     "revisions": ", ".join(Revision._fields),
     "uses": ", ".join(Use._fields),
 }
+_POSITION = "SELECT name, seq FROM sqlite_sequence"
 
 
 class Position(NamedTuple):
@@ -71,11 +72,14 @@ class Journal:
             self._reader.close()
             self._writer.close()
 
-    def write(self, entries: Entries) -> list[bool]:
+    def write(
+        self, entries: Entries, announce: Callable[[Position, Position], None] | None = None
+    ) -> list[bool]:
         """Store all of the entries or none. Says of each answer whether it is new.
 
         An answer without a time gets the present one. One that repeats a stored answer changes
-        nothing. Raises `Erased`, or `Conflict` if an answer's id is taken.
+        nothing. Raises `Erased`, or `Conflict` if an answer's id is taken. `announce` is given
+        the positions before and after the entries, before any reader can see them.
         """
         answers, now = entries.answers, time.time()
         cells = [
@@ -96,10 +100,12 @@ class Journal:
                 "UPDATE answers SET code = NULL, error = NULL WHERE student = ? AND answer = ?",
                 [each[:2] for each in entries.revisions if each.correct is None],
             )
+            if announce:
+                announce(before, Position(**dict(self._writer.execute(_POSITION))))
         return new
 
     def position(self) -> Position:
-        return Position(**dict(self._read("SELECT name, seq FROM sqlite_sequence")))
+        return Position(**dict(self._read(_POSITION)))
 
     def between(self, start: Position, end: Position) -> Entries:
         """The entries after `start`, up to and including `end`."""

@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
+from operator import le
 from pathlib import Path
 
 from fedtutor_client.answers import erasure
 from fedtutor_client.answers.histories import Histories
-from fedtutor_client.answers.journal import Journal
+from fedtutor_client.answers.journal import Journal, Position
 from fedtutor_client.answers.rows import Entries
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder.export_files import no_answers
@@ -49,6 +50,7 @@ class Keeper:
         self.journal, self._site = Journal(folder), site
         self._reading, self._writing = threading.RLock(), threading.RLock()
         self._cleaning, self._obstacle, self._cleaned_at = threading.Lock(), "", 0.0
+        self._own_batch: tuple[Position, Position] | None = None
         self.book = self._new_book(model, attempts, lists)
 
     def close(self) -> None:
@@ -57,12 +59,13 @@ class Keeper:
 
     @contextmanager
     def reading(self) -> Iterator[Gradebook]:
-        """The gradebook, with every entry that any process has had acknowledged."""
-        if self._writing.acquire(blocking=False):  # Otherwise the writer is about to do this.
-            try:
+        """The gradebook, with every entry that any process has had acknowledged.
+
+        Do not call it again inside the block.
+        """
+        if self._is_behind():
+            with self._writing:
                 self._follow(self.book)
-            finally:
-                self._writing.release()
         with self._reading:
             yield self.book
 
@@ -78,8 +81,11 @@ class Keeper:
         """Store what `entries` makes of the histories as they are now, and take it in."""
         with self._writing:
             self._follow(self.book)
-            new = self.journal.write(entries(self.book.histories))
-            self._follow(self.book)
+            try:
+                new = self.journal.write(entries(self.book.histories), self._announce)
+                self._follow(self.book)
+            finally:
+                self._own_batch = None
         return new
 
     def erase(self, student: str) -> bool:
@@ -138,6 +144,14 @@ class Keeper:
     ) -> Gradebook:
         histories = Histories(self.journal, attempts or no_answers(), self._site)
         return Gradebook(histories, lists, model)
+
+    def _announce(self, before: Position, after: Position) -> None:
+        self._own_batch = before, after
+
+    def _is_behind(self) -> bool:
+        """A reader need not wait for a batch that a writer here has yet to acknowledge."""
+        latest, own, seen = self.journal.position(), self._own_batch, self.book.histories.position
+        return seen != latest and not (own and own[1] == latest and all(map(le, own[0], seen)))
 
     def _follow(self, book: Gradebook) -> None:
         """Only the holder of the writers' lock calls it."""

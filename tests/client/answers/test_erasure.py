@@ -141,6 +141,7 @@ def named(stored, old, new):
     return replace(stored, info=stored.info.model_copy(update={"catalogue": catalogue}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("eraser", ["the server", "a process without the export"])
 @pytest.mark.parametrize("source", ["export", "journal"])
 def test_a_skill_or_problem_that_only_they_had_goes_with_them(tmp_path, source, eraser):

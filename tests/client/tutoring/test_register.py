@@ -78,6 +78,7 @@ def test_a_name_that_has_passed_to_other_students_loses_those_who_left(
     assert len(members(School(None, export(*LAST_YEAR, *new, *back)), "7b")) == present
 
 
+@pytest.mark.slow
 @given(
     st.lists(
         st.tuples(st.sampled_from("xyz"), st.sampled_from(["a", "b", None]), st.integers(0, 9)),

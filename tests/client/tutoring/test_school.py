@@ -12,6 +12,7 @@ from fedtutor.testing.course import semesters
 from fedtutor_client.answers.export import Export
 from fedtutor_client.answers.histories import Histories
 from fedtutor_client.answers.journal import with_recorded
+from fedtutor_client.answers.rows import Entries
 from fedtutor_client.answers.types import Answer
 from fedtutor_client.data.split import Role
 from fedtutor_client.data.table import SKILL_SEPARATOR
@@ -120,6 +121,21 @@ def test_revised_answers_give_what_the_next_run_reads(tmp_path):
     np.testing.assert_allclose(chances(school, student), chances(batch, student), atol=ROUNDING)
 
 
+def test_a_read_sees_what_another_process_wrote_while_this_one_was_busy(tmp_path):
+    school, found = School(None, folder=tmp_path), []
+
+    def busy(_):
+        School(None, folder=tmp_path).record(answer("ann", "area", True))
+        reader.start()
+        reader.join(0.05)
+        return Entries()
+
+    reader = threading.Thread(target=lambda: found.extend(school.history("ann")))
+    school.keeper.write(busy)
+    reader.join()
+    assert len(found) == 1
+
+
 def test_work_in_the_background_leaves_nothing_overdue():
     school = School(model(), alder())
     school.record_all([answer("busy", "area", True) for _ in range(gradebook.FAR_BEHIND)])
@@ -198,6 +214,7 @@ def test_a_student_is_erased_under_the_id_that_they_were_recorded_with(student):
     assert school.erase(student) and len(school.students()) == 60
 
 
+@pytest.mark.slow
 def test_of_very_many_skills_only_the_usual_ones_and_a_students_own_are_predicted(monkeypatch):
     few = School(model(), alder())
     expected = {m.skill: m.chance for m in few.mastery("alder-001")}

@@ -98,10 +98,10 @@ def test_an_exported_answer_is_corrected_and_deleted(school):
 def test_a_slow_write_holds_up_no_read(school, monkeypatch):
     client, entered, go_on, write = school[0], threading.Event(), threading.Event(), Journal.write
 
-    def slow(journal, entries):
+    def slow(*given):
         entered.set()
         assert go_on.wait(60)
-        return write(journal, entries)
+        return write(*given)
 
     monkeypatch.setattr(Journal, "write", slow)
     poster = threading.Thread(target=client.post, args=["/v1/answers"], kwargs={"json": ANSWER})

@@ -241,6 +241,7 @@ def test_a_hidden_name_does_not_show_through_a_compilers_message(school):
         assert any("JaneSmith" in client.get(link).text for link in links) == shown
 
 
+@pytest.mark.slow
 def test_https(tmp_path):
     certificates.make_authority(tmp_path)
     certificates.issue(tmp_path, "127.0.0.1")

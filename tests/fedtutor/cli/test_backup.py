@@ -30,6 +30,7 @@ from fedtutor_server.admin.folder import ServerHome
 from fedtutor_server.admin.membership import Membership
 from tests.support.tutoring import answer, export, holding, model, site_folder, table
 
+pytestmark = pytest.mark.slow
 EXPORT = table(student=["ann", "erased-later"], correct=True, skills="area")
 ROUND = Release(rate=0.5, noise=2.0, times=1)
 
