@@ -34,6 +34,7 @@ from fedtutor_client.connection.flower import ClockOff, Refused, Unreachable
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol.transport import (
     MAX_MESSAGE_BYTES,
+    REQUEST,
     VERSION,
     Hello,
     new_key,
@@ -48,7 +49,7 @@ from fedtutor_server.admin.supervisor import start_superlink
 from fedtutor_server.flower import grid
 from fedtutor_server.flower.admission import Admission
 from fedtutor_server.flower.link import FlowerLink
-from fedtutor_server.flower.signing import BATCH_BYTES
+from fedtutor_server.flower.signing import BATCH_BYTES, Visit, put_message, signed_message
 from tests.support.network import scripted_site, wait_for
 
 pytestmark = pytest.mark.slow
@@ -270,6 +271,24 @@ def test_nobody_else_can_bring_a_schools_node_online(caller, hub, admit, site):
             other._call(other._fleet.ActivateNode, request)
         with site("a", bytes, school):
             assert hub.exchange({"a": b"1"}, LONG) == {"a": b"1"}
+
+
+def test_a_school_cannot_leave_messages_for_others_in_the_superlink(hub, admit):
+    with closing(site_flower.Connection(hub.home.coordinator, admit("a"), None)) as school:
+        node = school.enter()
+        unasked = signed_message(
+            new_key(),
+            Visit(b"", node, ""),
+            REQUEST,
+            b"",
+            run_id=hub.grid.run.run_id,
+            timeout_seconds=9,
+        )
+        request = fleet_pb2.PushMessagesRequest(node={"node_id": node})
+        put_message(sent := request.messages_list.add(), unasked)
+        sent.metadata.message_id = request.message_object_trees.add(object_id="0" * 64).object_id
+        with pytest.raises(Refused):
+            school._call(school._fleet.PushMessages, request)
 
 
 def as_a_stranger(hub):

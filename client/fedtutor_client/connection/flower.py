@@ -28,13 +28,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common import constant
-from flwr.common.serde import message_from_proto, message_to_proto
-from flwr.proto import fleet_pb2, heartbeat_pb2, message_pb2, node_pb2
+from flwr.common.serde import message_from_proto
+from flwr.common.serde_utils import metadata_to_proto
+from flwr.proto import fleet_pb2, heartbeat_pb2, node_pb2
 from flwr.proto.fleet_pb2_grpc import FleetStub
 
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol import transport
-from fedtutor_common.protocol.calls import MAX_CALL_BYTES, WAIT_HEADER
+from fedtutor_common.protocol.calls import MAX_CALL_BYTES, WAIT_HEADER, put_record
 from fedtutor_common.protocol.transport import RECORD, Coordinator
 
 HEARTBEAT_SECONDS = constant.HEARTBEAT_MIN_INTERVAL
@@ -162,15 +163,13 @@ class Connection:
 
     def _send(self, reply: Message, to: Message) -> None:
         """In one call: the content rides in the message, and its object is only announced."""
-        sent = message_to_proto(reply)
+        request = fleet_pb2.PushMessagesRequest(node=self._node)
+        sent = request.messages_list.add(metadata=metadata_to_proto(reply.metadata))
+        put_record(sent, reply.content.config_records[RECORD])
         sent.metadata.message_id = secrets.token_hex(32)
         # On the coordinator's clock, since that is where they are judged.
         sent.metadata.created_at, sent.metadata.ttl = to.metadata.created_at, to.metadata.ttl
-        request = fleet_pb2.PushMessagesRequest(
-            node=self._node,
-            messages_list=[sent],
-            message_object_trees=[message_pb2.ObjectTree(object_id=sent.metadata.message_id)],
-        )
+        request.message_object_trees.add(object_id=sent.metadata.message_id)
         try:
             self._call(self._fleet.PushMessages, request, TRANSFER_SECONDS)
         except Refused:

@@ -1,6 +1,9 @@
 """What both ends agree on about one gRPC call, beyond Flower's own protocol."""
 
-from fedtutor_common.protocol.transport import MAX_MESSAGE_BYTES
+from collections.abc import Mapping
+from typing import Any
+
+from fedtutor_common.protocol.transport import MAX_MESSAGE_BYTES, RECORD
 
 MAX_CALL_BYTES = MAX_MESSAGE_BYTES + 2**16
 """The largest message, with Flower's wrapping."""
@@ -8,3 +11,13 @@ MAX_CALL_BYTES = MAX_MESSAGE_BYTES + 2**16
 WAIT_HEADER = "fedtutor-wait"
 POLL_SECONDS = 10
 """A poll with that header is answered when a message comes, or else after this long."""
+
+
+def put_record(message: Any, record: Mapping[str, Any]) -> None:
+    """Write `record`, whose values are bytes, into the protobuf form of a Flower message.
+
+    Flower's own way copies each value once for every level of the message, which is seven times.
+    """
+    items = message.content.items.add(key=RECORD).config_record.items
+    for name, value in record.items():
+        items.add(key=name).value.bytes = value

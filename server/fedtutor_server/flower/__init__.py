@@ -1,4 +1,4 @@
-"""The coordinator's adapter to Flower: the ServerApp, and its link through a stock SuperLink."""
+"""The coordinator's adapter to Flower: the ServerApp, and its link through a SuperLink."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""The port that schools connect to: Flower's Fleet API over gRPC, with Flower's own handlers.
+"""The port that schools connect to: Flower's Fleet API over gRPC, on the SuperLink's state.
 
 Flower's server for it reads a request of up to 2 GiB before it refuses the sender, lets any key at
 all bring any node online, and needs a thread for each call. Here a caller is refused on its headers
@@ -24,6 +24,7 @@ from flwr.superlink.servicer.fleet import fleet_handlers
 from fedtutor_common.protocol.calls import MAX_CALL_BYTES, POLL_SECONDS, WAIT_HEADER
 from fedtutor_common.protocol.transport import MAX_SITES, load_public_key
 from fedtutor_server.flower.mailboxes import Mailboxes
+from fedtutor_server.flower.signing import put_message
 
 Headers = Mapping[str, Any]
 Answer = Callable[[Any, Headers], Awaitable[Any]]
@@ -135,7 +136,11 @@ class Fleet:
         return fleet_handlers.send_node_heartbeat(request, self._state)
 
     async def _push(self, request: Any, _: Headers) -> Any:
-        return fleet_handlers.push_messages(request, self._state)
+        """Flower would also keep any number of messages that a node sends to other nodes."""
+        match [message.metadata for message in request.messages_list]:
+            case [sent] if sent.reply_to_message_id and sent.src_node_id == request.node.node_id:
+                return fleet_handlers.push_messages(request, self._state)
+        raise _NotAllowed("A node may send only its own reply")
 
     async def _pull(self, request: Any, headers: Headers) -> Any:
         node_id = request.node.node_id
@@ -143,9 +148,11 @@ class Fleet:
         if WAIT_HEADER in headers and not self._state.has_message(node_id):
             with suppress(TimeoutError):
                 await asyncio.wait_for(poll.wait(), POLL_SECONDS)
-        if self._polls[node_id] is not poll:
-            return fleet_pb2.PullMessagesResponse()
-        return fleet_handlers.pull_messages(request, self._state, self._state.object_store)
+        pulled = fleet_pb2.PullMessagesResponse()
+        if self._polls[node_id] is poll:
+            for message in self._state.get_message_ins(node_id, 1):
+                put_message(pulled.messages_list.add(), message)
+        return pulled
 
     def _replace_poll(self, node_id: int) -> asyncio.Event:
         self._wake(node_id)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx
 from flwr.app import Message
-from flwr.common.serde import message_from_proto, message_to_proto, run_from_proto
+from flwr.common.serde import message_from_proto, run_from_proto
 from flwr.proto import control_pb2, fab_pb2, node_pb2, runtime_pb2
 from flwr.supercore.control import ControlHttpClient
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
@@ -21,7 +21,7 @@ from flwr.superlink.grid.http_grid import HttpGrid
 
 from fedtutor_server.admin import certificates
 from fedtutor_server.aggregation.link import LinkError
-from fedtutor_server.flower.signing import BATCH_BYTES
+from fedtutor_server.flower.signing import BATCH_BYTES, payload_of, put_message
 
 CALL_SECONDS = 60
 MESSAGES_PER_RUN = 2000
@@ -164,9 +164,8 @@ class InlineGrid(HttpGrid):
 def _next_batch(messages: Iterator[Message]) -> runtime_pb2.PushAppMessagesRequest:
     request, room = runtime_pb2.PushAppMessagesRequest(), BATCH_BYTES
     while room > 0 and (message := next(messages, None)):
-        sent = message_to_proto(message)
+        put_message(sent := request.messages_list.add(), message)
         sent.metadata.message_id = secrets.token_hex(32)
-        request.messages_list.append(sent)
         request.message_object_trees.add(object_id=sent.metadata.message_id)
-        room -= sent.ByteSize()
+        room -= len(payload_of(message) or b"")
     return request

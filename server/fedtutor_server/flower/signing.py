@@ -8,8 +8,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import ConfigRecord, Message, Metadata, RecordDict
 from flwr.app.message import make_message
 from flwr.common.constant import SUPERLINK_NODE_ID
+from flwr.common.serde_utils import metadata_to_proto
+from flwr.proto import message_pb2
 
 from fedtutor_common.errors import FedtutorError
+from fedtutor_common.protocol.calls import put_record
 from fedtutor_common.protocol.transport import (
     MAX_MESSAGE_BYTES,
     RECORD,
@@ -68,3 +71,9 @@ def payload_of(reply: Message) -> bytes | None:
         return None
     payload = reply.content.config_records.get(RECORD, ConfigRecord()).get("payload")
     return payload if isinstance(payload, bytes) and len(payload) <= MAX_MESSAGE_BYTES else b""
+
+
+def put_message(into: message_pb2.Message, message: Message) -> None:
+    """Fill in the protobuf form of a message that `signed_message` made."""
+    into.metadata.CopyFrom(metadata_to_proto(message.metadata))
+    put_record(into, message.content.config_records[RECORD])
