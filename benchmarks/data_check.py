@@ -2,9 +2,9 @@
 
     python -m benchmarks.data_check [FILE...]
 
-Without files, it makes four layouts, each with 5 million rows and with a tenth of that. Each side
-is a process, timed from start to exit. "Calls" is `read`, which also sorts, without start-up
-and imports on either side.
+Without files, it makes four long layouts and three wide ones, each with 5 million answers and with
+a tenth of that. Each side is a process, timed from start to exit. "Calls" is `read`, which also
+sorts, without start-up and imports on either side.
 """
 
 import argparse
@@ -16,7 +16,9 @@ import tempfile
 import time
 from pathlib import Path
 
-LAYOUTS = ("narrow", "assistments", "platform", "spreadsheet")
+WIDE = {"markbook": 100, "matrix": 2000, "moodle": 20}
+"""Questions in each wide layout."""
+LAYOUTS = ("narrow", "assistments", "platform", "spreadsheet", *WIDE)
 TIMED = """
 import sys, time, {module}
 started = time.perf_counter()
@@ -44,7 +46,19 @@ def make(layout: str, rows: int, path: Path) -> None:
     skill, correct = problem % 200, rng.integers(2, size=rows)
     stamps = pa.array(1_700_000_000 + np.sort(rng.integers(30_000_000, size=rows)), "timestamp[s]")
     columns = {"student_id": student, "skill_id": skill, "correct": correct}
-    if layout == "assistments":  # A sixth of the rows repeat an answer. The file is by skill.
+    if layout in WIDE:
+        marks = correct.reshape(WIDE[layout], -1)
+        people = np.arange(marks.shape[1])
+        columns, header = {"Student": named("pupil-", people)}, "Q{}"
+        if layout == "moodle":
+            ended = pc.strftime(stamps[:: WIDE[layout]], "%d %B %Y  %I:%M %p")
+            columns = {"Last name": named("Family", people), "First name": named("Given", people)}
+            columns["Email address"] = [f"s{person}@example.org" for person in people]
+            columns |= {"Status": ["Finished"] * len(people), "Started": ended, "Completed": ended}
+            columns |= {"Duration": named("mins ", people % 60), "Grade/20.00": marks.sum(0)}
+            marks, header = [pa.array(["0.00", "1.00"]).take(one) for one in marks], "Q. {} /1.00"
+        columns |= {header.format(at): one for at, one in enumerate(marks, start=1)}
+    elif layout == "assistments":  # A sixth of the rows repeat an answer. The file is by skill.
         answer = np.append(np.arange(rows - rows // 6), np.arange(rows // 6))
         by_skill = np.argsort(skill, kind="stable")
         answer, skill = answer[by_skill], skill[by_skill]

@@ -1,4 +1,4 @@
-"""`fedtutor data check | split | generate`."""
+"""`fedtutor data check | skills | split | generate`."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from fedtutor_client.data.options import ReadOptions
     from fedtutor_client.data.table import Attempts
 
-app = typer.Typer(help="Check, cut up or generate data.", no_args_is_help=True)
+app = typer.Typer(help="Check, tag, cut up or generate data.", no_args_is_help=True)
 
 Data = Annotated[Path, typer.Argument(help="An export: a file, a folder or a zip.")]
 Folder = Annotated[Path, typer.Option(help="A new or empty folder for the files.")]
@@ -38,6 +38,35 @@ def check(data: Data, json: options.Json = False, *, reading: "ReadOptions") -> 
         options.print_json(summary.model_dump())
     else:
         print(summary)
+
+
+@app.command()
+@with_read_options
+def skills(
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("skills.csv"),
+    force: options.Force = False,
+    json: options.Json = False,
+    *,
+    reading: "ReadOptions",
+) -> None:
+    """Write a table of the export's questions, for a teacher to fill in their skills."""
+    from fedtutor_client.data import read, write_skills
+    from fedtutor_common.runtime.files import require_absent
+
+    if out.suffix.lower() != ".csv" or out.is_dir():
+        raise InputError(f"--out {out}: name a file that ends in .csv.")
+    is_skills_file = reading.skills_file and reading.skills_file.resolve() == out.resolve()
+    if out.resolve().is_relative_to(data.resolve()) and not is_skills_file:
+        raise InputError(f"{out} would be part of the export; choose another --out.")
+    require_absent([] if force else [out])
+    questions = write_skills(read(data, reading), out, reading)
+    if json:
+        options.print_json({"path": str(out), "questions": questions})
+    else:
+        print(f"{out}: {questions:,} questions")
+        print("Fill in the skill column, with ; between several. Rows may stay empty.")
+        print(f"Then give --skills-file {out} to any command that reads this export.")
 
 
 @app.command()

@@ -27,7 +27,19 @@ def _options(
     skill_separator: Annotated[
         str | None, typer.Option(help="What stands between skills in a cell, if not ; | or ~~.")
     ] = None,
-    max_score: Annotated[float | None, typer.Option(help="Full marks, if not 1.")] = None,
+    sheet: Annotated[str | None, typer.Option(help="The one sheet of a workbook to read.")] = None,
+    questions: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="HEADER", help="A mark book's column of marks, such as 'Q*'. May be repeated."
+        ),
+    ] = None,
+    max_score: Annotated[
+        str | None, typer.Option(metavar="N", help="Full marks, if not 1; or highest.")
+    ] = None,
+    repeats: Annotated[
+        str | None, typer.Option(help="merge or keep the rows that differ only in their skill.")
+    ] = None,
     minus_one: Annotated[
         str | None, typer.Option(help="wrong or blank: what an outcome of -1 means.")
     ] = None,
@@ -35,7 +47,7 @@ def _options(
         str | None, typer.Option(help="dmy, mdy or ymd, for dates such as 01/02/03.")
     ] = None,
     encoding: Annotated[
-        str | None, typer.Option(help="Of text that is not UTF-8, UTF-16 or Windows-1252.")
+        str | None, typer.Option(help="Of the text, if not UTF-8, UTF-16 or Windows-1252.")
     ] = None,
     language: Language = None,
 ) -> "ReadOptions":
@@ -54,7 +66,10 @@ def _options(
         "columns": columns,
         "skills_file": skills_file and skills_file.absolute(),
         "skill_separator": skill_separator,
+        "sheet": sheet,
+        "questions": questions or [],
         "max_score": max_score,
+        "repeats": repeats,
         "minus_one": minus_one,
         "date_order": date_order,
         "encoding": encoding,
@@ -65,8 +80,9 @@ def _options(
 
 def as_flags(reading: "ReadOptions") -> list[str]:
     """For a command that is suggested to the user."""
-    given = reading.model_dump(exclude_defaults=True)
+    given = reading.model_dump(exclude_defaults=True, exclude={"fixed"})
     columns = [f"--column={meaning}={name}" for meaning, name in given.pop("columns", {}).items()]
+    columns += [f"--questions={header}" for header in given.pop("questions", ())]
     return [*columns, *(f"--{name.replace('_', '-')}={value}" for name, value in given.items())]
 
 

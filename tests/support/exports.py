@@ -1,11 +1,15 @@
 """Small exports in, plain rows out."""
 
+from pathlib import Path
+
 import pandas as pd
 
 from fedtutor_client.data.exports.reading import check, read
 from fedtutor_client.data.exports.summary import summarise
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
+
+SAMPLES = Path(__file__).parents[1] / "client" / "data" / "samples"
 
 
 def saved(folder, content, name="export.csv"):

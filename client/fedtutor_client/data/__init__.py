@@ -4,6 +4,7 @@ from fedtutor_client.data import generate
 from fedtutor_client.data.exports import partition
 from fedtutor_client.data.exports.reading import check, read
 from fedtutor_client.data.exports.summary import summarise
+from fedtutor_client.data.exports.tagging import write_skills
 from fedtutor_client.data.exports.writing import write, write_curriculum, write_sites
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.table import Attempts
@@ -19,4 +20,5 @@ __all__ = [
     "write",
     "write_curriculum",
     "write_sites",
+    "write_skills",
 ]

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from fedtutor_client.data.options import ReadOptions
 from fedtutor_common.protocol.arrays import Array
 
 SKILL_SEPARATOR = "\x1f"
@@ -53,9 +54,15 @@ class Attempts:
     """What the reader decided, for `data check` to show. They may quote the source."""
     generated: bool = False
     wording: dict[str, str] = field(default_factory=dict)
-    """The text of each question whose id is a digest, for teachers. It is never declared."""
+    """By problem id, the text of questions, for teachers. It is never declared."""
     student_names: dict[str, str] = field(default_factory=dict)
     """By id, for teachers, where the export has them. Only students in `frame` are listed."""
+    choices: ReadOptions = field(default_factory=ReadOptions)
+    """The options that it was read with, and in `fixed` all that was decided from the whole export.
+
+    `read(path, attempts.choices)` gives the same table. With these options, adding or removing a
+    student in the export changes no other student's rows, and no column or flag.
+    """
 
     def __post_init__(self) -> None:
         if names := self.student_names:

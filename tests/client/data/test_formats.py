@@ -87,10 +87,11 @@ def test_moodle_grades(tmp_path):
     assert cells(attempts, "student", "problem", "correct", "score", "time") == [
         ("Pupil Two", "@M7-Angles/Q. 2", True, 1, moment("2025-05-01 13:40")),
         ("one@school.example", "@M7-Angles/Q. 1", False, 0.5, moment("2025-05-01 13:30")),
+        ("one@school.example", "@M7-Angles/Q. 2", False, 0, moment("2025-05-01 13:30")),
         ("one@school.example", "@M7-Angles/Q. 1", True, 1, moment("2025-05-02 09:30")),
         ("one@school.example", "@M7-Angles/Q. 2", False, 0, moment("2025-05-02 09:30")),
     ]
-    assert attempts.dropped == {"a total or an average": 2, "quiz not finished": 2, "no outcome": 2}
+    assert attempts.dropped == {"a total or an average": 2, "quiz not finished": 2, "no outcome": 1}
     assert list(declare(attempts, "elm").problems) == ["elm/M7-Angles/Q. 1", "elm/M7-Angles/Q. 2"]
 
 

@@ -111,8 +111,8 @@ def test_a_sheet_of_answers_whose_students_are_not_found_is_not_passed_over(tmp_
 
 
 def test_a_canvas_student_in_two_sections_is_not_a_third_class(tmp_path):
-    rows = ['A,1,"7A, 7B",x,1,1,0', "B,2,7A,x,1,1,0", 'C,3,"Maths, set 1",x,1,1,0']
-    text = "\n".join(["name,id,section,101: a,1.0,n correct,n incorrect", *rows])
+    rows = ['A,1,"7A, 7B","4, 5",x,1,1,0', "B,2,7A,4,x,1,1,0", 'C,3,"Maths, set 1",6,x,1,1,0']
+    text = "\n".join(["name,id,section,section_id,101: a,1.0,n correct,n incorrect", *rows])
     assert cells(read_text(tmp_path, text), "class") == ["7A", "7A", "Maths, set 1"]
 
 
@@ -148,7 +148,8 @@ def test_a_zero_among_unix_times_is_no_time(tmp_path):
 
 
 def test_numbers_between_spaces_are_skills_and_marks_for_no_skill_are_none(tmp_path):
-    rows = "".join(f"a,p,{tags},1\n" for tags in ("131 7", "Unit 7", "noskill", ".", "[-1]"))
+    listed = ("131 7", "Unit 7", "noskill", ".", "[-1]")
+    rows = "".join(f"a,p{n},{tags},1\n" for n, tags in enumerate(listed))
     attempts = read_text(tmp_path, "student,problem,tags,correct\n" + rows)
     assert cells(attempts, "skills") == ["131+7", "Unit 7", None, None, None]
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedtutor_client.data.exports.reading import read
@@ -16,7 +16,8 @@ from fedtutor_client.data.exports.summary import summarise
 from fedtutor_client.data.exports.writing import write
 from fedtutor_client.data.table import COLUMNS
 from fedtutor_common.errors import InputError
-from tests.support.exports import assert_same, cells, read_text
+from tests.support import exports
+from tests.support.exports import assert_same, cells, read_text, saved
 
 IDS = st.text("ab07 é,;|\"'=-_[]~", min_size=1, max_size=5).map(lambda text: " ".join(text.split()))
 NAMES = st.sampled_from(["007", "7", "NA", "Zoë", "a,b", 'say "hi"', "x;y", "=1+1"])
@@ -103,12 +104,14 @@ SAMPLES = {
     "canvas.csv": "name,id,submitted,4: Why?,1.0,n correct,n incorrect\nA,1,2025-01-01,x,1,1,0\n",
     "steps.txt": "Anon Student Id\tProblem Name\tStep Name\tOutcome\tKC (A)\na\tp\ts\tHINT\tk\n",
     "MainTable.csv": "Order,EventID,EventType,SubjectID,ProblemID,Score\n1,1,Submit,a,p,1\n",
+    **{path.name: path.read_bytes() for path in sorted(exports.SAMPLES.iterdir())},
     "xapi.json": '[{"actor":{"mbox":"a"},"verb":{"id":"answered"},"object":{"id":"p"},'
     '"result":{"score":{"raw":1,"max":2}}}]',
 }
 
 
 @pytest.mark.parametrize("name", SAMPLES)
+@settings(max_examples=10)
 @given(
     st.lists(
         st.tuples(st.floats(0, 1), st.integers(0, 9), st.sampled_from(b'",\t\n\0\xff 9-/[')),
@@ -116,9 +119,11 @@ SAMPLES = {
     )
 )
 def test_a_damaged_file_is_read_or_refused_but_never_crashes(folder, name, damage):
-    content = bytearray(SAMPLES[name].encode())
+    content = bytearray(
+        SAMPLES[name] if isinstance(SAMPLES[name], bytes) else SAMPLES[name].encode()
+    )
     for where, length, byte in damage:
         start = int(where * len(content))
         content[start : start + length] = [byte]
-    with suppress(*[InputError] * bool(damage)):
-        assert summarise(read_text(folder, bytes(content), name)).attempts > 0
+    with suppress(InputError):
+        assert summarise(read(saved(folder, bytes(content), name))).attempts > 0

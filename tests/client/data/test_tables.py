@@ -10,7 +10,7 @@ import pytest
 
 from fedtutor_client.data.exports.reading import read
 from fedtutor_client.data.exports.writing import write
-from fedtutor_client.data.parsing import delimited, runs, sources
+from fedtutor_client.data.parsing import delimited, limits, runs, sources
 from fedtutor_common.errors import InputError
 from tests.support.exports import assert_same, cells, moment, read_text, saved
 
@@ -185,6 +185,19 @@ def test_other_encodings_are_given(tmp_path):
     assert cells(read_text(tmp_path, text, encoding="cp1251"), "student") == ["Иван"]
 
 
+def test_a_given_encoding_wins_where_the_bytes_are_utf_8_too(tmp_path):
+    text = (HEAD + "卢平,p,1\n").encode("gbk")
+    assert cells(read_text(tmp_path, text, encoding="gbk"), "student") == ["卢平"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-be", "utf-16-le"])
+def test_a_file_that_is_longer_than_the_sample_for_its_encoding(tmp_path, monkeypatch, encoding):
+    text = ("\ufeff" + HEAD + "卢平,p,1\n" * 20).encode(encoding)
+    for size in range(60, 72, 2):
+        monkeypatch.setattr(sources, "SAMPLE_BYTES", size)
+        assert read(saved(tmp_path, text)).ids("student") == ["卢平"]
+
+
 def test_a_late_change_of_encoding_is_never_misread(tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "SAMPLE_BYTES", 32)
     with pytest.raises(InputError, match=r"row 4.*--encoding"):
@@ -195,6 +208,12 @@ def test_several_skills_in_a_cell(tmp_path):
     lists = ["b; a", "a|b", "a~~b", "['a', 'b']", "Mean, median", "Solve |x| = 2"]
     text = "student,skills,correct\n" + "".join(f's,"{cell}",1\n' for cell in lists)
     assert cells(read_text(tmp_path, text), "skills") == ["a+b"] * 4 + lists[4:]
+
+
+@pytest.mark.parametrize("escaped", [r"\ud83d", r"a\u0000", r"a\u0040b.org"])
+def test_escapes_in_a_list_of_skills_smuggle_nothing_in(tmp_path, escaped):
+    attempts = read_text(tmp_path, f'student,skills,correct\ns,"[""{escaped}""]",1\n')
+    assert attempts.skills == [f'["{escaped}"]']
 
 
 def test_question_text_never_becomes_an_id(tmp_path):
@@ -253,16 +272,16 @@ def test_cells_and_row_numbers_survive_the_ends_of_blocks(tmp_path, monkeypatch)
     text = "student,problem,correct,source_code\n"
     text += "".join(f's{n % 3},p{n},1,"a\n""{n}""\nb"\ns9,p\n' for n in range(20))
     whole = read_text(tmp_path, text)
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 17)
-    monkeypatch.setattr(runs, "RUN_ROWS", 5)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 40)
+    monkeypatch.setattr(runs, "RUN_CELLS", 5)
     assert_same(read_text(tmp_path, text), whole)
     with pytest.raises(InputError, match="row 42,"):
         read_text(tmp_path, text + "s,p,perhaps,\n")
 
 
 def test_a_column_that_stops_being_tidy_is_read_as_text(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
-    monkeypatch.setattr(runs, "RUN_ROWS", 1)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 30)
+    monkeypatch.setattr(runs, "RUN_CELLS", 1)
     text = "student,problem,correct,event_id,date\na,p,1,7,2025-01-20\na,p,0,007,13 Jan 2025\n"
     assert cells(read_text(tmp_path, text), "answer", "time") == [
         ("007", moment("2025-01-13")),
@@ -275,7 +294,7 @@ def test_times_that_repeat_only_in_some_runs_of_a_file(tmp_path, monkeypatch):
     text = "student,skill,correct,date\n" + "".join(
         f"a,b,1,14/03/2025 09:{m:02}\n" for m in minutes
     )
-    for module, name, value in [(delimited, "BLOCK_CHARACTERS", 200), (runs, "RUN_ROWS", 15)]:
+    for module, name, value in [(delimited, "BLOCK_BYTES", 200), (runs, "RUN_CELLS", 15)]:
         monkeypatch.setattr(module, name, value)
     monkeypatch.setattr(runs, "SAMPLE_ROWS", 10)
     start = moment("2025-03-14 09:00")
@@ -299,7 +318,7 @@ def test_a_written_id_is_never_a_formula(tmp_path):
 
 @pytest.mark.parametrize("name", ["bomb.csv.gz", "bomb.zip", "bomb.xlsx"])
 def test_a_bomb_is_refused(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(sources, "SMALL_BYTES", 1 << 16)
+    monkeypatch.setattr(limits, "SMALL_BYTES", 1 << 16)
     content, packed = (HEAD + "a,p,1\n" * 400_000).encode(), io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.csv", content)

@@ -1,6 +1,7 @@
 """What `data check` says about a table."""
 
 import numpy as np
+import pandas as pd
 
 from fedtutor_client.data.parsing.cells import MISSING
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
@@ -49,18 +50,19 @@ class Summary(Schema):
 
 def summarise(attempts: Attempts) -> Summary:
     frame = attempts.frame
+    first = frame["time"].min() if "time" in frame else np.nan
     return Summary(
         format=attempts.format,
         generated=attempts.generated,
         rows=len(frame) + sum(attempts.dropped.values()),
-        students=len(attempts.ids("student")),
+        students=len(frame["student"].cat.categories),
         students_dropped=attempts.students_dropped,
         attempts=len(frame),
         skills=len(attempts.skills),
         problems=len(attempts.ids("problem")),
         correct_share=float(frame["correct"].mean()),
         ordered_by=attempts.ordered_by,
-        period=(_day(frame["time"].min()), _day(frame["time"].max())) if "time" in frame else None,
+        period=None if np.isnan(first) else (_day(first), _day(frame["time"].max())),
         programs=len(attempts.ids("code")),
         language=attempts.language,
         not_compiling=int((~frame["compiled"]).sum()) if "compiled" in frame else 0,
@@ -76,21 +78,19 @@ def _day(seconds: float) -> str:
 def _observations(attempts: Attempts) -> list[str]:
     frame, notes = attempts.frame, []
     if attempts.ordered_by == "file order":
-        notes.append(
-            "There is no time or order column, so file order is taken as time order; "
-            "--column time=NAME names one."
-        )
+        notes.append("File order is taken as time order; --column time=NAME names a better one.")
     if "time" in frame and (untimed := frame["time"].isna().sum()):
         notes.append(f"{untimed:,} attempts have no time; each stays behind the one before it.")
     if "skills" not in frame:
-        notes.append("There are no skills, so problems stand for them; --skills-file adds some.")
+        notes.append("There are no skills; `fedtutor data skills` writes a file to add some in.")
     elif untagged := frame["skills"].isna().sum():
         notes.append(f"{untagged:,} attempts have a problem but no skill; they are kept.")
     if local := [name[1:] for name in attempts.ids("problem") if name.startswith(LOCAL_PREFIX)]:
         notes.append(f"{len(local):,} problems, such as {local[0]!r}, belong to this site alone.")
     if "code" in frame and not attempts.language:
         notes.append("The data does not name its language; give --language java, python or c.")
-    for what, names in (("student", attempts.ids("student")), ("skill", attempts.skills)):
-        if odd := next((name for name in names if len(name) < 5 and name.lower() in MISSING), None):
+    for what, names in (("student", frame["student"].cat.categories), ("skill", attempts.skills)):
+        listed = pd.Series(names, dtype="str")
+        for odd in listed[listed.str.lower().isin(MISSING)][:1]:
             notes.append(f"{odd!r} is read as a {what}; empty those cells if it means unknown.")
     return notes

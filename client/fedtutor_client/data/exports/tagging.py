@@ -7,17 +7,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fedtutor_client.data.drafts import meanings
+from fedtutor_client.data.drafts.assembly import Draft
+from fedtutor_client.data.exports.writing import guarded
 from fedtutor_client.data.formats import plain
-from fedtutor_client.data.formats.assembly import Draft
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.cells import categorical
 from fedtutor_client.data.parsing.sheets import only_sheet
-from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
+from fedtutor_client.data.parsing.sources import natural_order
+from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR, Attempts
 from fedtutor_common.errors import InputError
+from fedtutor_common.runtime.files import write_atomically
 
 _NAMES = {name: plain.NAMES[name] for name in ("assignment", "problem", "skills", "skill_names")}
 _NAMES["skills"] += " subject_id subject"
+EXACT = "#"
+"""Starts a problem's whole id. No spreadsheet then takes 007 for a number, or 1-2 for a date."""
 Entry = tuple[str, str]
 """A quiz, which may be blank, and a question."""
 
@@ -28,36 +34,34 @@ def tag(draft: Draft, path: Path, options: ReadOptions) -> None:
     frame = draft.frame
     if "problem" not in frame:
         raise InputError(f"{draft.source} names no problems, so {path} cannot give them skills.")
-    problem = frame["problem"].cat.codes.to_numpy()
-    quizzes = _quizzes(frame)
-    problems = frame["problem"].cat.categories.tolist()
+    asked = frame.filter(["problem", "assignment"])
+    codes = asked.groupby(list(asked), dropna=False, sort=False).ngroup().to_numpy()
+    pairs = asked.drop_duplicates().astype("str").fillna("").itertuples(index=False)
     # A question may be listed by its text, which the table holds only as a digest.
     known = {(quiz, ids.digest(text)): (quiz, text) for quiz, text in listed}
+    known |= {(quiz, ids.digest(text.casefold())): (quiz, text) for quiz, text in listed}
     known |= {entry: entry for entry in listed}
-    matches: dict[Entry, list[int]] = defaultdict(list)
-    for index, name in enumerate(problems):
-        for spellings in _spellings(name, quizzes.get(index, "")):
-            if entries := {known[spelling] for spelling in spellings if spelling in known}:
-                for entry in entries:
-                    matches[entry].append(index)
-                break
-    if not matches:
-        example = next(iter(problems), "").removeprefix(LOCAL_PREFIX)
+    # An id after a # needs no quiz, whose name a spreadsheet may have taken for a date.
+    known |= {("", text): (quiz, text) for quiz, text in listed if text.startswith(EXACT)}
+    matches: dict[Entry, set[str]] = defaultdict(set)
+    sets = []
+    for problem, *quiz in pairs:
+        spellings = (known.keys() & some for some in _spellings(problem, *quiz))
+        entries = {known[one] for one in next(filter(None, spellings), ())}
+        sets.append(ids.skill_set([skill for entry in entries for skill in listed[entry]]))
+        for entry in entries:
+            matches[entry].add(problem)
+    if listed and not matches:
+        example = next(iter(frame["problem"].cat.categories), "").removeprefix(LOCAL_PREFIX)
         raise InputError(f"{path} lists none of the export's problems, such as {example!r}.")
-
-    sets = [""] * (len(problems) + 1)
-    for (quiz, question), found in matches.items():
-        if len(found) > 1 and problems[found[0]].startswith(LOCAL_PREFIX):
-            first, second = (problems[index].removeprefix(LOCAL_PREFIX) for index in found[:2])
+    for (_, question), problems in matches.items():
+        if len(problems) > 1 and min(problems).startswith(LOCAL_PREFIX):
+            first, second = (one.removeprefix(LOCAL_PREFIX) for one in sorted(problems)[:2])
             raise InputError(
                 f"{path}: {question!r} may be {first!r} or {second!r}; "
                 "add a quiz column with each quiz's full name."
             )
-        for index in found:
-            sets[index] = ids.skill_set(
-                [*sets[index].split(SKILL_SEPARATOR), *listed[quiz, question]]
-            )
-    codes = np.where(problem < 0, len(problems), problem.astype(np.int32))
+    sets.append("")
     if "skills" in frame:
         own = frame["skills"].cat.codes.to_numpy(np.int32) + len(sets)
         codes = np.where((np.array(sets) == "")[codes], own, codes)  # Own -1 is the last blank.
@@ -76,15 +80,15 @@ def _read(path: Path, options: ReadOptions) -> tuple[dict[Entry, list[str]], dic
         if meaning not in at:
             raise sheet.lacks(f"for the {header}", f"name it {header}")
     rows = sheet.load(at)
+    rows.drop(rows["skills"].blank, "not filled in")
     rows["problem"].refuse(rows["problem"].texts == "", "is blank; name the question")
-    sets, names = plain.skills(rows, options)
-    questions = rows["problem"].cleaned().strings()
-    quizzes = rows["assignment"].cleaned().strings().fillna("") if "assignment" in rows else None
+    sets, names = meanings.skills(rows, options)
+    quizzes = rows.columns.get("assignment") or rows["problem"].filled_with("")
+    entries = zip(quizzes.cleaned().listed(), rows["problem"].cleaned().listed(), strict=True)
     listed: dict[Entry, list[str]] = defaultdict(list)
-    for index, (question, skills) in enumerate(zip(questions, sets, strict=True)):
+    for (quiz, question), skills in zip(entries, sets, strict=True):
         if isinstance(skills, str):
-            quiz = "" if quizzes is None else quizzes[index].casefold()
-            listed[quiz, _canonical(question)] += skills.split(SKILL_SEPARATOR)
+            listed[quiz.casefold(), _canonical(question)] += skills.split(SKILL_SEPARATOR)
     return dict(listed), names
 
 
@@ -95,14 +99,7 @@ def _canonical(question: str) -> str:
     return ids.numbered(question) or question
 
 
-def _quizzes(frame: pd.DataFrame) -> dict[int, str]:
-    if "assignment" not in frame:
-        return {}
-    pairs = frame[["problem", "assignment"]].dropna().drop_duplicates("problem")
-    return dict(zip(pairs["problem"].cat.codes, pairs["assignment"], strict=True))
-
-
-def _spellings(problem: str, quiz: str) -> list[list[Entry]]:
+def _spellings(problem: str, quiz: str = "") -> list[list[Entry]]:
     """How the file may name this problem, for each way to name its quiz, most exact first."""
     whole = problem.removeprefix(LOCAL_PREFIX)
     questions = [_canonical(whole)]
@@ -111,4 +108,30 @@ def _spellings(problem: str, quiz: str) -> list[list[Entry]]:
         quiz, questions = quiz or scope, [whole, question, question.removeprefix("Q. ")]
     # Moodle puts the course before the quiz's name, and a folder may come before that.
     tails = [quiz[cut.end() :].casefold() for cut in re.finditer("^|[-/]", quiz)]
-    return [[(tail, question) for question in questions] for tail in [*tails, ""]]
+    named = [[(tail, question) for question in questions] for tail in [*tails, ""]]
+    return [[("", EXACT + whole)], *named] if problem else []
+
+
+def write_skills(attempts: Attempts, path: Path, options: ReadOptions) -> int:
+    """Write a row for each question, with the skills that it has so far. Returns their number.
+
+    `options` are those that the export is read with, as they apply to this file too.
+    """
+    asked = attempts.frame.filter(["assignment", "problem", "skills"]).drop_duplicates()
+    asked = asked.reindex(columns=["assignment", "problem", "skills"]).astype("str").fillna("")
+    if not len(questions := asked[asked["problem"] != ""].groupby("problem", sort=False)):
+        raise InputError("The export names no questions, so there are none to give skills to.")
+    rows, join = [], options.skill_separator.join if options.skill_separator else ids.join_list
+    merged = questions.agg({"assignment": "first", "skills": SKILL_SEPARATOR.join})
+    for problem, quiz, skills in merged.itertuples():
+        tags = join(sorted(set(skills.split(SKILL_SEPARATOR)) - {""}))
+        wording = attempts.wording.get(problem, "")
+        rows.append([quiz, EXACT + problem.removeprefix(LOCAL_PREFIX), wording, tags])
+    # Digests have no order of their own, so those stay as a student met them.
+    rows.sort(key=lambda row: [natural_order(re.sub("text-.*", "~", cell)) for cell in row[:2]])
+    cells = pd.DataFrame(rows, columns=["quiz", "question", "wording", "skill"])
+    text = cells.apply(guarded).to_csv(index=False, lineterminator="\r\n")
+    # Without a byte-order mark, Excel does not take a file for UTF-8.
+    encoding = "utf-8-sig" if options.encoding in (None, "utf-8") else options.encoding
+    write_atomically(path, text.encode(encoding, "replace"))
+    return len(rows)

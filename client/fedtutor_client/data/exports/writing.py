@@ -1,8 +1,8 @@
 """The table, back to a file that `read` turns into the same table."""
 
 import gzip
-import json
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import pyarrow.csv
 import tomli_w
 
 from fedtutor_client.data.parsing.cells import FORMULA
-from fedtutor_client.data.parsing.ids import split_list
+from fedtutor_client.data.parsing.ids import join_list
 from fedtutor_client.data.split import stable_hash
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR, Attempts
 from fedtutor_common.errors import InputError
@@ -84,19 +84,19 @@ def _cells(attempts: Attempts) -> pd.DataFrame:
     cells: dict[str, Any] = {}
 
     def put(name: str, source: str, convert: Callable[[str], str] = str) -> None:
-        texts = _guarded(pd.Series([*map(convert, attempts.ids(source)), ""], dtype="str"))
+        texts = guarded(pd.Series([*map(convert, attempts.ids(source)), ""], dtype="str"))
         if (texts != "").any():
             cells[name] = texts.array.take(frame[source].cat.codes.to_numpy())
 
     def names(joined: str) -> str:
         found = [attempts.skill_names.get(skill, "") for skill in joined.split(SKILL_SEPARATOR)]
-        return found[0] if len(found) == 1 else _listed(found) if any(found) else ""
+        return found[0] if len(found) == 1 else join_list(found) if any(found) else ""
 
     put("student", "student")
     put("name", "student", lambda student: attempts.student_names.get(student, ""))
     put("problem", "problem", lambda name: "" if name.startswith(LOCAL_PREFIX) else name)
     put("local_problem", "problem", lambda name: name.partition(LOCAL_PREFIX)[2])
-    put("skills", "skills", lambda joined: _listed(joined.split(SKILL_SEPARATOR)))
+    put("skills", "skills", lambda joined: join_list(joined.split(SKILL_SEPARATOR)))
     put("skill_names", "skills", names)
     cells["correct"] = frame["correct"].astype("int8")
     if "time" in frame:
@@ -105,19 +105,14 @@ def _cells(attempts: Attempts) -> pd.DataFrame:
         put(name, name)
     cells |= {name: frame[name] for name in ("score", "compiled") if name in frame}
     if "answer" in frame:
-        cells["answer"] = _guarded(frame["answer"])
+        cells["answer"] = guarded(frame["answer"])
     if "code" in frame:
         cells["code"] = frame["code"].astype("str")
     return pd.DataFrame(cells)
 
 
-def _guarded(texts: "pd.Series[str]") -> "pd.Series[str]":
+def guarded(texts: "pd.Series[str]") -> "pd.Series[str]":
     return texts.str.replace(f"^({FORMULA})", r"'\1", regex=True)
-
-
-def _listed(items: list[str]) -> str:
-    plain = ";".join(items)
-    return plain if split_list(plain, None) == items else json.dumps(items, ensure_ascii=False)
 
 
 def _stamps(seconds: "pd.Series[float]") -> "pd.Series[str]":
@@ -155,14 +150,11 @@ def _write_progsnap2(attempts: Attempts, folder: Path) -> None:
 def _write_table(cells: pd.DataFrame, path: Path, public: bool) -> None:
     """Real records are for their owner's eyes. Generated ones may be mounted in any container."""
     table, sink = pa.Table.from_pandas(cells, preserve_index=False), pa.BufferOutputStream()
+    options = partial(pyarrow.csv.WriteOptions, quoting_header="none")
     try:
-        pyarrow.csv.write_csv(table, sink, _options("none"))
+        pyarrow.csv.write_csv(table, sink, options(quoting_style="none"))
     except pa.ArrowInvalid:  # Some cell needs quotation marks.
-        pyarrow.csv.write_csv(table, sink := pa.BufferOutputStream(), _options("needed"))
+        pyarrow.csv.write_csv(table, sink := pa.BufferOutputStream(), options())
     content = sink.getvalue().to_pybytes()
     content = gzip.compress(content, 6, mtime=0) if path.suffix.lower() == ".gz" else content
     write_atomically(path, content, mode=0o644 if public else 0o600)
-
-
-def _options(quoting: str) -> Any:
-    return pyarrow.csv.WriteOptions(quoting_style=quoting, quoting_header="none")

@@ -4,8 +4,9 @@ import re
 
 import pandas as pd
 
+from fedtutor_client.data.drafts import meanings
+from fedtutor_client.data.drafts.assembly import Draft
 from fedtutor_client.data.formats import plain
-from fedtutor_client.data.formats.assembly import Draft
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.cells import Rows, first_filled, joined
@@ -31,13 +32,14 @@ _LEVEL = re.compile(r"Level ?\((.+)\)", re.IGNORECASE)
 _AUTOMATIC = ("kcsinglekc", "kcuniquestep")
 
 
-def recognises(sheet: Sheet) -> bool:
-    return "anonstudentid" in sheet.keys and bool({"problemname", "stepname"} & set(sheet.keys))
+def reader(sheet: Sheet) -> plain.Reader | None:
+    fits = sheet.has("Anon Student Id") and (sheet.has("Problem Name") or sheet.has("Step Name"))
+    return read if fits else None
 
 
-def read(sheet: Sheet, options: ReadOptions, site_column: str | None) -> Draft:
+def read(sheet: Sheet, options: ReadOptions) -> Draft:
     named = {meaning: name for meaning, name in options.columns.items() if meaning != "skills"}
-    at = plain.locate(sheet, NAMES, options.model_copy(update={"columns": named}), site_column)
+    at = plain.locate(sheet, NAMES, options.model_copy(update={"columns": named}))
     plain.require_answers(sheet, at)
     models = list(dict.fromkeys(filter(_MODEL.fullmatch, sheet.header)))
     best = min(models, key=lambda m: (key(m) in _AUTOMATIC, key(m) != "kcdefault"), default="")
@@ -47,9 +49,8 @@ def read(sheet: Sheet, options: ReadOptions, site_column: str | None) -> Draft:
     if model and not skills:
         sheet.require(model)
     levels = {name: n for n, name in enumerate(sheet.header) if _LEVEL.fullmatch(name)}
-    rows = sheet.load(
-        at | skills | levels, quoted=False
-    )  # DataShop leaves a student's quotes open.
+    # DataShop leaves a student's quotation marks open.
+    rows = sheet.load(at | skills | levels, quoted=False)
     for meaning, column in rows.columns.items():
         if column.texts.str.startswith('"').any():
             rows.columns[meaning] = column.mapped(_unquoted)
@@ -61,19 +62,22 @@ def read(sheet: Sheet, options: ReadOptions, site_column: str | None) -> Draft:
             lambda *cells: ", ".join(f"{k} {c}" for k, c in zip(kinds, cells, strict=True) if c),
         )
     transactions = "correct" in at and sheet.keys[at["correct"]] == "outcome"
+    for outcome in rows.some("correct"):
+        rows.drop(outcome.among("study"), "a study trial")
     if transactions:
         _keep_first_attempts(rows)
     if "correct" in rows:
         rows.columns["correct"] = joined(rows.some("correct", "response"), _outcome)
     if "time" in rows and "started" in rows:
-        rows.columns["time"] = joined(rows.some("time", "started"), first_filled)
+        rows.columns["time"] = first_filled(rows.some("time", "started"))
     if skills:
         rows.headers["skills"] = model
         rows.columns["skills"] = joined(rows.some(*skills), lambda *cells: "~~".join(cells))
     parts = [ids.shareable(column) for column in rows.some("unit", "problem", "step")]
     options = options.model_copy(update={"skill_separator": options.skill_separator or "~~"})
     format = "datashop-transactions" if transactions else "datashop-steps"
-    draft = plain.draft(sheet, rows, options, format, joined(parts, _problem))
+    rows.columns["made_problem"] = joined(parts, _problem)
+    draft = meanings.draft(sheet, rows, options, format)
     if len(models) > 1:
         draft.notes.append(f"The skill models are {models}; --column skills=NAME picks another.")
     return draft
@@ -92,18 +96,15 @@ def _keep_first_attempts(rows: Rows) -> None:
         rows.drop(pd.isna(attempt), "not an attempt at a step")
         later = rows["attempt"].numbers() != 1
     else:
-        same = rows.some("part", "student", "unit", "problem", "view", "step")
-        later = (
-            pd.DataFrame(dict(enumerate(c.distinct().codes for c in same))).duplicated().to_numpy()
-        )
+        later = rows.earlier("part", "student", "unit", "problem", "view", "step") > 0
     rows.drop(later, "not the first attempt at its step")
 
 
 def _outcome(outcome: str, response: str = "") -> str:
-    """Asking for a hint is a wrong answer. Studying an example is none."""
+    """Asking for a hint is a wrong answer."""
     if "hint" in outcome.lower() or response.upper() == "HINT_REQUEST":
         return "0"
-    known = {"ok": "1", "error": "0", "bug": "0", "study": "", "unknown": "", "ungraded": ""}
+    known = {"ok": "1", "error": "0", "bug": "0", "unknown": "", "ungraded": ""}
     return known.get(outcome.lower(), outcome)
 
 

@@ -13,16 +13,15 @@ _LINKS = ("student", "answer", "parent", "execution", "state", "message", "score
 
 
 def submissions(events: Rows) -> Rows:
-    """`Submit` events if they lead to scores, or else `Run.Program`."""
+    """A student's `Submit` events if any leads to a score, or else their `Run.Program` events."""
     kind = events["type"]
-    links = pd.DataFrame(
-        {meaning: events[meaning].strings() if meaning in events else None for meaning in _LINKS},
-        index=range(len(events.numbers)),
-        dtype="str",
-    )
+    cells = {name: events[name].strings() if name in events else None for name in _LINKS}
+    links = pd.DataFrame(cells, index=range(len(events.numbers)), dtype="str")
     run, submit = kind.among("run.program"), kind.among("submit")
     score = links["score"].fillna(_scores_of_children(events, links).astype("str"))
-    chosen = submit if score[submit].notna().any() or not run.any() else run
+    student = events["student"].distinct().codes
+    runs = np.isin(student, student[run]) & ~np.isin(student, student[submit & score.notna()])
+    chosen = np.where(runs, run, submit)
     compiled, error = _compilation(events, links)
     events.columns["score"] = _column(score, events.columns.get("score", kind))
     events.columns.setdefault("compiled", _column(compiled, kind))

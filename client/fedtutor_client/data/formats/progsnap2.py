@@ -1,18 +1,21 @@
 """ProgSnap2: a main table of events, the code at each, and some metadata."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
+from fedtutor_client.data.drafts import meanings
+from fedtutor_client.data.drafts.assembly import Draft
 from fedtutor_client.data.formats import plain
-from fedtutor_client.data.formats.assembly import Draft
 from fedtutor_client.data.formats.events import submissions
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing.cells import joined
-from fedtutor_client.data.parsing.sheets import SUFFIXES, Sheet, key, keys_of, sheets_in
-from fedtutor_client.data.parsing.sources import File, decode, files_in
+from fedtutor_client.data.parsing.choices import Choices
+from fedtutor_client.data.parsing.sheets import SUFFIXES, Sheet, by_names, key, sheets_in
+from fedtutor_client.data.parsing.sources import File, encoding_of, files_in
 from fedtutor_common.errors import InputError
 
 MAX_PROGRAM_BYTES = 4 << 20
@@ -58,16 +61,18 @@ def beside(main: Path) -> list[File]:
     ]
 
 
-def read(main: File, files: list[File], options: ReadOptions, site_column: str | None) -> Draft:
+def reader(sheet: Sheet) -> plain.Reader | None:
+    return read if sheet.has("SubjectID", "EventType") else None
+
+
+def read_data_set(main: File, files: list[File], options: ReadOptions, choices: Choices) -> Draft:
     """`files` are those of the data set that `main` is in."""
     files = [replace(file, path=file.path.relative_to(main.path.parent)) for file in files]
-    return read_events(_sheet(main, options), files, options, site_column)
+    return read(_sheet(main, options, choices), options, files)
 
 
-def read_events(
-    sheet: Sheet, files: list[File], options: ReadOptions, site_column: str | None
-) -> Draft:
-    at = plain.locate(sheet, NAMES, options, site_column)
+def read(sheet: Sheet, options: ReadOptions, files: Sequence[File] = ()) -> Draft:
+    at = plain.locate(sheet, NAMES, options)
     if not {"score", "correct"} & {*at, *options.columns}:
         at |= plain.locate(sheet, {"correct": "Correct X-Correct"})
     for meaning in ("student", "type", "problem", "score"):
@@ -77,7 +82,7 @@ def read_events(
     if "time" in at:
         zone = sheet.header[at["time"]].lower().replace("timestamp", "timezone")
         at |= plain.locate(sheet, {"zone": zone} if zone.endswith("zone") else {})
-    metadata = _metadata(files, options)
+    metadata = _metadata(files, options, sheet.choices)
     if metadata.get("codestaterepresentation", "").lower() == "git":
         raise InputError(f"{sheet.name}: code in Git is not read; export a table or directories.")
     rows = submissions(sheet.load(at))
@@ -90,11 +95,11 @@ def read_events(
 
     language, notes = None, []
     if "state" in rows and "code" not in rows:
-        programs, language = _programs(files, set(rows["state"].texts), options)
+        programs, language = _programs(files, set(rows["state"].texts), options, sheet.choices)
         rows.columns["code"] = rows["state"].distinct().mapped(lambda id: programs.get(id, ""))
         if absent := int(rows["code"].blank.sum()):
             notes.append(f"{absent} submissions have no code; they are kept without it.")
-    draft = plain.draft(sheet, rows, options, "progsnap2")
+    draft = meanings.draft(sheet, rows, options, "progsnap2")
     draft.language = draft.language or language
     draft.generated = metadata.get("xgenerated", "").lower() == "true"
     scope = metadata.get("eventorderscope", "").lower()
@@ -107,20 +112,20 @@ def read_events(
     return draft
 
 
-def _sheet(file: File, options: ReadOptions) -> Sheet:
-    known = keys_of([*NAMES.values(), "Property Value"]) | set(map(key, options.columns.values()))
-    return sheets_in(file, known, options.encoding)[0]
+def _sheet(file: File, options: ReadOptions, choices: Choices) -> Sheet:
+    fit = by_names([*NAMES.values(), "Property Value", *map(key, options.columns.values())])
+    return sheets_in(file, fit, options.encoding, choices)[0]
 
 
-def _named(files: list[File], stem: str) -> File | None:
+def _named(files: Sequence[File], stem: str) -> File | None:
     found = (file for file in files if key(file.unpacked.stem) == stem and file.suffix in SUFFIXES)
     return min(found, key=lambda file: len(file.path.parts), default=None)
 
 
-def _metadata(files: list[File], options: ReadOptions) -> dict[str, str]:
+def _metadata(files: Sequence[File], options: ReadOptions, choices: Choices) -> dict[str, str]:
     if not (file := _named(files, "datasetmetadata")):
         return {}
-    sheet = _sheet(file, options)
+    sheet = _sheet(file, options, choices)
     rows = sheet.load({"property": sheet.require("Property"), "value": sheet.require("Value")})
     pairs = zip(rows["property"].listed(), rows["value"].listed(), strict=True)
     return {key(name): value for name, value in pairs}
@@ -132,25 +137,22 @@ def _zoned(time: str, zone: str) -> str:
 
 
 def _order_of_limited_scope(frame: pd.DataFrame) -> None:
-    """If the count starts afresh for each problem or assignment, those follow file order."""
-    for scope in ([], ["assignment"], ["problem"]):
-        group = ["student", *(name for name in scope if name in frame)]
-        if not frame.duplicated([*group, "order"]).any():
-            break
-    if scope:
-        block = frame.groupby(group, observed=True, dropna=False, sort=False).ngroup()
-        frame["order"] = block * (len(frame) + 1.0) + frame["order"].rank(method="first")
+    """If a student's count starts afresh for each assignment or problem, those keep file order."""
+    start = pd.Series(0, frame.index)
+    for scope in frame.columns.intersection(["assignment", "problem"]).sort_values():
+        repeats = frame.assign(start=start).duplicated(["student", "start", "order"])
+        first = frame.groupby(["student", scope], dropna=False)["row"].transform("min")
+        start = start.mask(repeats.groupby(frame["student"]).transform("any"), first)
+    frame["order"] = start * (len(frame) + 1.0) + frame["order"].rank(method="first")
 
 
 def _programs(
-    files: list[File],
-    wanted: set[str],
-    options: ReadOptions,
+    files: Sequence[File], wanted: set[str], options: ReadOptions, choices: Choices
 ) -> tuple[dict[str, str], str | None]:
     """The code of each state, its files in order of name, and the language that they suggest."""
     sections: dict[str, dict[str, str]] = defaultdict(dict)
     if table := _named(files, "codestates") or _named(files, "codestate"):
-        sheet = _sheet(table, options)
+        sheet = _sheet(table, options, choices)
         state = sheet.find("CodeStateID", "ID") or 0
         at = {"state": state, "code": sheet.require("Code")}
         rows = sheet.load({**at, "section": sheet.find("CodeStateSection")})
@@ -164,8 +166,9 @@ def _programs(
         for file in files:
             if found := _state_of(file, wanted):
                 with file.open() as stream:
-                    text = decode(stream.read(MAX_PROGRAM_BYTES), options.encoding)[0]
-                sections[found][str(file.path)] = text.replace("\r\n", "\n")
+                    content = stream.read(MAX_PROGRAM_BYTES)
+                text = content.decode(options.encoding or encoding_of(content), "replace")
+                sections[found][str(file.path)] = text.removeprefix("\ufeff").replace("\r\n", "\n")
     programs, languages = {}, set()
     for id, parts in sections.items():
         source = {name: _SOURCES.get(PurePosixPath(name).suffix.lower()) for name in sorted(parts)}

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +11,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedtutor_client.data.parsing.choices import Choices
+from fedtutor_client.data.parsing.limits import MAX_ID_LENGTH
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
 
-MAX_ID_LENGTH = 400
 FORMULA = r"'*[=+\-@]"
 """A cell that starts like this is saved behind an apostrophe, so that no spreadsheet runs it."""
 
@@ -31,16 +32,38 @@ class Column:
 
     texts: "pd.Series[str]"
     codes: Array
-    name: str
+    """[rows], or [rows, columns] for several columns that are read alike."""
+    names: tuple[str, ...]
+    """The header of each."""
     source: str
     rows: Array
     """Each cell's row, as a spreadsheet numbers it."""
+    choices: Choices
     unit: str = "row"
 
-    def where(self, keep: Array, rows: Array) -> Self:
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+    def choose(self, what: str, guess: Callable[[], Any]) -> bool:
+        """Whether something that is unusual is true of the whole column."""
+        return self.choices.choose(f"{self.name} {what}", lambda: bool(guess()), False)
+
+    def at(self, codes: Array, name: str) -> Self:
+        """One column, of other cells among the same texts."""
+        return replace(self, codes=codes, names=(name,)).where(..., self.rows)
+
+    def without(self, cells: Array) -> Self:
+        """With these cells blank."""
+        texts = pd.concat([self.texts, pd.Series([""], dtype="str")], ignore_index=True)
+        codes = np.where(cells, np.int32(len(self.texts)), self.codes)
+        return replace(self, texts=texts, codes=codes).where(..., self.rows)
+
+    def where(self, keep: Any, rows: Array) -> Self:
         codes = self.codes[keep]
-        used = np.bincount(codes, minlength=len(self.texts)) > 0
-        codes = (np.cumsum(used, dtype=np.int32) - 1)[codes]
+        used = np.zeros(len(self.texts), bool)
+        used[codes] = True
+        codes = (np.cumsum(used) - 1).astype(code_type(len(used)))[codes]
         return replace(self, texts=self.texts[used].reset_index(drop=True), codes=codes, rows=rows)
 
     def cells(self, by_text: Any) -> Array:
@@ -49,12 +72,13 @@ class Column:
 
     @cached_property
     def _one_each(self) -> bool:
-        return len(self.texts) == len(self.codes) and bool((self.codes[1:] > self.codes[:-1]).all())
+        codes = self.codes
+        return self.texts.shape == codes.shape and bool((codes[1:] > codes[:-1]).all())
 
     @property
     def blank(self) -> Array:
         blank = self.texts == ""
-        return self.cells(blank) if blank.any() else np.zeros(len(self.codes), bool)
+        return self.cells(blank) if blank.any() else np.zeros(self.codes.shape, bool)
 
     def among(self, *words: str) -> Array:
         return self.cells(self.texts.str.lower().isin(words))
@@ -66,11 +90,11 @@ class Column:
 
     def refuse_cells(self, bad: Array, cause: str) -> None:
         if bad.any():
-            first = int(bad.argmax())
-            text = self.texts[self.codes[first]]
+            row, column = divmod(int(bad.argmax()), len(self.names))
+            text = self.texts[self.codes.flat[bad.argmax()]]
             shown = text if len(text) <= 60 else text[:57] + "..."
             raise InputError(
-                f"{self.source}, {self.unit} {self.rows[first]}, column {self.name!r}: "
+                f"{self.source}, {self.unit} {self.rows[row]}, column {self.names[column][:60]!r}: "
                 f"{shown!r} {cause}."
             )
 
@@ -78,9 +102,8 @@ class Column:
         codes, texts = pd.factorize(self.texts)
         if len(texts) == len(self.texts):
             return self
-        return replace(
-            self, texts=pd.Series(texts), codes=self.cells(codes.astype(code_type(len(texts))))
-        )
+        codes = self.cells(codes.astype(code_type(len(texts))))
+        return replace(self, texts=pd.Series(texts), codes=codes)
 
     def cleaned(self) -> Self:
         """As ids. They stay text, so 007 is not 7."""
@@ -108,27 +131,31 @@ class Column:
         texts = self.texts
         if texts.str.startswith("'").any():
             texts = texts.str.replace(f"^'({FORMULA})", r"\1", regex=True)
-        if all(part.str.fullmatch(r"(\d+[.,]0)?").all() for part in (texts[:100], texts)):
-            texts = texts.str[:-2]
+        ending = (part.str.fullmatch(r"(\d+[.,]0)?").all() for part in (texts[:100], texts))
+        if self.choose("ends in .0", lambda: all(ending) and (texts != "").any()):
+            texts = texts.str.replace(r"^(\d+)[.,]0$", r"\1", regex=True)
         return replace(self, texts=texts)
 
     def labels(self) -> Self:
         """As ids that may be missing: among numbers, NA or NULL stands for a blank."""
         column = self.cleaned()
         missing, numeric = column.texts.str.lower().isin(MISSING), column.texts.str.match(r"\d")
-        if missing.any() and numeric.any() and (missing | numeric).all():
+        if self.choose("is numeric", lambda: numeric.any() and (missing | numeric).all()):
             return replace(column, texts=column.texts.mask(missing, ""))
         return column
+
+    def filled_with(self, text: str) -> Self:
+        """As many cells, all with this text."""
+        texts, codes = pd.Series([text], dtype="str"), np.zeros(len(self.codes), np.int8)
+        return replace(self, texts=texts[: len(codes)], codes=codes, names=("quiz",))
 
     def mapped(self, convert: Callable[[str], str]) -> Self:
         texts = [convert(text) if text else "" for text in self.texts.tolist()]
         return replace(self, texts=pd.Series(texts, dtype="str"))
 
     def ids(self) -> "pd.Categorical[str]":
-        self.refuse(
-            self.texts.str.len() > MAX_ID_LENGTH,
-            f"is too long for an id (over {MAX_ID_LENGTH} characters); check the column",
-        )
+        cause = f"is too long for an id (over {MAX_ID_LENGTH} characters); check the column"
+        self.refuse(self.texts.str.len() > MAX_ID_LENGTH, cause)
         return self.categories()
 
     def categories(self) -> "pd.Categorical[str]":
@@ -150,16 +177,18 @@ class Column:
 
     def ranks(self) -> Array:
         """Whole numbers that give an order, which a spreadsheet may have shown as 1,234."""
-        grouped = "[0-9]{1,3}([,.' \xa0\u202f][0-9]{3})*"
-        if not self.texts.str.fullmatch(f"({grouped})?").all():
+        if (numbers := whole_numbers(pa.array(self.texts))) is not None:
+            return self.cells(numbers)
+        whole = self.texts.str.fullmatch("[0-9]*|[0-9]{1,3}([,.' \xa0\u202f][0-9]{3})+")
+        if self.choose("has decimals", lambda: not whole.all()):
             return self.numbers()
-        return replace(self, texts=self.texts.str.replace(r"\D", "", regex=True)).numbers()
+        digits = self.texts.str.replace(r"\D", "", regex=True)
+        return replace(self, texts=digits.where(whole, self.texts)).numbers()
 
     def outcomes(self) -> Array:
         """1 for right, 0 for wrong, partial credit in between, and NaN where missing."""
         column = self.distinct()
-        words = column.texts.str.lower().map(_OUTCOMES).to_numpy(float)
-        values = np.where(np.isnan(words), as_numbers(column.texts), words)
+        values = as_marks(column.texts)
         values[(values < 0) | (values > 1)] = np.nan
         column.refuse_unread(values, "is neither right nor wrong; use 1 or 0, yes or no")
         return column.cells(values.astype(np.float32))
@@ -198,7 +227,7 @@ def whole_numbers(texts: Any) -> Array | None:
         return None
     length = pc.binary_length(texts)
     padded = pc.and_(pc.starts_with(texts, "0"), pc.greater(length, 1))
-    if pc.any(padded).as_py() or pc.max(length).as_py() > 15:
+    if pc.any(padded).as_py() or (pc.max(length).as_py() or 0) > 15:
         return None
     return np.asarray(whole, float)
 
@@ -209,13 +238,17 @@ def as_numbers(texts: "pd.Series[str]") -> Array:
         values = np.asarray(tidy, float)
     else:
         scale = np.where(texts.str.endswith("%"), 100, 1)
-        texts = (
-            texts.str.normalize("NFKC").str.lower().str.replace(",", ".").str.replace("\u2212", "-")
-        )
-        texts = texts.str.lstrip("'+").str.rstrip("% ")
+        texts = texts.str.normalize("NFKC").str.lower().str.replace(",", ".")
+        texts = texts.str.replace("\u2212", "-").str.lstrip("'+").str.rstrip("% ")
         numbers = pa.array(texts.where(texts.str.fullmatch(_NUMBER)))
         values = np.asarray(numbers.cast(pa.float64()), float) / scale
     return np.where(np.isinf(values), np.nan, values)
+
+
+def as_marks(texts: "pd.Series[str]") -> Array:
+    """Numbers, with 1 or 0 for a word or a sign that says right or wrong."""
+    words = texts.str.lower().map(_OUTCOMES).to_numpy(float)
+    return np.where(np.isnan(words), as_numbers(texts), words)
 
 
 def categorical(texts: "pd.Series[str]", codes: Array) -> "pd.Categorical[str]":
@@ -225,8 +258,8 @@ def categorical(texts: "pd.Series[str]", codes: Array) -> "pd.Categorical[str]":
     return pd.Categorical.from_codes(cells, pd.Index(names, dtype="str"), validate=False)
 
 
-def joined(columns: Sequence[Column], join: Callable[..., str]) -> Column:
-    """Cell by cell, `join` of the columns' texts, called once for each distinct combination."""
+def combined(columns: Sequence[Column], join: Callable[..., Any]) -> Column:
+    """Cell by cell, `join` of the columns. It gets a Series for each, of distinct combinations."""
     columns = [column.distinct() for column in columns]
     codes = columns[0].codes
     for column in columns[1:]:
@@ -235,13 +268,24 @@ def joined(columns: Sequence[Column], join: Callable[..., str]) -> Column:
         codes = pd.factorize(pairs, size_hint=len(column.texts) + 1)[0]
     example = np.zeros(codes.max(initial=-1) + 1, np.int32)
     example[codes] = np.arange(len(codes), dtype=np.int32)
-    parts = [column.texts.take(column.codes[example]).tolist() for column in columns]
-    texts = pd.Series([join(*cells) for cells in zip(*parts, strict=True)], dtype="str")
+    parts = [column.texts.take(column.codes[example]).reset_index(drop=True) for column in columns]
+    texts = pd.Series(join(*parts), dtype="str")
     return replace(columns[0], texts=texts, codes=codes.astype(np.int32))
 
 
-def first_filled(*texts: str) -> str:
-    return next(filter(None, texts), "")
+def joined(columns: Sequence[Column], join: Callable[..., str]) -> Column:
+    """Like `combined`, for a `join` that takes one text from each column."""
+    return combined(columns, lambda *parts: [*map(join, *(part.tolist() for part in parts))])
+
+
+def first_filled(columns: Sequence[Column]) -> Column:
+    return combined(columns, lambda *parts: reduce(lambda a, b: a.where(a != "", b), parts))
+
+
+def spaced(columns: Sequence[Column]) -> Column:
+    space = pa.scalar(" ", pa.large_string())
+    whole = combined(columns, lambda *all: pc.binary_join_element_wise(*map(pa.array, all), space))
+    return replace(whole, texts=whole.texts.str.replace("  ", " ").str.strip())
 
 
 @dataclass
@@ -251,8 +295,6 @@ class Rows:
     columns: dict[str, Column]
     numbers: Array
     dropped: Counter[str] = field(default_factory=Counter)
-    converted: dict[str, Array] = field(default_factory=dict)
-    """Columns that were tidy enough to become numbers as they were loaded."""
     headers: dict[str, str] = field(default_factory=dict)
 
     def __contains__(self, meaning: str) -> bool:
@@ -264,16 +306,14 @@ class Rows:
     def some(self, *meanings: str) -> list[Column]:
         return [self[meaning] for meaning in meanings if meaning in self]
 
-    def drop(self, unwanted: Array, reason: str) -> None:
+    def drop(self, unwanted: Any, reason: str) -> None:
         if unwanted.any():
             self.dropped[reason] += int(unwanted.sum())
             self.numbers = self.numbers[keep := ~unwanted]
-            self.converted = {meaning: cells[keep] for meaning, cells in self.converted.items()}
             for meaning, column in self.columns.items():
                 self.columns[meaning] = column.where(keep, self.numbers)
 
-    def renumbered(self, numbers: Sequence[int], unit: str) -> "Rows":
-        """For a source whose rows are not lines: row n is `numbers[n - 1]`."""
-        rows = np.array(numbers, np.int32)[self.numbers - 1]
-        columns = {key: replace(one, rows=rows, unit=unit) for key, one in self.columns.items()}
-        return replace(self, columns=columns, numbers=rows)
+    def earlier(self, *meanings: str, by: Any = slice(None)) -> Array:
+        """For each row, how many before it have the same cells. `by` lists the rows in order."""
+        keys = pd.DataFrame(dict(enumerate(one.distinct().codes for one in self.some(*meanings))))
+        return np.asarray(keys.iloc[by].groupby(list(keys)).cumcount().sort_index())

@@ -1,36 +1,25 @@
-"""The body of a CSV or TSV file, parsed in blocks on several cores."""
+"""CSV and TSV: the rows in which a header may be, and the body below it."""
 
 import csv
-from collections import deque
+import io
 from collections.abc import Iterator
-from concurrent.futures import Executor, Future
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, islice
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from fedtutor_client.data.parsing import limits
 from fedtutor_client.data.parsing.sources import File
 from fedtutor_common.errors import InputError
 
-BLOCK_CHARACTERS = 1 << 20
-BLOCKS_AHEAD = 8
-MAX_ROW_CHARACTERS = 256 << 20
+BLOCK_BYTES = 1 << 20
+"""Small blocks parse fastest, but a row has to fit in one."""
 _END = "\0end"
-
-
-@dataclass(frozen=True)
-class Parsed:
-    table: Any
-    """The rows that are as wide as the header."""
-    ragged: list[Any]
-    closed: bool
-    """False if the text ends inside a quoted cell."""
-
-    def __len__(self) -> int:
-        return len(self.table) + len(self.ragged)
 
 
 @dataclass(frozen=True)
@@ -38,103 +27,124 @@ class Body:
     file: File
     encoding: str
     delimiter: str
-    width: int
+    header: list[str]
     header_row: int
     header_lines: int
 
-    def blocks(self, positions: list[int], pool: Executor, quoted: bool) -> Iterator[list[Any]]:
-        """Blocks are cut at line ends. One that ends inside a cell is joined to those after it."""
-        quoted = quoted or self.delimiter != "\t"
-        row, unclosed, size, tried = self.header_row, list[str](), 0, 0
-        with self.file.text(self.encoding) as stream:
-            for text, guess in self._ahead(stream, positions, pool, quoted):
-                unclosed.append(text)
-                size += len(text)
-                if tried and text and size < 2 * tried:
-                    continue
-                parsed = (
-                    self._parse("".join(unclosed), positions, quoted) if tried else guess.result()
-                )
-                if parsed.closed:
-                    yield self._mended(parsed, positions, row)
-                    row, unclosed, size, tried = row + len(parsed), [], 0, 0
-                elif not text or (tried := size) > MAX_ROW_CHARACTERS:
-                    raise InputError(
-                        f"{self.file.name}, row {row + len(parsed)}: a quotation mark opens a cell "
-                        "and nothing closes it; remove the mark or close the cell."
-                    )
-
-    def _ahead(
-        self, stream: IO[str], positions: list[int], pool: Executor, quoted: bool
-    ) -> Iterator[tuple[str, Future[Parsed]]]:
-        """Each block, parsed as if it starts a row. The last block is empty."""
-        for _ in range(self.header_lines):
-            stream.readline(MAX_ROW_CHARACTERS)
-        started: deque[tuple[str, Future[Parsed]]] = deque()
-        while True:
-            text = stream.read(BLOCK_CHARACTERS) + stream.readline(MAX_ROW_CHARACTERS)
-            if len(text) > MAX_ROW_CHARACTERS:
-                raise InputError(f"{self.file.name} has a line of over 256 MiB; export it again.")
-            started.append((text, pool.submit(self._parse, text, positions, quoted)))
-            if not text:
-                yield from started
+    def blocks(self, positions: list[int], quoted: bool) -> Iterator[list[Any]]:
+        """Unless `quoted`, a tab ends a cell even within quotation marks."""
+        marks = len(positions) if len(positions) > 32 else 1
+        if marks > 1 or not BLOCK_BYTES < self.file.size < 280e6:  # Others are soon parsed.
+            with self.file.open() as stream:
+                blocks = iter(partial(stream.read, 1 << 20), b"")
+                for lines in accumulate(one.count(b"\n") or one.count(b"\r") for one in blocks):
+                    limits.require_count(self.file.name, lines * marks, what="lines or marks")
+        done = 1  # The first row is `_Framed`'s.
+        for size in (BLOCK_BYTES, limits.MAX_CELL_BYTES):
+            with suppress(pa.ArrowInvalid):  # A row is longer than a block.
+                seen = 0
+                for block in self._parsed(positions, quoted or self.delimiter != "\t", size):
+                    fresh = [column[max(done - seen, 0) :] for column in block]
+                    seen += len(block[0])
+                    done = max(done, seen)
+                    yield fresh
                 return
-            if len(started) >= BLOCKS_AHEAD or len(text) > 2 * BLOCK_CHARACTERS:
-                yield started.popleft()
+        raise self._unclosed(done + 1, f", or the row is over {limits.MAX_CELL_BYTES >> 20} MiB")
 
-    def _parse(self, text: str, positions: list[int], quoted: bool) -> Parsed:
-        """A line is added at the end. It comes out as a row of its own unless a cell is open."""
-        text += "\n" + _END if text and not text.endswith("\n") else _END
-        content, ragged = text.encode(errors="backslashreplace"), list[Any]()
+    def _parsed(self, positions: list[int], quoted: bool, size: int) -> Iterator[list[Any]]:
+        used, ragged, count = list(map(str, positions)), list[Any](), 0
+        names = list(map(str, range(max(len(self.header), 2))))
 
         def set_aside(row: Any) -> str:
             ragged.append(row)
             return "skip"
 
-        names, used = list(map(str, range(self.width))), list(map(str, positions))
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=len(content) + 1, column_names=names
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self.delimiter,
-                quote_char='"' if quoted else False,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=set_aside,
-            ),
-            pyarrow.csv.ConvertOptions(
-                include_columns=used,
-                column_types=dict.fromkeys(used, pa.string()),
-                check_utf8=False,
-            ),
-        )
-        closed = bool(ragged) and ragged[-1].text == _END
-        return Parsed(table, ragged[:-1] if closed else ragged, closed)
+        # With threads, Arrow does not number the rows.
+        reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=size, column_names=names)
+        parsing = pyarrow.csv.ParseOptions(delimiter=self.delimiter, quote_char=quoted and '"')
+        parsing.newlines_in_values, parsing.ignore_empty_lines = True, False
+        parsing.invalid_row_handler = set_aside
+        types = dict.fromkeys(used, pa.string())
+        texts = pyarrow.csv.ConvertOptions(include_columns=used, column_types=types)
+        with self.file.text(self.encoding) as text:
+            for _ in range(self.header_lines):
+                text.readline()
+            framed = _Framed(text, self.delimiter * (len(names) - 1))
+            for batch in pyarrow.csv.open_csv(framed, reading, parsing, texts):
+                yield (block := self._mended(batch.columns, ragged, positions, count))
+                count += len(block[0])
+        if not ragged or ragged[-1].text != _END:
+            raise self._unclosed(count + len(ragged), "")
+        yield self._mended([pa.array([], pa.string())] * len(used), ragged, positions, count)
 
-    def _mended(self, parsed: Parsed, positions: list[int], before: int) -> list[Any]:
-        """Short rows are padded. A long row may only have blanks to spare."""
-        if not parsed.ragged:
-            return list(parsed.table.columns)
-        mended = []
-        for row in parsed.ragged:
+    def _mended(self, columns: list[Any], ragged: list[Any], at: list[int], done: int) -> list[Any]:
+        """Put the rows that were set aside back in their places. Short ones are padded."""
+        mended, width = list[list[str]](), len(self.header)
+        for row in ragged:
+            is_last = row is ragged[-1] and (row.text == _END or row.text.endswith(f"\n{_END}"))
+            if is_last or row.number > done + len(columns[0]) + len(mended) + 1:
+                break
+            where = f"{self.file.name}, row {self.header_row + row.number - 1}"
+            limits.require_columns(where, row.actual_columns)
             cells = row.text.split(self.delimiter)
             if len(cells) != row.actual_columns or '"' in row.text:
                 with suppress(csv.Error):
                     cells = next(csv.reader([row.text], delimiter=self.delimiter))
-            if "".join(cells[self.width :]).strip():
+            if "".join(cells[width:]).strip():
                 raise InputError(
-                    f"{self.file.name}, row {before + row.number}: {len(cells)} cells under a "
-                    f"header of {self.width}; quote each cell that holds {self.delimiter!r}."
+                    f"{where}: {len(cells)} cells under a header of {width}; "
+                    f"quote each cell that holds {self.delimiter!r}."
                 )
-            mended.append(cells + [""] * self.width)
-        is_ragged = np.zeros(len(parsed), bool)
-        is_ragged[[row.number - 1 for row in parsed.ragged]] = True
+            mended.append(cells)
+        if not mended:
+            return columns
+        is_ragged = np.zeros(len(columns[0]) + len(mended), bool)
+        is_ragged[[row.number - done - 1 for row in ragged[: len(mended)]]] = True
+        del ragged[: len(mended)]
         order = np.argsort(np.argsort(is_ragged, kind="stable"))
-        return [
-            pa.chunked_array([*column.chunks, pa.array([cells[at] for cells in mended])]).take(
-                order
-            )
-            for at, column in zip(positions, parsed.table.columns, strict=True)
-        ]
+        added = (pa.array([cells[n] if n < len(cells) else "" for cells in mended]) for n in at)
+        return [pa.concat_arrays(both).take(order) for both in zip(columns, added, strict=True)]
+
+    def _unclosed(self, row: int, alternative: str) -> InputError:
+        return InputError(
+            f"{self.file.name}, row {self.header_row + row - 1}: a quotation mark opens a cell and "
+            f"nothing closes it{alternative}; remove the mark or close the cell."
+        )
+
+
+class _Framed(io.RawIOBase):
+    """Text as Arrow takes it, between two more lines.
+
+    Arrow yields nothing until it has met a row as wide as the header, so `first` is one. The last
+    line comes out as a row of its own, unless a quotation mark was left open.
+    """
+
+    def __init__(self, text: IO[str], first: str) -> None:
+        self._text, self._spare, self._end = text, f"{first}\n".encode(), _END
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        if len(self._spare) < size and self._end:
+            if more := self._text.read(size):
+                self._end = _END if more.endswith("\n") else f"\n{_END}"
+            if len(more) < size:
+                more, self._end = more + self._end, ""
+            self._spare += more.encode(errors="backslashreplace")
+        block, self._spare = self._spare[:size], self._spare[size:]
+        return block
+
+
+def headers(file: File, encoding: str) -> Iterator[Body]:
+    """Each of the first rows as the header, cut at each delimiter."""
+    with file.text(encoding) as text:
+        start = text.read(limits.MAX_HEADER_CHARACTERS).removeprefix("\ufeff")
+    if not start.strip():
+        raise InputError(f"{file.name} is empty; export it again.")
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(start), delimiter=delimiter, skipinitialspace=True)
+        with suppress(csv.Error):  # A huge cell further down is no concern of the header's.
+            for row, cells in enumerate(islice(reader, limits.MAX_TITLE_ROWS), start=1):
+                limits.require_columns(f"{file.name}, row {row}", len(cells))
+                yield Body(file, encoding, delimiter, cells, row, reader.line_num)

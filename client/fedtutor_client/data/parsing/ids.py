@@ -4,11 +4,14 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 from unicodedata import category, normalize
 
 import pandas as pd
+import pyarrow as pa
 
-from fedtutor_client.data.parsing.cells import MAX_ID_LENGTH, Column, joined
+from fedtutor_client.data.parsing.cells import Column, joined, whole_numbers
+from fedtutor_client.data.parsing.limits import MAX_ID_LENGTH, MAX_SKILLS
 from fedtutor_client.data.split import stable_hash
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
 
@@ -34,7 +37,16 @@ def student(name: str) -> str:
 
 def students(column: Column) -> Column:
     column = column.cleaned()
-    return column.mapped(student) if column.texts.str.contains("@", regex=False).any() else column
+    if not (addresses := column.texts.str.contains("@", regex=False)).any():
+        return column
+    quick = replace(column, texts=column.texts.mask(addresses, column.texts.str.lower()))
+    return quick if column.texts[addresses].str.isascii().all() else column.mapped(student)
+
+
+def answers(column: Column) -> Any:
+    """As numbers if that loses nothing, since those sort far faster than text."""
+    numbers = whole_numbers(pa.array(column.texts))
+    return column.restored().strings() if numbers is None else column.cells(numbers)
 
 
 def words_in(text: str) -> int:
@@ -93,8 +105,21 @@ def split_list(cell: str, separator: str | None) -> list[str]:
         items = [*re.split("[;|]", cell)]
     if cell.startswith("[") and cell.endswith("]"):
         with suppress(ValueError, RecursionError):
-            items = json.loads(cell if '"' in cell else cell.replace("'", '"'))
+            listed = json.loads(cell if '"' in cell else cell.replace("'", '"'))
+            # Escapes may hide an address, or characters that cannot be stored.
+            unsafe = re.search(f"{EMAIL}|[\0\ud800-\udfff]", " ".join(map(str, listed)))
+            items = items if unsafe else listed
     return [" ".join(str(item).split()) for item in items if item is not None]
+
+
+def join_list(items: list[str]) -> str:
+    """A cell that `split_list` turns into these items."""
+    plain = ";".join(items)
+    return (
+        plain
+        if split_list(plain, None) == items or not items
+        else json.dumps(items, ensure_ascii=False)
+    )
 
 
 def skills_in(cell: str, separator: str | None) -> list[str]:
@@ -107,7 +132,10 @@ def skill_sets(
 ) -> tuple["pd.Categorical[str]", dict[str, str]]:
     """The table's `skills` column, and the name of each skill that has one."""
     ids, titles = shareable(ids), dict[str, str]()
+    ids.refuse(ids.texts.str.len() > MAX_SKILLS * MAX_ID_LENGTH, "is too long for a list of skills")
     lists = {cell: skills_in(cell, separator) for cell in ids.texts.tolist()}
+    many = [len(lists[cell]) > MAX_SKILLS for cell in ids.texts.tolist()]
+    ids.refuse(many, f"has over {MAX_SKILLS} skills; keep those that the question practises")
 
     def note_names(cell: str, name: str) -> str:
         skills = lists[cell]

@@ -1,8 +1,8 @@
 """Long runs of cells, made small as they arrive. On a large file, memory is most of the time."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
-from typing import Any, NamedTuple
+import json
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,71 +10,52 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedtutor_client.data.parsing.cells import code_type
+from fedtutor_client.data.parsing.limits import MAX_CELL_BYTES
+from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
 
-RUN_ROWS = 1 << 19
+RUN_CELLS = 1 << 19
+"""Small blocks parse fastest, but the longer a run, the fewer texts are listed twice."""
 SAMPLE_ROWS = 1000
 SPACES = " \t\r\n\xa0\u200b\u202f\u3000\ufeff\x1a"
+WAYS = {"answer": "distinct", "order": "distinct", "time": "distinct", "code": "untrimmed"}
 
-Converter = Callable[[Any], Array | None]
-"""From an Arrow array of text to numbers, or to None if it cannot."""
-
-
-class Piece(NamedTuple):
-    """Texts and each cell's place among them, or a text for each cell, or a number for each."""
-
-    texts: Any
-    cells: Array | None
+Piece = tuple[Any, Array]
+"""An Arrow array of texts, and each cell's place among them as [rows, columns]."""
 
 
-class Way(NamedTuple):
-    """How to keep one column of each run."""
-
-    column: int
-    encode: bool
-    """Otherwise only if the run starts with many repeats."""
-    trim: bool
-    convert: Converter | None
-
-    def piece(self, run: Sequence[Any]) -> Piece:
-        texts, codes = run[self.column], None
-        if self.convert and (numbers := self.convert(texts)) is not None:
-            return Piece(None, numbers)
-        if self.encode or len(texts[:SAMPLE_ROWS].unique()) < SAMPLE_ROWS / 2 < len(texts):
-            encoded = texts.dictionary_encode().chunks
-            texts = pa.chunked_array([encoded[-1].dictionary])
-            indices = [chunk.indices.to_numpy() for chunk in encoded]
-            codes = np.concatenate(indices, dtype=code_type(len(texts)), casting="unsafe")
-        if self.trim and not all(pc.utf8_trim(part, SPACES).equals(part) for part in texts.chunks):
-            texts = pc.utf8_trim(texts, SPACES)
-        return Piece(texts.cast(pa.large_string()), codes)
+def piece(way: str, columns: list[list[Any]]) -> Piece:
+    """`columns` are lists of Arrow arrays. Texts that are mostly distinct are not encoded."""
+    texts = pa.chunked_array([block for column in columns for block in column], pa.string())
+    if way == "distinct" and 2 * len(texts[:SAMPLE_ROWS].unique()) > SAMPLE_ROWS:
+        codes = np.arange(len(texts), dtype=np.int32)
+    else:
+        encoded = texts.dictionary_encode().combine_chunks()
+        texts = pa.chunked_array([encoded.dictionary])
+        codes = encoded.indices.to_numpy().astype(code_type(len(texts)))
+    if way != "untrimmed" and not all(pc.utf8_trim(t, SPACES).equals(t) for t in texts.chunks):
+        texts = pc.utf8_trim(texts, SPACES)
+    if (pc.max(pc.binary_length(texts)).as_py() or 0) > MAX_CELL_BYTES:
+        raise InputError(f"The export has a cell of over {MAX_CELL_BYTES >> 20} MiB; shorten it.")
+    return texts.cast(pa.large_string()), codes.reshape(len(columns), -1).T
 
 
-def in_long_runs(blocks: Iterator[Sequence[Any]]) -> Iterator[list[Any]]:
-    """Small blocks parse fastest, but the longer a run, the fewer texts are listed twice."""
-    while True:
-        run, rows = [], 0
-        for block in blocks:
-            run.append(block)
-            if (rows := rows + len(block[0])) >= RUN_ROWS:
-                break
-        if not rows:
-            return
-        columns = zip(*run, strict=True)
-        yield [pa.chunked_array([c for part in column for c in part.chunks]) for column in columns]
+def gather(pieces: list[Piece]) -> tuple["pd.Series[str]", Array]:
+    texts = pa.chunked_array([one for listed, _ in pieces for one in listed.chunks], "large_string")
+    starts, kind = np.cumsum([0, *(len(listed) for listed, _ in pieces)]), code_type(len(texts))
+    parts = [np.add(cells, starts[n], dtype=kind) for n, (_, cells) in enumerate(pieces)]
+    return pd.Series(texts, dtype="str"), np.concatenate(parts)
 
 
-def gather(futures: list[Future[Piece]], own: Array) -> tuple["pd.Series[str] | None", Array]:
-    """A column's texts and codes, or its numbers. `own` counts the rows from 0."""
-    pieces = [future.result() for future in futures]
-    if pieces and pieces[0].texts is None:
-        return None, np.concatenate([cells for _, cells in pieces if cells is not None])
-    texts = pa.chunked_array([c for piece in pieces for c in piece.texts.chunks], "large_string")
-    codes, start, row = own, 0, 0
-    if any(cells is not None for _, cells in pieces):
-        codes = np.empty(len(own), code_type(len(texts)))
-        for listed, cells in pieces:
-            places = own[: len(listed)] if cells is None else cells
-            np.add(places, start, out=codes[row : row + len(places)], dtype=codes.dtype)
-            start, row = start + len(listed), row + len(places)
-    return pd.Series(texts, dtype="str"), codes
+def as_texts(cells: Iterable[object]) -> Any:
+    """Typed cells, as a CSV file would have them."""
+    return pa.array(list(map(_text, cells)), pa.string())
+
+
+def _text(cell: object) -> str:
+    if cell is None or cell != cell or cell == []:
+        return ""
+    if isinstance(cell, list):
+        return json.dumps(cell, default=str)
+    text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    return text.encode(errors="replace").decode()

@@ -1,4 +1,4 @@
-"""The files of an export, be it one file, a folder or a zip, and the limits on their size."""
+"""The files of an export, be it one file, a folder or a zip."""
 
 import gzip
 import io
@@ -16,15 +16,12 @@ from typing import IO, Any
 
 from bs4.dammit import UnicodeDammit
 
+from fedtutor_client.data.parsing import limits
+from fedtutor_client.data.parsing.choices import Choices
 from fedtutor_common.errors import InputError
 
-MAX_BYTES = 16 << 30
-MAX_ROWS = 50_000_000
-MAX_FILES = 2_000_000
-MAX_EXPANSION = 200
-"""Of packed data, once it is past `SMALL_BYTES`. Real exports stay below 50."""
-SMALL_BYTES = 64 << 20
-SAMPLE_BYTES = 8 << 20
+SAMPLE_BYTES = 16 << 20
+_UNPACK = "if you trust it, unpack it"
 
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It warns about an empty file.
 
@@ -36,6 +33,7 @@ class File:
     path: PurePosixPath
     """Within the export."""
     opener: Callable[[], IO[bytes]]
+    size: int
     on_disk: Path | None = None
 
     @property
@@ -57,13 +55,13 @@ class File:
             cause = getattr(error, "strerror", None) or f"it is damaged ({error}); export it again"
             raise InputError(f"Cannot read {self.name}: {cause}.") from None
 
-    def sample(self, encoding: str | None) -> tuple[str, str]:
-        """The start of the file, decoded."""
-        with self.open() as stream:
-            start = stream.read(SAMPLE_BYTES)
-        if len(start) == SAMPLE_BYTES:
-            start = start[: start.rfind(b"\n")]
-        return decode(start, encoding)
+    def encoding(self, given: str | None, choices: Choices) -> str:
+        def guess() -> str:
+            with self.open() as stream:
+                start, line = stream.read(SAMPLE_BYTES), stream.readline(SAMPLE_BYTES)
+            return encoding_of(start + line[: len(line) // 2 * 2])  # Whole characters only.
+
+        return given or choices.within(str(self.path)).choose("encoding", guess, "utf-8")
 
     @contextmanager
     def text(self, encoding: str) -> Iterator[IO[str]]:
@@ -72,12 +70,8 @@ class File:
             yield io.TextIOWrapper(stream, encoding, errors="surrogateescape")
 
 
-def decode(content: bytes, encoding: str | None) -> tuple[str, str]:
-    """The text, and the encoding in which it was read."""
-    # One export's files may differ, and text in another encoding is hardly ever valid UTF-8.
-    given = ["utf-8"] * (not content.isascii()) + [encoding] if encoding else []
-    text = UnicodeDammit(content, given, user_encodings=["utf-8", "cp1252"])
-    return text.unicode_markup or "", text.original_encoding or "utf-8"
+def encoding_of(content: bytes) -> str:
+    return UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).original_encoding or "utf-8"
 
 
 class _Unpacking(io.RawIOBase):
@@ -88,16 +82,16 @@ class _Unpacking(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        require_size(self._name, self._stream.tell(), packed=self._packed.tell())
+        limits.require_ratio(self._name, self._stream.tell(), self._packed.tell(), _UNPACK)
         return self._stream.readinto(buffer)
 
 
 def files_in(path: Path) -> list[File]:
     """In natural order, so week 2 comes before week 10. Hidden files are left out."""
     if path.is_dir():
-        inside = list(islice(filter(Path.is_file, path.rglob("*")), MAX_FILES + 1))
+        inside = list(islice(filter(Path.is_file, path.rglob("*")), limits.MAX_FILES + 1))
         files = [_on_disk(file, file.relative_to(path)) for file in inside]
-        require_size(str(path), sum(file.stat().st_size for file in inside))
+        limits.require_size(str(path), sum(file.size for file in files))
     elif not path.exists():
         raise InputError(f"{path} does not exist; check the path.")
     elif not path.is_file():
@@ -106,9 +100,9 @@ def files_in(path: Path) -> list[File]:
         archive = open_archive(path, str(path))
         files = [_in_archive(path, archive, one) for one in archive.infolist() if not one.is_dir()]
     else:
-        require_size(str(path), path.stat().st_size)
+        limits.require_size(str(path), path.stat().st_size)
         return [_on_disk(path, Path(path.name))]
-    require_count(str(path), len(files), MAX_FILES, "files")
+    limits.require_count(str(path), len(files), limits.MAX_FILES, "files")
     hidden = (".", "~$", "__MACOSX")
     files = [file for file in files if not any(p.startswith(hidden) for p in file.path.parts)]
     return sorted(files, key=lambda file: natural_order(str(file.path)))
@@ -121,25 +115,11 @@ def open_archive(source: Path | IO[bytes], name: str) -> zipfile.ZipFile:
     except (zipfile.BadZipFile, NotImplementedError):
         raise InputError(f"{name} is damaged, or not what its name says; export again.") from None
     members = archive.infolist()
-    if any(member.flag_bits & 1 or member.compress_type not in (0, 8) for member in members):
+    if any(member.flag_bits & 0x61 or member.compress_type not in (0, 8) for member in members):
         raise InputError(f"{name} has a password or an unusual compression; unpack it first.")
     packed = sum(member.compress_size for member in members)
-    require_size(name, sum(member.file_size for member in members), packed=packed)
+    limits.require_ratio(name, sum(member.file_size for member in members), packed, _UNPACK)
     return archive
-
-
-def require_size(name: str, size: int, *, packed: int | None = None, most: int = MAX_BYTES) -> None:
-    if size > most:
-        raise InputError(f"{name} holds over {most >> 30} GiB; export a shorter period.")
-    if packed is not None and size > max(SMALL_BYTES, MAX_EXPANSION * packed):
-        raise InputError(
-            f"{name} unpacks to over {MAX_EXPANSION} times its size; if you trust it, unpack it."
-        )
-
-
-def require_count(name: str, count: int, most: int = MAX_ROWS, what: str = "rows") -> None:
-    if count > most:
-        raise InputError(f"{name} has over {most:,} {what}; export a shorter period.")
 
 
 def natural_order(text: str) -> str:
@@ -147,9 +127,10 @@ def natural_order(text: str) -> str:
 
 
 def _in_archive(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> File:
-    name = member.filename.replace("\\", "/")
-    return File(f"{path}/{name}", PurePosixPath(name), partial(archive.open, member))
+    name, opener = member.filename.replace("\\", "/"), partial(archive.open, member)
+    return File(f"{path}/{name}", PurePosixPath(name), opener, member.file_size)
 
 
 def _on_disk(path: Path, within: Path) -> File:
-    return File(str(path), PurePosixPath(within.as_posix()), lambda: path.open("rb"), path)
+    inside = PurePosixPath(within.as_posix())
+    return File(str(path), inside, lambda: path.open("rb"), path.stat().st_size, path)

@@ -1,0 +1,186 @@
+"""From what the formats yield to the one table: join files, merge repeats, sort, and count."""
+
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pandas.api.types import union_categoricals
+
+from fedtutor_client.data.drafts import repeats
+from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.parsing.choices import Choices
+from fedtutor_client.data.parsing.limits import MAX_SKILLS
+from fedtutor_client.data.parsing.ordering import rows_where, sorted_rows
+from fedtutor_client.data.parsing.sheets import THREADS
+from fedtutor_client.data.table import COLUMNS, SKILL_SEPARATOR, Attempts, compact
+from fedtutor_common.errors import InputError, NoAnswers
+from fedtutor_common.protocol.arrays import Array
+
+MERGED = "merged with another row of the same answer"
+
+
+@dataclass
+class Draft:
+    """One sheet's answers, in file order.
+
+    Beside the table's columns, `frame` has `row` and may have `order` and `part` (which of several
+    overlapping exports a row is from). `correct` is a float here, and NaN if unknown. So may
+    `answer` be, which is far cheaper to sort than text.
+    """
+
+    source: str
+    format: str
+    frame: pd.DataFrame
+    dropped: Counter[str]
+    skill_names: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    language: str | None = None
+    generated: bool = False
+    trust_order: bool = False
+    """`order` decides, even where there are times."""
+    withdrawn: set[str] = field(default_factory=set)
+    """Ids of answers, here or in another file, that the source has taken back."""
+    wording: dict[str, str] = field(default_factory=dict)
+    student_names: dict[str, str] = field(default_factory=dict)
+
+
+def concatenate(drafts: Sequence[Draft], source: str) -> Draft:
+    if len(drafts) == 1:
+        return drafts[0]
+    languages = {draft.language for draft in drafts} - {None}
+    if len(languages) > 1:
+        raise InputError(f"{source} has code in several languages; give one folder for each.")
+    frames, parts = [draft.frame for draft in drafts], 0
+    for frame in frames:
+        if "answer" in frame:
+            frame["answer"] = _as_text(frame["answer"].array)
+        frame["part"] = np.asarray(frame.get("part", 0), np.int32) + np.int32(parts)
+        parts = int(frame["part"].to_numpy().max(initial=parts)) + 1
+    columns = {}
+    for name in dict.fromkeys(name for frame in frames for name in frame.columns):
+        empty = next(frame[name][:0] for frame in frames if name in frame)
+        pieces = [one.pop(name) if name in one else empty.reindex(one.index) for one in frames]
+        if COLUMNS.get(name) == "category":
+            columns[name] = pd.Series(union_categoricals(pieces, sort_categories=True))
+        else:
+            columns[name] = pd.concat(pieces, ignore_index=True)
+    return Draft(
+        source,
+        "+".join(dict.fromkeys(draft.format for draft in drafts)),
+        pd.DataFrame(columns, copy=False),
+        sum((draft.dropped for draft in drafts), Counter()),
+        {skill: name for draft in drafts[::-1] for skill, name in draft.skill_names.items()},
+        list(dict.fromkeys(note for draft in drafts for note in draft.notes)),
+        next(iter(languages), None),
+        all(draft.generated for draft in drafts),
+        all(draft.trust_order for draft in drafts),
+        set().union(*(draft.withdrawn for draft in drafts)),
+        {problem: text for draft in drafts for problem, text in draft.wording.items()},
+        {student: name for draft in drafts for student, name in draft.student_names.items()},
+    )
+
+
+def finish(
+    draft: Draft, options: ReadOptions, choices: Choices, *, only_to_count: bool = False
+) -> Attempts:
+    """A table that is `only_to_count` is left unsorted, and has no answer ids."""
+    frame, students = draft.frame, len(draft.frame["student"].cat.categories)
+    keep = _answers(draft, options, choices)
+    if not keep.any():
+        counts = "; ".join(f"{reason}: {rows}" for reason, rows in (+draft.dropped).items())
+        error = InputError if {*+draft.dropped} - {"blank row"} else NoAnswers
+        raise error(f"{draft.source} has no answers ({counts or 'no rows'}); check the export.")
+    keys = [name for name in ("order", "time") if name in frame]
+    keys = keys[::-1] if draft.trust_order else keys
+    rows = rows_where(keep) if only_to_count else _in_order(frame, rows_where(keep), keys)
+    frame["correct"] = frame["correct"] == 1
+    names = [name for name in COLUMNS if name in frame and not (only_to_count and name == "answer")]
+    columns = {name: frame.pop(name).array for name in names}
+    if not (only_to_count and keep.all()):
+        with ThreadPoolExecutor(THREADS) as pool:
+            taken = pool.map(lambda name: columns.pop(name).take(rows), names)
+            columns = dict(zip(names, [*taken], strict=True))
+    if "answer" in columns:
+        columns["answer"] = _as_text(columns["answer"])
+    table = compact(pd.DataFrame(columns, copy=False))
+    language = options.language or choices.choose("language", lambda: draft.language or "", "")
+    attempts = Attempts(
+        table,
+        format=draft.format,
+        ordered_by=keys[-1] if keys else "file order",
+        language=language if language and "code" in table else None,
+        dropped=dict(+draft.dropped),
+        students_dropped=students - len(table["student"].cat.categories),
+        notes=tuple(draft.notes),
+        generated=choices.choose("generated", lambda: draft.generated, False),
+        wording=draft.wording,
+        student_names=draft.student_names,
+    )
+    if max((one.count(SKILL_SEPARATOR) for one in attempts.ids("skills")), default=0) >= MAX_SKILLS:
+        raise InputError(f"{draft.source} gives an answer over {MAX_SKILLS} skills; keep fewer.")
+    titles = draft.skill_names
+    attempts.skill_names.update({key: titles[key] for key in attempts.skills if key in titles})
+    return attempts
+
+
+def _answers(draft: Draft, options: ReadOptions, choices: Choices) -> Array:
+    """Which rows are answers. Counts the others, and removes the columns that no answer fills."""
+    frame, keep = draft.frame, np.ones(len(draft.frame), bool)
+
+    def drop(unwanted: Any, reason: str) -> None:
+        unwanted = keep & np.asarray(unwanted)
+        draft.dropped[reason] += int(np.count_nonzero(unwanted))
+        keep[unwanted] = False
+
+    def unasked() -> Any:
+        return np.logical_and.reduce([frame[n].isna() for n in ("problem", "skills") if n in frame])
+
+    def is_empty(name: str) -> bool:
+        return not (frame[name].notna().to_numpy() & keep).any()
+
+    if draft.withdrawn and "answer" in frame:
+        drop(_as_text(frame["answer"].array).isin([*draft.withdrawn]), "voided")
+    drop(frame["correct"].isna(), "no outcome")
+    drop(unasked(), "no problem or skill")
+    optional = sorted({*frame} - {"student", "correct", "row", "part"})
+    for name in choices.choose("empty columns", lambda: [*filter(is_empty, optional)], []):
+        if name in optional and not (name == "skills" and options.skills_file):
+            if not is_empty(name):
+                draft.notes.append(f"The {name} column is not used: it is fixed as empty.")
+            del frame[name]
+    drop(unasked(), "no problem or skill")
+    if options.repeats != "keep" and "answer" in frame:
+        drop(repeats.by_id(frame, keep, draft.source), MERGED)
+    if options.repeats != "keep" and "problem" in frame and "skills" in frame:
+        drop(repeats.by_skill(frame, keep, draft.source, told=options.repeats == "merge"), MERGED)
+    if "part" in frame and "time" in frame:
+        drop(repeats.in_later_export(frame, keep, choices), "also in another export")
+    return keep
+
+
+def _as_text(ids: Any) -> Any:
+    if ids.dtype == "str":
+        return ids
+    whole = pa.array(np.asarray(ids), from_pandas=True).cast(pa.int64(), safe=False)
+    return pd.array(whole.cast(pa.large_string()), "str")
+
+
+def _in_order(frame: pd.DataFrame, rows: Array, keys: list[str]) -> Array:
+    """By student, then by the last key. A row that lacks a key stays behind the row before it."""
+    student = frame["student"].cat.codes.to_numpy()
+    columns = [frame[name] for name in keys]
+    if "order" in keys and "part" in frame:  # A student's count may start afresh in each file.
+        numbered = frame[["student", "order", "part"]].take(rows).dropna().drop_duplicates()
+        afresh = numbered["student"][numbered.duplicated(["student", "order"])]
+        columns.insert(keys.index("order") + 1, frame["student"].isin(afresh) * frame["part"])
+    for key in map(np.asarray, columns):
+        if np.isnan(key).any():
+            key = key.copy()
+            key[rows] = pd.Series(key[rows]).groupby(student[rows]).ffill().fillna(-np.inf)
+        rows = sorted_rows(rows, [key])
+    return sorted_rows(rows, [student])

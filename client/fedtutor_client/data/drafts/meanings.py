@@ -1,0 +1,238 @@
+"""Read each column of a sheet for its meaning."""
+
+import re
+from dataclasses import replace
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.data.drafts.assembly import Draft
+from fedtutor_client.data.options import Meaning, ReadOptions
+from fedtutor_client.data.parsing import cells, ids, times
+from fedtutor_client.data.parsing.cells import Column, Rows, as_marks, as_numbers, joined
+from fedtutor_client.data.parsing.sheets import Sheet, key
+from fedtutor_client.data.table import LOCAL_PREFIX
+from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.arrays import Array
+
+MOST_EXTRA_CREDIT = 2
+"""Times full marks."""
+TOTAL = "a total or an average"
+_TOTAL = r"(?i)((grand|overall|group|class) )?(totals?|average|mean):?"
+_TOTAL += r"|(gesamt)?durchschnitt|summe|moyenne( globale)?|promedio"
+
+
+def draft(sheet: Sheet, rows: Rows, options: ReadOptions, format: str) -> Draft:
+    """A layout that makes its own ids gives them as the column `made_problem`."""
+    drop_nobodies(rows)
+    named = [meaning for meaning in get_args(Meaning) if meaning in rows.headers]
+    used = ", ".join(f"{meaning}={rows.headers[meaning]!r}" for meaning in named)
+    result = Draft(sheet.name, format, pd.DataFrame(), rows.dropped)
+    result.notes += [f"Columns: {used}."] * bool(used)
+    if not sheet.encoding.startswith("utf-8"):
+        result.notes.append(f"Text was read as {sheet.encoding}; --encoding gives another.")
+    columns: dict[str, Any] = {"row": rows.numbers, "student": ids.students(rows["student"]).ids()}
+    result.student_names = _names(rows, columns["student"])
+    columns |= _outcomes(rows, options, result.notes) | _moments(rows, options, result.notes)
+    columns |= _problems(rows, sheet.title, result.wording)
+    if "skills" in rows:
+        columns["skills"], result.skill_names = skills(rows, options)
+    for meaning in ("assignment", "class", "group", "site"):
+        if meaning in rows:
+            columns[meaning] = rows[meaning].labels().ids()
+    if "code" in rows:
+        columns["code"] = rows["code"].categories()
+    if "error" in rows:
+        columns["error"] = rows["error"].restored().categories()
+    if "answer" in rows:
+        columns["answer"] = ids.answers(rows["answer"])
+    if "compiled" in rows:
+        columns["compiled"] = pd.array(np.ceil(rows["compiled"].outcomes()), "boolean")
+    if "part" in rows:
+        columns["part"] = rows["part"].categories().codes + 1
+    result.language = options.language or _language_in(rows.some("language"))
+    result.generated = "generated" in rows and bool(rows["generated"].among("yes").all())
+    result.trust_order = key(rows.headers.get("order", "")) == "fixedorder"
+    result.frame = pd.DataFrame(columns, copy=False)
+    return result
+
+
+def drop_nobodies(rows: Rows) -> None:
+    rows.drop(rows["student"].blank, "no student")
+    drop_totals(rows, "student")
+
+
+def drop_totals(rows: Rows, *meanings: str) -> None:
+    """Spreadsheets have rows such as "Total" and "Class average"."""
+    for meaning in filter(rows.__contains__, meanings):
+        if (found := rows[meaning].texts.str.fullmatch(_TOTAL)).any():
+            rows.drop(rows[meaning].cells(found), TOTAL)
+
+
+def full_names(rows: Rows) -> Column | None:
+    parts = rows.some("name") or rows.some("first_name", "surname")
+    return cells.spaced(parts) if parts else None
+
+
+def _names(rows: Rows, students: "pd.Categorical[str]") -> dict[str, str]:
+    """If the cell varies within a student's rows, it is more likely the name of something else."""
+    if (column := full_names(rows)) is None:
+        return {}
+    pairs = pd.DataFrame({"id": students, "name": column.restored().categories()}).dropna()
+    pairs = pairs.drop_duplicates().drop_duplicates("id", keep=False).astype("str")
+    pairs = pairs[pairs["id"] != pairs["name"]]
+    return dict(zip(pairs["id"].tolist(), pairs["name"].tolist(), strict=True))
+
+
+def skills(rows: Rows, options: ReadOptions) -> tuple["pd.Categorical[str]", dict[str, str]]:
+    own = rows.headers.get("skill_names") not in (None, rows.headers.get("skills"))
+    names = rows["skill_names"] if own else None
+    return ids.skill_sets(rows["skills"], names, options.skill_separator)
+
+
+def _language_in(columns: list[Column]) -> str | None:
+    """The one language that these cells name, as in `Java 8; CodeWorkout` or `C90; gcc`."""
+    said = " ".join(text for column in columns for text in column.distinct().texts.tolist())
+    patterns = {
+        "java": r"\b(javac?|(open)?jdk|bluej)(?![a-z])",
+        "python": r"\b(c?python|blockpy|thonny)",
+        "c": r"\b(c(\d\d)?|gcc|clang)(?![\w+#])",
+    }
+    found = [name for name, pattern in patterns.items() if re.search(pattern, said, re.IGNORECASE)]
+    other = re.search(r"\b[cg]\+\+|\bc#", said, re.IGNORECASE)
+    return found[0] if len(found) == 1 and not other else None
+
+
+def _moments(rows: Rows, options: ReadOptions, notes: list[str]) -> dict[str, Array]:
+    moments = {"order": rows["order"].ranks()} if "order" in rows else {}
+    if "time" not in rows:
+        return moments
+    column = rows["time"]
+    for clock in rows.some("clock"):
+        fits = clock.texts.str.match(r"\d\d?:\d\d|([01]?\d|2[0-3])\.[0-5]\d$|$")
+        if clock.choose("is no time of day", (~fits).any):
+            notes.append(f"{clock.name!r} does not hold times of day, so only the dates are used.")
+        else:
+            clock = replace(clock, texts=clock.texts.where(fits, ""))
+            column = joined([column, clock], _day_and_clock)
+    if times.are_dates(column):
+        return moments | {"time": times.seconds(column, options.date_order)}
+    if key(column.name) == "time":
+        column.refuse(
+            ~np.isnan(as_numbers(column.texts)),
+            f"is no date, and may be a duration; give --column order={column.name} if it orders "
+            "the answers, or --column time= if not",
+        )
+    notes.append(f"{column.name!r} holds numbers, not dates, so it gives only the order.")
+    return {"order": column.numbers()} | moments
+
+
+def _day_and_clock(day: str, clock: str) -> str:
+    clock = clock if ":" in clock else clock.replace(".", ":")
+    return day and f"{day.removesuffix(' 00:00:00')} {clock}".strip()
+
+
+def _problems(rows: Rows, title: str, wording: dict[str, str]) -> dict[str, Any]:
+    found = rows.some("made_problem")
+    if "problem" in rows and not found:
+        column = ids.shareable(rows["problem"])
+        name, texts = key(column.name), column.texts.tolist()
+        if not name.endswith("id"):
+            words = 1 if name in ("question", "questiontext") else 4
+            column = column.mapped(lambda cell: ids.without_text(cell, words=words))
+            wording |= {a: b for a, b in zip(column.texts, texts, strict=True) if a != b}
+        if column.choose("counts within quizzes", lambda: _counts_within_quizzes(column, rows)):
+            rows.columns.setdefault("assignment", column.filled_with(title))
+            column = joined(
+                [column, rows["assignment"].labels()],
+                lambda q, quiz: q and ids.local(quiz or title, ids.numbered(q, bare=True) or q),
+            )
+        found = [column]
+    if "local_problem" in rows:
+        found.append(rows["local_problem"].cleaned().mapped(lambda cell: LOCAL_PREFIX + cell))
+    found = [cells.first_filled(found)] if len(found) > 1 else found
+    if found and "wording" in rows:
+        joined([found[0], rows["wording"]], lambda id, text: text and wording.setdefault(id, text))
+    return {"problem": found[0].ids()} if found else {}
+
+
+def _counts_within_quizzes(problem: Column, rows: Rows) -> bool:
+    """Questions that are only numbered within quizzes belong to their quiz, at this site."""
+    header, names = key(problem.name), [*filter(None, problem.texts.tolist())]
+    quizzes, is_id = [quiz.labels() for quiz in rows.some("assignment")], header.endswith("id")
+    if header == "questionnumber":
+        return True
+    if not all(ids.numbered(name, bare=not is_id) for name in names):
+        return False
+    if header == "question" or (quizzes and not is_id and all(map(ids.numbered, names))):
+        return True
+    pairs = joined([problem, *quizzes], lambda question, quiz="": quiz and question).texts
+    return bool(pairs[pairs != ""].duplicated().any())
+
+
+def _outcomes(rows: Rows, options: ReadOptions, notes: list[str]) -> dict[str, Array]:
+    """Only full marks are right. A blank is no outcome, never a zero."""
+
+    def scores() -> Array:
+        given = None if options.max_score == "highest" else options.max_score
+        most = rows["max_score"].numbers() if "max_score" in rows else given
+        return shares(rows["score"], most, "give --max-score N, or add a max_score column")
+
+    def unreadable() -> bool:
+        try:
+            scores()
+        except InputError as error:
+            notes.append(f"Scores are left out. {error}")
+            return True
+        return False
+
+    if "correct" not in rows:
+        return dict.fromkeys(("correct", "score"), scores()) if "score" in rows else {}
+    correct = rows["correct"].outcomes()
+    needed = "score" in options.columns
+    if "score" in rows and (needed or not rows["score"].choose("is no score", unreadable)):
+        score = scores()
+        return {"correct": np.where(np.isnan(correct), score, correct), "score": score}
+    return {"correct": correct, "score": np.where((correct > 0) & (correct < 1), correct, np.nan)}
+
+
+def shares(column: Column, most: Any, remedy: str) -> Array:
+    """From 0 to 1, despite penalties and extra credit. NaN if the question carries no marks.
+
+    `most` is full marks: one number, one for each cell or column, or None if nothing states it.
+    `remedy` says how to state it.
+    """
+    column = column.distinct().mapped(_as_percentage)
+    values = as_marks(column.texts)
+    column.refuse_unread(values, "is not a mark; write a number, or leave the cell empty")
+    marks = column.cells(values.clip(-1e30, 1e30).astype(np.float32))
+    most = np.asarray(np.clip(np.nan if most is None else most, 0, 1e30), np.float32)
+    # A percentage, or a word such as "yes", needs no full marks.
+    is_share = column.texts.str.endswith("%") | (np.isnan(as_numbers(column.texts)) & (values >= 0))
+    if is_share.any():
+        most = np.where(column.cells(is_share), np.float32(1), most)
+    over = marks > np.where(most > 0, MOST_EXTRA_CREDIT * most, np.inf)
+    column.refuse_cells(over, "is far above full marks; check them, or end a percentage with %")
+    if np.isnan(most).any():
+        column.refuse_cells((marks > 1) & np.isnan(most), f"is above 1; {remedy}")
+        most = np.nan_to_num(most, nan=1)
+    return np.asarray(np.clip(marks / np.where(most > 0, most, np.nan), 0, 1), np.float32)
+
+
+def _as_percentage(cell: str) -> str:
+    """`3/4` is 75%, and `-- / 4` is not marked."""
+    found = re.fullmatch(r"(--|-?\d+(?:[.,]\d+)?) ?/ ?(\d+(?:[.,]\d+)?)", cell)
+    if not found:
+        return cell
+    marks, most = (float(part.replace(",", ".").replace("--", "nan")) for part in found.groups())
+    return f"{100 * (marks / most)}%" if most and marks == marks else ""
+
+
+def settle_minus_one(column: Column, meaning: str | None) -> Column:
+    """Some platforms mark a wrong answer so, and others a lecture or an ungraded run."""
+    found = as_numbers(column.texts) == -1
+    if meaning is None:
+        column.refuse(found, "may be a wrong answer or none; give --minus-one wrong or blank")
+        return column
+    return replace(column, texts=column.texts.mask(found, "0" if meaning == "wrong" else ""))

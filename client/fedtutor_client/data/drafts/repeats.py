@@ -1,0 +1,134 @@
+"""Rows that repeat an answer: once for each of its skills, or in two exports."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedtutor_client.data.parsing.cells import categorical
+from fedtutor_client.data.parsing.choices import Choices
+from fedtutor_client.data.parsing.ids import skill_set
+from fedtutor_client.data.parsing.ordering import rows_where, sorted_rows
+from fedtutor_client.data.parsing.times import DAY
+from fedtutor_client.data.table import SKILL_SEPARATOR
+from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.arrays import Array
+
+SHARE_THAT_AGREES = 0.9
+
+
+def by_id(frame: pd.DataFrame, keep: Array, source: str) -> Array:
+    """Rows of one student, answer id, problem and time are one answer, with all their skills.
+
+    The last row stands for the answer. Returns the others.
+    """
+    others = np.zeros(len(frame), bool)
+    rows, followed = _by_answer(frame, rows_where(keep & frame["answer"].notna().to_numpy()))
+    if not len(rows):
+        return others
+    others[rows[followed]] = True
+
+    correct, part = frame["correct"].to_numpy()[rows], np.asarray(frame.get("part", 0))
+    part = np.broadcast_to(part, len(frame))[rows]
+    conflict = followed[:-1] & (correct[1:] != correct[:-1]) & (part[1:] == part[:-1])
+    if conflict.any():
+        first, second = frame["row"].to_numpy()[rows[conflict.argmax() :][:2]]
+        raise InputError(
+            f"{source}, rows {first} and {second}: one answer id has two outcomes; correct one, "
+            "or give --column answer= if the column does not name single answers."
+        )
+    if "skills" in frame:
+        frame["skills"] = _with_union(frame["skills"], rows, followed)
+    return others
+
+
+def by_skill(frame: pd.DataFrame, keep: Array, source: str, *, told: bool) -> Array:
+    """Rows without an answer id that differ only in their skill are one answer, like `by_id`.
+
+    That is certain if they have one time of day. Otherwise the user must have `told` us.
+    """
+    others = np.zeros(len(frame), bool)
+    problem, skills = (frame[name].cat.codes.to_numpy() for name in ("problem", "skills"))
+    some = np.zeros(len(frame["problem"].cat.categories) + 1, skills.dtype)
+    some[problem] = skills
+    if not (differs := some[problem] != skills).any():
+        return others
+    keep = keep & np.isin(problem, problem[differs], kind="table") & (problem >= 0) & (skills >= 0)
+    keep &= frame["answer"].isna().to_numpy() if "answer" in frame else True
+    rows = frame.filter(["student", "problem", "assignment", "part", "time", "skills"])[keep]
+    rows["nth"] = rows.groupby(list(rows), dropna=False, sort=False).cumcount()
+    answer = rows.groupby([name for name in rows if name != "skills"], dropna=False).ngroup()
+    outcomes = frame["correct"][keep].groupby(answer)
+    several, agree = outcomes.transform("size") > 1, outcomes.transform("nunique") == 1
+    certain = told | (rows["time"] % DAY > 0 if "time" in rows else several & False)
+    unclear = several & ~certain
+    # Steps of a problem, or tries before and after it was tagged anew, agree far less often.
+    if unclear.any() and (unclear & agree)[~certain].mean() >= SHARE_THAT_AGREES:
+        first, second = frame["row"][keep][answer == answer[unclear & agree].iloc[0]].iloc[:2]
+        raise InputError(
+            f"{source}, rows {first} and {second} seem to repeat one answer for each of its "
+            "skills; give --repeats merge if so, or --repeats keep if each row is an answer."
+        )
+    merged = answer[several & agree & certain].sort_values(kind="stable")
+    if len(merged):
+        at, followed = merged.index.to_numpy(), _same_as_next(merged.to_numpy())
+        others[at[followed]] = True
+        frame["skills"] = _with_union(frame["skills"], at, followed)
+    return others
+
+
+def _by_answer(frame: pd.DataFrame, rows: Array) -> tuple[Array, Array]:
+    """The rows whose id recurs, answer by answer, and whether the next is of the same answer."""
+    answer = frame["answer"]
+    number = answer.to_numpy() if answer.dtype == float else pd.factorize(answer)[0]
+    rows = sorted_rows(rows, [number])
+    followed = _same_as_next(number[rows])
+    recurs = np.flatnonzero(followed | np.roll(followed, 1))
+    rows, followed = rows[recurs], followed[recurs]
+    keys = [frame[name].cat.codes.to_numpy() for name in ("student", "problem") if name in frame]
+    keys += [frame["time"].fillna(0).to_numpy()] if "time" in frame and len(rows) else []
+    if any((followed & ~_same_as_next(key[rows])).any() for key in keys):
+        rows = sorted_rows(rows, [*keys, number])
+        followed = np.logical_and.reduce([_same_as_next(key[rows]) for key in (*keys, number)])
+    return rows, followed
+
+
+def _same_as_next(values: Array) -> Array:
+    return np.append(values[1:] == values[:-1], False)[: len(values)]
+
+
+def _with_union(skills: "pd.Series[Any]", rows: Array, followed: Array) -> "pd.Categorical[str]":
+    """`rows` come group by group. The last row of each gets the skills of them all."""
+    names, codes = ["", *skills.cat.categories], skills.cat.codes.to_numpy(np.int32) + 1
+    ends = np.flatnonzero(~followed)
+    lists = pa.LargeListArray.from_arrays(np.append(0, ends + 1), pa.array(names).take(codes[rows]))
+    unions = pc.binary_join(lists, SKILL_SEPARATOR).dictionary_encode()
+    codes[rows[ends]] = len(names) + unions.indices.to_numpy()
+    names += [skill_set(union.split(SKILL_SEPARATOR)) for union in unions.dictionary.to_pylist()]
+    return categorical(pd.Series(names, dtype="str"), codes)
+
+
+def in_later_export(frame: pd.DataFrame, keep: Array, choices: Choices) -> Array:
+    """Exports overlap. Where two have a student at one question at one time, the later stands."""
+    rows = frame.filter(["student", "problem", "skills", "assignment", "time", "part"])
+    rows = rows.loc[keep & frame["time"].notna()]
+    for name in rows.columns.intersection(["assignment"]):  # One of the exports may lack it.
+        rows[name] = rows[name].where(rows[name].notna().groupby(rows["student"]).transform("all"))
+    unnamed = rows["problem"].isna() if "problem" in rows else pd.Series(True, rows.index)
+    if "skills" in rows:
+        rows["skills"] = rows["skills"].where(unnamed)
+    rows["nth"] = rows.groupby(list(rows), dropna=False, sort=False).cumcount()
+    # A skill and a bare date fit two quizzes too. A copy also has nearly all of the day's outcomes.
+    vague = (rows["time"] % DAY == 0) & unnamed
+    rows["correct"] = frame["correct"].where(vague)
+    rows["repeated"] = repeated = rows.drop(columns="part").duplicated(keep="last")
+
+    def copied(*by: str) -> Any:
+        shares = rows[vague].groupby(["part", "time", *by])["repeated"].transform("mean")
+        return shares >= SHARE_THAT_AGREES
+
+    overlap = choices.choose("exports repeat whole days", lambda: bool(copied().any()), False)
+    repeated[vague] &= copied("student") & overlap
+    return repeated.reindex(frame.index, fill_value=False).to_numpy()

@@ -1,0 +1,22 @@
+"""Brightspace's Attempt Details, which have a row for each option of each question."""
+
+from fedtutor_client.data.drafts.assembly import MERGED
+from fedtutor_client.data.formats.quizzes import PEOPLE, Long
+from fedtutor_client.data.parsing.cells import Rows
+from fedtutor_client.data.parsing.sheets import Sheet
+
+NAMES = PEOPLE | {"student": "Username", "number": "Org_Defined_ID", "class": "Class"}
+NAMES |= {"order": "Attempt_#", "time": "Attempt_End", "problem": "Q_#", "wording": "Q_Text"}
+NAMES |= {"score": "Score", "max_score": "Out_Of"}
+
+
+def reader(sheet: Sheet) -> Long | None:
+    found = Long("brightspace", NAMES, _prepare, sheet.title.split(" - Attempt Details")[0])
+    return found if sheet.has("Attempt #", "Q #", "Q Type", "Score", "Out Of") else None
+
+
+def _prepare(rows: Rows) -> None:
+    """The row with the highest mark stands for its question."""
+    rows.drop(rows["problem"].blank, "not a question")
+    best_first = (-rows["score"].numbers()).argsort(kind="stable")
+    rows.drop(rows.earlier("student", "order", "problem", by=best_first) > 0, MERGED)

@@ -1,0 +1,35 @@
+"""Quizzes from Google Forms and Microsoft Forms, in any language.
+
+After a question's text come `Text [Score]` and `Text [Feedback]` in Google's, and `Points - Text`
+and `Feedback - Text` in Microsoft's. A form that collects no addresses may ask for a name or an id.
+"""
+
+import re
+
+from fedtutor_client.data.formats.quizzes import ADDRESS, PEOPLE, Wide, by_text
+from fedtutor_client.data.parsing.sheets import Sheet, key
+
+NAMES = PEOPLE | {"number": "Student_ID Student_number", "time": "Timestamp Completion_time"}
+_GOOGLE = r"(?s)(?P<text>.+)\s\[(?P<word>[^\[\]]+)\]"
+_MICROSOFT = r"(?s)(?P<word>\w[\w ]{0,30}?)(\s[-\u2013]\s|_+-_+)(?P<text>.+)"
+
+
+def reader(sheet: Sheet) -> Wide | None:
+    # Google's start with the time. Microsoft's start with a number, two times, address and name.
+    google = _form(sheet, "google-forms", _GOOGLE, "score", {"time": 0})
+    return google or _form(sheet, "microsoft-forms", _MICROSOFT, "points", {"time": 2, "name": 4})
+
+
+def _form(sheet: Sheet, format: str, pattern: str, word: str, usual: dict[str, int]) -> Wide | None:
+    found = ((at, re.fullmatch(pattern, name)) for at, name in enumerate(sheet.header))
+    parts = {at: (key(m["word"]), m["text"]) for at, m in found if m and sheet.has(m["text"])}
+    words = [word for word, _ in parts.values()]
+    if word not in words and (len(words) < 3 or len(set(words)) > 2):
+        return None
+    word = word if word in words else words[0]
+    questions = [by_text(text, at) for at, (its, text) in parts.items() if its == word]
+    asked = {key(text) for _, text in parts.values()}
+    lead = [at for at, name in enumerate(sheet.keys) if at not in parts and name not in asked]
+    remedy = "download the form's responses again" * (pattern == _GOOGLE)  # Its cells are "1 / 2".
+    more = {meaning: at for meaning, at in usual.items() if at in lead} | {"lead": lead}
+    return Wide(format, NAMES, questions, {**more, "student": ADDRESS}, remedy=remedy)

@@ -1,0 +1,18 @@
+"""The sheet of raw data in a Kahoot report."""
+
+from fedtutor_client.data.formats.quizzes import Long
+from fedtutor_client.data.parsing.cells import Rows
+from fedtutor_client.data.parsing.sheets import Sheet
+
+NAMES = {"name": "Player Players", "problem": "Question_Number", "wording": "Question"}
+NAMES |= {"correct": "Correct_/_Incorrect", "key": "Correct_Answers"}
+
+
+def reader(sheet: Sheet) -> Long | None:
+    found = Long("kahoot", NAMES, _prepare, sheet.title.removesuffix(f"/{sheet.tab}"))
+    return found if sheet.has("Question Number", "Correct Answers", "Correct / Incorrect") else None
+
+
+def _prepare(rows: Rows) -> None:
+    for key in rows.some("key"):
+        rows.drop(key.among("", "-"), "a poll")

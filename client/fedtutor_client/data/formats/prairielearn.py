@@ -1,0 +1,24 @@
+"""PrairieLearn's downloads of an assessment's submissions or instance questions."""
+
+from fedtutor_client.data.formats.quizzes import Long
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.data.parsing.cells import Rows
+from fedtutor_client.data.parsing.sheets import Sheet
+
+NAMES = {"student": "UID SubmitStudent", "name": "Name", "role": "Role", "problem": "Question"}
+NAMES |= {"assignment": "Assessment", "answer": "submission_id", "time": "Submission_date Date"}
+# "Max points" belongs to the question's points so far. A submission's score runs from 0 to 1.
+NAMES |= {"score": "Score Highest_submission_score", "tries": "Number_attempts"}
+
+
+def reader(sheet: Sheet) -> Long | None:
+    fits = sheet.has("Assessment instance", "Question", "Question instance")
+    return Long("prairielearn", NAMES, _prepare) if fits else None
+
+
+def _prepare(rows: Rows) -> None:
+    for role in rows.some("role"):
+        rows.drop(role.among("staff", "instructor", "ta"), "not a student")
+    for tries in rows.some("tries"):
+        rows.drop(tries.numbers() == 0, "not attempted")
+    rows.columns["made_problem"] = ids.shareable(rows["problem"])

@@ -1,0 +1,121 @@
+"""The day in a date as people write it, in any language that Babel has the months of."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+from functools import cache
+
+import numpy as np
+from babel import Locale, localedata
+from babel.core import get_global
+from dateutil import parser
+
+from fedtutor_client.data.parsing.choices import Choices
+from fedtutor_common.protocol.arrays import Array
+
+NUMERIC = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(\d\d|\d{4})\.?")
+_YEAR_FIRST = re.compile(r"(\d{4})\D+(\d\d?)\D+(\d\d?)\D*")
+_USUAL_YEARS = 8
+
+
+def order_of(days: Iterable[str]) -> str:
+    """`dmy` or `mdy` if a date such as 31/03/2025 shows it, `?` if the year may be first, or blank.
+
+    Dates with dots start with the day.
+    """
+    dates = [date for day in days if (date := NUMERIC.fullmatch(day))]
+    short = [(int(d[1]), int(d[4])) for d in dates if d[2] != "." and len(d[4]) == 2]
+    if short and np.ptp(short, axis=0)[0] <= _USUAL_YEARS < np.ptp(short, axis=0)[1]:
+        return "?"
+    if any(int(date[1]) > 12 or date[2] == "." for date in dates):
+        return "dmy"
+    return "mdy" if any(int(date[3]) > 12 for date in dates) else ""
+
+
+def midnights(days: list[str], order: str, choices: Choices) -> Array:
+    """Seconds since 1970, or NaN from the first text on that is no date."""
+
+    def guess() -> str:
+        foreign = [day for day in days[:1000] if np.isnan(_plain(day, order))]
+        return next((one for one in _languages() if all(_named(day, one) for day in foreign)), "")
+
+    values = np.full(len(days), np.nan)
+    for at, day in enumerate(days):
+        values[at] = _plain(day, order)
+        if np.isnan(values[at]):  # A few names, such as "listopad", differ between languages.
+            languages = [choices.choose("language of the months", guess, ""), *_languages()]
+            found = next(filter(None, (one and _named(day, one) for one in languages)), None)
+            if not found:
+                break
+            values[at] = _seconds(*found)
+    return values
+
+
+def half_of_day(day: str) -> int:
+    """1 or 2 if the text has a word for before or after noon, as Korean and Greek times do."""
+    words = set() if day.isascii() else set(re.findall(r"[^\s\d,]+", day))
+    halves = (_halves(language) for language in ("zh", "ja", "ko", "ar", "el") if words)
+    return next((half[word] for half in halves for word in words & half.keys()), 0)
+
+
+def _plain(day: str, order: str) -> float:
+    """A date in numbers or in English."""
+    if date := NUMERIC.fullmatch(day):
+        order = order or order_of([day]) or "dmy"
+        part = dict(zip(order, map(int, date.group(1, 3, 4)), strict=True))
+        return _seconds(part["y"], part["m"], part["d"])
+    if date := _YEAR_FIRST.fullmatch(day):
+        return _seconds(*map(int, date.groups()))
+    with suppress(ValueError, ArithmeticError):  # Two defaults reveal a part that is left out.
+        moment = parser.parse(day, default=datetime(2000, 1, 1), ignoretz=True)
+        if moment == parser.parse(day, default=datetime(2004, 3, 3), ignoretz=True):
+            return (moment - datetime(1970, 1, 1)).total_seconds()
+    return np.nan
+
+
+def _named(day: str, language: str) -> tuple[int, int, int] | None:
+    """The year, month and day, if the month's name is of this language."""
+    day = re.sub(r"^\D+(?=\d\d?\W+[^\W\d])", "", day.casefold())  # A weekday may look like a month.
+    pattern, months = _months(language)
+    numbers = re.findall(r"\d+", pattern.sub(" ", day, count=1))
+    if len(numbers) != 2 or not (name := pattern.search(day)):
+        return None
+    number, year = numbers[::-1] if len(numbers[0]) == 4 else numbers
+    return int(year), months[name[0]], int(number)
+
+
+def _seconds(year: int, month: int, day: int) -> float:
+    year += 0 if year > 99 else 2000 if year < 70 else 1900
+    with suppress(ValueError, OverflowError):
+        return (datetime(year, month, day) - datetime(1970, 1, 1)).total_seconds()
+    return np.nan
+
+
+@cache
+def _languages() -> list[str]:
+    """Those that are official somewhere, the most widely spoken first."""
+    spoken = Counter[str]()
+    for languages in get_global("territory_languages").values():
+        for language, facts in languages.items():
+            if facts["official_status"]:
+                spoken[language] += facts["population_percent"]
+    return [language for language, _ in spoken.most_common() if localedata.exists(language)]
+
+
+@cache
+def _months(language: str) -> tuple[re.Pattern[str], dict[str, int]]:
+    """A long name may have an ending, as in Basque."""
+    forms = Locale.parse(language).months.values()
+    lists = [form[width] for form in forms for width in ("abbreviated", "wide")]
+    months = {name.casefold().rstrip("."): n for names in lists for n, name in names.items()}
+    names = sorted(months, key=len, reverse=True)
+    ends = (re.escape(name) + (r"(?!\d)" if len(name) > 5 else r"(?!\w)") for name in names)
+    return re.compile(rf"(?<![^\W\d])(?:{'|'.join(ends)})"), months
+
+
+@cache
+def _halves(language: str) -> dict[str, int]:
+    words = Locale.parse(language).day_periods["format"]["abbreviated"]
+    return {words["am"]: 1, words["pm"]: 2}
