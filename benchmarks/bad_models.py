@@ -2,6 +2,7 @@
 
     python -m benchmarks.bad_models accidents DATA
     python -m benchmarks.bad_models held-back DATA [SEEDS]
+    python -m benchmarks.bad_models weekly DATA
 
 A real runner, gates and site folders run in one process, with the default settings.
 
@@ -10,6 +11,8 @@ trains again. It scores what each honest school then serves on 600 students of n
 
 `held-back` cuts three schools of 100 students for each seed, trains on the first 80% of every
 student's answers, and then on all of them, as a timetable would.
+
+`weekly` gives three such schools a tenth more of their answers each week.
 """
 
 import argparse
@@ -135,17 +138,45 @@ def accidents(attempts, scratch):
             shutil.rmtree(folder)
 
 
+def weekly(attempts, scratch, weeks=10):
+    """What school a serves each week under a timetable, beside a model that is trained afresh."""
+    *schools, unseen = cut(attempts, [100, 100, 100, 300], seed=0)
+    whole = dict(zip("abc", schools, strict=True))
+    hubs = {
+        name: Coordinator(FolderLink(scratch / name, first_answers(whole, 1 / weeks)))
+        for name in ("timetable", "afresh")
+    }
+    for week in range(1, weeks + 1):
+        found = []
+        for name, hub in hubs.items():
+            for site, school in first_answers(whole, week / weeks).items():
+                hub.link.export(site, school)
+            current = hub.store.current() if name == "timetable" else None
+            run = hub.train(current and current.id)
+            found.append(
+                f"{name} {served_auc(hub, 'a', unseen):.3f} ({run.verdict.outcome}, taken by {''.join(run.taken_by)})"
+            )
+        print(f"week {week}: {', '.join(found)}", flush=True)
+
+
+def first_answers(schools, share):
+    """That share of every student's answers."""
+
+    def of(school):
+        by_student = school.frame.groupby("student", observed=True)["correct"]
+        return school.where(
+            (by_student.cumcount() < share * by_student.transform("size")).to_numpy()
+        )
+
+    return {site: of(school) for site, school in schools.items()}
+
+
 def held_back(attempts, scratch, seeds):
     held = dict.fromkeys("abc", 0)
     for seed in range(seeds):
         *schools, unseen = cut(attempts, [100, 100, 100, 300], seed)
-        whole, early = dict(zip(held, schools, strict=True)), {}
-        for site, school in whole.items():
-            by_student = school.frame.groupby("student", observed=True)["correct"]
-            early[site] = school.where(
-                (by_student.cumcount() < 0.8 * by_student.transform("size")).to_numpy()
-            )
-        hub = Coordinator(FolderLink(scratch / str(seed), early), seed=seed)
+        whole = dict(zip(held, schools, strict=True))
+        hub = Coordinator(FolderLink(scratch / str(seed), first_answers(whole, 0.8)), seed=seed)
         hub.train()
         before = served_auc(hub, "a", unseen)
         for site, school in whole.items():
@@ -164,7 +195,7 @@ def held_back(attempts, scratch, seeds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["accidents", "held-back"])
+    parser.add_argument("what", choices=["accidents", "held-back", "weekly"])
     parser.add_argument("data", type=Path)
     parser.add_argument("seeds", type=int, nargs="?", default=20)
     given = parser.parse_args()
@@ -173,6 +204,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         if given.what == "accidents":
             accidents(read(given.data), Path(scratch))
+        elif given.what == "weekly":
+            weekly(read(given.data), Path(scratch))
         else:
             held_back(read(given.data), Path(scratch), given.seeds)
 

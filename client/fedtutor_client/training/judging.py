@@ -88,7 +88,7 @@ class Judge:
         if self.attempts.frame.empty:
             return True, f"This school has no answers yet, {goes_by_verdict}"
         known = self._known_share(candidate)
-        if not known or (in_use and known < self._known_share(in_use) / 2):
+        if not known or (in_use and known < 0.5 and 2 * known < self._known_share(in_use)):
             return False, f"It knows the question or skill of {known:.0%} of this school's answers."
         try:
             sums = self.compare(candidate, in_use)
