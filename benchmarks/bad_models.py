@@ -153,9 +153,8 @@ def weekly(attempts, scratch, weeks=10):
                 hub.link.export(site, school)
             current = hub.store.current() if name == "timetable" else None
             run = hub.train(current and current.id)
-            found.append(
-                f"{name} {served_auc(hub, 'a', unseen):.3f} ({run.verdict.outcome}, taken by {''.join(run.taken_by)})"
-            )
+            auc, takers = served_auc(hub, "a", unseen), "".join(run.taken_by)
+            found.append(f"{name} {auc:.3f} ({run.verdict.outcome}, taken by {takers})")
         print(f"week {week}: {', '.join(found)}", flush=True)
 
 

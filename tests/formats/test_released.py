@@ -13,6 +13,7 @@ from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.connection.joining import read_invitation
 from fedtutor_client.folder import SiteHome
 from fedtutor_client.privacy.audit import Ledger, Release
+from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_client.web.tokens import Grant, Tokens
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.runtime.addresses import free_port
@@ -47,11 +48,14 @@ def test_a_coordinator_keeps_its_members_runs_and_invitations(facts, tmp_path):
         run = store.run(facts["finished"])
         assert (run.result.test.auc, len(store.rounds(run.id))) == (facts["auc"], 2)
         assert ModelFile.load(store.model_path(run.id)).info.settings == run.settings
+        assert store.current() == store.find("1") == run and len(run.taken_by) == 2
 
 
 def test_a_site_keeps_its_key_log_budget_answers_erasures_and_tokens(facts, tmp_path):
     home = SiteHome(tmp_path / "sites" / SITE)
     assert home.fingerprint == facts["fingerprint"]
+    (kept,) = SchoolModels(home.folder).kept()
+    assert (kept.name, kept.state) == (facts["finished"], "in use") and kept.trained_at
     students = load_attempts(home).ids("student")
     assert "recorded" in students and facts["erased"] not in students
     with closing(Ledger(home.folder)) as ledger, closing(Tokens(home.folder)) as tokens:

@@ -1,5 +1,6 @@
 """A site reads its export only once it is whole and in order."""
 
+import re
 import threading
 import time
 from dataclasses import replace
@@ -23,6 +24,8 @@ from fedtutor_client.folder.changes import digest, doubt_about, is_new
 from fedtutor_client.folder.copies import Copy, CopyFile
 from fedtutor_client.training.rewriting import rewrite_kept
 from fedtutor_common.errors import Fault, InputError
+from tests.support.serving import ready, served, until
+from tests.support.tutoring import model, site_folder
 
 SCHOOL = generate.schools(1, students=20).sites["alder"]
 TIME = SCHOOL.frame["time"].to_numpy()
@@ -164,3 +167,18 @@ def test_no_copy_of_the_export_keeps_an_erased_student(home):
     pd.testing.assert_frame_equal(left.attempts.frame, SCHOOL.where(STUDENT > 1).frame)
     assert (left.label, left.attempts.student_names) == ("run", {others[0]: "Bo"})
     assert left.split == Split(fixed={others[0]: Role.VALIDATION})
+
+
+@pytest.mark.slow
+def test_the_teachers_server_keeps_every_student_through_a_stalled_copy_and_a_restart(home, caplog):
+    def students(client):
+        return set(re.findall(r"alder-\d+", client.get("/v1/students").text))
+
+    folder = site_folder(home.folder, SCHOOL, model())
+    rows = (folder / "export.csv").read_text().splitlines(keepends=True)
+    for _ in range(2):
+        with served(folder) as (client, _):
+            ready(client)
+            (folder / "export.csv").write_text("".join(rows[: len(rows) // 5]))
+            until(lambda: "and the last one had" in caplog.text)
+            assert students(client) == set(SCHOOL.ids("student"))
