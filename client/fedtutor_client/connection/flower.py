@@ -35,11 +35,11 @@ from flwr.proto.fleet_pb2_grpc import FleetStub
 
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol import transport
-from fedtutor_common.protocol.calls import MAX_CALL_BYTES, WAIT_HEADER, put_record
+from fedtutor_common.protocol.calls import HEARTBEAT_HEADER, MAX_CALL_BYTES, WAIT_HEADER, put_record
 from fedtutor_common.protocol.transport import RECORD, Coordinator
 
 HEARTBEAT_SECONDS = constant.HEARTBEAT_MIN_INTERVAL
-"""A SuperLink counts a node as offline after twice this."""
+"""A SuperLink counts a node as offline after twice this. With hundreds of sites, it allows more."""
 CALL_SECONDS = 10
 TRANSFER_SECONDS = 3600
 """For calls that may carry a model. Pings find a dead connection long before."""
@@ -101,6 +101,7 @@ class Connection:
         self._coordinator_key = transport.load_public_key(coordinator.key.encode())
         self._node = node_pb2.Node()
         self._due = float("inf")
+        self._heartbeat_seconds, self._next_beat = float(HEARTBEAT_SECONDS), 0.0
 
     def enter(self, earlier_node_id: int | None = None) -> int:
         """Go online, and return the node id.
@@ -126,10 +127,14 @@ class Connection:
         """Stay online, unless a request is past its deadline: no round should wait for us then."""
         if time.monotonic() > self._due:
             return False
+        if time.monotonic() < self._next_beat:
+            return True
         request = heartbeat_pb2.SendNodeHeartbeatRequest(
             node=self._node, heartbeat_interval=HEARTBEAT_SECONDS
         )
-        return bool(self._call(self._fleet.SendNodeHeartbeat, request).success)
+        beaten = self._call(self._fleet.SendNodeHeartbeat, request, self._heartbeat_seconds)
+        self._next_beat = time.monotonic() + (self._heartbeat_seconds - HEARTBEAT_SECONDS) / 3
+        return bool(beaten.success)
 
     def answer_next(self, app: ClientApp, *, wait: bool = False) -> bool:
         """Whether there was a message. With `wait`, the SuperLink waits some seconds for one."""
@@ -182,7 +187,7 @@ class Connection:
 
     def _call(
         self,
-        method: Callable[..., Any],
+        method: grpc.UnaryUnaryMultiCallable,
         request: object,
         timeout: float = CALL_SECONDS,
         headers: Sequence[tuple[str, str]] = (),
@@ -196,9 +201,12 @@ class Connection:
             *headers,
         )
         try:
-            return method(request, timeout=timeout, metadata=metadata)
+            response, call = method.with_call(request, timeout=timeout, metadata=metadata)
         except grpc.RpcError as error:
             raise self._explained(error) from None
+        told = dict(call.trailing_metadata())
+        self._heartbeat_seconds = float(told.get(HEARTBEAT_HEADER, HEARTBEAT_SECONDS))
+        return response
 
     def _explained(self, error: grpc.RpcError) -> Unreachable:
         code, address = error.code(), self._coordinator.address

@@ -9,8 +9,9 @@ MAX_CALL_BYTES = MAX_MESSAGE_BYTES + 2**16
 """The largest message, with Flower's wrapping."""
 
 WAIT_HEADER = "fedtutor-wait"
-POLL_SECONDS = 10
-"""A poll with that header is answered when a message comes, or else after this long."""
+"""A poll with this header is answered when a message comes, or else after one heartbeat."""
+HEARTBEAT_HEADER = "fedtutor-heartbeat"
+"""On every answer: the seconds of one heartbeat. A site that misses two counts as offline."""
 
 
 def put_record(message: Any, record: Mapping[str, Any]) -> None:

@@ -21,13 +21,17 @@ from flwr.proto import fleet_pb2, heartbeat_pb2
 from flwr.supercore.error import FlowerError
 from flwr.superlink.servicer.fleet import fleet_handlers
 
-from fedtutor_common.protocol.calls import MAX_CALL_BYTES, POLL_SECONDS, WAIT_HEADER
+from fedtutor_common.protocol.calls import HEARTBEAT_HEADER, MAX_CALL_BYTES, WAIT_HEADER
 from fedtutor_common.protocol.transport import MAX_SITES, load_public_key
 from fedtutor_server.flower.mailboxes import Mailboxes
 from fedtutor_server.flower.signing import put_message
 
 Headers = Mapping[str, Any]
 Answer = Callable[[Any, Headers], Awaitable[Any]]
+
+HEARTBEATS_A_SECOND = 16
+"""From all sites together. Beyond 160 sites a heartbeat grows longer, or they would queue up behind
+large messages, and sites that are well would count as offline."""
 
 _public_key = lru_cache(maxsize=MAX_SITES)(load_public_key)
 _OPTIONS = {
@@ -36,7 +40,7 @@ _OPTIONS = {
     "grpc.http2.bdp_probe": 0,  # Or anyone may send megabytes of each call before it is refused.
     "grpc.max_allowed_incoming_connections": 8 * MAX_SITES,
     "grpc.server_handshake_timeout_ms": 20_000,
-    "grpc.max_connection_idle_ms": 60_000,  # A site that is online calls every few seconds.
+    "grpc.max_connection_idle_ms": 60_000,  # A site that is online calls more often.
     "grpc.keepalive_time_ms": 210_000,
     "grpc.http2.max_pings_without_data": 0,
     "grpc.so_reuseport": 0,  # Or another process could listen on the same port.
@@ -57,6 +61,11 @@ class Fleet:
         message would be lost, so it gets none."""
         loop = asyncio.get_running_loop()
         state.on_message = lambda node_id: loop.call_soon_threadsafe(self._wake, node_id)
+
+    @property
+    def _heartbeat_seconds(self) -> float:
+        sites = min(len(self._polls), MAX_SITES)
+        return max(constant.HEARTBEAT_MIN_INTERVAL, sites / HEARTBEATS_A_SECOND)
 
     async def serve(self, address: str, pem: bytes) -> None:
         """For ever. `pem` holds the TLS key and its chain."""
@@ -81,7 +90,10 @@ class Fleet:
         )
         server.add_secure_port(address, grpc.ssl_server_credentials([(pem, pem)]))
         await server.start()
-        await server.wait_for_termination()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await server.stop(None)
 
     async def _call(self, answer: Answer, _: object, context: Any) -> Any:
         headers = dict(context.invocation_metadata())
@@ -90,6 +102,7 @@ class Fleet:
             request = await context.read()
             if self._node_in(request) != node_id:
                 raise _NotAllowed("Invalid node ID")
+            context.set_trailing_metadata([(HEARTBEAT_HEADER, str(self._heartbeat_seconds))])
             return await answer(request, headers)
         except _NotAllowed as refusal:
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, str(refusal))
@@ -125,6 +138,7 @@ class Fleet:
         return int(request.node.node_id)
 
     async def _activate(self, request: Any, _: Headers) -> Any:
+        request.heartbeat_interval = self._heartbeat_seconds
         activated = fleet_handlers.activate_node(request, self._state)
         self._replace_poll(activated.node_id)
         return activated
@@ -133,6 +147,7 @@ class Fleet:
         return fleet_handlers.deactivate_node(request, self._state)
 
     async def _beat(self, request: Any, _: Headers) -> Any:
+        request.heartbeat_interval = self._heartbeat_seconds
         return fleet_handlers.send_node_heartbeat(request, self._state)
 
     async def _push(self, request: Any, _: Headers) -> Any:
@@ -147,7 +162,7 @@ class Fleet:
         poll = self._replace_poll(node_id)
         if WAIT_HEADER in headers and not self._state.has_message(node_id):
             with suppress(TimeoutError):
-                await asyncio.wait_for(poll.wait(), POLL_SECONDS)
+                await asyncio.wait_for(poll.wait(), self._heartbeat_seconds)
         pulled = fleet_pb2.PullMessagesResponse()
         if self._polls[node_id] is poll:
             for message in self._state.get_message_ins(node_id, 1):
