@@ -1,7 +1,10 @@
 """What a backup of a site holds, and what a restore carries over from the folder as it is now."""
 
+import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 
 from fedtutor_client import folder as names
@@ -17,29 +20,9 @@ from fedtutor_common.runtime.backups import Carried, FolderKind, Note, copy_data
 
 def _journal(present: Path | None, staged: Path) -> Iterator[Note]:
     """Erasures, and also every answer that was acknowledged since the backup."""
-    complete = bool(present)
-    if present and not (staged / names.JOURNAL_FILE).exists():
-        copy_database(present / names.JOURNAL_FILE, staged / names.JOURNAL_FILE)
+    complete = False
     if present:
-        for each in present, staged:
-            Journal(each).close()
-        with joined(present, staged, names.JOURNAL_FILE) as database:
-            for table, columns in (
-                COLUMNS | {"erased": "digest", "erased_names": "digest"}
-            ).items():
-                order = "ORDER BY number" if table in COLUMNS else ""
-                database.execute(
-                    f"INSERT OR IGNORE INTO main.{table} ({columns}) "
-                    f"SELECT {columns} FROM backup.{table} {order}"
-                )
-            # Another salt means that the journal was lost after the backup, and began afresh.
-            complete = not database.execute(
-                "INSERT INTO main.salt SELECT * FROM backup.salt EXCEPT SELECT * FROM main.salt"
-            ).rowcount
-            database.execute("DELETE FROM main.cleaned")
-        with closing(Journal(staged)) as journal:
-            for student in journal.erased(journal.students(*COLUMNS)):
-                journal.erase(student, ())
+        complete = _join_journals(present, staged)
         yield Note("Every erasure, recorded answer and correction that the folder had.")
     if obstacle := erasure.finish(staged):
         raise FedtutorError(f"Cannot take erased students out of the backup: {obstacle}")
@@ -51,30 +34,59 @@ def _journal(present: Path | None, staged: Path) -> Iterator[Note]:
         )
 
 
+def _join_journals(present: Path, staged: Path) -> bool:
+    """False if the present one began afresh after the backup, so that entries may be missing."""
+    if not (staged / names.JOURNAL_FILE).exists():
+        copy_database(present / names.JOURNAL_FILE, staged / names.JOURNAL_FILE)
+    for each in present, staged:
+        Journal(each).close()
+    tables = COLUMNS | {"erased": "digest", "erased_names": "digest"}
+    with joined(present, staged, names.JOURNAL_FILE) as database:
+        for table, columns in tables.items():
+            database.execute(
+                f"INSERT OR IGNORE INTO main.{table} ({columns}) SELECT {columns} "
+                f"FROM backup.{table} {'ORDER BY number' if table in COLUMNS else ''}"
+            )
+        database.execute("DELETE FROM main.cleaned")
+        other_salts = database.execute(
+            "INSERT INTO main.salt SELECT * FROM backup.salt EXCEPT SELECT * FROM main.salt"
+        ).rowcount
+    with closing(Journal(staged)) as journal:
+        for student in journal.erased(journal.students(*COLUMNS)):
+            journal.erase(student, ())
+    return not other_salts
+
+
+def _join_logs(database: sqlite3.Connection, table: str) -> bool:
+    """Leave the backup's rows, and then those added since. False if any had been lost.
+
+    Two rounds spend alike, so equal rows are told apart by their place.
+    """
+    now, then = (
+        database.execute(f"SELECT * FROM {source}.{table}").fetchall()
+        for source in ("main", "backup")
+    )
+    if now[: len(then)] == then:
+        return True
+    shared = len(list(takewhile(bool, map(eq, now, then))))
+    database.execute(f"DELETE FROM main.{table}")
+    marks = ", ".join("?" * len(then[0]))
+    database.executemany(f"REPLACE INTO main.{table} VALUES ({marks})", then + now[shared:])
+    return bool(database.execute(f"SELECT count(*) FROM main.{table}").fetchone()[0] == len(now))
+
+
 def _audit_log(present: Path | None, staged: Path) -> Iterator[Note]:
     """Every table of it, so the privacy spent and the sums that were unmasked."""
-    lacking = True
+    complete = False
     if present:
         for each in present, staged:
             Ledger(each).close()
         with joined(present, staged, names.AUDIT_FILE) as database:
-            query = "SELECT name FROM main.sqlite_master WHERE type = 'table'"
-            added = 0
-            for (table,) in database.execute(query).fetchall():
-                now, then = (
-                    database.execute(f"SELECT * FROM {source}.{table}").fetchall()
-                    for source in ("main", "backup")
-                )
-                # Two rounds spend alike, so equal rows are told apart by their place.
-                alike = (one == other for one, other in zip(now, then, strict=False))
-                shared = next((n for n, same in enumerate(alike) if not same), len(now))
-                for row in then[shared:]:
-                    marks = ", ".join("?" * len(row))
-                    statement = f"INSERT OR IGNORE INTO main.{table} VALUES ({marks})"
-                    added += database.execute(statement, row).rowcount
-            lacking = added > 0
+            tables = database.execute("SELECT name FROM main.sqlite_master WHERE type = 'table'")
+            whole = [_join_logs(database, table) for (table,) in tables.fetchall()]
+            complete = all(whole)
         yield Note("The log of what was sent, and the privacy budget spent.")
-    if lacking:
+    if not complete:
         yield Note(
             "What was sent since the backup, and the privacy budget that it spent. If "
             f"{names.POLICY_FILE} sets a budget, lower `epsilon` by what later runs may have used.",

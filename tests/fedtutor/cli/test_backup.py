@@ -136,6 +136,8 @@ def test_databases_that_were_lost_and_began_afresh_are_joined_with_the_backups(s
             pass
     assert len(restored("site", backup, folder)["unknown"]) == 2
     assert state(folder, token) == (["ann", "ann"], False, 3)
+    restored("site", backup, folder)
+    assert state(folder, token) == (["ann", "ann"], False, 3)
 
 
 def test_what_is_refused_changes_nothing(site, tmp_path):
