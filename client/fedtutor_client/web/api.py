@@ -4,9 +4,10 @@ import heapq
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import APIRouter, Depends, Query, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
 
 from fedtutor_client.answers.types import Id
@@ -103,42 +104,46 @@ def new_router() -> APIRouter:
 def student_routes(school: School) -> APIRouter:
     router = new_router()
 
-    def allowed(request: Request, student: str) -> str:
-        return access.allowed(school, request.state.grant, student)
+    async def ask(request: Request, method: Callable[..., Item], student: str, *more: Any) -> Item:
+        """For a plain `def` route, FastAPI would go to a worker thread and back twice."""
+        grant = request.state.grant
+        return await run_in_threadpool(
+            lambda: method(access.allowed(school, grant, student), *more)
+        )
 
     @router.get(f"{STUDENT}/mastery")
-    def mastery(request: Request, student: Id) -> list[Mastery]:
+    async def mastery(request: Request, student: Id) -> list[Mastery]:
         """The chance of success on each skill. A student without answers counts as new."""
-        return school.mastery(allowed(request, student))
+        return await ask(request, school.mastery, student)
 
     @router.get(f"{STUDENT}/problems")
-    def problem_chances(
+    async def problem_chances(
         request: Request, student: Id, problem: Annotated[list[Id], Query(max_length=1000)]
     ) -> list[ProblemChance]:
         """The chance of success on each of the given problems."""
-        return school.problem_chances(allowed(request, student), problem)
+        return await ask(request, school.problem_chances, student, problem)
 
     @router.get(f"{STUDENT}/recommendations")
-    def recommendations(
+    async def recommendations(
         request: Request, student: Id, count: Annotated[int, Query(ge=1, le=100)] = STEPS
     ) -> list[Step]:
         """What to practise next, the best first."""
-        return school.recommend(allowed(request, student), count)
+        return await ask(request, school.recommend, student, count)
 
     @router.get(f"{STUDENT}/alerts")
-    def alerts(request: Request, student: Id) -> list[Alert]:
+    async def alerts(request: Request, student: Id) -> list[Alert]:
         """Where the student is stuck now, and the likely gap."""
-        return school.alerts(allowed(request, student))
+        return await ask(request, school.alerts, student)
 
     @router.get(f"{STUDENT}/answers")
-    def answers(
+    async def answers(
         request: Request,
         student: Id,
         cursor: Annotated[int, Query(ge=0, description="The `next` of the page before.")] = 0,
         limit: Limit = PAGE_SIZE,
     ) -> Page[PastAnswer]:
         """The answers that count, recorded or exported, in time order."""
-        found, end = school.answers(allowed(request, student)), cursor + limit
+        found, end = await ask(request, school.answers, student), cursor + limit
         return Page(found[cursor:end], str(end) if end < len(found) else None)
 
     return router

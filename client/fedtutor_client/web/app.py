@@ -79,7 +79,7 @@ def new_app(
         body_limits={recording.ANSWERS_PATH: recording.MOST_BATCH_BYTES},
     )
     app.title, app.version = "fedtutor school API", version("fedtutor")
-    for routes in api.student_routes, api.school_routes, recording.routes:
+    for routes in recording.routes, api.student_routes, api.school_routes:
         app.include_router(routes(school))
 
     def pages(request: Request, shown: str | None = None) -> Pages:
