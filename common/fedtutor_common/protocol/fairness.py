@@ -1,0 +1,232 @@
+"""How a model does for each group of students, read from a table that adds up over students.
+
+The table has a row for each group. A student's answers are not independent of each other, so the
+row also has totals for a few fixed batches of students, whose spread gives the intervals.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.schema import Schema
+
+BINS = 20
+BATCHES = 16
+_BATCHED = slice(2 * BINS, 2 * BINS + 4 * BATCHES)
+_OVERESTIMATE, _STUDENTS, _FOUND, _MISSED, ROW_SIZE = range(_BATCHED.stop, _BATCHED.stop + 5)
+ANSWER_BOUND = 3.0
+"""The most that one answer's outcome moves the table, in length, while the predictions and the
+other students' places on the attention list stay as they are."""
+
+FEWEST_STUDENTS = 20
+"""Behind any figure. With fewer, an interval cannot be trusted either."""
+ERROR_RATE = 0.05
+
+Measure = Literal["auc", "overestimate", "missed"]
+MEASURES: tuple[Measure, ...] = get_args(Measure)
+_RANGE = {"auc": (0, 1), "overestimate": (-1, 1), "missed": (0, 1)}
+_WIDEST = {"auc": 0.15, "overestimate": 0.15, "missed": 0.3}
+"""A figure that may be further off than this tells nothing."""
+_NEGLIGIBLE = 0.01
+"""A smaller gap between groups is no finding, however many students there are."""
+
+
+class Estimate(Schema):
+    value: float
+    low: float
+    high: float
+    """With `low`, the 95% interval. It allows for chance and for the privacy noise."""
+    noise: float
+    """How far the privacy noise alone may have moved `value`, 95 times in 100."""
+
+
+class GroupFigures(Schema):
+    """None stands for too few to tell."""
+
+    name: str
+    students: int | None = None
+    """Whose answers were scored."""
+    predictions: int | None = None
+    did_badly: int | None = None
+    """The students behind `missed`."""
+    auc: Estimate | None = None
+    overestimate: Estimate | None = None
+    """Calibration: the mean predicted chance of a right answer, less the share that was right."""
+    missed: Estimate | None = None
+    """Of the students who later did badly, the share who were not on the attention list."""
+    differs: dict[Measure, Literal["higher", "lower"]] = {}
+    """Where the group is unlike all others together. If no group truly is, a whole table has a
+    finding at most `ERROR_RATE` of the time."""
+
+
+def group_row(student: Array, batch: Array, chances: Array, correct: Array, listed: Array) -> Array:
+    """[ROW_SIZE] one group's part of the table.
+
+    Args:
+        student: [P] whose each scored answer is.
+        batch: [P] any whole number that is fixed for a student, and as good as random.
+        chances: [P] the predictions.
+        correct: [P] the outcomes.
+        listed: For each student who later did badly, whether they were on the attention list.
+    """
+    chances, right = chances.astype(np.float64), correct.astype(np.int64)
+    bins = np.minimum((chances * BINS).astype(np.int64), BINS - 1) + BINS * right
+    cell = (batch % BATCHES).astype(np.int64) + BATCHES * right
+    return np.r_[
+        np.bincount(bins, minlength=2 * BINS),
+        np.bincount(cell, minlength=2 * BATCHES),
+        np.bincount(cell, 2 * chances - 1, minlength=2 * BATCHES),
+        (chances - right).sum(),
+        len(np.unique(student)),
+        np.count_nonzero(listed),
+        len(listed) - np.count_nonzero(listed),
+    ].astype(np.float64)
+
+
+def group_figures(names: Sequence[str], table: Array, noise: float = 0) -> tuple[GroupFigures, ...]:
+    """From one school's table, or the total of many.
+
+    Args:
+        names: The group of each row.
+        table: [groups, ROW_SIZE]
+        noise: The standard deviation of the privacy noise in each number.
+    """
+    if not names:
+        return ()
+    own = [_readings(row, noise) for row in table]
+    rest = [_readings(table.sum(0) - row, noise * math.sqrt(len(table) - 1)) for row in table]
+    pairs = sum(len(a.keys() & b.keys()) for a, b in zip(own, rest, strict=True))
+    tests = max(pairs // 2 if len(names) == 2 else pairs, 1)  # Two groups make each test twice.
+    return tuple(
+        _figures(name, row, mine, others, ERROR_RATE / tests)
+        for name, row, mine, others in zip(names, table, own, rest, strict=True)
+    )
+
+
+def groups_as_json(groups: Sequence[GroupFigures]) -> dict[str, dict[str, Any]]:
+    """The keys are the same where there is no figure, so that scripts need no special case."""
+    found = {}
+    for group in groups:
+        found[group.name] = flat = group.model_dump(exclude={"name"})
+        for measure in MEASURES:
+            figure: Estimate | None = getattr(group, measure)
+            flat[measure] = figure and figure.value
+            flat[f"{measure}_interval"] = figure and [figure.low, figure.high]
+            flat[f"{measure}_noise"] = figure and figure.noise
+    return found
+
+
+@dataclass(frozen=True)
+class _Reading:
+    value: float
+    by_chance: float
+    """The variance that comes of having these students and not others."""
+    by_noise: float
+    freedom: float = math.inf
+    """The degrees of freedom behind `by_chance`."""
+
+    @property
+    def variance(self) -> float:
+        return self.by_chance + self.by_noise
+
+    @property
+    def margin(self) -> float:
+        return _quantile(ERROR_RATE, self.freedom) * math.sqrt(self.variance)
+
+
+def _figures(
+    name: str, row: Array, own: dict[Measure, _Reading], rest: dict[Measure, _Reading], rate: float
+) -> GroupFigures:
+    found: dict[str, Any] = {"name": name, "differs": {}}
+    if "overestimate" in own:
+        found |= {"students": round(row[_STUDENTS]), "predictions": round(row[: 2 * BINS].sum())}
+    if "missed" in own:
+        found["did_badly"] = round(row[_FOUND] + row[_MISSED])
+    for measure, mine in own.items():
+        ends = mine.value + np.array([0, -mine.margin, mine.margin])
+        value, low, high = ends.clip(*_RANGE[measure]).tolist()
+        noise = _quantile(ERROR_RATE, math.inf) * math.sqrt(mine.by_noise)
+        found[measure] = Estimate(value=value, low=low, high=high, noise=noise)
+        if others := rest.get(measure):
+            gap, variance = mine.value - others.value, mine.variance + others.variance
+            doubt = sum(each.variance**2 / each.freedom for each in (mine, others))
+            freedom = variance**2 / doubt if doubt else math.inf  # Welch's.
+            if abs(gap) > max(_quantile(rate, freedom) * math.sqrt(variance), _NEGLIGIBLE):
+                found["differs"][measure] = "higher" if gap > 0 else "lower"
+    return GroupFigures(**found)
+
+
+def _readings(row: Array, noise: float) -> dict[Measure, _Reading]:
+    """Those that have enough students behind them."""
+    found: dict[Measure, _Reading] = {}
+    outcomes = row[: 2 * BINS].reshape(2, BINS).sum(1)
+    if min(row[_STUDENTS] - 2 * noise, outcomes.sum()) >= FEWEST_STUDENTS:
+        found["overestimate"] = _overestimate(row, noise)
+        if outcomes.min() >= FEWEST_STUDENTS + 2 * noise * math.sqrt(BINS):
+            found["auc"] = _auc(row, noise)
+    if row[_FOUND] + row[_MISSED] - 2 * noise >= FEWEST_STUDENTS:
+        found["missed"] = _missed(row, noise)
+    return {measure: one for measure, one in found.items() if one.margin <= _WIDEST[measure]}
+
+
+def _auc(row: Array, noise: float) -> _Reading:
+    """DeLong's variance, and what is added by answers coming in clusters."""
+    counts = row[: 2 * BINS].reshape(2, BINS)
+    totals = counts.sum(1, keepdims=True)
+    shares = counts / totals
+    below = shares.cumsum(1) - shares / 2
+    outranks = np.stack([1 - below[1], below[0]])  # A bin's share of pairs in the right order.
+    value = float(shares[1] @ outranks[1])
+    pull = (outranks - value) / totals  # What one more answer in a bin adds to the AUC.
+
+    # The batches know only their sums of chances, so the pull is taken as a line in the chance.
+    weights, middles = np.maximum(counts, 1e-9), (2 * np.arange(BINS) + 1) / BINS - 1
+    centre = (weights @ middles / weights.sum(1))[:, None]
+    spread = (weights * (middles - centre) ** 2).sum(1) + weights.sum(1) / (3 * BINS**2)
+    slope = (weights * (middles - centre) * pull).sum(1) / spread
+    batched = _batch_variance(row, np.stack([-slope * centre[:, 0], slope]), noise)
+    clustering = max(batched - float(slope**2 @ spread), 0)
+    by_chance = float((weights * pull**2).sum()) + clustering
+    return _Reading(value, by_chance, noise**2 * float((pull**2).sum()), _freedom(row))
+
+
+def _overestimate(row: Array, noise: float) -> _Reading:
+    counts = row[: 2 * BINS].reshape(2, BINS)
+    answers = counts.sum()
+    value = float(row[_OVERESTIMATE] / answers)
+    errors = (np.arange(BINS) + 0.5) / BINS - np.array([[0], [1]])
+    if_independent = float((np.maximum(counts, 0) * (errors - value) ** 2).sum() / answers**2)
+    pull = np.array([[0.5 - value, -0.5 - value], [0.5, 0.5]]) / answers
+    by_chance = max(_batch_variance(row, pull, noise), if_independent)
+    by_noise = float((noise / answers) ** 2 * (1 + 2 * BINS * value**2))
+    return _Reading(value, by_chance, by_noise, _freedom(row))
+
+
+def _missed(row: Array, noise: float) -> _Reading:
+    students = float(row[_FOUND] + row[_MISSED])
+    value = float(np.clip(row[_MISSED] / students, 0, 1))
+    steadied = (value * students + 2) / (students + 4)  # Agresti and Coull's, for shares near 1.
+    by_noise = (noise / students) ** 2 * (value**2 + (1 - value) ** 2)
+    return _Reading(value, steadied * (1 - steadied) / students, by_noise)
+
+
+def _batch_variance(row: Array, pull: Array, noise: float) -> float:
+    """Of a sum over the batches, less the noise's part. `pull` is [count or chances, outcome]."""
+    parts = np.einsum("ko,kob->b", pull, row[_BATCHED].reshape(2, 2, BATCHES))
+    return float(BATCHES * (parts.var(ddof=1) - noise**2 * (pull**2).sum()))
+
+
+def _freedom(row: Array) -> float:
+    """Few students fill the batches unevenly, which tells less of their spread."""
+    return float((BATCHES - 1) / (1 + BATCHES / row[_STUDENTS]))
+
+
+def _quantile(error_rate: float, freedom: float) -> float:
+    """Student's t, two-sided, by Fisher's expansion. The coordinator has no scipy."""
+    z = NormalDist().inv_cdf(1 - error_rate / 2)
+    return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
