@@ -77,7 +77,7 @@ def group_row(student: Array, batch: Array, chances: Array, correct: Array, list
     chances, right = chances.astype(np.float64), correct.astype(np.int64)
     bins = np.minimum((chances * BINS).astype(np.int64), BINS - 1) + BINS * right
     cell = (batch % BATCHES).astype(np.int64) + BATCHES * right
-    return np.r_[
+    row: Array = np.r_[
         np.bincount(bins, minlength=2 * BINS),
         np.bincount(cell, minlength=2 * BATCHES),
         np.bincount(cell, 2 * chances - 1, minlength=2 * BATCHES),
@@ -86,6 +86,7 @@ def group_row(student: Array, batch: Array, chances: Array, correct: Array, list
         np.count_nonzero(listed),
         len(listed) - np.count_nonzero(listed),
     ].astype(np.float64)
+    return row
 
 
 def group_figures(names: Sequence[str], table: Array, noise: float = 0) -> tuple[GroupFigures, ...]:

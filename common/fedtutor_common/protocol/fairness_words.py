@@ -1,0 +1,65 @@
+"""The figures of fairness in plain words, the same in a terminal and on a printed page."""
+
+from collections.abc import Sequence
+
+from fedtutor_common.protocol.fairness import MEASURES, Estimate, GroupFigures
+
+TOO_FEW = "too few to tell"
+
+_FINDINGS = {
+    ("auc", "lower"): "predicts less well",
+    ("auc", "higher"): "predicts better",
+    ("overestimate", "lower"): "expects less, beside what students achieve,",
+    ("overestimate", "higher"): "expects more, beside what students achieve,",
+    ("missed", "lower"): "misses fewer struggling students",
+    ("missed", "higher"): "misses more struggling students",
+}
+
+
+def group_cells(group: GroupFigures) -> list[str]:
+    """The students who were scored, and then each of `MEASURES` with its interval."""
+    students = f"{group.students:,}" if group.students else "too few"
+    return [students, _share(group.auc), _points(group.overestimate), _share(group.missed)]
+
+
+def findings(groups: Sequence[GroupFigures]) -> list[str]:
+    """A sentence for each group that is unlike the rest, or one that says that none is."""
+    if len(groups) == 2 and groups[0].differs:  # Each gap is told once, of whoever fares worse.
+        return [_gap(groups, measure) for measure in MEASURES if measure in groups[0].differs]
+    found = [
+        f"For “{group.name}”, the model "
+        + " and ".join(_FINDINGS[gap] for gap in group.differs.items())
+        + " than for the other groups."
+        for group in groups
+        if group.differs
+    ]
+    known = [sum(getattr(group, m) is not None for group in groups) for m in MEASURES]
+    if max(known, default=0) < 2:
+        return found or ["There are too few students to tell whether the groups fare differently."]
+    return found or [
+        "No difference between the groups is larger than chance could explain. "
+        "A smaller one cannot be ruled out."
+    ]
+
+
+def _gap(pair: Sequence[GroupFigures], measure: str) -> str:
+    def standing(group: GroupFigures) -> float:
+        value: float = getattr(group, measure).value
+        return {"auc": value, "overestimate": -abs(value), "missed": -value}[measure]
+
+    worse, other = sorted(pair, key=standing)
+    (words,) = (_FINDINGS[gap] for gap in worse.differs.items() if gap[0] == measure)
+    return f"For “{worse.name}”, the model {words} than for “{other.name}”."
+
+
+def _share(figure: Estimate | None) -> str:
+    if figure is None:
+        return TOO_FEW
+    return f"{figure.value:.0%} ({100 * figure.low:.0f} to {100 * figure.high:.0f})"
+
+
+def _points(figure: Estimate | None) -> str:
+    if figure is None:
+        return TOO_FEW
+    value, low, high = (round(100 * x) for x in (figure.value, figure.low, figure.high))
+    return f"{value:+} ({low:+} to {high:+})".replace("+0", "0")

@@ -1,0 +1,18 @@
+"""The figures of fairness, for a terminal."""
+
+from collections.abc import Sequence
+
+from fedtutor_common.protocol.fairness import GroupFigures
+from fedtutor_common.protocol.fairness_words import findings, group_cells
+
+_HEADINGS = "Group", "Students", "AUC", "Predicted less real, in points", "Missed by the list"
+
+
+def group_lines(groups: Sequence[GroupFigures]) -> list[str]:
+    """A table and what it shows. Nothing where there are no groups."""
+    if not groups:
+        return []
+    rows = [_HEADINGS, *((group.name, *group_cells(group)) for group in groups)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return ["", *table, *findings(groups)]
