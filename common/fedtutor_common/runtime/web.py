@@ -4,7 +4,7 @@ import secrets
 import socket
 import ssl
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,16 +61,21 @@ def new_app(
     *,
     grants: Grants | None = None,
     cookie: str = "fedtutor",
-    path_tokens: Mapping[str, str] | None = None,
+    path_tokens: Mapping[str, str | None] | None = None,
+    open_paths: Collection[str] = (),
     may_write: Callable[[Any], bool] = lambda _: True,
     body_limits: Mapping[str, int] | None = None,
 ) -> FastAPI:
     """An app with `/health`, whose pages may load nothing inline and nothing from elsewhere.
 
+    Like `/health`, the `open_paths` answer anyone, other sites' pages too, and must guard
+    themselves.
+
     Every other path needs a token that `grants` accepts, or the one in `path_tokens` that opens
     that path alone. It comes as a bearer token, or as `?token=`, which `cookie` then remembers.
     Cookies ignore the port, so two apps on one host need different names. Without `grants`, the
-    app must listen on loopback, and answers only to a loopback name.
+    app must listen on loopback, and answers only to a loopback name. The same holds for one path
+    whose entry in `path_tokens` is None.
 
     No byte of a body is read before the token is accepted and, for any method but GET and HEAD,
     `may_write` accepts its grant. A body may have `MOST_BODY_BYTES`, or the number that
@@ -79,7 +84,12 @@ def new_app(
     app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None)
     app.add_middleware(_BodyLimit, limits=body_limits or {})
     app.add_middleware(
-        _Guard, grants=grants, may_write=may_write, cookie=cookie, path_tokens=path_tokens or {}
+        _Guard,
+        grants=grants,
+        may_write=may_write,
+        cookie=cookie,
+        path_tokens=path_tokens or {},
+        open_paths={"/health", *open_paths},
     )
 
     @app.get("/health")
@@ -149,7 +159,8 @@ class _Guard:
     grants: Grants | None
     may_write: Callable[[Any], bool]
     cookie: str
-    path_tokens: Mapping[str, str]
+    path_tokens: Mapping[str, str | None]
+    open_paths: Collection[str]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -171,12 +182,13 @@ class _Guard:
 
     def _refusal(self, request: Request, added: Response) -> Response | None:
         path, headers = request.scope["path"], request.headers
-        if path == "/health":
+        if path in self.open_paths:
             return None
         writes = request.method not in ("GET", "HEAD")
         if writes and _from_another_site(request):
             return _refused(request, 403, "Another site's page may not send requests here.")
-        if self.grants is None:
+        own_token = self.path_tokens.get(path, "")
+        if self.grants is None or own_token is None:
             # A page elsewhere can point its own name at 127.0.0.1, but cannot hide that name.
             if is_loopback(_host_name(headers.get("host", ""))):
                 return None
@@ -185,7 +197,7 @@ class _Guard:
         in_header = bearer.strip() if scheme.lower() == "bearer" else None
         in_link = request.query_params.get("token")
         for token in filter(None, (in_header, in_link, request.cookies.get(self.cookie))):
-            if same_token(token, self.path_tokens.get(path, "")):
+            if same_token(token, own_token):
                 return None
             if (grant := self.grants(token)) is not None:
                 if writes and not self.may_write(grant):
