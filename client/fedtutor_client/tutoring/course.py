@@ -10,12 +10,11 @@ import numpy as np
 
 from fedtutor_client.answers.histories import Histories
 from fedtutor_client.answers.rows import Question
-from fedtutor_client.data.records import Questions, encode, look_up, shared_id, warn_if_strange
+from fedtutor_client.data.records import encode, shared_id, warn_if_strange
 from fedtutor_client.data.table import LOCAL_PREFIX
-from fedtutor_client.models.contract import Model
 from fedtutor_client.statistics import skill_pairs
 from fedtutor_client.tutoring import prerequisites
-from fedtutor_client.tutoring.live_model import Asked, asked
+from fedtutor_client.tutoring.live_model import Asked, Inquiry, LiveModel, asked
 from fedtutor_client.tutoring.prerequisites import Hypothesis
 from fedtutor_client.tutoring.progress import IN_A_ROW
 from fedtutor_client.tutoring.types import titled
@@ -35,9 +34,10 @@ class Course:
     """
 
     def __init__(
-        self, model: Model, histories: Histories, curriculum: Catalogue | None, hidden: set[str]
+        self, live: LiveModel, histories: Histories, curriculum: Catalogue | None, hidden: set[str]
     ) -> None:
-        export, site = histories.export, histories.site
+        export, site, model = histories.export, histories.site, live.model
+        self._live = live
         self.model, self._export, self._site = model, export, site
         known, attempts = model.catalogue, export.attempts
         self._plan = plan = curriculum or known
@@ -159,10 +159,10 @@ class Course:
         usual = nlargest(MOST_SKILLS_OFFERED, self.skills, key=self.taught.__getitem__)
         return dict.fromkeys(chain(usual, *self.needs.values()))
 
-    def _questions_on(self, skills: tuple[str, ...]) -> tuple[Questions, Array]:
+    def _questions_on(self, skills: tuple[str, ...]) -> tuple[Inquiry, Array]:
         """What to ask the model about these skills, and how many questions stand for each."""
         ways = [self._ways_to_ask(skill) for skill in skills]
-        questions = look_up([way for each in ways for way in each], self.model.catalogue)
+        questions = self._live.questions([way for each in ways for way in each])
         return questions, np.array([len(each) for each in ways])
 
     def _ways_to_ask(self, skill: str) -> list[Asked]:

@@ -12,9 +12,7 @@ from fedtutor_client.answers import erasure
 from fedtutor_client.answers.histories import Histories, News
 from fedtutor_client.answers.rows import Row
 from fedtutor_client.answers.types import Erased
-from fedtutor_client.data.records import look_up
 from fedtutor_client.models.building import restore
-from fedtutor_client.models.contract import Model
 from fedtutor_client.tutoring.advice import Standing
 from fedtutor_client.tutoring.course import Course
 from fedtutor_client.tutoring.lists import Lists
@@ -63,10 +61,8 @@ class Gradebook:
         self._live: LiveModel | None = None
         if stored:
             model = restore(erasure.with_names_back(stored, journal, self.names_in_use()))
-            self._course, self._live = (
-                self._course_of(model),
-                LiveModel(model, histories.site, table),
-            )
+            self._live = LiveModel(model, histories.site, table)
+            self._course = self._course_of(self._live)
         self.library = Library(_by_skill_id(lists.resources, self._course))
         self._pupils: dict[str, Pupil] = {}
         self.rewritten: set[str] = set()
@@ -156,20 +152,20 @@ class Gradebook:
         return Standing(course, pupil.progress, chances)
 
     def problem_chances(
-        self, student: str, problems: Sequence[str], time: float | None
+        self, student: str, problems: Sequence[str], time: float | None, tags: str | None = None
     ) -> list[ProblemChance]:
         pupil, course = self.pupil(student), self.course
         assert self._live
         cells = [course.question(problem) for problem in problems]
-        questions = look_up([course.asked(*each) for each in cells], course.model.catalogue)
-        chances = self._live.chances([student], questions, time)[0] if cells else ()
+        cells = [(problem, tags or own_tags) for problem, own_tags in cells]
+        asked = [course.asked(*each) for each in cells]
+        chances = self._live.chances([student], self._live.questions(asked), time)[0]
         found, practice = [], pupil.progress.skills
-        for name, each, chance, index in zip(
-            problems, cells, chances, questions.problem, strict=True
-        ):
+        for name, each, chance, (shared, _) in zip(problems, cells, chances, asked, strict=True):
+            known = shared in course.model.catalogue.problems
             skills, own = tuple(course.skills_of(*each)), pupil.tried[each[0]]
             evidence = sum(len(practice[skill].outcomes) for skill in skills if skill in practice)
-            found.append(ProblemChance(name, skills, float(chance), own, evidence, bool(index)))
+            found.append(ProblemChance(name, skills, float(chance), own, evidence, known))
         return found
 
     def _skill_chances(self, students: Sequence[str], skills: Iterable[str]) -> Array:
@@ -225,13 +221,13 @@ class Gradebook:
             if self._live:
                 self._live.forget(student)
         self.histories.drop_erased()
-        if self._course:
-            self._course = self._course_of(self._course.model)
+        if self._live:
+            self._course = self._course_of(self._live)
 
-    def _course_of(self, model: Model) -> Course:
-        histories = self.histories
+    def _course_of(self, live: LiveModel) -> Course:
+        histories, model = self.histories, live.model
         hidden = erasure.hidden_names(histories.journal, model.catalogue, histories.orphans)
-        return Course(model, histories, self._curriculum, hidden and hidden - self.names_in_use())
+        return Course(live, histories, self._curriculum, hidden and hidden - self.names_in_use())
 
 
 def _by_skill_id(resources: Iterable[Resource], course: Course | None) -> Iterator[Resource]:

@@ -16,6 +16,7 @@ from fedtutor_common.protocol.catalogue import Catalogue
 
 Asked = tuple[str | None, Sequence[str]]
 """A problem's id in the catalogue, and skill ids."""
+Inquiry = Questions
 
 
 def asked(question: Question, site: str, catalogue: Catalogue) -> Asked:
@@ -47,11 +48,11 @@ class LiveModel:
     Example:
         >>> live = LiveModel(model, "Alder", attempts)
         >>> live.add([Row("4711", correct=True, problem="area-03")])
-        >>> live.chances(["4711"], look_up([("area-04", ())], model.catalogue))
+        >>> live.chances(["4711"], live.questions([("area-04", ())]))
     """
 
     def __init__(self, model: Model, site: str, attempts: Attempts) -> None:
-        self._model, self._site, self._language = model, site, attempts.language
+        self.model, self._site, self._language = model, site, attempts.language
         self._unread = ByStudent(attempts)
         self._students: dict[str, _Student] = {}
 
@@ -74,6 +75,10 @@ class LiveModel:
         self._unread.spans.pop(student, None)
         self._students.pop(student, None)
 
+    def questions(self, asked: Sequence[Asked]) -> Inquiry:
+        """What `chances` takes. It may be kept, and used again after further answers."""
+        return look_up(asked, self.model.catalogue)
+
     def chances(
         self, students: Sequence[str], questions: Questions, time: float | None = None
     ) -> Array:
@@ -83,9 +88,9 @@ class LiveModel:
         is remembered, so that asking about them one by one afterwards costs nothing.
         """
         group = self._caught_up(students)
-        if time is not None:
+        if time is not None and len(questions):
             states = [own.state for own in group]
-            return self._model.chances_each(states, questions, np.full(len(group), time))
+            return self.model.chances_each(states, questions, np.full(len(group), time))
         chances, missing = np.empty((len(group), len(questions))), []
         for place, own in enumerate(group):
             if own.remembered and own.remembered[0] is questions:
@@ -94,7 +99,7 @@ class LiveModel:
                 missing.append(place)
         if missing and len(questions):
             states, times = zip(*((group[p].state, group[p].time) for p in missing), strict=True)
-            chances[missing] = self._model.chances_each(states, questions, np.array(times))
+            chances[missing] = self.model.chances_each(states, questions, np.array(times))
             for place in missing if len(group) > 1 else ():
                 group[place].remembered = questions, chances[place].copy()
         return chances
@@ -108,9 +113,9 @@ class LiveModel:
         fresh = [own for own in behind if own.state is None]
         for own in behind:
             if own.state is not None:
-                own.state = self._model.observe(own.state, self._records([own.waiting]))
+                own.state = self.model.observe(own.state, self._records([own.waiting]))
         if fresh:
-            states = self._model.observe_each(self._records([own.waiting for own in fresh]))
+            states = self.model.observe_each(self._records([own.waiting for own in fresh]))
             for own, state in zip(fresh, states, strict=True):
                 own.state = state
         for own in behind:
@@ -118,7 +123,7 @@ class LiveModel:
         return group
 
     def _records(self, histories: Sequence[Sequence[Row]]) -> Records:
-        rows, catalogue = [row for history in histories for row in history], self._model.catalogue
+        rows, catalogue = [row for history in histories for row in history], self.model.catalogue
         programs: dict[str, int] = {}
         kinds: dict[Question, int] = {}
         program = [

@@ -156,17 +156,24 @@ class School(AbstractContextManager["School"]):
             return list(map(standing.mastery, book.course.skills))
 
     def problem_chances(
-        self, student: str, problems: Sequence[str] = (), *, time: datetime | None = None
+        self,
+        student: str,
+        problems: Sequence[str] = (),
+        *,
+        time: datetime | None = None,
+        skills: Sequence[str] = (),
     ) -> list[ProblemChance]:
         """The student's chance on each of `problems`, or else on all that are known.
 
         `time` is when they would answer. By default, that is straight after their last answer.
+        `skills` are those of each of `problems`, for one that the school has no answers to yet.
         """
+        tags = intake.tags([skills] if isinstance(skills, str) else skills)
         problems = [problems] if isinstance(problems, str) else problems
         with self.keeper.reading() as book:
             moment = time.timestamp() if time else None
             return book.problem_chances(
-                ids.student(student), problems or book.course.problems, moment
+                ids.student(student), problems or book.course.problems, moment, tags
             )
 
     def recommend(self, student: str, count: int = STEPS) -> list[Step]:
