@@ -89,9 +89,9 @@ class Course:
         others += [p for p in self.skills if self._alone(p) and not p.startswith(f"{self._site}/")]
         return list(dict.fromkeys([*self._used, *others]))
 
-    def question(self, problem: str) -> Question:
-        """A problem as users name it, with the skills that the school's answers give it."""
-        spelt, tags = self._export.question(problem)
+    def question(self, problem: str, tags: str | None = None) -> Question:
+        """A problem as users name it, with `tags` or the skills that its answers give it."""
+        spelt, tags = self._export.question(problem, tags)
         return spelt, tags or self._used.get(spelt or "", (None, None))[1]
 
     @property

@@ -156,8 +156,7 @@ class Gradebook:
     ) -> list[ProblemChance]:
         pupil, course = self.pupil(student), self.course
         assert self._live
-        cells = [course.question(problem) for problem in problems]
-        cells = [(problem, tags or own_tags) for problem, own_tags in cells]
+        cells = [course.question(problem, tags) for problem in problems]
         asked = [course.asked(*each) for each in cells]
         chances = self._live.chances([student], self._live.questions(asked), time)[0]
         found, practice = [], pupil.progress.skills

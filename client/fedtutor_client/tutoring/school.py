@@ -14,7 +14,7 @@ from fedtutor_client.data.exports import partition
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.records import site_in
-from fedtutor_client.data.table import Attempts
+from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts
 from fedtutor_client.folder import CONFIG_FILE
 from fedtutor_client.tutoring.course import Course
 from fedtutor_client.tutoring.gradebook import Gradebook
@@ -168,7 +168,7 @@ class School(AbstractContextManager["School"]):
         `time` is when they would answer. By default, that is straight after their last answer.
         `skills` are those of each of `problems`, for one that the school has no answers to yet.
         """
-        tags = intake.tags([skills] if isinstance(skills, str) else skills)
+        tags = SKILL_SEPARATOR.join([skills] if isinstance(skills, str) else skills) or None
         problems = [problems] if isinstance(problems, str) else problems
         with self.keeper.reading() as book:
             moment = time.timestamp() if time else None
