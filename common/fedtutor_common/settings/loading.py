@@ -20,6 +20,8 @@ _FOR_ANY_VERSION = {
     "min_sites",
     "round_timeout_seconds",
     "secure_aggregation",
+    "exact",
+    "groups",
 }
 """The other settings were chosen for one version of a model, and may not suit the next."""
 

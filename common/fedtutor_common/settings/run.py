@@ -1,13 +1,14 @@
 """The settings of a run: frozen, typed, and checked once at the edge."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, StringConstraints
 
 from fedtutor_common.schema import Schema, overlay
 
 DEFAULT_MODEL = "tutor"
 Personalisation = Literal["none", "fedala", "fedper", "finetune", "auto"]
+GroupName = Annotated[str, StringConstraints(min_length=1, max_length=64)]
 
 
 class GeneralSettings(Schema):
@@ -27,6 +28,10 @@ class GeneralSettings(Schema):
     """The quorum. None is a majority of the sites, and at least two where there are two."""
     round_timeout_seconds: float = Field(default=600, gt=0)
     secure_aggregation: bool = True
+    exact: bool = False
+    """Sum counts and scores without noise. Each school must allow it in its policy."""
+    groups: tuple[GroupName, ...] = Field(default=(), max_length=32)
+    """The groups of students to compare, as the schools' `group` column names them."""
 
     # At the coordinator.
     strategy: str = Field(default="fedavg", max_length=64)
@@ -72,6 +77,11 @@ class RunSettings(GeneralSettings):
     @property
     def last_round(self) -> int:
         return self.pretrain_rounds + self.rounds
+
+    @property
+    def noised(self) -> bool:
+        """Whether counts and scores get noise. The schools' parts of it need masks to add up."""
+        return self.secure_aggregation and not self.exact
 
     def rate_shares(self, round_number: int) -> tuple[float, float]:
         """The share of `learning_rate` at the start of a round, and at its end."""
