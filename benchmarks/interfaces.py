@@ -100,8 +100,8 @@ def over_http(folder, dashboard, student):
             "the school's page": "/",
             "a class's page": "/class?class=class-1",
             "a class's CSV": "/class.csv?class=class-1",
-            "dashboard": f"{dashboard}api/overview",
-            "/metrics": f"{dashboard}metrics",
+            "dashboard": dashboard.replace("/?", "/api/overview?"),
+            "/metrics": dashboard.replace("/?", "/metrics?"),
         }
         for name, path in pages.items():
             yield f"HTTP: {name}", seconds(lambda p=path: client.get(p).raise_for_status(), 5)

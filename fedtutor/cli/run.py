@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fedtutor_common.protocol.catalogue import Catalogue
     from fedtutor_server.jobs.history import Run
     from fedtutor_server.jobs.store import RunStore
+    from fedtutor_server.monitoring.acts import Acts
 
 app = typer.Typer(help="Train on a running federation.", no_args_is_help=True)
 
@@ -39,12 +40,9 @@ def start(
     flags: options.SettingFlags,
 ) -> None:
     """Queue a run. The coordinator trains one at a time."""
-    from fedtutor_server.jobs import control
-
-    store = _open(folder)
-    run = control.start(store, flags.load, curriculum=_read(curriculum), start_from=start_from)
+    run = _acts(folder).start(flags.load, _read(curriculum), start_from)
     if wait or json:
-        _show(store, run, wait=wait, json=json)
+        _show(_open(folder), run, wait=wait, json=json)
     else:
         print(f"Queued run {run.name}. Watch it with `fedtutor run status --wait`.")
 
@@ -66,17 +64,16 @@ def schedule(
 ) -> None:
     """Retrain on a timetable, whenever a school has new answers. With no option, show it."""
     from fedtutor.reporting.federation import schedule_as_json, schedule_lines
-    from fedtutor_server.jobs import control
 
     store = _open(folder)
     if off and every:
         raise InputError("Give either --every or --off.")
     if every:
-        control.schedule(store, every, at, flags.load, curriculum=_read(curriculum))
+        _acts(folder).schedule(every, at, flags.load, _read(curriculum))
     elif at or curriculum or flags != options.SettingFlags():
         raise InputError("Say how often, such as --every sunday.")
     elif off:
-        control.cancel_schedule(store)
+        _acts(folder).cancel_schedule()
     if json:
         options.print_json({"schedule": schedule_as_json(store.schedule())})
     elif found := store.schedule():
@@ -127,19 +124,13 @@ def stop(
     folder: options.ServerFolder = options.SERVER_FOLDER,
 ) -> None:
     """End a run after the step at hand. Its best model so far is judged like any other."""
-    from fedtutor_server.jobs import control
-
-    print(f"Run {control.stop(_open(folder), run).name} will stop.")
+    print(_acts(folder).stop(run))
 
 
 @app.command()
 def withdraw(run: CurrentRun = None, folder: options.ServerFolder = options.SERVER_FOLDER) -> None:
     """Take a model back. Schools that use it return to the one that they had before."""
-    from fedtutor_server.jobs import control
-
-    withdrawn, current = control.withdraw(_open(folder), run)
-    print(f"Run {withdrawn.name} is withdrawn. Each school is told as soon as it is connected.")
-    print(f"Run {current.name} is the current model." if current else "There is no current model.")
+    print(_acts(folder).withdraw(run), "Each school is told as soon as it is connected.", sep="\n")
 
 
 @app.command()
@@ -169,6 +160,12 @@ def _open(folder: Path) -> "RunStore":
     from fedtutor_server.jobs.store import RunStore
 
     return RunStore(ServerHome(folder).folder)
+
+
+def _acts(folder: Path) -> "Acts":
+    from fedtutor_server.monitoring.acts import Acts
+
+    return Acts.by_command(folder)
 
 
 def _members(store: "RunStore") -> list[str]:

@@ -11,7 +11,7 @@ from fedtutor_common.errors import InputError
 
 if TYPE_CHECKING:
     from fedtutor_server.admin.folder import InstitutionCertificate
-    from fedtutor_server.admin.membership import Membership
+    from fedtutor_server.monitoring.acts import Acts
 
 app = typer.Typer(help="Coordinate a federation.", no_args_is_help=True)
 
@@ -51,7 +51,8 @@ def start(
         int | None, typer.Option(min=1, max=65535, help="Where the public port is forwarded to.")
     ] = None,
     dashboard_host: Annotated[
-        str, typer.Option(help="Off loopback, the dashboard and /metrics ask for a token.")
+        str,
+        typer.Option(help="The address to listen on. Off loopback, /metrics needs a token too."),
     ] = "127.0.0.1",
     dashboard_port: Annotated[int, typer.Option(min=0, max=65535)] = 9100,
     dashboard_url: Annotated[
@@ -78,7 +79,8 @@ def start(
         with monitoring.serving(
             folder, host=dashboard_host, port=dashboard_port, public_url=dashboard_url, links=links
         ) as link:
-            print(f"Schools connect to {home.coordinator.address}.\nDashboard: {link}", flush=True)
+            print(f"Schools connect to {home.coordinator.address}.\nDashboard: {link}")
+            print(f"To act from it too: {monitoring.acting_link(link, folder)}", flush=True)
             supervisor.watch()
 
 
@@ -115,11 +117,11 @@ def invite(
 
     home, path = ServerHome(folder), out or Path()
     if str(out) == "-":
-        print(home.invite(name).model_dump_json(indent=2))
+        print(_acts(folder).invite(name))
         return
     if path.is_dir():
         path /= invitations.file_name(home, name)
-    invitations.write(home, name, path, force=force)
+    _acts(folder).invite(name, path, force=force)
     print(f"Send {path} to {name}. It works once, and you approve the school afterwards.")
 
 
@@ -132,14 +134,13 @@ def approve(
     folder: options.ServerFolder = options.SERVER_FOLDER,
 ) -> None:
     """Let a school that has joined take part, from the next round on."""
-    site = _membership(folder).approve(name, expected_fingerprint=fingerprint)
-    print(f"Approved {site.name}, with the key {site.fingerprint}.")
+    print(_acts(folder).approve(name, fingerprint))
 
 
 @app.command()
 def revoke(name: Name, folder: options.ServerFolder = options.SERVER_FOLDER) -> None:
     """Shut a school out at once, or withdraw its invitation."""
-    print(f"Revoked {_membership(folder).revoke(name).name}.")
+    print(_acts(folder).revoke(name))
 
 
 @app.command()
@@ -148,8 +149,10 @@ def sites(folder: options.ServerFolder = options.SERVER_FOLDER, json: options.Js
     from rich.table import Table
 
     from fedtutor.reporting.progress import console
+    from fedtutor_server.admin.folder import ServerHome
+    from fedtutor_server.admin.membership import Membership
 
-    members = _membership(folder).sites()
+    members = Membership(ServerHome(folder).folder).sites()
     if json:
         keys = "name", "state", "fingerprint", "version", "online", "last_seen"
         options.print_json({"sites": [{key: getattr(m, key) for key in keys} for m in members]})
@@ -163,11 +166,26 @@ def sites(folder: options.ServerFolder = options.SERVER_FOLDER, json: options.Js
     console().print(table if members else "No sites yet. Run `fedtutor server invite NAME`.")
 
 
-def _membership(folder: Path) -> "Membership":
+@app.command()
+def acts(folder: options.ServerFolder = options.SERVER_FOLDER, json: options.Json = False) -> None:
+    """List what was done to the federation, by command or from the dashboard, oldest first."""
+    from fedtutor_server.admin.act_log import ActLog
     from fedtutor_server.admin.folder import ServerHome
-    from fedtutor_server.admin.membership import Membership
 
-    return Membership(ServerHome(folder).folder)
+    record = ActLog(ServerHome(folder).folder).latest()[::-1]
+    if json:
+        options.print_json({"acts": [act._asdict() for act in record]})
+        return
+    for act in record:
+        print(f"{time.strftime('%Y-%m-%d %H:%M', time.localtime(act.time))} {act.what} ({act.by})")
+    if not record:
+        print("Nothing has been done yet.")
+
+
+def _acts(folder: Path) -> "Acts":
+    from fedtutor_server.monitoring.acts import Acts
+
+    return Acts.by_command(folder)
 
 
 def _institution(

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fedtutor_common.protocol.transport import ALIVE_FILE
 from fedtutor_common.runtime.backups import Carried, FolderKind, Note, joined, keeping
+from fedtutor_server.admin.act_log import ACTS_FILE, ActLog
 from fedtutor_server.admin.folder import CONFIG_FILE, KEY_FILE
 from fedtutor_server.admin.membership import Membership
 
@@ -54,6 +55,15 @@ def _withdrawals(present: Path | None, staged: Path) -> Iterator[Note]:
     yield Note("Every withdrawal of a model.")
 
 
+def _acts(present: Path | None, staged: Path) -> Iterator[Note]:
+    if present:
+        for folder in present, staged:
+            ActLog(folder).close()
+        with joined(present, staged, ACTS_FILE) as database:
+            database.execute("INSERT OR IGNORE INTO main.acts SELECT * FROM backup.acts")
+        yield Note("The whole record of acts.")
+
+
 def _token(file: str) -> Carried:
     return Carried(file, keeping(file, f"{file} was replaced since; if so, delete it."))
 
@@ -61,6 +71,8 @@ def _token(file: str) -> Carried:
 CARRIED = (
     Carried(MEMBERS_FILE, _members),
     Carried(RUNS_FILE, _withdrawals),
+    Carried(ACTS_FILE, _acts),
+    _token("tokens/acting"),
     _token("tokens/dashboard"),
     _token("tokens/metrics"),
 )

@@ -25,7 +25,7 @@ def file_name(home: ServerHome, name: str) -> str:
     return f"{stem}.invitation"
 
 
-def write(home: ServerHome, name: str, path: Path, *, force: bool = False) -> None:
+def write(home: ServerHome, name: str, path: Path, *, force: bool = False) -> Invitation:
     """Invite the school `name`. If `path` cannot be written, an earlier invitation stays good.
 
     Without `force`, the only file that it replaces is the invitation that this one cancels.
@@ -33,7 +33,9 @@ def write(home: ServerHome, name: str, path: Path, *, force: bool = False) -> No
     if not force and not _invites(path, home, name):
         require_absent([path])
     with replacing(path) as file:
-        file.write(home.invite(name).model_dump_json(indent=2).encode())
+        invitation = home.invite(name)
+        file.write(invitation.model_dump_json(indent=2).encode())
+    return invitation
 
 
 def _stem(name: str) -> str:

@@ -1,4 +1,8 @@
-"""The coordinator's dashboard and `/metrics`. Both only read its folder, so they outlive a run."""
+"""What people see of a coordinator and do to it: the dashboard, `/metrics`, model cards and acts.
+
+All go through the coordinator's folder, so they outlive a run. The commands use this package too,
+so the web server is imported only when it is needed.
+"""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -8,21 +12,28 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from fedtutor_common.errors import InputError
-from fedtutor_common.runtime import web
 from fedtutor_common.runtime.addresses import is_loopback
-from fedtutor_server.monitoring.routes import add_routes
-from fedtutor_server.monitoring.watch import Watch
 
 
 class Tokens(NamedTuple):
     dashboard: str
+    """Opens every page, and changes nothing."""
     metrics: str
     """Opens `/metrics` and nothing else."""
+    acting: str
+    """Opens every page, and may act."""
 
 
 def tokens(folder: Path) -> Tokens:
     """Made on first need, and kept in `folder/tokens`."""
+    from fedtutor_common.runtime import web
+
     return Tokens(*(web.stored_token(folder / "tokens" / name) for name in Tokens._fields))
+
+
+def acting_link(link: str, folder: Path) -> str:
+    """From the link that only watches. A browser sends nothing that follows the "#" to a server."""
+    return f"{link}#act={tokens(folder).acting}"
 
 
 @contextmanager
@@ -34,29 +45,38 @@ def serving(
     public_url: str | None = None,
     links: Mapping[str, str] | None = None,
 ) -> Iterator[str]:
-    """Serve the dashboard, `/metrics` and `/health` from a thread, and yield the link to open.
+    """Serve the dashboard, `/metrics` and `/health` from a thread, and yield the link to watch.
 
     `public_url` is where a browser finds them, if a container or a proxy stands between. `links`
     maps labels to other pages that the dashboard points to.
     """
+    from fedtutor_common.runtime import web
+    from fedtutor_server.monitoring.act_routes import BODY_LIMITS, add_act_routes
+    from fedtutor_server.monitoring.routes import ACTING, add_routes
+    from fedtutor_server.monitoring.watch import Watch
+
     links = dict(links or {})
     for url in links.values():
         _host_of(url)
-    hosts = [host, _host_of(public_url)] if public_url else [host]
-    if all(map(is_loopback, hosts)):
-        token, app = None, web.new_app()
-    else:
-        made = tokens(folder)
-        token = made.dashboard
-        app = web.new_app(
-            grants=lambda offered: web.same_token(offered, made.dashboard) or None,
-            cookie=f"fedtutor-dashboard-{hashlib.sha256(token.encode()).hexdigest()[:8]}",
-            path_tokens={"/metrics": made.metrics},
-        )
+    hosts, made = [host, _host_of(public_url)] if public_url else [host], tokens(folder)
+
+    def grant(offered: str) -> str | None:
+        if web.same_token(offered, made.dashboard):
+            return "watching"
+        return ACTING if web.same_token(offered, made.acting) else None
+
+    app = web.new_app(
+        grants=grant,
+        may_write=lambda granted: granted == ACTING,
+        cookie=f"fedtutor-dashboard-{hashlib.sha256(made.dashboard.encode()).hexdigest()[:8]}",
+        path_tokens={"/metrics": None if all(map(is_loopback, hosts)) else made.metrics},
+        body_limits=BODY_LIMITS,
+    )
     with closing(Watch(folder)) as watch:
+        add_act_routes(app, folder)
         add_routes(app, watch, links)
         with web.running(app, host=host, port=port) as address:
-            yield web.link(public_url or address, token)
+            yield web.link(public_url or address, made.dashboard)
 
 
 def _host_of(url: str) -> str:

@@ -136,7 +136,7 @@ def _membership(seen: Snapshot) -> Iterator[Diagnosis]:
         yield Diagnosis("warning", title, remedy)
     if pending := [member.name for member in seen.members if member.state == "pending"]:
         title = f"{_names(pending)} {'awaits' if len(pending) == 1 else 'await'} approval"
-        yield Diagnosis("neutral", title, "Check the fingerprint, then `fedtutor server approve`.")
+        yield Diagnosis("neutral", title, "Ask each school for its fingerprint, and approve it.")
 
 
 def _faults(seen: Snapshot) -> Iterator[Diagnosis]:
@@ -181,8 +181,8 @@ def _schools(seen: Snapshot) -> Iterator[Diagnosis]:
             yield Diagnosis(
                 "warning",
                 f"{_names(names)} turned down run {run.name}",
-                "`fedtutor site models` at the school says why. `fedtutor run withdraw` takes the "
-                "model back from all.",
+                "`fedtutor site models` at the school says why. Withdrawing the model takes it "
+                "back from all.",
             )
 
 

@@ -1,18 +1,21 @@
-"""The addresses that the coordinator answers over HTTP. None of them changes anything."""
+"""The addresses at which the coordinator is watched. None of them changes anything."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
-from fastapi import FastAPI, HTTPException
+from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import FileResponse, JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 from pydantic import NonNegativeInt
 
+from fedtutor_common.settings.plugins import MODELS
 from fedtutor_server.monitoring import views
 from fedtutor_server.monitoring.collector import FederationCollector
 from fedtutor_server.monitoring.watch import RunLog, Snapshot, Watch
 
+ACTING = "acting"
+"""The grant of the token that may act."""
 _STATIC = Path(__file__).with_name("static")
 
 
@@ -25,11 +28,13 @@ def add_routes(app: FastAPI, watch: Watch, links: Mapping[str, str]) -> None:
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @app.get("/api/overview")
-    def overview(run: str = "") -> Response:
+    def overview(request: Request, run: str = "") -> Response:
         """The federation as it is now, with run `run` or else the one at hand."""
         with watch.look() as seen:
             shown = seen.runs.get(run, seen.at_hand)
-            return JSONResponse(views.overview(seen, shown) | {"links": list(links.items())})
+            page: views.Json = {"links": list(links.items()), "models": MODELS.names}
+            page["may_act"] = request.state.grant == ACTING
+            return JSONResponse(views.overview(seen, shown) | page)
 
     @app.get("/api/runs/{run}/history")
     def history(run: str, timings: NonNegativeInt = 0, scores: NonNegativeInt = 0) -> Response:

@@ -8,11 +8,12 @@ from typing import Any
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.protocol.run_names import run_name
+from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.admin.membership import Member
 from fedtutor_server.jobs.history import ENDED, Run
 from fedtutor_server.jobs.timetable import Schedule
-from fedtutor_server.jobs.uptake import taken_by, uptake_in_words
+from fedtutor_server.jobs.uptake import taken_by, uptake, uptake_in_words
 from fedtutor_server.monitoring import diagnosis
 from fedtutor_server.monitoring.watch import RECENT_ROUNDS, STAGES, RunLog, SiteLog, Snapshot
 
@@ -29,6 +30,8 @@ def overview(seen: Snapshot, shown: RunLog | None) -> Json:
         "model": _model(seen.current, seen) if seen.current else None,
         "schedule": _schedule(seen.schedule) if seen.schedule else None,
         "notices": [each._asdict() for each in diagnosis.notices(seen)],
+        "acts": [act._asdict() for act in seen.acts],
+        "groups": [],
     }
 
 
@@ -81,6 +84,7 @@ def _summary(log: RunLog) -> Json:
         "test": _score(run.result.test if run.result else None),
         "outcome": run.verdict.outcome if run.verdict and run.phase in ENDED else None,
         "withdrawn": run.withdrawn,
+        "stopping": run.stop_requested,
         "taken_by": len(run.taken_by),
         "delivered": len(run.delivered),
         "has_model": log.has_model,
@@ -125,7 +129,8 @@ def _state(member: Member, seen: Snapshot) -> str:
         return "no_answers" if fault == Fault.NO_ANSWERS else "sits_out"
     log = seen.at_hand
     if log is None or log.run.phase in ENDED:
-        return "has_model" if seen.current and member.name in seen.current.taken_by else "online"
+        in_use = seen.current and uptake(seen.current, member.name) == Decision.IN_USE
+        return "has_model" if in_use else "online"
     if log.fault_of(member.name):
         return "left_out"
     return "training" if log.run.phase == "running" else "online"
@@ -136,9 +141,9 @@ def _site(member: Member, log: RunLog | None, seen: Snapshot) -> Json:
     site = log.sites.get(member.name, SiteLog()) if log else SiteLog()
     fault = log.fault_of(member.name) if log else None
     current = seen.current if member.state == "approved" else None
-    uptake = None
-    if current and member.name not in current.taken_by:
-        uptake = f"Run {current.name}: it {uptake_in_words(current, member.name)}."
+    remark = None
+    if current and uptake(current, member.name) != Decision.IN_USE:
+        remark = f"Run {current.name}: it {uptake_in_words(current, member.name)}."
     return {
         "name": member.name,
         "state": _state(member, seen),
@@ -147,7 +152,7 @@ def _site(member: Member, log: RunLog | None, seen: Snapshot) -> Json:
         "last_seen": member.last_seen,
         "fault": fault.explanation if fault else None,
         "missed": [[cause.explanation, count] for cause, count in site.missed.most_common()],
-        "uptake": uptake,
+        "uptake": remark,
         "rounds": site.rounds,
         "seconds": median(site.seconds) if site.seconds else None,
         "bytes_up": site.bytes_up,

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.messages import Figure, SiteReport
 from fedtutor_server.admin import certificates
+from fedtutor_server.admin.act_log import Act, ActLog
 from fedtutor_server.admin.membership import Member, Membership
 from fedtutor_server.jobs.history import ENDED, Run
 from fedtutor_server.jobs.store import RunStore
@@ -23,6 +24,7 @@ from fedtutor_server.training.results import Round, SiteRound, Validation
 
 RECENT_ROUNDS = 10
 ROUNDS_AT_ONCE = 50
+RECENT_ACTS = 50
 STAGES = ("training", "masking", "transport")
 DURATION_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, float("inf"))
 
@@ -168,6 +170,8 @@ class Snapshot:
     current: Run | None
     """The run whose model is the current one."""
     schedule: Schedule | None
+    acts: list[Act]
+    """The latest, newest first."""
 
     @property
     def approved(self) -> list[str]:
@@ -196,6 +200,7 @@ class Watch:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._store, self._membership = RunStore(folder), Membership(folder)
+        self._acts = ActLog(folder)
         self._runs: dict[str, RunLog] = {}
         self._totals, self._revision = Totals(), 0
         self._current: Run | None = None
@@ -205,6 +210,7 @@ class Watch:
         with self._lock:
             self._store.close()
             self._membership.close()
+            self._acts.close()
 
     def model_path(self, run_id: str) -> Path:
         return self._store.model_path(run_id)
@@ -228,4 +234,5 @@ class Watch:
                 certificate_expires_at=certificates.expires_at(self._folder),
                 current=self._current,
                 schedule=self._store.schedule(),
+                acts=self._acts.latest(RECENT_ACTS),
             )

@@ -32,6 +32,7 @@ def test_from_no_run_to_two_laid_over_each_other(tmp_path):
         title = page.get_by_role("heading", level=1)
         expect(title).to_have_text("No run yet")
         assert "token" not in page.url
+        expect(page.locator("#actions")).to_have_text("Watching only")
 
         first = recorded.start(note=MARKUP, learning_rate=0.5)
         recorded.store.update(first, phase="waiting", faults={"west": Fault.NO_REPLY})

@@ -200,39 +200,40 @@ def test_what_is_wrong_comes_worst_first(tmp_path):
         assert samples(watch)["site_blocked a no_code"] == 1
 
 
-def test_on_loopback_it_is_open_and_read_only(recorded):
+def test_a_runs_new_rows_and_its_model_are_served(recorded):
     run = recorded.start()
     for _ in range(3):
         recorded.add_round(run)
     with (
         monitoring.serving(recorded.folder, port=0) as link,
-        httpx.Client(base_url=link, trust_env=False) as client,
+        httpx.Client(base_url=link.partition("?")[0], trust_env=False) as client,
     ):
         assert link.startswith("http://127.0.0.1:")
+        assert client.get(link).status_code == 200
         added = client.get(f"api/runs/{run}/history?timings=2&scores=3").json()
         assert ([row["round"] for row in added["timings"]], added["scores"]) == ([3], [])
         assert client.get(f"api/runs/{run}/model").status_code == 404
         recorded.finish(run)
         assert client.get(f"api/runs/{run}/model").text == f"model of {run}"
         assert client.get("api/runs/other/model").status_code == 404
-        assert client.post("api/overview").status_code == 405
-    assert not (recorded.folder / "tokens").exists()
 
 
-def test_elsewhere_each_token_opens_its_own_part(recorded):
-    with monitoring.serving(recorded.folder, host="0.0.0.0", port=0) as link:
+@pytest.mark.parametrize(("host", "open_metrics"), [("127.0.0.1", 200), ("0.0.0.0", 401)])
+def test_each_token_opens_its_own_part(recorded, host, open_metrics):
+    recorded.finish(run := recorded.start())
+    with monitoring.serving(recorded.folder, host=host, port=0) as link:
         address, _, token = link.partition("?token=")
         tokens = monitoring.tokens(recorded.folder)
         assert token == tokens.dashboard
 
         def statuses(token):
             with httpx.Client(headers={"Authorization": f"Bearer {token}"}, trust_env=False) as one:
-                paths = ("health", "metrics", "", "api/overview")
+                paths = ("health", "metrics", "", "api/overview", f"api/runs/{run}/model")
                 return [one.get(address + path).status_code for path in paths]
 
-        assert statuses("none") == [200, 401, 401, 401]
-        assert statuses(tokens.metrics) == [200, 200, 401, 401]
-        assert statuses(tokens.dashboard) == [200, 200, 200, 200]
+        assert statuses("none") == [200, open_metrics, 401, 401, 401]
+        assert statuses(tokens.metrics) == [200, 200, 401, 401, 401]
+        assert statuses(tokens.dashboard) == statuses(tokens.acting) == [200] * 5
 
 
 def test_a_proxy_in_front_of_loopback_needs_the_token_too(recorded):

@@ -53,13 +53,14 @@ def test_the_rule_tests_fire_each_alert():
 def test_promtool_accepts_the_metrics_and_they_hold_all_that_the_alerts_name(tmp_path):
     recorded = Recorded(tmp_path, ["St Mary's (Süd)", "south", "west"])
     with monitoring.serving(tmp_path, port=0) as link:
-        promtool("check", "metrics", stdin=httpx.get(f"{link}metrics", trust_env=False).text)
+        address = f"{link.partition('?')[0]}metrics"
+        promtool("check", "metrics", stdin=httpx.get(address, trust_env=False).text)
         recorded.finish(recorded.start())
         run = recorded.start()
         recorded.store.update(run, sat_out={"south": Fault.EXPORT_CUT_OFF})
         eventful_round(recorded, run)
         eventful_round(recorded, run)
-        text = httpx.get(f"{link}metrics", trust_env=False).text
+        text = httpx.get(address, trust_env=False).text
     promtool("check", "metrics", stdin=text)
     named = {name for rule in RULES for name in re.findall(r"fedtutor_\w+", rule["expr"])}
     assert named <= set(re.findall(r"^\w+", text, re.MULTILINE))

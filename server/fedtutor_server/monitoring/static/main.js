@@ -1,5 +1,6 @@
 // Polls the coordinator, keeps the page's state, and redraws.
 
+import { credentials, drawActs, follow, openDialog, takeToken } from "./acts.js";
 import { drawCharts } from "./charts.js";
 import { byId, h, render } from "./dom.js";
 import { drawModel } from "./model.js";
@@ -30,7 +31,7 @@ function runsOnShow({ run, runs }) {
 }
 
 async function get(path) {
-  const response = await fetch(path, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const response = await fetch(path, { headers: credentials(), signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (!response.ok) throw new Error(response.statusText, { cause: response.status });
   return response.json();
 }
@@ -57,6 +58,7 @@ function draw() {
   for (const id of ["quality", "details", "history"]) byId(id).hidden = !run;
   document.title = run ? `${run.headline.title} · ${run.round}/${run.planned} · fedtutor` : "fedtutor";
   render("links", links.map(([label, href]) => h("a", { href, rel: "noreferrer" }, label)));
+  drawActs(overview.acts, openLists.has("acts"));
   drawOverview(overview, shown[0]?.history);
   drawNotices(notices);
   drawModel(overview);
@@ -83,7 +85,7 @@ async function refresh() {
   try {
     const fresh = await get(`api/overview?run=${encodeURIComponent(chosen().get("run") ?? "")}`);
     await Promise.all(runsOnShow(fresh).map(extendHistory));
-    overview = fresh;
+    overview = follow(fresh);
   } catch (error) {
     showConnection(error);
     return;
@@ -101,14 +103,21 @@ async function poll() {
   setTimeout(poll, POLL_MS);
 }
 
-addEventListener("hashchange", refreshInTurn);
+addEventListener("hashchange", () => {
+  takeToken();
+  refreshInTurn();
+});
 document.addEventListener("visibilitychange", refreshInTurn);
 byId("site-filter").addEventListener("input", draw);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => overview && draw());
 
 document.addEventListener("click", ({ target }) => {
   const list = target.closest("[data-list]")?.dataset.list;
-  if (list) {
+  const button = target.closest("[data-act]");
+  if (!target.closest("#done, dialog")) render("done");
+  if (button) {
+    openDialog(button.dataset, refreshInTurn);
+  } else if (list) {
     if (!openLists.delete(list)) openLists.add(list);
     draw();
   } else if (target.closest("[data-clear]")) {
@@ -127,6 +136,6 @@ byId("compare").addEventListener("change", ({ target }) => {
   target.value = "";
 });
 
-// A cookie now holds the token, so it need not stay in the address bar.
-history.replaceState(null, "", location.pathname + location.hash);
+// A cookie now holds the watching token, so neither token need stay in the address bar.
+takeToken();
 poll();

@@ -1,5 +1,6 @@
 // The current model: what it was found to be, which schools use it, and when it is retrained.
 
+import { actButton, mayAct } from "./acts.js";
 import { byId, h, prose, render, status } from "./dom.js";
 import { moment, nameOf, roughly } from "./format.js";
 
@@ -24,5 +25,8 @@ export function drawModel({ model, schedule, sites, now }) {
       : h("h2", "No current model"),
     h("p.quiet", schedule
       ? `Retrained ${schedule.timetable}. The next turn is on ${moment(schedule.next_turn)}. ${schedule.status}`
-      : prose("To retrain it by itself: `fedtutor run schedule --every sunday`")));
+      : prose(mayAct() ? "Set a timetable to have it retrained by itself." : "To retrain it by itself: `fedtutor run schedule --every sunday`")),
+    h("div.buttons",
+      model && actButton("button.plain", "withdraw", "Withdraw", { subject: model.id, title: `run ${model.name}` }),
+      schedule && actButton("button.plain", "unschedule", "End the timetable")));
 }

@@ -1,5 +1,6 @@
 // The top of the page: is it learning, how far along is it, and what is wrong.
 
+import { actButton, mayAct } from "./acts.js";
 import { h, prose, render, status } from "./dom.js";
 import { NONE, bytes, count, duration, moment, roughly, score, sum, titleOf } from "./format.js";
 
@@ -16,6 +17,10 @@ export const phaseOf = (run) => status(...PHASES[run.phase]);
 
 export const modelLink = (selector, run, label) =>
   h(selector, { href: `api/runs/${run.id}/model`, download: true }, label);
+
+export const stopButton = (selector, run) =>
+  ["queued", "running", "waiting"].includes(run.phase) && !run.stopping
+  && actButton(selector, "stop", "Stop", { subject: run.id, title: `run ${run.name}` });
 
 export const notice = ({ tone, title, detail }) =>
   h(`p.notice.${tone}`, h("strong", title), " ", h("span", prose(detail)));
@@ -41,7 +46,9 @@ export function drawOverview({ run, at_hand, sites, now }, history) {
           value: run.phase === "finished" ? run.planned : run.round,
           "aria-label": "Rounds finished",
         })),
-      run.has_model && modelLink("a.button", run, "Download the model")),
+      h("div.buttons",
+        run.has_model && modelLink("a.plain", run, "Download the model"),
+        stopButton("button.plain", run))),
     h("dl.facts", facts(run, sites, history).map(([name, value, remark]) =>
       h("div", h("dt", name), h("dd", h("strong", value), h("small", remark))))));
 }
@@ -71,15 +78,16 @@ function facts(run, sites, history) {
 
 function firstSteps(sites) {
   const admitted = sites.some((site) => site.admitted);
-  const step = (done, title, command) => h(done ? "li.done" : "li", h("strong", title), h("code", command));
+  const step = (done, title, command, advice) =>
+    h(done ? "li.done" : "li", h("strong", title), mayAct() ? h("span.quiet", advice) : h("code", command));
   return [
     h("div.story",
       h("p.eyebrow", status("good", "The coordinator is ready")),
       h("h1", "No run yet"),
       h("p.detail", "Training appears here as soon as it starts. There is no need to reload.")),
     h("ol.steps",
-      step(sites.length, "Invite each school", "fedtutor server invite NAME"),
-      step(admitted, "Approve it once it has joined", "fedtutor server approve NAME"),
-      step(false, "Start training", "fedtutor run start")),
+      step(sites.length, "Invite each school", "fedtutor server invite NAME", "Send it the file that “Invite a school” makes."),
+      step(admitted, "Approve it once it has joined", "fedtutor server approve NAME", "It then has a button in the list below."),
+      step(false, "Start training", "fedtutor run start", "Choose “Start a run” at the top.")),
   ];
 }

@@ -1,9 +1,10 @@
 // The list of runs, and the settings of those on show.
 
+import { actButton, mayAct } from "./acts.js";
 import { h, more, render, table } from "./dom.js";
 import { NONE, count, moment, nameOf, score, titleOf } from "./format.js";
 import { verdictOf } from "./model.js";
-import { modelLink, phaseOf } from "./overview.js";
+import { modelLink, phaseOf, stopButton } from "./overview.js";
 
 const SHORT_LIST = 6;
 const MOST_ON_SHOW = 6; // As many as the stylesheet has series colours.
@@ -34,6 +35,7 @@ export function drawRuns(runs, shown, open) {
     ["Taken by", (run) => (run.delivered ? `${run.taken_by} of ${run.delivered}` : NONE), "number"],
     ["Model", (run) => (run.has_model ? modelLink("a", run, "Download") : NONE), "number"],
   ];
+  if (mayAct()) columns.push(["Act", (run) => stopButton("button.link", run) || withdrawButton(run) || NONE, "number"]);
   const others = runs.filter((run) => place(run) < 0);
   render("compare",
     shown.length > 1 && h("button", { "data-clear": true }, "Clear"),
@@ -44,6 +46,9 @@ export function drawRuns(runs, shown, open) {
     table(columns, runs.filter((run, index) => open || index < SHORT_LIST || place(run) >= 0)),
     runs.length > SHORT_LIST && more("runs", open, `Show all ${count(runs.length)} runs`));
 }
+
+const withdrawButton = (run) => run.outcome && !run.withdrawn
+  && actButton("button.link", "withdraw", "Withdraw", { subject: run.id, title: `run ${run.name}` });
 
 /** Settings in which the runs differ come first. */
 export function drawSettings(shown, open) {

@@ -1,3 +1,4 @@
+import { actButton, mayAct } from "./acts.js";
 import { byId, empty, h, more, prose, render, status, table } from "./dom.js";
 import { NONE, bytes, count, duration, moment, roughly, score } from "./format.js";
 
@@ -7,8 +8,8 @@ const SHORT_LIST = 8;
 const STATES = {
   sits_out: ["bad", "Sits out"],
   left_out: ["bad", "Left out"],
-  offline: ["warning", "Offline"],
   pending: ["neutral", "Awaiting approval"],
+  offline: ["warning", "Offline"],
   training: ["active", "Training"],
   has_model: ["good", "Up to date"],
   online: ["good", "Online"],
@@ -27,7 +28,7 @@ export function drawSites(sites, now, open) {
     .filter((site) => site.name.toLowerCase().includes(sought))
     .sort((a, b) => rank(a) - rank(b) || alphabet.compare(a.name, b.name));
   render("site-count", sites.length > SHORT_LIST && tally(sites));
-  if (!sites.length) return render("sites", empty("No school has been invited", "Sites appear here once you run `fedtutor server invite`."));
+  if (!sites.length) return render("sites", empty("No school has been invited", "Each school appears here with its invitation."));
   if (!found.length) return render("sites", empty("No site has that name", "Try a part of it."));
 
   const columns = [
@@ -41,9 +42,15 @@ export function drawSites(sites, now, open) {
     [sites.some((site) => site.tested) ? "Test AUC" : "Own AUC", quality(sites), "number"],
     ["Privacy spent", privacy, "number"],
   ];
+  if (mayAct()) columns.push(["Act", buttons, "number"]);
   render("sites",
     table(columns, open ? found : found.slice(0, SHORT_LIST)),
     found.length > SHORT_LIST && more("sites", open, `Show all ${found.length} sites`));
+}
+
+function buttons({ name, state }) {
+  const button = (act, label) => actButton("button.link", act, label, { subject: name, title: name });
+  return state === "revoked" ? NONE : [state === "pending" && button("approve", "Approve"), button("revoke", "Revoke")];
 }
 
 function tally(sites) {
