@@ -11,6 +11,7 @@ from fedtutor_common.errors import FedtutorError, InputError
 
 if TYPE_CHECKING:
     from fedtutor_common.protocol.catalogue import Catalogue
+    from fedtutor_server.jobs.control import Settings
     from fedtutor_server.jobs.history import Run
     from fedtutor_server.jobs.store import RunStore
     from fedtutor_server.monitoring.acts import Acts
@@ -18,6 +19,12 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Train on a running federation.", no_args_is_help=True)
 
 Wait = Annotated[bool, typer.Option("--wait", help="Show the run's progress until it ends.")]
+Groups = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--group", help="A value of the schools' group column, for figures of fairness. Repeat it."
+    ),
+]
 CurrentRun = Annotated[
     str | None, typer.Argument(help="A run's number. The default is the current model's.")
 ]
@@ -33,6 +40,7 @@ def start(
             "--from", help="Go on from this run's model and settings, with any new questions."
         ),
     ] = None,
+    groups: Groups = None,
     wait: Wait = False,
     folder: options.ServerFolder = options.SERVER_FOLDER,
     json: options.Json = False,
@@ -40,7 +48,7 @@ def start(
     flags: options.SettingFlags,
 ) -> None:
     """Queue a run. The coordinator trains one at a time."""
-    run = _acts(folder).start(flags.load, _read(curriculum), start_from)
+    run = _acts(folder).start(_settings(flags, groups), _read(curriculum), start_from)
     if wait or json:
         _show(_open(folder), run, wait=wait, json=json)
     else:
@@ -57,6 +65,7 @@ def schedule(
     at: Annotated[str | None, typer.Option(help="The time of day, such as 02:00.")] = None,
     off: Annotated[bool, typer.Option("--off", help="Stop retraining.")] = False,
     curriculum: options.Curriculum = None,
+    groups: Groups = None,
     folder: options.ServerFolder = options.SERVER_FOLDER,
     json: options.Json = False,
     *,
@@ -69,8 +78,8 @@ def schedule(
     if off and every:
         raise InputError("Give either --every or --off.")
     if every:
-        _acts(folder).schedule(every, at, flags.load, _read(curriculum))
-    elif at or curriculum or flags != options.SettingFlags():
+        _acts(folder).schedule(every, at, _settings(flags, groups), _read(curriculum))
+    elif at or curriculum or groups or flags != options.SettingFlags():
         raise InputError("Say how often, such as --every sunday.")
     elif off:
         _acts(folder).cancel_schedule()
@@ -166,6 +175,10 @@ def _acts(folder: Path) -> "Acts":
     from fedtutor_server.monitoring.acts import Acts
 
     return Acts.by_command(folder)
+
+
+def _settings(flags: options.SettingFlags, groups: list[str] | None) -> "Settings":
+    return lambda earlier: flags.load(earlier).changed(groups=groups or None)
 
 
 def _members(store: "RunStore") -> list[str]:

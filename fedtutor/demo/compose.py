@@ -70,8 +70,9 @@ def watch() -> None:
     def address(service: str) -> str:
         return f"http://127.0.0.1:{os.environ[f'FEDTUTOR_{service}_PORT']}"
 
+    watching = web.link(address("DASHBOARD"), monitoring.tokens(folder).dashboard)
     places = [
-        f"Dashboard:       {web.link(address('DASHBOARD'), monitoring.tokens(folder)[0])}",
+        f"Dashboard:       {monitoring.acting_link(watching, folder)}",
         f"Teacher's page:  {web.link(address('TEACHER'), web.stored_token(folder / PAGE_TOKEN))}",
         f"Prometheus:      {address('PROMETHEUS')}/",
     ]

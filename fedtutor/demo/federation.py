@@ -12,8 +12,9 @@ from fedtutor_client.folder import CONFIG_FILE, SiteConfig, SiteHome
 from fedtutor_client.privacy import policy
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.protocol import transport
-from fedtutor_common.runtime import children
+from fedtutor_common.runtime import children, web
 from fedtutor_common.runtime.addresses import free_port
+from fedtutor_server import monitoring
 from fedtutor_server.admin import folder as server_home
 from fedtutor_server.admin.folder import ServerHome
 from fedtutor_server.admin.membership import Membership
@@ -66,7 +67,9 @@ class LocalFederation:
 
     @property
     def dashboard(self) -> str:
-        return f"http://127.0.0.1:{self._dashboard_port}/"
+        """The link that only watches."""
+        token = monitoring.tokens(self.server.folder).dashboard
+        return web.link(f"http://127.0.0.1:{self._dashboard_port}", token)
 
     def __enter__(self) -> Self:
         try:

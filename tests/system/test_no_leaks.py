@@ -109,8 +109,8 @@ def test_the_marker_reaches_no_file_log_or_metric_of_a_real_coordinator(tmp_path
         assert failed.phase == "failed" and "cannot use its data" in failed.status
         assert MARKER in federation.log("a")
         pages = [
-            httpx.get(federation.dashboard + page, trust_env=False, timeout=60).raise_for_status()
-            for page in ("", "metrics")
+            httpx.get(link, trust_env=False, timeout=60).raise_for_status()
+            for link in (federation.dashboard, federation.dashboard.replace("/?", "/metrics?"))
         ]
     files = [path for path in federation.server.folder.rglob("*") if path.is_file()]
     assert {".sqlite", ".log", ".safetensors"} <= {path.suffix for path in files}

@@ -14,7 +14,8 @@ from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.fairness import ROW_SIZE, group_row
 from fedtutor_common.protocol.modelfile import ModelFile
 
-MOST_GROUPS = 32
+MOST_GROUPS, LONGEST_NAME = 32, 64
+"""What a run's settings take."""
 EARLY_SHARE = 0.4
 """The attention list is drawn up as it would have been after this share of a class's answers."""
 BOTTOM_SHARE = 0.2
@@ -31,7 +32,8 @@ def groups_in(data: Iterable[Attempts]) -> tuple[str, ...]:
     for attempts in data:
         for name, students in _group_of_students(attempts).value_counts().items():
             sizes[spelt.setdefault(_key(str(name)), str(name))] += students
-    return tuple(sorted(name for name, size in sizes.most_common(MOST_GROUPS) if size))
+    names = [name for name, _ in sizes.most_common() if len(name) <= LONGEST_NAME]
+    return tuple(sorted(names[:MOST_GROUPS]))
 
 
 def group_table(

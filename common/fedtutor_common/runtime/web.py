@@ -64,6 +64,7 @@ def new_app(
     path_tokens: Mapping[str, str | None] | None = None,
     open_paths: Collection[str] = (),
     may_write: Callable[[Any], bool] = lambda _: True,
+    written_by_readers: Collection[str] = (),
     body_limits: Mapping[str, int] | None = None,
 ) -> FastAPI:
     """An app with `/health`, whose pages may load nothing inline and nothing from elsewhere.
@@ -78,8 +79,8 @@ def new_app(
     whose entry in `path_tokens` is None.
 
     No byte of a body is read before the token is accepted and, for any method but GET and HEAD,
-    `may_write` accepts its grant. A body may have `MOST_BODY_BYTES`, or the number that
-    `body_limits` gives its path.
+    `may_write` accepts its grant. Any accepted token may write to one of `written_by_readers`. A
+    body may have `MOST_BODY_BYTES`, or the number that `body_limits` gives its path.
     """
     app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None)
     app.add_middleware(_BodyLimit, limits=body_limits or {})
@@ -87,6 +88,7 @@ def new_app(
         _Guard,
         grants=grants,
         may_write=may_write,
+        written_by_readers=written_by_readers,
         cookie=cookie,
         path_tokens=path_tokens or {},
         open_paths={"/health", *open_paths},
@@ -158,6 +160,7 @@ class _Guard:
     app: ASGIApp
     grants: Grants | None
     may_write: Callable[[Any], bool]
+    written_by_readers: Collection[str]
     cookie: str
     path_tokens: Mapping[str, str | None]
     open_paths: Collection[str]
@@ -200,7 +203,7 @@ class _Guard:
             if same_token(token, own_token):
                 return None
             if (grant := self.grants(token)) is not None:
-                if writes and not self.may_write(grant):
+                if writes and not (self.may_write(grant) or path in self.written_by_readers):
                     return _refused(request, 403, "This token only reads.")
                 request.state.grant = grant
                 if token == in_link:

@@ -76,6 +76,7 @@ class ServerHome:
             if (folder / name).exists():
                 raise InputError(f"{folder / name} is in the way; move it, or give another --dir.")
         config = ServerConfig.checked({"host": host, "port": port}, "Address")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if tls:
             certificates.install(folder, config.host, **tls._asdict())
         else:

@@ -21,6 +21,7 @@ Json = dict[str, Any]
 
 
 def overview(seen: Snapshot, shown: RunLog | None) -> Json:
+    latest = seen.schedule or (seen.at_hand and seen.at_hand.run)
     return {
         "now": seen.now,
         "at_hand": seen.at_hand.run.id if seen.at_hand else None,
@@ -31,7 +32,7 @@ def overview(seen: Snapshot, shown: RunLog | None) -> Json:
         "schedule": _schedule(seen.schedule) if seen.schedule else None,
         "notices": [each._asdict() for each in diagnosis.notices(seen)],
         "acts": [act._asdict() for act in seen.acts],
-        "groups": [],
+        "groups": latest.settings.groups if latest else (),
     }
 
 
