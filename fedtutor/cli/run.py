@@ -102,10 +102,10 @@ def status(
 ) -> None:
     """Show how far a run has come, or its result, and the current model."""
     store = _open(folder)
-    runs = [store.find(run)] if run else store.runs()
-    if not runs:
+    found = store.find(run) if run else store.last()
+    if found is None:
         raise InputError("There is no run yet; queue one with `fedtutor run start`.")
-    _show(store, runs[-1], wait=wait, json=json)
+    _show(store, found, wait=wait, json=json)
 
 
 @app.command("list")

@@ -52,7 +52,7 @@ def start(
 def stop(store: RunStore, run: str | None = None) -> Run:
     """Have a run end after the step at hand. The default is the one in training."""
     with store.transaction():
-        candidates = [store.find(run)] if run else store.runs()
+        candidates = [store.find(run)] if run else store.open_runs()
         target = next((each for each in candidates if each.phase not in ENDED), None)
         if target is None:
             raise InputError(f"Run {run} has already ended." if run else "No run is under way.")

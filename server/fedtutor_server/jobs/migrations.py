@@ -99,4 +99,8 @@ MIGRATIONS: list[Migration] = [
         "CREATE INDEX runs_by_revision ON runs (revision)",
         "CREATE TABLE schedule (next_turn REAL NOT NULL, record TEXT NOT NULL)",
     ],
+    [
+        "CREATE TABLE digests (run TEXT PRIMARY KEY, record BLOB NOT NULL)",
+        "CREATE INDEX runs_by_phase ON runs (json_extract(record, '$.phase'))",
+    ],
 ]

@@ -18,7 +18,8 @@ from fedtutor_common.protocol.modelfile import ModelFile, SharedModel
 from fedtutor_common.protocol.run_names import new_run_id
 from fedtutor_common.runtime.files import open_database
 from fedtutor_common.settings.run import RunSettings
-from fedtutor_server.jobs.history import ENDED, Phase, Run
+from fedtutor_server.jobs.digest import Digest
+from fedtutor_server.jobs.history import Phase, Run
 from fedtutor_server.jobs.migrations import MIGRATIONS
 from fedtutor_server.jobs.timetable import Schedule
 from fedtutor_server.training.results import Round, Validation
@@ -26,6 +27,9 @@ from fedtutor_server.training.rounds import Progress, Step
 
 KEPT_MODELS = 5
 """Of the timetable's runs, this many of the latest keep their models, as do the latest adopted."""
+ROUNDS_AT_ONCE = 20
+"""A whole run's records could take hundreds of megabytes."""
+_IS_OPEN = "json_extract(record, '$.phase') IN ('queued', 'running', 'waiting')"
 
 log = logging.getLogger(__name__)
 
@@ -92,14 +96,21 @@ class RunStore:
         ids = [run_id for (run_id,) in self._database.execute("SELECT id FROM runs ORDER BY rowid")]
         return self.run({str(number): i for number, i in enumerate(ids, start=1)}.get(run, run))
 
+    def open_runs(self) -> list[Run]:
+        """Those that have not ended, oldest first."""
+        return self._select(f"{_IS_OPEN} ORDER BY rowid")
+
     def next_run(self) -> Run | None:
         """The oldest that has not ended. A run that was asked to stop goes first."""
         order = f"ORDER BY {_field('stop_requested')} DESC, rowid LIMIT 1"
-        return next(iter(self._select(f"{_field('phase')} NOT IN (?, ?, ?) {order}", *ENDED)), None)
+        return next(iter(self._select(f"{_IS_OPEN} {order}")), None)
 
     def current(self) -> Run | None:
         """The run whose model the federation stands by: the last adopted and not withdrawn."""
         return next(iter(self._adopted(1)), None)
+
+    def last(self) -> Run | None:
+        return next(iter(self._select("TRUE ORDER BY rowid DESC LIMIT 1")), None)
 
     def last_finished(self) -> Run | None:
         found = self._select(f"{_field('phase')} = 'finished' ORDER BY rowid DESC LIMIT 1")
@@ -123,7 +134,9 @@ class RunStore:
 
     def end(self, run_id: str, phase: Phase, status: str, **changes: Any) -> None:
         ended = {"phase": phase, "status": status, "ended_at": time.time(), "faults": {}}
+        digest = self.digest(run_id).to_json()
         with self.transaction():
+            self._put("digests", run_id, digest)
             self.update(run_id, **ended | changes)
             self._prune()
 
@@ -152,6 +165,16 @@ class RunStore:
         query = "SELECT record FROM rounds WHERE run = ? AND number > ? ORDER BY number LIMIT ?"
         rows = self._database.execute(query, (run_id, after, limit))
         return [Round.model_validate_json(record) for (record,) in rows]
+
+    def digest(self, run_id: str, so_far: Digest | None = None) -> Digest:
+        """Of all its rounds. Given one `so_far`, only later rounds are read, and added to it."""
+        if so_far is None or not so_far.timings:
+            row = self._database.execute("SELECT record FROM digests WHERE run = ?", (run_id,))
+            so_far = next((Digest.from_json(record) for (record,) in row), Digest())
+        while records := self.rounds(run_id, after=so_far.last_round, limit=ROUNDS_AT_ONCE):
+            for record in records:
+                so_far.add(record)
+        return so_far
 
     def validations(self, run_id: str, *, after: int = -1) -> list[Validation]:
         query = "SELECT record FROM validations WHERE run = ? AND round > ? ORDER BY round"
@@ -205,8 +228,9 @@ class RunStore:
         """The schools in a run's statistics or, if its model has none, in any of its rounds."""
         if setup.counted:
             return setup.counted[0]
-        parts = (item for record in self.rounds(setup.run) for item in record.sites.items())
-        return tuple(sorted({site for site, part in parts if part.report}))
+        return tuple(
+            sorted(name for name, site in self.digest(setup.run).sites.items() if site.rounds)
+        )
 
     def _adopted(self, count: int) -> list[Run]:
         """The latest first."""
@@ -219,7 +243,7 @@ class RunStore:
 
     def _prune(self) -> None:
         """Drop ended runs' checkpoints, and old models of the timetable. All history stays."""
-        open_runs = self._select(f"{_field('phase')} NOT IN (?, ?, ?)", *ENDED)
+        open_runs = self.open_runs()
         needed = {run.id for run in open_runs} | {self.latest_prepared()}
         for (run_id,) in self._database.execute("SELECT run FROM setups").fetchall():
             for table in ("setups", "checkpoints") if run_id not in needed else ():

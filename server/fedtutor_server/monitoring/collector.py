@@ -12,9 +12,10 @@ from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.protocol.transport import State
 from fedtutor_common.protocol.verdicts import Outcome
+from fedtutor_server.jobs.digest import SiteLog
 from fedtutor_server.jobs.history import ENDED, Phase, Run
 from fedtutor_server.jobs.uptake import UPTAKES, uptake
-from fedtutor_server.monitoring.watch import RunLog, SiteLog, Snapshot, Totals, Watch
+from fedtutor_server.monitoring.watch import RunLog, Snapshot, Totals, Watch
 
 _QUALITY = {"auc": "AUC", "log_loss": "Log loss", "f1": "F1", "accuracy": "Accuracy"}
 

@@ -11,11 +11,12 @@ from fedtutor_common.protocol.run_names import run_name
 from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.admin.membership import Member
+from fedtutor_server.jobs.digest import RECENT_ROUNDS, SiteLog
 from fedtutor_server.jobs.history import ENDED, Run
 from fedtutor_server.jobs.timetable import Schedule
 from fedtutor_server.jobs.uptake import taken_by, uptake, uptake_in_words
 from fedtutor_server.monitoring import diagnosis
-from fedtutor_server.monitoring.watch import RECENT_ROUNDS, STAGES, RunLog, SiteLog, Snapshot
+from fedtutor_server.monitoring.watch import STAGES, RunLog, Snapshot
 
 Json = dict[str, Any]
 

@@ -2,54 +2,27 @@
 
 import threading
 import time
-from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.messages import Figure, SiteReport
 from fedtutor_server.admin import certificates
 from fedtutor_server.admin.act_log import Act, ActLog
 from fedtutor_server.admin.membership import Member, Membership
+from fedtutor_server.jobs.digest import RECENT_ROUNDS, Digest, SiteLog, Timing
 from fedtutor_server.jobs.history import ENDED, Run
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.jobs.timetable import Schedule
 from fedtutor_server.jobs.uptake import sitting_out
-from fedtutor_server.training.results import Round, SiteRound, Validation
+from fedtutor_server.training.results import Validation
 
-RECENT_ROUNDS = 10
-ROUNDS_AT_ONCE = 50
 RECENT_ACTS = 50
 STAGES = ("training", "masking", "transport")
 DURATION_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, float("inf"))
-
-
-class Timing(NamedTuple):
-    """Where a round's seconds went. The three stages add up to the round."""
-
-    round: int
-    ended_at: float
-    training: float
-    """The slowest site's own work."""
-    masking: float
-    transport: float
-
-    @classmethod
-    def of(cls, record: Round) -> "Timing":
-        masking = min(record.masking_seconds, record.seconds)
-        reported = [part.report.seconds for part in record.sites.values() if part.report]
-        training = min(max(reported, default=0), record.seconds - masking)
-        transport = record.seconds - masking - training
-        return cls(record.number, record.ended_at, training, masking, transport)
-
-    @property
-    def seconds(self) -> float:
-        return self.training + self.masking + self.transport
 
 
 @dataclass
@@ -69,44 +42,6 @@ class Totals:
 
 
 @dataclass
-class SiteLog:
-    """One site in one run."""
-
-    rounds: int = 0
-    missed: Counter[Fault] = field(default_factory=Counter)
-    fault: Fault | None = None
-    """Why it missed the last round that it was asked for."""
-    bytes_down: int = 0
-    bytes_up: int = 0
-    seconds: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT_ROUNDS))
-    validation: Figure | None = None
-    tested: bool = False
-    test: Figure | None = None
-    epsilon_spent: float | None = None
-    epsilon_limit: float | None = None
-
-    def add(self, part: SiteRound) -> None:
-        self.bytes_down += part.bytes_down
-        self.bytes_up += part.bytes_up
-        self.fault = part.fault
-        if part.fault:
-            self.missed[part.fault] += 1
-        if report := part.report:
-            self.rounds += 1
-            if report.seconds:  # Under differential privacy, a site keeps its time to itself.
-                self.seconds.append(report.seconds)
-            self.validation = report.quality.all_attempts or self.validation
-            self._spend(report)
-
-    def finish(self, report: SiteReport) -> None:
-        self.fault, self.tested, self.test = None, True, report.quality.all_attempts
-        self._spend(report)
-
-    def _spend(self, report: SiteReport) -> None:
-        self.epsilon_spent, self.epsilon_limit = report.epsilon_spent, report.epsilon_limit
-
-
-@dataclass
 class RunLog:
     run: Run
     timings: list[Timing] = field(default_factory=list)
@@ -118,11 +53,11 @@ class RunLog:
 
     def catch_up(self, run: Run, store: RunStore, totals: Totals) -> None:
         """Read what is new."""
-        for record in _rounds_after(self.timings[-1].round if self.timings else 0, run, store):
-            self.timings.append(Timing.of(record))
-            totals.add(self.timings[-1])
-            for name, part in record.sites.items():
-                self.sites.setdefault(name, SiteLog()).add(part)
+        known = len(self.timings)
+        digest = store.digest(run.id, Digest(self.timings, self.sites))
+        self.timings, self.sites = digest.timings, digest.sites
+        for timing in self.timings[known:]:
+            totals.add(timing)
         latest = self.validations[-1].round if self.validations else -1
         for scored in store.validations(run.id, after=latest):
             self.validations.append(scored)
@@ -150,13 +85,6 @@ class RunLog:
         run = self.run
         last_round = self.timings[-1].ended_at if self.timings else 0
         return max(run.created_at, run.started_at or 0, last_round)
-
-
-def _rounds_after(number: int, run: Run, store: RunStore) -> Iterator[Round]:
-    """A few at a time, as a whole run's records would take hundreds of megabytes."""
-    while records := store.rounds(run.id, after=number, limit=ROUNDS_AT_ONCE):
-        yield from records
-        number = records[-1].number
 
 
 @dataclass(frozen=True)

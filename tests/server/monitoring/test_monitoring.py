@@ -111,7 +111,7 @@ def test_each_round_is_read_once_and_an_ended_run_never_again(recorded, watch, m
         return found
 
     monkeypatch.setattr(RunStore, "rounds", counted)
-    monkeypatch.setattr("fedtutor_server.monitoring.watch.ROUNDS_AT_ONCE", 2)
+    monkeypatch.setattr("fedtutor_server.jobs.store.ROUNDS_AT_ONCE", 2)
     run = recorded.start()
     for total in (5, 10):
         for _ in range(5):
@@ -122,6 +122,21 @@ def test_each_round_is_read_once_and_an_ended_run_never_again(recorded, watch, m
     samples(watch)
     monkeypatch.setattr(RunStore, "runs", None)
     assert overview(watch)["run"]["phase"] == "finished"
+
+
+def test_after_a_restart_an_ended_run_shows_the_same_without_its_rounds_being_read(
+    recorded, watch, monkeypatch
+):
+    run, private = recorded.start(), answered(auc=0.6, epsilon_spent=2, epsilon_limit=8)
+    for _ in range(12):
+        recorded.add_round(run, north=private, west=SiteRound(fault=Fault.NO_CODE))
+        samples(watch)
+    recorded.store.end(run, "failed", "As recorded.")
+    monkeypatch.setattr(RunStore, "rounds", lambda *_, **__: [])
+    with closing(Watch(recorded.folder)) as restarted:
+        assert samples(restarted) == samples(watch)
+        assert overview(restarted)["sites"] == overview(watch)["sites"]
+        assert samples(restarted)["site_faults_total west no_code"] == 12
 
 
 def test_the_current_model_its_uptake_and_who_sits_out_show(recorded, watch):
