@@ -4,14 +4,16 @@ import heapq
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
 
-from fedtutor_client.answers.types import Id
+from fedtutor_client.answers.types import MOST_SKILLS, Id
 from fedtutor_client.tutoring.classroom import Classroom, Finding
+from fedtutor_client.tutoring.next_problems import NextProblem, next_problems
 from fedtutor_client.tutoring.prerequisites import Hypothesis
 from fedtutor_client.tutoring.school import STEPS, School
 from fedtutor_client.tutoring.types import Alert, Mastery, PastAnswer, ProblemChance, Step
@@ -33,6 +35,8 @@ _REFUSALS = {
 
 Item = TypeVar("Item")
 Limit = Annotated[int, Query(ge=1, le=LARGEST_PAGE)]
+Count = Annotated[int, Query(ge=1, le=100)]
+Skills = Annotated[tuple[Id, ...], Query(max_length=MOST_SKILLS)]
 Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
 
 
@@ -118,17 +122,30 @@ def student_routes(school: School) -> APIRouter:
 
     @router.get(f"{STUDENT}/problems")
     async def problem_chances(
-        request: Request, student: Id, problem: Annotated[list[Id], Query(max_length=1000)]
+        request: Request,
+        student: Id,
+        problem: Annotated[list[Id], Query(max_length=1000)],
+        skill: Skills = (),
     ) -> list[ProblemChance]:
-        """The chance of success on each of the given problems."""
-        return await ask(request, school.problem_chances, student, problem)
+        """The chance of success on each of the given problems. `skill` gives their skills, for
+        problems that the school has no answers to yet."""
+        return await ask(request, partial(school.problem_chances, skills=skill), student, problem)
 
     @router.get(f"{STUDENT}/recommendations")
-    async def recommendations(
-        request: Request, student: Id, count: Annotated[int, Query(ge=1, le=100)] = STEPS
-    ) -> list[Step]:
+    async def recommendations(request: Request, student: Id, count: Count = STEPS) -> list[Step]:
         """What to practise next, the best first."""
         return await ask(request, school.recommend, student, count)
+
+    @router.get(f"{STUDENT}/next")
+    async def next_ones(
+        request: Request,
+        student: Id,
+        count: Count = STEPS,
+        skill: Skills = (),
+    ) -> list[NextProblem]:
+        """The problems to show next, the best first: on the recommended skills, and of a fitting
+        difficulty. With `skill`, only on those skills."""
+        return await ask(request, partial(next_problems, school), student, count, skill)
 
     @router.get(f"{STUDENT}/alerts")
     async def alerts(request: Request, student: Id) -> list[Alert]:

@@ -1,0 +1,131 @@
+"""Which of the school's problems to show a student next.
+
+The advice says which skills to work on. On each, the problem is one that the student has not tried
+and should get right about seven times in ten.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+from weakref import WeakKeyDictionary
+
+from fedtutor_client.answers.types import Refused
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.data.table import LOCAL_PREFIX
+from fedtutor_client.tutoring.course import Course
+from fedtutor_client.tutoring.gradebook import Gradebook
+from fedtutor_client.tutoring.school import STEPS, School
+from fedtutor_client.tutoring.types import Move, ProblemChance
+
+AIM = 0.7
+FITTING = 0.15
+"""A chance that is this near to `AIM` fits."""
+COMPARED = 100
+"""A skill's problems are compared so many at a time, the most answered first."""
+SPARE_STEPS = 5
+"""Further steps to look at, since some skills may have no problem that fits."""
+
+
+@dataclass(frozen=True, slots=True)
+class NextProblem:
+    """`skill` is what it was chosen for, and `answers` are the student's on this problem so far."""
+
+    problem: str
+    name: str
+    skill: str
+    chance: float
+    answers: int
+    reason: str
+
+
+_indexes: WeakKeyDictionary[Course, tuple[int, dict[str, list[str]]]] = WeakKeyDictionary()
+
+
+def next_problems(
+    school: School, student: str, count: int = STEPS, skills: Sequence[str] = ()
+) -> list[NextProblem]:
+    """Up to `count` problems, the best first. The skills take turns.
+
+    Args:
+        skills: Ids or names. By default, those of the student's next steps.
+
+    Example:
+        >>> next_problems(school, "4711", count=1)[0].problem
+        'area-04'
+    """
+    student = ids.student(student)
+    with school.keeper.reading() as book:
+        course, problems_on = book.course, _problems_by_skill(book)
+        wording = book.histories.export.attempts.wording
+        wanted = {_skill_id(course, skill): ("", False) for skill in skills}
+    for step in () if skills else school.recommend(student, count + SPARE_STEPS):
+        wanted.setdefault(step.skill, (f"{step.reason} ", step.move == Move.START))
+    turns: list[list[NextProblem]] = []
+    last_resort: list[list[NextProblem]] = []
+    for skill, (why, is_new) in wanted.items():
+        if len(turns) < count and (best := _best(school, student, problems_on.get(skill), count)):
+            # Where the student is stuck, any problem is better than none. A new skill can wait.
+            can_wait = is_new and best[0].chance < AIM - FITTING
+            (last_resort if can_wait else turns).append(
+                [
+                    NextProblem(
+                        each.problem,
+                        wording.get(course.question(each.problem)[0] or "", each.problem),
+                        skill,
+                        each.chance,
+                        each.answers,
+                        f"{course.name(skill).rstrip('.')}: {why}{_fit(each)}",
+                    )
+                    for each in best
+                ]
+            )
+    chosen: dict[str, NextProblem] = {}
+    for each in filter(None, chain(*zip_longest(*turns), *zip_longest(*last_resort))):
+        chosen.setdefault(each.problem, each)
+    return list(chosen.values())[:count]
+
+
+def _best(
+    school: School, student: str, problems: list[str] | None, count: int
+) -> list[ProblemChance]:
+    """The least tried, and of those the nearest to `AIM`."""
+    found: list[ProblemChance] = []
+    for start in range(0, len(problems := problems or []), COMPARED):
+        found += school.problem_chances(student, problems[start : start + COMPARED])
+        if sum(not each.answers for each in found) >= count:
+            break
+    return sorted(found, key=lambda each: (each.answers, abs(each.chance - AIM)))[:count]
+
+
+def _fit(problem: ProblemChance) -> str:
+    tried = {0: "not tried yet", 1: "tried once"}.get(problem.answers)
+    fit = "on the easy side" if problem.chance > AIM else "on the hard side"
+    if abs(problem.chance - AIM) <= FITTING:
+        fit = "of a fitting difficulty"
+    percent = min(max(round(100 * problem.chance), 1), 99)
+    return (
+        f"This problem is {fit} (chance of a right answer: {percent}%), "
+        f"and {tried or f'tried {problem.answers} times'}."
+    )
+
+
+def _skill_id(course: Course, given: str) -> str:
+    named = (skill for skill in course.skills if course.name(skill).casefold() == given.casefold())
+    if skill := given if given in course.skills else next(named, None):
+        return skill
+    raise Refused("The school has no such skill; /v1/skills lists them.")
+
+
+def _problems_by_skill(book: Gradebook) -> dict[str, list[str]]:
+    """The most answered first. It is made again when the school meets a new question."""
+    course, questions = book.course, book.histories.questions
+    if _indexes.get(course, (-1,))[0] != len(questions):
+        answers, index = Counter[str](), defaultdict(list)
+        for (problem, _), number in questions.items():
+            answers[(problem or "").removeprefix(LOCAL_PREFIX)] += number
+        for problem in sorted(course.problems, key=lambda problem: -answers[problem]):
+            for skill in course.skills_of(*course.question(problem)):
+                index[skill].append(problem)
+        _indexes[course] = len(questions), dict(index)
+    return _indexes[course][1]
