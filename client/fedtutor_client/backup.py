@@ -9,9 +9,10 @@ from pathlib import Path
 
 from fedtutor_client import folder as names
 from fedtutor_client.answers import erasure
-from fedtutor_client.answers.journal import COLUMNS, Journal
+from fedtutor_client.answers.journal import COLUMNS, STATEMENT_COLUMNS, Journal
 from fedtutor_client.privacy.audit import Ledger
 from fedtutor_client.privacy.policy import Policy
+from fedtutor_client.web.platforms import Platforms
 from fedtutor_client.web.tokens import Tokens
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.protocol import transport
@@ -40,13 +41,17 @@ def _join_journals(present: Path, staged: Path) -> bool:
         copy_database(present / names.JOURNAL_FILE, staged / names.JOURNAL_FILE)
     for each in present, staged:
         Journal(each).close()
-    tables = COLUMNS | {"erased": "digest", "erased_names": "digest"}
+    tables = COLUMNS | STATEMENT_COLUMNS | {"erased": "digest", "erased_names": "digest"}
     with joined(present, staged, names.JOURNAL_FILE) as database:
         for table, columns in tables.items():
             database.execute(
                 f"INSERT OR IGNORE INTO main.{table} ({columns}) SELECT {columns} "
                 f"FROM backup.{table} {'ORDER BY number' if table in COLUMNS else ''}"
             )
+        database.execute(  # One journal may have a statement, and the other its voiding.
+            "REPLACE INTO main.revisions (student, answer) "
+            "SELECT student, answer FROM main.voided JOIN main.statements USING (answer)"
+        )
         database.execute("DELETE FROM main.cleaned")
         other_salts = database.execute(
             "INSERT INTO main.salt SELECT * FROM backup.salt EXCEPT SELECT * FROM main.salt"
@@ -97,6 +102,8 @@ def _audit_log(present: Path | None, staged: Path) -> Iterator[Note]:
 def _tokens(present: Path | None, staged: Path) -> Iterator[Note]:
     with closing(Tokens(staged)) as tokens:
         earlier = tokens.listed().keys()
+    if not present:
+        yield from _platforms(staged)
     if present:
         (staged / names.TOKENS_FILE).unlink()
         with closing(Tokens(present)) as tokens:
@@ -106,6 +113,17 @@ def _tokens(present: Path | None, staged: Path) -> Iterator[Note]:
         yield Note(
             f"Which tokens were revoked or replaced since the backup. These work: "
             f"{', '.join(earlier)}. End any with `fedtutor site token NAME --revoke`.",
+            known=False,
+        )
+
+
+def _platforms(staged: Path) -> Iterator[Note]:
+    with closing(Platforms(staged)) as platforms:
+        names = [*platforms.registrations(), *platforms.stores()]
+    if names:
+        yield Note(
+            f"Which platforms were removed or changed since the backup. These are in use: "
+            f"{', '.join(names)}. Check `fedtutor site lti` and `fedtutor site follow`.",
             known=False,
         )
 

@@ -11,15 +11,17 @@ PATIENCE_MS = 120_000
 
 
 @contextmanager
-def opened(link, *, allow=(), **context_options):
+def opened(link, *, allow=(), also=(), **context_options):
     """Yield a page at `link`. Console errors that contain a string in `allow` are expected.
+
+    The page may `also` ask the hosts of those addresses.
 
     `context_options` are Playwright's, such as `viewport` and `color_scheme`.
     """
     chromium = shutil.which("chromium") or shutil.which("google-chrome")
     if not chromium:
         pytest.skip("Chromium is not installed")
-    problems = []
+    problems, hosts = [], {urlsplit(each).netloc for each in (link, *also)}
 
     def logged(message):
         if message.type == "error" and not any(text in message.text for text in allow):
@@ -27,7 +29,7 @@ def opened(link, *, allow=(), **context_options):
 
     def requested(request):
         url = urlsplit(request.url)
-        if url.scheme not in ("data", "blob") and url.netloc != urlsplit(link).netloc:
+        if url.scheme not in ("data", "blob") and url.netloc not in hosts:
             problems.append(f"request: {request.url}")
 
     expect.set_options(timeout=PATIENCE_MS)

@@ -5,11 +5,13 @@ import re
 import time
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
 
-from fedtutor_client.answers.rows import ByStudent, Question, Recorded, Row
+from fedtutor_client.answers.rows import ByStudent, Label, Question, Recorded, Row
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.records import codes
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR, Attempts
@@ -27,7 +29,10 @@ _UNFIT_FOR_AN_ID = re.compile(rf"[\x00-\x1f\ud800-\udfff]|{ids.EMAIL}")
 
 class Export(ByStudent):
     def __init__(self, attempts: Attempts) -> None:
-        super().__init__(attempts)
+        super().__init__(replace(attempts, wording=dict(attempts.wording)))
+        self._own_wording = attempts.wording
+        self.labelled: dict[str, str] = {}
+        """The problems that xAPI statements have named, each with its wording or a blank."""
         frame = attempts.frame
         self.timed = "time" in frame or frame.empty
         self.takes_skills = "skills" in frame or frame.empty
@@ -42,6 +47,19 @@ class Export(ByStudent):
         times = frame["time"].to_numpy() if "time" in frame else np.full(len(frame), np.nan)
         self._times: Array = np.fmax(times, -math.inf)  # A blank comes first.
         self._reach = {student: _reach(self._times[span]) for student, span in self.spans.items()}
+
+    def forget_wording(self) -> None:
+        """That of the labels taken so far."""
+        self.attempts = replace(self.attempts, wording=dict(self._own_wording))
+        self.labelled = {}
+
+    def take_wording(self, labels: Iterable[Label]) -> None:
+        """The export's own wording goes first."""
+        for _, problem, text in (label for label in labels if label.problem):
+            self.labelled[problem] = text
+            if text and problem not in self._own_wording:
+                self.attempts.wording[problem] = text
+            self._spellings = {}
 
     def reach(self, student: str) -> tuple[float, int]:
         """The time of the student's last row, and how many of their rows have that time."""
@@ -128,7 +146,7 @@ class Export(ByStudent):
         if problem not in self.problems:  # Ids are shared, and a question's text must not be.
             if (digest := ids.digest(problem)) in self.problems:
                 problem = digest
-            else:
+            elif problem not in self.labelled:  # Those have passed the rule for xAPI files.
                 problem = ids.without_text(problem, words=MOST_WORDS_IN_AN_ID)
         return self.problems[problem][0] if problem in self.problems else problem
 

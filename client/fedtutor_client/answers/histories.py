@@ -1,13 +1,13 @@
 """A reader of the journal: every student's history as of one position, and the news since."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from fedtutor_client.answers import merging
 from fedtutor_client.answers.export import Export
 from fedtutor_client.answers.journal import Journal, Position
-from fedtutor_client.answers.rows import Entries, Question, Recorded, Row
+from fedtutor_client.answers.rows import Entries, Label, Question, Recorded, Row
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR, Attempts
 from fedtutor_common.runtime.priority import giving_way
 
@@ -28,6 +28,8 @@ class News(NamedTuple):
     """The students who have used a resource."""
     questions: Counter[Question]
     erasures: bool
+    names: dict[str, str]
+    """Students' names that a platform has given."""
 
 
 class Histories:
@@ -53,6 +55,8 @@ class Histories:
         self.problems: set[str] = set()
         self.orphans: set[str] = set()
         """Skills and problems that were seen here to belong to erased students alone."""
+        self.student_names: dict[str, str] = {}
+        """The export's, or else those that a platform has given."""
         self._latest: dict[str, float] = {}
         self.drop_erased()
 
@@ -79,6 +83,7 @@ class Histories:
             return None
         end = end._replace(answers=min(end.answers, start.answers + ANSWERS_TOGETHER))
         entries = self.journal.between(start, end)
+        export.take_wording(entries.labels)  # They decide how the answers' problems are spelt.
         added, rewritten = [], {revision.student for revision in entries.revisions}
         questions = Counter[Question]()
         for each in giving_way(entries.answers):
@@ -89,17 +94,22 @@ class Histories:
             if late or doubtful:
                 rewritten.add(row.student)
         users = {use.student for use in entries.uses}
-        return News(end, added, rewritten, users, questions, end.erased > start.erased)
+        names = self._names_from(entries.labels)
+        return News(end, added, rewritten, users, questions, end.erased > start.erased, names)
 
     def advance(self, news: News) -> None:
         self.position = news.position
+        self.student_names.update(news.names)
         self._note(news.questions)
 
     def drop_erased(self) -> None:
         """Take erased students out of the export, and count the questions afresh."""
-        before, attempts = self.names(), self.export.attempts
+        before, labels = self.names(), self.journal.labels(self.position)
+        self.export.forget_wording()
         if erased := self.journal.erased(self.export.spans):
-            self.export = Export(merging.without(attempts, erased))
+            self.export = Export(merging.without(self.export.attempts, erased))
+        self.export.take_wording(labels)
+        self.student_names = self._names_from(labels) | self.export.attempts.student_names
         self.questions, self.skills, self.problems = Counter(), set(), set()
         self._note(self.export.questions)
         for problem, skills, answers in self.journal.questions(self.position):
@@ -119,6 +129,10 @@ class Histories:
         ]
         own = Counter((row.problem, row.skills) for row in rows)
         return self._names_in(own) - self._names_in(self.questions - own)
+
+    def _names_from(self, labels: Sequence[Label]) -> dict[str, str]:
+        exported = self.export.attempts.student_names
+        return {who: text for who, _, text in labels if who and who not in exported}
 
     def _note(self, questions: dict[Question, int]) -> None:
         for (problem, tags), answers in questions.items():

@@ -5,6 +5,7 @@ asks for the entries that have come since, whichever process wrote them.
 """
 
 import hashlib
+import json
 import sqlite3
 import threading
 import time
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 from fedtutor_client.answers.export import Export
 from fedtutor_client.answers.merging import merged_table, without
 from fedtutor_client.answers.migrations import MIGRATIONS
-from fedtutor_client.answers.rows import ROW_COLUMNS, Entries, Recorded, Revision, Row, Use
+from fedtutor_client.answers.rows import ROW_COLUMNS, Entries, Label, Recorded, Revision, Row, Use
 from fedtutor_client.answers.types import Conflict, Erased
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import JOURNAL_FILE, SiteHome
@@ -27,7 +28,9 @@ COLUMNS = {
     "answers": ", ".join([*ROW_COLUMNS, *Recorded._fields[1:]]),
     "revisions": ", ".join(Revision._fields),
     "uses": ", ".join(Use._fields),
+    "labels": ", ".join(Label._fields),
 }
+STATEMENT_COLUMNS = {"statements": "answer, student", "voided": "answer"}
 _POSITION = "SELECT name, seq FROM sqlite_sequence"
 
 
@@ -37,6 +40,7 @@ class Position(NamedTuple):
     answers: int = 0
     revisions: int = 0
     uses: int = 0
+    labels: int = 0
     erased: int = 0
 
 
@@ -95,6 +99,9 @@ class Journal:
                 self._refuse_revised(answers, before.answers)
             self._insert("REPLACE", "revisions", entries.revisions)
             self._insert("INSERT", "uses", entries.uses, "ON CONFLICT DO NOTHING")
+            self._insert("REPLACE", "labels", entries.labels)
+            self._insert("INSERT OR IGNORE", "statements", entries.statements)
+            self._insert("INSERT OR IGNORE", "voided", [(each,) for each in entries.voided])
             # The rest of a deleted answer stays, to recognise a retry or a copy in the export.
             self._writer.executemany(
                 "UPDATE answers SET code = NULL, error = NULL WHERE student = ? AND answer = ?",
@@ -109,14 +116,17 @@ class Journal:
 
     def between(self, start: Position, end: Position) -> Entries:
         """The entries after `start`, up to and including `end`."""
-        answers, revisions, uses = (
+        answers, revisions, uses, labels = (
             self._select(table, "number > ? AND number <= ?", first, last) if first < last else []
             for table, first, last in zip(COLUMNS, start, end, strict=False)
         )
-        return _entries(answers, revisions, uses)
+        return _entries(answers, revisions, uses)._replace(labels=list(map(Label._make, labels)))
+
+    def labels(self, until: Position) -> Sequence[Label]:
+        return self.between(Position(), Position(labels=until.labels)).labels
 
     def of(self, student: str, until: Position) -> Entries:
-        """One student's answers up to `until`, and all their other entries."""
+        """One student's answers up to `until`, and all their revisions and uses."""
         return _entries(
             self._select("answers", "student = ? AND number <= ?", student, until.answers),
             *(self._select(table, "student = ?", student) for table in ("revisions", "uses")),
@@ -125,6 +135,27 @@ class Journal:
     def has(self, row: Row) -> bool:
         """Whether the row's student has recorded an answer under the row's id."""
         return bool(self._select("answers", "student = ? AND answer = ?", row.student, row.answer))
+
+    def statements(self, ids: Iterable[str]) -> tuple[dict[str, str], set[str]]:
+        """Of these xAPI statements: the student of each that is stored, and the voided ones."""
+        listed, among = json.dumps([*ids]), "answer IN (SELECT value FROM json_each(?))"
+        owners = self._read(f"SELECT answer, student FROM statements WHERE {among}", listed)
+        voided = self._read(f"SELECT answer FROM voided WHERE {among}", listed)
+        return dict(owners), {answer for (answer,) in voided}
+
+    def is_revised(self, row: Row) -> bool:
+        """Whether the answer under the row's id was corrected or deleted."""
+        where = "student = ? AND answer = ?"
+        return bool(self._select("revisions", where, row.student, row.answer))
+
+    def cursor(self, source: str) -> str | None:
+        """How far `source` has been read. It is kept here, so that it is lost with the answers."""
+        found = self._read("SELECT cursor FROM cursors WHERE source = ?", source)
+        return found[0][0] if found else None
+
+    def save_cursor(self, source: str, cursor: str) -> None:
+        with self._transaction() as database:
+            database.execute("REPLACE INTO cursors VALUES (?, ?)", (source, cursor))
 
     def latest(self, student: str, until: Position) -> float:
         """The greatest `Recorded.time` of the student's answers up to `until`, or zero."""
@@ -153,8 +184,12 @@ class Journal:
         `names` are the skills and problems that nobody else has. See `erasure.finish` for the rest.
         """
         with self._transaction() as database:
-            for table in COLUMNS:
+            for table in *COLUMNS, "statements":
                 database.execute(f"DELETE FROM {table} WHERE student = ?", (student,))
+            database.execute(
+                "DELETE FROM labels WHERE student = '' AND problem NOT IN "
+                "(SELECT problem FROM answers WHERE problem NOT NULL)"
+            )
             if not self.is_erased(student):
                 database.execute("INSERT INTO erased (digest) VALUES (?)", (self._digest(student),))
             self._erase_names(names)
@@ -203,6 +238,7 @@ class Journal:
     def _refuse_erased(self, entries: Entries) -> None:
         students = [each.row.student for each in entries.answers]
         others = [each.student for each in entries.revisions] + [u.student for u in entries.uses]
+        others += [label.student for label in entries.labels]
         if erased := self.erased({*students, *others}):
             raise Erased(next((i for i, who in enumerate(students) if who in erased), None))
 
@@ -260,8 +296,8 @@ class Journal:
     def _insert(self, verb: str, table: str, rows: Sequence[Any], clause: str = "") -> int:
         if not rows:
             return 0
-        marks = ", ".join("?" * len(rows[0]))
-        statement = f"{verb} INTO {table} ({COLUMNS[table]}) VALUES ({marks}) {clause}"
+        marks, columns = ", ".join("?" * len(rows[0])), (COLUMNS | STATEMENT_COLUMNS)[table]
+        statement = f"{verb} INTO {table} ({columns}) VALUES ({marks}) {clause}"
         return self._writer.executemany(statement, giving_way(rows)).rowcount
 
     def _select(self, table: str, condition: str, *values: object) -> list[Any]:
@@ -293,6 +329,7 @@ def with_recorded(attempts: Attempts, folder: Path) -> Attempts:
     with closing(Journal(folder)) as journal:
         position, erased = journal.position(), journal.erased(attempts.ids("student"))
         export = Export(without(attempts, erased))
+        export.take_wording(journal.labels(position))
         students = journal.students("answers", "revisions")
         return merged_table(export, students, lambda student: journal.of(student, position))
 

@@ -39,4 +39,11 @@ MIGRATIONS: list[Migration] = [
         "CREATE TABLE erased_names (digest BLOB PRIMARY KEY) WITHOUT ROWID",
         "CREATE TABLE cleaned (place TEXT PRIMARY KEY, erasures INTEGER NOT NULL)",
     ],
+    [
+        f"""CREATE TABLE labels ({_NUMBER}, student TEXT NOT NULL, problem TEXT NOT NULL,
+            text TEXT NOT NULL, UNIQUE (student, problem))""",
+        "CREATE TABLE statements (answer TEXT PRIMARY KEY, student TEXT NOT NULL) WITHOUT ROWID",
+        "CREATE TABLE voided (answer TEXT PRIMARY KEY) WITHOUT ROWID",
+        "CREATE TABLE cursors (source TEXT PRIMARY KEY, cursor TEXT NOT NULL)",
+    ],
 ]

@@ -74,12 +74,27 @@ class Use(NamedTuple):
     """The answers that the student had given by then."""
 
 
+class Label(NamedTuple):
+    """A student's name or a problem's wording, as a platform gave it. The other id is blank."""
+
+    student: str
+    problem: str
+    text: str
+
+
 class Entries(NamedTuple):
-    """Part of a journal, each kind in the order of its arrival."""
+    """Part of a journal, each kind in the order of its arrival.
+
+    An xAPI voiding names no student, so `statements` gives the student of each statement's id, and
+    `voided` the ids that were taken back. These two are only written, and never read as news.
+    """
 
     answers: Sequence[Recorded] = ()
     revisions: Sequence[Revision] = ()
     uses: Sequence[Use] = ()
+    labels: Sequence[Label] = ()
+    statements: Sequence[tuple[str, str]] = ()
+    voided: Sequence[str] = ()
 
 
 class ByStudent:

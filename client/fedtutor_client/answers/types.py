@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterable
 from typing import Annotated, Self
 
 from pydantic import (
@@ -10,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     StringConstraints,
+    ValidationError,
     field_validator,
     model_validator,
 )
@@ -52,6 +54,18 @@ class Refused(InputError):
     def __init__(self, reason: str, index: int | None = None) -> None:
         super().__init__(reason)
         self.index = index
+
+    @staticmethod
+    def of(error: ValidationError, index: int) -> "Refused":
+        first = error.errors(include_input=False)[0]
+        return Refused(explain(first["loc"], first["msg"]), index)
+
+
+def explain(place: Iterable[object], message: str) -> str:
+    """One of pydantic's errors as a line, which does not repeat the value that was sent."""
+    where = ".".join(map(str, place))[:100].encode(errors="replace").decode()
+    cause = message.removeprefix("Value error, ")
+    return f"{where}: {cause}." if where else f"{cause[:1].upper()}{cause[1:]}."
 
 
 class Erased(Refused):

@@ -2,6 +2,7 @@
 
 from fastapi import HTTPException
 
+from fedtutor_client.data.parsing import ids
 from fedtutor_client.tutoring.classroom import classes_in
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.tokens import Grant
@@ -9,11 +10,17 @@ from fedtutor_client.web.tokens import Grant
 
 def visible_classes(school: School, grant: Grant) -> dict[str, list[str]]:
     """The present students of each class that the caller may read."""
+    if grant.enrolment:
+        title, students = grant.enrolment
+        return {title: sorted(students - school.keeper.journal.erased(students))}
     return {name: own for name, own in classes_in(school).items() if grant.covers([name])}
 
 
 def visible_students(school: School, grant: Grant) -> dict[str, frozenset[str]]:
     """Each student whom the caller may read, with those of their classes that the caller may."""
+    if grant.enrolment:
+        ((title, students),) = visible_classes(school, grant).items()
+        return dict.fromkeys(students, frozenset([title]))
     return {
         student: frozenset(name for name in own if grant.covers([name]))
         for student, own in school.students().items()
@@ -23,6 +30,10 @@ def visible_students(school: School, grant: Grant) -> dict[str, frozenset[str]]:
 
 def allowed(school: School, grant: Grant, student: str) -> str:
     """`student`, if the caller may read about them now."""
-    if grant.classes is not None and not grant.covers(school.classes_of(student)):
+    if grant.enrolment:
+        may = ids.student(student) in grant.enrolment.students
+    else:
+        may = grant.classes is None or grant.covers(school.classes_of(student))
+    if not may:
         raise HTTPException(403, "This token is not for that student's class.")
     return student

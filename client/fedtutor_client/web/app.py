@@ -2,129 +2,60 @@
 
 import sqlite3
 from collections.abc import Callable
-from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Annotated
-from urllib.parse import urlencode
 
-from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, RedirectResponse
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException as Refused
 
-from fedtutor_client.answers.types import Conflict, Erased, NoSuchAnswer
+from fedtutor_client.answers.types import Conflict, Erased, NoSuchAnswer, explain
 from fedtutor_client.data.split import stable_hash
-from fedtutor_client.tutoring.classroom import Classroom, as_csv, labels
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import NoModelYet
-from fedtutor_client.web import access, api, recording
-from fedtutor_client.web.pages import STYLESHEET, Pages, page_count
+from fedtutor_client.web import api, recording, teacher_routes, xapi
+from fedtutor_client.web.lti import routes as lti
+from fedtutor_client.web.lti.pages import notice
+from fedtutor_client.web.lti.sessions import InSession, Sessions
+from fedtutor_client.web.pages import STYLESHEET
+from fedtutor_client.web.platforms import Platforms
 from fedtutor_client.web.tokens import Grant
 from fedtutor_common.errors import InputError
 from fedtutor_common.runtime import web
 
 _STATUS = {NoSuchAnswer: 404, Conflict: 409, Erased: 410, InputError: 422, NoModelYet: 503}
 
-ClassName = Annotated[str, Query(alias="class")]
-
-
-@dataclass(frozen=True)
-class _Addresses:
-    """Relative, so that they work behind a proxy. None holds a student's id or name."""
-
-    request: Request
-    school: School
-    shown: str | None = None
-    """The student whose page this is."""
-
-    @property
-    def hide_names(self) -> bool:
-        return self.request.query_params.get("names") == "hidden"
-
-    def home(self) -> str:
-        return self._to("./", {})
-
-    def classroom(self, name: str, page: int = 1) -> str:
-        return self._to("class", {"class": name} | ({"page": str(page)} if page > 1 else {}))
-
-    def student(self, classroom: str, student: str) -> str:
-        return self._to("student", {"class": classroom, "key": self.key(student, self.hide_names)})
-
-    def csv(self, classroom: str) -> str:
-        return self._to("class.csv", {"class": classroom})
-
-    def toggle_names(self) -> str:
-        query = {k: v for k, v in self.request.query_params.items() if k not in ("names", "token")}
-        if self.shown:
-            query["key"] = self.key(self.shown, not self.hide_names)
-        return "?" + urlencode(query if self.hide_names else query | {"names": "hidden"})
-
-    def key(self, student: str, hide_names: bool) -> str:
-        """It differs with names hidden, so that a list of links with names gives nobody away."""
-        return self.school.pseudonym(student, "hidden link" if hide_names else "link")[:16]
-
-    def _to(self, path: str, query: dict[str, str]) -> str:
-        query = query | {"names": "hidden"} if self.hide_names else query
-        return f"{path}?{urlencode(query)}" if query else path
-
 
 def new_app(
-    school: School, grants: Callable[[str], Grant | None], waiting: Callable[[], tuple[str, str]]
+    school: School,
+    grants: Callable[[str], Grant | None],
+    platforms: Platforms,
+    waiting: Callable[[], tuple[str, str]],
 ) -> FastAPI:
     """`waiting` gives the title and text of the page that shows until there is a model."""
+    sessions, in_turn = Sessions(platforms), recording.Turns()
     app = web.new_app(
-        grants=grants,
+        grants=lambda token: sessions.grant(token) or grants(token),
+        open_paths=(xapi.ABOUT_PATH, *lti.OPEN_PATHS),
         may_write=lambda grant: grant.writes,
+        written_by_readers=teacher_routes.WRITTEN_BY_TEACHERS,
         cookie=f"fedtutor-school-{stable_hash(school.name):016x}",
-        body_limits={recording.ANSWERS_PATH: recording.MOST_BATCH_BYTES},
+        body_limits=dict.fromkeys(
+            (recording.ANSWERS_PATH, xapi.STATEMENTS_PATH), recording.MOST_BATCH_BYTES
+        ),
     )
+    app.add_middleware(xapi.Conventions)
+    app.add_middleware(InSession, sessions=sessions)
     app.title, app.version = "fedtutor school API", version("fedtutor")
-    for routes in recording.routes, api.student_routes, api.school_routes:
-        app.include_router(routes(school))
-
-    def pages(request: Request, shown: str | None = None) -> Pages:
-        links = _Addresses(request, school, shown)
-        classes = access.visible_classes(school, request.state.grant)
-        return Pages(school, links, list(classes), links.hide_names)
-
-    def members(request: Request, name: str) -> dict[str, str]:
-        students = access.visible_classes(school, request.state.grant).get(name)
-        if students is None:
-            raise HTTPException(404, "There is no such class, or your link is not for it.")
-        return labels(school, students, hide_names=_Addresses(request, school).hide_names)
-
-    @app.get("/", include_in_schema=False)
-    def home(request: Request) -> Response:
-        view = pages(request)
-        if "token" in request.query_params:  # The cookie has it now; keep it off the screen.
-            return RedirectResponse(view.links.home(), 303)
-        if school.book.model is None:
-            return HTMLResponse(view.notice(*waiting(), refresh=True))
-        if len(view.classes) == 1:
-            return RedirectResponse(view.links.classroom(view.classes[0]), 303)
-        classes = access.visible_classes(school, request.state.grant).items()
-        rooms = [Classroom(school, name, dict.fromkeys(own, "")) for name, own in classes]
-        return HTMLResponse(view.home(rooms))
-
-    @app.get("/class", include_in_schema=False)
-    def classroom(request: Request, name: ClassName, page: int = 1) -> Response:
-        room = Classroom(school, name, members(request, name))
-        return HTMLResponse(pages(request).classroom(room, min(max(page, 1), page_count(room))))
-
-    @app.get("/class.csv", include_in_schema=False)
-    def spreadsheet(request: Request, name: ClassName) -> Response:
-        room = Classroom(school, name, members(request, name))
-        content = as_csv(room, hide_names=_Addresses(request, school).hide_names)
-        headers = {"Content-Disposition": 'attachment; filename="mastery.csv"'}
-        return Response(content, media_type="text/csv", headers=headers)
-
-    @app.get("/student", include_in_schema=False)
-    def student(request: Request, name: ClassName, key: str) -> Response:
-        links = _Addresses(request, school)
-        for student, label in members(request, name).items():
-            if links.key(student, links.hide_names) == key:
-                return HTMLResponse(pages(request, student).student(name, student, label))
-        raise HTTPException(404, "That student is not in this class.")
+    for router in (
+        teacher_routes.routes(school, waiting),
+        recording.routes(school, in_turn),
+        api.student_routes(school),
+        api.school_routes(school),
+        xapi.routes(school, in_turn),
+        lti.routes(school, platforms, sessions),
+    ):
+        app.include_router(router)
 
     @app.get(f"/{STYLESHEET.name}", include_in_schema=False)
     def stylesheet() -> Response:
@@ -139,14 +70,20 @@ def new_app(
 
     def refuse(request: Request, error: Exception) -> Response:
         status, reason = _explain(error)
-        if request.url.path.startswith("/v1/"):
+        path = request.scope["path"]
+        if path.startswith(xapi.PREFIX) and status == 422:
+            status = 400
+        if path.startswith(("/v1/", xapi.PREFIX)):
             body: dict[str, object] = {"detail": reason}
             if (index := getattr(error, "index", None)) is not None:
                 body = {"detail": f"Nothing was stored. At index {index}: {reason}", "index": index}
             return JSONResponse(body, status, getattr(error, "headers", None))
+        if not hasattr(request.state, "grant"):
+            return notice("This page cannot be shown", reason, status)
+        pages = teacher_routes.pages(school, request)
         if isinstance(error, NoModelYet):
-            return HTMLResponse(pages(request).notice(*waiting(), refresh=True))
-        return HTMLResponse(pages(request).notice("This page cannot be shown", reason), status)
+            return HTMLResponse(pages.notice(*waiting(), refresh=True))
+        return HTMLResponse(pages.notice("This page cannot be shown", reason), status)
 
     for kind in (*_STATUS, Refused, RequestValidationError, sqlite3.OperationalError):
         app.add_exception_handler(kind, refuse)
@@ -161,7 +98,7 @@ def _explain(error: Exception) -> tuple[int, str]:
         first = error.errors()[0]
         if first["type"] == "json_invalid":
             return 422, f"The body is not JSON, from character {first['loc'][-1]} on."
-        return 422, recording.explain(first["loc"][1:], first["msg"])
+        return 422, explain(first["loc"][1:], first["msg"])
     if isinstance(error, sqlite3.OperationalError):
         return 503, f"Nothing was stored ({error}); send it again later."
     return next(code for kind, code in _STATUS.items() if isinstance(error, kind)), str(error)

@@ -1,7 +1,7 @@
 """The HTTP API's changes: answers, new marks, resources used, and erasures."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, TypeVar
@@ -55,15 +55,21 @@ class ResourceUse(Schema, defer_build=False):
     resource: Id
 
 
-def routes(school: School) -> APIRouter:
-    router, one_at_a_time = new_router(), anyio.CapacityLimiter(1)
+class Turns:
+    """Changes wait here for their turn, and not in the threads that readers need."""
 
-    async def in_turn(change: Callable[[], Result]) -> Result:
-        """Changes wait here, and not in the threads that readers need."""
-        return await anyio.to_thread.run_sync(change, limiter=one_at_a_time)
+    def __init__(self) -> None:
+        self._one_at_a_time = anyio.CapacityLimiter(1)
+
+    async def __call__(self, change: Callable[[], Result]) -> Result:
+        return await anyio.to_thread.run_sync(change, limiter=self._one_at_a_time)
+
+
+def routes(school: School, in_turn: Turns) -> APIRouter:
+    router = new_router()
 
     def record(body: bytes) -> Response:
-        sent = _json(body)
+        sent = parsed(body)
         if isinstance(sent, list):
             new = school.record_all(_batch(sent))
             receipts: object = [{"new": each} for each in new]
@@ -121,14 +127,7 @@ def routes(school: School) -> APIRouter:
     return router
 
 
-def explain(place: Iterable[object], message: str) -> str:
-    """One of pydantic's errors as a line, which does not repeat the value that was sent."""
-    where = ".".join(map(str, place))[:100].encode(errors="replace").decode()
-    cause = message.removeprefix("Value error, ")
-    return f"{where}: {cause}." if where else f"{cause[:1].upper()}{cause[1:]}."
-
-
-def _json(body: bytes) -> object:
+def parsed(body: bytes) -> object:
     try:
         return json.loads(body)
     except (ValueError, RecursionError) as error:
@@ -150,5 +149,4 @@ def _answer(sent: object, index: int) -> Answer:
     try:
         return Answer.model_validate(sent)
     except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        raise Refused(explain(first["loc"], first["msg"]), index) from None
+        raise Refused.of(error, index) from None

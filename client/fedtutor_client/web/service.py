@@ -17,6 +17,8 @@ from fedtutor_client.models.building import restore
 from fedtutor_client.tutoring.lists import Lists
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.app import new_app
+from fedtutor_client.web.following import following
+from fedtutor_client.web.platforms import Platforms
 from fedtutor_client.web.tokens import Grant, Tokens
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.protocol.modelfile import ModelFile
@@ -144,17 +146,18 @@ def serving(
     """Serve from threads, and yield a link that opens the whole school's pages."""
     home, own = SiteHome(folder), _page_token(folder)
     follower = _Follower(home, {"curriculum": curriculum, "resources": resources, "roster": roster})
-    with follower.school, closing(Tokens(folder)) as tokens:
+    with follower.school, closing(Tokens(folder)) as tokens, closing(Platforms(folder)) as known:
 
         def grants(token: str) -> Grant | None:
             return Grant() if web.same_token(token, own) else tokens.grant(token)
 
-        app = new_app(follower.school, grants, follower.waiting)
+        app = new_app(follower.school, grants, known, follower.waiting)
         with web.running(app, host=host, port=port, certificate=certificate, key=key) as address:
             thread = threading.Thread(target=follower.run, name="follower", daemon=True)
             thread.start()
             try:
-                yield web.link(address, own)
+                with following(follower.school, known):
+                    yield web.link(address, own)
             finally:
                 follower.stop.set()
                 follower.school.close()  # Which cuts short any loading.

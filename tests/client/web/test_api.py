@@ -158,7 +158,8 @@ def test_no_request_that_the_description_suggests_is_a_server_error(tmp_path):
         ready(client)
         described = schemathesis.openapi.from_dict(client.get("/openapi.json").json())
         operations = [result.ok() for result in described.get_all_operations()]
-        assert len(operations) > 15
+        paths = {operation.path for operation in operations}
+        assert len(operations) > 15 and {"/xapi/statements", "/v1/students/{student}/next"} <= paths
         for operation in operations:
             cases = [operation.as_strategy(mode) for mode in schemathesis.GenerationMode]
 
@@ -170,3 +171,18 @@ def test_no_request_that_the_description_suggests_is_a_server_error(tmp_path):
 
             check()
         assert client.get("/").status_code == 200 and load_attempts(SiteHome(folder))
+
+
+def test_the_next_problems_and_the_skills_of_a_problem_that_is_new_here(school):
+    client, teacher, _ = school
+    path = "/v1/students/alder-001"
+    found = client.get(f"{path}/next?count=4&skill=area&skill=divide", headers=teacher).json()
+    assert [each["skill"] for each in found] == ["area", "divide"] * 2
+    assert client.get("/v1/students/alder-021/next", headers=teacher).status_code == 403
+    for query in "skill=juggling", "count=101", "&".join(["skill=area"] * 33):
+        assert client.get(f"{path}/next?{query}").status_code == 422
+    bare, tagged = (
+        client.get(f"{path}/problems?problem=elsewhere{more}").json()[0]
+        for more in ("", "&skill=area&skill=divide")
+    )
+    assert tagged["skills"] == ["area", "divide"] and tagged["chance"] != bare["chance"]

@@ -71,14 +71,14 @@ def test_a_bad_answer_gets_one_line(school, body, cause):
     assert reply.status_code == 422 and cause in reply.json()["detail"]
 
 
-def test_everything_but_health_needs_a_token(school):
+def test_everything_but_health_and_about_needs_a_token(school):
     client, nobody = school[0], bearer("wrong")
     description = client.get("/openapi.json").json()
     assert description["components"]["securitySchemes"] and "/v1/answers" in description["paths"]
     for path, methods in (description["paths"] | {"/": ["get"], "/class.csv": ["get"]}).items():
         for method in methods:
             status = client.request(method, path, headers=nobody).status_code
-            assert status == (200 if path == "/health" else 401)
+            assert status == (200 if path in ("/health", "/xapi/about") else 401)
 
 
 def test_a_teacher_only_reads_and_only_their_class(school):

@@ -8,14 +8,10 @@ import threading
 import zipfile
 from contextlib import closing
 from dataclasses import replace
-from functools import cache
 
 import pytest
-import typer
-from click.testing import CliRunner
 from filelock import FileLock
 
-from fedtutor import cli
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.backup import SITE
 from fedtutor_client.folder import AUDIT_FILE, JOURNAL_FILE, MODEL_FILE, TOKENS_FILE, SiteHome
@@ -28,20 +24,12 @@ from fedtutor_common.runtime import backups
 from fedtutor_common.runtime.files import write_atomically
 from fedtutor_server.admin.folder import ServerHome
 from fedtutor_server.admin.membership import Membership
+from tests.support.commands import run
 from tests.support.tutoring import answer, export, holding, model, site_folder, table
 
 pytestmark = pytest.mark.slow
 EXPORT = table(student=["ann", "erased-later"], correct=True, skills="area")
 ROUND = Release(rate=0.5, noise=2.0, times=1)
-
-
-@cache
-def program():
-    return typer.main.get_command(cli.build())
-
-
-def run(*words, **more):
-    return CliRunner().invoke(program(), list(map(str, words)), catch_exceptions=False, **more)
 
 
 def restored(kind, backup, folder, *flags):

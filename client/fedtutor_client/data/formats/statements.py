@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.limits import MAX_ID_LENGTH
 
+UUID = re.compile("[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -45,7 +46,7 @@ def interpret(statement: Any) -> Answered | Voiding | None:
     try:
         verb = statement["verb"]["id"].rstrip("/").rpartition("/")[2]
         if verb == "voided":
-            return Voiding(_text(statement["object"]["id"]))
+            return Voiding(_id(statement["object"]["id"]))
         return _answer(statement, verb) if verb in ("answered", "evaluated") else None
     except (KeyError, TypeError, AttributeError, IndexError, ArithmeticError, ValueError):
         wanted = "an actor, a verb id, an object id, numbers for scores and ISO 8601 for times"
@@ -62,14 +63,14 @@ def _answer(statement: dict[str, Any], verb: str) -> Answered | None:
         success = success if score is None else None
         if context.get("statement") and score is None:
             return None
-    student, stored = _student(actor), _time(statement.get("stored"))
+    student, stored = student_of(actor), _time(statement.get("stored"))
     if not student or actor.get("objectType") == "Group" or (success is None and score is None):
         return None
     return Answered(
-        id=_text(statement.get("id")),
+        id=_id(statement.get("id")),
         student=student,
-        name=_text(actor.get("name")),
-        problem=_problem(_text(activity["id"]), student.partition("@")[0]),
+        name=plain_text(actor.get("name")),
+        problem=_problem(plain_text(activity["id"]), student.partition("@")[0]),
         wording=_title(activity, "description") or _title(activity, "name"),
         assignment=_quiz(context.get("contextActivities") or {}),
         correct=score == 1 if success is None else _TRUTH[str(success).lower()],
@@ -79,9 +80,16 @@ def _answer(statement: dict[str, Any], verb: str) -> Answered | None:
     )
 
 
-def _text(value: object) -> str:
+def plain_text(value: object) -> str:
+    """A JSON value as one line that can be stored. Null is blank."""
     text = re.sub(r"[\x00-\x1f\x7f]+", " ", "" if value is None else str(value))
     return ids.as_read(text.encode(errors="replace").decode())
+
+
+def _id(value: object) -> str:
+    """Letter case does not make another UUID."""
+    text = plain_text(value)
+    return text.lower() if UUID.fullmatch(text) else text
 
 
 def _time(text: str | None) -> datetime | None:
@@ -89,14 +97,14 @@ def _time(text: str | None) -> datetime | None:
     return moment and moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
 
 
-def _student(actor: dict[str, Any]) -> str:
-    """An account's name is unique only at its home page."""
+def student_of(actor: dict[str, Any]) -> str:
+    """The student's id. An account's name is unique only at its home page."""
     if account := actor.get("account"):
         home = re.sub(r"^\w+://", "", account.get("homePage", "")).rstrip("/")
-        name = _text(account["name"])
-        return ids.student(_text(f"{name}@{home}") if name and home else name)
+        name = plain_text(account["name"])
+        return ids.student(plain_text(f"{name}@{home}") if name and home else name)
     mailbox = (actor.get("mbox") or "").lower().removeprefix("mailto:")
-    return ids.student(_text(mailbox or actor.get("mbox_sha1sum") or actor.get("openid")))
+    return ids.student(plain_text(mailbox or actor.get("mbox_sha1sum") or actor.get("openid")))
 
 
 def _problem(activity: str, student: str) -> str:
@@ -110,7 +118,7 @@ def _problem(activity: str, student: str) -> str:
 def _title(activity: dict[str, Any], which: str) -> str:
     """In the first of its languages, without markup."""
     texts = (activity.get("definition") or {}).get(which) or {}
-    text = _text(next(iter(texts.values()), "") if isinstance(texts, dict) else texts)
+    text = plain_text(next(iter(texts.values()), "") if isinstance(texts, dict) else texts)
     return " ".join(html.unescape(re.sub(r"</?[a-zA-Z][^<>]*>", " ", text)).split())
 
 
@@ -120,7 +128,11 @@ def _quiz(related: dict[str, Any]) -> str:
     parents, groups = ([one] if isinstance(one, dict) else one for one in lists)
     tests = [one for one in parents + groups if _kind(one) == "assessment"]
     found = tests or [one for one in parents if _kind(one) != "attempt"]
-    return (_title(found[0], "name") or _text(found[0].get("id")))[:MAX_ID_LENGTH] if found else ""
+    return (
+        (_title(found[0], "name") or plain_text(found[0].get("id")))[:MAX_ID_LENGTH]
+        if found
+        else ""
+    )
 
 
 def _kind(activity: dict[str, Any]) -> str:

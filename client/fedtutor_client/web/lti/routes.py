@@ -1,0 +1,164 @@
+"""The addresses that a platform's administrator enters, and the page that a learner lands on."""
+
+import logging
+import secrets
+from collections.abc import Mapping
+from typing import NamedTuple, get_args
+from urllib.parse import parse_qsl, urlencode
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse
+from pylti1p3.registration import Registration as Keys
+
+from fedtutor_client.answers import statements
+from fedtutor_client.answers.rows import Entries
+from fedtutor_client.answers.types import Erased
+from fedtutor_client.tutoring.school import School
+from fedtutor_client.tutoring.types import NoModelYet
+from fedtutor_client.web.lti import KEYS_PATH, LAUNCH_PATH, LOGIN_PATH
+from fedtutor_client.web.lti.launches import Launch, LaunchRefused, Part, Person
+from fedtutor_client.web.lti.pages import notice, progress
+from fedtutor_client.web.lti.sessions import LEARNER_PATH, Expiring, Session, Sessions, set_cookie
+from fedtutor_client.web.platforms import Platforms, Registration, StudentId
+from fedtutor_client.web.tokens import Enrolment, Grant
+
+OPEN_PATHS = LOGIN_PATH, LAUNCH_PATH, KEYS_PATH, LEARNER_PATH
+"""They need no token: each makes its own checks."""
+SIGN_IN_SECONDS = 300
+
+_REFUSED = "You could not be signed in"
+_AGAIN = "Open fedtutor from your course again."
+_NEW_WINDOW = "If this keeps happening, your browser refuses cookies in a frame: use a new window."
+
+log = logging.getLogger(__name__)
+
+
+class _SignIn(NamedTuple):
+    """One that has begun. It is kept under its `state`, and can be finished once."""
+
+    platform: str
+    nonce: str
+    secret: str
+    """In a cookie, which shows that the same browser comes back."""
+
+
+def routes(school: School, platforms: Platforms, sessions: Sessions) -> APIRouter:
+    router, begun = APIRouter(include_in_schema=False), Expiring[_SignIn](SIGN_IN_SECONDS)
+
+    @router.get(KEYS_PATH)
+    def keys() -> Response:
+        return JSONResponse({"keys": [Keys.get_jwk(platforms.signing_key()[1])]})
+
+    @router.api_route(LOGIN_PATH, methods=["GET", "POST"])
+    async def login(request: Request) -> Response:
+        """Send the browser back to the platform, to fetch a signed launch."""
+        given = await _parameters(request)
+        found = [
+            (name, each)
+            for name, each in platforms.registrations().items()
+            if each.issuer == given.get("iss") and given.get("client_id") in (None, each.client_id)
+        ]
+        if len(found) != 1 or "login_hint" not in given:
+            log.warning("No registration fits %.300r.", [given.get("iss"), given.get("client_id")])
+            return notice(_REFUSED, "This platform is not registered with the school.", 400)
+        ((name, platform),) = found
+        sign_in = _SignIn(name, secrets.token_urlsafe(), secrets.token_urlsafe())
+        state, back = begun.add(sign_in), platform.address + LAUNCH_PATH
+        query = {
+            "scope": "openid",
+            "response_type": "id_token",
+            "response_mode": "form_post",
+            "prompt": "none",
+            "client_id": platform.client_id,
+            "redirect_uri": back,
+            "state": state,
+            "nonce": sign_in.nonce,
+        } | {hint: given[hint] for hint in ("login_hint", "lti_message_hint") if hint in given}
+        address = f"{platform.login_url}{'&' if '?' in platform.login_url else '?'}"
+        reply = Response(status_code=302, headers={"Location": address + urlencode(query)})
+        set_cookie(reply, f"fedtutor-{state}", sign_in.secret, back, SIGN_IN_SECONDS)
+        return reply
+
+    @router.post(LAUNCH_PATH)
+    async def launch(request: Request) -> Response:
+        given = await _parameters(request)
+        state = given.get("state", "")
+        sign_in = begun.get(state, once=True)
+        platform = platforms.registrations().get(sign_in.platform) if sign_in else None
+        if not (sign_in and platform):
+            return notice(_REFUSED, f"This sign-in is too old, or has been used. {_AGAIN}", 403)
+        if request.cookies.get(f"fedtutor-{state}") != sign_in.secret:
+            return notice(_REFUSED, f"{_AGAIN} {_NEW_WINDOW}", 403)
+
+        def admit() -> Session:
+            token = given.get("id_token", "")
+            launch = Launch(token, sign_in.nonce, platform, platforms.signing_key())
+            return _session(school, platform, launch)
+
+        try:
+            reply = sessions.begin(await run_in_threadpool(admit))
+        except LaunchRefused as refusal:
+            reply = notice(_REFUSED, str(refusal), refusal.status)
+        set_cookie(reply, f"fedtutor-{state}", "", platform.address + LAUNCH_PATH, 0)
+        return reply
+
+    @router.get(LEARNER_PATH)
+    def learner(request: Request) -> Response:
+        """Every address of a learner's session leads here, as does any of one that has ended."""
+        session: Session | None = getattr(request.state, "session", None)
+        if not (session and session.student):
+            return notice("You are not signed in", _AGAIN, 401)
+        if request.state.asked != "/" or request.query_params:
+            return notice("This page cannot be shown", "You can see only your own progress.", 403)
+        try:
+            return progress(school, session.student)
+        except NoModelYet:
+            return notice("Nothing to show yet", "Your answers are kept. Come back in a few days.")
+        except Erased:
+            return notice("Nothing to show", "The school has erased your answers here.", 410)
+
+    return router
+
+
+async def _parameters(request: Request) -> Mapping[str, str]:
+    sent = await request.body() if request.method == "POST" else request.scope["query_string"]
+    return dict(parse_qsl(sent.decode(errors="replace")))
+
+
+def _session(school: School, platform: Registration, launch: Launch) -> Session:
+    person, kind = launch.person, platform.student_id
+    if person.part is None or not launch.course:
+        raise LaunchRefused("Only the teachers and learners of a course can open fedtutor.")
+    if person.part == Part.LEARNER:
+        if not person.ids[kind]:
+            raise LaunchRefused(_not_shared(kind))
+        return Session(platform, student=person.ids[kind])
+    if name := platform.courses.get(launch.course):
+        return Session(platform, Grant(frozenset([name])))
+    if (learners := launch.learners()) is None:
+        raise LaunchRefused(
+            "The platform does not say who is in this course. Its administrator can turn on Names "
+            f"and Roles, or the school's IT staff can give the course '{launch.course}' a class."
+        )
+    names = {each.ids[kind]: each.name for each in learners if each.ids[kind]}
+    if learners and not names:
+        raise LaunchRefused(_not_shared(kind))
+    _warn_if_strange(school, learners, kind)
+    school.keeper.write(lambda histories: Entries(labels=statements.names(histories, names)))
+    return Session(
+        platform, Grant(frozenset(), enrolment=Enrolment(launch.title, frozenset(names)))
+    )
+
+
+def _not_shared(kind: str) -> str:
+    return f"The school knows students by their {kind}, which the platform must share."
+
+
+def _warn_if_strange(school: School, learners: list[Person], kind: str) -> None:
+    known = school.students()
+    fits = {way: sum(each.ids[way] in known for each in learners) for way in get_args(StudentId)}
+    if known and learners and not fits[kind]:
+        best = max(fits, key=fits.__getitem__)
+        hint = f" By their {best}, {fits[best]} have: see --student-id." if fits[best] else ""
+        log.warning("None of a course's %d learners has answers here.%s", len(learners), hint)

@@ -1,0 +1,131 @@
+"""The platforms whose users sign in by LTI, and the record stores that the school follows."""
+
+import re
+import threading
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+from pydantic import AfterValidator, Field
+
+from fedtutor_client.web.tokens import open_tokens_file
+from fedtutor_common.errors import InputError
+from fedtutor_common.runtime.addresses import is_loopback
+from fedtutor_common.schema import Identifier, Schema
+
+StudentId = Literal["account", "email", "user-id", "sourced-id"]
+"""What of a platform's user is their id at the school. An account is as xAPI statements name it."""
+
+_ADDRESS = re.compile(r"https?://([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(:\d{1,5})?([/?][!-~]*)?")
+
+
+def _safe(address: str) -> str:
+    if not _ADDRESS.fullmatch(address):
+        raise ValueError("give an address such as https://lms.example.org")
+    if address.startswith("http:") and not is_loopback(urlsplit(address).hostname or ""):
+        raise ValueError("students' data would cross the network unencrypted; use https")
+    return address
+
+
+Address = Annotated[str, AfterValidator(_safe)]
+BaseAddress = Annotated[Address, AfterValidator(lambda address: address.rstrip("/"))]
+
+
+def origin(address: str) -> str:
+    """Its scheme, host and port, as a browser writes them."""
+    parts = urlsplit(address.lower())
+    usual = ":443" if parts.scheme == "https" else ":80"
+    return f"{parts.scheme}://{parts.netloc.removesuffix(usual)}"
+
+
+class Tool(Schema):
+    address: BaseAddress
+    """Of the school's server, as browsers reach it."""
+
+
+class Registration(Tool):
+    """What the school and one platform have agreed for LTI."""
+
+    issuer: Address
+    client_id: Identifier
+    deployments: tuple[Identifier, ...] = Field(min_length=1)
+    login_url: Address
+    token_url: Address
+    keys_url: Address
+    origins: tuple[Address, ...] = ()
+    """Further places at which the platform runs."""
+    student_id: StudentId = "account"
+    courses: dict[Identifier, Identifier] = {}
+    """The school's class for a course's id. The platform's own roster is then not asked for."""
+
+    @property
+    def every_origin(self) -> list[str]:
+        return sorted(set(map(origin, (self.issuer, self.login_url, *self.origins))))
+
+
+class RecordStore(Schema):
+    endpoint: BaseAddress
+    """What comes before `/statements`."""
+    user: str
+    password: str = Field(repr=False)
+    added_at: float
+    """A store that is added again is read again from its start."""
+
+
+class Platforms:
+    """A running server sees each change at once. Any threads and processes may share it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._database, self._lock = open_tokens_file(folder), threading.Lock()
+
+    def close(self) -> None:
+        with self._lock:
+            self._database.close()
+
+    def registrations(self) -> dict[str, Registration]:
+        rows = self._run("SELECT * FROM registrations ORDER BY name")
+        return {name: Registration.model_validate_json(text) for name, text in rows}
+
+    def stores(self) -> dict[str, RecordStore]:
+        rows = self._run("SELECT * FROM stores ORDER BY name")
+        return {name: RecordStore.model_validate_json(text) for name, text in rows}
+
+    def register(self, name: str, new: Registration) -> None:
+        for other, old in self.registrations().items():
+            if other != name and (old.issuer, old.client_id) == (new.issuer, new.client_id):
+                raise InputError(f"'{other}' has this issuer and client id; change that one.")
+        self._run("REPLACE INTO registrations VALUES (?, ?)", name, new.model_dump_json())
+
+    def follow(self, name: str, store: RecordStore) -> None:
+        self._run("REPLACE INTO stores VALUES (?, ?)", name, store.model_dump_json())
+
+    def unregister(self, name: str) -> None:
+        if not self._run("DELETE FROM registrations WHERE name = ? RETURNING name", name):
+            raise InputError(f"There is no platform '{name}'; `fedtutor site lti` lists them.")
+
+    def unfollow(self, name: str) -> None:
+        if not self._run("DELETE FROM stores WHERE name = ? RETURNING name", name):
+            raise InputError(f"There is no store '{name}'; `fedtutor site follow` lists them.")
+
+    def signing_key(self) -> tuple[str, str]:
+        """The private and the public key, in PEM, with which the school asks for a roster."""
+        pem, query = serialization.Encoding.PEM, "SELECT pem FROM signing_key"
+        if not self._run(query):
+            new = rsa.generate_private_key(public_exponent=65537, key_size=2048).private_bytes(
+                pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+            )
+            self._run("INSERT OR IGNORE INTO signing_key VALUES (1, ?)", new.decode())
+        ((private,),) = self._run(query)
+        key = serialization.load_pem_private_key(
+            private.encode(),
+            None,
+            unsafe_skip_rsa_key_validation=True,  # It was made here.
+        )
+        public = key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
+        return private, public.decode()
+
+    def _run(self, statement: str, *values: object) -> list[Any]:
+        with self._lock, self._database:
+            return self._database.execute(statement, values).fetchall()
