@@ -5,6 +5,7 @@
 The school is generated, and the server is held to one core. First one client records an answer
 and asks for a recommendation; ten students have 10,000 answers each, and take every other turn.
 Then one client sends batches of answers by random students, while another reads 50 times a second.
+The last two loads send the answers as xAPI statements.
 """
 
 import argparse
@@ -17,10 +18,12 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from datetime import UTC, datetime
 from http.client import HTTPConnection
 from pathlib import Path
 from random import Random
 from urllib.parse import urlsplit
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -39,11 +42,13 @@ LONG_HISTORY = 10_000
 LIMIT_MS = 20
 READS_A_SECOND = 50
 LOADS = (
-    # Answers in a batch, answers a second (None for as many as it takes), and whether in order.
-    (100, 5000, True),
-    (1000, 5000, True),
-    (1000, None, True),
-    (1000, 5000, False),
+    # Answers in a batch, answers a second (None for as many as it takes), and their form.
+    (100, 5000, "in order"),
+    (1000, 5000, "in order"),
+    (1000, None, "in order"),
+    (1000, 5000, "newest first"),
+    (1000, 5000, "xAPI"),
+    (1000, None, "xAPI"),
 )
 
 
@@ -64,6 +69,7 @@ class Client:
     def __init__(self, address: str, token: str) -> None:
         self._connection = HTTPConnection(address)
         self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        self._headers["X-Experience-API-Version"] = "1.0.3"
 
     def call(self, method: str, path: str, body: object = None) -> int:
         self._connection.request(method, path, body and json.dumps(body).encode(), self._headers)
@@ -122,9 +128,20 @@ def one_by_one(server, login, students, problems, requests: int) -> None:
     )
 
 
+def as_statement(answer: dict) -> dict:
+    return {
+        "id": str(UUID(answer["id"])),
+        "actor": {"name": f"Pupil {answer['student']}", "openid": answer["student"]},
+        "verb": {"id": "http://adlnet.gov/expapi/verbs/answered"},
+        "object": {"id": answer["problem"], "definition": {"name": {"en": "<p>How many?</p>"}}},
+        "result": {"success": answer["correct"]},
+        "timestamp": datetime.fromtimestamp(answer["time"], UTC).isoformat(),
+    }
+
+
 def send_batches(login, students, problems, load, seconds: float) -> int:
     """The number of answers acknowledged. Out of order, each is dated before the one before."""
-    (size, rate, in_order), client = load, Client(*login)
+    (size, rate, form), client = load, Client(*login)
     rng, started, now = Random(str(load)), time.perf_counter(), time.time()
     sent = 0
     while time.perf_counter() - started < seconds:
@@ -134,11 +151,14 @@ def send_batches(login, students, problems, load, seconds: float) -> int:
                 "student": rng.choice(students),
                 "problem": rng.choice(problems),
                 "correct": rng.random() < 0.6,
-                "time": time.time() if in_order else now - 3600 - number,
+                "time": now - 3600 - number if form == "newest first" else time.time(),
             }
             for number in range(sent, sent + size)
         ]
-        assert client.call("POST", "/v1/answers", batch) == 201
+        if form == "xAPI":
+            assert client.call("POST", "/xapi/statements", list(map(as_statement, batch))) == 200
+        else:
+            assert client.call("POST", "/v1/answers", batch) == 201
         sent += size
         time.sleep(max(0, started + sent / rate - time.perf_counter()) if rate else 0)
     return sent
@@ -154,15 +174,16 @@ def in_batches(server, login, students, problems, load, seconds: float) -> None:
         while not sending.done():
             due = started + (len(times) + rng.random()) / READS_A_SECOND
             time.sleep(max(0, due - time.perf_counter()))
-            path = f"{rng.choice(students)}/{rng.choice(['recommendations', 'mastery'])}"
+            path = f"{rng.choice(students)}/{rng.choice(['recommendations', 'mastery', 'next'])}"
             assert client.call("GET", f"/v1/students/{path}") == 200
             times.append(1000 * (time.perf_counter() - due))
         took, cpu = time.perf_counter() - started, cpu_of(server) - cpu
-    (size, rate, in_order), (median, tail) = load, np.percentile(times, [50, 99])
-    title = f"Batches of {size:,}{', flat out' * (not rate)}{', newest first' * (not in_order)}"
+    (size, rate, form), (median, tail) = load, np.percentile(times, [50, 99])
+    title = f"Batches of {size:,}, {form}{', flat out' * (not rate)}"
     print(
-        f"{title:30} {sending.result() / took:6,.0f} answers a second on {cpu / took:.0%} of a core"
-        f"; reads: median {median:.1f} ms, 99th percentile {tail:.1f} ms"
+        f"{title:38} {sending.result() / took:6,.0f} answers a second on {cpu / took:.0%} of a core"
+        f" ({sending.result() / cpu:,.0f} a CPU second); reads: median {median:.1f} ms, "
+        f"99th percentile {tail:.1f} ms"
     )
 
 

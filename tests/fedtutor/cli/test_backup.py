@@ -17,6 +17,7 @@ from fedtutor_client.backup import SITE
 from fedtutor_client.folder import AUDIT_FILE, JOURNAL_FILE, MODEL_FILE, TOKENS_FILE, SiteHome
 from fedtutor_client.privacy.audit import Ledger, Release
 from fedtutor_client.tutoring.school import School
+from fedtutor_client.web.platforms import Platforms, RecordStore
 from fedtutor_client.web.tokens import Tokens
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.protocol import transport
@@ -202,3 +203,16 @@ def test_a_revoked_school_stays_revoked_and_one_approved_since_stays_approved(tm
     (unknown,) = restored("server", backup, tmp_path / "new")["unknown"]
     assert "revoked" in unknown and unknown.endswith("east, north.")
     assert ServerHome(tmp_path / "new").coordinator == home.coordinator
+
+
+def test_a_removed_platform_stays_removed_or_the_restore_names_it(tmp_path):
+    folder, backup = site_folder(tmp_path / "site", EXPORT), tmp_path / "site.zip"
+    store = RecordStore(endpoint="https://lrs.example", user="u", password="p", added_at=1)
+    with closing(Platforms(folder)) as platforms:
+        platforms.follow("old store", store)
+        run("site", "backup", backup, "--dir", folder)
+        platforms.unfollow("old store")
+    assert "old store" not in json.dumps(restored("site", backup, folder))
+    with closing(Platforms(folder)) as platforms:
+        assert not platforms.stores()
+    assert "in use: old store" in json.dumps(restored("site", backup, tmp_path / "elsewhere"))

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple, get_args
 from urllib.parse import parse_qsl, urlencode
 
+import anyio
 from fastapi import APIRouter, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 from pylti1p3.registration import Registration as Keys
 
@@ -26,6 +26,8 @@ from fedtutor_client.web.tokens import Enrolment, Grant
 OPEN_PATHS = LOGIN_PATH, LAUNCH_PATH, KEYS_PATH, LEARNER_PATH
 """They need no token: each makes its own checks."""
 SIGN_IN_SECONDS = 300
+CHECKED_AT_ONCE = 8
+"""Launches that wait for a slow platform do not take the threads that readers need."""
 
 _REFUSED = "You could not be signed in"
 _AGAIN = "Open fedtutor from your course again."
@@ -45,6 +47,7 @@ class _SignIn(NamedTuple):
 
 def routes(school: School, platforms: Platforms, sessions: Sessions) -> APIRouter:
     router, begun = APIRouter(include_in_schema=False), Expiring[_SignIn](SIGN_IN_SECONDS)
+    few = anyio.CapacityLimiter(CHECKED_AT_ONCE)
 
     @router.get(KEYS_PATH)
     def keys() -> Response:
@@ -97,7 +100,7 @@ def routes(school: School, platforms: Platforms, sessions: Sessions) -> APIRoute
             return _session(school, platform, launch)
 
         try:
-            reply = sessions.begin(await run_in_threadpool(admit))
+            reply = sessions.begin(await anyio.to_thread.run_sync(admit, limiter=few))
         except LaunchRefused as refusal:
             reply = notice(_REFUSED, str(refusal), refusal.status)
         set_cookie(reply, f"fedtutor-{state}", "", platform.address + LAUNCH_PATH, 0)
