@@ -9,6 +9,7 @@ from fedtutor.cli import options
 from fedtutor.cli.audit import audit
 from fedtutor.cli.compare import compare_at_school
 from fedtutor.cli.models import accept, models, promote, rollback
+from fedtutor.cli.platforms import follow, lti
 from fedtutor.cli.reading import with_read_options
 from fedtutor.cli.serve import serve, token
 from fedtutor_common.errors import FedtutorError
@@ -94,6 +95,6 @@ def start(folder: options.SiteFolder = options.SITE_FOLDER) -> None:
     agent.start(SiteHome(folder))
 
 
-for command in models, promote, rollback, accept, audit, serve, token:
+for command in models, promote, rollback, accept, audit, serve, token, lti, follow:
     app.command()(command)
 app.command("compare")(compare_at_school)
