@@ -3,6 +3,7 @@
 import http.client
 import io
 import json
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -12,6 +13,7 @@ from fedtutor_client.backup import SITE
 from fedtutor_client.folder import JOURNAL_FILE, SiteHome
 from fedtutor_client.web import recording
 from fedtutor_common.runtime import backups
+from tests.support.manual import blocks
 from tests.support.serving import bearer, few, ready, served
 from tests.support.statements import answered, basic, id_of, viewed, voiding
 from tests.support.tutoring import holding, model, site_folder
@@ -178,3 +180,15 @@ def test_a_restore_joins_a_statement_with_its_voiding(tmp_path):
     frame = load_attempts(SiteHome(folder)).frame.query("student == 'back@lms.example'")
     assert frame["answer"].tolist() == [id_of(2)]
     assert frame["problem"].tolist() == [answered(2, "back")["object"]["id"]]
+
+
+@pytest.mark.slow
+def test_the_manuals_trial(school):
+    client = school[0]
+    (script,) = (block for block in blocks("platforms.md") if block.startswith("curl"))
+    script = script.replace("https://tutor.example.org:8470/", str(client.base_url))
+    script = script.replace("curl ", "curl -fsS --noproxy '*' -w '\\n' ")
+    token = client.headers["Authorization"].split()[1]
+    said = subprocess.check_output(["bash", "-ec", f"TOKEN={token}\n{script}"], text=True)
+    ids, problems, erased = map(json.loads, said.splitlines())
+    assert (len(ids), len(problems), erased) == (1, 3, {"known": True})
