@@ -23,7 +23,6 @@ from fedtutor_common.settings.loading import load_settings
 CURRICULUM = generate.MATHEMATICS.curriculum
 SKILLS = list(CURRICULUM.skills)
 PROBLEMS = {s: [p for p, tags in CURRICULUM.problems.items() if tags[0] == s] for s in SKILLS}
-STRONGEST = 10
 SEEDS = 10
 MASTERED = 0.8
 """The generator's own floor for a skill that a student knows already."""
@@ -38,9 +37,8 @@ def planted(skill: str) -> set[str]:
     return set(direct).union(*map(planted, direct))
 
 
-def precision(school: School) -> tuple[float, int]:
-    strongest = school.hypotheses()[:STRONGEST]
-    return fmean(link.prerequisite in planted(link.skill) for link in strongest), len(strongest)
+def planted_links(school: School) -> list[bool]:
+    return [link.prerequisite in planted(link.skill) for link in school.hypotheses()]
 
 
 def at_random(school: School, student: str, rng: Random) -> str:
@@ -83,20 +81,13 @@ def main() -> None:
     parser.add_argument("--students", type=int, default=40)
     given = parser.parse_args()
 
-    found: dict[str, list[tuple[float, int]]] = {"three schools' sums": [], "one school alone": []}
-    for seed in range(given.seed, given.seed + SEEDS):
-        sites = generate.schools(3, seed=seed).sites
-        # The sums come before training, and of these two models only tutor carries them.
-        for results, model in zip(found.values(), ("tutor", "dkt"), strict=True):
-            stored = train(in_process(sites), load_settings(model=model, rounds=1)).model
-            results.append(precision(School(stored, sites["alder"])))
-    print(f"Planted, among the {STRONGEST} strongest inferred prerequisites, over {SEEDS} seeds:")
-    for source, results in found.items():
-        shares, links = zip(*results, strict=True)
-        print(
-            f"  {source:22} mean {fmean(shares):.0%}, least {min(shares):.0%} "
-            f"({fmean(links):.1f} links a seed)"
-        )
+    seeds = range(given.seed, given.seed + SEEDS)
+    found = [planted_links(School(None, generate.schools(1, seed=s).sites["alder"])) for s in seeds]
+    links = [is_planted for school in found for is_planted in school]
+    print(
+        f"Over {SEEDS} schools, {fmean(links):.0%} of the inferred prerequisites are planted ones "
+        f"({len(links) / SEEDS:.1f} links a school)."
+    )
 
     sites = generate.schools(3, seed=given.seed).sites
     stored = train(in_process(sites), load_settings()).model

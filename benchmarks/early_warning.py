@@ -1,140 +1,167 @@
-"""On held-out students: does the flag foresee "does not get three in a row within ten attempts"?
+"""On real records: does the advice foresee who will do badly, and are faulty questions flagged?
 
-    python -m benchmarks.early_warning DATA/assist2009/corrected.csv.gz DATA/assist2009/split.csv
+    python -m benchmarks.early_warning DATA [--only attention levels flags] [--train]
 
-A case is a student on a skill after their 3rd, 5th or 7th answer, still without three in a row.
-The flag's constants were set on validation students, where precision and recall about meet. The
-running average gets two limits from them: its best F1, and the recall nearest the flag's.
-Also prints the ten strongest inferred prerequisites.
+DATA is a folder with `forget_se`, `dbe_kt22`, `oulad` and `assist2009`. Each set is cut at 40% of
+its answers by time, or of each student's where it has no times, and a `School` is opened on the
+earlier part. With --train, a model is also trained on that part as three sites.
+
+The constants in `fedtutor_client.tutoring` were chosen on `dbe_kt22`'s 2019 and 2022 cohorts, on
+ASSISTments, and within the first 40% of `forget_se` and of the other two cohorts.
 """
 
 import argparse
-from collections import defaultdict
-from copy import deepcopy
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
+import pandas as pd
+from sklearn.metrics import roc_auc_score
 
 from fedtutor.simulation.training import in_process, train
-from fedtutor_client.answers.rows import Row
-from fedtutor_client.data.exports.partition import into_sites
-from fedtutor_client.data.records import look_up
-from fedtutor_client.data.split import Role
-from fedtutor_client.folder.export_files import no_answers
-from fedtutor_client.tutoring.course import Course
-from fedtutor_client.tutoring.live_model import LiveModel
-from fedtutor_client.tutoring.progress import Practice, Progress
+from fedtutor_client.data import read
+from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Level
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.loading import load_settings
 
-CHECKS = (3, 5, 7)
-WITHIN = 10
+CUT = 0.4
+TOP = 0.15
+MISKEYED = 0.05
+FEWEST_STUDENTS = 20
+SEEDS = 20
+RANKS = {Level.STRUGGLING: 0, Level.MASTERED: 2}
 
 
-class Case(NamedTuple):
-    practice: Practice
-    chance: float
-    stuck: bool | None
-    """None where the student stopped short of ten answers without three in a row."""
+def sets(folder: Path) -> Iterator[tuple[str, Attempts]]:
+    yield "forget_se", read(folder / "forget_se/answers.csv.gz")
+    for name, column, parts in (
+        ("dbe_kt22", "cohort", ["2020", "2021"]),
+        ("oulad", "term", ["2013B", "2013J", "2014B", "2014J"]),
+    ):
+        whole = read(folder / name / "answers.csv.gz", ReadOptions(columns={"class": column}))
+        for part in parts:
+            chosen = whole.where((whole.frame["class"] == part).to_numpy())
+            if name == "oulad":  # A module is a class.
+                chosen.frame["class"] = (
+                    chosen.frame["skills"].groupby(chosen.frame["student"]).transform("first")
+                )
+            yield f"{name} {part}", chosen
+    yield "assist2009", read(folder / "assist2009/corrected.csv.gz")
 
 
-def cases_of(rows: list[Row], course: Course) -> list[Case]:
-    """Each chance is the model's, from the student's answers up to that moment."""
-    progress, live = Progress(), LiveModel(course.model, "", no_answers())
-    moments = defaultdict(list)
-    for row in rows:
-        live.add([row])
-        goals = course.goals(row.problem, row.skills)
-        progress.add(row, goals)
-        for skill, _ in goals:
-            practice = progress.skills[skill]
-            if len(practice.outcomes) in CHECKS and not practice.reached:
-                asked = look_up([(None, (skill,))], course.model.catalogue)
-                chance = live.chances([row.student], asked)[0, 0]
-                moments[skill].append((deepcopy(practice), float(chance)))
-    cases = []
-    for skill, checks in moments.items():
-        first = progress.skills[skill].outcomes[:WITHIN]
-        stuck = False if b"\1\1\1" in first else len(first) == WITHIN or None
-        cases += [Case(practice, chance, stuck) for practice, chance in checks]
-    return cases
+def is_early(frame: pd.DataFrame) -> pd.Series:
+    if "time" in frame:
+        return frame["time"] <= frame["time"].quantile(CUT)
+    own = frame.groupby("student")["correct"]
+    return own.cumcount() < CUT * own.transform("size")
 
 
-def gather(
-    data: Path, split_file: Path, model: Path | None
-) -> tuple[dict[Role, list[Case]], School]:
-    sites, split = into_sites([data], split_file=split_file)
-    stored = (
-        ModelFile.load(model) if model else train(in_process(sites, split), load_settings()).model
+def residuals(frame: pd.DataFrame) -> pd.Series:
+    return frame["correct"] - frame.groupby("problem")["correct"].transform("mean")
+
+
+def attention(name: str, frame: pd.DataFrame, school: School) -> str:
+    """Of the top 15% by risk, the share that ends in the bottom fifth on the later answers."""
+    early = is_early(frame)
+    later = residuals(frame)[~early].groupby(frame["student"].astype(str))
+    so_far = residuals(frame[early]).groupby(frame["student"].astype(str))
+    fewest = 3 if name.startswith("oulad") else 10  # A module has only a few assignments.
+    result = later.mean()[later.size() >= fewest]
+    result = result[result.index.isin(so_far.size().index)]
+    is_low, top = result <= result.quantile(0.2), round(TOP * len(result))
+    ranked = school.attention()
+    risk = pd.Series({each.student: each.risk for each in ranked})[result.index]
+    simple = -(so_far.sum() / (so_far.size() + 15))[result.index]
+    found = (
+        f"{rule} {is_low[values.nlargest(top).index].mean():.0%} "
+        f"(AUC {roc_auc_score(is_low, values):.3f})"
+        for rule, values in (("risk", risk), ("simple rule", simple))
     )
-    cases = defaultdict(list)
-    for attempts in sites.values():
-        school = School(stored, attempts)
-        students = list(school.students())
-        for student, role in zip(students, split.of_students(students), strict=True):
-            if role != Role.TRAIN:
-                cases[Role(role)] += cases_of(school.history(student), school.course)
-    return cases, school
+    listed = np.mean([each.listed for each in ranked])
+    return f"top {top} of {len(result)}: {', '.join(found)}; {listed:.0%} are listed"
 
 
-def scores(stuck: list[bool], flagged: object) -> tuple[float, float, float]:
-    return precision_recall_fscore_support(stuck, flagged, average="binary", zero_division=0)[:3]
+def three_in_a_row(outcomes: list[bool]) -> int:
+    """2 for three in a row and at most one mistake since, 0 for two mistakes in three or more."""
+    reached, streak, tries, mistakes = False, 0, 0, 0
+    for right in outcomes:
+        streak, tries, mistakes = (streak + 1) * right, tries + 1, mistakes + (not right)
+        if streak >= 3:
+            reached, tries, mistakes = True, 0, 0
+    return 2 if reached and mistakes < 2 else 0 if tries >= 3 and mistakes >= 2 else 1
 
 
-def averages(cases: list[Case]) -> np.ndarray:
-    return np.array([case.practice.right / len(case.practice.outcomes) for case in cases])
+def levels(_: str, frame: pd.DataFrame, school: School) -> str:
+    """AUC for later first answers to a question, on a skill that the student had begun."""
+    tagged = frame.assign(early=is_early(frame), again=frame.duplicated(["student", "problem"]))
+    tagged = tagged.assign(skill=tagged["skills"].astype("str").str.split(SKILL_SEPARATOR))
+    tagged = tagged.explode("skill").astype({"student": "str"})
+    past = tagged[tagged["early"]].groupby(["student", "skill"])["correct"].agg(list)
+    known = pd.DataFrame(
+        [
+            (student, m.skill, RANKS.get(m.level, 1), m.chance, m.answers)
+            for student in school.each(school.students())
+            for m in school.overview(student)[0]
+        ],
+        columns=["student", "skill", "level", "chance", "answers"],
+    ).join(past.map(three_in_a_row).rename("three in a row"), on=["student", "skill"])
+    cases = tagged[~tagged["early"] & ~tagged["again"]].merge(known, on=["student", "skill"])
+    if cases.empty:
+        return "no skill has answers on both sides of the cut"
+    rules = ("level", "three in a row", "chance")
+    aucs = ", ".join(f"{r} {roc_auc_score(cases['correct'], cases[r]):.3f}" for r in rules)
+    shares = " / ".join(f"{share:.0%}" for share in cases.groupby("level")["correct"].mean())
+    return f"{len(cases):,} answers: {aucs}; right from struggling to mastered: {shares}"
 
 
-def flags(cases: list[Case]) -> list[bool]:
-    return [case.practice.level(case.chance) == Level.STRUGGLING for case in cases]
+def flags(attempts: Attempts) -> str:
+    """A twentieth of the questions get a wrong key: the other of two choices, or one of three."""
+    frame, found = attempts.frame, []
+    students = frame.groupby("problem")["student"].nunique()
+    problems = students.index[students >= FEWEST_STUDENTS].astype(str)
+    for kind, share in ("two choices", 1), ("four choices", 1 / 3):
+        caught, others = [], []
+        for seed in range(SEEDS if len(problems) < 1000 else 1):
+            rng = np.random.default_rng(seed)
+            wrong = rng.choice(problems, max(1, round(MISKEYED * len(problems))), replace=False)
+            marked = ~frame["correct"] & (rng.random(len(frame)) < share)
+            correct = frame["correct"].mask(frame["problem"].isin(wrong), marked)
+            with School(None, replace(attempts, frame=frame.assign(correct=correct))) as school:
+                flagged = problems.isin(list(school.survey().excused))
+            caught.append(flagged[problems.isin(wrong)].mean())
+            others.append(flagged[~problems.isin(wrong)].mean())
+        found.append(f"{kind}: {np.mean(caught):.0%} flagged, {np.mean(others):.1%} of others")
+    return f"{len(problems):,} questions; {'; '.join(found)}"
 
 
-def show(title: str, cases: list[Case], limits: list[float]) -> None:
-    stuck, rates = [case.stuck is not False for case in cases], averages(cases)
-    print(f"{title}: {len(cases):,} cases, {np.mean(stuck):.0%} stuck")
-    rules = {"flag": (flags(cases), [case.practice.risk(case.chance) for case in cases])}
-    rules |= {f"running average under {limit:.2f}": (rates < limit, -rates) for limit in limits}
-    for rule, (flagged, rank) in rules.items():
-        precision, recall, f1 = scores(stuck, flagged)
-        auc = roc_auc_score(stuck, rank)
-        print(
-            f"  {rule:27} precision {precision:.2f}, recall {recall:.2f}, "
-            f"F1 {f1:.2f}, AUC {auc:.2f}"
-        )
+def trained(attempts: Attempts) -> ModelFile:
+    site = attempts.frame["student"].cat.codes.to_numpy() % 3
+    sites = {f"site-{number}": attempts.where(site == number) for number in range(3)}
+    return train(in_process(sites), load_settings()).model
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("split", type=Path)
-    parser.add_argument("--model", type=Path, help="Trained with this split; saves training one.")
+    parser.add_argument("--only", nargs="+", default=["attention", "levels", "flags"])
+    parser.add_argument("--train", action="store_true", help="Measure with a model as well.")
     given = parser.parse_args()
-    cases, school = gather(given.data, given.split, given.model)
-
-    tuning = [case for case in cases[Role.VALIDATION] if case.stuck is not None]
-    stuck, rates = [bool(case.stuck) for case in tuning], averages(tuning)
-    tried = {limit: scores(stuck, rates < limit) for limit in np.unique(rates)}
-    recall = scores(stuck, flags(tuning))[1]
-    limits = [
-        max(tried, key=lambda limit: tried[limit][2]),
-        min(tried, key=lambda limit: abs(tried[limit][1] - recall)),
-    ]
-    known = [case for case in cases[Role.TEST] if case.stuck is not None]
-    show("Test students", known, limits)
-    for answers in CHECKS:
-        after = [case for case in known if len(case.practice.outcomes) == answers]
-        show(f"After {answers} answers", after, limits)
-    show("With those who left early counted as stuck", cases[Role.TEST], limits)
-
-    print("\nThe strongest inferred prerequisites:")
-    name = school.course.name
-    for link in school.hypotheses()[:10]:
-        names = f"{name(link.prerequisite)} -> {name(link.skill)}"
-        print(f"{link.strength:5.1f} {link.students:5}  {names}")
+    for name, attempts in sets(given.data):
+        print(name)
+        earlier = attempts.where(is_early(attempts.frame).to_numpy())
+        models = {"no model": None} | ({"trained": trained(earlier)} if given.train else {})
+        for title, model in models.items():
+            with School(model, earlier) as school:
+                for measure in attention, levels:
+                    if measure.__name__ in given.only:
+                        found = measure(name, attempts.frame, school)
+                        print(f"  {measure.__name__}, {title}: {found}")
+        if "flags" in given.only and not name.startswith("oulad"):
+            print(f"  flags: {flags(attempts)}")
 
 
 if __name__ == "__main__":

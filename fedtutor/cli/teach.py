@@ -1,4 +1,4 @@
-"""`fedtutor predict | recommend | report`: a model and a school's export, turned into help."""
+"""`fedtutor attention | questions | report | recommend | predict`: a school's export, as help."""
 
 import re
 import sys
@@ -21,7 +21,15 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Data = Annotated[Path, typer.Argument(help="The school's export: a file, a folder or a zip.")]
+Sources = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="[MODEL] DATA",
+        help="A model.safetensors file if the school has one, and the school's export: "
+        "a file, a folder or a zip.",
+    ),
+]
+Classes = Annotated[list[str] | None, typer.Option("--class", help="A class. By default, all.")]
 Students = Annotated[
     list[str] | None,
     typer.Option("--student", help="A student's id, new or known. By default, all in DATA."),
@@ -36,9 +44,74 @@ FINDINGS_SHOWN = 5
 
 @app.command()
 @with_read_options
+def attention(
+    sources: Sources,
+    classes: Classes = None,
+    curriculum: options.Curriculum = None,
+    roster: Roster = None,
+    json: options.Json = False,
+    *,
+    reading: "ReadOptions",
+) -> None:
+    """The few students in each class to talk to, and why."""
+    from fedtutor_client.tutoring.classroom import class_title
+
+    with _open(sources, reading, curriculum=curriculum, roster=roster) as school:
+        chosen = _classes(known := school.classes(), classes)
+        ranked, names = school.attention(chosen), school.book.names
+    if json:
+        rows = [
+            asdict(each)
+            | {"name": names.get(each.student), "seen": each.seen and each.seen.isoformat()}
+            for each in ranked
+        ]
+        options.print_json({"students": rows})
+        return
+    listed = [each for each in ranked if each.listed]
+    for name, students in chosen.items():
+        own = [each for each in listed if each.classroom == name]
+        _show(f"{class_title(name, known)}: {len(own):,} of {len(students):,} to talk to.")
+        for number, each in enumerate(own, start=1):
+            pairs = zip(each.concerns, each.reasons, strict=True)
+            _show(
+                f"  {number}. {names.get(each.student, each.student)}{' (seen)' * bool(each.seen)}",
+                *(f"     {concern.capitalize()}. {reason}" for concern, reason in pairs),
+            )
+
+
+@app.command()
+@with_read_options
+def questions(
+    sources: Sources,
+    classes: Classes = None,
+    curriculum: options.Curriculum = None,
+    roster: Roster = None,
+    json: options.Json = False,
+    *,
+    reading: "ReadOptions",
+) -> None:
+    """How each question is doing, and which look miskeyed, broken or far too hard."""
+    with _open(sources, reading, curriculum=curriculum, roster=roster) as school:
+        chosen = _classes(school.classes(), classes).values()
+        found = school.questions([s for own in chosen for s in own] if classes else None)
+    if not found:
+        raise InputError(f"No answer in {sources[-1]} names its question.")
+    if json:
+        options.print_json({"questions": [*map(asdict, found)]})
+        return
+    _show("Students  At first  In the end  Tries  Strong  Weak  Question")
+    for each in found:
+        thirds = " " * 12 if each.strong is None else f"{each.strong:6.0%}  {each.weak:4.0%}"
+        shares = f"{each.right:8.0%}  {each.solved:10.0%}"
+        _show(f"{each.students:8}  {shares}  {each.tries:5.1f}  {thirds}  {each.name}")
+    flagged = [f"{each.name} looks {each.flags[0]}. {each.note}" for each in found if each.flags]
+    _show("", *(flagged or ["No question looks miskeyed, broken or far too hard."]))
+
+
+@app.command()
+@with_read_options
 def predict(
-    model: options.ModelPath,
-    data: Data,
+    sources: Sources,
     students: Students = None,
     problems: Annotated[
         bool, typer.Option("--problems", help="For each problem, in place of each skill.")
@@ -49,12 +122,11 @@ def predict(
     reading: "ReadOptions",
 ) -> None:
     """Each student's chance of success on each skill or problem, with the evidence for it."""
-    from fedtutor_client.tutoring.school import School
+    from fedtutor_client.tutoring.types import percent
 
-    options.use_one_thread()
-    with School.open(model, data, curriculum=curriculum, options=reading) as school:
+    with _open(sources, reading, curriculum=curriculum) as school:
         if problems and not school.course.problems:
-            raise InputError(f"{data} names skills and no problems; leave out --problems.")
+            raise InputError(f"{sources[-1]} names skills and no problems; leave out --problems.")
         if json:
             ask = school.problem_chances if problems else school.mastery
             _print_json((each, [*map(asdict, ask(each))]) for each in _chosen(school, students))
@@ -70,19 +142,22 @@ def predict(
                 _show(f"Student {student}", "Chance  Answers  On skills  Problem", *lines, "")
             else:
                 lines = [
-                    f"{row.chance:6.0%}  {row.right:5}  {row.answers:7}  {row.level:19}  {row.name}"
+                    f"{percent(row.chance):5}%  {percent(row.low):3}-{percent(row.high):<3}  "
+                    f"{row.right:5}  {row.answers:7}  {row.level:19}  {row.name}"
                     for row in school.mastery(student)
                 ]
                 _show(
-                    f"Student {student}", f"Chance  Right  Answers  {'Level':19}  Skill", *lines, ""
+                    f"Student {student}",
+                    f"Chance   Range   Right  Answers  {'Level':19}  Skill",
+                    *lines,
+                    "",
                 )
 
 
 @app.command()
 @with_read_options
 def recommend(
-    model: options.ModelPath,
-    data: Data,
+    sources: Sources,
     students: Students = None,
     count: Annotated[int, typer.Option(min=1, help="Steps for each student.")] = 3,
     curriculum: options.Curriculum = None,
@@ -92,12 +167,7 @@ def recommend(
     reading: "ReadOptions",
 ) -> None:
     """Where each student is stuck, why, and what to practise next."""
-    from fedtutor_client.tutoring.school import School
-
-    options.use_one_thread()
-    with School.open(
-        model, data, curriculum=curriculum, resources=resources, options=reading
-    ) as school:
+    with _open(sources, reading, curriculum=curriculum, resources=resources) as school:
         advice = (
             (s, school.alerts(s), school.recommend(s, count)) for s in _chosen(school, students)
         )
@@ -114,11 +184,8 @@ def recommend(
 @app.command()
 @with_read_options
 def report(
-    model: options.ModelPath,
-    data: Data,
-    classes: Annotated[
-        list[str] | None, typer.Option("--class", help="A class. By default, all.")
-    ] = None,
+    sources: Sources,
+    classes: Classes = None,
     hide_names: Annotated[
         bool, typer.Option("--hide-names", help="Number the students; no file holds an id or name.")
     ] = False,
@@ -132,22 +199,16 @@ def report(
     reading: "ReadOptions",
 ) -> None:
     """Save the teacher's pages and a CSV for each class, and print the findings."""
-    from fedtutor_client.tutoring.classroom import Classroom, class_title, classes_in, labels
-    from fedtutor_client.tutoring.school import School
+    from fedtutor_client.tutoring.classroom import Classroom, class_title, labels
     from fedtutor_client.web import report as reporting
 
-    options.use_one_thread()
-    with School.open(
-        model, data, curriculum=curriculum, resources=resources, roster=roster, options=reading
+    with _open(
+        sources, reading, curriculum=curriculum, resources=resources, roster=roster
     ) as school:
-        known = classes_in(school)
-        for name in set(classes or ()) - known.keys():
-            others = ", ".join(map(repr, [other for other in known if other][:10])) or "none"
-            raise InputError(f"There is no class {name!r}; the classes include {others}.")
+        known = school.classes()
         rooms = [
             Classroom(school, name, labels(school, students, hide_names=hide_names))
-            for name, students in known.items()
-            if not classes or name in classes
+            for name, students in _classes(known, classes).items()
         ]
         page = reporting.write(
             school,
@@ -157,13 +218,17 @@ def report(
             every_class=not classes,
             force=force,
         )
-        hypotheses = school.hypotheses()
+        hypotheses, findings = school.hypotheses(), {room: room.findings for room in rooms}
     if json:
         found = {
             room.name: {
                 "students": len(room.members),
-                "stuck_now": len(room.flagged),
-                "findings": [*map(asdict, room.findings)],
+                "stuck_now": len(room.listed),
+                "attention": [
+                    {"name": room.labels[each.student], "reasons": each.reasons}
+                    for each in room.listed
+                ],
+                "findings": [*map(asdict, findings[room])],
             }
             for room in rooms
         }
@@ -173,10 +238,27 @@ def report(
     for room in rooms:
         title = class_title(room.name, known)
         _show(
-            f"{title}: {len(room.flagged):,} of {len(room.members):,} stuck in their latest work.",
-            *(f"  {finding.text}" for finding in room.findings[:FINDINGS_SHOWN]),
+            f"{title}: {len(room.listed):,} of {len(room.members):,} to talk to.",
+            *(f"  {finding.text}" for finding in findings[room][:FINDINGS_SHOWN]),
         )
     print(f"\nReport: {page}")
+
+
+def _open(sources: list[Path], reading: "ReadOptions", **lists: Path | None) -> "School":
+    if len(sources) > 2 or sources[-1].suffix == ".safetensors":
+        raise InputError("Give DATA, or MODEL and then DATA. Put several exports in one folder.")
+    from fedtutor_client.tutoring.school import School
+
+    options.use_one_thread()
+    model = sources[0] if len(sources) == 2 else None
+    return School.open(model, sources[-1], options=reading, **lists)
+
+
+def _classes(known: dict[str, list[str]], chosen: list[str] | None) -> dict[str, list[str]]:
+    for name in set(chosen or ()) - known.keys():
+        others = ", ".join(map(repr, [other for other in known if other][:10])) or "none"
+        raise InputError(f"There is no class {name!r}; the classes include {others}.")
+    return {name: students for name, students in known.items() if not chosen or name in chosen}
 
 
 def _chosen(school: "School", students: list[str] | None) -> Iterator[str]:

@@ -45,16 +45,16 @@ def test_a_teacher_walks_from_the_class_to_a_student_to_a_recommendation(tmp_pat
         "skill,title,url\nMultiplication,Times tables,https://example.org/tables\n"
     )
     with School(None, alder(), folder=folder) as school:
-        for skill in ["multiply"] * 2 + ["divide"] * 4:
+        for skill in ["multiply"] * 1 + ["divide"] * 8:
             school.record(answer("new", skill, False, class_name="class-1"))
     lists = [f"--{path.stem}={path}" for path in folder.glob("[cr]*.*")]
 
     with serving(folder, *lists) as (process, link), opened(link) as page:
-        expect(page.locator("h1")).to_have_text("Waiting for the first model")
+        expect(page.locator("footer")).to_contain_text("this school's own answers alone")
         assert "token" not in page.url
         model().save(folder / "model.safetensors")
         page.get_by_role("link", name="class-1").click()
-        expect(page.locator(".findings").first).to_contain_text("are struggling with")
+        expect(page.locator("#attention")).to_contain_text("Pupil Zero")
         row = page.get_by_role("row", name="Pupil Zero")
         expect(row.locator(".struggling")).to_contain_text("▼")
         expect(row.locator(".too-little-evidence")).to_have_text("?")

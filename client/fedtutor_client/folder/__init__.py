@@ -39,6 +39,7 @@ COORDINATOR_KEY_FILE = "coordinator.pub"
 AUDIT_FILE = "audit.sqlite"
 JOURNAL_FILE = "journal.sqlite"
 TOKENS_FILE = "tokens.sqlite"
+SEEN_FILE = "seen.sqlite"
 PAGE_TOKEN_FILE = "page.token"
 
 LAST_EXPORT_FILE = "last-export.arrow"

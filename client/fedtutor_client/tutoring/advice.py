@@ -1,67 +1,73 @@
 """Why a student is stuck, and what they should practise next.
 
-The advice is a function of the student's history alone, so it needs no memory of earlier advice.
+The advice is a function of the estimates and the order of the course, so it needs no memory of
+earlier advice.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from fedtutor_client.tutoring.course import Course
-from fedtutor_client.tutoring.progress import BREAK_ANSWERS, Practice, Progress
-from fedtutor_client.tutoring.types import Alert, Gap, Level, Mastery, Move, Signal, Step
+from fedtutor_client.tutoring.progress import BREAK_ANSWERS
+from fedtutor_client.tutoring.pupil import Pupil
+from fedtutor_client.tutoring.survey import Survey
+from fedtutor_client.tutoring.types import (
+    Alert,
+    Gap,
+    Level,
+    Mastery,
+    Move,
+    Signal,
+    Step,
+    listing,
+    percent,
+)
 
 SECURE_CHANCE = 0.7
-"""Below this, a mastered prerequisite is worth checking. From it up, an untried one is not."""
-FIRM = 5
-"""Three in a row can be luck. A prerequisite gets this many right answers before moving on."""
+"""From this up, a prerequisite is no obstacle."""
+STUCK_BELOW = 0.6
+"""A struggling student is stuck when even the top of their interval is below this."""
 LONG_SITTING = 6
 """After this many tries in a row at a skill on which they are stuck, a student needs a change."""
-
-_SUSPICION = [
-    Level.STRUGGLING,
-    Level.PRACTISING,
-    Level.TOO_LITTLE_EVIDENCE,
-    Level.NOT_STARTED,
-    Level.MASTERED,
-]
+UNFINISHED_FIRST = 2
+"""Then comes a new skill, so that old business cannot keep a student from the course."""
 
 
 class Standing:
     """Where one student stands now."""
 
-    def __init__(self, course: Course, progress: Progress, chances: dict[str, float]) -> None:
-        self._course, self._progress, self._chances = course, progress, chances
-        self._practice = progress.skills
-        latest_first = sorted(self._practice, key=lambda skill: -self._practice[skill].last)
-        self._levels = {s: self._practice[s].level(chances[s]) for s in latest_first}
+    def __init__(self, course: Course, survey: Survey, pupil: Pupil) -> None:
+        self._course, self._survey, self._pupil = course, survey, pupil
+        self._progress, self._practice = pupil.progress, pupil.progress.skills
+        self._latest_first = sorted(self._practice, key=lambda skill: -self._practice[skill].last)
+        self._masteries: dict[str, Mastery] = {}
 
     def mastery(self, skill: str) -> Mastery:
-        practice = self._practice.get(skill)
-        answers, right = (len(practice.outcomes), practice.right) if practice else (0, 0)
-        name = self._course.name(skill)
-        return Mastery(skill, name, self._chances[skill], self._level(skill), answers, right)
+        if (found := self._masteries.get(skill)) is None:
+            found = self._masteries[skill] = self._pupil.mastery(skill, self._course)
+        return found
 
     def alerts(self) -> list[Alert]:
         """The recent ones first. A problem that stands for its own skill gets one alert."""
-        programming = list(self._progress.programming_alerts())
+        programming = list(self._progress.programming_alerts(self._survey.excused))
         named = {alert.name for alert in programming}
         stuck = (
             Alert(
                 Signal.STUCK,
                 skill,
                 self._course.name(skill),
-                _struggle(self._practice[skill]),
+                self._evidence(skill),
                 self._progress.is_recent(self._practice[skill].last),
                 self._gap(skill),
             )
-            for skill in self._at(Level.STRUGGLING)
+            for skill in filter(self._is_stuck, self._latest_first)
         )
         alerts = [*programming, *(alert for alert in stuck if alert.name not in named)]
         return sorted(alerts, key=lambda alert: not alert.recent)
 
     def steps(self, count: int) -> list[Step]:
         """Help where the student is stuck, then unfinished work, then new skills, then review."""
-        tiring = list(filter(self._needs_a_break, self._levels))
+        tiring = list(filter(self._needs_a_break, self._latest_first))
         chosen: dict[str, Step] = {}
         for step in self._candidates():
             # A student who needs a change is not sent to another skill that they are stuck on.
@@ -81,157 +87,134 @@ class Standing:
         return steps[:count]
 
     def _candidates(self) -> Iterator[Step]:
-        unfinished = self._at(Level.STRUGGLING, Level.PRACTISING, Level.TOO_LITTLE_EVIDENCE)
-        for skill in sorted(unfinished, key=lambda skill: not self._is_stuck(skill)):
-            yield from self._help_with(skill)
-
-        def promise(skill: str) -> tuple[int, bool, float]:
+        def urgency(skill: str) -> tuple[bool, bool, int]:
+            is_current = self._practice[skill].last == self._progress.answers - 1
             return (
-                len(self._missing(skill)),
-                skill not in self._course.taught,
-                -self._chances[skill],
+                not (self._is_stuck(skill) or self._mended(skill)),
+                not is_current,
+                self._place(skill),
             )
 
-        for skill in sorted(
-            self._course.offered.keys() - self._levels, key=lambda s: (promise(s), s)
-        ):
-            for other in self._course.needs.get(skill, ()):
-                if self._on_thin_evidence(other):
-                    yield self._review(other, f"confirm it before {self._course.name(skill)}")
-            yield self._start(skill)
+        done = set(filter(self._is_done, self._practice))
+        unfinished = sorted((s for s in self._latest_first if s not in done), key=urgency)
+        for skill in unfinished[:UNFINISHED_FIRST]:
+            yield from self._help_with(skill)
+
+        def promise(skill: str) -> tuple[int, int, float, str]:
+            return len(self._missing(skill)), self._place(skill), -self._chance(skill), skill
+
+        new = sorted(self._course.offered.keys() - self._practice.keys(), key=promise)
+        yield from map(self._start, new[:1])
+        for skill in unfinished[UNFINISHED_FIRST:]:
+            yield from self._help_with(skill)
+        yield from map(self._start, new[1:])
         # By evidence, since by chance alone a hard skill would take every turn.
-        mastered = self._at(Level.MASTERED)
-        for skill in sorted(mastered, key=lambda s: (self._practice[s].right, self._chances[s])):
-            yield self._review(skill, "check that it has stuck")
-
-    def _review(self, skill: str, purpose: str) -> Step:
-        return self._step(
-            Move.REVIEW, skill, f"Mastered with {_tally(self._practice[skill])}; {purpose}."
-        )
-
-    def _on_thin_evidence(self, skill: str) -> bool:
-        practice = self._practice.get(skill)
-        return bool(practice and practice.mastered and practice.goal > 1 and practice.right < FIRM)
+        for skill in sorted(done, key=lambda s: (self._practice[s].right, self._chance(s), s)):
+            reason = f"{self.mastery(skill).tally}; check that it has stuck."
+            yield self._step(Move.REVIEW, skill, reason)
 
     def _help_with(self, skill: str) -> Iterator[Step]:
-        practice, name, guess = self._practice[skill], self._course.name, self._course.inferred
-        stuck = self._is_stuck(skill)
-        if stuck and (gap := self._gap(skill)):
+        name, guess = self._course.name, self._course.inferred
+        if self._is_stuck(skill) and (gap := self._gap(skill)):
             reason = f"Stuck on {name(skill)}. {gap.reason}"
             yield self._step(Move.PREREQUISITE, gap.skill, reason, hypothesis=guess)
             if not self._needs_a_break(gap.skill):
                 yield self._step(Move.PRACTISE, skill, f"Come back to this after {gap.name}.")
             return
-        mended = [
-            other
-            for other in self._course.needs.get(skill, ())
-            if self._level(other) == Level.MASTERED and self._practice[other].last > practice.last
-        ]
-        if mended and practice.mistakes > 1:
+        if mended := self._mended(skill):
             reason = f"{name(mended[0])} has gone well since the last try, so return to this."
             yield self._step(Move.RETURN, skill, reason, hypothesis=guess)
-        elif stuck:
-            yield self._step(Move.PRACTISE, skill, f"{_struggle(practice)} No earlier gap shows.")
         else:
-            to_go = practice.goal - practice.streak
-            aim = f"{to_go} more in a row will master it" if practice.streak else _aim(practice)
-            yield self._step(Move.PRACTISE, skill, f"{_tally(practice)} so far; {aim}.")
+            yield self._step(Move.PRACTISE, skill, self._evidence(skill))
+
+    def _mended(self, skill: str) -> list[str]:
+        """The prerequisites that have become secure since the last try at a skill that is not."""
+        return [
+            other
+            for other in self._course.needs.get(skill, ())
+            if other in self._practice
+            and self._practice[other].last > self._practice[skill].last
+            and self._chance(other) >= SECURE_CHANCE > self._chance(skill)
+        ]
 
     def _start(self, skill: str) -> Step:
         needs, missing = self._course.needs.get(skill, ()), self._missing(skill)
-        *others, last = [*map(self._course.name, missing or needs)] or [""]
-        names = f"{', '.join(others)} and {last}" if others else last
+        names = listing([*map(self._course.name, missing or needs)])
         if missing:
             reason = f"Not started. It may go better after {names}."
         elif needs:
             reason = f"Not started, and it {self._builds_on} {names}, which should be no obstacle."
+        elif skill in self._survey.order:
+            reason = "Not started, and next in the order that others here take the course."
         else:
             reason = "Not started, and no other skill is known to come first."
         return self._step(
             Move.START, skill, reason, hypothesis=bool(needs) and self._course.inferred
         )
 
+    def _evidence(self, skill: str) -> str:
+        mastery = self.mastery(skill)
+        if self._course.is_problem(skill):
+            return f"Not solved in {mastery.answers} {'try' if mastery.answers == 1 else 'tries'}."
+        if mastery.level == Level.TOO_LITTLE_EVIDENCE:
+            return f"{mastery.tally}, which is too little to tell."
+        aim = "solving a usual exercise" if mastery.exercises else "getting a usual question right"
+        return f"{mastery.tally}, and now a {percent(mastery.chance)}% chance of {aim}."
+
     def _gap(self, skill: str) -> Gap | None:
         """The weakest prerequisite; and if the student is stuck on that too, its own weakest."""
 
-        def suspicion(other: str) -> tuple[bool, int, float]:
-            rank = _SUSPICION.index(self._level(other))
-            return self._needs_a_break(other), rank, self._chances[other]
+        def suspicion(other: str) -> tuple[bool, bool, float]:
+            return self._needs_a_break(other), other not in self._practice, self._chance(other)
 
         path = [skill]
-        while self._is_stuck(path[-1]) and (weak := self._suspects(path[-1])):
+        while self._is_stuck(path[-1]) and (weak := self._missing(path[-1])):
             path.append(min(weak, key=suspicion))
         if len(path) == 1:
             return None
         gap, name = path[-1], self._course.name
-        if gap not in self._practice:
-            state = "has not been practised yet"
-        elif self._levels[gap] == Level.MASTERED:
-            state = "was mastered but looks shaky"
+        if gap in self._practice:
+            state = f"is not mastered yet ({self.mastery(gap).tally})"
         else:
-            state = f"is not mastered yet ({_tally(self._practice[gap])})"
+            state = "has not been practised yet"
         through = f", through {name(path[1])}," if len(path) > 2 else ""
         reason = f"It {self._builds_on.replace(' on', through + ' on')} {name(gap)}, which {state}."
         return Gap(gap, name(gap), self._course.inferred, reason)
 
-    def _suspects(self, skill: str) -> list[str]:
-        """A shaky prerequisite is checked once in a struggle, so the advice cannot circle."""
-        shaky = [
-            other
-            for other in self._course.needs.get(skill, ())
-            if self._level(other) == Level.MASTERED
-            and self._chances[other] < SECURE_CHANCE
-            and self._practice[other].last < self._practice[skill].began
-            and self._practice[other].goal > 1
-        ]
-        return self._missing(skill) + shaky
-
     def _missing(self, skill: str) -> list[str]:
-        return [
-            other
-            for other in self._course.needs.get(skill, ())
-            if self._level(other) != Level.MASTERED
-            and (other in self._practice or self._chances[other] < SECURE_CHANCE)
-        ]
+        needs = self._course.needs.get(skill, ())
+        return [s for s in needs if self._chance(s) < SECURE_CHANCE and not self._is_done(s)]
 
     def _needs_a_break(self, skill: str) -> bool:
         if not self._is_stuck(skill):
             return False
         practice = self._practice[skill]
         rested = self._progress.answers - practice.last > BREAK_ANSWERS
-        return practice.sitting >= LONG_SITTING and not rested and not self._suspects(skill)
+        is_long = practice.sitting >= LONG_SITTING and not practice.outcomes[-1]
+        return is_long and not rested and not self._missing(skill)
 
     @property
     def _builds_on(self) -> str:
         return "may build on" if self._course.inferred else "builds on"
 
+    def _is_done(self, skill: str) -> bool:
+        """Mastered, or with no exercise left to solve."""
+        mastery = self.mastery(skill)
+        all_solved = mastery.exercises == mastery.solved >= self._survey.exercises[skill] > 0
+        return all_solved or mastery.level == Level.MASTERED
+
     def _is_stuck(self, skill: str) -> bool:
-        return self._level(skill) == Level.STRUGGLING
+        mastery = self.mastery(skill)
+        is_low = mastery.level == Level.STRUGGLING and mastery.high < STUCK_BELOW
+        # A weak student has a low chance on a hard skill before they have got any of it wrong.
+        has_failed = mastery.exercises - mastery.solved if mastery.exercises else 2
+        return is_low and has_failed > 0 and mastery.answers - mastery.right >= 2
 
-    def _at(self, *levels: Level) -> list[str]:
-        return [skill for skill, level in self._levels.items() if level in levels]
+    def _place(self, skill: str) -> int:
+        return self._survey.order.get(skill, len(self._survey.order))
 
-    def _level(self, skill: str) -> Level:
-        return self._levels.get(skill, Level.NOT_STARTED)
+    def _chance(self, skill: str) -> float:
+        return self.mastery(skill).chance
 
     def _step(self, move: Move, skill: str, reason: str, *, hypothesis: bool = False) -> Step:
-        return Step(move, skill, self._course.name(skill), self._chances[skill], reason, hypothesis)
-
-
-def _tally(practice: Practice) -> str:
-    return f"{practice.right} of {len(practice.outcomes)} right"
-
-
-def _aim(practice: Practice) -> str:
-    return "not solved yet" if practice.goal == 1 else f"the aim is {practice.goal} in a row"
-
-
-def _struggle(practice: Practice) -> str:
-    if practice.goal == 1:
-        return f"{practice.tries} tries without solving it."
-    if practice.mistakes == practice.tries:
-        return f"The last {practice.tries} answers were all wrong."
-    return (
-        f"{practice.mistakes} of the last {practice.tries} answers were wrong, "
-        f"without {practice.goal} right in a row."
-    )
+        return Step(move, skill, self._course.name(skill), self._chance(skill), reason, hypothesis)

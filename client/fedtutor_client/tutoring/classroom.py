@@ -1,19 +1,21 @@
 """A class as its teacher sees it: every student's standing, and what they have in common."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
 
 from fedtutor_client.answers.types import Erased
 from fedtutor_client.data.parsing.sources import natural_order
+from fedtutor_client.tutoring import findings, questions
+from fedtutor_client.tutoring.attention import Attention
+from fedtutor_client.tutoring.findings import About, Finding
+from fedtutor_client.tutoring.mistakes import Mistakes, mistakes
+from fedtutor_client.tutoring.questions import QuestionReport
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.tutoring.types import Alert, Mastery, Signal, titled
+from fedtutor_client.tutoring.types import Alert, Mastery, titled
 from fedtutor_common.runtime.spreadsheet import to_csv
-
-NO_CLASS = ""
 
 
 @dataclass(frozen=True)
@@ -23,30 +25,6 @@ class Member:
     """Their name, their id, or with names hidden a number."""
     skills: dict[str, Mastery]
     alerts: list[Alert]
-
-
-@dataclass(frozen=True)
-class Finding:
-    """Students of one class who have trouble with one skill or programming problem."""
-
-    subject: str
-    name: str
-    students: int
-    share: float
-    gap: str | None
-    gap_students: int
-    hypothesis: bool
-    text: str
-
-
-def classes_in(school: School) -> dict[str, list[str]]:
-    """The students of each class. Those who have none come last, under `NO_CLASS`."""
-    classes = defaultdict(list)
-    for student, own in school.students().items():
-        for name in own or [NO_CLASS]:
-            classes[name].append(student)
-    order = sorted(classes, key=lambda name: (name == NO_CLASS, natural_order(name)))
-    return {name: classes[name] for name in order}
 
 
 def class_title(name: str, classes: Collection[str]) -> str:
@@ -63,41 +41,84 @@ def labels(school: School, students: Iterable[str], *, hide_names: bool) -> dict
 
 
 class Classroom:
+    """Each part is worked out when it is first asked for. `labels` are by student."""
+
     def __init__(self, school: School, name: str, labels: dict[str, str]) -> None:
-        self.name, self.members = name, []
-        for student in school.each(labels):
-            with suppress(Erased):  # Since the class was listed.
-                practised, alerts = school.overview(student)
-                skills = {mastery.skill: mastery for mastery in practised}
-                self.members.append(Member(student, labels[student], skills, alerts))
+        self.school, self.name, self.labels = school, name, labels
+        self.survey = school.survey()
+        self.efforts = self.survey.work.among(self.survey.work.efforts, labels)
 
     @cached_property
-    def flagged(self) -> list[Member]:
-        """Those who are stuck in their latest work. The most alerts, old or new, come first."""
-        stuck = (m for m in self.members if any(alert.recent for alert in m.alerts))
-        return sorted(stuck, key=lambda member: -len(member.alerts))
+    def members(self) -> list[Member]:
+        members = []
+        for student, label in self.labels.items():
+            # They may have been erased since the class was listed.
+            with suppress(Erased), self.school.keeper.reading() as book:
+                standing = book.standing(student, afresh=True)
+                skills = {s: standing.mastery(s) for s in book.pupil(student).progress.skills}
+                members.append(Member(student, label, skills, standing.alerts()))
+        return members
+
+    @cached_property
+    def attention(self) -> dict[str, Attention]:
+        """By student, the highest risk first."""
+        ranked = self.school.attention({self.name: list(self.labels)})
+        return {each.student: each for each in ranked}
+
+    @cached_property
+    def listed(self) -> list[Attention]:
+        return [each for each in self.attention.values() if each.listed]
 
     @cached_property
     def skills(self) -> dict[str, list[Mastery]]:
-        """The standing of those who began each skill: in the order met, but rare ones last."""
-        standings, places = defaultdict(list), defaultdict(list)
+        """The standing of those who began each skill: in the course's order, but rare ones last."""
+        standings, order = defaultdict(list), self.survey.order
         for member in self.members:
-            for place, mastery in enumerate(member.skills.values()):
-                standings[mastery.skill].append(mastery)
-                places[mastery.skill].append(place)
-        few = len(self.members) / 4
-        order = sorted(places, key=lambda skill: (len(places[skill]) < few, fmean(places[skill])))
-        return {skill: standings[skill] for skill in order}
+            for skill, mastery in member.skills.items():
+                standings[skill].append(mastery)
+        few = len(self.members) / 10
+        places = {s: (len(own) < few, order.get(s, len(order))) for s, own in standings.items()}
+        return {skill: standings[skill] for skill in sorted(places, key=places.__getitem__)}
+
+    @cached_property
+    def excused_skills(self) -> set[str]:
+        """The problems that stand for their own skill and have a flag."""
+        flagged = (skill for item in self.survey.flags for skill in self.survey.skills[item])
+        return set(filter(self.school.course.is_problem, flagged))
+
+    @cached_property
+    def questions(self) -> dict[int, QuestionReport]:
+        """By item, in the order of the course."""
+        return questions.reports(self.survey, self.efforts, self.school.course.problem_name)
+
+    @cached_property
+    def assignments(self) -> Sequence[str]:
+        return questions.assignments(self.survey, self.efforts)
+
+    def item(self, problem: str) -> int | None:
+        """Of a problem that somebody in the class has answered."""
+        return self._items.get(problem)
+
+    def mistakes(self, item: int, *, hide_names: bool) -> Mistakes:
+        language = self.school.book.histories.export.attempts.language
+        return mistakes(self.survey.work, item, self.labels, language, hide_names=hide_names)
+
+    @cached_property
+    def messages(self) -> list[Finding]:
+        return list(findings.on_messages(self.survey.work, list(self.labels)))
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """The most widely shared trouble first."""
-        alike = defaultdict(list)
-        for member in self.members:
-            for alert in member.alerts:
-                alike[alert.name].append(alert)
-        found = (_finding(alerts, len(self.members)) for alerts in alike.values())
-        return sorted(found, key=lambda finding: (-finding.students, finding.name))
+        """Questions with a flag come first, and then the most widely shared trouble."""
+        size, alerts = len(self.labels), (a for member in self.members for a in member.alerts)
+        found = [*findings.on_questions(self.questions.values(), size), *self.messages]
+        named = {finding.name for finding in found}
+        found += (f for f in findings.on_skills(self.skills, alerts, size) if f.name not in named)
+        return sorted(found, key=lambda f: (f.about != About.QUESTION, -f.students, f.name))
+
+    @cached_property
+    def _items(self) -> dict[str, int]:
+        return {report.problem: item for item, report in self.questions.items()}
 
 
 def as_csv(room: Classroom, *, hide_names: bool) -> bytes:
@@ -115,27 +136,18 @@ def as_csv(room: Classroom, *, hide_names: bool) -> bytes:
                     skill,
                     mastery.name,
                     mastery.level.value,
-                    round(mastery.chance, 3),
+                    _cut(mastery.chance),
                     mastery.answers,
                     mastery.right,
                     gap and gap.name + " (hypothesis)" * gap.hypothesis,
+                    _cut(mastery.low),
+                    _cut(mastery.high),
                 )
 
-    header = "class student name skill skill_name level chance answers right likely_gap"
+    header = "class student name skill skill_name level chance answers right likely_gap low high"
     return to_csv(header.split(), rows())
 
 
-def _finding(alerts: list[Alert], size: int) -> Finding:
-    first, share = alerts[0], len(alerts) / size
-    stuck = any(alert.signal == Signal.STUCK for alert in alerts)
-    trouble = "struggling with" if stuck else "resubmitting without progress on"
-    percent = f"{share:.0%}" if share >= 0.01 else "Under 1%"
-    verb = "is" if len(alerts) == 1 else "are"
-    text = f"{percent} ({len(alerts)} of {size}) {verb} {trouble} {first.name}"
-    gaps = Counter((alert.gap.name, alert.gap.hypothesis) for alert in alerts if alert.gap)
-    (gap, hypothesis), sharing = gaps.most_common(1)[0] if gaps else ((None, False), 0)
-    if gap:
-        text += f"; the commonest gap {'may be' if hypothesis else 'is'} {gap} ({sharing} of them)"
-    return Finding(
-        first.subject, first.name, len(alerts), share, gap, sharing, hypothesis, f"{text}."
-    )
+def _cut(chance: float) -> float:
+    """Rounded down, so that it stays on the same side of a level's limit."""
+    return int(1000 * chance) / 1000

@@ -1,23 +1,26 @@
-"""The skills that a school teaches, what each rests on, and how to ask the model about them."""
+"""The skills that a school teaches, what each rests on, and what the federation expects of them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from heapq import nlargest
 from itertools import chain
 
 import numpy as np
+from scipy.special import logit
 
 from fedtutor_client.answers.histories import Histories
 from fedtutor_client.answers.rows import Question
 from fedtutor_client.data.records import encode, shared_id, warn_if_strange
 from fedtutor_client.data.table import LOCAL_PREFIX
-from fedtutor_client.statistics import skill_pairs
+from fedtutor_client.folder.export_files import no_answers
+from fedtutor_client.models.contract import Model
 from fedtutor_client.tutoring import prerequisites
-from fedtutor_client.tutoring.live_model import Asked, Inquiry, LiveModel, asked
+from fedtutor_client.tutoring.live_model import Asked, LiveModel, asked
 from fedtutor_client.tutoring.prerequisites import Hypothesis
-from fedtutor_client.tutoring.progress import IN_A_ROW
+from fedtutor_client.tutoring.survey import USUAL_EASE
 from fedtutor_client.tutoring.types import titled
+from fedtutor_client.tutoring.work import Worklog
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import Catalogue, Skill
 
@@ -27,43 +30,54 @@ MOST_SKILLS_OFFERED = 500
 
 
 class Course:
-    """The curriculum is the model's catalogue unless another is given. A skill that the model has
-    not met is still tracked, and gets the chance that the model gives to any unseen one.
+    """The curriculum is the model's catalogue unless another is given.
 
-    `hidden` are the catalogue's skills and problems that only erased students had.
+    A problem without skills is on the topic of its quiz or assignment. If it has none either, and
+    the school has no skills at all, it stands for its own skill. `hidden` are the catalogue's
+    skills and problems that only erased students had.
     """
 
     def __init__(
-        self, live: LiveModel, histories: Histories, curriculum: Catalogue | None, hidden: set[str]
+        self,
+        model: Model | None,
+        histories: Histories,
+        worklog: Worklog,
+        curriculum: Catalogue | None,
+        hidden: set[str],
     ) -> None:
-        export, site, model = histories.export, histories.site, live.model
-        self._live = live
-        self.model, self._export, self._site = model, export, site
-        known, attempts = model.catalogue, export.attempts
+        export, site = histories.export, histories.site
+        self.model, self._export, self._site, self._worklog = model, export, site, worklog
+        self._known = known = model.catalogue if model else Catalogue()
         self._plan = plan = curriculum or known
         self._problems_of: dict[str, list[str]] = defaultdict(list)
         self._skills_of = known.problems | {p: s for p, s in plan.problems.items() if s}
         for problem, skills in self._skills_of.items():
             for skill in skills:
                 self._problems_of[skill].append(problem)
+        attempts = export.attempts
         self._untagged = (
             known.skills.keys() == known.problems.keys()
             if attempts.frame.empty
             else "skills" not in attempts.frame
         )
-        self._goals: dict[Question, tuple[tuple[str, int], ...]] = {}
-        self.questions_on = lru_cache(maxsize=4)(self._questions_on)
+        self._topics: set[str] = set()
+        self._stand_ins = (known.skills.keys() & known.problems.keys()) - self._problems_of.keys()
+        self._stand_ins = self._stand_ins if self._untagged else set()
+        self._met: dict[Question, tuple[str, ...]] = {}
+        self._names: dict[str, str] = {}
+        self._expected: dict[str, float] = {}
 
         # An id with a slash may be another school's own quiz question.
-        planned = (skill for skill in plan.skills if skill not in hidden)
-        self.skills = dict.fromkeys(s for s in planned if "/" not in s or not self._alone(s))
+        by_topic = any(item.assignment for item in worklog.items)
+        unused = {skill for skill in self._stand_ins if by_topic or "/" in skill} | hidden
+        self.skills = dict.fromkeys(skill for skill in plan.skills if skill not in unused)
         """Skills are only ever added."""
         self.taught: Counter[str] = Counter()
         """The school's answers on each skill."""
         self._used: dict[str, Question] = {}
         self.meet(histories.questions)
-        for catalogue, name in (known, "The model"), (curriculum, "The curriculum"):
-            if catalogue:
+        for catalogue, name in (model and known, "The model"), (curriculum, "The curriculum"):
+            if isinstance(catalogue, Catalogue):
                 warn_if_strange(attempts, catalogue, site, name)
         self.inferred = not any(entry.prerequisites for entry in plan.skills.values())
 
@@ -72,21 +86,31 @@ class Course:
         for (problem, tags), answers in questions.items():
             if problem:
                 self._used[problem.removeprefix(LOCAL_PREFIX)] = problem, tags
-            for skill, _ in self.goals(problem, tags):
+            for skill in self.practised(problem, tags):
                 self.taught[skill] += answers
 
     def name(self, skill: str) -> str:
-        names = (c.skills.get(skill, Skill()).name for c in (self._plan, self.model.catalogue))
-        attempts = self._export.attempts
-        own = attempts.skill_names.get(skill) or attempts.wording.get(skill)
-        kind = "Problem" if self._alone(skill) else "Skill"
-        return next(filter(None, names), own) or titled(kind, skill.removeprefix(f"{self._site}/"))
+        if (name := self._names.get(skill)) is None:
+            listed = (c.skills[skill].name for c in (self._plan, self._known) if skill in c.skills)
+            name = next(filter(None, listed), self._export.attempts.skill_names.get(skill))
+            if not name and self.is_problem(skill):
+                # A platform may yet send its text, so this is not kept.
+                return self.problem_name(self.question(skill.removeprefix(f"{self._site}/"))[0])
+            kind = "Assignment" if skill in self._topics else "Skill"
+            name = self._names[skill] = name or titled(kind, skill)
+        return name
+
+    def problem_name(self, problem: str | None) -> str:
+        """Of the problem in this cell: its text if the export has that, or else its id."""
+        plain = (problem or "").removeprefix(LOCAL_PREFIX)
+        return self._export.attempts.wording.get(problem or "") or titled("Problem", plain)
 
     @property
     def problems(self) -> list[str]:
         """The school's own, and any other whose skills are known."""
         others = [p for p, skills in self._skills_of.items() if skills]
-        others += [p for p in self.skills if self._alone(p) and not p.startswith(f"{self._site}/")]
+        own = f"{self._site}/"
+        others += [p for p in self.skills if self.is_problem(p) and not p.startswith(own)]
         return list(dict.fromkeys([*self._used, *others]))
 
     def question(self, problem: str, tags: str | None = None) -> Question:
@@ -97,48 +121,77 @@ class Course:
     @property
     def unit(self) -> str:
         """What a teacher here calls a skill."""
-        return "problem" if self._untagged and not self._problems_of else "skill"
+        if self._stand_ins.issuperset(self.taught) and self._untagged and not self._problems_of:
+            return "problem"
+        return "topic" if self._topics else "skill"
 
-    def goals(self, problem: str | None, tags: str | None) -> tuple[tuple[str, int], ...]:
-        """The skills of an answer with these cells, each with the streak that masters it."""
-        if (problem, tags) not in self._goals:
-            skills = self.skills_of(problem, tags)
-            self._goals[problem, tags] = tuple(
-                (s, 1 if self._alone(s) else IN_A_ROW) for s in skills
-            )
+    def practised(self, problem: str | None, tags: str | None) -> tuple[str, ...]:
+        """The skills of an answer with these cells, which become part of the course."""
+        if (skills := self._met.get((problem, tags))) is None:
+            skills = tuple(self.skills_of(problem, tags))
             self.skills.update(dict.fromkeys(skills))
-        return self._goals[problem, tags]
+            if self._worklog.item((problem, tags)) is not None:  # So its assignment is known.
+                self._met[problem, tags] = skills
+        return skills
 
     def skills_of(self, problem: str | None, tags: str | None) -> Sequence[str]:
-        """The curriculum's, or else the tags, or else the problem itself."""
+        """The curriculum's, or else the tags, or else the assignment, or else the problem."""
         shared, tagged = self.asked(problem, tags)
         planned = problem and shared_id(problem, self._site, self._plan)
         mapped = self._skills_of.get(planned or "") or self._skills_of.get(shared or "")
-        return mapped or tagged or ([shared] if shared and self._untagged else [])
+        if mapped or tagged or not shared:
+            return mapped or tagged
+        item = self._worklog.item((problem, tags))
+        if item is not None and (topic := self._worklog.items[item].assignment):
+            self._topics.add(topic)
+            self._stand_ins.discard(topic)
+            return [topic]
+        if self._untagged and item is not None and shared not in self._topics:
+            self._stand_ins.add(shared)
+        return [shared] if self._untagged else []
+
+    def is_problem(self, skill: str) -> bool:
+        """Whether it is a problem that stands for its own skill."""
+        return skill in self._stand_ins
 
     def asked(self, problem: str | None, tags: str | None) -> Asked:
-        return asked((problem, tags), self._site, self.model.catalogue)
+        return asked((problem, tags), self._site, self._known)
+
+    def knows(self, question: Question) -> bool:
+        """Whether the model was trained with this problem."""
+        return self.asked(*question)[0] in self._known.problems
+
+    def expected(self, questions: Sequence[Question]) -> Array:
+        """The federation's log-odds of a right first answer to each, or NaN if it has none."""
+        known = np.array([self.knows(question) for question in questions], bool)
+        odds = np.full(len(questions), np.nan)
+        ways = [self.asked(*each) for each, there in zip(questions, known, strict=True) if there]
+        odds[known] = self._odds(ways)
+        return odds
+
+    def expected_on(self, skill: str) -> float:
+        """The ease of a skill's usual question, until the school's answers show it."""
+        if skill not in self._expected:
+            skills = [skill, *(self.skills.keys() - self._expected.keys())]
+            ways = [self._ways_to_ask(each) for each in skills]
+            owners = np.repeat(np.arange(len(ways)), list(map(len, ways)))
+            odds = self._odds([way for each in ways for way in each])
+            means = np.bincount(owners, np.nan_to_num(odds, nan=USUAL_EASE)) / np.bincount(owners)
+            self._expected.update(zip(skills, means.tolist(), strict=True))
+        return self._expected[skill]
 
     @cached_property
     def hypotheses(self) -> list[Hypothesis]:
-        """From the federation's sums or the school's own, whichever count more students."""
-        if not self.inferred:
-            return []
+        """From the school's own export. The order of assignments or problems is no hypothesis."""
         skills = [skill for skill, _ in self.taught.most_common(MOST_SKILLS_COMPARED)]
+        skills = [s for s in skills if s not in self._topics and not self.is_problem(s)]
+        if not (self.inferred and skills):
+            return []
         own = Catalogue.model_construct(
             skills=dict.fromkeys(skills, Skill()), problems=self._skills_of
         )
         records = encode(self._export.attempts, own, self._site)
-        table = skill_pairs.count_pairs(
-            records, np.ones(len(records.students), bool), own.skill_rows
-        )
-        shared = self.model.statistics.get(skill_pairs.TABLE)
-        if shared is not None and prerequisites.students_in(shared) > prerequisites.students_in(
-            table
-        ):
-            table, skills = shared, list(self.model.catalogue.skills)
-        found = prerequisites.infer(table, skills)
-        return [link for link in found if {link.prerequisite, link.skill} <= self.skills.keys()]
+        return prerequisites.infer(prerequisites.count_pairs(records, own.skill_rows), skills)
 
     @cached_property
     def needs(self) -> dict[str, tuple[str, ...]]:
@@ -150,33 +203,29 @@ class Course:
 
     @cached_property
     def offered(self) -> dict[str, None]:
-        """What any student may be advised to start: every skill or, of very many, the most taught.
-
-        The model is asked about these for each student, and about others once they are begun.
-        """
+        """What a student may be advised to start: every skill or, of very many, the most taught."""
         if len(self.skills) <= MOST_SKILLS_OFFERED:
             return self.skills
         usual = nlargest(MOST_SKILLS_OFFERED, self.skills, key=self.taught.__getitem__)
         return dict.fromkeys(chain(usual, *self.needs.values()))
 
-    def _questions_on(self, skills: tuple[str, ...]) -> tuple[Inquiry, Array]:
-        """What to ask the model about these skills, and how many questions stand for each."""
-        ways = [self._ways_to_ask(skill) for skill in skills]
-        questions = self._live.questions([way for each in ways for way in each])
-        return questions, np.array([len(each) for each in ways])
+    @cached_property
+    def _federation(self) -> LiveModel | None:
+        """The model as it arrived, before any of this school's answers."""
+        if self.model is None or self.model.spec.predicts_mastery:
+            return None
+        return LiveModel(self.model, self._site, no_answers())
+
+    def _odds(self, ways: Sequence[Asked]) -> Array:
+        if not ways or (live := self._federation) is None:
+            return np.full(len(ways), np.nan)
+        return np.asarray(logit(live.chances([""], live.questions(ways))[0].clip(0.01, 0.99)))
 
     def _ways_to_ask(self, skill: str) -> list[Asked]:
-        if self._alone(skill):
+        if self.is_problem(skill):
             return [(skill, ())]
-        if skill in self.model.catalogue.skills or skill not in self._problems_of:
+        if skill in self._known.skills or skill not in self._problems_of:
             return [(None, (skill,))]
         # The model was trained without this curriculum, and knows the skill by its problems.
         problems = self._problems_of[skill][:MOST_PROBLEMS_ASKED]
         return [self.asked(*self._export.question(problem)) for problem in problems]
-
-    def _alone(self, skill: str) -> bool:
-        """Whether it is a problem that stands for its own skill."""
-        known = self.model.catalogue
-        listed = skill in known.skills or skill in self._plan.skills
-        is_problem = skill in known.problems or not listed
-        return self._untagged and is_problem and skill not in self._problems_of

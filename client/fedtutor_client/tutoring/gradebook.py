@@ -3,10 +3,8 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain
-
-import numpy as np
 
 from fedtutor_client.answers import erasure
 from fedtutor_client.answers.histories import Histories, News
@@ -15,31 +13,21 @@ from fedtutor_client.answers.types import Erased
 from fedtutor_client.models.building import restore
 from fedtutor_client.tutoring.advice import Standing
 from fedtutor_client.tutoring.course import Course
+from fedtutor_client.tutoring.estimates import Estimates
 from fedtutor_client.tutoring.lists import Lists
 from fedtutor_client.tutoring.live_model import LiveModel
-from fedtutor_client.tutoring.progress import Progress
+from fedtutor_client.tutoring.pupil import Pupil
 from fedtutor_client.tutoring.register import Register
-from fedtutor_client.tutoring.resources import Library, Trial
-from fedtutor_client.tutoring.types import NoModelYet, ProblemChance, Resource
-from fedtutor_common.protocol.arrays import Array
+from fedtutor_client.tutoring.resources import Library
+from fedtutor_client.tutoring.survey import Survey
+from fedtutor_client.tutoring.types import ProblemChance, Resource
+from fedtutor_client.tutoring.work import Worklog
 from fedtutor_common.protocol.modelfile import ModelFile
 
 FAR_BEHIND = 100
 """Answers since a student was last asked about, at which `overdue` lists them."""
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(slots=True)
-class Pupil:
-    """What one student's answers show without any model."""
-
-    progress: Progress = field(default_factory=Progress)
-    tried: Counter[str | None] = field(default_factory=Counter)
-    """Their answers to each problem."""
-    trials: dict[str, list[Trial]] = field(default_factory=dict)
-    """By resource."""
-    unsettled: list[Trial] = field(default_factory=list)
 
 
 class Gradebook:
@@ -57,13 +45,13 @@ class Gradebook:
         self._curriculum, journal, table = lists.curriculum, histories.journal, histories.table()
         self.register = Register(table)
         self.take_roster(lists)
-        self._course: Course | None = None
+        self._worklog = Worklog(table)
         self._live: LiveModel | None = None
         if stored:
             model = restore(erasure.with_names_back(stored, journal, self.names_in_use()))
             self._live = LiveModel(model, histories.site, table)
-            self._course = self._course_of(self._live)
-        self.library = Library(_by_skill_id(lists.resources, self._course))
+        self._plan_course()
+        self.library = Library(_by_skill_id(lists.resources, self.course))
         self._pupils: dict[str, Pupil] = {}
         self.rewritten: set[str] = set()
         """The students whose history has to be read again."""
@@ -74,17 +62,15 @@ class Gradebook:
         lists.warn_if_strange(histories.export.spans)
 
     @property
-    def course(self) -> Course:
-        if self._course is None:
-            raise NoModelYet
-        return self._course
+    def survey(self) -> Survey:
+        return self.estimates.survey
 
     def names_in_use(self) -> set[str]:
         plan = self._curriculum
         return self.histories.names().union(*((plan.skills, plan.problems) if plan else ()))
 
     def take_roster(self, lists: Lists) -> None:
-        self.names = self.histories.export.attempts.student_names | lists.names
+        self.names, self._listed_names = self.histories.student_names | lists.names, lists.names
         self.register.take_roster(lists.classes)
         for student in self.histories.journal.erased(lists.students):
             self.names.pop(student, None)
@@ -93,8 +79,9 @@ class Gradebook:
     def take_in(self, news: News) -> None:
         self.histories.advance(news)
         self.rewritten |= news.rewritten
-        if self._course and self._live:
-            self._course.meet(news.questions)
+        self._worklog.add(news.added)
+        self.course.meet(news.questions)
+        if self._live:
             self._live.add(news.added)
         self._behind.update(row.student for row in news.added)
         for row in news.added:
@@ -105,13 +92,16 @@ class Gradebook:
         self._users |= news.users
         for student in news.users:
             self._load(student)
+        self.names.update({s: n for s, n in news.names.items() if s not in self._listed_names})
         if news.erasures:
             self._forget_erased()
 
     def settle(self, student: str) -> None:
         """Read the student's history again, if that is due."""
         if student in self.rewritten:
-            rows = self._load(student)
+            rows = self.histories.of(student)
+            self._worklog.replace(student, rows)
+            self._load(student, rows)
             if self._live:
                 self._live.replace(student, rows)
             self.rewritten.remove(student)
@@ -127,9 +117,9 @@ class Gradebook:
             self.settle(student)
         known = [student for student in students if student in self.register]
         for student in known:
-            self.pupil(student)
-        if self._course and known:
-            self._skill_chances(known, self._course.offered)
+            self.estimates.catch_up(self.pupil(student), afresh=True)
+        if self._live and known:
+            self._live.chances(known, self._live.questions([(None, ())]))
 
     def pupil(self, student: str) -> Pupil:
         """One without answers is a new student. Raises `Erased`."""
@@ -141,46 +131,33 @@ class Gradebook:
             self._load(student)
         return self._pupils.get(student) or Pupil()
 
-    def standing(self, student: str, *, every_skill: bool = False) -> Standing:
-        pupil, course = self.pupil(student), self.course
-        wanted = course.skills if every_skill else pupil.progress.skills
-        chances: dict[str, float] = {}
-        for skills in course.offered, [skill for skill in wanted if skill not in course.offered]:
-            chances.update(
-                zip(skills, *self._skill_chances([student], skills).tolist(), strict=True)
-            )
-        return Standing(course, pupil.progress, chances)
+    def standing(self, student: str, *, afresh: bool = False) -> Standing:
+        """See `Estimates.catch_up` for `afresh`."""
+        self.estimates.catch_up(pupil := self.pupil(student), afresh=afresh)
+        return Standing(self.course, self.survey, pupil)
 
     def problem_chances(
         self, student: str, problems: Sequence[str], time: float | None, tags: str | None = None
     ) -> list[ProblemChance]:
         pupil, course = self.pupil(student), self.course
-        assert self._live
         cells = [course.question(problem, tags) for problem in problems]
-        asked = [course.asked(*each) for each in cells]
-        chances = self._live.chances([student], self._live.questions(asked), time)[0]
+        if self._live:
+            questions = self._live.questions([course.asked(*each) for each in cells])
+            chances = self._live.chances([student], questions, time)[0].tolist()
+        else:
+            self.estimates.catch_up(pupil)
+            chances = [self.estimates.chance(pupil, each) for each in cells]
         found, practice = [], pupil.progress.skills
-        for name, each, chance, (shared, _) in zip(problems, cells, chances, asked, strict=True):
-            known = shared in course.model.catalogue.problems
+        for name, each, chance in zip(problems, cells, chances, strict=True):
             skills, own = tuple(course.skills_of(*each)), pupil.tried[each[0]]
             evidence = sum(len(practice[skill].outcomes) for skill in skills if skill in practice)
-            found.append(ProblemChance(name, skills, float(chance), own, evidence, known))
+            found.append(ProblemChance(name, skills, chance, own, evidence, course.knows(each)))
         return found
 
-    def _skill_chances(self, students: Sequence[str], skills: Iterable[str]) -> Array:
-        """[students, skills]"""
-        if not (skills := tuple(skills)):
-            return np.empty((len(students), 0))
-        assert self._live
-        questions, sizes = self.course.questions_on(skills)
-        each = self._live.chances(students, questions)
-        chances: Array = np.add.reduceat(each, np.cumsum(sizes) - sizes, axis=1) / sizes
-        return chances
-
-    def _load(self, student: str) -> list[Row]:
-        """All that needs no model. Returns the student's history."""
+    def _load(self, student: str, rows: list[Row] | None = None) -> None:
+        """All that needs no model. `rows` is the student's history, if it has just been read."""
         self._unload(student)
-        pupil, rows, start = Pupil(), self.histories.of(student), 0
+        pupil, rows, start = Pupil(), rows or self.histories.of(student), 0
         uses = self.histories.entries(student).uses if student in self._users else ()
         for use in sorted(uses, key=lambda use: use.after):
             self._count(pupil, rows[start : use.after])
@@ -192,7 +169,6 @@ class Gradebook:
             self.register.replace(student, rows, has_used=bool(uses))
         if rows or uses:
             self._pupils[student] = pupil
-        return rows
 
     def _unload(self, student: str) -> None:
         if pupil := self._pupils.pop(student, None):
@@ -201,9 +177,10 @@ class Gradebook:
 
     def _count(self, pupil: Pupil, rows: Sequence[Row]) -> None:
         for row in rows:
-            goals = self._course.goals(row.problem, row.skills) if self._course else ()
-            pupil.progress.add(row, goals)
+            pupil.observations.append(seen := self.estimates.observation(row))
+            pupil.progress.add(row, seen.skills, is_program=seen.is_program)
             pupil.tried[row.problem] += 1
+        pupil.answered_at = self._worklog.changes
         if pupil.unsettled:
             settle = self.library.settle
             pupil.unsettled = [t for t in pupil.unsettled if not settle(t, pupil.progress)]
@@ -217,23 +194,30 @@ class Gradebook:
             self._users.discard(student)
             self._behind.pop(student, None)
             self.names.pop(student, None)
+            self._worklog.forget(student)
             if self._live:
                 self._live.forget(student)
         self.histories.drop_erased()
-        if self._live:
-            self._course = self._course_of(self._live)
+        self._plan_course()
 
-    def _course_of(self, live: LiveModel) -> Course:
-        histories, model = self.histories, live.model
-        hidden = erasure.hidden_names(histories.journal, model.catalogue, histories.orphans)
-        return Course(live, histories, self._curriculum, hidden and hidden - self.names_in_use())
+    def _plan_course(self) -> None:
+        histories, model, hidden = (
+            self.histories,
+            self._live.model if self._live else None,
+            set[str](),
+        )
+        if model:
+            hidden = erasure.hidden_names(histories.journal, model.catalogue, histories.orphans)
+        hidden = hidden and hidden - self.names_in_use()
+        self.course = Course(model, histories, self._worklog, self._curriculum, hidden)
+        self.estimates = Estimates(self.course, self._worklog)
 
 
-def _by_skill_id(resources: Iterable[Resource], course: Course | None) -> Iterator[Resource]:
+def _by_skill_id(resources: Iterable[Resource], course: Course) -> Iterator[Resource]:
     """A teacher may list a resource under the skill's name."""
-    ids = {course.name(skill).casefold(): skill for skill in course.skills} if course else {}
+    ids = {course.name(skill).casefold(): skill for skill in course.skills}
     for resource in resources:
-        if course is None or resource.skill in course.skills:
+        if resource.skill in course.skills:
             yield resource
         elif skill := ids.get(resource.skill.casefold()):
             yield replace(resource, skill=skill)

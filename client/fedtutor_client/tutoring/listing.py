@@ -8,4 +8,4 @@ from fedtutor_common.protocol.modelfile import ModelFile
 def listed_by(model: ModelFile, attempts: Attempts) -> set[str]:
     """The students whom teachers would be shown, if these were all of the school's answers."""
     with School(model, attempts) as school:
-        return {student for student in school.each(school.students()) if school.alerts(student)}
+        return {each.student for each in school.attention() if each.listed}

@@ -1,4 +1,4 @@
-"""Guess which skills come before which, from the statistic of skill pairs.
+"""Guess which skills come before which, from the school's own answers.
 
 A is a likely prerequisite of B when three things agree:
 
@@ -14,13 +14,18 @@ from statistics import NormalDist
 
 import numpy as np
 
-from fedtutor_client.statistics.skill_pairs import COLUMNS
+from fedtutor_client.data.records import NONE, Records
 from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.catalogue import UNSEEN
 
+COLUMNS = 4
+FIRST_ANSWERS = 5
 FEWEST_STUDENTS = 20
 TRANSFER_WEIGHT = 2.0
-CHANCE_FINDINGS = 2
-"""The bar is set so that about this many unrelated pairs would pass it."""
+FALSE_ALARMS = 0.1
+"""The bar is set so that this share of schools would see a link between any unrelated skills."""
+LEAST_SIGN = 1.0
+"""Transfer and association must each reach this many standard errors."""
 MOST_PER_SKILL = 3
 
 
@@ -39,7 +44,7 @@ def infer(table: Array, skills: list[str]) -> list[Hypothesis]:
     needs: dict[str, list[str]] = defaultdict(list)
     found = []
     tested = np.triu(students >= FEWEST_STUDENTS, 1).sum()
-    bar = NormalDist().inv_cdf(1 - CHANCE_FINDINGS / max(tested, 40 * CHANCE_FINDINGS))
+    bar = NormalDist().inv_cdf(1 - FALSE_ALARMS / max(tested, 20))
     pairs = np.argwhere(strength >= bar).tolist()
     for a, b in sorted(pairs, key=lambda pair: -strength[*pair]):
         first, then = skills[a - 1], skills[b - 1]
@@ -49,9 +54,34 @@ def infer(table: Array, skills: list[str]) -> list[Hypothesis]:
     return found
 
 
-def students_in(table: Array) -> float:
-    """A measure of the evidence in a table: the students behind each skill, summed."""
-    return float(table[:: math.isqrt(len(table)) + 1, 0].sum())
+def count_pairs(records: Records, skill_rows: int) -> Array:
+    """For each pair of skills, how the students fared who took one before the other.
+
+    A student's form on a skill is their success on its first few answers, less their mean over all
+    skills. The row of A and B has the number who took A before B, and their summed form on A, on B,
+    and its product. The row of A with itself counts all who took A.
+
+    Answers with several skills are left out: they would tie those skills to each other.
+    """
+    sets = records.questions.skill_sets
+    skill = np.where((sets != NONE).sum(1) == 1, sets[:, 0], UNSEEN)[records.questions.skill_set]
+    rows = np.flatnonzero(skill != UNSEEN)
+    keys = records.student[rows].astype(np.int64) * skill_rows + skill[rows]
+    order = np.argsort(keys, kind="stable")
+    keys, starts, answers = np.unique(keys[order], return_index=True, return_counts=True)
+    right = np.r_[0, np.cumsum(records.correct[rows[order]])]
+    used = np.minimum(answers, FIRST_ANSWERS)
+    success = (right[starts + used] - right[starts]) / used
+
+    table = np.zeros((skill_rows, skill_rows, COLUMNS))
+    in_time = np.argsort(order[starts])
+    for own in np.split(in_time, np.flatnonzero(np.diff(keys[in_time] // skill_rows)) + 1):
+        if len(own) > 1:
+            skills, form = keys[own] % skill_rows, success[own] - success[own].mean()
+            a, b = np.triu_indices(len(own))
+            cells = np.ones(len(a)), form[a], form[b], form[a] * form[b]
+            table[skills[a], skills[b]] += np.column_stack(cells)
+    return table.reshape(-1, COLUMNS)
 
 
 def _strengths(table: Array) -> tuple[Array, Array]:
@@ -74,7 +104,8 @@ def _strengths(table: Array) -> tuple[Array, Array]:
     transfer = (on_b - before * mean) / np.sqrt(variance * balance)
     strength = (association + TRANSFER_WEIGHT * transfer) / math.hypot(1, TRANSFER_WEIGHT)
     order = np.sqrt(((before - before.T) / np.maximum(both, 1)).clip(0, 1))
-    return strength * order * ((both >= FEWEST_STUDENTS) & (association > 0)), both
+    agree = np.minimum(association, transfer) >= LEAST_SIGN
+    return strength * order * ((both >= FEWEST_STUDENTS) & agree), both
 
 
 def _rests_on(skill: str, other: str, needs: dict[str, list[str]]) -> bool:

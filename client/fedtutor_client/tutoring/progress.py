@@ -1,22 +1,13 @@
-"""What a student's answers show, kept up one at a time, and when that calls for a warning."""
+"""A student's answers as plain counts, kept up one at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from fedtutor_client.answers.rows import Row
 from fedtutor_client.data.table import LOCAL_PREFIX
 from fedtutor_client.tutoring.messages import gist
-from fedtutor_client.tutoring.types import Alert, Level, Signal, titled
+from fedtutor_client.tutoring.types import Alert, Signal, titled
 
-IN_A_ROW = 3
-"""Right answers that master a skill. Where a problem stands for its own skill, one does."""
-FEWEST_ANSWERS = 3
-FEWEST_MISTAKES = 2
-"""One slip neither raises a flag nor takes mastery away."""
-MODEL_WEIGHT = 8.0
-"""The model's chance counts as this many answers beside the student's own."""
-RISK_LIMIT = 0.6
-"""This and `MODEL_WEIGHT` were chosen on validation students: see benchmarks/early_warning.py."""
 BREAK_ANSWERS = 5
 """This many answers on other skills end a sitting."""
 RECENT_ANSWERS = 10
@@ -28,64 +19,25 @@ FRUITLESS_SUBMISSIONS = 3
 class Practice:
     """One student on one skill. Positions count all of the student's answers, from 0."""
 
-    goal: int
-    """The streak that masters it."""
-    first: int
     last: int = 0
     outcomes: bytearray = field(default_factory=bytearray)
     right: int = 0
-    streak: int = 0
-    reached: bool = False
-    """Whether the goal has ever been met."""
-    began: int = 0
-    """The position of the first of `tries`."""
-    tries: int = 0
-    """Answers since the goal was last met, of which `mistakes` were wrong."""
-    mistakes: int = 0
     sitting: int = 0
-    """Those of `tries` that came without a break."""
+    """The latest answers that came without a break."""
+    exercises: int = 0
+    """The programs tried, of which `solved` have passed."""
+    solved: int = 0
 
     def add(self, correct: bool, position: int) -> None:
-        if not self.tries:
-            self.began = position
         self.sitting = 1 + self.sitting * (position - self.last <= BREAK_ANSWERS)
         self.last = position
         self.outcomes.append(correct)
         self.right += correct
-        self.streak = (self.streak + 1) * correct
-        self.tries += 1
-        self.mistakes += not correct
-        if self.streak >= self.goal:
-            self.reached, self.tries, self.mistakes, self.sitting = True, 0, 0, 0
-
-    @property
-    def mastered(self) -> bool:
-        return self.reached and self.mistakes < FEWEST_MISTAKES
-
-    def risk(self, chance: float) -> float:
-        """The chance of missing the goal: three in a row within ten tries, or one within four.
-
-        Past that limit, it is the chance of missing it again in as few tries as could meet it.
-        """
-        if self.tries < FEWEST_ANSWERS or self.mistakes < FEWEST_MISTAKES:
-            return 0.0
-        success = (MODEL_WEIGHT * chance + self.tries - self.mistakes) / (MODEL_WEIGHT + self.tries)
-        at_streak = [float(length == self.streak) for length in range(self.goal)]
-        for _ in range(max(3 * self.goal + 1 - self.tries, self.goal)):
-            at_streak = [sum(at_streak) * (1 - success), *(p * success for p in at_streak[:-1])]
-        return sum(at_streak)
-
-    def level(self, chance: float) -> Level:
-        if self.mastered:
-            return Level.MASTERED
-        if len(self.outcomes) < FEWEST_ANSWERS:
-            return Level.TOO_LITTLE_EVIDENCE
-        return Level.STRUGGLING if self.risk(chance) >= RISK_LIMIT else Level.PRACTISING
 
 
 @dataclass(slots=True)
 class _Unsolved:
-    """One student's submissions to one programming problem, since they last solved it."""
+    """One student's submissions to one programming problem, which they have yet to solve."""
 
     best: tuple[float, bool] = (-1, False)
     fruitless: int = 0
@@ -110,28 +62,34 @@ class Progress:
     answers: int = 0
     skills: dict[str, Practice] = field(default_factory=dict)
     _unsolved: dict[str, _Unsolved] = field(default_factory=dict)
+    _solved: set[str] = field(default_factory=set)
 
-    def add(self, row: Row, goals: Iterable[tuple[str, int]]) -> None:
-        """`goals` are the answer's skills, each with the streak that masters it."""
-        for skill, goal in goals:
-            if skill not in self.skills:
-                self.skills[skill] = Practice(goal, self.answers)
-            self.skills[skill].add(row.correct, self.answers)
-        if row.problem and (row.code or row.error or row.compiled is not None):
-            work = self._unsolved.pop(row.problem, None) or _Unsolved()
-            if not row.correct:
+    def add(self, row: Row, skills: Sequence[str], *, is_program: bool) -> None:
+        is_new = is_solved = False
+        if row.problem and is_program and row.problem not in self._solved:
+            work = self._unsolved.pop(row.problem, None)
+            is_new, is_solved = work is None, row.correct
+            if is_solved:
+                self._solved.add(row.problem)
+            else:
+                work = self._unsolved[row.problem] = work or _Unsolved()
                 work.add(row, self.answers)
-                self._unsolved[row.problem] = work
-        elif row.problem and row.correct:
-            self._unsolved.pop(row.problem, None)
+        for skill in skills:
+            if (practice := self.skills.get(skill)) is None:
+                practice = self.skills[skill] = Practice()
+            practice.add(row.correct, self.answers)
+            practice.exercises += is_new
+            practice.solved += is_solved
         self.answers += 1
 
     def is_recent(self, position: int) -> bool:
         return self.answers - position <= RECENT_ANSWERS
 
-    def programming_alerts(self) -> Iterator[Alert]:
-        """The latest first."""
+    def programming_alerts(self, excused: Container[str]) -> Iterator[Alert]:
+        """The latest first. `excused` are the problems for which no student is blamed."""
         for problem, work in reversed(self._unsolved.items()):
+            if problem in excused:
+                continue
             subject, recent = problem.removeprefix(LOCAL_PREFIX), self.is_recent(work.last)
             name = titled("Problem", subject)
             if work.error and work.same_errors >= SAME_ERRORS:

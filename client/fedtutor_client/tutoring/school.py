@@ -1,6 +1,7 @@
 """A school's model and records, asked about one student at a time. This is the Python API."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
@@ -13,14 +14,19 @@ from fedtutor_client.answers.types import Answer, Erased, Mark, Refused
 from fedtutor_client.data.exports import partition
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing import ids
+from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_client.data.records import site_in
 from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts
 from fedtutor_client.folder import CONFIG_FILE
+from fedtutor_client.tutoring.attention import Attention, Names, attention
 from fedtutor_client.tutoring.course import Course
 from fedtutor_client.tutoring.gradebook import Gradebook
 from fedtutor_client.tutoring.keeper import Keeper, groups
 from fedtutor_client.tutoring.lists import Lists
 from fedtutor_client.tutoring.prerequisites import Hypothesis
+from fedtutor_client.tutoring.questions import QuestionReport, reports
+from fedtutor_client.tutoring.seen import Seen
+from fedtutor_client.tutoring.survey import Survey
 from fedtutor_client.tutoring.types import (
     Alert,
     Mastery,
@@ -32,16 +38,17 @@ from fedtutor_client.tutoring.types import (
 from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo
 
 STEPS = 3
+NO_CLASS = ""
 
 
 class School(AbstractContextManager["School"]):
     """Records answers, and says what they show. Methods may be called from several threads.
 
     Any student may be asked about: one without answers gets the predictions for a new one. One who
-    was erased raises `Erased`, and a question that needs a model raises `NoModelYet` without one.
+    was erased raises `Erased`.
 
     Args:
-        model: The trained model. Without one, answers can still be recorded.
+        model: The trained model. Without one, everything rests on the school's own answers.
         attempts: The school's export.
         lists: Its curriculum, resources and roster.
         folder: The site's folder. What is recorded is kept there for the next training run, and
@@ -65,11 +72,12 @@ class School(AbstractContextManager["School"]):
     ) -> None:
         self.name = name or (model and model.info.site) or ""
         self.keeper = Keeper(model, attempts, lists or Lists(), folder=folder, site=self.name)
+        self.seen = Seen(self.keeper.journal)
 
     @classmethod
     def open(
         cls,
-        model: Path | str,
+        model: Path | str | None,
         export: Path | str | None = None,
         *,
         curriculum: Path | str | None = None,
@@ -80,29 +88,31 @@ class School(AbstractContextManager["School"]):
         """Open a school from its files.
 
         Args:
-            model: A model file. One in a site's folder brings its recorded answers and erasures.
+            model: A model file, or None. One in a site's folder brings its recorded answers and
+                erasures.
             export: A file, folder or zip of the school's answers.
             curriculum: A TOML file of skills, prerequisites and problems.
             resources: A table with the columns `skill`, `title` and `url`.
             roster: A table with the columns `student_id`, `name` and `class`.
             options: How to read the export, where it cannot say.
         """
-        stored = ModelFile.load(Path(model))
+        stored = ModelFile.load(Path(model)) if model else None
         sites = partition.into_sites([export], options=options)[0] if export else {}
         name, attempts = next(iter(sites.items()), ("", None))
-        near = Path(model).absolute().parents[:2] if stored.info.site else ()
+        near = Path(model).absolute().parents[:2] if model and stored and stored.info.site else ()
         folder = next((place for place in near if (place / CONFIG_FILE).exists()), None)
         encoding = options.encoding if options else None
         lists = Lists.read(
             attempts, curriculum=curriculum, resources=resources, roster=roster, encoding=encoding
         )
-        name = stored.info.site or (
-            site_in(stored.info.catalogue, attempts, name) if attempts else ""
-        )
+        if stored:
+            guess = site_in(stored.info.catalogue, attempts, name) if attempts else ""
+            name = stored.info.site or guess
         return cls(stored, attempts, lists, folder=folder, name=name)
 
     def close(self) -> None:
         self.keeper.close()
+        self.seen.close()
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -147,12 +157,13 @@ class School(AbstractContextManager["School"]):
         Returns False if the school has nothing under this id, which may then be misspelt. Raises
         `ErasureUnfinished` if a file could not be cleaned yet.
         """
+        self.seen.forget(ids.student(student))
         return self.keeper.erase(ids.student(student))
 
     def mastery(self, student: str) -> list[Mastery]:
         """The student's chance and level on every skill."""
         with self.keeper.reading() as book:
-            standing = book.standing(ids.student(student), every_skill=True)
+            standing = book.standing(ids.student(student))
             return list(map(standing.mastery, book.course.skills))
 
     def problem_chances(
@@ -198,6 +209,39 @@ class School(AbstractContextManager["School"]):
         with self.keeper.reading() as book:
             return book.standing(ids.student(student)).alerts()
 
+    def attention(self, classes: Mapping[str, Sequence[str]] | None = None) -> list[Attention]:
+        """Each student of each class, the highest risk first. Those to talk to are `listed`.
+
+        `classes` gives the students of each by its name, and is by default all of the school's.
+
+        Example:
+            >>> [(each.student, each.reasons) for each in school.attention() if each.listed]
+        """
+        classes = self.classes() if classes is None else classes
+        survey, course, found = self.survey(), self.course, []
+        for name, students in classes.items():
+            seen = self.seen.among(students, name)
+            ranked = attention(survey, students, name, Names(course.name, course.problem_name))
+            found += [replace(each, seen=seen.get(each.student)) for each in ranked]
+        return sorted(found, key=lambda each: -each.risk)
+
+    def questions(self, students: Iterable[str] | None = None) -> list[QuestionReport]:
+        """How each question is doing among `students`, or else the whole school."""
+        work = (survey := self.survey()).work
+        chosen = work.efforts if students is None else work.among(work.efforts, students)
+        return list(reports(survey, chosen, self.course.problem_name).values())
+
+    def survey(self) -> Survey:
+        """How easy each question is, brought up to date. No reader waits while that is done."""
+        self.keeper.settled()
+        with self.keeper.reading() as book:
+            due = (estimates := book.estimates).due()
+        survey = due[0]() if due else None
+        with self.keeper.reading() as book:
+            if survey and due:
+                estimates.adopt(survey, due[1])
+            return book.survey
+
     def hypotheses(self) -> list[Hypothesis]:
         """Inferred prerequisites, the strongest first. None where the curriculum states some."""
         with self.keeper.reading() as book:
@@ -222,6 +266,15 @@ class School(AbstractContextManager["School"]):
         with self.keeper.reading() as book:
             return book.register.classes()
 
+    def classes(self) -> dict[str, list[str]]:
+        """The students of each class. Those who have none come last, under `NO_CLASS`."""
+        classes = defaultdict(list)
+        for student, own in self.students().items():
+            for name in own or [NO_CLASS]:
+                classes[name].append(student)
+        order = sorted(classes, key=lambda name: (name == NO_CLASS, natural_order(name)))
+        return {name: classes[name] for name in order}
+
     def classes_of(self, student: str) -> frozenset[str]:
         """The classes that the student is in now: the roster's, or else their latest."""
         student = ids.student(student)
@@ -232,9 +285,12 @@ class School(AbstractContextManager["School"]):
     def each(self, students: Iterable[str]) -> Iterator[str]:
         """The same students, loaded in groups on the way, which is faster than one by one.
 
+        Their estimates are first brought up to date with all that their classmates have answered.
+
         Example:
             >>> alerts = {s: school.alerts(s) for s in school.each(school.students())}
         """
+        self.survey()
         for group in groups(students):
             with self.keeper.reading() as book:
                 book.prepare(list(map(ids.student, group)))

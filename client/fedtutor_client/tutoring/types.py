@@ -1,5 +1,6 @@
 """What a platform and a teacher get back. The HTTP API uses the same."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -11,7 +12,7 @@ from fedtutor_common.errors import FedtutorError
 
 
 class NoModelYet(FedtutorError):
-    """The school has not received a model. Answers can be recorded meanwhile."""
+    """The school has not received a model. Its own answers give the advice meanwhile."""
 
     def __init__(self) -> None:
         super().__init__("This school has no model yet; it gets one when a run finishes.")
@@ -50,7 +51,11 @@ class Level(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Mastery:
-    """A student's chance of getting the next answer on a skill right, and the evidence for it."""
+    """A student's chance on a question of the skill's usual difficulty, and the evidence for it.
+
+    `low` and `high` are the ends of an 80% interval. Where the questions are programs, the chance
+    is of solving one in the end, and the student has `solved` so many of their `exercises`.
+    """
 
     skill: str
     name: str
@@ -58,6 +63,16 @@ class Mastery:
     level: Level
     answers: int
     right: int
+    low: float
+    high: float
+    exercises: int = 0
+    solved: int = 0
+
+    @property
+    def tally(self) -> str:
+        if self.exercises:
+            return f"{self.solved} of {self.exercises} solved"
+        return f"{self.right} of {self.answers} right"
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +85,14 @@ class ProblemChance:
     answers: int
     skill_answers: int
     known_to_model: bool
+
+
+class Flag(StrEnum):
+    """What looks wrong with a question."""
+
+    MISKEYED = "miskeyed"
+    BROKEN = "broken"
+    TOO_HARD = "too hard"
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,6 +162,25 @@ class Step:
     reason: str
     hypothesis: bool = False
     resources: tuple[Resource, ...] = ()
+
+
+def percent(chance: float) -> int:
+    """Rounded down, so that it is on the same side of a level's limit. Only certainty is 100."""
+    return max(int(100 * chance), 1)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listing(names: Sequence[str], most: int = 3) -> str:
+    """Such as "A, B and C", or "A, B and 4 more"."""
+    shown = [*names[: most - 1], f"{len(names) - most + 1} more"] if len(names) > most else names
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def day(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%d %b %Y}".lstrip("0")
 
 
 def titled(kind: str, name: str) -> str:

@@ -3,7 +3,6 @@
 from fastapi import HTTPException
 
 from fedtutor_client.data.parsing import ids
-from fedtutor_client.tutoring.classroom import classes_in
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.tokens import Grant
 
@@ -13,7 +12,7 @@ def visible_classes(school: School, grant: Grant) -> dict[str, list[str]]:
     if grant.enrolment:
         title, students = grant.enrolment
         return {title: sorted(students - school.keeper.journal.erased(students))}
-    return {name: own for name, own in classes_in(school).items() if grant.covers([name])}
+    return {name: own for name, own in school.classes().items() if grant.covers([name])}
 
 
 def visible_students(school: School, grant: Grant) -> dict[str, frozenset[str]]:

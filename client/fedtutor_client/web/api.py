@@ -12,7 +12,8 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
 
 from fedtutor_client.answers.types import MOST_SKILLS, Id
-from fedtutor_client.tutoring.classroom import Classroom, Finding
+from fedtutor_client.tutoring.classroom import Classroom
+from fedtutor_client.tutoring.findings import Finding
 from fedtutor_client.tutoring.next_problems import NextProblem, next_problems
 from fedtutor_client.tutoring.prerequisites import Hypothesis
 from fedtutor_client.tutoring.school import STEPS, School
@@ -213,7 +214,7 @@ def school_routes(school: School) -> APIRouter:
 
             def listed(problem: str) -> ListedProblem:
                 cells = course.question(problem)
-                known = course.asked(*cells)[0] in course.model.catalogue.problems
+                known = course.knows(cells)
                 name = wording.get(cells[0] or "", problem)
                 return ListedProblem(problem, name, tuple(course.skills_of(*cells)), known)
 

@@ -1,6 +1,7 @@
 """The teacher's pages. The service and a saved report draw the same ones, with different links."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,8 +11,12 @@ from typing import Protocol
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedtutor_client.tutoring.classroom import Classroom, class_title
+from fedtutor_client.tutoring.lesson import lesson
+from fedtutor_client.tutoring.mistakes import Mistake
+from fedtutor_client.tutoring.pace import DAY
+from fedtutor_client.tutoring.questions import QuestionReport
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.tutoring.types import Level
+from fedtutor_client.tutoring.types import Level, counted, day, percent, titled
 from fedtutor_client.web.trajectory import Trajectory
 
 STYLESHEET = Path(__file__).parent / "static" / "teacher.css"
@@ -19,6 +24,8 @@ ROWS = 50
 COLUMNS = 14
 """As many as fit across a printed page. Further skills go into further grids."""
 MOST_COLUMNS = 4 * COLUMNS
+MOST_QUESTIONS = 300
+MOST_ASSIGNMENTS = 60
 
 _MARKS = {
     Level.MASTERED: "✓",
@@ -35,26 +42,45 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(Level=Level, marks=_MARKS)
+_templates.globals.update(Level=Level, marks=_MARKS, titled=titled)
 _templates.filters.update(
-    # Never 0 or 100: the model is not that sure.
-    chance=lambda chance: min(max(round(100 * chance), 1), 99),
+    chance=percent,
     percent=lambda share: f"{share:.0%}",
-    counted=lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+    counted=counted,
     css=lambda level: level.name.lower().replace("_", "-"),
+    day=lambda moment: day(moment.timestamp()),
 )
 
 
 class Links(Protocol):
     def home(self) -> str: ...
     def classroom(self, name: str, page: int = 1) -> str: ...
+    def lesson(self, classroom: str, assignment: str | None = None) -> str: ...
+    def questions(self, classroom: str) -> str: ...
+    def question(self, classroom: str, problem: str) -> str | None: ...
     def student(self, classroom: str, student: str) -> str: ...
     def csv(self, classroom: str) -> str: ...
     def toggle_names(self) -> str | None: ...
+    def seen(self, classroom: str, student: str, *, seen: bool) -> str | None: ...
 
 
 def page_count(room: Classroom) -> int:
-    return max(1, math.ceil(len(room.members) / ROWS))
+    return max(1, math.ceil(len(room.labels) / ROWS))
+
+
+def questions_shown(room: Classroom) -> dict[int, QuestionReport]:
+    """Of a large bank, those that have a flag and those that most students got wrong."""
+
+    def interest(item: int) -> tuple[bool, float]:
+        report = room.questions[item]
+        return not report.flags, -report.students * (1 - report.success)
+
+    chosen = set(sorted(room.questions, key=interest)[:MOST_QUESTIONS])
+    return {item: report for item, report in room.questions.items() if item in chosen}
+
+
+def assignments_shown(room: Classroom) -> Sequence[str]:
+    return room.assignments[-MOST_ASSIGNMENTS:]
 
 
 @dataclass(frozen=True)
@@ -80,6 +106,7 @@ class Pages:
         return self._render(
             "class",
             room=room,
+            lesson=lesson(room) if page == 1 else None,
             members=members,
             grids=[skills[start : start + width] for start in range(0, len(skills), width)],
             left_out=sum(map(bool, practised.values())) - len(skills),
@@ -88,23 +115,87 @@ class Pages:
             hypotheses=[h for h in self.school.hypotheses() if h.skill in room.skills],
         )
 
-    def student(self, classroom: str, student: str, label: str) -> str:
-        school = self.school
-        (practised, alerts), rows = school.overview(student), school.history(student)
+    def lesson(self, room: Classroom, assignment: str | None = None) -> str:
+        plan = lesson(room, assignment)
+        mistakes: dict[str, list[Mistake]] = {}
+        for report in plan.go_over:
+            if report.is_program and (item := room.item(report.problem)) is not None:
+                mistakes[report.problem] = room.mistakes(item, hide_names=self.hide_names).groups
+        items = {n: q for n, q in room.questions.items() if q.assignment == plan.assignment}
+        items = dict(list(items.items())[:MOST_COLUMNS]) if plan.assignment else {}
+        return self._render(
+            "lesson",
+            room=room,
+            lesson=plan,
+            asked=assignment,
+            assignments=assignments_shown(room),
+            mistakes=mistakes,
+            items=items,
+            results=_results(room, list(items)),
+        )
+
+    def questions(self, room: Classroom) -> str:
+        return self._render("questions", room=room, shown=list(questions_shown(room).values()))
+
+    def question(self, room: Classroom, item: int) -> str:
+        report = room.questions[item]
+        unsolved = [
+            (student, own[item][1])
+            for student, own in _results(room, [item]).items()
+            if item in own and not own[item][0]
+        ]
+        return self._render(
+            "question",
+            room=room,
+            question=report,
+            unsolved=sorted(unsolved, key=lambda pair: -pair[1]),
+            mistakes=report.is_program and room.mistakes(item, hide_names=self.hide_names),
+        )
+
+    def student(self, room: Classroom, student: str) -> str:
+        with self.school.keeper.reading() as book:
+            book.standing(student, afresh=True)
+            trajectory = Trajectory.of(book, student)
+        practised, alerts = self.school.overview(student)
+        number = room.survey.work.numbers.get(student)
+        own = room.efforts[(room.efforts["student"] == number) & ~room.efforts["solved"]]
+        pairs = zip(own["item"].tolist(), own["tries"].tolist(), strict=True)
         return self._render(
             "student",
-            classroom=classroom,
-            label=label,
+            room=room,
+            label=room.labels[student],
+            attention=room.attention[student],
             practised=practised,
             alerts=alerts,
-            steps=school.recommend(student),
-            trajectory=Trajectory.of(rows, school.course) if rows else None,
+            steps=self.school.recommend(student),
+            trajectory=trajectory,
+            unsolved=[
+                (room.questions[n], tries)
+                for n, tries in pairs
+                if room.survey.is_program[n] and n in room.questions
+            ],
         )
 
     def _render(self, template: str, **values: object) -> str:
+        model = self.school.book.model
         context = {
             "refresh": False,
             "class_title": partial(class_title, classes=self.classes),
-            "unit": self.school.book.model and self.school.course.unit,
+            "unit": self.school.course.unit,
+            "model_age": model and model.trained_at and _age(model.trained_at),
         }
         return _templates.get_template(f"{template}.html").render(context | vars(self) | values)
+
+
+def _results(room: Classroom, items: list[int]) -> dict[str, dict[int, tuple[bool, int]]]:
+    """By student and item: whether they got it right in the end, and their tries."""
+    results: dict[str, dict[int, tuple[bool, int]]] = {student: {} for student in room.labels}
+    efforts = room.efforts[room.efforts["item"].isin(items)][["student", "item", "solved", "tries"]]
+    for number, item, solved, tries in efforts.itertuples(index=False):
+        results[room.survey.work.students[number]][item] = solved, tries
+    return results
+
+
+def _age(trained_at: float) -> str:
+    days = int((time.time() - trained_at) // DAY)
+    return f"{day(trained_at)}, {counted(days, 'day') + ' ago' if days > 0 else 'today'}"

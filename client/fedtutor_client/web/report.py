@@ -9,7 +9,13 @@ from pathlib import Path
 
 from fedtutor_client.tutoring.classroom import Classroom, as_csv
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.web.pages import STYLESHEET, Pages, page_count
+from fedtutor_client.web.pages import (
+    STYLESHEET,
+    Pages,
+    assignments_shown,
+    page_count,
+    questions_shown,
+)
 from fedtutor_common.errors import InputError
 from fedtutor_common.runtime.files import write_atomically
 
@@ -17,7 +23,8 @@ INDEX = "index.html"
 CONTENTS = "report.json"
 FORMAT = 1
 _OWN_FILE = re.compile(
-    r"(index|class-\d+-\d+|student-\d+)\.html|class-\d+\.csv|teacher\.css|report\.json"
+    r"(index|(class|lesson|question)-\d+-\d+|(student|questions)-\d+)\.html"
+    r"|class-\d+\.csv|teacher\.css|report\.json"
 )
 
 
@@ -27,12 +34,28 @@ class _Files:
 
     rooms: dict[str, int]
     students: dict[tuple[str, str], int]
+    assignments: dict[tuple[str, str | None], int]
+    problems: dict[tuple[str, str], int]
 
     def home(self) -> str:
         return INDEX
 
     def classroom(self, name: str, page: int = 1) -> str:
         return INDEX if len(self.rooms) == page == 1 else f"class-{self.rooms[name]}-{page}.html"
+
+    def lesson(self, classroom: str, assignment: str | None = None) -> str:
+        number = self.assignments.get((classroom, assignment), 0)
+        return f"lesson-{self.rooms[classroom]}-{number}.html"
+
+    def questions(self, classroom: str) -> str:
+        return f"questions-{self.rooms[classroom]}.html"
+
+    def question(self, classroom: str, problem: str) -> str | None:
+        number = self.problems.get((classroom, problem))
+        return f"question-{self.rooms[classroom]}-{number}.html" if number else None
+
+    def seen(self, classroom: str, student: str, *, seen: bool) -> None:
+        return None
 
     def student(self, classroom: str, student: str) -> str:
         return f"student-{self.students[classroom, student]}.html"
@@ -86,6 +109,12 @@ def _pages(
     files = _Files(
         {room.name: number for number, room in enumerate(rooms, start=1)},
         {place: number for number, place in enumerate(places, start=1)},
+        {(r.name, a): n for r in rooms for n, a in enumerate(assignments_shown(r), start=1)},
+        {
+            (room.name, report.problem): number
+            for room in rooms
+            for number, report in enumerate(questions_shown(room).values(), start=1)
+        },
     )
     pages = Pages(school, files, list(files.rooms), hide_names)
     yield STYLESHEET.name, STYLESHEET.read_bytes()
@@ -95,9 +124,14 @@ def _pages(
         yield files.csv(room.name), as_csv(room, hide_names=hide_names)
         for page in range(1, page_count(room) + 1):
             yield files.classroom(room.name, page), pages.classroom(room, page)
+        for assignment in None, *assignments_shown(room):
+            yield files.lesson(room.name, assignment), pages.lesson(room, assignment)
+        yield files.questions(room.name), pages.questions(room)
+        for item, report in questions_shown(room).items():
+            if name := files.question(room.name, report.problem):
+                yield name, pages.question(room, item)
         for member in room.members:
-            content = pages.student(room.name, member.student, member.label)
-            yield files.student(room.name, member.student), content
+            yield files.student(room.name, member.student), pages.student(room, member.student)
 
 
 def _require_same_report(folder: Path, earlier: list[Path], subject: object) -> None:

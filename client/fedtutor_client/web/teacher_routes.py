@@ -2,21 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
+from functools import partial
 from urllib.parse import urlencode
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from fedtutor_client.tutoring.classroom import Classroom, as_csv, labels
+from fedtutor_client.tutoring.classroom import Classroom, as_csv
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.web import access
+from fedtutor_client.web import access, teacher_api
 from fedtutor_client.web.pages import Pages, page_count
+from fedtutor_client.web.teacher_api import ClassName, item_in, room_for
 
 WRITTEN_BY_TEACHERS = ("/seen", "/v1/attention/seen")
 """A token that only reads may still POST to these paths. Each checks the class for itself."""
-
-ClassName = Annotated[str, Query(alias="class")]
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,20 @@ class _Addresses:
 
     def classroom(self, name: str, page: int = 1) -> str:
         return self._to("class", {"class": name} | ({"page": str(page)} if page > 1 else {}))
+
+    def lesson(self, classroom: str, assignment: str | None = None) -> str:
+        chosen = {} if assignment is None else {"assignment": assignment}
+        return self._to("lesson", {"class": classroom} | chosen)
+
+    def questions(self, classroom: str) -> str:
+        return self._to("questions", {"class": classroom})
+
+    def question(self, classroom: str, problem: str) -> str:
+        return self._to("question", {"class": classroom, "problem": problem})
+
+    def seen(self, classroom: str, student: str, *, seen: bool) -> str:
+        key = self.key(student, self.hide_names)
+        return self._to("seen", {"class": classroom, "key": key, "seen": f"{seen:d}"})
 
     def student(self, classroom: str, student: str) -> str:
         return self._to("student", {"class": classroom, "key": self.key(student, self.hide_names)})
@@ -69,19 +82,25 @@ def pages(school: School, request: Request, shown: str | None = None) -> Pages:
 def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
     """`waiting` gives the title and text of the page that shows until there is anything to show."""
     router = APIRouter()
+    router.include_router(teacher_api.routes(school))
+    page = partial(router.get, include_in_schema=False)
 
-    def members(request: Request, name: str) -> dict[str, str]:
-        students = access.visible_classes(school, request.state.grant).get(name)
-        if students is None:
-            raise HTTPException(404, "There is no such class, or your link is not for it.")
-        return labels(school, students, hide_names=_Addresses(request, school).hide_names)
+    def room_of(request: Request, name: str) -> Classroom:
+        return room_for(school, request, name, hide_names=_Addresses(request, school).hide_names)
 
-    @router.get("/", include_in_schema=False)
+    def student_in(request: Request, room: Classroom, key: str) -> str:
+        links = _Addresses(request, school)
+        for student in room.labels:
+            if links.key(student, links.hide_names) == key:
+                return student
+        raise HTTPException(404, "That student is not in this class.")
+
+    @page("/")
     def home(request: Request) -> Response:
         view = pages(school, request)
         if "token" in request.query_params:  # The cookie has it now; keep it off the screen.
             return RedirectResponse(view.links.home(), 303)
-        if school.book.model is None:
+        if school.book.model is None and not view.classes:
             return HTMLResponse(view.notice(*waiting(), refresh=True))
         if len(view.classes) == 1:
             return RedirectResponse(view.links.classroom(view.classes[0]), 303)
@@ -89,26 +108,39 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
         rooms = [Classroom(school, name, dict.fromkeys(own, "")) for name, own in classes]
         return HTMLResponse(view.home(rooms))
 
-    @router.get("/class", include_in_schema=False)
+    @page("/class")
     def classroom(request: Request, name: ClassName, page: int = 1) -> Response:
-        room = Classroom(school, name, members(request, name))
-        return HTMLResponse(
-            pages(school, request).classroom(room, min(max(page, 1), page_count(room)))
-        )
+        room = room_of(request, name)
+        number = min(max(page, 1), page_count(room))
+        return HTMLResponse(pages(school, request).classroom(room, number))
 
-    @router.get("/class.csv", include_in_schema=False)
+    @page("/class.csv")
     def spreadsheet(request: Request, name: ClassName) -> Response:
-        room = Classroom(school, name, members(request, name))
-        content = as_csv(room, hide_names=_Addresses(request, school).hide_names)
+        content = as_csv(room_of(request, name), hide_names=_Addresses(request, school).hide_names)
         headers = {"Content-Disposition": 'attachment; filename="mastery.csv"'}
         return Response(content, media_type="text/csv", headers=headers)
 
-    @router.get("/student", include_in_schema=False)
+    @page("/lesson")
+    def lesson(request: Request, name: ClassName, assignment: str | None = None) -> Response:
+        return HTMLResponse(pages(school, request).lesson(room_of(request, name), assignment))
+
+    @page("/questions")
+    def questions(request: Request, name: ClassName) -> Response:
+        return HTMLResponse(pages(school, request).questions(room_of(request, name)))
+
+    @page("/question")
+    def question(request: Request, name: ClassName, problem: str) -> Response:
+        room = room_of(request, name)
+        return HTMLResponse(pages(school, request).question(room, item_in(room, problem)))
+
+    @page("/student")
     def student(request: Request, name: ClassName, key: str) -> Response:
-        links = _Addresses(request, school)
-        for student, label in members(request, name).items():
-            if links.key(student, links.hide_names) == key:
-                return HTMLResponse(pages(school, request, student).student(name, student, label))
-        raise HTTPException(404, "That student is not in this class.")
+        student = student_in(request, room := room_of(request, name), key)
+        return HTMLResponse(pages(school, request, student).student(room, student))
+
+    @router.post("/seen", include_in_schema=False)
+    def mark_as_seen(request: Request, name: ClassName, key: str, seen: bool) -> Response:
+        school.seen.mark(student_in(request, room_of(request, name), key), name, seen=seen)
+        return RedirectResponse(f"{_Addresses(request, school).classroom(name)}#attention", 303)
 
     return router

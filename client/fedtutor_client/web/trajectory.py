@@ -1,14 +1,12 @@
 """A student's way so far, as the points of two lines."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from itertools import islice
 
 import numpy as np
 
-from fedtutor_client.answers.rows import Row
-from fedtutor_client.tutoring.course import Course
-from fedtutor_client.tutoring.progress import Progress
+from fedtutor_client.tutoring.gradebook import Gradebook
+from fedtutor_client.tutoring.types import Level, day
 
 WINDOW = 10
 MOST_POINTS = 200
@@ -18,7 +16,9 @@ MOST_POINTS = 200
 class Trajectory:
     """The lines are SVG points in a box of 100 by 100, with the first answer at the left."""
 
-    progress: Progress
+    answers: int
+    outcomes: dict[str, bytes]
+    """By skill."""
     window: int
     success: str
     """The share right of the latest `window` answers."""
@@ -29,36 +29,36 @@ class Trajectory:
     end: str
 
     @classmethod
-    def of(cls, rows: Sequence[Row], course: Course) -> "Trajectory":
-        progress, mastered, counts = Progress(), set[str](), []
-        for row in rows:
-            goals = course.goals(row.problem, row.skills)
-            progress.add(row, goals)
-            for skill, _ in goals:
-                (mastered.add if progress.skills[skill].mastered else mastered.discard)(skill)
-            counts.append(len(mastered))
-        window = max(WINDOW, len(rows) // 200 * 10)
-        right = np.r_[0, np.cumsum([row.correct for row in rows])]
-        ends = np.arange(1, len(rows) + 1)
+    def of(cls, book: Gradebook, student: str) -> "Trajectory | None":
+        pupil, rows = book.pupil(student), book.histories.of(student)
+        if not (size := len(pupil.observations)):
+            return None
+        places = np.unique(np.linspace(0, size - 1, MOST_POINTS).round().astype(int))
+        wanted, begun, counts = set(places.tolist()), set[str](), []
+        steps = zip(pupil.observations, islice(book.estimates.replay(pupil), 1, None), strict=True)
+        for place, (seen, past) in enumerate(steps):
+            begun.update(seen.skills)
+            if place in wanted:
+                levels = (past.estimate(skill, book.course).level for skill in begun)
+                counts.append(sum(level == Level.MASTERED for level in levels))
+        window = max(WINDOW, size // 200 * 10)
+        right = np.r_[0, np.cumsum([seen.correct for seen in pupil.observations])]
+        ends = places[places >= min(window, size) // 2] + 1
         starts = np.maximum(ends - window, 0)
         success = (right[ends] - right[starts]) / (ends - starts)
-        begun = max(len(progress.skills), 1)
         return cls(
-            progress,
+            size,
+            {skill: bytes(own.outcomes) for skill, own in pupil.progress.skills.items()},
             window,
-            _points(success.tolist(), skip=min(window, len(rows)) // 2),
+            _points((ends - 1) / max(size - 1, 1), success),
             float(success[-1]),
-            _points([count / begun for count in counts], skip=0),
-            _day(rows[0]) or "First answer",
-            _day(rows[-1]) or f"Answer {len(rows):,}",
+            _points(places / max(size - 1, 1), np.array(counts) / max(len(begun), 1)),
+            day(rows[0].time) if rows[0].time else "First answer",
+            day(rows[-1].time) if rows[-1].time else f"Answer {size:,}",
         )
 
 
-def _points(shares: list[float], *, skip: int) -> str:
-    last = len(shares) - 1
-    places = np.unique(np.linspace(min(skip, last), last, MOST_POINTS).round().astype(int))
-    return " ".join(f"{100 * at / max(last, 1):.1f},{100 - 100 * shares[at]:.1f}" for at in places)
-
-
-def _day(row: Row) -> str | None:
-    return f"{datetime.fromtimestamp(row.time, UTC):%d %b %Y}".lstrip("0") if row.time else None
+def _points(across: np.ndarray, shares: np.ndarray) -> str:
+    return " ".join(
+        f"{100 * x:.1f},{100 - 100 * y:.1f}" for x, y in zip(across, shares, strict=True)
+    )

@@ -111,7 +111,7 @@ def test_it_reaches_the_schools_models_and_the_parse_cache(tmp_path):
     assert len(copies) == 2 and not state.exists() and not holding(tmp_path, gone, "their tree")
     for path in copies:
         after = School(ModelFile.load(path), export)
-        assert all(after.mastery(other) == before.mastery(other) for other in others[:3])
+        assert all(after.problem_chances(s) == before.problem_chances(s) for s in others[:3])
     stored.save(tmp_path / MODEL_FILE)  # As a run that began before the erasure would.
     assert erasure.finish(tmp_path) is None and not holding(tmp_path, gone)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fedtutor_client.tutoring.classroom import Classroom, classes_in, labels
+from fedtutor_client.tutoring.classroom import Classroom, labels
 from fedtutor_client.tutoring.lists import Lists
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Level, Move, Resource
@@ -18,7 +18,7 @@ RESOURCES = (
 
 @pytest.fixture
 def school():
-    return School(model(), None, Lists(CURRICULUM, RESOURCES))
+    return School(None, None, Lists(CURRICULUM, RESOURCES))
 
 
 def best(school, student="ann"):
@@ -42,14 +42,14 @@ def test_go_to_the_prerequisite_and_return_when_it_improves(school):
         "Stuck on Division. It builds on Multiplication, which is not mastered yet (1 of 2 right)."
     )
     assert best(school) == (Move.PREREQUISITE, "multiply")
-    play(school, "ann", "multiply", "111")
+    play(school, "ann", "multiply", "111111")
     assert best(school) == (Move.RETURN, "divide")
-    play(school, "ann", "divide", "111")
+    play(school, "ann", "divide", "1" * 8)
     assert not school.alerts("ann") and best(school)[0] in (Move.START, Move.REVIEW)
 
 
 def test_an_alert_stays_but_is_no_longer_recent_once_the_student_has_moved_on(school):
-    play(school, "ann", "multiply", "0000")
+    play(school, "ann", "multiply", "0" * 8)
     play(school, "ann", "negatives", "1" * 9)
     assert school.alerts("ann")[0].recent
     play(school, "ann", "negatives", "1")
@@ -89,10 +89,10 @@ def test_the_gap_is_traced_down_through_skills_on_which_the_student_is_stuck(sch
 
 
 def test_without_a_curriculum_a_gap_is_a_hypothesis():
-    school = School(model(), alder())
+    school = School(None, alder())
     link = school.hypotheses()[0]
-    play(school, "ann", link.prerequisite, "0000")
-    play(school, "ann", link.skill, "0000")
+    play(school, "ann", link.prerequisite, "0" * 6)
+    play(school, "ann", link.skill, "0" * 6)
     assert school.alerts("ann")[0].gap.hypothesis
     step = school.recommend("ann")[0]
     assert step.hypothesis and "may build" in step.reason
@@ -101,9 +101,9 @@ def test_without_a_curriculum_a_gap_is_a_hypothesis():
 
 def test_a_skill_that_the_model_has_not_met_is_still_followed(school):
     school.mastery("bob")
-    play(school, "ann", "geometry", "111")
+    play(school, "ann", "geometry", "1" * 6)
     found = school.mastery("ann")[-1]
-    assert (found.skill, found.level, found.answers) == ("geometry", Level.MASTERED, 3)
+    assert (found.skill, found.level, found.answers) == ("geometry", Level.MASTERED, 6)
     assert school.mastery("bob")[-1].level == Level.NOT_STARTED
 
 
@@ -113,7 +113,7 @@ def test_a_curriculum_can_regroup_the_models_problems():
     school = School(model(), alder(), Lists(curriculum))
     shapes = school.mastery("alder-001")[0]
     parts = school.problem_chances("alder-001", list(problems))
-    assert shapes.chance == pytest.approx(sum(part.chance for part in parts) / 2)
+    assert shapes.skill == "shapes" and {part.skills for part in parts} == {("shapes",)}
     assert shapes.answers == sum(part.answers for part in parts) == parts[0].skill_answers
 
 
@@ -147,12 +147,12 @@ def test_resources_are_ranked_by_what_helped_similar_students(school):
 
 def test_a_finding_counts_the_students_and_their_commonest_gap():
     roster = tuple((f"s{number}", "7b") for number in range(20))
-    school = School(model(), None, Lists(CURRICULUM, classes=roster))
+    school = School(None, None, Lists(CURRICULUM, classes=roster))
     for student, known in (("s0", "negatives"), ("s1", "negatives"), ("s2", "multiply")):
         play(school, student, known, "11111111")
         play(school, student, "multiply" if known == "negatives" else "negatives", "00")
         play(school, student, "expressions", "00000")
-    room = Classroom(school, "7b", labels(school, classes_in(school)["7b"], hide_names=False))
+    room = Classroom(school, "7b", labels(school, school.classes()["7b"], hide_names=False))
     assert [finding.text for finding in room.findings] == [
         "15% (3 of 20) are struggling with Evaluating expressions; "
         "the commonest gap is Multiplication (2 of them)."

@@ -6,15 +6,12 @@ import pytest
 from fedtutor_client.data import generate
 from fedtutor_client.data.records import declare, encode
 from fedtutor_client.data.table import SKILL_SEPARATOR
-from fedtutor_client.statistics import skill_pairs
 from fedtutor_client.tutoring import prerequisites
-from tests.support.tutoring import CURRICULUM, alder, table
+from tests.support.tutoring import CURRICULUM, table
 
 
-def count(attempts, catalogue=CURRICULUM, chosen=None):
-    records = encode(attempts, catalogue, "site")
-    chosen = np.ones(len(records.students), bool) if chosen is None else chosen
-    return skill_pairs.count_pairs(records, chosen, catalogue.skill_rows)
+def count(attempts, catalogue=CURRICULUM):
+    return prerequisites.count_pairs(encode(attempts, catalogue, "site"), catalogue.skill_rows)
 
 
 def test_the_table_of_one_student_by_hand():
@@ -25,13 +22,6 @@ def test_the_table_of_one_student_by_hand():
     assert found[2, 1] == pytest.approx([1, 0.4, -0.4, -0.16])
     assert found[1, 1] == pytest.approx([1, -0.4, -0.4, 0.16])
     assert not found[1, 2].any() and not found[0].any()
-
-
-def test_the_table_adds_up_over_students():
-    some = np.arange(60) % 3 == 0
-    parts = count(alder(), chosen=some) + count(alder(), chosen=~some)
-    np.testing.assert_allclose(parts, count(alder()), atol=1e-9)
-    assert prerequisites.infer(count(alder(), chosen=some & ~some), list(CURRICULUM.skills)) == []
 
 
 def planted(skill):
@@ -58,4 +48,4 @@ def test_an_order_of_teaching_alone_suggests_few_links():
         skills=np.repeat(np.array(skills)[order], 5),
         correct=rng.random(len(students)) < rng.uniform(0.3, 0.9, 400)[students],
     )
-    assert len(prerequisites.infer(count(attempts), skills)) <= prerequisites.CHANCE_FINDINGS
+    assert len(prerequisites.infer(count(attempts), skills)) == 0

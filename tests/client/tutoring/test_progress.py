@@ -1,73 +1,22 @@
-"""When a flag fires, and when it clears."""
-
-from itertools import product
-from math import prod
+"""When the alerts about programs fire, and when they clear."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from fedtutor_client.answers.rows import Row
-from fedtutor_client.tutoring.messages import gist
-from fedtutor_client.tutoring.progress import MODEL_WEIGHT, Practice, Progress
-from fedtutor_client.tutoring.types import Level, Signal
+from fedtutor_client.tutoring.messages import gist, kind_of
+from fedtutor_client.tutoring.progress import Progress
+from fedtutor_client.tutoring.types import Signal
 
 
-def practice(outcomes, goal=3):
-    made = Practice(goal, first=0)
-    for position, outcome in enumerate(outcomes):
-        made.add(outcome == "1", position)
-    return made
-
-
-@pytest.mark.parametrize(
-    ("outcomes", "level"),
-    [
-        ("00", Level.TOO_LITTLE_EVIDENCE),
-        ("101", Level.PRACTISING),
-        ("000", Level.STRUGGLING),
-        ("000111", Level.MASTERED),
-        ("1110", Level.MASTERED),
-        ("11100", Level.PRACTISING),
-        ("111000", Level.STRUGGLING),
-    ],
-)
-def test_levels(outcomes, level):
-    assert practice(outcomes).level(0.1) == level
-
-
-def test_one_solution_masters_a_problem_that_stands_for_its_skill():
-    assert practice("0001", goal=1).level(0.1) == Level.MASTERED
-    assert practice("000", goal=1).level(0.1) == Level.STRUGGLING
-
-
-@given(st.text("01", max_size=30), st.integers(0, 5), st.integers(0, 5))
-def test_a_flag_clears_on_recovery_and_one_slip_does_not_raise_it(past, before, after):
-    for outcomes in (past + "111", past + "111" + "1" * before + "0" + "1" * after):
-        assert practice(outcomes).level(0.0) == Level.MASTERED
-    assert practice("1" * before + "0" + "1" * after).level(0.0) != Level.STRUGGLING
-
-
-@pytest.mark.parametrize("outcomes", ["000", "0101", "00110", "010011"])
-def test_risk_equals_a_sum_over_every_future(outcomes):
-    p = (MODEL_WEIGHT * 0.55 + outcomes.count("1")) / (MODEL_WEIGHT + len(outcomes))
-    expected = sum(
-        prod(p if outcome == "1" else 1 - p for outcome in future)
-        for future in product("01", repeat=10 - len(outcomes))
-        if "111" not in outcomes + "".join(future)
-    )
-    assert practice(outcomes).risk(0.55) == pytest.approx(expected)
-
-
-def signals(*submissions):
+def signals(*submissions, excused=()):
     """Each is a score, or a compiler's message."""
     progress = Progress()
     for result in submissions:
         error = result if isinstance(result, str) else None
         score = 0 if error else result
         row = Row("ann", score == 1, "p", score=score, code="x", compiled=not error, error=error)
-        progress.add(row, ())
-    return [alert.signal for alert in progress.programming_alerts()]
+        progress.add(row, (), is_program=True)
+    return [alert.signal for alert in progress.programming_alerts(excused)]
 
 
 def test_the_same_error_three_times_running_whatever_its_line():
@@ -107,3 +56,22 @@ def test_resubmitting_without_progress():
     assert signals(0.5, 0.5, 0.25, 0.5) == [Signal.NO_PROGRESS]
     assert signals(0.5, 0.5, 0.25, 0.5, 0.75) == signals(0.5, 0.5, 0.25, 0.5, 1) == []
     assert signals(0.1, 0.2, 0.3, 0.4, 0.5) == []
+
+
+def test_no_alert_is_on_an_exercise_that_was_solved_or_has_a_flag():
+    assert signals(1, 0.5, 0.5, 0.5, 0.5) == signals(0.5, 0.5, 0.5, 0.5, excused={"p"}) == []
+
+
+@pytest.mark.parametrize(
+    ("message", "kind"),
+    [
+        ("line 3: error: ';' expected.", "';' expected"),
+        ("line 3: error: '.class' expected", "'.class' expected"),
+        ("line 3: error: 'else' without 'if'", "'else' without 'if'"),
+        ("error: cannot find symbol: method jane(int)", "cannot find symbol: method …"),
+        ("error: variable x might not have been set", "variable … might not have been set"),
+        ("a.c:3:5: error: 'janes_total' undeclared", "'…' undeclared"),
+    ],
+)
+def test_the_kind_of_a_message_has_none_of_the_students_names(message, kind):
+    assert kind_of(message) == kind

@@ -49,7 +49,11 @@ def sent(row):
 
 
 def chances(school, student):
-    return [mastery.chance for mastery in school.mastery(student)]
+    """Of each skill, and the model's own of a few problems."""
+    (student,) = school.each([student])
+    skills = sorted(school.mastery(student), key=lambda mastery: mastery.skill)
+    problems = school.problem_chances(student, sorted(school.course.problems)[:3])
+    return [each.chance for each in (*skills, *problems)]
 
 
 @pytest.mark.parametrize("name", EVERY_MODEL)
@@ -156,15 +160,16 @@ def test_what_happens_while_a_new_model_loads_is_not_lost(monkeypatch):
         school.erase("alder-002")
 
     with pytest.raises(NoModelYet):
-        school.mastery("alder-001")
+        school.model_in_use()
     monkeypatch.setattr(Gradebook, "prepare", interrupted)
     school.take_up(model(), few, Lists())
-    assert school.mastery("alder-001")[-1].level == Level.MASTERED
+    assert school.mastery("alder-001")[-1].right == 3
     assert list(school.students()) == ["alder-001"]
 
 
-def test_without_skills_each_problem_stands_for_one():
-    sites = {n: replace(a, frame=a.frame.drop(columns="skills")) for n, a in semesters().items()}
+def test_without_skills_or_assignments_each_problem_stands_for_a_skill():
+    gone = ["skills", "assignment"]
+    sites = {n: replace(a, frame=a.frame.drop(columns=gone)) for n, a in semesters().items()}
     school = School(train(in_process(sites), quick_settings("tutor")).model, sites[SITE])
     problem = sites[SITE].ids("problem")[0]
     school.record(Answer(id="1", student="ann", problem=problem, correct=True))

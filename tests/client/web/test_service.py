@@ -130,22 +130,20 @@ def test_names_stay_text_and_can_be_hidden(school):
 
 
 @pytest.mark.slow
-def test_it_waits_for_a_model_and_takes_up_each_new_model_and_export(tmp_path, caplog):
+def test_it_works_without_a_model_and_takes_up_each_new_model_and_export(tmp_path, caplog):
     folder, path = site_folder(tmp_path, few()), tmp_path / "model.safetensors"
 
     def area():
-        return next(
-            m for m in client.get("/v1/students/new/mastery").json() if m["skill"] == "area"
-        )
+        return client.get("/v1/students/new/problems?problem=area-01&skill=area").json()[0]
 
     with served(folder) as (client, _):
-        assert "Waiting for the first model" in client.get("/").text
+        assert "own answers alone" in client.get("/").text
         assert client.post("/v1/answers", json=ANSWER).status_code == 201
-        assert client.get("/v1/students/new/mastery").status_code == 503
+        assert client.get("/v1/model").status_code == 503 and area()["skill_answers"] == 1
         model().save(path)
         ready(client)
         first = area()
-        assert first["answers"] == 1
+        assert first["skill_answers"] == 1 and "tutor model of run" in client.get("/").text
 
         path.write_bytes(b"damaged")
         until(lambda: "damaged or not a fedtutor model" in caplog.text)

@@ -39,7 +39,7 @@ def test_predict_gives_each_skill_or_problem_with_its_evidence(run):
     assert result.stderr == "'new' has no answers here, and counts as a new student.\n"
     problems = json.loads(run("predict", "--problems", "--json").stdout)["students"]["alder-001"]
     assert sum(row["answers"] for row in problems) == len(own)
-    assert re.search(r"\d+% +\d+ +\d+ +mastered +\w", run("predict").stdout)
+    assert re.search(r"\d+% +\d+-\d+ +\d+ +\d+ +mastered +\w", run("predict").stdout)
 
 
 def test_recommend_gives_reasons_and_resources(run, tmp_path):
@@ -70,7 +70,7 @@ def test_a_report_links_only_to_its_own_files_and_can_hide_every_id(run, tmp_pat
     for flags in ((), ("--hide-names", "--class", "class-2", "--force")):
         run("report", "--out", out, *flags)
         text = "".join(path.read_text() for path in out.iterdir())
-        assert set(re.findall(r'href="(.*?)"', text)) | {"report.json"} == {
+        assert set(re.findall(r'href="([^#].*?)"', text)) | {"report.json"} == {
             path.name for path in out.iterdir()
         }
         assert ("alder-0" in text) == (not flags)

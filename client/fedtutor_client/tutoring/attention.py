@@ -1,0 +1,228 @@
+"""Who in a class needs attention: each student's risk, and the evidence in sentences."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, ndtr
+
+from fedtutor_client.tutoring.pace import Pace
+from fedtutor_client.tutoring.progress import RECENT_ANSWERS
+from fedtutor_client.tutoring.survey import ABILITY, Survey
+from fedtutor_common.protocol.arrays import Array
+
+ONE_IN = 6
+HALF_LIFE_ANSWERS = 80
+LOW_ABILITY = -0.6
+"""In log-odds. About a fifth of a school's students are below it."""
+ABILITY_CHANGE = 0.15
+"""The variance of what a student's ability does in the rest of a term."""
+SLOPE_VARIANCE = 0.1
+
+FEWEST_QUESTIONS = 5
+LEAST_GAP = 0.12
+"""Between a student's share right and that of others, before it is worth a word."""
+FAILING_ERRORS = 1.65
+"""The gap must also be this many standard errors, which one in twenty reaches by luck."""
+FAILING_SHARE = 0.25
+LATEST_QUESTIONS = 15
+SLIPPING_ERRORS = 2.6
+STUCK_ANSWERS = 8
+STUCK_SHARE = 0.25
+
+
+class Concern(StrEnum):
+    FAILING = "failing broadly"
+    STOPPED = "stopped working"
+    BEHIND = "falling behind"
+    STUCK = "stuck"
+
+
+_RISKS = {Concern.FAILING: 0.0, Concern.STOPPED: 0.35, Concern.BEHIND: 0.15, Concern.STUCK: 0.15}
+"""The share of the remaining risk that each adds. Failing is in the student's ability already."""
+
+
+@dataclass(frozen=True, slots=True)
+class Attention:
+    """One student of one class.
+
+    `risk`, from 0 to 1, is roughly the chance of being in the weakest fifth from here on, raised by
+    missed work. `reasons` has one sentence for each of `concerns`. `seen` is when a teacher marked
+    the student as seen, if that was in the last week.
+    """
+
+    student: str
+    classroom: str
+    risk: float
+    listed: bool
+    reasons: tuple[str, ...]
+    concerns: tuple[Concern, ...]
+    seen: datetime | None = None
+
+
+class Names(NamedTuple):
+    """What a teacher calls a skill, and the problem in a cell."""
+
+    skill: Callable[[str], str]
+    problem: Callable[[str], str]
+
+
+_Found = Iterator[tuple[int, Concern, str]]
+
+
+def attention(
+    survey: Survey, students: Sequence[str], classroom: str, names: Names
+) -> list[Attention]:
+    """Every one of `students`, the highest risk first. "Now" is the latest of their answers."""
+    work = survey.work
+    everything = work.among(work.efforts, students)
+    efforts = everything[survey.fair[everything["item"].to_numpy()]]
+    efforts = efforts.assign(others=_share_of_others(survey, efforts))
+    answers = work.among(work.answers, students)
+    pace = Pace(survey, everything, answers, len(students), names.skill)
+    found = defaultdict[int | None, dict[Concern, str]](dict)
+    for number, concern, reason in (
+        *_failing(survey, efforts),
+        *((n, Concern.STOPPED, reason) for n, reason in pace.stopped.items()),
+        *((n, Concern.BEHIND, reason) for n, reason in pace.behind.items()),
+        *_slipping(efforts),
+        *_stuck_on_a_problem(survey, efforts[~efforts["student"].isin(pace.away)], names),
+        *_stuck_on_a_skill(survey, answers[~answers["student"].isin(pace.away)], names),
+    ):
+        found[number].setdefault(concern, reason)
+    if pace.has_begun:
+        found[None][Concern.STOPPED] = (
+            "Has not answered anything yet, though most of the class has."
+        )
+    risks, answered = _risks(survey, efforts), set(everything["student"].tolist())
+    ranked = []
+    for student in students:
+        own = number if (number := work.numbers.get(student, -1)) in answered else None
+        safe = 1 - risks[-1 if own is None else own]
+        for concern in found[own]:
+            safe *= 1 - _RISKS[concern]
+        ranked.append((float(1 - safe), student, found[own]))
+    ranked.sort(key=lambda each: (-each[0], each[1]))
+    most = max(1, round(len(students) / ONE_IN))
+    listed = set([student for _, student, concerns in ranked if concerns][:most])
+    return [
+        Attention(student, classroom, risk, student in listed, (*own.values(),), (*own,))
+        for risk, student, own in ranked
+    ]
+
+
+def _risks(survey: Survey, efforts: pd.DataFrame) -> Array:
+    """By student number, and last for one without answers.
+
+    Recent answers count for more, and so do questions that tell strong students from weak.
+    """
+    student, item = efforts["student"].to_numpy(), efforts["item"].to_numpy()
+    evidence, size = survey.evidence, len(survey.work.students) + 1
+    trust = SLOPE_VARIANCE / (SLOPE_VARIANCE + evidence.slope_variance)
+    weight = (1 + trust * (evidence.slope - 1)).clip(0.1, 2)[item]
+    weight *= 0.5 ** (efforts["since"].to_numpy() / HALF_LIFE_ANSWERS)
+    ability = np.zeros(size)
+    for _ in range(6):
+        chance = expit(ability[student] + survey.ease[item])
+        precision = np.bincount(student, weight * chance * (1 - chance), size) + 1 / ABILITY
+        surprise = np.bincount(student, weight * (efforts["credit"].to_numpy() - chance), size)
+        ability += ((surprise - ability / ABILITY) / precision).clip(-2, 2)
+    return np.asarray(ndtr((LOW_ABILITY - ability) / np.sqrt(1 / precision + ABILITY_CHANGE)))
+
+
+def _share_of_others(survey: Survey, efforts: pd.DataFrame) -> Array:
+    """How the school's other students did on each. The survey's ease counts as one of them."""
+    item = efforts["item"].to_numpy()
+    right = survey.right[item] - efforts["credit"].to_numpy()
+    usual = expit(survey.ease[item])
+    return np.where(survey.is_problem[item], (right + usual) / survey.students[item], usual)
+
+
+def _sums(efforts: pd.DataFrame) -> pd.DataFrame:
+    """By student: their `size`, number `right`, and the mean and variance of others' number."""
+    others = efforts["others"]
+    columns = {"right": efforts["credit"], "others": others, "variance": others * (1 - others)}
+    return pd.DataFrame(columns).assign(size=1).groupby(efforts["student"]).sum()
+
+
+def _failing(survey: Survey, efforts: pd.DataFrame) -> _Found:
+    sums = _sums(efforts)
+    gap, size = sums["others"] - sums["right"], sums["size"]
+    below = (gap >= LEAST_GAP * size) & (gap >= FAILING_ERRORS * np.sqrt(sums["variance"]))
+    low = (sums["right"] <= FAILING_SHARE * size) & (size >= STUCK_ANSWERS) & (gap >= 0)
+    programs = pd.Series(survey.is_program[efforts["item"].to_numpy()], efforts.index)
+    programs = programs.groupby(efforts["student"]).all()
+    chosen = sums[(size >= FEWEST_QUESTIONS) & (below | low)]
+    for student, right, others, _, count in chosen.itertuples():
+        if programs[student]:
+            text = f"Solved {right or 'none'} of the {count} exercises tried; others solve"
+        else:
+            text = f"Got {right or 'none'} of {count} questions right at the first try; others get"
+        yield student, Concern.FAILING, f"{text} {others / count:.0%} of the same ones."
+
+
+def _slipping(efforts: pd.DataFrame) -> _Found:
+    is_late = efforts.groupby("student").cumcount(ascending=False) < LATEST_QUESTIONS
+    early, late = _sums(efforts[~is_late]).align(_sums(efforts[is_late]), "inner", axis=0)
+    before, now = ((part["right"] - part["others"]) / part["size"] for part in (early, late))
+    error = np.sqrt(sum(part["variance"] / part["size"] ** 2 for part in (early, late)))
+    fell = (before - now >= SLIPPING_ERRORS * error) & (now <= -2 * LEAST_GAP)
+    shares = early["right"] / early["size"]
+    fell &= (early["size"] >= LATEST_QUESTIONS) & (shares > late["right"] / late["size"])
+    for student, right, others, _, count in late[fell].itertuples():
+        yield (
+            student,
+            Concern.BEHIND,
+            f"Got {right} of the last {count} right, down from {shares[student]:.0%} before; "
+            f"others get {others / count:.0%} of those.",
+        )
+
+
+def _stuck_on_a_problem(survey: Survey, efforts: pd.DataFrame, names: Names) -> _Found:
+    left = efforts[~efforts["solved"] & (efforts["since"] < RECENT_ANSWERS)]
+    left = left[left["tries"] >= STUCK_ANSWERS].sort_values("tries", ascending=False)
+    if left.empty:
+        return
+    everyone = survey.work.efforts
+    usual = (
+        everyone[everyone["solved"] & everyone["item"].isin(left["item"])]
+        .groupby("item")["tries"]
+        .median()
+    )
+    for student, item, tries in left[["student", "item", "tries"]].to_numpy().tolist():
+        if tries >= 2 * usual.get(item, 0):
+            name = names.problem(survey.work.items[item].problem or "")
+            others = (
+                f"; those who solved it usually took {usual[item]:.0f}" if item in usual else ""
+            )
+            yield student, Concern.STUCK, f"Has tried {name} {tries} times without success{others}."
+
+
+def _stuck_on_a_skill(survey: Survey, answers: pd.DataFrame, names: Names) -> _Found:
+    answers = answers.assign(since=answers.groupby("student").cumcount(ascending=False))
+    counts = (survey.fair & ~survey.is_program)[answers["item"].to_numpy()]
+    answers = answers[counts & (answers["since"] < 5 * RECENT_ANSWERS)]
+    answers = answers.assign(usual=expit(survey.ease[answers["item"].to_numpy()]))
+    latest = answers.merge(survey.links, on="item").sort_values("since", kind="stable")
+    latest = latest.groupby(["student", "skill"], observed=True).head(STUCK_ANSWERS)
+    sums = latest.groupby(["student", "skill"], observed=True, as_index=False).agg(
+        right=("correct", "sum"),
+        usual=("usual", "mean"),
+        size=("correct", "size"),
+        since=("since", "min"),
+    )
+    share = sums["right"] / sums["size"]
+    stuck = (sums["size"] == STUCK_ANSWERS) & (sums["since"] < RECENT_ANSWERS)
+    stuck &= (share <= STUCK_SHARE) & (sums["usual"] - share >= 3 * LEAST_GAP)
+    for _, student, skill, right, usual, size, _ in sums[stuck].sort_values("right").itertuples():
+        yield (
+            student,
+            Concern.STUCK,
+            f"Got {right or 'none'} of the last {size} on {names.skill(skill)} right; "
+            f"a typical student gets {usual:.0%} of those.",
+        )

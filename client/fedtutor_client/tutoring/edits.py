@@ -1,0 +1,197 @@
+"""What a student changed between two versions of a program, in a form that others can share."""
+
+import re
+from collections.abc import Container, Iterator
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+MOST_CHARACTERS = 20_000
+MOST_TOKENS = 1_500
+LONGEST_EDIT = 10
+"""In tokens, on either side. More than that is a rewrite, which no two students share."""
+CONTEXT_LINES = 2
+MOST_LINES = 18
+VARIABLE = "_"
+
+KEYWORDS = frozenset(
+    """and bool boolean break case catch char class const continue def default define do double elif
+    else enum except false False final float for from if import in include int is long new None not
+    null NULL or pass private public return short signed sizeof static String struct switch this
+    true True try typedef unsigned void while""".split()  # noqa: SIM905
+)
+_TYPES = {
+    "char",
+    "double",
+    "float",
+    "int",
+    "long",
+    "short",
+    "unsigned",
+    "void",
+    "boolean",
+    "String",
+}
+_STRING = r"""(?P<string>"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')"""
+_REST = r"(?P<word>\w+)|(?P<sign>[-+*/%<>=!]=|&&|\|\||\+\+|--|\S)"
+_C_LIKE = re.compile(rf"(?P<comment>//[^\n]*|/\*(?s:.*?)(?:\*/|\Z))|{_STRING}|{_REST}")
+_PYTHON = re.compile(
+    rf"""(?P<comment>#[^\n]*|(?s:\"{{3}}.*?\"{{3}}|'{{3}}.*?'{{3}}))|{_STRING}|{_REST}"""
+)
+_PIECE = re.compile(r"\\.|%[-\d.]*[a-z]+|\w+|.")
+_WORD = re.compile(r"\\[nt]|%[-\d.]*l?[a-z]|(\w+)")
+
+
+class Token(NamedTuple):
+    text: str
+    kind: str
+    """"comment", "string" for a piece of one, "variable", "word" or "sign"."""
+    line: int
+
+
+class Edit(NamedTuple):
+    """`title` is the same for every student who made it. The lines count from 0."""
+
+    title: str
+    family: str | None
+    """A wider description, for when no other student made the very same edit."""
+    line_before: int
+    line_after: int
+
+
+def tokens(code: str, language: str | None) -> list[Token]:
+    found, line, at, code = [], 0, 0, code[:MOST_CHARACTERS]
+    for match in _pattern(language).finditer(code):
+        line, at = line + code.count("\n", at, match.start()), match.start()
+        text, kind = match[0], match.lastgroup or "sign"
+        if kind == "string":
+            found += [Token(piece, kind, line) for piece in _PIECE.findall(text)]
+            continue
+        if kind == "comment":
+            text = text[:2] if text[0] == "/" else "#"
+        elif kind == "word" and text not in KEYWORDS and not text[0].isdigit():
+            is_call = code[match.end() : match.end() + 8].lstrip().startswith("(")
+            kind = "word" if is_call or code[at - 1 : at] == "." else "variable"
+        found.append(Token(text, kind, line))
+    return found[:MOST_TOKENS]
+
+
+def edits(before: list[Token], after: list[Token], shared: Container[str]) -> Iterator[Edit]:
+    """A variable is written as `VARIABLE`, unless it is one of the `shared` names of the task."""
+
+    def spelt(part: list[Token]) -> str:
+        text = ""
+        for token in part:
+            is_own = token.kind == "variable" and token.text not in shared
+            piece = VARIABLE if is_own else token.text
+            tight = token.kind == "string" or piece in ".,;)[]" or text[-1:] in ".([!"
+            tight = tight or (piece in ("(", "++", "--") and text[-1:].isalnum())
+            text += piece if tight else f" {piece}"
+        return text.strip() or "a space" * bool(text)
+
+    old_texts, new_texts = ([token.text for token in side] for side in (before, after))
+    matcher = SequenceMatcher(None, old_texts, new_texts, autojunk=False)
+    for change, a, b, c, d in matcher.get_opcodes():
+        if change == "equal":
+            continue
+        old, new = before[a:b], after[c:d]
+        was, now = spelt(old), spelt(new)
+        if max(len(old), len(new)) > LONGEST_EDIT:
+            title = ""
+        elif was == now:
+            title = "Fixed by using another variable"
+        elif was and now:
+            title = f"Fixed by changing `{was}` to `{now}`"
+        else:
+            title = f"Fixed by adding `{now}`" if now else f"Fixed by removing `{was}`"
+        if title and all(token.kind == "string" for token in old + new):
+            title += " in a string"
+        lines = (
+            side[start - (start == end and start > 0)].line if side else 0
+            for side, start, end in ((before, a, b), (after, c, d))
+        )
+        yield Edit(title, _family(old, new), *lines)
+
+
+def _family(old: list[Token], new: list[Token]) -> str | None:
+    kinds, texts = {token.kind for token in old + new}, {token.text for token in old + new}
+    if kinds == {"string"}:
+        return "Fixed by changing the text or format of a string"
+    if kinds == {"comment"}:
+        return "Fixed by removing or changing a comment"
+    for members, what in (
+        ({"<", "<=", ">", ">=", "==", "!=", "=", "!"}, "a comparison"),
+        (_TYPES, "a type"),
+        ({"{", "}"}, "braces"),
+        ({"(", ")"}, "brackets"),
+    ):
+        if texts <= members:
+            return f"Fixed by changing {what}"
+    if all(text.isdecimal() or text in "+-." for text in texts):
+        return "Fixed by changing a number"
+    for signs, what in (
+        ({"for", "while"}, "a loop"),
+        ({"if", "else", "elif", "&&", "||", "and", "or"}, "a condition"),
+        ({"return"}, "a return"),
+        (_TYPES, "a declaration"),
+    ):
+        if signs & ({token.text for token in old} ^ {token.text for token in new}):
+            return f"Fixed by adding or removing {what}"
+    return None
+
+
+def difference(before: str, after: str, line: int) -> str:
+    """The changed lines nearest to `line` of `before`, as in a unified diff."""
+    old, new = (text[:MOST_CHARACTERS].expandtabs(4).split("\n") for text in (before, after))
+    matcher = SequenceMatcher(None, [*map(str.strip, old)], [*map(str.strip, new)], autojunk=False)
+    if not (hunks := list(matcher.get_grouped_opcodes(CONTEXT_LINES))):
+        return ""
+    rows: list[tuple[str, str, int]] = []
+    nearest = min(hunks, key=lambda h: max(h[0][1] - line, line - h[-1][2] + 1))
+    for change, a, b, c, d in nearest:
+        rows += [(" " if change == "equal" else "-", old[at], at) for at in range(a, b)]
+        rows += [("+", text, b) for text in new[c:d] if change != "equal"]
+    rows = [row for row in rows if row[1].strip()]
+    start = next((n for n, row in enumerate(rows) if row[2] >= line - 2 * CONTEXT_LINES), 0)
+    rows = rows[start : start + MOST_LINES]
+    indent = min((len(text) - len(text.lstrip()) for _, text, _ in rows), default=0)
+    return "\n".join(f"{mark} {text[indent:].rstrip()}" for mark, text, _ in rows)
+
+
+def words(code: str, language: str | None) -> set[str]:
+    """Those outside comments."""
+    return set(_WORD.findall(_without_comments(code, language)))
+
+
+def masked(
+    code: str, language: str | None, common: Container[str], stand_ins: dict[str, str]
+) -> str:
+    """Without comments, and with a stand-in for each word that could be somebody's name or id.
+
+    `stand_ins` is added to, so that two versions of a program get the same.
+    """
+    return masked_words(_without_comments(code, language), common, stand_ins)
+
+
+def masked_words(text: str, common: Container[str], stand_ins: dict[str, str]) -> str:
+    def shown(match: re.Match[str]) -> str:
+        word = match[1]
+        is_plain = not word or len(word) <= (3 if word.isdecimal() else word.isascii())
+        if is_plain or word in common or word in KEYWORDS:
+            return match[0]
+        return stand_ins.setdefault(word, f"name{len(stand_ins) + 1}")
+
+    return _WORD.sub(shown, text)
+
+
+def _without_comments(code: str, language: str | None) -> str:
+    def kept(match: re.Match[str]) -> str:
+        if match.lastgroup != "comment":
+            return match[0]
+        mark = {"//": "// …", "/*": "/* … */"}.get(match[0][:2], "# …")
+        return mark + "\n" * match[0].count("\n")
+
+    return _pattern(language).sub(kept, code[:MOST_CHARACTERS])
+
+
+def _pattern(language: str | None) -> re.Pattern[str]:
+    return _PYTHON if language == "python" else _C_LIKE

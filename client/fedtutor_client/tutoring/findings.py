@@ -1,0 +1,91 @@
+"""Sentences for a teacher about what a class has in common."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from fedtutor_client.tutoring.messages import kind_of
+from fedtutor_client.tutoring.questions import QuestionReport
+from fedtutor_client.tutoring.types import Alert, Level, Mastery
+from fedtutor_client.tutoring.work import Work
+
+FEWEST_STUDENTS = 3
+"""Behind a compiler's message, so that its words name nobody."""
+MOST_MESSAGES = 3
+UNSOLVED_SHARE = 0.25
+
+
+class About(StrEnum):
+    QUESTION = "question"
+    MESSAGE = "compiler message"
+    SKILL = "skill"
+    EXERCISE = "exercise"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`students` of one class, a `share` of it, have trouble with the `subject`."""
+
+    subject: str
+    name: str
+    students: int
+    share: float
+    gap: str | None
+    gap_students: int
+    hypothesis: bool
+    text: str
+    about: About
+
+
+def on_questions(questions: Iterable[QuestionReport], size: int) -> Iterator[Finding]:
+    for each in questions:
+        wrong = round(each.students * (1 - each.success))
+        if each.flags:
+            about, text = About.QUESTION, f"{each.name} looks {each.flags[0]}. {each.note}"
+        elif each.is_program and wrong >= max(FEWEST_STUDENTS, UNSOLVED_SHARE * each.students):
+            about = About.EXERCISE
+            text = f"{wrong} of the {each.students} who tried {each.name} have not solved it."
+        else:
+            continue
+        yield Finding(each.problem, each.name, wrong, wrong / size, None, 0, False, text, about)
+
+
+def on_messages(work: Work, students: Sequence[str]) -> Iterator[Finding]:
+    """The commonest messages of the compiler, over all exercises."""
+    errors = work.programs[["error"]].dropna().join(work.answers["student"])
+    counts, whose = Counter[str](), defaultdict[str, set[int]](set)
+    for error, own in work.among(errors, students).groupby("error")["student"]:
+        counts[message := kind_of(str(error))] += len(own)
+        whose[message].update(own.tolist())
+    shared = (pair for pair in counts.most_common() if len(whose[pair[0]]) >= FEWEST_STUDENTS)
+    for _, (message, count) in zip(range(MOST_MESSAGES), shared, strict=False):
+        size = len(whose[message])
+        text = (
+            f"“{message}” stopped {count:,} of the {counts.total():,} submissions that did not "
+            f"compile, from {size} students."
+        )
+        share = size / len(students)
+        yield Finding(message, message, size, share, None, 0, False, text, About.MESSAGE)
+
+
+def on_skills(
+    skills: Mapping[str, Sequence[Mastery]], alerts: Iterable[Alert], size: int
+) -> Iterator[Finding]:
+    gaps = defaultdict[str, Counter[tuple[str | None, bool]]](Counter)
+    for alert in alerts:
+        if alert.gap:
+            gaps[alert.subject][alert.gap.name, alert.gap.hypothesis] += 1
+    for skill, masteries in skills.items():
+        if not (count := sum(each.level == Level.STRUGGLING for each in masteries)):
+            continue
+        name, share = masteries[0].name, count / size
+        percent, verb = (
+            f"{share:.0%}" if share >= 0.01 else "Under 1%",
+            "are" if count > 1 else "is",
+        )
+        text = f"{percent} ({count} of {size}) {verb} struggling with {name}"
+        (gap, guess), sharing = next(iter(gaps[skill].most_common(1)), ((None, False), 0))
+        if gap:
+            text += f"; the commonest gap {'may be' if guess else 'is'} {gap} ({sharing} of them)"
+        yield Finding(skill, name, count, share, gap, sharing, guess, f"{text}.", About.SKILL)

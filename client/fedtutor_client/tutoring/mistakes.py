@@ -1,0 +1,292 @@
+"""The failing submissions to one programming exercise, grouped by what was wrong with them.
+
+A submission that did not compile goes with those that got the same message. Any other goes with
+those that the same edit later fixed, or else the same kind of edit, or else with those that failed
+the same tests. It is in one group at most, and a group has at least two students.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fedtutor_client.tutoring import edits
+from fedtutor_client.tutoring.edits import Edit
+from fedtutor_client.tutoring.messages import kind_of
+from fedtutor_client.tutoring.work import Work
+
+FEWEST_STUDENTS = 2
+MOST_EDITS = 6
+"""A fix with more edits than this does not show which of them mattered."""
+COMMON_TO = 3
+"""A word in the programs of this many students names none of them."""
+MOST_STUDENTS = 400
+"""Beyond the class's own, the school's latest students are read, up to so many in all."""
+
+_LINE = re.compile(r"(?:[Ll]ine:? ?|\.\w+:)(\d{1,6})")
+
+
+class Sign(StrEnum):
+    """What the submissions of a group have in common."""
+
+    MESSAGE = "compiler message"
+    EDIT = "edit"
+    KIND_OF_EDIT = "kind of edit"
+    TESTS = "failed tests"
+
+
+@dataclass(frozen=True, slots=True)
+class Mistake:
+    """`fixed` of the `students` got past it. `example` is a whole failing program by `student`,
+    and `fix` is what somebody at the school changed, as the lines of a unified diff."""
+
+    sign: Sign
+    title: str
+    students: int
+    submissions: int
+    fixed: int
+    example: str | None
+    student: str | None
+    fix: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Mistakes:
+    """Of a class's `failing` submissions to an exercise. The largest group comes first."""
+
+    failing: int
+    groups: list[Mistake]
+
+
+@dataclass(slots=True, eq=False)
+class _Submission:
+    student: str
+    correct: bool
+    score: float
+    compiled: bool
+    code: str | None
+    error: str | None
+    tests: str | None
+    step: "_Step | None" = None
+    """The later change that got the student past this one's fault."""
+
+
+@dataclass(slots=True, eq=False)
+class _Step:
+    before: str
+    after: str
+    edits: list[Edit] = field(default_factory=list)
+
+
+_Key = tuple[Sign, str]
+
+
+class _Exercise:
+    def __init__(self, histories: list[list[_Submission]], language: str | None) -> None:
+        self.language, self.histories = language, histories
+        last = (next((s.code for s in own[::-1] if s.code), "") for own in histories)
+        uses = Counter(word for code in last for word in edits.words(code, language))
+        self._shared = {word for word, count in uses.items() if count > 0.7 * len(histories)}
+        self.failing = [each for own in histories for each in own if not each.correct]
+        for own in histories:
+            self._trace(own)
+        self.groups: dict[_Key, list[_Submission]] = defaultdict(list)
+        left = self.failing
+        for keys in _by_message, _by_edit, _by_kind_of_edit, _by_tests:
+            left = self._gather(left, keys)
+
+    @cached_property
+    def common(self) -> set[str]:
+        uses = Counter[str]()
+        for own in self.histories:
+            uses.update(set().union(*(edits.words(s.code or "", self.language) for s in own)))
+        return {word for word, count in uses.items() if count >= COMMON_TO}
+
+    def _trace(self, own: list[_Submission]) -> None:
+        """Give each submission the first later change that got past its fault."""
+        broken: list[_Submission] = []
+        wrong: list[_Submission] = []
+        for each in own:
+            if broken and (each.compiled or _message(each) != _message(broken[-1])):
+                self._link(broken, each)
+                broken = []
+            if not each.compiled:
+                broken.append(each)
+                continue
+            if wrong and (each.correct or each.score > max(past.score for past in wrong)):
+                self._link(wrong, each)
+                wrong = []
+            wrong.append(each)
+
+    def _link(self, failing: list[_Submission], better: _Submission) -> None:
+        # A change that only undoes a worse try is no fix, so the step starts from the best one.
+        start = max(reversed(failing), key=lambda each: each.score)
+        if start.code and better.code:
+            old, new = (edits.tokens(code, self.language) for code in (start.code, better.code))
+            step = _Step(start.code, better.code, [*edits.edits(old, new, self._shared)])
+            for each in failing:
+                each.step = step
+
+    def _gather(
+        self, left: list[_Submission], keys: Callable[[_Submission], list[_Key]]
+    ) -> list[_Submission]:
+        """The key that most students share takes its submissions first. Returns those left."""
+        holders, taken = defaultdict(list), set[_Submission]()
+        for each in left:
+            for key in dict.fromkeys(keys(each)):
+                holders[key].append(each)
+        for key in sorted(holders, key=lambda key: (-_weight(holders[key]), key)):
+            free = [each for each in holders[key] if each not in taken]
+            if _students(free) >= FEWEST_STUDENTS:
+                self.groups[key] += free
+                taken.update(free)
+        return [each for each in left if each not in taken]
+
+
+_exercises = WeakKeyDictionary[Work, dict[object, _Exercise]]()
+
+
+def mistakes(
+    work: Work, item: int, students: Collection[str], language: str | None, *, hide_names: bool
+) -> Mistakes:
+    """The groups come from the whole school's work, and their sizes and examples from `students`.
+
+    Code of anybody else is masked, and with `hide_names` all of it is.
+    """
+    own, exercise = set(students), _exercise(work, item, students, language)
+
+    def shown(who: str, *programs: str) -> Iterator[str]:
+        stand_ins: dict[str, str] = {}
+        for code in programs:
+            is_open = who in own and not hide_names
+            yield code if is_open else edits.masked(code, language, exercise.common, stand_ins)
+
+    found = []
+    for (sign, title), members in exercise.groups.items():
+        if not (here := [each for each in members if each.student in own]):
+            continue
+        typical = _typical(members, title, own)
+        example, fix = typical if typical in here else _typical(here, title, own), None
+        if step := typical.step:
+            before, after = shown(typical.student, step.before, step.after)
+            fix = edits.difference(before, after, _line(typical, title)) or None
+        code = example.step.before if example.step else example.code
+        if hide_names and sign in (Sign.MESSAGE, Sign.EDIT):
+            title = _masked_title(title, members, exercise)
+        found.append(
+            Mistake(
+                sign,
+                title,
+                _students(here),
+                len(here),
+                _students([each for each in here if each.step]),
+                code and next(shown(example.student, code)),
+                None if hide_names else example.student,
+                fix,
+            )
+        )
+    found.sort(key=lambda each: (-each.students, -each.submissions, each.title))
+    return Mistakes(sum(each.student in own for each in exercise.failing), found)
+
+
+def _exercise(work: Work, item: int, students: Collection[str], language: str | None) -> _Exercise:
+    """Submissions after a student's first success are left out: a solved exercise is solved."""
+    rows = work.answers[work.answers["item"] == item]
+    order = rows.sort_values("time", kind="stable")["student"].unique().tolist()[::-1]
+    own = {work.numbers.get(student) for student in students}
+    chosen = sorted(order, key=lambda number: number not in own)
+    chosen = chosen[: max(MOST_STUDENTS, len(own & set(order)))]
+    known, key = _exercises.setdefault(work, {}), (item, frozenset(chosen))
+    if key not in known:
+        rows = rows[rows["student"].isin(chosen)][["student", "correct"]].join(work.programs)
+        histories: dict[int, list[_Submission]] = defaultdict(list)
+        for number, correct, score, compiled, *texts in rows.itertuples(index=False):
+            if not (histories[number] and histories[number][-1].correct):
+                code, error = (text if isinstance(text, str) else None for text in texts)
+                tests = None
+                ran = correct or (not error if np.isnan(compiled) else bool(compiled))
+                cells = correct, float(np.nan_to_num(score)), ran, code, error, tests
+                histories[number].append(_Submission(work.students[number], *cells))
+        known[key] = _Exercise(list(histories.values()), language)
+    return known[key]
+
+
+def _message(each: _Submission) -> str | None:
+    return kind_of(each.error) if each.error else None
+
+
+def _by_message(each: _Submission) -> list[_Key]:
+    return [(Sign.MESSAGE, message)] if (message := _message(each)) else []
+
+
+def _telling(each: _Submission) -> list[Edit]:
+    return each.step.edits if each.step and len(each.step.edits) <= MOST_EDITS else []
+
+
+def _by_edit(each: _Submission) -> list[_Key]:
+    return [(Sign.EDIT, _titled(each, edit.title)) for edit in _telling(each) if edit.title]
+
+
+def _by_kind_of_edit(each: _Submission) -> list[_Key]:
+    families = (edit.family for edit in _telling(each) if edit.family)
+    return [(Sign.KIND_OF_EDIT, _titled(each, family)) for family in families]
+
+
+def _by_tests(each: _Submission) -> list[_Key]:
+    if not each.compiled:
+        return []
+    if each.tests:
+        return [(Sign.TESTS, f"Fails {each.tests}")]
+    return [(Sign.TESTS, f"Passes {each.score:.0%} of the tests")] if each.score else []
+
+
+def _titled(each: _Submission, title: str) -> str:
+    return title if each.compiled else f"Does not compile. {title}"
+
+
+def _students(members: list[_Submission]) -> int:
+    return len({each.student for each in members})
+
+
+def _weight(members: list[_Submission]) -> float:
+    """Students, each counting for less the more edits their fix had besides this one."""
+    shares: dict[str, float] = defaultdict(float)
+    for each in members:
+        shares[each.student] = max(shares[each.student], 1 / max(len(_telling(each)), 1))
+    return sum(shares.values())
+
+
+def _typical(members: list[_Submission], title: str, own: set[str]) -> _Submission:
+    """One with a small fix that others made too, and from the class if that is as good."""
+    made = {(each.student, edit.title) for each in members for edit in _telling(each) if edit.title}
+    makers = Counter(edit for _, edit in made)
+
+    def merit(each: _Submission) -> tuple[object, ...]:
+        found = each.step.edits if each.step else []
+        shared = max((makers[edit.title] for edit in found), default=0)
+        return not found, len(found), -shared, each.student not in own, len(each.code or "")
+
+    return min(members, key=merit)
+
+
+def _line(each: _Submission, title: str) -> int:
+    found = each.step.edits if each.step else []
+    if each.error and (named := _LINE.search(each.error)):
+        return min(
+            (e.line_before for e in found), key=lambda at: abs(at - int(named[1])), default=0
+        )
+    ends = (e.line_before for e in found if title.endswith((e.title or "\0", e.family or "\0")))
+    return next(ends, found[0].line_before if found else 0)
+
+
+def _masked_title(title: str, members: list[_Submission], exercise: _Exercise) -> str:
+    """Only words that come from the programs are masked, so the sentence around them stays."""
+    theirs = set().union(*(edits.words(each.code or "", exercise.language) for each in members))
+    theirs |= {word for quoted in title.split("`")[1::2] for word in re.findall(r"\w+", quoted)}
+    plain = set(re.findall(r"\w+", title)) - theirs
+    return edits.masked_words(title, exercise.common | plain, {})

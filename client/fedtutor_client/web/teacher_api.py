@@ -1,0 +1,89 @@
+"""The HTTP API's questions about a class: attention, questions, mistakes and the next lesson."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query, Request
+from pydantic import Field
+
+from fedtutor_client.answers.types import Id
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.tutoring.attention import Attention
+from fedtutor_client.tutoring.classroom import Classroom, labels
+from fedtutor_client.tutoring.lesson import Lesson, lesson
+from fedtutor_client.tutoring.mistakes import Mistakes
+from fedtutor_client.tutoring.questions import QuestionReport
+from fedtutor_client.tutoring.school import School
+from fedtutor_client.web import access
+from fedtutor_client.web.api import new_router
+from fedtutor_common.schema import Schema
+
+ClassName = Annotated[str, Query(alias="class")]
+AnyClass = Annotated[str | None, Query(alias="class", description="By default, all.")]
+
+
+class SeenMark(Schema, defer_build=False):
+    """Without `class`, it is for each of the student's classes that the token may read."""
+
+    student: Id
+    class_name: str | None = Field(default=None, alias="class")
+    seen: bool = True
+
+
+def classes_for(school: School, request: Request, name: str | None) -> dict[str, list[str]]:
+    """The students of the class, or of every class that the caller may read."""
+    classes = access.visible_classes(school, request.state.grant)
+    if name is not None and name not in classes:
+        raise HTTPException(404, "There is no such class, or your link is not for it.")
+    return classes if name is None else {name: classes[name]}
+
+
+def room_for(school: School, request: Request, name: str, *, hide_names: bool = False) -> Classroom:
+    students = classes_for(school, request, name)[name]
+    return Classroom(school, name, labels(school, students, hide_names=hide_names))
+
+
+def item_in(room: Classroom, problem: str) -> int:
+    if (item := room.item(problem)) is None:
+        raise HTTPException(404, "Nobody in this class has answered that question.")
+    return item
+
+
+def routes(school: School) -> APIRouter:
+    router = new_router()
+
+    @router.get("/attention")
+    def attention(request: Request, name: AnyClass = None) -> dict[str, list[Attention]]:
+        """Under `students`, everyone with the highest risk first. Those to talk to are `listed`."""
+        return {"students": school.attention(classes_for(school, request, name))}
+
+    @router.post("/attention/seen", status_code=204)
+    def mark_as_seen(request: Request, mark: SeenMark) -> None:
+        """Mark a student as seen for a week, or take that back. A teacher's token may do this."""
+        student, classes = ids.student(mark.student), classes_for(school, request, mark.class_name)
+        if not (own := [name for name, students in classes.items() if student in students]):
+            raise HTTPException(404, "That student is in no class that this token may read.")
+        for name in own:
+            school.seen.mark(student, name, seen=mark.seen)
+
+    @router.get("/questions")
+    def questions(request: Request, name: AnyClass = None) -> dict[str, list[QuestionReport]]:
+        """Under `questions`, how each is doing, in the order of the course."""
+        classes = classes_for(school, request, name).values()
+        return {"questions": school.questions(student for own in classes for student in own)}
+
+    @router.get("/mistakes")
+    def mistakes(
+        request: Request, name: ClassName, problem: Id, hide_names: bool = False
+    ) -> Mistakes:
+        """The failing submissions to a programming exercise, in groups."""
+        room = room_for(school, request, name)
+        if not room.questions[item := item_in(room, problem)].is_program:
+            raise HTTPException(404, "That question has no programs.")
+        return room.mistakes(item, hide_names=hide_names)
+
+    @router.get("/lesson")
+    def next_lesson(request: Request, name: ClassName, assignment: str | None = None) -> Lesson:
+        """What changed in the latest week or in one assignment, and what to do about it."""
+        return lesson(room_for(school, request, name), assignment)
+
+    return router
