@@ -140,7 +140,8 @@ def _share_of_others(survey: Survey, efforts: pd.DataFrame) -> Array:
     item = efforts["item"].to_numpy()
     right = survey.right[item] - efforts["credit"].to_numpy()
     usual = expit(survey.ease[item])
-    return np.where(survey.is_problem[item], (right + usual) / survey.students[item], usual)
+    counted = (right + usual) / survey.students[item]
+    return np.asarray(np.where(survey.is_problem[item], counted, usual))
 
 
 def _sums(efforts: pd.DataFrame) -> pd.DataFrame:
