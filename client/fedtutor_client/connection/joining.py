@@ -62,7 +62,7 @@ def join(invitation: Invitation, folder: Path, **settings: Any) -> tuple[SiteHom
             f"{folder} holds {earlier.name} of the federation at {earlier.coordinator.address}; "
             "give this invitation another --dir."
         )
-    config.export(folder).read()
+    attempts = config.export(folder).read()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with agent.exclusively(folder, wait_seconds=0):
         try:
@@ -77,6 +77,7 @@ def join(invitation: Invitation, folder: Path, **settings: Any) -> tuple[SiteHom
             raise FedtutorError(str(failed[0] if failed else error)) from None
         policy.write_default(folder)
         home = SiteHome.create(folder, config, coordinator, key)
+        home.fix_choices(attempts)
     for draft in folder.glob(DRAFT_KEY_FILE.format("*")):
         draft.unlink()
     return home, state

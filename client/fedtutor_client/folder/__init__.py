@@ -5,6 +5,7 @@ import logging
 import urllib.request
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self, TypeVar
@@ -14,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import Field
 
 from fedtutor_client.data.exports import partition
-from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.options import Choice, ReadOptions
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder.changes import Doubt, doubt_about
@@ -46,6 +47,7 @@ LAST_EXPORT_FILE = "last-export.arrow"
 SNAPSHOT_FILE = "snapshot.arrow"
 ACCEPTED_FILE = "accepted"
 RUNS_FILE = "runs.json"
+CHOICES_FILE = "choices.json"
 
 MODEL_FILE = "model.safetensors"
 MODELS_FOLDER = "models"
@@ -84,10 +86,20 @@ class SiteConfig(Schema):
         return ExportFiles(self.data and folder / self.data, options)
 
 
+class FixedChoices(Schema):
+    """What was decided from the whole export, once, so that no later student can change it."""
+
+    format: int = 1
+    options: ReadOptions | None = None
+    """The `[read]` of site.toml that they were made under."""
+    choices: dict[str, Choice] | None = None
+
+
 class SiteHome:
     def __init__(self, folder: Path, *, wait_seconds: float = 5, checks: bool = True) -> None:
         """`read_export` waits up to `wait_seconds` for an export that is being written. Without
-        `checks` it returns the export as it is then, whatever its `doubt`."""
+        `checks` it returns the export as it is then, whatever its `doubt`, and reads it with the
+        fixed choices: under a privacy budget, no student may change how another is read."""
         self.folder, self._wait_seconds, self._checks = folder, wait_seconds, checks
         self.doubt: Doubt | None = None
         """What was wrong with the newest export, when `read_export` was last called."""
@@ -167,6 +179,8 @@ class SiteHome:
         """
         export, kept = self.config.export(self.folder), CopyFile(self.folder / LAST_EXPORT_FILE)
         state = export.state_once_quiet(self._wait_seconds)
+        if not self._checks:
+            export = self._with_fixed_choices(export)
         try:
             attempts = export.read()
         except InputError as error:
@@ -191,6 +205,19 @@ class SiteHome:
                 kept.save(Copy(label, attempts.where(~erased.to_numpy())))
         self.doubt = None
         return attempts
+
+    def fix_choices(self, attempts: Attempts) -> None:
+        """Keep the choices with which the export was read. Without answers it has made none."""
+        if not attempts.frame.empty:
+            kept = FixedChoices(options=self.config.read, choices=attempts.choices.fixed)
+            write_atomically(self.folder / CHOICES_FILE, kept.model_dump_json(indent=1).encode())
+
+    def _with_fixed_choices(self, export: ExportFiles) -> ExportFiles:
+        """They are made now if joining made none, or made them under other options."""
+        if read_record(self.folder / CHOICES_FILE, FixedChoices).options != self.config.read:
+            self.fix_choices(export.read())
+        fixed = read_record(self.folder / CHOICES_FILE, FixedChoices).choices
+        return replace(export, options=export.options.model_copy(update={"fixed": fixed}))
 
     def accept_export(self) -> None:
         """A person says that the export is right as it is now, however it looks."""
