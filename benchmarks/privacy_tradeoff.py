@@ -8,9 +8,9 @@ student was trained on if their mean loss is below a threshold (Yeom et al., 201
 the operating system, so figures differ a little from run to run. It takes several minutes.
 """
 
+import os
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,7 @@ from fedtutor_client.models.building import restore
 from fedtutor_client.privacy.audit import Ledger
 from fedtutor_client.privacy.budget import Budget
 from fedtutor_client.privacy.policy import Privacy
-from fedtutor_client.privacy.private_learner import PrivateLearner
+from fedtutor_client.privacy.protection import Protection
 from fedtutor_client.training.loop import predict
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.metrics import measure, tally
@@ -42,7 +42,7 @@ def trained(sites, split, settings, epsilon):
     with tempfile.TemporaryDirectory() as folder:
         for name, site in backend.sites.items() if epsilon else ():
             budgets.append(Budget(Ledger(Path(folder, name)), Privacy(epsilon=epsilon)))
-            site.learn_with(partial(PrivateLearner, budget=budgets[-1]))
+            Protection(site, os.urandom(16)).spend_from(budgets[-1])
         model = train(backend, settings, curriculum=curriculum).model
         spent = max((budget.spent() for budget in budgets), default=np.inf)
     own = sum(tally(each.chances, each.labels) for each in backend.test_predictions().values())

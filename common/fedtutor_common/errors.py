@@ -47,10 +47,12 @@ class Fault(StrEnum):
     STRATEGY_NOT_ALLOWED = "strategy_not_allowed"
     TENSOR_NOT_SHARED = "tensor_not_shared"
     MASKING_REQUIRED = "masking_required"
+    NOISE_REQUIRED = "noise_required"
     UNKNOWN_PEER = "unknown_peer"
     NOT_PINNED = "not_pinned"
     TOO_MUCH_WORK = "too_much_work"
     PRIVACY_UNSUPPORTED = "privacy_unsupported"
+    SETTING_IGNORED = "setting_ignored"
     BUDGET_SPENT = "budget_spent"
     BAD_POLICY = "bad_policy"
     GROUP_TOO_SMALL = "group_too_small"
@@ -99,8 +101,8 @@ _EXPLANATIONS = {
     Fault.OUT_OF_STEP: "lost its place in a masked sum, probably by restarting",
     Fault.ROUND_REPLAYED: "already helped to unmask this round with other members",
     Fault.TOO_FEW_SITES: (
-        "requires more sites in a sum (one alone cannot mask); approve more schools, "
-        "or have more of them train in a round"
+        "requires more sites in a sum (three, unless its policy.toml sets `min_sites`); approve "
+        "more schools, or have more of them train in a round"
     ),
     Fault.DISK_FULL: "has no disk space left for its state",
     Fault.NOT_FINITE: "computed an update that is not finite; lower the learning rate",
@@ -134,6 +136,7 @@ _EXPLANATIONS = {
     Fault.STRATEGY_NOT_ALLOWED: "does not allow this strategy in its policy",
     Fault.TENSOR_NOT_SHARED: "was asked for tensors other than those that the model shares",
     Fault.MASKING_REQUIRED: "sends nothing unmasked; turn secure aggregation on",
+    Fault.NOISE_REQUIRED: "sends no exact counts and names none of its own ids; turn `exact` off",
     Fault.UNKNOWN_PEER: "was offered a peer whose key it has not pinned or cannot verify",
     Fault.NOT_PINNED: "is left out until the schools that pin their peers add its fingerprint",
     Fault.TOO_MUCH_WORK: (
@@ -142,6 +145,10 @@ _EXPLANATIONS = {
     ),
     Fault.PRIVACY_UNSUPPORTED: (
         "requires differential privacy, which this model or personalisation does not offer"
+    ),
+    Fault.SETTING_IGNORED: (
+        "trains under differential privacy, which sets its own steps; leave learning_rate, "
+        "optimizer, local_epochs, batch_size, weight_decay and anneal at their defaults"
     ),
     Fault.BUDGET_SPENT: "has spent its privacy budget",
     Fault.BAD_POLICY: "cannot read its policy file; the school can run `fedtutor site check`",

@@ -48,9 +48,14 @@ def trained(
         settings = settings.changed(secure_aggregation=False)
 
     federation = LocalFederation(folder, data, **site_settings)
-    if not settings.secure_aggregation:  # Whoever runs a demo speaks for its schools too.
+    consents = {  # Whoever runs a demo speaks for its schools too.
+        "allow_unmasked = true\n": not settings.secure_aggregation,
+        "allow_exact = true\n": settings.exact,
+        "min_sites = 2\n": len(data) == 2 or settings.min_sites == 2,
+    }
+    if policy := "".join(line for line, needed in consents.items() if needed):
         for site in federation.sites.values():
-            (site.folder / POLICY_FILE).write_text("allow_unmasked = true\n")
+            (site.folder / POLICY_FILE).write_text(policy)
     while left := federation.store.next_run():  # From a demo that was interrupted in this folder.
         federation.store.end(left.id, "stopped", "Interrupted.", verdict=None)
     out.print(f"Starting a coordinator and these sites: {', '.join(data)}. {note}".strip())

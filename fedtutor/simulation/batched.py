@@ -15,7 +15,16 @@ from fedtutor_client.models.recommender import Recommender
 from fedtutor_client.statistics.contract import count_stage
 from fedtutor_client.training.loop import Predictions
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.messages import Compare, Count, Finish, Setup, SiteReport, Task
+from fedtutor_common.protocol.messages import (
+    Compare,
+    Count,
+    Finish,
+    Setup,
+    SiteReport,
+    Task,
+    Train,
+    Validate,
+)
 from fedtutor_common.settings.plugins import MODELS
 from fedtutor_server.aggregation.backend import Total
 
@@ -33,13 +42,7 @@ class Batched(InProcess):
     def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
         if self._stacked and self._stacked[0] is not setup:
             self._stacked = None
-        settings = setup.settings
-        if (
-            not MODELS[settings.model].stackable
-            or settings.personalize != "none"
-            or settings.anneal
-            or isinstance(task, Compare)
-        ):
+        if not self.stacks(setup, task):
             return super().add_up(sites, setup, task, quorum=quorum)
         if isinstance(task, Count):
             # Counts add up over students, so those of the pooled table are the sites' sum.
@@ -52,7 +55,13 @@ class Batched(InProcess):
         if isinstance(task, Finish):
             stacked.start_from(task.weights, task.round)
             return tested(self._data, self.test_predictions())
+        assert isinstance(task, Train | Validate)
         return stacked.answer(sites, task)
+
+    def stacks(self, setup: Setup, task: Task) -> bool:
+        settings = setup.settings
+        plain = settings.personalize == "none" and not settings.anneal
+        return MODELS[settings.model].stackable and plain and not isinstance(task, Compare)
 
     def test_predictions(self) -> dict[str, Predictions]:
         if self._stacked is None:

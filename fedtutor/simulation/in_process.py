@@ -1,17 +1,18 @@
 """The round loop's backend for a simulation: the same sites and the same sums, in one process."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.training.figures import Figures
+from fedtutor_client.training.learner import Contribution
 from fedtutor_client.training.loop import Predictions
 from fedtutor_client.training.site import Site
 from fedtutor_common.aggregation import fixedpoint
 from fedtutor_common.errors import SiteError
-from fedtutor_common.protocol.arrays import flatten, size_of, unflatten
+from fedtutor_common.protocol.arrays import Layout, flatten, size_of, unflatten
 from fedtutor_common.protocol.messages import (
     Declaration,
     Declare,
@@ -46,11 +47,17 @@ class InProcess:
         return self.sites[sites[0]].describe(request)
 
     def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
-        layout = task.layout(setup)
+        return self.summed(
+            sites, task.layout(setup), lambda name: self.sites[name].contribute(setup, task)
+        )
+
+    def summed(
+        self, sites: Sequence[str], layout: Layout, part_of: Callable[[str], Contribution]
+    ) -> Total:
         total, reports = np.zeros(size_of(layout), np.uint64), {}
         for name in sites:
             try:
-                part = self.sites[name].contribute(setup, task)
+                part = part_of(name)
                 total += fixedpoint.encode(flatten(part.arrays, layout))
             except SiteError as error:
                 raise SiteError(error.fault, f"{name}: {error}") from None

@@ -21,7 +21,7 @@ from fedtutor_client.data.exports.reading import read
 from fedtutor_client.privacy.audit import Ledger, Release
 from fedtutor_client.web.tokens import Tokens
 from fedtutor_common.settings.plugins import MODELS
-from tests.support.federation import queue, until
+from tests.support.federation import made_lenient, queue, until
 from tests.support.small_course import quick_settings
 
 SITE = "semester-1"
@@ -38,7 +38,7 @@ def chances(folder, model):
 
 def federate(folder):
     """A finished run, and one that is cut off while its sites hold state of their own."""
-    with LocalFederation(folder, semesters()) as federation:
+    with made_lenient(LocalFederation(folder, semesters())) as federation:
         finished = until(federation, queue(federation, rounds=2))
         cut = queue(federation, rounds=12, min_sites=2, personalize="fedala", strategy="fedadam")
         until(federation, cut, lambda run: run.round >= 2)

@@ -21,7 +21,7 @@ from fedtutor_server.admin.folder import ServerHome
 from fedtutor_server.admin.membership import Membership
 from fedtutor_server.jobs.store import RunStore
 from tests.formats.make import SITE, chances
-from tests.support.federation import until
+from tests.support.federation import made_lenient, until
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
@@ -71,6 +71,6 @@ def test_an_interrupted_run_finishes(facts, tmp_path):
         config.write_text(re.sub(r"(?m)^port = \d+", f"port = {port}", config.read_text()))
     federation = LocalFederation(tmp_path, {})
     federation.sites = {folder.name: SiteHome(folder) for folder in tmp_path.glob("sites/*")}
-    with federation:
+    with made_lenient(federation):  # The upgrade step for a pair of schools.
         run = until(federation, federation.store.runs()[-1].id)
     assert (run.phase, run.round, len(run.delivered)) == ("finished", 12, 2)

@@ -85,7 +85,7 @@ class FolderLink(MemoryLink):
 class Coordinator:
     def __init__(self, link, **settings):
         """`settings` are those of every run, unless it says otherwise."""
-        self.link, self.settings, folder = link, settings, link.folder / "server"
+        self.link, self.settings, folder = link, {"exact": True} | settings, link.folder / "server"
         if not folder.exists():
             ServerHome.create(folder, "localhost", 9092)
         self.store = RunStore(folder)

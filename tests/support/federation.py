@@ -7,18 +7,23 @@ from fedtutor.demo.federation import COORDINATOR, LocalFederation
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.jobs.history import ENDED
-from tests.support.gated import answers
+from tests.support.gated import answers, lenient
 
 
 def small_federation(folder, names="abc", **settings):
-    return LocalFederation(
-        folder, {n: answers(30, seed=i) for i, n in enumerate(names)}, **settings
-    )
+    data = {name: answers(30, seed=number) for number, name in enumerate(names)}
+    return made_lenient(LocalFederation(folder, data, **settings))
+
+
+def made_lenient(federation):
+    for site in federation.sites.values():
+        (site.folder / "policy.toml").write_text(lenient())
+    return federation
 
 
 def queue(federation, **changes):
     small = {"model": "dkt", "patience": 0, "personalize": "none", "tracing": {"hidden_size": 8}}
-    return federation.store.queue(load_settings(**small | changes)).id
+    return federation.store.queue(load_settings(**small | {"exact": True} | changes)).id
 
 
 def until(federation, run_id, condition=lambda run: run.phase in ENDED, seconds=300):

@@ -33,8 +33,18 @@ def answers(students, *, seed=0, each=8, prefix="s"):
     return Attempts(frame.astype({name: COLUMNS[name] for name in frame}))
 
 
+LENIENT = {"min_sites": "2", "allow_exact": "true"}
+"""Most tests have too few students for a noised score, and too few schools to lose one of three."""
+
+
+def lenient(policy=""):
+    return "".join(f"{k} = {v}\n" for k, v in LENIENT.items() if k not in policy) + policy
+
+
 class MemoryLink:
-    def __init__(self, folder, data, *, policy="", split=None, site_type=LiveSite):
+    def __init__(self, folder, data, *, policy="", split=None, site_type=LiveSite, strict=False):
+        """Unless `strict`, every policy is made `lenient`."""
+        self.strict = strict
         self.folder, self.data, self.split, self.site_type = folder, data, split, site_type
         self.keys = {name: new_key() for name in data}
         self.gates, self.sites, self.offline = {}, {}, set()
@@ -47,7 +57,7 @@ class MemoryLink:
 
     def set_policy(self, name, text):
         (self.folder / name).mkdir(parents=True, exist_ok=True)
-        (self.folder / name / "policy.toml").write_text(text)
+        (self.folder / name / "policy.toml").write_text(text if self.strict else lenient(text))
 
     def restart(self, name):
         folder = self.folder / name
@@ -103,7 +113,7 @@ def numbers(site, size):
 
 def prepared(link, **settings):
     """A backend, a set-up with its counts, and the first weights, for a small model."""
-    small = {"model": "dkt", "rounds": 3, "tracing": {"hidden_size": 4}}
+    small = {"model": "dkt", "rounds": 3, "exact": True, "tracing": {"hidden_size": 4}}
     remote = Remote(link)
     setup, progress = rounds.prepare("run-1", load_settings(**small | settings), remote)
     while rounds.needs_counts(setup):

@@ -41,9 +41,10 @@ def test_a_demo_and_a_simulation_give_the_same_model(tmp_path, monkeypatch):
     exports = list(write_sites(generate.schools(2, students=60).sites, tmp_path / "data").values())
     (tmp_path / "here").mkdir()
     monkeypatch.chdir(tmp_path / "here")
-    real = json.loads(command("demo", *exports, "--rounds", 3, "--seed", 5, "--json").stdout)
+    (config := tmp_path / "run.toml").write_text("exact = true\nrounds = 3\nseed = 5\n")
+    real = json.loads(command("demo", *exports, "--config", config, "--json").stdout)
     assert [process.pid for process in processes_in(tmp_path)] == [os.getpid()]
-    simulated = fedtutor.simulate(*exports, rounds=3, seed=5, out=tmp_path / "simulated")
+    simulated = fedtutor.simulate(*exports, config=config, out=tmp_path / "simulated")
 
     assert (real["rounds"], real["secure_aggregation"], real["constant"]["auc"]) == (3, True, 0.5)
     assert real["test"] == pytest.approx(simulated.as_json()["test"])
@@ -61,8 +62,10 @@ def test_each_site_of_a_demo_keeps_its_language_and_one_without_code_is_named(tm
     python = replace(edited(java, slice(None), code="def f(x):\n  return x"), language="python")
     sites = {"a": generate.schools(1, students=20).sites["alder"], "j": java, "p": python}
     given = *write_sites(sites, tmp_path / "data").values(), "--model", "code-dkt", "--rounds", 1
+    (config := tmp_path / "run.toml").write_text("exact = true\nmin_sites = 2\n")
+    given += "--config", config
     real = json.loads(command("demo", *given, "--out", tmp_path / "out", "--json").stdout)
-    simulated = fedtutor.simulate(*given[1:3], model="code-dkt", rounds=1)
+    simulated = fedtutor.simulate(*given[1:3], model="code-dkt", rounds=1, exact=True)
     assert real["unparsed_programs"] == simulated.result.unparsed_programs < real["programs"]
     assert "a took no part" in real["note"]
 

@@ -21,7 +21,14 @@ from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.protocol.wire import Part, Reply
 from fedtutor_server.jobs.history import ENDED
-from tests.support.federation import assert_same_models, child, queue, small_federation, until
+from tests.support.federation import (
+    assert_same_models,
+    child,
+    made_lenient,
+    queue,
+    small_federation,
+    until,
+)
 from tests.support.gated import answers
 from tests.support.network import relay, scripted_site, wait_for
 
@@ -76,6 +83,7 @@ def test_rounds_go_on_without_a_frozen_site_wait_without_a_quorum_and_take_it_ba
 def fourth_site(federation, alter=lambda reply: reply, **hello):
     """A real gate on a real connection, whose replies pass through `alter`."""
     home = federation.add(f"d{len(federation.membership.sites())}", answers(30, seed=9))
+    made_lenient(federation)
     gate = Gate(live_site(home), folder=home.folder, key=home.key, coordinator="test")
 
     def handle(request):

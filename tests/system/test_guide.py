@@ -83,7 +83,10 @@ def test_two_schools_on_their_own_networks_get_a_model_and_one_survives_being_cu
             fingerprint = re.search(r"Fingerprint: (\S+)", typed(join, school, name))[1]
             assert fingerprint in typed(approve, hub, name)
             typed(edit_policy, school, name)
-            assert "min_sites" in (school.home / "policy.toml").read_text()
+            policy = school.home / "policy.toml"
+            assert "# min_sites = 3" in policy.read_text()
+            policy.write_text("min_sites = 2\n" + policy.read_text())  # A pair must each consent.
+            typed(edit_policy.strip().rpartition("\n")[2], school, name)
             typed(check_and_start, school, name)
             assert not school.containers()["site"].ports
 

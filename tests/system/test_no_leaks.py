@@ -89,7 +89,8 @@ def test_no_message_or_model_holds_the_marker_and_sizes_do_not_show(tmp_path, mo
         )
 
         sent = {site: [unpack(r) for s, r in link.replies if s == site] for site in sizes}
-        del sent["a"][1]  # One site is asked for the untrained model.
+        # One site is asked for the untrained model.
+        sent["a"] = [reply for reply in sent["a"] if reply["body"]["kind"] != "description"]
         assert list(map(shape, sent["a"])) == list(map(shape, sent["b"]))
 
 

@@ -49,7 +49,7 @@ def test_it_trains_at_the_schools_that_allow_it(installed, tmp_path, monkeypatch
         return until(federation, federation.store.runs()[-1].id)
 
     model, strategy = 'models = ["pfa"]\n', 'strategies = ["fedclip"]\n'
-    with LocalFederation(tmp_path, generate.schools(3, students=60).sites) as federation:
+    with LocalFederation(tmp_path, generate.schools(3, students=100).sites) as federation:
         first, second, _ = federation.sites
         refused = train(strategy, model, model + strategy)
         assert refused.phase == "failed"

@@ -10,6 +10,7 @@ from fedtutor_client.data import generate
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.loading import load_settings
 from tests.support.browser import opened
+from tests.support.gated import lenient
 
 pytestmark = pytest.mark.slow
 
@@ -24,9 +25,10 @@ def test_a_run_advances_and_a_killed_site_goes_and_comes_back(tmp_path):
     sites = generate.schools(3, students=60).sites
     victim = min(sites)
     settings = load_settings(model="dkt", rounds=100_000, patience=0, round_timeout_seconds=30)
+    settings = settings.changed(exact=True)
     federation = LocalFederation(tmp_path, sites)
     for site in federation.sites.values():
-        (site.folder / "policy.toml").write_text(f"limits.rounds = {settings.rounds}")
+        (site.folder / "policy.toml").write_text(lenient(f"limits.rounds = {settings.rounds}"))
     with federation, opened(federation.dashboard) as page:
         loads = []
         page.on("load", loads.append)

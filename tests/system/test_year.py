@@ -26,6 +26,7 @@ from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.jobs import control, store
 from tests.support.coordinated import swapped
+from tests.support.federation import made_lenient
 
 pytestmark = pytest.mark.slow
 
@@ -79,6 +80,7 @@ def test_a_year(tmp_path, weeks):
     year, third = Year(weeks), weeks // 3
     joins, bad_week, late_starts = third, 2 * third, 2 * third + 1
     federation = LocalFederation(tmp_path, {name: year.export(name, 0) for name in "abc"})
+    made_lenient(federation)
     runs, sites = federation.store, federation.sites
 
     def in_use(name):
@@ -97,14 +99,14 @@ def test_a_year(tmp_path, weeks):
         federation.wait_until(skipped, 600)
 
     with federation:
-        control.schedule(runs, "1s", None, partial(load_settings, None, **SETTINGS))
+        control.schedule(runs, "1s", None, partial(load_settings, None, exact=True, **SETTINGS))
         settle(time.time())
         first, sizes = year.auc(sites["a"].folder / "model.safetensors"), []
         for week in range(1, weeks):
             if week == joins:
                 (tmp_path / "late.csv").write_text("")
                 federation.add("late", tmp_path / "late.csv")
-                federation.start("late")
+                made_lenient(federation).start("late")
                 federation.wait_until(lambda: in_use("late"))
                 assert in_use("late").run == runs.current().id
             exports = {name: year.export(name, week) for name in "abc"}

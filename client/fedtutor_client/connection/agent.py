@@ -88,6 +88,7 @@ def start(home: SiteHome) -> NoReturn:
 def live_site(home: SiteHome) -> "LiveSite":
     """The site that trains on the export and the journal of this folder."""
     from fedtutor_client.training.live_site import LiveSite
+    from fedtutor_client.tutoring.listing import listed_by
 
     def read(checks: bool) -> tuple[Attempts, Doubt | None]:
         reader = SiteHome(home.folder, wait_seconds=EXPORT_WAIT_SECONDS, checks=checks)
@@ -100,6 +101,7 @@ def live_site(home: SiteHome) -> "LiveSite":
         split=home.load_split,
         by_hand=lambda: home.config.promote == "by hand",
         tidy=lambda: erasure.finish(home.folder),
+        lister=listed_by,
     )
 
 

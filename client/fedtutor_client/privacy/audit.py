@@ -51,8 +51,10 @@ class Release(NamedTuple):
 class Ledger:
     """Every write is on the disk when it returns, which is before the message leaves."""
 
-    def __init__(self, folder: Path) -> None:
-        self._database = open_database(folder / AUDIT_FILE, _MIGRATIONS)
+    def __init__(self, folder: Path | None) -> None:
+        """Without a folder, as in a simulation, it is kept in memory."""
+        path = folder / AUDIT_FILE if folder else Path(":memory:")
+        self._database = open_database(path, _MIGRATIONS)
 
     def close(self) -> None:
         self._database.close()
@@ -89,6 +91,10 @@ class Ledger:
             "WHERE run = COALESCE(?, run) AND run IS NOT ? GROUP BY rate, noise"
         )
         return [Release(*row) for row in self._database.execute(query, (of, but))]
+
+    def paid_runs(self, *, but: str) -> int:
+        query = "SELECT COUNT(DISTINCT run) FROM releases WHERE run != ?"
+        return int(self._database.execute(query, (but,)).fetchone()[0])
 
     @contextmanager
     def spending(self, run: str, release: Release) -> Iterator[None]:

@@ -9,15 +9,25 @@ import numpy as np
 from opacus.accountants import RDPAccountant
 from opacus.accountants.analysis.rdp import compute_rdp, get_privacy_spent
 
+from fedtutor_client.models.building import build
+from fedtutor_client.models.contract import Model
 from fedtutor_client.privacy.audit import Ledger, Release
 from fedtutor_client.privacy.policy import Privacy
+from fedtutor_client.statistics.contract import tables_of
+from fedtutor_common.aggregation import noise
+from fedtutor_common.aggregation.noise import ALONE
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.messages import Pledge, SharedNoise
+from fedtutor_common.protocol.transport import MAX_SITES
+from fedtutor_common.settings.run import RunSettings
 
 DELTA = 1e-5
 ORDERS = [*RDPAccountant.DEFAULT_ALPHAS, 80, 96, 128, 192, 256, 384, 512]
 SAMPLE_RATE = 0.125
 STEPS_PER_ROUND = 4
+SHARED_SAMPLE_RATE = 0.25
 HEADCOUNT_SHARE = 0.01
 """Of a run's budget, relative to what its training steps take."""
 SPARE_ROUNDS = 0.05
@@ -27,34 +37,88 @@ NEARLY_SPENT = 0.9
 
 
 @dataclass(frozen=True)
+class Work:
+    """What a run releases. It follows from the settings, and not from the data."""
+
+    rounds: int
+    tables: int
+    counts_share: float = 1
+    """What the tables take of the budget, relative to the training steps."""
+    shared: bool = False
+    """Only the sum over sites has all of the noise, so a site can take only one step from it."""
+
+    @classmethod
+    def of(cls, model: Model, *, shared: bool) -> "Work":
+        if (recipe := model.spec.privacy) is None:
+            raise SiteError(Fault.PRIVACY_UNSUPPORTED)
+        tables = sum(t.bound is not None for t in tables_of(model.needed_statistics()).values())
+        return cls(model.settings.last_round, tables, recipe.counts_share, shared)
+
+    def plan(self, scale: float) -> "Plan":
+        """`scale` is the noise of one release over all students that costs what training does."""
+        rate, each = (SHARED_SAMPLE_RATE, 1) if self.shared else (SAMPLE_RATE, STEPS_PER_ROUND)
+        steps = each * (self.rounds + math.ceil(SPARE_ROUNDS * self.rounds))
+        headcount = Release(1.0, scale / math.sqrt(HEADCOUNT_SHARE), 1)
+        count = Release(1.0, scale * math.sqrt(max(self.tables, 1) / self.counts_share), 1)
+        step = Release(rate, scale * rate * math.sqrt(steps), each)
+        whole = headcount, count._replace(times=self.tables), step._replace(times=steps)
+        return Plan(scale, headcount, count, step, whole)
+
+
+@dataclass(frozen=True)
 class Plan:
     """The releases of one run."""
 
+    scale: float
     headcount: Release
     """The number of students."""
     count: Release
     """One table of statistics."""
     round: Release
+    whole: tuple[Release, ...]
+    """All of them, with the spare rounds."""
 
 
 class Budget:
     def __init__(self, ledger: Ledger, limits: Privacy) -> None:
-        self._ledger, self.limit = ledger, limits.epsilon
+        self._ledger, self._limits, self.limit = ledger, limits, limits.epsilon
         self._run_limit = limits.epsilon_per_run or limits.epsilon
+        self._pledges: dict[str, Pledge] = {}
+        self.sharing = ALONE
+        """Of the sum that is under way."""
 
     def spent(self) -> float:
         return epsilon(self._ledger.releases())
 
     def admit(self, run: str) -> None:
-        if epsilon(self._ledger.releases(but=run)) > NEARLY_SPENT * self.limit:
+        """Under a plan of several runs, the last ones are meant to start near the limit."""
+        runs_left = self._runs_left(run)
+        most = self.limit * (1 - (1 - NEARLY_SPENT) / (self._limits.runs or 1))
+        if runs_left < 1 or epsilon(self._ledger.releases(but=run)) > most:
             raise SiteError(Fault.BUDGET_SPENT)
 
-    def plan(self, run: str, *, rounds: int, tables: int, counts_share: float = 1) -> Plan:
-        """The least noise with which the whole run fits. It does not depend on the data."""
+    def plan(self, run: str, work: Work) -> Plan:
+        """The least noise with which this run fits, and as many more like it as are planned."""
         self.admit(run)
         others = tuple(self._ledger.releases(but=run))
-        rounds += math.ceil(SPARE_ROUNDS * rounds)
-        return _calibrate(others, self.limit, self._run_limit, rounds, tables, counts_share)
+        return _calibrate(others, self.limit, self._run_limit, self._runs_left(run), work)
+
+    def pledge(self, run: str, settings: RunSettings, students: int) -> Pledge | None:
+        """What the school asks of shared noise, if its policy chooses that."""
+        if not (self._limits.shared_noise and settings.secure_aggregation):
+            return None
+        if run not in self._pledges:
+            plan = self.plan(run, Work.of(build(settings, Catalogue()), shared=True))
+            self.spend(run, plan.headcount)
+            noised = students + plan.headcount.noise * noise.gaussian(1)[0]
+            pledge = Pledge(scale=plan.scale, colluders=self._limits.colluders, students=noised)
+            self._pledges = {run: pledge}
+        return self._pledges[run]
+
+    def colluders(self, asked: SharedNoise) -> int:
+        """How many the school's part allows for. Where it wants no shared noise, that is all."""
+        own = self._limits.colluders if self._limits.shared_noise else MAX_SITES
+        return max(own, asked.colluders)
 
     def spend(self, run: str, release: Release) -> None:
         """Write down a release that is about to be computed, or refuse it."""
@@ -65,44 +129,33 @@ class Budget:
             ):
                 raise SiteError(Fault.BUDGET_SPENT)
 
+    def _runs_left(self, run: str) -> int:
+        """With this one."""
+        return self._limits.runs - self._ledger.paid_runs(but=run) if self._limits.runs else 1
+
 
 def epsilon(releases: Iterable[Release]) -> float:
-    costs = [times * _renyi(rate, noise) for rate, noise, times in releases if times]
+    costs = [times * _renyi(rate, spread) for rate, spread, times in releases if times]
     if not costs:
         return 0.0
     return max(0.0, float(get_privacy_spent(orders=ORDERS, rdp=sum(costs), delta=DELTA)[0]))
 
 
 @lru_cache(maxsize=1024)
-def _renyi(rate: float, noise: float) -> Array:
-    return np.asarray(compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=ORDERS))
+def _renyi(rate: float, spread: float) -> Array:
+    return np.asarray(compute_rdp(q=rate, noise_multiplier=spread, steps=1, orders=ORDERS))
 
 
 @lru_cache(maxsize=16)
 def _calibrate(
-    others: tuple[Release, ...],
-    limit: float,
-    run_limit: float,
-    rounds: int,
-    tables: int,
-    counts_share: float,
+    others: tuple[Release, ...], limit: float, run_limit: float, runs: int, work: Work
 ) -> Plan:
-    steps = rounds * STEPS_PER_ROUND
-
-    def plan_for(scale: float) -> Plan:
-        """`scale` is the noise of one release over all students that costs what training does."""
-        return Plan(
-            headcount=Release(1.0, scale / math.sqrt(HEADCOUNT_SHARE), 1),
-            count=Release(1.0, scale * math.sqrt(max(tables, 1) / counts_share), 1),
-            round=Release(SAMPLE_RATE, scale * SAMPLE_RATE * math.sqrt(steps), STEPS_PER_ROUND),
-        )
-
     def fits(plan: Plan) -> bool:
-        run = [plan.headcount, plan.count._replace(times=tables), plan.round._replace(times=steps)]
-        return epsilon(run) <= run_limit and epsilon([*others, *run]) <= limit
+        to_come = [release._replace(times=runs * release.times) for release in plan.whole]
+        return epsilon(plan.whole) <= run_limit and epsilon([*others, *to_come]) <= limit
 
-    low, high = 0.1, 1000.0
+    low, high = 0.1, 5000.0
     while high > 1.005 * low:
         middle = math.sqrt(low * high)
-        low, high = (low, middle) if fits(plan_for(middle)) else (middle, high)
-    return plan_for(high)
+        low, high = (low, middle) if fits(work.plan(middle)) else (middle, high)
+    return work.plan(high)

@@ -27,6 +27,7 @@ def disclosed(part: Contribution, learner: Learner, *, min_group: int) -> SiteRe
     if part.scored is None:
         return withhold(part.report, {}, min_group=min_group)
     frame, report = learner.frame, part.report
+    exact = not learner.setup.settings.noised
     names = list(frame["assignment"].cat.categories) if "assignment" in frame else []
     labels = [*map(shared_title, names), None]
     columns = codes(frame, "assignment"), learner.figures.is_first, codes(frame, "student")
@@ -34,7 +35,7 @@ def disclosed(part: Contribution, learner: Learner, *, min_group: int) -> SiteRe
     cells: dict[Cell, list[int]] = {}
     for assignment, first, student in scored.drop_duplicates().itertuples(index=False):
         cells.setdefault((labels[assignment], first), []).append(student)
-    if report.personalised is not None and len(names) <= MAX_ASSIGNMENTS:
+    if exact and report.personalised is not None and len(names) <= MAX_ASSIGNMENTS:
         # The final report names every assignment, so none stands out for having been tried.
         every = {label: report.assignments.get(label, Breakdown()) for label in labels if label}
         report = report.model_copy(update={"assignments": every})

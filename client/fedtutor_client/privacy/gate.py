@@ -1,12 +1,12 @@
 """The one way out of a school. Every reply passes the policy and is written to the audit log."""
 
 import errno
+import hmac
 import logging
 import sqlite3
 import time
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -16,20 +16,23 @@ from fedtutor_client.privacy.audit import Entry, Ledger
 from fedtutor_client.privacy.disclosure import disclosed
 from fedtutor_client.privacy.masked_sums import MaskedSums
 from fedtutor_client.privacy.policy import Policy, Privacy
-from fedtutor_client.training.learner import Learner
+from fedtutor_client.privacy.protection import Protection
 from fedtutor_client.training.live_site import LiveSite
 from fedtutor_client.training.site import count_parameters
 from fedtutor_common.aggregation import fixedpoint
+from fedtutor_common.aggregation.noise import ALONE, Sharing
 from fedtutor_common.errors import Fault, InputError, SiteError
 from fedtutor_common.protocol.arrays import Arrays, Layout, flatten
 from fedtutor_common.protocol.between_runs import Deliver, News, Poll, Receipt, Screen, Screened
 from fedtutor_common.protocol.masked_sums import MaskingRequest
 from fedtutor_common.protocol.messages import (
+    Census,
     Compare,
     Count,
     Declare,
     Describe,
     Setup,
+    Sift,
     SiteReport,
     Task,
     Train,
@@ -38,13 +41,16 @@ from fedtutor_common.protocol.modelfile import ModelFile, SharedModel
 from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_common.protocol.wire import Contribute, Part, Refusal, Reply, ReplyBody, Request
 
-if TYPE_CHECKING:
-    from fedtutor_client.privacy.budget import Budget
-
 log = logging.getLogger(__name__)
 
 Noted = tuple[ReplyBody, dict[str, Any]]
 """An answer, and what the audit log says of it."""
+
+
+def secret_of(key: ec.EllipticCurvePrivateKey) -> bytes:
+    """What a site draws its noise from. It follows from the site's key, so a backup keeps it."""
+    number = key.private_numbers().private_value.to_bytes(66)
+    return hmac.digest(number, b"fedtutor noise", "sha256")
 
 
 class Gate:
@@ -58,7 +64,7 @@ class Gate:
         self._setups: dict[str, tuple[Setup, int]] = {}
         """The latest set-up by its digest, with the size of its model."""
         self._privacy: Privacy | None = None
-        self._budget: Budget | None = None
+        self._protection = Protection(site, secret_of(key))
 
     def handle(self, request: bytes) -> bytes:
         """Never raises. A failure leaves as a fixed code, as its text might quote a record."""
@@ -85,18 +91,26 @@ class Gate:
         masked = masker is not None
         if not masked and not policy.allow_unmasked:
             raise SiteError(Fault.MASKING_REQUIRED)
+        if isinstance(task, Sift | Census) and not setup.settings.noised:
+            raise SiteError(Fault.BAD_MESSAGE)
 
         if isinstance(task, Compare) and not _usable(task.current, policy):
             task = task.model_copy(update={"current": None})
-        part = self._site.contribute(setup, task)
-        if isinstance(task, Train) and not self._budget:
+        sharing = ALONE
+        if masker:
+            sharing = Sharing(tuple(masker.session.plan.participants), masker.fewest_members)
+        part = self._protection.contribute(setup, task, sharing)
+        if isinstance(task, Train) and not self._protection.budget:
             self._site.check_update(setup, task, part)
-        learner, arrays = self._site.learner_for(setup), part.arrays
-        report = disclosed(part, learner, min_group=policy.min_group)
-        if budget := self._budget:  # The seconds of work would show the number of answers.
+        arrays, report = part.arrays, part.report
+        if not isinstance(task, Sift):
+            report = disclosed(part, self._site.learner_for(setup), min_group=policy.min_group)
+        if (
+            budget := self._protection.budget
+        ):  # The seconds of work would show the number of answers.
             report = SiteReport(epsilon_spent=budget.spent(), epsilon_limit=budget.limit)
         elif not masked:
-            if len(learner.cohort.records.students) < policy.min_group:
+            if len(self._site.data_of(setup.run)[0].ids("student")) < policy.min_group:
                 raise SiteError(Fault.GROUP_TOO_SMALL)
             # Without a mask, a tally shows as much as a figure, so it is withheld when that is.
             shown = _shown_unmasked(task, arrays, report, policy)
@@ -105,10 +119,12 @@ class Gate:
         vector = fixedpoint.encode(flatten(arrays, task.layout(setup)))
         if masker:
             vector = masker.mask(vector)
+        noise = ", shared noise" if setup.settings.noised and not isinstance(task, Sift) else ""
+        noise = ", noised" if budget else noise
         return Part(vector=vector, report=report), {
             "run": setup.run,
             "subject": task.names(setup)[0],
-            "protection": ("masked" if masked else "unmasked") + (", noised" if budget else ""),
+            "protection": ("masked" if masked else "unmasked") + noise,
             "tensors": _tensors(request, setup),
             "figures": report,
         }
@@ -125,7 +141,11 @@ class Gate:
     def _answer(self, request: Request, policy: Policy) -> Noted:
         match body := request.body:
             case Poll():
-                news = News(has_new_answers=None) if self._budget else self._site.news(body.since)
+                news = (
+                    News(has_new_answers=None)
+                    if self._protection.budget
+                    else self._site.news(body.since)
+                )
                 said = {True: "new answers", False: "no new answers", None: "withheld"}
                 return news, self._coded(None, news.sits_out or said[news.has_new_answers])
             case Screen():
@@ -134,15 +154,12 @@ class Gate:
                 return Screened(sits_out=fault), self._coded(body.run, fault or "takes part")
             case Declare():
                 policy.admit(body.settings)
-                if self._budget:
-                    self._budget.admit(body.run)
-                    body = body.model_copy(update={"ids": False})
-                declaration = self._site.declare(body)
+                declaration = self._protection.declare(body)
                 ids = declaration.catalogue
                 return declaration, {
                     "run": body.run,
                     "subject": f"{len(ids.skills)} skill ids and {len(ids.problems)} problem ids",
-                    "protection": "unmasked",
+                    "protection": "unmasked, noised" if declaration.pledge else "unmasked",
                 }
             case Describe():
                 policy.admit(body.settings)
@@ -164,16 +181,18 @@ class Gate:
         self._site.models.withdraw(request.withdrawn)
         if (offer := request.offer) is None:
             return None
-        if self._budget and offer.model is None:  # Which models it still has depends on its data.
+        if (
+            self._protection.budget and offer.model is None
+        ):  # Which models it still has depends on its data.
             raise SiteError(Fault.NEEDS_MODEL)
         shared = _admitted_model(offer.model, policy) if offer.model else None
         decision = self._site.consider(offer, shared)
-        return Decision.WITHHELD if self._budget else decision
+        return Decision.WITHHELD if self._protection.budget else decision
 
     def _coded(self, run: str | None, code: str) -> dict[str, Any]:
         """What the audit log says of an answer that is one fixed code."""
         notes = {"run": run, "subject": code.replace("_", " ")}
-        return notes if self._budget else notes | {"protection": "a fixed code"}
+        return notes if self._protection.budget else notes | {"protection": "a fixed code"}
 
     def _run_of(self, request: Request) -> str | None:
         match body := request.body:
@@ -195,12 +214,10 @@ class Gate:
             raise SiteError(Fault.BAD_POLICY, str(error)) from None
         if policy.privacy != self._privacy:
             from fedtutor_client.privacy.budget import Budget
-            from fedtutor_client.privacy.private_learner import PrivateLearner
 
             budget = Budget(self._ledger, policy.privacy) if policy.privacy else None
-            self._site.learn_with(partial(PrivateLearner, budget=budget) if budget else Learner)
-            self._privacy, self._budget = policy.privacy, budget
-            self._site.has_budget = budget is not None
+            self._protection.spend_from(budget)
+            self._privacy, self._site.has_budget = policy.privacy, budget is not None
         return policy
 
     def _admitted(self, request: Contribute, sent: Setup | None, policy: Policy) -> Setup:
@@ -212,10 +229,10 @@ class Gate:
             raise SiteError(Fault.NEEDS_SETUP)
         setup, parameters = self._setups[request.setup]
         policy.admit(setup.settings)
-        if isinstance(request.task, Count):
+        if isinstance(request.task, Census | Count):
             if len(setup.counts) == len(setup.blueprint.counts):
                 raise SiteError(Fault.TENSOR_NOT_SHARED)
-        elif request.task.round > setup.settings.last_round:
+        elif not isinstance(request.task, Sift) and request.task.round > setup.settings.last_round:
             raise SiteError(Fault.TOO_MUCH_WORK)
         if parameters > policy.limits.parameters:
             raise SiteError(Fault.TOO_MUCH_WORK)
@@ -228,7 +245,8 @@ def _shown_unmasked(
     """For each array that may have to be withheld, whether it may be shown."""
     if not isinstance(task, Compare):
         quality = report.quality
-        return {"tally": quality.all_attempts, "first_attempts": quality.first_attempts}
+        tallies = {"tally": quality.all_attempts, "first_attempts": quality.first_attempts}
+        return {**tallies, "groups": False}
     # Less the validation tally of the same weights, these tallies would show the test students'.
     gaps = {name: arrays[name][0] >= policy.min_group for name in ("gap", "gap_to_constant")}
     return {"tally": False, "earlier_tally": False, "objecting": gaps["gap"], **gaps}

@@ -12,11 +12,14 @@ from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.transport import MAX_SITES
 from fedtutor_common.runtime.files import write_atomically
 from fedtutor_common.schema import Schema
+from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.plugins import MODELS, STRATEGIES, Registry
 from fedtutor_common.settings.run import RunSettings
 
 PRIVATE_PERSONALISATIONS = ("none", "finetune", "auto")
 """These start after the last round. The others carry un-noised weights into the next update."""
+STEP_SETTINGS = "learning_rate", "optimizer", "local_epochs", "batch_size", "weight_decay", "anneal"
+"""Under differential privacy, the model's recipe takes the place of these."""
 
 
 def _installed(registry: Registry[Any]) -> AfterValidator:
@@ -54,13 +57,23 @@ class Privacy(Schema):
 
     epsilon: float = Field(ge=0.1, le=100)
     epsilon_per_run: float | None = Field(default=None, ge=0.1, le=100)
+    runs: int | None = Field(default=None, ge=1, le=1000)
+    shared_noise: StrictBool = False
+    colluders: int = Field(default=1, ge=1, le=MAX_SITES)
+
+    @model_validator(mode="after")
+    def _has_nothing_ignored(self) -> Self:
+        if self.colluders > 1 and not self.shared_noise:
+            raise ValueError("colluders counts only with shared_noise = true")
+        return self
 
 
 class Policy(Schema):
     models: tuple[Annotated[str, _installed(MODELS)], ...] = MODELS.built_in
     strategies: tuple[Annotated[str, _installed(STRATEGIES)], ...] = STRATEGIES.built_in
     allow_unmasked: StrictBool = False
-    min_sites: int = Field(default=2, ge=2, le=MAX_SITES)
+    allow_exact: StrictBool = False
+    min_sites: int = Field(default=3, ge=2, le=MAX_SITES)
     min_group: int = Field(default=10, ge=1)
     peers: tuple[Annotated[str, AfterValidator(_fingerprint)], ...] | None = None
     limits: Limits = Limits()
@@ -86,13 +99,25 @@ class Policy(Schema):
             raise SiteError(Fault.STRATEGY_NOT_ALLOWED, detail)
         if not settings.secure_aggregation and not self.allow_unmasked:
             raise SiteError(Fault.MASKING_REQUIRED)
+        if settings.exact and not (self.allow_exact or self.allow_unmasked):
+            raise SiteError(Fault.NOISE_REQUIRED)
         if settings.last_round > self.limits.rounds or settings.local_epochs > self.limits.epochs:
             raise SiteError(Fault.TOO_MUCH_WORK)
-        if self.privacy and (
-            MODELS[settings.model].privacy is None
-            or settings.personalize not in PRIVATE_PERSONALISATIONS
-        ):
-            raise SiteError(Fault.PRIVACY_UNSUPPORTED)
+        if self.privacy:
+            require_private(settings)
+
+
+def require_private(settings: RunSettings) -> None:
+    """Refuse settings that differential privacy cannot carry out, or would pass over."""
+    if (
+        MODELS[settings.model].privacy is None
+        or settings.personalize not in PRIVATE_PERSONALISATIONS
+    ):
+        raise SiteError(Fault.PRIVACY_UNSUPPORTED)
+    usual = load_settings(model=settings.model)
+    if ignored := [n for n in STEP_SETTINGS if getattr(settings, n) != getattr(usual, n)]:
+        detail = f"Differential privacy sets its own steps; leave out {', '.join(ignored)}."
+        raise SiteError(Fault.SETTING_IGNORED, detail)
 
 
 def _not_listed(name: str, key: str) -> str:
@@ -109,11 +134,14 @@ _TEMPLATE = """\
 # strategies = {strategies}
 
 # Updates, counts and scores leave only inside a masked sum of at least this many schools.
-# With two, the other school can work out this one's part; three or more is safer.
+# Setting 2 lets the other school of a pair work out this one's update.
 # min_sites = {policy.min_sites}
 
 # true lets the coordinator see this school's own updates and counts when a run turns masking off.
 # allow_unmasked = false
+
+# true allows runs with `exact = true`: every id is named, and counts and scores get no noise.
+# allow_exact = false
 
 # A quality figure on fewer students than this is withheld.
 # min_group = {policy.min_group}
@@ -133,6 +161,15 @@ _TEMPLATE = """\
 # [privacy]
 # epsilon = 8.0
 # epsilon_per_run = 3.0
+
+# Spread the budget evenly over this many runs, such as a year of monthly ones.
+# runs = 12
+
+# true adds only a part of the noise, beside the other schools that choose it, which makes a far
+# better model. Epsilon then holds if the coordinator follows the protocol, and at most `colluders`
+# schools pool what they know with it.
+# shared_noise = false
+# colluders = 1
 """
 
 

@@ -3,6 +3,8 @@
 Three things are computed from the data, each a sum over students of a bounded part, plus Gaussian
 noise: the number of students, a few tables of counts, and gradients. A student's part depends only
 on their own answers and on what the coordinator sent. All else is zero, or follows from these.
+
+With shared noise, the school adds only its part of the noise, and the masked sum has the whole.
 """
 
 import logging
@@ -15,12 +17,12 @@ import numpy as np
 import torch
 
 from fedtutor_client.data.split import Role
-from fedtutor_client.privacy.budget import Budget, Plan
-from fedtutor_client.statistics.contract import in_stage, tables_of
+from fedtutor_client.privacy.budget import Budget, Plan, Work
+from fedtutor_client.statistics.contract import in_stage
 from fedtutor_client.training.learner import Contribution, Learner
 from fedtutor_common.aggregation import noise
 from fedtutor_common.errors import Fault, SiteError
-from fedtutor_common.protocol.arrays import Array, Arrays, Layout, size_of, unflatten
+from fedtutor_common.protocol.arrays import Array, size_of, unflatten, zeros
 from fedtutor_common.protocol.messages import Compare, Count, Finish, SiteReport, Train, Validate
 from fedtutor_common.settings.plugins import strategy_for
 
@@ -28,48 +30,53 @@ log = logging.getLogger(__name__)
 
 
 class PrivateLearner(Learner):
-    def __init__(self, *arguments: Any, budget: Budget) -> None:
+    def __init__(self, *arguments: Any, budget: Budget, secret: bytes) -> None:
         super().__init__(*arguments)
         if self.model.spec.privacy is None:
             raise SiteError(Fault.PRIVACY_UNSUPPORTED)
-        self._budget, self._recipe = budget, self.model.spec.privacy
+        self._budget, self._recipe, self._secret = budget, self.model.spec.privacy, secret
+        asked = self.setup.shared_noise
+        self._shared = asked if asked and self.site in asked.sites else None
         self.cohort = replace(self.cohort, counted=(False,) * len(self.cohort.counted))
         self._tensors = [self.model.get_parameter(name) for name in self.setup.blueprint.weights]
+        self._paid_for: set[str] = set()
 
     def count(self) -> Contribution:
-        """A sum that is repeated gets the same noised counts, which costs nothing more."""
-        return Contribution(self._noised_counts, SiteReport())
-
-    @cached_property
-    def _noised_counts(self) -> Arrays:
-        arrays, release = _zeros(Count().layout(self.setup)), self._plan.count
+        """A sum that is repeated gets the same noise, which costs nothing more."""
+        arrays, release, share = zeros(Count().layout(self.setup)), self._plan.count, self._share
         for statistic in in_stage(self.model.needed_statistics(), len(self.setup.counts)):
             tables = statistic.tables()
             arrays |= {name: np.array(t.guess) for name, t in tables.items() if t.guess}
             bounds = {name: table.bound for name, table in tables.items() if table.bound}
             totals = {}
             for name, bound in bounds.items():
-                self._budget.spend(self.setup.run, release)
+                if name not in self._paid_for:
+                    self._budget.spend(self.setup.run, release)
+                    self._paid_for.add(name)
                 totals[name] = np.zeros((len(arrays[name]), len(bound.measure)))
             for student in range(len(self.cohort.records.students)) if bounds else ():
                 own = statistic.part_of(student, self.cohort, self.model.statistics)
                 for name, bound in bounds.items():
                     totals[name] += bound.bounded(own[name])
             for name, bound in bounds.items():
-                spread = release.noise * bound.norm
-                noised = totals[name] + spread * noise.gaussian(*totals[name].shape)
-                arrays[name] = bound.rebuilt(noised, spread)
-        return arrays
+                exact, spread = totals[name], release.noise * bound.norm
+                # An erasure is the one change that a run's answers can undergo.
+                asked = self.setup.digest, name, spread, share, len(self.cohort.records.students)
+                label = repr(asked).encode()
+                draws = noise.keyed_gaussian(self._secret, [label], exact.size).reshape(exact.shape)
+                noised = exact + spread * math.sqrt(share) * draws
+                arrays[name] = bound.rebuilt(noised, spread * share)
+        return Contribution(arrays, SiteReport())
 
     def validate(self, task: Validate) -> Contribution:
-        return Contribution(_zeros(task.layout(self.setup)), SiteReport())
+        return Contribution(zeros(task.layout(self.setup)), SiteReport())
 
     def compare(self, task: Compare) -> Contribution:
-        return Contribution(_zeros(task.layout(self.setup)), SiteReport())
+        return Contribution(zeros(task.layout(self.setup)), SiteReport())
 
     def finish(self, task: Finish) -> Contribution:
         self.keep(task.weights, task.round)
-        return Contribution(_zeros(task.layout(self.setup)), SiteReport())
+        return Contribution(zeros(task.layout(self.setup)), SiteReport())
 
     def keep(self, weights: Array, round_number: int) -> bool:
         """Weights can be built to overflow on one student, so that failure is not reported."""
@@ -82,6 +89,7 @@ class PrivateLearner(Learner):
             return False
 
     def train(self, task: Train) -> Contribution:
+        """With shared noise there is one step, and the update is linear in the noised sum."""
         settings, recipe, release = self.setup.settings, self._recipe, self._plan.round
         self.load(task.weights)
         students, estimate = self.examples.students(Role.TRAIN), self._students
@@ -96,15 +104,16 @@ class PrivateLearner(Learner):
         change = np.zeros(len(task.weights))
         for _ in range(release.times):
             self.load(task.weights + change)
-            total = spread * noise.gaussian(len(change))
+            total = spread * math.sqrt(self._share) * noise.gaussian(len(change))
             for student in students[noise.uniform(len(students)) < release.rate]:
                 total += self.gradient(student)
             gradient = total / batch
             # These steps are large, so the strategy may at most undo the drift so far.
             pull = rate * (strategy.site_step(gradient, change) - gradient)
             change -= rate * gradient + pull.clip(-abs(change), abs(change))
-        arrays = {"examples": np.array(estimate), "update": estimate * change}
-        return Contribution(_zeros(task.layout(self.setup)) | arrays, SiteReport())
+        examples = estimate / len(self._shared.sites) if self._shared else estimate
+        arrays = {"examples": np.array(examples), "update": estimate * change}
+        return Contribution(zeros(task.layout(self.setup)) | arrays, SiteReport())
 
     def load(self, weights: Array) -> None:
         """Local tensors stay untrained, and dropout is off: either could tie students together."""
@@ -125,22 +134,27 @@ class PrivateLearner(Learner):
 
     @cached_property
     def _plan(self) -> Plan:
-        tables = tables_of(self.model.needed_statistics())
-        return self._budget.plan(
-            self.setup.run,
-            rounds=self.setup.settings.last_round,
-            tables=sum(table.bound is not None for table in tables.values()),
-            counts_share=self._recipe.counts_share,
-        )
+        work = Work.of(self.model, shared=self._shared is not None)
+        own = self._budget.plan(self.setup.run, work)
+        return work.plan(max(own.scale, self._shared.scale)) if self._shared else own
+
+    @property
+    def _share(self) -> float:
+        """Of the noise's variance. It is all, if the others add less than this school needs."""
+        if self._shared is None or self._shared.scale < self._plan.scale:
+            return 1
+        colluders = self._budget.colluders(self._shared)
+        return self._budget.sharing.share(colluders=colluders, among=self._shared.sites)
 
     @cached_property
     def _students(self) -> float:
-        """How many train, roughly. It sets the size of a step, and the weight of the update."""
+        """How many train, roughly: here or, with shared noise, at all the schools that share it.
+
+        It sets the size of a step, and the weight of the update.
+        """
         release = self._plan.headcount
+        if self._shared:
+            return max(self._shared.students, release.noise * math.sqrt(len(self._shared.sites)))
         self._budget.spend(self.setup.run, release)
         noised = len(self.examples.students(Role.TRAIN)) + release.noise * noise.gaussian(1)[0]
         return max(float(noised), release.noise)
-
-
-def _zeros(layout: Layout) -> Arrays:
-    return {name: np.zeros(shape) for name, shape in layout.items()}

@@ -84,7 +84,7 @@ class SkillAnswers(Statistic):
 
     def tables(self) -> dict[str, Table]:
         only_answers = Bound(np.array([[0, 1]]), np.array([[0.1, 1]]), cap=10, norm=30)
-        return {"skill_answers": Table((self._rows, 2), student_column=0, bound=only_answers)}
+        return {"skill_answers": Table((self._rows, 2), 0, only_answers, by="skill")}
 
     def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
         pairs = Pairs.of(cohort.records, self._rows)
@@ -107,7 +107,7 @@ class SkillRates(Statistic):
             norm=1.5,
             damping=0.6,
         )
-        return {"skill_rates": Table((self._rows, 2), student_column=0, bound=bound)}
+        return {"skill_rates": Table((self._rows, 2), 0, bound, by="skill", blur=1.5)}
 
     def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
         pairs, roles = self._eligible.pairs(cohort, earlier)
@@ -126,7 +126,7 @@ class FeatureMoments(Statistic):
     def tables(self) -> dict[str, Table]:
         # A variance from noisy moments could be near zero, so a typical pair stands in.
         typical = 1, 0.65, 5, 0.65, 0.65**2 + 0.15**2, 5**2 + 1, 0.65**2 + 0.15**2
-        return {"moments": Table((1 + 2 * FEATURES,), guess=typical)}
+        return {"moments": Table((1 + 2 * FEATURES,), guess=typical, blur=0.5)}
 
     def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
         _, roles, features = self._eligible.features(cohort, earlier)

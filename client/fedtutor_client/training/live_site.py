@@ -17,6 +17,7 @@ from fedtutor_client.folder.export_files import no_answers
 from fedtutor_client.models.building import restore
 from fedtutor_client.models.isolation import using_threads
 from fedtutor_client.training import screening
+from fedtutor_client.training.groups import Lister
 from fedtutor_client.training.judging import Judge
 from fedtutor_client.training.learner import Contribution
 from fedtutor_client.training.run_notes import RunNote, add_note, read_notes
@@ -54,10 +55,13 @@ class LiveSite(Site):
         split: Callable[[], Split] = Split,
         by_hand: Callable[[], bool] = lambda: False,
         tidy: Callable[[], object] = lambda: None,
+        lister: Lister | None = None,
     ) -> None:
         """`by_hand` says whether the school promotes models only by hand. `tidy` is called after
         each model arrives, to finish any erasure that the work stood in the way of."""
-        super().__init__(name, lambda: read(True)[0], store=SiteStore(folder), split=split)
+        super().__init__(
+            name, lambda: read(True)[0], store=SiteStore(folder), split=split, lister=lister
+        )
         self.models = SchoolModels(folder)
         self.has_budget = False
         """Under a privacy budget no check may change what the site sends, so checks only warn."""
@@ -155,7 +159,7 @@ class LiveSite(Site):
         if self.models.find(info.run) is None:
             self.models.receive(replace(shared, info=info.model_copy(update={"site": self.name})))
 
-    def _data(self, run: str) -> tuple[Attempts, Split]:
+    def data_of(self, run: str) -> tuple[Attempts, Split]:
         if self._loaded is None or self._loaded[0] != run:
             self._loaded = self.learner = None
             if (note := self.screen(run)).sat_out:

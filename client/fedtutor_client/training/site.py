@@ -9,16 +9,19 @@ from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from fedtutor_client.data.records import declare
-from fedtutor_client.data.split import Split
+from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import build, restore
 from fedtutor_client.models.isolation import using_threads
+from fedtutor_client.training.common_ids import in_common, sift
+from fedtutor_client.training.groups import Lister, group_table
 from fedtutor_client.training.learner import Contribution, Learner
 from fedtutor_client.training.store import SiteStore
 from fedtutor_common.errors import Fault, InputError, SiteError
 from fedtutor_common.protocol.arrays import flatten
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import (
+    Census,
     Compare,
     Count,
     Declaration,
@@ -27,6 +30,8 @@ from fedtutor_common.protocol.messages import (
     Description,
     Finish,
     Setup,
+    Sift,
+    SiteReport,
     Task,
     Train,
     Validate,
@@ -57,10 +62,12 @@ class Site:
         store: SiteStore | None = None,
         split: Callable[[], Split] = Split,
         device: str = "cpu",
+        lister: Lister | None = None,
     ) -> None:
         """`load` and `split` are called once for each run, so the next picks up newer files."""
         self.name, self.store = name, store or SiteStore()
         self._load, self._split, self._device = load, split, device
+        self._lister = lister
         self._loaded: tuple[str, Attempts, Split] | None = None
         self._learner_type: Callable[..., Learner] = Learner
         self.learner: Learner | None = None
@@ -69,8 +76,12 @@ class Site:
         self._learner_type, self.learner = learner_type, None
 
     def declare(self, request: Declare) -> Declaration:
-        attempts, _ = self._data(request.run)
-        return Declaration(catalogue=declare(attempts, self.name) if request.ids else Catalogue())
+        attempts, _ = self.data_of(request.run)
+        if not request.ids:
+            return Declaration(catalogue=Catalogue())
+        if request.sieves:
+            return Declaration(catalogue=in_common(attempts, request.sieves))
+        return Declaration(catalogue=declare(attempts, self.name))
 
     def describe(self, request: Describe) -> Description:
         model = build(request.settings, request.catalogue)
@@ -82,11 +93,14 @@ class Site:
         return Description(blueprint=blueprint, weights=weights, carried_over=carried is not None)
 
     def contribute(self, setup: Setup, task: Task) -> Contribution:
+        """The site's exact part. For a census that is its counts, from which the part is made."""
+        if isinstance(task, Sift):
+            return Contribution(sift(self.data_of(setup.run)[0], task), SiteReport())
         started = time.perf_counter()
         with using_threads(setup.settings.threads):
             learner = self.learner_for(setup)
             match task:
-                case Count():
+                case Census() | Count():
                     part = learner.count()
                 case Train():
                     part = learner.train(task)
@@ -95,21 +109,30 @@ class Site:
                 case Compare():
                     part = learner.compare(task)
                 case Finish():
-                    part = learner.finish(task)
+                    part = self._with_groups(learner.finish(task), learner)
         seconds = time.perf_counter() - started
         return replace(part, report=part.report.model_copy(update={"seconds": seconds}))
 
     def learner_for(self, setup: Setup) -> Learner:
         if self.learner is None or self.learner.setup.digest != setup.digest:
             self.learner = None  # Free the old one first.
-            attempts, split = self._data(setup.run)
+            attempts, split = self.data_of(setup.run)
             self.learner = self._learner_type(
                 self.name, attempts, setup, split, self.store, self._device
             )
         return self.learner
 
-    def _data(self, run: str) -> tuple[Attempts, Split]:
+    def data_of(self, run: str) -> tuple[Attempts, Split]:
         if self._loaded is None or self._loaded[0] != run:
             self._loaded = self.learner = None
             self._loaded = run, self._load(), self._split()
         return self._loaded[1:]
+
+    def _with_groups(self, part: Contribution, learner: Learner) -> Contribution:
+        """Adds the table of fairness, unless the learner has sent zeros in its place."""
+        groups, model = learner.setup.settings.groups, self.store.model
+        if not groups or "groups" in part.arrays or model is None:
+            return part
+        attempts, scored = self.data_of(learner.setup.run)[0], learner.predict(Role.TEST)
+        table = group_table(groups, attempts, scored, model, self._lister)
+        return replace(part, arrays=part.arrays | {"groups": table})

@@ -1,6 +1,7 @@
 """A table that is summed over sites: its shape, one student's bound, and the rows withheld."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from fedtutor_common.protocol.arrays import Array
 
 FEWEST_STUDENTS = 3
 """A row of fewer students than this is thin, and the shared model does not keep it."""
+
+ANSWER_NOISE = 1.2
+"""The noise that hides one answer, as a standard deviation in answers."""
 
 USUAL_RATE = 0.65
 """Right answers are bounded as a departure from this, which is smaller and needs less noise."""
@@ -50,7 +54,11 @@ class Table:
     Args:
         shape: It must follow from the settings and the catalogue alone.
         student_column: For a table of rows, the column that counts each row's students. Rows of
-            fewer than three are then withheld from the shared model.
+            fewer than three are then withheld.
+        by: Whether the rows are the catalogue's skills or its problems, if they are either.
+        blur: The noise on each row, in units of `ANSWER_NOISE`. A number gives every column noise
+            of its own. A [draws, columns] matrix adds each of its rows times one draw. The default
+            is enough where one answer's outcome moves up to three numbers, each by 1 at most.
         bound: Under differential privacy, a table without one is not counted at all.
         guess: What a private school sends in place of a table that it does not count, if not zeros.
 
@@ -62,7 +70,9 @@ class Table:
     student_column: int | None = None
     bound: Bound | None = None
     guess: tuple[float, ...] | None = None
+    by: Literal["skill", "problem"] | None = None
+    blur: float | Array = 2.0
 
 
-def without_thin_rows(table: Array, student_column: int) -> Array:
-    return np.where(table[:, [student_column]] >= FEWEST_STUDENTS, table, 0)
+def without_thin_rows(table: Array, student_column: int, fewest: int = FEWEST_STUDENTS) -> Array:
+    return np.where(table[:, [student_column]] >= fewest, table, 0)

@@ -18,6 +18,10 @@ def size_of(layout: Layout) -> int:
     return sum(math.prod(shape) for shape in layout.values())
 
 
+def zeros(layout: Layout) -> Arrays:
+    return {name: np.zeros(shape) for name, shape in layout.items()}
+
+
 def flatten(arrays: Mapping[str, Array], layout: Layout) -> Array:
     parts = [np.reshape(arrays[name], math.prod(layout[name])) for name in layout]
     return np.concatenate(parts or [np.empty(0)])

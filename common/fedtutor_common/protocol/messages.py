@@ -17,9 +17,11 @@ from fedtutor_common.protocol.arrays import (
     unflatten,
 )
 from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.fairness import ROW_SIZE
 from fedtutor_common.protocol.metrics import TALLY_SIZE, Metrics
 from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo, SharedModel
 from fedtutor_common.protocol.run_names import RunId
+from fedtutor_common.protocol.sieves import MOST_SIEVES, Mesh, Sieve
 from fedtutor_common.protocol.verdicts import GAP_SIZE
 from fedtutor_common.schema import Identifier, Schema, SiteName
 from fedtutor_common.settings.run import RunSettings
@@ -52,6 +54,22 @@ class Blueprint(Schema):
         return self
 
 
+class Pledge(Schema):
+    """A school with a privacy budget will add a part of the noise, if the others do too."""
+
+    scale: float = Field(gt=0, le=10_000)
+    """The least noise with which the run fits the school's budget."""
+    colluders: PositiveInt
+    students: float = Field(allow_inf_nan=False)
+    """How many train, with the school's own full noise."""
+
+
+class SharedNoise(Pledge):
+    """What meets every pledge: the most noise and colluders, and the students of all."""
+
+    sites: tuple[SiteName, ...]
+
+
 class Setup(Schema):
     """All that stays fixed while a model trains. A site is sent it once, and after a restart."""
 
@@ -64,6 +82,10 @@ class Setup(Schema):
     """The sums of statistics so far."""
     counted: tuple[tuple[SiteName, ...], ...] = ()
     """For each of those sums, the sites in it."""
+    edition: Identifier | None = None
+    """It changes with any site's answers, and all sites then draw new noise together. None where
+    every site has a privacy budget."""
+    shared_noise: SharedNoise | None = None
 
     @model_validator(mode="after")
     def _counts_fit_the_blueprint(self) -> Self:
@@ -104,11 +126,16 @@ class Declare(Schema):
     run: RunId
     settings: RunSettings
     ids: bool
+    sieves: tuple[Sieve, ...] = Field(default=(), max_length=MOST_SIEVES)
+    """If there are any, the site names only the ids that pass them all."""
 
 
 class Declaration(Schema):
     kind: Literal["declaration"] = "declaration"
     catalogue: Catalogue
+    stamp: Identifier | None = None
+    """It changes when the site's answers do, and says nothing else. None under a privacy budget."""
+    pledge: Pledge | None = None
 
 
 class Describe(Schema):
@@ -136,10 +163,40 @@ class Description(Schema):
         return self
 
 
+class Sift(Schema):
+    """Mark the cells of the ids that have passed `sieves`. Without a `mesh`, only count the ids."""
+
+    kind: Literal["sift"] = "sift"
+    mesh: Mesh | None = None
+    sieves: tuple[Sieve, ...] = Field(default=(), max_length=MOST_SIEVES)
+
+    def names(self, setup: Setup) -> tuple[str, ...]:
+        return (f"ids-{len(self.sieves) + bool(self.mesh)}",)
+
+    def layout(self, setup: Setup) -> Layout:
+        return {"cells": (self.mesh.values,)} if self.mesh else {"ids": ()}
+
+
+class Census(Schema):
+    """Before a `Count`: how many students each row has, which shows the rows to withhold."""
+
+    kind: Literal["census"] = "census"
+
+    def names(self, setup: Setup) -> tuple[str, ...]:
+        return (f"census-{len(setup.counts)}",)
+
+    def layout(self, setup: Setup) -> Layout:
+        """Each row has its students, and a random stamp that changes when the row does."""
+        tables, by_row = Count().layout(setup), setup.blueprint.student_columns
+        return {name: (shape[0], 2) for name, shape in tables.items() if name in by_row}
+
+
 class Count(Schema):
     """Add to the next sum of statistics that the set-up lacks."""
 
     kind: Literal["count"] = "count"
+    stamps: dict[str, Float64Vector] = {}
+    """From the census, each row's summed stamp, or zero for a row that is withheld."""
 
     def names(self, setup: Setup) -> tuple[str, ...]:
         """Within a run, sums that have a name in common must have the same members."""
@@ -211,10 +268,14 @@ class Finish(Schema):
         return ("finish",)
 
     def layout(self, setup: Setup) -> Layout:
-        return {"tally": (TALLY_SIZE,), "first_attempts": (TALLY_SIZE,), "programs": (2,)}
+        layout: Layout = {"tally": (TALLY_SIZE,), "first_attempts": (TALLY_SIZE,), "programs": (2,)}
+        groups = len(setup.settings.groups)
+        return layout | {"groups": (groups, ROW_SIZE)} if groups else layout
 
 
-Task = Annotated[Count | Train | Validate | Compare | Finish, Field(discriminator="kind")]
+Task = Annotated[
+    Sift | Census | Count | Train | Validate | Compare | Finish, Field(discriminator="kind")
+]
 """The requests whose answers the coordinator sees only as a sum."""
 
 

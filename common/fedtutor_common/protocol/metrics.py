@@ -44,26 +44,28 @@ def measure(total: Array) -> Metrics | None:
     wrong, right = _histograms(total)
     negatives, positives = wrong.sum(), right.sum()
     count = negatives + positives
-    if not count:
+    if count < 0.5:
         return None
     hits, false_alarms = right[BINS // 2 :].sum(), wrong[BINS // 2 :].sum()
     ordered_pairs = right @ (np.cumsum(wrong) - wrong / 2)
     overestimate = (wrong + right) * (np.arange(BINS) + 0.5) / BINS - right
+    miscalibrated = np.abs(overestimate.reshape(CALIBRATION_BINS, -1).sum(1)).sum()
+    both_outcomes = min(positives, negatives) > 0
     return Metrics(
-        auc=min(1, ordered_pairs / (positives * negatives)) if positives and negatives else None,
+        auc=_share(ordered_pairs, positives * negatives) if both_outcomes else None,
         log_loss=max(0, total[-1]) / count,
-        accuracy=min(1, (hits + negatives - false_alarms) / count),
-        precision=hits / (hits + false_alarms) if hits else 0,
-        recall=min(1, hits / positives) if hits else 0,
-        f1=min(1, 2 * hits / (hits + false_alarms + positives)) if hits else 0,
-        calibration_error=np.abs(overestimate.reshape(CALIBRATION_BINS, -1).sum(1)).sum() / count,
+        accuracy=_share(hits + negatives - false_alarms, count),
+        precision=_share(hits, hits + false_alarms),
+        recall=_share(hits, positives),
+        f1=_share(2 * hits, hits + false_alarms + positives),
+        calibration_error=_share(miscalibrated, count),
         predictions=round(count),
     )
 
 
 def constant_guess(total: Array) -> Metrics | None:
     """The best that one number can do on the same answers: their own success rate."""
-    outcomes = _histograms(total).sum(1)
+    outcomes = _histograms(total).sum(1).clip(min=0)
     if not outcomes.any():
         return None
     rate = min(max(outcomes[1] / outcomes.sum(), _CLIP), 1 - _CLIP)
@@ -74,5 +76,9 @@ def constant_guess(total: Array) -> Metrics | None:
 
 
 def _histograms(total: Array) -> Array:
-    histograms: Array = np.maximum(total[:-1], 0).reshape(2, BINS)  # Noise can go below zero.
-    return histograms
+    """Noise can take a bin below zero. Raising it to zero would bias every score."""
+    return total[:-1].reshape(2, BINS)
+
+
+def _share(part: float, whole: float) -> float:
+    return min(max(part / whole, 0), 1) if whole > 0 else 0

@@ -28,6 +28,8 @@ class Total:
     bytes_up: dict[str, int] = field(default_factory=dict)
     masking_seconds: float = 0
     """Spent on the exchanges of keys and shares around the sites' work."""
+    noise: float = 0
+    """The noise on its scores, as a multiple of the least that protects an answer."""
 
 
 class NoQuorum(FedtutorError):

@@ -23,15 +23,15 @@ from fedtutor_common.protocol.masked_sums import (
     Shares,
     Unmask,
 )
-from fedtutor_common.protocol.messages import Setup, SiteReport, Task
+from fedtutor_common.protocol.messages import Census, Count, Setup, SiteReport, Task
 from fedtutor_common.protocol.transport import fingerprint
 from fedtutor_server.aggregation.backend import NoQuorum, SumLost
 from fedtutor_server.aggregation.link import Link
 from fedtutor_server.aggregation.peers import left_out
 from fedtutor_server.aggregation.talk import Talk
 
-Summed = tuple[Array, dict[str, SiteReport]]
-"""The plain total in fixed point, and the report of each site that is in it."""
+Summed = tuple[Array, dict[str, SiteReport], Plan]
+"""The plain total in fixed point, the report of each site that is in it, and the sum's plan."""
 
 
 class MaskedSums:
@@ -47,7 +47,9 @@ class MaskedSums:
         self, talk: Talk, sites: Sequence[str], setup: Setup, task: Task, quorum: int
     ) -> Summed:
         """The sum of `task` over at least `quorum` of `sites`. It raises `NoQuorum` otherwise."""
-        spare_share = SPARE_SHARE
+        # Counts close only with every participant, so that no noise is added to spare.
+        whole = setup.settings.noised and isinstance(task, Census | Count)
+        spare_share = 0 if whole else SPARE_SHARE
         while True:
             spoilers = self._spoilers.get(setup.run, {})
             talk.faults |= {site: spoilers[site] for site in sites if site in spoilers}
@@ -61,7 +63,7 @@ class MaskedSums:
                     self._spoilers = {setup.run: spoilers | short.refused}
                 else:
                     talk.require(short.stayed, max(quorum, short.plan.min_sites))
-                    sites, spare_share = sorted(short.stayed), 1
+                    sites, spare_share = sorted(short.stayed), 0 if whole else 1
 
 
 @dataclass
@@ -113,7 +115,11 @@ class _Attempt:
 
         revealed = self._reveal(session, shares, reports.keys(), dropped)
         members_keys = {site: keys[site] for site in reports}
-        return masking.unmask(session, total, members_keys, dropped, revealed), reports
+        return (
+            masking.unmask(session, total, members_keys, dropped, revealed),
+            reports,
+            session.plan,
+        )
 
     def _share(self, sites: Sequence[str]) -> tuple[Session, dict[str, Keys], dict[str, Shares]]:
         """Have the sites split their secrets, with offers from the last sum where there are any."""

@@ -1,10 +1,12 @@
 """The round loop's backend for a real federation: sums over a `Link`, masked unless told not to."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from fedtutor_common.aggregation import fixedpoint
+from fedtutor_common.aggregation.noise import Sharing
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.arrays import unflatten
 from fedtutor_common.protocol.messages import (
@@ -18,6 +20,7 @@ from fedtutor_common.protocol.messages import (
 from fedtutor_common.protocol.wire import ReplyBody, RequestBody
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.aggregation.backend import NoQuorum, Total
+from fedtutor_server.aggregation.common_ids import sifted
 from fedtutor_server.aggregation.link import Link
 from fedtutor_server.aggregation.masked_sums import MaskedSums
 from fedtutor_server.aggregation.talk import Talk
@@ -41,7 +44,7 @@ class Remote:
     def declare(
         self, sites: Sequence[str], request: Declare, *, quorum: int
     ) -> dict[str, Declaration]:
-        talk = self._talk(request.settings)
+        talk, request = self._talk(request.settings), sifted(request, self, sites, quorum)
         declared = talk.ask(dict.fromkeys(sites, request), Declaration)
         talk.require(declared, quorum)
         return declared
@@ -63,12 +66,13 @@ class Remote:
     def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
         talk, started = self._talk(setup.settings), time.perf_counter()
         if setup.settings.secure_aggregation:
-            total, reports = self._masked_sums.add_up(talk, sites, setup, task, quorum)
+            total, reports, plan = self._masked_sums.add_up(talk, sites, setup, task, quorum)
+            share = Sharing(tuple(plan.participants), plan.fewest_members).share()
             masking_seconds = time.perf_counter() - started - talk.working_seconds
         else:
             total, reports = talk.collect(setup, task, dict.fromkeys(sites))
             talk.require(reports, quorum)
-            masking_seconds = 0
+            masking_seconds, share = 0, 1
         return Total(
             unflatten(fixedpoint.decode(total), task.layout(setup)),
             reports=reports,
@@ -76,6 +80,7 @@ class Remote:
             bytes_down=dict(talk.bytes_down),
             bytes_up=dict(talk.bytes_up),
             masking_seconds=masking_seconds,
+            noise=math.sqrt(share * len(reports)) if setup.settings.noised else 0,
         )
 
     def _talk(self, settings: RunSettings) -> Talk:

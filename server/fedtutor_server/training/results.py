@@ -1,6 +1,7 @@
 """What the round loop reports: each round, each validation, and the result on test data."""
 
 from fedtutor_common.errors import Fault
+from fedtutor_common.protocol.fairness import GroupFigures
 from fedtutor_common.protocol.messages import SiteReport
 from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.schema import Schema
@@ -57,3 +58,4 @@ class Result(Schema):
     sites: dict[str, SiteReport]
     programs: int
     unparsed_programs: int
+    groups: tuple[GroupFigures, ...] = ()

@@ -7,40 +7,43 @@ A masked sum that was interrupted is repeated only with the same sites. Without 
 on without that round or score. Only `count` cannot, and raises `SumLost`.
 """
 
+import hashlib
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedtutor_common.aggregation.statistics import without_thin_rows
+from fedtutor_common.aggregation.scores import GAP_NOISE, GROUP_NOISE, TallyNoise, widened
 from fedtutor_common.errors import Fault, FedtutorError, InputError
 from fedtutor_common.protocol.arrays import (
     Arrays,
     Float32Vector,
-    flatten,
     size_of,
     unflatten,
 )
 from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.fairness import group_figures
 from fedtutor_common.protocol.messages import (
     Compare,
-    Count,
+    Declaration,
     Declare,
     Describe,
     Finish,
     Setup,
+    SharedNoise,
     Task,
     Train,
     Validate,
 )
-from fedtutor_common.protocol.metrics import TALLY_SIZE, constant_guess, measure
+from fedtutor_common.protocol.metrics import TALLY_SIZE, constant_guess
 from fedtutor_common.protocol.modelfile import ModelFile, SharedModel
 from fedtutor_common.schema import Schema
 from fedtutor_common.settings.plugins import strategy_for
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.aggregation.backend import Backend, NoQuorum, SumLost, Total
+from fedtutor_server.training.counting import with_next_counts
 from fedtutor_server.training.results import Carried, Result, Round, SiteRound, Validation
 from fedtutor_server.training.selection import Standing
 
@@ -92,7 +95,7 @@ def prepare(
 ) -> tuple[Setup, Progress]:
     """Agree on the catalogue and get the first weights. The set-up has no statistics yet.
 
-    Without a `curriculum`, the catalogue has the sites' ids and those of `start_from`.
+    Without a `curriculum`, the catalogue has the ids that the sites name and those of `start_from`.
     """
     sites, quorum = _present(settings, backend)
     request = Declare(run=run, settings=settings, ids=curriculum is None)
@@ -101,7 +104,8 @@ def prepare(
     catalogue = curriculum or Catalogue.union(
         [*known, *(declared[site].catalogue for site in sorted(declared))]
     )
-    if not catalogue.skills and not catalogue.problems:
+    edition = _edition(declared)
+    if not (catalogue.skills or catalogue.problems or (edition and settings.noised)):
         raise InputError("No site declared a skill or a problem; give the run a --curriculum.")
     earlier = SharedModel.of(start_from) if start_from else None
     model = backend.describe(
@@ -120,6 +124,8 @@ def prepare(
         settings=settings,
         catalogue=catalogue,
         blueprint=model.blueprint,
+        edition=edition,
+        shared_noise=_shared_noise(declared),
     )
     weights = model.weights
     return setup, Progress(weights=weights, best_weights=weights, carried_over=model.carried_over)
@@ -141,18 +147,7 @@ def needs_counts(setup: Setup) -> bool:
 def count(setup: Setup, backend: Backend, *, keep_rare: bool = False) -> Setup:
     """The set-up with its next sum of statistics. `keep_rare` is for a model that is not shared."""
     sites, quorum = _present(setup.settings, backend)
-    total = backend.add_up(sites, setup, Count(), quorum=quorum)
-    columns = {} if keep_rare else setup.blueprint.student_columns
-    kept = total.arrays | {
-        name: without_thin_rows(table, columns[name])
-        for name, table in total.arrays.items()
-        if name in columns
-    }
-    grown = {
-        "counts": (*setup.counts, flatten(kept, Count().layout(setup))),
-        "counted": (*setup.counted, tuple(sorted(total.reports))),
-    }
-    return Setup(**{name: getattr(setup, name) for name in Setup.model_fields} | grown)
+    return with_next_counts(setup, backend, sites, quorum, keep_rare=keep_rare)
 
 
 def advance(
@@ -216,11 +211,13 @@ def close(settings: RunSettings, progress: Progress) -> Progress:
 
 def compare(
     setup: Setup, progress: Progress, backend: Backend, current: SharedModel | None
-) -> Arrays:
+) -> Total:
     """The sums from which the selected model's verdict is read."""
     sites, quorum = _present(setup.settings, backend)
     task = Compare(round=progress.best_round, weights=progress.best_weights, current=current)
-    return _unless_lost(backend, sites, setup, task, quorum).arrays
+    total = _unless_lost(backend, sites, setup, task, quorum)
+    gaps = {name: widened(name, total.arrays[name], total.noise) for name in GAP_NOISE}
+    return replace(total, arrays=total.arrays | gaps)
 
 
 def finish(setup: Setup, progress: Progress, backend: Backend) -> Result:
@@ -228,21 +225,41 @@ def finish(setup: Setup, progress: Progress, backend: Backend) -> Result:
     sites, quorum = _present(setup.settings, backend)
     task = Finish(round=progress.best_round, weights=progress.best_weights)
     total = _unless_lost(backend, sites, setup, task, quorum)
-    programs, unparsed = total.arrays["programs"]
+    programs, unparsed = total.arrays["programs"].clip(min=0)
+    groups, by_group = setup.settings.groups, total.arrays.get("groups", np.zeros(0))
+    noise = TallyNoise.at_the_end(total.noise)
     return Result(
         rounds=progress.round,
         best_round=progress.best_round,
-        test=measure(total.arrays["tally"]),
-        constant=constant_guess(total.arrays["tally"]),
-        first_attempts=measure(total.arrays["first_attempts"]),
+        test=noise.measure(total.arrays["tally"]),
+        constant=constant_guess(noise.readable(total.arrays["tally"])),
+        first_attempts=noise.measure(total.arrays["first_attempts"]),
+        groups=group_figures(groups if len(by_group) else (), by_group, GROUP_NOISE * total.noise),
         sites=total.reports,
         programs=round(programs),
-        unparsed_programs=round(unparsed),
+        unparsed_programs=round(min(unparsed, programs)),
     )
 
 
 def selected_model(setup: Setup, progress: Progress) -> ModelFile:
     return setup.shared_model(progress.best_weights, progress.best_round)
+
+
+def _edition(declared: Mapping[str, Declaration]) -> str | None:
+    stamps = sorted(each.stamp for each in declared.values() if each.stamp)
+    return hashlib.sha256("".join(stamps).encode()).hexdigest() if stamps else None
+
+
+def _shared_noise(declared: Mapping[str, Declaration]) -> SharedNoise | None:
+    pledges = {site: each.pledge for site, each in sorted(declared.items()) if each.pledge}
+    if not pledges:
+        return None
+    return SharedNoise(
+        scale=max(pledge.scale for pledge in pledges.values()),
+        colluders=max(pledge.colluders for pledge in pledges.values()),
+        students=sum(pledge.students for pledge in pledges.values()),
+        sites=tuple(pledges),
+    )
 
 
 def _present(settings: RunSettings, backend: Backend) -> tuple[Sequence[str], int]:
@@ -266,7 +283,7 @@ def _unless_lost(
 
 
 def _sample(settings: RunSettings, number: int, sites: Sequence[str]) -> list[str]:
-    wanted = max(math.ceil(round(settings.fraction * len(sites), 9)), settings.min_sites or 2)
+    wanted = max(math.ceil(round(settings.fraction * len(sites), 9)), settings.min_sites or 3)
     order = np.random.default_rng([settings.seed, number]).permutation(len(sites))
     return [sites[index] for index in sorted(order[:wanted])]
 
@@ -275,7 +292,8 @@ def _judged(
     settings: RunSettings, progress: Progress, total: Total, undo: bool
 ) -> tuple[Progress, Validation | None]:
     """`progress` once its latest weights have been validated. Without any score, they are best."""
-    metrics, constant = measure(total.arrays["tally"]), constant_guess(total.arrays["tally"])
+    noise = TallyNoise.in_each_of(settings.last_round, total.noise)
+    metrics, constant = noise.measure(total.arrays["tally"]), constant_guess(total.arrays["tally"])
     scored = None
     if metrics and constant:
         scored = Validation(round=progress.round, metrics=metrics, constant=constant)
@@ -283,7 +301,8 @@ def _judged(
     changes: dict[str, object] = {}
     standing, is_best = progress.standing, not progress.standing.best_losses
     if scored and not pretraining:
-        changes["standing"] = standing = standing.after(scored, total.reports)
+        margin = noise.loss_margin(scored.metrics.predictions)
+        changes["standing"] = standing = standing.after(scored, total.reports, margin)
         is_best = standing.is_best
     if is_best:
         changes |= {"best_round": progress.round, "best_weights": progress.weights}

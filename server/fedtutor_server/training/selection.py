@@ -30,16 +30,22 @@ class Standing(Schema):
     """Its loss, as a share of a constant guess's on the same answers."""
     is_best: bool = True
 
-    def after(self, scored: Validation, sites: Collection[str]) -> "Standing":
-        """With one more round, which `sites` have validated."""
+    def after(self, scored: Validation, sites: Collection[str], margin: float = 0) -> "Standing":
+        """With one more round, which `sites` have validated.
+
+        Noise may have moved its loss by `margin`. Within that, the later round is the better bet.
+        """
         key, loss = digest_of(sites), max(scored.metrics.log_loss, 1e-9)
         share = loss / max(scored.constant.log_loss, 1e-9)
         if not self.best_losses:
             behind, is_best, losses = 1.0, True, {key: loss}
         elif key in self.best_losses:
             behind = loss / self.best_losses[key]
-            is_best = behind < 1
-            behind, losses = (1.0, {key: loss}) if is_best else (behind, self.best_losses)
+            is_best, lowest = (
+                loss < self.best_losses[key] + margin,
+                min(loss, self.best_losses[key]),
+            )
+            behind, losses = (1.0, {key: lowest}) if is_best else (behind, self.best_losses)
         else:
             # It stands where the round before did, unless it is worse than an absence can explain.
             change = share / (self.share_of_constant or share)

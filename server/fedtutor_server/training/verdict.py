@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from fedtutor_common.protocol.arrays import Arrays
-from fedtutor_common.protocol.metrics import measure
+from fedtutor_common.aggregation.scores import TallyNoise
 from fedtutor_common.protocol.verdicts import Gap, Outcome, Verdict, scores_in_words
+from fedtutor_server.aggregation.backend import Total
 from fedtutor_server.training.rounds import Progress
 
 MOST_OBJECTING = 0.4
@@ -15,7 +15,7 @@ NAMES_SHOWN = 3
 
 def verdict_on(
     progress: Progress,
-    sums: Arrays | None,
+    total: Total | None,
     *,
     current: str | None,
     cut_short: bool,
@@ -28,7 +28,7 @@ def verdict_on(
 
     Args:
         progress: The run's, once it is closed.
-        sums: The total of `Compare`. None if the schools could not be asked.
+        total: Of `Compare`. None if the schools could not be asked.
         current: The name of the run whose model is the current one, if any is.
         cut_short: The run ended before its rounds or its patience were used up.
         missing: The schools that trained the current model, and not this one.
@@ -42,6 +42,10 @@ def verdict_on(
     if missing:
         more = f" and {len(missing) - NAMES_SHOWN} more" * (len(missing) > NAMES_SHOWN)
         doubts.append(f"It was trained without {', '.join(missing[:NAMES_SHOWN])}{more}.")
+    sums, measure = (
+        total and total.arrays,
+        TallyNoise.at_the_end(total.noise if total else 0).measure,
+    )
     gap, to_constant = (Gap.of(sums[n]) if sums else None for n in ("gap", "gap_to_constant"))
     new, earlier = (measure(sums[n]) if sums else None for n in ("tally", "earlier_tally"))
 

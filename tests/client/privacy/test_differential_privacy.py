@@ -1,8 +1,8 @@
 import math
+import os
 import subprocess
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,21 +15,31 @@ from fedtutor_client.data.records import declare
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.building import build
 from fedtutor_client.privacy.audit import Ledger, Release
-from fedtutor_client.privacy.budget import DELTA, ORDERS, Budget, epsilon
+from fedtutor_client.privacy.budget import DELTA, ORDERS, Budget, Work, epsilon
 from fedtutor_client.privacy.policy import Privacy
 from fedtutor_client.privacy.private_learner import PrivateLearner
+from fedtutor_client.privacy.protection import Protection
 from fedtutor_client.statistics.contract import tables_of
+from fedtutor_client.training.live_site import LiveSite
 from fedtutor_common.aggregation import fixedpoint, noise
-from fedtutor_common.errors import Fault
+from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.messages import Declaration, Finish, Setup, SiteReport, Train
+from fedtutor_common.protocol.messages import (
+    Count,
+    Declaration,
+    Finish,
+    Setup,
+    SiteReport,
+    Train,
+    Validate,
+)
 from fedtutor_common.protocol.wire import Contribute, Part, Refusal
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.plugins import MODELS
 from fedtutor_server.aggregation.backend import NoQuorum
 from fedtutor_server.aggregation.remote import Remote
 from fedtutor_server.training import rounds
-from tests.support.gated import MemoryLink, answers
+from tests.support.gated import MemoryLink, answers, lose
 
 pytestmark = pytest.mark.slow
 
@@ -57,7 +67,7 @@ def counted(backend, settings, run="run-1", curriculum=CURRICULUM):
 
 def private_learner(folder, attempts, setup):
     site = in_process({"a": attempts}).sites["a"]
-    site.learn_with(partial(PrivateLearner, budget=Budget(Ledger(folder), Privacy(epsilon=8))))
+    Protection(site, os.urandom(16)).spend_from(Budget(Ledger(folder), Privacy(epsilon=8)))
     return site.learner_for(setup)
 
 
@@ -89,7 +99,7 @@ def reference_epsilon(releases):
 
 @pytest.mark.parametrize("limit", [1, 8])
 def test_a_runs_epsilon_agrees_with_a_second_accountant(tmp_path, limit):
-    plan = Budget(Ledger(tmp_path), Privacy(epsilon=limit)).plan("r", rounds=40, tables=2)
+    plan = Budget(Ledger(tmp_path), Privacy(epsilon=limit)).plan("r", Work(rounds=40, tables=2))
     run = [plan.headcount, plan.count, plan.count, plan.round._replace(times=40 * plan.round.times)]
     assert epsilon(run) == pytest.approx(reference_epsilon(run), rel=1e-4)
     assert 0.95 * limit < epsilon(run) < limit
@@ -139,7 +149,7 @@ def test_one_student_moves_what_is_sent_by_no_more_than_the_noise_allows(
     setup, _ = counted(in_process({"a": stacked}), settings_for(model))
 
     def sent(attempts, step, draw):
-        monkeypatch.setattr(noise, "gaussian", lambda *shape: draw(shape))
+        monkeypatch.setattr(noise, "keyed_gaussian", lambda secret, labels, size: draw(size))
         earlier = {"counts": setup.counts[:step], "counted": setup.counted[:step]}
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
         learner = private_learner(folder, attempts, Setup(**dict(setup) | earlier))
@@ -158,7 +168,7 @@ def test_one_student_moves_what_is_sent_by_no_more_than_the_noise_allows(
             if table := bounds(model).get(name):
                 width = len(table.measure)
                 units = [
-                    sent(stacked, step, lambda s, row=row: np.zeros(s) + row)[0]
+                    sent(stacked, step, lambda size, row=row: np.resize(row, size))[0]
                     for row in np.eye(width)
                 ]
                 scale = np.array([unit[name][1] - whole[name][1] for unit in units])
@@ -223,7 +233,7 @@ def test_a_private_run_releases_no_id_score_or_time_and_selects_its_last_round(t
 def test_a_private_site_declares_nothing_and_trains_beside_open_ones(tmp_path):
     link = private_schools(tmp_path, policy="")
     link.set_policy("a", PRIVATE)
-    training = train(Remote(link), settings_for("tutor"))
+    training = train(Remote(link), settings_for("tutor", exact=True))
     assert link.sent("a", Declaration) == [Declaration(catalogue=Catalogue())]
     assert training.result.test.predictions > 0
     assert training.rounds[0].sites.keys() == {"a", "b"}
@@ -280,3 +290,106 @@ def test_runs_share_one_budget(tmp_path):
 def test_opacus_is_imported_only_where_privacy_is_on():
     check = "import sys, fedtutor_client.privacy.gate; assert 'opacus' not in sys.modules"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"learning_rate": 0.5}, {"optimizer": "sgd"}, {"local_epochs": 2}, {"batch_size": 7}],
+)
+def test_a_setting_that_privacy_would_ignore_is_refused(tmp_path, changes):
+    with pytest.raises(NoQuorum, match=next(iter(changes))) as caught:
+        train(Remote(private_schools(tmp_path)), load_settings(**changes), curriculum=CURRICULUM)
+    assert set(caught.value.faults.values()) == {Fault.SETTING_IGNORED}
+
+
+def test_a_budget_is_spread_evenly_over_the_planned_runs(tmp_path):
+    ledger, scales = Ledger(tmp_path), []
+    budget = Budget(ledger, Privacy(epsilon=8, runs=12))
+    for run in map(str, range(12)):
+        scales.append((plan := budget.plan(run, Work(rounds=30, tables=2, shared=True))).scale)
+        for release in plan.whole:
+            budget.spend(run, release)
+    assert max(scales) < 1.1 * min(scales) and 7.9 < budget.spent() <= 8
+    with pytest.raises(SiteError, match="has spent"):
+        budget.admit("one more")
+
+
+def sharing_schools(folder, policies):
+    link = MemoryLink(folder, {n: answers(8, seed=ord(n), each=2) for n in policies})
+    for name, policy in policies.items():
+        link.set_policy(name, policy)
+    return link
+
+
+SHARED = "privacy.epsilon = 8.0\nprivacy.shared_noise = true"
+
+
+def noise_of_each(link, monkeypatch, *, losing=""):
+    """The variance that each member adds to one round's sum, in units of the clip."""
+    setup, progress = counted(remote := Remote(link), settings_for("dkt"))
+    added, contribute = {}, LiveSite.contribute
+    monkeypatch.setattr(PrivateLearner, "gradient", lambda self, student: 0)
+
+    def measured(site, setup, task):
+        """A gradient of one clip shows the scale, so that nothing is taken from the plan."""
+        parts = []
+        for draws, gradient in (np.ones, 0), (np.zeros, MODELS["dkt"].privacy.clip):
+            with monkeypatch.context() as patch:
+                learner = site.learner_for(setup)
+                learner._students  # noqa: B018
+                patch.setattr(noise, "gaussian", draws)
+                patch.setattr(noise, "uniform", lambda size: np.arange(size))  # The first alone.
+                patch.setattr(learner, "gradient", lambda student, gradient=gradient: gradient)
+                patch.setattr(Budget, "spend", lambda *_: None)
+                parts.append(contribute(site, setup, task).arrays["update"][0])
+        added[site.name] = (parts[0] / parts[1]) ** 2
+        return contribute(site, setup, task)
+
+    monkeypatch.setattr(LiveSite, "contribute", measured)
+    link.tamper = lose(*((name, "contribute") for name in losing))
+    task = Train(round=1, weights=progress.weights, validates=False, best_round=0)
+    total = remote.add_up(link.online(), setup, task, quorum=2)
+    return {name: added[name] for name in total.reports}
+
+
+@pytest.mark.parametrize(("colluders", "losing"), [(1, ""), (1, "ij"), (3, "ij"), (2, "ghij")])
+def test_a_second_accountant_confirms_shared_noise_less_drop_outs_and_colluders(
+    tmp_path, monkeypatch, colluders, losing
+):
+    policy = f"{SHARED}\nprivacy.colluders = {colluders}"
+    link = sharing_schools(tmp_path, dict.fromkeys("abcdefghij", policy))
+    added = noise_of_each(link, monkeypatch, losing=losing)
+    assert len(added) == 10 - len(losing)
+    left = math.sqrt(sum(sorted(added.values())[:-colluders]))
+    headcount, paid = sorted(Ledger(tmp_path / "a").releases(), reverse=True)
+    found = reference_epsilon([headcount, (paid.rate, left, 4)])  # Three rounds and a spare one.
+    assert found <= 8.001
+    if losing == "ij":  # The fewest that the sum may close with, so no noise is to spare.
+        assert left == pytest.approx(paid.noise) and found > 7.9
+
+
+def test_only_the_schools_that_choose_shared_noise_count_on_each_other(tmp_path, monkeypatch):
+    stricter = SHARED.replace("8.0", "2.0")
+    policies = dict.fromkeys("abc", SHARED) | {"d": stricter, "e": "privacy.epsilon = 8.0"}
+    added = noise_of_each(sharing_schools(tmp_path, policies), monkeypatch)
+    paid = {name: min(Ledger(tmp_path / name).releases()) for name in policies}
+    assert added["e"] == pytest.approx(paid["e"].noise ** 2)
+    # Of the four, one may drop out and one may collude. All add what the strictest needs.
+    assert [added[name] for name in "abcd"] == pytest.approx([paid["d"].noise ** 2 / 2] * 4)
+
+
+def test_shared_noise_on_counts_is_whole_without_the_colluders(tmp_path):
+    curriculum = Catalogue(skills={f"unused-{number}": {} for number in range(2000)})
+    link = sharing_schools(tmp_path, dict.fromkeys("abcde", f"{SHARED}\nprivacy.colluders = 2"))
+    settings, remote = settings_for("recommender"), Remote(link)
+    setup, _ = rounds.prepare("run-1", settings, remote, curriculum=curriculum)
+    total = remote.add_up(link.online(), setup, Count(), quorum=2).arrays["skill_answers"]
+    paid = min(release.noise for release in Ledger(tmp_path / "a").releases())
+    whole = paid * bounds("recommender")["skill_answers"].norm
+    assert total[:, 1].std() == pytest.approx(whole * math.sqrt(5 / 3), rel=0.07)
+
+    setup, _ = rounds.prepare("run-1", settings, remote, curriculum=curriculum)
+    link.set_policy("a", "")  # The others rely on its part, so it cannot go on without a budget.
+    task = Validate(round=0, weights=np.zeros(1))
+    total = remote.add_up(link.online(), setup, task, quorum=2)
+    assert total.faults == {"a": Fault.BAD_POLICY}

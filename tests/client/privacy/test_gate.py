@@ -122,7 +122,7 @@ def test_a_failure_leaves_as_a_code_and_its_text_stays(tmp_path, caplog, error, 
             raise error
 
     link = MemoryLink(tmp_path, Failing(a=None))
-    answer = link.ask("a", Declare(run="r", settings=load_settings(), ids=True))
+    answer = link.ask("a", Declare(run="r", settings=load_settings(), ids=False))
     assert answer == Refusal(fault=fault)
     assert "Ada Lovelace" in caplog.text
 
@@ -144,7 +144,7 @@ def test_any_bytes_get_a_refusal(tmp_path):
 def test_nothing_leaves_that_cannot_be_logged(tmp_path):
     link = schools(tmp_path, names="a")
     link.gates["a"]._ledger.close()
-    assert isinstance(link.ask("a", Declare(run="r", settings=load_settings(), ids=True)), Refusal)
+    assert isinstance(link.ask("a", Declare(run="r", settings=load_settings(), ids=False)), Refusal)
 
 
 def test_the_audit_log_has_every_message(tmp_path):

@@ -117,7 +117,7 @@ def test_a_small_sum_begins_again_only_if_too_many_leave(tmp_path, fate, kinds, 
 @pytest.mark.parametrize("masked", [True, False])
 def test_a_federation_and_a_simulation_agree_to_the_bit(tmp_path, masked):
     data = {name: answers(150, seed=n, each=4) for n, name in enumerate("ab")}
-    settings = load_settings(rounds=2, secure_aggregation=masked, tutor={"steps": 2})
+    settings = load_settings(rounds=2, secure_aggregation=masked, exact=True, tutor={"steps": 2})
     link = MemoryLink(tmp_path, data, policy="allow_unmasked = true\nmin_group = 3")
     real, simulated = train(Remote(link), settings), train(in_process(data), settings)
     assert real.result.test == simulated.result.test
@@ -195,7 +195,7 @@ def test_a_site_that_wants_more_company_sits_out_or_is_waited_for(tmp_path):
 
 def test_a_sample_that_is_too_small_for_one_of_its_sites_is_made_up_by_the_rest(schools):
     schools.set_policy("a", "min_sites = 3")
-    done = train(Remote(schools), load_settings(model="dkt", rounds=4, fraction=0.5))
+    done = train(Remote(schools), load_settings(model="dkt", rounds=4, fraction=0.5, min_sites=2))
     assert {"".join(record.sites) for record in done.rounds} == {"abc", "bc"}
 
 

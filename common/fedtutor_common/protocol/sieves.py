@@ -1,0 +1,104 @@
+"""How sites find the ids that they have in common, before any id is named.
+
+Each site marks the cells that its ids hash to, and a masked sum counts the sites in each cell. An
+id stays in play only if all its cells hold two sites or more. About half of the cells are kept
+full, so a marked cell says little about any one id, and each hash halves the chance that an id of
+one site alone stays in play.
+"""
+
+import hashlib
+import math
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.schema import Schema
+
+MOST_SIEVES = 8
+MOST_VALUES = 2**23
+_EXACT_BITS = 52
+"""Counters are packed side by side into this many bits of each number that is summed."""
+_UNIT = 2.0**-24
+"""The least that fixed point can hold, and so the lowest of those bits."""
+
+
+class Mesh(Schema):
+    """The shape of one sieve."""
+
+    hashes: int = Field(ge=1, le=64)
+    cells: int = Field(ge=1)
+    counter_bits: int = Field(ge=1, le=16)
+    """Enough to count all the sites."""
+
+    @model_validator(mode="after")
+    def _fits_a_message(self) -> Self:
+        if self.values > MOST_VALUES:
+            raise ValueError("there are too many cells")
+        return self
+
+    @property
+    def values(self) -> int:
+        return math.ceil(self.cells / self._per_value)
+
+    def cells_of(self, hashed: Array, step: int) -> Array:
+        """[ids, hashes], by the SplitMix64 finaliser. Each step has hashes of its own."""
+        turns = np.arange(64 * step, 64 * step + self.hashes, dtype=np.uint64)
+        mixed = hashed[:, :1] + turns * hashed[:, 1:]
+        for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+            mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
+        cells: Array = (mixed ^ mixed >> np.uint64(31)) % np.uint64(self.cells)
+        return cells.astype(np.int64)
+
+    def marked(self, hashed: Array, step: int) -> Array:
+        """[values] a site's part: 1 in each cell that any of its ids has."""
+        marks = np.zeros(self.values * self._per_value, bool)
+        marks[self.cells_of(hashed, step)] = True
+        packed = np.zeros(self.values)
+        for place, column in enumerate(marks.reshape(self.values, -1).T):
+            packed += column * 2.0 ** (place * self.counter_bits)
+        return packed * _UNIT
+
+    def counts(self, total: Array) -> Array:
+        """[cells] the sites in each, from the sum of their parts."""
+        packed, counts = np.rint(total / _UNIT).astype(np.int64), []
+        for place in range(self._per_value):
+            count = packed >> place * self.counter_bits & 2**self.counter_bits - 1
+            counts.append(count.astype(np.uint16))
+        return np.column_stack(counts).ravel()[: self.cells]
+
+    @property
+    def _per_value(self) -> int:
+        return _EXACT_BITS // self.counter_bits
+
+
+class Sieve(Schema):
+    """What a sum has shown."""
+
+    mesh: Mesh
+    shared: bytes = Field(strict=True)
+    """A bit for each cell: whether two sites or more have marked it."""
+
+    @model_validator(mode="after")
+    def _has_a_bit_for_each_cell(self) -> Self:
+        if len(self.shared) != math.ceil(self.mesh.cells / 8):
+            raise ValueError("the bits do not fit the cells")
+        return self
+
+
+def hashes_of(texts: Iterable[str]) -> Array:
+    """[texts, 2]"""
+    digests = [hashlib.blake2b(text.encode(), digest_size=16).digest() for text in texts]
+    hashed: Array = np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2) | np.uint64(1)
+    return hashed
+
+
+def passing(hashed: Array, sieves: Sequence[Sieve]) -> Array:
+    """The places in `hashed` of the ids that are still in play."""
+    left = np.arange(len(hashed))
+    for step, sieve in enumerate(sieves):
+        shared = np.unpackbits(np.frombuffer(sieve.shared, np.uint8))
+        left = left[shared[sieve.mesh.cells_of(hashed[left], step)].all(1)]
+    return left
