@@ -1,13 +1,14 @@
 """Which of the school's problems to show a student next.
 
 The advice says which skills to work on. On each, the problem is one that the student has not tried
-and should get right about seven times in ten.
+and should get right about seven times in ten. A question that is flagged as faulty, and a
+program that the student has solved, are never offered.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from weakref import WeakKeyDictionary
 
 from fedtutor_client.answers.types import Refused
@@ -16,7 +17,7 @@ from fedtutor_client.data.table import LOCAL_PREFIX
 from fedtutor_client.tutoring.course import Course
 from fedtutor_client.tutoring.gradebook import Gradebook
 from fedtutor_client.tutoring.school import STEPS, School
-from fedtutor_client.tutoring.types import Move, ProblemChance
+from fedtutor_client.tutoring.types import Move, ProblemChance, percent
 
 AIM = 0.7
 FITTING = 0.15
@@ -57,44 +58,43 @@ def next_problems(
     student = ids.student(student)
     with school.keeper.reading() as book:
         course, problems_on = book.course, _problems_by_skill(book)
-        wording = book.histories.export.attempts.wording
-        wanted = {_skill_id(course, skill): ("", False) for skill in skills}
+        flagged = {problem.removeprefix(LOCAL_PREFIX) for problem in book.survey.excused}
+        writes_programs = any(own.exercises for own in book.pupil(student).progress.skills.values())
+        wanted = dict.fromkeys((_skill_id(course, skill) for skill in skills), ("", False))
     for step in () if skills else school.recommend(student, count + SPARE_STEPS):
         wanted.setdefault(step.skill, (f"{step.reason} ", step.move == Move.START))
+    history = school.history(student) if writes_programs else ()
+    left_out = flagged | {
+        (r.problem or "").removeprefix(LOCAL_PREFIX) for r in history if r.correct
+    }
+
+    def described(each: ProblemChance, skill: str) -> NextProblem:
+        name = course.problem_name(course.question(each.problem)[0])
+        about = "" if course.is_problem(skill) else f"{course.name(skill)}: "
+        reason = f"{about}{wanted[skill][0]}{_fit(each)}"
+        return NextProblem(each.problem, name, skill, each.chance, each.answers, reason)
+
     turns: list[list[NextProblem]] = []
-    last_resort: list[list[NextProblem]] = []
-    for skill, (why, is_new) in wanted.items():
-        if len(turns) < count and (best := _best(school, student, problems_on.get(skill), count)):
-            # Where the student is stuck, any problem is better than none. A new skill can wait.
-            can_wait = is_new and best[0].chance < AIM - FITTING
-            (last_resort if can_wait else turns).append(
-                [
-                    NextProblem(
-                        each.problem,
-                        wording.get(course.question(each.problem)[0] or "", each.problem),
-                        skill,
-                        each.chance,
-                        each.answers,
-                        f"{course.name(skill).rstrip('.')}: {why}{_fit(each)}",
-                    )
-                    for each in best
-                ]
-            )
+    waiting: list[list[NextProblem]] = []
+    for skill, (_, is_new) in wanted.items():
+        offered = (problem for problem in problems_on.get(skill, ()) if problem not in left_out)
+        if len(turns) < count and (best := _best(school, student, offered, count)):
+            # A problem that stands for its own skill leaves no choice but to take the next one.
+            can_wait = is_new and course.is_problem(skill) and abs(best[0].chance - AIM) > FITTING
+            (waiting if can_wait else turns).append([described(each, skill) for each in best])
     chosen: dict[str, NextProblem] = {}
-    for each in filter(None, chain(*zip_longest(*turns), *zip_longest(*last_resort))):
+    for each in filter(None, chain(*zip_longest(*turns), *zip_longest(*waiting))):
         chosen.setdefault(each.problem, each)
     return list(chosen.values())[:count]
 
 
-def _best(
-    school: School, student: str, problems: list[str] | None, count: int
-) -> list[ProblemChance]:
+def _best(school: School, student: str, problems: Iterator[str], count: int) -> list[ProblemChance]:
     """The least tried, and of those the nearest to `AIM`."""
     found: list[ProblemChance] = []
-    for start in range(0, len(problems := problems or []), COMPARED):
-        found += school.problem_chances(student, problems[start : start + COMPARED])
-        if sum(not each.answers for each in found) >= count:
+    while sum(not each.answers for each in found) < count:
+        if not (some := list(islice(problems, COMPARED))):
             break
+        found += school.problem_chances(student, some)
     return sorted(found, key=lambda each: (each.answers, abs(each.chance - AIM)))[:count]
 
 
@@ -103,9 +103,8 @@ def _fit(problem: ProblemChance) -> str:
     fit = "on the easy side" if problem.chance > AIM else "on the hard side"
     if abs(problem.chance - AIM) <= FITTING:
         fit = "of a fitting difficulty"
-    percent = min(max(round(100 * problem.chance), 1), 99)
     return (
-        f"This problem is {fit} (chance of a right answer: {percent}%), "
+        f"This problem is {fit} (chance of a right answer: {percent(problem.chance)}%), "
         f"and {tried or f'tried {problem.answers} times'}."
     )
 

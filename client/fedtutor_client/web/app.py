@@ -81,8 +81,6 @@ def new_app(
         if not hasattr(request.state, "grant"):
             return notice("This page cannot be shown", reason, status)
         pages = teacher_routes.pages(school, request)
-        if isinstance(error, NoModelYet):
-            return HTMLResponse(pages.notice(*waiting(), refresh=True))
         return HTMLResponse(pages.notice("This page cannot be shown", reason), status)
 
     for kind in (*_STATUS, Refused, RequestValidationError, sqlite3.OperationalError):

@@ -1,11 +1,13 @@
 """Which problem to show next."""
 
+from dataclasses import replace
+
 import pytest
 
 from fedtutor_client.answers.types import Erased, Refused
 from fedtutor_client.tutoring.next_problems import AIM, next_problems
 from fedtutor_client.tutoring.school import School
-from tests.support.tutoring import alder, answer, model, play
+from tests.support.tutoring import alder, answer, model, play, table
 
 
 @pytest.fixture(scope="module")
@@ -14,13 +16,18 @@ def school():
         yield school
 
 
+def usable(school, student, skill):
+    chances, flagged = school.problem_chances(student), school.survey().excused
+    return [each for each in chances if skill in each.skills and each.problem not in flagged]
+
+
 def test_on_one_skill_it_is_the_untried_problems_in_the_order_of_their_fit(school):
     for student in "alder-001", "alder-030", "nobody":
-        on_area = [each for each in school.problem_chances(student) if "area" in each.skills]
+        on_area = usable(school, student, "area")
         on_area.sort(key=lambda each: (each.answers, abs(each.chance - AIM)))
         found = next_problems(school, student, 4, [school.course.name("area").upper()])
         assert [each.problem for each in found] == [each.problem for each in on_area[:4]]
-        assert f"{found[0].chance:.0%}" in found[0].reason
+        assert f"{int(100 * found[0].chance)}%" in found[0].reason
 
 
 def test_a_strong_student_gets_a_harder_problem_than_a_weak_one(school):
@@ -39,7 +46,7 @@ def test_it_follows_the_advice_and_gives_its_reason(school):
 
 
 def test_no_problem_comes_again_until_all_have_been_tried(school):
-    known = {each.problem for each in school.problem_chances("keen") if "area" in each.skills}
+    known = {each.problem for each in usable(school, "keen", "area")}
     school.record(answer("other", "area", True, problem="brand-new"))
     shown = []
     for _ in range(len(known) + 2):
@@ -55,3 +62,20 @@ def test_an_unknown_skill_and_an_erased_student_are_refused(school):
     school.erase("gone")
     with pytest.raises(Erased):
         next_problems(school, "gone")
+
+
+def test_a_solved_program_is_not_offered_again():
+    tries = {"problem": ["loop", "sort", "sort", "sum"], "correct": [True, False, False, True]}
+    export = table(student=["ann"] * 3 + ["bob"], skills="c", code="int x;", **tries)
+    with School(None, export) as school:
+        assert [each.problem for each in next_problems(school, "ann")] == ["sum", "sort"]
+
+
+def test_a_question_that_everybody_gets_wrong_is_not_offered():
+    frame = alder().frame
+    planted = frame["problem"].value_counts().index[0]
+    (skill,) = set(frame.loc[frame["problem"] == planted, "skills"])
+    frame = frame.assign(correct=frame["correct"] & (frame["problem"] != planted))
+    with School(None, replace(alder(), frame=frame)) as school:
+        offered = [each.problem for each in next_problems(school, "new", 100, [skill])]
+        assert planted in school.survey().excused and offered and planted not in offered

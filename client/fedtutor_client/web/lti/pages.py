@@ -32,19 +32,19 @@ def notice(title: str, text: str, status: int = 200) -> HTMLResponse:
 
 
 def progress(school: School, student: str) -> HTMLResponse:
-    practised = [each for each in school.mastery(student) if each.answers]
-    steps, by_problem = school.recommend(student), school.course.unit == "problem"
-    if by_problem:  # A problem's name may be its wording, and its quiz may be still to come.
-        tried = {each.skill for each in practised}
-        steps = [step for step in steps if step.skill in tried]
+    (practised, _), is_problem = school.overview(student), school.course.is_problem
+    # A problem's name may be its wording, and its quiz may be still to come. A reason may name one.
+    tried = {each.skill for each in practised}
+    by_problem = any(map(is_problem, [*school.course.skills]))
+    steps = [s for s in school.recommend(student) if s.skill in tried or not is_problem(s.skill)]
     mastered = sum(each.level == Level.MASTERED for each in practised)
     unit = f"{school.course.unit}{'s' * (len(practised) != 1)}"
+    text = f"You have practised {len(practised)} {unit}"
+    text += f", and mastered {mastered}." if mastered else "."
     return _page(
         200,
         title="Your progress",
-        text=f"You have practised {len(practised)} {unit} and mastered {mastered}."
-        if practised
-        else "None of your answers has arrived here yet.",
+        text=text if practised else "None of your answers has arrived here yet.",
         steps=steps,
         with_reasons=not by_problem,
         practised=[(each, _WORDS.get(each.level, "In progress")) for each in practised],

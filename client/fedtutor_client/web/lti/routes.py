@@ -15,7 +15,6 @@ from fedtutor_client.answers import statements
 from fedtutor_client.answers.rows import Entries
 from fedtutor_client.answers.types import Erased
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.tutoring.types import NoModelYet
 from fedtutor_client.web.lti import KEYS_PATH, LAUNCH_PATH, LOGIN_PATH
 from fedtutor_client.web.lti.launches import Launch, LaunchRefused, Part, Person
 from fedtutor_client.web.lti.pages import notice, progress
@@ -116,8 +115,6 @@ def routes(school: School, platforms: Platforms, sessions: Sessions) -> APIRoute
             return notice("This page cannot be shown", "You can see only your own progress.", 403)
         try:
             return progress(school, session.student)
-        except NoModelYet:
-            return notice("Nothing to show yet", "Your answers are kept. Come back in a few days.")
         except Erased:
             return notice("Nothing to show", "The school has erased your answers here.", 410)
 
