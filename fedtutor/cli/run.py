@@ -1,4 +1,4 @@
-"""`fedtutor run`: queue, schedule, watch, stop, export and withdraw runs."""
+"""`fedtutor run`: queue, schedule, watch, stop, export, describe and withdraw runs."""
 
 from contextlib import closing
 from pathlib import Path
@@ -150,18 +150,34 @@ def export(
     folder: options.ServerFolder = options.SERVER_FOLDER,
 ) -> None:
     """Write a run's selected model to a safetensors file."""
-    from fedtutor_common.runtime.files import require_absent, write_atomically
+    from fedtutor_common.runtime.files import write_result
     from fedtutor_server.jobs import control
 
     store = _open(folder)
     found = control.with_model(store, run)
     content = store.model_path(found.id).read_bytes()
     name = f"{run}.safetensors" if run == found.id else f"run-{found.name}.safetensors"
-    target = out / name if out and out.is_dir() else out or Path(name)
-    if not (target.is_file() and target.read_bytes() == content):
-        require_absent([] if force else [target])
-        write_atomically(target, content, mode=0o644)
-    print(target)
+    print(write_result(out, name, content, force=force))
+
+
+@app.command()
+def card(
+    run: CurrentRun = None,
+    out: Annotated[Path | None, typer.Option(help="The default is run-RUN-card.html.")] = None,
+    force: options.Force = False,
+    folder: options.ServerFolder = options.SERVER_FOLDER,
+) -> None:
+    """Write a run's model card: a page to print, for readers who are not technical."""
+    from fedtutor_common.runtime.files import write_result
+    from fedtutor_server.monitoring.card import model_card
+
+    store = _open(folder)
+    current = store.current()
+    found = store.find(run) if run else current
+    if found is None:
+        raise InputError("There is no current model; name a run from `fedtutor run list`.")
+    page = model_card(found, current).html().encode()
+    print(write_result(out, f"run-{found.name}-card.html", page, force=force))
 
 
 def _open(folder: Path) -> "RunStore":

@@ -3,8 +3,23 @@
 from collections.abc import Sequence
 
 from fedtutor_common.protocol.fairness import MEASURES, Estimate, GroupFigures
+from fedtutor_common.runtime.printing import Block, Grid, some_of
 
 TOO_FEW = "too few to tell"
+GROUPS_PRINTED = 6
+FINDINGS_PRINTED = 3
+
+_HEADINGS = [
+    ("Group", ""),
+    ("Students", "in the test"),
+    ("Ranking score", "higher is better"),
+    ("Expected less achieved", "in points; 0 is best"),
+    ("Struggling students missed", "lower is better"),
+]
+RANKING_SCORE = (
+    "Take one right and one wrong answer. The ranking score, or AUC, is how often the model gave "
+    "the right one the higher chance beforehand: 50% is a coin toss, and 100% is perfect."
+)
 
 _FINDINGS = {
     ("auc", "lower"): "predicts less well",
@@ -20,6 +35,24 @@ def group_cells(group: GroupFigures) -> list[str]:
     """The students who were scored, and then each of `MEASURES` with its interval."""
     students = f"{group.students:,}" if group.students else "too few"
     return [students, _share(group.auc), _points(group.overestimate), _share(group.missed)]
+
+
+def printed(groups: Sequence[GroupFigures]) -> list[Block]:
+    """For a document. Of many groups, those that differ come first, and then the largest."""
+    ranked = sorted(groups, key=lambda group: (not group.differs, -(group.students or 0)))
+    shown = [group for group in groups if group in ranked[:GROUPS_PRINTED]]
+    others, found = [group.name for group in ranked[GROUPS_PRINTED:]], findings(groups)
+    more = len(found) - FINDINGS_PRINTED
+    return [
+        " ".join(found[:FINDINGS_PRINTED]) + f" {more} more groups differ too." * (more > 0),
+        Grid(_HEADINGS, [[group.name, *group_cells(group)] for group in shown]),
+        f"There is no room here for {some_of(others)}; --json gives every group." * bool(others),
+        "The true figure very likely (95%) lies in the range in brackets. “Expected less achieved” "
+        "is above 0 where the model expects more right answers than a group gives, and below 0 "
+        "where it underrates the group. “Struggling students” ended in their school's bottom fifth "
+        "on later work, and were “missed” if the teacher's attention list would not have shown "
+        "them two fifths of the way through. The model is never told a student's group.",
+    ]
 
 
 def findings(groups: Sequence[GroupFigures]) -> list[str]:

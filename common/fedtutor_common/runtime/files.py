@@ -45,6 +45,17 @@ def require_absent(paths: Iterable[Path]) -> None:
             raise InputError(f"{path} exists; choose another --out, or add --force to replace it.")
 
 
+def write_result(
+    out: Path | None, name: str, content: bytes, *, force: bool, mode: int = 0o644
+) -> Path:
+    """Write to a command's --out, which may be a folder. `name` is the default name of the file."""
+    target = out / name if out and out.is_dir() else out or Path(name)
+    if not (target.is_file() and target.read_bytes() == content):
+        require_absent([] if force else [target])
+        write_atomically(target, content, mode=mode)
+    return target
+
+
 def require_format(path: Path, found: int, known: int) -> None:
     if found > known:
         raise InputError(

@@ -14,6 +14,14 @@ Phase = Literal["queued", "running", "waiting", "finished", "stopped", "failed"]
 ENDED: tuple[Phase, ...] = ("finished", "stopped", "failed")
 
 
+class Basis(Schema):
+    """What a run trained on, and how. It is kept for the model card."""
+
+    skills: int
+    problems: int
+    noised: bool
+
+
 class Run(Schema):
     id: str
     settings: RunSettings
@@ -35,6 +43,8 @@ class Run(Schema):
     stop_requested: bool = False
     round: int = 0
     best_round: int = 0
+    basis: Basis | None = None
+    """None until it has a catalogue, and for a run of release 0.1.0, whose sums had no noise."""
     carried: Carried | None = None
     """What it took over from the run that it starts from."""
     sat_out: dict[str, Fault] = {}

@@ -19,7 +19,7 @@ from fedtutor_common.protocol.run_names import new_run_id
 from fedtutor_common.runtime.files import open_database
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.jobs.digest import Digest
-from fedtutor_server.jobs.history import Phase, Run
+from fedtutor_server.jobs.history import Basis, Phase, Run
 from fedtutor_server.jobs.migrations import MIGRATIONS
 from fedtutor_server.jobs.timetable import Schedule
 from fedtutor_server.training.results import Round, Validation
@@ -182,7 +182,10 @@ class RunStore:
         return [Validation.model_validate_json(record) for (record,) in rows]
 
     def save_setup(self, setup: Setup, progress: Progress) -> None:
+        known = setup.catalogue
+        basis = Basis(skills=len(known.skills), problems=len(known.problems), noised=setup.settings.noised)
         with self.transaction():
+            self.update(setup.run, basis=basis)
             self._put("setups", setup.run, pack(setup))
             self._put("checkpoints", setup.run, pack(progress))
 

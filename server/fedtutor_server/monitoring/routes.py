@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fastapi import FastAPI, HTTPException, Request
-from fastapi.responses import FileResponse, JSONResponse, Response
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 from pydantic import NonNegativeInt
 
+from fedtutor_common.runtime import printing
 from fedtutor_common.settings.plugins import MODELS
 from fedtutor_server.monitoring import views
+from fedtutor_server.monitoring.card import model_card
 from fedtutor_server.monitoring.collector import FederationCollector
 from fedtutor_server.monitoring.watch import RunLog, Snapshot, Watch
 
@@ -50,6 +52,13 @@ def add_routes(app: FastAPI, watch: Watch, links: Mapping[str, str]) -> None:
         if not path.is_file():
             raise HTTPException(404, "This run has no model.")
         return FileResponse(path, filename=f"run-{found.name}.safetensors")
+
+    @app.get("/api/runs/{run}/card")
+    def card(run: str) -> Response:
+        with watch.look() as seen:
+            page = model_card(_find(seen, run).run, seen.current).html()
+        policy = f"{printing.POLICY}; frame-ancestors 'none'"
+        return HTMLResponse(page, headers={"Content-Security-Policy": policy})
 
     app.mount("/", StaticFiles(directory=_STATIC, html=True))
 

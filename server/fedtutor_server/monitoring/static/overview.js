@@ -18,6 +18,8 @@ export const phaseOf = (run) => status(...PHASES[run.phase]);
 export const modelLink = (selector, run, label) =>
   h(selector, { href: `api/runs/${run.id}/model`, download: true }, label);
 
+export const cardLink = (selector, run, label) => h(selector, { href: `api/runs/${run.id}/card` }, label);
+
 export const stopButton = (selector, run) =>
   ["queued", "running", "waiting"].includes(run.phase) && !run.stopping
   && actButton(selector, "stop", "Stop", { subject: run.id, title: `run ${run.name}` });
@@ -47,6 +49,7 @@ export function drawOverview({ run, at_hand, sites, now }, history) {
           "aria-label": "Rounds finished",
         })),
       h("div.buttons",
+        run.outcome && cardLink("a.plain", run, "Model card"),
         run.has_model && modelLink("a.plain", run, "Download the model"),
         stopButton("button.plain", run))),
     h("dl.facts", facts(run, sites, history).map(([name, value, remark]) =>

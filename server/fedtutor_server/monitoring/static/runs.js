@@ -4,7 +4,7 @@ import { actButton, mayAct } from "./acts.js";
 import { h, more, render, table } from "./dom.js";
 import { NONE, count, moment, nameOf, score, titleOf } from "./format.js";
 import { verdictOf } from "./model.js";
-import { modelLink, phaseOf, stopButton } from "./overview.js";
+import { cardLink, modelLink, phaseOf, stopButton } from "./overview.js";
 
 const SHORT_LIST = 6;
 const MOST_ON_SHOW = 6; // As many as the stylesheet has series colours.
@@ -33,7 +33,7 @@ export function drawRuns(runs, shown, open) {
     ["Test AUC", (run) => score(run.test?.auc), "number"],
     ["Verdict", (run) => (run.outcome ? verdictOf(run) : NONE)],
     ["Taken by", (run) => (run.delivered ? `${run.taken_by} of ${run.delivered}` : NONE), "number"],
-    ["Model", (run) => (run.has_model ? modelLink("a", run, "Download") : NONE), "number"],
+    ["Model", (run) => [run.outcome && cardLink("a.link", run, "Card"), run.has_model ? modelLink("a.link", run, "Download") : !run.outcome && NONE], "number"],
   ];
   if (mayAct()) columns.push(["Act", (run) => stopButton("button.link", run) || withdrawButton(run) || NONE, "number"]);
   const others = runs.filter((run) => place(run) < 0);

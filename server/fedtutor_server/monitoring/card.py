@@ -1,0 +1,200 @@
+"""A run's model card: what a school board asks of a model, in plain words, on two pages."""
+
+from collections import Counter
+
+from fedtutor_common.errors import InputError
+from fedtutor_common.protocol import fairness_words
+from fedtutor_common.protocol.metrics import Metrics
+from fedtutor_common.protocol.run_names import run_name
+from fedtutor_common.protocol.verdicts import Decision, Verdict
+from fedtutor_common.runtime.printing import Block, Document, Grid, Points, counted, day, some_of
+from fedtutor_server.jobs.history import ENDED, Run
+
+_VERDICTS = {
+    "better": "It did better than {rival}, by more than chance could explain.",
+    "same": "It did as well as {rival}, as far as could be told.",
+    "worse": "It did worse than {rival}, or failed another check.",
+    "untested": "Too few scores came in to compare it with {rival}.",
+}
+
+
+def model_card(run: Run, current: Run | None) -> Document:
+    """`current` is the run whose model is the current one. Every figure is from the run's record."""
+    if run.phase not in ENDED or run.verdict is None:
+        raise InputError(f"Run {run.name} has no model card, as it has not ended with a verdict.")
+    trained = day(run.started_at or run.created_at)
+    kind = f"A fedtutor model of the kind “{run.settings.model}”"
+    return Document(
+        title=f"Model card: run {run.name}",
+        origin=f"{kind}, trained on {trained}. {run.note}",
+        summary=_summary(run, run.verdict, current),
+        sections={
+            "What it is for": [
+                "From a student's earlier answers, the model estimates their chance of answering "
+                "a question correctly. Teachers use this to see who may need attention, which "
+                "topics to go over, and what to practise next. It advises, and a teacher decides. "
+                "It was not made or tested for grades, admissions, streaming or judging teachers."
+            ],
+            "What it learned from": _data(run),
+            "How good it is": _quality(run, run.verdict),
+            "Whether it is fair": _fairness(run),
+            "How students' privacy was protected": _privacy(run),
+            "Its limits": _limits(run),
+        },
+    )
+
+
+def _summary(run: Run, verdict: Verdict, current: Run | None) -> str:
+    if run.withdrawn:
+        state = "The coordinator has withdrawn this model, and schools are told to stop using it."
+    elif not verdict.adopted:
+        state = "This model was not adopted, so schools kept the one that they had."
+    elif current and current.id != run.id:
+        state = f"This model has been replaced by that of run {current.name}."
+    else:
+        receipts = Counter(run.receipts.values())
+        silent = receipts[Decision.WITHHELD]
+        state = (
+            f"This is the current model. Of {counted(len(run.delivered), 'school')} that "
+            f"received it, {receipts[Decision.IN_USE]:,} said that they use it"
+            + (f", and {silent:,} keep that private." if silent else ".")
+        )
+    if run.result and run.result.test and run.result.constant:
+        state += (
+            f" In its test it predicted {run.result.test.accuracy:.0%} of answers correctly, where "
+            f"always guessing the commoner outcome gets {run.result.constant.accuracy:.0%}."
+        )
+    differ = run.result and any(group.differs for group in run.result.groups)
+    return state + " It does not serve all groups of students equally; see below." * bool(differ)
+
+
+def _data(run: Run) -> list[Block]:
+    said = []
+    if run.trainers:
+        schools = counted(len(run.trainers), "school")
+        said.append(f"It learned from students' answers at {schools}: {some_of(run.trainers)}.")
+    if run.basis:
+        known = f"{counted(run.basis.problems, 'question')} and {counted(run.basis.skills, 'topic')}"
+        said.append(f"The shared model knows {known}.")
+    origin = f", going on from the model of run {run_name(run.start_from)}" if run.start_from else ""
+    said.append(f"Training took {counted(run.round, 'round')}{origin}.")
+    if run.sat_out:
+        said.append(f"{counted(len(run.sat_out), 'school')} sat out: {some_of(sorted(run.sat_out))}.")
+    return [
+        " ".join(said),
+        "It sees which questions a student answered, when, and how well, and in a programming "
+        "course their programs. It does not see names, or anything else about who a student is.",
+    ]
+
+
+def _quality(run: Run, verdict: Verdict) -> list[Block]:
+    result, rival = run.result, "the model before it" if verdict.earlier else "its rival"
+    scored = {
+        "This model": result and result.test,
+        "A guess that is the same for everyone": result and result.constant,
+        "This model, on first tries only": result and result.first_attempts,
+    }
+    if result and result.first_attempts == result.test:
+        del scored["This model, on first tries only"]
+    if verdict.earlier:
+        scored |= {"Side by side: this model": verdict.new}
+        scored |= {"Side by side: the model before it": verdict.earlier}
+    elif verdict.beats_constant:
+        rival = "a guess that is the same for everyone"
+    headings = [
+        ("", ""),
+        ("Answers", "in the test"),
+        ("Predicted correctly", "right or wrong"),
+        ("Ranking score", "higher is better"),
+        ("Chances are off by", "on average"),
+    ]
+    rows = [[name, *_cells(metrics)] for name, metrics in scored.items() if metrics]
+    found = _VERDICTS[verdict.outcome].format(rival=rival)
+    if not rows:
+        return [f"The schools released too few scores to say. {found}"]
+    return [
+        "It was tested on answers that were kept out of its training. Each was predicted from "
+        f"that student's earlier answers, as in the classroom. {found}",
+        Grid(headings, rows),
+        f"{fairness_words.RANKING_SCORE} If chances are off by 2 points, then of the answers that "
+        "were given a chance of 70%, about 68% or 72% were right.",
+    ]
+
+
+def _cells(metrics: Metrics) -> list[str]:
+    auc = fairness_words.TOO_FEW if metrics.auc is None else f"{metrics.auc:.1%}"
+    off = f"{100 * metrics.calibration_error:.1f} points"
+    return [f"{metrics.predictions:,}", f"{metrics.accuracy:.0%}", auc, off]
+
+
+def _fairness(run: Run) -> list[Block]:
+    if run.result and run.result.groups:
+        return fairness_words.printed(run.result.groups)
+    if run.settings.groups:
+        return ["This is not known, as the run ended before the groups' figures came in."]
+    return [
+        "This was not measured, as the coordinator named no groups of students to compare. A "
+        "school that records groups can see its own figures in its report."
+    ]
+
+
+def _privacy(run: Run) -> list[Block]:
+    points = [
+        (
+            "Records stayed at the schools.",
+            "No student's name, id, list of answers or program was sent. Each school trained on "
+            "its own computer, and sent only totals and changes to the model.",
+        )
+    ]
+    if not run.settings.secure_aggregation:
+        shown = "The coordinator saw each school's own totals. Each school's policy allowed that."
+        points.append(("Masking was off.", shown))
+    else:
+        masked = "They were scrambled, so that the coordinator could read only their sum."
+        points.append(("Each school's totals were masked.", masked))
+    if run.basis and run.basis.noised:
+        blurred = (
+            "Small random amounts were added to counts and scores, to hide how any one answer "
+            "went. The figures on this card are therefore slightly inexact."
+        )
+        points.append(("Totals were blurred.", blurred))
+    else:
+        exact = "A total over very few students could show how they did, though not who they are."
+        points.append(("Totals were not blurred by default.", exact))
+    reports = run.result.sites.values() if run.result else ()
+    if spent := [report.epsilon_spent for report in reports if report.epsilon_spent is not None]:
+        budget = (
+            "It sets a mathematical limit, called epsilon, on what can be learned of any one "
+            f"student. Lower is stricter, and the highest reached so far is {max(spent):.1f}. "
+            "These schools add nothing to the scores above."
+        )
+        points.append((f"{counted(len(spent), 'school')} also had a privacy budget.", budget))
+    return [Points(points)]
+
+
+def _limits(run: Run) -> list[Block]:
+    points = [
+        (
+            "It can be wrong about any one student.",
+            "It knows nothing of illness, home life or work done on paper, and little about a "
+            "student who has given few answers.",
+        ),
+        (
+            "The figures hold for these schools and courses.",
+            "They are averages, so each school also tests the model on its own students before "
+            "its teachers see it.",
+        ),
+        (
+            "A gap between groups does not show its cause.",
+            "It may lie in the model, the questions or the teaching. Only the groups that were "
+            "named were compared, and only at schools that record them.",
+        ),
+        (
+            "Privacy rests on the coordinator following the rules.",
+            "A coordinator that cheats, or enough schools that pool what they know, could learn "
+            "more. Only a school's own privacy budget holds against that.",
+        ),
+    ]
+    if run.phase == "stopped":
+        points.insert(0, ("Training was stopped early.", "The model may be unfinished."))
+    return [Points(points)]
