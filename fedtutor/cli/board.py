@@ -50,6 +50,8 @@ def export(
     from fedtutor_common.runtime.files import write_result
 
     options.use_one_thread()
-    content = to_json(student_data(SiteHome(folder), student, roster), indent=2, inf_nan_mode="null")
+    content = to_json(
+        student_data(SiteHome(folder), student, roster), indent=2, inf_nan_mode="null"
+    )
     name = "student-{}.json".format(re.sub(r"\W+", "-", student)[:100])
     print(write_result(out, name, content, force=force, mode=0o600))

@@ -7,6 +7,7 @@ import typer
 
 from fedtutor.cli import options
 from fedtutor.cli.audit import audit
+from fedtutor.cli.board import export, report
 from fedtutor.cli.compare import compare_at_school
 from fedtutor.cli.models import accept, models, promote, rollback
 from fedtutor.cli.platforms import follow, lti
@@ -95,6 +96,6 @@ def start(folder: options.SiteFolder = options.SITE_FOLDER) -> None:
     agent.start(SiteHome(folder))
 
 
-for command in models, promote, rollback, accept, audit, serve, token, lti, follow:
+for command in models, promote, rollback, accept, audit, report, export, serve, token, lti, follow:
     app.command()(command)
 app.command("compare")(compare_at_school)

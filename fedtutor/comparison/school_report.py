@@ -87,7 +87,9 @@ class SchoolReport:
             "messages": left.messages,
             "bytes": left.bytes,
             "left": {kind: vars(sent) for kind, sent in left.kinds.items()},
-            "gain": None if isinstance(gain, str) else {n: vars(e) for n, e in gain.estimates.items()},
+            "gain": None
+            if isinstance(gain, str)
+            else {n: vars(e) for n, e in gain.estimates.items()},
             "groups": groups_as_json(self.groups),
         }
 
@@ -141,8 +143,8 @@ def school_report(home: SiteHome, *, since: float = 0) -> SchoolReport:
         gain = "The school has no answers yet, so it could not have trained a model alone."
     elif stored:
         gain, groups = _measured_gain(home), _own_groups(home, attempts, stored)
-    note = note_on({home.name: attempts})
-    return SchoolReport(home.name, time.time(), note, left, stored and stored.info, gain, groups)
+    note, model = note_on({home.name: attempts}), stored.info if stored else None
+    return SchoolReport(home.name, time.time(), note, left, model, gain, groups)
 
 
 def _measured_gain(home: SiteHome) -> Row | str:
@@ -172,9 +174,13 @@ def _gain_in_words(row: Row | str) -> str:
     gain = row.estimates["gain"]
     assert gain.auc is not None and gain.interval
     low, high = gain.interval
-    size = f"{100 * gain.auc:+.1f} points, very likely between {100 * low:+.1f} and {100 * high:+.1f}"
+    size = (
+        f"{100 * gain.auc:+.1f} points, very likely between {100 * low:+.1f} and {100 * high:+.1f}"
+    )
     if low <= 0 <= high:
-        return f"It is not clear that the shared model predicts better than the school's own ({size})."
+        return (
+            f"It is not clear that the shared model predicts better than the school's own ({size})."
+        )
     how = "better" if low > 0 else "worse"
     return f"The shared model predicts {how} than one that the school could train alone ({size})."
 
@@ -191,7 +197,9 @@ def _what_left(left: WhatLeft) -> list[Block]:
         others = counted(len(left.peers), "other school")
         said += f" Its totals were added to those of {others}: {some_of(sorted(left.peers))}."
     if left.budget:
-        said += " Of its privacy budget (epsilon), it has spent {:.1f} of {:g}.".format(*left.budget)
+        said += " Of its privacy budget (epsilon), it has spent {:.1f} of {:g}.".format(
+            *left.budget
+        )
     kinds = [(words, left.kinds[kind]) for kind, words in KINDS.items() if kind in left.kinds]
     used = {part for _, sent in kinds for name in sent.protections for part in name.split(", ")}
     meanings = [
@@ -200,7 +208,11 @@ def _what_left(left: WhatLeft) -> list[Block]:
         if name in used
     ]
     headings = [("What", ""), ("When", ""), ("Protection, and how many times", "")]
-    return [said, Grid(headings, [[words, *_cells(sent)] for words, sent in kinds]), Points(meanings)]
+    return [
+        said,
+        Grid(headings, [[words, *_cells(sent)] for words, sent in kinds]),
+        Points(meanings),
+    ]
 
 
 def _cells(sent: Sent) -> list[str]:

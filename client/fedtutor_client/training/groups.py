@@ -101,11 +101,11 @@ def did_badly(attempts: Attempts, later: Array) -> Array:
 
 
 def _group_of_students(attempts: Attempts) -> "pd.Series[str]":
-    """By student index, the last that the export gives. A student may have none."""
+    """By student index, the first that the export gives. A student may have none."""
     if "group" not in attempts.frame:
         return pd.Series([], index=np.empty(0, np.int64), dtype=str)
     frame = attempts.frame
-    return frame["group"].groupby(codes(frame, "student")).last().dropna().astype(str)
+    return frame["group"].groupby(codes(frame, "student")).first().dropna().astype(str)
 
 
 def _key(name: str) -> str:

@@ -30,14 +30,18 @@ def student_data(home: SiteHome, student: str, roster: Path | None = None) -> di
     lists = Lists.read(export, roster=roster, encoding=home.config.read.encoding)
     with School(model, export, lists, folder=home.folder, name=home.name) as school:
         if school.is_erased(student):
-            raise InputError(f"The student {student!r} was erased, so this site holds nothing more.")
+            raise InputError(
+                f"The student {student!r} was erased, so this site holds nothing more."
+            )
         journal = school.keeper.journal
         position = journal.position()
         recorded, answers = journal.of(student, position), school.history(student)
         labels = [label.text for label in journal.labels(position) if label.student == student]
         names = [lists.names.get(student), export.student_names.get(student), *labels]
         if not (answers or any(recorded) or any(names) or student in lists.students):
-            raise InputError(f"This site holds nothing under the id {student!r}; check its spelling.")
+            raise InputError(
+                f"This site holds nothing under the id {student!r}; check its spelling."
+            )
         own = export.frame[export.frame["student"] == student]
         return {
             "student": student,

@@ -183,7 +183,9 @@ class RunStore:
 
     def save_setup(self, setup: Setup, progress: Progress) -> None:
         known = setup.catalogue
-        basis = Basis(skills=len(known.skills), problems=len(known.problems), noised=setup.settings.noised)
+        basis = Basis(
+            skills=len(known.skills), problems=len(known.problems), noised=setup.settings.noised
+        )
         with self.transaction():
             self.update(setup.run, basis=basis)
             self._put("setups", setup.run, pack(setup))

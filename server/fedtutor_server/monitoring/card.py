@@ -19,7 +19,7 @@ _VERDICTS = {
 
 
 def model_card(run: Run, current: Run | None) -> Document:
-    """`current` is the run whose model is the current one. Every figure is from the run's record."""
+    """`current` is the run whose model is the current one. Every figure is from `run`."""
     if run.phase not in ENDED or run.verdict is None:
         raise InputError(f"Run {run.name} has no model card, as it has not ended with a verdict.")
     trained = day(run.started_at or run.created_at)
@@ -74,12 +74,18 @@ def _data(run: Run) -> list[Block]:
         schools = counted(len(run.trainers), "school")
         said.append(f"It learned from students' answers at {schools}: {some_of(run.trainers)}.")
     if run.basis:
-        known = f"{counted(run.basis.problems, 'question')} and {counted(run.basis.skills, 'topic')}"
+        known = (
+            f"{counted(run.basis.problems, 'question')} and {counted(run.basis.skills, 'topic')}"
+        )
         said.append(f"The shared model knows {known}.")
-    origin = f", going on from the model of run {run_name(run.start_from)}" if run.start_from else ""
+    origin = (
+        f", going on from the model of run {run_name(run.start_from)}" if run.start_from else ""
+    )
     said.append(f"Training took {counted(run.round, 'round')}{origin}.")
     if run.sat_out:
-        said.append(f"{counted(len(run.sat_out), 'school')} sat out: {some_of(sorted(run.sat_out))}.")
+        said.append(
+            f"{counted(len(run.sat_out), 'school')} sat out: {some_of(sorted(run.sat_out))}."
+        )
     return [
         " ".join(said),
         "It sees which questions a student answered, when, and how well, and in a programming "
