@@ -59,7 +59,8 @@ def student_data(home: SiteHome, student: str, roster: Path | None = None) -> di
                 for each in recorded.revisions
             ],
             "resources_used": [use.resource for use in recorded.uses],
-            "estimates": _estimates(school, student) if model else None,
+            "marked_as_seen": school.seen.of(student),
+            "estimates": {"run": model.info.name if model else None} | _estimates(school, student),
         }
 
 
@@ -73,7 +74,7 @@ def _estimates(school: School, student: str) -> dict[str, Any]:
     """What teachers are shown. None of it is stored."""
     mastery, alerts = school.overview(student)
     return {
-        "run": school.model_in_use().name,
+        "attention": [asdict(each) for each in school.attention() if each.student == student],
         "mastery": list(map(asdict, mastery)),
         "alerts": list(map(asdict, alerts)),
         "next_steps": list(map(asdict, school.recommend(student))),

@@ -176,8 +176,12 @@ def test_a_students_data_has_all_of_theirs_and_nobody_elses(hub, tmp_path):
     assert (held["names"], held["groups"]) == (["First Pupil"], [own["group"].iloc[0]])
     assert [answer["id"] for answer in held["answers_as_a_platform_sent_them"]] == ["1", "2"]
     assert held["corrections"][0]["deleted"] and held["estimates"]["mastery"]
+    assert [each["student"] for each in held["estimates"]["attention"]] == [student]
     assert set(re.findall(r"alder-\d+|Second", path.read_text())) == {student}
     assert path.stat().st_mode & 0o077 == 0
+    (folder / MODEL_FILE).unlink()
+    command(folder, "site", "export", student, "--force")
+    assert json.loads(path.read_text())["answers"] == held["answers"]
     for unknown, cause in (other, "was erased"), ("../nobody", "holds nothing under"):
         with pytest.raises(InputError, match=cause):
             command(folder, "site", "export", unknown)
