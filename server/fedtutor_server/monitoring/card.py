@@ -94,19 +94,16 @@ def _data(run: Run) -> list[Block]:
 
 
 def _quality(run: Run, verdict: Verdict) -> list[Block]:
-    result, rival = run.result, "the model before it" if verdict.earlier else "its rival"
+    result, rival = run.result, "the model before it, or a simple guess"
+    if verdict.earlier or verdict.beats_constant:
+        rival = "the model before it" if verdict.earlier else "a guess that is the same for all"
     scored = {
-        "This model": result and result.test,
-        "A guess that is the same for everyone": result and result.constant,
-        "This model, on first tries only": result and result.first_attempts,
+        "This model, as used": verdict.new,
+        "The model before it, as used": verdict.earlier,
+        "This model, in its final test": result and result.test,
+        "The same, on first tries only": result and result.first_attempts,
+        "A guess that is the same for all": result and result.constant,
     }
-    if result and result.first_attempts == result.test:
-        del scored["This model, on first tries only"]
-    if verdict.earlier:
-        scored |= {"Side by side: this model": verdict.new}
-        scored |= {"Side by side: the model before it": verdict.earlier}
-    elif verdict.beats_constant:
-        rival = "a guess that is the same for everyone"
     headings = [
         ("", ""),
         ("Answers", "in the test"),
@@ -119,8 +116,9 @@ def _quality(run: Run, verdict: Verdict) -> list[Block]:
     if not rows:
         return [f"The schools released too few scores to say. {found}"]
     return [
-        "It was tested on answers that were kept out of its training. Each was predicted from "
-        f"that student's earlier answers, as in the classroom. {found}",
+        "It was tested on answers that were kept out of its training. “As used” goes through "
+        "a school's answers in the order that they were given, where it records times, and predicts "
+        f"each from what was known by then. {found}",
         Grid(headings, rows),
         f"{fairness_words.RANKING_SCORE} If chances are off by 2 points, then of the answers that "
         "were given a chance of 70%, about 68% or 72% were right.",
