@@ -117,8 +117,8 @@ def _quality(run: Run, verdict: Verdict) -> list[Block]:
         return [f"The schools released too few scores to say. {found}"]
     return [
         "It was tested on answers that were kept out of its training. “As used” goes through "
-        "a school's answers in the order that they were given, where it records times, and predicts "
-        f"each from what was known by then. {found}",
+        "a school's answers in the order that they were given, where it records times, and "
+        f"predicts each from what was known by then. {found}",
         Grid(headings, rows),
         f"{fairness_words.RANKING_SCORE} If chances are off by 2 points, then of the answers that "
         "were given a chance of 70%, about 68% or 72% were right.",

@@ -50,8 +50,8 @@ def hub(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(runner, "GRACE_SECONDS", 0)
         patch.setattr(export_files, "QUIET_SECONDS", 0)
-        link = FolderLink(tmp_path_factory.mktemp("trained"), dict(schools()))
-        hub = Coordinator(link, rounds=3, groups=("day", MARKUP))
+        link = FolderLink(tmp_path_factory.mktemp("trained"), dict(schools()), strict=True)
+        hub = Coordinator(link, rounds=3, exact=False, groups=("day", MARKUP))
         assert hub.train().verdict.adopted
         yield hub
 
@@ -77,7 +77,7 @@ def test_the_card_states_the_runs_own_figures(hub, tmp_path):
     assert "Of 3 schools that received it, 3 said that they use it" in text
     assert f"{run.result.test.auc:.1%}" in text and f"{run.result.test.predictions:,}" in text
     assert f"knows {len(hub.store.catalogue(run.id).problems)} questions" in text
-    assert ("Totals were blurred" in text) == run.settings.noised
+    assert "Totals were blurred" in text and MARKUP in text
 
     unmasked = run.settings.changed(secure_aggregation=False)
     old = run.model_copy(
@@ -97,6 +97,7 @@ def test_the_report_accounts_for_every_message_and_sends_none(hub, tmp_path):
         assert list(ledger.entries()) == entries
     assert (found["messages"], found["bytes"]) == (len(entries), sum(e.bytes for e in entries))
     assert sum(found["left"]["learning"]["protections"].values()) == 3
+    assert found["left"]["groups"]["protections"] == {"masked, shared noise": 1}
     compared = json.loads(command(folder, "site", "compare", "--out", "compared", "--json"))
     assert found["gain"]["gain"]["auc"] == pytest.approx(compared["gain"]["test"]["auc"])
     text = text_of(tmp_path / "r.html")
