@@ -100,7 +100,7 @@ def merged_table(export: Export, students: set[str], entries: Callable[[str], En
     frame, kept = export.attempts.frame, without(export.attempts, students).frame
     rows = (row for who in sorted(students) for row in history(export, who, entries(who)))
     joined = pd.concat([kept, *_frames(rows)], ignore_index=True)
-    for name in frame.columns.difference(ROW_COLUMNS):  # Such as the group: it is the student's.
+    for name in frame.columns.intersection(["group", "site"]):  # They are the student's.
         own = frame.groupby("student")[name].first().to_dict()
         joined[name] = joined["student"].astype("str").map(own)
     # The students keep their order, so that training draws the batches that it would without this.

@@ -31,6 +31,7 @@ COLUMNS = {
     "code": "category",  # The text of the program.
     "compiled": "boolean",
     "error": "category",  # The compiler's first message.
+    "failed": "category",  # The tests that a program failed, or their verdict. For teachers only.
     "site": "category",  # The column that --site-column named.
 }
 """Each column's dtype. Categories are text, and every category is in use."""

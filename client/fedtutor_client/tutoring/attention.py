@@ -43,8 +43,10 @@ class Concern(StrEnum):
     STUCK = "stuck"
 
 
-_RISKS = {Concern.FAILING: 0.0, Concern.STOPPED: 0.35, Concern.BEHIND: 0.15, Concern.STUCK: 0.15}
+_RISKS = {Concern.FAILING: 0.0, Concern.STOPPED: 0.25, Concern.BEHIND: 0.05, Concern.STUCK: 0.15}
 """The share of the remaining risk that each adds. Failing is in the student's ability already."""
+MISSED_RISK = 0.6
+"""What missing all of the set work adds besides."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,14 +87,20 @@ def attention(
     efforts = efforts.assign(others=_share_of_others(survey, efforts))
     answers = work.among(work.answers, students)
     pace = Pace(survey, everything, answers, len(students), names.skill)
+    left_out = (
+        everything["student"].value_counts().sub(efforts["student"].value_counts(), fill_value=0)
+    )
+    failing = list(_failing(survey, efforts, left_out))
+    # One who fails everywhere is not stuck on one skill.
+    elsewhere = [*pace.away, *(number for number, *_ in failing)]
     found = defaultdict[int | None, dict[Concern, str]](dict)
     for number, concern, reason in (
-        *_failing(survey, efforts),
+        *failing,
         *((n, Concern.STOPPED, reason) for n, reason in pace.stopped.items()),
         *((n, Concern.BEHIND, reason) for n, reason in pace.behind.items()),
         *_slipping(efforts),
         *_stuck_on_a_problem(survey, efforts[~efforts["student"].isin(pace.away)], names),
-        *_stuck_on_a_skill(survey, answers[~answers["student"].isin(pace.away)], names),
+        *_stuck_on_a_skill(survey, answers[~answers["student"].isin(elsewhere)], names),
     ):
         found[number].setdefault(concern, reason)
     if pace.has_begun:
@@ -106,6 +114,8 @@ def attention(
         safe = 1 - risks[-1 if own is None else own]
         for concern in found[own]:
             safe *= 1 - _RISKS[concern]
+        if found[own].keys() & {Concern.STOPPED, Concern.BEHIND}:
+            safe *= 1 - MISSED_RISK * (1.0 if own is None else pace.missed.get(own, 0.0))
         ranked.append((float(1 - safe), student, found[own]))
     ranked.sort(key=lambda each: (-each[0], each[1]))
     most = max(1, round(len(students) / ONE_IN))
@@ -151,7 +161,7 @@ def _sums(efforts: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns).assign(size=1).groupby(efforts["student"]).sum()
 
 
-def _failing(survey: Survey, efforts: pd.DataFrame) -> _Found:
+def _failing(survey: Survey, efforts: pd.DataFrame, left_out: "pd.Series[int]") -> _Found:
     sums = _sums(efforts)
     gap, size = sums["others"] - sums["right"], sums["size"]
     below = (gap >= LEAST_GAP * size) & (gap >= FAILING_ERRORS * np.sqrt(sums["variance"]))
@@ -164,7 +174,10 @@ def _failing(survey: Survey, efforts: pd.DataFrame) -> _Found:
             text = f"Solved {right or 'none'} of the {count} exercises tried; others solve"
         else:
             text = f"Got {right or 'none'} of {count} questions right at the first try; others get"
-        yield student, Concern.FAILING, f"{text} {others / count:.0%} of the same ones."
+        text += f" {others / count:.0%} of the same ones."
+        if flagged := int(left_out[student]):
+            text += f" That leaves out {flagged} with a flag."
+        yield student, Concern.FAILING, text
 
 
 def _slipping(efforts: pd.DataFrame) -> _Found:

@@ -82,11 +82,11 @@ def edits(before: list[Token], after: list[Token], shared: Container[str]) -> It
         text = ""
         for token in part:
             is_own = token.kind == "variable" and token.text not in shared
-            piece = VARIABLE if is_own else token.text
+            piece = VARIABLE if is_own else token.text.replace("`", "'")
             tight = token.kind == "string" or piece in ".,;)[]" or text[-1:] in ".([!"
             tight = tight or (piece in ("(", "++", "--") and text[-1:].isalnum())
             text += piece if tight else f" {piece}"
-        return text.strip() or "a space" * bool(text)
+        return f"`{text.strip()}`" if text.strip() else "a space" * bool(text)
 
     old_texts, new_texts = ([token.text for token in side] for side in (before, after))
     matcher = SequenceMatcher(None, old_texts, new_texts, autojunk=False)
@@ -100,9 +100,9 @@ def edits(before: list[Token], after: list[Token], shared: Container[str]) -> It
         elif was == now:
             title = "Fixed by using another variable"
         elif was and now:
-            title = f"Fixed by changing `{was}` to `{now}`"
+            title = f"Fixed by changing {was} to {now}"
         else:
-            title = f"Fixed by adding `{now}`" if now else f"Fixed by removing `{was}`"
+            title = f"Fixed by adding {now}" if now else f"Fixed by removing {was}"
         if title and all(token.kind == "string" for token in old + new):
             title += " in a string"
         lines = (

@@ -80,9 +80,14 @@ def _miskeyed_log_odds(evidence: Evidence, judged: Array) -> Array:
     spread = max((high - low) / 1.35, 0.9) ** 2 + noise
     wrong_choice = logit(expit(-centre) / 3)
 
+    # Where students hardly differ, no question tells them apart, and a slope is only noise.
+    scale = np.clip(np.median(evidence.slope[judged]), 0.1, 1)
+
     def support(centre: float, slopes: Array) -> Array:
         """The share's tails are heavy (Student's t), as some sound questions are very hard."""
-        by_slope = -((evidence.slope - slopes[:, None]) ** 2) / (2 * evidence.slope_variance + 0.02)
+        by_slope = -((evidence.slope - scale * slopes[:, None]) ** 2) / (
+            2 * evidence.slope_variance + 0.02
+        )
         by_share = -(FREEDOM + 1) / 2 * np.log1p((ease - centre) ** 2 / (FREEDOM * spread))
         return np.asarray(logsumexp(by_slope, axis=0) + by_share)
 

@@ -45,7 +45,7 @@ class Gradebook:
         self._curriculum, journal, table = lists.curriculum, histories.journal, histories.table()
         self.register = Register(table)
         self.take_roster(lists)
-        self._worklog = Worklog(table)
+        self._worklog = Worklog(table, histories.export.attempts)
         self._live: LiveModel | None = None
         if stored:
             model = restore(erasure.with_names_back(stored, journal, self.names_in_use()))

@@ -1,8 +1,9 @@
 """The failing submissions to one programming exercise, grouped by what was wrong with them.
 
 A submission that did not compile goes with those that got the same message. Any other goes with
-those that the same edit later fixed, or else the same kind of edit, or else with those that failed
-the same tests. It is in one group at most, and a group has at least two students.
+those that the same edit later fixed; or else that have something which no working program has, or
+lack what they all have; or else that the same kind of edit fixed; or else that failed the same
+tests. It is in one group at most, and a group has at least two students.
 """
 
 import re
@@ -16,6 +17,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fedtutor_client.tutoring import edits
+from fedtutor_client.tutoring.contrasts import Contrast, phrases, syntax
 from fedtutor_client.tutoring.edits import Edit
 from fedtutor_client.tutoring.messages import kind_of
 from fedtutor_client.tutoring.work import Work
@@ -36,8 +38,11 @@ class Sign(StrEnum):
 
     MESSAGE = "compiler message"
     EDIT = "edit"
+    CODE = "code"
     KIND_OF_EDIT = "kind of edit"
     TESTS = "failed tests"
+    UNEXPLAINED = "unexplained"
+    """They did not compile, or passed no test, and nothing more is known."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,14 +62,14 @@ class Mistake:
 
 @dataclass(frozen=True, slots=True)
 class Mistakes:
-    """Of a class's `failing` submissions to an exercise. The largest group comes first."""
+    """Of a class's `failing` submissions to an exercise. The largest groups come first."""
 
     failing: int
     groups: list[Mistake]
 
 
 @dataclass(slots=True, eq=False)
-class _Submission:
+class Submission:
     student: str
     correct: bool
     score: float
@@ -86,8 +91,8 @@ class _Step:
 _Key = tuple[Sign, str]
 
 
-class _Exercise:
-    def __init__(self, histories: list[list[_Submission]], language: str | None) -> None:
+class Exercise:
+    def __init__(self, histories: list[list[Submission]], language: str | None) -> None:
         self.language, self.histories = language, histories
         last = (next((s.code for s in own[::-1] if s.code), "") for own in histories)
         uses = Counter(word for code in last for word in edits.words(code, language))
@@ -95,9 +100,9 @@ class _Exercise:
         self.failing = [each for own in histories for each in own if not each.correct]
         for own in histories:
             self._trace(own)
-        self.groups: dict[_Key, list[_Submission]] = defaultdict(list)
+        self.groups: dict[_Key, list[Submission]] = defaultdict(list)
         left = self.failing
-        for keys in _by_message, _by_edit, _by_kind_of_edit, _by_tests:
+        for keys in _by_message, _by_edit, self._by_code, _by_kind_of_edit, _by_tests, _by_outcome:
             left = self._gather(left, keys)
 
     @cached_property
@@ -107,10 +112,34 @@ class _Exercise:
             uses.update(set().union(*(edits.words(s.code or "", self.language) for s in own)))
         return {word for word, count in uses.items() if count >= COMMON_TO}
 
-    def _trace(self, own: list[_Submission]) -> None:
+    def _by_code(self, each: Submission) -> list[_Key]:
+        found = self._contrasts[each.compiled].of(self._phrases[each]) if each.code else ()
+        return [(Sign.CODE, _titled(each, title)) for title in found]
+
+    @cached_property
+    def _phrases(self) -> dict[Submission, set[str]]:
+        written = (each for own in self.histories for each in own if each.code)
+        return {s: phrases(edits.tokens(s.code or "", self.language)) for s in written}
+
+    @cached_property
+    def _contrasts(self) -> dict[bool, Contrast]:
+        """By whether the failing programs compiled. They stand beside those that did better."""
+
+        def where(wanted: Callable[[Submission], bool]) -> list[tuple[str, set[str]]]:
+            return [(each.student, own) for each, own in self._phrases.items() if wanted(each)]
+
+        broken = [(who, syntax(own)) for who, own in where(lambda s: not (s.compiled or s.error))]
+        compiled = [(who, syntax(own)) for who, own in where(lambda each: each.compiled)]
+        wrong = where(lambda each: each.compiled and not each.correct)
+        return {
+            False: Contrast(broken, compiled, "program that compiled"),
+            True: Contrast(wrong, where(lambda each: each.correct), "solution"),
+        }
+
+    def _trace(self, own: list[Submission]) -> None:
         """Give each submission the first later change that got past its fault."""
-        broken: list[_Submission] = []
-        wrong: list[_Submission] = []
+        broken: list[Submission] = []
+        wrong: list[Submission] = []
         for each in own:
             if broken and (each.compiled or _message(each) != _message(broken[-1])):
                 self._link(broken, each)
@@ -123,7 +152,7 @@ class _Exercise:
                 wrong = []
             wrong.append(each)
 
-    def _link(self, failing: list[_Submission], better: _Submission) -> None:
+    def _link(self, failing: list[Submission], better: Submission) -> None:
         # A change that only undoes a worse try is no fix, so the step starts from the best one.
         start = max(reversed(failing), key=lambda each: each.score)
         if start.code and better.code:
@@ -133,10 +162,10 @@ class _Exercise:
                 each.step = step
 
     def _gather(
-        self, left: list[_Submission], keys: Callable[[_Submission], list[_Key]]
-    ) -> list[_Submission]:
+        self, left: list[Submission], keys: Callable[[Submission], list[_Key]]
+    ) -> list[Submission]:
         """The key that most students share takes its submissions first. Returns those left."""
-        holders, taken = defaultdict(list), set[_Submission]()
+        holders, taken = defaultdict(list), set[Submission]()
         for each in left:
             for key in dict.fromkeys(keys(each)):
                 holders[key].append(each)
@@ -148,7 +177,7 @@ class _Exercise:
         return [each for each in left if each not in taken]
 
 
-_exercises = WeakKeyDictionary[Work, dict[object, _Exercise]]()
+_exercises = WeakKeyDictionary[Work, dict[object, Exercise]]()
 
 
 def mistakes(
@@ -158,16 +187,16 @@ def mistakes(
 
     Code of anybody else is masked, and with `hide_names` all of it is.
     """
-    own, exercise = set(students), _exercise(work, item, students, language)
+    own, whole = set(students), exercise(work, item, students, language)
 
     def shown(who: str, *programs: str) -> Iterator[str]:
         stand_ins: dict[str, str] = {}
         for code in programs:
             is_open = who in own and not hide_names
-            yield code if is_open else edits.masked(code, language, exercise.common, stand_ins)
+            yield code if is_open else edits.masked(code, language, whole.common, stand_ins)
 
     found = []
-    for (sign, title), members in exercise.groups.items():
+    for (sign, title), members in whole.groups.items():
         if not (here := [each for each in members if each.student in own]):
             continue
         typical = _typical(members, title, own)
@@ -176,8 +205,8 @@ def mistakes(
             before, after = shown(typical.student, step.before, step.after)
             fix = edits.difference(before, after, _line(typical, title)) or None
         code = example.step.before if example.step else example.code
-        if hide_names and sign in (Sign.MESSAGE, Sign.EDIT):
-            title = _masked_title(title, members, exercise)
+        if hide_names:
+            title = _masked_title(sign, title, members, whole)
         found.append(
             Mistake(
                 sign,
@@ -190,11 +219,11 @@ def mistakes(
                 fix,
             )
         )
-    found.sort(key=lambda each: (-each.students, -each.submissions, each.title))
-    return Mistakes(sum(each.student in own for each in exercise.failing), found)
+    found.sort(key=lambda m: (m.sign == Sign.UNEXPLAINED, -m.students, -m.submissions, m.title))
+    return Mistakes(sum(each.student in own for each in whole.failing), found)
 
 
-def _exercise(work: Work, item: int, students: Collection[str], language: str | None) -> _Exercise:
+def exercise(work: Work, item: int, students: Collection[str], language: str | None) -> Exercise:
     """Submissions after a student's first success are left out: a solved exercise is solved."""
     rows = work.answers[work.answers["item"] == item]
     order = rows.sort_values("time", kind="stable")["student"].unique().tolist()[::-1]
@@ -204,56 +233,63 @@ def _exercise(work: Work, item: int, students: Collection[str], language: str | 
     known, key = _exercises.setdefault(work, {}), (item, frozenset(chosen))
     if key not in known:
         rows = rows[rows["student"].isin(chosen)][["student", "correct"]].join(work.programs)
-        histories: dict[int, list[_Submission]] = defaultdict(list)
+        histories: dict[int, list[Submission]] = defaultdict(list)
         for number, correct, score, compiled, *texts in rows.itertuples(index=False):
             if not (histories[number] and histories[number][-1].correct):
                 code, error = (text if isinstance(text, str) else None for text in texts)
-                tests = None
+                tests = work.failed.get(hash((work.items[item].problem, code)))
                 ran = correct or (not error if np.isnan(compiled) else bool(compiled))
                 cells = correct, float(np.nan_to_num(score)), ran, code, error, tests
-                histories[number].append(_Submission(work.students[number], *cells))
-        known[key] = _Exercise(list(histories.values()), language)
+                histories[number].append(Submission(work.students[number], *cells))
+        known[key] = Exercise(list(histories.values()), language)
     return known[key]
 
 
-def _message(each: _Submission) -> str | None:
+def _message(each: Submission) -> str | None:
     return kind_of(each.error) if each.error else None
 
 
-def _by_message(each: _Submission) -> list[_Key]:
+def _by_message(each: Submission) -> list[_Key]:
     return [(Sign.MESSAGE, message)] if (message := _message(each)) else []
 
 
-def _telling(each: _Submission) -> list[Edit]:
+def _telling(each: Submission) -> list[Edit]:
     return each.step.edits if each.step and len(each.step.edits) <= MOST_EDITS else []
 
 
-def _by_edit(each: _Submission) -> list[_Key]:
+def _by_edit(each: Submission) -> list[_Key]:
     return [(Sign.EDIT, _titled(each, edit.title)) for edit in _telling(each) if edit.title]
 
 
-def _by_kind_of_edit(each: _Submission) -> list[_Key]:
+def _by_kind_of_edit(each: Submission) -> list[_Key]:
     families = (edit.family for edit in _telling(each) if edit.family)
     return [(Sign.KIND_OF_EDIT, _titled(each, family)) for family in families]
 
 
-def _by_tests(each: _Submission) -> list[_Key]:
+def _by_tests(each: Submission) -> list[_Key]:
     if not each.compiled:
         return []
     if each.tests:
-        return [(Sign.TESTS, f"Fails {each.tests}")]
+        return [(Sign.TESTS, f"Failed tests: {each.tests}")]
     return [(Sign.TESTS, f"Passes {each.score:.0%} of the tests")] if each.score else []
 
 
-def _titled(each: _Submission, title: str) -> str:
+def _by_outcome(each: Submission) -> list[_Key]:
+    if each.error:
+        return []
+    title = "Passes no test" if each.compiled else "Does not compile, and the export has no message"
+    return [] if each.score else [(Sign.UNEXPLAINED, title)]
+
+
+def _titled(each: Submission, title: str) -> str:
     return title if each.compiled else f"Does not compile. {title}"
 
 
-def _students(members: list[_Submission]) -> int:
+def _students(members: list[Submission]) -> int:
     return len({each.student for each in members})
 
 
-def _weight(members: list[_Submission]) -> float:
+def _weight(members: list[Submission]) -> float:
     """Students, each counting for less the more edits their fix had besides this one."""
     shares: dict[str, float] = defaultdict(float)
     for each in members:
@@ -261,12 +297,12 @@ def _weight(members: list[_Submission]) -> float:
     return sum(shares.values())
 
 
-def _typical(members: list[_Submission], title: str, own: set[str]) -> _Submission:
+def _typical(members: list[Submission], title: str, own: set[str]) -> Submission:
     """One with a small fix that others made too, and from the class if that is as good."""
     made = {(each.student, edit.title) for each in members for edit in _telling(each) if edit.title}
     makers = Counter(edit for _, edit in made)
 
-    def merit(each: _Submission) -> tuple[object, ...]:
+    def merit(each: Submission) -> tuple[object, ...]:
         found = each.step.edits if each.step else []
         shared = max((makers[edit.title] for edit in found), default=0)
         return not found, len(found), -shared, each.student not in own, len(each.code or "")
@@ -274,7 +310,7 @@ def _typical(members: list[_Submission], title: str, own: set[str]) -> _Submissi
     return min(members, key=merit)
 
 
-def _line(each: _Submission, title: str) -> int:
+def _line(each: Submission, title: str) -> int:
     found = each.step.edits if each.step else []
     if each.error and (named := _LINE.search(each.error)):
         return min(
@@ -284,9 +320,12 @@ def _line(each: _Submission, title: str) -> int:
     return next(ends, found[0].line_before if found else 0)
 
 
-def _masked_title(title: str, members: list[_Submission], exercise: _Exercise) -> str:
+def _masked_title(sign: Sign, title: str, members: list[Submission], whole: Exercise) -> str:
     """Only words that come from the programs are masked, so the sentence around them stays."""
-    theirs = set().union(*(edits.words(each.code or "", exercise.language) for each in members))
-    theirs |= {word for quoted in title.split("`")[1::2] for word in re.findall(r"\w+", quoted)}
-    plain = set(re.findall(r"\w+", title)) - theirs
-    return edits.masked_words(title, exercise.common | plain, {})
+    if sign == Sign.MESSAGE:
+        theirs = set().union(*(edits.words(each.code or "", whole.language) for each in members))
+        plain = {word for word in re.findall(r"\w+", title) if word.islower()} - theirs
+        return edits.masked_words(title, whole.common | plain, {})
+    parts, stand_ins = title.split("`"), dict[str, str]()
+    parts[1::2] = [edits.masked_words(part, whole.common, stand_ins) for part in parts[1::2]]
+    return "`".join(parts)

@@ -39,6 +39,8 @@ class Pace:
     ) -> None:
         self.stopped: dict[int, str] = {}
         self.behind: dict[int, str] = {}
+        self.missed: dict[int, float] = {}
+        """The share of the set work that each has not done."""
         last = answers.groupby("student")["time"].max()
         self.away = last.index[last < last.max() - AWAY_DAYS * DAY]
         self.has_begun = size >= FEWEST_CLASSMATES and 2 * len(last) > size
@@ -51,6 +53,7 @@ class Pace:
         for student, shares in zip(done.index, done.to_numpy(), strict=True):
             missed = done.columns[shares == 0].tolist()
             share = shares.mean() if len(shares) else 1.0
+            self.missed[student] = 1 - share
             gaps = (
                 f"missed {len(missed)} of the {len(shares)} {noun}s that most of the class "
                 f"has begun ({listing(missed)})"
@@ -62,7 +65,7 @@ class Pace:
                     f"{since}, and has {gaps}." if missed else f"{since}; most of the class has."
                 )
             elif np.isnan(last[student]) and noun == "assignment" and _ends_early(shares):
-                self.stopped[student] = f"Has {gaps}, the latest among them."
+                self.stopped[student] = f"Has {gaps}."
             elif share < BEHIND_SHARE and missed:
                 self.behind[student] = f"Has {gaps}."
             elif share < BEHIND_SHARE:

@@ -1,6 +1,6 @@
 """All of a school's answers as one table of numbers, for what is worked out across students."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -38,6 +38,8 @@ class Work:
     items: Sequence[Item]
     answers: pd.DataFrame
     programs: pd.DataFrame
+    failed: Mapping[int, str]
+    """The tests that a program failed, by the hash of its problem and code."""
 
     @cached_property
     def numbers(self) -> dict[str, int]:
@@ -88,10 +90,18 @@ class Work:
 
 
 class Worklog:
-    """Keeps a `Work` up with the school. Taking in an answer costs one append to a list."""
+    """Keeps a `Work` up with the school. Taking in an answer costs one append to a list.
 
-    def __init__(self, attempts: Attempts) -> None:
-        frame = attempts.frame
+    Args:
+        attempts: All of the school's answers so far.
+        export: Its export, which alone says what tests failed.
+    """
+
+    def __init__(self, attempts: Attempts, export: Attempts) -> None:
+        frame, failed = attempts.frame, {}
+        if {"problem", "code", "failed"} <= {*export.frame}:
+            known = export.frame[["problem", "code", "failed"]].dropna().itertuples(index=False)
+            failed = {hash((problem, code)): tests for problem, code, tests in known}
         self.items: list[Item] = []
         self.changes = 0
         """Grows with every answer taken in, and every student replaced or forgotten."""
@@ -133,6 +143,7 @@ class Worklog:
             self.items.copy(),
             answers,
             pd.DataFrame(programs, rows, dtype=object).astype(_PROGRAMS),
+            failed,
         )
 
     def item(self, question: Question) -> int | None:
@@ -204,6 +215,7 @@ class Worklog:
             self.items.copy(),
             pd.concat([answers, new_answers]),
             pd.concat([programs, new_programs]),
+            self._work.failed,
         )
 
 

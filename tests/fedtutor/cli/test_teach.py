@@ -11,6 +11,8 @@ from fedtutor.cli import teach
 from fedtutor_client.data.exports.writing import write_curriculum
 from fedtutor_client.tutoring.school import School
 from fedtutor_common.errors import InputError
+from tests.support.classes import quizzes
+from tests.support.exports import saved
 from tests.support.tutoring import CURRICULUM, alder, model, site_folder
 
 
@@ -99,3 +101,38 @@ def test_a_report_replaces_only_an_unedited_run_of_the_same_report(run, tmp_path
         run("report", "--out", out)
     run("report", "--out", out, "--force")
     assert (out / "class-1-notes.html").read_text() == "mine"
+
+
+def test_attention_and_questions_give_their_keys_with_a_model(run):
+    students = json.loads(run("attention", "--json", "--class", "class-1").stdout)["students"]
+    assert len(students) == 2 and {"student", "risk", "listed", "reasons"} <= students[0].keys()
+    first = json.loads(run("questions", "--json").stdout)["questions"][0]
+    assert {"problem", "students", "right", "flags"} <= first.keys() and 0 < first["federation"] < 1
+
+
+def test_moodle_quizzes_alone_give_names_topics_and_a_miskeyed_question(tmp_path):
+    frame = quizzes(60, 4)
+    frame["correct"] ^= frame["problem"] == "q12"
+    frame.loc[frame["student"] == "s30", "correct"] = False
+    header = "Surname,First name,Email address,State,Started on,Completed,Time taken,Grade/10.00,"
+    header += ",".join(f"Q. {n} /1.00" for n in range(1, 11))
+    for quiz, own in frame.groupby("assignment"):
+        marks = own.groupby("student")["correct"].agg(lambda c: ",".join(f"{x:d}" for x in c))
+        sitting = f"Finished,-,{quiz[-1]} March 2025 10:00 AM,5 mins,5.00"
+        lines = [f"Ng,Kim {who},{who}@example.org,{sitting},{row}" for who, row in marks.items()]
+        saved(tmp_path / "quizzes", "\n".join([header, *lines]), f"{quiz}-grades.csv")
+
+    def run(command, *flags):
+        given = [command, str(tmp_path / "quizzes"), *flags]
+        return CliRunner().invoke(teach.app, given, catch_exceptions=False).stdout
+
+    assert "1. Kim s30 Ng\n     Failing broadly. Got none of 39 questions" in run("attention")
+    assert re.search(r"Quiz 2/Q. 3 looks miskeyed", run("questions"))
+    run("report", "--out", str(tmp_path / "report"))
+    page = (tmp_path / "report" / "index.html").read_text()
+    assert "Kim s30 Ng" in page and "60 students working on 4 topics" in page
+
+
+def test_a_model_without_data_is_refused():
+    with pytest.raises(InputError, match="Give DATA, or MODEL and then DATA"):
+        CliRunner().invoke(teach.app, ["attention", "model.safetensors"], catch_exceptions=False)

@@ -43,8 +43,8 @@ def draft(sheet: Sheet, rows: Rows, options: ReadOptions, format: str) -> Draft:
             columns[meaning] = rows[meaning].labels().ids()
     if "code" in rows:
         columns["code"] = rows["code"].categories()
-    if "error" in rows:
-        columns["error"] = rows["error"].restored().categories()
+    for meaning in filter(rows.__contains__, ("error", "failed")):
+        columns[meaning] = rows[meaning].restored().categories()
     if "answer" in rows:
         columns["answer"] = ids.answers(rows["answer"])
     if "compiled" in rows:

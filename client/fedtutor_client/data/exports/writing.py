@@ -31,6 +31,7 @@ _HEADERS = {
     "time": "timestamp",
     "code": "source_code",
     "error": "compiler_error",
+    "failed": "failed_tests",
 }
 _PROGSNAP2 = {
     "student": "SubjectID",
@@ -40,6 +41,7 @@ _PROGSNAP2 = {
     "problem": "ProblemID",
     "class": "CourseSectionID",
     "time": "ServerTimestamp",
+    "failed": "X-FailedTests",
     "skills": "X-Skills",
     "skill_names": "X-SkillNames",
 }
@@ -101,7 +103,7 @@ def _cells(attempts: Attempts) -> pd.DataFrame:
     cells["correct"] = frame["correct"].astype("int8")
     if "time" in frame:
         cells["time"] = _stamps(frame["time"])
-    for name in ("assignment", "class", "group", "error"):
+    for name in ("assignment", "class", "group", "error", "failed"):
         put(name, name)
     cells |= {name: frame[name] for name in ("score", "compiled") if name in frame}
     if "answer" in frame:

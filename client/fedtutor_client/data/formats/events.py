@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from fedtutor_client.data.parsing.cells import Column, Rows, as_numbers
+from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_common.protocol.arrays import Array
 
-_LINKS = ("student", "answer", "parent", "execution", "state", "message", "score")
+_LINKS = ("student", "answer", "parent", "execution", "state", "message", "score", "test")
 
 
 def submissions(events: Rows) -> Rows:
@@ -26,6 +27,12 @@ def submissions(events: Rows) -> Rows:
     events.columns["score"] = _column(score, events.columns.get("score", kind))
     events.columns.setdefault("compiled", _column(compiled, kind))
     events.columns.setdefault("error", _column(error, kind))
+    if "fail_mask" in events:
+        events.columns.setdefault("failed", events["fail_mask"].mapped(_numbers_of_ones))
+    if "verdicts" in events:
+        events.columns.setdefault("failed", events["verdicts"].mapped(_failures))
+    if "test" in events and "verdict" in events:
+        events.columns.setdefault("failed", _column(_failed_tests(events, links), kind))
     events.drop(~chosen, "another kind of event")
     return events
 
@@ -50,6 +57,29 @@ def _scores_of_children(events: Rows, links: pd.DataFrame) -> "pd.Series[float]"
     return found
 
 
+def _failed_tests(events: Rows, links: pd.DataFrame) -> "pd.Series[str]":
+    """For each event, the ids of its tests that did not succeed."""
+    verdict = events["verdict"]
+    failed = events["type"].among("run.test") & ~verdict.blank & ~verdict.among("success")
+    tests, found = links["test"][failed], pd.Series(None, links.index, "str")
+    for theirs, ours in (("parent", "answer"), ("execution", "execution")):
+        found = found.fillna(_linked(links, tests, theirs, ours, _in_order))
+    return found
+
+
+def _in_order(tests: "pd.Series[str]") -> str:
+    return ", ".join(sorted(set(tests), key=natural_order))
+
+
+def _failures(verdicts: str) -> str:
+    return ", ".join(each for each in verdicts.split("|") if each.lower() != "accepted")
+
+
+def _numbers_of_ones(mask: str) -> str:
+    """`0110` says that tests 2 and 3 failed."""
+    return ", ".join(str(number) for number, bit in enumerate(mask, start=1) if bit == "1")
+
+
 def _compilation(events: Rows, links: pd.DataFrame) -> tuple["pd.Series[str]", "pd.Series[str]"]:
     """Whether each event's code compiled, and the first error.
 
@@ -67,7 +97,7 @@ def _compilation(events: Rows, links: pd.DataFrame) -> tuple["pd.Series[str]", "
 
 
 def _linked(
-    links: pd.DataFrame, values: "pd.Series[Any]", theirs: str, ours: str, how: str
+    links: pd.DataFrame, values: "pd.Series[Any]", theirs: str, ours: str, how: Any
 ) -> "pd.Series[Any]":
     """For each event, `values` over that student's events whose `theirs` is its `ours`."""
     known = links[["student", theirs]].assign(value=values).dropna()

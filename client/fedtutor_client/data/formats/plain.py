@@ -41,6 +41,7 @@ NAMES: Names = {
     "code": "source_code code",
     "compiled": "compiled",
     "error": "compiler_error",
+    "failed": "failed_tests",
     "language": "code_language",
     "generated": "generated",
 }
