@@ -74,28 +74,46 @@ def next_problems(
         reason = f"{about}{wanted[skill][0]}{_fit(each)}"
         return NextProblem(each.problem, name, skill, each.chance, each.answers, reason)
 
+    offered: dict[str, Iterator[str]] = {}
+    for skill in wanted:
+        problems = (problem for problem in problems_on.get(skill, ()) if problem not in left_out)
+        has_room = sum(not course.is_problem(other) for other in offered) < count
+        if has_room and (first := next(problems, None)):
+            offered[skill] = chain([first], problems)
     turns: list[list[NextProblem]] = []
     waiting: list[list[NextProblem]] = []
-    for skill, (_, is_new) in wanted.items():
-        offered = (problem for problem in problems_on.get(skill, ()) if problem not in left_out)
-        if len(turns) < count and (best := _best(school, student, offered, count)):
-            # A problem that stands for its own skill leaves no choice but to take the next one.
-            can_wait = is_new and course.is_problem(skill) and abs(best[0].chance - AIM) > FITTING
-            (waiting if can_wait else turns).append([described(each, skill) for each in best])
+    for skill, best in _best(school, student, offered, count).items():
+        # A problem that stands for its own skill leaves no choice but to take the next one.
+        is_unfit = course.is_problem(skill) and abs(best[0].chance - AIM) > FITTING
+        can_wait = is_unfit and wanted[skill][1]
+        (waiting if can_wait else turns).append([described(each, skill) for each in best])
     chosen: dict[str, NextProblem] = {}
     for each in filter(None, chain(*zip_longest(*turns), *zip_longest(*waiting))):
         chosen.setdefault(each.problem, each)
     return list(chosen.values())[:count]
 
 
-def _best(school: School, student: str, problems: Iterator[str], count: int) -> list[ProblemChance]:
-    """The least tried, and of those the nearest to `AIM`."""
-    found: list[ProblemChance] = []
-    while sum(not each.answers for each in found) < count:
-        if not (some := list(islice(problems, COMPARED))):
-            break
-        found += school.problem_chances(student, some)
-    return sorted(found, key=lambda each: (each.answers, abs(each.chance - AIM)))[:count]
+def _best(
+    school: School, student: str, offered: dict[str, Iterator[str]], count: int
+) -> dict[str, list[ProblemChance]]:
+    """On each skill the least tried, and of those the nearest to `AIM`.
+
+    A model is asked about all the skills together, which is far faster.
+    """
+    found: dict[str, list[ProblemChance]] = {skill: [] for skill in offered}
+    while asked := [
+        (skill, problem)
+        for skill, problems in offered.items()
+        if sum(not each.answers for each in found[skill]) < count
+        for problem in islice(problems, COMPARED)
+    ]:
+        chances = school.problem_chances(student, [problem for _, problem in asked])
+        for (skill, _), chance in zip(asked, chances, strict=True):
+            found[skill].append(chance)
+    return {
+        skill: sorted(own, key=lambda each: (each.answers, abs(each.chance - AIM)))[:count]
+        for skill, own in found.items()
+    }
 
 
 def _fit(problem: ProblemChance) -> str:
