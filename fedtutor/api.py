@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from fedtutor.reporting.progress import RoundDisplay
 from fedtutor.reporting.summary import Summary, median_seconds, note_on
-from fedtutor.simulation.evaluation import Evaluation, evaluate_stored
+from fedtutor.simulation.evaluation import Evaluation, evaluate_after, evaluate_stored
 from fedtutor.simulation.folds import joined, pooled_result, splits
-from fedtutor.simulation.outputs import save_models, save_predictions
+from fedtutor.simulation.midterm import Cut, When
+from fedtutor.simulation.outputs import make_room, save_models, save_predictions
 from fedtutor.simulation.preflight import require_fit
-from fedtutor.simulation.training import in_process, train
+from fedtutor.simulation.trial import Trial
 from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.split import Split
@@ -39,6 +40,7 @@ class _Job:
     settings: RunSettings
     split: Split
     folds: int | None
+    cut: Cut | None
     seeds: int | None
     curriculum: Catalogue | None
     out: Path | None
@@ -52,23 +54,28 @@ def _read_job(
     split: File | None = None,
     folds: int | None = None,
     seeds: int | None = None,
+    after: When | None = None,
     read: Mapping[str, Any] | None = None,
     curriculum: File | None = None,
     config: File | None = None,
     out: File | None = None,
+    force: bool = False,
     progress: bool = False,
     **settings: Any,
 ) -> _Job:
     if seeds is not None and seeds < 1:
         raise InputError("--seeds is how many runs to make, so it must be 1 or more.")
+    if after and folds:
+        raise InputError("--after tests on every later answer, so it cannot go with --folds.")
     checked = load_settings(Path(config) if config else None, **settings)
     catalogue = Catalogue.from_toml(Path(curriculum)) if curriculum else None
     tables, roles = _read_sites(data, sites, site_column, split, read)
     require_fit(checked, tables, roles)
+    cut = Cut.at(after, tables) if after else None
     if out:
-        Path(out).mkdir(parents=True, exist_ok=True)  # Fail now, not after training.
+        make_room(Path(out), force=force)
     return _Job(
-        tables, checked, roles, folds, seeds, catalogue, Path(out) if out else None, progress
+        tables, checked, roles, folds, cut, seeds, catalogue, Path(out) if out else None, progress
     )
 
 
@@ -114,10 +121,13 @@ def simulate(job: _Job) -> Summary:
         split: A CSV of each student's role and site.
         folds: Cross-validate by student. The figures pool all folds; the model is the first's.
         seeds: Repeat the run with this many seeds, counting up from `seed`.
+        after: Train on the answers before this date, or this share of them such as "40%", and
+            predict each later one as a live school would.
         read: How to read the exports, such as `{"columns": {"student": "Pupil"}}`.
         curriculum: A TOML file of skills, prerequisites and problems.
         config: A TOML file of settings.
         out: A folder for the model and `predictions.csv`. Without it, nothing is saved.
+        force: Replace an earlier simulation's files in `out`.
         progress: Show the rounds on standard error.
         settings: Any setting of a run, which wins over `config`. `model` is a name, your own
             subclass of `Model`, or a `ModelSpec`. `strategy` is a name or a subclass of `Strategy`.
@@ -139,28 +149,37 @@ def simulate(job: _Job) -> Summary:
 def _simulate_once(job: _Job) -> Summary:
     settings, trainings, predictions, model_path = job.settings, [], [], None
     for number, roles in enumerate(splits(job.split, job.folds), start=1):
-        backend = in_process(job.data, roles)
         title = f"Fold {number} of {job.folds}" if job.folds else settings.model
         title += f", seed {settings.seed}" if job.seeds else ""
         with RoundDisplay(title, settings.last_round, quiet=not job.progress) as display:
-            trainings.append(
-                train(backend, settings, curriculum=job.curriculum, watch=display.step)
+            trial = Trial.run(
+                job.data,
+                roles,
+                settings,
+                cut=job.cut,
+                curriculum=job.curriculum,
+                watch=display.step,
             )
-        if job.folds or job.out:
-            predictions.append(backend.test_predictions())
+        trainings.append(trial.training)
+        if job.folds or job.cut or job.out:
+            predictions.append(trial.predictions())
         if job.out and number == 1:
-            model_path = save_models(job.out, trainings[0].model, backend, job.data, roles)
+            model_path = save_models(job.out, trial)
+        del trial  # The next fold needs its memory.
     first = trainings[0]
     if job.out:
         scored = {site: joined([fold[site] for fold in predictions]) for site in job.data}
         save_predictions(job.out, job.data, scored)
     return Summary(
         settings=settings,
-        result=pooled_result(first.result, job.data, predictions) if job.folds else first.result,
+        result=pooled_result(first.result, job.data, predictions)
+        if job.folds or job.cut
+        else first.result,
         seconds_per_round=median_seconds([r for each in trainings for r in each.rounds]),
         secure_aggregation=False,
         model_path=model_path,
         note=note_on(job.data),
+        mid_term=job.cut.report(job.data, predictions[0]) if job.cut else None,
     )
 
 
@@ -185,6 +204,7 @@ def evaluate(
     path: File,
     *data: File,
     all_students: bool = False,
+    after: When | None = None,
     sites: int | None = None,
     site_column: str | None = None,
     split: File | None = None,
@@ -200,6 +220,8 @@ def evaluate(
         path: A model file.
         data: One or more exports.
         all_students: Score every student, for data that the model has never seen.
+        after: Predict every answer from this date or share on, as a live school would. Each export
+            is then one school, unless it is cut up.
         sites: As for `simulate`, like `site_column`, `split` and `read`.
         model: Your own class or specification, if the model was trained with one.
 
@@ -209,4 +231,8 @@ def evaluate(
     if model:
         model_name(model)
     tables, roles = _read_sites(data, sites, site_column, split, read)
+    if after:
+        return evaluate_after(
+            Path(path), tables, roles, Cut.at(after, tables), all_students=all_students
+        )
     return evaluate_stored(Path(path), tables, roles, all_students=all_students)

@@ -23,7 +23,9 @@ class Experiment:
     site_column: options.SiteColumn = None
     split: options.Split = None
     folds: options.Folds = None
+    after: options.After = None
     out: options.Out = None
+    force: options.Force = False
 
     def keywords(
         self, command: str, flags: options.SettingFlags, reading: "ReadOptions"

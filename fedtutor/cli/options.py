@@ -46,6 +46,13 @@ Sites = Annotated[int | None, typer.Option(help="Cut one file into N sites, by s
 SiteColumn = Annotated[str | None, typer.Option(help="Cut one file into sites by this column.")]
 Split = Annotated[Path | None, typer.Option(help="A CSV of each student's split and site.")]
 Folds = Annotated[int | None, typer.Option(min=2, help="Cross-validate by student in K folds.")]
+After = Annotated[
+    str | None,
+    typer.Option(
+        metavar="WHEN",
+        help="Predict each answer after this date, or share such as 40%, as a live school would.",
+    ),
+]
 
 SERVER_FOLDER = Path("fedtutor-server")
 ServerFolder = Annotated[

@@ -116,6 +116,7 @@ def evaluate(
         bool,
         typer.Option("--all-students", help="Score everyone: the model has seen none of them."),
     ] = False,
+    after: options.After = None,
     sites: options.Sites = None,
     site_column: options.SiteColumn = None,
     split: options.Split = None,
@@ -125,12 +126,13 @@ def evaluate(
 ) -> None:
     """Score a stored model on students whom it was not trained on."""
     from fedtutor import api
-    from fedtutor.reporting.progress import console, scores_table
+    from fedtutor.reporting.progress import console, print_mid_term, scores_table
 
     scored = api.evaluate(
         model,
         *data,
         all_students=all_students,
+        after=after,
         sites=sites,
         site_column=site_column,
         split=split,
@@ -142,6 +144,10 @@ def evaluate(
     out = console()
     out.print(f"{scored.model} on {scored.students:,} students. {scored.note}".strip())
     out.print(scores_table({"The model": scored.test, "Constant guess": scored.constant}))
+    if scored.mid_term:
+        print_mid_term(scored.mid_term, scored.test)
+    if scored.caution:
+        out.print(scored.caution)
     if scored.left_out:
         out.print(
             f"{scored.left_out:,} students were left out, as the model may have been trained on "

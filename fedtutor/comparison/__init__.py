@@ -10,8 +10,9 @@ from fedtutor.comparison.report import Comparison
 from fedtutor.reporting.progress import console
 from fedtutor.simulation.evaluation import predict_held_out
 from fedtutor.simulation.folds import splits
+from fedtutor.simulation.midterm import Cut
 from fedtutor.simulation.outputs import save_models
-from fedtutor.simulation.training import in_process, train
+from fedtutor.simulation.trial import Trial
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
@@ -30,6 +31,7 @@ def compare_sites(
     split: Split,
     *,
     folds: int | None = None,
+    cut: Cut | None = None,
     curriculum: Catalogue | None = None,
     out: Path | None = None,
     progress: bool = False,
@@ -51,17 +53,18 @@ def compare_sites(
                 console(stderr=True).print(f"Fold {number} of {folds}: " * bool(folds) + doing)
 
         say(f"training the federation of {len(data)} sites")
-        backend = in_process(data, fold)
-        federated.add(train(backend, settings, curriculum=curriculum), backend.test_predictions())
+        trial = Trial.run(data, fold, settings, cut=cut, curriculum=curriculum)
+        federated.add(trial.training, trial.predictions())
         if out and number == 1:
-            federated.path = save_models(out, federated.trainings[0].model, backend, data, fold)
-        del backend  # The other arms need its memory.
+            federated.path = save_models(out, trial)
+        del trial  # The other arms need its memory.
         say("training on the pooled data")
-        pooled.add(*arms.pooled(data, settings, fold, federated.trainings[0].model.info.catalogue))
+        catalogue = federated.trainings[0].model.info.catalogue
+        pooled.add(*arms.pooled(data, settings, fold, catalogue, cut))
         for site, attempts in data.items():
             say(f"training {site} alone")
-            alone.add(*arms.alone(site, attempts, settings, fold, curriculum))
-    compared = _compared(data, {"alone": alone, "federated": federated, "pooled": pooled})
+            alone.add(*arms.alone(site, attempts, settings, fold, curriculum, cut))
+    compared = _compared(data, {"alone": alone, "federated": federated, "pooled": pooled}, cut)
     return compared.save(out) if out else compared
 
 
@@ -83,7 +86,9 @@ def compare_at_school(home: SiteHome, *, out: Path | None = None) -> Comparison:
     return compared.save(out) if out else compared
 
 
-def _compared(data: Mapping[str, Attempts], trained: dict[str, Arm]) -> Comparison:
+def _compared(
+    data: Mapping[str, Attempts], trained: dict[str, Arm], cut: Cut | None = None
+) -> Comparison:
     scored = arms.in_common(data, trained)
     if not any(len(made.rows) for made in scored["alone"].values()):
         raise InputError(
@@ -94,4 +99,5 @@ def _compared(data: Mapping[str, Attempts], trained: dict[str, Arm]) -> Comparis
         arms={name: arm.summary(data, scored[name]) for name, arm in trained.items()},
         estimates=estimates(data, scored),
         students_dropped=sum(attempts.students_dropped for attempts in data.values()),
+        mid_term=cut.report(data, scored["federated"]) if cut else None,
     )

@@ -13,7 +13,9 @@ import pandas as pd
 from fedtutor.reporting.summary import Summary, median_seconds, note_on
 from fedtutor.simulation.folds import joined
 from fedtutor.simulation.in_process import tested
-from fedtutor.simulation.training import Training, in_process, train
+from fedtutor.simulation.midterm import Cut
+from fedtutor.simulation.training import Training
+from fedtutor.simulation.trial import Trial
 from fedtutor_client.data.records import shared_id
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts, typed
@@ -77,20 +79,33 @@ class Arm:
 
 
 def alone(
-    site: str, attempts: Attempts, settings: RunSettings, split: Split, curriculum: Catalogue | None
+    site: str,
+    attempts: Attempts,
+    settings: RunSettings,
+    split: Split,
+    curriculum: Catalogue | None,
+    cut: Cut | None = None,
 ) -> tuple[Training | None, Scored]:
     """A site with too little to train on makes no predictions."""
+    if cut and cut.later(attempts).all():
+        return None, {}
     try:
-        return _in_one_place(site, attempts, split, settings, curriculum)
+        return _in_one_place(site, attempts, split, settings, curriculum, cut)
     except InputError as error:
         log.warning("%s cannot train alone. %s", site, error)
         return None, {}
 
 
 def pooled(
-    data: Mapping[str, Attempts], settings: RunSettings, split: Split, catalogue: Catalogue
+    data: Mapping[str, Attempts],
+    settings: RunSettings,
+    split: Split,
+    catalogue: Catalogue,
+    cut: Cut | None = None,
 ) -> tuple[Training, Scored]:
-    training, scored = _in_one_place("pooled", *pool(data, split, catalogue), settings, catalogue)
+    training, scored = _in_one_place(
+        "pooled", *pool(data, split, catalogue), settings, catalogue, cut
+    )
     made, by_site, start = scored["pooled"], {}, 0
     for site, attempts in data.items():
         part = _at(made, (start <= made.rows) & (made.rows < start + len(attempts.frame)))
@@ -157,12 +172,17 @@ def _commonest_language(data: Mapping[str, Attempts]) -> str | None:
 
 
 def _in_one_place(
-    site: str, attempts: Attempts, split: Split, settings: RunSettings, catalogue: Catalogue | None
+    site: str,
+    attempts: Attempts,
+    split: Split,
+    settings: RunSettings,
+    catalogue: Catalogue | None,
+    cut: Cut | None,
 ) -> tuple[Training, Scored]:
     """Nothing is published, so even the counts of one or two students are used."""
-    backend = in_process({site: attempts}, split)
-    training = train(backend, unfederated(settings), curriculum=catalogue, keep_rare=True)
-    return training, backend.test_predictions()
+    own = unfederated(settings)
+    trial = Trial.run({site: attempts}, split, own, cut=cut, curriculum=catalogue, keep_rare=True)
+    return trial.training, trial.predictions()
 
 
 def _at(made: Predictions, keep: Array) -> Predictions:

@@ -10,8 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from fedtutor.comparison.intervals import Estimate, Estimates, Row
-from fedtutor.reporting.progress import MOST_SITES_SHOWN, console
-from fedtutor.reporting.summary import Summary
+from fedtutor.reporting.progress import MOST_SITES_SHOWN, console, print_mid_term
+from fedtutor.reporting.summary import MidTerm, Summary
 from fedtutor_common.runtime.files import write_atomically
 
 FEW_STUDENTS = 30
@@ -24,6 +24,8 @@ class Comparison:
     estimates: Estimates
     students_dropped: int
     plot_path: Path | None = None
+    mid_term: MidTerm | None = None
+    """With `after`, Elo beside the federated model."""
 
     def as_json(self) -> dict[str, Any]:
         """Each arm as for `simulate`, with intervals; and the `gain` of federated over alone."""
@@ -38,6 +40,7 @@ class Comparison:
                 part["sites"].setdefault(site, {}).update(_as_json(row.estimates[name]))
             report[name] = part
         plot = str(self.plot_path.resolve()) if self.plot_path else None
+        report |= self.mid_term.as_json() if self.mid_term else {}
         return report | {"students_dropped": self.students_dropped, "plot_path": plot}
 
     def rows(self) -> list[tuple[str, Row]]:
@@ -82,15 +85,22 @@ class Comparison:
             out.print("The smaller sites are all but the one with the most students.")
         if not all(row.estimates["gain"].interval for _, row in self.rows()):
             out.print("A dash marks too few students to train or test on, or only one outcome.")
-        if self.estimates.overall.students < FEW_STUDENTS and "pooled" in self.arms:
+        if (
+            self.estimates.overall.students < FEW_STUDENTS
+            and "pooled" in self.arms
+            and not self.mid_term
+        ):
             out.print("Few students were tested. --folds 5, in place of any --split, tests all.")
+        if self.mid_term:
+            print_mid_term(self.mid_term, self.arms["federated"].result.test, name="Federated")
         if self.plot_path:
             out.print(f"\nPlot: {self.plot_path}")
 
     @property
     def _title(self) -> str:
         federated = self.arms["federated"]
-        return f"AUC of {federated.settings.model} on held-out students\n{federated.note}".strip()
+        tested = "later answers" if self.mid_term else "held-out students"
+        return f"AUC of {federated.settings.model} on {tested}\n{federated.note}".strip()
 
 
 def _as_json(estimate: Estimate) -> dict[str, Any]:

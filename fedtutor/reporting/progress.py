@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fedtutor.reporting.summary import Summary
+from fedtutor.reporting.summary import MidTerm, Part, Summary
 from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_server.jobs.history import ENDED, Run
 from fedtutor_server.jobs.store import RunStore
@@ -124,6 +124,10 @@ def print_summary(summary: Summary, *next_steps: str) -> None:
     for site, figure in figures.items():
         table.add_row(Text(site), *_cells(figure.metrics if figure else None))
     out.print(table)
+    if summary.mid_term:
+        print_mid_term(summary.mid_term, result.test)
+    if summary.caution:
+        out.print(summary.caution)
     aucs = [test.auc for test in summary.seeds.values() if test and test.auc is not None]
     if len(aucs) > 1:
         out.print(
@@ -142,6 +146,18 @@ def print_summary(summary: Summary, *next_steps: str) -> None:
         out.print(f"\nModel: {summary.model_path}")
     for step in next_steps:
         out.print(step)
+
+
+def print_mid_term(mid_term: MidTerm, test: Metrics | None, *, name: str = "Model") -> None:
+    table = Table(f"Answers from {mid_term.start:%Y-%m-%d}", box=None, pad_edge=False)
+    for heading in f"{name} AUC", "Elo AUC", "Calibration error", "Predictions":
+        table.add_column(heading, justify="right")
+    for title, part in ({"all": Part(test, mid_term.elo)} | dict(mid_term.parts)).items():
+        if part.test and part.elo:
+            scores = part.test.auc, part.elo.auc, part.test.calibration_error
+            table.add_row(title.capitalize(), *map(_number, scores), f"{part.test.predictions:,}")
+    console().print()
+    console().print(table)
 
 
 def print_table(table: Table) -> None:

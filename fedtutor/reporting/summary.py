@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,38 @@ if TYPE_CHECKING:
     from fedtutor_client.data.table import Attempts
 
 GENERATED = "The data is generated: no school or student in it is real."
+FEWEST_STUDENTS, FEWEST_PREDICTIONS = 10, 200
+"""A figure that rests on fewer of either is given with a caution."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """The model and Elo on the same answers."""
+
+    test: Metrics | None
+    elo: Metrics | None
+
+
+@dataclass(frozen=True)
+class MidTerm:
+    """What `after` adds to a result.
+
+    Attributes:
+        start: Answers from then on were predicted, each before it was seen.
+        elo: The quality of Elo ratings on the same answers.
+        parts: New questions, new students and the weeks since training, each apart.
+    """
+
+    start: datetime
+    elo: Metrics | None
+    parts: Mapping[str, Part]
+
+    def as_json(self) -> dict[str, Any]:
+        parts = {
+            name: {key: metrics_as_json(metrics) for key, metrics in vars(part).items()}
+            for name, part in self.parts.items()
+        }
+        return {"elo": metrics_as_json(self.elo), "after": self.start.isoformat(), "parts": parts}
 
 
 @dataclass(frozen=True)
@@ -31,6 +64,7 @@ class Summary:
         model_path: Where the shared model was saved, if anywhere.
         note: What a reader must know of the data, such as that it is generated.
         seeds: With several seeds, each one's test figures. All else is of the first seed.
+        mid_term: With `after`, Elo beside the model. The test data is then every later answer.
     """
 
     settings: RunSettings
@@ -40,35 +74,50 @@ class Summary:
     model_path: Path | None
     note: str = ""
     seeds: Mapping[int, Metrics | None] = field(default_factory=dict)
+    mid_term: MidTerm | None = None
+
+    @property
+    def caution(self) -> str:
+        """A sentence if there is too little test data to trust the figures."""
+        figures = [report.quality.all_attempts for report in self.result.sites.values()]
+        students = sum(figure.students for figure in figures if figure)
+        return caution_on(self.result.test, students if figures and all(figures) else None)
 
     def as_json(self) -> dict[str, Any]:
         result = self.result
         seeds = [{"seed": seed} | metrics_as_json(test) for seed, test in self.seeds.items()]
-        return {
-            "model": self.settings.model,
-            "strategy": self.settings.strategy,
-            "personalize": self.settings.personalize,
-            "test": metrics_as_json(result.test),
-            "constant": metrics_as_json(result.constant),
-            "first_attempts": metrics_as_json(result.first_attempts),
-            "sites": {
-                site: _breakdown(report.quality)
-                | {
-                    "assignments": {n: _breakdown(part) for n, part in report.assignments.items()},
-                    "personalised": report.personalised,
-                    "epsilon_spent": report.epsilon_spent,
-                }
-                for site, report in result.sites.items()
-            },
-            "rounds": result.rounds,
-            "best_round": result.best_round,
-            "programs": result.programs,
-            "unparsed_programs": result.unparsed_programs,
-            "seconds_per_round": self.seconds_per_round,
-            "secure_aggregation": self.secure_aggregation,
-            "model_path": str(self.model_path.resolve()) if self.model_path else None,
-            "note": self.note,
-        } | ({"seeds": seeds} if seeds else {})
+        return (
+            {
+                "model": self.settings.model,
+                "strategy": self.settings.strategy,
+                "personalize": self.settings.personalize,
+                "test": metrics_as_json(result.test),
+                "constant": metrics_as_json(result.constant),
+                "first_attempts": metrics_as_json(result.first_attempts),
+                "sites": {
+                    site: _breakdown(report.quality)
+                    | {
+                        "assignments": {
+                            n: _breakdown(part) for n, part in report.assignments.items()
+                        },
+                        "personalised": report.personalised,
+                        "epsilon_spent": report.epsilon_spent,
+                    }
+                    for site, report in result.sites.items()
+                },
+                "rounds": result.rounds,
+                "best_round": result.best_round,
+                "programs": result.programs,
+                "unparsed_programs": result.unparsed_programs,
+                "seconds_per_round": self.seconds_per_round,
+                "secure_aggregation": self.secure_aggregation,
+                "model_path": str(self.model_path.resolve()) if self.model_path else None,
+                "note": self.note,
+                "caution": self.caution,
+            }
+            | (self.mid_term.as_json() if self.mid_term else {})
+            | ({"seeds": seeds} if seeds else {})
+        )
 
 
 def summarise(store: RunStore, run: Run) -> Summary | None:
@@ -92,6 +141,19 @@ def note_on(data: Mapping[str, "Attempts"]) -> str:
     dropped = sum(attempts.students_dropped for attempts in data.values())
     left_out = f"{dropped:,} students are in no site; `fedtutor data split` shows why."
     return " ".join([origin] * bool(made) + [left_out] * bool(dropped))
+
+
+def caution_on(test: Metrics | None, students: int | None) -> str:
+    """`students` is None where some site did not say how many it tested."""
+    if test is None:
+        return ""
+    if students is not None and students < FEWEST_STUDENTS:
+        few = "one student" if students == 1 else f"{students} students"
+    elif test.predictions < FEWEST_PREDICTIONS:
+        few = f"{test.predictions} answers"
+    else:
+        return ""
+    return f"Do not trust these figures: they rest on only {few}, and may be far off."
 
 
 def median_seconds(rounds: Sequence[Round]) -> float | None:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedtutor.reporting.summary import metrics_as_json, note_on
+from fedtutor.reporting.summary import MidTerm, caution_on, metrics_as_json, note_on
 from fedtutor.simulation.in_process import tested
+from fedtutor.simulation.midterm import Cut
 from fedtutor.simulation.outputs import Simulated
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.exports.partition import cut_by_student
@@ -15,7 +16,9 @@ from fedtutor_client.data.records import encode, site_in, warn_if_strange
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import restore
+from fedtutor_client.training.judging import judged_answers
 from fedtutor_client.training.loop import Predictions, predict
+from fedtutor_client.training.replaying import replay
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.metrics import Metrics, constant_guess, measure
 from fedtutor_common.protocol.modelfile import ModelFile
@@ -35,6 +38,7 @@ class Evaluation:
         students: How many students were scored.
         left_out: How many were not, since the model may have been trained on them.
         note: What a reader must know of the data, such as that it is generated.
+        mid_term: With `after`, Elo beside the model.
     """
 
     model: str
@@ -43,10 +47,18 @@ class Evaluation:
     students: int
     left_out: int
     note: str
+    mid_term: MidTerm | None = None
+
+    @property
+    def caution(self) -> str:
+        """A sentence if there is too little data to trust the figures."""
+        return caution_on(self.test, self.students)
 
     def as_json(self) -> dict[str, Any]:
         scores = {"test": metrics_as_json(self.test), "constant": metrics_as_json(self.constant)}
-        return vars(self) | scores
+        fields = {name: value for name, value in vars(self).items() if name != "mid_term"}
+        mid_term = self.mid_term.as_json() if self.mid_term else {}
+        return fields | scores | {"caution": self.caution} | mid_term
 
 
 @dataclass(frozen=True)
@@ -80,6 +92,39 @@ def evaluate_stored(
     left_out = sum(len(part.attempts.ids("student")) for part in parts) - tested_students
     name = stored.info.settings.model
     return Evaluation(name, test, constant, tested_students, left_out, note_on(data))
+
+
+def evaluate_after(
+    path: Path, data: Mapping[str, Attempts], split: Split, cut: Cut, *, all_students: bool
+) -> Evaluation:
+    """A site of the simulation that wrote the model is served by its own copy. If the model may
+    have been trained on answers after the cut, its training students are not scored."""
+    stored, simulated = ModelFile.load(path), Simulated.beside(path)
+    saw_later = (
+        not all_students and (stored.info.answers_until or stored.info.trained_at or 0) >= cut.time
+    )
+    if simulated:
+        roles = [role for each in simulated.roles.values() for role in each.items()]
+        everyone = (student for attempts in data.values() for student in attempts.ids("student"))
+        trained = {student: role for student, role in roles if role == Role.TRAIN}
+        split = Split(fixed=dict.fromkeys(everyone, Role.TEST) | trained)
+    scored, students, left_out = {}, 0, 0
+    for name, attempts in data.items():
+        model = (simulated and simulated.own_model(name)) or stored
+        site = model.info.site or site_in(stored.info.catalogue, attempts, name)
+        later, student = cut.later(attempts), attempts.frame["student"]
+        wanted = later & judged_answers(attempts, split) if saw_later else later
+        scored[name] = replay(model, site, attempts, wanted)
+        students += student[wanted].nunique()
+        left_out += student[later & ~wanted].nunique()
+    total = tested(data, scored).arrays["tally"]
+    test, constant = measure(total), constant_guess(total)
+    if test is None or constant is None:
+        raise InputError(
+            "The model may have been trained on every later answer; give a later --after."
+        )
+    name, mid_term = stored.info.settings.model, cut.report(data, scored)
+    return Evaluation(name, test, constant, students, left_out, note_on(data), mid_term)
 
 
 def predict_held_out(site: str, attempts: Attempts, stored: ModelFile, split: Split) -> Predictions:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedtutor.simulation.in_process import InProcess
-from fedtutor_client.data.split import Role, Split
+from fedtutor.simulation.trial import Trial
+from fedtutor_client.data.split import Role
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
 from fedtutor_client.training.loop import Predictions
 from fedtutor_common.protocol.modelfile import ModelFile
-from fedtutor_common.runtime.files import write_atomically
+from fedtutor_common.runtime.files import require_absent, write_atomically
 from fedtutor_common.runtime.spreadsheet import to_csv
 
 MODEL_FILE = "model.safetensors"
@@ -20,14 +20,21 @@ ROLES_FILE = "roles.parquet"
 SITES_FOLDER = "sites"
 
 
-def save_models(
-    folder: Path, shared: ModelFile, backend: InProcess, data: Mapping[str, Attempts], split: Split
-) -> Path:
+def make_room(folder: Path, *, force: bool) -> None:
+    """Call it before training, so that a fault does not wait until the end."""
+    if not force:
+        require_absent(folder / name for name in (MODEL_FILE, PREDICTIONS_FILE, ROLES_FILE))
+        require_absent((folder / SITES_FOLDER).glob("*.safetensors"))
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def save_models(folder: Path, trial: Trial) -> Path:
     """The shared model, each site's own where it differs, and who was trained on."""
-    shared.save(folder / MODEL_FILE)
-    for name, site in backend.sites.items():
-        own, path = site.store.model, _own_model(folder, name)
-        if own and (own.info.students or own.info.settings.personalize != "none"):
+    data, split = trial.trained_on, trial.split
+    trial.shared_model().save(folder / MODEL_FILE)
+    for name in trial.data:
+        own, path = trial.own_model(name), _own_model(folder, name)
+        if own and (trial.cut or own.info.students or own.info.settings.personalize != "none"):
             own.save(path)
         else:
             path.unlink(missing_ok=True)  # An earlier simulation's must not pass for this one's.

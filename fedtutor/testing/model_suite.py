@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,7 +14,7 @@ import torch
 from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import QUICK, edited, places, semesters, with_other_results
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import Records, declare, encode
+from fedtutor_client.data.records import declare, encode
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import build, restore
@@ -29,6 +30,8 @@ from fedtutor_common.settings.run import RunSettings
 
 SITE = "semester-1"
 ROUNDING = 2e-6
+LIVE = 1e-4
+"""Sums that are taken in another order round differently."""
 
 
 def attempts() -> Attempts:
@@ -166,39 +169,54 @@ class ModelSuite:
     def test_one_answer_at_a_time_equals_a_batch(self, trained: Learner, step: int) -> None:
         model = trained.model.eval()
         history = attempts().where((attempts().frame["student"].cat.codes == 2).to_numpy())
-        expected, rows = scored(model, history), np.arange(len(history.frame))
+        expected, records = scored(model, history), encode(history, model.catalogue, SITE)
+        tracker = model.tracker()
+        for row in range(step, 12, step):
+            tracker.add(records.take(np.arange(row - step, row)))
+            asked = records.take(np.array([row]))
+            chance = tracker.chances(asked.students, asked.questions, asked.time)[0]
+            assert chance == pytest.approx([expected[history.frame["answer"][row]]], abs=LIVE)
 
-        def part(start: int, end: int) -> Records:
-            return encode(history.where((start <= rows) & (rows < end)), model.catalogue, SITE)
-
-        state = None
-        for row in rows[step:12:step]:
-            model.observe(state, part(0, 3))  # It must leave `state` as it was.
-            state, asked = model.observe(state, part(row - step, row)), part(row, row + 1)
-            chance = model.chances(state, asked.questions, time=asked.time[0])
-            assert chance == pytest.approx([expected[history.frame["answer"][row]]], abs=1e-5)
-
-    def test_answers_may_be_observed_in_any_portions(self, trained: Learner) -> None:
+    def test_a_replay_equals_asking_before_each_answer_of_the_school(
+        self, trained: Learner
+    ) -> None:
         model = trained.model.eval()
-        own = (attempts().frame["student"].cat.codes == 2).to_numpy()
-        whole, head, tail = (
-            encode(attempts().where(own & keep), model.catalogue, SITE)
-            for keep in (True, places(attempts()) < 7, places(attempts()) >= 7)
+        records = encode(attempts().where(places(attempts()) < 6), model.catalogue, SITE)
+        records, tracker = records.of_students(0, 5), model.tracker()
+        expected = np.empty(len(records))
+        for row in records.turn.argsort():
+            one = records.take(np.array([row]))
+            expected[row] = tracker.chances(one.students, one.questions, one.time)[0, 0]
+            tracker.add(one)
+        found = model.tracker().replay(records, np.ones(len(records), bool))
+        np.testing.assert_allclose(found, expected, atol=LIVE)
+
+    def test_a_forgotten_student_is_a_new_one(self, trained: Learner) -> None:
+        model = trained.model.eval()
+        records, tracker = (
+            encode(attempts(), model.catalogue, SITE).of_students(2, 3),
+            model.tracker(),
         )
-        states = None, model.observe(None, whole), model.observe(model.observe(None, head), tail)
-        new, at_once, in_two = (model.chances(state, whole.questions) for state in states)
-        np.testing.assert_allclose(in_two, at_once, atol=1e-5)
+        asked = records.students, records.questions, np.full(1, np.nan)
+        new = tracker.chances(*asked)
         assert ((new > 0) & (new < 1)).all()
-        assert not np.allclose(new, at_once)
+        tracker.add(records)
+        assert not np.allclose(tracker.chances(*asked), new)
+        tracker.forget(records.students[0])
+        np.testing.assert_allclose(tracker.chances(*asked), new, atol=LIVE)
 
     def test_many_students_at_once_get_what_each_gets_alone(self, trained: Learner) -> None:
         model = trained.model.eval()
-        records = encode(attempts(), model.catalogue, SITE).of_students(2, 7)
+        records, tracker = (
+            encode(attempts(), model.catalogue, SITE).of_students(2, 7),
+            model.tracker(),
+        )
+        tracker.add(records)
         asked, times = records.questions.take(slice(30)), records.time[-6:] + 86_400 * np.arange(6)
-        together = model.chances_each([*model.observe_each(records), None], asked, times)
-        states = [model.observe(None, records.of_students(n, n + 1)) for n in range(5)]
-        for chances, state, time in zip(together, [*states, None], times, strict=True):
-            np.testing.assert_allclose(chances, model.chances(state, asked, time=time), atol=1e-5)
+        students = [*records.students, "new"]
+        for place, chances in enumerate(tracker.chances(students, asked, times)):
+            alone = tracker.chances([students[place]], asked, times[[place]])[0]
+            np.testing.assert_allclose(chances, alone, atol=1e-5)
 
     def test_first_weights_follow_from_the_seed_and_the_catalogue_not_the_students(self) -> None:
         def shared(seed: int, students: Sequence[str]) -> Arrays:
@@ -218,7 +236,14 @@ class ModelSuite:
         assert site.store.model and site.learner
         site.store.model.save(tmp_path / "model.safetensors")
         restored = restore(ModelFile.load(tmp_path / "model.safetensors"))
-        assert_same(scored(restored, attempts()), scored(site.learner.model, attempts()))
+        cohort = replace(site.learner.cohort, counted=(False,) * len(site.learner.cohort.counted))
+        if not restored.spec.predicts_mastery:
+            found = predict(restored, restored.examples(cohort), Role.TEST).chances
+            np.testing.assert_allclose(
+                found, site.learner.predict(Role.TEST).chances, atol=ROUNDING
+            )
+        else:
+            assert_same(scored(restored, attempts()), scored(site.learner.model, attempts()))
 
     def test_unseen_ids_and_missing_cells_get_a_chance(self, trained: Learner) -> None:
         data = edited(

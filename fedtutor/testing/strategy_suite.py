@@ -10,7 +10,7 @@ from fedtutor.testing.course import QUICK, semesters
 from fedtutor_common.protocol.messages import pack, unpack
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.plugins import strategy_for
-from fedtutor_common.settings.run import DEFAULT_MODEL, RunSettings
+from fedtutor_common.settings.run import RunSettings
 from fedtutor_common.settings.strategies import Strategy, StrategyState
 from fedtutor_server.training import rounds
 
@@ -31,7 +31,7 @@ class StrategySuite:
     settings: ClassVar[dict[str, Any]] = {}
 
     def run_settings(self) -> RunSettings:
-        given = QUICK | {"model": DEFAULT_MODEL, "rounds": 4} | self.settings
+        given = QUICK | {"model": "dkt", "rounds": 4} | self.settings
         return load_settings(strategy=self.strategy, **given)
 
     def test_the_server_step_follows_a_steady_update_and_changes_no_argument(self) -> None:

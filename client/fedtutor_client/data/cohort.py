@@ -20,6 +20,8 @@ class Cohort:
     can a student be left out of a statistic by subtraction."""
     cache: Path | None = None
     """A folder for work that later runs can use again."""
+    isolated: bool = False
+    """Whether a student's examples must depend on no other student here, as under DP-SGD."""
 
     @cached_property
     def roles(self) -> Array:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +16,9 @@ from fedtutor_common.protocol.catalogue import UNSEEN, Catalogue, Skill
 NONE = -1
 """No program, no assignment, or no further skill in a set."""
 
+Asked = tuple[str | None, Sequence[str]]
+"""A question: its problem's id as `shared_id` spells it, and its skills' ids."""
+
 
 @dataclass(frozen=True)
 class Questions:
@@ -27,12 +30,15 @@ class Questions:
     """[N] row of `skill_sets`."""
     skill_sets: Array
     """[sets, most skills in one] catalogue indices, padded with `NONE`."""
+    at_school: "Questions | None" = None
+    """The same by the school's `Numbering`, if it has ids that the catalogue lacks."""
 
     def __len__(self) -> int:
         return len(self.problem)
 
     def take(self, rows: Array | slice) -> "Questions":
-        return Questions(self.problem[rows], self.skill_set[rows], self.skill_sets)
+        own = None if self.at_school is None else self.at_school.take(rows)
+        return Questions(self.problem[rows], self.skill_set[rows], self.skill_sets, own)
 
     @property
     def unseen_share(self) -> float:
@@ -72,18 +78,92 @@ class Records:
         """[N] index into `students`."""
         return np.repeat(np.arange(len(self.students), dtype=np.int32), np.diff(self.starts))
 
+    @cached_property
+    def turn(self) -> Array:
+        """[N] each attempt's place in the order in which the school got them."""
+        return turns(self.student, self.time)
+
     def of_students(self, first: int, last: int) -> "Records":
         """Those of students `first` up to but not including `last`, as views."""
         starts = self.starts[first : last + 1]
-        rows = slice(starts[0], starts[-1])
+        return self._part(
+            slice(starts[0], starts[-1]), self.students[first:last], starts - starts[0]
+        )
+
+    def take(self, rows: Array) -> "Records":
+        """Those at `rows`, which rise. They keep their turns. Students without any are left out."""
+        student = self.student[rows]
+        starts = _starts(student)
+        part = self._part(rows, [self.students[s] for s in student[starts[:-1]].tolist()], starts)
+        vars(part)["turn"] = self.turn[rows]
+        return part
+
+    def as_numbered_at_school(self) -> "Records":
+        """With a number for every id, also those that the catalogue lacks."""
+        own = self.questions.at_school
+        return self if own is None else replace(self, questions=own)
+
+    def _part(self, rows: Array | slice, students: Sequence[str], starts: Array) -> "Records":
         names = ("correct", "time", "score", "compiled", "program")
         return replace(
             self,
-            students=self.students[first:last],
-            starts=starts - starts[0],
+            students=students,
+            starts=starts,
             questions=self.questions.take(rows),
             **{name: getattr(self, name)[rows] for name in names},
         )
+
+
+class Numbering:
+    """A number for each of a school's ids: the catalogue's own, and after those the others in the
+    order of their first answers. An id keeps its number however many answers follow."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._problems: dict[str, int] = {}
+        self._skills: dict[str, int] = {}
+
+    @property
+    def own_ids(self) -> int:
+        """How many have a number after the catalogue's."""
+        return len(self._problems) + len(self._skills)
+
+    def questions(self, asked: Sequence[Asked], *, answered: bool = False) -> Questions:
+        """A new id gets the next free number, and keeps it if the questions were `answered`."""
+        known = self._catalogue
+        problems, skills = [], []
+        for problem, tags in asked:
+            # A problem without skills stands for one, unless it is known as a problem only.
+            alone = problem in known.skills or problem not in known.problems
+            names = known.problems.get(problem or "") or tags or [problem or ""] * alone
+            skills.append({_number(n, known.skill_index, self._skills, answered) for n in names})
+            problems.append(_number(problem, known.problem_index, self._problems, answered))
+        own, problem_rows, skill_rows = (
+            _questions(problems, skills),
+            known.problem_rows,
+            known.skill_rows,
+        )
+        if (own.problem < problem_rows).all() and (own.skill_sets < skill_rows).all():
+            return own
+        shared = _questions(
+            [number * (number < problem_rows) for number in problems],
+            [{number * (number < skill_rows) for number in each} for each in skills],
+        )
+        return replace(shared, at_school=own)
+
+
+def turns(student: Array, time: Array) -> Array:
+    """[N] each answer's place by time, which keeps each student's own order. Answers of one time,
+    or of none, take turns: everyone's first, then everyone's second."""
+    if len(student) < 2:
+        return np.arange(len(student))
+    starts = _starts(student)
+    run = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    _, moment = np.unique(np.where(np.isnan(time), -np.inf, time), return_inverse=True)
+    moment = np.maximum.accumulate(moment + run * len(run)) - run * len(run)
+    turn = np.empty(len(run), np.int64)
+    turn[np.lexsort((np.arange(len(run)) - starts[run], moment))] = np.arange(len(run))
+    return turn
 
 
 def declare(attempts: Attempts, site: str) -> Catalogue:
@@ -121,32 +201,32 @@ def warn_if_strange(attempts: Attempts, catalogue: Catalogue, site: str, what: s
         logging.getLogger(__name__).warning(message, what, site or "the export", named)
 
 
-def look_up(asked: Sequence[tuple[str | None, Sequence[str]]], catalogue: Catalogue) -> Questions:
-    """Questions from (shared problem id, skill ids). The curriculum's skills win over tags."""
-    sets: dict[tuple[int, ...], int] = {}
-    problems, rows = [], []
-    for problem, tags in asked:
-        stand_in = (problem,) if problem in catalogue.skills else ()
-        skills = catalogue.problems.get(problem or "") or tags or stand_in
-        indices = {catalogue.skill_index.get(skill or "", UNSEEN) for skill in skills}
-        rows.append(sets.setdefault(tuple(sorted(indices)) or (UNSEEN,), len(sets)))
-        problems.append(catalogue.problem_index.get(problem or "", UNSEEN))
-    skill_sets = np.full((len(sets), max(map(len, sets), default=1)), NONE, np.int32)
-    for members, row in sets.items():
-        skill_sets[row, : len(members)] = members
-    return Questions(np.array(problems, np.int32), np.array(rows, np.int32), skill_sets)
+def look_up(asked: Sequence[Asked], catalogue: Catalogue) -> Questions:
+    """The curriculum's skills win over the ones that a question is asked with."""
+    return Numbering(catalogue).questions(asked)
 
 
-def encode(attempts: Attempts, catalogue: Catalogue, site: str) -> Records:
+def encode(
+    attempts: Attempts, catalogue: Catalogue, site: str, numbering: Numbering | None = None
+) -> Records:
+    """Give a `numbering` of the same catalogue to go on with further answers."""
     frame = attempts.frame
-    student = codes(frame, "student")
-    starts = np.flatnonzero(np.diff(student, prepend=NONE, append=NONE))
+    student, time = codes(frame, "student"), _numbers(frame, "time", "float64")
+    starts, (asked, kind) = _starts(student), _asked(attempts, catalogue, site)
+    questions = look_up(asked, catalogue)
+    if questions.at_school is not None:
+        if "time" in frame:
+            order = pd.unique(kind[turns(student, time).argsort()])
+        else:  # Neighbouring ids are then the best guess at what was set together.
+            order = np.array(sorted(range(len(asked)), key=lambda each: asked[each][0] or ""))
+        in_order, kind = [asked[each] for each in order.tolist()], order.argsort()[kind]
+        questions = (numbering or Numbering(catalogue)).questions(in_order, answered=True)
     return Records(
         students=frame["student"].cat.categories[student[starts[:-1]]].tolist(),
         starts=starts,
-        questions=_questions(attempts, catalogue, site),
+        questions=questions.take(kind),
         correct=frame["correct"].to_numpy(bool),
-        time=_numbers(frame, "time", "float64"),
+        time=time,
         score=_numbers(frame, "score", "float32"),
         compiled=_numbers(frame, "compiled", "float32"),
         program=codes(frame, "code"),
@@ -162,15 +242,34 @@ def codes(frame: pd.DataFrame, column: str) -> Array:
     return frame[column].cat.codes.to_numpy(np.int32)
 
 
-def _questions(attempts: Attempts, catalogue: Catalogue, site: str) -> Questions:
-    """Each distinct (problem, skills) is looked up once."""
+def _starts(student: Array) -> Array:
+    return np.flatnonzero(np.diff(student, prepend=NONE, append=NONE))
+
+
+def _number(name: str | None, known: Mapping[str, int], own: dict[str, int], keep: bool) -> int:
+    if not name:
+        return UNSEEN
+    free = len(known) + len(own) + 1
+    return known.get(name) or (own.setdefault(name, free) if keep else own.get(name, free))
+
+
+def _questions(problems: Sequence[int], skills: Sequence[set[int]]) -> Questions:
+    sets: dict[tuple[int, ...], int] = {}
+    rows = [sets.setdefault(tuple(sorted(each)) or (UNSEEN,), len(sets)) for each in skills]
+    skill_sets = np.full((len(sets), max(map(len, sets), default=1)), NONE, np.int32)
+    for members, row in sets.items():
+        skill_sets[row, : len(members)] = members
+    return Questions(np.array(problems, np.int32), np.array(rows, np.int32), skill_sets)
+
+
+def _asked(attempts: Attempts, catalogue: Catalogue, site: str) -> tuple[list[Asked], Array]:
+    """The distinct questions, and which of them each row has."""
     frame = attempts.frame
     problems = [None, *(shared_id(name, site, catalogue) for name in attempts.ids("problem"))]
     tags = [[], *(joined.split(SKILL_SEPARATOR) for joined in attempts.ids("skills"))]
     keys = (codes(frame, "problem") + np.int64(1)) * len(tags) + codes(frame, "skills") + 1
     kind, distinct = pd.factorize(keys)
-    asked = [(problems[key // len(tags)], tags[key % len(tags)]) for key in distinct.tolist()]
-    return look_up(asked, catalogue).take(kind)
+    return [(problems[key // len(tags)], tags[key % len(tags)]) for key in distinct.tolist()], kind
 
 
 def _numbers(frame: pd.DataFrame, column: str, dtype: str) -> Array:

@@ -37,7 +37,7 @@ def restore(stored: ModelFile) -> Model:
     model = build(stored.info.settings, stored.info.catalogue, stored.info.students)
     if not model.shared_layout().keys() <= stored.weights.keys():
         raise InputError(f"The model file of run {stored.info.run} lacks some of its tensors.")
-    model.statistics = stored.statistics
+    model.statistics, model.answers_until = stored.statistics, stored.info.answers_until
     model.load_arrays(stored.weights)
     return model.eval()
 

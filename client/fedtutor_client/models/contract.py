@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.records import Questions, Records
-from fedtutor_client.data.split import Role
+from fedtutor_client.data.split import Role, Split
 from fedtutor_client.models.carrying import earlier_rows, moved
+from fedtutor_client.models.tracking import Tracker
 from fedtutor_client.statistics.contract import Statistic, layouts, tables_of
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array, Arrays, Layout
@@ -93,6 +94,8 @@ class Model(nn.Module, ABC):
         self.options: Any = self.spec.options.checked(settings.options, settings.model)
         self.statistics: Arrays = {}
         """The federation's totals, under the names of the tables of `needed_statistics`."""
+        self.answers_until: float | None = None
+        """As in `ModelInfo`."""
         self.pretraining = False
 
     @classmethod
@@ -144,6 +147,10 @@ class Model(nn.Module, ABC):
         """What the federation sums before training."""
         return ()
 
+    def kept_statistics(self, cohort: Cohort) -> Arrays:
+        """What the school's own copy stores of `statistics`."""
+        return self.statistics
+
     def leaning_to(self, cohort: Cohort, share: float) -> "tuple[Model, Examples] | None":
         """A copy that shares this model's parameters, and its examples. Its statistics lie `share`
         of the way from the federation's to this site's. None if that is not worth doing."""
@@ -161,27 +168,21 @@ class Model(nn.Module, ABC):
         """A mean over the batch's predictions."""
         return nn.functional.binary_cross_entropy_with_logits(self(batch), batch.labels)
 
-    @abstractmethod
+    def tracker(self) -> Tracker:
+        """What follows a school between runs. This one follows each student alone."""
+        return EachAlone(self)
+
     def observe(self, state: Any, records: Records) -> Any:
         """What is known of one student after `records`, all theirs, on top of `state`.
 
         None is the state of a new student. `state` is not changed, and the cost does not grow with
-        the history behind it.
+        the history behind it. A model that has its own `tracker` needs neither this nor `chances`.
         """
+        raise NotImplementedError
 
-    @abstractmethod
     def chances(self, state: Any, questions: Questions, *, time: float = np.nan) -> Array:
         """The chance of success if each of `questions` were the student's next, at `time`."""
-
-    def observe_each(self, records: Records) -> list[Any]:
-        """The state of each student in `records`. A model may do them all at once."""
-        students = range(len(records.students))
-        return [self.observe(None, records.of_students(n, n + 1)) for n in students]
-
-    def chances_each(self, states: Sequence[Any], questions: Questions, times: Array) -> Array:
-        """[students, questions]"""
-        pairs = zip(states, times, strict=True)
-        return np.array([self.chances(state, questions, time=time) for state, time in pairs])
+        raise NotImplementedError
 
     def batch_size(self, examples: int, steps: int) -> int:
         """For an epoch of about `steps` batches. Larger ones cost far less for each example."""
@@ -215,3 +216,51 @@ class Model(nn.Module, ABC):
     def tensor(self, array: Array) -> Tensor:
         """`array` on the model's device."""
         return torch.as_tensor(array, device=next(self.parameters()).device)
+
+
+class EachAlone(Tracker):
+    """The tracker of a model with `observe` and `chances`. Answers wait until they are needed."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._states: dict[str, Any] = {}
+        self._waiting: dict[str, list[Records]] = {}
+
+    def add(self, records: Records) -> None:
+        for number, student in enumerate(records.students):
+            self._waiting.setdefault(student, []).append(records.of_students(number, number + 1))
+
+    def forget(self, student: str) -> None:
+        self._states.pop(student, None)
+        self._waiting.pop(student, None)
+
+    def chances(self, students: Sequence[str], questions: Questions, times: Array) -> Array:
+        chances = np.empty((len(students), len(questions)))
+        for row, student, time in zip(chances, students, times, strict=True):
+            for records in self._waiting.pop(student, ()):
+                self._states[student] = self._model.observe(self._states.get(student), records)
+            row[:] = self._model.chances(self._states.get(student), questions, time=time)
+        return chances
+
+    def replay(self, records: Records, wanted: Array) -> Array:
+        """The examples of a held-out student give the same chances, and far faster."""
+        model, chances = self._model, np.full(len(records), np.nan)
+        rows = np.flatnonzero(np.isin(records.student, records.student[wanted]))
+        if len(rows) and not model.spec.predicts_mastery:
+            own = records.take(rows)
+            split = Split(fixed=dict.fromkeys(own.students, Role.TEST))
+            cohort = Cohort(own, split, (False,) * len(model.blueprint().counts))
+            with torch.no_grad():
+                for batch in model.examples(cohort).batches(Role.TEST):
+                    chances[rows[batch.rows]] = model(batch).sigmoid().numpy(force=True)
+        state, read = None, 0
+        for row in np.flatnonzero(wanted & np.isnan(chances)).tolist():
+            if read <= (first := records.starts[records.student[row]]):
+                state, read = None, first
+            if read < row:
+                state, read = model.observe(state, records.take(np.arange(read, row))), row
+            question = records.questions.take(slice(row, row + 1))
+            chances[row] = model.chances(state, question, time=records.time[row])[0]
+        self.add(records)
+        found: Array = chances[wanted]
+        return found

@@ -48,20 +48,30 @@ class Sequences(Examples, Generic[Features]):
     ) -> Iterator[SequenceBatch[Features]]:
         chosen = self.students(role) if students is None else students
         first, length = self._cohort.records.starts[chosen] + 1, self._steps[chosen]
-        if rng is None:
-            groups = _groups(np.argsort(length, kind="stable"), length, SCORING_STEPS)
-        else:
-            first, length = _windows(first, length)
-            order = np.argsort(length * rng.uniform(0.85, 1.15, len(length)))
-            size = self._model.batch_size(self.size(role), self._model.options.steps)
-            groups = _groups(order, length, size)
-            groups = [groups[index] for index in rng.permutation(len(groups))]
-        for group in groups:
-            offsets = np.arange(length[group].max())
-            mask = offsets < length[group, None]
-            rows = (first[group, None] + offsets)[mask]
+        size = self._model.batch_size(self.size(role), self._model.options.steps)
+        for rows, mask in runs(first, length, rng, size=size, window=WINDOW):
             labels = self._model.tensor(self._cohort.records.correct[rows]).float()
             yield SequenceBatch(rows, labels, self._model.tensor(mask), self.features)
+
+
+def runs(
+    first: Array, length: Array, rng: np.random.Generator | None, *, size: int, window: int
+) -> Iterator[tuple[Array, Array]]:
+    """The rows and mask of each batch, from each history's first row and length.
+
+    With `rng`, histories are cut into windows and shuffled into batches of about `size` steps.
+    """
+    if rng is None:
+        groups = _groups(np.argsort(length, kind="stable"), length, SCORING_STEPS)
+    else:
+        first, length = _windows(first, length, window)
+        order = np.argsort(length * rng.uniform(0.85, 1.15, len(length)))
+        groups = _groups(order, length, size)
+        groups = [groups[index] for index in rng.permutation(len(groups))]
+    for group in groups:
+        offsets = np.arange(length[group].max())
+        mask = offsets < length[group, None]
+        yield (first[group, None] + offsets)[mask], mask
 
 
 def recur(lstm: nn.LSTM, inputs: Tensor, mask: Tensor) -> Tensor:
@@ -81,11 +91,11 @@ def mean_over_skills(table: Tensor, skills: Tensor) -> Tensor:
     )
 
 
-def _windows(first: Array, length: Array) -> tuple[Array, Array]:
-    pieces = -(-length // WINDOW)
+def _windows(first: Array, length: Array, window: int) -> tuple[Array, Array]:
+    pieces = -(-length // window)
     owner = np.repeat(np.arange(len(length)), pieces)
-    offset = (np.arange(len(owner)) - (np.cumsum(pieces) - pieces)[owner]) * WINDOW
-    return first[owner] + offset, np.minimum(length[owner] - offset, WINDOW)
+    offset = (np.arange(len(owner)) - (np.cumsum(pieces) - pieces)[owner]) * window
+    return first[owner] + offset, np.minimum(length[owner] - offset, window)
 
 
 def _groups(order: Array, length: Array, steps: int) -> list[Array]:

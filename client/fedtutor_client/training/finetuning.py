@@ -9,7 +9,7 @@ from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.contract import Examples, Model
 from fedtutor_client.training.loop import fit, losses, predict
-from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.arrays import Array, Arrays
 
 ENOUGH_EXAMPLES = 30_000
 BLEND = 0.5
@@ -24,15 +24,21 @@ class Final:
     model: Model
     examples: Examples
     personalised: bool
+    statistics: Arrays
+    """What the school's own copy stores."""
 
 
 def finalise(model: Model, examples: Examples, cohort: Cohort, rng: np.random.Generator) -> Final:
     """From the selected model. Its weights may be overwritten, and its statistics never are."""
     settings, chooses = model.settings, model.settings.personalize == "auto"
+
+    def as_it_is(personalised: bool = False) -> Final:
+        return Final(model, examples, personalised, model.kept_statistics(cohort))
+
     if settings.personalize not in ("finetune", "auto"):
-        return Final(model, examples, settings.personalize != "none")
+        return as_it_is(settings.personalize != "none")
     if not examples.size(Role.TRAIN) or (chooses and not examples.size(Role.VALIDATION)):
-        return Final(model, examples, False)
+        return as_it_is()
     shared, before = model.arrays(), _validation_losses(model, examples)
     examples.release()  # A large site has no room for two sets.
     own, own_examples = model.leaning_to(cohort, BLEND) or (model, examples)
@@ -41,8 +47,8 @@ def finalise(model: Model, examples: Examples, cohort: Cohort, rng: np.random.Ge
     own.load_arrays({n: shared[n] + BLEND * (w - shared[n]) for n, w in own.arrays().items()})
     if chooses and _is_worse(_validation_losses(own, own_examples) - before):
         model.load_arrays(shared)
-        return Final(model, examples, False)
-    return Final(own, own_examples, True)
+        return as_it_is()
+    return Final(own, own_examples, True, own.statistics)
 
 
 def _is_worse(rises: Array) -> bool:

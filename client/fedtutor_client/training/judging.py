@@ -7,22 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import Records, codes, encode
+from fedtutor_client.data.records import codes, encode
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import restore
-from fedtutor_client.models.contract import Model
-from fedtutor_client.models.isolation import using_threads
 from fedtutor_client.training.loop import Predictions, losses, predict
+from fedtutor_client.training.replaying import replay
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.metrics import TALLY_SIZE, measure, tally
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.protocol.verdicts import GAP_SIZE, Gap, Verdict, gap_sums, scores_in_words
 from fedtutor_common.settings.plugins import MODELS
-
-REPLAYED_ANSWERS = 5000
-"""The most that a model is asked for one at a time."""
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +84,8 @@ class Judge:
         if self.attempts.frame.empty:
             return True, f"This school has no answers yet, {goes_by_verdict}"
         known = self._known_share(candidate)
-        if not known or (in_use and known < 0.5 and 2 * known < self._known_share(in_use)):
+        much_less = in_use and known < 0.5 and 2 * known < self._known_share(in_use)
+        if not took_part and (not known or much_less):  # Its own ids are not in the catalogue.
             return False, f"It knows the question or skill of {known:.0%} of this school's answers."
         try:
             sums = self.compare(candidate, in_use)
@@ -111,50 +108,26 @@ class Judge:
         return 1 - encode(self.attempts, stored.info.catalogue, self.site).questions.unseen_share
 
     def _predicted(self, stored: ModelFile, by_pair: bool) -> Predictions:
-        """Of the judged answers or, `by_pair`, of the held-out (student, skill) pairs."""
-        model, attempts = restore(stored), self.attempts
-        if by_pair:
-            examples = model.examples(self._cohort(model, attempts, self.split))
-            parts = [predict(model, examples, role) for role in (Role.VALIDATION, Role.TEST)]
-            columns = zip(*(vars(part).values() for part in parts), strict=True)
-            return Predictions(*map(np.concatenate, columns))
-        judged, student = judged_answers(attempts, self.split), codes(attempts.frame, "student")
-        needed = np.isin(student, student[judged])  # A prediction rests on the whole history.
-        if not needed.any():
-            return Predictions(np.empty(0, np.int64), np.empty(0), np.empty(0))
-        histories = attempts.where(needed)
-        everyone = Split(fixed=dict.fromkeys(histories.ids("student"), Role.TEST))
-        cohort = self._cohort(model, histories, everyone)
-        if _predicts_mastery(stored):
-            made = _replayed(model, cohort.records)
-        else:
-            made = predict(model, model.examples(cohort), Role.TEST)
-        made = replace(made, rows=np.flatnonzero(needed)[made.rows])
-        return made.take(judged[made.rows])
+        """Of the judged answers or, `by_pair`, of the held-out (student, skill) pairs.
 
-    def _cohort(self, model: Model, attempts: Attempts, split: Split) -> Cohort:
+        Answers that have times are predicted as in use, each before the model has learned of it.
+        """
+        as_used = "time" in self.attempts.frame or _predicts_mastery(stored)
+        if as_used and not by_pair:
+            return replay(
+                stored, self.site, self.attempts, judged_answers(self.attempts, self.split)
+            )
+        model = restore(stored)
         counted = (False,) * len(model.blueprint().counts)
-        return Cohort(encode(attempts, model.catalogue, self.site), split, counted, self.cache)
+        records = encode(self.attempts, model.catalogue, self.site)
+        examples = model.examples(Cohort(records, self.split, counted, self.cache))
+        parts = [predict(model, examples, role) for role in (Role.VALIDATION, Role.TEST)]
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return Predictions(*map(np.concatenate, columns))
 
 
 def _predicts_mastery(stored: ModelFile) -> bool:
     return MODELS[stored.info.settings.model].predicts_mastery
-
-
-def _replayed(model: Model, records: Records) -> Predictions:
-    """What a teacher's page would have shown before each answer. Any model can be asked so."""
-    rows, chances = [], []
-    each = max(REPLAYED_ANSWERS // len(records.students), 10)
-    with using_threads(model.settings.threads):
-        for student in range(min(len(records.students), REPLAYED_ANSWERS // each)):
-            own, state = records.of_students(student, student + 1), None
-            for place in range(1, min(len(own), each)):
-                answer = replace(own, starts=np.array([place - 1, place])).of_students(0, 1)
-                state, asked = model.observe(state, answer), own.questions.take(np.array([place]))
-                chances.append(model.chances(state, asked, time=own.time[place])[0])
-                rows.append(records.starts[student] + place)
-    found = np.array(rows, np.int64)
-    return Predictions(found, np.nan_to_num(chances, nan=0.5), records.correct[found].astype(float))
 
 
 def _in_common(one: Predictions, other: Predictions) -> tuple[Predictions, Predictions]:

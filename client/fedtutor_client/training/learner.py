@@ -144,7 +144,7 @@ class Learner:
             "students": tuple(self.cohort.records.students) if self.model.local else (),
         }
         info = self.setup.shared_model(weights, round_number).info.model_copy(update=own)
-        self._store.save_model(ModelFile(info, final.model.arrays(), final.model.statistics))
+        self._store.save_model(ModelFile(info, final.model.arrays(), final.statistics))
         return final.personalised
 
     def finish(self, task: Finish) -> Contribution:

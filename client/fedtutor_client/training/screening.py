@@ -43,7 +43,7 @@ def contradiction(
     keys = asked.problem.astype(np.int64) * len(asked.skill_sets) + asked.skill_set
     _, example, question = np.unique(keys, return_index=True, return_inverse=True)
     with using_threads(model.settings.threads):
-        chance = model.chances(None, asked.take(example))[question].astype(np.float64)
+        chance = model.tracker().chances([""], asked.take(example), np.full(1, np.nan))[0, question]
     first_try = ~pd.DataFrame({"student": records.student, "question": question}).duplicated()
     parts = {"answers": first_try.to_numpy()}
     if trained_on is not None:

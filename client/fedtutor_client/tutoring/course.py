@@ -11,12 +11,12 @@ from scipy.special import logit
 
 from fedtutor_client.answers.histories import Histories
 from fedtutor_client.answers.rows import Question
-from fedtutor_client.data.records import encode, shared_id, warn_if_strange
+from fedtutor_client.data.records import Asked, encode, shared_id, warn_if_strange
 from fedtutor_client.data.table import LOCAL_PREFIX
 from fedtutor_client.folder.export_files import no_answers
 from fedtutor_client.models.contract import Model
 from fedtutor_client.tutoring import prerequisites
-from fedtutor_client.tutoring.live_model import Asked, LiveModel, asked
+from fedtutor_client.tutoring.live_model import LiveModel, asked
 from fedtutor_client.tutoring.prerequisites import Hypothesis
 from fedtutor_client.tutoring.survey import USUAL_EASE
 from fedtutor_client.tutoring.types import titled

@@ -2,21 +2,31 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from fedtutor_client.answers.rows import ByStudent, Question, Row
-from fedtutor_client.data.records import NONE, Questions, Records, look_up, shared_id
+from fedtutor_client.answers.rows import Question, Row
+from fedtutor_client.data.records import (
+    NONE,
+    Asked,
+    Numbering,
+    Questions,
+    Records,
+    encode,
+    shared_id,
+    turns,
+)
 from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts
 from fedtutor_client.models.contract import Model
+from fedtutor_client.models.isolation import using_threads
+from fedtutor_client.models.tracking import Tracker
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import Catalogue
 
-Asked = tuple[str | None, Sequence[str]]
-"""A problem's id in the catalogue, and skill ids."""
-Inquiry = Questions
+MOST_WAITING = 256
+"""A model reads answers far faster in bulk, so up to this many wait until a chance is needed."""
 
 
 def asked(question: Question, site: str, catalogue: Catalogue) -> Asked:
@@ -26,24 +36,20 @@ def asked(question: Question, site: str, catalogue: Catalogue) -> Asked:
 
 
 @dataclass(slots=True)
-class _Student:
-    state: Any = None
-    time: float = math.nan
-    """Of the latest answer in `state`."""
-    waiting: list[Row] = field(default_factory=list)
-    """The answers that come after `state`."""
-    remembered: tuple[Questions, Array] | None = None
+class Inquiry:
+    """Questions to ask again and again. Their numbers are looked up anew when new ids have come."""
+
+    asked: Sequence[Asked]
+    numbered: tuple[int, Questions] | None = None
 
 
 class LiveModel:
     """A trained model, kept up with one school. One thread at a time may use it.
 
-    A model reads answers far faster in bulk, so each student's wait until `chances` needs them.
-
     Args:
         model: The trained model.
         site: The school's name, which the catalogue puts before the ids of its own quizzes.
-        attempts: All of the school's answers so far.
+        attempts: All of the school's answers so far. They are read at the first need.
 
     Example:
         >>> live = LiveModel(model, "Alder", attempts)
@@ -52,19 +58,20 @@ class LiveModel:
     """
 
     def __init__(self, model: Model, site: str, attempts: Attempts) -> None:
-        self.model, self._site, self._language = model, site, attempts.language
-        self._unread = ByStudent(attempts)
-        self._students: dict[str, _Student] = {}
+        self.model, self._site, self._attempts = model, site, attempts
+        self._language, self._numbering = attempts.language, Numbering(model.catalogue)
+        self._waiting: list[Row] = []
+        self._latest: dict[str, float] = {}
+        """The time of each student's latest answer."""
 
     def add(self, rows: Iterable[Row]) -> None:
         """Take a batch of new answers, of any students and in any order.
 
         A student whose answers came out of order is given to `replace` before `chances`.
         """
-        for row in rows:
-            if (own := self._students.get(row.student)) is None:
-                own = self._students[row.student] = _Student()
-            own.waiting.append(row)
+        self._waiting += rows
+        if len(self._waiting) > MOST_WAITING:
+            self._caught_up()
 
     def replace(self, student: str, history: Sequence[Row]) -> None:
         """Redo one student from all their answers, in time order."""
@@ -72,71 +79,76 @@ class LiveModel:
         self.add(history)
 
     def forget(self, student: str) -> None:
-        self._unread.spans.pop(student, None)
-        self._students.pop(student, None)
+        self._waiting = [row for row in self._waiting if row.student != student]
+        self._tracker.forget(student)
+        self._latest.pop(student, None)
 
     def questions(self, asked: Sequence[Asked]) -> Inquiry:
         """What `chances` takes. It may be kept, and used again after further answers."""
-        return look_up(asked, self.model.catalogue)
+        return Inquiry(asked)
 
     def chances(
-        self, students: Sequence[str], questions: Questions, time: float | None = None
+        self, students: Sequence[str], questions: Inquiry, time: float | None = None
     ) -> Array:
         """[students, questions] the chance of a right answer to each, were it the student's next.
 
-        `time` is by default that of the student's latest answer. The result for several students
-        is remembered, so that asking about them one by one afterwards costs nothing.
+        `time` is by default that of the student's latest answer.
         """
-        group = self._caught_up(students)
-        if time is not None and len(questions):
-            states = [own.state for own in group]
-            return self.model.chances_each(states, questions, np.full(len(group), time))
-        chances, missing = np.empty((len(group), len(questions))), []
-        for place, own in enumerate(group):
-            if own.remembered and own.remembered[0] is questions:
-                chances[place] = own.remembered[1]
-            else:
-                missing.append(place)
-        if missing and len(questions):
-            states, times = zip(*((group[p].state, group[p].time) for p in missing), strict=True)
-            chances[missing] = self.model.chances_each(states, questions, np.array(times))
-            for place in missing if len(group) > 1 else ():
-                group[place].remembered = questions, chances[place].copy()
-        return chances
+        if not questions.asked:
+            return np.empty((len(students), 0))
+        tracker, numbering = self._caught_up(), self._numbering
+        if questions.numbered is None or questions.numbered[0] != numbering.own_ids:
+            questions.numbered = numbering.own_ids, numbering.questions(questions.asked)
+        times = [self._latest.get(s, math.nan) if time is None else time for s in students]
+        with using_threads(self.model.settings.threads):
+            return tracker.chances(students, questions.numbered[1], np.array(times))
 
-    def _caught_up(self, students: Sequence[str]) -> list[_Student]:
-        for student in self._unread.spans.keys() & students:
-            own = self._students.setdefault(student, _Student())
-            own.waiting[:0] = self._unread.rows_in(self._unread.spans.pop(student))
-        group = [self._students.get(student) or _Student() for student in students]
-        behind = list({id(own): own for own in group if own.waiting}.values())
-        fresh = [own for own in behind if own.state is None]
-        for own in behind:
-            if own.state is not None:
-                own.state = self.model.observe(own.state, self._records([own.waiting]))
-        if fresh:
-            states = self.model.observe_each(self._records([own.waiting for own in fresh]))
-            for own, state in zip(fresh, states, strict=True):
-                own.state = state
-        for own in behind:
-            own.time, own.waiting, own.remembered = own.waiting[-1].time or math.nan, [], None
-        return group
+    @cached_property
+    def _tracker(self) -> Tracker:
+        tracker = self.model.tracker()
+        if not self._attempts.frame.empty:
+            self._feed(
+                tracker, encode(self._attempts, self.model.catalogue, self._site, self._numbering)
+            )
+        del self._attempts
+        return tracker
 
-    def _records(self, histories: Sequence[Sequence[Row]]) -> Records:
-        rows, catalogue = [row for history in histories for row in history], self.model.catalogue
-        programs: dict[str, int] = {}
+    def _caught_up(self) -> Tracker:
+        tracker = self._tracker
+        if self._waiting:
+            self._feed(tracker, self._records(self._waiting))
+            self._waiting = []
+        return tracker
+
+    def _feed(self, tracker: Tracker, records: Records) -> None:
+        with using_threads(self.model.settings.threads):
+            tracker.add(records)
+        latest = records.time[records.starts[1:] - 1].tolist()
+        self._latest.update(zip(records.students, latest, strict=True))
+
+    def _records(self, waiting: Sequence[Row]) -> Records:
+        histories: dict[str, list[Row]] = {}
+        for row in waiting:
+            histories.setdefault(row.student, []).append(row)
+        rows = [row for history in histories.values() for row in history]
+        lengths = [len(history) for history in histories.values()]
+        numbers = np.array([(row.time, row.score, row.compiled) for row in rows], np.float64)
+        turn = turns(np.repeat(np.arange(len(lengths)), lengths), numbers[:, 0])
         kinds: dict[Question, int] = {}
+        for row in map(rows.__getitem__, turn.argsort().tolist()):
+            kinds.setdefault((row.problem, row.skills), len(kinds))
+        questions = self._numbering.questions(
+            [asked(each, self._site, self.model.catalogue) for each in kinds], answered=True
+        )
+        programs: dict[str, int] = {}
         program = [
             NONE if row.code is None else programs.setdefault(row.code, len(programs))
             for row in rows
         ]
-        kind = [kinds.setdefault((row.problem, row.skills), len(kinds)) for row in rows]
-        questions = look_up([asked(each, self._site, catalogue) for each in kinds], catalogue)
-        numbers = np.array([(row.time, row.score, row.compiled) for row in rows], np.float64)
         return Records(
-            students=[history[0].student for history in histories],
-            starts=np.cumsum([0, *map(len, histories)]),
-            questions=questions.take(np.array(kind)),
+            students=list(histories),
+            starts=np.cumsum([0, *lengths]),
+            questions=questions.take(np.array([kinds[row.problem, row.skills] for row in rows])),
             correct=np.array([row.correct for row in rows]),
             time=numbers[:, 0],
             score=numbers[:, 1].astype(np.float32),

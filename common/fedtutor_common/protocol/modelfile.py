@@ -37,6 +37,9 @@ class ModelInfo(Schema):
     catalogue: Catalogue
     trained_at: float | None = None
     """When the run began to train, in seconds since 1970. None for a simulation."""
+    answers_until: float | None = None
+    """For a simulation's shared model, the time of the latest answer that it was given, or 0 if
+    none had a time. A school that opens it on the same data does not count those answers twice."""
     site: str | None = None
     """Set in a school's own copy, which holds its local tensors and must stay at the school."""
     split: str | None = None

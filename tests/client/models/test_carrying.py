@@ -27,7 +27,10 @@ def test_every_known_skill_keeps_its_chance_and_a_new_one_is_untrained():
     untrained, carried = model.arrays(), model.carried_over(earlier)
     model.load_arrays(carried)
     asked = [(None, ["b"]), (None, ["d"]), (None, ["unknown"])]
-    before, after = (m.chances(None, look_up(asked, m.catalogue)) for m in (earlier, model))
+    before, after = (
+        m.tracker().chances([""], look_up(asked, m.catalogue), np.zeros(1))
+        for m in (earlier, model)
+    )
     np.testing.assert_allclose(after, before)
     answers = carried["answers.weight"]  # Two rows for each skill, from 1.
     np.testing.assert_equal(answers[[4, 5, 8, 9]], earlier.arrays()["answers.weight"][2:6])

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from fedtutor.simulation.evaluation import predict_held_out
 from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import semesters
 from fedtutor_client.answers.export import Export
@@ -14,7 +15,7 @@ from fedtutor_client.answers.histories import Histories
 from fedtutor_client.answers.journal import with_recorded
 from fedtutor_client.answers.rows import Entries
 from fedtutor_client.answers.types import Answer
-from fedtutor_client.data.split import Role
+from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import SKILL_SEPARATOR
 from fedtutor_client.tutoring import course, gradebook
 from fedtutor_client.tutoring.gradebook import Gradebook
@@ -30,6 +31,8 @@ from tests.support.tutoring import alder, answer, model, play, table
 
 SITE = "semester-1"
 ROUNDING = 2e-4
+READ_AGAIN = 0.01
+"""A history that is read again meets what `tutor` knows of its questions now, not what it knew."""
 EVERY_MODEL = [
     name if name in ("tutor", "recommender") else pytest.param(name, marks=pytest.mark.slow)
     for name in MODELS.built_in
@@ -58,16 +61,21 @@ def chances(school, student):
 
 @pytest.mark.parametrize("name", EVERY_MODEL)
 def test_live_predictions_equal_the_batch_that_training_scores(name):
+    """The student is alone at the school, since `tutor` also learns from classmates."""
     site, export = trained(name), semesters()[SITE]
-    scored = site.learner.predict(Role.TEST)
+    student = export.frame["student"][site.learner.predict(Role.TEST).rows[0]]
+    export = export.where((export.frame["student"] == student).to_numpy())
+    scored = predict_held_out(SITE, export, site.store.model, Split())
     batch = dict(zip(export.frame["answer"][scored.rows], scored.chances, strict=True))
-    student = export.frame["student"][scored.rows[0]]
     rows = Export(export).rows(student)
     earlier = export.where(~export.frame["answer"].isin([r.answer for r in rows[3:]]).to_numpy())
     live, whole = School(site.store.model, earlier), School(site.store.model, export)
     for row in rows[3:]:
         if name != "recommender":  # It scores whole (student, skill) pairs, not answers.
-            (found,) = live.problem_chances(student, [row.problem], time=sent(row).time)
+            asked = sent(row)
+            (found,) = live.problem_chances(
+                student, [row.problem], time=asked.time, skills=asked.skills
+            )
             assert found.chance == pytest.approx(batch[row.answer], abs=ROUNDING)
         live.record(sent(row))
     np.testing.assert_allclose(chances(live, student), chances(whole, student), atol=ROUNDING)
@@ -88,7 +96,7 @@ def test_late_and_repeated_answers_give_what_the_next_run_reads(tmp_path):
     batch = School(model(), with_recorded(alder(), tmp_path))
     assert len(batch.history(student)) == len(exported) + 4
     assert school.history(student) == batch.history(student)
-    np.testing.assert_allclose(chances(school, student), chances(batch, student), atol=ROUNDING)
+    np.testing.assert_allclose(chances(school, student), chances(batch, student), atol=READ_AGAIN)
 
 
 @pytest.mark.parametrize(("order", "readings"), [(1, 0), (-1, 1)], ids=["in order", "newest first"])
@@ -122,7 +130,7 @@ def test_revised_answers_give_what_the_next_run_reads(tmp_path):
     school.delete_answer(student, last.id)
     batch = School(model(), with_recorded(alder(), tmp_path))
     assert chances(school, student) != before and school.alerts(student) == batch.alerts(student)
-    np.testing.assert_allclose(chances(school, student), chances(batch, student), atol=ROUNDING)
+    np.testing.assert_allclose(chances(school, student), chances(batch, student), atol=READ_AGAIN)
 
 
 def test_a_read_sees_what_another_process_wrote_while_this_one_was_busy(tmp_path):

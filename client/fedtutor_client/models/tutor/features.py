@@ -1,97 +1,90 @@
-"""From records and the federation's counts to the network's inputs, in a batch or one at a time."""
+"""From answers and counts to the network's inputs, for a whole site or one answer at a time."""
 
-from collections.abc import Iterator
-from functools import partial
-from itertools import pairwise
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
-from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import Questions, Records
-from fedtutor_client.data.split import Role
-from fedtutor_client.models.tutor import difficulty, history
+from fedtutor_client.data.records import Questions, Records, look_up
+from fedtutor_client.models.tutor import difficulty, history, plain
 from fedtutor_client.models.tutor.code import Code
-from fedtutor_client.models.tutor.difficulty import Shares
-from fedtutor_client.models.tutor.groups import Grouping, groupings, hashed, table_rows
+from fedtutor_client.models.tutor.counting import Additions, Counter
+from fedtutor_client.models.tutor.groups import Grouping, groupings, hashed
 from fedtutor_client.models.tutor.history import History
-from fedtutor_client.statistics.contract import Statistic
-from fedtutor_common.aggregation.statistics import Table
+from fedtutor_client.models.tutor.knowledge import Knowledge
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import Catalogue
 
-CHUNK_ANSWERS = 40_000
-CHUNK_PROGRAMS = 4_000
-"""A site is worked through in parts of about this size, which bounds the memory."""
 STEPS_PER_UNIT = 24
 
 
-class Difficulty(Statistic):
-    """How the training students did in each group that a question can belong to."""
+class Reader:
+    """Follows some students through their answers. Each has a number of the caller's choice.
 
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._rows = table_rows(catalogue)
-
-    def tables(self) -> dict[str, Table]:
-        bounds = {
-            "skill": difficulty.bound(answers=16, norm=0.5),
-            "chapter": difficulty.bound(answers=12, norm=0.4),
-        }
-        return {
-            name: Table((rows, difficulty.COLUMNS), student_column=0, bound=bounds.get(name))
-            for name, rows in self._rows.items()
-        }
-
-    def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
-        tables = {name: np.zeros(table.shape) for name, table in self.tables().items()}
-        for students, records in _chunks(cohort.records):
-            code = Code.read(records, len(tables["code"]), cohort.cache)
-            for name, shares in _shares(tables, records, code).items():
-                shares.add_to(tables[name], cohort.roles[students] == Role.TRAIN)
-        return tables
-
-
-def of_cohort(tables: Arrays, cohort: Cohort, width: int) -> tuple[Array, int]:
-    """Each answer's packed features, and the number of programs that did not parse.
-
-    A student who is in the counts sees them without their own answers, as a new student would.
+    Args:
+        knowledge: What the school knows of the questions.
+        cache: A folder for parsed programs.
     """
-    matrix, unparsed = np.empty((len(cohort.records), width), np.int8), set()
-    counted = (cohort.roles == Role.TRAIN) & any(cohort.counted)
-    for students, records in _chunks(cohort.records):
-        code = Code.read(records, len(tables["code"]), cohort.cache)
-        unparsed |= set(code.unparsed.tolist())
-        counts = {
-            name: shares.others(tables[name], counted[students])
-            for name, shares in _shares(tables, records, code).items()
-        }
-        groups = groupings(records.questions)
-        known = _known(groups, counts)
-        met, _ = _advance(history.blank(), records, groups, known, code, counts["code"])
-        features = _features(known, met, counts["situation"], records.questions, records.time)
-        matrix[cohort.records.starts[students.start] :][: len(records)] = packed(features)
-    return matrix, len(unparsed)
+
+    def __init__(self, knowledge: Knowledge, cache: Path | None = None) -> None:
+        self.knowledge, self.counter, self._history = knowledge, Counter(), History()
+        self._cache = cache
+        self.unparsed: set[int] = set()
+        """The programs that did not parse, as indices into `Records.programs`."""
+
+    def read(
+        self, records: Records, student: Array, counts_for: Callable[[Additions], Array]
+    ) -> Array:
+        """[N, features] packed: what was known before each answer.
+
+        Args:
+            records: The students' next answers.
+            student: [N] each answer's student.
+            counts_for: From what the answers add, the [M, COLUMNS] counts that they are to meet.
+        """
+        records = records if self.knowledge.frozen else records.as_numbered_at_school()
+        questions, sizes = records.questions, self.knowledge.hashed_groups
+        groups, code = groupings(questions), Code.read(records, sizes["code"], self._cache)
+        self.unparsed.update(code.unparsed.tolist())
+        situation = self._situation(questions, self.counter.last_results(records, student))
+        added = self.counter.count(records, student, groups | situation | {"code": code.phrases})
+        counts = added.members.by_table(counts_for(added))
+        known = _known(groups, counts, added.again)
+        ease = difficulty.logit(difficulty.PRIOR_RATE) + (
+            (known["skill ease"] + known["problem ease"]) / 1.5
+        )
+        facts = code.facts(counts["code"], ease) | {"signature": code.signature}
+        facts |= {"expected": difficulty.expected(known), "typical": plain.typical_chance(known)}
+        met = self._history.advance(records, student, groups, facts)
+        return packed(_features(known, met, counts["situation"], questions, records.time))
+
+    def ask(self, questions: Questions, student: Array, time: Array) -> Arrays:
+        """The features of each of N questions, were it its student's next at its time."""
+        if questions.at_school is not None and not self.knowledge.frozen:
+            questions = questions.at_school
+        groups = groupings(questions)
+        met = self._history.recall(student, groups)
+        counts = self.knowledge.now(
+            groups | self._situation(questions, met["problem"]["last result"])
+        )
+        known = _known(groups, counts, history.tried(met["problem"]))
+        return _features(known, met, counts["situation"], questions, time)
+
+    def forget(self, student: int) -> None:
+        self._history.forget(student)
+        self.knowledge.unlearn(*self.counter.forget(student))
+
+    def _situation(self, questions: Questions, last_results: Array) -> dict[str, Grouping]:
+        rows = self.knowledge.hashed_groups["situation"]
+        return {"situation": Grouping.one_each(hashed(questions.problem, last_results, rows))}
 
 
-def observe(tables: Arrays, state: History, records: Records) -> History:
-    groups, code = groupings(records.questions), Code.read(records, len(tables["code"]))
-    known = _known(groups, {name: tables[name][each.group] for name, each in groups.items()})
-    return _advance(state, records, groups, known, code, tables["code"][code.phrases.group])[1]
-
-
-def observe_each(tables: Arrays, records: Records) -> Iterator[History]:
-    for _, part in _chunks(records):
-        yield from history.apart(observe(tables, history.blank(), part), len(part.students))
-
-
-def of_next(tables: Arrays, state: History, questions: Questions, times: Array) -> Arrays:
-    """All the questions for the first student in `state`, then for the next. Each has a time."""
-    student, asked = np.divmod(np.arange(len(times) * len(questions)), len(questions) or 1)
-    questions = questions.take(asked)
-    groups = groupings(questions)
-    known = _known(groups, {name: tables[name][each.group] for name, each in groups.items()})
-    met = history.recall(state, groups, student)
-    situation = hashed(questions.problem, met["problem"]["last result"], len(tables["situation"]))
-    return _features(known, met, tables["situation"][situation], questions, times[student])
+@cache
+def names() -> tuple[str, ...]:
+    """Of the features, in their order."""
+    anything = look_up([(None, ())], Catalogue())
+    return tuple(Reader(Knowledge({})).ask(anything, np.zeros(1, int), np.zeros(1)))
 
 
 def packed(features: Arrays) -> Array:
@@ -101,50 +94,16 @@ def packed(features: Arrays) -> Array:
     return matrix
 
 
-def _shares(tables: Arrays, records: Records, code: Code) -> dict[str, Shares]:
-    groups = groupings(records.questions)
-    results = history.last_results(records, groups["problem"])
-    situation = hashed(records.questions.problem, results, len(tables["situation"]))
-    groups |= {"situation": Grouping.one_each(situation), "code": code.phrases}
-    form = difficulty.form_of(records, groups["skill"])
-    return {name: Shares.of(grouping, records, form) for name, grouping in groups.items()}
-
-
-def _known(groups: dict[str, Grouping], counts: Arrays) -> Arrays:
-    return difficulty.describe({name: each.mean(counts[name]) for name, each in groups.items()})
-
-
-def _advance(
-    state: History,
-    records: Records,
-    groups: dict[str, Grouping],
-    known: Arrays,
-    code: Code,
-    phrase_counts: Array,
-) -> tuple[dict[str, Arrays], History]:
-    ease = (
-        difficulty.logit(difficulty.PRIOR_RATE)
-        + (known["skill ease"] + known["problem ease"]) / 1.5
-    )
-    facts = code.facts(phrase_counts, ease) | {"signature": code.signature}
-    return history.advance(state, records, groups, facts, partial(difficulty.expected, known))
+def _known(groups: dict[str, Grouping], counts: Arrays, again: Array) -> Arrays:
+    means = {name: each.mean(counts[name]) for name, each in groups.items()}
+    return difficulty.describe(means, again) | plain.ease(means, again)
 
 
 def _features(
     known: Arrays, met: dict[str, Arrays], situation: Array, questions: Questions, time: Array
 ) -> Arrays:
-    again = history.tried(met["problem"])
-    this_try = np.where(again, known["problem ease again"], known["problem ease at first"])
     return (
         known
-        | {"problem ease now": this_try}
-        | difficulty.describe_situation(situation, difficulty.expected(known, again))
+        | difficulty.describe_situation(situation, difficulty.expected(known))
         | history.describe(met, questions.problem, time)
     )
-
-
-def _chunks(records: Records) -> Iterator[tuple[slice, Records]]:
-    size = CHUNK_PROGRAMS if len(records.programs) else CHUNK_ANSWERS
-    marks = np.searchsorted(records.starts, np.arange(0, len(records), size))
-    for first, last in pairwise(np.unique([*marks, len(records.students)]).tolist()):
-        yield slice(first, last), records.of_students(first, last)

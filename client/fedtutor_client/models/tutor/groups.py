@@ -7,13 +7,13 @@ import numpy as np
 
 from fedtutor_client.data.records import Questions
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.catalogue import UNSEEN, Catalogue
+from fedtutor_common.protocol.catalogue import UNSEEN
 
-SPANS = {"chapter": 48, "page": 8, "problem": 1}
+SPANS = {"far neighbours": 48, "neighbours": 8, "problem": 1}
 """Problems with neighbouring ids are often written together, so runs of this many form groups."""
-HASHED = {"situation": (64, 2**14), "code": (2048, 2**16)}
-"""Rows for each problem, and at most, in the tables whose groups are hashed."""
 GROUP_BITS = 32
+MOST_GROUPS = 2**28
+"""In one table. Groups that are hashed spread over all of them."""
 
 Index = TypeVar("Index", int, Array)
 
@@ -64,7 +64,6 @@ def hashed(problem: Array, detail: Array, rows: int) -> Array:
     return np.where((problem != UNSEEN) & (detail != 0), group, UNSEEN)
 
 
-def table_rows(catalogue: Catalogue) -> dict[str, int]:
-    runs = {name: run_of(len(catalogue.problems), name) + 1 for name in SPANS}
-    others = {n: min(each * catalogue.problem_rows, most) for n, (each, most) in HASHED.items()}
-    return {"skill": catalogue.skill_rows} | runs | others
+def keys_of(student: int) -> tuple[int, int]:
+    """The range of `Grouping.keys` that is one student's."""
+    return student << GROUP_BITS, (student + 1) << GROUP_BITS

@@ -1,12 +1,12 @@
 """What a student's earlier answers say about the next, overall and within the question's groups."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from fedtutor_client.data.records import Records
-from fedtutor_client.models.tutor.groups import GROUP_BITS, Grouping
+from fedtutor_client.models.tutor.groups import Grouping, keys_of
 from fedtutor_client.models.tutor.traces import Traces
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import UNSEEN
@@ -15,8 +15,6 @@ DAY_SECONDS = 86_400
 BREAK_DAYS = 1 / 24
 """A shorter wait for the coming answer is time on task, which nobody knows in advance."""
 PRIOR_WEIGHT = 1.5
-
-History = dict[str, Traces]
 
 
 @dataclass(frozen=True)
@@ -28,10 +26,13 @@ class Memory:
     means: tuple[tuple[str, str, float], ...] = ()
     """(fact, the answers to take it from, decay with each further answer)."""
     streaks: bool = False
+    abilities: tuple[tuple[str, float, float], ...] = ()
+    """(name, decay, the weight of the prior). An ability is the shift in log-odds that best
+    explains the answers."""
 
     @property
     def width(self) -> int:
-        return 2 + len(self.last) + 2 * len(self.means) + 2 * self.streaks
+        return 2 + len(self.last) + 2 * (len(self.means) + len(self.abilities) + self.streaks)
 
     def updates(self, facts: Arrays) -> Iterator[tuple[Array | float, Array]]:
         """Each column's `keep` and `add`."""
@@ -41,6 +42,8 @@ class Memory:
             yield 0, facts[fact]
         for fact, among, decay in self.means:
             yield from [(decay, facts[fact] * facts[among]), (decay, facts[among])]
+        for _, decay, _ in self.abilities:
+            yield from [(decay, facts["residual"]), (decay, facts["information"])]
         if self.streaks:
             yield from [(right, right), (wrong, wrong)]
 
@@ -50,6 +53,8 @@ class Memory:
         read |= {f"last {fact}": next(columns) for fact in self.last}
         for fact, among, decay in self.means:
             read[f"{fact} of {among} {decay}"] = next(columns) / (next(columns) + PRIOR_WEIGHT)
+        for name, _, prior in self.abilities:
+            read[name] = next(columns) / (next(columns) + prior)
         return read | dict(zip(("streak right", "streak wrong"), columns, strict=False))
 
 
@@ -61,8 +66,8 @@ MEMORIES = {
         ),
         means=(("score", "all", 0.7),),
     ),
-    "page": Memory(("number",), (("surprise", "all", 0.9),)),
-    "chapter": Memory(("number",), (("surprise", "all", 0.9),)),
+    "neighbours": Memory(("number",), (("surprise", "all", 0.9),)),
+    "far neighbours": Memory(("number",), (("surprise", "all", 0.9),)),
     "skill": Memory(
         last=("outcome", "surprise", "day", "number"),
         means=(
@@ -71,6 +76,7 @@ MEMORIES = {
             ("ease", "all", 0.7),
         ),
         streaks=True,
+        abilities=(("ability", 0.95, 2.4),),
     ),
     "student": Memory(
         last=(
@@ -96,13 +102,9 @@ MEMORIES = {
             ("common", "right", 0.95),
         ),
         streaks=True,
+        abilities=(("ability", 0.98, 0.3), ("recent ability", 0.55, 1.0)),
     ),
 }
-
-
-def blank() -> History:
-    traces = {name: Traces.empty(memory.width) for name, memory in MEMORIES.items()}
-    return traces | {"previous": Traces.empty(7, np.float64)}
 
 
 def results(records: Records) -> Array:
@@ -112,68 +114,59 @@ def results(records: Records) -> Array:
     return result
 
 
-def last_results(records: Records, problems: Grouping) -> Array:
-    """[N] the result of the student's last try at the same problem."""
-    add = results(records)[:, None]
-    return Traces.empty(1).after(problems.keys(records.student), 0 * add, add)[0][:, 0]
+class History:
+    """The memories of some students. Each has a number of the caller's choice."""
 
+    def __init__(self) -> None:
+        self._traces = {name: Traces(memory.width) for name, memory in MEMORIES.items()}
+        self._previous = Traces(7, np.float64)
 
-def advance(
-    history: History,
-    records: Records,
-    groups: dict[str, Grouping],
-    facts: Arrays,
-    ease_of: Callable[[Array], Array],
-) -> tuple[dict[str, Arrays], History]:
-    """The memories that each answer met, and the history after the last.
+    def advance(
+        self,
+        records: Records,
+        student: Array,
+        groups: dict[str, Grouping],
+        facts: Arrays,
+    ) -> dict[str, Arrays]:
+        """Take in the students' next answers. Returns the memories that each answer met.
 
-    `facts` are about each answer's program. `ease_of` gives a typical student's log-odds, from
-    whether each answer is a further try at its problem.
-    """
-    met: dict[str, Arrays] = {}
-    after: History = {}
-    facts, after["previous"] = _with_plain_facts(facts, history["previous"], records)
-    for name, memory in MEMORIES.items():
-        keep, add = np.empty((2, memory.width, len(records)), np.float32)
-        for column, update in enumerate(memory.updates(facts)):
-            keep[column], add[column] = update
-        grouping = groups.get(name) or _whole(len(records))
-        rows, keys = grouping.question, grouping.keys(records.student)
-        before, after[name] = history[name].after(keys, keep.T[rows], add.T[rows])
-        met[name] = memory.read(grouping.mean(before))
-        # The broader memories draw on what the narrower ones have just told.
-        if name == "problem":
-            again = tried(met[name])
-            ease = ease_of(again)
-            surprise = 3 * (facts["right"] - 1 / (1 + np.exp(-ease)))
-            facts |= {"first tries": ~again, "retries": again & (met[name]["right"] == 0)}
-            facts |= {"ease": ease - 0.5, "surprise": surprise, "slope": surprise * (ease - 0.5)}
-        elif name == "skill":
-            facts["new skills"] = ~tried(met[name])
-            facts["switch"] = 2 * (met[name]["last number"] < facts["number"] - 1)
-    return met, after
+        `facts` are about each answer's program, and a typical student's prospects: the log-odds
+        that are "expected" from the counts, and the "typical" chance of the plain estimate.
+        """
+        met: dict[str, Arrays] = {}
+        facts = _with_simple_facts(facts, self._previous, records, student)
+        ease, typical = facts["expected"], facts["typical"]
+        surprise = 3 * (facts["right"] - 1 / (1 + np.exp(-ease)))
+        facts |= {"ease": ease - 0.5, "surprise": surprise, "slope": surprise * (ease - 0.5)}
+        facts |= {"residual": facts["right"] - typical, "information": typical * (1 - typical)}
+        for name, memory in MEMORIES.items():
+            keep, add = np.empty((2, memory.width, len(records)), np.float32)
+            for column, update in enumerate(memory.updates(facts)):
+                keep[column], add[column] = update
+            grouping = groups.get(name) or _whole(len(records))
+            rows, keys = grouping.question, grouping.keys(student)
+            before = self._traces[name].update(keys, keep.T[rows], add.T[rows])
+            met[name] = memory.read(grouping.mean(before))
+            # The broader memories draw on what the narrower ones have just told.
+            if name == "problem":
+                again = tried(met[name])
+                facts |= {"first tries": ~again, "retries": again & (met[name]["right"] == 0)}
+            elif name == "skill":
+                facts["new skills"] = ~tried(met[name])
+                facts["switch"] = 2 * (met[name]["last number"] < facts["number"] - 1)
+        return met
 
+    def recall(self, student: Array, groups: dict[str, Grouping]) -> dict[str, Arrays]:
+        """The memories that each question would meet as its student's next."""
+        groups = groups | {"student": _whole(len(student))}
+        return {
+            name: memory.read(groups[name].mean(self._traces[name].at(groups[name].keys(student))))
+            for name, memory in MEMORIES.items()
+        }
 
-def recall(history: History, groups: dict[str, Grouping], student: Array) -> dict[str, Arrays]:
-    """The memories that each question would meet as its student's next."""
-    groups = groups | {"student": _whole(len(student))}
-    return {
-        name: memory.read(groups[name].mean(history[name].at(groups[name].keys(student))))
-        for name, memory in MEMORIES.items()
-    }
-
-
-def apart(history: History, students: int) -> Iterator[History]:
-    """Each student's own, in which they are student 0."""
-    firsts = np.arange(students + 1) << GROUP_BITS
-    for parts in zip(*(traces.cut(firsts) for traces in history.values()), strict=True):
-        yield dict(zip(history, parts, strict=True))
-
-
-def joined(histories: Sequence[History]) -> History:
-    """The reverse of `apart`."""
-    firsts = np.arange(len(histories)) << GROUP_BITS
-    return {name: Traces.joined([h[name] for h in histories], firsts) for name in histories[0]}
+    def forget(self, student: int) -> None:
+        for traces in *self._traces.values(), self._previous:
+            traces.clear(*keys_of(student))
 
 
 def tried(memory: Arrays) -> Array:
@@ -182,7 +175,7 @@ def tried(memory: Arrays) -> Array:
 
 
 def describe(met: dict[str, Arrays], problem: Array, time: Array) -> Arrays:
-    """Those named after a problem, page or chapter are zero for an unknown problem."""
+    """Those named after a problem or its neighbours are zero for an unknown problem."""
     features = {}
     today, answers = _day(time), met["student"]["right"] + met["student"]["wrong"]
     for name, memory in met.items():
@@ -208,7 +201,7 @@ def describe(met: dict[str, Arrays], problem: Array, time: Array) -> Arrays:
     return features
 
 
-def _with_plain_facts(code: Arrays, previous: Traces, records: Records) -> tuple[Arrays, Traces]:
+def _with_simple_facts(code: Arrays, previous: Traces, records: Records, student: Array) -> Arrays:
     """What needs no more than the answer and the one before it. Zero stands for unknown."""
     right, problem = records.correct.astype(np.float32), records.questions.problem
     time, score, ones = (
@@ -218,7 +211,7 @@ def _with_plain_facts(code: Arrays, previous: Traces, records: Records) -> tuple
     )
     add = np.column_stack([ones, 1 - right, problem, time, score, code["size"], code["signature"]])
     keep = np.broadcast_to(np.arange(add.shape[1]) == 0, add.shape).astype(np.float64)
-    before, previous = previous.after(_whole(len(records)).keys(records.student), keep, add)
+    before = previous.update(_whole(len(records)).keys(student), keep, add)
     number, was_wrong, last_problem, last_time, last_score, last_size, last_signature = before.T
     again = (problem == last_problem) & (problem != UNSEEN)
     growth = np.sqrt(8 * np.abs(code["size"] - last_size))
@@ -238,7 +231,7 @@ def _with_plain_facts(code: Arrays, previous: Traces, records: Records) -> tuple
         "compiled": np.nan_to_num(2 * records.compiled - 1),
         "progress": again * 2 * (score - last_score),
         "edit": again * (code["signature"] > 0) * edit,
-    }, previous
+    }
 
 
 def _whole(count: int) -> Grouping:

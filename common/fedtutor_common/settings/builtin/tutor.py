@@ -7,6 +7,8 @@ from fedtutor_common.settings.models import ModelSpec, Options, PrivacyRecipe
 
 class TutorOptions(Options):
     hidden_size: int = Field(default=64, ge=1, le=2048)
+    memory_size: int = Field(default=32, ge=1, le=1024)
+    """The units of the recurrent part."""
     steps: int = Field(default=32, ge=1)
     """A site cuts an epoch into this many batches, of 256 to `batch_size` answers."""
 
@@ -14,6 +16,7 @@ class TutorOptions(Options):
 TUTOR = ModelSpec(
     name="tutor",
     implementation="fedtutor_client.models.tutor:Tutor",
+    version=2,
     options=TutorOptions,
     defaults={
         "rounds": 30,

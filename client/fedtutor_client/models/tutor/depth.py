@@ -1,0 +1,45 @@
+"""How far into a student's history the network was trained.
+
+Early in a term, no training student has many answers. The network knows nothing of what lies
+beyond, so there its correction fades on new problems, and the plain estimate is left.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.split import Role
+from fedtutor_client.models.tutor import features
+from fedtutor_client.statistics.contract import Statistic
+from fedtutor_common.aggregation.statistics import Table
+from fedtutor_common.protocol.arrays import Array, Arrays
+
+TABLE = "depth"
+EDGES = np.unique(np.rint(np.sqrt(2) ** np.arange(21)))
+"""Each band of depths begins at one of these numbers of earlier answers."""
+HALF_TRUSTED_ANSWERS = 1000
+"""The training answers at a depth or beyond, with which half of the correction counts there."""
+
+
+class Depth(Statistic):
+    """For each band of depths, the training students who reached it. It holds no outcome."""
+
+    def tables(self) -> dict[str, Table]:
+        return {TABLE: Table((len(EDGES), 1), student_column=0)}
+
+    def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
+        lengths = np.diff(cohort.records.starts)[cohort.roles == Role.TRAIN]
+        return {TABLE: (lengths > EDGES[:, None]).sum(1, np.float64, keepdims=True)}
+
+
+def trust(statistics: Mapping[str, Array], packed: Array) -> Array:
+    """[N] from 0 to 1. It is 1 where the depths were not counted."""
+    if TABLE not in statistics or not statistics[TABLE].any():
+        return np.ones(len(packed), np.float32)
+    each = statistics[TABLE][:, 0].clip(min=0) * np.gradient(EDGES)
+    answers = each[::-1].cumsum()[::-1]
+    columns = [features.names().index(f"student {kind}") for kind in ("right", "wrong")]
+    depth = np.expm1(packed[:, columns] * (2 / features.STEPS_PER_UNIT)).sum(1)
+    found: Array = np.interp(depth, EDGES, answers / (answers + HALF_TRUSTED_ANSWERS))
+    return found.astype(np.float32)

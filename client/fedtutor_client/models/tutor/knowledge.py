@@ -1,0 +1,68 @@
+"""What a school knows of each skill and problem: the federation's counts, plus its own."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fedtutor_client.models.tutor.counting import TABLES, Additions, Members, cell
+from fedtutor_client.models.tutor.difficulty import COLUMNS
+from fedtutor_client.models.tutor.groups import MOST_GROUPS, SPANS, Grouping, run_of
+from fedtutor_client.models.tutor.traces import Traces
+from fedtutor_common.protocol.arrays import Array, Arrays
+
+FROZEN = "frozen"
+"""Marks the statistics of a network from version 1, which was not trained for counts that move."""
+
+
+class Knowledge:
+    """Counts by cell.
+
+    Args:
+        prior: Tables of counts that hold none of the answers to come.
+    """
+
+    def __init__(self, prior: Mapping[str, Array]) -> None:
+        self.frozen = FROZEN in prior
+        self.hashed_groups = {
+            name: len(prior[name]) if name in prior else MOST_GROUPS
+            for name in ("situation", "code")
+        }
+        self.prior, self.own = Traces(COLUMNS), Traces(COLUMNS, np.float64)
+        for name, table in (_runs(prior) | dict(prior)).items():
+            if name in TABLES:
+                rows = np.flatnonzero(table.any(1))
+                self.prior.add(cell(name, rows), table[rows])
+
+    def now(self, groups: Mapping[str, Grouping]) -> Arrays:
+        """By table, the counts of each membership."""
+        members = Members.of(groups)
+        return members.by_table(self.prior.at(members.cell) + self.own.at(members.cell))
+
+    def learn(self, added: Additions, turn: Array) -> Array:
+        """Take in answers by their `turn`. Returns the [M, COLUMNS] counts just before each."""
+        members = added.members
+        order, counts = turn[members.question].argsort(kind="stable"), self.prior.at(members.cell)
+        if not self.frozen:
+            counts[order] += self.own.add(members.cell[order], added.counts[order])
+        return counts
+
+    def unlearn(self, cells: Array, counts: Array) -> None:
+        if not self.frozen:
+            self.own.add(cells, -counts)
+
+
+def without(totals: Mapping[str, Array], own: Mapping[str, Array]) -> Arrays:
+    """The other schools' part of the federation's `totals`. A row in which they have no student is
+    withheld or all noise, and becomes zero."""
+    others = {name: totals[name] - part for name, part in own.items()}
+    return dict(totals) | {name: rows * (rows[:, :1] > 0.5) for name, rows in others.items()}
+
+
+def _runs(prior: Mapping[str, Array]) -> Arrays:
+    """The tables of neighbouring problems, which are not shared since they follow from this."""
+    problems = prior.get("problem", np.zeros((1, COLUMNS)))
+    tables = {}
+    for name in SPANS:
+        run = run_of(np.arange(len(problems)), name)
+        tables[name] = np.add.reduceat(problems, np.flatnonzero(np.diff(run, prepend=-1)))
+    return tables

@@ -1,0 +1,115 @@
+"""A model as it is used: trained on the past, then asked about each later answer in turn."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+
+import numpy as np
+import pandas as pd
+
+from fedtutor.reporting.summary import MidTerm, Part
+from fedtutor.simulation.elo import elo_chances
+from fedtutor_client.data.records import codes
+from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
+from fedtutor_client.training.loop import Predictions
+from fedtutor_client.training.replaying import replay
+from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.metrics import measure, tally
+from fedtutor_common.protocol.modelfile import ModelFile
+
+WEEK_SECONDS = 7 * 86_400
+WEEKS = {"week 1": 1, "week 2": 2, "weeks 3 to 4": 4, "weeks 5 to 8": 8, "later weeks": np.inf}
+"""Each span of time since training, and the week with which it ends."""
+
+When = str | date
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The moment from which answers are predicted, in seconds since 1970."""
+
+    time: float
+
+    @classmethod
+    def at(cls, when: When, data: Mapping[str, Attempts]) -> "Cut":
+        """`when` is a date, or a share of the answers in time order, such as "40%"."""
+        untimed = [site for site, attempts in data.items() if "time" not in attempts.frame]
+        if untimed:
+            raise InputError(
+                f"--after needs the time of each answer, and {untimed[0]} has none; if a column "
+                "has it, add --column time=HEADER."
+            )
+        times = np.sort(pd.concat([each.frame["time"].dropna() for each in data.values()]))
+        cut = cls(_moment(str(when).strip(), times))
+        if not times[0] < cut.time <= times[-1]:
+            raise InputError(
+                f"--after {when} leaves no answers on one side; they run from {_day(times[0])} "
+                f"to {_day(times[-1])}."
+            )
+        return cut
+
+    def later(self, attempts: Attempts) -> Array:
+        """[N] An answer without a time goes with its student's answer before it."""
+        frame = attempts.frame
+        return (frame["time"] >= self.time).groupby(codes(frame, "student")).cummax().to_numpy()
+
+    def past(self, data: Mapping[str, Attempts]) -> dict[str, Attempts]:
+        """A site that begins later is left out."""
+        earlier = {site: ~self.later(attempts) for site, attempts in data.items()}
+        return {site: data[site].where(keep) for site, keep in earlier.items() if keep.any()}
+
+    def predictions(self, site: str, attempts: Attempts, model: ModelFile) -> Predictions:
+        return replay(model, site, attempts, self.later(attempts))
+
+    def report(self, data: Mapping[str, Attempts], scored: Mapping[str, Predictions]) -> MidTerm:
+        """The `scored` answers beside Elo, as a whole and in parts."""
+        past, frames = self.past(data), []
+        asked = {site: set(attempts.ids("problem")) for site, attempts in past.items()}
+        shared = {p for each in asked.values() for p in each if not p.startswith(LOCAL_PREFIX)}
+        for site, made in scored.items():
+            frame = data[site].frame.iloc[made.rows]
+            students = past[site].ids("student") if site in past else []
+            known = [*shared.union(asked.get(site, ())), np.nan]
+            columns = {
+                "model": made.chances,
+                "elo": elo_chances(data[site])[made.rows],
+                "correct": made.labels,
+                "new question": "problem" in frame and ~frame["problem"].isin(known).to_numpy(),
+                "new student": ~frame["student"].isin(students).to_numpy(),
+                "weeks": (frame["time"].to_numpy() - self.time) / WEEK_SECONDS,
+            }
+            frames.append(pd.DataFrame(columns))
+        answers = pd.concat(frames)
+        span = pd.cut(answers["weeks"], [0, *WEEKS.values()], right=False, labels=list(WEEKS))
+        chosen = {
+            "known questions": ~answers["new question"],
+            "new questions": answers["new question"],
+            "known students": ~answers["new student"],
+            "new students": answers["new student"],
+        } | {name: span == name for name in WEEKS}
+        parts = {name: _part(answers[keep]) for name, keep in chosen.items() if keep.any()}
+        return MidTerm(datetime.fromtimestamp(self.time, UTC), _part(answers).elo, parts)
+
+
+def _part(answers: pd.DataFrame) -> Part:
+    correct = answers["correct"].to_numpy()
+    return Part(*(measure(tally(answers[name].to_numpy(), correct)) for name in ("model", "elo")))
+
+
+def _moment(when: str, times: Array) -> float:
+    try:
+        if not when.endswith("%"):
+            moment = datetime.fromisoformat(when)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        if 0 < (share := float(when[:-1]) / 100) < 1:
+            return float(times[int(share * len(times))])
+    except ValueError:
+        pass
+    raise InputError(
+        f"--after takes a date such as 2026-10-31, or a share such as 40%; '{when}' is neither."
+    )
+
+
+def _day(time: float) -> date:
+    return datetime.fromtimestamp(time, UTC).date()

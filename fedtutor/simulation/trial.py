@@ -1,0 +1,62 @@
+"""One training on some sites, and what it predicts of the answers that it is tested on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from fedtutor.simulation.in_process import InProcess
+from fedtutor.simulation.midterm import Cut
+from fedtutor.simulation.training import Training, Watcher, in_process, train
+from fedtutor_client.data.split import Split
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.training.loop import Predictions
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.settings.run import RunSettings
+
+
+@dataclass(frozen=True)
+class Trial:
+    """It is tested on held-out students or, with a `cut`, on every answer from then on."""
+
+    data: Mapping[str, Attempts]
+    split: Split
+    cut: Cut | None
+    trained_on: Mapping[str, Attempts]
+    backend: InProcess
+    training: Training
+
+    @classmethod
+    def run(
+        cls,
+        data: Mapping[str, Attempts],
+        split: Split,
+        settings: RunSettings,
+        *,
+        cut: Cut | None = None,
+        curriculum: Catalogue | None = None,
+        watch: Watcher | None = None,
+        keep_rare: bool = False,
+    ) -> "Trial":
+        trained_on = cut.past(data) if cut else data
+        backend = in_process(trained_on, split)
+        training = train(backend, settings, curriculum=curriculum, watch=watch, keep_rare=keep_rare)
+        return cls(data, split, cut, trained_on, backend, training)
+
+    def predictions(self) -> dict[str, Predictions]:
+        """By site. Each learns from its own later answers only, as it would in a federation."""
+        if self.cut is None:
+            return self.backend.test_predictions()
+        return {
+            site: self.cut.predictions(site, attempts, self.own_model(site) or self.training.model)
+            for site, attempts in self.data.items()
+        }
+
+    def own_model(self, site: str) -> ModelFile | None:
+        return self.backend.sites[site].store.model if site in self.backend.sites else None
+
+    def shared_model(self) -> ModelFile:
+        """It says up to when its counts hold these sites' answers."""
+        frames = [attempts.frame for attempts in self.trained_on.values()]
+        until = max((frame["time"].max() for frame in frames if "time" in frame), default=0.0)
+        model = self.training.model
+        return replace(model, info=model.info.model_copy(update={"answers_until": float(until)}))
