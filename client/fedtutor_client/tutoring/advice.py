@@ -32,6 +32,8 @@ LONG_SITTING = 6
 UNFINISHED_FIRST = 2
 """Then comes a new skill, so that old business cannot keep a student from the course."""
 
+_NEEDIEST_FIRST = [Level.STRUGGLING, Level.PRACTISING, Level.TOO_LITTLE_EVIDENCE]
+
 
 class Standing:
     """Where one student stands now."""
@@ -76,7 +78,13 @@ class Standing:
                 chosen.setdefault(step.skill, step)
             if len(chosen) == count:
                 break
-        steps = list(chosen.values())
+        # Where every skill begun is such a one, the way out is back to the earliest.
+        steps = list(chosen.values()) or [
+            self._step(Move.PRACTISE, skill, self._evidence(skill))
+            for skill in sorted(
+                self._practice.keys() - {*tiring}, key=lambda s: (self._place(s), s)
+            )
+        ]
         if tiring:
             tries, name = self._practice[tiring[0]].sitting, self._course.name(tiring[0])
             if steps and steps[0].move != Move.PREREQUISITE:
@@ -87,13 +95,11 @@ class Standing:
         return steps[:count]
 
     def _candidates(self) -> Iterator[Step]:
-        def urgency(skill: str) -> tuple[bool, bool, int]:
+        def urgency(skill: str) -> tuple[bool, bool, int, int]:
+            is_due = self._is_stuck(skill) or self._mended(skill)
             is_current = self._practice[skill].last == self._progress.answers - 1
-            return (
-                not (self._is_stuck(skill) or self._mended(skill)),
-                not is_current,
-                self._place(skill),
-            )
+            level = _NEEDIEST_FIRST.index(self.mastery(skill).level)
+            return not is_due, not is_current, level, self._place(skill)
 
         done = set(filter(self._is_done, self._practice))
         unfinished = sorted((s for s in self._latest_first if s not in done), key=urgency)
@@ -159,7 +165,7 @@ class Standing:
         if mastery.level == Level.TOO_LITTLE_EVIDENCE:
             return f"{mastery.tally}, which is too little to tell."
         aim = "solving a usual exercise" if mastery.exercises else "getting a usual question right"
-        return f"{mastery.tally}, and now a {percent(mastery.chance)}% chance of {aim}."
+        return f"{mastery.tally}, and the chance of {aim} is {percent(mastery.chance)}%."
 
     def _gap(self, skill: str) -> Gap | None:
         """The weakest prerequisite; and if the student is stuck on that too, its own weakest."""

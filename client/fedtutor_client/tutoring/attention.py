@@ -187,7 +187,7 @@ def _slipping(efforts: pd.DataFrame) -> _Found:
     error = np.sqrt(sum(part["variance"] / part["size"] ** 2 for part in (early, late)))
     fell = (before - now >= SLIPPING_ERRORS * error) & (now <= -2 * LEAST_GAP)
     shares = early["right"] / early["size"]
-    fell &= (early["size"] >= LATEST_QUESTIONS) & (shares > late["right"] / late["size"])
+    fell &= (early["size"] >= LATEST_QUESTIONS) & (shares - late["right"] / late["size"] >= 0.2)
     for student, right, others, _, count in late[fell].itertuples():
         yield (
             student,

@@ -24,6 +24,8 @@ RUN_MEMORY = 0.7
 """Surprises that run one way suggest that the student has changed, so they add variance too."""
 LEARNING = 0.04
 """What a right answer adds to the log-odds of its skill, beyond what it shows."""
+SETTLING = 0.4
+"""With each answer on a skill, what the student later does on other skills moves it less."""
 RETRY_WEIGHT = 0.4
 """Another go straight after a wrong answer says less than a fresh question does."""
 INTERVAL = 1.2816
@@ -54,6 +56,16 @@ class _Part:
     has_right: bool = False
     run: float = 0.0
     """A fading sum of the surprises."""
+    anchor: float = 0.0
+    """The student's ability when `mean` was last changed."""
+
+    def beside(self, ability: float) -> float:
+        """The mean to add to the ability as it is now."""
+        settled = SETTLING * self.evidence
+        return self.mean - (ability - self.anchor) * settled / (1 + settled)
+
+
+_Gains = list[tuple[_Part, float]]
 
 
 class Estimate(NamedTuple):
@@ -67,7 +79,7 @@ class Estimate(NamedTuple):
 class Belief:
     _ability: _Part = field(default_factory=lambda: _Part(0.0, ABILITY))
     _skills: dict[str, _Part] = field(default_factory=dict)
-    _exercises: dict[int, list[tuple[_Part, float]]] = field(default_factory=dict)
+    _exercises: dict[int, _Gains] = field(default_factory=dict)
     """A program counts once, as solved or not. This is what solving each would add to each part."""
     _missed: int | None = None
     """The problem of the last answer, if that was wrong."""
@@ -77,10 +89,7 @@ class Belief:
         if ease is None:
             return
         if (gains := self._exercises.get(seen.item)) is not None:
-            for part, gain in gains:
-                part.mean += gain * seen.correct
-                part.evidence += RETRY_WEIGHT
-                part.has_right |= seen.correct
+            self._move(gains, seen.correct, RETRY_WEIGHT, seen.correct)
             if seen.correct:
                 gains.clear()
             return
@@ -92,7 +101,11 @@ class Belief:
 
     def chance(self, skills: Sequence[str], ease: float) -> float:
         """Of a right answer to a question on `skills`."""
-        parts = [self._skills[skill].mean for skill in skills if skill in self._skills]
+        parts = [
+            self._skills[skill].beside(self._ability.mean)
+            for skill in skills
+            if skill in self._skills
+        ]
         return _chance(self._ability.mean + sum(parts) / max(len(skills), 1) + ease)
 
     def estimate(self, skill: str, ease: float, *, is_problem: bool = False) -> Estimate:
@@ -100,7 +113,7 @@ class Belief:
         part = self._skills.get(skill) or _Part(0.0, SKILL)
         if is_problem and part.has_right:
             return Estimate(1.0, 1.0, 1.0, Level.MASTERED)
-        odds = self._ability.mean + part.mean + ease
+        odds = self._ability.mean + part.beside(self._ability.mean) + ease
         reach = INTERVAL * math.sqrt(self._ability.variance + part.variance)
         chance, low, high = _chance(odds), _chance(odds - reach), _chance(odds + reach)
         is_clear = part.evidence >= FEWEST_ANSWERS - 1 and level_of(low) == level_of(high)
@@ -109,16 +122,14 @@ class Belief:
             level = None
         return Estimate(chance, low, high, level or Level.TOO_LITTLE_EVIDENCE)
 
-    def _update(
-        self, skills: Sequence[str], correct: bool, ease: float, weight: float
-    ) -> list[tuple[_Part, float]]:
+    def _update(self, skills: Sequence[str], correct: bool, ease: float, weight: float) -> _Gains:
         """Returns how far each part moves for a unit of surprise."""
         ability, share = self._ability, 1 / max(len(skills), 1)
         odds, variance, parts = ability.mean + ease, ability.variance, []
         for skill in skills:
             if (part := self._skills.get(skill)) is None:
                 part = self._skills[skill] = _Part(0.0, SKILL)
-            odds += share * part.mean
+            odds += share * part.beside(ability.mean)
             variance += share * share * part.variance
             parts.append(part)
         chance = _chance(odds)
@@ -133,11 +144,17 @@ class Belief:
             part.variance += RUN_DRIFT * share * max(part.run * (correct - chance), 0.0)
             part.run = RUN_MEMORY * part.run + weight * (correct - chance)
             part.mean += LEARNING * share * weight * correct
+        self._move(gains, correct - chance, weight, correct)
+        return gains
+
+    def _move(self, gains: _Gains, surprise: float, weight: float, correct: bool) -> None:
+        """The first of `gains` is the ability's."""
+        ability, before = self._ability, self._ability.mean
         for part, gain in gains:
-            part.mean += gain * (correct - chance)
+            part.mean = (before if part is ability else part.beside(before)) + gain * surprise
+            part.anchor = ability.mean
             part.evidence += weight
             part.has_right |= correct
-        return gains
 
 
 def level_of(chance: float) -> Level:

@@ -120,6 +120,7 @@ def _family(old: list[Token], new: list[Token]) -> str | None:
         return "Fixed by removing or changing a comment"
     for members, what in (
         ({"<", "<=", ">", ">=", "==", "!=", "=", "!"}, "a comparison"),
+        ({"&&", "||", "and", "or"}, "how conditions are joined"),
         (_TYPES, "a type"),
         ({"{", "}"}, "braces"),
         ({"(", ")"}, "brackets"),

@@ -15,6 +15,8 @@ BROKEN_SHARE = 0.02
 TOO_HARD_SHARE = 0.1
 MISKEYED_ODDS = 0.3
 """Far above the true odds, since a missed key costs more than a second look at a sound one."""
+FULL_CLASS = 25
+"""With fewer students, a flag is more often luck, so it needs stronger evidence."""
 FREEDOM = 10
 SLOPES = np.array([0.15, 0.5, 0.8, 1.0, 1.2, 1.5, 2.0])
 """What a unit of ability adds to the log-odds of a sound question, each as likely as the others."""
@@ -91,5 +93,6 @@ def _miskeyed_log_odds(evidence: Evidence, judged: Array) -> Array:
         by_share = -(FREEDOM + 1) / 2 * np.log1p((ease - centre) ** 2 / (FREEDOM * spread))
         return np.asarray(logsumexp(by_slope, axis=0) + by_share)
 
+    odds = MISKEYED_ODDS * (students / FULL_CLASS).clip(0.1, 1) ** 2
     miskeyed = np.logaddexp(support(-centre, -SLOPES), support(wrong_choice, -0.8 * SLOPES))
-    return np.asarray(np.log(MISKEYED_ODDS / 2) + miskeyed - support(centre, SLOPES))
+    return np.asarray(np.log(odds / 2) + miskeyed - support(centre, SLOPES))

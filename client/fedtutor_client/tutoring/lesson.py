@@ -22,6 +22,7 @@ WEEK = 7 * DAY
 GO_OVER_BELOW = 0.6
 """The share right at first under which a question is worth the class's time."""
 SOLVED_ENOUGH = 0.85
+MANY_TRIES = 5
 FEWEST_WRONG = 3
 MOST_QUESTIONS = 6
 MOST_CHANGES = 12
@@ -79,14 +80,14 @@ class Lesson:
 
 
 def lesson(room: Classroom, assignment: str | None = None) -> Lesson:
-    """Of one assignment, or else of the week up to the class's latest answer.
+    """Of one assignment, or else of the latest week in which a quarter of the class worked.
 
     Without times, the period is the latest assignment, and without those all the work.
     """
     survey, work = room.survey, room.survey.work
     answers = work.among(work.answers, room.labels)
     answers = answers.assign(place=answers.groupby("student").cumcount())
-    now, previous = answers["time"].max(), None
+    now, previous = _latest_week_end(answers), None
     if assignment is None and pd.isna(now) and room.assignments:
         assignment = _latest(room)
     if assignment is not None:
@@ -97,8 +98,8 @@ def lesson(room: Classroom, assignment: str | None = None) -> Lesson:
     elif pd.isna(now):
         period, chosen = "All the work so far", answers
     else:
-        start, time = now // DAY * DAY + DAY - WEEK, answers["time"]
-        period, chosen = f"The week to {day(now)}", answers[time >= start]
+        start, time = now + DAY - WEEK, answers["time"]
+        period, chosen = f"The week to {day(now)}", answers[(time >= start) & (time < start + WEEK)]
         previous = _activity(answers[(time >= start - WEEK) & (time < start)])
     changes = _changes(room, chosen)
     quorum = max(FEWEST_WRONG, chosen["student"].nunique() / 4)
@@ -109,7 +110,8 @@ def lesson(room: Classroom, assignment: str | None = None) -> Lesson:
     share = chosen.groupby("item")["student"].nunique() / efforts["item"].value_counts()
     efforts = efforts[efforts["item"].isin(share.index[share >= 1 / 3])]
     questions = reports(survey, efforts, room.school.course.problem_name).values()
-    hard = sorted(filter(_needs_going_over, questions), key=lambda q: -q.students * (1 - q.success))
+    fewest = max(FEWEST_WRONG, chosen["student"].nunique() / 10)
+    hard = sorted((q for q in questions if _troubled(q) >= fewest), key=lambda q: -_troubled(q))
     skills = {each.skill for each in changes}
     left_out = {each.skill for each in whole_class}
     if assignment is not None:
@@ -127,6 +129,16 @@ def lesson(room: Classroom, assignment: str | None = None) -> Lesson:
     )
 
 
+def _latest_week_end(answers: pd.DataFrame) -> float:
+    """The start of its last day, or NaN. A few who work on after the others do not make a week."""
+    days = answers[["student"]].assign(day=answers["time"] // DAY * DAY).dropna().drop_duplicates()
+    ends, quorum = np.unique(days["day"])[::-1], days["student"].nunique() / 4
+    for end in ends:
+        if days["student"][days["day"].between(end - WEEK + DAY, end)].nunique() >= quorum:
+            return float(end)
+    return float(days["day"].max())
+
+
 def _latest(room: Classroom) -> str:
     """The last assignment that a fair part of the class has begun."""
     titles = np.array([item.assignment for item in room.survey.work.items], object)
@@ -138,10 +150,14 @@ def _activity(answers: pd.DataFrame) -> Activity:
     return Activity(answers["student"].nunique(), len(answers), int(answers["correct"].sum()))
 
 
-def _needs_going_over(question: QuestionReport) -> bool:
+def _troubled(question: QuestionReport) -> int:
+    """The students who had trouble with it, or none if it is not worth the class's time."""
+    if question.flags:
+        return 0
+    if question.is_program and question.tries >= MANY_TRIES:
+        return round(question.students * (1 - question.right))
     limit = SOLVED_ENOUGH if question.is_program else GO_OVER_BELOW
-    wrong = round(question.students * (1 - question.success))
-    return not question.flags and question.success < limit and wrong >= FEWEST_WRONG
+    return round(question.students * (1 - question.success)) * (question.success < limit)
 
 
 def _changes(room: Classroom, chosen: pd.DataFrame) -> list[Change]:

@@ -85,6 +85,7 @@ class Submission:
 class _Step:
     before: str
     after: str
+    compiles: bool
     edits: list[Edit] = field(default_factory=list)
 
 
@@ -157,7 +158,9 @@ class Exercise:
         start = max(reversed(failing), key=lambda each: each.score)
         if start.code and better.code:
             old, new = (edits.tokens(code, self.language) for code in (start.code, better.code))
-            step = _Step(start.code, better.code, [*edits.edits(old, new, self._shared)])
+            step = _Step(
+                start.code, better.code, better.compiled, [*edits.edits(old, new, self._shared)]
+            )
             for each in failing:
                 each.step = step
 
@@ -305,7 +308,14 @@ def _typical(members: list[Submission], title: str, own: set[str]) -> Submission
     def merit(each: Submission) -> tuple[object, ...]:
         found = each.step.edits if each.step else []
         shared = max((makers[edit.title] for edit in found), default=0)
-        return not found, len(found), -shared, each.student not in own, len(each.code or "")
+        return (
+            not found,
+            not (each.step and each.step.compiles),
+            len(found),
+            -shared,
+            each.student not in own,
+            len(each.code or ""),
+        )
 
     return min(members, key=merit)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fedtutor_client.tutoring.survey import Survey, course_order
-from fedtutor_client.tutoring.types import day, listing
+from fedtutor_client.tutoring.types import day, listing, titled
 
 DAY = 86_400
 FEWEST_CLASSMATES = 4
@@ -48,7 +48,7 @@ class Pace:
             return
         done, noun = _set_work(survey, efforts, size, name)
         done = done.reindex(last.index, fill_value=0.0)
-        counts = answers["student"].value_counts()
+        counts = efforts["student"].value_counts()
         usual_count, idle_before = counts.median(), _idle_before(answers, last, size)
         for student, shares in zip(done.index, done.to_numpy(), strict=True):
             missed = done.columns[shares == 0].tolist()
@@ -58,6 +58,7 @@ class Pace:
                 f"missed {len(missed)} of the {len(shares)} {noun}s that most of the class "
                 f"has begun ({listing(missed)})"
             )
+            is_behind = share < BEHIND_SHARE and counts[student] < usual_count
             has_less = share < 1 or counts[student] < BEHIND_SHARE * usual_count
             if last[student] < idle_before and has_less:
                 since = f"Has not answered since {day(last[student])}"
@@ -66,12 +67,12 @@ class Pace:
                 )
             elif np.isnan(last[student]) and noun == "assignment" and _ends_early(shares):
                 self.stopped[student] = f"Has {gaps}."
-            elif share < BEHIND_SHARE and missed:
+            elif is_behind and missed:
                 self.behind[student] = f"Has {gaps}."
-            elif share < BEHIND_SHARE:
+            elif is_behind:
                 self.behind[student] = (
-                    f"Has given {counts[student]} answers, "
-                    f"where half of the class has given {usual_count:.0f} or more."
+                    f"Has tried {counts[student]} questions, "
+                    f"where half of the class has tried {usual_count:.0f} or more."
                 )
 
 
@@ -85,7 +86,9 @@ def _set_work(
     items, used = survey.work.items, pd.unique(efforts["item"]).tolist()
     by_title = any(items[item].assignment for item in used)
     titles = {
-        item: items[item].assignment if by_title else next(map(name, survey.skills[item]), None)
+        item: _title(items[item].assignment)
+        if by_title
+        else next(map(name, survey.skills[item]), None)
         for item in used
     }
     unit, names = pd.factorize(efforts["item"].map(titles))
@@ -96,6 +99,10 @@ def _set_work(
     counts = counts[course_order(met, list(names))]
     done = (counts / (counts.median() / 2)).clip(upper=1).fillna(0)
     return done.rename(columns=dict(enumerate(names))), "assignment" if by_title else "skill"
+
+
+def _title(assignment: str | None) -> str | None:
+    return assignment and titled("Assignment", assignment)
 
 
 def _idle_before(answers: pd.DataFrame, last: "pd.Series[float]", size: int) -> float:

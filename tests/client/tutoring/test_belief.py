@@ -83,3 +83,10 @@ def test_the_interval_holds_the_true_chance_at_least_as_often_as_it_says():
         found = after(["01"[int(draw < truth)] for draw in rng.random(8)], ease=0)
         held.append(found.low <= truth <= found.high)
     assert 0.8 <= np.mean(held) < 0.98
+
+
+def test_a_skill_with_much_evidence_is_not_undone_by_failures_elsewhere():
+    made = Belief()
+    for item in range(20):
+        made.add(Observation(item, ("ab"[item // 10],), item < 9, True, True), 3.0)
+    assert [made.estimate(skill, 3.0).level for skill in "ab"] == [Level.MASTERED, Level.STRUGGLING]
