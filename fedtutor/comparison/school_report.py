@@ -58,7 +58,7 @@ class SchoolReport:
 
     def document(self) -> Document:
         return Document(
-            title=f"{self.school} and the shared model",
+            title=f"School report: {self.school}",
             origin=f"From this school's own records, on {day(self.made_at)}. {self.note}",
             summary=self._summary(),
             sections={
@@ -174,9 +174,8 @@ def _gain_in_words(row: Row | str) -> str:
     gain = row.estimates["gain"]
     assert gain.auc is not None and gain.interval
     low, high = gain.interval
-    size = (
-        f"{100 * gain.auc:+.1f} points, very likely between {100 * low:+.1f} and {100 * high:+.1f}"
-    )
+    span = f"very likely between {100 * low:+.1f} and {100 * high:+.1f}"
+    size = f"{100 * gain.auc:+.1f} points out of 100, {span}"
     if low <= 0 <= high:
         return (
             f"It is not clear that the shared model predicts better than the school's own ({size})."
@@ -207,7 +206,11 @@ def _what_left(left: WhatLeft) -> list[Block]:
         for name, meaning in _MEANINGS.items()
         if name in used
     ]
-    headings = [("What", ""), ("When", ""), ("Protection, and how many times", "")]
+    headings = [
+        ("What", "one message may hold several"),
+        ("When", ""),
+        ("Protection", "and how many times"),
+    ]
     return [
         said,
         Grid(headings, [[words, *_cells(sent)] for words, sent in kinds]),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fedtutor_common.protocol.fairness import GroupFigures
 from fedtutor_common.protocol.fairness_words import findings, group_cells
 
-_HEADINGS = "Group", "Students", "AUC", "Predicted less real, in points", "Missed by the list"
+_HEADINGS = "Group", "Students", "AUC", "Overrated by (points)", "Missed by the list"
 
 
 def group_lines(groups: Sequence[GroupFigures]) -> list[str]:

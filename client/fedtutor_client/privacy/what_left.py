@@ -13,12 +13,12 @@ KINDS = {
     "groups": "The same totals for each group of students",
     "common": "Marks that find the questions that schools have in common",
     "ids": "Codes of questions, and names of topics",
-    "own scores": "This school's own scores for the model, with the number of students",
+    "own scores": "This school's own score, and its number of test students",
     "assignments": "Names of assignments",
     "codes": "Status notes, such as “takes part”, “in use” or seconds of work",
     "other": "Keys for masking, and other technical messages",
 }
-_SUMS = {"train": "learning", "count": "counts", "census": "counts", "ids": "common"}
+_SUMS = {"count": "counts", "census": "counts", "ids": "common"}
 
 
 @dataclass
@@ -65,7 +65,11 @@ def what_left(entries: Iterable[Entry]) -> WhatLeft:
 
 
 def _contents(entry: Entry) -> Iterator[tuple[str, str]]:
-    if entry.kind == "part":
+    if entry.kind == "part" and entry.subject.startswith("train"):
+        # Short of a budget, the noise is on the scores that ride with an update, and not on it.
+        yield "learning", entry.protection.removesuffix(", shared noise")
+        yield "scores", entry.protection
+    elif entry.kind == "part":
         yield _SUMS.get(entry.subject.partition("-")[0], "scores"), entry.protection
         if "groups" in entry.tensors and entry.protection.startswith("masked"):
             yield "groups", entry.protection

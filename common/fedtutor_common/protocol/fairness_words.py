@@ -13,7 +13,7 @@ _HEADINGS = [
     ("Group", ""),
     ("Students", "in the test"),
     ("Ranking score", "higher is better"),
-    ("Expected less achieved", "in points; 0 is best"),
+    ("Overrated by", "points; 0 is best"),
     ("Struggling students missed", "lower is better"),
 ]
 RANKING_SCORE = (
@@ -24,8 +24,8 @@ RANKING_SCORE = (
 _FINDINGS = {
     ("auc", "lower"): "predicts less well",
     ("auc", "higher"): "predicts better",
-    ("overestimate", "lower"): "expects less, beside what students achieve,",
-    ("overestimate", "higher"): "expects more, beside what students achieve,",
+    ("overestimate", "lower"): "is more pessimistic",
+    ("overestimate", "higher"): "is more optimistic",
     ("missed", "lower"): "misses fewer struggling students",
     ("missed", "higher"): "misses more struggling students",
 }
@@ -47,11 +47,12 @@ def printed(groups: Sequence[GroupFigures]) -> list[Block]:
         " ".join(found[:FINDINGS_PRINTED]) + f" {more} more groups differ too." * (more > 0),
         Grid(_HEADINGS, [[group.name, *group_cells(group)] for group in shown]),
         f"There is no room here for {some_of(others)}; --json gives every group." * bool(others),
-        "The true figure very likely (95%) lies in the range in brackets. “Expected less achieved” "
-        "is above 0 where the model expects more right answers than a group gives, and below 0 "
-        "where it underrates the group. “Struggling students” ended in their school's bottom fifth "
-        "on later work, and were “missed” if the teacher's attention list would not have shown "
-        "them two fifths of the way through. The model is never told a student's group.",
+        "The true figure very likely (95%) lies in the range in brackets. A group is “overrated” "
+        "by 2 points if the model expects 62% of its answers to be right and 60% are; below 0, it "
+        "is underrated. “Struggling students” ended in their school's bottom fifth on later work. "
+        "They were “missed” if they would not have been on the teacher's attention list two fifths "
+        "of the way through. That list is kept short, so it misses many in every group. The model "
+        "is never told a student's group.",
     ]
 
 

@@ -10,6 +10,7 @@ from fedtutor_common.protocol.verdicts import Decision, Verdict
 from fedtutor_common.runtime.printing import Block, Document, Grid, Points, counted, day, some_of
 from fedtutor_server.jobs.history import ENDED, Run
 
+_FINAL, _FIRST = "This model, in its final test", "The same, on first tries only"
 _VERDICTS = {
     "better": "It did better than {rival}, by more than chance could explain.",
     "same": "It did as well as {rival}, as far as could be told.",
@@ -100,10 +101,12 @@ def _quality(run: Run, verdict: Verdict) -> list[Block]:
     scored = {
         "This model, as used": verdict.new,
         "The model before it, as used": verdict.earlier,
-        "This model, in its final test": result and result.test,
-        "The same, on first tries only": result and result.first_attempts,
+        _FINAL: result and result.test,
+        _FIRST: result and result.first_attempts,
         "A guess that is the same for all": result and result.constant,
     }
+    if len({each.predictions for each in (scored[_FINAL], scored[_FIRST]) if each}) < 2:
+        del scored[_FIRST]
     headings = [
         ("", ""),
         ("Answers", "in the test"),

@@ -96,7 +96,7 @@ def test_the_report_accounts_for_every_message_and_sends_none(hub, tmp_path):
         found = json.loads(command(folder, "site", "report", "--out", "r.html", "--json"))
         assert list(ledger.entries()) == entries
     assert (found["messages"], found["bytes"]) == (len(entries), sum(e.bytes for e in entries))
-    assert sum(found["left"]["learning"]["protections"].values()) == 3
+    assert found["left"]["learning"]["protections"] == {"masked": 3}
     assert found["left"]["groups"]["protections"] == {"masked, shared noise": 1}
     compared = json.loads(command(folder, "site", "compare", "--out", "compared", "--json"))
     assert found["gain"]["gain"]["auc"] == pytest.approx(compared["gain"]["test"]["auc"])
