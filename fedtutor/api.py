@@ -11,6 +11,7 @@ from fedtutor.reporting.progress import RoundDisplay
 from fedtutor.reporting.summary import Summary, median_seconds, note_on
 from fedtutor.simulation.evaluation import Evaluation, evaluate_after, evaluate_stored
 from fedtutor.simulation.folds import joined, pooled_result, splits
+from fedtutor.simulation.groups import summed_groups
 from fedtutor.simulation.midterm import Cut, When
 from fedtutor.simulation.outputs import make_room, save_models, save_predictions
 from fedtutor.simulation.preflight import require_fit
@@ -19,6 +20,7 @@ from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
+from fedtutor_client.training.groups import groups_in
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.settings.loading import load_settings
@@ -148,6 +150,7 @@ def simulate(job: _Job) -> Summary:
 
 def _simulate_once(job: _Job) -> Summary:
     settings, trainings, predictions, model_path = job.settings, [], [], None
+    groups, models = settings.groups or groups_in(job.data.values()), {}
     for number, roles in enumerate(splits(job.split, job.folds), start=1):
         title = f"Fold {number} of {job.folds}" if job.folds else settings.model
         title += f", seed {settings.seed}" if job.seeds else ""
@@ -161,20 +164,26 @@ def _simulate_once(job: _Job) -> Summary:
                 watch=display.step,
             )
         trainings.append(trial.training)
-        if job.folds or job.cut or job.out:
+        if job.folds or job.cut or job.out or groups:
             predictions.append(trial.predictions())
+        if groups and number == 1:
+            models = {site: trial.own_model(site) or trial.training.model for site in job.data}
         if job.out and number == 1:
             model_path = save_models(job.out, trial)
         del trial  # The next fold needs its memory.
     first = trainings[0]
-    if job.out:
+    result = (
+        pooled_result(first.result, job.data, predictions) if job.folds or job.cut else first.result
+    )
+    if job.out or groups:
         scored = {site: joined([fold[site] for fold in predictions]) for site in job.data}
+        figures = summed_groups(groups, ((job.data[s], scored[s], models[s]) for s in models))
+        result = result.model_copy(update={"groups": figures})
+    if job.out:
         save_predictions(job.out, job.data, scored)
     return Summary(
         settings=settings,
-        result=pooled_result(first.result, job.data, predictions)
-        if job.folds or job.cut
-        else first.result,
+        result=result,
         seconds_per_round=median_seconds([r for each in trainings for r in each.rounds]),
         secure_aggregation=False,
         model_path=model_path,

@@ -126,6 +126,7 @@ def evaluate(
 ) -> None:
     """Score a stored model on students whom it was not trained on."""
     from fedtutor import api
+    from fedtutor.reporting.groups import group_lines
     from fedtutor.reporting.progress import console, print_mid_term, scores_table
 
     scored = api.evaluate(
@@ -148,6 +149,8 @@ def evaluate(
         print_mid_term(scored.mid_term, scored.test)
     if scored.caution:
         out.print(scored.caution)
+    for line in group_lines(scored.groups):
+        out.print(line, markup=False)
     if scored.left_out:
         out.print(
             f"{scored.left_out:,} students were left out, as the model may have been trained on "

@@ -13,10 +13,12 @@ from fedtutor.reporting.summary import Summary, note_on, summarise
 from fedtutor_client.data import generate
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import POLICY_FILE, SiteHome
+from fedtutor_client.training.groups import groups_in
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.settings.plugins import MODELS
 from fedtutor_common.settings.run import RunSettings
+from fedtutor_server import monitoring
 
 MAX_SITES = 50
 """Each is a process with its own torch."""
@@ -47,6 +49,7 @@ def trained(
         out.print("One site has nobody to mask with, so secure aggregation is off; try --sites 3.")
         settings = settings.changed(secure_aggregation=False)
 
+    settings = settings.changed(groups=settings.groups or groups_in(data.values()))
     federation = LocalFederation(folder, data, **site_settings)
     consents = {  # Whoever runs a demo speaks for its schools too.
         "allow_unmasked = true\n": not settings.secure_aggregation,
@@ -76,9 +79,10 @@ def stay(federation: LocalFederation, site: SiteHome) -> None:
     """Serve one school's page beside the dashboard until Ctrl-C."""
     from fedtutor_client.web.service import serving
 
+    dashboard = monitoring.acting_link(federation.dashboard, federation.server.folder)
     with serving(site.folder, host="127.0.0.1", port=0) as link:
         console().print(
-            f"Dashboard: {federation.dashboard}\nTeacher's page at {site.name}: {link}\n"
+            f"Dashboard: {dashboard}\nTeacher's page at {site.name}: {link}\n"
             "Both stay up until you press Ctrl-C."
         )
         while True:

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from fedtutor.reporting.groups import group_lines
 from fedtutor.reporting.summary import MidTerm, Part, Summary
 from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_server.jobs.history import ENDED, Run
@@ -142,6 +143,8 @@ def print_summary(summary: Summary, *next_steps: str) -> None:
         out.print("Give --language java, python or c if the data does not name the right one.")
     if result.best_round == 0:
         out.print("No round beat the starting weights on validation data, so those were kept.")
+    for line in group_lines(result.groups):
+        out.print(Text(line))
     if summary.model_path:
         out.print(f"\nModel: {summary.model_path}")
     for step in next_steps:

@@ -7,9 +7,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fedtutor_common.protocol.fairness import groups_as_json
 from fedtutor_common.protocol.messages import Breakdown, Figure
 from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.settings.run import RunSettings
+from fedtutor_server.jobs.digest import Timing
 from fedtutor_server.jobs.history import Run
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.training.results import Result, Round
@@ -105,6 +107,7 @@ class Summary:
                     }
                     for site, report in result.sites.items()
                 },
+                "groups": groups_as_json(result.groups),
                 "rounds": result.rounds,
                 "best_round": result.best_round,
                 "programs": result.programs,
@@ -127,7 +130,7 @@ def summarise(store: RunStore, run: Run) -> Summary | None:
     return Summary(
         settings=run.settings,
         result=run.result,
-        seconds_per_round=median_seconds(store.rounds(run.id)),
+        seconds_per_round=median_seconds(store.digest(run.id).timings),
         secure_aggregation=run.settings.secure_aggregation,
         model_path=None if run.pruned else store.model_path(run.id),
         note=run.note,
@@ -156,7 +159,7 @@ def caution_on(test: Metrics | None, students: int | None) -> str:
     return f"Do not trust these figures: they rest on only {few}, and may be far off."
 
 
-def median_seconds(rounds: Sequence[Round]) -> float | None:
+def median_seconds(rounds: Sequence[Round | Timing]) -> float | None:
     return statistics.median(record.seconds for record in rounds) if rounds else None
 
 

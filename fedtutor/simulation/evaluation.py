@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedtutor.reporting.summary import MidTerm, caution_on, metrics_as_json, note_on
+from fedtutor.simulation.groups import summed_groups
 from fedtutor.simulation.in_process import tested
 from fedtutor.simulation.midterm import Cut
 from fedtutor.simulation.outputs import Simulated
@@ -16,10 +17,12 @@ from fedtutor_client.data.records import encode, site_in, warn_if_strange
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import restore
+from fedtutor_client.training.groups import groups_in
 from fedtutor_client.training.judging import judged_answers
 from fedtutor_client.training.loop import Predictions, predict
 from fedtutor_client.training.replaying import replay
 from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.fairness import GroupFigures, groups_as_json
 from fedtutor_common.protocol.metrics import Metrics, constant_guess, measure
 from fedtutor_common.protocol.modelfile import ModelFile
 
@@ -38,6 +41,7 @@ class Evaluation:
         students: How many students were scored.
         left_out: How many were not, since the model may have been trained on them.
         note: What a reader must know of the data, such as that it is generated.
+        groups: The figures of fairness, if the data has a column of groups.
         mid_term: With `after`, Elo beside the model.
     """
 
@@ -47,6 +51,7 @@ class Evaluation:
     students: int
     left_out: int
     note: str
+    groups: tuple[GroupFigures, ...]
     mid_term: MidTerm | None = None
 
     @property
@@ -58,7 +63,8 @@ class Evaluation:
         scores = {"test": metrics_as_json(self.test), "constant": metrics_as_json(self.constant)}
         fields = {name: value for name, value in vars(self).items() if name != "mid_term"}
         mid_term = self.mid_term.as_json() if self.mid_term else {}
-        return fields | scores | {"caution": self.caution} | mid_term
+        groups = groups_as_json(self.groups)
+        return fields | scores | {"caution": self.caution, "groups": groups} | mid_term
 
 
 @dataclass(frozen=True)
@@ -91,7 +97,9 @@ def evaluate_stored(
         )
     left_out = sum(len(part.attempts.ids("student")) for part in parts) - tested_students
     name = stored.info.settings.model
-    return Evaluation(name, test, constant, tested_students, left_out, note_on(data))
+    sites = ((part.attempts, scored[str(n)], part.model) for n, part in enumerate(parts))
+    groups = summed_groups(groups_in(data.values()), sites)
+    return Evaluation(name, test, constant, tested_students, left_out, note_on(data), groups)
 
 
 def evaluate_after(
@@ -108,13 +116,14 @@ def evaluate_after(
         everyone = (student for attempts in data.values() for student in attempts.ids("student"))
         trained = {student: role for student, role in roles if role == Role.TRAIN}
         split = Split(fixed=dict.fromkeys(everyone, Role.TEST) | trained)
-    scored, students, left_out = {}, 0, 0
+    scored, sites, students, left_out = {}, [], 0, 0
     for name, attempts in data.items():
         model = (simulated and simulated.own_model(name)) or stored
         site = model.info.site or site_in(stored.info.catalogue, attempts, name)
         later, student = cut.later(attempts), attempts.frame["student"]
         wanted = later & judged_answers(attempts, split) if saw_later else later
         scored[name] = replay(model, site, attempts, wanted)
+        sites.append((attempts, scored[name], model))
         students += student[wanted].nunique()
         left_out += student[later & ~wanted].nunique()
     total = tested(data, scored).arrays["tally"]
@@ -124,7 +133,8 @@ def evaluate_after(
             "The model may have been trained on every later answer; give a later --after."
         )
     name, mid_term = stored.info.settings.model, cut.report(data, scored)
-    return Evaluation(name, test, constant, students, left_out, note_on(data), mid_term)
+    groups = summed_groups(groups_in(data.values()), sites)
+    return Evaluation(name, test, constant, students, left_out, note_on(data), groups, mid_term)
 
 
 def predict_held_out(site: str, attempts: Attempts, stored: ModelFile, split: Split) -> Predictions:

@@ -1,7 +1,9 @@
 """A school's part of the table of fairness. Nothing else reads a student's group."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -9,10 +11,12 @@ import pandas as pd
 from fedtutor_client.data.records import NONE, codes
 from fedtutor_client.data.split import stable_hash
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.training.loop import Predictions
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.fairness import ROW_SIZE, group_row
 from fedtutor_common.protocol.modelfile import ModelFile
+
+if TYPE_CHECKING:  # It imports torch, which `groups_in` does not need.
+    from fedtutor_client.training.loop import Predictions
 
 MOST_GROUPS, LONGEST_NAME = 32, 64
 """What a run's settings take."""
@@ -33,13 +37,16 @@ def groups_in(data: Iterable[Attempts]) -> tuple[str, ...]:
         for name, students in _group_of_students(attempts).value_counts().items():
             sizes[spelt.setdefault(_key(str(name)), str(name))] += students
     names = [name for name, _ in sizes.most_common() if len(name) <= LONGEST_NAME]
+    if left_out := len(sizes) - len(names[:MOST_GROUPS]):
+        message = "%d groups are left out: only the %d largest with short names are compared."
+        logging.getLogger(__name__).warning(message, left_out, MOST_GROUPS)
     return tuple(sorted(names[:MOST_GROUPS]))
 
 
 def group_table(
     groups: Sequence[str],
     attempts: Attempts,
-    scored: Predictions,
+    scored: "Predictions",
     model: ModelFile,
     lister: Lister | None,
 ) -> Array:

@@ -42,7 +42,8 @@ class Estimate(Schema):
     high: float
     """With `low`, the 95% interval. It allows for chance and for the privacy noise."""
     noise: float
-    """How far the privacy noise alone may have moved `value`, 95 times in 100."""
+    """How far `value` may be from the exact figure for the same students, 95 times in 100. That is
+    the privacy noise and, for an AUC, the width of the bins."""
 
 
 class GroupFigures(Schema):
@@ -130,6 +131,8 @@ class _Reading:
     by_noise: float
     freedom: float = math.inf
     """The degrees of freedom behind `by_chance`."""
+    by_bins: float = 0
+    """Not a variance: how far the width of the bins may have moved the value."""
 
     @property
     def variance(self) -> float:
@@ -151,7 +154,7 @@ def _figures(
     for measure, mine in own.items():
         ends = mine.value + np.array([0, -mine.margin, mine.margin])
         value, low, high = ends.clip(*_RANGE[measure]).tolist()
-        noise = _quantile(ERROR_RATE, math.inf) * math.sqrt(mine.by_noise)
+        noise = _quantile(ERROR_RATE, math.inf) * math.sqrt(mine.by_noise) + mine.by_bins
         found[measure] = Estimate(value=value, low=low, high=high, noise=noise)
         if others := rest.get(measure):
             gap, variance = mine.value - others.value, mine.variance + others.variance
@@ -193,7 +196,9 @@ def _auc(row: Array, noise: float) -> _Reading:
     batched = _batch_variance(row, np.stack([-slope * centre[:, 0], slope]), noise)
     clustering = max(batched - float(slope**2 @ spread), 0)
     by_chance = float((weights * pull**2).sum()) + clustering
-    return _Reading(value, by_chance, noise**2 * float((pull**2).sum()), _freedom(row))
+    tied = max(float(shares[0] @ shares[1]), 0)  # Within a bin, pairs count as a coin toss.
+    by_noise = noise**2 * float((pull**2).sum())
+    return _Reading(value, by_chance, by_noise, _freedom(row), by_bins=tied / 10)
 
 
 def _overestimate(row: Array, noise: float) -> _Reading:

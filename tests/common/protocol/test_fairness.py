@@ -60,8 +60,8 @@ def test_the_total_of_ten_schools_agrees_with_fairlearn(noise):
         sensitive_features=made.group,
     ).by_group
     for row, name in enumerate(NAMES):
-        for measure, binning in ("auc", 0.002), ("overestimate", 1e-9), ("missed", 1e-9):
-            allowed = 1.5 * found[name][f"{measure}_noise"] + binning
+        for measure in fairness.MEASURES:
+            allowed = found[name][f"{measure}_noise"] + 1e-9
             assert found[name][measure] == pytest.approx(pooled[measure][row], abs=allowed)
 
 

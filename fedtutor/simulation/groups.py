@@ -1,0 +1,18 @@
+"""The figures of fairness where all the data is at hand. Like every score here, they are exact."""
+
+from collections.abc import Iterable, Sequence
+
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.training.groups import group_table
+from fedtutor_client.training.loop import Predictions
+from fedtutor_client.tutoring.listing import listed_by
+from fedtutor_common.protocol.fairness import GroupFigures, group_figures
+from fedtutor_common.protocol.modelfile import ModelFile
+
+
+def summed_groups(
+    names: Sequence[str], sites: Iterable[tuple[Attempts, Predictions, ModelFile]]
+) -> tuple[GroupFigures, ...]:
+    """Each site has its answers, its test predictions and the model that its teachers would get."""
+    tables = [group_table(names, *site, listed_by) for site in sites] if names else []
+    return group_figures(names, sum(tables[1:], tables[0])) if tables else ()
