@@ -18,7 +18,7 @@ from fedtutor_common.protocol.arrays import Array
 
 ONE_IN = 6
 HALF_LIFE_ANSWERS = 80
-LOW_ABILITY = -0.6
+LOW_ABILITY = -0.5
 """In log-odds. About a fifth of a school's students are below it."""
 ABILITY_CHANGE = 0.15
 """The variance of what a student's ability does in the rest of a term."""
@@ -43,18 +43,19 @@ class Concern(StrEnum):
     STUCK = "stuck"
 
 
-_RISKS = {Concern.FAILING: 0.0, Concern.STOPPED: 0.25, Concern.BEHIND: 0.05, Concern.STUCK: 0.15}
+_RISKS = {Concern.FAILING: 0.0, Concern.STOPPED: 0.1, Concern.BEHIND: 0.05, Concern.STUCK: 0.1}
 """The share of the remaining risk that each adds. Failing is in the student's ability already."""
-MISSED_RISK = 0.6
-"""What missing all of the set work adds besides."""
+KEPT_FOR_MISSED_WORK = 1 / 3
+"""Of the list's places. Missed work hardly foretells bad results, so by risk alone a good student
+who has stopped would never be listed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Attention:
     """One student of one class.
 
-    `risk`, from 0 to 1, is roughly the chance of being in the weakest fifth from here on, raised by
-    missed work. `reasons` has one sentence for each of `concerns`. `seen` is when a teacher marked
+    `risk`, from 0 to 1, is roughly the chance of being in the weakest fifth from here on.
+    `reasons` has one sentence for each of `concerns`. `seen` is when a teacher marked
     the student as seen, if that was in the last week.
     """
 
@@ -108,18 +109,20 @@ def attention(
             "Has not answered anything yet, though most of the class has."
         )
     risks, answered = _risks(survey, efforts), set(everything["student"].tolist())
-    ranked = []
+    ranked, missed = [], {}
     for student in students:
         own = number if (number := work.numbers.get(student, -1)) in answered else None
         safe = 1 - risks[-1 if own is None else own]
         for concern in found[own]:
             safe *= 1 - _RISKS[concern]
         if found[own].keys() & {Concern.STOPPED, Concern.BEHIND}:
-            safe *= 1 - MISSED_RISK * (1.0 if own is None else pace.missed.get(own, 0.0))
+            missed[student] = 1.0 if own is None else pace.missed.get(own, 0.0)
         ranked.append((float(1 - safe), student, found[own]))
     ranked.sort(key=lambda each: (-each[0], each[1]))
     most = max(1, round(len(students) / ONE_IN))
-    listed = set([student for _, student, concerns in ranked if concerns][:most])
+    by_risk = [student for _, student, concerns in ranked if concerns]
+    absent = sorted((s for s in by_risk if missed.get(s)), key=lambda student: -missed[student])
+    listed = set([*dict.fromkeys(absent[: round(KEPT_FOR_MISSED_WORK * most)] + by_risk)][:most])
     return [
         Attention(student, classroom, risk, student in listed, (*own.values(),), (*own,))
         for risk, student, own in ranked

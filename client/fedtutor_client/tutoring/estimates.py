@@ -20,6 +20,10 @@ So its cost for each answer does not depend on the size of the school."""
 QUICK_ANSWERS = 200_000
 REST_SECONDS = 60
 """A class's page has a new survey after any change; with more answers, at most this often."""
+INSTANT_ANSWERS = 10_000
+"""With more answers, no reader makes a survey once `tend` has been called."""
+TENDED_A_SECOND = 50_000
+"""`tend` waits a second for every so many answers, so surveys take a small share of a core."""
 
 
 class Estimates:
@@ -29,18 +33,28 @@ class Estimates:
         self._course, self._worklog = course, worklog
         self._survey: Survey | None = None
         self._changes, self._made_at = 0, 0.0
+        self._is_tended = False
         self._skills: list[tuple[str, ...]] = []
         self._expected = np.empty(0)
         self._observations: dict[tuple[object, ...], Observation] = {}
 
     @property
     def survey(self) -> Survey:
-        size = len(self._survey.work.answers) if self._survey else 0
-        changes = self._worklog.changes
-        if self._survey is None or changes - self._changes >= max(FEWEST_CHANGES, GROWTH * size):
-            self.adopt(self._maker()(), changes)
+        can_wait = self._is_tended and self._size() > INSTANT_ANSWERS
+        if not can_wait and self._is_outgrown():
+            self.adopt(self._maker()(), self._worklog.changes)
         assert self._survey
         return self._survey
+
+    def tend(self) -> tuple[Callable[[], Survey], int] | None:
+        """Like `due`, for a thread that asks every second, so that no reader waits for a survey."""
+        self._is_tended = True
+        if self._size() <= INSTANT_ANSWERS or not self._is_outgrown():
+            return None
+        if time.monotonic() < self._made_at + self._size() / TENDED_A_SECOND:
+            self._worklog.now()  # A little at a time, since readers wait for this part.
+            return None
+        return self._maker(), self._worklog.changes
 
     def due(self) -> tuple[Callable[[], Survey], int] | None:
         """How to make a newer survey, which needs no lock, and the number to `adopt` it with."""
@@ -91,6 +105,13 @@ class Estimates:
         skills = self._course.skills_of(*question)
         ease = self._ease(self.survey, self._worklog.item(question), skills)
         return pupil.belief.chance(skills, USUAL_EASE if ease is None else ease)
+
+    def _size(self) -> int:
+        return len(self._survey.work.answers) if self._survey else 0
+
+    def _is_outgrown(self) -> bool:
+        enough = max(FEWEST_CHANGES, GROWTH * self._size())
+        return self._survey is None or self._worklog.changes - self._changes >= enough
 
     def _ease(self, survey: Survey, item: int | None, skills: Sequence[str]) -> float | None:
         if item is not None and item < len(survey.eases):

@@ -56,7 +56,7 @@ class School(AbstractContextManager["School"]):
         name: The school's name in the federation.
 
     Example:
-        >>> with School.open("fedtutor-site/model.safetensors", "export.csv") as school:
+        >>> with School.open("model.safetensors", "export.csv") as school:  # doctest: +SKIP
         ...     school.record(Answer(id="e-1", student="4711", problem="area-03", correct=False))
         ...     print(school.recommend("4711")[0].reason)
     """
@@ -134,7 +134,7 @@ class School(AbstractContextManager["School"]):
         """Give a new mark to the student's answer with the id `answer`, recorded or exported.
 
         Example:
-            >>> school.correct_answer("4711", "e-1", score=1.0)
+            >>> school.correct_answer("4711", "e-1", score=1.0)  # doctest: +SKIP
         """
         self._revise(student, answer, Mark.checked({"correct": correct, "score": score}, "Mark"))
 
@@ -215,7 +215,7 @@ class School(AbstractContextManager["School"]):
         `classes` gives the students of each by its name, and is by default all of the school's.
 
         Example:
-            >>> [(each.student, each.reasons) for each in school.attention() if each.listed]
+            >>> [each.student for each in school.attention() if each.listed]  # doctest: +SKIP
         """
         classes = self.classes() if classes is None else classes
         survey, course, found = self.survey(), self.course, []
@@ -288,7 +288,7 @@ class School(AbstractContextManager["School"]):
         Their estimates are first brought up to date with all that their classmates have answered.
 
         Example:
-            >>> alerts = {s: school.alerts(s) for s in school.each(school.students())}
+            >>> [school.alerts(s) for s in school.each(school.students())]  # doctest: +SKIP
         """
         self.survey()
         for group in groups(students):
