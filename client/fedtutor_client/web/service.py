@@ -97,12 +97,23 @@ class _Follower:
                 if self._model.refresh() or export or lists or due:
                     due = False
                     self._take_up()
+                self._tend_survey()
                 self.school.keeper.keep_up(self.stop, POLL_SECONDS)
             except Exception as error:  # What is being served goes on being served.
                 due = isinstance(error, sqlite3.OperationalError | OSError)  # These may pass.
                 if not self.stop.is_set():
                     self._trouble = _logged(error, self._trouble)
                 self.stop.wait(POLL_SECONDS)
+
+    def _tend_survey(self) -> None:
+        """A large school's survey of its questions is made here, while readers use the last."""
+        with self.school.keeper.reading() as book:
+            due = (estimates := book.estimates).tend()
+        if due:
+            survey = due[0]()
+            _ = survey.order, survey.exercises  # Or the first reader would work them out.
+            with self.school.keeper.reading():
+                estimates.adopt(survey, due[1])
 
     def _read_model(self) -> ModelFile | None:
         """The server opens without it, and shows a waiting page while it loads."""
