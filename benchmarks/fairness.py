@@ -3,8 +3,8 @@
     python -m benchmarks.fairness DATA GROUP_COLUMN [--sites N] [--rounds N]
 
 A real runner and gates train under the default policy, with masks and noise, in one process. The
-coordinator's figures are set beside fairlearn's on the pooled predictions. The same predictions then
-get shuffled groups, with and without a bias planted in one group, under fresh noise each time.
+coordinator's figures are set beside fairlearn's on the pooled predictions. The same predictions
+then get shuffled groups, with and without a bias planted in one group, each time under fresh noise.
 """
 
 import argparse
