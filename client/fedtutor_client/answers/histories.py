@@ -11,8 +11,9 @@ from fedtutor_client.answers.rows import Entries, Label, Question, Recorded, Row
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR, Attempts
 from fedtutor_common.runtime.priority import giving_way
 
-ANSWERS_TOGETHER = 1000
-"""The most answers in one piece of news. Readers wait while one is taken in."""
+ANSWERS_TOGETHER = 260
+"""The most answers in one piece of news. Readers wait while one is taken in. It is just
+over the number that a live model lets wait, so that each piece costs about the same."""
 
 
 class News(NamedTuple):
