@@ -91,8 +91,7 @@ def main() -> None:
 
     sites = generate.schools(3, seed=given.seed).sites
     stored = train(in_process(sites), load_settings()).model
-    inferring = School(stored, sites["alder"])
-    told = School(stored, sites["alder"], Lists(curriculum=CURRICULUM))
+    inferring, told = Lists(), Lists(curriculum=CURRICULUM)
     trials = {
         "random practice": (told, at_random),
         "random, among the unmastered": (told, random_unmastered),
@@ -103,7 +102,8 @@ def main() -> None:
     names = [f"{given.seed}-{number}" for number in range(given.students)]
     print(f"Attempts to master all {len(SKILLS)} skills, for the same {len(names)} students:")
     baseline = None
-    for title, (school, policy) in trials.items():
+    for title, (lists, policy) in trials.items():
+        school = School(stored, sites["alder"], lists)  # It learns, so each policy has its own.
         attempts = [attempts_to_master(school, policy, name) for name in names]
         baseline = baseline or fmean(attempts)
         print(

@@ -4,7 +4,8 @@
 
 DATA is a folder with `forget_se`, `dbe_kt22`, `oulad` and `assist2009`. Each set is cut at 40% of
 its answers by time, or of each student's where it has no times, and a `School` is opened on the
-earlier part. With --train, a model is also trained on that part as three sites.
+earlier part. With --train, a model is also trained on that part as three sites, and set beside an
+untrained one.
 
 The constants in `fedtutor_client.tutoring` were chosen on `dbe_kt22`'s 2019 and 2022 cohorts, on
 ASSISTments, and within the first 40% of `forget_se` and of the other two cohorts.
@@ -23,6 +24,7 @@ from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data import read
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts
+from fedtutor_client.models.building import build
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Level
 from fedtutor_common.protocol.modelfile import ModelFile
@@ -138,10 +140,12 @@ def flags(attempts: Attempts) -> str:
     return f"{len(problems):,} questions; {'; '.join(found)}"
 
 
-def trained(attempts: Attempts) -> ModelFile:
+def trained_and_not(attempts: Attempts) -> dict[str, ModelFile]:
     site = attempts.frame["student"].cat.codes.to_numpy() % 3
     sites = {f"site-{number}": attempts.where(site == number) for number in range(3)}
-    return train(in_process(sites), load_settings()).model
+    stored = train(in_process(sites), load_settings()).model
+    fresh = build(stored.info.settings, stored.info.catalogue).arrays()
+    return {"trained": stored, "untrained": ModelFile(stored.info, fresh)}
 
 
 def main() -> None:
@@ -153,7 +157,7 @@ def main() -> None:
     for name, attempts in sets(given.data):
         print(name)
         earlier = attempts.where(is_early(attempts.frame).to_numpy())
-        models = {"no model": None} | ({"trained": trained(earlier)} if given.train else {})
+        models = {"no model": None} | (trained_and_not(earlier) if given.train else {})
         for title, model in models.items():
             with School(model, earlier) as school:
                 for measure in attention, levels:

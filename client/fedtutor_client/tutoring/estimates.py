@@ -17,6 +17,8 @@ FEWEST_CHANGES = 50
 GROWTH = 0.02
 """The survey is made again when the answers have grown by this share, and by `FEWEST_CHANGES`.
 So its cost for each answer does not depend on the size of the school."""
+LONG_HISTORY = 600
+"""A student with more answers moves to a newer survey only when their class is looked at."""
 QUICK_ANSWERS = 200_000
 REST_SECONDS = 60
 """A class's page has a new survey after any change; with more answers, at most this often."""
@@ -85,7 +87,8 @@ class Estimates:
         pupil did. While they work their scale holds still, so only their own answers move it.
         """
         survey, waited = self.survey, self._worklog.changes - pupil.answered_at
-        may_move = afresh or waited >= FEWEST_CHANGES or pupil.usual is None
+        is_idle = waited >= FEWEST_CHANGES and len(pupil.observations) <= LONG_HISTORY
+        may_move = afresh or is_idle or pupil.usual is None
         if may_move and pupil.usual is not survey.usual:
             pupil.belief, pupil.believed, pupil.usual = Belief(), 0, survey.usual
         for seen in pupil.observations[pupil.believed :]:
