@@ -14,7 +14,7 @@ from fedtutor.simulation.folds import joined, pooled_result, splits
 from fedtutor.simulation.groups import summed_groups
 from fedtutor.simulation.midterm import Cut, When
 from fedtutor.simulation.outputs import make_room, save_models, save_predictions
-from fedtutor.simulation.preflight import require_fit
+from fedtutor.simulation.preflight import require_fit, require_private_fit
 from fedtutor.simulation.trial import Trial
 from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.data.options import ReadOptions
@@ -47,6 +47,7 @@ class _Job:
     curriculum: Catalogue | None
     out: Path | None
     progress: bool
+    epsilon: float | None
 
 
 def _read_job(
@@ -57,6 +58,7 @@ def _read_job(
     folds: int | None = None,
     seeds: int | None = None,
     after: When | None = None,
+    epsilon: float | None = None,
     read: Mapping[str, Any] | None = None,
     curriculum: File | None = None,
     config: File | None = None,
@@ -70,6 +72,8 @@ def _read_job(
     if after and folds:
         raise InputError("--after tests on every later answer, so it cannot go with --folds.")
     checked = load_settings(Path(config) if config else None, **settings)
+    if epsilon is not None:
+        require_private_fit(checked, epsilon)
     catalogue = Catalogue.from_toml(Path(curriculum)) if curriculum else None
     tables, roles = _read_sites(data, sites, site_column, split, read)
     require_fit(checked, tables, roles)
@@ -77,7 +81,16 @@ def _read_job(
     if out:
         make_room(Path(out), force=force)
     return _Job(
-        tables, checked, roles, folds, cut, seeds, catalogue, Path(out) if out else None, progress
+        tables,
+        checked,
+        roles,
+        folds,
+        cut,
+        seeds,
+        catalogue,
+        Path(out) if out else None,
+        progress,
+        epsilon,
     )
 
 
@@ -125,6 +138,8 @@ def simulate(job: _Job) -> Summary:
         seeds: Repeat the run with this many seeds, counting up from `seed`.
         after: Train on the answers before this date, or this share of them such as "40%", and
             predict each later one as a live school would.
+        epsilon: Give every site this privacy budget for the run, with shared noise. The figures
+            are then of each site's own model.
         read: How to read the exports, such as `{"columns": {"student": "Pupil"}}`.
         curriculum: A TOML file of skills, prerequisites and problems.
         config: A TOML file of settings.
@@ -162,6 +177,7 @@ def _simulate_once(job: _Job) -> Summary:
                 cut=job.cut,
                 curriculum=job.curriculum,
                 watch=display.step,
+                epsilon=job.epsilon,
             )
         trainings.append(trial.training)
         if job.folds or job.cut or job.out or groups:
@@ -188,6 +204,7 @@ def _simulate_once(job: _Job) -> Summary:
         secure_aggregation=False,
         model_path=model_path,
         note=note_on(job.data),
+        epsilon=job.epsilon,
         mid_term=job.cut.report(job.data, predictions[0]) if job.cut else None,
     )
 

@@ -24,6 +24,7 @@ class Experiment:
     split: options.Split = None
     folds: options.Folds = None
     after: options.After = None
+    epsilon: options.Epsilon = None
     out: options.Out = None
     force: options.Force = False
 

@@ -46,6 +46,9 @@ Sites = Annotated[int | None, typer.Option(help="Cut one file into N sites, by s
 SiteColumn = Annotated[str | None, typer.Option(help="Cut one file into sites by this column.")]
 Split = Annotated[Path | None, typer.Option(help="A CSV of each student's split and site.")]
 Folds = Annotated[int | None, typer.Option(min=2, help="Cross-validate by student in K folds.")]
+Epsilon = Annotated[
+    float | None, typer.Option(help="Give every site this privacy budget, with shared noise.")
+]
 After = Annotated[
     str | None,
     typer.Option(

@@ -12,6 +12,7 @@ from fedtutor.simulation.evaluation import predict_held_out
 from fedtutor.simulation.folds import splits
 from fedtutor.simulation.midterm import Cut
 from fedtutor.simulation.outputs import save_models
+from fedtutor.simulation.protected import all_ids
 from fedtutor.simulation.trial import Trial
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.data.split import Split
@@ -35,6 +36,7 @@ def compare_sites(
     curriculum: Catalogue | None = None,
     out: Path | None = None,
     progress: bool = False,
+    epsilon: float | None = None,
 ) -> Comparison:
     """With `out`, the plot, the figures and the first fold's federated model are saved there."""
     if len(data) < 2:
@@ -45,7 +47,7 @@ def compare_sites(
     roles = splits(split, folds)
     if out:
         out.mkdir(parents=True, exist_ok=True)  # Fail now, not after training.
-    alone, federated, pooled = Arm(), Arm(), Arm()
+    alone, federated, pooled = Arm(), Arm(epsilon=epsilon), Arm()
     for number, fold in enumerate(roles, start=1):
 
         def say(doing: str, number: int = number) -> None:
@@ -53,13 +55,13 @@ def compare_sites(
                 console(stderr=True).print(f"Fold {number} of {folds}: " * bool(folds) + doing)
 
         say(f"training the federation of {len(data)} sites")
-        trial = Trial.run(data, fold, settings, cut=cut, curriculum=curriculum)
+        trial = Trial.run(data, fold, settings, cut=cut, curriculum=curriculum, epsilon=epsilon)
         federated.add(trial.training, trial.predictions())
         if out and number == 1:
             federated.path = save_models(out, trial)
         del trial  # The other arms need its memory.
         say("training on the pooled data")
-        catalogue = federated.trainings[0].model.info.catalogue
+        catalogue = curriculum or all_ids(cut.past(data) if cut else data)
         pooled.add(*arms.pooled(data, settings, fold, catalogue, cut))
         for site, attempts in data.items():
             say(f"training {site} alone")

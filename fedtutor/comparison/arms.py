@@ -45,6 +45,7 @@ class Arm:
     scored: list[Scored] = field(default_factory=list)
     stored: ModelFile | None = None
     path: Path | None = None
+    epsilon: float | None = None
 
     def add(self, training: Training | None, scored: Scored) -> None:
         self.trainings += [training] if training else []
@@ -75,7 +76,9 @@ class Arm:
         )
         seconds = median_seconds([record for each in self.trainings for record in each.rounds])
         masked = self.stored is not None and info.settings.secure_aggregation
-        return Summary(info.settings, result, seconds, masked, self.path, note_on(data))
+        return Summary(
+            info.settings, result, seconds, masked, self.path, note_on(data), epsilon=self.epsilon
+        )
 
 
 def alone(

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fedtutor.comparison.intervals import Estimate, Estimates, Row
-from fedtutor.reporting.progress import MOST_SITES_SHOWN, console, print_mid_term
+from fedtutor.reporting.progress import MOST_SITES_SHOWN, console, print_mid_term, private_at
 from fedtutor.reporting.summary import MidTerm, Summary
 from fedtutor_common.runtime.files import write_atomically
 
@@ -29,7 +29,7 @@ class Comparison:
 
     def as_json(self) -> dict[str, Any]:
         """Each arm as for `simulate`, with intervals; and the `gain` of federated over alone."""
-        each, report = self.estimates, {}
+        each, report = self.estimates, dict[str, Any]()
         for name in (*self.arms, "gain"):
             part = self.arms[name].as_json() if name in self.arms else {"test": {}, "sites": {}}
             part["test"] |= _as_json(each.overall.estimates[name])
@@ -41,6 +41,7 @@ class Comparison:
             report[name] = part
         plot = str(self.plot_path.resolve()) if self.plot_path else None
         report |= self.mid_term.as_json() if self.mid_term else {}
+        report["epsilon"] = self.arms["federated"].epsilon
         return report | {"students_dropped": self.students_dropped, "plot_path": plot}
 
     def rows(self) -> list[tuple[str, Row]]:
@@ -81,6 +82,8 @@ class Comparison:
         out.print(f"\n{self._title}", style="bold")
         out.print(table)
         out.print("Gain is federated less alone. Where its interval spans zero, it may be chance.")
+        if epsilon := self.arms["federated"].epsilon:
+            out.print(private_at(epsilon))
         if self.estimates.smaller_sites:
             out.print("The smaller sites are all but the one with the most students.")
         if not all(row.estimates["gain"].interval for _, row in self.rows()):

@@ -119,6 +119,8 @@ def print_summary(summary: Summary, *next_steps: str) -> None:
     )
     if summary.note:
         out.print(summary.note)
+    if summary.epsilon:
+        out.print(private_at(summary.epsilon))
     table = scores_table({"All sites": result.test, "Constant guess": result.constant})
     sites = result.sites if len(result.sites) <= MOST_SITES_SHOWN else {}
     figures = {site: report.quality.all_attempts for site, report in sites.items()}
@@ -141,6 +143,8 @@ def print_summary(summary: Summary, *next_steps: str) -> None:
         out.print(f"{result.unparsed_programs:,} of {result.programs:,} programs did not parse.")
     if 0 < result.programs == result.unparsed_programs:
         out.print("Give --language java, python or c if the data does not name the right one.")
+    if result.test is None and settings.noised:
+        out.print("There is no score where schools have budgets, or test under about 600 answers.")
     if result.best_round == 0:
         out.print("No round beat the starting weights on validation data, so those were kept.")
     for line in group_lines(result.groups):
@@ -149,6 +153,13 @@ def print_summary(summary: Summary, *next_steps: str) -> None:
         out.print(f"\nModel: {summary.model_path}")
     for step in next_steps:
         out.print(step)
+
+
+def private_at(epsilon: float) -> str:
+    return (
+        f"Every site is private at epsilon {epsilon:g}, with shared noise, and is scored with its "
+        "own model."
+    )
 
 
 def print_mid_term(mid_term: MidTerm, test: Metrics | None, *, name: str = "Model") -> None:

@@ -67,6 +67,7 @@ class Summary:
         note: What a reader must know of the data, such as that it is generated.
         seeds: With several seeds, each one's test figures. All else is of the first seed.
         mid_term: With `after`, Elo beside the model. The test data is then every later answer.
+        epsilon: The privacy budget that a simulation gave every site, if any.
     """
 
     settings: RunSettings
@@ -77,6 +78,7 @@ class Summary:
     note: str = ""
     seeds: Mapping[int, Metrics | None] = field(default_factory=dict)
     mid_term: MidTerm | None = None
+    epsilon: float | None = None
 
     @property
     def caution(self) -> str:
@@ -114,6 +116,7 @@ class Summary:
                 "unparsed_programs": result.unparsed_programs,
                 "seconds_per_round": self.seconds_per_round,
                 "secure_aggregation": self.secure_aggregation,
+                "epsilon": self.epsilon,
                 "model_path": str(self.model_path.resolve()) if self.model_path else None,
                 "note": self.note,
                 "caution": self.caution,

@@ -34,7 +34,7 @@ def save_models(folder: Path, trial: Trial) -> Path:
     trial.shared_model().save(folder / MODEL_FILE)
     for name in trial.data:
         own, path = trial.own_model(name), _own_model(folder, name)
-        if own and (trial.cut or own.info.students or own.info.settings.personalize != "none"):
+        if own and (trial.cut or _differs(own, trial.training.model)):
             own.save(path)
         else:
             path.unlink(missing_ok=True)  # An earlier simulation's must not pass for this one's.
@@ -86,6 +86,11 @@ class Simulated:
     def own_model(self, site: str) -> ModelFile | None:
         path = _own_model(self.folder, site)
         return ModelFile.load(path) if site in self.roles and path.is_file() else None
+
+
+def _differs(own: ModelFile, shared: ModelFile) -> bool:
+    personal = bool(own.info.students) or own.info.settings.personalize != "none"
+    return personal or own.info.catalogue != shared.info.catalogue
 
 
 def _own_model(folder: Path, site: str) -> Path:

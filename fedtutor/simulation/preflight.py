@@ -4,7 +4,8 @@ import logging
 from collections.abc import Sized
 
 from fedtutor_client.data.split import Split
-from fedtutor_common.errors import InputError
+from fedtutor_client.privacy.policy import Privacy, require_private
+from fedtutor_common.errors import InputError, SiteError
 from fedtutor_common.settings.plugins import MODELS
 from fedtutor_common.settings.run import RunSettings
 
@@ -19,3 +20,14 @@ def require_fit(settings: RunSettings, sites: Sized, split: Split) -> None:
             "%s holds out (student, skill) pairs, so the roles in --split are not used.",
             settings.model,
         )
+
+
+def require_private_fit(settings: RunSettings, epsilon: float) -> None:
+    """Refuse what a school with this budget would."""
+    Privacy.checked({"epsilon": epsilon}, "--epsilon")
+    if not settings.secure_aggregation:
+        raise InputError("--epsilon shares the noise, which needs secure_aggregation.")
+    try:
+        require_private(settings)
+    except SiteError as error:
+        raise InputError(f"--epsilon: {error}") from None

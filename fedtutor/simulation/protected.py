@@ -7,6 +7,7 @@ from dataclasses import replace
 from fedtutor.simulation.batched import Batched
 from fedtutor.simulation.in_process import tested
 from fedtutor.simulation.training import MANY_SITES, best_device
+from fedtutor_client.data.records import declare
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import build
@@ -18,6 +19,7 @@ from fedtutor_client.statistics.contract import tables_of
 from fedtutor_client.training.learner import Contribution
 from fedtutor_common.aggregation.noise import Sharing
 from fedtutor_common.aggregation.session import fewest_members
+from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import (
     Census,
     Count,
@@ -56,15 +58,9 @@ class Protected(Batched):
         if epsilon is not None:
             from fedtutor_client.privacy.budget import Budget
 
-            limits = Privacy.checked({"epsilon": epsilon, "shared_noise": True}, "--epsilon")
+            limits = Privacy(epsilon=epsilon, shared_noise=True)
             for protection in self._protections.values():
                 protection.spend_from(Budget(Ledger(None), limits))
-
-    @property
-    def epsilon_spent(self) -> float | None:
-        """The most that any site has."""
-        budgets = [each.budget for each in self._protections.values() if each.budget]
-        return max((budget.spent() for budget in budgets), default=None)
 
     def declare(
         self, sites: Sequence[str], request: Declare, *, quorum: int
@@ -75,7 +71,7 @@ class Protected(Batched):
     def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
         if isinstance(task, Finish):
             total = super().add_up(sites, setup, task, quorum=quorum)
-            return tested(self._data, self.test_predictions()) if self._is_private else total
+            return self._tested_here() if self._is_private else total
         sharing = _sharing(sites, task, quorum)
         variance = len(sites) * sharing.share() if setup.settings.noised else 0
         if not self.stacks(setup, task):
@@ -96,6 +92,19 @@ class Protected(Batched):
     def stacks(self, setup: Setup, task: Task) -> bool:
         many = len(self.sites) >= MANY_SITES and not self._is_private
         return many and not isinstance(task, Sift) and super().stacks(setup, task)
+
+    def _tested_here(self) -> Total:
+        """Private sites send no score, so their own models are scored in their place."""
+        total, reports = tested(self._data, self.test_predictions()), {}
+        for site, report in total.reports.items():
+            budget = self._protections[site].budget
+            spent = {"epsilon_spent": budget and budget.spent(), "personalised": None}
+            reports[site] = report.model_copy(update=spent)
+        return replace(total, reports=reports)
+
+
+def all_ids(data: Mapping[str, Attempts]) -> Catalogue:
+    return Catalogue.union(declare(attempts, site) for site, attempts in sorted(data.items()))
 
 
 def _sharing(sites: Sequence[str], task: Task, quorum: int) -> Sharing:

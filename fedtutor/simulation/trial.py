@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from fedtutor.simulation.in_process import InProcess
 from fedtutor.simulation.midterm import Cut
+from fedtutor.simulation.protected import Protected, all_ids
 from fedtutor.simulation.training import Training, Watcher, in_process, train
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
@@ -36,9 +37,17 @@ class Trial:
         curriculum: Catalogue | None = None,
         watch: Watcher | None = None,
         keep_rare: bool = False,
+        epsilon: float | None = None,
     ) -> "Trial":
+        """One site shares nothing, so only two or more are protected."""
         trained_on = cut.past(data) if cut else data
-        backend = in_process(trained_on, split)
+        if len(trained_on) > 1 or epsilon:
+            secrets = {site: f"{settings.seed} {site}".encode() for site in trained_on}
+            backend: InProcess = Protected(trained_on, split, secrets, epsilon=epsilon)
+        else:
+            backend = in_process(trained_on, split)
+        if epsilon:  # Private sites name no ids, so all of theirs stand for a public curriculum.
+            curriculum = curriculum or all_ids(trained_on)
         training = train(backend, settings, curriculum=curriculum, watch=watch, keep_rare=keep_rare)
         return cls(data, split, cut, trained_on, backend, training)
 

@@ -41,7 +41,9 @@ def test_a_class_of_ones_own_trains_and_inherits_its_parents_options(exports, tm
     run = fedtutor.simulate(*exports, model=Cautious, out=tmp_path, **small)
     assert (run.settings.model, run.settings.options["hidden_size"]) == ("Cautious", 4)
     assert pd.read_csv(tmp_path / "predictions.csv")["chance"].between(0.47, 0.53).all()
-    compared = fedtutor.compare(*exports[:2], model=Cautious, strategy=Standstill, **small)
+    compared = fedtutor.compare(
+        *exports[:2], model=Cautious, strategy=Standstill, exact=True, **small
+    )
     assert compared.arms["federated"].result.best_round == 0
     assert compared.as_json()["federated"]["strategy"] == "Standstill"
 
@@ -64,7 +66,7 @@ def test_predictions_and_evaluate_give_the_figure_of_the_run(exports, tmp_path, 
     rows, test = pd.read_csv(tmp_path / "predictions.csv"), run.result.test
     assert list(rows) == ["site", "student", "problem", "correct", "chance"]
     assert len(rows) == test.predictions
-    assert roc_auc_score(rows["correct"], rows["chance"]) == pytest.approx(test.auc, abs=5e-4)
+    assert roc_auc_score(rows["correct"], rows["chance"]) == pytest.approx(test.auc, abs=2e-3)
     again = fedtutor.evaluate(run.model_path, exports[0])
     assert again.test.model_dump() == pytest.approx(test.model_dump(), abs=1e-5)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedtutor_client.data.records import Records
 from fedtutor_client.data.split import Split
-from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.arrays import Array, Arrays
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Cohort:
     """A folder for work that later runs can use again."""
     isolated: bool = False
     """Whether a student's examples must depend on no other student here, as under DP-SGD."""
+    bounded_part: Arrays | None = None
+    """Under differential privacy, what the site added to the totals, before its noise."""
 
     @cached_property
     def roles(self) -> Array:

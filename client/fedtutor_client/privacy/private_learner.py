@@ -9,6 +9,7 @@ With shared noise, the school adds only its part of the noise, and the masked su
 
 import logging
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -16,13 +17,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.split import Role
+from fedtutor_client.data.table import Attempts
 from fedtutor_client.privacy.budget import Budget, Plan, Work
-from fedtutor_client.statistics.contract import in_stage
+from fedtutor_client.statistics.contract import in_stage, tables_of
 from fedtutor_client.training.learner import Contribution, Learner
 from fedtutor_common.aggregation import noise
+from fedtutor_common.aggregation.statistics import Bound
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array, size_of, unflatten, zeros
+from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import Compare, Count, Finish, SiteReport, Train, Validate
 from fedtutor_common.settings.plugins import strategy_for
 
@@ -37,35 +42,26 @@ class PrivateLearner(Learner):
         self._budget, self._recipe, self._secret = budget, self.model.spec.privacy, secret
         asked = self.setup.shared_noise
         self._shared = asked if asked and self.site in asked.sites else None
-        self.cohort = replace(self.cohort, counted=(False,) * len(self.cohort.counted))
+        self._exact_cohort, uncounted = self.cohort, (False,) * len(self.cohort.counted)
+        self.cohort = replace(self.cohort, counted=uncounted, isolated=True)
         self._tensors = [self.model.get_parameter(name) for name in self.setup.blueprint.weights]
         self._paid_for: set[str] = set()
 
     def count(self) -> Contribution:
         """A sum that is repeated gets the same noise, which costs nothing more."""
         arrays, release, share = zeros(Count().layout(self.setup)), self._plan.count, self._share
-        for statistic in in_stage(self.model.needed_statistics(), len(self.setup.counts)):
-            tables = statistic.tables()
-            arrays |= {name: np.array(t.guess) for name, t in tables.items() if t.guess}
-            bounds = {name: table.bound for name, table in tables.items() if table.bound}
-            totals = {}
-            for name, bound in bounds.items():
-                if name not in self._paid_for:
-                    self._budget.spend(self.setup.run, release)
-                    self._paid_for.add(name)
-                totals[name] = np.zeros((len(arrays[name]), len(bound.measure)))
-            for student in range(len(self.cohort.records.students)) if bounds else ():
-                own = statistic.part_of(student, self.cohort, self.model.statistics)
-                for name, bound in bounds.items():
-                    totals[name] += bound.bounded(own[name])
-            for name, bound in bounds.items():
-                exact, spread = totals[name], release.noise * bound.norm
-                # An erasure is the one change that a run's answers can undergo.
-                asked = self.setup.digest, name, spread, share, len(self.cohort.records.students)
-                label = repr(asked).encode()
-                draws = noise.keyed_gaussian(self._secret, [label], exact.size).reshape(exact.shape)
-                noised = exact + spread * math.sqrt(share) * draws
-                arrays[name] = bound.rebuilt(noised, spread * share)
+        tables = tables_of(self.model.needed_statistics())
+        arrays |= {name: np.array(tables[name].guess) for name in arrays if tables[name].guess}
+        for name, bound, exact in self._bounded(len(self.setup.counts)):
+            if name not in self._paid_for:
+                self._budget.spend(self.setup.run, release)
+                self._paid_for.add(name)
+            spread = release.noise * bound.norm
+            # An erasure is the one change that a run's answers can undergo.
+            asked = self.setup.digest, name, spread, share, len(self.cohort.records.students)
+            draws = noise.keyed_gaussian(self._secret, [repr(asked).encode()], exact.size)
+            noised = exact + spread * math.sqrt(share) * draws.reshape(exact.shape)
+            arrays[name] = bound.rebuilt(noised, spread * share)
         return Contribution(arrays, SiteReport())
 
     def validate(self, task: Validate) -> Contribution:
@@ -80,13 +76,19 @@ class PrivateLearner(Learner):
 
     def keep(self, weights: Array, round_number: int) -> bool:
         """Weights can be built to overflow on one student, so that failure is not reported."""
+        isolated, stages = self.cohort, np.flatnonzero(self._exact_cohort.counted).tolist()
         try:
+            # Nothing of this leaves, so the school's own copy may learn from all of its answers.
+            sent = {n: b.rebuilt(a, 0) for stage in stages for n, b, a in self._bounded(stage)}
+            self._use(replace(isolated, isolated=False, bounded_part=sent))
             return super().keep(weights, round_number)
         except SiteError as error:
             if error.fault != Fault.NOT_FINITE:
                 raise
             log.warning("The model of run %s is not finite here, and was not kept.", self.setup.run)
             return False
+        finally:
+            self._use(isolated)
 
     def train(self, task: Train) -> Contribution:
         """With shared noise there is one step, and the update is linear in the noised sum."""
@@ -131,6 +133,27 @@ class PrivateLearner(Learner):
             parts = torch.autograd.grad(losses, self._tensors, materialize_grads=True)
         flat = torch.cat([part.reshape(-1) for part in parts]).numpy(force=True)
         return noise.clipped(flat, self._recipe.clip)
+
+    def _own_catalogue(self, attempts: Attempts) -> Catalogue:
+        """Rows for the school's own ids would make one student's gradient depend on the others."""
+        return self.setup.catalogue
+
+    def _use(self, cohort: Cohort) -> None:
+        self.cohort = cohort
+        vars(self).pop("examples", None)
+
+    def _bounded(self, stage: int) -> Iterator[tuple[str, Bound, Array]]:
+        """Each table that has a bound, with the sum of the students' bounded parts."""
+        for statistic in in_stage(self.model.needed_statistics(), stage):
+            tables = statistic.tables()
+            bounds = {name: table.bound for name, table in tables.items() if table.bound}
+            totals = {n: np.zeros((tables[n].shape[0], len(b.measure))) for n, b in bounds.items()}
+            for student in range(len(self.cohort.records.students)) if bounds else ():
+                own = statistic.part_of(student, self.cohort, self.model.statistics)
+                for name, bound in bounds.items():
+                    rows = np.flatnonzero(own[name].any(1))
+                    totals[name][rows] += bound.bounded(own[name][rows])
+            yield from ((name, bound, totals[name]) for name, bound in bounds.items())
 
     @cached_property
     def _plan(self) -> Plan:

@@ -11,16 +11,24 @@ from fedtutor_client.data.records import encode
 from fedtutor_client.data.split import Role, Split, stable_hash
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import build
-from fedtutor_client.models.contract import Examples
+from fedtutor_client.models.contract import Examples, Model
 from fedtutor_client.statistics.contract import count_stage
 from fedtutor_client.training import personalisation
 from fedtutor_client.training.figures import Figures
 from fedtutor_client.training.finetuning import Final, finalise
 from fedtutor_client.training.judging import Judge
 from fedtutor_client.training.loop import Predictions, fit, predict
+from fedtutor_client.training.own_ids import (
+    OWN_PREFIX,
+    only_gains_rows,
+    shared_part,
+    with_own_ids,
+    with_own_rows,
+)
 from fedtutor_client.training.store import SiteStore
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array, Arrays, flatten, size_of, unflatten
+from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import (
     Breakdown,
     Compare,
@@ -32,7 +40,7 @@ from fedtutor_common.protocol.messages import (
 )
 from fedtutor_common.protocol.metrics import TALLY_SIZE, tally
 from fedtutor_common.protocol.modelfile import ModelFile
-from fedtutor_common.settings.plugins import strategy_for
+from fedtutor_common.settings.plugins import MODELS, strategy_for
 
 ADAPTING, TRAINING, FINALISING = range(3)
 MUCH_UNSEEN = 0.1
@@ -65,8 +73,9 @@ class Learner:
         device: str,
     ) -> None:
         self.site, self.setup, self._store = site, setup, store
-        records = encode(attempts, setup.catalogue, site)
-        if (unseen := records.questions.unseen_share) > MUCH_UNSEEN:
+        catalogue = self._own_catalogue(attempts)
+        records = encode(attempts, catalogue, site)
+        if not setup.common_ids_only and (unseen := records.questions.unseen_share) > MUCH_UNSEEN:
             log.warning(
                 "%.0f%% of the answers of %s have neither a skill nor a problem that is in the "
                 "run's curriculum, or in the model that it starts from.",
@@ -75,17 +84,21 @@ class Learner:
             )
         counted = tuple(site in sites for sites in setup.counted_sets)
         self.cohort = Cohort(records, split, counted, store.cache)
-        self.model = build(setup.settings, setup.catalogue, records.students).to(device)
-        own = self.model.blueprint()
-        if own != setup.blueprint or list(own.weights) != list(setup.blueprint.weights):
-            raise SiteError(Fault.TENSOR_NOT_SHARED)
+        self.model = build(setup.settings, catalogue, records.students).to(device)
         self.model.statistics = setup.statistics
+        if catalogue is setup.catalogue:
+            self._require_blueprint(self.model)
+        else:
+            self._count_own_rows()
+        shapes, untrained = setup.blueprint.weights, self.model.arrays()
+        self._own_rows = {n: untrained[n] for n in shapes if untrained[n].shape != shapes[n]}
         self.frame, self.figures = attempts.frame, Figures(attempts.frame)
         self._judge = Judge(site, attempts, split, store.cache)
-        self._untrained = {n: a for n, a in self.model.arrays().items() if n in self.model.local}
+        self._untrained = {n: a for n, a in untrained.items() if n in self.model.local}
         self._final: Final | None = None
         students = "\n".join(records.students) if self.model.local else ""
-        store.open_run(setup.run, str(stable_hash(students)))
+        own_ids = repr([*catalogue.skills, *catalogue.problems]) if self._own_rows else ""
+        store.open_run(setup.run, str(stable_hash(students + own_ids)))
 
     @cached_property
     def examples(self) -> Examples:
@@ -96,7 +109,7 @@ class Learner:
     def count(self) -> Contribution:
         needed, stage = self.model.needed_statistics(), len(self.setup.counts)
         tables = count_stage(needed, stage, self.cohort, self.model.statistics)
-        return Contribution(tables, SiteReport())
+        return Contribution(shared_part(tables, self.setup.blueprint.counts[stage]), SiteReport())
 
     def validate(self, task: Validate) -> Contribution:
         self._start_from(task.weights, task.round)
@@ -119,9 +132,12 @@ class Learner:
             raise SiteError(Fault.NOT_FINITE)
         if not model.pretraining:
             kept = {name: trained[name] for name in personalisation.kept_names(model)}
+            kept |= {OWN_PREFIX + name: trained[name] for name in self._own_rows}
             self._store.save_state(task.round, kept | blend, best_round=task.best_round)
         size = self.examples.size(Role.TRAIN)
-        update = size * (flatten(trained, layout).astype(np.float64) - task.weights)
+        update = size * (
+            flatten(shared_part(trained, layout), layout).astype(np.float64) - task.weights
+        )
         arrays = {"examples": np.array(size), "update": update}
         return replace(scored, arrays=arrays | scored.arrays)
 
@@ -140,6 +156,7 @@ class Learner:
         self._final = final = finalise(self.model, self.examples, self.cohort, rng)
         own = {
             "site": self.site,
+            "catalogue": self.model.catalogue,
             "split": self.cohort.split.digest,
             "students": tuple(self.cohort.records.students) if self.model.local else (),
         }
@@ -168,6 +185,34 @@ class Learner:
         source = self._final or self
         return predict(source.model, source.examples, role)
 
+    def load_shared(self, weights: Array, own_rows: Arrays | None = None) -> None:
+        """The rows of the site's own ids become `own_rows`, or stay as they are."""
+        if own_rows is None:
+            own_rows = {n: a for n, a in self.model.arrays().items() if n in self._own_rows}
+        shared = unflatten(weights, self.setup.blueprint.weights)
+        self.model.load_arrays(with_own_rows(shared, own_rows))
+
+    def _own_catalogue(self, attempts: Attempts) -> Catalogue:
+        """The shared one, with the site's own ids after it if the model needs rows for them."""
+        settings, shared = self.setup.settings, self.setup.catalogue
+        if not self.setup.common_ids_only or MODELS[settings.model].counts_own_ids:
+            return shared
+        own = with_own_ids(shared, attempts, self.site)
+        self._require_blueprint(model := build(settings, shared))
+        return own if own != shared and only_gains_rows(model, build(settings, own)) else shared
+
+    def _require_blueprint(self, model: Model) -> None:
+        own, given = model.blueprint(), self.setup.blueprint
+        if own != given or list(own.weights) != list(given.weights):
+            raise SiteError(Fault.TENSOR_NOT_SHARED)
+
+    def _count_own_rows(self) -> None:
+        """Put the exact counts of the site's own ids after the federation's totals."""
+        needed = self.model.needed_statistics()
+        for stage in range(len(self.setup.counts)):
+            own = count_stage(needed, stage, self.cohort, self.model.statistics)
+            self.model.statistics = with_own_rows(self.model.statistics, own)
+
     def _validation(self) -> Contribution:
         scored = self.predict(Role.VALIDATION)
         report = SiteReport(quality=Breakdown(all_attempts=self.figures.figure(scored)))
@@ -179,11 +224,15 @@ class Learner:
         if len(weights) != size_of(layout):
             raise SiteError(Fault.TENSOR_NOT_SHARED)
         self.model.pretraining, self._final = False, None
-        self.model.load_arrays(self._untrained | unflatten(weights, layout))
         kept = self._store.state_after(round_number)
+        self.model.load_arrays(self._untrained)
+        self.load_shared(
+            weights, {n: kept.get(OWN_PREFIX + n, a) for n, a in self._own_rows.items()}
+        )
         return personalisation.adapt(
             self.model, self.examples, kept, self._rng(round_number, ADAPTING)
         )
 
     def _rng(self, round_number: int, purpose: int) -> np.random.Generator:
-        return site_rng(self.setup.settings.seed, self.site, round_number, purpose)
+        secret = self._store.secret if self.setup.settings.noised else ""
+        return site_rng(self.setup.settings.seed, self.site + secret, round_number, purpose)

@@ -14,7 +14,7 @@ from fedtutor_client.models.isolation import using_threads
 from fedtutor_client.training.learner import Learner
 from fedtutor_client.training.loop import losses, predict
 from fedtutor_common.errors import Fault, SiteError
-from fedtutor_common.protocol.arrays import Array, Arrays, unflatten
+from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.modelfile import ModelFile
 
 LEAST_SLOPE = 0.2
@@ -75,7 +75,7 @@ def wrecks_the_model(learner: Learner, weights: Array, part: Arrays) -> bool:
     students = examples.students(Role.TRAIN)[:CHECKED_STUDENTS]
 
     def loss_with(shared: Array) -> float:
-        model.load_arrays(unflatten(shared.astype(np.float32), learner.setup.blueprint.weights))
+        learner.load_shared(shared.astype(np.float32))
         try:
             return float(losses(predict(model, examples, Role.TRAIN, students)).mean())
         except SiteError:

@@ -82,6 +82,8 @@ class Setup(Schema):
     """The sums of statistics so far."""
     counted: tuple[tuple[SiteName, ...], ...] = ()
     """For each of those sums, the sites in it."""
+    common_ids_only: bool = False
+    """The catalogue has no id that one site has alone, although there is no curriculum."""
     edition: Identifier | None = None
     """It changes with any site's answers, and all sites then draw new noise together. None where
     every site has a privacy budget."""

@@ -55,6 +55,8 @@ class ModelSpec:
         needs_code: It cannot train without students' programs.
         predicts_mastery: A chance is of doing well on a whole skill, not of the next answer. Such
             a model holds out (student, skill) pairs in place of students.
+        counts_own_ids: It learns the ids that a school has alone from `Questions.at_school`. Any
+            other model gets rows for them after the shared ones, which stay at the school.
         stackable: A simulation may train many small sites of it as one batch.
         privacy: Without a recipe, a school that has a privacy budget refuses the model.
 
@@ -72,6 +74,7 @@ class ModelSpec:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     needs_code: bool = False
     predicts_mastery: bool = False
+    counts_own_ids: bool = False
     stackable: bool = False
     privacy: PrivacyRecipe | None = None
 

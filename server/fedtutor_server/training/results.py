@@ -23,6 +23,8 @@ class Round(Schema):
     masking_seconds: float
     """What is left of `seconds` after this and the slowest site's work is transport."""
     sites: dict[str, SiteRound]
+    examples: int = 0
+    """What the sites trained on, in all. Most models take one answer as one example."""
 
 
 class Validation(Schema):

@@ -124,6 +124,7 @@ def prepare(
         settings=settings,
         catalogue=catalogue,
         blueprint=model.blueprint,
+        common_ids_only=curriculum is None and edition is not None,
         edition=edition,
         shared_noise=_shared_noise(declared),
     )
@@ -350,5 +351,6 @@ def _record(number: int, seconds: float, total: Total) -> Round:
         ended_at=time.time(),
         seconds=seconds,
         masking_seconds=total.masking_seconds,
+        examples=max(round(float(total.arrays["examples"])), 0),
         sites=sites,
     )

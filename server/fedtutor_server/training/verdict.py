@@ -50,7 +50,9 @@ def verdict_on(
     new, earlier = (measure(sums[n]) if sums else None for n in ("tally", "earlier_tally"))
 
     outcome: Outcome
-    if not progress.is_trained:
+    beats_constant = to_constant is not None and to_constant.outcome() == "better"
+    # An untrained model may predict from the counts alone, and on small data that can be best.
+    if not progress.is_trained and (doubts or not beats_constant):
         outcome, found = "worse", "No round improved on the untrained model."
     elif gap and to_constant and to_constant.outcome() != "worse":
         outcome = gap.outcome(strict=bool(doubts))
@@ -79,7 +81,7 @@ def verdict_on(
         outcome=outcome,
         adopted=outcome != "worse" and not risky,
         reason=" ".join([found, *doubts]),
-        beats_constant=to_constant is not None and to_constant.outcome() == "better",
+        beats_constant=beats_constant,
         new=new,
         earlier=earlier,
     )

@@ -122,7 +122,7 @@ def test_a_school_gets_the_figure_that_it_reported_beside_its_own(tmp_path):
     name, attempts = next(iter(schools().items()))
     split = Split(folds=3)
     home = SimpleNamespace(
-        name=name, folder=tmp_path, read_export=lambda: attempts, load_split=lambda: split
+        name=name, folder=tmp_path, read_export=lambda _: attempts, load_split=lambda: split
     )
     with pytest.raises(InputError, match="no model yet"):
         comparison.compare_at_school(home)

@@ -48,6 +48,8 @@ class Tutor(Network):
 
     def kept_statistics(self, cohort: Cohort) -> Arrays:
         """The other schools' counts. The school adds its own from its answers as they are then."""
+        if cohort.bounded_part:
+            return knowledge.without(self.statistics, cohort.bounded_part)
         holds_own = any(cohort.counted) or self.answers_until is not None
         if not holds_own or cohort.isolated or knowledge.FROZEN in self.statistics:
             return self.statistics

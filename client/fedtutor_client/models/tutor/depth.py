@@ -26,7 +26,7 @@ class Depth(Statistic):
     """For each band of depths, the training students who reached it. It holds no outcome."""
 
     def tables(self) -> dict[str, Table]:
-        return {TABLE: Table((len(EDGES), 1), student_column=0)}
+        return {TABLE: Table((len(EDGES), 1), student_column=0, blur=1.0)}
 
     def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
         lengths = np.diff(cohort.records.starts)[cohort.roles == Role.TRAIN]

@@ -9,7 +9,7 @@ from fedtutor_client.models.tutor.difficulty import COLUMNS
 from fedtutor_client.models.tutor.groups import groupings
 from fedtutor_client.statistics.contract import Statistic
 from fedtutor_common.aggregation.statistics import USUAL_RATE, Bound, Table
-from fedtutor_common.protocol.arrays import Arrays
+from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import Catalogue
 
 
@@ -22,8 +22,10 @@ class Difficulty(Statistic):
     def tables(self) -> dict[str, Table]:
         skills, problems = self._catalogue.skill_rows, self._catalogue.problem_rows
         return {
-            "skill": Table((skills, COLUMNS), student_column=0, bound=bound(answers=16, norm=0.5)),
-            "problem": Table((problems, COLUMNS), student_column=0, bound=bound(answers=2, norm=2)),
+            "skill": Table((skills, COLUMNS), 0, SKILL_BOUND, by="skill", blur=SKILL_BLUR),
+            "problem": Table(
+                (problems, COLUMNS), 0, PROBLEM_BOUND, by="problem", blur=PROBLEM_BLUR
+            ),
         }
 
     def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
@@ -58,3 +60,25 @@ def bound(*, answers: int, norm: float, size: float = 0.2) -> Bound:
         norm=norm * answers,
         damping=3 * size,
     )
+
+
+def blur(*, right: float, first: float, expected: float) -> Array:
+    """Noise for a row, of which only `right` moves its success rate.
+
+    An outcome adds 1 to the right answers, and at a first try also to the first ones. Against half
+    of the right answers, the first ones then move by a half either way, which `first` must hide.
+    """
+    usual = USUAL_RATE
+    return np.array(
+        [
+            [1, usual, 1, usual, usual],  # A student with one answer.
+            [0, 0, 1, usual, usual],  # A further try.
+            [0, right / 2, 0, right, 0],
+            [0, first, 0, 0, 0],
+            [0, 0, 0, 0, expected],
+        ]
+    )
+
+
+SKILL_BOUND, SKILL_BLUR = bound(answers=16, norm=0.5), blur(right=6, first=3, expected=8)
+PROBLEM_BOUND, PROBLEM_BLUR = bound(answers=2, norm=2), blur(right=1.1, first=1.3, expected=1.3)

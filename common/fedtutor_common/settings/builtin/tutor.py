@@ -31,5 +31,6 @@ TUTOR = ModelSpec(
         "personalize": "auto",
         "finetune_epochs": 8,
     },
+    counts_own_ids=True,
     privacy=PrivacyRecipe(clip=0.15, learning_rate=3.0, full_weight=600, drift=0.6, counts_share=3),
 )
