@@ -95,7 +95,7 @@ class Belief:
             return
         weight = RETRY_WEIGHT if seen.item == self._missed else 1.0
         self._missed = seen.item if seen.is_problem and not seen.correct else None
-        gains = self._update(seen.skills, seen.correct, ease, weight)
+        gains = self._update(seen, ease, weight)
         if seen.is_program and seen.is_problem:
             self._exercises[seen.item] = [] if seen.correct else gains
 
@@ -122,8 +122,9 @@ class Belief:
             level = None
         return Estimate(chance, low, high, level or Level.TOO_LITTLE_EVIDENCE)
 
-    def _update(self, skills: Sequence[str], correct: bool, ease: float, weight: float) -> _Gains:
+    def _update(self, seen: Observation, ease: float, weight: float) -> _Gains:
         """Returns how far each part moves for a unit of surprise."""
+        skills, correct = seen.skills, seen.correct
         ability, share = self._ability, 1 / max(len(skills), 1)
         odds, variance, parts = ability.mean + ease, ability.variance, []
         for skill in skills:
@@ -141,9 +142,10 @@ class Belief:
             reach = share * part.variance
             gains.append((part, weight * damping * reach))
             part.variance += SKILL_DRIFT * share - information * damping * reach * reach
-            part.variance += RUN_DRIFT * share * max(part.run * (correct - chance), 0.0)
-            part.run = RUN_MEMORY * part.run + weight * (correct - chance)
-            part.mean += LEARNING * share * weight * correct
+            if not seen.is_program:  # A first submission is not the outcome yet.
+                part.variance += RUN_DRIFT * share * max(part.run * (correct - chance), 0.0)
+                part.run = RUN_MEMORY * part.run + weight * (correct - chance)
+                part.mean += LEARNING * share * weight * correct
         self._move(gains, correct - chance, weight, correct)
         return gains
 

@@ -63,7 +63,9 @@ class Pace:
             if last[student] < idle_before and has_less:
                 since = f"Has not answered since {day(last[student])}"
                 self.stopped[student] = (
-                    f"{since}, and has {gaps}." if missed else f"{since}; most of the class has."
+                    f"{since}, and has {gaps}."
+                    if missed
+                    else f"{since}, while most of the class has gone on."
                 )
             elif np.isnan(last[student]) and noun == "assignment" and _ends_early(shares):
                 self.stopped[student] = f"Has {gaps}."

@@ -72,7 +72,7 @@ def test_a_solved_exercise_is_solved_however_many_tries_came_before_or_after():
             made.add(Observation(0, ("a",), outcome == "1", True, True), 0.0)
         return made.estimate("a", 0.0, **more)
 
-    assert estimate("0" * 20 + "100").chance == pytest.approx(estimate("1").chance, abs=0.011)
+    assert estimate("0" * 20 + "100").chance == pytest.approx(estimate("1").chance)
     assert estimate("0010", is_problem=True) == (1, 1, 1, Level.MASTERED)
 
 
@@ -90,3 +90,14 @@ def test_a_skill_with_much_evidence_is_not_undone_by_failures_elsewhere():
     for item in range(20):
         made.add(Observation(item, ("ab"[item // 10],), item < 9, True, True), 3.0)
     assert [made.estimate(skill, 3.0).level for skill in "ab"] == [Level.MASTERED, Level.STRUGGLING]
+
+
+def test_exercises_solved_at_the_second_try_do_not_make_a_later_failure_count_for_more():
+    def chance(outcomes):
+        made = Belief()
+        for item, own in enumerate(outcomes):
+            for outcome in own:
+                made.add(Observation(item, ("a",), outcome == "1", True, True), 3.0)
+        return made.estimate("a", 3.0).chance
+
+    assert chance(["01"] * 8 + ["0"] * 2) == pytest.approx(chance(["1"] * 8 + ["0"] * 2), abs=0.02)
