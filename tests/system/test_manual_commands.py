@@ -94,9 +94,8 @@ def test_coordinating_joining_and_teaching(tmp_path, left_running):
 
     shutil.copy(school / "answers.csv", school / "export.csv")
     for line in lines("teaching.md"):
-        assert typed(
-            line.replace("MODEL DATA", "fedtutor-site/model.safetensors export.csv"), school
-        )
+        assert typed(line, school)
+    assert typed("fedtutor report fedtutor-site/model.safetensors export.csv", school)
     port, (serve, *requests) = str(free_port()), blocks("serving.md")
     left_running(f"{serve.strip()} --port {port}", school, "Serving the model")
     script = "".join(requests).replace("8470", port).replace("curl ", "curl -fsS -w '\\n' ")
