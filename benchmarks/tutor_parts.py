@@ -19,35 +19,41 @@ import torch
 from fedtutor.simulation.folds import joined, splits
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data.exports.partition import into_sites
-from fedtutor_client.models.tutor import Tutor
+from fedtutor_client.models.tutor import features
+from fedtutor_client.models.tutor.network import Network
 from fedtutor_common.protocol.metrics import measure, tally
 from fedtutor_common.settings.loading import load_settings
 
 PARTS = {
     "nothing": "^$",
-    "problem counts": r"^problem (ease|students|tries)",
-    "neighbouring problems": r"^(chapter|page|problem (distance|follows))",
-    "history on the skill": r"^skill (?!ease|students|tries)",
+    "problem counts": r"^problem (plain|ease|students|tries)",
+    "neighbouring problems": r"^(far neighbours|neighbours|problem (distance|follows))",
+    "history on the skill": r"^skill (?!plain|ease|students|tries)",
     "history overall": r"^student",
     "scores": r"^situation|score|compiled|progress",
     "code": r" (size|edit|fit|misfit|unproven|common)\b",
+    "the recurrent part": "^memory",
     "embeddings": r"embedding",
 }
 """The features that each part stands for. Others may carry some of the same knowledge."""
 
 
 def without(pattern):
-    def forward(model, batch, whole=Tutor.forward):
-        if not hasattr(model, "kept"):
-            model.kept = torch.tensor([not re.search(pattern, n) for n in model.feature_names])
-        batch = replace(batch, features=batch.features * model.kept)
-        if re.search(pattern, "chapter embedding"):
-            batch = replace(batch, chapters=torch.zeros_like(batch.chapters))
-        if re.search(pattern, "embedding"):
-            batch = replace(batch, skills=torch.zeros_like(batch.skills))
-        return whole(model, batch)
+    kept = np.array([not re.search(pattern, name) for name in features.names()])
 
-    return patch.object(Tutor, "forward", forward)
+    def inputs(model, packed, *more, whole=Network.inputs):
+        made = whole(model, packed * kept, *more)
+        if re.search(pattern, "far neighbours embedding"):
+            made = replace(made, neighbours=torch.zeros_like(made.neighbours))
+        if re.search(pattern, "embedding"):
+            made = replace(made, skills=torch.zeros_like(made.skills))
+        return made
+
+    def log_odds(model, made, remember, whole=Network.log_odds):
+        forgets = re.search(pattern, "memory")
+        return whole(model, made, (lambda steps: 0 * remember(steps)) if forgets else remember)
+
+    return patch.multiple(Network, inputs=inputs, log_odds=log_odds)
 
 
 def tested(data, roles, settings):

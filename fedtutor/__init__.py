@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fedtutor_client.answers.types import Refused as Refused
     from fedtutor_client.models.contract import Model as Model
     from fedtutor_client.models.rows import RowExamples as RowExamples
+    from fedtutor_client.models.tracking import Tracker as Tracker
     from fedtutor_client.statistics.contract import Statistic as Statistic
     from fedtutor_client.tutoring.school import School as School
     from fedtutor_common.aggregation.statistics import Table as Table
@@ -44,6 +45,7 @@ _MODULES = {
     "InputError": "fedtutor_common.errors",
     "Model": "fedtutor_client.models.contract",
     "RowExamples": "fedtutor_client.models.rows",
+    "Tracker": "fedtutor_client.models.tracking",
     "Statistic": "fedtutor_client.statistics.contract",
     "Table": "fedtutor_common.aggregation.statistics",
     "ModelSpec": "fedtutor_common.settings.models",

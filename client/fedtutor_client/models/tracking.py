@@ -12,9 +12,10 @@ class Tracker(ABC):
     runs. A model that follows each student alone needs only `observe` and `chances`.
 
     Example:
-        >>> tracker = model.tracker()
-        >>> tracker.add(records)
-        >>> tracker.chances(["4711"], questions, np.array([now]))
+        >>> def next_chances(model, records, questions):
+        ...     tracker = model.tracker()
+        ...     tracker.add(records)
+        ...     return tracker.chances(["4711"], questions, records.time[-1:])
     """
 
     @abstractmethod

@@ -163,9 +163,10 @@ def test_trust_fades_beyond_the_histories_that_were_trained_on():
     packed = np.zeros((2, len(features.names())), np.int8)
     packed[1, features.names().index("student right")] = round(12 * np.log1p(100))
     short = {"depth": 500.0 * (depth.EDGES[:, None] < 20)}
-    first, hundredth = depth.trust(short, packed)
-    assert first > 0.9 and hundredth == 0
-    assert (depth.trust({}, packed) == 1).all()
+    new = np.ones(2, bool)
+    first, hundredth = depth.trust(short, packed, new)
+    assert first > 0.7 and hundredth == 0
+    assert (depth.trust({}, packed, new) == 1).all()
 
 
 def test_the_time_spent_on_an_answer_is_not_used_to_predict_it_but_a_long_break_is():

@@ -1,7 +1,7 @@
 """How far into a student's history the network was trained.
 
 Early in a term, no training student has many answers. The network knows nothing of what lies
-beyond, so there its correction fades on new problems, and the plain estimate is left.
+beyond, so there its correction fades and the plain estimate is left.
 """
 
 from collections.abc import Mapping
@@ -18,8 +18,10 @@ from fedtutor_common.protocol.arrays import Array, Arrays
 TABLE = "depth"
 EDGES = np.unique(np.rint(np.sqrt(2) ** np.arange(21)))
 """Each band of depths begins at one of these numbers of earlier answers."""
-HALF_TRUSTED_ANSWERS = 1000
-"""The training answers at a depth or beyond, with which half of the correction counts there."""
+_WIDTHS = np.gradient(EDGES)
+HALF_IF_KNOWN, HALF_IF_NEW = 100, 2000
+"""The training answers at a depth or beyond with which half of the correction counts there, on a
+problem that is in the catalogue and on one that is not."""
 
 
 class Depth(Statistic):
@@ -33,13 +35,13 @@ class Depth(Statistic):
         return {TABLE: (lengths > EDGES[:, None]).sum(1, np.float64, keepdims=True)}
 
 
-def trust(statistics: Mapping[str, Array], packed: Array) -> Array:
+def trust(statistics: Mapping[str, Array], packed: Array, new_problem: Array) -> Array:
     """[N] from 0 to 1. It is 1 where the depths were not counted."""
     if TABLE not in statistics or not statistics[TABLE].any():
         return np.ones(len(packed), np.float32)
-    each = statistics[TABLE][:, 0].clip(min=0) * np.gradient(EDGES)
-    answers = each[::-1].cumsum()[::-1]
+    beyond = (np.maximum(statistics[TABLE][:, 0], 0) * _WIDTHS)[::-1].cumsum()[::-1]
     columns = [features.names().index(f"student {kind}") for kind in ("right", "wrong")]
     depth = np.expm1(packed[:, columns] * (2 / features.STEPS_PER_UNIT)).sum(1)
-    found: Array = np.interp(depth, EDGES, answers / (answers + HALF_TRUSTED_ANSWERS))
+    answers = np.interp(depth, EDGES, beyond)
+    found: Array = answers / (answers + np.where(new_problem, HALF_IF_NEW, HALF_IF_KNOWN))
     return found.astype(np.float32)

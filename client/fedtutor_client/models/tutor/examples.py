@@ -23,13 +23,15 @@ from fedtutor_client.models.tutor.network import Network, TutorBatch
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import UNSEEN
 
-WINDOW = 16
+WINDOWS_IN_A_BATCH, SHORTEST_WINDOW = 64, 16
+"""Long windows teach a long memory, but a batch of few windows gives a noisy gradient."""
 FRESH_SHARE = 0.3
 HIDDEN_PROBLEMS = 0.03
 """The share of training answers whose problem is hidden, so that a bare skill can be asked."""
-BLANKING = 32
+BLANKING = 1.0
 MOST_BLANKED = 0.3
-"""Training blanks `BLANKING / answers ** (2/3)` of the inputs, and at most this."""
+"""Training blanks `BLANKING` over the fourth root of the federation's answers, as a share of the
+inputs, and at most this."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Windows(Examples):
         self.programs = len(cohort.records.programs), self.views.unparsed
         others = max((prior[n][:, 2].sum() for n in ("skill", "problem") if n in prior), default=0)
         answers = max(others + self.size(Role.TRAIN), 1)
-        self._blanked = round(256 * min(BLANKING / answers ** (2 / 3), MOST_BLANKED))
+        self._blanked = round(256 * min(BLANKING / answers**0.25, MOST_BLANKED))
         own = ("skill", "student")
         self._about_the_problem = np.array([not n.startswith(own) for n in features.names()])
 
@@ -77,7 +79,8 @@ class Windows(Examples):
         model, records = self._model, self._cohort.records
         chosen = self.students(role) if students is None else students
         first, size = records.starts[chosen], model.batch_size(self.size(role), model.options.steps)
-        for rows, mask in runs(first, self._lengths[chosen], rng, size=size, window=WINDOW):
+        window = max(size // WINDOWS_IN_A_BATCH, SHORTEST_WINDOW)
+        for rows, mask in runs(first, self._lengths[chosen], rng, size=size, window=window):
             packed, questions, scales = self.views.settled[rows], records.questions.take(rows), None
             if rng is not None:
                 fresh = np.repeat(rng.random(len(mask)) < FRESH_SHARE, mask.sum(1))

@@ -77,14 +77,15 @@ class Network(Model):
         return inputs.plain.addcmul(inputs.trust, correction)
 
     def inputs(self, packed: Array, questions: Questions, scales: Array | None = None) -> Inputs:
-        """`scales` multiply the features that the network reads, and leave the plain estimate."""
+        """In training, `scales` multiply the features, but not in the plain estimate."""
         values = self.tensor(packed).float().mul_(1 / features.STEPS_PER_UNIT)
         estimate = values @ self.tensor(self._plain) + plain.BIAS
-        trust = depth.trust(self.statistics if scales is None else {}, packed)
+        new_problem = questions.problem == UNSEEN
+        trust = depth.trust(self.statistics if scales is None else {}, packed, new_problem)
         return Inputs(
             values if scales is None else values.mul_(self.tensor(scales)),
             estimate,
-            self.tensor(np.where(questions.problem == UNSEEN, trust, np.float32(1))),
+            self.tensor(trust),
             self.tensor(questions.skill_sets[questions.skill_set]),
             self.tensor(run_of(questions.problem, "far neighbours")),
         )

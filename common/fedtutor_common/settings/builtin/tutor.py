@@ -6,7 +6,7 @@ from fedtutor_common.settings.models import ModelSpec, Options, PrivacyRecipe
 
 
 class TutorOptions(Options):
-    hidden_size: int = Field(default=64, ge=1, le=2048)
+    hidden_size: int = Field(default=96, ge=1, le=2048)
     memory_size: int = Field(default=32, ge=1, le=1024)
     """The units of the recurrent part."""
     steps: int = Field(default=32, ge=1)
@@ -25,7 +25,7 @@ TUTOR = ModelSpec(
         "server_momentum": 0.8,
         "nesterov": True,
         "batch_size": 4096,
-        "learning_rate": 0.01,
+        "learning_rate": 0.006,
         "anneal": True,
         "weight_decay": 0.12,
         "personalize": "auto",
