@@ -51,7 +51,8 @@ def audit(
         return
     for entry in entries:
         print(*_describe(entry), sep="\n    ")
-    print("", *_summarise(entries, everything), sep="\n")
+    print("", "`fedtutor site report` says the same in plain words.", sep="\n")
+    print(*_summarise(entries, everything), sep="\n")
 
 
 def _describe(entry: "Entry") -> Iterator[str]:

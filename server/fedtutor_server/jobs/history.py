@@ -42,6 +42,8 @@ class Run(Schema):
     """Why sites are missing from the step at hand."""
     stop_requested: bool = False
     round: int = 0
+    examples: int = 0
+    """The most that one round has trained on. It is 0 where that is not known."""
     best_round: int = 0
     basis: Basis | None = None
     """None until it has a catalogue, and for a run of release 0.1.0, whose sums had no noise."""

@@ -200,7 +200,10 @@ class RunStore:
                 self._put("rounds", run_id, step.round.number, step.round.model_dump_json())
             if scored := step.validation:
                 self._put("validations", run_id, scored.round, scored.model_dump_json())
-            self.update(run_id, round=progress.round, best_round=progress.best_round)
+            examples = max(self.run(run_id).examples, step.round.examples if step.round else 0)
+            self.update(
+                run_id, round=progress.round, best_round=progress.best_round, examples=examples
+            )
 
     def checkpoint(self, run_id: str) -> tuple[Setup, Progress] | None:
         query = "SELECT setup, progress FROM setups JOIN checkpoints USING (run) WHERE run = ?"

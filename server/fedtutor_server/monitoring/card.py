@@ -73,7 +73,7 @@ def _data(run: Run) -> list[Block]:
     said = []
     if run.trainers:
         schools = counted(len(run.trainers), "school")
-        said.append(f"It learned from students' answers at {schools}: {some_of(run.trainers)}.")
+        said.append(f"It learned from {_amount(run)} at {schools}: {some_of(run.trainers)}.")
     if run.basis:
         known = (
             f"{counted(run.basis.problems, 'question')} and {counted(run.basis.skills, 'topic')}"
@@ -92,6 +92,14 @@ def _data(run: Run) -> list[Block]:
         "It sees which questions a student answered, when, and how well, and in a programming "
         "course their programs. It does not see names, or anything else about who a student is.",
     ]
+
+
+def _amount(run: Run) -> str:
+    """Under a privacy budget, a school's number of examples is only a weight."""
+    reports = run.result.sites.values() if run.result else ()
+    if not (run.examples and reports) or any(each.epsilon_spent is not None for each in reports):
+        return "students' answers"
+    return f"{run.examples:,} results of students' work"
 
 
 def _quality(run: Run, verdict: Verdict) -> list[Block]:

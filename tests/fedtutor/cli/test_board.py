@@ -16,7 +16,7 @@ from fedtutor import cli
 from fedtutor.comparison.school_report import school_report
 from fedtutor_client.answers.types import Answer
 from fedtutor_client.data import generate
-from fedtutor_client.data.split import stable_hash
+from fedtutor_client.data.split import Role, stable_hash
 from fedtutor_client.folder import MODEL_FILE, SiteHome, export_files
 from fedtutor_client.privacy.audit import Ledger
 from fedtutor_client.privacy.what_left import KINDS, Sent
@@ -77,6 +77,8 @@ def test_the_card_states_the_runs_own_figures(hub, tmp_path):
     assert "Of 3 schools that received it, 3 said that they use it" in text
     assert f"{run.result.test.auc:.1%}" in text and f"{run.result.test.predictions:,}" in text
     assert f"knows {len(hub.store.catalogue(run.id).problems)} questions" in text
+    trained_on = sum(site.learner.examples.size(Role.TRAIN) for site in hub.link.sites.values())
+    assert f"It learned from {trained_on:,} results of students' work at 3 schools" in text
     assert "Totals were blurred" in text and MARKUP in text
 
     unmasked = run.settings.changed(secure_aggregation=False)
