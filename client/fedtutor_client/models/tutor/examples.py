@@ -18,7 +18,7 @@ from fedtutor_client.models.sequences import runs
 from fedtutor_client.models.tutor import features
 from fedtutor_client.models.tutor.counting import Additions, by_students, by_turns
 from fedtutor_client.models.tutor.features import Reader
-from fedtutor_client.models.tutor.knowledge import Knowledge
+from fedtutor_client.models.tutor.knowledge import Knowledge, weighed
 from fedtutor_client.models.tutor.network import Network, TutorBatch
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import UNSEEN
@@ -54,13 +54,13 @@ class Windows(Examples):
     """
 
     def __init__(self, model: Network, cohort: Cohort, prior: Arrays) -> None:
-        self._model, self._cohort, self._prior = model, cohort, prior
+        self._model, self._cohort, self._prior = model, cohort, weighed(prior, model.settings)
         self._lengths = np.diff(cohort.records.starts)
         self._predictions = self._lengths - (cohort.roles != Role.TRAIN)
         self.programs = len(cohort.records.programs), self.views.unparsed
         others = max((prior[n][:, 2].sum() for n in ("skill", "problem") if n in prior), default=0)
-        answers = max(others + self.size(Role.TRAIN), 1)
-        self._blanked = round(256 * min(BLANKING / answers**0.25, MOST_BLANKED))
+        self._answers = max(others + self.size(Role.TRAIN), 1)
+        self._blanked = round(256 * min(BLANKING / self._answers**0.25, MOST_BLANKED))
         own = ("skill", "student")
         self._about_the_problem = np.array([not n.startswith(own) for n in features.names()])
 
@@ -98,6 +98,7 @@ class Windows(Examples):
                 model.inputs(packed, questions, scales),
                 model.tensor(mask),
                 model.tensor(predicted),
+                self._answers,
             )
 
     @cached_property

@@ -7,8 +7,10 @@ import numpy as np
 from fedtutor_client.models.tutor.counting import TABLES, Additions, Members, cell
 from fedtutor_client.models.tutor.difficulty import COLUMNS
 from fedtutor_client.models.tutor.groups import MOST_GROUPS, SPANS, Grouping, run_of
+from fedtutor_client.models.tutor.statistic import NOISE_IN_ANSWERS
 from fedtutor_client.models.tutor.traces import Traces
 from fedtutor_common.protocol.arrays import Array, Arrays
+from fedtutor_common.settings.run import RunSettings
 
 FROZEN = "frozen"
 """Marks the statistics of a network from version 1, which was not trained for counts that move."""
@@ -56,6 +58,16 @@ def without(totals: Mapping[str, Array], own: Mapping[str, Array]) -> Arrays:
     withheld or all noise, and becomes zero."""
     others = {name: totals[name] - part for name, part in own.items()}
     return dict(totals) | {name: rows * (rows[:, :1] > 0.5) for name, rows in others.items()}
+
+
+def weighed(prior: Mapping[str, Array], settings: RunSettings) -> Arrays:
+    """A noised row tells less than its answers would, so it counts for as many as it is worth."""
+    tables = dict(prior)
+    if settings.noised and FROZEN not in prior:
+        for name in tables.keys() & NOISE_IN_ANSWERS.keys():
+            answers = np.maximum(tables[name][:, 2:3], 0)
+            tables[name] = tables[name] * answers / (answers + NOISE_IN_ANSWERS[name])
+    return tables
 
 
 def _runs(prior: Mapping[str, Array]) -> Arrays:

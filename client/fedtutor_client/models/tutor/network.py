@@ -16,6 +16,9 @@ from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN, Catalogue
 from fedtutor_common.settings.run import RunSettings
 
+PENALTY = 0.2
+"""On the squared weights, once for all the federation's answers. It keeps a small federation from
+overfitting, whose noised validation scores cannot say when to stop."""
 NEIGHBOURS_SCALE = 0.3
 """Runs of problems are many and seldom seen, so they learn more slowly than the rest."""
 
@@ -41,6 +44,8 @@ class TutorBatch(Batch):
     """[runs, longest run] true at the N steps."""
     predicted: Tensor
     """[P] of the N steps."""
+    federations_answers: float
+    """About how many the whole federation trains on."""
 
 
 class Network(Model):
@@ -66,6 +71,13 @@ class Network(Model):
     def forward(self, batch: TutorBatch) -> Tensor:
         odds = self.log_odds(batch.inputs, lambda steps: recur(self.memory, steps, batch.mask))
         return odds[batch.predicted]
+
+    def loss(self, batch: TutorBatch) -> Tensor:
+        loss = super().loss(batch)
+        if not self.training:
+            return loss
+        matrices = torch.cat([w.flatten() for w in self.parameters() if w.dim() > 1])
+        return loss.add(matrices @ matrices, alpha=PENALTY / batch.federations_answers)
 
     def log_odds(self, inputs: Inputs, remember: Callable[[Tensor], Tensor]) -> Tensor:
         """`remember` runs `memory` over the N steps."""

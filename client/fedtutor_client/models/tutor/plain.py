@@ -1,6 +1,6 @@
 """A plain estimate that needs no training: the question's ease plus the student's ability.
 
-The network learns a correction to it, and weight decay draws the network back towards it. That
+The network learns a correction to it, and a penalty draws the network back towards it. That
 matters most where there are few answers. The constants were fitted on validation data.
 """
 

@@ -8,7 +8,7 @@ from fedtutor_client.models.tutor.counting import Counter, by_students
 from fedtutor_client.models.tutor.difficulty import COLUMNS
 from fedtutor_client.models.tutor.groups import groupings
 from fedtutor_client.statistics.contract import Statistic
-from fedtutor_common.aggregation.statistics import USUAL_RATE, Bound, Table
+from fedtutor_common.aggregation.statistics import ANSWER_NOISE, USUAL_RATE, Bound, Table
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import Catalogue
 
@@ -82,3 +82,8 @@ def blur(*, right: float, first: float, expected: float) -> Array:
 
 SKILL_BOUND, SKILL_BLUR = bound(answers=16, norm=0.5), blur(right=6, first=3, expected=8)
 PROBLEM_BOUND, PROBLEM_BLUR = bound(answers=2, norm=2), blur(right=1.1, first=1.3, expected=1.3)
+NOISE_IN_ANSWERS = {
+    name: 4 * float(np.square(ANSWER_NOISE * each[2:, 3]).sum())
+    for name, each in {"skill": SKILL_BLUR, "problem": PROBLEM_BLUR}.items()
+}
+"""How many coin flips vary as much as the noise on a row's success rate."""

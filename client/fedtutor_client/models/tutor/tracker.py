@@ -14,7 +14,7 @@ from fedtutor_client.models.sequences import SCORING_STEPS
 from fedtutor_client.models.tracking import Tracker
 from fedtutor_client.models.tutor import features
 from fedtutor_client.models.tutor.counting import Additions, by_turns
-from fedtutor_client.models.tutor.knowledge import Knowledge
+from fedtutor_client.models.tutor.knowledge import Knowledge, weighed
 from fedtutor_client.models.tutor.network import Network
 from fedtutor_common.protocol.arrays import Array
 
@@ -24,7 +24,7 @@ NEW_STUDENT = 0
 
 class SchoolTracker(Tracker):
     def __init__(self, model: Network) -> None:
-        self._model, self._knowledge = model, Knowledge(model.statistics)
+        self._model, self._knowledge = model, Knowledge(weighed(model.statistics, model.settings))
         self._reader = features.Reader(self._knowledge)
         self._numbers: dict[str, int] = {}
         self._memory = model.tensor(np.zeros((2, 1, model.options.memory_size), np.float32))
