@@ -1,7 +1,7 @@
 """Who in a class needs attention: each student's risk, and the evidence in sentences."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtr
 
-from fedtutor_client.tutoring.pace import Pace
+from fedtutor_client.tutoring.pace import Activity, Pace
 from fedtutor_client.tutoring.progress import RECENT_ANSWERS
 from fedtutor_client.tutoring.survey import ABILITY, Survey
 from fedtutor_common.protocol.arrays import Array
@@ -75,44 +75,65 @@ class Names(NamedTuple):
     problem: Callable[[str], str]
 
 
-_Found = Iterator[tuple[int, Concern, str]]
+_Found = Iterator[tuple[int, str]]
+"""A student's number and a reason, their weightiest first."""
 
 
 def attention(
-    survey: Survey, students: Sequence[str], classroom: str, names: Names
+    survey: Survey, classes: Mapping[str, Sequence[str]], names: Names
 ) -> list[Attention]:
-    """Every one of `students`, the highest risk first. "Now" is the latest of their answers."""
-    work = survey.work
-    everything = work.among(work.efforts, students)
-    efforts = everything[survey.fair[everything["item"].to_numpy()]]
-    efforts = efforts.assign(others=_share_of_others(survey, efforts))
-    answers = work.among(work.answers, students)
-    pace = Pace(survey, everything, answers, len(students), names.skill)
-    left_out = (
-        everything["student"].value_counts().sub(efforts["student"].value_counts(), fill_value=0)
-    )
-    failing = list(_failing(survey, efforts, left_out))
-    # One who fails everywhere is not stuck on one skill.
-    elsewhere = [*pace.away, *(number for number, *_ in failing)]
+    """Each student of each class, and within a class the highest risk first."""
+    signs = _Signs(survey, [student for own in classes.values() for student in own], names)
+    return [each for name, own in classes.items() for each in _ranked(signs, own, name)]
+
+
+class _Signs:
+    """What each student's own answers show, by their number. No class changes that, so it is
+    worked out for all classes at once."""
+
+    def __init__(self, survey: Survey, students: Sequence[str], names: Names) -> None:
+        work = survey.work
+        everything, answers = work.among(work.efforts, students), work.among(work.answers, students)
+        efforts = everything[survey.fair[everything["item"].to_numpy()]]
+        efforts = efforts.assign(others=_share_of_others(survey, efforts))
+        self.activity = Activity(survey, everything, answers, names.skill)
+        self.numbers = {work.students[n]: n for n in np.flatnonzero(self.activity.counts).tolist()}
+        """Of those who have answered."""
+        self.risks = _risks(survey, efforts)
+        self.failing = dict(_failing(survey, efforts, self.activity.counts))
+        self.slipping = dict(_slipping(efforts))
+        self.stuck: dict[int, str] = {}
+        # One who fails everywhere is not stuck on one skill.
+        for number, reason in (
+            *_stuck_on_a_problem(survey, efforts, names),
+            *_stuck_on_a_skill(survey, answers[~answers["student"].isin(self.failing)], names),
+        ):
+            self.stuck.setdefault(number, reason)
+
+
+def _ranked(signs: _Signs, students: Sequence[str], classroom: str) -> list[Attention]:
+    """One class. "Now" is the latest of its answers."""
+    numbers = [signs.numbers[student] for student in students if student in signs.numbers]
+    pace = Pace(signs.activity, numbers, len(students))
     found = defaultdict[int | None, dict[Concern, str]](dict)
-    for number, concern, reason in (
-        *failing,
-        *((n, Concern.STOPPED, reason) for n, reason in pace.stopped.items()),
-        *((n, Concern.BEHIND, reason) for n, reason in pace.behind.items()),
-        *_slipping(efforts),
-        *_stuck_on_a_problem(survey, efforts[~efforts["student"].isin(pace.away)], names),
-        *_stuck_on_a_skill(survey, answers[~answers["student"].isin(elsewhere)], names),
+    for concern, reasons in (
+        (Concern.FAILING, signs.failing),
+        (Concern.STOPPED, pace.stopped),
+        (Concern.BEHIND, pace.behind),
+        (Concern.BEHIND, signs.slipping),
+        (Concern.STUCK, signs.stuck),
     ):
-        found[number].setdefault(concern, reason)
+        for number in reasons.keys() & numbers:
+            if not (concern == Concern.STUCK and number in pace.away):
+                found[number].setdefault(concern, reasons[number])
     if pace.has_begun:
         found[None][Concern.STOPPED] = (
             "Has not answered anything yet, though most of the class has."
         )
-    risks, answered = _risks(survey, efforts), set(everything["student"].tolist())
     ranked, missed = [], {}
     for student in students:
-        own = number if (number := work.numbers.get(student, -1)) in answered else None
-        safe = 1 - risks[-1 if own is None else own]
+        own = signs.numbers.get(student)
+        safe = 1 - signs.risks[-1 if own is None else own]
         for concern in found[own]:
             safe *= 1 - _RISKS[concern]
         if found[own].keys() & {Concern.STOPPED, Concern.BEHIND}:
@@ -164,7 +185,8 @@ def _sums(efforts: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns).assign(size=1).groupby(efforts["student"]).sum()
 
 
-def _failing(survey: Survey, efforts: pd.DataFrame, left_out: "pd.Series[int]") -> _Found:
+def _failing(survey: Survey, efforts: pd.DataFrame, tried: Array) -> _Found:
+    """`tried` counts each student's efforts, with those on questions that have a flag."""
     sums = _sums(efforts)
     gap, size = sums["others"] - sums["right"], sums["size"]
     below = (gap >= LEAST_GAP * size) & (gap >= FAILING_ERRORS * np.sqrt(sums["variance"]))
@@ -178,9 +200,9 @@ def _failing(survey: Survey, efforts: pd.DataFrame, left_out: "pd.Series[int]") 
         else:
             text = f"Got {right or 'none'} of {count} questions right at the first try; others get"
         text += f" {others / count:.0%} of the same ones."
-        if flagged := int(left_out[student]):
+        if flagged := int(tried[student] - count):
             text += f" That leaves out {flagged} with a flag."
-        yield student, Concern.FAILING, text
+        yield student, text
 
 
 def _slipping(efforts: pd.DataFrame) -> _Found:
@@ -194,7 +216,6 @@ def _slipping(efforts: pd.DataFrame) -> _Found:
     for student, right, others, _, count in late[fell].itertuples():
         yield (
             student,
-            Concern.BEHIND,
             f"Got {right} of the last {count} right, down from {shares[student]:.0%} before; "
             f"others get {others / count:.0%} of those.",
         )
@@ -202,7 +223,7 @@ def _slipping(efforts: pd.DataFrame) -> _Found:
 
 def _stuck_on_a_problem(survey: Survey, efforts: pd.DataFrame, names: Names) -> _Found:
     left = efforts[~efforts["solved"] & (efforts["since"] < RECENT_ANSWERS)]
-    left = left[left["tries"] >= STUCK_ANSWERS].sort_values("tries", ascending=False)
+    left = left[left["tries"] >= STUCK_ANSWERS].sort_values("tries", ascending=False, kind="stable")
     if left.empty:
         return
     everyone = survey.work.efforts
@@ -217,7 +238,7 @@ def _stuck_on_a_problem(survey: Survey, efforts: pd.DataFrame, names: Names) -> 
             others = (
                 f"; those who solved it usually took {usual[item]:.0f}" if item in usual else ""
             )
-            yield student, Concern.STUCK, f"Has tried {name} {tries} times without success{others}."
+            yield student, f"Has tried {name} {tries} times without success{others}."
 
 
 def _stuck_on_a_skill(survey: Survey, answers: pd.DataFrame, names: Names) -> _Found:
@@ -236,10 +257,10 @@ def _stuck_on_a_skill(survey: Survey, answers: pd.DataFrame, names: Names) -> _F
     share = sums["right"] / sums["size"]
     stuck = (sums["size"] == STUCK_ANSWERS) & (sums["since"] < RECENT_ANSWERS)
     stuck &= (share <= STUCK_SHARE) & (sums["usual"] - share >= 3 * LEAST_GAP)
-    for _, student, skill, right, usual, size, _ in sums[stuck].sort_values("right").itertuples():
+    worst_first = sums[stuck].sort_values("right", kind="stable")
+    for _, student, skill, right, usual, size, _ in worst_first.itertuples():
         yield (
             student,
-            Concern.STUCK,
             f"Got {right or 'none'} of the last {size} on {names.skill(skill)} right; "
             f"a typical student gets {usual:.0%} of those.",
         )

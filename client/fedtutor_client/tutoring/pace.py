@@ -1,12 +1,13 @@
 """Who has stopped working, or has missed work that most of their class has done."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from fedtutor_client.tutoring.survey import Survey, course_order
 from fedtutor_client.tutoring.types import day, listing, titled
+from fedtutor_common.protocol.arrays import Array
 
 DAY = 86_400
 FEWEST_CLASSMATES = 4
@@ -18,14 +19,12 @@ AWAY_DAYS = 21
 BEHIND_SHARE = 0.7
 
 
-class Pace:
-    """Work counts as set once half of the class has begun it, so a holiday or a course that each
-    takes at their own pace raises nothing. The sentences are by student number.
+class Activity:
+    """When some students worked, and on what. One serves all of their classes.
 
     Args:
         survey: Of the school.
-        efforts, answers: The class's rows of its tables.
-        size: The number of students in the class, with or without answers.
+        efforts, answers: These students' rows of its tables.
         name: Of a skill.
     """
 
@@ -34,24 +33,75 @@ class Pace:
         survey: Survey,
         efforts: pd.DataFrame,
         answers: pd.DataFrame,
-        size: int,
         name: Callable[[str], str],
     ) -> None:
+        items, numbers = survey.work.items, range(len(survey.work.students))
+        self.last = answers.groupby("student")["time"].max().reindex(numbers).to_numpy()
+        days = answers[["student"]].assign(day=answers["time"] // DAY * DAY).dropna()
+        days = days.drop_duplicates().sort_values("day")
+        days = days.groupby("student").nth([-DAYS_WORKED_SINCE]).set_index("student")
+        self.busy_since = days["day"].reindex(numbers).to_numpy()
+        """The latest day from which each student has worked on `DAYS_WORKED_SINCE` days."""
+        student = efforts["student"].to_numpy()
+        self.counts = np.bincount(student, minlength=len(numbers))
+        self._ends, by_student = self.counts.cumsum(), np.argsort(student, kind="stable")
+        self._item, self._place = (efforts[c].to_numpy()[by_student] for c in ("item", "place"))
+        assignments, skills = np.full((2, len(items)), None)
+        for item in np.unique(self._item).tolist():
+            assignments[item] = _title(items[item].assignment)
+            skills[item] = next(map(name, survey.skills[item]), None)
+        self._units = {"assignment": pd.factorize(assignments), "skill": pd.factorize(skills)}
+
+    def set_work(self, students: Array, size: int) -> tuple[Array, Array, str]:
+        """[students, units] how much of each they have done from 0 to 1, the units' names, and
+        whether the units are assignments or skills.
+
+        Half of the usual number of questions counts as all, since strong students often need fewer.
+        """
+        counts, ends = self.counts[students], self._ends[students]
+        who = np.repeat(np.arange(len(students)), counts)
+        rows = np.arange(len(who)) + (ends - counts.cumsum())[who]
+        item, place = self._item[rows], self._place[rows]
+        noun = "assignment" if (self._units["assignment"][0][item] >= 0).any() else "skill"
+        unit, names = self._units[noun][0][item], self._units[noun][1]
+        begun = np.unique((who * len(names) + unit)[unit >= 0]) % max(1, len(names))
+        is_set = np.isin(unit, np.flatnonzero(2 * np.bincount(begun) > size))
+        who, unit, place = who[is_set], unit[is_set], place[is_set]
+        order = course_order(who, unit, place, names.tolist())
+        column = np.zeros(len(names), int)
+        column[order] = range(len(order))
+        tried = np.zeros((len(students), len(order)))
+        np.add.at(tried, (who, column[unit]), 1)
+        usual = np.array([np.median(each[each > 0]) for each in tried.T])
+        return (tried / (usual / 2)).clip(max=1), names[order], noun
+
+
+class Pace:
+    """Work counts as set once half of the class has begun it, so a holiday or a course that each
+    takes at their own pace raises nothing. The sentences are by student number.
+
+    Args:
+        activity: Of the class, and perhaps of others.
+        students: The numbers of those in the class who have answered.
+        size: The number of students in the class, with or without answers.
+    """
+
+    def __init__(self, activity: Activity, students: Sequence[int], size: int) -> None:
         self.stopped: dict[int, str] = {}
         self.behind: dict[int, str] = {}
         self.missed: dict[int, float] = {}
         """The share of the set work that each has not done."""
-        last = answers.groupby("student")["time"].max()
-        self.away = last.index[last < last.max() - AWAY_DAYS * DAY]
-        self.has_begun = size >= FEWEST_CLASSMATES and 2 * len(last) > size
+        numbers, last, counts = np.array(students, int), activity.last, activity.counts
+        now = np.fmax.reduce(last[numbers], initial=-np.inf)
+        self.away = set(numbers[last[numbers] < now - AWAY_DAYS * DAY].tolist())
+        self.has_begun = size >= FEWEST_CLASSMATES and 2 * len(students) > size
         if not self.has_begun:
             return
-        done, noun = _set_work(survey, efforts, size, name)
-        done = done.reindex(last.index, fill_value=0.0)
-        counts = efforts["student"].value_counts()
-        usual_count, idle_before = counts.median(), _idle_before(answers, last, size)
-        for student, shares in zip(done.index, done.to_numpy(), strict=True):
-            missed = done.columns[shares == 0].tolist()
+        done, units, noun = activity.set_work(numbers, size)
+        usual_count = np.median(counts[numbers])
+        idle_before = _idle_before(activity.busy_since[numbers], last[numbers], size)
+        for student, shares in zip(students, done, strict=True):
+            missed = units[shares == 0].tolist()
             share = shares.mean() if len(shares) else 1.0
             self.missed[student] = 1 - share
             gaps = (
@@ -78,43 +128,16 @@ class Pace:
                 )
 
 
-def _set_work(
-    survey: Survey, efforts: pd.DataFrame, size: int, name: Callable[[str], str]
-) -> tuple[pd.DataFrame, str]:
-    """[students, assignments or else skills] how much of each they have done, from 0 to 1.
-
-    Half of the usual number of questions counts as all, since strong students often need fewer.
-    """
-    items, used = survey.work.items, pd.unique(efforts["item"]).tolist()
-    by_title = any(items[item].assignment for item in used)
-    titles = {
-        item: _title(items[item].assignment)
-        if by_title
-        else next(map(name, survey.skills[item]), None)
-        for item in used
-    }
-    unit, names = pd.factorize(efforts["item"].map(titles))
-    met = efforts[["student", "place"]].assign(unit=unit)[unit >= 0]
-    begun = met.groupby("unit")["student"].nunique()
-    met = met[met["unit"].isin(begun.index[2 * begun > size])]
-    counts = met.groupby(["student", "unit"]).size().unstack()
-    counts = counts[course_order(met, list(names))]
-    done = (counts / (counts.median() / 2)).clip(upper=1).fillna(0)
-    return done.rename(columns=dict(enumerate(names))), "assignment" if by_title else "skill"
-
-
 def _title(assignment: str | None) -> str | None:
-    return assignment and titled("Assignment", assignment)
+    return titled("Assignment", assignment) if assignment else None
 
 
-def _idle_before(answers: pd.DataFrame, last: "pd.Series[float]", size: int) -> float:
+def _idle_before(busy_since: Array, last: Array, size: int) -> float:
     """Most of the class has gone on working since this time. NaN if there is none."""
-    days = answers[["student"]].assign(day=answers["time"] // DAY * DAY).dropna().drop_duplicates()
-    earlier = days.sort_values("day").groupby("student")["day"].nth([-DAYS_WORKED_SINCE])
-    if len(earlier) <= size // 2:
+    busy, latest = (np.sort(times[~np.isnan(times)]) for times in (busy_since, last))
+    if len(busy) <= size // 2:
         return np.nan
-    busy, latest = (np.sort(times.dropna())[-1 - size // 2] for times in (earlier, last))
-    return float(min(busy, latest - STOPPED_DAYS * DAY))
+    return float(min(busy[-1 - size // 2], latest[-1 - size // 2] - STOPPED_DAYS * DAY))
 
 
 def _ends_early(shares: np.ndarray) -> bool:

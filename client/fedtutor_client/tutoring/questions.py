@@ -127,8 +127,9 @@ def reports(
 def assignments(survey: Survey, chosen: pd.DataFrame) -> Sequence[str]:
     """Those that the `chosen` efforts are on, in the order of the course."""
     unit, titles = pd.factorize(np.array([item.assignment for item in survey.work.items], object))
-    met = chosen[["student", "place"]].assign(unit=unit[chosen["item"].to_numpy()])
-    return [titles[number] for number in course_order(met[met["unit"] >= 0], list(titles))]
+    met = chosen[unit[chosen["item"].to_numpy()] >= 0]
+    student, item, place = (met[name].to_numpy() for name in ("student", "item", "place"))
+    return [titles[number] for number in course_order(student, unit[item], place, list(titles))]
 
 
 def _comparisons(items: Array, right: Array) -> dict[int, Comparison]:

@@ -218,11 +218,12 @@ class School(AbstractContextManager["School"]):
             >>> [each.student for each in school.attention() if each.listed]  # doctest: +SKIP
         """
         classes = self.classes() if classes is None else classes
-        survey, course, found = self.survey(), self.course, []
-        for name, students in classes.items():
-            seen = self.seen.among(students, name)
-            ranked = attention(survey, students, name, Names(course.name, course.problem_name))
-            found += [replace(each, seen=seen.get(each.student)) for each in ranked]
+        survey, course = self.survey(), self.course
+        seen = {name: self.seen.among(students, name) for name, students in classes.items()}
+        found = [
+            replace(each, seen=when) if (when := seen[each.classroom].get(each.student)) else each
+            for each in attention(survey, classes, Names(course.name, course.problem_name))
+        ]
         return sorted(found, key=lambda each: -each.risk)
 
     def questions(self, students: Iterable[str] | None = None) -> list[QuestionReport]:

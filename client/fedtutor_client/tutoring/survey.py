@@ -151,22 +151,31 @@ class Survey:
         names = self.links["skill"].cat.categories.tolist()
         links = self.links[["item"]].assign(unit=self.links["skill"].cat.codes)
         met = self.work.efforts[["student", "item", "place"]].merge(links, on="item")
-        return {names[unit]: place for place, unit in enumerate(course_order(met, names))}
+        student, unit, place = (met[name].to_numpy() for name in ("student", "unit", "place"))
+        return {names[n]: at for at, n in enumerate(course_order(student, unit, place, names))}
 
 
-def course_order(met: pd.DataFrame, names: Sequence[str]) -> list[int]:
+def course_order(student: Array, unit: Array, place: Array, names: Sequence[str]) -> list[int]:
     """Units in the order that students come to them, with the rare ones last.
 
-    `met` has a `student`, a `unit` that indexes `names`, and the `place` of an answer. Students who
-    have met more units weigh more, since one who skipped the start puts everything too early.
+    For each answer, `unit` indexes `names`, and `place` counts the student's earlier answers.
+    Students who have met more units weigh more, since one who skipped the start puts everything
+    too early.
     """
-    firsts = met.groupby(["student", "unit"], as_index=False)[["place"]].min()
-    own = firsts.groupby("student")["place"]
-    weight, rank, unit = own.transform("size") ** 2, own.rank(), firsts["unit"]
-    place = (rank * weight).groupby(unit).sum() / weight.groupby(unit).sum()
-    rare = unit.value_counts() < RARE * firsts["student"].nunique()
-    keys = {n: (rare[n], round(place[n], 1), natural_order(names[n])) for n in place.index}
-    return sorted(keys, key=keys.__getitem__)
+    if not len(student):
+        return []
+    pairs, pair = np.unique(student * np.int64(len(names)) + unit, return_inverse=True)
+    first = np.full(len(pairs), place.max())
+    np.minimum.at(first, pair, place)
+    student, unit = np.divmod(pairs, len(names))
+    start, end = (np.searchsorted(student, student, side) for side in ("left", "right"))
+    key = start * (first.max() + 1) + first
+    below, up_to = (np.searchsorted(np.sort(key), key, side) for side in ("left", "right"))
+    weight, rank = (end - start) ** 2, (below + 1 + up_to) / 2 - start  # Ties share a rank.
+    begun, weights, ranks = (np.bincount(unit, each) for each in (None, weight, rank * weight))
+    rare, mean = begun < RARE * len(np.unique(start)), (ranks / weights.clip(1)).round(1)
+    met: list[int] = np.flatnonzero(begun).tolist()
+    return sorted(met, key=lambda n: (rare[n], mean[n], natural_order(names[n])))
 
 
 def _step(size: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Protocol
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from fedtutor_client.tutoring.attention import Attention
 from fedtutor_client.tutoring.classroom import Classroom, class_title
 from fedtutor_client.tutoring.lesson import lesson
 from fedtutor_client.tutoring.mistakes import Mistake
@@ -94,8 +95,13 @@ class Pages:
     def notice(self, title: str, text: str, *, refresh: bool = False) -> str:
         return self._render("notice", title=title, text=text, refresh=refresh)
 
-    def home(self, rooms: Sequence[Classroom]) -> str:
-        return self._render("home", rooms=rooms)
+    def home(self, classes: Mapping[str, Sequence[str]]) -> str:
+        """`classes` gives the students of each by its name."""
+        due: dict[str, list[Attention]] = {name: [] for name in classes}
+        for each in self.school.attention(classes):
+            if each.listed and not each.seen:
+                due[each.classroom].append(each)
+        return self._render("home", students=classes, due_by_class=due)
 
     def classroom(self, room: Classroom, page: int) -> str:
         members = room.members[(page - 1) * ROWS : page * ROWS]

@@ -119,7 +119,7 @@ def _pages(
     pages = Pages(school, files, list(files.rooms), hide_names)
     yield STYLESHEET.name, STYLESHEET.read_bytes()
     if len(rooms) != 1:  # A single class's page is the first.
-        yield INDEX, pages.home(rooms)
+        yield INDEX, pages.home({room.name: list(room.labels) for room in rooms})
     for room in rooms:
         yield files.csv(room.name), as_csv(room, hide_names=hide_names)
         for page in range(1, page_count(room) + 1):

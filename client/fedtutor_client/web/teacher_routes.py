@@ -104,9 +104,7 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
             return HTMLResponse(view.notice(*waiting(), refresh=True))
         if len(view.classes) == 1:
             return RedirectResponse(view.links.classroom(view.classes[0]), 303)
-        classes = access.visible_classes(school, request.state.grant).items()
-        rooms = [Classroom(school, name, dict.fromkeys(own, "")) for name, own in classes]
-        return HTMLResponse(view.home(rooms))
+        return HTMLResponse(view.home(access.visible_classes(school, request.state.grant)))
 
     @page("/class")
     def classroom(request: Request, name: ClassName, page: int = 1) -> Response:

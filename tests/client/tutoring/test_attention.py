@@ -95,6 +95,16 @@ def test_the_next_step_is_the_earliest_work_not_begun():
     assert [step.name for step in steps if step.move == Move.START] == ["Zebras", "Ants", "Quiz 4"]
 
 
+def test_classes_that_are_asked_for_together_get_the_lists_that_each_gets_alone():
+    frame = without(without(quizzes(spread=1.2), "s50", 4, 5, 6, 7, 8), "s10", 1, 3, 4, 6)
+    frame.loc[frame["student"] < "s20", "time"] -= 20 * WEEK  # An earlier term is not away.
+    school, students = school_of(frame), frame["student"].unique().tolist()
+    classes = {"a": students[:20], "b": [*students[20:], "absent"], "c": students[40:], "d": []}
+    alone = {each for name, own in classes.items() for each in school.attention({name: own})}
+    assert set(school.attention(classes)) == alone
+    assert {concern for each in alone for concern in each.concerns} == set(Concern)
+
+
 def test_a_mark_of_seen_is_kept_for_a_week_without_the_id(tmp_path, monkeypatch):
     def marked(school):
         return [each.student for each in school.attention() if each.seen]
