@@ -16,7 +16,7 @@ from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN, Catalogue
 from fedtutor_common.settings.run import RunSettings
 
-PENALTY = 0.2
+PENALTY = 0.35
 """On the squared weights, once for all the federation's answers. It keeps a small federation from
 overfitting, whose noised validation scores cannot say when to stop."""
 NEIGHBOURS_SCALE = 0.3
