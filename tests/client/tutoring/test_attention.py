@@ -97,7 +97,8 @@ def test_the_next_step_is_the_earliest_work_not_begun():
 
 def test_classes_that_are_asked_for_together_get_the_lists_that_each_gets_alone():
     frame = without(without(quizzes(spread=1.2), "s50", 4, 5, 6, 7, 8), "s10", 1, 3, 4, 6)
-    frame.loc[frame["student"] < "s20", "time"] -= 20 * WEEK  # An earlier term is not away.
+    frame.loc[frame["student"] < "s20", "time"] -= 20 * WEEK  # Each class has its own "now".
+    frame.loc[frame["student"] == "s15", "correct"] = [number < 68 for number in range(80)]
     school, students = school_of(frame), frame["student"].unique().tolist()
     classes = {"a": students[:20], "b": [*students[20:], "absent"], "c": students[40:], "d": []}
     alone = {each for name, own in classes.items() for each in school.attention({name: own})}
