@@ -96,6 +96,7 @@ def sample(name, *changes):
 
 
 ANONYMOUS = re.sub(r"s\d@example.org,Pupil \d,", "anonymous,,", sample("microsoft-forms-quiz.csv"))
+NO_PROBLEM = re.sub(r"(?m)^([^,]*),[^,]*", r"\1", sample("row-per-skill-timed.csv"))
 POINTS = "Pupil,Q1,Q2,Q3\na,2,2,0\nb,2,0,0\nc,0,2,2\nd,2,2,2\n"
 NAMESAKES = "Name,Login,Q1,Q2,Q3\nAl,a,1,1,0\nAl,b,1,0,0\nCy,c,0,1,1\nDi,d,1,1,1\n"
 FOREIGN = "Kind,Aufgabe,richtig\n" + "".join(
@@ -110,6 +111,8 @@ FOREIGN = "Kind,Aufgabe,richtig\n" + "".join(
     [
         (sample("row-per-skill.csv"), ["--repeats merge"]),
         (sample("row-per-skill.csv"), ["--repeats keep"]),
+        (NO_PROBLEM, ["--repeats merge"]),
+        (NO_PROBLEM, ["--repeats keep"]),
         (POINTS, ["--max-score highest"]),
         (POINTS, ["--max-score 2"]),
         (NAMESAKES, ["--column student=Login"]),
@@ -216,6 +219,8 @@ def test_a_new_quiz_leaves_out_what_is_not_graded(tmp_path):
 def test_a_column_that_looks_like_marks_is_read_or_reported(tmp_path):
     text = sample("moodle-skipped-grades.csv", "Q. 3 /1.00", "Q. 3/4 /1.00")
     assert any("Q. 3/4" in note for note in read_text(tmp_path, text).notes)
+    text = sample("canvas-ungraded-essay.csv", "501: Pick", "Pick")
+    assert any("Pick the even number" in note for note in read_text(tmp_path, text).notes)
     with pytest.raises(InputError, match="full marks"):
         read_text(tmp_path, sample("canvas-de.csv", "12: b,5.0", "12: b,five", "y,0.0", "y,3.0"))
 
@@ -272,6 +277,12 @@ def test_rows_for_each_skill_are_one_answer_and_a_second_try_is_another(tmp_path
     assert cells(attempts, "skills") == ["x+y", "x+y"]
     steps = "student,problem,skill,correct\na,p,x,1\na,p,y,0\nb,p,x,1\nb,p,y,1\n"
     assert len(read_text(tmp_path, steps).frame) == 4
+
+
+def test_a_quiz_that_names_only_skills_and_was_handed_in_at_once_is_no_repeat(tmp_path):
+    rows = [f"s{n},k{k},{int(k != n % 5)},2025-03-14 09:00\n" for n in range(20) for k in range(5)]
+    attempts = read_text(tmp_path, "student,skill,correct,timestamp\n" + "".join(rows))
+    assert counts(attempts) == (20, 100, 80)
 
 
 def test_of_a_row_for_each_option_the_chosen_one_is_the_answer(tmp_path):

@@ -158,6 +158,8 @@ def _answers(draft: Draft, options: ReadOptions, choices: Choices) -> Array:
         drop(repeats.by_id(frame, keep, draft.source), MERGED)
     if options.repeats != "keep" and "problem" in frame and "skills" in frame:
         drop(repeats.by_skill(frame, keep, draft.source, told=options.repeats == "merge"), MERGED)
+    elif options.repeats != "keep" and {"skills", "time"} <= {*frame} and "answer" not in frame:
+        drop(repeats.by_moment(frame, keep, draft.source, told=options.repeats == "merge"), MERGED)
     if "part" in frame and "time" in frame:
         drop(repeats.in_later_export(frame, keep, choices), "also in another export")
     return keep

@@ -17,6 +17,7 @@ from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
 
 SHARE_THAT_AGREES = 0.9
+FEWEST_TO_TELL = 10
 
 
 def by_id(frame: pd.DataFrame, keep: Array, source: str) -> Array:
@@ -66,17 +67,38 @@ def by_skill(frame: pd.DataFrame, keep: Array, source: str, *, told: bool) -> Ar
     unclear = several & ~certain
     # Steps of a problem, or tries before and after it was tagged anew, agree far less often.
     if unclear.any() and (unclear & agree)[~certain].mean() >= SHARE_THAT_AGREES:
-        first, second = frame["row"][keep][answer == answer[unclear & agree].iloc[0]].iloc[:2]
-        raise InputError(
-            f"{source}, rows {first} and {second} seem to repeat one answer for each of its "
-            "skills; give --repeats merge if so, or --repeats keep if each row is an answer."
-        )
+        raise _unclear(source, frame["row"][keep][answer == answer[unclear & agree].iloc[0]])
     merged = answer[several & agree & certain].sort_values(kind="stable")
     if len(merged):
         at, followed = merged.index.to_numpy(), _same_as_next(merged.to_numpy())
         others[at[followed]] = True
         frame["skills"] = _with_union(frame["skills"], at, followed)
     return others
+
+
+def by_moment(frame: pd.DataFrame, keep: Array, source: str, *, told: bool) -> Array:
+    """With no problem named, neighbouring rows of one student and time of day may be one answer.
+
+    They may also be a quiz that was handed in at once, but its outcomes agree far less often.
+    """
+    others, rows = np.zeros(len(frame), bool), np.flatnonzero(keep)
+    student, skills = (frame[name].cat.codes.to_numpy()[rows] for name in ("student", "skills"))
+    time, correct = (frame[name].to_numpy()[rows] for name in ("time", "correct"))
+    at_once = _same_as_next(student) & _same_as_next(time) & (time % DAY > 0)
+    followed = at_once & _same_as_next(correct) & ~_same_as_next(skills)
+    if told and followed.any():
+        others[rows[followed]] = True
+        frame["skills"] = _with_union(frame["skills"], rows, followed)
+    elif followed.sum() >= max(FEWEST_TO_TELL, SHARE_THAT_AGREES * at_once.sum()):
+        raise _unclear(source, frame["row"].iloc[rows[followed.argmax() :]])
+    return others
+
+
+def _unclear(source: str, rows: "pd.Series[int]") -> InputError:
+    return InputError(
+        f"{source}, rows {rows.iloc[0]} and {rows.iloc[1]} seem to repeat one answer for each of "
+        "its skills; give --repeats merge if so, or --repeats keep if each row is an answer."
+    )
 
 
 def _by_answer(frame: pd.DataFrame, rows: Array) -> tuple[Array, Array]:

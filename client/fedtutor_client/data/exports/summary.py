@@ -86,7 +86,8 @@ def _observations(attempts: Attempts) -> list[str]:
     elif untagged := frame["skills"].isna().sum():
         notes.append(f"{untagged:,} attempts have a problem but no skill; they are kept.")
     if local := [name[1:] for name in attempts.ids("problem") if name.startswith(LOCAL_PREFIX)]:
-        notes.append(f"{len(local):,} problems, such as {local[0]!r}, belong to this site alone.")
+        some = f"{len(local):,} problems, such as {local[0]!r}, belong"
+        notes.append(f"{some if local[1:] else f'{local[0]!r} belongs'} to this site alone.")
     if "code" in frame and not attempts.language:
         notes.append("The data does not name its language; give --language java, python or c.")
     for what, names in (("student", frame["student"].cat.categories), ("skill", attempts.skills)):

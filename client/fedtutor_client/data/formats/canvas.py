@@ -37,7 +37,10 @@ def _classic(sheet: Sheet, quiz: str) -> Wide | None:
     if not sheet.has("section") and lead in _SECTION and (lead > 5 or sheet.has("id")):
         more |= {"name": 0, "student": 1, "class": _SECTION[lead], "sections": _SECTION[lead] + 1}
     odd = "head the column with its full marks"
-    return Wide("canvas", NAMES, questions, more, partial(_prepare, questions), quiz, "canvas", odd)
+    full_marks = {at for at, name in enumerate(sheet.header) if re.fullmatch(NUMBER, name)}
+    unread = [at - 1 for at in sorted(full_marks - {one.position for one in questions})]
+    prepare = partial(_prepare, questions)
+    return Wide("canvas", NAMES, questions, more, prepare, quiz, "canvas", odd, unread)
 
 
 def _prepare(questions: list[Question], rows: Rows) -> None:
