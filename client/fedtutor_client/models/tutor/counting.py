@@ -1,4 +1,4 @@
-"""What each answer adds to the counts of its groups. It depends on its own student alone."""
+"""What each answer adds to the counts of its groups."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -9,12 +9,12 @@ import numpy as np
 from fedtutor_client.data.records import Records
 from fedtutor_client.models.tutor import history
 from fedtutor_client.models.tutor.difficulty import COLUMNS
-from fedtutor_client.models.tutor.groups import GROUP_BITS, MOST_GROUPS, SPANS, Grouping, keys_of
+from fedtutor_client.models.tutor.groups import MOST_GROUPS, SPANS, Grouping, keys_of
 from fedtutor_client.models.tutor.traces import Traces
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import UNSEEN
 
-TABLES = ("skill", *SPANS, "situation", "code")
+TABLES = ("skill", *SPANS, "situation", "code", "discrimination")
 CHUNK_ANSWERS = 40_000
 CHUNK_PROGRAMS = 4_000
 """A site is worked through in parts of about this size, which bounds the memory."""
@@ -42,6 +42,10 @@ class Members:
         places = (cells % MOST_GROUPS != UNSEEN).nonzero()[0]
         question = np.concatenate([each.question for each in groups.values()])
         return cls(groups, places, question[places], cells[places])
+
+    def keys(self, student: Array) -> Array:
+        """[M] one number for each (student, cell), from each question's student."""
+        return Grouping(self.question, self.cell).keys(student)
 
     def by_table(self, counts: Array) -> Arrays:
         """From [M, COLUMNS], a row for each membership of each grouping."""
@@ -83,7 +87,7 @@ class Counter:
     def count(self, records: Records, student: Array, groups: Mapping[str, Grouping]) -> Additions:
         """`groups` has at least the skills and problems."""
         members, form = Members.of(groups), self._form_at(records, student, groups["skill"])
-        keys = (student[members.question].astype(np.int64) << GROUP_BITS) + members.cell
+        keys = members.keys(student)
         first, table = self.added.is_new(keys), members.cell // MOST_GROUPS
         # A run of problems is the sum of its problems' rows, so it takes their first tries.
         first_try, problems = np.zeros(len(records), bool), table == TABLES.index("problem")
@@ -94,6 +98,14 @@ class Counter:
         counts[:, 0], counts[:, 1], counts[:, 3] = first, first & right, right
         counts[:, 4] = form[members.question]
         again = ~first_try & (records.questions.problem != UNSEEN)
+        return Additions(members, keys, counts, self.added.add(keys, counts), again)
+
+    def count_given(
+        self, groups: Mapping[str, Grouping], student: Array, counts: Array, again: Array
+    ) -> Additions:
+        """For tables whose [N, COLUMNS] `counts` the caller has worked out."""
+        members = Members.of(groups)
+        keys, counts = members.keys(student), counts[members.question]
         return Additions(members, keys, counts, self.added.add(keys, counts), again)
 
     def forget(self, student: int) -> tuple[Array, Array]:

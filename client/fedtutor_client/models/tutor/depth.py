@@ -19,9 +19,9 @@ TABLE = "depth"
 EDGES = np.unique(np.rint(np.sqrt(2) ** np.arange(21)))
 """Each band of depths begins at one of these numbers of earlier answers."""
 _WIDTHS = np.gradient(EDGES)
-HALF_IF_KNOWN, HALF_IF_NEW = 100, 2000
-"""The training answers at a depth or beyond with which half of the correction counts there, on a
-problem that is in the catalogue and on one that is not."""
+HALF, HALF_FOR_A_RETRY = 3000, 100
+"""The training answers at a depth or beyond with which half of the correction counts there. The
+plain estimate is poor on a further try at a known problem, so there fewer will do."""
 
 
 class Depth(Statistic):
@@ -40,8 +40,11 @@ def trust(statistics: Mapping[str, Array], packed: Array, new_problem: Array) ->
     if TABLE not in statistics or not statistics[TABLE].any():
         return np.ones(len(packed), np.float32)
     beyond = (np.maximum(statistics[TABLE][:, 0], 0) * _WIDTHS)[::-1].cumsum()[::-1]
-    columns = [features.names().index(f"student {kind}") for kind in ("right", "wrong")]
-    depth = np.expm1(packed[:, columns] * (2 / features.STEPS_PER_UNIT)).sum(1)
-    answers = np.interp(depth, EDGES, beyond)
-    found: Array = answers / (answers + np.where(new_problem, HALF_IF_NEW, HALF_IF_KNOWN))
+    tried, answered = (
+        packed[:, [features.names().index(f"{kind} {each}") for each in ("right", "wrong")]]
+        for kind in ("problem", "student")
+    )
+    depth = np.expm1(answered * (2 / features.STEPS_PER_UNIT)).sum(1)
+    answers, retry = np.interp(depth, EDGES, beyond), tried.any(1) & ~new_problem
+    found: Array = answers / (answers + np.where(retry, HALF_FOR_A_RETRY, HALF))
     return found.astype(np.float32)

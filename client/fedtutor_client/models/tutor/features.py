@@ -57,7 +57,13 @@ class Reader:
         facts = code.facts(counts["code"], ease) | {"signature": code.signature}
         facts |= {"expected": difficulty.expected(known), "typical": plain.typical_chance(known)}
         met = self._history.advance(records, student, groups, facts)
-        return packed(_features(known, met, counts["situation"], questions, records.time))
+        found = _features(known, met, counts["situation"], questions, records.time)
+        evidence = plain.evidence_on_discrimination(found, records.correct, added.again)
+        added = self.counter.count_given(
+            {"discrimination": groups["problem"]}, student, evidence, added.again
+        )
+        sums = added.members.by_table(counts_for(added))["discrimination"]
+        return packed(found | plain.discrimination(found, sums, added.again))
 
     def ask(self, questions: Questions, student: Array, time: Array) -> Arrays:
         """The features of each of N questions, were it its student's next at its time."""
@@ -65,11 +71,13 @@ class Reader:
             questions = questions.at_school
         groups = groupings(questions)
         met = self._history.recall(student, groups)
-        counts = self.knowledge.now(
-            groups | self._situation(questions, met["problem"]["last result"])
+        situation, again = (
+            self._situation(questions, met["problem"]["last result"]),
+            history.tried(met["problem"]),
         )
-        known = _known(groups, counts, history.tried(met["problem"]))
-        return _features(known, met, counts["situation"], questions, time)
+        counts = self.knowledge.now(groups | situation | {"discrimination": groups["problem"]})
+        found = _features(_known(groups, counts, again), met, counts["situation"], questions, time)
+        return found | plain.discrimination(found, counts["discrimination"], again)
 
     def forget(self, student: int) -> None:
         self._history.forget(student)

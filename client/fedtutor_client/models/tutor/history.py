@@ -102,7 +102,11 @@ MEMORIES = {
             ("common", "right", 0.95),
         ),
         streaks=True,
-        abilities=(("ability", 0.98, 0.3), ("recent ability", 0.55, 1.0)),
+        abilities=(
+            ("ability", 0.98, 0.3),
+            ("recent ability", 0.55, 1.0),
+            ("lasting ability", 0.995, 6.0),
+        ),
     ),
 }
 
