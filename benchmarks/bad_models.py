@@ -119,12 +119,12 @@ def accidents(attempts, scratch):
     for own, cases in (False, ACCIDENTS), (True, OWN_IDS):
         data = {"a": a, "b": b, "c": own_ids(c) if own else c}
         tests = {"a": unseen, "b": unseen} | ({"c": own_ids(unseen)} if own else {})
-        first = Coordinator(FolderLink(scratch / f"first-{own}", data))
+        first = Coordinator(FolderLink(scratch / f"first-{own}", data, strict=True), exact=False)
         first.train()
         before = {site: served_auc(first, site, tests[site]) for site in tests}
         for number, (name, accident) in enumerate(cases.items()):
             folder = shutil.copytree(first.link.folder, scratch / f"{own}-{number}")
-            hub = Coordinator(FolderLink(folder, data))
+            hub = Coordinator(FolderLink(folder, data, strict=True), exact=False)
             run = accident(hub)
             changes = [
                 f"{site} {before[site]:.3f} -> {served_auc(hub, site, tests[site]):.3f}"
@@ -143,7 +143,9 @@ def weekly(attempts, scratch, weeks=10):
     *schools, unseen = cut(attempts, [100, 100, 100, 300], seed=0)
     whole = dict(zip("abc", schools, strict=True))
     hubs = {
-        name: Coordinator(FolderLink(scratch / name, first_answers(whole, 1 / weeks)))
+        name: Coordinator(
+            FolderLink(scratch / name, first_answers(whole, 1 / weeks), strict=True), exact=False
+        )
         for name in ("timetable", "afresh")
     }
     for week in range(1, weeks + 1):
@@ -175,7 +177,11 @@ def held_back(attempts, scratch, seeds):
     for seed in range(seeds):
         *schools, unseen = cut(attempts, [100, 100, 100, 300], seed)
         whole = dict(zip(held, schools, strict=True))
-        hub = Coordinator(FolderLink(scratch / str(seed), first_answers(whole, 0.8)), seed=seed)
+        hub = Coordinator(
+            FolderLink(scratch / str(seed), first_answers(whole, 0.8), strict=True),
+            seed=seed,
+            exact=False,
+        )
         hub.train()
         before = served_auc(hub, "a", unseen)
         for site, school in whole.items():

@@ -44,7 +44,9 @@ class Blur:
                 return exact
             case Train() | Validate():
                 each_round = TallyNoise.in_each_of(self._setup.settings.last_round)
-                return exact | {"tally": self.tally("validation", exact["tally"], each_round)}
+                tally = self.tally("validation", exact["tally"], each_round)
+                tally[-1] += scores.LEVEL_NOISE * self._whole("level", np.empty(0), 1)[0]
+                return exact | {"tally": tally}
             case _:
                 return {name: self._score(task.kind, name, array) for name, array in exact.items()}
 

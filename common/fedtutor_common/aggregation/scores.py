@@ -15,10 +15,12 @@ from fedtutor_common.protocol.metrics import BINS, Metrics, measure
 
 TERMS = 10
 DRAWS = 2 * TERMS + 1
-LOSS_SHARE = 0.7
-"""The summed log loss gets this share of a tally's noise."""
 ANSWERS_PER_NOISE = 50
 """With fewer answers than this for each unit of noise, an AUC may be off by over 0.1."""
+ANSWERS_PER_LOSS_NOISE = 25
+"""With fewer for each unit of the noise on the log loss, it cannot tell rounds apart."""
+LEVEL_NOISE = 10.0
+"""On the summed log loss, and the same in all rounds of a run, so that it spoils no comparison."""
 CALIBRATION_NOISE = 0.005
 """Calibration is read from the terms whose noise is below this share of the answers."""
 
@@ -39,22 +41,25 @@ _MIDDLES = (np.arange(BINS) + 0.5) / BINS
 class TallyNoise:
     spread: float
     """Its standard deviation, in answers."""
+    loss_spread: float
+    """That on the summed log loss."""
 
     @classmethod
     def at_the_end(cls, scale: float = 1) -> "TallyNoise":
-        return cls(10 * scale)
+        return cls(10 * scale, 15 * scale)
 
     @classmethod
     def in_each_of(cls, rounds: int, scale: float = 1) -> "TallyNoise":
         """Every round scores the same answers, so more rounds need more noise."""
-        return cls(20 * scale * math.sqrt(max(rounds / 30, 1)))
+        scale *= math.sqrt(max(rounds / 30, 1))
+        return cls(25 * scale, 9 * scale)
 
     def added_to(self, tally: Array, draws: Array) -> Array:
         """`draws` are `DRAWS` standard normal numbers. The number of answers stays exact."""
         noise = draws[:-1].reshape(2, TERMS) * self._by_term
         noise[1, 0] = -noise[0, 0]
         terms = tally[:-1].reshape(2, BINS) @ _cosines().T + noise
-        loss = tally[-1] + LOSS_SHARE * self.spread * draws[-1]
+        loss = tally[-1] + self.loss_spread * draws[-1]
         return np.append(terms @ _cosines() / BINS, loss)
 
     def readable(self, tally: Array) -> Array:
@@ -73,9 +78,9 @@ class TallyNoise:
         error = np.abs(terms @ _cosines()[:clear]).mean() / metrics.predictions
         return metrics.model_copy(update={"calibration_error": min(float(error), 1)})
 
-    def loss_margin(self, answers: int) -> float:
-        """How far apart the noise alone may put the log losses of two rounds."""
-        return 2 * LOSS_SHARE * self.spread / max(answers, 1)
+    def tells_rounds_apart(self, tally: Array) -> bool:
+        """By its log loss, which needs far fewer answers than its other scores."""
+        return bool(tally[:-1].sum() >= ANSWERS_PER_LOSS_NOISE * self.loss_spread)
 
     @property
     def _by_term(self) -> Array:

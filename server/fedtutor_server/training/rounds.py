@@ -37,7 +37,7 @@ from fedtutor_common.protocol.messages import (
     Train,
     Validate,
 )
-from fedtutor_common.protocol.metrics import TALLY_SIZE, constant_guess
+from fedtutor_common.protocol.metrics import TALLY_SIZE, constant_guess, measure
 from fedtutor_common.protocol.modelfile import ModelFile, SharedModel
 from fedtutor_common.schema import Schema
 from fedtutor_common.settings.plugins import strategy_for
@@ -294,16 +294,17 @@ def _judged(
 ) -> tuple[Progress, Validation | None]:
     """`progress` once its latest weights have been validated. Without any score, they are best."""
     noise = TallyNoise.in_each_of(settings.last_round, total.noise)
-    metrics, constant = noise.measure(total.arrays["tally"]), constant_guess(total.arrays["tally"])
-    scored = None
-    if metrics and constant:
+    tally, scored = total.arrays["tally"], None
+    shown, constant = noise.measure(tally), constant_guess(tally)
+    if noise.tells_rounds_apart(tally) and (metrics := shown or measure(tally)) and constant:
+        metrics = metrics if shown else metrics.model_copy(update={"auc": None})
         scored = Validation(round=progress.round, metrics=metrics, constant=constant)
     pretraining = 0 < settings.pretrain_rounds >= progress.round  # Nothing predicts yet.
     changes: dict[str, object] = {}
     standing, is_best = progress.standing, not progress.standing.best_losses
     if scored and not pretraining:
-        margin = noise.loss_margin(scored.metrics.predictions)
-        changes["standing"] = standing = standing.after(scored, total.reports, margin)
+        on_loss = noise.loss_spread / scored.metrics.predictions
+        changes["standing"] = standing = standing.after(scored, total.reports, on_loss)
         is_best = standing.is_best
     if is_best:
         changes |= {"best_round": progress.round, "best_weights": progress.weights}
@@ -316,7 +317,8 @@ def _judged(
             "undone": (*progress.undone, progress.round),
         }
     stalled = not is_best and 0 < settings.patience <= progress.round - progress.best_round
-    return progress.model_copy(update=changes | {"closed": stalled}), scored
+    reported = scored if shown or (scored and scored.undone) else None  # The rest is mostly noise.
+    return progress.model_copy(update=changes | {"closed": stalled}), reported
 
 
 def _updated(settings: RunSettings, progress: Progress, total: Arrays) -> Progress:

@@ -17,6 +17,8 @@ HURT_FACTOR = 1.25
 """Ordinary rounds overshoot the best loss by less than this."""
 FEWEST_PREDICTIONS = 200
 """With fewer, the loss jumps about too much to say that a round has hurt."""
+USUAL_STEP = 0.005
+"""About how far the true loss moves in a round. Noise beyond this is averaged over rounds."""
 
 
 class Standing(Schema):
@@ -29,29 +31,33 @@ class Standing(Schema):
     share_of_constant: float | None = None
     """Its loss, as a share of a constant guess's on the same answers."""
     is_best: bool = True
+    latest: dict[str, float] = {}
+    """Its loss, averaged with the earlier ones if they are noised, under its schools' digest."""
 
-    def after(self, scored: Validation, sites: Collection[str], margin: float = 0) -> "Standing":
-        """With one more round, which `sites` have validated.
-
-        Noise may have moved its loss by `margin`. Within that, the later round is the better bet.
-        """
+    def after(self, scored: Validation, sites: Collection[str], noise: float = 0) -> "Standing":
+        """With one more round, which `sites` have validated. `noise` is that on its loss."""
         key, loss = digest_of(sites), max(scored.metrics.log_loss, 1e-9)
+        if abs(step := loss - self.latest.get(key, loss)) < 4 * noise:
+            loss -= step * noise / (noise + USUAL_STEP)
         share = loss / max(scored.constant.log_loss, 1e-9)
         if not self.best_losses:
             behind, is_best, losses = 1.0, True, {key: loss}
         elif key in self.best_losses:
             behind = loss / self.best_losses[key]
-            is_best, lowest = (
-                loss < self.best_losses[key] + margin,
-                min(loss, self.best_losses[key]),
-            )
-            behind, losses = (1.0, {key: lowest}) if is_best else (behind, self.best_losses)
+            is_best = behind < 1
+            behind, losses = (1.0, {key: loss}) if is_best else (behind, self.best_losses)
         else:
             # It stands where the round before did, unless it is worse than an absence can explain.
             change = share / (self.share_of_constant or share)
             behind = self.behind * max(change / ABSENCE_FACTOR, 1)
             is_best, losses = behind <= 1 and change < 1, self.best_losses | {key: loss / behind}
-        return Standing(best_losses=losses, behind=behind, share_of_constant=share, is_best=is_best)
+        return Standing(
+            best_losses=losses,
+            behind=behind,
+            share_of_constant=share,
+            is_best=is_best,
+            latest={key: loss},
+        )
 
     def is_hurt(self, scored: Validation) -> bool:
         return self.behind > HURT_FACTOR and scored.metrics.predictions >= FEWEST_PREDICTIONS

@@ -152,12 +152,12 @@ def test_scores_are_noised_but_close_and_only_the_last_leaves_in_the_clear(tmp_p
     exact = measure(sum(tally(each.chances, each.labels) for each in scored))
     assert done.result.test.predictions == exact.predictions
     assert 0 < abs(done.result.test.auc - exact.auc) < 0.08
-    assert 0 < abs(done.result.test.log_loss - exact.log_loss) < 0.02
+    assert 0 < abs(done.result.test.log_loss - exact.log_loss) < 0.04
     assert len(done.validations) == 3
 
     *earlier, last = (part.report.quality.all_attempts for part in link.sent("a", Part))
     own = measure(tally(scored[0].chances, scored[0].labels))
-    assert not any(earlier) and 0 < abs(last.metrics.log_loss - own.log_loss) < 0.04
+    assert not any(earlier) and 0 < abs(last.metrics.log_loss - own.log_loss) < 0.07
     assert done.result.sites["c"].quality.all_attempts is None  # Ten students, but 70 answers.
     assert "masked, shared noise" in {e.protection for e in Ledger(tmp_path / "a").entries()}
 

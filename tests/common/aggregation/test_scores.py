@@ -14,7 +14,7 @@ def tally_of(answers, spread, seed=0):
 @pytest.mark.parametrize("spread", [0.5, 1, 2])
 def test_a_few_terms_keep_the_scores(spread):
     exact = tally_of(50_000, spread)
-    before, after = measure(exact), measure(TallyNoise(0).added_to(exact, np.zeros(DRAWS)))
+    before, after = measure(exact), measure(TallyNoise(0, 0).added_to(exact, np.zeros(DRAWS)))
     assert after.auc == pytest.approx(before.auc, abs=0.003)
     assert after.accuracy == pytest.approx(before.accuracy, abs=0.003)
     assert (after.predictions, after.log_loss) == pytest.approx((50_000, before.log_loss))
