@@ -119,12 +119,12 @@ def accidents(attempts, scratch):
     for own, cases in (False, ACCIDENTS), (True, OWN_IDS):
         data = {"a": a, "b": b, "c": own_ids(c) if own else c}
         tests = {"a": unseen, "b": unseen} | ({"c": own_ids(unseen)} if own else {})
-        first = Coordinator(FolderLink(scratch / f"first-{own}", data, strict=True), exact=False)
+        first = Coordinator(FolderLink(scratch / f"first-{own}", data), exact=False)
         first.train()
         before = {site: served_auc(first, site, tests[site]) for site in tests}
         for number, (name, accident) in enumerate(cases.items()):
             folder = shutil.copytree(first.link.folder, scratch / f"{own}-{number}")
-            hub = Coordinator(FolderLink(folder, data, strict=True), exact=False)
+            hub = Coordinator(FolderLink(folder, data), exact=False)
             run = accident(hub)
             changes = [
                 f"{site} {before[site]:.3f} -> {served_auc(hub, site, tests[site]):.3f}"

@@ -52,7 +52,9 @@ def multiply_updates(site, factor, *, checked):
 
     def multiplied(setup, task):
         part = contribute(setup, task)
-        return replace(part, arrays=part.arrays | {"update": factor * part.arrays.get("update", 0)})
+        if "update" not in part.arrays:
+            return part
+        return replace(part, arrays=part.arrays | {"update": factor * part.arrays["update"]})
 
     site.contribute = multiplied
     if not checked:

@@ -159,6 +159,8 @@ class _Attempt:
             if wanted <= len(inside) + len(lonely) + len(away):
                 raise NoQuorum(wanted, dict.fromkeys(away, Fault.NO_REPLY) | talk.faults)
         talk.faults |= out
+        if lonely and not inside:
+            raise NoQuorum(max(self.quorum, min(offers[s].min_sites for s in lonely)), talk.faults)
         talk.require(inside, self.quorum)
         min_sites = max(offers[site].min_sites for site in inside)
         fewest = fewest_members(len(inside), min_sites, spare_share=self.spare_share)

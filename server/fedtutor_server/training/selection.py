@@ -44,8 +44,9 @@ class Standing(Schema):
             behind, is_best, losses = 1.0, True, {key: loss}
         elif key in self.best_losses:
             behind = loss / self.best_losses[key]
-            is_best = behind < 1
-            behind, losses = (1.0, {key: loss}) if is_best else (behind, self.best_losses)
+            is_best = loss < self.best_losses[key] + noise  # In doubt, the later round is better.
+            lowest = min(loss, self.best_losses[key])
+            behind, losses = (1.0, {key: lowest}) if is_best else (behind, self.best_losses)
         else:
             # It stands where the round before did, unless it is worse than an absence can explain.
             change = share / (self.share_of_constant or share)

@@ -24,7 +24,8 @@ def verdict_on(
     """A model is adopted unless it is worse by more than noise.
 
     Where there is reason to expect a worse model, noise does not excuse it: if the run was cut
-    short, had rounds undone, or lacks a school that the current model had.
+    short, had rounds undone, or lacks a school that the current model had. A run that was cut
+    short must be clearly better.
 
     Args:
         progress: The run's, once it is closed.
@@ -76,7 +77,8 @@ def verdict_on(
     else:
         rival = f"run {current}" if current else "a constant guess"
         outcome, found = "untested", f"Too few scores came in to compare it with {rival}."
-    risky = outcome == "untested" and cut_short and current is not None
+    risky = outcome in ("untested", "same") and cut_short and current is not None
+    doubts += ["So it would have had to be clearly better."] * (risky and outcome == "same")
     return Verdict(
         outcome=outcome,
         adopted=outcome != "worse" and not risky,

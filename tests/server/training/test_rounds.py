@@ -163,5 +163,5 @@ def test_one_lucky_draw_of_noise_does_not_select_a_round():
             best = number if standing.is_best else best
         return best
 
-    losses = [0.63, 0.595, 0.63, 0.62, 0.60, 0.60, 0.60, 0.62, 0.63]
-    assert (best_of(losses, 0), best_of(losses, 0.015)) == (1, 6)
+    losses = [0.63, 0.595, 0.63, 0.62, 0.60, 0.60, 0.60, 0.65, 0.67]
+    assert (best_of(losses, 0), best_of(losses, 0.015)) == (1, 7)

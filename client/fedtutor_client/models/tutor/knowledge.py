@@ -8,6 +8,7 @@ from fedtutor_client.models.tutor.counting import TABLES, Additions, Members, ce
 from fedtutor_client.models.tutor.difficulty import COLUMNS
 from fedtutor_client.models.tutor.groups import MOST_GROUPS, SPANS, Grouping, run_of
 from fedtutor_client.models.tutor.statistic import NOISE_IN_ANSWERS
+from fedtutor_client.models.tutor.steadying import steadied
 from fedtutor_client.models.tutor.traces import Traces
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.settings.run import RunSettings
@@ -65,6 +66,7 @@ def weighed(prior: Mapping[str, Array], settings: RunSettings) -> Arrays:
     tables = dict(prior)
     if settings.noised and FROZEN not in prior:
         for name in tables.keys() & NOISE_IN_ANSWERS.keys():
+            tables[name] = steadied(tables[name]) if name == "problem" else tables[name]
             answers = np.maximum(tables[name][:, 2:3], 0)
             tables[name] = tables[name] * answers / (answers + NOISE_IN_ANSWERS[name])
     return tables

@@ -80,8 +80,8 @@ def blur(*, right: float, first: float, expected: float) -> Array:
     )
 
 
-SKILL_BOUND, SKILL_BLUR = bound(answers=16, norm=0.5), blur(right=6, first=3, expected=8)
-PROBLEM_BOUND, PROBLEM_BLUR = bound(answers=2, norm=2), blur(right=1.1, first=1.3, expected=1.3)
+SKILL_BOUND, SKILL_BLUR = bound(answers=16, norm=0.5), blur(right=6, first=4, expected=10)
+PROBLEM_BOUND, PROBLEM_BLUR = bound(answers=2, norm=2), blur(right=1.02, first=3, expected=3.5)
 NOISE_IN_ANSWERS = {
     name: 4 * float(np.square(ANSWER_NOISE * each[2:, 3]).sum())
     for name, each in {"skill": SKILL_BLUR, "problem": PROBLEM_BLUR}.items()
