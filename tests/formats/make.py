@@ -7,8 +7,10 @@ Run it when a format's version rises, and never replace a released archive. Its 
 
 import json
 import shutil
+import sqlite3
 import tarfile
 import tempfile
+import time
 from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
@@ -17,15 +19,37 @@ from fedtutor import Answer, School
 from fedtutor.demo.federation import LocalFederation
 from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import semesters
+from fedtutor_client import folder as site_folder
+from fedtutor_client.answers import statements
 from fedtutor_client.data.exports.reading import read
 from fedtutor_client.privacy.audit import Ledger, Release
+from fedtutor_client.training.school_models import SchoolModels
+from fedtutor_client.web.following import Cursor
+from fedtutor_client.web.platforms import Platforms, RecordStore, Registration
 from fedtutor_client.web.tokens import Tokens
+from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.plugins import MODELS
+from fedtutor_server import monitoring
+from fedtutor_server.admin.act_log import ActLog
+from fedtutor_server.jobs.timetable import Schedule, Timetable
 from tests.support.federation import made_lenient, queue, until
 from tests.support.small_course import quick_settings
+from tests.support.statements import answered, voiding
 
 SITE = "semester-1"
 PASSING = ("*.log", "*.lock", "alive", "reserve", "flower", "contact.json", "node-id")
+YEAR_2100 = 4_102_444_800
+STORE = RecordStore(endpoint="https://lrs.example/xapi", user="school", password="no", added_at=1)
+PLATFORM = Registration(
+    address="https://school.example",
+    issuer="https://lms.example",
+    client_id="fedtutor",
+    deployments=("1",),
+    login_url="https://lms.example/login",
+    token_url="https://lms.example/token",
+    keys_url="https://lms.example/keys",
+    courses={"2": "section-1"},
+)
 
 
 def chances(folder, model):
@@ -44,14 +68,28 @@ def federate(folder):
         until(federation, cut, lambda run: run.round >= 2)
         federation.kill(SITE)
     assert federation.store.run(cut).round < 10
+    federation.server.invite("later")  # The second invitation retires this one's key.
     invitation = federation.server.invite("later")
     (folder / "later.invitation").write_text(invitation.model_dump_json())
+    weekly = Timetable(first=YEAR_2100, seconds=7 * 86_400)
+    schedule = Schedule(timetable=weekly, settings=load_settings(rounds=7), next_turn=YEAR_2100)
+    federation.store.set_schedule(schedule)
+    with closing(ActLog(federation.server.folder)) as acts:
+        acts.add("root", "invite", "Invited later.")
     federation.store.close()
     federation.membership.close()
     for home in federation.sites.values():
         config = home.folder / "site.toml"
         config.write_text(config.read_text().replace(f"{home.folder}/", ""))
-    return federation.sites[SITE], {"finished": finished.id, "auc": finished.result.test.auc}
+    facts = {"finished": finished.id, "auc": finished.result.test.auc}
+    facts["dashboard"] = monitoring.tokens(federation.server.folder).dashboard
+    return federation.sites[SITE], facts
+
+
+def push(school, *sent):
+    """As a platform sends xAPI statements."""
+    meant = {index: statements.meaning(each, index) for index, each in enumerate(sent)}
+    statements.store(school.keeper.write, meant)
 
 
 def record(home):
@@ -67,11 +105,56 @@ def record(home):
     return {"erased": students[1], "token": token, "messages": messages}
 
 
+def connect(home):
+    """What a learning platform, a teacher and a privacy budget leave in a site's folder."""
+    resources = home.folder / "resources.csv"
+    skill = semesters()[SITE].skills[0]
+    resources.write_text(f"skill,title\n{skill},Notes\n")
+    model, export = home.folder / "model.safetensors", home.folder / "export"
+    with School.open(model, export, resources=resources) as school:
+        push(school, answered(1, "ann"), answered(2, "ann", 2), voiding(3, 2), voiding(4, 5))
+        school.record(Answer(id="e-2", student="marked", skills=[skill], correct=False))
+        school.correct_answer("marked", "e-2", correct=True)
+        school.record_use("marked", "Notes")
+        school.record(Answer(id="e-3", student="gone", skills=["only theirs"], correct=True))
+        school.erase("gone")
+        school.seen.mark("marked", "section-1")
+        cursor = Cursor(STORE.added_at, read_until=1000)
+        school.keeper.journal.save_cursor("lrs", json.dumps(cursor._asdict()))
+    with closing(Platforms(home.folder)) as platforms:
+        platforms.register("lms", PLATFORM)
+        platforms.follow("lrs", STORE)
+        public_key = platforms.signing_key()[1]
+    home.fix_choices(attempts := home.read_export())
+    home.accept_export()
+    (kept,) = SchoolModels(home.folder).kept()
+    facts = {"lti key": public_key, "marked at": time.time(), "choices": attempts.choices.fixed}
+    return facts | {"judged": kept.reason}
+
+
+def left_out(folder):
+    """The files that a site can keep and no site has, and the tables that are empty everywhere.
+
+    A new kind of stored thing shows up here until this program writes one.
+    """
+    kept = {value for name, value in vars(site_folder).items() if name.endswith("_FILE")}
+    kept -= {path.name for path in folder.glob("sites/*/*")}
+    kept -= {site_folder.DRAFT_KEY_FILE, site_folder.PAGE_TOKEN_FILE}  # A key, and a line of text.
+    tables, filled = set(), set()
+    for path in folder.rglob("*.sqlite"):
+        with closing(sqlite3.connect(path)) as database:
+            for (table,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
+                tables.add(name := f"{path.name}: {table}")
+                filled |= {name for _ in database.execute(f"SELECT 1 FROM {table} LIMIT 1")}
+    return sorted({n for n in kept if not any(map(Path(n).match, PASSING))} | tables - filled)
+
+
 def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "made")
         home, facts = federate(folder)
-        facts |= record(home) | {"fingerprint": home.fingerprint, "chances": {}}
+        facts |= record(home) | connect(home) | {"fingerprint": home.fingerprint, "chances": {}}
+        assert not left_out(folder), left_out(folder)
         sites = {name: read(folder / "sites" / name / "export") for name in semesters()}
         for model in MODELS.built_in:
             settings = quick_settings(model, tracing={"buckets": 64}, tutor={"hidden_size": 4})

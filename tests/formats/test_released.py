@@ -8,25 +8,39 @@ from pathlib import Path
 
 import pytest
 
+from fedtutor import School
 from fedtutor.demo.federation import LocalFederation
+from fedtutor_client import folder as site_folder
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.connection.joining import read_invitation
+from fedtutor_client.data.formats.statements import interpret
 from fedtutor_client.folder import SiteHome
+from fedtutor_client.folder.copies import CopyFile
 from fedtutor_client.privacy.audit import Ledger, Release
+from fedtutor_client.training.run_notes import read_notes
 from fedtutor_client.training.school_models import SchoolModels
+from fedtutor_client.tutoring import seen
+from fedtutor_client.web.following import Cursor
+from fedtutor_client.web.platforms import Platforms
 from fedtutor_client.web.tokens import Grant, Tokens
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.runtime.addresses import free_port
+from fedtutor_server import monitoring
+from fedtutor_server.admin.act_log import ActLog
 from fedtutor_server.admin.folder import ServerHome
 from fedtutor_server.admin.membership import Membership
 from fedtutor_server.jobs.store import RunStore
-from tests.formats.make import SITE, chances
+from tests.formats.make import PLATFORM, SITE, STORE, YEAR_2100, chances, push
 from tests.support.federation import made_lenient, until
+from tests.support.statements import answered, id_of
+
+ARCHIVES = sorted(path.name for path in Path(__file__).parent.glob("*.tar.xz"))
+since_0_2 = pytest.mark.parametrize("facts", ARCHIVES[1:], indirect=True)
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
+@pytest.fixture(params=ARCHIVES)
 def facts(request, tmp_path):
-    with tarfile.open(request.param) as archive:
+    with tarfile.open(Path(__file__).with_name(request.param)) as archive:
         archive.extractall(tmp_path, filter="data")
     return json.loads((tmp_path / "facts.json").read_text())
 
@@ -55,13 +69,60 @@ def test_a_site_keeps_its_key_log_budget_answers_erasures_and_tokens(facts, tmp_
     home = SiteHome(tmp_path / "sites" / SITE)
     assert home.fingerprint == facts["fingerprint"]
     (kept,) = SchoolModels(home.folder).kept()
-    assert (kept.name, kept.state) == (facts["finished"], "in use") and kept.trained_at
+    assert (kept.run, kept.state) == (facts["finished"], "in use") and kept.trained_at
     students = load_attempts(home).ids("student")
     assert "recorded" in students and facts["erased"] not in students
     with closing(Ledger(home.folder)) as ledger, closing(Tokens(home.folder)) as tokens:
         assert len(list(ledger.entries())) == facts["messages"]
         assert ledger.releases() == [Release(rate=0.5, noise=2.0, times=3)]
         assert tokens.grant(facts["token"]) == Grant(frozenset({"section-1"}))
+
+
+@since_0_2
+def test_a_coordinator_keeps_its_timetable_acts_and_dashboard_link(facts, tmp_path):
+    folder = tmp_path / "server"
+    with closing(RunStore(folder)) as store, closing(ActLog(folder)) as acts:
+        schedule = store.schedule()
+        assert (store.next_turn(), schedule.settings.rounds) == (YEAR_2100, 7)
+        assert schedule.timetable.seconds == 7 * 86_400
+        assert acts.latest(1)[0][1:] == ("root", "invite", "Invited later.")
+    assert monitoring.tokens(folder).dashboard == facts["dashboard"]
+
+
+@since_0_2
+def test_a_site_keeps_its_platforms_and_what_they_and_its_teachers_sent(
+    facts, tmp_path, monkeypatch
+):
+    folder = tmp_path / "sites" / SITE
+    with closing(Platforms(folder)) as platforms:
+        assert (platforms.registrations(), platforms.stores()) == (
+            {"lms": PLATFORM},
+            {"lrs": STORE},
+        )
+        assert platforms.signing_key()[1] == facts["lti key"]
+    monkeypatch.setattr(seen, "_earliest", lambda: facts["marked at"] - seen.SEEN_SECONDS)
+    with School.open(folder / "model.safetensors", folder / "export") as school:
+        journal, ann = school.keeper.journal, interpret(answered(1, "ann")).student
+        assert Cursor.of(journal, "lrs", STORE).read_until == 1000
+        push(school, answered(5, "ann"))  # It was voided before it came.
+        assert [row.answer for row in school.history(ann)] == [id_of(1)]
+        assert school.book.names[ann] == "Pupil ann"
+        assert [row.correct for row in school.history("marked")] == [True]
+        assert len(journal.of("marked", journal.position()).uses) == 1
+        assert school.is_erased("gone") and journal.erased_names(["only theirs"])
+        assert list(school.seen.of("marked")) == ["section-1"]
+
+
+@since_0_2
+def test_a_site_keeps_its_verdicts_its_copies_and_how_it_reads_its_export(facts, tmp_path):
+    folder = tmp_path / "sites" / SITE
+    assert [kept.reason for kept in SchoolModels(folder).kept()] == [facts["judged"]]
+    assert read_notes(folder)[facts["finished"]].digest
+    fixed = site_folder.read_record(folder / site_folder.CHOICES_FILE, site_folder.FixedChoices)
+    assert json.loads(fixed.model_dump_json())["choices"] == facts["choices"]
+    students = set(SiteHome(folder).read_export().ids("student")) - {facts["erased"]}
+    for name in site_folder.LAST_EXPORT_FILE, site_folder.SNAPSHOT_FILE:
+        assert set(CopyFile(folder / name).load().attempts.ids("student")) == students
 
 
 @pytest.mark.slow
