@@ -66,8 +66,8 @@ class Attempts:
     """
 
     def __post_init__(self) -> None:
-        if names := self.student_names:
-            here = {student: names[student] for student in self.ids("student") if student in names}
+        if (names := self.student_names) and [*names] != (students := self.ids("student")):
+            here = {student: names[student] for student in students if student in names}
             object.__setattr__(self, "student_names", here)
 
     def where(self, keep: Array) -> Self:

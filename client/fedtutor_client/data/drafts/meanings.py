@@ -79,10 +79,15 @@ def _names(rows: Rows, students: "pd.Categorical[str]") -> dict[str, str]:
     """If the cell varies within a student's rows, it is more likely the name of something else."""
     if (column := full_names(rows)) is None:
         return {}
-    pairs = pd.DataFrame({"id": students, "name": column.restored().categories()}).dropna()
-    pairs = pairs.drop_duplicates().drop_duplicates("id", keep=False).astype("str")
-    pairs = pairs[pairs["id"] != pairs["name"]]
-    return dict(zip(pairs["id"].tolist(), pairs["name"].tolist(), strict=True))
+    column = column.restored().distinct()
+    named = (students.codes >= 0) & ~column.blank
+    student, name = students.codes[named], column.codes[named]
+    one = np.full(len(students.categories), -1)
+    one[student] = name
+    one[student[one[student] != name]] = -1
+    keys, names = students.categories[one >= 0], column.texts.array[one[one >= 0]]
+    differs = keys != names
+    return dict(zip(keys[differs].tolist(), names[differs].tolist(), strict=True))
 
 
 def skills(rows: Rows, options: ReadOptions) -> tuple["pd.Categorical[str]", dict[str, str]]:
