@@ -16,7 +16,7 @@ from fedtutor_client.data.split import Role
 from fedtutor_client.models.contract import Examples
 from fedtutor_client.models.sequences import runs
 from fedtutor_client.models.tutor import features
-from fedtutor_client.models.tutor.counting import Additions, by_students, by_turns
+from fedtutor_client.models.tutor.counting import Additions, Counter, by_students, by_turns
 from fedtutor_client.models.tutor.features import Reader
 from fedtutor_client.models.tutor.knowledge import Knowledge, weighed
 from fedtutor_client.models.tutor.network import Network, TutorBatch
@@ -106,28 +106,28 @@ class Windows(Examples):
         cohort, records = self._cohort, self._cohort.records
         shape, knowledge = (len(records), len(features.names())), Knowledge(self._prior)
         settled, unparsed = np.empty(shape, np.int8), set[int]()
-        fresh, counted = settled, np.zeros(len(records.students), bool)
+        fresh, counted = settled, Counter()
         if not (cohort.isolated or knowledge.frozen):
-            fresh, counted = np.zeros(shape, np.int8), cohort.roles == Role.TRAIN
+            fresh, trains = np.zeros(shape, np.int8), cohort.roles == Role.TRAIN
             early = Knowledge({name: self._prior[name] for name in self._prior.keys() & {"skill"}})
             reader = Reader(early, cohort.cache)
-            for rows, part in by_turns(records, np.flatnonzero(counted[records.student])):
+            for rows, part in by_turns(records, np.flatnonzero(trains[records.student])):
                 learn = partial(early.learn, turn=part.turn)
                 fresh[rows] = reader.read(part, records.student[rows], learn)
-            knowledge.own = early.own
+            knowledge.own, counted = early.own, reader.counter
         for students, part in by_students(records):
             reader, start = Reader(knowledge, cohort.cache), records.starts[students.start]
-            counts_for = partial(_settled_counts, reader, counted[students][part.student])
-            settled[start : start + len(part)] = reader.read(part, part.student, counts_for)
+            settled[start : start + len(part)] = reader.read(
+                part, students.start + part.student, partial(_settled_counts, knowledge, counted)
+            )
             unparsed |= reader.unparsed
         return Views(settled, fresh, len(unparsed))
 
 
-def _settled_counts(reader: Reader, counted: Array, added: Additions) -> Array:
+def _settled_counts(knowledge: Knowledge, counted: Counter, added: Additions) -> Array:
     """Of a student's own answers, only the earlier ones are in them."""
-    knowledge, members = reader.knowledge, added.members
-    counts = knowledge.prior.at(members.cell)
+    cells = added.members.cell
+    counts = knowledge.prior.at(cells)
     if not knowledge.frozen:
-        own = reader.counter.added.at(added.keys) * counted[members.question, None]
-        counts += knowledge.own.at(members.cell) - own + added.earlier
+        counts += knowledge.own.at(cells) - counted.added.at(added.keys) + added.earlier
     return counts

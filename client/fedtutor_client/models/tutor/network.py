@@ -76,7 +76,11 @@ class Network(Model):
         loss = super().loss(batch)
         if not self.training:
             return loss
-        matrices = torch.cat([w.flatten() for w in self.parameters() if w.dim() > 1])
+        # Not the embeddings: Adam would wipe each row that has no answers at this site.
+        dense = self.input, self.hidden, self.output, self.memory, self.recall
+        matrices = torch.cat(
+            [w.flatten() for layer in dense for w in layer.parameters() if w.dim() > 1]
+        )
         return loss.add(matrices @ matrices, alpha=PENALTY / batch.federations_answers)
 
     def log_odds(self, inputs: Inputs, remember: Callable[[Tensor], Tensor]) -> Tensor:
