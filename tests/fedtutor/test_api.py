@@ -71,6 +71,7 @@ def test_predictions_and_evaluate_give_the_figure_of_the_run(exports, tmp_path, 
     assert again.test.model_dump() == pytest.approx(test.model_dump(), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_evaluate_scores_new_students_and_never_trained_ones(exports, tmp_path):
     run = fedtutor.simulate(*exports[:2], rounds=2, out=tmp_path / "run")
     assert fedtutor.evaluate(run.model_path, *exports[:2]).test.auc == pytest.approx(

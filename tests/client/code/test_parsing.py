@@ -105,6 +105,7 @@ def test_tokens_by_hand():
     )
 
 
+@pytest.mark.slow
 @given(st.text(min_size=1), st.sampled_from(["(", ";"]), st.sampled_from(list(SOURCES)))
 def test_the_vocabulary_is_closed(token, following, language):
     label = labels.normalise(token, following, language)

@@ -105,6 +105,7 @@ def test_tfidf_weights_by_hand():
     assert model.represent(parsed)[1][0][order] == pytest.approx(raw / np.linalg.norm(raw))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CODE_MODELS)
 def test_unusable_code_is_counted_and_the_run_goes_on(name):
     data = semesters()["semester-1"]

@@ -66,6 +66,7 @@ def test_what_only_one_school_has_is_in_no_message(tmp_path, model):
     assert MARKER.encode() not in b"".join(sent for _, sent in link.requests + link.replies)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["tutor", "dkt"])
 def test_many_own_questions_cost_nothing_in_a_round(tmp_path, model):
     def bytes_of_a_round(own):
@@ -113,6 +114,7 @@ def test_a_school_that_drops_out_of_a_count_takes_no_noise_with_it(tmp_path):
     assert (total.arrays[TABLE][1:] - 12).std() == pytest.approx(SPREAD * 1.5**0.5, rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_repeated_run_has_the_same_noise_and_a_changed_row_has_new_noise_from_all(tmp_path):
     link = strict(tmp_path, {name: wide(name) for name in "abcdef"})
     first = first_counts(link)
@@ -142,6 +144,7 @@ def test_a_thin_row_is_withheld_before_it_is_summed(tmp_path, monkeypatch):
     )  # Two students, and the census's noise.
 
 
+@pytest.mark.slow
 def test_scores_are_noised_but_close_and_only_the_last_leaves_in_the_clear(tmp_path):
     data = {name: answers(90, seed=ord(name), each=40) for name in "abc"}
     data["c"] = answers(30, seed=3)

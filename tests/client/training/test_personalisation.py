@@ -124,6 +124,7 @@ def test_fedala_with_a_zero_step_is_fedavg(name):
     assert run(personalize="fedala", fedala_rate=100).validations != plain.validations
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("personalize", ["fedala", "fedper"])
 def test_a_site_that_restarts_after_every_round_ends_with_the_same_model(personalize, tmp_path):
     settings = quick_settings("dkt", rounds=4, personalize=personalize, fedala_rate=100)

@@ -252,6 +252,7 @@ def test_https(tmp_path):
         assert client.base_url.scheme == "https" and client.get("/").status_code == 200
 
 
+@pytest.mark.slow
 def test_no_reader_makes_a_large_schools_survey(tmp_path, monkeypatch):
     makers, survey = [], estimates.Survey
     monkeypatch.setattr(estimates, "INSTANT_ANSWERS", 10)

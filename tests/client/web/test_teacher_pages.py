@@ -38,6 +38,7 @@ def crawl(client, start, headers):
     return pages
 
 
+@pytest.mark.slow
 def test_every_page_opens_with_text_as_text_and_names_can_be_hidden(school):
     pages = crawl(school[0], f"class?{CLASS}", school[1])
     assert len(pages) == 1 + 4 + 1 + 12 + 12

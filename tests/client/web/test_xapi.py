@@ -168,6 +168,7 @@ def test_an_exported_statement_counts_once_and_can_be_voided(tmp_path):
     assert load_attempts(SiteHome(folder)).frame["answer"].tolist() == [id_of(2), id_of(5)]
 
 
+@pytest.mark.slow
 def test_a_restore_joins_a_statement_with_its_voiding(tmp_path):
     folder, backup = site_folder(tmp_path, few()), io.BytesIO()
     with served(folder) as (client, _):

@@ -65,6 +65,7 @@ def test_the_total_of_ten_schools_agrees_with_fairlearn(noise):
             assert found[name][measure] == pytest.approx(pooled[measure][row], abs=allowed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [0, 5])
 def test_groups_that_are_alike_seldom_raise_an_alarm_and_intervals_hold_the_truth(noise):
     truth = Generated(0, students=40_000).figures()[0]

@@ -62,6 +62,7 @@ def test_a_sites_model_brings_its_erasures(run, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_report_links_only_to_its_own_files_and_can_hide_every_id(run, tmp_path):
     out = tmp_path / "report"
     found = json.loads(run("report", "--out", out, "--json").stdout)
@@ -87,6 +88,7 @@ def test_a_report_refuses_an_unknown_class_and_spares_other_files(run, tmp_path)
     assert (tmp_path / "index.html").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_report_replaces_only_an_unedited_run_of_the_same_report(run, tmp_path):
     out = tmp_path / "report"
     run("report", "--out", out)
@@ -110,6 +112,7 @@ def test_attention_and_questions_give_their_keys_with_a_model(run):
     assert {"problem", "students", "right", "flags"} <= first.keys() and 0 < first["federation"] < 1
 
 
+@pytest.mark.slow
 def test_moodle_quizzes_alone_give_names_topics_and_a_miskeyed_question(tmp_path):
     frame = quizzes(60, 4)
     frame["correct"] ^= frame["problem"] == "q12"

@@ -39,6 +39,7 @@ def table(**columns):
     return Attempts(typed(pd.DataFrame({"correct": True, "skills": "x"} | columns)))
 
 
+@pytest.mark.slow
 def test_federated_is_what_simulate_gives_and_every_arm_scores_the_same_answers(tmp_path):
     paths = write_sites(schools(), tmp_path).values()
     compared, simulated = (
@@ -67,6 +68,7 @@ def test_pooling_keeps_apart_students_and_local_problems_that_share_an_id():
     assert split.of_students(pooled.frame["student"]).tolist() == 2 * roles
 
 
+@pytest.mark.slow
 def test_intervals_agree_with_a_plain_bootstrap_over_students():
     rng = np.random.default_rng(1)
     student = np.repeat(np.arange(60), 20)
@@ -84,6 +86,7 @@ def test_intervals_agree_with_a_plain_bootstrap_over_students():
     assert found["gain"].interval == (0, 0)
 
 
+@pytest.mark.slow
 def test_a_site_too_small_to_train_or_test_gets_a_dash(capsys):
     lone = next(iter(schools().values()))
     lone = lone.where((lone.frame["student"].cat.codes == 0).to_numpy())
@@ -118,6 +121,7 @@ def test_the_command_shows_that_small_schools_gain_and_saves_a_plot(tmp_path):
     assert (tmp_path / "out/comparison.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_a_school_gets_the_figure_that_it_reported_beside_its_own(tmp_path):
     name, attempts = next(iter(schools().items()))
     split = Split(folds=3)

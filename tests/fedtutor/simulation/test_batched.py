@@ -39,6 +39,7 @@ def settings(**changes):
     return load_settings(model="recommender", **given | changes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [

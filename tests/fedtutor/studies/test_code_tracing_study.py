@@ -90,6 +90,7 @@ def test_the_ks_test_finds_a_cohort_that_always_succeeds(cohorts):
     assert found.loc["success rate", "bonferroni_p"] < 1e-6
 
 
+@pytest.mark.slow
 def test_the_search_chooses_by_validation_and_a_stopped_study_carries_on(
     cohorts, tmp_path, monkeypatch
 ):

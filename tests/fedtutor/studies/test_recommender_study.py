@@ -87,6 +87,7 @@ def test_the_papers_statistic_is_a_weighted_mean_of_each_students_own():
         assert found[name] == pytest.approx(sum(expected) / 100)
 
 
+@pytest.mark.slow
 def test_batched_clients_reach_the_weights_of_a_plain_loop_that_averages_the_whole_table(cohort):
     assert np.bincount(cohort.pairs.student, cohort.per_student_roles(42) == Role.TRAIN).max() > 32
     *_, gap = against_plain_loop(cohort, 2)

@@ -27,6 +27,7 @@ def hub(tmp_path, monkeypatch):
     return Coordinator(link, model="dkt", rounds=3, patience=0, tracing={"hidden_size": 4})
 
 
+@pytest.mark.slow
 def test_a_restart_after_every_step_changes_nothing(hub):
     calm, shaken = hub.queue(strategy="fedadam"), hub.queue(strategy="fedadam")
     assert hub.until(calm).delivered == ("a", "b", "c")
