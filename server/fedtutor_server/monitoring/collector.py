@@ -138,7 +138,7 @@ def _quality(log: RunLog) -> Iterator[Metric]:
         for name, title in _QUALITY.items():
             values = {split: getattr(m, name) for split, m in scores[predictor].items() if m}
             yield _family(f"{predictor}_{name}", f"{title} of the {subject}.", "split", values)
-    yield _gauge("model_best_auc", "The run's highest validation AUC.", log.best_auc)
+    yield _gauge("model_best_auc", "The run's best validation AUC.", log.best_auc)
 
 
 def _sites(seen: Snapshot) -> Iterator[Metric]:

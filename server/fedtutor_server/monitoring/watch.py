@@ -48,7 +48,8 @@ class RunLog:
     validations: list[Validation] = field(default_factory=list)
     sites: dict[str, SiteLog] = field(default_factory=dict)
     best_auc: float | None = None
-    """The highest on validation data, pretraining aside."""
+    """The highest on validation data, pretraining aside. Under noise the highest is mostly luck,
+    so it is that of the round that is kept."""
     has_model: bool = False
 
     def catch_up(self, run: Run, store: RunStore, totals: Totals) -> None:
@@ -63,6 +64,9 @@ class RunLog:
             self.validations.append(scored)
             if scored.round > run.settings.pretrain_rounds and scored.metrics.auc is not None:
                 self.best_auc = max(self.best_auc or 0, scored.metrics.auc)
+        if run.basis and run.basis.noised and self.best_auc is not None:
+            kept = (each for each in reversed(self.validations) if each.round <= run.best_round)
+            self.best_auc = next((each.metrics.auc for each in kept), None)
         self.has_model = store.model_path(run.id).is_file()
         for name, report in run.result.sites.items() if run.result else ():
             self.sites.setdefault(name, SiteLog()).finish(report)
