@@ -23,10 +23,11 @@ from pathlib import Path
 import psutil
 
 from fedtutor.demo.federation import COORDINATOR, LocalFederation
-from fedtutor.simulation.training import in_process, train
+from fedtutor.simulation.trial import Trial
 from fedtutor_client.connection import agent
 from fedtutor_client.data import generate
 from fedtutor_client.data.exports.partition import into_sites
+from fedtutor_client.data.split import Split
 from fedtutor_client.folder import SiteHome
 from fedtutor_client.privacy.gate import Gate
 from fedtutor_common.runtime import children
@@ -141,7 +142,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         found = federated(Path(folder), sites, settings, given.processes)
     print(f"A round took {found['round_seconds']:.1f} s. Now simulating.", file=sys.stderr)
-    found["simulated_auc"] = train(in_process(sites), settings).result.test.auc
+    found["simulated_auc"] = Trial.run(sites, Split(), settings).training.result.test.auc
     lines = (f"{name.replace('_', ' ')}: {value:.6g}" for name, value in found.items())
     print(json.dumps(found, indent=2) if given.json else "\n".join(lines))
 

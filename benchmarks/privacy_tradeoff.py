@@ -4,30 +4,23 @@
 
 Every site runs the code that its policy would switch on, in one process. The catalogue stands for a
 public curriculum. The attacker holds the exported model and a student's answers, and says that the
-student was trained on if their mean loss is below a threshold (Yeom et al., 2018). Noise comes from
-the operating system, so figures differ a little from run to run. It takes several minutes.
+student was trained on if their mean loss is below a threshold (Yeom et al., 2018). The noise is
+shared, and part of it comes from the operating system, so figures differ a little from run to run.
+It takes several minutes.
 """
 
-import os
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from fedtutor.simulation.training import in_process, train
+from fedtutor.simulation.trial import Trial
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.exports.partition import into_sites
-from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.records import encode
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.building import restore
-from fedtutor_client.privacy.audit import Ledger
-from fedtutor_client.privacy.budget import Budget
-from fedtutor_client.privacy.policy import Privacy
-from fedtutor_client.privacy.protection import Protection
 from fedtutor_client.training.loop import predict
-from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.metrics import measure, tally
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.run import DEFAULT_MODEL
@@ -37,16 +30,10 @@ EPSILONS = (None, 1, 3, 8)
 
 def trained(sites, split, settings, epsilon):
     """The exported model, the most that any site spent, and the test AUC of the sites' own."""
-    backend, budgets = in_process(sites, split), []
-    curriculum = Catalogue.union(declare(attempts, name) for name, attempts in sites.items())
-    with tempfile.TemporaryDirectory() as folder:
-        for name, site in backend.sites.items() if epsilon else ():
-            budgets.append(Budget(Ledger(Path(folder, name)), Privacy(epsilon=epsilon)))
-            Protection(site, os.urandom(16)).spend_from(budgets[-1])
-        model = train(backend, settings, curriculum=curriculum).model
-        spent = max((budget.spent() for budget in budgets), default=np.inf)
-    own = sum(tally(each.chances, each.labels) for each in backend.test_predictions().values())
-    return restore(model), spent, measure(own).auc
+    trial = Trial.run(sites, split, settings, epsilon=epsilon)
+    result = trial.training.result
+    spent = max(report.epsilon_spent or np.inf for report in result.sites.values())
+    return restore(trial.training.model), spent, result.test.auc
 
 
 def scored(model, sites, split):

@@ -49,10 +49,12 @@ class PrivateLearner(Learner):
 
     def count(self) -> Contribution:
         """A sum that is repeated gets the same noise, which costs nothing more."""
-        arrays, release, share = zeros(Count().layout(self.setup)), self._plan.count, self._share
+        arrays, even, share = zeros(Count().layout(self.setup)), self._plan.count, self._share
         tables = tables_of(self.model.needed_statistics())
         arrays |= {name: np.array(tables[name].guess) for name in arrays if tables[name].guess}
+        weights = [table.bound.weight for table in tables.values() if table.bound]
         for name, bound, exact in self._bounded(len(self.setup.counts)):
+            release = even._replace(noise=even.noise * math.sqrt(np.mean(weights) / bound.weight))
             if name not in self._paid_for:
                 self._budget.spend(self.setup.run, release)
                 self._paid_for.add(name)

@@ -42,9 +42,12 @@ def finalise(model: Model, examples: Examples, cohort: Cohort, rng: np.random.Ge
     shared, before = model.arrays(), _validation_losses(model, examples)
     examples.release()  # A large site has no room for two sets.
     own, own_examples = model.leaning_to(cohort, BLEND) or (model, examples)
-    enough = math.ceil(ENOUGH_EXAMPLES / examples.size(Role.TRAIN))
+    size, wanted, blend = examples.size(Role.TRAIN), ENOUGH_EXAMPLES, BLEND
+    if cohort.bounded_part is not None:  # Noise has left the shared weights much to learn.
+        wanted, blend = 10 * wanted, max(size / (size + ENOUGH_EXAMPLES / 10), blend)
+    enough = math.ceil(wanted / size)
     fit(own, own_examples, rng, epochs=min(enough, settings.finetune_epochs), shares=(1, 0))
-    own.load_arrays({n: shared[n] + BLEND * (w - shared[n]) for n, w in own.arrays().items()})
+    own.load_arrays({n: shared[n] + blend * (w - shared[n]) for n, w in own.arrays().items()})
     if chooses and _is_worse(_validation_losses(own, own_examples) - before):
         model.load_arrays(shared)
         return as_it_is()

@@ -36,6 +36,8 @@ class Bound:
     """And all their rows together to this length."""
     damping: float = 0
     """Added to each row's size, in standard deviations of the noise, to steady the rare rows."""
+    weight: float = 1
+    """The table's claim on the budget, beside the other tables'."""
 
     def bounded(self, own: Array) -> Array:
         """[rows, measures] from one student's table."""

@@ -24,7 +24,7 @@ def with_next_counts(
     for name, column in () if keep_rare else setup.blueprint.student_columns.items():
         if name in stamps:  # Noise may leave a row with no student, which models read as withheld.
             tables[name] = without_thin_rows(tables[name], column, fewest=1)
-        elif name in tables:
+        elif name in tables and not setup.shared_noise:  # Under a budget, thinness is mostly noise.
             tables[name] = without_thin_rows(tables[name], column)
     grown = {
         "counts": (*setup.counts, flatten(tables, Count().layout(setup))),

@@ -24,6 +24,9 @@ from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.modelfile import ModelFile
 
+PRIVATE_NOISE = 15
+"""Under a budget, a problem's row of this many answers counts half beside the school's own."""
+
 
 class Tutor(Network):
     @classmethod
@@ -49,7 +52,9 @@ class Tutor(Network):
     def kept_statistics(self, cohort: Cohort) -> Arrays:
         """The other schools' counts. The school adds its own from its answers as they are then."""
         if cohort.bounded_part:
-            return knowledge.without(self.statistics, cohort.bounded_part)
+            others = knowledge.without(self.statistics, cohort.bounded_part)
+            answers = np.maximum(others["problem"][:, 2:3], 0)
+            return others | {"problem": others["problem"] * answers / (answers + PRIVATE_NOISE)}
         holds_own = any(cohort.counted) or self.answers_until is not None
         if not holds_own or cohort.isolated or knowledge.FROZEN in self.statistics:
             return self.statistics

@@ -41,7 +41,7 @@ class Difficulty(Statistic):
         return tables
 
 
-def bound(*, answers: int, norm: float, size: float = 0.2) -> Bound:
+def bound(*, answers: int, norm: float, size: float = 0.2, weight: float = 1) -> Bound:
     """Under differential privacy, only answers, right answers and expected ones are counted.
 
     A student counts for at most `answers` in a row, and for a length of `norm` in such units.
@@ -59,6 +59,7 @@ def bound(*, answers: int, norm: float, size: float = 0.2) -> Bound:
         cap=size * answers,
         norm=norm * answers,
         damping=3 * size,
+        weight=weight,
     )
 
 
@@ -81,7 +82,10 @@ def blur(*, right: float, first: float, expected: float) -> Array:
 
 
 SKILL_BOUND, SKILL_BLUR = bound(answers=16, norm=0.5), blur(right=6, first=4, expected=10)
-PROBLEM_BOUND, PROBLEM_BLUR = bound(answers=2, norm=2), blur(right=1.02, first=3, expected=3.5)
+PROBLEM_BOUND, PROBLEM_BLUR = (
+    bound(answers=2, norm=1.25, weight=6),
+    blur(right=1.02, first=3, expected=3.5),
+)
 NOISE_IN_ANSWERS = {
     name: 4 * float(np.square(ANSWER_NOISE * each[2:, 3]).sum())
     for name, each in {"skill": SKILL_BLUR, "problem": PROBLEM_BLUR}.items()

@@ -1,0 +1,52 @@
+import json
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import fedtutor
+from fedtutor.cli.train import app
+from fedtutor.simulation.protected import Protected
+from fedtutor.simulation.training import train
+from fedtutor_client.data.exports.writing import write_sites
+from fedtutor_client.data.split import Split
+from fedtutor_client.privacy.gate import secret_of
+from fedtutor_common.errors import InputError
+from fedtutor_common.settings.loading import load_settings
+from fedtutor_server.aggregation.remote import Remote
+from tests.support.gated import MemoryLink, answers
+
+
+def schools(count=3, students=20):
+    return {f"s{number:02}": answers(students, seed=number) for number in range(count)}
+
+
+def test_with_the_same_secrets_a_simulation_gives_a_federations_model(tmp_path):
+    data, settings = schools(5), load_settings(rounds=2)
+    link = MemoryLink(tmp_path, data, strict=True)
+    secrets = {name: secret_of(key) for name, key in link.keys.items()}
+    real = train(Remote(link), settings).model
+    simulated = train(Protected(data, Split(), secrets), settings).model
+    assert (real.statistics["problem"] % 1).any()
+    np.testing.assert_equal(real.statistics, simulated.statistics)
+    np.testing.assert_equal(real.weights, simulated.weights)
+
+
+def test_stacked_sites_get_noise_too():
+    data, limits = schools(50, 2), {"min_student_answers": 1}
+    backend = Protected(data, Split(), {name: name.encode() for name in data})
+    model = train(backend, load_settings(model="recommender", rounds=1, recommender=limits)).model
+    assert 0 < abs(model.statistics["skill_answers"][:, 1].sum() - 800) < 30
+
+
+@pytest.mark.slow
+def test_epsilon(tmp_path):
+    exports = [str(path) for path in write_sites(schools(), tmp_path / "data").values()]
+    flags = ["--epsilon", "4", "--rounds", "2", "--json", "--out", str(tmp_path / "out")]
+    found = json.loads(CliRunner().invoke(app, ["simulate", *exports, *flags]).stdout)
+    assert found["epsilon"] == 4 and found["test"]["predictions"] > 0
+    assert all(3 < site["epsilon_spent"] <= 4 for site in found["sites"].values())
+    assert fedtutor.compare(*exports, epsilon=4, rounds=1).as_json()["epsilon"] == 4
+    for cause, given in {"learning_rate": {"learning_rate": 1}, "epsilon": {"epsilon": 0}}.items():
+        with pytest.raises(InputError, match=cause):
+            fedtutor.simulate(*exports, **{"epsilon": 4} | given)
