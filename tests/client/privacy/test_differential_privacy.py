@@ -153,10 +153,13 @@ def test_one_student_moves_what_is_sent_by_no_more_than_the_noise_allows(
         earlier = {"counts": setup.counts[:step], "counted": setup.counted[:step]}
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
         learner = private_learner(folder, attempts, Setup(**dict(setup) | earlier))
-        return learner.count().arrays, learner._plan.count.noise
+        arrays = learner.count().arrays
+        # The heavier a table's weight, the less noise it is paid for with.
+        names = sorted(arrays.keys() & bounds(model), key=lambda name: -bounds(model)[name].weight)
+        return arrays, dict(zip(names, sorted(Ledger(folder).releases()), strict=True))
 
     for step in range(len(setup.counts)):
-        (whole, sigma), (less, _) = (
+        (whole, paid), (less, _) = (
             sent(attempts, step, np.zeros)
             for attempts in (
                 stacked,
@@ -174,7 +177,7 @@ def test_one_student_moves_what_is_sent_by_no_more_than_the_noise_allows(
                 scale = np.array([unit[name][1] - whole[name][1] for unit in units])
                 in_noise_units = moved @ np.linalg.pinv(scale)
                 np.testing.assert_allclose(in_noise_units @ scale, moved, atol=1e-6)
-                assert 0 < np.linalg.norm(in_noise_units) <= (1 + 1e-6) / sigma
+                assert 0 < np.linalg.norm(in_noise_units) <= (1 + 1e-6) / paid[name].noise
             else:
                 assert not moved.any()
 
@@ -186,7 +189,8 @@ def test_a_sum_of_counts_that_is_repeated_sends_the_same_noise_and_pays_once(tmp
         tmp_path, attempts, Setup(**dict(setup) | {"counts": (), "counted": ()})
     )
     np.testing.assert_equal(learner.count().arrays, learner.count().arrays)
-    assert [paid.times for paid in Ledger(tmp_path).releases()] == [len(bounds("tutor"))]
+    planned = learner._plan.count._replace(times=len(bounds("tutor")))
+    assert epsilon(Ledger(tmp_path).releases()) == pytest.approx(epsilon([planned]))
 
 
 def test_an_update_has_the_noise_and_the_sampling_that_were_paid_for(tmp_path, monkeypatch):
