@@ -73,8 +73,14 @@ class _Follower:
         self.school = School(
             None, self._export.content, self._lists.content, folder=home.folder, name=home.name
         )
-        self.stop = threading.Event()
+        self.stop, self._has_loaded = threading.Event(), False
         self._trouble = ""
+
+    def is_loading(self) -> bool:
+        """Whether the model that the server found at its start is still to come into use."""
+        has_failed = self._trouble or self._model.trouble
+        is_over = self._has_loaded or self.school.book.model or has_failed
+        return not is_over and self._model_path.exists()
 
     def waiting(self) -> tuple[str, str]:
         if self._trouble or self._model.trouble:
@@ -125,7 +131,7 @@ class _Follower:
     def _take_up(self) -> None:
         model = self._model.content
         self.school.take_up(model, self._export.content, self._lists.content)
-        self._trouble = ""
+        self._trouble, self._has_loaded = "", True
         # Left to itself, the collector would stop some request to walk through every student.
         gc.unfreeze()
         gc.collect()
@@ -162,7 +168,7 @@ def serving(
         def grants(token: str) -> Grant | None:
             return Grant() if web.same_token(token, own) else tokens.grant(token)
 
-        app = new_app(follower.school, grants, known, follower.waiting)
+        app = new_app(follower.school, grants, known, follower.waiting, follower.is_loading)
         with web.running(app, host=host, port=port, certificate=certificate, key=key) as address:
             thread = threading.Thread(target=follower.run, name="follower", daemon=True)
             thread.start()

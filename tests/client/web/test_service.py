@@ -270,3 +270,14 @@ def test_no_reader_makes_a_large_schools_survey(tmp_path, monkeypatch):
             client.get("/v1/students/new/recommendations").raise_for_status()
         until(lambda: makers)
     assert {thread.name for thread in makers} == {"follower"}
+
+
+def test_chances_wait_for_the_model_that_is_there_at_the_start(tmp_path, monkeypatch):
+    go_on, take_up = [], School.take_up
+    monkeypatch.setattr(School, "take_up", lambda *given: until(lambda: go_on) or take_up(*given))
+    paths = [f"/v1/students/new/{what}" for what in ("next", "problems?problem=p", "mastery")]
+    with served(site_folder(tmp_path, few(), model())) as (client, _):
+        before = [client.get(path).status_code for path in paths]
+        go_on.append(True)
+        ready(client)
+        assert before == [503, 503, 200] and all(client.get(path).is_success for path in paths)
