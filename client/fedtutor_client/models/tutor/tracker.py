@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pack_sequence, unpack_sequence
+from torch.nn.utils.rnn import PackedSequence
 
 from fedtutor_client.data.records import Questions, Records
 from fedtutor_client.models.sequences import SCORING_STEPS
@@ -83,10 +83,17 @@ class SchoolTracker(Tracker):
         if len(steps) == len(numbers):
             self._memory[:, numbers] = state = torch.stack(self._step(numbers, steps))
             return state[0]
-        runs = pack_sequence(list(steps.split(lengths.tolist())), enforce_sorted=False)
+        # Packed by hand, since torch would first pad every student to the longest history.
+        longest_first = np.argsort(-lengths, kind="stable")
+        place = np.arange(len(steps)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        order = np.lexsort((np.repeat(longest_first.argsort(), lengths), place))
+        tensor = self._model.tensor
+        runs = PackedSequence(steps[tensor(order)], torch.from_numpy(np.bincount(place)))
+        numbers = numbers[tensor(longest_first)]
         seen, ends = self._model.memory(runs, self._memory[:, numbers].split(1))
         self._memory[:, numbers] = torch.cat(ends)
-        return torch.cat(unpack_sequence(seen))
+        outputs: Tensor = seen.data[tensor(order.argsort())]
+        return outputs
 
     def _peek(self, numbers: Tensor, steps: Tensor) -> Tensor:
         return self._step(numbers, steps)[0]
