@@ -31,7 +31,7 @@ def run_lines(store: RunStore, run: Run, members: Sequence[str]) -> Iterator[str
             else f"It began afresh, as the model of {source} no longer fits"
         )
         new = f"{carried.new_skills:,} new skills and {carried.new_problems:,} new problems"
-        yield f"{began}, with {new}."
+        yield f"{began}, with {new}." if carried.weights else f"{began}."
     for site, fault in sorted(run.sat_out.items()):
         yield f"{site} sits out: it {fault.explanation}."
     if run.verdict and run.phase in ("finished", "stopped"):

@@ -79,5 +79,5 @@ def test_every_setting_is_listed_with_its_default(column, model):
     cells = re.findall(r"`(.+?)`", tables[MODELS[model].options_table])
     stated["options"] = tomllib.loads("\n".join(cells))
     elsewhere = {"model", "strategy", "personalize", "fraction", "min_sites"}
-    elsewhere |= {"round_timeout_seconds", "model_version", "strategy_options", "exact", "groups"}
+    elsewhere |= {"round_timeout_seconds", "model_version", "strategy_options", "groups"}
     assert stated == load_settings(model=model).model_dump(exclude=elsewhere)

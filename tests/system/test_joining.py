@@ -164,17 +164,22 @@ def test_check_names_each_fault_and_its_remedy(hub, school, fedtutor, tmp_path, 
 
 
 def test_check_compares_the_skills_with_the_latest_runs(hub, school, fedtutor):
-    def trained_on(run, *skills, **problems):
+    def trained_on(*skills, **problems):
         catalogue = Catalogue(skills={skill: {} for skill in skills}, problems=problems)
         blueprint = Blueprint(weights={}, counts=())
-        setup = Setup(run=run, settings=load_settings(), catalogue=catalogue, blueprint=blueprint)
-        hub.store.save_setup(setup, Progress(weights=b"", best_weights=b""))
+        with hub.store.transaction():  # The live runner must never see it open.
+            run = hub.store.queue(load_settings())
+            hub.store.end(run.id, "stopped", "")
+            setup = Setup(
+                run=run.id, settings=run.settings, catalogue=catalogue, blueprint=blueprint
+            )
+            hub.store.save_setup(setup, Progress(weights=b"", best_weights=b""))
 
-    trained_on("first", "Fractions")
+    trained_on("Fractions")
     assert "'Fractions' where this site has 'k0'" in failures(fedtutor)["skills"]
-    trained_on("second", "Fractions", "k0", "k1")
+    trained_on("Fractions", "k0", "k1")
     assert "2 of this site's 4 are among the federation's 3" in fedtutor("site", "check")
-    trained_on("third", "Fractions", p0=["Fractions"], p1=[])
+    trained_on("Fractions", p0=["Fractions"], p1=[])
     assert "curriculum has 1 of this site's 8 problems" in fedtutor("site", "check")
 
 

@@ -79,8 +79,8 @@ def test_coordinating_joining_and_teaching(tmp_path, left_running):
     join, check, take_part = lines("joining.md", "With pip")
     typed(init.replace("hub.example.org", f"127.0.0.1 --port {free_port()}"), tmp_path)
     left_running(f"{start} --dashboard-port 0", tmp_path, "Dashboard:")
-    exports = generate.schools(2, students=40).sites.values()
-    for name, attempts in zip(["north", "south"], exports, strict=True):
+    exports = generate.schools(3, students=40).sites.values()
+    for name, attempts in zip(["north", "east", "south"], exports, strict=True):
         school = tmp_path / name
         write(attempts, school / "answers.csv")
         typed(invite.replace("north", name), tmp_path)

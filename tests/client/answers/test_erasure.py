@@ -152,7 +152,6 @@ def test_a_skill_or_problem_that_only_they_had_goes_with_them(tmp_path, source, 
         export = export.where([True, False])
     school = School(stored, export, folder=tmp_path)
     school.record(answer(WHO, "help-for-mia" if source == "journal" else "area", False, **own))
-    chance = {m.skill: m.chance for m in school.mastery("ann")}["help-for-mia"]
 
     (school if eraser == "the server" else School(None, folder=tmp_path)).erase(WHO)
     school.keeper.keep_up(threading.Event(), 0)
@@ -165,8 +164,11 @@ def test_a_skill_or_problem_that_only_they_had_goes_with_them(tmp_path, source, 
     # If another student turns out to have it, the model knows it again.
     school.record(answer("bob", "help-for-mia", True))
     school.take_up(ModelFile.load(tmp_path / MODEL_FILE), export, Lists())
-    found = {m.skill: m.chance for m in school.mastery("ann")}["help-for-mia"]
-    assert found == pytest.approx(chance)
+    found, knowing, unknowing = (
+        each.problem_chances("ann", ["new"], skills=["help-for-mia"])[0].chance
+        for each in (school, *(School(m, export, folder=tmp_path) for m in (stored, model())))
+    )
+    assert found == pytest.approx(knowing) and found != pytest.approx(unknowing)
     stored.save(tmp_path / MODEL_FILE)
     assert erasure.finish(tmp_path) is None and MODEL_FILE in holding(tmp_path, "help-for-mia")
 
