@@ -53,8 +53,7 @@ class Tutor(Network):
         """The other schools' counts. The school adds its own from its answers as they are then."""
         if cohort.bounded_part:
             others = knowledge.without(self.statistics, cohort.bounded_part)
-            answers = np.maximum(others["problem"][:, 2:3], 0)
-            return others | {"problem": others["problem"] * answers / (answers + PRIVATE_NOISE)}
+            return others | {"problem": knowledge.discounted(others["problem"], PRIVATE_NOISE)}
         holds_own = any(cohort.counted) or self.answers_until is not None
         if not holds_own or cohort.isolated or knowledge.FROZEN in self.statistics:
             return self.statistics

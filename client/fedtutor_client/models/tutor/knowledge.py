@@ -67,9 +67,15 @@ def weighed(prior: Mapping[str, Array], settings: RunSettings) -> Arrays:
     if settings.noised and FROZEN not in prior:
         for name in tables.keys() & NOISE_IN_ANSWERS.keys():
             tables[name] = steadied(tables[name]) if name == "problem" else tables[name]
-            answers = np.maximum(tables[name][:, 2:3], 0)
-            tables[name] = tables[name] * answers / (answers + NOISE_IN_ANSWERS[name])
+            tables[name] = discounted(tables[name], NOISE_IN_ANSWERS[name])
     return tables
+
+
+def discounted(table: Array, noise_in_answers: float) -> Array:
+    """A row of `noise_in_answers` answers counts half, and a much larger one nearly whole."""
+    answers = np.maximum(table[:, 2:3], 0)
+    rows: Array = table * answers / (answers + noise_in_answers)
+    return rows
 
 
 def _runs(prior: Mapping[str, Array]) -> Arrays:
