@@ -123,11 +123,6 @@ class Numbering:
         self._problems: dict[str, int] = {}
         self._skills: dict[str, int] = {}
 
-    @property
-    def own_ids(self) -> int:
-        """How many have a number after the catalogue's."""
-        return len(self._problems) + len(self._skills)
-
     def questions(self, asked: Sequence[Asked], *, answered: bool = False) -> Questions:
         """A new id gets the next free number, and keeps it if the questions were `answered`."""
         known = self._catalogue

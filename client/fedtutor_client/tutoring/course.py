@@ -219,7 +219,7 @@ class Course:
     def _odds(self, ways: Sequence[Asked]) -> Array:
         if not ways or (live := self._federation) is None:
             return np.full(len(ways), np.nan)
-        return np.asarray(logit(live.chances([""], live.questions(ways))[0].clip(0.01, 0.99)))
+        return np.asarray(logit(live.chances([""], ways)[0].clip(0.01, 0.99)))
 
     def _ways_to_ask(self, skill: str) -> list[Asked]:
         if self.is_problem(skill):

@@ -119,7 +119,7 @@ class Gradebook:
         for student in known:
             self.estimates.catch_up(self.pupil(student), afresh=True)
         if self._live and known:
-            self._live.chances(known, self._live.questions([(None, ())]))
+            self._live.chances(known, [(None, ())])
 
     def pupil(self, student: str) -> Pupil:
         """One without answers is a new student. Raises `Erased`."""
@@ -142,7 +142,7 @@ class Gradebook:
         pupil, course = self.pupil(student), self.course
         cells = [course.question(problem, tags) for problem in problems]
         if self._live:
-            questions = self._live.questions([course.asked(*each) for each in cells])
+            questions = [course.asked(*each) for each in cells]
             chances = self._live.chances([student], questions, time)[0].tolist()
         else:
             self.estimates.catch_up(pupil)

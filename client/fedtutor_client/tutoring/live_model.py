@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +11,6 @@ from fedtutor_client.data.records import (
     NONE,
     Asked,
     Numbering,
-    Questions,
     Records,
     encode,
     shared_id,
@@ -35,14 +33,6 @@ def asked(question: Question, site: str, catalogue: Catalogue) -> Asked:
     return problem and shared_id(problem, site, catalogue), skills
 
 
-@dataclass(slots=True)
-class Inquiry:
-    """Questions to ask again and again. Their numbers are looked up anew when new ids have come."""
-
-    asked: Sequence[Asked]
-    numbered: tuple[int, Questions] | None = None
-
-
 class LiveModel:
     """A trained model, kept up with one school. One thread at a time may use it.
 
@@ -54,7 +44,7 @@ class LiveModel:
     Example:
         >>> live = LiveModel(model, "Alder", attempts)
         >>> live.add([Row("4711", correct=True, problem="area-03")])
-        >>> live.chances(["4711"], live.questions([("area-04", ())]))
+        >>> live.chances(["4711"], [("area-04", ())])
     """
 
     def __init__(self, model: Model, site: str, attempts: Attempts) -> None:
@@ -83,25 +73,19 @@ class LiveModel:
         self._tracker.forget(student)
         self._latest.pop(student, None)
 
-    def questions(self, asked: Sequence[Asked]) -> Inquiry:
-        """What `chances` takes. It may be kept, and used again after further answers."""
-        return Inquiry(asked)
-
     def chances(
-        self, students: Sequence[str], questions: Inquiry, time: float | None = None
+        self, students: Sequence[str], questions: Sequence[Asked], time: float | None = None
     ) -> Array:
         """[students, questions] the chance of a right answer to each, were it the student's next.
 
         `time` is by default that of the student's latest answer.
         """
-        if not questions.asked:
+        if not questions:
             return np.empty((len(students), 0))
-        tracker, numbering = self._caught_up(), self._numbering
-        if questions.numbered is None or questions.numbered[0] != numbering.own_ids:
-            questions.numbered = numbering.own_ids, numbering.questions(questions.asked)
+        tracker, numbered = self._caught_up(), self._numbering.questions(questions)
         times = [self._latest.get(s, math.nan) if time is None else time for s in students]
         with using_threads(self.model.settings.threads):
-            return tracker.chances(students, questions.numbered[1], np.array(times))
+            return tracker.chances(students, numbered, np.array(times))
 
     @cached_property
     def _tracker(self) -> Tracker:
