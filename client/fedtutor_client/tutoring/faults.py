@@ -13,18 +13,20 @@ from fedtutor_common.protocol.arrays import Array
 FEWEST_STUDENTS = 10
 BROKEN_SHARE = 0.02
 TOO_HARD_SHARE = 0.1
-MISKEYED_ODDS = 0.3
+MISKEYED_ODDS = 0.5
 """Far above the true odds, since a missed key costs more than a second look at a sound one."""
-FULL_CLASS = 25
+FULL_CLASS = 28
 """With fewer students, a flag is more often luck, so it needs stronger evidence."""
-FREEDOM = 10
+SKILL_QUESTIONS = 4
+"""With this many other questions on its skill, they count as much as the rest of the course."""
+FREEDOM = 6
 SLOPES = np.array([0.15, 0.5, 0.8, 1.0, 1.2, 1.5, 2.0])
 """What a unit of ability adds to the log-odds of a sound question, each as likely as the others."""
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """Arrays over the items, but for `ability`."""
+    """Arrays over the items."""
 
     students: Array
     first: Array
@@ -32,11 +34,10 @@ class Evidence:
     solved: Array
     slope: Array
     slope_variance: Array
-    ability: pd.Series
-    """For each effort, the student's ability as their other answers show it."""
 
     @classmethod
     def of(cls, efforts: pd.DataFrame, ability: Array, items: int) -> Self:
+        """`ability` is, for each effort, what the student's other answers show."""
         item, first = efforts["item"].to_numpy(), efforts["first"].to_numpy()
         students = np.bincount(item, minlength=items)
 
@@ -48,29 +49,30 @@ class Evidence:
         information = smoothed * (1 - smoothed) * mean(centred**2) * students + 1e-6
         slope = mean(first * centred) * students / information
         solved = mean(efforts["solved"].to_numpy())
-        return cls(
-            students, share, solved, slope, 1 / information, pd.Series(ability, efforts.index)
-        )
+        return cls(students, share, solved, slope, 1 / information)
 
 
-def faults(evidence: Evidence, named: Array, is_program: Array) -> dict[int, Flag]:
-    """By item. Only those that are `named` problems can have a flag."""
+def faults(evidence: Evidence, named: Array, is_program: Array, group: Array) -> dict[int, Flag]:
+    """By item. Only those that are `named` problems can have a flag. `group` numbers skills."""
     judged = named & (evidence.students >= FEWEST_STUDENTS)
     if not judged.any():
         return {}
     flags: dict[int, Flag] = {}
     # In a test that is hard throughout, no one question is to blame.
     usual = float(np.median(evidence.solved[judged]))
+    too_hard = evidence.solved <= min(TOO_HARD_SHARE, usual / 3)
+    # If the few who get it right are the strong ones, the key is not what is wrong.
+    can_be_miskeyed = ~is_program & ~(too_hard & (evidence.slope > 0))
     for flag, found in (
-        (Flag.TOO_HARD, evidence.solved <= min(TOO_HARD_SHARE, usual / 3)),
-        (Flag.MISKEYED, ~is_program & (_miskeyed_log_odds(evidence, judged) > 0)),
+        (Flag.TOO_HARD, too_hard),
+        (Flag.MISKEYED, can_be_miskeyed & (_miskeyed_log_odds(evidence, judged, group) > 0)),
         (Flag.BROKEN, (evidence.solved <= BROKEN_SHARE) & (usual > 3 * TOO_HARD_SHARE)),
     ):
         flags |= dict.fromkeys(np.flatnonzero(found & judged).tolist(), flag)
     return flags
 
 
-def _miskeyed_log_odds(evidence: Evidence, judged: Array) -> Array:
+def _miskeyed_log_odds(evidence: Evidence, judged: Array, group: Array) -> Array:
     """With a wrong key, fewer are marked right, and the strong fewest of all.
 
     The key may be the other of two choices, or one of three wrong ones.
@@ -78,21 +80,33 @@ def _miskeyed_log_odds(evidence: Evidence, judged: Array) -> Array:
     students = evidence.students
     share = (evidence.first * students + 0.5) / (students + 1)
     ease, noise = logit(share), 1 / ((students + 1) * share * (1 - share))
-    low, centre, high = np.quantile(ease[judged], [0.25, 0.5, 0.75])
-    spread = max((high - low) / 1.35, 0.9) ** 2 + noise
-    wrong_choice = logit(expit(-centre) / 3)
-
+    sound = _usual_ease(ease, judged, group)
+    low, high = np.quantile((ease - sound)[judged], [0.25, 0.75])
+    spread = max((high - low) / 1.35, 0.8)
     # Where students hardly differ, no question tells them apart, and a slope is only noise.
-    scale = np.clip(np.median(evidence.slope[judged]), 0.1, 1)
+    slopes = np.clip(np.median(evidence.slope[judged]), 0.1, 1) * SLOPES[:, None]
 
-    def support(centre: float, slopes: Array) -> Array:
-        """The share's tails are heavy (Student's t), as some sound questions are very hard."""
-        by_slope = -((evidence.slope - scale * slopes[:, None]) ** 2) / (
-            2 * evidence.slope_variance + 0.02
-        )
-        by_share = -(FREEDOM + 1) / 2 * np.log1p((ease - centre) ** 2 / (FREEDOM * spread))
-        return np.asarray(logsumexp(by_slope, axis=0) + by_share)
+    def support(centre: Array, stretch: Array | float) -> Array:
+        """For a key that turns a unit of a sound question's log-odds into `stretch` units.
 
+        The share's tails are heavy (Student's t), as some sound questions are very hard.
+        """
+        by_slope = (evidence.slope - stretch * slopes) ** 2 / (2 * evidence.slope_variance + 0.02)
+        variance = (stretch * spread) ** 2 + noise
+        by_share = (FREEDOM + 1) * np.log1p((ease - centre) ** 2 / (FREEDOM * variance))
+        return np.asarray(logsumexp(-by_slope, axis=0) - (by_share + np.log(variance)) / 2)
+
+    wrong = expit(-sound)
+    of_two, of_four = support(-sound, -1), support(logit(wrong / 3), (wrong - 1) / (1 - wrong / 3))
     odds = MISKEYED_ODDS * (students / FULL_CLASS).clip(0.1, 1) ** 2
-    miskeyed = np.logaddexp(support(-centre, -SLOPES), support(wrong_choice, -0.8 * SLOPES))
-    return np.asarray(np.log(odds / 2) + miskeyed - support(centre, SLOPES))
+    return np.asarray(np.log(odds / 2) + np.logaddexp(of_two, of_four) - support(sound, 1))
+
+
+def _usual_ease(ease: Array, judged: Array, group: Array) -> Array:
+    """What each item's ease should be, going by the other items and most by its skill's."""
+    middle = np.median(ease[judged])
+    above = judged * (ease - middle).clip(-2, 2)
+    others = np.bincount(group, judged)[group] - judged
+    return np.asarray(
+        middle + (np.bincount(group, above)[group] - above) / (others + SKILL_QUESTIONS)
+    )

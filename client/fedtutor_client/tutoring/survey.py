@@ -26,11 +26,15 @@ SCHOOL = 0.25
 SKILL = 0.3
 QUESTION = 1.0
 KNOWN_QUESTION = 0.5
+FORM = 0.4
+"""Of a student over a few questions in a row, about their ability."""
 SKILLS_ALONE = 0.05
 """Answers that name no problem are on usual questions of their skills."""
 USUAL_EASE = 0.5
 """Of a question that nothing is known about: a chance of 62%."""
 ROUNDS = 5
+NEARBY = np.array([0.25, 0.35, 0.5, 0.7, 1, 0, 1, 0.7, 0.5, 0.35, 0.25])
+"""What the questions before and after one say about the student's form on it."""
 RARE = 0.1
 """A skill that a smaller share of the students have begun is not part of the course's order."""
 
@@ -61,14 +65,17 @@ class Survey:
         self._say, rows = np.ones(len(efforts)), np.flatnonzero(~named[self._item])
         pairs = pd.factorize(self._student[rows] * np.int64(len(items)) + self._item[rows])[0]
         self._say[rows] = 1 / (0.8 + 0.2 * np.bincount(pairs)[pairs])
-        self._group = pd.factorize(np.array([own[0] if own else "" for own in skills], object))[0]
+        self.group = pd.factorize(np.array([own[0] if own else "" for own in skills], object))[0]
+        """A number for each item's first skill."""
+        self.has_skill = np.array(list(map(bool, skills)), bool)
         self.ease, self.ability = self._start, np.zeros(len(work.students))
         self.counts = np.ones(len(items), bool)
         """False for an item whose answers say nothing about the student."""
         self.flags: dict[int, Flag] = {}
         for _ in range(2):  # The second time, no faulty question blurs who is strong.
-            evidence = Evidence.of(efforts, self._fit(), len(items))
-            self.flags = faults(evidence, named, is_program)
+            self._from_others = self._fit()
+            evidence = Evidence.of(efforts, self._with_form(self._from_others), len(items))
+            self.flags = faults(evidence, named, is_program, self.group)
             self.counts[:] = True
             self.counts[[n for n, flag in self.flags.items() if flag != Flag.TOO_HARD]] = False
         self.evidence = evidence
@@ -100,9 +107,30 @@ class Survey:
         others = precision[student] - weight * chance * (1 - chance)
         return np.asarray(self.ability[student] - weight * (credit - chance) / others.clip(1))
 
+    def _with_form(self, ability: Array) -> Array:
+        """Each effort's `ability`, moved by how the student did just before and just after it."""
+        if not len(ability):
+            return ability
+        chance, weight = expit(ability + self.ease[self._item]), self.counts[self._item]
+        line = np.zeros(self._in_line.max() + len(NEARBY))
+
+        def nearby(values: Array) -> Array:
+            line[self._in_line] = weight * values
+            return np.convolve(line, NEARBY, "same")[self._in_line]
+
+        precision = nearby(chance * (1 - chance)) + 1 / FORM
+        return np.asarray(ability + nearby(self._credit - chance) / precision)
+
+    @cached_property
+    def _in_line(self) -> Array:
+        """Each effort's place when all stand in a line, with a gap between students."""
+        place = np.empty(len(self._student), int)
+        place[np.argsort(self._student, kind="stable")] = np.arange(len(place))
+        return np.asarray(place + len(NEARBY) // 2 * self._student.astype(int))
+
     def _shrunk(self, seen: Array, noise: Array) -> Array:
         """Each item's ease, drawn towards its start as moved by the school and by its skill."""
-        weight, group = self.counts / (self._spread + noise), self._group
+        weight, group = self.counts / (self._spread + noise), self.group
         total, pull = np.bincount(group, weight), np.bincount(group, weight * (seen - self._start))
         damping = 1 / (1 + SKILL * total)
         school = (pull * damping).sum() / ((total * damping).sum() + 1 / SCHOOL)
@@ -131,7 +159,7 @@ class Survey:
     def thirds(self) -> list[dict[int, float]]:
         """By item, the mean credit of the strongest third of its students, and of the weakest."""
         efforts = self.work.efforts
-        rank = self.evidence.ability.groupby(self._item).rank(pct=True)
+        rank = pd.Series(self._from_others, efforts.index).groupby(self._item).rank(pct=True)
         parts = efforts[rank > 2 / 3], efforts[rank <= 1 / 3]
         return [
             dict(part.groupby("item")["credit"].mean().reset_index().itertuples(index=False))
