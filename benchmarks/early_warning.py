@@ -1,14 +1,19 @@
 """On real records: does the advice foresee who will do badly, and are faulty questions flagged?
 
-    python -m benchmarks.early_warning DATA [--only attention levels flags] [--train]
+    python -m benchmarks.early_warning DATA [--only attention levels cuts flags] [--train]
 
 DATA is a folder with `forget_se`, `dbe_kt22`, `oulad` and `assist2009`. Each set is cut at 40% of
 its answers by time, or of each student's where it has no times, and a `School` is opened on the
 earlier part. With --train, a model is also trained on that part as three sites, and set beside an
 untrained one.
 
-The constants in `fedtutor_client.tutoring` were chosen on `dbe_kt22`'s 2019 and 2022 cohorts, on
-ASSISTments, and within the first 40% of `forget_se` and of the other two cohorts.
+One student is four to six points in the small sets, so `cuts` repeats the attention figure at each
+twentieth of the term from 25% to 60%. `flags` gives each question a wrong key in turn, a twentieth
+of them at a time.
+
+The constants in `fedtutor_client.tutoring` were chosen on ASSISTments, `timss`, the programming
+sets and `dbe_kt22`'s 2019 and 2022 cohorts. Of `forget_se` and the other two cohorts, only the
+first 40% of the answers were used, and the students who began after that.
 """
 
 import argparse
@@ -32,9 +37,10 @@ from fedtutor_common.settings.loading import load_settings
 
 CUT = 0.4
 TOP = 0.15
-MISKEYED = 0.05
+CUTS = np.linspace(0.25, 0.6, 8)
+TURNS = 20
 FEWEST_STUDENTS = 20
-SEEDS = 20
+SEEDS = 3
 RANKS = {Level.STRUGGLING: 0, Level.MASTERED: 2}
 
 
@@ -55,36 +61,51 @@ def sets(folder: Path) -> Iterator[tuple[str, Attempts]]:
     yield "assist2009", read(folder / "assist2009/corrected.csv.gz")
 
 
-def is_early(frame: pd.DataFrame) -> pd.Series:
+def is_early(frame: pd.DataFrame, cut: float = CUT) -> pd.Series:
     if "time" in frame:
-        return frame["time"] <= frame["time"].quantile(CUT)
+        return frame["time"] <= frame["time"].quantile(cut)
     own = frame.groupby("student")["correct"]
-    return own.cumcount() < CUT * own.transform("size")
+    return own.cumcount() < cut * own.transform("size")
 
 
 def residuals(frame: pd.DataFrame) -> pd.Series:
     return frame["correct"] - frame.groupby("problem")["correct"].transform("mean")
 
 
-def attention(name: str, frame: pd.DataFrame, school: School) -> str:
-    """Of the top 15% by risk, the share that ends in the bottom fifth on the later answers."""
-    early = is_early(frame)
+def foresight(name: str, frame: pd.DataFrame, school: School, cut: float = CUT) -> pd.DataFrame:
+    """By rule: the share of its top 15% that ends in the bottom fifth later, and its AUC."""
+    early = is_early(frame, cut)
     later = residuals(frame)[~early].groupby(frame["student"].astype(str))
     so_far = residuals(frame[early]).groupby(frame["student"].astype(str))
     fewest = 3 if name.startswith("oulad") else 10  # A module has only a few assignments.
     result = later.mean()[later.size() >= fewest]
     result = result[result.index.isin(so_far.size().index)]
     is_low, top = result <= result.quantile(0.2), round(TOP * len(result))
-    ranked = school.attention()
-    risk = pd.Series({each.student: each.risk for each in ranked})[result.index]
+    risk = pd.Series({each.student: each.risk for each in school.attention()})[result.index]
     simple = -(so_far.sum() / (so_far.size() + 15))[result.index]
-    found = (
-        f"{rule} {is_low[values.nlargest(top).index].mean():.0%} "
-        f"(AUC {roc_auc_score(is_low, values):.3f})"
+    found = {
+        rule: (top, is_low[values.nlargest(top).index].mean(), roc_auc_score(is_low, values))
         for rule, values in (("risk", risk), ("simple rule", simple))
-    )
-    listed = np.mean([each.listed for each in ranked])
-    return f"top {top} of {len(result)}: {', '.join(found)}; {listed:.0%} are listed"
+    }
+    return pd.DataFrame(found, ["picked", "right", "auc"])
+
+
+def in_words(found: pd.DataFrame) -> str:
+    rules = (f"{rule} {each['right']:.1%} (AUC {each['auc']:.3f})" for rule, each in found.items())
+    return f"top {found['risk']['picked']:.0f}: {', '.join(rules)}"
+
+
+def attention(name: str, frame: pd.DataFrame, school: School) -> str:
+    listed = np.mean([each.listed for each in school.attention()])
+    return f"{in_words(foresight(name, frame, school))}; {listed:.0%} are listed"
+
+
+def cuts(name: str, attempts: Attempts) -> str:
+    found = []
+    for cut in CUTS:
+        with School(None, attempts.where(is_early(attempts.frame, cut).to_numpy())) as school:
+            found.append(foresight(name, attempts.frame, school, cut))
+    return in_words(sum(found) / len(found))
 
 
 def three_in_a_row(outcomes: list[bool]) -> int:
@@ -127,16 +148,16 @@ def flags(attempts: Attempts) -> str:
     problems = students.index[students >= FEWEST_STUDENTS].astype(str)
     for kind, share in ("two choices", 1), ("four choices", 1 / 3):
         caught, others = [], []
-        for seed in range(SEEDS if len(problems) < 1000 else 1):
-            rng = np.random.default_rng(seed)
-            wrong = rng.choice(problems, max(1, round(MISKEYED * len(problems))), replace=False)
+        rng = np.random.default_rng(0)
+        orders = [rng.permutation(problems) for _ in range(SEEDS if len(problems) < 1000 else 1)]
+        for wrong in (part for order in orders for part in np.array_split(order, TURNS)):
             marked = ~frame["correct"] & (rng.random(len(frame)) < share)
             correct = frame["correct"].mask(frame["problem"].isin(wrong), marked)
             with School(None, replace(attempts, frame=frame.assign(correct=correct))) as school:
                 flagged = problems.isin(list(school.survey().excused))
-            caught.append(flagged[problems.isin(wrong)].mean())
-            others.append(flagged[~problems.isin(wrong)].mean())
-        found.append(f"{kind}: {np.mean(caught):.0%} flagged, {np.mean(others):.1%} of others")
+            caught.extend(flagged[problems.isin(wrong)])
+            others.extend(flagged[~problems.isin(wrong)])
+        found.append(f"{kind}: {np.mean(caught):.1%} flagged, {np.mean(others):.1%} of others")
     return f"{len(problems):,} questions; {'; '.join(found)}"
 
 
@@ -151,7 +172,7 @@ def trained_and_not(attempts: Attempts) -> dict[str, ModelFile]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--only", nargs="+", default=["attention", "levels", "flags"])
+    parser.add_argument("--only", nargs="+", default=["attention", "levels", "cuts", "flags"])
     parser.add_argument("--train", action="store_true", help="Measure with a model as well.")
     given = parser.parse_args()
     for name, attempts in sets(given.data):
@@ -164,6 +185,8 @@ def main() -> None:
                     if measure.__name__ in given.only:
                         found = measure(name, attempts.frame, school)
                         print(f"  {measure.__name__}, {title}: {found}")
+        if "cuts" in given.only:
+            print(f"  cuts: {cuts(name, attempts)}")
         if "flags" in given.only and not name.startswith("oulad"):
             print(f"  flags: {flags(attempts)}")
 

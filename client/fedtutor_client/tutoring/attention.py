@@ -1,4 +1,4 @@
-"""Who in a class needs attention: each student's risk, and the evidence in sentences."""
+"""Who in a class needs attention: the few to talk to, and the evidence in sentences."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,21 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, ndtr
+from scipy.special import expit
 
 from fedtutor_client.tutoring.pace import Activity, Pace
 from fedtutor_client.tutoring.progress import RECENT_ANSWERS
-from fedtutor_client.tutoring.survey import ABILITY, Survey
+from fedtutor_client.tutoring.risk import risks
+from fedtutor_client.tutoring.survey import Survey
 from fedtutor_common.protocol.arrays import Array
 
 ONE_IN = 6
-HALF_LIFE_ANSWERS = 80
-LOW_ABILITY = -0.5
-"""In log-odds. About a fifth of a school's students are below it."""
-ABILITY_CHANGE = 0.15
-"""The variance of what a student's ability does in the rest of a term."""
-SLOPE_VARIANCE = 0.1
-
 FEWEST_QUESTIONS = 5
 LEAST_GAP = 0.12
 """Between a student's share right and that of others, before it is worth a word."""
@@ -43,8 +37,6 @@ class Concern(StrEnum):
     STUCK = "stuck"
 
 
-_RISKS = {Concern.FAILING: 0.0, Concern.STOPPED: 0.1, Concern.BEHIND: 0.05, Concern.STUCK: 0.1}
-"""The share of the remaining risk that each adds. Failing is in the student's ability already."""
 KEPT_FOR_MISSED_WORK = 1 / 3
 """Of the list's places. Missed work hardly foretells bad results, so by risk alone a good student
 who has stopped would never be listed."""
@@ -99,7 +91,7 @@ class _Signs:
         self.activity = Activity(survey, everything, answers, names.skill)
         self.numbers = {work.students[n]: n for n in np.flatnonzero(self.activity.counts).tolist()}
         """Of those who have answered."""
-        self.risks = _risks(survey, efforts)
+        self.risks = risks(survey, efforts)
         self.failing = dict(_failing(survey, efforts, self.activity.counts))
         self.slipping = dict(_slipping(efforts))
         self.stuck: dict[int, str] = {}
@@ -133,12 +125,9 @@ def _ranked(signs: _Signs, students: Sequence[str], classroom: str) -> list[Atte
     ranked, missed = [], {}
     for student in students:
         own = signs.numbers.get(student)
-        safe = 1 - signs.risks[-1 if own is None else own]
-        for concern in found[own]:
-            safe *= 1 - _RISKS[concern]
         if found[own].keys() & {Concern.STOPPED, Concern.BEHIND}:
             missed[student] = 1.0 if own is None else pace.missed.get(own, 0.0)
-        ranked.append((float(1 - safe), student, found[own]))
+        ranked.append((float(signs.risks[-1 if own is None else own]), student, found[own]))
     ranked.sort(key=lambda each: (-each[0], each[1]))
     most = max(1, round(len(students) / ONE_IN))
     by_risk = [student for _, student, concerns in ranked if concerns]
@@ -148,25 +137,6 @@ def _ranked(signs: _Signs, students: Sequence[str], classroom: str) -> list[Atte
         Attention(student, classroom, risk, student in listed, (*own.values(),), (*own,))
         for risk, student, own in ranked
     ]
-
-
-def _risks(survey: Survey, efforts: pd.DataFrame) -> Array:
-    """By student number, and last for one without answers.
-
-    Recent answers count for more, and so do questions that tell strong students from weak.
-    """
-    student, item = efforts["student"].to_numpy(), efforts["item"].to_numpy()
-    evidence, size = survey.evidence, len(survey.work.students) + 1
-    trust = SLOPE_VARIANCE / (SLOPE_VARIANCE + evidence.slope_variance)
-    weight = (1 + trust * (evidence.slope - 1)).clip(0.1, 2)[item]
-    weight *= 0.5 ** (efforts["since"].to_numpy() / HALF_LIFE_ANSWERS)
-    ability = np.zeros(size)
-    for _ in range(6):
-        chance = expit(ability[student] + survey.ease[item])
-        precision = np.bincount(student, weight * chance * (1 - chance), size) + 1 / ABILITY
-        surprise = np.bincount(student, weight * (efforts["credit"].to_numpy() - chance), size)
-        ability += ((surprise - ability / ABILITY) / precision).clip(-2, 2)
-    return np.asarray(ndtr((LOW_ABILITY - ability) / np.sqrt(1 / precision + ABILITY_CHANGE)))
 
 
 def _share_of_others(survey: Survey, efforts: pd.DataFrame) -> Array:

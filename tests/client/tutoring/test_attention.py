@@ -139,3 +139,16 @@ def test_thin_exports_give_a_list_and_findings(frame):
     assert len(room.attention) == frame["student"].nunique() and len(room.listed) <= 1
     assert all(0 < finding.share <= 1 for finding in room.findings)
     assert School(None).attention() == School(None).questions() == []
+
+
+def test_risk_tells_apart_programmers_who_all_solve_in_the_end():
+    def term(name, misses):
+        own = [("x", 0.5)] * misses + [("y", 1)]
+        return pd.concat(submissions(**{name: own}).assign(problem=f"p{n}") for n in range(8))
+
+    frames = [term(f"s{number}", number % 2) for number in range(10)]
+    never = term("never", 5).assign(correct=False, score=0.5)
+    ranked = school_of(pd.concat([*frames, term("slow", 5), never])).attention()
+    assert [each.student for each in ranked[:2]] == ["never", "slow"]
+    risk = {each.student: each.risk for each in ranked}
+    assert risk["never"] > risk["slow"] > risk["s1"] > 5 * risk["s0"]
