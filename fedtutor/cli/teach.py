@@ -199,17 +199,14 @@ def report(
     reading: "ReadOptions",
 ) -> None:
     """Save the teacher's pages and a CSV for each class, and print the findings."""
-    from fedtutor_client.tutoring.classroom import Classroom, class_title, labels
+    from fedtutor_client.tutoring.classroom import class_title, classrooms
     from fedtutor_client.web import report as reporting
 
     with _open(
         sources, reading, curriculum=curriculum, resources=resources, roster=roster
     ) as school:
         known = school.classes()
-        rooms = [
-            Classroom(school, name, labels(school, students, hide_names=hide_names))
-            for name, students in _classes(known, classes).items()
-        ]
+        rooms = classrooms(school, _classes(known, classes), hide_names=hide_names)
         page = reporting.write(
             school,
             rooms,

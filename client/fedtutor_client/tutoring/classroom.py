@@ -1,10 +1,11 @@
 """A class as its teacher sees it: every student's standing, and what they have in common."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from fedtutor_client.answers.types import Erased
 from fedtutor_client.data.parsing.sources import natural_order
@@ -25,6 +26,13 @@ class Member:
     """Their name, their id, or with names hidden a number."""
     skills: dict[str, Mastery]
     alerts: list[Alert]
+
+
+class Unsolved(NamedTuple):
+    """The tries that each student has made at each question that they have yet to get right."""
+
+    by_item: dict[int, dict[str, int]]
+    by_student: dict[str, dict[int, int]]
 
 
 def class_title(name: str, classes: Collection[str]) -> str:
@@ -92,6 +100,16 @@ class Classroom:
         return questions.reports(self.survey, self.efforts, self.school.course.problem_name)
 
     @cached_property
+    def unsolved(self) -> Unsolved:
+        found, left = Unsolved({}, {}), self.efforts[~self.efforts["solved"]]
+        columns = (left[name].tolist() for name in ("student", "item", "tries"))
+        for number, item, tries in zip(*columns, strict=True):
+            student = self.survey.work.students[number]
+            found.by_item.setdefault(item, {})[student] = tries
+            found.by_student.setdefault(student, {})[item] = tries
+        return found
+
+    @cached_property
     def assignments(self) -> Sequence[str]:
         return questions.assignments(self.survey, self.efforts)
 
@@ -111,7 +129,11 @@ class Classroom:
     def findings(self) -> list[Finding]:
         """Questions with a flag come first, and then the most widely shared trouble."""
         size, alerts = len(self.labels), (a for member in self.members for a in member.alerts)
-        found = [*findings.on_questions(self.questions.values(), size), *self.messages]
+        # Only a program or a question with a flag makes a finding, so the others need no report.
+        chosen = (self.survey.is_program | ~self.survey.fair)[self.efforts["item"].to_numpy()]
+        name = self.school.course.problem_name
+        reports = questions.reports(self.survey, self.efforts[chosen], name) if chosen.any() else {}
+        found = [*findings.on_questions(reports.values(), size), *self.messages]
         named = {finding.name for finding in found}
         found += (f for f in findings.on_skills(self.skills, alerts, size) if f.name not in named)
         return sorted(found, key=lambda f: (f.about != About.QUESTION, -f.students, f.name))
@@ -119,6 +141,21 @@ class Classroom:
     @cached_property
     def _items(self) -> dict[str, int]:
         return {report.problem: item for item, report in self.questions.items()}
+
+
+def classrooms(
+    school: School, classes: Mapping[str, Sequence[str]], *, hide_names: bool
+) -> list[Classroom]:
+    """Several at once, which is faster than one by one. `classes` gives the students of each."""
+    rooms = {
+        name: Classroom(school, name, labels(school, students, hide_names=hide_names))
+        for name, students in classes.items()
+    }
+    for room in rooms.values():
+        room.attention = {}
+    for each in school.attention(classes):
+        rooms[each.classroom].attention[each.student] = each
+    return list(rooms.values())
 
 
 def as_csv(room: Classroom, *, hide_names: bool) -> bytes:

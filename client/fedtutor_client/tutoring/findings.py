@@ -53,6 +53,8 @@ def on_questions(questions: Iterable[QuestionReport], size: int) -> Iterator[Fin
 
 def on_messages(work: Work, students: Sequence[str]) -> Iterator[Finding]:
     """The commonest messages of the compiler, over all exercises."""
+    if work.programs.empty:
+        return
     errors = work.programs[["error"]].dropna().join(work.answers["student"])
     counts, whose = Counter[str](), defaultdict[str, set[int]](set)
     for error, own in work.among(errors, students).groupby("error")["student"]:

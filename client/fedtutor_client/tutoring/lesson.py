@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from fedtutor_client.answers.types import Erased
 from fedtutor_client.tutoring.belief import Estimate
 from fedtutor_client.tutoring.classroom import Classroom, Member
 from fedtutor_client.tutoring.pace import DAY
-from fedtutor_client.tutoring.questions import QuestionReport, reports
+from fedtutor_client.tutoring.questions import QuestionReport
 from fedtutor_client.tutoring.types import Level, day, titled
 from fedtutor_common.errors import InputError
 
@@ -79,64 +80,81 @@ class Lesson:
     groups: list[Group]
 
 
+class _Period(NamedTuple):
+    title: str
+    assignment: str | None
+    answers: pd.DataFrame
+    previous: Activity | None = None
+
+
 def lesson(room: Classroom, assignment: str | None = None) -> Lesson:
     """Of one assignment, or else of the latest week in which a quarter of the class worked.
 
     Without times, the period is the latest assignment, and without those all the work.
     """
-    survey, work = room.survey, room.survey.work
+    return lessons(room, [assignment])[assignment]
+
+
+def lessons(room: Classroom, assignments: Sequence[str | None]) -> dict[str | None, Lesson]:
+    """The `lesson` of each, for the cost of going through each student's answers once."""
+    work = room.survey.work
     answers = work.among(work.answers, room.labels)
     answers = answers.assign(place=answers.groupby("student").cumcount())
-    now, previous = _latest_week_end(answers), None
-    if assignment is None and pd.isna(now) and room.assignments:
+    periods = [_period(room, answers, assignment) for assignment in assignments]
+    found = zip(assignments, periods, _changes(room, periods), strict=True)
+    return {asked: _lesson(room, period, changes) for asked, period, changes in found}
+
+
+def _period(room: Classroom, answers: pd.DataFrame, assignment: str | None) -> _Period:
+    if assignment is None:
+        if not np.isnan(now := _latest_week_end(answers)):
+            week = (answers["time"].to_numpy() - now - DAY) // WEEK
+            previous = _activity(answers[week == -2])
+            return _Period(f"The week to {day(now)}", None, answers[week == -1], previous)
+        if not room.assignments:
+            return _Period("All the work so far", None, answers)
         assignment = _latest(room)
-    if assignment is not None:
-        if assignment not in room.assignments:
-            raise InputError("Nobody in this class has answered an assignment of that name.")
-        items = [n for n, item in enumerate(work.items) if item.assignment == assignment]
-        period, chosen = titled("Assignment", assignment), answers[answers["item"].isin(items)]
-    elif pd.isna(now):
-        period, chosen = "All the work so far", answers
-    else:
-        start, time = now + DAY - WEEK, answers["time"]
-        period, chosen = f"The week to {day(now)}", answers[(time >= start) & (time < start + WEEK)]
-        previous = _activity(answers[(time >= start - WEEK) & (time < start)])
-    changes = _changes(room, chosen)
-    quorum = max(FEWEST_WRONG, chosen["student"].nunique() / 4)
-    common = [each for each in changes if each.students >= quorum]
+    if assignment not in room.assignments:
+        raise InputError("Nobody in this class has answered an assignment of that name.")
+    items = [n for n, item in enumerate(room.survey.work.items) if item.assignment == assignment]
+    chosen = answers[answers["item"].isin(items)]
+    return _Period(titled("Assignment", assignment), assignment, chosen)
+
+
+def _lesson(room: Classroom, period: _Period, changes: list[Change]) -> Lesson:
+    activity = _activity(period.answers)
+    common = [each for each in changes if each.students >= max(FEWEST_WRONG, activity.students / 4)]
     whole_class = [each for each in common if 2 * each.struggling > each.students]
-    efforts = room.efforts[room.efforts["item"].isin(chosen["item"])]
+    now = np.bincount(period.answers.drop_duplicates(["student", "item"])["item"]).tolist()
     # A question that was set earlier is not this period's because one student has come to it late.
-    share = chosen.groupby("item")["student"].nunique() / efforts["item"].value_counts()
-    efforts = efforts[efforts["item"].isin(share.index[share >= 1 / 3])]
-    questions = reports(survey, efforts, room.school.course.problem_name).values()
-    fewest = max(FEWEST_WRONG, chosen["student"].nunique() / 10)
+    questions = [q for n, q in room.questions.items() if n < len(now) and 3 * now[n] >= q.students]
+    fewest = max(FEWEST_WRONG, activity.students / 10)
     hard = sorted((q for q in questions if _troubled(q) >= fewest), key=lambda q: -_troubled(q))
     skills = {each.skill for each in changes}
     left_out = {each.skill for each in whole_class}
-    if assignment is not None:
+    if period.assignment is not None:
         left_out |= room.skills.keys() - skills
-    groups = _groups(room.members, skills, left_out)
     return Lesson(
-        period,
-        assignment,
-        _activity(chosen),
-        previous,
+        period.title,
+        period.assignment,
+        activity,
+        period.previous,
         changes[:MOST_CHANGES],
         whole_class,
         hard[:MOST_QUESTIONS],
-        list(islice(groups, MOST_GROUPS)),
+        list(islice(_groups(room.members, skills, left_out), MOST_GROUPS)),
     )
 
 
 def _latest_week_end(answers: pd.DataFrame) -> float:
     """The start of its last day, or NaN. A few who work on after the others do not make a week."""
-    days = answers[["student"]].assign(day=answers["time"] // DAY * DAY).dropna().drop_duplicates()
-    ends, quorum = np.unique(days["day"])[::-1], days["student"].nunique() / 4
+    time = answers["time"].to_numpy()
+    student, days = answers["student"].to_numpy()[~np.isnan(time)], time[~np.isnan(time)] // DAY
+    ends, quorum = np.unique(days)[::-1], len(np.unique(student)) / 4
     for end in ends:
-        if days["student"][days["day"].between(end - WEEK + DAY, end)].nunique() >= quorum:
-            return float(end)
-    return float(days["day"].max())
+        if len(np.unique(student[(days > end - WEEK / DAY) & (days <= end)])) >= quorum:
+            return float(end * DAY)
+    return float(ends[0] * DAY) if len(ends) else np.nan
 
 
 def _latest(room: Classroom) -> str:
@@ -160,26 +178,45 @@ def _troubled(question: QuestionReport) -> int:
     return round(question.students * (1 - question.success)) * (question.success < limit)
 
 
-def _changes(room: Classroom, chosen: pd.DataFrame) -> list[Change]:
-    """The most worked on first. Each student's belief is read just before and after the period."""
-    pairs = defaultdict[str, list[tuple[Estimate | None, Estimate]]](list)
-    spans = chosen.groupby("student").agg(
-        first=("place", "min"), last=("place", "max"), items=("item", "unique")
-    )
-    for number, first, last, items in spans.itertuples():
-        skills = {skill for item in items for skill in room.survey.skills[item]}
+def _changes(room: Classroom, periods: Sequence[_Period]) -> list[list[Change]]:
+    """Of each period, the most worked on first.
+
+    Each student's belief is read just before their first answer in it, and just after their last.
+    """
+    pairs = [defaultdict[str, list[tuple[Estimate | None, Estimate]]](list) for _ in periods]
+    places = defaultdict[int, dict[int, list[int]]](lambda: defaultdict(list))
+    skills = defaultdict[tuple[int, int], set[str]](set)
+    for at, period in enumerate(periods):
+        columns = (period.answers[name].tolist() for name in ("student", "item", "place"))
+        for number, item, place in zip(*columns, strict=True):
+            places[number][at].append(place)
+            skills[number, at].update(room.survey.skills[item])
+    for number, own in places.items():
+        stops = {place for each in own.values() for place in (each[0], each[-1] + 1)}
+        before: dict[int, dict[str, Estimate]] = defaultdict(dict)
         with suppress(Erased), room.school.keeper.reading() as book:
             pupil = book.pupil(room.survey.work.students[number])
-            met = {skill for seen in pupil.observations[:first] for skill in seen.skills}
-            before = {}
-            for place, past in enumerate(islice(book.estimates.replay(pupil), last + 2)):
-                if place == first:
-                    before = {skill: past.estimate(skill, book.course) for skill in skills & met}
-            for skill in skills:
-                pairs[skill].append((before.get(skill), past.estimate(skill, book.course)))
-    course, excused = room.school.course, room.excused_skills
-    changes = [_change(s, course.name(s), own) for s, own in pairs.items() if s not in excused]
-    return sorted(changes, key=lambda each: (-each.students, -each.struggling, each.name))
+            for place, past in enumerate(islice(book.estimates.replay(pupil), max(stops) + 1)):
+                for at in own if place in stops else ():
+                    if place == own[at][0]:
+                        met = {s for seen in pupil.observations[:place] for s in seen.skills}
+                        met &= skills[number, at]
+                        before[at] = {skill: past.estimate(skill, book.course) for skill in met}
+                    for skill in skills[number, at] if place == own[at][-1] + 1 else ():
+                        after = past.estimate(skill, book.course)
+                        pairs[at][skill].append((before[at].get(skill), after))
+    name, excused = room.school.course.name, room.excused_skills
+    return [
+        sorted(
+            (
+                _change(skill, name(skill), own)
+                for skill, own in each.items()
+                if skill not in excused
+            ),
+            key=lambda change: (-change.students, -change.struggling, change.name),
+        )
+        for each in pairs
+    ]
 
 
 def _change(skill: str, name: str, pairs: list[tuple[Estimate | None, Estimate]]) -> Change:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedtutor_client.tutoring.attention import Attention
 from fedtutor_client.tutoring.classroom import Classroom, class_title
-from fedtutor_client.tutoring.lesson import lesson
+from fedtutor_client.tutoring.lesson import Lesson
 from fedtutor_client.tutoring.mistakes import Mistake
 from fedtutor_client.tutoring.pace import DAY
 from fedtutor_client.tutoring.questions import QuestionReport
@@ -69,14 +69,14 @@ def page_count(room: Classroom) -> int:
     return max(1, math.ceil(len(room.labels) / ROWS))
 
 
-def questions_shown(room: Classroom) -> dict[int, QuestionReport]:
+def questions_shown(room: Classroom, most: int = MOST_QUESTIONS) -> dict[int, QuestionReport]:
     """Of a large bank, those that have a flag and those that most students got wrong."""
 
     def interest(item: int) -> tuple[bool, float]:
         report = room.questions[item]
         return not report.flags, -report.students * (1 - report.success)
 
-    chosen = set(sorted(room.questions, key=interest)[:MOST_QUESTIONS])
+    chosen = set(sorted(room.questions, key=interest)[:most])
     return {item: report for item, report in room.questions.items() if item in chosen}
 
 
@@ -95,15 +95,15 @@ class Pages:
     def notice(self, title: str, text: str, *, refresh: bool = False) -> str:
         return self._render("notice", title=title, text=text, refresh=refresh)
 
-    def home(self, classes: Mapping[str, Sequence[str]]) -> str:
-        """`classes` gives the students of each by its name."""
-        due: dict[str, list[Attention]] = {name: [] for name in classes}
-        for each in self.school.attention(classes):
-            if each.listed and not each.seen:
-                due[each.classroom].append(each)
-        return self._render("home", students=classes, due_by_class=due)
+    def home(self, ranked: Iterable[Attention]) -> str:
+        """`ranked` has every student of every class."""
+        everyone: dict[str, list[Attention]] = {name: [] for name in self.classes}
+        for each in ranked:
+            everyone[each.classroom].append(each)
+        return self._render("home", everyone=everyone)
 
-    def classroom(self, room: Classroom, page: int) -> str:
+    def classroom(self, room: Classroom, page: int, plan: Lesson | None) -> str:
+        """Only the first page has a `plan`."""
         members = room.members[(page - 1) * ROWS : page * ROWS]
         practised = {s: sum(s in member.skills for member in members) for s in room.skills}
         commonest = set(sorted(practised, key=lambda skill: -practised[skill])[:MOST_COLUMNS])
@@ -112,7 +112,7 @@ class Pages:
         return self._render(
             "class",
             room=room,
-            lesson=lesson(room) if page == 1 else None,
+            lesson=plan,
             members=members,
             grids=[skills[start : start + width] for start in range(0, len(skills), width)],
             left_out=sum(map(bool, practised.values())) - len(skills),
@@ -121,8 +121,7 @@ class Pages:
             hypotheses=[h for h in self.school.hypotheses() if h.skill in room.skills],
         )
 
-    def lesson(self, room: Classroom, assignment: str | None = None) -> str:
-        plan = lesson(room, assignment)
+    def lesson(self, room: Classroom, assignment: str | None, plan: Lesson) -> str:
         mistakes: dict[str, list[Mistake]] = {}
         for report in plan.go_over:
             if report.is_program and (item := room.item(report.problem)) is not None:
@@ -137,7 +136,7 @@ class Pages:
             assignments=assignments_shown(room),
             mistakes=mistakes,
             items=items,
-            results=_results(room, list(items)),
+            results=_results(room, list(items)) if items else {},
         )
 
     def questions(self, room: Classroom) -> str:
@@ -145,11 +144,8 @@ class Pages:
 
     def question(self, room: Classroom, item: int) -> str:
         report = room.questions[item]
-        unsolved = [
-            (student, own[item][1])
-            for student, own in _results(room, [item]).items()
-            if item in own and not own[item][0]
-        ]
+        tries = room.unsolved.by_item.get(item, {})
+        unsolved = [(student, tries[student]) for student in room.labels if student in tries]
         return self._render(
             "question",
             room=room,
@@ -163,9 +159,7 @@ class Pages:
             book.standing(student, afresh=True)
             trajectory = Trajectory.of(book, student)
         practised, alerts = self.school.overview(student)
-        number = room.survey.work.numbers.get(student)
-        own = room.efforts[(room.efforts["student"] == number) & ~room.efforts["solved"]]
-        pairs = zip(own["item"].tolist(), own["tries"].tolist(), strict=True)
+        pairs = room.unsolved.by_student.get(student, {}).items()
         return self._render(
             "student",
             room=room,

@@ -2,14 +2,18 @@
 
 import hashlib
 import json
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from fedtutor_client.tutoring.classroom import Classroom, as_csv
+from fedtutor_client.tutoring.lesson import Lesson, lessons
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.pages import (
+    MOST_QUESTIONS,
     STYLESHEET,
     Pages,
     assignments_shown,
@@ -22,6 +26,9 @@ from fedtutor_common.runtime.files import write_atomically
 INDEX = "index.html"
 CONTENTS = "report.json"
 FORMAT = 1
+QUESTION_PAGES = 600
+"""The classes of a report share so many. A page for every question of every class would take most
+of a large school's time, and hardly one would be opened."""
 _OWN_FILE = re.compile(
     r"(index|(class|lesson|question)-\d+-\d+|(student|questions)-\d+)\.html"
     r"|class-\d+\.csv|teacher\.css|report\.json"
@@ -93,8 +100,8 @@ def write(
     try:
         for name, page in _pages(school, rooms, hide_names):
             content = page.encode() if isinstance(page, str) else page
-            (folder / name).touch(mode=0o600)
-            (folder / name).write_bytes(content)
+            with open(folder / name, "wb", opener=partial(os.open, mode=0o600)) as file:
+                file.write(content)
             digests[name] = _digest(content)
     finally:
         contents = {"format": FORMAT, "of": subject, "files": digests}
@@ -110,28 +117,38 @@ def _pages(
         {room.name: number for number, room in enumerate(rooms, start=1)},
         {place: number for number, place in enumerate(places, start=1)},
         {(r.name, a): n for r in rooms for n, a in enumerate(assignments_shown(r), start=1)},
-        {
-            (room.name, report.problem): number
-            for room in rooms
-            for number, report in enumerate(questions_shown(room).values(), start=1)
-        },
+        {},
     )
     pages = Pages(school, files, list(files.rooms), hide_names)
     yield STYLESHEET.name, STYLESHEET.read_bytes()
     if len(rooms) != 1:  # A single class's page is the first.
-        yield INDEX, pages.home({room.name: list(room.labels) for room in rooms})
+        yield INDEX, pages.home(each for room in rooms for each in room.attention.values())
     for room in rooms:
+        plans = lessons(room, [None, *assignments_shown(room)])
+        items = _worth_a_page(room, plans.values(), QUESTION_PAGES // len(rooms))
+        for number, item in enumerate(items, start=1):
+            files.problems[room.name, room.questions[item].problem] = number
         yield files.csv(room.name), as_csv(room, hide_names=hide_names)
         for page in range(1, page_count(room) + 1):
-            yield files.classroom(room.name, page), pages.classroom(room, page)
-        for assignment in None, *assignments_shown(room):
-            yield files.lesson(room.name, assignment), pages.lesson(room, assignment)
+            plan = plans[None] if page == 1 else None
+            yield files.classroom(room.name, page), pages.classroom(room, page, plan)
+        for assignment, plan in plans.items():
+            yield files.lesson(room.name, assignment), pages.lesson(room, assignment, plan)
         yield files.questions(room.name), pages.questions(room)
-        for item, report in questions_shown(room).items():
-            if name := files.question(room.name, report.problem):
+        for item in items:
+            if name := files.question(room.name, room.questions[item].problem):
                 yield name, pages.question(room, item)
         for member in room.members:
             yield files.student(room.name, member.student), pages.student(room, member.student)
+
+
+def _worth_a_page(room: Classroom, plans: Iterable[Lesson], share: int) -> list[int]:
+    """The class's `share` of its questions, and any that is a program, has a flag or is to be gone
+    over."""
+    named = {report.problem for plan in plans for report in plan.go_over}
+    chosen = {n for n, q in questions_shown(room).items() if q.is_program or q.flags}
+    chosen.update(questions_shown(room, min(share, MOST_QUESTIONS)))
+    return [n for n, report in room.questions.items() if n in chosen or report.problem in named]
 
 
 def _require_same_report(folder: Path, earlier: list[Path], subject: object) -> None:

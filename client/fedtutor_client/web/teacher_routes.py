@@ -9,10 +9,11 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from fedtutor_client.tutoring.classroom import Classroom, as_csv
+from fedtutor_client.tutoring.lesson import lesson
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web import access, teacher_api
 from fedtutor_client.web.pages import Pages, page_count
-from fedtutor_client.web.teacher_api import ClassName, item_in, room_for
+from fedtutor_client.web.teacher_api import ClassName, classes_for, item_in, room_for
 
 WRITTEN_BY_TEACHERS = ("/seen", "/v1/attention/seen")
 """A token that only reads may still POST to these paths. Each checks the class for itself."""
@@ -104,13 +105,14 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
             return HTMLResponse(view.notice(*waiting(), refresh=True))
         if len(view.classes) == 1:
             return RedirectResponse(view.links.classroom(view.classes[0]), 303)
-        return HTMLResponse(view.home(access.visible_classes(school, request.state.grant)))
+        return HTMLResponse(view.home(school.attention(classes_for(school, request, None))))
 
     @page("/class")
     def classroom(request: Request, name: ClassName, page: int = 1) -> Response:
         room = room_of(request, name)
         number = min(max(page, 1), page_count(room))
-        return HTMLResponse(pages(school, request).classroom(room, number))
+        plan = lesson(room) if number == 1 else None
+        return HTMLResponse(pages(school, request).classroom(room, number, plan))
 
     @page("/class.csv")
     def spreadsheet(request: Request, name: ClassName) -> Response:
@@ -119,8 +121,9 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
         return Response(content, media_type="text/csv", headers=headers)
 
     @page("/lesson")
-    def lesson(request: Request, name: ClassName, assignment: str | None = None) -> Response:
-        return HTMLResponse(pages(school, request).lesson(room_of(request, name), assignment))
+    def next_lesson(request: Request, name: ClassName, assignment: str | None = None) -> Response:
+        plan = lesson(room := room_of(request, name), assignment)
+        return HTMLResponse(pages(school, request).lesson(room, assignment, plan))
 
     @page("/questions")
     def questions(request: Request, name: ClassName) -> Response:

@@ -9,7 +9,9 @@ from fedtutor_client.tutoring.gradebook import Gradebook
 from fedtutor_client.tutoring.types import Level, day
 
 WINDOW = 10
-MOST_POINTS = 200
+MOST_POINTS = 100
+MOST_COUNTS = 16
+"""Of the skills mastered. Each takes an estimate of every skill begun."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,8 @@ class Trajectory:
         pupil, rows = book.pupil(student), book.histories.of(student)
         if not (size := len(pupil.observations)):
             return None
-        places = np.unique(np.linspace(0, size - 1, MOST_POINTS).round().astype(int))
-        wanted, begun, counts = set(places.tolist()), set[str](), []
+        places, counted = (_spread(size, most) for most in (MOST_POINTS, MOST_COUNTS))
+        wanted, begun, counts = set(counted.tolist()), set[str](), []
         steps = zip(pupil.observations, islice(book.estimates.replay(pupil), 1, None), strict=True)
         for place, (seen, past) in enumerate(steps):
             begun.update(seen.skills)
@@ -52,13 +54,17 @@ class Trajectory:
             window,
             _points((ends - 1) / max(size - 1, 1), success),
             float(success[-1]),
-            _points(places / max(size - 1, 1), np.array(counts) / max(len(begun), 1)),
+            _points(counted / max(size - 1, 1), np.array(counts) / max(len(begun), 1)),
             day(rows[0].time) if rows[0].time else "First answer",
             day(rows[-1].time) if rows[-1].time else f"Answer {size:,}",
         )
 
 
+def _spread(size: int, most: int) -> np.ndarray:
+    """Places among `size` answers, evenly from the first to the last."""
+    return np.linspace(0, size - 1, min(size, most)).round().astype(int)
+
+
 def _points(across: np.ndarray, shares: np.ndarray) -> str:
-    return " ".join(
-        f"{100 * x:.1f},{100 - 100 * y:.1f}" for x, y in zip(across, shares, strict=True)
-    )
+    pairs = zip((100 * across).tolist(), (100 - 100 * shares).tolist(), strict=True)
+    return " ".join(f"{x:.1f},{y:.0f}" for x, y in pairs)
