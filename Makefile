@@ -1,4 +1,5 @@
 # Every target installs what it needs into .venv. It takes only make and Python 3.11 or newer.
+# With UV_TORCH_BACKEND=cpu in the environment, uv takes the small CPU build of torch.
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
