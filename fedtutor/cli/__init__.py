@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import inspect
 import io
 import sys
 
@@ -34,7 +35,10 @@ def build() -> typer.Typer:
     )
     importlib.import_module("fedtutor.cli.backup")  # It adds commands to two of the groups.
     for module, group in _COMMANDS.items():
-        app.add_typer(importlib.import_module(f"fedtutor.cli.{module}").app, name=group)
+        commands = importlib.import_module(f"fedtutor.cli.{module}").app
+        for command in commands.registered_commands:  # Or a list of commands cuts each one short.
+            command.short_help = (inspect.getdoc(command.callback) or "").partition("\n\n")[0]
+        app.add_typer(commands, name=group)
     return app
 
 

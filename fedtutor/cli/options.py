@@ -30,9 +30,13 @@ Model = Annotated[
     ),
 ]
 Strategy = Annotated[
-    str | None, typer.Option(help="fedavg, fedprox, fedavgm, fedadam, or one that a plug-in adds.")
+    str | None,
+    typer.Option(help="How updates combine: fedavg, fedprox, fedavgm, fedadam, or a plug-in's."),
 ]
-Personalize = Annotated[str | None, typer.Option(help="none, fedala, fedper, finetune or auto.")]
+Personalize = Annotated[
+    str | None,
+    typer.Option(help="How each site adapts the model: none, fedala, fedper, finetune or auto."),
+]
 Rounds = Annotated[int | None, typer.Option(help="The most rounds to train.")]
 Seed = Annotated[int | None, typer.Option(help="Decides the first weights and the batches.")]
 Parser = Annotated[str | None, typer.Option(help="For srcml-dkt: srcml or tree-sitter.")]

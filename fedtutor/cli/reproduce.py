@@ -27,7 +27,7 @@ def recommender(
     *,
     reading: "ReadOptions",
 ) -> None:
-    """Paper 1: RecommenderNet with each student as a client, beside pooled XGBoost."""
+    """The recommender paper: a network with each student as a client, beside pooled XGBoost."""
     from fedtutor.reporting.summary import GENERATED
     from fedtutor.studies.recommender.protocol import Cohort
     from fedtutor.studies.recommender.report import as_json, report
@@ -65,7 +65,7 @@ def code_tracing(
     *,
     reading: "ReadOptions",
 ) -> None:
-    """Paper 2: each code representation alone, with FedAvg and with FedALA.
+    """The code-tracing paper: each model of programs alone, with FedAvg and with FedALA.
 
     Run the same command again to carry on with a study that was stopped.
     """

@@ -73,7 +73,7 @@ def token(
     revoke: Annotated[bool, typer.Option("--revoke", help="End the token of this name.")] = False,
     folder: options.SiteFolder = options.SITE_FOLDER,
 ) -> None:
-    """Make a token for `site serve`. It is shown once, and replaces any of the same name."""
+    """Give a teacher or a platform access. The token is shown once, and replaces NAME's last."""
     if bool(classes) + platform + revoke != bool(name):
         raise InputError("Give a NAME with one of --class, --platform and --revoke.")
     from fedtutor_client.folder import SiteHome

@@ -52,9 +52,11 @@ def start(
     ] = None,
     dashboard_host: Annotated[
         str,
-        typer.Option(help="The address to listen on. Off loopback, /metrics needs a token too."),
+        typer.Option(help="The dashboard's address. Off loopback, /metrics needs a token too."),
     ] = "127.0.0.1",
-    dashboard_port: Annotated[int, typer.Option(min=0, max=65535)] = 9100,
+    dashboard_port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The dashboard's port. 0 takes any free one.")
+    ] = 9100,
     dashboard_url: Annotated[
         str | None, typer.Option(help="Where a browser finds it, behind a proxy or a container.")
     ] = None,

@@ -41,7 +41,7 @@ def join(
     *,
     reading: "ReadOptions",
 ) -> None:
-    """Make this site's key, and hand its public half to the coordinator."""
+    """Join with an invitation: make the school's key, and show its fingerprint."""
     from fedtutor_client.connection import joining
 
     home, state = joining.join(

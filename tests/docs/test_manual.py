@@ -9,6 +9,7 @@ from importlib.util import find_spec
 
 import pytest
 import typer
+from typer.testing import CliRunner
 
 from fedtutor import cli
 from fedtutor_client.folder import SiteConfig
@@ -48,6 +49,12 @@ def test_help_explains_the_arguments_and_imports_nothing_heavy():
     assert re.search(r"DATA... +One export .* \[required\]", done.stdout)
     imported = {line.split()[-1].partition(".")[0] for line in done.stderr.splitlines()}
     assert "typer" in imported and not imported & {"torch", "pandas", "flwr", "numpy"}
+
+
+@pytest.mark.parametrize("group", ["", "data", "reproduce", "run", "server", "site"])
+def test_a_list_of_commands_cuts_no_description_short(group):
+    said = CliRunner().invoke(cli.build(), [*group.split(), "--help"]).output
+    assert "..." not in said.split("Commands:")[1]
 
 
 @pages
