@@ -64,12 +64,13 @@ def left_running():
 
 
 def test_data_formats(tmp_path):
-    assert "site-2" in typed(blocks("data.md")[0], tmp_path)
+    said = typed("".join(blocks("data.md")), tmp_path)
+    assert blocks("data.md", "text")[0] in said and "site-2" in said
     assert "generated" in run_python("data.md", tmp_path)
 
 
 def test_experiments(tmp_path):
-    said = typed(blocks("models.md")[0], tmp_path)
+    said = typed("".join(blocks("models.md", section="Experiments")), tmp_path)
     assert [Path(page).exists() for page in re.findall(r"Report: (.+)", said)] == [True, True]
     assert 0.5 < float(run_python("models.md", tmp_path).split()[0]) < 1
 
@@ -85,8 +86,9 @@ def test_coordinating_joining_and_teaching(tmp_path, left_running):
         write(attempts, school / "answers.csv")
         typed(invite.replace("north", name), tmp_path)
         shutil.move(tmp_path / f"{name}.invitation", school)
-        typed(join.replace("north", name), school)
-        typed(approve.replace("north", name), tmp_path)
+        joined = typed(join.replace("north", name), school)
+        fingerprint = re.search(r"Fingerprint: (\S+)", joined)[1]
+        typed(approve.replace("north", name).replace(approve.split()[-1], fingerprint), tmp_path)
         assert "FAIL" not in typed(check, school)
         left_running(take_part, school, "ready to train")
     assert "secure aggregation on" in typed(train, tmp_path)
@@ -96,8 +98,9 @@ def test_coordinating_joining_and_teaching(tmp_path, left_running):
     for line in lines("teaching.md"):
         assert typed(line, school)
     assert typed("fedtutor report fedtutor-site/model.safetensors export.csv", school)
-    port, (serve, *requests) = str(free_port()), blocks("serving.md")
+    port, (serve, teachers_token, *requests) = str(free_port()), blocks("serving.md")
     left_running(f"{serve.strip()} --port {port}", school, "Serving the model")
+    assert typed(teachers_token, school)
     script = "".join(requests).replace("8470", port).replace("curl ", "curl -fsS -w '\\n' ")
     recorded, steps, batch, erased = map(
         json.loads, filter(None, typed(script, school, no_proxy="*").splitlines())
