@@ -39,6 +39,7 @@ CUT = 0.4
 TOP = 0.15
 CUTS = np.linspace(0.25, 0.6, 8)
 TURNS = 20
+SMALL_SCHOOL = 40
 FEWEST_STUDENTS = 20
 SEEDS = 3
 RANKS = {Level.STRUGGLING: 0, Level.MASTERED: 2}
@@ -141,7 +142,7 @@ def levels(_: str, frame: pd.DataFrame, school: School) -> str:
     return f"{len(cases):,} answers: {aucs}; right from struggling to mastered: {shares}"
 
 
-def flags(attempts: Attempts) -> str:
+def flags(attempts: Attempts, model: ModelFile | None = None) -> str:
     """A twentieth of the questions get a wrong key: the other of two choices, or one of three."""
     frame, found = attempts.frame, []
     students = frame.groupby("problem")["student"].nunique()
@@ -153,7 +154,7 @@ def flags(attempts: Attempts) -> str:
         for wrong in (part for order in orders for part in np.array_split(order, TURNS)):
             marked = ~frame["correct"] & (rng.random(len(frame)) < share)
             correct = frame["correct"].mask(frame["problem"].isin(wrong), marked)
-            with School(None, replace(attempts, frame=frame.assign(correct=correct))) as school:
+            with School(model, replace(attempts, frame=frame.assign(correct=correct))) as school:
                 flagged = problems.isin(list(school.survey().excused))
             caught.extend(flagged[problems.isin(wrong)])
             others.extend(flagged[~problems.isin(wrong)])
@@ -167,6 +168,14 @@ def trained_and_not(attempts: Attempts) -> dict[str, ModelFile]:
     stored = train(in_process(sites), load_settings()).model
     fresh = build(stored.info.settings, stored.info.catalogue).arrays()
     return {"trained": stored, "untrained": ModelFile(stored.info, fresh)}
+
+
+def small_school(attempts: Attempts) -> Iterator[str]:
+    """Wrong keys at a school of `SMALL_SCHOOL`, with a model that the other students trained."""
+    student = attempts.frame["student"].cat.codes.to_numpy()
+    own = np.isin(student, np.random.default_rng(0).permutation(np.unique(student))[:SMALL_SCHOOL])
+    for title, model in trained_and_not(attempts.where(~own)).items():
+        yield f"{title}: {flags(attempts.where(own), model)}"
 
 
 def main() -> None:
@@ -189,6 +198,8 @@ def main() -> None:
             print(f"  cuts: {cuts(name, attempts)}")
         if "flags" in given.only and not name.startswith("oulad"):
             print(f"  flags: {flags(attempts)}")
+            for found in small_school(attempts) if given.train and "time" in attempts.frame else ():
+                print(f"  flags at a school of {SMALL_SCHOOL}, {found}")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ FULL_CLASS = 28
 """With fewer students, a flag is more often luck, so it needs stronger evidence."""
 SKILL_QUESTIONS = 4
 """With this many other questions on its skill, they count as much as the rest of the course."""
+LEAST_SPREAD, LEAST_KNOWN_SPREAD = 0.8, 0.5
+"""In log-odds: of sound questions about their skill's ease, and about the federation's."""
 FREEDOM = 6
 SLOPES = np.array([0.15, 0.5, 0.8, 1.0, 1.2, 1.5, 2.0])
 """What a unit of ability adds to the log-odds of a sound question, each as likely as the others."""
@@ -52,8 +54,13 @@ class Evidence:
         return cls(students, share, solved, slope, 1 / information)
 
 
-def faults(evidence: Evidence, named: Array, is_program: Array, group: Array) -> dict[int, Flag]:
-    """By item. Only those that are `named` problems can have a flag. `group` numbers skills."""
+def faults(
+    evidence: Evidence, *, named: Array, is_program: Array, group: Array, expected: Array
+) -> dict[int, Flag]:
+    """By item. Only those that are `named` problems can have a flag.
+
+    `group` numbers their skills, and `expected` is the federation's ease of each, or NaN.
+    """
     judged = named & (evidence.students >= FEWEST_STUDENTS)
     if not judged.any():
         return {}
@@ -63,26 +70,37 @@ def faults(evidence: Evidence, named: Array, is_program: Array, group: Array) ->
     too_hard = evidence.solved <= min(TOO_HARD_SHARE, usual / 3)
     # If the few who get it right are the strong ones, the key is not what is wrong.
     can_be_miskeyed = ~is_program & ~(too_hard & (evidence.slope > 0))
+    # A key that is wrong in every school shows only beside the other questions. One that is wrong
+    # here alone shows far sooner beside what the federation expects.
+    odd_here = _is_miskeyed(evidence, judged, group, np.zeros(len(group)), LEAST_SPREAD)
+    unlike_others = _is_miskeyed(
+        evidence, judged & ~np.isnan(expected), group, np.nan_to_num(expected), LEAST_KNOWN_SPREAD
+    )
     for flag, found in (
         (Flag.TOO_HARD, too_hard),
-        (Flag.MISKEYED, can_be_miskeyed & (_miskeyed_log_odds(evidence, judged, group) > 0)),
+        (Flag.MISKEYED, can_be_miskeyed & (odd_here | unlike_others)),
         (Flag.BROKEN, (evidence.solved <= BROKEN_SHARE) & (usual > 3 * TOO_HARD_SHARE)),
     ):
         flags |= dict.fromkeys(np.flatnonzero(found & judged).tolist(), flag)
     return flags
 
 
-def _miskeyed_log_odds(evidence: Evidence, judged: Array, group: Array) -> Array:
+def _is_miskeyed(
+    evidence: Evidence, judged: Array, group: Array, start: Array, least_spread: float
+) -> Array:
     """With a wrong key, fewer are marked right, and the strong fewest of all.
 
-    The key may be the other of two choices, or one of three wrong ones.
+    The key may be the other of two choices, or one of three wrong ones. `start` is what is known of
+    each item's ease beforehand.
     """
+    if not judged.any():
+        return judged
     students = evidence.students
     share = (evidence.first * students + 0.5) / (students + 1)
     ease, noise = logit(share), 1 / ((students + 1) * share * (1 - share))
-    sound = _usual_ease(ease, judged, group)
+    sound = start + _usual_ease(ease - start, judged, group)
     low, high = np.quantile((ease - sound)[judged], [0.25, 0.75])
-    spread = max((high - low) / 1.35, 0.8)
+    spread = max((high - low) / 1.35, least_spread)
     # Where students hardly differ, no question tells them apart, and a slope is only noise.
     slopes = np.clip(np.median(evidence.slope[judged]), 0.1, 1) * SLOPES[:, None]
 
@@ -99,7 +117,9 @@ def _miskeyed_log_odds(evidence: Evidence, judged: Array, group: Array) -> Array
     wrong = expit(-sound)
     of_two, of_four = support(-sound, -1), support(logit(wrong / 3), (wrong - 1) / (1 - wrong / 3))
     odds = MISKEYED_ODDS * (students / FULL_CLASS).clip(0.1, 1) ** 2
-    return np.asarray(np.log(odds / 2) + np.logaddexp(of_two, of_four) - support(sound, 1))
+    return np.asarray(
+        judged & (np.log(odds / 2) + np.logaddexp(of_two, of_four) > support(sound, 1))
+    )
 
 
 def _usual_ease(ease: Array, judged: Array, group: Array) -> Array:

@@ -75,7 +75,9 @@ class Survey:
         for _ in range(2):  # The second time, no faulty question blurs who is strong.
             self._from_others = self._fit()
             evidence = Evidence.of(efforts, self._with_form(self._from_others), len(items))
-            self.flags = faults(evidence, named, is_program, self.group)
+            self.flags = faults(
+                evidence, named=named, is_program=is_program, group=self.group, expected=expected
+            )
             self.counts[:] = True
             self.counts[[n for n, flag in self.flags.items() if flag != Flag.TOO_HARD]] = False
         self.evidence = evidence

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from fedtutor import Answer, School
+from fedtutor_client.tutoring.survey import Survey
 from fedtutor_client.tutoring.types import Flag, Level
 from tests.support.classes import quizzes, school_of
 from tests.support.tutoring import alder, model
@@ -50,6 +51,21 @@ def test_each_fault_gets_its_flag_and_sound_questions_none():
     }
     assert found["q3"].weak > found["q3"].strong and "Check the answer key" in found["q3"].note
     assert found["q5"].note.startswith("None of the school's 120 students ever got it right.")
+
+
+def test_the_federation_shows_a_wrong_key_that_one_class_cannot():
+    frame = quizzes(30, 4, spread=0.3)
+    is_third = frame["problem"] == "q3"
+    frame["correct"] = frame["correct"].mask(is_third, frame.index // 40 % 6 > 0)
+    alone = school_of(frame).survey()  # Most get it right here, which looks sound.
+
+    def flags(ease_elsewhere):
+        expected = alone.ease.copy()
+        expected[3] = ease_elsewhere
+        return Survey(alone.work, alone.skills, expected).flags
+
+    assert 3 not in alone.flags and 3 not in flags(1.5)
+    assert flags(-1.6)[3] == Flag.MISKEYED
 
 
 def test_no_student_is_blamed_for_a_miskeyed_or_broken_question():
