@@ -61,7 +61,7 @@ def _describe(entry: "Entry") -> Iterator[str]:
     when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(entry.time))
     what = f"{_KINDS.get(entry.kind, entry.kind)} {entry.subject}".strip(": ")
     run = f", run {run_name(entry.run)}" if entry.run else ""
-    yield f"{when} to {entry.to}{run}: {what} ({entry.bytes:,} bytes; {entry.protection})"
+    yield f"{when} to {entry.to}{run}: {what} ({entry.bytes:,} bytes; {_protection(entry)})"
     if entry.tensors:
         shapes = (f"{name}{list(shape) or ''}" for name, shape in entry.tensors.items())
         yield f"tensors: {' '.join(shapes)}"
@@ -69,6 +69,11 @@ def _describe(entry: "Entry") -> Iterator[str]:
         yield from (f"in the clear: {line}" for line in _figures(entry.figures))
     if entry.peers:
         yield f"with: {', '.join(entry.peers)}"
+
+
+def _protection(entry: "Entry") -> str:
+    """The stored label would suggest that a model's update has the default noise too."""
+    return entry.protection.replace("shared noise", "noise on counts and scores")
 
 
 def _figures(report: "SiteReport") -> Iterator[str]:
@@ -96,7 +101,7 @@ def _figure(figure: "Figure | None") -> str:
 
 def _summarise(entries: Sequence["Entry"], everything: Sequence["Entry"]) -> Iterator[str]:
     yield f"{len(entries):,} messages, {sum(entry.bytes for entry in entries):,} bytes."
-    for protection, count in Counter(entry.protection for entry in entries).items():
+    for protection, count in Counter(map(_protection, entries)).items():
         yield f"    {protection}: {count:,}"
     # A school whose key has changed is listed once for each key.
     for site, fingerprint in sorted({peer for entry in entries for peer in entry.peers.items()}):

@@ -137,6 +137,8 @@ def print_summary(summary: Summary, *next_steps: str) -> None:
             f"Over {len(aucs)} seeds the AUC is {statistics.mean(aucs):.3f} on average, from "
             f"{min(aucs):.3f} to {max(aucs):.3f}. The table and the model are of the first seed."
         )
+    if any(figures.values()) and settings.noised and summary.secure_aggregation:
+        out.print("The scores carry privacy noise, so a small site's is only rough.")
     if not all(figures.values()):
         out.print("A site shows no figure where it has too few test students, or withholds it.")
     if result.programs:

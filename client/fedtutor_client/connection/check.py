@@ -142,7 +142,7 @@ def _data(home: SiteHome, contact: Contact | None) -> Iterator[CheckResult]:
             "skills",
             f"None is among the federation's, which has {theirs[0]!r} where this site has "
             f"{next(iter(own))!r}",
-            "map the questions to the federation's skills with a question-to-skill file",
+            "map the questions to the federation's skills with the file that `data skills` writes",
         )
 
 
