@@ -27,6 +27,7 @@ SECURE_CHANCE = 0.7
 """From this up, a prerequisite is no obstacle."""
 STUCK_BELOW = 0.6
 """A struggling student is stuck when even the top of their interval is below this."""
+STUCK_MISTAKES = 3
 LONG_SITTING = 6
 """After this many tries in a row at a skill on which they are stuck, a student needs a change."""
 UNFINISHED_FIRST = 2
@@ -90,7 +91,7 @@ class Standing:
             if steps and steps[0].move != Move.PREREQUISITE:
                 reason = f"{tries} tries in a row at {name} have not helped; come back to it later."
                 steps[0] = replace(steps[0], move=Move.ALTERNATIVE, reason=reason)
-            reason = "More of the same is not working. Try another resource, or a teacher's help."
+            reason = "More of the same is not working. Another explanation may help."
             steps.insert(1, self._step(Move.EXPLAIN_AGAIN, tiring[0], reason))
         return steps[:count]
 
@@ -109,11 +110,12 @@ class Standing:
         def promise(skill: str) -> tuple[int, int, float, str]:
             return len(self._missing(skill)), self._place(skill), -self._chance(skill), skill
 
-        new = sorted(self._course.offered.keys() - self._practice.keys(), key=promise)
-        yield from map(self._start, new[:1])
+        untried = self._course.offered.keys() - self._practice.keys()
+        new = sorted(untried - self._survey.syllabus.of_other_courses(self._practice), key=promise)
+        yield from (self._start(skill, "next") for skill in new[:1])
         for skill in unfinished[UNFINISHED_FIRST:]:
             yield from self._help_with(skill)
-        yield from map(self._start, new[1:])
+        yield from (self._start(skill, "later") for skill in new[1:])
         # By evidence, since by chance alone a hard skill would take every turn.
         for skill in sorted(done, key=lambda s: (self._practice[s].right, self._chance(s), s)):
             reason = f"{self.mastery(skill).tally}; check that it has stuck."
@@ -143,15 +145,15 @@ class Standing:
             and self._chance(other) >= SECURE_CHANCE > self._chance(skill)
         ]
 
-    def _start(self, skill: str) -> Step:
+    def _start(self, skill: str, when: str) -> Step:
         needs, missing = self._course.needs.get(skill, ()), self._missing(skill)
         names = listing([*map(self._course.name, missing or needs)])
         if missing:
             reason = f"Not started. It may go better after {names}."
         elif needs:
             reason = f"Not started, and it {self._builds_on} {names}, which should be no obstacle."
-        elif skill in self._survey.order:
-            reason = "Not started, and next in the order that others here take the course."
+        elif skill in self._survey.syllabus.order:
+            reason = f"Not started, and {when} in the order that others here take the course."
         else:
             reason = "Not started, and no other skill is known to come first."
         return self._step(
@@ -214,10 +216,10 @@ class Standing:
         is_low = mastery.level == Level.STRUGGLING and mastery.high < STUCK_BELOW
         # A weak student has a low chance on a hard skill before they have got any of it wrong.
         has_failed = mastery.exercises - mastery.solved if mastery.exercises else 2
-        return is_low and has_failed > 0 and mastery.answers - mastery.right >= 2
+        return is_low and has_failed > 0 and mastery.answers - mastery.right >= STUCK_MISTAKES
 
     def _place(self, skill: str) -> int:
-        return self._survey.order.get(skill, len(self._survey.order))
+        return self._survey.syllabus.order.get(skill, len(self._survey.syllabus.order))
 
     def _chance(self, skill: str) -> float:
         return self.mastery(skill).chance

@@ -24,6 +24,8 @@ LEAST_GAP = 0.12
 FAILING_ERRORS = 1.65
 """The gap must also be this many standard errors, which one in twenty reaches by luck."""
 FAILING_SHARE = 0.25
+PASSING_SHARE = 0.6
+"""With this share right, a student who is well below the others is behind, and not failing."""
 LATEST_QUESTIONS = 15
 SLIPPING_ERRORS = 2.6
 STUCK_ANSWERS = 8
@@ -92,8 +94,10 @@ class _Signs:
         self.numbers = {work.students[n]: n for n in np.flatnonzero(self.activity.counts).tolist()}
         """Of those who have answered."""
         self.risks = risks(survey, efforts)
-        self.failing = dict(_failing(survey, efforts, self.activity.counts))
+        self.failing: dict[int, str] = {}
         self.slipping = dict(_slipping(efforts))
+        for number, share, reason in _below_others(survey, efforts):
+            (self.failing if share < PASSING_SHARE else self.slipping).setdefault(number, reason)
         self.stuck: dict[int, str] = {}
         # One who fails everywhere is not stuck on one skill.
         for number, reason in (
@@ -155,8 +159,8 @@ def _sums(efforts: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns).assign(size=1).groupby(efforts["student"]).sum()
 
 
-def _failing(survey: Survey, efforts: pd.DataFrame, tried: Array) -> _Found:
-    """`tried` counts each student's efforts, with those on questions that have a flag."""
+def _below_others(survey: Survey, efforts: pd.DataFrame) -> Iterator[tuple[int, float, str]]:
+    """A student's number, their share right, and the reason."""
     sums = _sums(efforts)
     gap, size = sums["others"] - sums["right"], sums["size"]
     below = (gap >= LEAST_GAP * size) & (gap >= FAILING_ERRORS * np.sqrt(sums["variance"]))
@@ -165,14 +169,12 @@ def _failing(survey: Survey, efforts: pd.DataFrame, tried: Array) -> _Found:
     programs = programs.groupby(efforts["student"]).all()
     chosen = sums[(size >= FEWEST_QUESTIONS) & (below | low)]
     for student, right, others, _, count in chosen.itertuples():
+        own = f" ({right / count:.0%})" if right else ""
         if programs[student]:
-            text = f"Solved {right or 'none'} of the {count} exercises tried; others solve"
+            text = f"Solved {right or 'none'} of the {count} exercises tried{own}; others solve"
         else:
-            text = f"Got {right or 'none'} of {count} questions right at the first try; others get"
-        text += f" {others / count:.0%} of the same ones."
-        if flagged := int(tried[student] - count):
-            text += f" That leaves out {flagged} with a flag."
-        yield student, text
+            text = f"Got {right or 'none'} of {count} right at the first try{own}; others get"
+        yield student, right / count, f"{text} {others / count:.0%} of the same ones."
 
 
 def _slipping(efforts: pd.DataFrame) -> _Found:

@@ -80,7 +80,7 @@ class Classroom:
     @cached_property
     def skills(self) -> dict[str, list[Mastery]]:
         """The standing of those who began each skill: in the course's order, but rare ones last."""
-        standings, order = defaultdict(list), self.survey.order
+        standings, order = defaultdict(list), self.survey.syllabus.order
         for member in self.members:
             for skill, mastery in member.skills.items():
                 standings[skill].append(mastery)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.tutoring.survey import Survey, course_order
+from fedtutor_client.tutoring.survey import Survey
+from fedtutor_client.tutoring.syllabus import course_order
 from fedtutor_client.tutoring.types import day, listing, titled
 from fedtutor_common.protocol.arrays import Array
 
@@ -17,6 +18,8 @@ DAYS_WORKED_SINCE = 2
 AWAY_DAYS = 21
 """What a student was stuck on longer ago than this is old news."""
 BEHIND_SHARE = 0.7
+FINISHED_SHARE = 0.9
+"""One who has done this much of the set work, and missed at most one part, has not stopped."""
 
 
 class Activity:
@@ -109,7 +112,8 @@ class Pace:
                 f"has begun ({listing(missed)})"
             )
             is_behind = share < BEHIND_SHARE and counts[student] < usual_count
-            has_less = share < 1 or counts[student] < BEHIND_SHARE * usual_count
+            has_gaps = len(missed) > 1 or share < FINISHED_SHARE
+            has_less = has_gaps or counts[student] < BEHIND_SHARE * usual_count
             if last[student] < idle_before and has_less:
                 since = f"Has not answered since {day(last[student])}"
                 self.stopped[student] = (

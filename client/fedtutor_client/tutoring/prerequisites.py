@@ -21,6 +21,9 @@ from fedtutor_common.protocol.catalogue import UNSEEN
 COLUMNS = 4
 FIRST_ANSWERS = 5
 FEWEST_STUDENTS = 20
+FEWEST_WITHOUT, LEAST_SHARE_WITHOUT = 5, 0.05
+"""Transfer shows only beside students who came to a skill without the other. A smaller share of
+them is just the absentees of a course that everyone takes in one order."""
 TRANSFER_WEIGHT = 2.0
 FALSE_ALARMS = 0.1
 """The bar is set so that this share of schools would see a link between any unrelated skills."""
@@ -104,7 +107,8 @@ def _strengths(table: Array) -> tuple[Array, Array]:
     transfer = (on_b - before * mean) / np.sqrt(variance * balance)
     strength = (association + TRANSFER_WEIGHT * transfer) / math.hypot(1, TRANSFER_WEIGHT)
     order = np.sqrt(((before - before.T) / np.maximum(both, 1)).clip(0, 1))
-    agree = np.minimum(association, transfer) >= LEAST_SIGN
+    can_compare = took - before >= np.maximum(FEWEST_WITHOUT, LEAST_SHARE_WITHOUT * took)
+    agree = can_compare & (np.minimum(association, transfer) >= LEAST_SIGN)
     return strength * order * ((both >= FEWEST_STUDENTS) & agree), both
 
 

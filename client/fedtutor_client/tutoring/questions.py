@@ -9,7 +9,8 @@ from scipy.special import expit
 
 from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_client.data.table import LOCAL_PREFIX
-from fedtutor_client.tutoring.survey import Survey, course_order
+from fedtutor_client.tutoring.survey import Survey
+from fedtutor_client.tutoring.syllabus import course_order
 from fedtutor_client.tutoring.types import Flag
 from fedtutor_common.protocol.arrays import Array
 
@@ -116,7 +117,7 @@ def reports(
 
     def place(item: int) -> tuple[object, ...]:
         report = found[item]
-        by_skill = min((survey.order[skill] for skill in report.skills), default=0)
+        by_skill = min((survey.syllabus.order[skill] for skill in report.skills), default=0)
         return titles.get(report.assignment or "", len(titles) + by_skill), natural_order(
             report.problem
         )

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_client.tutoring.faults import Evidence, faults
+from fedtutor_client.tutoring.syllabus import Syllabus
 from fedtutor_client.tutoring.types import Flag
 from fedtutor_client.tutoring.work import Work
 from fedtutor_common.protocol.arrays import Array
@@ -35,8 +35,6 @@ USUAL_EASE = 0.5
 ROUNDS = 5
 NEARBY = np.array([0.25, 0.35, 0.5, 0.7, 1, 0, 1, 0.7, 0.5, 0.35, 0.25])
 """What the questions before and after one say about the student's form on it."""
-RARE = 0.1
-"""A skill that a smaller share of the students have begun is not part of the course's order."""
 
 
 class Survey:
@@ -176,36 +174,8 @@ class Survey:
         return pd.DataFrame(pairs, columns=list(kinds)).astype(kinds)
 
     @cached_property
-    def order(self) -> dict[str, int]:
-        """The place in the course of each skill that has been answered, from 0."""
-        names = self.links["skill"].cat.categories.tolist()
-        links = self.links[["item"]].assign(unit=self.links["skill"].cat.codes)
-        met = self.work.efforts[["student", "item", "place"]].merge(links, on="item")
-        student, unit, place = (met[name].to_numpy() for name in ("student", "unit", "place"))
-        return {names[n]: at for at, n in enumerate(course_order(student, unit, place, names))}
-
-
-def course_order(student: Array, unit: Array, place: Array, names: Sequence[str]) -> list[int]:
-    """Units in the order that students come to them, with the rare ones last.
-
-    For each answer, `unit` indexes `names`, and `place` counts the student's earlier answers.
-    Students who have met more units weigh more, since one who skipped the start puts everything
-    too early.
-    """
-    if not len(student):
-        return []
-    pairs, pair = np.unique(student * np.int64(len(names)) + unit, return_inverse=True)
-    first = np.full(len(pairs), place.max())
-    np.minimum.at(first, pair, place)
-    student, unit = np.divmod(pairs, len(names))
-    start, end = (np.searchsorted(student, student, side) for side in ("left", "right"))
-    key = start * (first.max() + 1) + first
-    below, up_to = (np.searchsorted(np.sort(key), key, side) for side in ("left", "right"))
-    weight, rank = (end - start) ** 2, (below + 1 + up_to) / 2 - start  # Ties share a rank.
-    begun, weights, ranks = (np.bincount(unit, each) for each in (None, weight, rank * weight))
-    rare, mean = begun < RARE * len(np.unique(start)), (ranks / weights.clip(1)).round(1)
-    met: list[int] = np.flatnonzero(begun).tolist()
-    return sorted(met, key=lambda n: (rare[n], mean[n], natural_order(names[n])))
+    def syllabus(self) -> Syllabus:
+        return Syllabus(self.work.efforts, self.links)
 
 
 def _step(size: Array) -> Array:

@@ -117,7 +117,7 @@ class _Follower:
             due = (estimates := book.estimates).tend()
         if due:
             survey = due[0]()
-            _ = survey.order, survey.exercises  # Or the first reader would work them out.
+            _ = survey.syllabus, survey.exercises  # Or the first reader would work them out.
             with self.school.keeper.reading():
                 estimates.adopt(survey, due[1])
 

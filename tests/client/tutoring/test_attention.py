@@ -31,9 +31,33 @@ def test_at_most_one_in_six_are_listed_and_a_student_at_6_of_80_is_first():
     assert len(found) == 15 and next(iter(found)) == "s50"
     others = frame["correct"][frame["student"] != "s50"].mean()
     assert found["s50"] == {
-        Concern.FAILING: "Got 6 of 80 questions right at the first try; "
+        Concern.FAILING: "Got 6 of 80 right at the first try (8%); "
         f"others get {others:.0%} of the same ones."
     }
+
+
+def test_one_who_gets_most_right_in_a_strong_class_is_behind_and_not_failing():
+    frame = quizzes(30, spread=0).assign(correct=True)
+    frame.loc[frame["student"] == "s05", "correct"] = [number % 4 > 0 for number in range(80)]
+    assert listed(frame)["s05"].keys() == {Concern.BEHIND}
+
+
+def test_one_who_finished_early_and_skipped_one_quiz_has_not_stopped():
+    frame = without(quizzes(20, 12, spread=0), "s05", 3)
+    frame.loc[frame["student"] == "s05", "time"] = MONDAY
+    assert not any(Concern.STOPPED in each.concerns for each in school_of(frame).attention())
+
+
+def test_nobody_is_sent_to_another_course_of_the_school():
+    maths, french = without(quizzes(20, 3), "s19", 3), quizzes(20, 2)
+    for column in "student", "problem", "assignment":
+        french[column] = "French " + french[column]
+    school = school_of(pd.concat([maths, french]))
+
+    def offered(student):
+        return {step.name for step in school.recommend(student, 9) if step.move == Move.START}
+
+    assert offered("s19") == {"Quiz 3"} and len(offered("newcomer")) == 5
 
 
 def test_few_are_listed_where_all_are_alike():
