@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import pandas as pd
+
 from fedtutor_client.answers.types import Erased
 from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_client.tutoring import findings, questions
 from fedtutor_client.tutoring.attention import Attention
 from fedtutor_client.tutoring.findings import About, Finding
-from fedtutor_client.tutoring.mistakes import Mistakes, mistakes
+from fedtutor_client.tutoring.mistakes import MOST_STUDENTS, Mistakes, exercise, mistakes
 from fedtutor_client.tutoring.questions import QuestionReport
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Alert, Mastery, titled
@@ -53,7 +55,10 @@ class Classroom:
 
     def __init__(self, school: School, name: str, labels: dict[str, str]) -> None:
         self.school, self.name, self.labels = school, name, labels
+        self.peers: Collection[str] = labels
+        """Those whose programs are grouped together. Classes that share them share the cost."""
         self.survey = school.survey()
+        self._language = school.book.histories.export.attempts.language
         self.efforts = self.survey.work.among(self.survey.work.efforts, labels)
 
     @cached_property
@@ -100,6 +105,14 @@ class Classroom:
         return questions.reports(self.survey, self.efforts, self.school.course.problem_name)
 
     @cached_property
+    def spans(self) -> dict[str, tuple[float, float]]:
+        """By student, the times of their first and last answers, or NaN."""
+        work = self.survey.work
+        times = work.among(work.answers, self.labels).groupby("student")["time"]
+        ends = pd.DataFrame({"first": times.min(), "last": times.max()})
+        return {work.students[number]: (first, last) for number, first, last in ends.itertuples()}
+
+    @cached_property
     def unsolved(self) -> Unsolved:
         found, left = Unsolved({}, {}), self.efforts[~self.efforts["solved"]]
         columns = (left[name].tolist() for name in ("student", "item", "tries"))
@@ -118,21 +131,25 @@ class Classroom:
         return self._items.get(problem)
 
     def mistakes(self, item: int, *, hide_names: bool) -> Mistakes:
-        language = self.school.book.histories.export.attempts.language
-        return mistakes(self.survey.work, item, self.labels, language, hide_names=hide_names)
+        whole = exercise(self.survey.work, item, self.peers, self._language)
+        return mistakes(whole, self.labels, hide_names=hide_names)
+
+    @cached_property
+    def stops(self) -> dict[str, findings.Stops]:
+        """By student, why their programs did not compile."""
+        return findings.stops(self.survey.work, self.labels, self._language)
 
     @cached_property
     def messages(self) -> list[Finding]:
-        return list(findings.on_messages(self.survey.work, list(self.labels)))
+        return list(findings.on_messages(self.stops.values(), len(self.labels)))
 
     @cached_property
     def findings(self) -> list[Finding]:
         """Questions with a flag come first, and then the most widely shared trouble."""
         size, alerts = len(self.labels), (a for member in self.members for a in member.alerts)
-        # Only a program or a question with a flag makes a finding, so the others need no report.
-        chosen = (self.survey.is_program | ~self.survey.fair)[self.efforts["item"].to_numpy()]
-        name = self.school.course.problem_name
-        reports = questions.reports(self.survey, self.efforts[chosen], name) if chosen.any() else {}
+        # Only a program or a question with a flag makes a finding.
+        telling = (self.survey.is_program | ~self.survey.fair)[self.efforts["item"].to_numpy()]
+        reports = self.questions if telling.any() else {}
         found = [*findings.on_questions(reports.values(), size), *self.messages]
         named = {finding.name for finding in found}
         found += (f for f in findings.on_skills(self.skills, alerts, size) if f.name not in named)
@@ -151,8 +168,12 @@ def classrooms(
         name: Classroom(school, name, labels(school, students, hide_names=hide_names))
         for name, students in classes.items()
     }
+    peers = set[str]()
     for room in rooms.values():
-        room.attention = {}
+        if len(peers) + len(room.labels) > MOST_STUDENTS:
+            peers = set()
+        peers.update(room.labels)
+        room.peers, room.attention = peers, {}
     for each in school.attention(classes):
         rooms[each.classroom].attention[each.student] = each
     return list(rooms.values())

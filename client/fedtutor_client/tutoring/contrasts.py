@@ -6,7 +6,7 @@ It explains a submission that its student never fixed, and one whose compiler me
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from fedtutor_client.tutoring.edits import VARIABLE, Token
 
@@ -52,8 +52,8 @@ class Contrast:
             for phrase in everywhere - own:
                 lacking[phrase].add(student)
         for titles, students, text in (
-            (self._has, having, "Has `{}`, which no {} has"),
-            (self._lacks, lacking, "Lacks `{}`, which every {} has"),
+            (self._has, having, "Has {}, which no {} has"),
+            (self._lacks, lacking, "Lacks {}, which every {} has"),
         ):
             telling = {
                 phrase
@@ -63,9 +63,26 @@ class Contrast:
             # A pair says nothing more than a token of it that is telling by itself.
             for phrase in telling:
                 if " " not in phrase or telling.isdisjoint(phrase.split(" ")):
-                    titles[phrase] = text.format(phrase, noun)
+                    titles[phrase] = text.format(_spelt(phrase), noun)
 
     def of(self, own: set[str]) -> list[str]:
         """A sentence for each telling phrase that a failing program has, or else that it lacks."""
         has = [title for phrase, title in self._has.items() if phrase in own]
         return has or [title for phrase, title in self._lacks.items() if phrase not in own]
+
+    def line(self, title: str, tokens: Sequence[Token]) -> int | None:
+        """The first that has the phrase which this sentence says that a program has."""
+        wanted = {phrase for phrase, own in self._has.items() if title.endswith(own)}
+        lines = groupby(tokens if wanted else (), lambda token: token.line)
+        return next((line for line, own in lines if wanted & phrases(list(own))), None)
+
+
+def remedy(title: str) -> str:
+    """The title of the edit that undoes what a sentence of `Contrast.of` says."""
+    change = re.sub(r"\bLacks (.*), which .*", r"Fixed by adding \1", title)
+    return re.sub(r"\bHas (.*), which .*", r"Fixed by removing \1", change)
+
+
+def _spelt(phrase: str) -> str:
+    in_string = re.fullmatch('"…(.*)…"', phrase)
+    return f"`{in_string[1]}` in a string" if in_string else f"`{phrase}`"

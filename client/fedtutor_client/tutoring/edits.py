@@ -19,7 +19,7 @@ KEYWORDS = frozenset(
     null NULL or pass private public return short signed sizeof static String struct switch this
     true True try typedef unsigned void while""".split()  # noqa: SIM905
 )
-_TYPES = {
+TYPES = {
     "char",
     "double",
     "float",
@@ -31,6 +31,7 @@ _TYPES = {
     "boolean",
     "String",
 }
+_FRAME = {"else", "{", "}"}
 _STRING = r"""(?P<string>"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')"""
 _REST = r"(?P<word>\w+)|(?P<sign>[-+*/%<>=!]=|&&|\|\||\+\+|--|\S)"
 _C_LIKE = re.compile(rf"(?P<comment>//[^\n]*|/\*(?s:.*?)(?:\*/|\Z))|{_STRING}|{_REST}")
@@ -86,17 +87,27 @@ def edits(before: list[Token], after: list[Token], shared: Container[str]) -> It
             tight = token.kind == "string" or piece in ".,;)[]" or text[-1:] in ".([!"
             tight = tight or (piece in ("(", "++", "--") and text[-1:].isalnum())
             text += piece if tight else f" {piece}"
+        if text.strip() == VARIABLE:
+            return "a variable"
         return f"`{text.strip()}`" if text.strip() else "a space" * bool(text)
 
     old_texts, new_texts = ([token.text for token in side] for side in (before, after))
     matcher = SequenceMatcher(None, old_texts, new_texts, autojunk=False)
-    for change, a, b, c, d in matcher.get_opcodes():
-        if change == "equal":
-            continue
+    changes = [spans for change, *spans in matcher.get_opcodes() if change != "equal"]
+    removed = [text for a, b, _, _ in changes for text in old_texts[a:b] if text not in _FRAME]
+    added = [text for _, _, c, d in changes for text in new_texts[c:d] if text not in _FRAME]
+    if sorted(removed) == sorted(added) and (moved := {"if", ";"} & {*added}):
+        what = "putting the cases in another order" if "if" in moved else "moving a statement"
+        a, _, c, _ = changes[0]
+        yield Edit(f"Fixed by {what}", None, before[a].line, after[c].line)
+        return
+    for a, b, c, d in changes:
         old, new = before[a:b], after[c:d]
         was, now = spelt(old), spelt(new)
         if max(len(old), len(new)) > LONGEST_EDIT:
             title = ""
+        elif {token.text for token in old + new} in ({"("}, {")"}):
+            title = "Fixed by changing brackets"
         elif was == now:
             title = "Fixed by using another variable"
         elif was and now:
@@ -114,6 +125,8 @@ def edits(before: list[Token], after: list[Token], shared: Container[str]) -> It
 
 def _family(old: list[Token], new: list[Token]) -> str | None:
     kinds, texts = {token.kind for token in old + new}, {token.text for token in old + new}
+    if min(len(old), len(new)) > LONGEST_EDIT:
+        return None
     if kinds == {"string"}:
         return "Fixed by changing the text or format of a string"
     if kinds == {"comment"}:
@@ -121,7 +134,7 @@ def _family(old: list[Token], new: list[Token]) -> str | None:
     for members, what in (
         ({"<", "<=", ">", ">=", "==", "!=", "=", "!"}, "a comparison"),
         ({"&&", "||", "and", "or"}, "how conditions are joined"),
-        (_TYPES, "a type"),
+        (TYPES, "a type"),
         ({"{", "}"}, "braces"),
         ({"(", ")"}, "brackets"),
     ):
@@ -131,12 +144,14 @@ def _family(old: list[Token], new: list[Token]) -> str | None:
         return "Fixed by changing a number"
     for signs, what in (
         ({"for", "while"}, "a loop"),
-        ({"if", "else", "elif", "&&", "||", "and", "or"}, "a condition"),
-        ({"return"}, "a return"),
-        (_TYPES, "a declaration"),
+        ({"if", "elif"}, "a case, with its own `if`"),
+        ({"&&", "||", "and", "or"}, "part of a condition"),
+        ({"else"}, "an `else`"),
+        ({"return"}, "a `return`"),
+        (TYPES, "a declaration"),
     ):
-        if signs & ({token.text for token in old} ^ {token.text for token in new}):
-            return f"Fixed by adding or removing {what}"
+        if more := sum(t.text in signs for t in new) - sum(t.text in signs for t in old):
+            return f"Fixed by {'adding' if more > 0 else 'removing'} {what}"
     return None
 
 
@@ -153,9 +168,20 @@ def difference(before: str, after: str, line: int) -> str:
         rows += [("+", text, b) for text in new[c:d] if change != "equal"]
     rows = [row for row in rows if row[1].strip()]
     start = next((n for n, row in enumerate(rows) if row[2] >= line - 2 * CONTEXT_LINES), 0)
-    rows = rows[start : start + MOST_LINES]
-    indent = min((len(text) - len(text.lstrip()) for _, text, _ in rows), default=0)
-    return "\n".join(f"{mark} {text[indent:].rstrip()}" for mark, text, _ in rows)
+    return _aligned([row[:2] for row in rows[start : start + MOST_LINES]])
+
+
+def excerpt(code: str, line: int) -> str:
+    """The lines around `line`, which is marked with ">"."""
+    lines = code[:MOST_CHARACTERS].expandtabs(4).split("\n")
+    near = range(max(line - CONTEXT_LINES, 0), min(line + CONTEXT_LINES + 1, len(lines)))
+    return _aligned([(">" if at == line else " ", lines[at]) for at in near if lines[at].strip()])
+
+
+def _aligned(rows: list[tuple[str, str]]) -> str:
+    """Each line after its mark, without the indent that they all have."""
+    indent = min((len(text) - len(text.lstrip()) for _, text in rows), default=0)
+    return "\n".join(f"{mark} {text[indent:].rstrip()}" for mark, text in rows)
 
 
 def words(code: str, language: str | None) -> set[str]:

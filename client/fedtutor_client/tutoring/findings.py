@@ -1,12 +1,13 @@
 """Sentences for a teacher about what a class has in common."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from fedtutor_client.tutoring.messages import kind_of
 from fedtutor_client.tutoring.questions import QuestionReport
+from fedtutor_client.tutoring.rejections import causes
 from fedtutor_client.tutoring.types import Alert, Level, Mastery
 from fedtutor_client.tutoring.work import Work
 
@@ -51,24 +52,41 @@ def on_questions(questions: Iterable[QuestionReport], size: int) -> Iterator[Fin
         yield Finding(each.problem, each.name, wrong, wrong / size, None, 0, False, text, about)
 
 
-def on_messages(work: Work, students: Sequence[str]) -> Iterator[Finding]:
-    """The commonest messages of the compiler, over all exercises."""
-    if work.programs.empty:
-        return
-    errors = work.programs[["error"]].dropna().join(work.answers["student"])
-    counts, whose = Counter[str](), defaultdict[str, set[int]](set)
-    for error, own in work.among(errors, students).groupby("error")["student"]:
-        counts[message := kind_of(str(error))] += len(own)
-        whose[message].update(own.tolist())
-    shared = (pair for pair in counts.most_common() if len(whose[pair[0]]) >= FEWEST_STUDENTS)
-    for _, (message, count) in zip(range(MOST_MESSAGES), shared, strict=False):
-        size = len(whose[message])
+@dataclass(slots=True)
+class Stops:
+    """Of some submissions, the `total` that did not compile, and how many each cause stopped."""
+
+    total: int = 0
+    causes: Counter[str] = field(default_factory=Counter)
+
+
+def stops(work: Work, students: Iterable[str], language: str | None) -> dict[str, Stops]:
+    """By student. A cause is a compiler's message, or else what the code itself shows."""
+    found = defaultdict[str, Stops](Stops)
+    if not (programs := work.programs).empty:
+        broken = programs[programs["error"].notna() | (programs["compiled"] == 0)]
+        rows = work.among(broken[["code", "error"]].join(work.answers["student"]), students)
+        for code, error, number in rows.itertuples(index=False):
+            (own := found[work.students[number]]).total += 1
+            if isinstance(error, str):
+                own.causes[kind_of(error)] += 1
+            elif isinstance(code, str):
+                own.causes.update(each.replace("`", "") for each in causes(work, code, language))
+    return dict(found)
+
+
+def on_messages(stopped: Collection[Stops], size: int) -> Iterator[Finding]:
+    """The commonest causes of not compiling, over all exercises. `stopped` is by student."""
+    counts = sum((own.causes for own in stopped), Counter[str]())
+    students = Counter(cause for own in stopped for cause in own.causes)
+    shared = [pair for pair in counts.most_common() if students[pair[0]] >= FEWEST_STUDENTS]
+    total = sum(own.total for own in stopped)
+    for cause, count in shared[:MOST_MESSAGES]:
         text = (
-            f"“{message}” stopped {count:,} of the {counts.total():,} submissions that did not "
-            f"compile, from {size} students."
+            f"“{cause}” stopped {count:,} of the {total:,} submissions that did not compile, "
+            f"from {(met := students[cause])} students."
         )
-        share = size / len(students)
-        yield Finding(message, message, size, share, None, 0, False, text, About.MESSAGE)
+        yield Finding(cause, cause, met, met / size, None, 0, False, text, About.MESSAGE)
 
 
 def on_skills(

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
@@ -14,7 +14,7 @@ import pandas as pd
 from fedtutor_client.answers.types import Erased
 from fedtutor_client.tutoring.belief import Estimate
 from fedtutor_client.tutoring.classroom import Classroom, Member
-from fedtutor_client.tutoring.pace import DAY
+from fedtutor_client.tutoring.pace import AWAY_DAYS, DAY
 from fedtutor_client.tutoring.questions import QuestionReport
 from fedtutor_client.tutoring.types import Level, day, titled
 from fedtutor_common.errors import InputError
@@ -25,6 +25,8 @@ GO_OVER_BELOW = 0.6
 SOLVED_ENOUGH = 0.85
 MANY_TRIES = 5
 FEWEST_WRONG = 3
+MANY_STUDENTS = 10
+"""So many are worth the time however large the class, since its students may do different work."""
 MOST_QUESTIONS = 6
 MOST_CHANGES = 12
 MOST_GROUPS = 4
@@ -43,6 +45,7 @@ class Change:
     """A skill among the `students` who worked on it in the period.
 
     `before` and `after` are their mean chance. `before` is None if it was new to most of them.
+    Those who are `undecided` have too few answers on it for a level.
     """
 
     skill: str
@@ -53,6 +56,8 @@ class Change:
     newly_mastered: int
     newly_struggling: int
     struggling: int
+    mastered: int
+    undecided: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +90,8 @@ class _Period(NamedTuple):
     assignment: str | None
     answers: pd.DataFrame
     previous: Activity | None = None
+    gone: frozenset[int] = frozenset()
+    """The students who had stopped answering long before."""
 
 
 def lesson(room: Classroom, assignment: str | None = None) -> Lesson:
@@ -110,7 +117,9 @@ def _period(room: Classroom, answers: pd.DataFrame, assignment: str | None) -> _
         if not np.isnan(now := _latest_week_end(answers)):
             week = (answers["time"].to_numpy() - now - DAY) // WEEK
             previous = _activity(answers[week == -2])
-            return _Period(f"The week to {day(now)}", None, answers[week == -1], previous)
+            lately = answers["student"][answers["time"] >= now - AWAY_DAYS * DAY]
+            gone = frozenset(answers["student"].unique()) - {*lately.unique()}
+            return _Period(f"The week to {day(now)}", None, answers[week == -1], previous, gone)
         if not room.assignments:
             return _Period("All the work so far", None, answers)
         assignment = _latest(room)
@@ -123,17 +132,17 @@ def _period(room: Classroom, answers: pd.DataFrame, assignment: str | None) -> _
 
 def _lesson(room: Classroom, period: _Period, changes: list[Change]) -> Lesson:
     activity = _activity(period.answers)
-    common = [each for each in changes if each.students >= max(FEWEST_WRONG, activity.students / 4)]
-    whole_class = [each for each in common if 2 * each.struggling > each.students]
-    now = np.bincount(period.answers.drop_duplicates(["student", "item"])["item"]).tolist()
-    # A question that was set earlier is not this period's because one student has come to it late.
-    questions = [q for n, q in room.questions.items() if n < len(now) and 3 * now[n] >= q.students]
-    fewest = max(FEWEST_WRONG, activity.students / 10)
+    quorum = max(FEWEST_WRONG, min(activity.students / 4, 2 * MANY_STUDENTS))
+    whole_class = [each for each in changes if 2 * each.struggling > each.students >= quorum]
+    fewest = max(FEWEST_WRONG, min(activity.students / 10, MANY_STUDENTS))
+    questions = _questions(room, period.answers)
     hard = sorted((q for q in questions if _troubled(q) >= fewest), key=lambda q: -_troubled(q))
     skills = {each.skill for each in changes}
     left_out = {each.skill for each in whole_class}
     if period.assignment is not None:
         left_out |= room.skills.keys() - skills
+    gone = {room.survey.work.students[number] for number in period.gone}
+    present = [member for member in room.members if member.student not in gone]
     return Lesson(
         period.title,
         period.assignment,
@@ -142,8 +151,20 @@ def _lesson(room: Classroom, period: _Period, changes: list[Change]) -> Lesson:
         changes[:MOST_CHANGES],
         whole_class,
         hard[:MOST_QUESTIONS],
-        list(islice(_groups(room.members, skills, left_out), MOST_GROUPS)),
+        list(islice(_groups(present, skills, left_out), MOST_GROUPS)),
     )
+
+
+def _questions(room: Classroom, answers: pd.DataFrame) -> Iterator[QuestionReport]:
+    """Each with the figures of the students who first met it in these answers."""
+    met = room.efforts[room.efforts.index.isin(answers.index)]
+    sizes = np.bincount(item := met["item"].to_numpy())
+    sums = np.array([np.bincount(item, met[name]) for name in ("first", "solved", "tries")])
+    for number, report in room.questions.items():
+        # One that was set earlier is not this period's because a few have come to it late.
+        if number < len(sizes) and 3 * (size := int(sizes[number])) >= report.students:
+            right, solved, tries = (sums[:, number] / size).tolist()
+            yield replace(report, students=size, right=right, solved=solved, tries=tries)
 
 
 def _latest_week_end(answers: pd.DataFrame) -> float:
@@ -228,9 +249,10 @@ def _change(skill: str, name: str, pairs: list[tuple[Estimate | None, Estimate]]
     before, after = None, fmean(now.chance for _, now in pairs)
     if 2 * len(both) > len(pairs):
         before, after = map(fmean, zip(*both, strict=True))
-    struggling = sum(now.level == Level.STRUGGLING for _, now in pairs)
-    counts = newly(Level.MASTERED), newly(Level.STRUGGLING), struggling
-    return Change(skill, name, len(pairs), before, after, *counts)
+    new = newly(Level.MASTERED), newly(Level.STRUGGLING)
+    levels = [now.level for _, now in pairs]
+    counts = map(levels.count, (Level.STRUGGLING, Level.MASTERED, Level.TOO_LITTLE_EVIDENCE))
+    return Change(skill, name, len(pairs), before, after, *new, *counts)
 
 
 def _groups(members: Sequence[Member], current: set[str], left_out: set[str]) -> Iterator[Group]:

@@ -1,25 +1,26 @@
 """The failing submissions to one programming exercise, grouped by what was wrong with them.
 
-A submission that did not compile goes with those that got the same message. Any other goes with
-those that the same edit later fixed; or else that have something which no working program has, or
-lack what they all have; or else that the same kind of edit fixed; or else that failed the same
-tests. It is in one group at most, and a group has at least two students.
+A submission that did not compile goes with those that got the same message or, without one, that
+have the same cause. Any other goes with those that the same edit later fixed; or else that have
+something which no working program has, or lack what they all have; or else that got a like message
+or the same verdict; or else that the same kind of edit fixed; or else that failed the same tests.
+It is in one group at most, and a group has at least two students.
 """
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fedtutor_client.tutoring import edits
-from fedtutor_client.tutoring.contrasts import Contrast, phrases, syntax
+from fedtutor_client.tutoring import edits, rejections
+from fedtutor_client.tutoring.contrasts import Contrast, phrases, remedy, syntax
 from fedtutor_client.tutoring.edits import Edit
-from fedtutor_client.tutoring.messages import kind_of
+from fedtutor_client.tutoring.messages import family_of, kind_of, verdict
 from fedtutor_client.tutoring.work import Work
 
 FEWEST_STUDENTS = 2
@@ -42,13 +43,14 @@ class Sign(StrEnum):
     KIND_OF_EDIT = "kind of edit"
     TESTS = "failed tests"
     UNEXPLAINED = "unexplained"
-    """They did not compile, or passed no test, and nothing more is known."""
+    """They did not compile, or gave a wrong result, and nothing more is known."""
 
 
 @dataclass(frozen=True, slots=True)
 class Mistake:
     """`fixed` of the `students` got past it. `example` is a whole failing program by `student`,
-    and `fix` is what somebody at the school changed, as the lines of a unified diff."""
+    and `fix` is what somebody at the school changed, as the lines of a unified diff. Where nobody
+    has made a small fix, `excerpt` may have the example's lines around the fault."""
 
     sign: Sign
     title: str
@@ -58,6 +60,7 @@ class Mistake:
     example: str | None
     student: str | None
     fix: str | None
+    excerpt: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +80,8 @@ class Submission:
     code: str | None
     error: str | None
     tests: str | None
+    causes: Sequence[str] = ()
+    """Why it did not compile, where there is no message."""
     step: "_Step | None" = None
     """The later change that got the student past this one's fault."""
 
@@ -101,9 +106,15 @@ class Exercise:
         self.failing = [each for own in histories for each in own if not each.correct]
         for own in histories:
             self._trace(own)
+        written = (each for own in histories for each in own)
+        found = {s: phrases(edits.tokens(s.code, language)) for s in written if s.code}
+        self._contrasts = _contrasts(found)
         self.groups: dict[_Key, list[Submission]] = defaultdict(list)
         left = self.failing
-        for keys in _by_message, _by_edit, self._by_code, _by_kind_of_edit, _by_tests, _by_outcome:
+        for keys in (
+            *(_by_message, _by_cause, _by_edit, partial(self._by_code, found)),
+            *(_by_verdict, _by_kind_of_edit, _by_tests, _by_outcome),
+        ):
             left = self._gather(left, keys)
 
     @cached_property
@@ -113,29 +124,30 @@ class Exercise:
             uses.update(set().union(*(edits.words(s.code or "", self.language) for s in own)))
         return {word for word, count in uses.items() if count >= COMMON_TO}
 
-    def _by_code(self, each: Submission) -> list[_Key]:
-        found = self._contrasts[each.compiled].of(self._phrases[each]) if each.code else ()
-        return [(Sign.CODE, _titled(each, title)) for title in found]
+    def _by_code(self, written: dict[Submission, set[str]], each: Submission) -> list[_Key]:
+        found = self._contrasts[each.compiled].of(written[each]) if each.code else ()
+        titles = [_titled(each, title) for title in found]
+        # Those who have yet to make an edit belong with those who have made it.
+        known = [key for title in titles if (key := (Sign.EDIT, remedy(title))) in self.groups]
+        return known or [(Sign.CODE, title) for title in titles]
 
-    @cached_property
-    def _phrases(self) -> dict[Submission, set[str]]:
-        written = (each for own in self.histories for each in own if each.code)
-        return {s: phrases(edits.tokens(s.code or "", self.language)) for s in written}
+    def place(self, key: _Key, each: Submission, code: str) -> int | None:
+        """The line of `code` that has what a group's title names. `each` is one of the group."""
+        if key[0] != Sign.CODE:
+            return None
+        for cause in each.causes:
+            if key[1].endswith(cause):
+                return rejections.habits(code).get(cause)
+        return self._contrasts[each.compiled].line(key[1], edits.tokens(code, self.language))
 
-    @cached_property
-    def _contrasts(self) -> dict[bool, Contrast]:
-        """By whether the failing programs compiled. They stand beside those that did better."""
-
-        def where(wanted: Callable[[Submission], bool]) -> list[tuple[str, set[str]]]:
-            return [(each.student, own) for each, own in self._phrases.items() if wanted(each)]
-
-        broken = [(who, syntax(own)) for who, own in where(lambda s: not (s.compiled or s.error))]
-        compiled = [(who, syntax(own)) for who, own in where(lambda each: each.compiled)]
-        wrong = where(lambda each: each.compiled and not each.correct)
-        return {
-            False: Contrast(broken, compiled, "program that compiled"),
-            True: Contrast(wrong, where(lambda each: each.correct), "solution"),
-        }
+    def mends(self, key: _Key, each: Submission) -> bool:
+        """Whether the student's later change shows how to get past the group's mistake."""
+        if not (step := each.step) or key[0] == Sign.UNEXPLAINED:
+            return False
+        if self.place(key, each, step.before) is None:
+            return not (each.causes and key[0] == Sign.CODE)
+        is_small = bool(found := _telling(each)) and all(edit.title for edit in found)
+        return is_small and self.place(key, each, step.after) is None
 
     def _trace(self, own: list[Submission]) -> None:
         """Give each submission the first later change that got past its fault."""
@@ -174,23 +186,36 @@ class Exercise:
                 holders[key].append(each)
         for key in sorted(holders, key=lambda key: (-_weight(holders[key]), key)):
             free = [each for each in holders[key] if each not in taken]
-            if _students(free) >= FEWEST_STUDENTS:
+            if key in self.groups or _students(free) >= FEWEST_STUDENTS:
                 self.groups[key] += free
                 taken.update(free)
         return [each for each in left if each not in taken]
 
 
+def _contrasts(written: dict[Submission, set[str]]) -> dict[bool, Contrast]:
+    """By whether the failing programs compiled. They stand beside those that did better."""
+
+    def where(wanted: Callable[[Submission], bool]) -> list[tuple[str, set[str]]]:
+        return [(each.student, own) for each, own in written.items() if wanted(each)]
+
+    broken = [(who, syntax(own)) for who, own in where(lambda s: not (s.compiled or s.error))]
+    compiled = [(who, syntax(own)) for who, own in where(lambda s: s.compiled) if broken]
+    wrong = where(lambda each: each.compiled and not each.correct)
+    return {
+        False: Contrast(broken, compiled, "program that compiled"),
+        True: Contrast(wrong, where(lambda each: each.correct), "solution"),
+    }
+
+
 _exercises = WeakKeyDictionary[Work, dict[object, Exercise]]()
 
 
-def mistakes(
-    work: Work, item: int, students: Collection[str], language: str | None, *, hide_names: bool
-) -> Mistakes:
-    """The groups come from the whole school's work, and their sizes and examples from `students`.
+def mistakes(whole: Exercise, students: Collection[str], *, hide_names: bool) -> Mistakes:
+    """The groups come from the `whole` exercise, and their sizes and examples from `students`.
 
     Code of anybody else is masked, and with `hide_names` all of it is.
     """
-    own, whole = set(students), exercise(work, item, students, language)
+    own, language = set(students), whole.language
 
     def shown(who: str, *programs: str) -> Iterator[str]:
         stand_ins: dict[str, str] = {}
@@ -202,12 +227,16 @@ def mistakes(
     for (sign, title), members in whole.groups.items():
         if not (here := [each for each in members if each.student in own]):
             continue
-        typical = _typical(members, title, own)
-        example, fix = typical if typical in here else _typical(here, title, own), None
-        if step := typical.step:
+        key, ranked, fix, excerpt = (sign, title), _typical_first(members, own), None, None
+        typical = next((each for each in ranked if whole.mends(key, each)), None)
+        example = typical if typical and typical in here else _typical_first(here, own)[0]
+        code = example.step.before if example is typical and example.step else example.code
+        if typical and (step := typical.step):
             before, after = shown(typical.student, step.before, step.after)
-            fix = edits.difference(before, after, _line(typical, title)) or None
-        code = example.step.before if example.step else example.code
+            line = whole.place(key, typical, step.before) or _line(typical, title)
+            fix = edits.difference(before, after, line) or None
+        elif code and (at := whole.place(key, example, code)) is not None:
+            excerpt = edits.excerpt(next(shown(example.student, code)), at)
         if hide_names:
             title = _masked_title(sign, title, members, whole)
         found.append(
@@ -220,6 +249,7 @@ def mistakes(
                 code and next(shown(example.student, code)),
                 None if hide_names else example.student,
                 fix,
+                excerpt,
             )
         )
     found.sort(key=lambda m: (m.sign == Sign.UNEXPLAINED, -m.students, -m.submissions, m.title))
@@ -242,7 +272,8 @@ def exercise(work: Work, item: int, students: Collection[str], language: str | N
                 code, error = (text if isinstance(text, str) else None for text in texts)
                 tests = work.failed.get(hash((work.items[item].problem, code)))
                 ran = correct or (not error if np.isnan(compiled) else bool(compiled))
-                cells = correct, float(np.nan_to_num(score)), ran, code, error, tests
+                causes = () if ran or error or not code else rejections.causes(work, code, language)
+                cells = correct, float(np.nan_to_num(score)), ran, code, error, tests, causes
                 histories[number].append(Submission(work.students[number], *cells))
         known[key] = Exercise(list(histories.values()), language)
     return known[key]
@@ -256,8 +287,20 @@ def _by_message(each: Submission) -> list[_Key]:
     return [(Sign.MESSAGE, message)] if (message := _message(each)) else []
 
 
+def _by_cause(each: Submission) -> list[_Key]:
+    return [(Sign.CODE, _titled(each, cause)) for cause in each.causes]
+
+
+def _by_verdict(each: Submission) -> list[_Key]:
+    if message := _message(each):
+        return [(Sign.MESSAGE, family_of(message))]
+    return [(Sign.TESTS, words)] if (words := verdict(each.tests or "")) else []
+
+
 def _telling(each: Submission) -> list[Edit]:
-    return each.step.edits if each.step and len(each.step.edits) <= MOST_EDITS else []
+    """The edits of its fix, if they are few. A change that still does not compile is no fix."""
+    step = each.step
+    return step.edits if step and step.compiles and len(step.edits) <= MOST_EDITS else []
 
 
 def _by_edit(each: Submission) -> list[_Key]:
@@ -270,7 +313,7 @@ def _by_kind_of_edit(each: Submission) -> list[_Key]:
 
 
 def _by_tests(each: Submission) -> list[_Key]:
-    if not each.compiled:
+    if not each.compiled or verdict(each.tests or "") is not None:
         return []
     if each.tests:
         return [(Sign.TESTS, f"Failed tests: {each.tests}")]
@@ -280,8 +323,9 @@ def _by_tests(each: Submission) -> list[_Key]:
 def _by_outcome(each: Submission) -> list[_Key]:
     if each.error:
         return []
-    title = "Passes no test" if each.compiled else "Does not compile, and the export has no message"
-    return [] if each.score else [(Sign.UNEXPLAINED, title)]
+    if not each.compiled:
+        return [(Sign.UNEXPLAINED, "Does not compile, and the export has no message")]
+    return [(Sign.UNEXPLAINED, "Fails tests, and no cause that others share was found")]
 
 
 def _titled(each: Submission, title: str) -> str:
@@ -300,8 +344,8 @@ def _weight(members: list[Submission]) -> float:
     return sum(shares.values())
 
 
-def _typical(members: list[Submission], title: str, own: set[str]) -> Submission:
-    """One with a small fix that others made too, and from the class if that is as good."""
+def _typical_first(members: list[Submission], own: set[str]) -> list[Submission]:
+    """Those with a small fix that others made too, and from the class if that is as good."""
     made = {(each.student, edit.title) for each in members for edit in _telling(each) if edit.title}
     makers = Counter(edit for _, edit in made)
 
@@ -311,13 +355,13 @@ def _typical(members: list[Submission], title: str, own: set[str]) -> Submission
         return (
             not found,
             not (each.step and each.step.compiles),
-            len(found),
+            sum(1 if edit.title else MOST_EDITS for edit in found),
             -shared,
             each.student not in own,
             len(each.code or ""),
         )
 
-    return min(members, key=merit)
+    return sorted(members, key=merit)
 
 
 def _line(each: Submission, title: str) -> int:
@@ -332,6 +376,8 @@ def _line(each: Submission, title: str) -> int:
 
 def _masked_title(sign: Sign, title: str, members: list[Submission], whole: Exercise) -> str:
     """Only words that come from the programs are masked, so the sentence around them stays."""
+    if title.endswith(tuple(members[0].causes)):
+        return title
     if sign == Sign.MESSAGE:
         theirs = set().union(*(edits.words(each.code or "", whole.language) for each in members))
         plain = {word for word in re.findall(r"\w+", title) if word.islower()} - theirs

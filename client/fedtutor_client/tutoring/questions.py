@@ -1,5 +1,6 @@
 """How each question is doing, in one class or in the whole school."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -67,34 +68,22 @@ def reports(
     survey: Survey, chosen: pd.DataFrame, name: Callable[[str], str]
 ) -> dict[int, QuestionReport]:
     """By item, in the order of the course. `chosen` are some rows of the work's efforts."""
-    items, efforts = survey.work.items, survey.work.efforts
-    own = chosen.groupby("item").agg(
-        students=("first", "size"),
-        right=("first", "mean"),
-        solved=("solved", "mean"),
-        tries=("tries", "mean"),
-        time=("time", "median"),
-    )
-    own = own[np.array([items[item].problem is not None for item in own.index], bool)]
-    # Plain arrays, since this goes through the whole school's efforts for each class.
-    student, asked, first, time = (
-        efforts[c].to_numpy() for c in ("student", "item", "first", "time")
-    )
-    is_outside = np.ones(len(survey.work.students), bool)
-    is_outside[chosen["student"].to_numpy()] = False
-    is_earlier = time < own["time"].reindex(range(len(items))).to_numpy()[asked] - EARLIER_SECONDS
-    earlier, others = (
-        _comparisons(asked[part], first[part])
-        for part in (is_outside[student] & is_earlier, is_outside[student] & ~is_earlier)
-    )
+    items, asked = survey.work.items, chosen["item"].to_numpy()
+    sizes = np.bincount(asked, minlength=len(items))
+    sums = [np.bincount(asked, chosen[c], len(items)) for c in ("first", "solved", "tries")]
+    own = [item for item in np.flatnonzero(sizes).tolist() if items[item].problem is not None]
+    figures = sizes[own], *(each[own] / sizes[own] for each in sums), expit(survey.expected[own])
+    earlier, others = _comparisons(survey, chosen)
     strong, weak = survey.thirds
     found = {}
-    for item, students, right, solved, tries, _ in own.itertuples():
+    for item, students, right, solved, tries, expected in zip(
+        own, *(each.tolist() for each in figures), strict=True
+    ):
         problem, _, assignment, is_program = items[item]
         assert problem
         can_split = survey.students[item] >= FEWEST_TO_SPLIT and item in strong and item in weak
         split = (strong[item], weak[item]) if can_split else (None, None)
-        flag, expected = survey.flags.get(item), survey.expected[item]
+        flag = survey.flags.get(item)
         found[item] = QuestionReport(
             problem.removeprefix(LOCAL_PREFIX),
             name(problem),
@@ -109,7 +98,7 @@ def reports(
             split[1],
             earlier.get(item),
             others.get(item),
-            None if np.isnan(expected) else float(expit(expected)),
+            None if math.isnan(expected) else expected,
             (flag,) if flag else (),
             flag and _note(survey, item, flag, *split),
         )
@@ -133,7 +122,25 @@ def assignments(survey: Survey, chosen: pd.DataFrame) -> Sequence[str]:
     return [titles[number] for number in course_order(student, unit[item], place, list(titles))]
 
 
-def _comparisons(items: Array, right: Array) -> dict[int, Comparison]:
+def _comparisons(
+    survey: Survey, chosen: pd.DataFrame
+) -> tuple[dict[int, Comparison], dict[int, Comparison]]:
+    """By item, of the students who are not `chosen`: the earlier ones, and the rest."""
+    # Plain arrays, since this goes through the whole school's efforts for each class.
+    student, asked, first, time = (
+        survey.work.efforts[name].to_numpy() for name in ("student", "item", "first", "time")
+    )
+    is_outside = np.ones(len(survey.work.students), bool)
+    is_outside[chosen["student"].to_numpy()] = False
+    met = np.full(len(survey.work.items), np.nan)
+    medians = chosen["time"].groupby(chosen["item"].to_numpy()).median()
+    met[medians.index] = medians
+    is_earlier = time < (met - EARLIER_SECONDS).take(asked)
+    earlier, rest = (is_outside.take(student) & part for part in (is_earlier, ~is_earlier))
+    return _shares(asked[earlier], first[earlier]), _shares(asked[rest], first[rest])
+
+
+def _shares(items: Array, right: Array) -> dict[int, Comparison]:
     sizes = enumerate(
         zip(np.bincount(items).tolist(), np.bincount(items, right).tolist(), strict=True)
     )

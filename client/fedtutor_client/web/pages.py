@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +28,8 @@ COLUMNS = 14
 MOST_COLUMNS = 4 * COLUMNS
 MOST_QUESTIONS = 300
 MOST_ASSIGNMENTS = 60
+RETRIED = 1.05
+"""Under this mean number of tries, the result in the end only repeats the first."""
 
 _MARKS = {
     Level.MASTERED: "✓",
@@ -43,11 +46,12 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(Level=Level, marks=_MARKS, titled=titled)
+_templates.globals.update(Level=Level, marks=_MARKS, titled=titled, retried=RETRIED)
 _templates.filters.update(
     chance=percent,
     percent=lambda share: f"{share:.0%}",
     counted=counted,
+    number="{:,}".format,
     css=lambda level: level.name.lower().replace("_", "-"),
     day=lambda moment: day(moment.timestamp()),
 )
@@ -111,6 +115,7 @@ class Pages:
         width = math.ceil(len(skills) / math.ceil(len(skills) / COLUMNS)) if skills else 1
         return self._render(
             "class",
+            tallies={m.student: Counter(s.level for s in m.skills.values()) for m in members},
             room=room,
             lesson=plan,
             members=members,
@@ -140,7 +145,8 @@ class Pages:
         )
 
     def questions(self, room: Classroom) -> str:
-        return self._render("questions", room=room, shown=list(questions_shown(room).values()))
+        shown = sorted(questions_shown(room).values(), key=lambda report: not report.flags)
+        return self._render("questions", room=room, shown=shown)
 
     def question(self, room: Classroom, item: int) -> str:
         report = room.questions[item]
@@ -155,9 +161,10 @@ class Pages:
         )
 
     def student(self, room: Classroom, student: str) -> str:
+        span = room.spans.get(student, ())
         with self.school.keeper.reading() as book:
             book.standing(student, afresh=True)
-            trajectory = Trajectory.of(book, student)
+            trajectory = Trajectory.of(book, student, span)
         practised, alerts = self.school.overview(student)
         pairs = room.unsolved.by_student.get(student, {}).items()
         return self._render(
@@ -169,6 +176,7 @@ class Pages:
             alerts=alerts,
             steps=self.school.recommend(student),
             trajectory=trajectory,
+            stops=None if self.hide_names else room.stops.get(student),
             unsolved=[
                 (room.questions[n], tries)
                 for n, tries in pairs

@@ -1,5 +1,7 @@
 """A student's way so far, as the points of two lines."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -26,13 +28,15 @@ class Trajectory:
     """The share right of the latest `window` answers."""
     latest_success: float
     mastered: str
-    """The share mastered of all the skills that the student has begun by the end."""
+    """The share mastered of all the skills that the student has begun by the end. Blank if it is
+    never above 0."""
     start: str
     end: str
 
     @classmethod
-    def of(cls, book: Gradebook, student: str) -> "Trajectory | None":
-        pupil, rows = book.pupil(student), book.histories.of(student)
+    def of(cls, book: Gradebook, student: str, span: Sequence[float]) -> "Trajectory | None":
+        """`span` has the times of the first and last answers, where those are known."""
+        pupil = book.pupil(student)
         if not (size := len(pupil.observations)):
             return None
         places, counted = (_spread(size, most) for most in (MOST_POINTS, MOST_COUNTS))
@@ -48,15 +52,19 @@ class Trajectory:
         ends = places[places >= min(window, size) // 2] + 1
         starts = np.maximum(ends - window, 0)
         success = (right[ends] - right[starts]) / (ends - starts)
+        days = [day(time) for time in span if not math.isnan(time)]
+        start, end = days if len({*days}) == 2 else ("First answer", f"Answer {size:,}")
         return cls(
             size,
             {skill: bytes(own.outcomes) for skill, own in pupil.progress.skills.items()},
             window,
             _points((ends - 1) / max(size - 1, 1), success),
             float(success[-1]),
-            _points(counted / max(size - 1, 1), np.array(counts) / max(len(begun), 1)),
-            day(rows[0].time) if rows[0].time else "First answer",
-            day(rows[-1].time) if rows[-1].time else f"Answer {size:,}",
+            _points(counted / max(size - 1, 1), np.array(counts) / len(begun))
+            if any(counts)
+            else "",
+            start,
+            end,
         )
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from fedtutor_client.tutoring.lesson import lesson
+from fedtutor_client.tutoring.lesson import lesson, lessons
 from fedtutor_client.tutoring.types import Level
 from fedtutor_common.errors import InputError
-from tests.support.classes import quizzes, room_of, school_of
+from tests.support.classes import WEEK, quizzes, room_of, school_of
 
 
 def test_the_week_is_the_latest_and_stands_beside_the_one_before():
@@ -41,3 +41,36 @@ def test_everyone_in_a_group_has_its_gap_and_nobody_is_in_two():
     assert len(found) > 1 and len(students) == len(set(students))
     levels = {members[s].skills[group.skill].level for group in found for s in group.students}
     assert levels == {Level.STRUGGLING}
+
+
+def test_a_week_counts_only_its_own_answers_and_groups_nobody_who_has_left():
+    frame = quizzes(40, 3).assign(skills="sums")
+    has_left = frame["student"] < "s10"
+    frame.loc[has_left, "time"] -= 10 * WEEK
+    frame.loc[has_left | (frame["student"] < "s13"), "correct"] = False
+    frame.loc[frame["problem"] == "q25", "correct"] = frame["student"] >= "s31"
+    found = lesson(room_of(school_of(frame)))
+    hardest = found.go_over[0]
+    assert (hardest.problem, hardest.students, hardest.right) == ("q25", 30, 0.3)
+    assert {"s10", "s11", "s12"} <= {*found.groups[0].students}
+    assert min(found.groups[0].students) == "s10"
+
+
+def test_a_question_is_gone_over_where_each_student_meets_few_of_a_large_bank():
+    frame = quizzes(240, 1)
+    number = frame["student"].str[1:].astype(int)
+    frame.loc[frame["problem"] == "q3", "correct"] = number >= 180
+    frame["problem"] += "-" + (number % 12).astype(str)
+    hardest = lesson(room_of(school_of(frame))).go_over[0]
+    assert hardest.problem.startswith("q3-") and hardest.students == 20
+
+
+def test_students_with_too_few_answers_for_a_level_are_counted():
+    (change,) = lesson(room_of(school_of(quizzes(20, 1).query("problem == 'q0'")))).changes
+    assert (change.undecided, change.mastered, change.struggling) == (20, 0, 0)
+
+
+def test_several_lessons_at_once_are_those_of_one_at_a_time():
+    room = room_of(school_of(quizzes(12, 3).assign(skills="sums")))
+    asked = None, *room.assignments
+    assert lessons(room, asked) == {each: lesson(room, each) for each in asked}

@@ -101,3 +101,48 @@ def test_failed_tests_are_read_from_events_and_survive_a_copy(tmp_path):
 def test_the_groups_recover_the_bugs_planted_in_the_generated_course():
     recovered, planted, purity = recovery(generate.course(1, students=70).sites["semester-1"])
     assert planted > 15 and recovered >= 0.9 * planted and purity > 0.95
+
+
+def test_those_who_have_yet_to_make_an_edit_join_those_who_made_it():
+    bare, ended = 'print("%d", x);', 'print("%d\\n", x);'
+    working = {f"w{number}": [(ended, 1)] for number in range(20)}
+    mended = {name: [(bare, 0), (ended, 1)] for name in "ab"}
+    waiting = {name: [(bare, 0)] for name in "cdef"}
+    (group,) = groups(school_of(submissions(**working, **mended, **waiting))).groups
+    assert (group.title, group.students, group.fixed) == ("Fixed by adding `\\n` in a string", 6, 2)
+
+
+def test_a_missing_case_is_not_one_with_cases_in_the_wrong_order():
+    pair, triple = "if (a == b) return c;\n", "if (a == b && b == c) return 0;\n"
+    ordered = {name: [(pair + triple, 0.5), (triple + pair, 1)] for name in "ab"}
+    added = {name: [(pair, 0.5), (triple + pair, 1)] for name in "cd"}
+    assert {group.title for group in groups(school_of(submissions(**ordered, **added))).groups} == {
+        "Fixed by putting the cases in another order",
+        "Fixed by adding a case, with its own `if`",
+    }
+
+
+def test_like_messages_are_one_group_and_a_change_that_fails_too_is_no_fix():
+    def history(name, *messages):
+        return [(loop(name, sign), text) for sign, text in zip(("<", "<="), messages, strict=True)]
+
+    frame = submissions(
+        ann=history("a", "not a statement", "incompatible types: int cannot be a boolean"),
+        bob=history("b", "unreachable statement", "incompatible types: char cannot be an int"),
+        cat=history("c", "illegal start", "')' expected, maybe a missing delimiter or brace?"),
+        dan=[(loop("d"), "')' expected")],
+    )
+    assert {group.title for group in groups(school_of(frame)).groups} == {
+        "incompatible types: …",
+        "')' expected",
+    }
+
+
+def test_a_verdict_is_put_in_words_and_a_wrong_answer_explains_nothing():
+    frame = submissions(**{name: [(f"return {ord(name)};", 0)] for name in "abcd"})
+    frame["failed"] = ["Time Limit Exceeded, Wrong Answer", "Time Limit Exceeded"] + [
+        "Wrong Answer"
+    ] * 2
+    slow, wrong = groups(school_of(frame)).groups
+    assert (slow.title, slow.students) == ("Runs too long, perhaps in an endless loop", 2)
+    assert (wrong.sign, wrong.fix) == (Sign.UNEXPLAINED, None)

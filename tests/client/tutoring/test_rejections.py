@@ -1,0 +1,65 @@
+"""Why a C program did not compile, read from its code."""
+
+import pytest
+
+from fedtutor_client.data.table import Attempts, typed
+from fedtutor_client.tutoring import rejections
+from fedtutor_client.tutoring.school import School
+from tests.support.classes import room_of, submissions
+
+
+def main(body):
+    return f"#define MOST 9\nint main() {{\n  int n = 2;\n  {body}\n  return n;\n}}\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "habit"),
+    [
+        (main("for (int i = 0; i < n; i++) n--;"), rejections.IN_FOR),
+        (main("n++; int k = 1; n += k;"), rejections.LATE),
+        (main("int list[n]; list[0] = 1;"), rejections.SIZE),
+        (main("int k, list[MOST]; list[0] = 1;"), rejections.UNUSED),
+        (main("int twice(int k) { return 2 * k; }"), rejections.NESTED),
+        (main("n++; // one more"), rejections.SLASHES),
+        ("int main() {\n  if (1) {\n  return 0;\n}", rejections.UNMATCHED),
+        ("int main() {\n\n\n  work(); }", rejections.NO_RETURN),
+    ],
+)
+def test_each_habit_is_found_with_its_line(code, habit):
+    assert rejections.habits(code) == {habit: 3}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        main("enum side {IN, OUT}; size_t k; int l[MOST] = {1, 2}; int m = l[n]; k = m;"),
+        main('puts("// for (int {"); if (n) { int k = 1; n = k; } /* int z; */'),
+        *("", "}{", "{)}(", "f() { int; }"),
+    ],
+)
+def test_sound_or_senseless_code_has_no_habit(code):
+    assert rejections.habits(code) == {}
+
+
+def room_where_compiled(body):
+    working = {f"w{n}": [(main(f"{body} n = {n};"), 1)] for n in range(20)}
+    broken = {
+        name: [(main(f"for (int i = 0; i < n; i++) {name}();"), "")]
+        for name in ("Ann", "Bea", "Cy")
+    }
+    frame = submissions(**broken, **working).sort_values("student").reset_index(drop=True)
+    frame.loc[frame["correct"], "problem"] = "other"
+    return room_of(School(None, Attempts(typed(frame), language="c")))
+
+
+def test_a_habit_that_no_compiled_program_has_is_the_cause_on_any_exercise():
+    room = room_where_compiled("")
+    (group,) = room.mistakes(room.item("sum"), hide_names=True).groups
+    assert (group.title, group.students) == (f"Does not compile. {rejections.IN_FOR}", 3)
+    assert ">   for (int i = 0; i < n; i++) name" in group.excerpt and "Cy" not in str(group)
+    assert "inside for (…)” stopped 3 of the 3 submissions" in room.messages[0].text
+
+
+def test_a_habit_that_the_schools_compiler_accepts_is_no_cause():
+    room = room_where_compiled("for (int i = 0; i < 2; i++) n++;")
+    assert not room.messages and room.stops["Ann"].total == 1
