@@ -62,7 +62,8 @@ class Change:
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """Students who struggle with one skill, the weakest first. So do `others`, who did not fit."""
+    """Students who struggle with one skill, the weakest first. So do `others`, who did not fit
+    or are in an earlier group."""
 
     skill: str
     name: str
@@ -158,11 +159,11 @@ def _lesson(room: Classroom, period: _Period, changes: list[Change]) -> Lesson:
 def _questions(room: Classroom, answers: pd.DataFrame) -> Iterator[QuestionReport]:
     """Each with the figures of the students who first met it in these answers."""
     met = room.efforts[room.efforts.index.isin(answers.index)]
-    sizes = np.bincount(item := met["item"].to_numpy())
+    sizes = np.bincount(item := met["item"].to_numpy(), minlength=len(room.survey.work.items))
     sums = np.array([np.bincount(item, met[name]) for name in ("first", "solved", "tries")])
     for number, report in room.questions.items():
         # One that was set earlier is not this period's because a few have come to it late.
-        if number < len(sizes) and 3 * (size := int(sizes[number])) >= report.students:
+        if (size := int(sizes[number])) >= min(report.students / 3, 2 * MANY_STUDENTS):
             right, solved, tries = (sums[:, number] / size).tolist()
             yield replace(report, students=size, right=right, solved=solved, tries=tries)
 
@@ -262,11 +263,12 @@ def _groups(members: Sequence[Member], current: set[str], left_out: set[str]) ->
         for skill, mastery in member.skills.items():
             if mastery.level == Level.STRUGGLING and skill not in left_out:
                 gaps[skill][member.student], names[skill] = mastery.chance, mastery.name
+    sizes = {skill: len(own) for skill, own in gaps.items()}
     while shared := [skill for skill, own in gaps.items() if len(own) >= SMALLEST_GROUP]:
         skill = min(shared, key=lambda s: (s not in current, -len(gaps[s]), names[s]))
         chances = gaps.pop(skill)
         students = sorted(chances, key=chances.__getitem__)[:LARGEST_GROUP]
-        yield Group(skill, names[skill], tuple(students), len(chances) - len(students))
+        yield Group(skill, names[skill], tuple(students), sizes[skill] - len(students))
         for own in gaps.values():
             for student in students:
                 own.pop(student, None)

@@ -91,6 +91,7 @@ class _Step:
     before: str
     after: str
     compiles: bool
+    solves: bool
     edits: list[Edit] = field(default_factory=list)
 
 
@@ -170,9 +171,8 @@ class Exercise:
         start = max(reversed(failing), key=lambda each: each.score)
         if start.code and better.code:
             old, new = (edits.tokens(code, self.language) for code in (start.code, better.code))
-            step = _Step(
-                start.code, better.code, better.compiled, [*edits.edits(old, new, self._shared)]
-            )
+            made = [*edits.edits(old, new, self._shared)]
+            step = _Step(start.code, better.code, better.compiled, better.correct, made)
             for each in failing:
                 each.step = step
 
@@ -352,10 +352,12 @@ def _typical_first(members: list[Submission], own: set[str]) -> list[Submission]
     def merit(each: Submission) -> tuple[object, ...]:
         found = each.step.edits if each.step else []
         shared = max((makers[edit.title] for edit in found), default=0)
+        # A change that only passes one more test may just spell out that test's answer.
+        is_partial = each.compiled and not (each.step and each.step.solves)
         return (
             not found,
             not (each.step and each.step.compiles),
-            sum(1 if edit.title else MOST_EDITS for edit in found),
+            sum(1 if edit.title else MOST_EDITS for edit in found) + MOST_EDITS * is_partial,
             -shared,
             each.student not in own,
             len(each.code or ""),

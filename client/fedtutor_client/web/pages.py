@@ -38,6 +38,13 @@ _MARKS = {
     Level.TOO_LITTLE_EVIDENCE: "?",
     Level.NOT_STARTED: "·",
 }
+_INTEREST = {
+    Level.STRUGGLING: 100,
+    Level.PRACTISING: 20,
+    Level.MASTERED: 10,
+    Level.TOO_LITTLE_EVIDENCE: 1,
+}
+"""What a student adds to a skill's claim to a column, where there are too many skills for all."""
 _templates = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -109,9 +116,11 @@ class Pages:
     def classroom(self, room: Classroom, page: int, plan: Lesson | None) -> str:
         """Only the first page has a `plan`."""
         members = room.members[(page - 1) * ROWS : page * ROWS]
-        practised = {s: sum(s in member.skills for member in members) for s in room.skills}
-        commonest = set(sorted(practised, key=lambda skill: -practised[skill])[:MOST_COLUMNS])
-        skills = [skill for skill in room.skills if skill in commonest and practised[skill]]
+        interest = Counter[str]()
+        for member in members:
+            interest.update({skill: _INTEREST[m.level] for skill, m in member.skills.items()})
+        chosen = dict(interest.most_common(MOST_COLUMNS))
+        skills = [skill for skill in room.skills if skill in chosen]
         width = math.ceil(len(skills) / math.ceil(len(skills) / COLUMNS)) if skills else 1
         return self._render(
             "class",
@@ -120,7 +129,7 @@ class Pages:
             lesson=plan,
             members=members,
             grids=[skills[start : start + width] for start in range(0, len(skills), width)],
-            left_out=sum(map(bool, practised.values())) - len(skills),
+            left_out=len(interest) - len(skills),
             page=page,
             pages=page_count(room),
             hypotheses=[h for h in self.school.hypotheses() if h.skill in room.skills],
@@ -172,7 +181,9 @@ class Pages:
             room=room,
             label=room.labels[student],
             attention=room.attention[student],
-            practised=practised,
+            practised=sorted(
+                practised, key=lambda m: (m.level == Level.TOO_LITTLE_EVIDENCE, m.chance)
+            ),
             alerts=alerts,
             steps=self.school.recommend(student),
             trajectory=trajectory,

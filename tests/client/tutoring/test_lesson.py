@@ -41,6 +41,9 @@ def test_everyone_in_a_group_has_its_gap_and_nobody_is_in_two():
     assert len(found) > 1 and len(students) == len(set(students))
     levels = {members[s].skills[group.skill].level for group in found for s in group.students}
     assert levels == {Level.STRUGGLING}
+    for group in found:
+        struggling = sum(each.level == Level.STRUGGLING for each in room.skills[group.skill])
+        assert len(group.students) + group.others == struggling
 
 
 def test_a_week_counts_only_its_own_answers_and_groups_nobody_who_has_left():
@@ -63,6 +66,15 @@ def test_a_question_is_gone_over_where_each_student_meets_few_of_a_large_bank():
     frame["problem"] += "-" + (number % 12).astype(str)
     hardest = lesson(room_of(school_of(frame))).go_over[0]
     assert hardest.problem.startswith("q3-") and hardest.students == 20
+
+
+def test_a_question_is_gone_over_when_many_come_to_it_after_most():
+    frame = quizzes(90, 1)
+    is_late = frame["student"] < "s25"
+    frame.loc[is_late, "time"] += WEEK
+    frame.loc[is_late & (frame["problem"] == "q3"), "correct"] = False
+    hardest = lesson(room_of(school_of(frame))).go_over[0]
+    assert (hardest.problem, hardest.students, hardest.right) == ("q3", 25, 0)
 
 
 def test_students_with_too_few_answers_for_a_level_are_counted():

@@ -122,6 +122,14 @@ def test_a_missing_case_is_not_one_with_cases_in_the_wrong_order():
     }
 
 
+def test_the_typical_fix_is_one_that_solved_the_exercise():
+    frame = submissions(
+        ann=[("return n;", 0.2), ("if (n == 7) return 1;\nreturn n;", 0.4)],
+        bob=[("return n + n;", 0.2), ("if (n < 0) return 0;\nreturn n + n;", 1)],
+    )
+    assert "n < 0" in groups(school_of(frame)).groups[0].fix
+
+
 def test_like_messages_are_one_group_and_a_change_that_fails_too_is_no_fix():
     def history(name, *messages):
         return [(loop(name, sign), text) for sign, text in zip(("<", "<="), messages, strict=True)]

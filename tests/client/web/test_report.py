@@ -27,6 +27,14 @@ def test_classes_share_the_question_pages_and_no_link_is_dead(tmp_path, monkeypa
         assert ">q7</a>" in listed and "--class" in listed and "Other classes" in listed
 
 
+def test_of_too_many_skills_the_grid_keeps_those_that_students_struggle_with(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedtutor_client.web.pages.MOST_COLUMNS", 2)
+    frame = quizzes(8, 2).query("assignment == 'Quiz 1' or student < 's05'")
+    is_late = frame["assignment"] == "Quiz 2"
+    frame = frame.assign(skills=frame["problem"].mask(is_late, "Joins"), correct=~is_late)
+    assert '<th scope="col" title="Joins">' in pages_of(frame, tmp_path)["index.html"]
+
+
 def test_the_pages_leave_out_what_says_nothing(tmp_path):
     frame = quizzes(6, 2).assign(skills="1")
     frame.loc[frame["assignment"] == "Quiz 1", "time"] -= WEEK
