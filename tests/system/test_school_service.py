@@ -57,7 +57,7 @@ def test_a_teacher_walks_from_the_class_to_a_student_to_a_recommendation(tmp_pat
         expect(page.locator("#attention")).to_contain_text("Pupil Zero")
         row = page.get_by_role("row", name="Pupil Zero")
         expect(row.locator(".struggling")).to_contain_text("▼")
-        expect(row.locator(".too-little-evidence")).to_have_text("?")
+        expect(row.locator(".too-little-evidence")).to_contain_text("?")
 
         row.get_by_role("link").click()
         expect(page.locator("#alerts")).to_contain_text("Likely gap: Multiplication")

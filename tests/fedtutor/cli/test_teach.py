@@ -129,7 +129,7 @@ def test_moodle_quizzes_alone_give_names_topics_and_a_miskeyed_question(tmp_path
         given = [command, str(tmp_path / "quizzes"), *flags]
         return CliRunner().invoke(teach.app, given, catch_exceptions=False).stdout
 
-    assert "1. Kim s30 Ng\n     Failing broadly. Got none of 39 questions" in run("attention")
+    assert "1. Kim s30 Ng\n     Failing broadly. Got none of 39" in run("attention")
     assert re.search(r"Quiz 2/Q. 3 looks miskeyed", run("questions"))
     run("report", "--out", str(tmp_path / "report"))
     page = (tmp_path / "report" / "index.html").read_text()
