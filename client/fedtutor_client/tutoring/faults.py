@@ -13,6 +13,11 @@ from fedtutor_common.protocol.arrays import Array
 FEWEST_STUDENTS = 10
 BROKEN_SHARE = 0.02
 TOO_HARD_SHARE = 0.1
+MISKEYED_SHARE = 0.05
+"""Of all questions, before any answer is seen."""
+FALSE_FLAGS = 0.04
+"""At most this share of the questions, or one, may be expected to be called miskeyed wrongly."""
+MOSTLY_RIGHT = 0.8
 MISKEYED_ODDS = 0.5
 """Far above the true odds, since a missed key costs more than a second look at a sound one."""
 FULL_CLASS = 28
@@ -72,29 +77,47 @@ def faults(
     can_be_miskeyed = ~is_program & ~(too_hard & (evidence.slope > 0))
     # A key that is wrong in every school shows only beside the other questions. One that is wrong
     # here alone shows far sooner beside what the federation expects.
-    odd_here = _is_miskeyed(evidence, judged, group, np.zeros(len(group)), LEAST_SPREAD)
-    unlike_others = _is_miskeyed(
-        evidence, judged & ~np.isnan(expected), group, np.nan_to_num(expected), LEAST_KNOWN_SPREAD
+    support = np.maximum(
+        _wrong_key(evidence, judged, group, np.zeros(len(group)), LEAST_SPREAD),
+        _wrong_key(
+            evidence,
+            judged & ~np.isnan(expected),
+            group,
+            np.nan_to_num(expected),
+            LEAST_KNOWN_SPREAD,
+        ),
     )
     for flag, found in (
         (Flag.TOO_HARD, too_hard),
-        (Flag.MISKEYED, can_be_miskeyed & (odd_here | unlike_others)),
+        (Flag.MISKEYED, _worth_a_look(evidence, support, judged & can_be_miskeyed)),
         (Flag.BROKEN, (evidence.solved <= BROKEN_SHARE) & (usual > 3 * TOO_HARD_SHARE)),
     ):
         flags |= dict.fromkeys(np.flatnonzero(found & judged).tolist(), flag)
     return flags
 
 
-def _is_miskeyed(
+def _worth_a_look(evidence: Evidence, support: Array, judged: Array) -> Array:
+    """Which items to call miskeyed: the likeliest first, until too many would be sound."""
+    sound = expit(-support - logit(MISKEYED_SHARE))
+    odds = MISKEYED_ODDS * (evidence.students / FULL_CLASS).clip(0.1, 1) ** 2
+    # A teacher will not believe it of a question that most get right, unless it is very likely.
+    is_credible = (evidence.first < MOSTLY_RIGHT) | (sound < 0.5)
+    suspects = np.flatnonzero(judged & is_credible & (support + np.log(odds) > 0))
+    suspects = suspects[np.argsort(sound[suspects], kind="stable")]
+    allowed = max(1, FALSE_FLAGS * judged.sum())
+    return np.isin(np.arange(len(judged)), suspects[sound[suspects].cumsum() <= allowed])
+
+
+def _wrong_key(
     evidence: Evidence, judged: Array, group: Array, start: Array, least_spread: float
 ) -> Array:
-    """With a wrong key, fewer are marked right, and the strong fewest of all.
+    """The log of how much likelier each item's answers are with a wrong key than a sound one.
 
-    The key may be the other of two choices, or one of three wrong ones. `start` is what is known of
-    each item's ease beforehand.
+    With a wrong key, fewer are marked right, and the strong fewest of all. The key may be the other
+    of two choices, or one of three wrong ones. `start` is what is known of each ease beforehand.
     """
     if not judged.any():
-        return judged
+        return np.full(len(judged), -np.inf)
     students = evidence.students
     share = (evidence.first * students + 0.5) / (students + 1)
     ease, noise = logit(share), 1 / ((students + 1) * share * (1 - share))
@@ -104,7 +127,7 @@ def _is_miskeyed(
     # Where students hardly differ, no question tells them apart, and a slope is only noise.
     slopes = np.clip(np.median(evidence.slope[judged]), 0.1, 1) * SLOPES[:, None]
 
-    def support(centre: Array, stretch: Array | float) -> Array:
+    def fit(centre: Array, stretch: Array | float) -> Array:
         """For a key that turns a unit of a sound question's log-odds into `stretch` units.
 
         The share's tails are heavy (Student's t), as some sound questions are very hard.
@@ -115,11 +138,9 @@ def _is_miskeyed(
         return np.asarray(logsumexp(-by_slope, axis=0) - (by_share + np.log(variance)) / 2)
 
     wrong = expit(-sound)
-    of_two, of_four = support(-sound, -1), support(logit(wrong / 3), (wrong - 1) / (1 - wrong / 3))
-    odds = MISKEYED_ODDS * (students / FULL_CLASS).clip(0.1, 1) ** 2
-    return np.asarray(
-        judged & (np.log(odds / 2) + np.logaddexp(of_two, of_four) > support(sound, 1))
-    )
+    of_two, of_four = fit(-sound, -1), fit(logit(wrong / 3), (wrong - 1) / (1 - wrong / 3))
+    ratio = np.logaddexp(of_two, of_four) - np.log(2) - fit(sound, 1)
+    return np.where(judged, ratio, -np.inf)
 
 
 def _usual_ease(ease: Array, judged: Array, group: Array) -> Array:
