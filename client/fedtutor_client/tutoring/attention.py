@@ -169,7 +169,7 @@ def _below_others(survey: Survey, efforts: pd.DataFrame) -> Iterator[tuple[int, 
     programs = programs.groupby(efforts["student"]).all()
     chosen = sums[(size >= FEWEST_QUESTIONS) & (below | low)]
     for student, right, others, _, count in chosen.itertuples():
-        own = f" ({right / count:.0%})" if right else ""
+        own = f" ({max(right / count, 0.01):.0%})" if right else ""
         if programs[student]:
             text = f"Solved {right or 'none'} of the {count} exercises tried{own}; others solve"
         else:

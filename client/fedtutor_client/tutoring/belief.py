@@ -34,6 +34,8 @@ MASTERED = 0.8
 STRUGGLING = 0.5
 FEWEST_ANSWERS = 3
 """For a level. One fewer is enough when the whole interval lies within one level."""
+LATEST_ANSWERS = 10
+MOSTLY_RIGHT = 2 / 3
 
 
 class Observation(NamedTuple):
@@ -58,6 +60,15 @@ class _Part:
     """A fading sum of the surprises."""
     anchor: float = 0.0
     """The student's ability when `mean` was last changed."""
+    latest: bytes = b""
+    """The outcomes of the latest answers, programs apart."""
+
+    def belies(self, level: Level | None) -> bool:
+        """Whether the answers seem to say otherwise, as very easy or very hard questions can."""
+        right, answers = sum(self.latest), len(self.latest)
+        if level == Level.STRUGGLING:
+            return right >= MOSTLY_RIGHT * answers > 0
+        return 2 * right < answers if level == Level.MASTERED else right == 0 < answers
 
     def beside(self, ability: float) -> float:
         """The mean to add to the ability as it is now."""
@@ -118,7 +129,7 @@ class Belief:
         chance, low, high = _chance(odds), _chance(odds - reach), _chance(odds + reach)
         is_clear = part.evidence >= FEWEST_ANSWERS - 1 and level_of(low) == level_of(high)
         level = level_of(chance) if part.evidence >= FEWEST_ANSWERS or is_clear else None
-        if is_problem and level == Level.MASTERED:
+        if (is_problem and level == Level.MASTERED) or part.belies(level):
             level = None
         return Estimate(chance, low, high, level or Level.TOO_LITTLE_EVIDENCE)
 
@@ -146,6 +157,7 @@ class Belief:
                 part.variance += RUN_DRIFT * share * max(part.run * (correct - chance), 0.0)
                 part.run = RUN_MEMORY * part.run + weight * (correct - chance)
                 part.mean += LEARNING * share * weight * correct
+                part.latest = part.latest[1 - LATEST_ANSWERS :] + bytes([correct])
         self._move(gains, correct - chance, weight, correct)
         return gains
 

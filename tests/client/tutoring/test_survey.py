@@ -83,6 +83,23 @@ def test_a_test_that_is_hard_throughout_has_no_question_to_blame():
     assert set(flags) <= {Flag.MISKEYED} and len(flags) <= 4
 
 
+def test_doubtful_flags_stay_few_in_one_class_of_equals():
+    frame, rng = quizzes(30, 8, spread=0), np.random.default_rng(0)
+    frame["correct"] = rng.random(len(frame)) < np.tile(rng.uniform(0.2, 0.85, 80), 30)
+    assert sum(bool(each.flags) for each in school_of(frame).questions()) <= 4
+
+
+def test_no_level_is_given_against_the_students_own_answers():
+    frame = quizzes(40, 9, spread=0)
+    is_last, number = frame["assignment"] == "Quiz 9", frame.index % 10
+    frame.loc[is_last, "correct"] = (number < 3)[is_last] | (frame.index % 7 == 0)[is_last]
+    frame.loc[frame["student"] == "s00", "correct"] = is_last
+    school = school_of(frame[~((frame["student"] == "s00") & is_last & (number >= 3))])
+    last = school.mastery("s00")[-1]
+    assert (last.right, last.answers) == (3, 3) and last.chance < 0.5
+    assert last.level == Level.TOO_LITTLE_EVIDENCE
+
+
 def test_without_skills_each_quiz_is_a_topic():
     school = school_of(quizzes(20, 3))
     assert [(m.name, m.answers) for m in school.mastery("s19")] == [
