@@ -2,6 +2,9 @@
 
 The answers are those of `dbe_kt22` where it is present, and otherwise generated. They are spread
 over the teaching weeks in their order of time, and the timetable's week lasts a second.
+
+Every school has the default policy, and the runs have the default masks and noise. The short year
+trains a small model for a few rounds, and the whole year changes no setting.
 """
 
 import os
@@ -26,13 +29,12 @@ from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.jobs import control, store
 from tests.support.coordinated import swapped
-from tests.support.federation import made_lenient
 
 pytestmark = pytest.mark.slow
 
 REAL = Path(__file__).parents[3] / "shared" / "data" / "dbe_kt22" / "answers.csv.gz"
 STUDENTS = 40
-SETTINGS = {"rounds": 3, "finetune_epochs": 1, "tutor": {"hidden_size": 8, "steps": 16}}
+SMALL = {"rounds": 3, "finetune_epochs": 1, "tutor": {"hidden_size": 8, "steps": 16}}
 
 
 class Year:
@@ -75,12 +77,14 @@ def size_of(folder):
 
 
 @pytest.mark.timeout(3600)
-@pytest.mark.parametrize("weeks", [12, pytest.param(39, marks=pytest.mark.soak)])
-def test_a_year(tmp_path, weeks):
+@pytest.mark.parametrize(
+    ("weeks", "settings"),
+    [pytest.param(12, SMALL, id="12"), pytest.param(39, {}, id="39", marks=pytest.mark.soak)],
+)
+def test_a_year(tmp_path, weeks, settings):
     year, third = Year(weeks), weeks // 3
     joins, bad_week, late_starts = third, 2 * third, 2 * third + 1
     federation = LocalFederation(tmp_path, {name: year.export(name, 0) for name in "abc"})
-    made_lenient(federation)
     runs, sites = federation.store, federation.sites
 
     def in_use(name):
@@ -99,14 +103,14 @@ def test_a_year(tmp_path, weeks):
         federation.wait_until(skipped, 600)
 
     with federation:
-        control.schedule(runs, "1s", None, partial(load_settings, None, exact=True, **SETTINGS))
+        control.schedule(runs, "1s", None, partial(load_settings, None, **settings))
         settle(time.time())
         first, sizes = year.auc(sites["a"].folder / "model.safetensors"), []
         for week in range(1, weeks):
             if week == joins:
                 (tmp_path / "late.csv").write_text("")
                 federation.add("late", tmp_path / "late.csv")
-                made_lenient(federation).start("late")
+                federation.start("late")
                 federation.wait_until(lambda: in_use("late"))
                 assert in_use("late").run == runs.current().id
             exports = {name: year.export(name, week) for name in "abc"}
@@ -122,10 +126,11 @@ def test_a_year(tmp_path, weeks):
                 federation.kill(victim)
                 federation.start(victim)
                 federation.wait_until_connected()
-            settle(time.time())
-            if week == bad_week:
-                assert runs.runs()[-1].sat_out["c"] == Fault.EXPORT_CHANGED
+            if week == bad_week:  # Two schools make no sum, so this week has no model.
+                federation.wait_until(lambda: any(run.phase == "failed" for run in runs.runs()))
                 assert "sits out run" in federation.log("c")
+            else:
+                settle(time.time())
             sizes.append(size_of(federation.server.folder))
 
         count = len(runs.runs())
@@ -134,12 +139,15 @@ def test_a_year(tmp_path, weeks):
         settle(time.time())
         assert len(runs.runs()) == count
 
-    adopted = [run for run in runs.runs() if run.verdict.adopted]
-    assert {run.phase for run in runs.runs()} == {"finished"} and len(adopted) > 0.7 * count
+    finished = [run for run in runs.runs() if run.phase == "finished"]
+    for run in (run for run in runs.runs() if run not in finished):
+        assert f"c {Fault.EXPORT_CHANGED.explanation}" in run.status
+    adopted = [run for run in finished if run.verdict.adopted]
+    assert len(adopted) > 0.7 * len(finished)
     assert sum(run.carried.new_problems for run in adopted[1:]) >= len(year.new_questions) - 2
     assert "late" in runs.current().trainers
     for name, home in sites.items():
-        assert int(in_use(name).name) > count - 4
+        assert in_use(name).run in [run.id for run in finished[-4:]]
         assert year.auc(home.folder / "model.safetensors") > first + 0.01
         assert len(SchoolModels(home.folder).kept()) <= 1 + 2 * KEPT_MODELS
     assert len(list(federation.server.folder.glob("models/*"))) <= 2 * store.KEPT_MODELS

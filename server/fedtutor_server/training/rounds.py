@@ -45,6 +45,7 @@ from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.aggregation.backend import Backend, NoQuorum, SumLost, Total
 from fedtutor_server.training.counting import with_next_counts
 from fedtutor_server.training.results import Carried, Result, Round, SiteRound, Validation
+from fedtutor_server.training.retraining import Learned
 from fedtutor_server.training.selection import Standing
 
 
@@ -152,12 +153,19 @@ def count(setup: Setup, backend: Backend, *, keep_rare: bool = False) -> Setup:
 
 
 def advance(
-    setup: Setup, progress: Progress, backend: Backend, *, last: bool = False, undo: bool = True
+    setup: Setup,
+    progress: Progress,
+    backend: Backend,
+    *,
+    last: bool = False,
+    undo: bool = True,
+    learned: Learned | None = None,
 ) -> Step:
     """One more round or, if `last` or the rounds are used up, the last model's validation.
 
     If that validation shows that the round before has hurt the model, and `undo`, this round's
-    update is dropped too and the next round starts from the best weights.
+    update is dropped too and the next round starts from the best weights. What the starting model
+    has `learned` makes the steps smaller.
     """
     settings = setup.settings
     started = time.perf_counter()
@@ -196,7 +204,8 @@ def advance(
     progress, validation = _judged(settings, progress, scores or total, undo)
     skipped = not total.reports or bool(validation and validation.undone)
     if not skipped:
-        progress = _updated(settings, progress, total.arrays)
+        share = learned.step_share(total) if learned else 1
+        progress = _updated(settings, progress, total.arrays, share)
     progress = progress.model_copy(update={"round": number, "skipped": skipped})
     return Step(progress, _record(number, time.perf_counter() - started, total), validation)
 
@@ -321,7 +330,7 @@ def _judged(
     return progress.model_copy(update=changes | {"closed": stalled}), reported
 
 
-def _updated(settings: RunSettings, progress: Progress, total: Arrays) -> Progress:
+def _updated(settings: RunSettings, progress: Progress, total: Arrays, share: float) -> Progress:
     if total["examples"] <= 0:
         raise InputError(
             f"The sites in this round have nothing for `{settings.model}` to train on; "
@@ -332,7 +341,7 @@ def _updated(settings: RunSettings, progress: Progress, total: Arrays) -> Progre
     change, after = strategy_for(settings).server_step(total["update"] / total["examples"], state)
     # As they are stored, so that a run goes on in the same way whether or not it is resumed.
     state = {name: np.ravel(vector).astype(np.float32) for name, vector in after.items()}
-    weights = (progress.weights + change / 2 ** len(progress.undone)).astype(np.float32)
+    weights = (progress.weights + share * change / 2 ** len(progress.undone)).astype(np.float32)
     if not np.isfinite(weights).all():
         raise FedtutorError(f"Round {progress.round + 1} diverged; lower server_learning_rate.")
     return progress.model_copy(update={"weights": weights, "strategy_state": state})

@@ -3,7 +3,7 @@
 import json
 import shutil
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -66,6 +66,12 @@ def hub(trained, tmp_path):
     """Three schools that use the model of run 1."""
     folder = shutil.copytree(trained.folder, tmp_path / "federation")
     return Coordinator(FolderLink(folder, dict(trained.data)), **QUICK)
+
+
+def without_last(site, hundreds):
+    """An export that differs a little from the first."""
+    table = schools()[site]
+    return table.where(np.arange(len(table.frame)) < len(table.frame) - 100 * hundreds)
 
 
 def command(hub, folder, *words):
@@ -256,3 +262,39 @@ def test_under_a_privacy_budget_no_check_or_decision_shows_outside(hub, export):
     refusals = [e.subject for e in Ledger(hub.link.folder / "d").entries() if e.kind == "refusal"]
     assert refusals == ["needs_model"] * 2
     assert ("swapped" in command(hub, "d", "site", "models")) == (export == "swapped")
+
+
+def test_of_three_schools_one_that_sits_out_or_is_away_costs_only_that_week(hub):
+    def turn(week):
+        hub.link.export("a", without_last("a", week))
+        hub.store.update_schedule(hub.store.schedule(), next_turn=0)
+        assert hub.runner.work()
+        return hub.store.next_run().id
+
+    hub.link.strict = True
+    for site in "abc":
+        hub.link.set_policy(site, "")
+    one_round = partial(load_settings, None, rounds=1, exact=False)
+    control.schedule(hub.store, "week", None, one_round)
+    hub.link.export("c", swapped(schools()["c"]))
+    assert hub.until(turn(1)).phase == "failed" and hub.in_use() == FIRST
+    assert "c sits out: it has an export that contradicts" in command(
+        hub, "server", "run", "status"
+    )
+
+    hub.link.export("c", schools()["c"])
+    hub.link.offline = {"c"}
+    run = hub.until(turn(2), lambda run: run.phase == "waiting")
+    assert "c did not answer" in command(hub, "server", "run", "status")
+    hub.link.offline = set()
+    assert hub.until(run.id).trainers == tuple("abc") and hub.store.run(run.id).phase == "finished"
+
+
+def test_retraining_moves_the_weights_in_proportion_to_what_is_new(hub):
+    def moved(run):
+        now, before = (hub.weights(each)["input.weight"] for each in (run.id, run.start_from))
+        return np.linalg.norm(now - before)
+
+    asked_for_more = hub.train("1", rounds=1)
+    hub.link.export("a", without_last("a", 1))
+    assert 0 < moved(hub.train("1", rounds=1)) < 0.1 * moved(asked_for_more)
