@@ -101,5 +101,7 @@ def _slope(chance: Array, correct: Array, groups: Array) -> tuple[float, float]:
         return 0.0, math.inf
     slope = x @ y / (x @ x)
     scores = x * (y - slope * x)
-    spread = max(np.linalg.norm(np.bincount(question, scores)), np.linalg.norm(scores))
+    # A few answers can happen to fit a slope exactly, so the error is at least that of coin flips.
+    flips = x * np.sqrt(chance * (1 - chance))
+    spread = max(np.linalg.norm(each) for each in (np.bincount(question, scores), scores, flips))
     return float(slope), float(spread / (x @ x))
