@@ -96,14 +96,18 @@ class Standing:
         return steps[:count]
 
     def _candidates(self) -> Iterator[Step]:
-        def urgency(skill: str) -> tuple[bool, bool, int, int]:
-            is_due = self._is_stuck(skill) or self._mended(skill)
-            is_current = self._practice[skill].last == self._progress.answers - 1
-            level = _NEEDIEST_FIRST.index(self.mastery(skill).level)
-            return not is_due, not is_current, level, self._place(skill)
+        def need(skill: str) -> tuple[int, int]:
+            return _NEEDIEST_FIRST.index(self.mastery(skill).level), self._place(skill)
+
+        def urgency(skill: str) -> tuple[bool, bool, tuple[int, int]]:
+            return not (self._is_stuck(skill) or self._mended(skill)), skill != current, need(skill)
 
         done = set(filter(self._is_done, self._practice))
-        unfinished = sorted((s for s in self._latest_first if s not in done), key=urgency)
+        unfinished = [skill for skill in self._latest_first if skill not in done]
+        # The last question may have had several skills, which must not take every place.
+        latest = (s for s in unfinished if self._practice[s].last == self._progress.answers - 1)
+        current = min(latest, key=need, default=None)
+        unfinished.sort(key=urgency)
         for skill in unfinished[:UNFINISHED_FIRST]:
             yield from self._help_with(skill)
 
