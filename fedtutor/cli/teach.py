@@ -246,8 +246,8 @@ def _open(sources: list[Path], reading: "ReadOptions", **lists: Path | None) -> 
         raise InputError("Give DATA, or MODEL and then DATA. Put several exports in one folder.")
     from fedtutor_client.tutoring.school import School
 
-    options.use_one_thread()
-    model = sources[0] if len(sources) == 2 else None
+    if model := sources[0] if len(sources) == 2 else None:
+        options.use_one_thread()
     return School.open(model, sources[-1], options=reading, **lists)
 
 

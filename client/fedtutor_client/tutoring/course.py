@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from heapq import nlargest
 from itertools import chain
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import logit
@@ -14,7 +15,6 @@ from fedtutor_client.answers.rows import Question
 from fedtutor_client.data.records import Asked, encode, shared_id, warn_if_strange
 from fedtutor_client.data.table import LOCAL_PREFIX
 from fedtutor_client.folder.export_files import no_answers
-from fedtutor_client.models.contract import Model
 from fedtutor_client.tutoring import prerequisites
 from fedtutor_client.tutoring.live_model import LiveModel, asked
 from fedtutor_client.tutoring.prerequisites import Hypothesis
@@ -23,6 +23,9 @@ from fedtutor_client.tutoring.types import titled
 from fedtutor_client.tutoring.work import Worklog
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import Catalogue, Skill
+
+if TYPE_CHECKING:
+    from fedtutor_client.models.contract import Model
 
 MOST_SKILLS_COMPARED = 400
 MOST_PROBLEMS_ASKED = 20
@@ -39,7 +42,7 @@ class Course:
 
     def __init__(
         self,
-        model: Model | None,
+        model: "Model | None",
         histories: Histories,
         worklog: Worklog,
         curriculum: Catalogue | None,

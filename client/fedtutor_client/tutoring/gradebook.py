@@ -10,7 +10,6 @@ from fedtutor_client.answers import erasure
 from fedtutor_client.answers.histories import Histories, News
 from fedtutor_client.answers.rows import Row
 from fedtutor_client.answers.types import Erased
-from fedtutor_client.models.building import restore
 from fedtutor_client.tutoring.advice import Standing
 from fedtutor_client.tutoring.course import Course
 from fedtutor_client.tutoring.estimates import Estimates
@@ -48,6 +47,8 @@ class Gradebook:
         self._worklog = Worklog(table, histories.export.attempts)
         self._live: LiveModel | None = None
         if stored:
+            from fedtutor_client.models.building import restore  # Only a model needs torch.
+
             model = restore(erasure.with_names_back(stored, journal, self.names_in_use()))
             self._live = LiveModel(model, histories.site, table)
         self._plan_course()

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,11 +19,12 @@ from fedtutor_client.data.records import (
     turns,
 )
 from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts
-from fedtutor_client.models.contract import Model
-from fedtutor_client.models.isolation import using_threads
 from fedtutor_client.models.tracking import Tracker
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import Catalogue
+
+if TYPE_CHECKING:
+    from fedtutor_client.models.contract import Model
 
 MOST_WAITING = 256
 """A model reads answers far faster in bulk, so up to this many wait until a chance is needed."""
@@ -47,7 +50,7 @@ class LiveModel:
         >>> live.chances(["4711"], [("area-04", ())])
     """
 
-    def __init__(self, model: Model, site: str, attempts: Attempts) -> None:
+    def __init__(self, model: "Model", site: str, attempts: Attempts) -> None:
         self.model, self._site, self._attempts = model, site, attempts
         self._language, self._numbering = attempts.language, Numbering(model.catalogue)
         self._waiting: list[Row] = []
@@ -84,7 +87,7 @@ class LiveModel:
             return np.empty((len(students), 0))
         tracker, numbered = self._caught_up(), self._numbering.questions(questions)
         times = [self._latest.get(s, math.nan) if time is None else time for s in students]
-        with using_threads(self.model.settings.threads):
+        with self._threads():
             return tracker.chances(students, numbered, np.array(times))
 
     @cached_property
@@ -97,6 +100,11 @@ class LiveModel:
         del self._attempts
         return tracker
 
+    def _threads(self) -> AbstractContextManager[None]:
+        from fedtutor_client.models.isolation import using_threads  # Only a model needs torch.
+
+        return using_threads(self.model.settings.threads)
+
     def _caught_up(self) -> Tracker:
         tracker = self._tracker
         if self._waiting:
@@ -105,7 +113,7 @@ class LiveModel:
         return tracker
 
     def _feed(self, tracker: Tracker, records: Records) -> None:
-        with using_threads(self.model.settings.threads):
+        with self._threads():
             tracker.add(records)
         latest = records.time[records.starts[1:] - 1].tolist()
         self._latest.update(zip(records.students, latest, strict=True))

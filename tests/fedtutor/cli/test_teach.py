@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -27,6 +29,14 @@ def run(tmp_path):
         return CliRunner().invoke(teach.app, list(map(str, given)), catch_exceptions=False)
 
     return run
+
+
+def test_a_report_without_a_model_does_not_wait_for_torch(tmp_path):
+    quizzes(12, 2).drop(columns="time").to_csv(tmp_path / "export.csv", index=False)
+    command = [sys.executable, "-X", "importtime", "-m", "fedtutor", "report", "export.csv"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    imported = {line.split()[-1] for line in done.stderr.splitlines() if line}
+    assert "pandas" in imported and "torch" not in imported
 
 
 def test_predict_gives_each_skill_or_problem_with_its_evidence(run):
