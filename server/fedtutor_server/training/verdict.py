@@ -25,7 +25,7 @@ def verdict_on(
 
     Where there is reason to expect a worse model, noise does not excuse it: if the run was cut
     short, had rounds undone, or lacks a school that the current model had. A run that was cut
-    short must be clearly better.
+    short, or began afresh without such a school, must be clearly better.
 
     Args:
         progress: The run's, once it is closed.
@@ -78,6 +78,7 @@ def verdict_on(
         rival = f"run {current}" if current else "a constant guess"
         outcome, found = "untested", f"Too few scores came in to compare it with {rival}."
     risky = outcome in ("untested", "same") and cut_short and current is not None
+    risky |= outcome == "same" and bool(missing) and not progress.carried_over
     doubts += ["So it would have had to be clearly better."] * (risky and outcome == "same")
     return Verdict(
         outcome=outcome,
