@@ -97,6 +97,7 @@ ACCIDENTS = {
     "the same, and c accepts it": lambda hub: spoil(hub, swapped, accepted=True),
     "c shuffles its ids": lambda hub: spoil(hub, shuffled_problems),
     "the same, with no earlier one": lambda hub: spoil(hub, shuffled_problems, first=True),
+    "c accepts its shuffled ids": lambda hub: spoil(hub, shuffled_problems, accepted=True),
     "c has every answer right": lambda hub: spoil(hub, lambda a: edited(a, correct=True)),
     "c's export stalls at a fifth": stall_at_a_fifth,
     "c's update is multiplied by 100": multiply_by_100,

@@ -78,5 +78,5 @@ def accept(folder: options.SiteFolder = options.SITE_FOLDER) -> None:
         raise InputError(f"The export cannot be used. {home.doubt.detail}")
     print(
         f"Accepted {len(attempts.frame):,} answers of {len(attempts.ids('student')):,} students. "
-        "The teacher's pages and the next run use them."
+        "The teacher's pages use them. So does the next run, unless they look swapped."
     )

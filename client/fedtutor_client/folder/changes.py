@@ -26,12 +26,14 @@ class Doubt:
 
     fault: Fault
     detail: str
+    otherwise: str = "run `fedtutor site accept`"
+    """What to do if the export is right after all."""
 
     def __str__(self) -> str:
         """With the remedy, if there is a choice of them."""
         if self.fault in (Fault.NO_ANSWERS, Fault.BAD_DATA):
             return self.detail
-        return f"{self.detail} Mend the export or, if it is right, run `fedtutor site accept`."
+        return f"{self.detail} Mend the export or, if it is right, {self.otherwise}."
 
 
 def doubt_about(new: Attempts, last: Attempts | None) -> Doubt | None:

@@ -85,11 +85,13 @@ class LiveSite(Site):
         with self._keeping:
             attempts, doubt = self._checked()
             accepted = self._folder / ACCEPTED_FILE
-            if doubt is None and current and not accepted.exists():
+            if doubt is None and current:
                 last = self._snapshot.load()
                 with suppress(FedtutorError):  # A model that cannot be used here proves nothing.
                     trained_on = last.attempts if last else None
-                    doubt = screening.contradiction(self.name, attempts, current, trained_on)
+                    doubt = screening.contradiction(
+                        self.name, attempts, current, trained_on, accepted=accepted.exists()
+                    )
             detail = str(doubt or "")
             if doubt and not self.has_budget:
                 return self._sit_out(run, doubt.fault, detail)

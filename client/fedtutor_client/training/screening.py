@@ -29,13 +29,21 @@ HARMFUL_FACTOR = 2
 
 
 def contradiction(
-    site: str, attempts: Attempts, current: ModelFile, trained_on: Attempts | None
+    site: str,
+    attempts: Attempts,
+    current: ModelFile,
+    trained_on: Attempts | None,
+    *,
+    accepted: bool = False,
 ) -> Doubt | None:
     """Whether the questions that the `current` model finds easy are not the easier ones here.
 
     The model is asked about a new student. With a history it would adapt to swapped outcomes, and
     hide them. The answers that `trained_on` lacks are also tested alone, since a week of bad ones
     would be lost among a year of good ones.
+
+    If the school has `accepted` its export, only swapped outcomes count. No sound export looks like
+    that, and training on one would harm the other schools.
     """
     model = restore(current)
     records = encode(attempts, model.catalogue, site)
@@ -48,21 +56,24 @@ def contradiction(
     parts = {"answers": first_try.to_numpy()}
     if trained_on is not None:
         parts["new answers"] = parts["answers"] & is_new(attempts, trained_on)
+    easy = f"The questions that the model of run {current.info.name} finds easy are"
     for name, rows in parts.items():
         # Within a skill only the problem's id counts, so shuffled problems show there.
         for groups in records.student, asked.skill_set:
             slope, error = _slope(chance[rows], records.correct[rows], groups[rows])
-            if slope + STANDARD_ERRORS * error < LEAST_SLOPE:
-                found, cause = (
-                    "no easier",
-                    "ids are shuffled, or mean other things at other schools",
-                )
-                if slope + STANDARD_ERRORS * error < 0:
-                    found, cause = "the harder ones", "right and wrong are swapped"
+            at_most = slope + STANDARD_ERRORS * error
+            if at_most < 0:
                 return Doubt(
                     Fault.CONTRADICTS_MODEL,
-                    f"The questions that the model of run {current.info.name} finds easy are "
-                    f"{found} in this school's {name}. Most likely {cause}.",
+                    f"{easy} the harder ones in this school's {name}. Most likely right and wrong "
+                    "are swapped.",
+                    "ask the coordinator to withdraw that model",
+                )
+            if at_most < LEAST_SLOPE and not accepted:
+                return Doubt(
+                    Fault.CONTRADICTS_MODEL,
+                    f"{easy} no easier in this school's {name}. Most likely ids are shuffled, or "
+                    "mean other things at other schools.",
                 )
     return None
 

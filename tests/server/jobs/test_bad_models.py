@@ -14,6 +14,7 @@ from fedtutor_client.data import generate
 from fedtutor_client.data.split import Split
 from fedtutor_client.folder import LAST_EXPORT_FILE, export_files
 from fedtutor_client.privacy.audit import Ledger
+from fedtutor_client.training import screening
 from fedtutor_client.training.judging import Judge
 from fedtutor_client.training.rewriting import rewrite_kept
 from fedtutor_common.errors import Fault
@@ -119,9 +120,20 @@ def test_a_week_of_swapped_answers_is_found_among_a_term_of_good_ones(hub):
     assert "this school's new answers" in command(hub, "c", "site", "models")
 
 
-def test_swapped_outcomes_that_a_school_insists_on_reach_no_other_school(hub):
-    hub.link.export("c", swapped(schools()["c"]))
+@pytest.mark.parametrize(
+    ("spoil", "sat_out"), [(swapped, {"c": Fault.CONTRADICTS_MODEL}), (shuffled_problems, {})]
+)
+def test_a_school_can_accept_any_export_but_one_with_swapped_outcomes(hub, spoil, sat_out):
+    hub.link.export("c", spoil(schools()["c"]))
     assert "Accepted" in command(hub, "c", "site", "accept")
+    assert hub.train(rounds=1).sat_out == sat_out
+    assert ("withdraw that model" in command(hub, "c", "site", "models")) == bool(sat_out)
+
+
+def test_swapped_outcomes_that_get_past_the_checks_reach_no_other_school(hub, monkeypatch):
+    monkeypatch.setattr(screening, "contradiction", lambda *_, **__: None)
+    hub.link.export("c", swapped(schools()["c"]))
+    command(hub, "c", "site", "accept")
     run = hub.train()
     assert (run.sat_out, run.verdict.outcome, hub.in_use()) == ({}, "worse", FIRST)
 
