@@ -3,6 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: demo test test-quick test-oldest soak bench lint pins clean
 
@@ -10,10 +11,10 @@ demo: .venv/site
 	$(BIN)/fedtutor demo $(ARGS)
 
 test: .venv/dev
-	$(BIN)/pytest -m "not soak" $(ARGS)
+	$(PYTEST) -m "not soak" $(ARGS)
 
 test-quick: .venv/dev
-	$(BIN)/pytest -m "not slow and not containers and not soak" $(ARGS)
+	$(PYTEST) -m "not slow and not containers and not soak" $(ARGS)
 
 # The oldest version that pyproject.toml allows of each library that it gives a range.
 test-oldest: $(BIN)/uv

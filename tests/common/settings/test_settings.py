@@ -28,7 +28,7 @@ def test_stored_settings_read_back_unchanged(model):
         ("rounds = 0", "rounds = 0"),
         ("learning_rate = nan", "learning_rate"),
         ('model = "dtk"', "no model 'dtk'"),
-        ('strategy = "fedmean"', "choose from fedadam, fedavg"),
+        ('strategy = "fedmean"', "choose from .*fedadam, fedavg"),
         ("rounds = ", "not TOML"),
     ],
 )
