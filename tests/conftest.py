@@ -20,7 +20,8 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A file's tests share fixtures, and those of containers share images, so each set stays in
-    one process."""
+    one process. Those of containers take longest, so they begin first."""
+    items.sort(key=lambda item: not item.get_closest_marker("containers"))
     for item in items:
         group = "containers" if item.get_closest_marker("containers") else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
