@@ -24,6 +24,7 @@ from fedtutor_client.data.split import Role, Split
 from fedtutor_client.models.building import build
 from fedtutor_client.training.loop import fit
 from fedtutor_common.settings.loading import load_settings
+from fedtutor_common.settings.plugins import MODELS
 
 WINDOW, PYKT_SIZE = 200, 200
 
@@ -75,7 +76,7 @@ def compare(attempts, size):
 def main(path=None):
     attempts = read(Path(path)) if path else generate.schools(1, students=1000).sites.popitem()[1]
     compare(attempts, PYKT_SIZE)
-    compare(attempts, load_settings(model="dkt").tracing.hidden_size)
+    compare(attempts, MODELS["dkt"].options().hidden_size)
 
 
 if __name__ == "__main__":
