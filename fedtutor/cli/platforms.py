@@ -91,6 +91,8 @@ def lti(
                 print(f"{each}: {known.issuer}, client {known.client_id}, by {known.student_id}")
                 for course, room in known.courses.items():
                     print(f"  course {course}: class {room}")
+            if not platforms.registrations():
+                typer.echo("No platforms yet. Give a NAME and --address to add one.", err=True)
         elif remove:
             platforms.unregister(name)
         else:
@@ -157,6 +159,8 @@ def follow(
             with closing(Journal(folder)) as journal:
                 for each, store in platforms.stores().items():
                     print(f"{each}: {store.endpoint}, {following.Cursor.of(journal, each, store)}")
+            if not platforms.stores():
+                typer.echo("No record stores yet. Give a NAME, an ENDPOINT and --user.", err=True)
         elif endpoint:
             settings = {"endpoint": endpoint.rstrip("/").removesuffix("/statements"), "user": user}
             store = RecordStore.checked(settings | {"password": "", "added_at": time.time()}, name)

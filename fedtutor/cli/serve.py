@@ -84,6 +84,8 @@ def token(
             for owner, grant in tokens.listed().items():
                 scope = f"reads {', '.join(sorted(grant.classes))}" if grant.classes else "platform"
                 print(f"{owner}: {scope}")
+            if not tokens.listed():
+                typer.echo("No tokens yet. Give a NAME with --class or --platform.", err=True)
         elif revoke:
             tokens.revoke(name)
         else:
