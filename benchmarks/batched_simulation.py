@@ -128,6 +128,7 @@ def timed(function, *arguments, **keywords):
 
 
 def main():
+    torch.set_num_threads(1)
     if len(sys.argv) > 1:
         attempts = read(Path(sys.argv[1]), merge_repeats=False)
     else:

@@ -50,6 +50,7 @@ def compare(attempts, name, sizes):
 
 
 def main(path=None, assignment=None):
+    torch.set_num_threads(1)
     attempts = read(Path(path)) if path else generate.course(1).sites["semester-1"]
     assignment = assignment or attempts.frame["assignment"][0]
     attempts = attempts.where((attempts.frame["assignment"] == assignment).to_numpy())

@@ -74,6 +74,7 @@ def compare(attempts, size):
 
 
 def main(path=None):
+    torch.set_num_threads(1)
     attempts = read(Path(path)) if path else generate.schools(1, students=1000).sites.popitem()[1]
     compare(attempts, PYKT_SIZE)
     compare(attempts, MODELS["dkt"].options().hidden_size)

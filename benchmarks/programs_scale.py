@@ -17,6 +17,7 @@ from random import Random
 import numpy as np
 import pandas as pd
 import psutil
+import torch
 
 from fedtutor_client.data import generate
 from fedtutor_client.data.cohort import Cohort
@@ -50,6 +51,7 @@ def cpu_seconds():
 
 
 def measure(programs, name):
+    torch.set_num_threads(1)
     attempts = attempts_with(programs)
     model = build(load_settings(model=name), declare(attempts, "site"))
     records = encode(attempts, model.catalogue, "site")
