@@ -171,7 +171,7 @@ def _below_others(survey: Survey, efforts: pd.DataFrame) -> Iterator[tuple[int, 
     for student, right, others, _, count in chosen.itertuples():
         own = f" ({max(right / count, 0.01):.0%})" if right else ""
         if programs[student]:
-            text = f"Solved {right or 'none'} of the {count} exercises tried{own}; others solve"
+            text = f"Solved {right or 'none'} of {count} exercises{own}; others solve"
         else:
             text = f"Got {right or 'none'} of {count} right at the first try{own}; others get"
         yield student, right / count, f"{text} {others / count:.0%} of the same ones."
