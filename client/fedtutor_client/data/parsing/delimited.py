@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from fedtutor_client.data.parsing import limits
+from fedtutor_client.data.parsing.csv_batches import csv_batches
 from fedtutor_client.data.parsing.sources import File
 from fedtutor_common.errors import InputError
 
@@ -70,7 +71,7 @@ class Body:
             for _ in range(self.header_lines):
                 text.readline()
             framed = _Framed(text, self.delimiter * (len(names) - 1))
-            for batch in pyarrow.csv.open_csv(framed, reading, parsing, texts):
+            for batch in csv_batches(framed.read, reading, parsing, texts):
                 yield (block := self._mended(batch.columns, ragged, positions, count))
                 count += len(block[0])
         if not ragged or ragged[-1].text != _END:
@@ -112,7 +113,7 @@ class Body:
         )
 
 
-class _Framed(io.RawIOBase):
+class _Framed:
     """Text as Arrow takes it, between two more lines.
 
     Arrow yields nothing until it has met a row as wide as the header, so `first` is one. The last
@@ -122,10 +123,7 @@ class _Framed(io.RawIOBase):
     def __init__(self, text: IO[str], first: str) -> None:
         self._text, self._spare, self._end = text, f"{first}\n".encode(), _END
 
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1) -> bytes:
+    def read(self, size: int) -> bytes:
         if len(self._spare) < size and self._end:
             if more := self._text.read(size):
                 self._end = _END if more.endswith("\n") else f"\n{_END}"
