@@ -15,7 +15,7 @@ from statistics import fmean, median, stdev
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.answers.types import Answer
 from fedtutor_client.data import generate
-from fedtutor_client.tutoring.lists import Lists
+from fedtutor_client.tutoring.course.lists import Lists
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Level
 from fedtutor_common.settings.loading import load_settings

@@ -1,11 +1,10 @@
 """On real records: does the advice foresee who will do badly, and are faulty questions flagged?
 
-    python -m benchmarks.early_warning DATA [--only attention levels cuts flags] [--train]
+    python -m benchmarks.early_warning DATA [--only attention levels cuts flags]
 
 DATA is a folder with `forget_se`, `dbe_kt22`, `oulad` and `assist2009`. Each set is cut at 40% of
 its answers by time, or of each student's where it has no times, and a `School` is opened on the
-earlier part. With --train, a model is also trained on that part as three sites, and set beside an
-untrained one.
+earlier part. It has no model; `small_schools` measures what one adds.
 
 One student is four to six points in the small sets, so `cuts` repeats the attention figure at each
 twentieth of the term from 25% to 60%. `flags` gives each question a wrong key in turn, a twentieth
@@ -29,7 +28,6 @@ from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data import read
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts
-from fedtutor_client.models.building import build
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Level
 from fedtutor_common.protocol.modelfile import ModelFile
@@ -39,7 +37,6 @@ CUT = 0.4
 TOP = 0.15
 CUTS = np.linspace(0.25, 0.6, 8)
 TURNS = 20
-SMALL_SCHOOL = 40
 FEWEST_STUDENTS = 20
 SEEDS = 3
 RANKS = {Level.STRUGGLING: 0, Level.MASTERED: 2}
@@ -119,21 +116,25 @@ def three_in_a_row(outcomes: list[bool]) -> int:
     return 2 if reached and mistakes < 2 else 0 if tries >= 3 and mistakes >= 2 else 1
 
 
-def levels(_: str, frame: pd.DataFrame, school: School) -> str:
-    """AUC for later first answers to a question, on a skill that the student had begun."""
-    tagged = frame.assign(early=is_early(frame), again=frame.duplicated(["student", "problem"]))
+def later_answers(frame: pd.DataFrame, early: np.ndarray, school: School) -> pd.DataFrame:
+    """Later first tries on a skill that the student had begun, with what was known of them then."""
+    tagged = frame.assign(early=early, again=frame.duplicated(["student", "problem"]))
     tagged = tagged.assign(skill=tagged["skills"].astype("str").str.split(SKILL_SEPARATOR))
     tagged = tagged.explode("skill").astype({"student": "str"})
     past = tagged[tagged["early"]].groupby(["student", "skill"])["correct"].agg(list)
     known = pd.DataFrame(
         [
             (student, m.skill, RANKS.get(m.level, 1), m.chance, m.answers)
-            for student in school.each(school.students())
+            for student in school.students()
             for m in school.overview(student)[0]
         ],
         columns=["student", "skill", "level", "chance", "answers"],
     ).join(past.map(three_in_a_row).rename("three in a row"), on=["student", "skill"])
-    cases = tagged[~tagged["early"] & ~tagged["again"]].merge(known, on=["student", "skill"])
+    return tagged[~tagged["early"] & ~tagged["again"]].merge(known, on=["student", "skill"])
+
+
+def levels(_: str, frame: pd.DataFrame, school: School) -> str:
+    cases = later_answers(frame, is_early(frame).to_numpy(), school)
     if cases.empty:
         return "no skill has answers on both sides of the cut"
     rules = ("level", "three in a row", "chance")
@@ -142,64 +143,61 @@ def levels(_: str, frame: pd.DataFrame, school: School) -> str:
     return f"{len(cases):,} answers: {aucs}; right from struggling to mastered: {shares}"
 
 
-def flags(attempts: Attempts, model: ModelFile | None = None) -> str:
+def flagged(attempts: Attempts, model: ModelFile | None) -> set[str]:
+    with School(model, attempts) as school:
+        return {each.problem for each in school.questions() if each.flags}
+
+
+def planted_keys(attempts: Attempts, model: ModelFile | None, seeds: int) -> pd.DataFrame:
     """A twentieth of the questions get a wrong key: the other of two choices, or one of three."""
     frame, found = attempts.frame, []
     students = frame.groupby("problem")["student"].nunique()
     problems = students.index[students >= FEWEST_STUDENTS].astype(str)
     for kind, share in ("two choices", 1), ("four choices", 1 / 3):
-        caught, others = [], []
         rng = np.random.default_rng(0)
-        orders = [rng.permutation(problems) for _ in range(SEEDS if len(problems) < 1000 else 1)]
+        orders = [rng.permutation(problems) for _ in range(seeds if len(problems) < 1000 else 1)]
         for wrong in (part for order in orders for part in np.array_split(order, TURNS)):
             marked = ~frame["correct"] & (rng.random(len(frame)) < share)
             correct = frame["correct"].mask(frame["problem"].isin(wrong), marked)
-            with School(model, replace(attempts, frame=frame.assign(correct=correct))) as school:
-                flagged = problems.isin(list(school.survey().excused))
-            caught.extend(flagged[problems.isin(wrong)])
-            others.extend(flagged[~problems.isin(wrong)])
-        found.append(f"{kind}: {np.mean(caught):.1%} flagged, {np.mean(others):.1%} of others")
-    return f"{len(problems):,} questions; {'; '.join(found)}"
+            miskeyed = frame.assign(correct=correct).drop(columns="score", errors="ignore")
+            flags = flagged(replace(attempts, frame=miskeyed), model)
+            columns = {"is_planted": problems.isin(wrong), "is_flagged": problems.isin(flags)}
+            found.append(pd.DataFrame(columns).assign(kind=kind))
+    return pd.concat(found)
 
 
-def trained_and_not(attempts: Attempts) -> dict[str, ModelFile]:
+def flags(attempts: Attempts) -> str:
+    shares = (
+        planted_keys(attempts, None, SEEDS).groupby(["kind", "is_planted"])["is_flagged"].mean()
+    )
+    kinds = shares.unstack().itertuples()
+    return "; ".join(
+        f"{kind}: {own:.1%} flagged, {rest:.1%} of others" for kind, rest, own in kinds
+    )
+
+
+def three_sites(attempts: Attempts) -> ModelFile:
+    """The model that these students would train as three schools."""
     site = attempts.frame["student"].cat.codes.to_numpy() % 3
     sites = {f"site-{number}": attempts.where(site == number) for number in range(3)}
-    stored = train(in_process(sites), load_settings()).model
-    fresh = build(stored.info.settings, stored.info.catalogue).arrays()
-    return {"trained": stored, "untrained": ModelFile(stored.info, fresh)}
-
-
-def small_school(attempts: Attempts) -> Iterator[str]:
-    """Wrong keys at a school of `SMALL_SCHOOL`, with a model that the other students trained."""
-    student = attempts.frame["student"].cat.codes.to_numpy()
-    own = np.isin(student, np.random.default_rng(0).permutation(np.unique(student))[:SMALL_SCHOOL])
-    for title, model in trained_and_not(attempts.where(~own)).items():
-        yield f"{title}: {flags(attempts.where(own), model)}"
+    return train(in_process(sites), load_settings()).model
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", default=["attention", "levels", "cuts", "flags"])
-    parser.add_argument("--train", action="store_true", help="Measure with a model as well.")
     given = parser.parse_args()
     for name, attempts in sets(given.data):
         print(name)
-        earlier = attempts.where(is_early(attempts.frame).to_numpy())
-        models = {"no model": None} | (trained_and_not(earlier) if given.train else {})
-        for title, model in models.items():
-            with School(model, earlier) as school:
-                for measure in attention, levels:
-                    if measure.__name__ in given.only:
-                        found = measure(name, attempts.frame, school)
-                        print(f"  {measure.__name__}, {title}: {found}")
+        with School(None, attempts.where(is_early(attempts.frame).to_numpy())) as school:
+            for measure in attention, levels:
+                if measure.__name__ in given.only:
+                    print(f"  {measure.__name__}: {measure(name, attempts.frame, school)}")
         if "cuts" in given.only:
             print(f"  cuts: {cuts(name, attempts)}")
         if "flags" in given.only and not name.startswith("oulad"):
             print(f"  flags: {flags(attempts)}")
-            for found in small_school(attempts) if given.train and "time" in attempts.frame else ():
-                print(f"  flags at a school of {SMALL_SCHOOL}, {found}")
 
 
 if __name__ == "__main__":

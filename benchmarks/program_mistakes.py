@@ -14,9 +14,9 @@ from pathlib import Path
 from fedtutor_client.data import generate, read
 from fedtutor_client.data.generate.exercises import EXERCISES
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.tutoring import mistakes
-from fedtutor_client.tutoring.classroom import Classroom
-from fedtutor_client.tutoring.mistakes import Sign
+from fedtutor_client.tutoring.classes.classroom import Classroom
+from fedtutor_client.tutoring.programs import mistakes
+from fedtutor_client.tutoring.programs.mistakes import Sign
 from fedtutor_client.tutoring.school import School
 
 TOP = 5
@@ -51,7 +51,7 @@ def recovery(attempts: Attempts) -> tuple[int, int, float]:
     """Bugs recovered, bugs that enough students made, and the purity of the groups by edit."""
     room, recovered, planted, pure, grouped = whole_school(attempts), 0, 0, 0, 0
     for item, report in room.questions.items():
-        exercise = mistakes.exercise(room.survey.work, item, room.labels, attempts.language)
+        exercise = mistakes.exercise(room.snapshot, item, room.labels)
         bugs = {s: planted_bugs(report.problem, s.code) for s in exercise.failing if s.compiled}
         makers, found = defaultdict(set), set()
         for submission, own in bugs.items():

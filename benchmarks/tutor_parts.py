@@ -19,41 +19,39 @@ import torch
 from fedtutor.simulation.folds import joined, splits
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data.exports.partition import into_sites
-from fedtutor_client.models.tutor import features
+from fedtutor_client.models.tutor.knowledge import Knowledge
 from fedtutor_client.models.tutor.network import Network
 from fedtutor_common.protocol.metrics import measure, tally
 from fedtutor_common.settings.loading import load_settings
 
 PARTS = {
     "nothing": "^$",
-    "problem counts": r"^problem (plain|ease|students|tries)",
-    "neighbouring problems": r"^(far neighbours|neighbours|problem (distance|follows))",
-    "history on the skill": r"^skill (?!plain|ease|students|tries)",
+    "neighbouring problems": r"neighbours|jumps|follows",
+    "residuals": r"residual",
+    "history on the skill": r"^skill (?!ease|embedding)",
     "history overall": r"^student",
-    "scores": r"^situation|score|compiled|progress",
-    "code": r" (size|edit|fit|misfit|unproven|common)\b",
-    "the recurrent part": "^memory",
+    "transitions": r"^transition",
+    "scores": r"^situation|score|compiled",
+    "code": r"^phrase",
     "embeddings": r"embedding",
+    "the whole network": r"",
 }
 """The features that each part stands for. Others may carry some of the same knowledge."""
 
 
 def without(pattern):
-    kept = np.array([not re.search(pattern, name) for name in features.names()])
+    kept = torch.tensor([not re.search(pattern, name) for name in Knowledge.feature_names()])
 
-    def inputs(model, packed, *more, whole=Network.inputs):
-        made = whole(model, packed * kept, *more)
+    def batch(model, *inputs, whole=Network.batch):
+        made = whole(model, *inputs)
+        made = replace(made, features=made.features * kept, trust=made.trust * kept.any())
         if re.search(pattern, "far neighbours embedding"):
             made = replace(made, neighbours=torch.zeros_like(made.neighbours))
-        if re.search(pattern, "embedding"):
-            made = replace(made, skills=torch.zeros_like(made.skills))
+        if re.search(pattern, "skill embedding"):
+            made = replace(made, skill_set=torch.zeros_like(made.skill_set))
         return made
 
-    def log_odds(model, made, remember, whole=Network.log_odds):
-        forgets = re.search(pattern, "memory")
-        return whole(model, made, (lambda steps: 0 * remember(steps)) if forgets else remember)
-
-    return patch.multiple(Network, inputs=inputs, log_odds=log_odds)
+    return patch.object(Network, "batch", batch)
 
 
 def tested(data, roles, settings):
@@ -83,7 +81,7 @@ def main():
     parser.add_argument("--only", nargs="+", default=[*PARTS, "coin flips"])
     given = parser.parse_args()
     data, split = into_sites(given.data, sites=given.sites, split_file=given.split)
-    roles, settings = splits(split, given.folds), load_settings(rounds=given.rounds)
+    roles, settings = splits(split, given.folds), load_settings(rounds=given.rounds, exact=True)
     for name in given.only:
         if name == "coin flips":
             test = tested(flipped(data), roles, settings)

@@ -1,9 +1,11 @@
 """The command line. A command imports what it needs when it runs, so that --help is instant."""
 
+import atexit
 import gc
 import importlib
 import inspect
 import io
+import os
 import sys
 
 import typer
@@ -43,7 +45,9 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
-    gc.set_threshold(20_000)  # At the usual 700, a tenth of importing torch goes on collections.
+    gc.set_threshold(100_000)  # At the usual 700, a tenth of importing torch goes on collections.
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show every name.
         sys.stdout.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's other threads would only spin.
+    atexit.register(gc.freeze)  # Or Python spends a fifth of a second on a last collection.
     run_as_command(lambda: build()(prog_name="fedtutor"))

@@ -46,7 +46,7 @@ def export(
     from pydantic_core import to_json
 
     from fedtutor_client.folder import SiteHome
-    from fedtutor_client.tutoring.student_data import student_data
+    from fedtutor_client.tutoring.students.student_data import student_data
     from fedtutor_common.runtime.files import write_result
 
     options.use_one_thread()

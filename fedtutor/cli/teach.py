@@ -54,15 +54,15 @@ def attention(
     reading: "ReadOptions",
 ) -> None:
     """The few students in each class to talk to, and why."""
-    from fedtutor_client.tutoring.classroom import class_title
+    from fedtutor_client.tutoring.classes.classroom import class_title
 
     with _open(sources, reading, curriculum=curriculum, roster=roster) as school:
         chosen = _classes(known := school.classes(), classes)
-        ranked, names = school.attention(chosen), school.book.names
+        ranked, name_of = school.attention(chosen), school.snapshot.name_of
     if json:
         rows = [
             asdict(each)
-            | {"name": names.get(each.student), "seen": each.seen and each.seen.isoformat()}
+            | {"name": name_of(each.student), "seen": each.seen and each.seen.isoformat()}
             for each in ranked
         ]
         options.print_json({"students": rows})
@@ -74,7 +74,7 @@ def attention(
         for number, each in enumerate(own, start=1):
             pairs = zip(each.concerns, each.reasons, strict=True)
             _show(
-                f"  {number}. {names.get(each.student, each.student)}{' (seen)' * bool(each.seen)}",
+                f"  {number}. {name_of(each.student) or each.student}{' (seen)' * bool(each.seen)}",
                 *(f"     {concern.capitalize()}. {reason}" for concern, reason in pairs),
             )
 
@@ -102,7 +102,7 @@ def questions(
     _show("Students  At first  In the end  Tries  Strong  Weak  Question")
     for each in found:
         thirds = " " * 12 if each.strong is None else f"{each.strong:6.0%}  {each.weak:4.0%}"
-        shares = f"{each.right:8.0%}  {each.solved:10.0%}"
+        shares = f"{each.first_mark:8.0%}  {each.solved:10.0%}"
         _show(f"{each.students:8}  {shares}  {each.tries:5.1f}  {thirds}  {each.name}")
     flagged = [f"{each.name} looks {each.flags[0]}. {each.note}" for each in found if each.flags]
     _show("", *(flagged or ["No question looks miskeyed, broken or far too hard."]))
@@ -125,15 +125,17 @@ def predict(
     from fedtutor_client.tutoring.types import percent
 
     with _open(sources, reading, curriculum=curriculum) as school:
-        if problems and not school.course.problems:
+        if problems and not school.course.problem_numbers:
             raise InputError(f"{sources[-1]} names skills and no problems; leave out --problems.")
+        if problems and len(sources) == 2:
+            options.use_one_thread()
         if json:
             ask = school.problem_chances if problems else school.mastery
             _print_json((each, [*map(asdict, ask(each))]) for each in _chosen(school, students))
             return
         for student in _chosen(school, students):
             if problems:
-                wording = school.book.histories.export.attempts.wording
+                wording = school.course.sources.export.attempts.wording
                 lines = [
                     f"{row.chance:6.0%}  {row.answers:7}  {row.skill_answers:9}  "
                     + wording.get(row.problem, row.problem)
@@ -199,7 +201,7 @@ def report(
     reading: "ReadOptions",
 ) -> None:
     """Save the teacher's pages and a CSV for each class, and print the findings."""
-    from fedtutor_client.tutoring.classroom import class_title, classrooms
+    from fedtutor_client.tutoring.classes.classroom import class_title, classrooms
     from fedtutor_client.web import report as reporting
 
     with _open(
@@ -246,9 +248,9 @@ def _open(sources: list[Path], reading: "ReadOptions", **lists: Path | None) -> 
         raise InputError("Give DATA, or MODEL and then DATA. Put several exports in one folder.")
     from fedtutor_client.tutoring.school import School
 
-    if model := sources[0] if len(sources) == 2 else None:
-        options.use_one_thread()
-    return School.open(model, sources[-1], options=reading, **lists)
+    return School.open(
+        sources[0] if len(sources) == 2 else None, sources[-1], options=reading, **lists
+    )
 
 
 def _classes(known: dict[str, list[str]], chosen: list[str] | None) -> dict[str, list[str]]:
@@ -264,7 +266,7 @@ def _chosen(school: "School", students: list[str] | None) -> Iterator[str]:
             raise InputError(f"{student!r} was erased, and nothing more is kept about them.")
         if not school.history(student):
             print(f"{student!r} has no answers here, and counts as a new student.", file=sys.stderr)
-    return school.each(dict.fromkeys(students or school.students()))
+    return iter(dict.fromkeys(students or school.students()))
 
 
 def _print_json(students: Iterable[tuple[str, object]]) -> None:

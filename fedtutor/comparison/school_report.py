@@ -16,7 +16,7 @@ from fedtutor_client.folder import MODEL_FILE, SiteHome
 from fedtutor_client.privacy.audit import Ledger
 from fedtutor_client.privacy.what_left import KINDS, Sent, WhatLeft, what_left
 from fedtutor_client.training.groups import group_table, groups_in
-from fedtutor_client.tutoring.listing import listed_by
+from fedtutor_client.tutoring.classes.listing import listed_by
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol import fairness_words
 from fedtutor_common.protocol.fairness import GroupFigures, group_figures, groups_as_json

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from fedtutor_common.errors import FedtutorError
 
 _EXTRAS = {
-    "site": ("torch", "pandas", "pyarrow", "opacus", "scipy", "tree_sitter"),
+    "site": ("torch", "pandas", "pyarrow", "numba", "opacus", "scipy", "tree_sitter"),
     "research": ("matplotlib", "sklearn", "xgboost"),
 }
 

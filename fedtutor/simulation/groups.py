@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.training.groups import group_table
 from fedtutor_client.training.loop import Predictions
-from fedtutor_client.tutoring.listing import listed_by
+from fedtutor_client.tutoring.classes.listing import listed_by
 from fedtutor_common.protocol.fairness import GroupFigures, group_figures
 from fedtutor_common.protocol.modelfile import ModelFile
 

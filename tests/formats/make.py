@@ -89,7 +89,7 @@ def federate(folder):
 def push(school, *sent):
     """As a platform sends xAPI statements."""
     meant = {index: statements.meaning(each, index) for index, each in enumerate(sent)}
-    statements.store(school.keeper.write, meant)
+    statements.store(school.store.write, meant)
 
 
 def record(home):
@@ -120,7 +120,7 @@ def connect(home):
         school.erase("gone")
         school.seen.mark("marked", "section-1")
         cursor = Cursor(STORE.added_at, read_until=1000)
-        school.keeper.journal.save_cursor("lrs", json.dumps(cursor._asdict()))
+        school.store.journal.save_cursor("lrs", json.dumps(cursor._asdict()))
     with closing(Platforms(home.folder)) as platforms:
         platforms.register("lms", PLATFORM)
         platforms.follow("lrs", STORE)

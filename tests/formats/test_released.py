@@ -19,7 +19,7 @@ from fedtutor_client.folder.copies import CopyFile
 from fedtutor_client.privacy.audit import Ledger, Release
 from fedtutor_client.training.run_notes import read_notes
 from fedtutor_client.training.school_models import SchoolModels
-from fedtutor_client.tutoring import seen
+from fedtutor_client.tutoring.classes import seen
 from fedtutor_client.web.following import Cursor
 from fedtutor_client.web.platforms import Platforms
 from fedtutor_client.web.tokens import Grant, Tokens
@@ -102,11 +102,11 @@ def test_a_site_keeps_its_platforms_and_what_they_and_its_teachers_sent(
         assert platforms.signing_key()[1] == facts["lti key"]
     monkeypatch.setattr(seen, "_earliest", lambda: facts["marked at"] - seen.SEEN_SECONDS)
     with School.open(folder / "model.safetensors", folder / "export") as school:
-        journal, ann = school.keeper.journal, interpret(answered(1, "ann")).student
+        journal, ann = school.store.journal, interpret(answered(1, "ann")).student
         assert Cursor.of(journal, "lrs", STORE).read_until == 1000
         push(school, answered(5, "ann"))  # It was voided before it came.
         assert [row.answer for row in school.history(ann)] == [id_of(1)]
-        assert school.book.names[ann] == "Pupil ann"
+        assert school.snapshot.name_of(ann) == "Pupil ann"
         assert [row.correct for row in school.history("marked")] == [True]
         assert len(journal.of("marked", journal.position()).uses) == 1
         assert school.is_erased("gone") and journal.erased_names(["only theirs"])

@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data.table import Attempts, typed
-from fedtutor_client.tutoring.classroom import Classroom, labels
+from fedtutor_client.tutoring.classes.classroom import Classroom, labels
 from fedtutor_client.tutoring.school import School
+from fedtutor_common.settings.loading import load_settings
 
 WEEK = 7 * 86_400
 MONDAY = 1_725_271_200  # 2 September 2024, at 10:00 UTC.
@@ -27,9 +29,18 @@ def quizzes(students=60, weeks=8, *, spread=0.8, seed=0):
     )
 
 
-def school_of(frame, **options):
+def attempts_of(frame):
     frame = frame.sort_values("student", kind="stable").reset_index(drop=True)
-    return School(None, Attempts(typed(frame), language="java"), **options)
+    return Attempts(typed(frame), language="java")
+
+
+def school_of(frame, model=None, **options):
+    return School(model, attempts_of(frame), **options)
+
+
+def model_of(frame):
+    """What another school with these answers would share."""
+    return train(in_process({"other": attempts_of(frame)}), load_settings(rounds=1)).model
 
 
 def room_of(school, name="", *, hide_names=False):

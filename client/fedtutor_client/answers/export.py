@@ -119,6 +119,13 @@ class Export(ByStudent):
         return Row._make((student, correct, *question, answer, moment, score, title, *rest))
 
     @cached_property
+    def failed_tests(self) -> dict[tuple[str, str], str]:
+        """By problem and code. Only an export says which tests a program failed."""
+        columns = ["problem", "code", "failed"]
+        rows = self.attempts.frame.reindex(columns=columns).dropna().itertuples(index=False)
+        return {(problem, code): tests for problem, code, tests in rows}
+
+    @cached_property
     def _ids(self) -> tuple[memoryview, Array]:
         """The sorted hashes of each row's student and answer id, and the row that each is from."""
         column = self.attempts.frame["answer"].array

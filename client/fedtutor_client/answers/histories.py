@@ -9,11 +9,6 @@ from fedtutor_client.answers.export import Export
 from fedtutor_client.answers.journal import Journal, Position
 from fedtutor_client.answers.rows import Entries, Label, Question, Recorded, Row
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR, Attempts
-from fedtutor_common.runtime.priority import giving_way
-
-ANSWERS_TOGETHER = 260
-"""The most answers in one piece of news. Readers wait while one is taken in. It is just
-over the number that a live model lets wait, so that each piece costs about the same."""
 
 
 class News(NamedTuple):
@@ -23,8 +18,9 @@ class News(NamedTuple):
     added: list[Row]
     """The answers that are certainly new, in the order of their arrival."""
     rewritten: set[str]
-    """The students whose history may not be the old one with `added` at its end. One of their
-    answers came late, was corrected or deleted, or may be a copy of an exported row."""
+    """The students whose history is not just the old one and `added`, in time order. One of their
+    answers was corrected or deleted, may be a copy of an exported row, or came late to an export
+    without times."""
     users: set[str]
     """The students who have used a resource."""
     questions: Counter[Question]
@@ -42,7 +38,7 @@ class Histories:
         site: The school's name, which the catalogue puts before the ids of its own quizzes.
 
     Example:
-        >>> while news := histories.news():
+        >>> if news := histories.news():
         ...     histories.advance(news)
         ...     print(len(news.added), "new answers")
     """
@@ -78,17 +74,16 @@ class Histories:
         return merging.merge(self.export, exported, self.entries(student))
 
     def news(self) -> News | None:
-        """None if there is none. Give each piece to `advance` before asking for the next."""
+        """None if there is none. Give it to `advance` before asking again."""
         start, end, export = self.position, self.journal.position(), self.export
         if start == end:
             return None
-        end = end._replace(answers=min(end.answers, start.answers + ANSWERS_TOGETHER))
         entries = self.journal.between(start, end)
         export.take_wording(entries.labels)  # They decide how the answers' problems are spelt.
         added, rewritten = [], {revision.student for revision in entries.revisions}
         questions = Counter[Question]()
-        for each in giving_way(entries.answers):
-            row, late = export.conform(each), self._is_late(each)
+        for each in entries.answers:
+            row, late = export.conform(each), not export.timed and self._is_late(each)
             questions[row.problem, row.skills] += 1
             if not (doubtful := export.may_have(each)):
                 added.append(row)
@@ -100,7 +95,8 @@ class Histories:
 
     def advance(self, news: News) -> None:
         self.position = news.position
-        self.student_names.update(news.names)
+        if news.names:  # An earlier snapshot keeps the names that it has.
+            self.student_names = self.student_names | news.names
         self._note(news.questions)
 
     def drop_erased(self) -> None:

@@ -17,7 +17,6 @@ from fedtutor_client.answers.types import (
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.table import SKILL_SEPARATOR
 from fedtutor_common.protocol.catalogue import MAX_PROBLEMS, MAX_SKILLS
-from fedtutor_common.runtime.priority import giving_way
 
 SCORE_ROUNDING = 0.01
 
@@ -26,7 +25,7 @@ def answers(histories: Histories, sent: Iterable[Answer]) -> Entries:
     """Raises `Refused` for the first answer that could not be loaded again, or would be lost."""
     export, recorded = histories.export, []
     skills, problems = set[str](), set[str]()
-    for index, row in enumerate(map(_row, giving_way(sent))):
+    for index, row in enumerate(map(_row, sent)):
         problem, tags = question = export.question(row.problem, row.skills)
         if question not in histories.questions:
             listed = tags.split(SKILL_SEPARATOR) if tags else []

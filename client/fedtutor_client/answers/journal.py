@@ -22,7 +22,6 @@ from fedtutor_client.answers.types import Conflict, Erased
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import JOURNAL_FILE, SiteHome
 from fedtutor_common.runtime.files import open_database, scrub
-from fedtutor_common.runtime.priority import giving_way
 
 COLUMNS = {
     "answers": ", ".join([*ROW_COLUMNS, *Recorded._fields[1:]]),
@@ -42,6 +41,10 @@ class Position(NamedTuple):
     uses: int = 0
     labels: int = 0
     erased: int = 0
+
+
+Announce = Callable[[Position, Position], None]
+"""It is given the positions before and after a change, before any reader can see the change."""
 
 
 class Journal:
@@ -76,21 +79,19 @@ class Journal:
             self._reader.close()
             self._writer.close()
 
-    def write(
-        self, entries: Entries, announce: Callable[[Position, Position], None] | None = None
-    ) -> list[bool]:
+    def write(self, entries: Entries, announce: Announce | None = None) -> list[bool]:
         """Store all of the entries or none. Says of each answer whether it is new.
 
-        An answer without a time gets the present one. One that repeats a stored answer changes
-        nothing. Raises `Erased`, or `Conflict` if an answer's id is taken. `announce` is given
-        the positions before and after the entries, before any reader can see them.
+        Answers without a time get the present one, a microsecond apart so that they keep their
+        order. One that repeats a stored answer changes nothing. Raises `Erased`, or `Conflict` if
+        an answer's id is taken.
         """
         answers, now = entries.answers, time.time()
         cells = [
-            (*row[:5], row.time or now, *row[6:], until, then, follows)
-            for row, until, then, follows in answers
+            (*row[:5], row.time or now + index * 1e-6, *row[6:], until, then, follows)
+            for index, (row, until, then, follows) in enumerate(answers)
         ]
-        with self._transaction():
+        with self._transaction(announce):
             self._refuse_erased(entries)
             before = self.position()
             added = self._insert("INSERT", "answers", cells, "ON CONFLICT DO NOTHING")
@@ -107,8 +108,6 @@ class Journal:
                 "UPDATE answers SET code = NULL, error = NULL WHERE student = ? AND answer = ?",
                 [each[:2] for each in entries.revisions if each.correct is None],
             )
-            if announce:
-                announce(before, Position(**dict(self._writer.execute(_POSITION))))
         return new
 
     def position(self) -> Position:
@@ -178,12 +177,12 @@ class Journal:
             until.answers,
         )
 
-    def erase(self, student: str, names: Iterable[str]) -> None:
+    def erase(self, student: str, names: Iterable[str], announce: Announce | None = None) -> None:
         """Drop the student's entries. Salted hashes of their id and of `names` take their place.
 
         `names` are the skills and problems that nobody else has. See `erasure.finish` for the rest.
         """
-        with self._transaction() as database:
+        with self._transaction(announce) as database:
             for table in *COLUMNS, "statements":
                 database.execute(f"DELETE FROM {table} WHERE student = ?", (student,))
             database.execute(
@@ -260,7 +259,7 @@ class Journal:
             FROM answers LEFT JOIN revisions USING (student, answer)
             WHERE student = ? AND answer = ?"""
         new, seen = [], set()
-        for index, (row, *_) in giving_way(enumerate(answers)):
+        for index, (row, *_) in enumerate(answers):
             number, deleted, *cells = self._writer.execute(
                 query, (row.student, row.answer)
             ).fetchone()
@@ -288,17 +287,20 @@ class Journal:
         return hashlib.blake2b(data, key=key, person=purpose, digest_size=16).digest()
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, announce: Announce | None = None) -> Iterator[sqlite3.Connection]:
         with self._writing, self._writer:
             self._writer.execute("BEGIN IMMEDIATE")
+            before = Position(**dict(self._writer.execute(_POSITION)))
             yield self._writer
+            if announce:
+                announce(before, Position(**dict(self._writer.execute(_POSITION))))
 
     def _insert(self, verb: str, table: str, rows: Sequence[Any], clause: str = "") -> int:
         if not rows:
             return 0
         marks, columns = ", ".join("?" * len(rows[0])), (COLUMNS | STATEMENT_COLUMNS)[table]
         statement = f"{verb} INTO {table} ({columns}) VALUES ({marks}) {clause}"
-        return self._writer.executemany(statement, giving_way(rows)).rowcount
+        return self._writer.executemany(statement, rows).rowcount
 
     def _select(self, table: str, condition: str, *values: object) -> list[Any]:
         query = f"SELECT {COLUMNS[table]} FROM {table} WHERE {condition} ORDER BY number"

@@ -15,7 +15,6 @@ from fedtutor_client.answers.histories import Histories
 from fedtutor_client.answers.rows import Entries, Label, Revision, Row
 from fedtutor_client.answers.types import Answer, Conflict, NoSuchAnswer, Refused
 from fedtutor_client.data.formats.statements import Answered, Voiding, interpret
-from fedtutor_common.runtime.priority import giving_way
 
 MOST_LABEL_CHARACTERS = 1000
 
@@ -28,7 +27,7 @@ _NAMESPACE = uuid.UUID("6f1d0c0e-5a57-4d0b-9c43-0b6a7c1f52aa")
 def identified(statements: Sequence[Any]) -> Iterator[Any]:
     """Each statement with an id. One that has a time but no id gets the same id at every retry."""
     seen = Counter[str]()
-    for statement in giving_way(statements):
+    for statement in statements:
         if isinstance(statement, dict) and statement.get("id") is None:
             made = uuid.uuid4()
             if statement.get("timestamp"):
@@ -53,7 +52,7 @@ def store(write: Callable[[Callable[[Histories], Entries]], object], meant: Mean
     again for ever. A voiding stands whether it comes before or after its answer.
     """
     answered = {index: each for index, each in meant.items() if isinstance(each, Answered)}
-    answers = {index: _answer(each, index) for index, each in giving_way(answered.items())}
+    answers = {index: _answer(each, index) for index, each in answered.items()}
     places: list[int] = []
 
     def entries(histories: Histories) -> Entries:
@@ -83,7 +82,7 @@ def _sorted_out(histories: Histories, meant: Meant) -> tuple[dict[int, Answered]
     answered.sort(key=lambda pair: pair[1].stored.timestamp() if pair[1].stored else math.inf)
     erased = journal.erased({each.student for _, each in answered})
     counting, statements = dict[int, Answered](), []
-    for index, each in giving_way(answered):
+    for index, each in answered:
         if each.student in erased:
             continue
         if is_new := each.id not in owners:
@@ -122,7 +121,7 @@ def _taken_back(histories: Histories, ids: set[str], owners: Mapping[str, str]) 
         rows = frame[frame["answer"].isin(others)]
         found.update(zip(rows["student"].tolist(), rows["answer"].tolist(), strict=True))
     revisions: list[Revision] = []
-    for student, id in giving_way(sorted(found)):
+    for student, id in sorted(found):
         with suppress(NoSuchAnswer):
             revisions += intake.revision(histories, student, id, None).revisions
     return revisions

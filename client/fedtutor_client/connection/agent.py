@@ -88,7 +88,7 @@ def start(home: SiteHome) -> NoReturn:
 def live_site(home: SiteHome) -> "LiveSite":
     """The site that trains on the export and the journal of this folder."""
     from fedtutor_client.training.live_site import LiveSite
-    from fedtutor_client.tutoring.listing import listed_by
+    from fedtutor_client.tutoring.classes.listing import listed_by
 
     def read(checks: bool) -> tuple[Attempts, Doubt | None]:
         reader = SiteHome(home.folder, wait_seconds=EXPORT_WAIT_SECONDS, checks=checks)

@@ -201,21 +201,19 @@ def look_up(asked: Sequence[Asked], catalogue: Catalogue) -> Questions:
     return Numbering(catalogue).questions(asked)
 
 
-def encode(
-    attempts: Attempts, catalogue: Catalogue, site: str, numbering: Numbering | None = None
-) -> Records:
-    """Give a `numbering` of the same catalogue to go on with further answers."""
+def encode(attempts: Attempts, catalogue: Catalogue, site: str) -> Records:
     frame = attempts.frame
     student, time = codes(frame, "student"), _numbers(frame, "time", "float64")
     starts, (asked, kind) = _starts(student), _asked(attempts, catalogue, site)
-    questions = look_up(asked, catalogue)
-    if questions.at_school is not None:
+    problems, skills = catalogue.problems, catalogue.skills
+    if not all(p in problems and tags and all(t in skills for t in tags) for p, tags in asked):
+        # The school's own ids are numbered in this order.
         if "time" in frame:
             order = pd.unique(kind[turns(student, time).argsort()])
-        else:  # Neighbouring ids are then the best guess at what was set together.
+        else:
             order = np.array(sorted(range(len(asked)), key=lambda each: asked[each][0] or ""))
-        in_order, kind = [asked[each] for each in order.tolist()], order.argsort()[kind]
-        questions = (numbering or Numbering(catalogue)).questions(in_order, answered=True)
+        asked, kind = [asked[each] for each in order.tolist()], order.argsort()[kind]
+    questions = Numbering(catalogue).questions(asked, answered=True)
     return Records(
         students=frame["student"].cat.categories[student[starts[:-1]]].tolist(),
         starts=starts,

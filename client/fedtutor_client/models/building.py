@@ -8,7 +8,8 @@ from fedtutor_client.models.isolation import seeded
 from fedtutor_common.errors import Fault, InputError, SiteError
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.modelfile import ModelFile
-from fedtutor_common.settings.plugins import MODELS
+from fedtutor_common.settings.models import ModelSpec
+from fedtutor_common.settings.plugins import MODELS, spec_for
 from fedtutor_common.settings.run import RunSettings
 
 
@@ -16,25 +17,24 @@ def build(settings: RunSettings, catalogue: Catalogue, students: Sequence[str] =
     """An untrained model. Its shared weights follow from the settings and the catalogue alone."""
     if settings.model_version != MODELS[settings.model].version:
         raise SiteError(Fault.OTHER_VERSION, f"Another version of {settings.model} is installed.")
-    kind = _implementation(settings.model)
-    with seeded(settings.seed):
-        return kind(settings, catalogue, students)
+    return untrained(settings, catalogue, students)
 
 
 def current(stored: ModelFile) -> ModelFile:
     """`stored` as the installed version of its model reads it."""
-    name, version = stored.info.settings.model, stored.info.settings.model_version
-    if version > MODELS[name].version:
+    spec, version = spec_for(stored.info.settings), stored.info.settings.model_version
+    if version > spec.version:
         raise InputError(
-            f"The model of run {stored.info.run} is from a later version of {name}; upgrade it."
+            f"The model of run {stored.info.run} is from a later version of {spec.name}; "
+            "upgrade it."
         )
-    return stored if version == MODELS[name].version else _implementation(name).upgraded(stored)
+    return stored if version == spec.version else _implementation(spec).upgraded(stored)
 
 
 def restore(stored: ModelFile) -> Model:
     """The federation's model or a school's own copy, ready to predict."""
     stored = current(stored)
-    model = build(stored.info.settings, stored.info.catalogue, stored.info.students)
+    model = untrained(stored.info.settings, stored.info.catalogue, stored.info.students)
     if not model.shared_layout().keys() <= stored.weights.keys():
         raise InputError(f"The model file of run {stored.info.run} lacks some of its tensors.")
     model.statistics, model.answers_until = stored.statistics, stored.info.answers_until
@@ -42,8 +42,15 @@ def restore(stored: ModelFile) -> Model:
     return model.eval()
 
 
-def _implementation(name: str) -> type[Model]:
-    given = MODELS[name].implementation
+def untrained(settings: RunSettings, catalogue: Catalogue, students: Sequence[str] = ()) -> Model:
+    """Of any version that can be read here."""
+    kind = _implementation(spec_for(settings))
+    with seeded(settings.seed):
+        return kind(settings, catalogue, students)
+
+
+def _implementation(spec: ModelSpec) -> type[Model]:
+    given = spec.implementation
     kind = pkgutil.resolve_name(given) if isinstance(given, str) else given
     if not issubclass(kind, Model):
         raise InputError(f"{kind.__name__} is not a subclass of fedtutor.Model.")

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,7 +22,7 @@ from fedtutor_common.protocol.arrays import Array, Arrays, Layout
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import Blueprint
 from fedtutor_common.protocol.modelfile import ModelFile
-from fedtutor_common.settings.plugins import MODELS
+from fedtutor_common.settings.plugins import spec_for
 from fedtutor_common.settings.run import RunSettings
 
 SMALLEST_BATCH = 256
@@ -57,9 +58,6 @@ class Examples(ABC):
     ) -> Iterator[Batch]:
         """Each example once: shuffled for training if `rng` is given, else in batches to score."""
 
-    def release(self) -> None:  # noqa: B027
-        """Free what is large and can be worked out again."""
-
 
 class Model(nn.Module, ABC):
     """A torch module that predicts answers. docs/extending.md walks through writing one.
@@ -90,7 +88,7 @@ class Model(nn.Module, ABC):
 
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__()
-        self.settings, self.catalogue, self.spec = settings, catalogue, MODELS[settings.model]
+        self.settings, self.catalogue, self.spec = settings, catalogue, spec_for(settings)
         self.options: Any = self.spec.options.checked(settings.options, settings.model)
         self.statistics: Arrays = {}
         """The federation's totals, under the names of the tables of `needed_statistics`."""
@@ -151,11 +149,6 @@ class Model(nn.Module, ABC):
         """What the school's own copy stores of `statistics`."""
         return self.statistics
 
-    def leaning_to(self, cohort: Cohort, share: float) -> "tuple[Model, Examples] | None":
-        """A copy that shares this model's parameters, and its examples. Its statistics lie `share`
-        of the way from the federation's to this site's. None if that is not worth doing."""
-        return None
-
     @abstractmethod
     def examples(self, cohort: Cohort) -> Examples:
         """The cohort's answers in the form that `forward` reads. It is called once for a run."""
@@ -215,7 +208,12 @@ class Model(nn.Module, ABC):
 
     def tensor(self, array: Array) -> Tensor:
         """`array` on the model's device."""
-        return torch.as_tensor(array, device=next(self.parameters()).device)
+        return torch.as_tensor(array, device=self._first_parameter.device)
+
+    @cached_property
+    def _first_parameter(self) -> Tensor:
+        """Finding it takes longer than making a tensor does. It moves when the model does."""
+        return next(self.parameters())
 
 
 class EachAlone(Tracker):

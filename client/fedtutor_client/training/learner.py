@@ -15,7 +15,7 @@ from fedtutor_client.models.contract import Examples, Model
 from fedtutor_client.statistics.contract import count_stage
 from fedtutor_client.training import personalisation
 from fedtutor_client.training.figures import Figures
-from fedtutor_client.training.finetuning import Final, finalise
+from fedtutor_client.training.finetuning import personalise
 from fedtutor_client.training.judging import Judge
 from fedtutor_client.training.loop import Predictions, fit, predict
 from fedtutor_client.training.own_ids import (
@@ -95,7 +95,6 @@ class Learner:
         self.frame, self.figures = attempts.frame, Figures(attempts.frame)
         self._judge = Judge(site, attempts, split, store.cache)
         self._untrained = {n: a for n, a in untrained.items() if n in self.model.local}
-        self._final: Final | None = None
         students = "\n".join(records.students) if self.model.local else ""
         own_ids = repr([*catalogue.skills, *catalogue.problems]) if self._own_rows else ""
         store.open_run(setup.run, str(stable_hash(students + own_ids)))
@@ -153,7 +152,7 @@ class Learner:
         """Store the selected model as the site will use it. True if that is a personalised one."""
         self._start_from(weights, round_number)
         rng = self._rng(round_number, FINALISING)
-        self._final = final = finalise(self.model, self.examples, self.cohort, rng)
+        personalised = personalise(self.model, self.examples, self.cohort, rng)
         own = {
             "site": self.site,
             "catalogue": self.model.catalogue,
@@ -161,8 +160,9 @@ class Learner:
             "students": tuple(self.cohort.records.students) if self.model.local else (),
         }
         info = self.setup.shared_model(weights, round_number).info.model_copy(update=own)
-        self._store.save_model(ModelFile(info, final.model.arrays(), final.statistics))
-        return final.personalised
+        statistics = self.model.kept_statistics(self.cohort)
+        self._store.save_model(ModelFile(info, self.model.arrays(), statistics))
+        return personalised
 
     def finish(self, task: Finish) -> Contribution:
         personalised = self.keep(task.weights, task.round)
@@ -182,8 +182,7 @@ class Learner:
 
     def predict(self, role: Role) -> Predictions:
         """With the model as the last task left it."""
-        source = self._final or self
-        return predict(source.model, source.examples, role)
+        return predict(self.model, self.examples, role)
 
     def load_shared(self, weights: Array, own_rows: Arrays | None = None) -> None:
         """The rows of the site's own ids become `own_rows`, or stay as they are."""
@@ -223,7 +222,7 @@ class Learner:
         layout = self.setup.blueprint.weights
         if len(weights) != size_of(layout):
             raise SiteError(Fault.TENSOR_NOT_SHARED)
-        self.model.pretraining, self._final = False, None
+        self.model.pretraining = False
         kept = self._store.state_after(round_number)
         self.model.load_arrays(self._untrained)
         self.load_shared(

@@ -11,7 +11,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from fedtutor_client.data.records import declare
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.models.building import build, restore
+from fedtutor_client.models.building import build, restore, untrained
 from fedtutor_client.models.isolation import using_threads
 from fedtutor_client.training.common_ids import in_common, sift
 from fedtutor_client.training.groups import Lister, group_table
@@ -49,7 +49,7 @@ def count_parameters(settings: RunSettings, catalogue: Catalogue, *, limit: int)
             raise SiteError(Fault.TOO_MUCH_WORK)
 
     with register_module_parameter_registration_hook(count):
-        build(settings, catalogue)
+        untrained(settings, catalogue)
     return sum(sizes)
 
 

@@ -1,151 +1,172 @@
 """What a model makes of the school's answers. Nothing else calls the model or holds its state."""
 
 import math
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
-from fedtutor_client.answers.rows import Question, Row
-from fedtutor_client.data.records import (
-    NONE,
-    Asked,
-    Numbering,
-    Records,
-    encode,
-    shared_id,
-    turns,
-)
-from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts
+from fedtutor_client.data.records import Asked, Numbering, Records, look_up, turns
+from fedtutor_client.estimation.evidence import Evidence, as_matrix
+from fedtutor_client.estimation.federation import QUESTIONS, federation_evidence
 from fedtutor_client.models.tracking import Tracker
+from fedtutor_client.tutoring.answer_table import AnswerTable
+from fedtutor_client.tutoring.course.skills import Course
+from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.catalogue import UNSEEN
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.settings.plugins import spec_for
 
 if TYPE_CHECKING:
     from fedtutor_client.models.contract import Model
 
-MOST_WAITING = 256
-"""A model reads answers far faster in bulk, so up to this many wait until a chance is needed."""
-
-
-def asked(question: Question, site: str, catalogue: Catalogue) -> Asked:
-    problem, tags = question
-    skills = tags.split(SKILL_SEPARATOR) if tags else ()
-    return problem and shared_id(problem, site, catalogue), skills
+STUDENTS_TOGETHER = 25
+"""A reader may have to wait while so many are brought up to date."""
+MODELS_WORTH = 10
+"""What the chance of a model without evidence of its own counts for, in answers."""
 
 
 class LiveModel:
-    """A trained model, kept up with one school. One thread at a time may use it.
+    """A stored model, kept up with one school. Threads may share it.
 
-    Args:
-        model: The trained model.
-        site: The school's name, which the catalogue puts before the ids of its own quizzes.
-        attempts: All of the school's answers so far. They are read at the first need.
-
-    Example:
-        >>> live = LiveModel(model, "Alder", attempts)
-        >>> live.add([Row("4711", correct=True, problem="area-03")])
-        >>> live.chances(["4711"], [("area-04", ())])
+    torch is imported, and the school's answers are read, only when a chance is first needed.
     """
 
-    def __init__(self, model: "Model", site: str, attempts: Attempts) -> None:
-        self.model, self._site, self._attempts = model, site, attempts
-        self._language, self._numbering = attempts.language, Numbering(model.catalogue)
-        self._waiting: list[Row] = []
-        self._latest: dict[str, float] = {}
-        """The time of each student's latest answer."""
+    def __init__(self, stored: ModelFile) -> None:
+        self._stored, self._numbering = stored, Numbering(stored.info.catalogue)
+        self._lock = threading.RLock()
+        self._tracker: Tracker
+        self._read: dict[str, tuple[int, float, float]] = {}
+        """By student: how many answers the model has read, and the last one's moment and time."""
+        self._changed: dict[str, bool] | None = None
+        """The students whose answers have changed since, and whether any was corrected or deleted.
+        None until the model has read the school."""
 
-    def add(self, rows: Iterable[Row]) -> None:
-        """Take a batch of new answers, of any students and in any order.
+    def evidence_for(self, course: Course) -> Evidence:
+        """What the other schools know of the course's skills and problems."""
+        evidence, known = Evidence.empty(len(course.skills), len(course.problems)), self._evidence
+        catalogue = self._stored.info.catalogue
+        asked = [course.asked(problem.cell or None, problem.tags) for problem in course.problems]
+        problems = np.array([catalogue.problem_index.get(name or "", UNSEEN) for name, _ in asked])
+        if known is not None:
+            skills = [catalogue.skill_index.get(skill, UNSEEN) for skill in course.skills]
+            places = np.zeros(1, np.int64), np.array(skills), problems
+            for new, old, rows in zip(evidence, known, places, strict=True):
+                as_matrix(new)[:] = as_matrix(old)[rows]
+        elif problems.any() and not self._model.spec.predicts_mastery:
+            rows = np.flatnonzero(problems)
+            with self._using():
+                questions = look_up([asked[row] for row in rows.tolist()], catalogue)
+                chances = self._model.tracker().chances([""], questions, np.full(1, np.nan))[0]
+            evidence.questions["first_tries"][rows] = MODELS_WORTH
+            evidence.questions["marks"][rows] = MODELS_WORTH * chances
+        return evidence
 
-        A student whose answers came out of order is given to `replace` before `chances`.
-        """
-        self._waiting += rows
-        if len(self._waiting) > MOST_WAITING:
-            self._caught_up()
+    def note(self, added: Collection[str], replaced: Collection[str]) -> None:
+        """These students have new answers, and those have had answers changed or taken away."""
+        if self._changed is not None:
+            self._changed = (
+                dict.fromkeys(added, False) | self._changed | dict.fromkeys(replaced, True)
+            )
 
-    def replace(self, student: str, history: Sequence[Row]) -> None:
-        """Redo one student from all their answers, in time order."""
-        self.forget(student)
-        self.add(history)
+    @property
+    def is_behind(self) -> bool:
+        return self._changed != {}
 
-    def forget(self, student: str) -> None:
-        self._waiting = [row for row in self._waiting if row.student != student]
-        self._tracker.forget(student)
-        self._latest.pop(student, None)
+    def catch_up(self, snapshot: Snapshot) -> None:
+        """Read what was noted, as `snapshot` has it. The caller holds the writers' lock."""
+        if self._changed is None:
+            with self._using():
+                self._tracker = self._model.tracker()
+                self._add(snapshot, dict.fromkeys(snapshot.tables, 0))
+        changed = list(self._changed or ())
+        for start in range(0, len(changed), STUDENTS_TOGETHER):
+            with self._using():
+                students = changed[start : start + STUDENTS_TOGETHER]
+                self._add(snapshot, {s: self._kept_answers(snapshot, s) for s in students})
+        self._changed = {}
 
-    def chances(
-        self, students: Sequence[str], questions: Sequence[Asked], time: float | None = None
-    ) -> Array:
-        """[students, questions] the chance of a right answer to each, were it the student's next.
-
-        `time` is by default that of the student's latest answer.
-        """
-        if not questions:
-            return np.empty((len(students), 0))
-        tracker, numbered = self._caught_up(), self._numbering.questions(questions)
-        times = [self._latest.get(s, math.nan) if time is None else time for s in students]
-        with self._threads():
-            return tracker.chances(students, numbered, np.array(times))
+    def chances(self, student: str, questions: Sequence[Asked], time: float) -> Array:
+        """Of a right answer to each, were it the student's next at `time`, or else straight after
+        their latest answer."""
+        with self._using():
+            time = self._read[student][2] if math.isnan(time) and student in self._read else time
+            numbered = self._numbering.questions(questions)
+            chances: Array = self._tracker.chances([student], numbered, np.array([time]))[0]
+        return chances
 
     @cached_property
-    def _tracker(self) -> Tracker:
-        tracker = self.model.tracker()
-        if not self._attempts.frame.empty:
-            self._feed(
-                tracker, encode(self._attempts, self.model.catalogue, self._site, self._numbering)
-            )
-        del self._attempts
-        return tracker
+    def _evidence(self) -> Evidence | None:
+        settings, statistics = self._stored.info.settings, self._stored.statistics
+        if QUESTIONS in statistics and settings.model_version == spec_for(settings).version:
+            return federation_evidence(statistics, noised=settings.noised)
+        return None
 
-    def _threads(self) -> AbstractContextManager[None]:
-        from fedtutor_client.models.isolation import using_threads  # Only a model needs torch.
+    @cached_property
+    def _model(self) -> "Model":
+        from fedtutor_client.models.building import restore
 
-        return using_threads(self.model.settings.threads)
+        return restore(self._stored)
 
-    def _caught_up(self) -> Tracker:
-        tracker = self._tracker
-        if self._waiting:
-            self._feed(tracker, self._records(self._waiting))
-            self._waiting = []
-        return tracker
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        from fedtutor_client.models.isolation import using_threads
 
-    def _feed(self, tracker: Tracker, records: Records) -> None:
-        with self._threads():
-            tracker.add(records)
-        latest = records.time[records.starts[1:] - 1].tolist()
-        self._latest.update(zip(records.students, latest, strict=True))
+        with self._lock, using_threads(self._stored.info.settings.threads):
+            yield
 
-    def _records(self, waiting: Sequence[Row]) -> Records:
-        histories: dict[str, list[Row]] = {}
-        for row in waiting:
-            histories.setdefault(row.student, []).append(row)
-        rows = [row for history in histories.values() for row in history]
-        lengths = [len(history) for history in histories.values()]
-        numbers = np.array([(row.time, row.score, row.compiled) for row in rows], np.float64)
-        turn = turns(np.repeat(np.arange(len(lengths)), lengths), numbers[:, 0])
-        kinds: dict[Question, int] = {}
-        for row in map(rows.__getitem__, turn.argsort().tolist()):
-            kinds.setdefault((row.problem, row.skills), len(kinds))
-        questions = self._numbering.questions(
-            [asked(each, self._site, self.model.catalogue) for each in kinds], answered=True
+    def _kept_answers(self, snapshot: Snapshot, student: str) -> int:
+        """How many of the student's answers still stand as the model read them. Unless that is all
+        of them, the model forgets the student."""
+        count, moment, _ = self._read.pop(student, (0, 0, 0))
+        own = snapshot.tables.get(student)
+        assert self._changed is not None
+        if count and (own is None or self._changed[student] or own["time"][count] <= moment):
+            self._tracker.forget(student)
+            return 0
+        return count
+
+    def _add(self, snapshot: Snapshot, skipped: dict[str, int]) -> None:
+        """Give the tracker each student's answers but for so many first ones."""
+        table = snapshot.table_of(sorted(skipped))
+        if not len(table):
+            return
+        is_new = (
+            table.place >= np.array([skipped[student] for student in table.students])[table.student]
         )
-        programs: dict[str, int] = {}
-        program = [
-            NONE if row.code is None else programs.setdefault(row.code, len(programs))
-            for row in rows
-        ]
+        self._tracker.add(self._records(table, np.flatnonzero(is_new)))
+        last = table.starts[1:] - 1
+        columns = table.place[last] + 1, table["moment"][last], table["time"][last]
+        self._read.update(
+            zip(table.students, zip(*(c.tolist() for c in columns), strict=True), strict=True)
+        )
+
+    def _records(self, table: AnswerTable, rows: Array) -> Records:
+        course, student, time = table.course, table.student[rows], table["time"][rows]
+        kind, kinds = table.kind[rows], course.kinds
+        # The school's own ids are numbered in the order that `encode` gives them.
+        order = pd.unique(kind[turns(student, time).argsort()]).tolist()
+        asked = {number: course.asked(*kinds[number][:2]) for number in order}
+        if np.isnan(time).all():
+            order.sort(key=lambda number: asked[number][0] or "")
+        questions = self._numbering.questions([asked[number] for number in order], answered=True)
+        place = np.zeros(len(kinds), np.int64)
+        place[order] = np.arange(len(order))
+        program, programs = pd.factorize(table["code"][rows])
         return Records(
-            students=list(histories),
-            starts=np.cumsum([0, *lengths]),
-            questions=questions.take(np.array([kinds[row.problem, row.skills] for row in rows])),
-            correct=np.array([row.correct for row in rows]),
-            time=numbers[:, 0],
-            score=numbers[:, 1].astype(np.float32),
-            compiled=numbers[:, 2].astype(np.float32),
-            program=np.array(program, np.int32),
-            programs=list(programs),
-            language=self._language,
+            students=table.students,
+            starts=student.searchsorted(np.arange(len(table.students) + 1)),
+            questions=questions.take(place[kind]),
+            correct=table["correct"][rows] > 0,
+            time=time,
+            score=table["score"][rows].astype(np.float32),
+            compiled=table["compiled"][rows].astype(np.float32),
+            program=program.astype(np.int32),
+            programs=programs.tolist(),
+            language=course.language,
         )

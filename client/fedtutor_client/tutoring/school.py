@@ -1,5 +1,6 @@
 """A school's model and records, asked about one student at a time. This is the Python API."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -18,15 +19,18 @@ from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_client.data.records import site_in
 from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts
 from fedtutor_client.folder import CONFIG_FILE
-from fedtutor_client.tutoring.attention import Attention, Names, attention
-from fedtutor_client.tutoring.course import Course
-from fedtutor_client.tutoring.gradebook import Gradebook
-from fedtutor_client.tutoring.keeper import Keeper, groups
-from fedtutor_client.tutoring.lists import Lists
-from fedtutor_client.tutoring.prerequisites import Hypothesis
-from fedtutor_client.tutoring.questions import QuestionReport, reports
-from fedtutor_client.tutoring.seen import Seen
-from fedtutor_client.tutoring.survey import Survey
+from fedtutor_client.tutoring.classes.attention import Attention, attention
+from fedtutor_client.tutoring.classes.seen import Seen
+from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.course.prerequisites import Hypothesis
+from fedtutor_client.tutoring.course.skills import Course
+from fedtutor_client.tutoring.questions.statistics import QuestionReport, reports
+from fedtutor_client.tutoring.snapshot import Snapshot
+from fedtutor_client.tutoring.store import Store
+from fedtutor_client.tutoring.students.chances import problem_chances
+from fedtutor_client.tutoring.students.next_problems import NextProblem, next_problems
+from fedtutor_client.tutoring.students.steps import Advice
+from fedtutor_client.tutoring.students.student import Student
 from fedtutor_client.tutoring.types import (
     Alert,
     Mastery,
@@ -71,8 +75,8 @@ class School(AbstractContextManager["School"]):
         name: str = "",
     ) -> None:
         self.name = name or (model and model.info.site) or ""
-        self.keeper = Keeper(model, attempts, lists or Lists(), folder=folder, site=self.name)
-        self.seen = Seen(self.keeper.journal)
+        self.store = Store(model, attempts, lists or Lists(), folder=folder, site=self.name)
+        self.seen = Seen(self.store.journal)
 
     @classmethod
     def open(
@@ -111,7 +115,7 @@ class School(AbstractContextManager["School"]):
         return cls(stored, attempts, lists, folder=folder, name=name)
 
     def close(self) -> None:
-        self.keeper.close()
+        self.store.close()
         self.seen.close()
 
     def __exit__(self, *_: object) -> None:
@@ -126,7 +130,7 @@ class School(AbstractContextManager["School"]):
 
         Raises `Refused`, whose `index` is the place of the answer at fault.
         """
-        return self.keeper.write(lambda histories: intake.answers(histories, answers))
+        return self.store.write(lambda histories: intake.answers(histories, answers))
 
     def correct_answer(
         self, student: str, answer: str, *, correct: bool | None = None, score: float | None = None
@@ -144,12 +148,11 @@ class School(AbstractContextManager["School"]):
 
     def record_use(self, student: str, resource: str) -> None:
         """The student has used the resource with this id. Their next answers judge it."""
-        student = ids.student(student)
-        with self.keeper.reading() as book:
-            use = Use(student, resource, book.pupil(student).progress.answers)
-            if resource not in book.library:
-                raise Refused(f"The school lists no resource '{resource}'.")
-        self.keeper.write(lambda _: Entries(uses=[use]))
+        known = self._student(student)
+        use = Use(known.id, resource, len(known.answers))
+        if resource not in known.snapshot.library:
+            raise Refused(f"The school lists no resource '{resource}'.")
+        self.store.write(lambda _: Entries(uses=[use]))
 
     def erase(self, student: str) -> bool:
         """Forget the student for good, in later exports too. The export's file is not changed.
@@ -158,13 +161,11 @@ class School(AbstractContextManager["School"]):
         `ErasureUnfinished` if a file could not be cleaned yet.
         """
         self.seen.forget(ids.student(student))
-        return self.keeper.erase(ids.student(student))
+        return self.store.erase(ids.student(student))
 
     def mastery(self, student: str) -> list[Mastery]:
         """The student's chance and level on every skill."""
-        with self.keeper.reading() as book:
-            standing = book.standing(ids.student(student))
-            return list(map(standing.mastery, book.course.skills))
+        return self._student(student).masteries()
 
     def problem_chances(
         self,
@@ -181,33 +182,32 @@ class School(AbstractContextManager["School"]):
         """
         tags = SKILL_SEPARATOR.join([skills] if isinstance(skills, str) else skills) or None
         problems = [problems] if isinstance(problems, str) else problems
-        with self.keeper.reading() as book:
-            moment = time.timestamp() if time else None
-            return book.problem_chances(
-                ids.student(student), problems or book.course.problems, moment, tags
-            )
+        snapshot, model = self.store.with_model()
+        chosen, moment = problems or [*snapshot.course.problem_numbers], time and time.timestamp()
+        known = self._student(student, snapshot)
+        return problem_chances(known, model, chosen, moment or math.nan, tags)
 
     def recommend(self, student: str, count: int = STEPS) -> list[Step]:
         """Up to `count` next steps for the student, the best first."""
-        student = ids.student(student)
-        with self.keeper.reading() as book:
-            pupil, ranked = book.pupil(student), book.library.ranked
-            return [
-                replace(step, resources=ranked(step.skill, pupil.progress, pupil.trials))
-                for step in book.standing(student).steps(count)
-            ]
+        return Advice(self._student(student)).steps(count)
+
+    def next_problems(
+        self, student: str, count: int = STEPS, skills: Sequence[str] = ()
+    ) -> list[NextProblem]:
+        """Up to `count` problems to show next, the best first.
+
+        They are on the recommended skills, or else on `skills`, which are ids or names.
+        """
+        return next_problems(self._student(student), count, skills)
 
     def overview(self, student: str) -> tuple[list[Mastery], list[Alert]]:
         """The skills that the student has practised, in the order they began, and their alerts."""
-        student = ids.student(student)
-        with self.keeper.reading() as book:
-            standing, practised = book.standing(student), book.pupil(student).progress.skills
-            return list(map(standing.mastery, practised)), standing.alerts()
+        known = self._student(student)
+        return list(known.practised.values()), Advice(known).alerts()
 
     def alerts(self, student: str) -> list[Alert]:
         """Where the student is stuck, the recent ones first."""
-        with self.keeper.reading() as book:
-            return book.standing(ids.student(student)).alerts()
+        return Advice(self._student(student)).alerts()
 
     def attention(self, classes: Mapping[str, Sequence[str]] | None = None) -> list[Attention]:
         """Each student of each class, the highest risk first. Those to talk to are `listed`.
@@ -218,54 +218,37 @@ class School(AbstractContextManager["School"]):
             >>> [each.student for each in school.attention() if each.listed]  # doctest: +SKIP
         """
         classes = self.classes() if classes is None else classes
-        survey, course = self.survey(), self.course
         seen = {name: self.seen.among(students, name) for name, students in classes.items()}
         found = [
             replace(each, seen=when) if (when := seen[each.classroom].get(each.student)) else each
-            for each in attention(survey, classes, Names(course.name, course.problem_name))
+            for each in attention(self.snapshot, classes)
         ]
         return sorted(found, key=lambda each: -each.risk)
 
     def questions(self, students: Iterable[str] | None = None) -> list[QuestionReport]:
         """How each question is doing among `students`, or else the whole school."""
-        work = (survey := self.survey()).work
-        chosen = work.efforts if students is None else work.among(work.efforts, students)
-        return list(reports(survey, chosen, self.course.problem_name).values())
-
-    def survey(self) -> Survey:
-        """How easy each question is, brought up to date. No reader waits while that is done."""
-        self.keeper.settled()
-        with self.keeper.reading() as book:
-            due = (estimates := book.estimates).due()
-        survey = due[0]() if due else None
-        with self.keeper.reading() as book:
-            if survey and due:
-                estimates.adopt(survey, due[1])
-            return book.survey
+        snapshot = self.snapshot
+        table = snapshot.everyone if students is None else snapshot.table_of(sorted({*students}))
+        return list(reports(snapshot, table).values())
 
     def hypotheses(self) -> list[Hypothesis]:
         """Inferred prerequisites, the strongest first. None where the curriculum states some."""
-        with self.keeper.reading() as book:
-            return book.course.hypotheses
+        return self.snapshot.hypotheses
 
     def answers(self, student: str) -> list[PastAnswer]:
         """The student's answers that count, in time order."""
         if self.is_erased(student):
             raise Erased
-        with self.keeper.reading() as book:
-            merged = book.histories.answers(ids.student(student))
+        merged = self.store.histories.answers(ids.student(student))
         return [PastAnswer.of(each.row) for each in merged if not each.deleted]
 
     def history(self, student: str) -> list[Row]:
         """The same answers as whole rows of the table of attempts."""
-        with self.keeper.reading() as book:
-            return book.histories.of(ids.student(student))
+        return self.store.histories.of(ids.student(student))
 
     def students(self) -> dict[str, frozenset[str]]:
         """Every student, with the classes that they are in now."""
-        self.keeper.settled()
-        with self.keeper.reading() as book:
-            return book.register.classes()
+        return dict(self.snapshot.membership.classes)
 
     def classes(self) -> dict[str, list[str]]:
         """The students of each class. Those who have none come last, under `NO_CLASS`."""
@@ -278,53 +261,46 @@ class School(AbstractContextManager["School"]):
 
     def classes_of(self, student: str) -> frozenset[str]:
         """The classes that the student is in now: the roster's, or else their latest."""
-        student = ids.student(student)
-        with self.keeper.reading() as book:
-            book.settle(student)
-            return book.register.classes_of(student)
+        return self.snapshot.membership.classes_of(ids.student(student))
 
     def each(self, students: Iterable[str]) -> Iterator[str]:
-        """The same students, loaded in groups on the way, which is faster than one by one.
-
-        Their estimates are first brought up to date with all that their classmates have answered.
-
-        Example:
-            >>> [school.alerts(s) for s in school.each(school.students())]  # doctest: +SKIP
-        """
-        self.survey()
-        for group in groups(students):
-            with self.keeper.reading() as book:
-                book.prepare(list(map(ids.student, group)))
-            yield from group
+        """The same students. Asking about them one by one is just as fast."""
+        return iter(students)
 
     def is_erased(self, student: str) -> bool:
-        return self.keeper.journal.is_erased(ids.student(student))
+        return self.store.journal.is_erased(ids.student(student))
 
     def pseudonym(self, student: str, purpose: str) -> str:
         """A stand-in for the student's id, another for each short word in `purpose`. Nobody can
         match it to the id without the site's folder."""
-        return self.keeper.journal.pseudonym(student, purpose)
+        return self.store.journal.pseudonym(student, purpose)
 
     def model_in_use(self) -> ModelInfo:
         """The run, settings and catalogue of the model behind every chance."""
-        if (info := self.book.model) is None:
+        if (info := self.snapshot.setting.model) is None:
             raise NoModelYet
         return info
 
     def take_up(self, model: ModelFile | None, attempts: Attempts | None, lists: Lists) -> None:
         """Move to a new model, export or lists. The old ones answer until all is loaded anew."""
-        self.keeper.take_up(model, attempts, lists)
+        self.store.take_up(model, attempts, lists)
 
     @property
     def course(self) -> Course:
-        return self.book.course
+        return self.snapshot.course
 
     @property
-    def book(self) -> Gradebook:
-        return self.keeper.book
+    def snapshot(self) -> Snapshot:
+        return self.store.snapshot
+
+    def _student(self, student: str, snapshot: Snapshot | None = None) -> Student:
+        student, snapshot = ids.student(student), snapshot or self.snapshot
+        if student not in snapshot.tables and self.is_erased(student):
+            raise Erased
+        return Student(snapshot, student)
 
     def _revise(self, student: str, answer: str, mark: Mark | None) -> None:
         if self.is_erased(student):
             raise Erased
         student, answer = ids.student(student), ids.as_read(answer)
-        self.keeper.write(lambda histories: intake.revision(histories, student, answer, mark))
+        self.store.write(lambda histories: intake.revision(histories, student, answer, mark))

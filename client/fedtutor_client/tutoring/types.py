@@ -1,13 +1,16 @@
 """What a platform and a teacher get back. The HTTP API uses the same."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import lru_cache
 from typing import Self
 
 from fedtutor_client.answers.rows import Row
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
+from fedtutor_client.estimation.evidence import DAY_SECONDS
 from fedtutor_common.errors import FedtutorError
 
 
@@ -49,12 +52,14 @@ class Level(StrEnum):
     MASTERED = "mastered"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # A frozen one takes five times as long to make.
 class Mastery:
     """A student's chance on a question of the skill's usual difficulty, and the evidence for it.
 
     `low` and `high` are the ends of an 80% interval. Where the questions are programs, the chance
     is of solving one in the end, and the student has `solved` so many of their `exercises`.
+    Where questions give partial marks, `mark` is the student's mean mark from 0 to 1, the chance is
+    their expected mark, and `right` counts full marks. `last_answered` is an ISO date.
     """
 
     skill: str
@@ -67,11 +72,15 @@ class Mastery:
     high: float
     exercises: int = 0
     solved: int = 0
+    mark: float | None = None
+    last_answered: str | None = None
 
     @property
     def tally(self) -> str:
         if self.exercises:
             return f"{self.solved} of {self.exercises} solved"
+        if self.mark is not None:
+            return f"{self.mark:.0%} of the marks in {counted(self.answers, 'answer')}"
         return f"{self.right} of {self.answers} right"
 
 
@@ -166,7 +175,7 @@ class Step:
 
 def percent(chance: float) -> int:
     """Rounded down, so that it is on the same side of a level's limit. Only certainty is 100."""
-    return max(int(100 * chance), 1)
+    return int(100 * chance) or 1
 
 
 def counted(count: int, noun: str) -> str:
@@ -180,7 +189,22 @@ def listing(names: Sequence[str], most: int = 3) -> str:
 
 
 def day(time: float) -> str:
-    return f"{datetime.fromtimestamp(time, UTC):%d %b %Y}".lstrip("0")
+    """Such as "3 Mar 2026", in UTC."""
+    return _spelt_day(time // DAY_SECONDS, "%d %b %Y").lstrip("0")
+
+
+def iso_day(time: float) -> str | None:
+    return None if math.isnan(time) else _spelt_day(time // DAY_SECONDS, "%Y-%m-%d")
+
+
+def dated(evidence: str, time: float) -> str:
+    """A whole sentence, with the day of the latest answer behind it if that is known."""
+    return f"{evidence}." if math.isnan(time) else f"{evidence}, up to {day(time)}."
+
+
+@lru_cache(maxsize=4096)
+def _spelt_day(days: float, form: str) -> str:
+    return datetime.fromtimestamp(days * DAY_SECONDS, UTC).strftime(form)
 
 
 def titled(kind: str, name: str) -> str:

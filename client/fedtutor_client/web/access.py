@@ -11,7 +11,7 @@ def visible_classes(school: School, grant: Grant) -> dict[str, list[str]]:
     """The present students of each class that the caller may read."""
     if grant.enrolment:
         title, students = grant.enrolment
-        return {title: sorted(students - school.keeper.journal.erased(students))}
+        return {title: sorted(students - school.store.journal.erased(students))}
     return {name: own for name, own in school.classes().items() if grant.covers([name])}
 
 

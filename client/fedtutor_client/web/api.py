@@ -12,11 +12,11 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
 
 from fedtutor_client.answers.types import MOST_SKILLS, Id
-from fedtutor_client.tutoring.classroom import Classroom
-from fedtutor_client.tutoring.findings import Finding
-from fedtutor_client.tutoring.next_problems import NextProblem, next_problems
-from fedtutor_client.tutoring.prerequisites import Hypothesis
+from fedtutor_client.tutoring.classes.classroom import Classroom
+from fedtutor_client.tutoring.classes.findings import Finding
+from fedtutor_client.tutoring.course.prerequisites import Hypothesis
 from fedtutor_client.tutoring.school import STEPS, School
+from fedtutor_client.tutoring.students.next_problems import NextProblem
 from fedtutor_client.tutoring.types import Alert, Mastery, PastAnswer, ProblemChance, Step
 from fedtutor_client.web import access
 
@@ -151,7 +151,7 @@ def student_routes(school: School, is_loading: Callable[[], bool]) -> APIRouter:
     ) -> list[NextProblem]:
         """The problems to show next, the best first: on the recommended skills, and of a fitting
         difficulty. With `skill`, only on those skills."""
-        return await ask(request, partial(next_problems, school), student, count, skill)
+        return await ask(request, school.next_problems, student, count, skill)
 
     @router.get(f"{STUDENT}/alerts")
     async def alerts(request: Request, student: Id) -> list[Alert]:
@@ -191,39 +191,38 @@ def school_routes(school: School) -> APIRouter:
         limit: Limit = PAGE_SIZE,
     ) -> Page[ListedStudent]:
         """Those whom the token may read, with their present classes."""
-        found, names = access.visible_students(school, request.state.grant), school.book.names
+        found, snapshot = access.visible_students(school, request.state.grant), school.snapshot
         chosen = (who for who, own in found.items() if name is None or name in (own or [""]))
         return _page(
             chosen,
             cursor,
             limit,
-            lambda who: ListedStudent(who, names.get(who), sorted(found[who])),
+            lambda who: ListedStudent(who, snapshot.name_of(who), sorted(found[who])),
         )
 
     @router.get("/skills")
     def skills(cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Page[ListedSkill]:
         """The model's, the curriculum's, and any other that a student here has practised."""
-        with school.keeper.reading() as book:
-            course = book.course
+        snapshot = school.snapshot
+        course, needs = snapshot.course, snapshot.prerequisites
 
-            def listed(skill: str) -> ListedSkill:
-                return ListedSkill(skill, course.name(skill), course.needs.get(skill, ()))
+        def listed(skill: str) -> ListedSkill:
+            return ListedSkill(skill, course.name(skill), needs.get(skill, ()))
 
-            return _page(course.skills, cursor, limit, listed)
+        return _page(course.skill_numbers, cursor, limit, listed)
 
     @router.get("/problems")
     def problems(cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Page[ListedProblem]:
         """Those that a student here has tried, and any other whose skills are known."""
-        with school.keeper.reading() as book:
-            course, wording = book.course, book.histories.export.attempts.wording
+        course = school.course
+        wording = course.sources.export.attempts.wording
 
-            def listed(problem: str) -> ListedProblem:
-                cells = course.question(problem)
-                known = course.knows(cells)
-                name = wording.get(cells[0] or "", problem)
-                return ListedProblem(problem, name, tuple(course.skills_of(*cells)), known)
+        def listed(problem: str) -> ListedProblem:
+            own = course.problems[course.problem_numbers[problem]]
+            name, is_known = wording.get(own.cell, problem), course.is_known_to_model(own.cell)
+            return ListedProblem(problem, name, own.skills, is_known)
 
-            return _page(course.problems, cursor, limit, listed)
+        return _page(course.problem_numbers, cursor, limit, listed)
 
     @router.get("/model")
     def model() -> ModelInUse:

@@ -121,7 +121,7 @@ class _Reader:
 
     def __init__(self, school: School, name: str, store: RecordStore) -> None:
         self._school, self._name, self.store = school, name, store
-        self._cursor = Cursor.of(school.keeper.journal, name, store)
+        self._cursor = Cursor.of(school.store.journal, name, store)
         self._client, self._asked, self._last_refusal = connect(store), set[str](), ""
         self.due_at = 0.0
 
@@ -169,7 +169,7 @@ class _Reader:
                 refusals.append(str(refusal))
         while True:
             try:
-                statements.store(self._school.keeper.write, meant)
+                statements.store(self._school.store.write, meant)
                 break
             except Refused as refusal:
                 refusals.append(str(refusal))
@@ -183,7 +183,7 @@ class _Reader:
 
     def _save(self, cursor: Cursor) -> None:
         if cursor != self._cursor:
-            self._school.keeper.journal.save_cursor(self._name, json.dumps(cursor._asdict()))
+            self._school.store.journal.save_cursor(self._name, json.dumps(cursor._asdict()))
         if cursor.trouble and cursor.trouble != self._cursor.trouble:
             text = "Cannot read the record store '%s'. %s It will be tried again."
             log.warning(text, self._name, cursor.trouble)

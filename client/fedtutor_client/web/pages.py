@@ -3,22 +3,24 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Protocol
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
-from fedtutor_client.tutoring.attention import Attention
-from fedtutor_client.tutoring.classroom import Classroom, class_title
-from fedtutor_client.tutoring.lesson import Lesson
-from fedtutor_client.tutoring.mistakes import Mistake
-from fedtutor_client.tutoring.pace import DAY
-from fedtutor_client.tutoring.questions import QuestionReport
-from fedtutor_client.tutoring.school import School
-from fedtutor_client.tutoring.types import Level, counted, day, percent, titled
+from fedtutor_client.estimation.evidence import DAY_SECONDS
+from fedtutor_client.tutoring.classes.attention import Attention
+from fedtutor_client.tutoring.classes.classroom import Classroom, class_title
+from fedtutor_client.tutoring.classes.lesson import Lesson
+from fedtutor_client.tutoring.programs.mistakes import Mistake
+from fedtutor_client.tutoring.questions.statistics import QuestionReport
+from fedtutor_client.tutoring.school import STEPS, School
+from fedtutor_client.tutoring.types import Level, Mastery, counted, day, percent, titled
+from fedtutor_client.web import cells
 from fedtutor_client.web.trajectory import Trajectory
 
 STYLESHEET = Path(__file__).parent / "static" / "teacher.css"
@@ -31,13 +33,6 @@ MOST_ASSIGNMENTS = 60
 RETRIED = 1.05
 """Under this mean number of tries, the result in the end only repeats the first."""
 
-_MARKS = {
-    Level.MASTERED: "✓",
-    Level.PRACTISING: "○",
-    Level.STRUGGLING: "▼",
-    Level.TOO_LITTLE_EVIDENCE: "?",
-    Level.NOT_STARTED: "·",
-}
 _INTEREST = {
     Level.STRUGGLING: 100,
     Level.PRACTISING: 20,
@@ -53,13 +48,14 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(Level=Level, marks=_MARKS, titled=titled, retried=RETRIED)
+_templates.globals.update(
+    Level=Level, marks=cells.MARKS, cells=cells, titled=titled, retried=RETRIED
+)
 _templates.filters.update(
     chance=percent,
     percent=lambda share: f"{share:.0%}",
     counted=counted,
     number="{:,}".format,
-    css=lambda level: level.name.lower().replace("_", "-"),
     day=lambda moment: day(moment.timestamp()),
 )
 
@@ -125,6 +121,7 @@ class Pages:
         return self._render(
             "class",
             tallies={m.student: Counter(s.level for s in m.skills.values()) for m in members},
+            weakest={m.student: _struggling(m.skills.values()) for m in members},
             room=room,
             lesson=plan,
             members=members,
@@ -132,13 +129,13 @@ class Pages:
             left_out=len(interest) - len(skills),
             page=page,
             pages=page_count(room),
-            hypotheses=[h for h in self.school.hypotheses() if h.skill in room.skills],
+            hypotheses=[h for h in room.snapshot.hypotheses if h.skill in room.skills],
         )
 
     def lesson(self, room: Classroom, assignment: str | None, plan: Lesson) -> str:
         mistakes: dict[str, list[Mistake]] = {}
         for report in plan.go_over:
-            if report.is_program and (item := room.item(report.problem)) is not None:
+            if report.is_program and (item := room.number_of(report.problem)) is not None:
                 mistakes[report.problem] = room.mistakes(item, hide_names=self.hide_names).groups
         items = {n: q for n, q in room.questions.items() if q.assignment == plan.assignment}
         items = dict(list(items.items())[:MOST_COLUMNS]) if plan.assignment else {}
@@ -159,22 +156,19 @@ class Pages:
 
     def question(self, room: Classroom, item: int) -> str:
         report = room.questions[item]
-        tries = room.unsolved.by_item.get(item, {})
-        unsolved = [(student, tries[student]) for student in room.labels if student in tries]
+        tries = room.unsolved.by_problem.get(item, {})
+        unsolved = sorted(filter(tries.__contains__, room.labels), key=lambda each: -tries[each])
         return self._render(
             "question",
             room=room,
             question=report,
-            unsolved=sorted(unsolved, key=lambda pair: -pair[1]),
+            unsolved=[self._student_link(room, each, tries[each]) for each in unsolved],
             mistakes=report.is_program and room.mistakes(item, hide_names=self.hide_names),
         )
 
     def student(self, room: Classroom, student: str) -> str:
-        span = room.spans.get(student, ())
-        with self.school.keeper.reading() as book:
-            book.standing(student, afresh=True)
-            trajectory = Trajectory.of(book, student, span)
-        practised, alerts = self.school.overview(student)
+        known = room.students[student]
+        advice, practised = room.advice[student], known.practised.values()
         pairs = room.unsolved.by_student.get(student, {}).items()
         return self._render(
             "student",
@@ -184,37 +178,66 @@ class Pages:
             practised=sorted(
                 practised, key=lambda m: (m.level == Level.TOO_LITTLE_EVIDENCE, m.chance)
             ),
-            alerts=alerts,
-            steps=self.school.recommend(student),
-            trajectory=trajectory,
+            mastered=sum(each.level == Level.MASTERED for each in practised),
+            alerts=advice.alerts(),
+            steps=advice.steps(STEPS),
+            trajectory=Trajectory.of(known),
             stops=None if self.hide_names else room.stops.get(student),
             unsolved=[
                 (room.questions[n], tries)
                 for n, tries in pairs
-                if room.survey.is_program[n] and n in room.questions
+                if room.course.is_program[n] and n in room.questions
             ],
         )
 
     def _render(self, template: str, **values: object) -> str:
-        model = self.school.book.model
-        context = {
+        return _templates.get_template(f"{template}.html").render(self._context | values)
+
+    @cached_property
+    def _student_link(self) -> Callable[..., Markup]:
+        """The same few links stand on most pages, so each is made once."""
+
+        @cache
+        def link(room: Classroom, student: str, tries: int = 1) -> Markup:
+            note = f' <span class="quiet">({tries} tries)</span>' if tries > 1 else ""
+            address = self.links.student(room.name, student)
+            return Markup(f'<a href="{{}}">{{}}</a>{note}').format(address, room.labels[student])
+
+        return link
+
+    @cached_property
+    def _context(self) -> dict[str, object]:
+        """What every page is given."""
+        snapshot = self.school.snapshot
+        model = snapshot.setting.model
+        return vars(self) | {
             "refresh": False,
             "class_title": partial(class_title, classes=self.classes),
-            "unit": self.school.course.unit,
+            "student_link": self._student_link,
+            "course": snapshot.course,
+            "unit": snapshot.course.unit,
+            "model": model,
             "model_age": model and model.trained_at and _age(model.trained_at),
         }
-        return _templates.get_template(f"{template}.html").render(context | vars(self) | values)
 
 
-def _results(room: Classroom, items: list[int]) -> dict[str, dict[int, tuple[bool, int]]]:
-    """By student and item: whether they got it right in the end, and their tries."""
-    results: dict[str, dict[int, tuple[bool, int]]] = {student: {} for student in room.labels}
-    efforts = room.efforts[room.efforts["item"].isin(items)][["student", "item", "solved", "tries"]]
-    for number, item, solved, tries in efforts.itertuples(index=False):
-        results[room.survey.work.students[number]][item] = solved, tries
+def _results(room: Classroom, items: list[int]) -> dict[str, dict[int, tuple[bool, int, float]]]:
+    """By student and problem: whether they got it right in the end, their tries and best mark."""
+    results: dict[str, dict[int, tuple[bool, int, float]]] = {each: {} for each in room.labels}
+    efforts = room.answers.efforts
+    efforts = efforts[efforts["question"].isin(items)][
+        ["student", "question", "solved", "tries", "best"]
+    ]
+    for number, item, solved, tries, best in efforts.itertuples(index=False):
+        results[room.answers.students[number]][item] = solved, tries, best
     return results
 
 
+def _struggling(masteries: Iterable[Mastery]) -> list[Mastery]:
+    """The weakest first."""
+    return sorted((m for m in masteries if m.level == Level.STRUGGLING), key=lambda m: m.chance)
+
+
 def _age(trained_at: float) -> str:
-    days = int((time.time() - trained_at) // DAY)
+    days = int((time.time() - trained_at) // DAY_SECONDS)
     return f"{day(trained_at)}, {counted(days, 'day') + ' ago' if days > 0 else 'today'}"

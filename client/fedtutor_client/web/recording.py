@@ -15,7 +15,6 @@ from fedtutor_client.answers.erasure import ErasureUnfinished
 from fedtutor_client.answers.types import Answer, Id, Mark, Refused
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.api import STUDENT, new_router
-from fedtutor_common.runtime.priority import giving_way
 from fedtutor_common.schema import Schema
 
 ANSWERS_PATH = "/v1/answers"
@@ -140,7 +139,7 @@ def parsed(body: bytes) -> object:
 def _batch(sent: list[object]) -> list[Answer]:
     if len(sent) > MOST_BATCH_ANSWERS:
         raise Refused(f"A batch may have up to {MOST_BATCH_ANSWERS:,} answers; send it in parts.")
-    return [_answer(each, index) for index, each in enumerate(giving_way(sent))]
+    return [_answer(each, index) for index, each in enumerate(sent)]
 
 
 def _answer(sent: object, index: int) -> Answer:

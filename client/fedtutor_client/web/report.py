@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from fedtutor_client.tutoring.classroom import Classroom, as_csv
-from fedtutor_client.tutoring.lesson import Lesson, lessons
+from fedtutor_client.tutoring.classes.classroom import Classroom, as_csv
+from fedtutor_client.tutoring.classes.lesson import Lesson, lesson
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.pages import (
     MOST_QUESTIONS,
@@ -124,7 +124,7 @@ def _pages(
     if len(rooms) != 1:  # A single class's page is the first.
         yield INDEX, pages.home(each for room in rooms for each in room.attention.values())
     for room in rooms:
-        plans = lessons(room, [None, *assignments_shown(room)])
+        plans = {each: lesson(room, each) for each in (None, *assignments_shown(room))}
         items = _worth_a_page(room, plans.values(), QUESTION_PAGES // len(rooms))
         for number, item in enumerate(items, start=1):
             files.problems[room.name, room.questions[item].problem] = number

@@ -13,8 +13,7 @@ from typing import Generic, TypeVar
 from fedtutor_client.answers.journal import read_export
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import CONFIG_FILE, MODEL_FILE, PAGE_TOKEN_FILE, SiteHome
-from fedtutor_client.models.building import restore
-from fedtutor_client.tutoring.lists import Lists
+from fedtutor_client.tutoring.course.lists import Lists
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.app import new_app
 from fedtutor_client.web.following import following
@@ -79,7 +78,7 @@ class _Follower:
     def is_loading(self) -> bool:
         """Whether the model that the server found at its start is still to come into use."""
         has_failed = self._trouble or self._model.trouble
-        is_over = self._has_loaded or self.school.book.model or has_failed
+        is_over = self._has_loaded or self.school.snapshot.setting.model or has_failed
         return not is_over and self._model_path.exists()
 
     def waiting(self) -> tuple[str, str]:
@@ -95,7 +94,8 @@ class _Follower:
     def run(self) -> None:
         self._started = True
         self._model.refresh(anyway=True)
-        due = True
+        due = self._model.content is not None
+        _freeze_objects()
         while not self.stop.is_set():
             try:
                 export = self._export.refresh()
@@ -103,28 +103,19 @@ class _Follower:
                 if self._model.refresh() or export or lists or due:
                     due = False
                     self._take_up()
-                self._tend_survey()
-                self.school.keeper.keep_up(self.stop, POLL_SECONDS)
+                self.school.store.keep_up()
             except Exception as error:  # What is being served goes on being served.
                 due = isinstance(error, sqlite3.OperationalError | OSError)  # These may pass.
                 if not self.stop.is_set():
                     self._trouble = _logged(error, self._trouble)
-                self.stop.wait(POLL_SECONDS)
-
-    def _tend_survey(self) -> None:
-        """A large school's survey of its questions is made here, while readers use the last."""
-        with self.school.keeper.reading() as book:
-            due = (estimates := book.estimates).tend()
-        if due:
-            survey = due[0]()
-            _ = survey.syllabus, survey.exercises  # Or the first reader would work them out.
-            with self.school.keeper.reading():
-                estimates.adopt(survey, due[1])
+            self.stop.wait(POLL_SECONDS)
 
     def _read_model(self) -> ModelFile | None:
         """The server opens without it, and shows a waiting page while it loads."""
         if not (self._started and self._model_path.exists()):
             return None
+        from fedtutor_client.models.building import restore  # Only a model needs torch.
+
         restore(stored := ModelFile.load(self._model_path))  # To learn now whether it can be used.
         return stored
 
@@ -132,12 +123,16 @@ class _Follower:
         model = self._model.content
         self.school.take_up(model, self._export.content, self._lists.content)
         self._trouble, self._has_loaded = "", True
-        # Left to itself, the collector would stop some request to walk through every student.
-        gc.unfreeze()
-        gc.collect()
-        gc.freeze()
+        _freeze_objects()
         if model:
             log.info("Serving the model of run %s.", model.info.name)
+
+
+def _freeze_objects() -> None:
+    """Left to itself, the garbage collector would stop some request to walk through them all."""
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
 
 
 def _logged(error: Exception, last: str) -> str:

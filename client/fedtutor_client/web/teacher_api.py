@@ -7,11 +7,11 @@ from pydantic import Field
 
 from fedtutor_client.answers.types import Id
 from fedtutor_client.data.parsing import ids
-from fedtutor_client.tutoring.attention import Attention
-from fedtutor_client.tutoring.classroom import Classroom, labels
-from fedtutor_client.tutoring.lesson import Lesson, lesson
-from fedtutor_client.tutoring.mistakes import Mistakes
-from fedtutor_client.tutoring.questions import QuestionReport
+from fedtutor_client.tutoring.classes.attention import Attention
+from fedtutor_client.tutoring.classes.classroom import Classroom, labels
+from fedtutor_client.tutoring.classes.lesson import Lesson, lesson
+from fedtutor_client.tutoring.programs.mistakes import Mistakes
+from fedtutor_client.tutoring.questions.statistics import QuestionReport
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web import access
 from fedtutor_client.web.api import new_router
@@ -42,10 +42,10 @@ def room_for(school: School, request: Request, name: str, *, hide_names: bool = 
     return Classroom(school, name, labels(school, students, hide_names=hide_names))
 
 
-def item_in(room: Classroom, problem: str) -> int:
-    if (item := room.item(problem)) is None:
+def number_in(room: Classroom, problem: str) -> int:
+    if (number := room.number_of(problem)) is None:
         raise HTTPException(404, "Nobody in this class has answered that question.")
-    return item
+    return number
 
 
 def routes(school: School) -> APIRouter:
@@ -77,9 +77,9 @@ def routes(school: School) -> APIRouter:
     ) -> Mistakes:
         """The failing submissions to a programming exercise, in groups."""
         room = room_for(school, request, name)
-        if not room.questions[item := item_in(room, problem)].is_program:
+        if not room.questions[number := number_in(room, problem)].is_program:
             raise HTTPException(404, "That question has no programs.")
-        return room.mistakes(item, hide_names=hide_names)
+        return room.mistakes(number, hide_names=hide_names)
 
     @router.get("/lesson")
     def next_lesson(request: Request, name: ClassName, assignment: str | None = None) -> Lesson:

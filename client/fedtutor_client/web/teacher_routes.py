@@ -8,12 +8,12 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from fedtutor_client.tutoring.classroom import Classroom, as_csv
-from fedtutor_client.tutoring.lesson import lesson
+from fedtutor_client.tutoring.classes.classroom import Classroom, as_csv
+from fedtutor_client.tutoring.classes.lesson import lesson
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web import access, teacher_api
 from fedtutor_client.web.pages import Pages, page_count
-from fedtutor_client.web.teacher_api import ClassName, classes_for, item_in, room_for
+from fedtutor_client.web.teacher_api import ClassName, classes_for, number_in, room_for
 
 WRITTEN_BY_TEACHERS = ("/seen", "/v1/attention/seen")
 """A token that only reads may still POST to these paths. Each checks the class for itself."""
@@ -101,7 +101,7 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
         view = pages(school, request)
         if "token" in request.query_params:  # The cookie has it now; keep it off the screen.
             return RedirectResponse(view.links.home(), 303)
-        if school.book.model is None and not view.classes:
+        if school.snapshot.setting.model is None and not view.classes:
             return HTMLResponse(view.notice(*waiting(), refresh=True))
         if len(view.classes) == 1:
             return RedirectResponse(view.links.classroom(view.classes[0]), 303)
@@ -132,7 +132,7 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
     @page("/question")
     def question(request: Request, name: ClassName, problem: str) -> Response:
         room = room_of(request, name)
-        return HTMLResponse(pages(school, request).question(room, item_in(room, problem)))
+        return HTMLResponse(pages(school, request).question(room, number_in(room, problem)))
 
     @page("/student")
     def student(request: Request, name: ClassName, key: str) -> Response:

@@ -1,31 +1,34 @@
 """A student's way so far, as the points of two lines."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
-from fedtutor_client.tutoring.gradebook import Gradebook
+from fedtutor_client.data.records import NONE
+from fedtutor_client.estimation.evidence import previous_in_group
+from fedtutor_client.tutoring.students.levels import LEVELS
+from fedtutor_client.tutoring.students.student import Student
 from fedtutor_client.tutoring.types import Level, day
+from fedtutor_common.protocol.arrays import Array
 
 WINDOW = 10
 MOST_POINTS = 100
-MOST_COUNTS = 16
-"""Of the skills mastered. Each takes an estimate of every skill begun."""
+LATEST_ANSWERS = 20
+SIGNS = np.array(["<i>&times;</i>", "<u>◐</u>", "<b>●</b>"], object)
+"""Of an answer that is wrong, partly right, or right."""
 
 
 @dataclass(frozen=True)
 class Trajectory:
-    """The lines are SVG points in a box of 100 by 100, with the first answer at the left."""
+    """The lines are SVG points in a box of 1,000 by 100, with the first answer at the left."""
 
     answers: int
-    outcomes: dict[str, bytes]
-    """By skill."""
+    outcomes: dict[str, str]
+    """By skill, HTML with a sign for each of the latest answers."""
     window: int
     success: str
-    """The share right of the latest `window` answers."""
+    """The mean mark of the latest `window` answers."""
     latest_success: float
     mastered: str
     """The share mastered of all the skills that the student has begun by the end. Blank if it is
@@ -34,45 +37,54 @@ class Trajectory:
     end: str
 
     @classmethod
-    def of(cls, book: Gradebook, student: str, span: Sequence[float]) -> "Trajectory | None":
-        """`span` has the times of the first and last answers, where those are known."""
-        pupil = book.pupil(student)
-        if not (size := len(pupil.observations)):
+    def of(cls, student: Student) -> "Trajectory | None":
+        own = student.answers
+        if not (size := len(own)):
             return None
-        places, counted = (_spread(size, most) for most in (MOST_POINTS, MOST_COUNTS))
-        wanted, begun, counts = set(counted.tolist()), set[str](), []
-        steps = zip(pupil.observations, islice(book.estimates.replay(pupil), 1, None), strict=True)
-        for place, (seen, past) in enumerate(steps):
-            begun.update(seen.skills)
-            if place in wanted:
-                levels = (past.estimate(skill, book.course).level for skill in begun)
-                counts.append(sum(level == Level.MASTERED for level in levels))
-        window = max(WINDOW, size // 200 * 10)
-        right = np.r_[0, np.cumsum([seen.correct for seen in pupil.observations])]
-        ends = places[places >= min(window, size) // 2] + 1
+        row, skill = own.skill_links
+        is_mastered = (student.progress.level == LEVELS.index(Level.MASTERED)).astype(np.int64)
+        earlier = previous_in_group(np.zeros_like(row), skill, np.ones(len(row), bool))
+        gained = is_mastered - is_mastered[earlier] * (earlier != NONE)
+        places = (
+            np.arange(min(size, MOST_POINTS)) * (size - 1) // max(min(size, MOST_POINTS) - 1, 1)
+        )
+        mastered, across = (
+            np.bincount(row, gained, size).cumsum()[places],
+            places / max(size - 1, 1),
+        )
+
+        window, marks = max(WINDOW, size // 200 * 10), np.append(0, own.mark.cumsum())
+        is_drawn = places >= min(window, size) // 2
+        ends = places[is_drawn] + 1
         starts = np.maximum(ends - window, 0)
-        success = (right[ends] - right[starts]) / (ends - starts)
-        days = [day(time) for time in span if not math.isnan(time)]
+        success = (marks[ends] - marks[starts]) / (ends - starts)
+        times = np.fmin.reduce(own["time"]), np.fmax.reduce(own["time"])
+        days = [day(time) for time in times if not math.isnan(time)]
         start, end = days if len({*days}) == 2 else ("First answer", f"Answer {size:,}")
         return cls(
             size,
-            {skill: bytes(own.outcomes) for skill, own in pupil.progress.skills.items()},
+            _outcomes(student),
             window,
-            _points((ends - 1) / max(size - 1, 1), success),
+            _points(across[is_drawn], success),
             float(success[-1]),
-            _points(counted / max(size - 1, 1), np.array(counts) / len(begun))
-            if any(counts)
-            else "",
+            _points(across, mastered / len(student.practised)) if mastered.any() else "",
             start,
             end,
         )
 
 
-def _spread(size: int, most: int) -> np.ndarray:
-    """Places among `size` answers, evenly from the first to the last."""
-    return np.linspace(0, size - 1, min(size, most)).round().astype(int)
+def _outcomes(student: Student) -> dict[str, str]:
+    row, skill = student.answers.skill_links
+    marks = student.answers.mark[row[skill.argsort(kind="stable")]]
+    signs = SIGNS[np.add(marks > 0, marks == 1, dtype=np.int64)].tolist()
+    ends = np.bincount(skill).cumsum().tolist()
+    outcomes = {}
+    for name, mastery in student.practised.items():
+        end, shown = ends[student.course.skill_numbers[name]], min(mastery.answers, LATEST_ANSWERS)
+        outcomes[name] = "…" * (shown < mastery.answers) + "".join(signs[end - shown : end])
+    return outcomes
 
 
-def _points(across: np.ndarray, shares: np.ndarray) -> str:
-    pairs = zip((100 * across).tolist(), (100 - 100 * shares).tolist(), strict=True)
-    return " ".join(f"{x:.1f},{y:.0f}" for x, y in pairs)
+def _points(across: Array, shares: Array) -> str:
+    coordinates = np.rint(np.column_stack([1000 * across, 100 - 100 * shares])).astype(np.int64)
+    return "%d,%d " * len(across) % tuple(coordinates.ravel().tolist())

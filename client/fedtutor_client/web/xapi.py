@@ -19,7 +19,6 @@ from fedtutor_client.data.formats.statements import UUID, Answered, Voiding
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.api import Refusal
 from fedtutor_client.web.recording import MOST_BATCH_ANSWERS, Turns, parsed
-from fedtutor_common.runtime.priority import giving_way
 
 PREFIX = "/xapi/"
 STATEMENTS_PATH = f"{PREFIX}statements"
@@ -130,7 +129,7 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
                 raise Refused("PUT takes one statement, whose id is `statementId`.")
             sent["id"] = under
         ids, meant = _batch(sent if isinstance(sent, list) else [sent])
-        statements.store(school.keeper.write, meant)
+        statements.store(school.store.write, meant)
         return ids
 
     @router.post(STATEMENTS_PATH, response_model=list[str], **taking({"oneOf": [_ONE, _SEVERAL]}))
@@ -176,7 +175,7 @@ def _batch(sent: list[Any]) -> tuple[list[str], statements.Meant]:
     if len(sent) > MOST_BATCH_ANSWERS:
         raise Refused(f"A batch may have up to {MOST_BATCH_ANSWERS:,} statements; split it.")
     ids, meant = dict[str, str](), dict[int, Answered | Voiding]()
-    for index, each in enumerate(giving_way(statements.identified(sent))):
+    for index, each in enumerate(statements.identified(sent)):
         found = statements.meaning(each, index)
         if not all(isinstance(each.get(part), dict) for part in ("actor", "object")):
             raise Refused("A statement has an actor, a verb and an object.", index)

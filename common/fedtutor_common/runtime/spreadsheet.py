@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable
+from functools import cache
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
@@ -14,11 +15,13 @@ def to_csv(header: Iterable[str], rows: Iterable[Iterable[object]]) -> bytes:
     """
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([_as_text(cell) for cell in row] for row in (header, *rows))
+    as_text = cache(_as_text)
+    writer.writerows(
+        [as_text(cell) if isinstance(cell, str) else cell for cell in row]
+        for row in (header, *rows)
+    )
     return text.getvalue().encode("utf-8-sig")
 
 
-def _as_text(cell: object) -> object:
-    if isinstance(cell, str) and cell.lstrip().startswith(_STARTS_A_FORMULA):
-        return f"'{cell}"
-    return cell
+def _as_text(cell: str) -> str:
+    return f"'{cell}" if cell.lstrip().startswith(_STARTS_A_FORMULA) else cell

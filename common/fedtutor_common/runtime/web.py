@@ -5,7 +5,7 @@ import socket
 import ssl
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from fedtutor_common.errors import InputError
 from fedtutor_common.runtime.addresses import is_loopback, join_address
 from fedtutor_common.runtime.files import write_atomically
-from fedtutor_common.runtime.priority import urgent
 
 Grants = Callable[[str], object | None]
 """What a token opens, which a route finds in `request.state.grant`. None refuses the token."""
@@ -180,8 +179,7 @@ class _Guard:
             await send(message)
 
         answer = self._refusal(Request(scope), added) or self.app
-        with urgent() if scope["method"] == "GET" else nullcontext():
-            return await answer(scope, receive, send_with_headers)
+        return await answer(scope, receive, send_with_headers)
 
     def _refusal(self, request: Request, added: Response) -> Response | None:
         path, headers = request.scope["path"], request.headers

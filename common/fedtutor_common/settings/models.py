@@ -59,6 +59,8 @@ class ModelSpec:
             other model gets rows for them after the shared ones, which stay at the school.
         stackable: A simulation may train many small sites of it as one batch.
         privacy: Without a recipe, a school that has a privacy budget refuses the model.
+        legacy: The specification that predicts with stored files up to its own version, for a model
+            that has changed too much for `Model.upgraded`.
 
     Example:
         >>> spec = ModelSpec(name="pfa", implementation="my_package:Pfa", defaults={"rounds": 10})
@@ -77,6 +79,7 @@ class ModelSpec:
     counts_own_ids: bool = False
     stackable: bool = False
     privacy: PrivacyRecipe | None = None
+    legacy: "ModelSpec | None" = None
 
     @property
     def options_table(self) -> str:

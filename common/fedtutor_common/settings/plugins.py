@@ -68,6 +68,12 @@ MODELS = Registry[ModelSpec]("model", "fedtutor.models")
 STRATEGIES = Registry[type[Strategy]]("strategy", "fedtutor.strategies")
 
 
+def spec_for(settings: RunSettings) -> ModelSpec:
+    """The specification that reads a model which was trained with `settings`."""
+    spec = MODELS[settings.model]
+    return spec.legacy if spec.legacy and settings.model_version <= spec.legacy.version else spec
+
+
 def strategy_for(settings: RunSettings) -> Strategy:
     return STRATEGIES[settings.strategy](settings)
 

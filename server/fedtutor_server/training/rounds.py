@@ -313,7 +313,9 @@ def _judged(
     standing, is_best = progress.standing, not progress.standing.best_losses
     if scored and not pretraining:
         on_loss = noise.loss_spread / scored.metrics.predictions
-        changes["standing"] = standing = standing.after(scored, total.reports, on_loss)
+        changes["standing"] = standing = standing.after(
+            scored, total.reports, on_loss, anneals=settings.anneal
+        )
         is_best = standing.is_best
     if is_best:
         changes |= {"best_round": progress.round, "best_weights": progress.weights}

@@ -6,6 +6,7 @@ would show that school's part, so its loss on the schools that are left is estim
 """
 
 import hashlib
+import math
 from collections.abc import Collection
 
 from fedtutor_common.schema import Schema
@@ -19,6 +20,8 @@ FEWEST_PREDICTIONS = 200
 """With fewer, the loss jumps about too much to say that a round has hurt."""
 USUAL_STEP = 0.005
 """About how far the true loss moves in a round. Noise beyond this is averaged over rounds."""
+LOSS_DIFFERENCE_SPREAD = 0.15
+"""The standard deviation, over answers, of the difference between two rounds' losses."""
 
 
 class Standing(Schema):
@@ -34,8 +37,14 @@ class Standing(Schema):
     latest: dict[str, float] = {}
     """Its loss, averaged with the earlier ones if they are noised, under its schools' digest."""
 
-    def after(self, scored: Validation, sites: Collection[str], noise: float = 0) -> "Standing":
-        """With one more round, which `sites` have validated. `noise` is that on its loss."""
+    def after(
+        self, scored: Validation, sites: Collection[str], noise: float = 0, *, anneals: bool = False
+    ) -> "Standing":
+        """With one more round, which `sites` have validated. `noise` is that on its loss.
+
+        A run that `anneals` is at its best near its end, so an earlier round must be far better.
+        """
+        doubt = noise + anneals * LOSS_DIFFERENCE_SPREAD / math.sqrt(scored.metrics.predictions)
         key, loss = digest_of(sites), max(scored.metrics.log_loss, 1e-9)
         if abs(step := loss - self.latest.get(key, loss)) < 4 * noise:
             loss -= step * noise / (noise + USUAL_STEP)
@@ -44,7 +53,7 @@ class Standing(Schema):
             behind, is_best, losses = 1.0, True, {key: loss}
         elif key in self.best_losses:
             behind = loss / self.best_losses[key]
-            is_best = loss < self.best_losses[key] + noise  # In doubt, the later round is better.
+            is_best = loss < self.best_losses[key] + doubt  # In doubt, the later round is better.
             lowest = min(loss, self.best_losses[key])
             behind, losses = (1.0, {key: lowest}) if is_best else (behind, self.best_losses)
         else:

@@ -2,7 +2,6 @@
 
 import os
 import sqlite3
-import threading
 from contextlib import closing
 from dataclasses import replace
 from random import Random
@@ -24,7 +23,7 @@ from fedtutor_client.folder import (
 )
 from fedtutor_client.folder.copies import CopyFile
 from fedtutor_client.training.school_models import SchoolModels
-from fedtutor_client.tutoring.lists import Lists
+from fedtutor_client.tutoring.course.lists import Lists
 from fedtutor_client.tutoring.school import School
 from fedtutor_common.protocol.catalogue import Catalogue, Skill
 from fedtutor_common.protocol.modelfile import ModelFile
@@ -123,14 +122,14 @@ def test_it_reaches_the_copy_of_the_export_with_their_name_and_group(tmp_path):
     )
     os.utime(folder / "export.csv", (0, 0))
     school = School(None, load_attempts(SiteHome(folder)), folder=folder)
-    assert school.book.names[WHO] == "Mia"
+    assert school.snapshot.name_of(WHO) == "Mia"
     school.erase(WHO)
     for kept in (
         CopyFile(folder / LAST_EXPORT_FILE).load().attempts,
         load_attempts(SiteHome(folder)),
     ):
         assert (kept.student_names, kept.ids("group")) == ({"ann": "Ann"}, ["x"])
-    assert school.book.names == {"ann": "Ann"}
+    assert school.snapshot.names == {"ann": "Ann"}
 
 
 def named(stored, old, new):
@@ -154,7 +153,7 @@ def test_a_skill_or_problem_that_only_they_had_goes_with_them(tmp_path, source, 
     school.record(answer(WHO, "help-for-mia" if source == "journal" else "area", False, **own))
 
     (school if eraser == "the server" else School(None, folder=tmp_path)).erase(WHO)
-    school.keeper.keep_up(threading.Event(), 0)
+    school.store.keep_up()
     assert not holding(tmp_path, "-mia")
     restarted = School(ModelFile.load(tmp_path / MODEL_FILE), export, folder=tmp_path)
     for each in school, restarted, School(stored, export, folder=tmp_path):

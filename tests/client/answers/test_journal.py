@@ -12,9 +12,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from fedtutor_client.answers import histories, intake
+from fedtutor_client.answers import intake
 from fedtutor_client.answers.export import Export
-from fedtutor_client.answers.journal import Journal, with_recorded
+from fedtutor_client.answers.journal import with_recorded
 from fedtutor_client.answers.types import Answer, Conflict
 from fedtutor_client.data.records import declare, encode
 from fedtutor_client.data.table import LOCAL_PREFIX
@@ -166,17 +166,6 @@ def test_a_batch_is_stored_whole_or_not_at_all():
     assert refusal.value.index == 2
     assert school.record_all(answers((2, 0.9), (5, 0))) == [False, True]
     assert [row.correct for row in school.history("ann")] == [True, False, False]
-
-
-def test_a_reader_takes_in_a_long_backlog_piece_by_piece(tmp_path, monkeypatch):
-    monkeypatch.setattr(histories, "ANSWERS_TOGETHER", 2)
-    reader = histories.Histories(Journal(tmp_path), no_answers(), "site")
-    record(tmp_path, None, *[{"skills": ["a"]}] * 5)
-    seen = []
-    while news := reader.news():
-        reader.advance(news)
-        seen.append((len(news.added), len(reader.of("ann"))))
-    assert seen == [(2, 2), (2, 4), (1, 5)]
 
 
 def test_a_students_group_and_name_cover_their_recorded_answers(tmp_path):

@@ -10,6 +10,7 @@ from fedtutor.simulation.evaluation import predict_held_out
 from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import semesters
 from fedtutor_client.data.split import Role, Split
+from fedtutor_client.estimation.federation import QUESTIONS
 from fedtutor_client.statistics.contract import count_stage
 from fedtutor_client.training.loop import Optimizer
 from fedtutor_common.settings.loading import load_settings
@@ -56,25 +57,20 @@ def test_finetune_does_not_ask_and_changes_nothing_that_is_shared():
     np.testing.assert_equal(shared, run("tutor", "none", True)[2])
 
 
-def test_a_sites_own_tutor_counts_other_sites_by_half_and_the_run_keeps_the_shared_counts():
+def test_a_sites_own_tutor_holds_the_other_sites_evidence_and_the_run_keeps_the_whole():
     backend = in_process(semesters())
     shared = train(backend, quick_settings("tutor", personalize="finetune")).model.statistics
     site = backend.sites[ODD_ONE]
     learner, stored = site.learner, site.store.model
     others = backend.sites["semester-1"].learner
-    others = count_stage(others.model.needed_statistics(), 0, others.cohort, {})["problem"]
-    common = shared["problem"][:, 0] > 0
-    np.testing.assert_allclose(
-        stored.statistics["problem"][common], (others / 2)[common], atol=1e-3
-    )
+    others = count_stage(others.model.needed_statistics(), 0, others.cohort, {})[QUESTIONS]
+    common = shared[QUESTIONS][:, 0] > 0
+    np.testing.assert_allclose(stored.statistics[QUESTIONS][common], others[common], atol=1e-3)
     np.testing.assert_equal(learner.model.statistics, shared)
     np.testing.assert_equal(
         predict_held_out(ODD_ONE, semesters()[ODD_ONE], stored, Split()).chances,
         learner.predict(Role.TEST).chances,
     )
-
-    late, _ = learner.model.leaning_to(replace(learner.cohort, counted=(False,)), 0.5)
-    np.testing.assert_allclose(late.statistics["problem"], shared["problem"] / 2)
 
 
 @pytest.mark.slow

@@ -2,8 +2,8 @@
 
 import pytest
 
-from fedtutor_client.tutoring.classroom import Classroom, labels
-from fedtutor_client.tutoring.lists import Lists
+from fedtutor_client.tutoring.classes.classroom import Classroom, labels
+from fedtutor_client.tutoring.course.lists import Lists
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Level, Move, Resource
 from fedtutor_common.errors import InputError
@@ -42,9 +42,9 @@ def test_go_to_the_prerequisite_and_return_when_it_improves(school):
         "Stuck on Division. It builds on Multiplication, which is not mastered yet (1 of 2 right)."
     )
     assert best(school) == (Move.PREREQUISITE, "multiply")
-    play(school, "ann", "multiply", "111111")
+    play(school, "ann", "multiply", "1" * 10)
     assert best(school) == (Move.RETURN, "divide")
-    play(school, "ann", "divide", "1" * 8)
+    play(school, "ann", "divide", "1" * 10)
     assert not school.alerts("ann") and best(school)[0] in (Move.START, Move.REVIEW)
 
 

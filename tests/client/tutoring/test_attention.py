@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from fedtutor import School
-from fedtutor_client.tutoring import seen
-from fedtutor_client.tutoring.attention import Concern
-from fedtutor_client.tutoring.lists import Lists
+from fedtutor_client.tutoring.classes import seen
+from fedtutor_client.tutoring.classes.attention import Concern
+from fedtutor_client.tutoring.course.lists import Lists
 from fedtutor_client.tutoring.types import Move
 from tests.support.classes import MONDAY, WEEK, quizzes, room_of, school_of, submissions
 from tests.support.tutoring import holding
@@ -30,10 +30,10 @@ def test_at_most_one_in_six_are_listed_and_a_student_at_6_of_80_is_first():
     found = listed(frame)
     assert len(found) == 15 and next(iter(found)) == "s50"
     others = frame["correct"][frame["student"] != "s50"].mean()
-    assert found["s50"] == {
-        Concern.FAILING: "Got 6 of 80 right at the first try (8%); "
-        f"others get {others:.0%} of the same ones."
-    }
+    assert found["s50"][Concern.FAILING] == (
+        "Got 6 of 80 right at the first try (8%), up to 21 Oct 2024. "
+        f"Others get {others:.0%} of the same ones."
+    )
 
 
 def test_one_who_gets_most_right_in_a_strong_class_is_behind_and_not_failing():
@@ -90,7 +90,9 @@ def test_a_sudden_fall_and_being_stuck_on_one_topic_are_told_apart_from_failing(
     frame = quizzes(spread=0)
     frame.loc[frame["student"] == "s50", "correct"] = [number < 68 for number in range(80)]
     found = listed(frame)["s50"]
-    assert found[Concern.BEHIND].startswith("Got 3 of the last 15 right, down from 100% before")
+    assert found[Concern.BEHIND].startswith(
+        "Got 3 of the last 15 right, up to 21 Oct 2024. That is down from 100%"
+    )
     assert found[Concern.STUCK].startswith("Got none of the last 8 on Quiz 8 right")
     assert Concern.FAILING not in found
 
@@ -104,12 +106,28 @@ def test_a_student_on_the_roster_who_has_never_answered_is_listed():
 def test_many_tries_are_a_concern_only_while_the_exercise_is_unsolved():
     quick = {f"s{number}": [("x", 0.5), ("y", 1)] for number in range(10)}
     frame = submissions(stuck=[("x", 0.5)] * 9, slow=[("x", 0.5)] * 30 + [("y", 1)], **quick)
-    assert listed(frame) == {
-        "stuck": {
-            Concern.STUCK: "Has tried sum 9 times without success; "
-            "those who solved it usually took 2."
-        }
+    reason = "None of the last 8 submissions on sum passed."
+    assert listed(frame) == {"stuck": {Concern.STUCK: reason}}
+
+
+def test_the_list_and_the_alerts_agree_on_who_is_stuck():
+    school = school_of(quizzes(spread=1.5))
+    ranked = {each.student for each in school.attention() if Concern.STUCK in each.concerns}
+    assert (
+        ranked == {s for s in school.students() if any(a.recent for a in school.alerts(s))} != set()
+    )
+
+
+def test_whoever_has_done_nothing_for_three_weeks_is_away_and_not_said_to_be_slipping():
+    frame = quizzes(30, spread=0)
+    frame.loc[frame["student"] == "s05", "correct"] = [number < 68 for number in range(80)]
+    frame.loc[frame["student"] < "s20", "time"] -= 3 * WEEK  # Most have finished.
+    ranked = {each.student: each for each in school_of(frame).attention()}
+    away = {
+        s for s, each in ranked.items() if "Has not answered since 30 Sep 2024." in each.reasons
     }
+    assert away == {f"s{number:02}" for number in range(20)}
+    assert ranked["s05"].concerns == (Concern.AWAY,) and not ranked["s05"].listed
 
 
 def test_the_next_step_is_the_earliest_work_not_begun():
@@ -127,7 +145,7 @@ def test_classes_that_are_asked_for_together_get_the_lists_that_each_gets_alone(
     classes = {"a": students[:20], "b": [*students[20:], "absent"], "c": students[40:], "d": []}
     alone = {each for name, own in classes.items() for each in school.attention({name: own})}
     assert set(school.attention(classes)) == alone
-    assert {concern for each in alone for concern in each.concerns} == set(Concern)
+    assert {concern for each in alone for concern in each.concerns} | {Concern.AWAY} == set(Concern)
 
 
 def test_a_mark_of_seen_is_kept_for_a_week_without_the_id(tmp_path, monkeypatch):

@@ -1,8 +1,10 @@
 """What changed, what to go over, and the small groups."""
 
+from statistics import fmean
+
 import pytest
 
-from fedtutor_client.tutoring.lesson import lesson, lessons
+from fedtutor_client.tutoring.classes.lesson import lesson
 from fedtutor_client.tutoring.types import Level
 from fedtutor_common.errors import InputError
 from tests.support.classes import WEEK, quizzes, room_of, school_of
@@ -82,7 +84,9 @@ def test_students_with_too_few_answers_for_a_level_are_counted():
     assert (change.undecided, change.mastered, change.struggling) == (20, 0, 0)
 
 
-def test_several_lessons_at_once_are_those_of_one_at_a_time():
-    room = room_of(school_of(quizzes(12, 3).assign(skills="sums")))
-    asked = None, *room.assignments
-    assert lessons(room, asked) == {each: lesson(room, each) for each in asked}
+def test_a_change_is_from_the_levels_before_the_period_to_those_after_it():
+    frame = quizzes(30, 3).assign(skills="sums")
+    room = room_of(school_of(frame))
+    second, third = (lesson(room, name).changes[0] for name in ("Quiz 2", "Quiz 3"))
+    assert second.after == third.before
+    assert third.after == pytest.approx(fmean(each.chance for each in room.skills["sums"]))

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from benchmarks.program_mistakes import recovery
 from fedtutor_client.data import generate, read
 from fedtutor_client.data.exports.writing import write
-from fedtutor_client.tutoring.mistakes import Sign
+from fedtutor_client.tutoring.programs.mistakes import Sign
 from fedtutor_client.tutoring.school import School
 from tests.support.classes import room_of, school_of, submissions
 from tests.support.exports import saved
@@ -19,7 +19,7 @@ def loop(name, sign="<", start="int", end=";", comment=""):
 
 
 def groups(school, name="", **more):
-    return room_of(school, name).mistakes(0, **{"hide_names": False} | more)
+    return room_of(school, name).mistakes(1, **{"hide_names": False} | more)
 
 
 def test_groups_by_message_and_by_edit_with_their_sizes_and_a_fix():

@@ -33,7 +33,7 @@ def test_an_address_in_any_letter_case_is_named_recorded_and_erased(folder):
     roster = saved(folder, "email,name\nPUPIL1@school.org,Иван\n".encode("cp1251"), "roster.csv")
     files = folder / "model.safetensors", folder / "autumn"
     with School.open(*files, roster=str(roster), options=ReadOptions(encoding="cp1251")) as school:
-        assert school.book.names == {"pupil1@school.org": "Иван"}
+        assert school.snapshot.name_of("pupil1@school.org") == "Иван"
         school.record(Answer(id="1", student="Pupil1@School.org", problem="p", correct=True))
         assert len(school.history("pupil1@SCHOOL.org")) == 3
         school.erase("Pupil1@School.org")

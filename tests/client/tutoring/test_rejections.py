@@ -3,7 +3,7 @@
 import pytest
 
 from fedtutor_client.data.table import Attempts, typed
-from fedtutor_client.tutoring import rejections
+from fedtutor_client.tutoring.programs import rejections
 from fedtutor_client.tutoring.school import School
 from tests.support.classes import room_of, submissions
 
@@ -54,7 +54,7 @@ def room_where_compiled(body):
 
 def test_a_habit_that_no_compiled_program_has_is_the_cause_on_any_exercise():
     room = room_where_compiled("")
-    (group,) = room.mistakes(room.item("sum"), hide_names=True).groups
+    (group,) = room.mistakes(room.number_of("sum"), hide_names=True).groups
     assert (group.title, group.students) == (f"Does not compile. {rejections.IN_FOR}", 3)
     assert ">   for (int i = 0; i < n; i++) name" in group.excerpt and "Cy" not in str(group)
     assert "inside for (…)” stopped 3 of the 3 submissions" in room.messages[0].text

@@ -17,9 +17,8 @@ from fedtutor_client.answers.rows import Entries
 from fedtutor_client.answers.types import Answer
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import SKILL_SEPARATOR
-from fedtutor_client.tutoring import course, gradebook
-from fedtutor_client.tutoring.gradebook import Gradebook
-from fedtutor_client.tutoring.lists import Lists
+from fedtutor_client.tutoring import snapshot
+from fedtutor_client.tutoring.course.lists import Lists
 from fedtutor_client.tutoring.live_model import LiveModel
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Level, NoModelYet
@@ -31,8 +30,6 @@ from tests.support.tutoring import alder, answer, model, play, table
 
 SITE = "semester-1"
 ROUNDING = 2e-4
-READ_AGAIN = 0.01
-"""A history that is read again meets what `tutor` knows of its questions now, not what it knew."""
 EVERY_MODEL = [
     name if name in ("tutor", "recommender") else pytest.param(name, marks=pytest.mark.slow)
     for name in MODELS.built_in
@@ -53,9 +50,8 @@ def sent(row):
 
 def chances(school, student):
     """Of each skill, and the model's own of a few problems."""
-    (student,) = school.each([student])
     skills = sorted(school.mastery(student), key=lambda mastery: mastery.skill)
-    problems = school.problem_chances(student, sorted(school.course.problems)[:3])
+    problems = school.problem_chances(student, sorted(school.course.problem_numbers)[:3])
     return [each.chance for each in (*skills, *problems)]
 
 
@@ -96,29 +92,20 @@ def test_late_and_repeated_answers_give_what_the_next_run_reads(tmp_path):
     batch = School(model(), with_recorded(alder(), tmp_path))
     assert len(batch.history(student)) == len(exported) + 4
     assert school.history(student) == batch.history(student)
-    np.testing.assert_allclose(chances(school, student), chances(batch, student), atol=READ_AGAIN)
+    np.testing.assert_allclose(chances(school, student), chances(batch, student), atol=ROUNDING)
 
 
-@pytest.mark.parametrize(("order", "readings"), [(1, 0), (-1, 1)], ids=["in order", "newest first"])
-def test_no_order_of_answers_has_the_history_read_for_each(monkeypatch, order, readings):
-    school, read, of = School(model(), alder()), [], Histories.of
-    school.mastery("alder-001")
-    monkeypatch.setattr(Histories, "of", lambda *given: read.append(1) or of(*given))
+@pytest.mark.parametrize("order", [1, -1], ids=["in order", "newest first"])
+def test_no_order_of_answers_has_a_history_read_again(monkeypatch, order):
+    school, together = School(model(), alder()), School(model(), alder())
+    chances(school, "alder-001")
+    monkeypatch.delattr(Histories, "of")
     answers = [answer("alder-001", "area", number % 3 == 0) for number in range(30)]
     for each in answers[::order]:
         school.record(each)
-    found = chances(school, "alder-001")
-    assert len(read) == readings
-    together = School(model(), alder())
     together.record_all(answers)
-    np.testing.assert_allclose(found, chances(together, "alder-001"), atol=ROUNDING)
-
-
-def test_a_batch_reaches_the_model_in_one_call(monkeypatch):
-    school, calls = School(model(), alder()), []
-    monkeypatch.setattr(LiveModel, "add", lambda _, rows: calls.append(len(rows)))
-    school.record_all([answer(student, "area", True) for student in school.students()])
-    assert calls == [60]
+    found = (chances(each, "alder-001") for each in (school, together))
+    np.testing.assert_allclose(*found, atol=1e-6)
 
 
 def test_revised_answers_give_what_the_next_run_reads(tmp_path):
@@ -130,7 +117,7 @@ def test_revised_answers_give_what_the_next_run_reads(tmp_path):
     school.delete_answer(student, last.id)
     batch = School(model(), with_recorded(alder(), tmp_path))
     assert chances(school, student) != before and school.alerts(student) == batch.alerts(student)
-    np.testing.assert_allclose(chances(school, student), chances(batch, student), atol=READ_AGAIN)
+    np.testing.assert_allclose(chances(school, student), chances(batch, student), atol=ROUNDING)
 
 
 def test_a_read_sees_what_another_process_wrote_while_this_one_was_busy(tmp_path):
@@ -143,33 +130,34 @@ def test_a_read_sees_what_another_process_wrote_while_this_one_was_busy(tmp_path
         return Entries()
 
     reader = threading.Thread(target=lambda: found.extend(school.history("ann")))
-    school.keeper.write(busy)
+    school.store.write(busy)
     reader.join()
     assert len(found) == 1
 
 
-def test_work_in_the_background_leaves_nothing_overdue():
+def test_the_model_reads_new_answers_in_the_background_once_the_school_is_quiet(monkeypatch):
     school = School(model(), alder())
-    school.record_all([answer("busy", "area", True) for _ in range(gradebook.FAR_BEHIND)])
-    school.record_all([answer("late", "area", True) for _ in range(2)][::-1])
-    assert sorted(school.book.overdue()) == ["busy", "late"]
-    while school.book.overdue():
-        school.keeper.keep_up(threading.Event(), 0)
-    assert [len(school.history(student)) for student in ("busy", "late")] == [100, 2]
+    school.record_all([answer("busy", "area", True) for _ in range(100)])
+    for _ in range(2):
+        school.store.keep_up()
+    monkeypatch.delattr(LiveModel, "catch_up")
+    busy, new = (school.problem_chances(student, ["area-01"])[0] for student in ("busy", "new"))
+    assert busy.chance > new.chance
 
 
 def test_what_happens_while_a_new_model_loads_is_not_lost(monkeypatch):
     few = alder().where(alder().frame["student"].isin(["alder-001", "alder-002"]).to_numpy())
-    school, prepare = School(None, few), Gradebook.prepare
+    school, catch_up = School(None, few), LiveModel.catch_up
 
-    def interrupted(book, students):
-        prepare(book, students)
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        catch_up(*arguments)
         play(school, "alder-001", "new-skill", "111")
         school.erase("alder-002")
 
     with pytest.raises(NoModelYet):
         school.model_in_use()
-    monkeypatch.setattr(Gradebook, "prepare", interrupted)
+    monkeypatch.setattr(LiveModel, "catch_up", interrupted)
     school.take_up(model(), few, Lists())
     assert school.mastery("alder-001")[-1].right == 3
     assert list(school.students()) == ["alder-001"]
@@ -231,10 +219,10 @@ def test_a_student_is_erased_under_the_id_that_they_were_recorded_with(student):
 def test_of_very_many_skills_only_the_usual_ones_and_a_students_own_are_predicted(monkeypatch):
     few = School(model(), alder())
     expected = {m.skill: m.chance for m in few.mastery("alder-001")}
-    monkeypatch.setattr(course, "MOST_SKILLS_OFFERED", 1)
+    monkeypatch.setattr(snapshot, "MOST_SKILLS_OFFERED", 1)
     many = School(model(), alder())
-    assert len(many.course.offered) < len(many.course.skills)
+    assert len(many.snapshot.offered) < len(many.course.skills)
     assert {m.skill: m.chance for m in many.mastery("alder-001")} == pytest.approx(expected)
-    for student in many.each(many.students()):
+    for student in many.students():
         assert many.alerts(student) == few.alerts(student) and many.recommend(student)
-    assert {step.skill for step in many.recommend("new", 99)} == many.course.offered.keys()
+    assert {step.skill for step in many.recommend("new", 99)} == many.snapshot.offered

@@ -16,7 +16,7 @@ from schemathesis.specs.openapi.checks import response_schema_conformance
 
 from fedtutor_client.answers.journal import Journal, load_attempts
 from fedtutor_client.folder import JOURNAL_FILE, SiteHome
-from fedtutor_client.tutoring import keeper
+from fedtutor_client.tutoring import store
 from fedtutor_client.web import recording
 from tests.support.serving import ANSWER, few, ready, served, until
 from tests.support.tutoring import holding, model, site_folder
@@ -113,7 +113,7 @@ def test_a_slow_write_holds_up_no_read(school, monkeypatch):
 
 def test_an_erasure_that_is_held_up_says_so_and_the_server_finishes_it(school, monkeypatch):
     client, _, folder = school
-    monkeypatch.setattr(keeper, "ERASURE_RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(store, "ERASURE_RETRY_SECONDS", 0.1)
     client.post("/v1/answers", json=ANSWER | {"student": "held-up"}).raise_for_status()
     with closing(sqlite3.connect(folder / JOURNAL_FILE)) as reader:
         reader.executescript("BEGIN; SELECT * FROM answers")

@@ -100,8 +100,8 @@ def test_ralph_is_followed_and_gives_what_a_push_and_a_file_give(tmp_path, monke
         by_student = read.frame.sort_values("student", kind="stable", ignore_index=True)
         pd.testing.assert_frame_equal(table, by_student, check_like=True)
         with School(None, folder=tmp_path / way) as school:
-            assert school.book.histories.export.attempts.wording == read.wording
-            assert school.book.histories.student_names == read.student_names
+            assert school.store.histories.export.attempts.wording == read.wording
+            assert school.store.histories.student_names == read.student_names
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import re
 
-from fedtutor_client.tutoring.classroom import classrooms
+from fedtutor_client.tutoring.classes.classroom import classrooms
 from fedtutor_client.web import report
 from tests.support.classes import WEEK, quizzes, school_of
 

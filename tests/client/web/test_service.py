@@ -6,15 +6,13 @@ import re
 import ssl
 from contextlib import closing
 from dataclasses import replace
-from threading import current_thread
 
 import pytest
 
 from fedtutor_client.answers.types import Answer
 from fedtutor_client.data.split import stable_hash
 from fedtutor_client.folder import SiteHome
-from fedtutor_client.tutoring import estimates
-from fedtutor_client.tutoring.classroom import labels
+from fedtutor_client.tutoring.classes.classroom import labels
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.tokens import Tokens
 from fedtutor_server.admin import certificates
@@ -250,26 +248,6 @@ def test_https(tmp_path):
     folder = site_folder(tmp_path / "site", few())
     with served(folder, verify=trust, certificate=pair, key=pair) as (client, _):
         assert client.base_url.scheme == "https" and client.get("/").status_code == 200
-
-
-@pytest.mark.slow
-def test_no_reader_makes_a_large_schools_survey(tmp_path, monkeypatch):
-    makers, survey = [], estimates.Survey
-    monkeypatch.setattr(estimates, "INSTANT_ANSWERS", 10)
-    with served(site_folder(tmp_path, few(), model())) as (client, _):
-        ready(client)
-        turns, tend = [], estimates.Estimates.tend
-        monkeypatch.setattr(estimates.Estimates, "tend", lambda own: turns.append(1) or tend(own))
-        until(lambda: len(turns) > 1)
-        monkeypatch.setattr(
-            estimates, "Survey", lambda *parts: makers.append(current_thread()) or survey(*parts)
-        )
-        for turn in range(3):
-            batch = [ANSWER | {"id": f"{turn}-{number}"} for number in range(60)]
-            client.post("/v1/answers", json=batch).raise_for_status()
-            client.get("/v1/students/new/recommendations").raise_for_status()
-        until(lambda: makers)
-    assert {thread.name for thread in makers} == {"follower"}
 
 
 def test_chances_wait_for_the_model_that_is_there_at_the_start(tmp_path, monkeypatch):

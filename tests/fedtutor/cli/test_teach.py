@@ -51,7 +51,7 @@ def test_predict_gives_each_skill_or_problem_with_its_evidence(run):
     assert result.stderr == "'new' has no answers here, and counts as a new student.\n"
     problems = json.loads(run("predict", "--problems", "--json").stdout)["students"]["alder-001"]
     assert sum(row["answers"] for row in problems) == len(own)
-    assert re.search(r"\d+% +\d+-\d+ +\d+ +\d+ +mastered +\w", run("predict").stdout)
+    assert re.search(r"\d+% +\d+-\d+ +\d+ +\d+ +practising +\w", run("predict").stdout)
 
 
 def test_recommend_gives_reasons_and_resources(run, tmp_path):

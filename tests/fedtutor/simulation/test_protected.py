@@ -27,7 +27,7 @@ def test_with_the_same_secrets_a_simulation_gives_a_federations_model(tmp_path):
     secrets = {name: secret_of(key) for name, key in link.keys.items()}
     real = train(Remote(link), settings).model
     simulated = train(Protected(data, Split(), secrets), settings).model
-    assert (real.statistics["problem"] % 1).any()
+    assert (real.statistics["question evidence"] % 1).any()
     np.testing.assert_equal(real.statistics, simulated.statistics)
     np.testing.assert_equal(real.weights, simulated.weights)
 

@@ -1,7 +1,7 @@
 """How far into a student's history the network was trained.
 
 Early in a term, no training student has many answers. The network knows nothing of what lies
-beyond, so there its correction fades and the plain estimate is left.
+beyond, so there its correction fades and the estimator's chance is left.
 """
 
 from collections.abc import Mapping
@@ -9,42 +9,49 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.records import NONE
 from fedtutor_client.data.split import Role
-from fedtutor_client.models.tutor import features
+from fedtutor_client.estimation.evidence import answers_in
 from fedtutor_client.statistics.contract import Statistic
 from fedtutor_common.aggregation.statistics import Table
 from fedtutor_common.protocol.arrays import Array, Arrays
 
 TABLE = "depth"
-EDGES = np.unique(np.rint(np.sqrt(2) ** np.arange(21)))
-"""Each band of depths begins at one of these numbers of earlier answers."""
-_WIDTHS = np.gradient(EDGES)
-HALF, HALF_FOR_A_RETRY = 3000, 100
-"""The training answers at a depth or beyond with which half of the correction counts there. The
-plain estimate is poor on a further try at a known problem, so there fewer will do."""
+EDGES = np.array([0, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64, 90])
+"""Numbers of earlier answers. Beyond the last, the features of a history hardly change."""
+HALF_TRUST_IN_A_QUIZ = 12_000
+"""On a first try in a quiz, the estimator leaves little to correct. Half of the correction counts
+there if training had this many first tries at that depth or beyond."""
+HALF_TRUST_OTHERWISE = 80
+"""On retries and programs it leaves much. The same holds there for this many retries."""
 
 
 class Depth(Statistic):
-    """For each band of depths, the training students who reached it. It holds no outcome."""
+    """For each of `EDGES`: the training students who passed it, and their first tries and their
+    retries from there on. It holds no outcome."""
 
     def tables(self) -> dict[str, Table]:
-        return {TABLE: Table((len(EDGES), 1), student_column=0, blur=1.0)}
+        return {TABLE: Table((len(EDGES), 3), student_column=0, blur=1.0)}
 
     def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
-        lengths = np.diff(cohort.records.starts)[cohort.roles == Role.TRAIN]
-        return {TABLE: (lengths > EDGES[:, None]).sum(1, np.float64, keepdims=True)}
+        records, trains = cohort.records, cohort.roles == Role.TRAIN
+        depth = np.arange(len(records)) - records.starts[records.student]
+        band, counted = EDGES.searchsorted(depth, "right") - 1, trains[records.student]
+        is_first = answers_in(records).rows["retry"] == NONE
+        students = (np.diff(records.starts)[trains] > EDGES[:, None]).sum(1)
+        tries = (np.bincount(band, counted & kind, len(EDGES)) for kind in (is_first, ~is_first))
+        return {TABLE: np.column_stack([students, *(each[::-1].cumsum()[::-1] for each in tries)])}
 
 
-def trust(statistics: Mapping[str, Array], packed: Array, new_problem: Array) -> Array:
-    """[N] from 0 to 1. It is 1 where the depths were not counted."""
+def trust(statistics: Mapping[str, Array], depth: Array, in_a_quiz: Array) -> Array:
+    """[N] from 0 to 1, after `depth` earlier answers. It is 1 where the depths were not counted."""
     if TABLE not in statistics or not statistics[TABLE].any():
-        return np.ones(len(packed), np.float32)
-    beyond = (np.maximum(statistics[TABLE][:, 0], 0) * _WIDTHS)[::-1].cumsum()[::-1]
-    tried, answered = (
-        packed[:, [features.names().index(f"{kind} {each}") for each in ("right", "wrong")]]
-        for kind in ("problem", "student")
+        return np.ones(len(depth), np.float32)
+    _, first_tries, retries = statistics[TABLE].clip(min=0).T
+    ratio = np.where(
+        in_a_quiz,
+        np.interp(depth, EDGES, first_tries) / HALF_TRUST_IN_A_QUIZ,
+        np.interp(depth, EDGES, retries) / HALF_TRUST_OTHERWISE,
     )
-    depth = np.expm1(answered * (2 / features.STEPS_PER_UNIT)).sum(1)
-    answers, retry = np.interp(depth, EDGES, beyond), tried.any(1) & ~new_problem
-    found: Array = answers / (answers + np.where(retry, HALF_FOR_A_RETRY, HALF))
-    return found.astype(np.float32)
+    found: Array = (ratio**2 / (1 + ratio**2)).astype(np.float32)
+    return found

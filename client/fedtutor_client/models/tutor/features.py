@@ -1,117 +1,113 @@
-"""From answers and counts to the network's inputs, for a whole site or one answer at a time."""
+"""The network's inputs, from the estimator's view of each step, its contexts and its history."""
 
-from collections.abc import Callable
-from functools import cache
-from pathlib import Path
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from fedtutor_client.data.records import Questions, Records, look_up
-from fedtutor_client.models.tutor import difficulty, history, plain
-from fedtutor_client.models.tutor.code import Code
-from fedtutor_client.models.tutor.counting import Additions, Counter
-from fedtutor_client.models.tutor.groups import Grouping, groupings, hashed
-from fedtutor_client.models.tutor.history import History
-from fedtutor_client.models.tutor.knowledge import Knowledge
+from fedtutor_client.data.records import NONE
+from fedtutor_client.estimation.filter import Estimates
+from fedtutor_client.models.tutor.contexts import KINDS, Contexts
+from fedtutor_client.models.tutor.history import RESIDUALS, SPANS, History
 from fedtutor_common.protocol.arrays import Array, Arrays
-from fedtutor_common.protocol.catalogue import Catalogue
 
-STEPS_PER_UNIT = 24
+PRIOR_ANSWERS = 6
+"""A context's rate of success starts from a broader one, with the weight of this many answers."""
 
 
-class Reader:
-    """Follows some students through their answers. Each has a number of the caller's choice.
+class Inputs(NamedTuple):
+    """For N steps."""
+
+    log_odds: Array
+    """[N] the estimator's, of full marks."""
+    depth: Array
+    """[N] the student's earlier answers."""
+    in_a_quiz: Array
+    """[N] whether it is a first try, by a student who has submitted no program."""
+    features: Array
+    """[N, features] in half precision, which is how a site holds millions of answers."""
+
+    @classmethod
+    def of(cls, history: History, estimates: Estimates, features: Arrays) -> "Inputs":
+        steps = history.steps
+        is_program = pd.notna(steps.phrases) | ~np.isnan(steps.results["compiled"])
+        in_a_quiz = (steps.answers.rows["retry"] == NONE) & (
+            history.summed(is_program, 1, "student") == 0
+        )
+        return cls(
+            _logit(estimates.predictions["full_marks"]).astype(np.float32),
+            history.place.astype(np.int32),
+            in_a_quiz,
+            np.array(list(features.values()), np.float32).clip(-6, 6).T.astype(np.float16, "C"),
+        )
+
+    def take(self, rows: Array) -> "Inputs":
+        return Inputs(*(column.take(rows, 0) for column in self))
+
+
+def describe(
+    history: History,
+    estimates: Estimates,
+    wanted: Contexts,
+    counts: Array,
+    runs_elsewhere: Mapping[str, Array],
+) -> Arrays:
+    """Every feature by name.
 
     Args:
-        knowledge: What the school knows of the questions.
-        cache: A folder for parsed programs.
+        counts: [M, 2] the answers and right answers of the school's other students in `wanted`.
+        runs_elsewhere: For each of `SPANS`, the same of the other schools, by run of problems.
     """
-
-    def __init__(self, knowledge: Knowledge, cache: Path | None = None) -> None:
-        self.knowledge, self.counter, self._history = knowledge, Counter(), History()
-        self._cache = cache
-        self.unparsed: set[int] = set()
-        """The programs that did not parse, as indices into `Records.programs`."""
-
-    def read(
-        self, records: Records, student: Array, counts_for: Callable[[Additions], Array]
-    ) -> Array:
-        """[N, features] packed: what was known before each answer.
-
-        Args:
-            records: The students' next answers.
-            student: [N] each answer's student.
-            counts_for: From what the answers add, the [M, COLUMNS] counts that they are to meet.
-        """
-        records = records if self.knowledge.frozen else records.as_numbered_at_school()
-        questions, sizes = records.questions, self.knowledge.hashed_groups
-        groups, code = groupings(questions), Code.read(records, sizes["code"], self._cache)
-        self.unparsed.update(code.unparsed.tolist())
-        situation = self._situation(questions, self.counter.last_results(records, student))
-        added = self.counter.count(records, student, groups | situation | {"code": code.phrases})
-        counts = added.members.by_table(counts_for(added))
-        known = _known(groups, counts, added.again)
-        ease = difficulty.logit(difficulty.PRIOR_RATE) + (
-            (known["skill ease"] + known["problem ease"]) / 1.5
-        )
-        facts = code.facts(counts["code"], ease) | {"signature": code.signature}
-        facts |= {"expected": difficulty.expected(known), "typical": plain.typical_chance(known)}
-        met = self._history.advance(records, student, groups, facts)
-        found = _features(known, met, counts["situation"], questions, records.time)
-        evidence = plain.evidence_on_discrimination(found, records.correct, added.again)
-        added = self.counter.count_given(
-            {"discrimination": groups["problem"]}, student, evidence, added.again
-        )
-        sums = added.members.by_table(counts_for(added))["discrimination"]
-        return packed(found | plain.discrimination(found, sums, added.again))
-
-    def ask(self, questions: Questions, student: Array, time: Array) -> Arrays:
-        """The features of each of N questions, were it its student's next at its time."""
-        if questions.at_school is not None and not self.knowledge.frozen:
-            questions = questions.at_school
-        groups = groupings(questions)
-        met = self._history.recall(student, groups)
-        situation, again = (
-            self._situation(questions, met["problem"]["last result"]),
-            history.tried(met["problem"]),
-        )
-        counts = self.knowledge.now(groups | situation | {"discrimination": groups["problem"]})
-        found = _features(_known(groups, counts, again), met, counts["situation"], questions, time)
-        return found | plain.discrimination(found, counts["discrimination"], again)
-
-    def forget(self, student: int) -> None:
-        self._history.forget(student)
-        self.knowledge.unlearn(*self.counter.forget(student))
-
-    def _situation(self, questions: Questions, last_results: Array) -> dict[str, Grouping]:
-        rows = self.knowledge.hashed_groups["situation"]
-        return {"situation": Grouping.one_each(hashed(questions.problem, last_results, rows))}
+    known = estimates.predictions
+    skill_odds = _logit(known["skill_mark"])
+    found = {
+        "log odds": _logit(known["full_marks"]) / 2,
+        "skill ease": 1.5 * (skill_odds - 0.5),
+        "skill level": 2 * (known["level"] - known["ability"]),
+        "problem ease": 1.5 * (_logit(known["mean_mark"]) - skill_odds),
+        "problem discrimination": 2 * (known["discrimination"] - 1),
+        "problem takers": np.log1p(known["takers"]) / 3,
+        "problem takers' rest": 20 * known["takers_rest"],
+        "student ability": known["ability"],
+        "student form": 3 * known["form"],
+    }
+    for (group, decay), residual in zip(RESIDUALS, estimates.residuals.T, strict=True):
+        found[f"{group} residual {decay}"] = 4 * residual
+    for kind, name in enumerate(KINDS):
+        row, own = wanted.row[wanted.kind == kind], counts[wanted.kind == kind]
+        if name == "phrase":
+            found |= _phrase_features(row, own, known["mean_mark"])
+            continue
+        total, usual = np.zeros((len(known), 2)), known["mean_mark"]
+        total[row] = own
+        if name in SPANS:
+            total, usual = total + runs_elsewhere[name][history.runs[name]], known["skill_mark"]
+        rate = (total[:, 1] + PRIOR_ANSWERS * usual) / (total[:, 0] + PRIOR_ANSWERS)
+        found[f"{name} ease"] = 2 * (_logit(rate) - _logit(usual))
+        found[f"{name} answers"] = np.log1p(total[:, 0]) / 3
+    return found | history.features()
 
 
-@cache
-def names() -> tuple[str, ...]:
-    """Of the features, in their order."""
-    anything = look_up([(None, ())], Catalogue())
-    return tuple(Reader(Knowledge({})).ask(anything, np.zeros(1, int), np.zeros(1)))
+def _phrase_features(row: Array, counts: Array, usual: Array) -> Arrays:
+    """Of the last try at the problem. A program fits if its phrases are those of right programs."""
+    answers, right = counts.T
+    size = np.bincount(row, minlength=len(usual))
+
+    def total(values: Array) -> Array:
+        return np.bincount(row, values, len(usual))
+
+    fit = (right - usual[row] * answers) / (answers + 8)
+    return {
+        "phrase size": (size > 0) * (np.log1p(size) - 4),
+        "phrase fit": 12 * total(fit) / size.clip(1),
+        "phrase misfit": 12 * np.sqrt(total(np.minimum(fit, 0) ** 2) / size.clip(1)),
+        "phrase unproven": np.log1p(total(right == 0)) / 2,
+        "phrase common": total(np.log1p(answers)) / size.clip(1) / 2,
+    }
 
 
-def packed(features: Arrays) -> Array:
-    """[N, features] in a byte each, which is how a site holds millions of answers."""
-    steps = STEPS_PER_UNIT * np.array(list(features.values()), np.float32)
-    matrix: Array = np.rint(steps).clip(-127, 127).astype(np.int8).T
-    return matrix
-
-
-def _known(groups: dict[str, Grouping], counts: Arrays, again: Array) -> Arrays:
-    means = {name: each.mean(counts[name]) for name, each in groups.items()}
-    return difficulty.describe(means, again) | plain.ease(means, again)
-
-
-def _features(
-    known: Arrays, met: dict[str, Arrays], situation: Array, questions: Questions, time: Array
-) -> Arrays:
-    return (
-        known
-        | difficulty.describe_situation(situation, difficulty.expected(known))
-        | history.describe(met, questions.problem, time)
-    )
+def _logit(chance: Array) -> Array:
+    chance = chance.clip(0.002, 0.998)
+    odds: Array = np.log(chance / (1 - chance))
+    return odds

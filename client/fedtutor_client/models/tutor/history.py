@@ -1,247 +1,172 @@
-"""What a student's earlier answers say about the next, overall and within the question's groups."""
+"""What a student's own earlier answers say about the next, overall and within groups of answers."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
-from fedtutor_client.data.records import Records
-from fedtutor_client.models.tutor.groups import Grouping, keys_of
-from fedtutor_client.models.tutor.traces import Traces
+from fedtutor_client.data.records import NONE
+from fedtutor_client.estimation.compiling import compiled
+from fedtutor_client.estimation.evidence import DAY_SECONDS
+from fedtutor_client.estimation.filter import BREAK_DAYS, Groups
+from fedtutor_client.models.tutor.steps import Steps
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import UNSEEN
 
-DAY_SECONDS = 86_400
-BREAK_DAYS = 1 / 24
-"""A shorter wait for the coming answer is time on task, which nobody knows in advance."""
-PRIOR_WEIGHT = 1.5
+SPANS = {"neighbours": 8, "far neighbours": 48}
+"""Problems with neighbouring ids are often written together, so runs of this many form groups."""
+RESIDUALS = (
+    *(("student", decay) for decay in (1, 0.95, 0.8, 0.5, 0)),
+    *(("skill", decay) for decay in (1, 0.7, 0)),
+    *((group, 0.9) for group in SPANS),
+    ("moment", 0.97),
+    ("misses", 0.97),
+    ("misses", 0.7),
+)
+"""Each fading mean of residuals that the filter works out: its group, and its decay."""
+LAGS = 4
+MOST_MISSES = 6
 
-
-@dataclass(frozen=True)
-class Memory:
-    """What is kept of the answers in one group, besides how many were right and wrong."""
-
-    last: tuple[str, ...]
-    """Facts about the latest answer."""
-    means: tuple[tuple[str, str, float], ...] = ()
-    """(fact, the answers to take it from, decay with each further answer)."""
-    streaks: bool = False
-    abilities: tuple[tuple[str, float, float], ...] = ()
-    """(name, decay, the weight of the prior). An ability is the shift in log-odds that best
-    explains the answers."""
-
-    @property
-    def width(self) -> int:
-        return 2 + len(self.last) + 2 * (len(self.means) + len(self.abilities) + self.streaks)
-
-    def updates(self, facts: Arrays) -> Iterator[tuple[Array | float, Array]]:
-        """Each column's `keep` and `add`."""
-        right, wrong = facts["right"], 1 - facts["right"]
-        yield from [(1, right), (1, wrong)]
-        for fact in self.last:
-            yield 0, facts[fact]
-        for fact, among, decay in self.means:
-            yield from [(decay, facts[fact] * facts[among]), (decay, facts[among])]
-        for _, decay, _ in self.abilities:
-            yield from [(decay, facts["residual"]), (decay, facts["information"])]
-        if self.streaks:
-            yield from [(right, right), (wrong, wrong)]
-
-    def read(self, summary: Array) -> Arrays:
-        columns = iter(np.ascontiguousarray(summary.T))
-        read = {"right": next(columns), "wrong": next(columns)}
-        read |= {f"last {fact}": next(columns) for fact in self.last}
-        for fact, among, decay in self.means:
-            read[f"{fact} of {among} {decay}"] = next(columns) / (next(columns) + PRIOR_WEIGHT)
-        for name, _, prior in self.abilities:
-            read[name] = next(columns) / (next(columns) + prior)
-        return read | dict(zip(("streak right", "streak wrong"), columns, strict=False))
-
-
-MEMORIES = {
-    "problem": Memory(
-        last=(
-            *("outcome", "number", "result", "score", "compiled", "progress", "pace"),
-            *("size", "edit", "fit", "misfit", "unproven", "common"),
-        ),
-        means=(("score", "all", 0.7),),
-    ),
-    "neighbours": Memory(("number",), (("surprise", "all", 0.9),)),
-    "far neighbours": Memory(("number",), (("surprise", "all", 0.9),)),
-    "skill": Memory(
-        last=("outcome", "surprise", "day", "number"),
-        means=(
-            *(("surprise", "all", decay) for decay in (1, 0.8, 0.5)),
-            ("outcome", "all", 0.4),
-            ("ease", "all", 0.7),
-        ),
-        streaks=True,
-        abilities=(("ability", 0.95, 2.4),),
-    ),
-    "student": Memory(
-        last=(
-            "outcome",
-            "surprise",
-            "ease",
-            "day",
-            "problem",
-            "switch",
-            "score",
-            "compiled",
-            "pace",
-        ),
-        means=(
-            *(("surprise", "all", decay) for decay in (1, 0.95, 0.8, 0.5)),
-            *(("surprise", among, 0.97) for among in ("new skills", "after wrong")),
-            *(("surprise", among, 0.98) for among in ("first tries", "retries")),
-            *((fact, "all", 0.8) for fact in ("outcome", "ease", "switch")),
-            *(
-                (fact, "all", 0.95)
-                for fact in ("slope", "score", "compiled", "pace", "fit", "edit")
-            ),
-            ("common", "right", 0.95),
-        ),
-        streaks=True,
-        abilities=(
-            ("ability", 0.98, 0.3),
-            ("recent ability", 0.55, 1.0),
-            ("lasting ability", 0.995, 6.0),
-        ),
-    ),
-}
-
-
-def results(records: Records) -> Array:
-    """[N] a number for each score and compile result, or zero where there is neither."""
-    score = np.nan_to_num(np.rint(100 * records.score) + 1)
-    result: Array = score + 128 * np.nan_to_num(records.compiled + 1)
-    return result
+Index = TypeVar("Index", int, Array)
 
 
 class History:
-    """The memories of some students. Each has a number of the caller's choice."""
+    """Links each step to the student's earlier answers.
 
-    def __init__(self) -> None:
-        self._traces = {name: Traces(memory.width) for name, memory in MEMORIES.items()}
-        self._previous = Traces(7, np.float64)
+    Args:
+        steps: Of some students.
+        problem_rows: Of the catalogue. Only its problems have neighbours.
+    """
 
-    def advance(
-        self,
-        records: Records,
-        student: Array,
-        groups: dict[str, Grouping],
-        facts: Arrays,
-    ) -> dict[str, Arrays]:
-        """Take in the students' next answers. Returns the memories that each answer met.
-
-        `facts` are about each answer's program, and a typical student's prospects: the log-odds
-        that are "expected" from the counts, and the "typical" chance of the plain estimate.
-        """
-        met: dict[str, Arrays] = {}
-        facts = _with_simple_facts(facts, self._previous, records, student)
-        ease, typical = facts["expected"], facts["typical"]
-        surprise = 3 * (facts["right"] - 1 / (1 + np.exp(-ease)))
-        facts |= {"ease": ease - 0.5, "surprise": surprise, "slope": surprise * (ease - 0.5)}
-        facts |= {"residual": facts["right"] - typical, "information": typical * (1 - typical)}
-        for name, memory in MEMORIES.items():
-            keep, add = np.empty((2, memory.width, len(records)), np.float32)
-            for column, update in enumerate(memory.updates(facts)):
-                keep[column], add[column] = update
-            grouping = groups.get(name) or _whole(len(records))
-            rows, keys = grouping.question, grouping.keys(student)
-            before = self._traces[name].update(keys, keep.T[rows], add.T[rows])
-            met[name] = memory.read(grouping.mean(before))
-            # The broader memories draw on what the narrower ones have just told.
-            if name == "problem":
-                again = tried(met[name])
-                facts |= {"first tries": ~again, "retries": again & (met[name]["right"] == 0)}
-            elif name == "skill":
-                facts["new skills"] = ~tried(met[name])
-                facts["switch"] = 2 * (met[name]["last number"] < facts["number"] - 1)
-        return met
-
-    def recall(self, student: Array, groups: dict[str, Grouping]) -> dict[str, Arrays]:
-        """The memories that each question would meet as its student's next."""
-        groups = groups | {"student": _whole(len(student))}
-        return {
-            name: memory.read(groups[name].mean(self._traces[name].at(groups[name].keys(student))))
-            for name, memory in MEMORIES.items()
+    def __init__(self, steps: Steps, problem_rows: int) -> None:
+        self.steps, self._correct = steps, np.nan_to_num(steps.results["correct"])
+        self.shared_problem = np.where(steps.question < problem_rows, steps.question, UNSEEN)
+        self.runs = {name: run_of(self.shared_problem, name) for name in SPANS}
+        self.previous = {
+            "student": steps.previous(np.zeros(len(steps), np.int64)),
+            "skill": steps.previous(steps.answers.rows["skill_set"]),
         }
+        for name, group in (self.runs | {"problem": steps.question}).items():
+            self.previous[name] = np.where(group == UNSEEN, NONE, steps.previous(group))
+        # A moment is the start of a skill, or the answer after a wrong or a right one.
+        moment = np.where(self.previous["skill"] == NONE, 2, self.last(self._correct, "student"))
+        self.previous["moment"] = steps.previous(moment.astype(np.int64))
+        self.previous["misses"] = steps.previous(self.misses.clip(max=MOST_MISSES).astype(np.int64))
 
-    def forget(self, student: int) -> None:
-        for traces in *self._traces.values(), self._previous:
-            traces.clear(*keys_of(student))
+    @property
+    def groups(self) -> Groups:
+        previous = np.column_stack([self.previous[group] for group, _ in RESIDUALS])
+        return Groups(previous, np.array([decay for _, decay in RESIDUALS], np.float64))
+
+    def last(self, values: Array, group: str) -> Array:
+        """[N] the value at the student's latest earlier answer in the group, or zero."""
+        found: Array = np.append(values, 0)[self.previous[group]]
+        return found
+
+    def summed(self, values: Array, keep: Array | float, group: str) -> Array:
+        """[N] `total = keep * total + value`, over the student's earlier answers in the group."""
+        keeps = np.full(len(values), keep, np.float64)
+        return _summed(self.previous[group], keeps, values.astype(np.float64))
+
+    @cached_property
+    def place(self) -> Array:
+        """[N] the student's earlier answers."""
+        return self.summed(np.ones(len(self.steps)), 1, "student")
+
+    @cached_property
+    def is_repeat(self) -> Array:
+        """[N] whether the student's last answer was to the same problem."""
+        last = self.previous["problem"]
+        is_repeat: Array = (last != NONE) & (last == self.previous["student"])
+        return is_repeat
+
+    @cached_property
+    def misses(self) -> Array:
+        """[N] the wrong tries in a row that the student has just made at the problem."""
+        wrong = 1 - self._correct
+        misses: Array = self.summed(wrong, wrong * self.is_repeat, "student") * self.is_repeat
+        return misses
+
+    def before_tries(self, values: Array) -> Array:
+        """[N] the value at the answer before the student's present tries at the problem."""
+        earlier = self.last(values, "student")
+        is_first = self.misses == 0
+        return np.where(is_first, earlier, self.summed(is_first * earlier, ~is_first, "student"))
+
+    def mean(self, values: Array, among: Array, decay: float) -> Array:
+        """[N] a fading mean over the student's earlier answers at which `among` is true."""
+        total, count = (self.summed(each, decay, "student") for each in (values * among, among))
+        mean: Array = total / (count + 1.5)
+        return mean
+
+    def features(self) -> Arrays:
+        right, time = self._correct, self.steps.answers.rows["time"]
+        wrong, outcome, ones = 1 - right, 2 * right - 1, np.ones(len(right))
+        place = self.place
+        found = {"problem misses": np.log1p(self.misses), "problem repeat": self.is_repeat}
+        for group in "student", "skill", "problem", *SPANS:
+            found[f"{group} right"] = np.log1p(self.summed(right, 1, group)) / 2
+            found[f"{group} wrong"] = np.log1p(self.summed(wrong, 1, group)) / 2
+            if group != "student":
+                since = place - self.last(place, group)
+                found[f"{group} recency"] = 2 * self.last(ones, group) / np.sqrt(since.clip(1))
+        for group in "student", "skill":
+            found[f"{group} streak right"] = np.log1p(self.summed(right, right, group))
+            found[f"{group} streak wrong"] = np.log1p(self.summed(wrong, wrong, group))
+            found[f"{group} recent outcomes"] = 0.3 * self.summed(outcome, 0.8, group)
+            days = np.nan_to_num(time - self.last(time, group)) / DAY_SECONDS
+            away = self.last(ones, group) * (days - BREAK_DAYS).clip(min=0)
+            found[f"{group} break"] = np.log1p(away / BREAK_DAYS) / 3
+        for misses, decay in (0, 0.9), (1, 0.95), (2, 0.95), (3, 0.95):
+            found[f"student after {misses} misses"] = self.mean(
+                outcome, self.misses.clip(max=3) == misses, decay
+            )
+        goes_on = self.previous["skill"] == self.previous["student"]
+        sitting = self.summed(ones, goes_on, "student") * goes_on
+        found["skill sitting"] = np.log1p(sitting)
+        found["skill sitting outcomes"] = (
+            self.summed(outcome, goes_on, "student") * goes_on / (sitting + 2)
+        )
+        found["student last misses"] = np.log1p(self.before_tries(self.misses + wrong))
+        found["problem last outcome"] = self.last(outcome, "problem")
+        lagged, question = outcome, self.steps.question
+        for lag in range(1, LAGS + 1):
+            lagged, question = self.last(lagged, "student"), self.last(question, "student")
+            is_same = (question == self.steps.question) & (question != UNSEEN)
+            found[f"student outcome {lag}"], found[f"problem outcome {lag}"] = (
+                lagged,
+                lagged * is_same,
+            )
+        before = self.last(self.shared_problem, "student")
+        step, both = self.shared_problem - before, (self.shared_problem * before != UNSEEN)
+        found["neighbours distance"] = both * (np.log1p(np.abs(step)) / 3 - 1.5)
+        found["neighbours follows"] = both * (step > 0) * 2 / step.clip(1)
+        found["student jumps"] = self.mean(found["neighbours distance"], both, 0.8)
+        found["student follows"] = self.mean(step == 1, ones, 0.7)
+        found["student switches"] = 2 * self.mean(~goes_on, ones, 0.8)
+        seconds = (time - self.last(time, "student")).clip(min=0)
+        pace = self.last(ones, "student") * np.nan_to_num(np.log1p(seconds).clip(max=9) / 2 - 2)
+        for name, values in (
+            ("pace", pace),
+            ("score", np.nan_to_num(2 * self.steps.results["score"] - 1)),
+            ("compiled", np.nan_to_num(2 * self.steps.results["compiled"] - 1)),
+        ):
+            found[f"problem last {name}"] = self.last(values, "problem")
+            found[f"problem recent {name}"] = 0.4 * self.summed(values, 0.7, "problem")
+            found[f"student mean {name}"] = self.mean(values, ones, 0.95)
+        return found
 
 
-def tried(memory: Arrays) -> Array:
-    before: Array = memory["right"] + memory["wrong"] > 0
+def run_of(problem: Index, name: str) -> Index:
+    """The run of neighbouring problems that each is in. It is `UNSEEN` for an unseen problem."""
+    return -(-problem // SPANS[name])
+
+
+@compiled
+def _summed(previous: Array, keep: Array, values: Array) -> Array:
+    before = np.zeros(len(previous))
+    for row in range(len(previous)):
+        last = previous[row]
+        if last != NONE:
+            before[row] = keep[last] * before[last] + values[last]
     return before
-
-
-def describe(met: dict[str, Arrays], problem: Array, time: Array) -> Arrays:
-    """Those named after a problem or its neighbours are zero for an unknown problem."""
-    features = {}
-    today, answers = _day(time), met["student"]["right"] + met["student"]["wrong"]
-    for name, memory in met.items():
-        for kind, value in memory.items():
-            match kind:
-                case "right" | "wrong":
-                    features[f"{name} {kind}"] = np.log1p(value) / 2
-                case "streak right" | "streak wrong":
-                    features[f"{name} {kind}"] = np.log1p(value)
-                case "last number":
-                    features[f"{name} recency"] = 2 * tried(memory) / np.sqrt(1 + answers - value)
-                case "last day":
-                    away = np.maximum(today - value - BREAK_DAYS, 0) * (value > 0)
-                    features[f"{name} break"] = np.log1p(away / BREAK_DAYS) / 3
-                case "last problem":
-                    step, both = problem - value, (problem != UNSEEN) & (value != UNSEEN)
-                    features["problem distance"] = both * (np.log1p(np.abs(step)) / 3 - 1.5)
-                    features["problem follows"] = both * (step > 0) * 2 / np.maximum(step, 1)
-                case "last result":
-                    pass
-                case _:
-                    features[f"{name} {kind}"] = value
-    return features
-
-
-def _with_simple_facts(code: Arrays, previous: Traces, records: Records, student: Array) -> Arrays:
-    """What needs no more than the answer and the one before it. Zero stands for unknown."""
-    right, problem = records.correct.astype(np.float32), records.questions.problem
-    time, score, ones = (
-        np.nan_to_num(records.time),
-        np.nan_to_num(records.score),
-        np.ones_like(right),
-    )
-    add = np.column_stack([ones, 1 - right, problem, time, score, code["size"], code["signature"]])
-    keep = np.broadcast_to(np.arange(add.shape[1]) == 0, add.shape).astype(np.float64)
-    before = previous.update(_whole(len(records)).keys(student), keep, add)
-    number, was_wrong, last_problem, last_time, last_score, last_size, last_signature = before.T
-    again = (problem == last_problem) & (problem != UNSEEN)
-    growth = np.sqrt(8 * np.abs(code["size"] - last_size))
-    edit = np.where(code["signature"] == last_signature, -1.5, growth - 0.5)
-    seconds = np.maximum(time - last_time, 0)
-    return code | {
-        "all": ones,
-        "right": right,
-        "after wrong": was_wrong,
-        "outcome": 2 * right - 1,
-        "number": number + 1,
-        "problem": problem,
-        "day": _day(records.time),
-        "pace": (time * last_time != 0) * (np.log1p(seconds).clip(max=9) / 2 - 2),
-        "result": results(records),
-        "score": np.nan_to_num(2 * records.score - 1),
-        "compiled": np.nan_to_num(2 * records.compiled - 1),
-        "progress": again * 2 * (score - last_score),
-        "edit": again * (code["signature"] > 0) * edit,
-    }
-
-
-def _whole(count: int) -> Grouping:
-    return Grouping.one_each(np.ones(count, np.int64))
-
-
-def _day(time: Array) -> Array:
-    days: Array = np.nan_to_num(time / DAY_SECONDS).astype(np.float32)
-    return days

@@ -1,88 +1,83 @@
-"""What a school knows of each skill and problem: the federation's counts, plus its own."""
+"""What a school knows of the questions: the federation's evidence, and its own answers."""
 
-from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 
-from fedtutor_client.models.tutor.counting import TABLES, Additions, Members, cell
-from fedtutor_client.models.tutor.difficulty import COLUMNS
-from fedtutor_client.models.tutor.groups import MOST_GROUPS, SPANS, Grouping, run_of
-from fedtutor_client.models.tutor.statistic import NOISE_IN_ANSWERS
-from fedtutor_client.models.tutor.steadying import steadied
-from fedtutor_client.models.tutor.traces import Traces
+from fedtutor_client.estimation.evidence import ANSWER, Answers, Evidence
+from fedtutor_client.estimation.filter import Estimates, add_evidence, estimate, replay
+from fedtutor_client.models.tutor.contexts import Contexts, Counts, counts_so_far, own_counts
+from fedtutor_client.models.tutor.features import Inputs, describe
+from fedtutor_client.models.tutor.history import SPANS, History, run_of
+from fedtutor_client.models.tutor.steps import RESULT, Steps
 from fedtutor_common.protocol.arrays import Array, Arrays
-from fedtutor_common.settings.run import RunSettings
-
-FROZEN = "frozen"
-"""Marks the statistics of a network from version 1, which was not trained for counts that move."""
 
 
 class Knowledge:
-    """Counts by cell.
+    """It is a sum over students, so it is the same in whatever order they were added.
 
     Args:
-        prior: Tables of counts that hold none of the answers to come.
+        federation: The other schools' evidence, with a row for each of the catalogue's ids.
+        problem_rows: Of the catalogue.
     """
 
-    def __init__(self, prior: Mapping[str, Array]) -> None:
-        self.frozen = FROZEN in prior
-        self.hashed_groups = {
-            name: len(prior[name]) if name in prior else MOST_GROUPS
-            for name in ("situation", "code")
-        }
-        self.prior, self.own = Traces(COLUMNS), Traces(COLUMNS, np.float64)
-        for name, table in (_runs(prior) | dict(prior)).items():
-            if name in TABLES:
-                rows = np.flatnonzero(table.any(1))
-                self.prior.add(cell(name, rows), table[rows])
+    def __init__(self, federation: Evidence, problem_rows: int) -> None:
+        self._federation, self._problem_rows = federation, problem_rows
+        self._school = Evidence.empty(len(federation.skills), len(federation.questions))
+        self._counts, self._runs, questions = Counts(), {}, federation.questions
+        answers = questions["first_tries"] + questions["retries"].sum(1)
+        marks = questions["marks"] + questions["retry_marks"].sum(1)
+        for name in SPANS:
+            run, size = run_of(np.arange(len(questions)), name), run_of(problem_rows, name) + 1
+            self._runs[name] = np.column_stack(
+                [np.bincount(run, n, size) for n in (answers, marks)]
+            )
 
-    def now(self, groups: Mapping[str, Grouping]) -> Arrays:
-        """By table, the counts of each membership."""
-        members = Members.of(groups)
-        return members.by_table(self.prior.at(members.cell) + self.own.at(members.cell))
+    def add(self, steps: Steps, sign: int = 1) -> None:
+        """Count whole students, or with a `sign` of -1 take them out."""
+        counted = Contexts.counted_in(self._history(steps))
+        self._counts.add(counted.key, steps.results["correct"][counted.row], sign)
+        add_evidence(self._school, steps.answers, float(sign))
 
-    def learn(self, added: Additions, turn: Array) -> Array:
-        """Take in answers by their `turn`. Returns the [M, COLUMNS] counts just before each."""
-        members = added.members
-        order, counts = turn[members.question].argsort(kind="stable"), self.prior.at(members.cell)
-        if not self.frozen:
-            counts[order] += self.own.add(members.cell[order], added.counts[order])
-        return counts
+    def inputs(self, steps: Steps, counted: Array) -> Inputs:
+        """From each student's earlier answers, and all that the other students have answered.
 
-    def unlearn(self, cells: Array, counts: Array) -> None:
-        if not self.frozen:
-            self.own.add(cells, -counts)
+        `counted` says of each student whether they were added.
+        """
+        return Inputs.of(*self._described(steps, counted))
 
+    def replayed_inputs(self, steps: Steps, turn: Array, rows: Array) -> Inputs:
+        """Of these `rows`, each from those of `steps` that came before its `turn`."""
+        history = self._history(steps)
+        wanted = Contexts.looked_up_for(history)
+        wanted = Contexts(*(column[rows[wanted.row]] for column in wanted))
+        counts = counts_so_far(history, turn, Contexts.counted_in(history), wanted)
+        estimates = replay(steps.answers, turn, rows, self._federation, groups=history.groups)
+        features = describe(history, estimates, wanted, counts, self._runs)
+        return Inputs.of(history, estimates, features).take(np.flatnonzero(rows))
 
-def without(totals: Mapping[str, Array], own: Mapping[str, Array]) -> Arrays:
-    """The other schools' part of the federation's `totals`. A row in which they have no student is
-    withheld or all noise, and becomes zero."""
-    others = {name: totals[name] - part for name, part in own.items()}
-    return dict(totals) | {name: rows * (rows[:, :1] > 0.5) for name, rows in others.items()}
+    def _described(self, steps: Steps, counted: Array) -> tuple[History, Estimates, Arrays]:
+        history = self._history(steps)
+        wanted = Contexts.looked_up_for(history)
+        own = own_counts(history, Contexts.counted_in(history), wanted)
+        counts = self._counts.at(wanted.key) - own * counted[steps.student[wanted.row], None]
+        estimates = estimate(
+            steps.answers, self._school, self._federation, counted=counted, groups=history.groups
+        )
+        return history, estimates, describe(history, estimates, wanted, counts, self._runs)
 
+    def _history(self, steps: Steps) -> History:
+        """The evidence first gains a row for each skill and problem that is new."""
+        has_skills = steps.answers.skill_sets.max(initial=0) < len(self._school.skills)
+        if not (has_skills and steps.question.max(initial=0) < len(self._school.questions)):
+            self._school = self._school.with_room_for(steps.answers)
+            self._federation = self._federation.with_room_for(steps.answers)
+        return History(steps, self._problem_rows)
 
-def weighed(prior: Mapping[str, Array], settings: RunSettings) -> Arrays:
-    """A noised row tells less than its answers would, so it counts for as many as it is worth."""
-    tables = dict(prior)
-    if settings.noised and FROZEN not in prior:
-        for name in tables.keys() & NOISE_IN_ANSWERS.keys():
-            tables[name] = steadied(tables[name]) if name == "problem" else tables[name]
-            tables[name] = discounted(tables[name], NOISE_IN_ANSWERS[name])
-    return tables
-
-
-def discounted(table: Array, noise_in_answers: float) -> Array:
-    """A row of `noise_in_answers` answers counts half, and a much larger one nearly whole."""
-    answers = np.maximum(table[:, 2:3], 0)
-    rows: Array = table * answers / (answers + noise_in_answers)
-    return rows
-
-
-def _runs(prior: Mapping[str, Array]) -> Arrays:
-    """The tables of neighbouring problems, which are not shared since they follow from this."""
-    problems = prior.get("problem", np.zeros((1, COLUMNS)))
-    tables = {}
-    for name in SPANS:
-        run = run_of(np.arange(len(problems)), name)
-        tables[name] = np.add.reduceat(problems, np.flatnonzero(np.diff(run, prepend=-1)))
-    return tables
+    @staticmethod
+    @cache
+    def feature_names() -> tuple[str, ...]:
+        """In their order."""
+        answers = Answers(np.zeros(1, ANSWER), np.arange(2), np.zeros((1, 1), np.int32))
+        steps = Steps(answers, np.zeros(1, RESULT), np.full(1, None))
+        return tuple(Knowledge(Evidence.empty(), 1)._described(steps, np.zeros(1, bool))[2])

@@ -1,6 +1,6 @@
-"""The network of `tutor`: a correction to a plain estimate, with a small recurrent memory."""
+"""The network of `tutor`: a correction to the estimator's log-odds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,42 +9,31 @@ from torch import Tensor, nn
 
 from fedtutor_client.data.records import Questions
 from fedtutor_client.models.contract import Batch, Model
-from fedtutor_client.models.sequences import mean_over_skills, recur
-from fedtutor_client.models.tutor import depth, features, plain
-from fedtutor_client.models.tutor.groups import run_of
-from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.catalogue import UNSEEN, Catalogue
+from fedtutor_client.models.sequences import mean_over_skills
+from fedtutor_client.models.tutor import depth
+from fedtutor_client.models.tutor.features import Inputs
+from fedtutor_client.models.tutor.history import run_of
+from fedtutor_client.models.tutor.knowledge import Knowledge
+from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.settings.run import RunSettings
 
-PENALTY = 0.35
-"""On the squared weights, once for all the federation's answers. It keeps a small federation from
-overfitting, whose noised validation scores cannot say when to stop."""
+PENALTY = 50
+"""On the squared weights, over the federation's answers to the power of 1.5. It keeps a small
+federation from overfitting, whose noised validation scores cannot say when to stop."""
 NEIGHBOURS_SCALE = 0.3
 """Runs of problems are many and seldom seen, so they learn more slowly than the rest."""
 
 
 @dataclass(frozen=True)
-class Inputs:
-    """For N steps."""
-
-    features: Tensor
-    """[N, features], in units."""
-    plain: Tensor
-    """[N] the plain estimate's log-odds."""
-    trust: Tensor
-    """[N] how much of the network's correction counts."""
-    skills: Tensor
-    neighbours: Tensor
-
-
-@dataclass(frozen=True)
 class TutorBatch(Batch):
-    inputs: Inputs
-    mask: Tensor
-    """[runs, longest run] true at the N steps."""
-    predicted: Tensor
-    """[P] of the N steps."""
-    federations_answers: float
+    log_odds: Tensor
+    trust: Tensor
+    """How much of the network's correction counts."""
+    features: Tensor
+    skill_set: Tensor
+    skill_sets: Tensor
+    neighbours: Tensor
+    federations_answers: float = 1
     """About how many the whole federation trains on."""
 
 
@@ -54,59 +43,45 @@ class Network(Model):
 
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__(settings, catalogue, students)
-        width, hidden = len(features.names()), self.options.hidden_size
-        self.skills = nn.Embedding(catalogue.skill_rows, hidden)
-        self.neighbours = nn.Embedding(
-            run_of(len(catalogue.problems), "far neighbours") + 1, hidden
-        )
-        self.input = nn.Linear(width, hidden)
-        self.hidden = nn.Linear(hidden, hidden)
-        self.output = nn.Linear(hidden + width, 1)
-        self.memory = nn.LSTM(hidden, self.options.memory_size, batch_first=True)
-        self.recall = nn.Linear(self.options.memory_size, hidden, bias=False)
+        width, size = len(Knowledge.feature_names()), self.options.hidden_size
+        self.skills = nn.Embedding(catalogue.skill_rows, size)
+        self.neighbours = nn.Embedding(run_of(len(catalogue.problems), "far neighbours") + 1, size)
+        self.input = nn.Linear(width, size)
+        self.hidden = nn.Linear(size, size // 3 + 1)
+        self.output = nn.Linear(self.hidden.out_features + width, 1)
         for weights in self.skills.weight, self.neighbours.weight, *self.output.parameters():
             nn.init.zeros_(weights)
-        self._plain = plain_weights()
 
     def forward(self, batch: TutorBatch) -> Tensor:
-        odds = self.log_odds(batch.inputs, lambda steps: recur(self.memory, steps, batch.mask))
-        return odds[batch.predicted]
+        skills = mean_over_skills(self.skills.weight, batch.skill_sets)
+        neighbours = self.neighbours.weight.index_select(0, batch.neighbours)
+        context = skills.index_select(0, batch.skill_set).add(neighbours, alpha=NEIGHBOURS_SCALE)
+        hidden = nn.functional.silu(self.input(batch.features) + context)
+        hidden = nn.functional.silu(self.hidden(hidden))
+        of_hidden, of_features = self.output.weight[0].tensor_split([hidden.shape[1]])
+        correction = self.output.bias.addmv(hidden, of_hidden).addmv(batch.features, of_features)
+        return batch.log_odds.addcmul(batch.trust, correction)
 
     def loss(self, batch: TutorBatch) -> Tensor:
         loss = super().loss(batch)
         if not self.training:
             return loss
         # Not the embeddings: Adam would wipe each row that has no answers at this site.
-        dense = self.input, self.hidden, self.output, self.memory, self.recall
-        matrices = torch.cat(
-            [w.flatten() for layer in dense for w in layer.parameters() if w.dim() > 1]
+        matrices = torch.cat([n.weight.flatten() for n in (self.input, self.hidden, self.output)])
+        return loss.add(matrices @ matrices, alpha=PENALTY / batch.federations_answers**1.5)
+
+    def batch(self, inputs: Inputs, questions: Questions) -> TutorBatch:
+        """Without rows and labels. In training, the whole correction counts."""
+        trust = depth.trust(
+            {} if self.training else self.statistics, inputs.depth, inputs.in_a_quiz
         )
-        return loss.add(matrices @ matrices, alpha=PENALTY / batch.federations_answers)
-
-    def log_odds(self, inputs: Inputs, remember: Callable[[Tensor], Tensor]) -> Tensor:
-        """`remember` runs `memory` over the N steps."""
-        context = mean_over_skills(self.skills.weight, inputs.skills)
-        context = context.add(self.neighbours(inputs.neighbours), alpha=NEIGHBOURS_SCALE)
-        steps = nn.functional.silu(self.input(inputs.features) + context)
-        hidden = nn.functional.silu(self.hidden(steps) + self.recall(remember(steps)))
-        correction = self.output(torch.cat([hidden, inputs.features], 1))[:, 0]
-        return inputs.plain.addcmul(inputs.trust, correction)
-
-    def inputs(self, packed: Array, questions: Questions, scales: Array | None = None) -> Inputs:
-        """In training, `scales` multiply the features, but not in the plain estimate."""
-        values = self.tensor(packed).float().mul_(1 / features.STEPS_PER_UNIT)
-        estimate = values @ self.tensor(self._plain) + plain.BIAS
-        new_problem = questions.problem == UNSEEN
-        trust = depth.trust(self.statistics if scales is None else {}, packed, new_problem)
-        return Inputs(
-            values if scales is None else values.mul_(self.tensor(scales)),
-            estimate,
+        return TutorBatch(
+            np.empty(0, np.int64),
+            torch.empty(0),
+            self.tensor(inputs.log_odds),
             self.tensor(trust),
-            self.tensor(questions.skill_sets[questions.skill_set]),
+            self.tensor(inputs.features).float(),
+            self.tensor(questions.skill_set),
+            self.tensor(questions.skill_sets),
             self.tensor(run_of(questions.problem, "far neighbours")),
         )
-
-
-def plain_weights() -> Array:
-    """[features]"""
-    return np.array([plain.WEIGHTS.get(name, 0) for name in features.names()], np.float32)

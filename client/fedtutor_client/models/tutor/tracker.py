@@ -1,104 +1,92 @@
-"""`tutor` between runs: each answer updates its student, its question and its skills at once."""
+"""`tutor` between runs. Its chances depend on the school's answers, and not on how they came."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn.utils.rnn import PackedSequence
 
-from fedtutor_client.data.records import Questions, Records
+from fedtutor_client.data.records import NONE, Questions, Records
+from fedtutor_client.estimation.evidence import ANSWER, Answers, Evidence
 from fedtutor_client.models.sequences import SCORING_STEPS
 from fedtutor_client.models.tracking import Tracker
-from fedtutor_client.models.tutor import features
-from fedtutor_client.models.tutor.counting import Additions, by_turns
-from fedtutor_client.models.tutor.knowledge import Knowledge, weighed
+from fedtutor_client.models.tutor.features import Inputs
+from fedtutor_client.models.tutor.knowledge import Knowledge
 from fedtutor_client.models.tutor.network import Network
+from fedtutor_client.models.tutor.steps import RESULT, Steps, by_students
 from fedtutor_common.protocol.arrays import Array
-
-NEW_STUDENT = 0
-"""The number of everyone who has no answers."""
 
 
 class SchoolTracker(Tracker):
-    def __init__(self, model: Network) -> None:
-        self._model, self._knowledge = model, Knowledge(weighed(model.statistics, model.settings))
-        self._reader = features.Reader(self._knowledge)
-        self._numbers: dict[str, int] = {}
-        self._memory = model.tensor(np.zeros((2, 1, model.options.memory_size), np.float32))
-        """[2, students, memory size] the state of the recurrent part."""
+    """It keeps each student's steps, and reads them again whenever it is asked about them."""
+
+    def __init__(self, model: Network, federation: Evidence) -> None:
+        self._model, self._knowledge = model, Knowledge(federation, model.catalogue.problem_rows)
+        self._students: dict[str, Steps] = {}
+        self._set_numbers: dict[tuple[int, ...], int] = {}
+        self._skill_sets = np.zeros((0, 1), np.int32)
 
     def add(self, records: Records) -> None:
-        self.replay(records, np.zeros(len(records), bool))
+        for _, part in by_students(records):
+            new, numbers = Steps.of(part)[0], self._numbers(part.questions)
+            new.answers.rows["skill_set"] = numbers
+            earlier = [self._steps_of(student) for student in part.students]
+            added = (new[first:end] for first, end in pairwise(part.starts.tolist()))
+            whole = Steps.of_students(
+                [[*old, more] for old, more in zip(earlier, added, strict=True)], self._skill_sets
+            )
+            self._take_out(earlier)
+            self._knowledge.add(whole)
+            spans = pairwise(whole.answers.starts.tolist())
+            for student, (first, end) in zip(part.students, spans, strict=True):
+                self._students[student] = whole[first:end]
 
     def forget(self, student: str) -> None:
-        if number := self._numbers.get(student):
-            self._reader.forget(number)
-            self._memory[:, number] = 0
+        self._take_out([self._steps_of(student)])
+        self._students.pop(student, None)
 
-    @torch.no_grad()
-    def replay(self, records: Records, wanted: Array) -> Array:
-        chances = np.empty(len(records))
-        for rows, part in by_turns(records, np.arange(len(records))):
-            numbers = self._numbered(part.students)
-            packed = self._reader.read(part, numbers[part.student], partial(self._learn, part))
-            remember = partial(self._advance, self._model.tensor(numbers), np.diff(part.starts))
-            odds = self._model.log_odds(self._model.inputs(packed, part.questions), remember)
-            chances[rows] = odds.sigmoid().numpy(force=True)
-        found: Array = chances[wanted]
-        return found
-
-    @torch.no_grad()
     def chances(self, students: Sequence[str], questions: Questions, times: Array) -> Array:
-        numbers = np.array([self._numbers.get(student, NEW_STUDENT) for student in students], int)
-        chances = np.empty(len(students) * len(questions))
+        rows, results = np.zeros(len(questions), ANSWER), np.full(len(questions), np.nan, RESULT)
+        rows["question"], rows["mark"] = (questions.at_school or questions).problem, np.nan
+        rows["skill_set"] = self._numbers(questions)
+        answers = Answers(rows, np.array([0, len(rows)]), self._skill_sets)
+        asked, chances = Steps(answers, results, np.full(len(rows), None)), []
+        for student, rows["time"] in zip(students, times, strict=True):
+            steps = Steps.of_students([[*self._steps_of(student), asked]], self._skill_sets)
+            inputs = self._knowledge.inputs(steps, np.ones(1, bool))
+            own = inputs.take(np.flatnonzero(~steps.is_answer))
+            chances.append(self._predicted(own, questions))
+        return np.reshape(chances, (len(students), len(questions)))
+
+    def replay(self, records: Records, wanted: Array) -> Array:
+        inputs = self._knowledge.replayed_inputs(Steps.of(records)[0], records.turn, wanted)
+        self.add(records)
+        return self._predicted(inputs, records.questions.take(wanted))
+
+    @torch.no_grad()
+    def _predicted(self, inputs: Inputs, questions: Questions) -> Array:
+        chances = np.empty(len(questions))
         for start in range(0, len(chances), SCORING_STEPS):
-            pairs = np.arange(start, min(start + SCORING_STEPS, len(chances)))
-            student, question = np.divmod(pairs, len(questions))
-            asked, number = questions.take(question), numbers[student]
-            packed = features.packed(self._reader.ask(asked, number, times[student]))
-            remember = partial(self._peek, self._model.tensor(number))
-            odds = self._model.log_odds(self._model.inputs(packed, asked), remember)
-            chances[pairs] = odds.sigmoid().numpy(force=True)
-        return chances.reshape(len(students), len(questions))
+            rows = np.arange(start, min(start + SCORING_STEPS, len(chances)))
+            batch = self._model.batch(inputs.take(rows), questions.take(rows))
+            chances[rows] = self._model(batch).sigmoid().numpy(force=True)
+        return chances
 
-    def _numbered(self, students: Sequence[str]) -> Array:
-        numbers = [self._numbers.setdefault(each, len(self._numbers) + 1) for each in students]
-        if len(self._numbers) >= self._memory.shape[1]:
-            self._memory = torch.nn.functional.pad(self._memory, (0, 0, 0, len(self._numbers)))
-        return np.array(numbers)
+    def _steps_of(self, student: str) -> list[Steps]:
+        return [self._students[student]] if student in self._students else []
 
-    def _learn(self, records: Records, added: Additions) -> Array:
-        """An answer that the model's own counts hold already is not counted again."""
-        if (until := self._model.answers_until) is not None:
-            held = self._knowledge.prior.at(added.members.cell).any(1)
-            again = held & ~(records.time > until)[added.members.question]
-            added = replace(added, counts=added.counts * ~again[:, None])
-        return self._knowledge.learn(added, records.turn)
+    def _take_out(self, students: Sequence[Sequence[Steps]]) -> None:
+        if any(students):
+            self._knowledge.add(Steps.of_students(students, self._skill_sets), -1)
 
-    def _advance(self, numbers: Tensor, lengths: Array, steps: Tensor) -> Tensor:
-        """Run each student's memory on over their steps, and keep where it ends."""
-        if len(steps) == len(numbers):
-            self._memory[:, numbers] = state = torch.stack(self._step(numbers, steps))
-            return state[0]
-        # Packed by hand, since torch would first pad every student to the longest history.
-        longest_first = np.argsort(-lengths, kind="stable")
-        place = np.arange(len(steps)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        order = np.lexsort((np.repeat(longest_first.argsort(), lengths), place))
-        tensor = self._model.tensor
-        runs = PackedSequence(steps[tensor(order)], torch.from_numpy(np.bincount(place)))
-        numbers = numbers[tensor(longest_first)]
-        seen, ends = self._model.memory(runs, self._memory[:, numbers].split(1))
-        self._memory[:, numbers] = torch.cat(ends)
-        outputs: Tensor = seen.data[tensor(order.argsort())]
-        return outputs
-
-    def _peek(self, numbers: Tensor, steps: Tensor) -> Tensor:
-        return self._step(numbers, steps)[0]
-
-    def _step(self, numbers: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
-        """One step for each student. A call to the whole module would cost far more."""
-        state = self._memory[:, numbers].unbind()
-        return torch.lstm_cell(steps, state, *self._model.memory.parameters())
+    def _numbers(self, questions: Questions) -> Array:
+        """[N] each question's set of skills, by numbers that last from one call to the next."""
+        own, known = questions.at_school or questions, self._set_numbers
+        sets = (tuple(skill for skill in each if skill != NONE) for each in own.skill_sets.tolist())
+        numbers = np.array([known.setdefault(each, len(known)) for each in sets], np.int32)
+        if len(known) > len(self._skill_sets):
+            self._skill_sets = np.full((len(known), max(map(len, known))), NONE, np.int32)
+            for each, number in known.items():
+                self._skill_sets[number, : len(each)] = each
+        found: Array = numbers[own.skill_set]
+        return found

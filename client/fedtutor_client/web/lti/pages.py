@@ -32,11 +32,10 @@ def notice(title: str, text: str, status: int = 200) -> HTMLResponse:
 
 
 def progress(school: School, student: str) -> HTMLResponse:
-    (practised, _), is_problem = school.overview(student), school.course.is_problem
+    (practised, _), problems = school.overview(student), school.course.stand_ins
     # A problem's name may be its wording, and its quiz may be still to come. A reason may name one.
     tried = {each.skill for each in practised}
-    by_problem = any(map(is_problem, [*school.course.skills]))
-    steps = [s for s in school.recommend(student) if s.skill in tried or not is_problem(s.skill)]
+    steps = [s for s in school.recommend(student) if s.skill in tried or s.skill not in problems]
     mastered = sum(each.level == Level.MASTERED for each in practised)
     unit = f"{school.course.unit}{'s' * (len(practised) != 1)}"
     text = f"You have practised {len(practised)} {unit}"
@@ -46,7 +45,7 @@ def progress(school: School, student: str) -> HTMLResponse:
         title="Your progress",
         text=text if practised else "None of your answers has arrived here yet.",
         steps=steps,
-        with_reasons=not by_problem,
+        with_reasons=not problems,
         practised=[(each, _WORDS.get(each.level, "In progress")) for each in practised],
     )
 

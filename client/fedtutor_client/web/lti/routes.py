@@ -145,7 +145,7 @@ def _session(school: School, platform: Registration, launch: Launch) -> Session:
     if learners and not names:
         raise LaunchRefused(_not_shared(kind))
     _warn_if_strange(school, learners, kind)
-    school.keeper.write(lambda histories: Entries(labels=statements.names(histories, names)))
+    school.store.write(lambda histories: Entries(labels=statements.names(histories, names)))
     return Session(
         platform, Grant(frozenset(), enrolment=Enrolment(launch.title, frozenset(names)))
     )

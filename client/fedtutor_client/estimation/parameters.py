@@ -1,0 +1,48 @@
+"""The estimator's constants. `python -m benchmarks.fit_estimator DATA` fits them."""
+
+from typing import NamedTuple
+
+
+class Parameters(NamedTuple):
+    """Variances are in log-odds. A `_prior` is a weight in answers."""
+
+    ability_variance: float = 0.67
+    """Of students' overall ability, before any answer."""
+    ability_drift: float = 0.0052
+    """The variance that a day adds to it."""
+    form_variance: float = 0.18
+    """Of a student's form, which is how well they do just now beside their ability."""
+    form_kept: float = 0.97
+    """The share of their form that lasts until their next answer."""
+    form_days: float = 0.5
+    """The time in which form fades to a third."""
+    skill_variance: float = 0.3
+    """Of a student's level on one skill about their ability, before any answer on it."""
+    skill_drift: float = 0.01
+    """The variance that an answer on the skill adds."""
+    change_drift: float = 0.25
+    """The further variance that a run of surprising answers adds, since the student has changed."""
+    retry_discrimination: float = 0.33
+    """The share of a question's discrimination that is left at another try straight away."""
+    question_prior: float = 3.9
+    """A question's mean mark starts from that of its skills, with this weight."""
+    skill_prior: float = 13.0
+    """A skill's mean mark starts from that of all questions, with this weight."""
+    retry_prior: float = 9.2
+    """The mean mark of a question's retries starts from a guess, with this weight."""
+    retry_likeness: float = 0.58
+    """That guess lies this far from the mean mark of all retries to that of its first tries."""
+    federation_limit: float = 95.0
+    """Schools differ, so other schools' answers to a question count as at most this many."""
+    ease_stretch: float = 0.21
+    """Students differ, so a mean mark is nearer to a half than a typical student's. Its log-odds
+    are multiplied by the root of 1 + this * discrimination ** 2."""
+    rest_shift: float = 4.1
+    """A question is this much harder than it looks, for each unit of its takers' rest score."""
+    rest_slope: float = 5.2
+    """What a unit of rest score adds to the log-odds on a question of usual discrimination."""
+    discrimination_variance: float = 0.44
+    """Of a question's discrimination about 1, before any answer."""
+
+
+PARAMETERS = Parameters()

@@ -1,0 +1,133 @@
+"""How a school's other students fared in the same context, such as after the same result on the
+same problem. These counts never leave the school."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.models.tutor.history import SPANS, History
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.catalogue import UNSEEN
+
+KINDS = (*SPANS, "situation", "transition", "phrase")
+"""A *situation* is a problem with the result of the last try at it. A *transition* is a problem
+with the one before it and how that went. Both include the misses so far. A *phrase* is a problem
+with a run of three tokens in a program."""
+MOST_MISSES = 12
+
+
+class Contexts(NamedTuple):
+    """M pairs of a step and a context."""
+
+    row: Array
+    kind: Array
+    key: Array
+    """A hash of the kind and of all that tells its contexts apart."""
+
+    @classmethod
+    def counted_in(cls, history: History) -> "Contexts":
+        """Those that each answer adds its outcome to. Its phrases are those of its own program."""
+        found = cls._of(history, history.steps.phrases)
+        return cls(*(column[history.steps.is_answer[found.row]] for column in found))
+
+    @classmethod
+    def looked_up_for(cls, history: History) -> "Contexts":
+        """Those that say something of each step. Its phrases are those of the try before."""
+        phrases = np.append(history.steps.phrases, np.full(1, None))
+        return cls._of(history, phrases[history.previous["problem"]])
+
+    @classmethod
+    def _of(cls, history: History, phrases: Array) -> "Contexts":
+        question, results = history.steps.question, history.steps.results
+        outcome = np.nan_to_num(results["correct"]) + 1
+        result = outcome + 4 * np.nan_to_num(results["compiled"] + 1)
+        result += 16 * np.nan_to_num(np.rint(100 * results["score"]) + 1)
+        misses = history.misses.clip(max=MOST_MISSES)
+        situation = history.last(result, "problem") * 16 + misses
+        went_well = (history.misses == 0) & (results["correct"] == 1)
+        transition = history.before_tries(2 * question + went_well) * 16 + misses
+        every, coded = np.arange(len(question)), np.flatnonzero(pd.notna(phrases))
+        of_phrase = np.repeat(coded, np.fromiter(map(len, phrases[coded]), int))
+        parts = [
+            *((every, runs, np.ones_like(runs)) for runs in history.runs.values()),
+            (every, question, situation),
+            (every, question, transition),
+            (of_phrase, question[of_phrase], np.concatenate([*phrases[coded], every[:0]])),
+        ]
+        kind = np.repeat(np.arange(len(parts)), [len(part[0]) for part in parts])
+        row, subject, detail = (
+            np.concatenate(c, dtype=np.int64, casting="unsafe") for c in zip(*parts, strict=True)
+        )
+        kept = (subject != UNSEEN) & (detail != 0)
+        return cls(
+            row[kept], kind[kept], _hashed(subject[kept] * len(KINDS) + kind[kept], detail[kept])
+        )
+
+
+class Counts:
+    """The answers and the right answers in each context. Adding to it changes no array in place."""
+
+    def __init__(self) -> None:
+        self._keys, self._counts = np.empty(0, np.int64), np.empty((0, 2), np.int32)
+
+    def add(self, keys: Array, correct: Array, sign: int = 1) -> None:
+        distinct, which = np.unique(keys, return_inverse=True)
+        places, is_known = self._find(distinct)
+        new = places[~is_known]
+        self._keys = np.insert(self._keys, new, distinct[~is_known])
+        self._counts = np.insert(self._counts, new, 0, axis=0)
+        self._counts[self._find(distinct)[0]] += sign * _totals(which, correct, len(distinct))
+
+    def at(self, keys: Array) -> Array:
+        """[M, 2]"""
+        places, is_known = self._find(keys)
+        found = np.zeros((len(keys), 2), np.int32)
+        found[is_known] = self._counts[places[is_known]]
+        return found
+
+    def _find(self, keys: Array) -> tuple[Array, Array]:
+        places = self._keys.searchsorted(keys)
+        is_known = places < len(self._keys)
+        is_known[is_known] = self._keys[places[is_known]] == keys[is_known]
+        return places, is_known
+
+
+def own_counts(history: History, counted: Contexts, wanted: Contexts) -> Array:
+    """[M, 2] what the student of each of `wanted` has added to it, with all of their answers."""
+    student, correct = history.steps.student, history.steps.results["correct"][counted.row]
+    keys = (_hashed(student[each.row], each.key) for each in (counted, wanted))
+    which, distinct = pd.factorize(np.concatenate([*keys]))
+    found: Array = _totals(which[: len(correct)], correct, len(distinct))[which[len(correct) :]]
+    return found
+
+
+def counts_so_far(history: History, turn: Array, counted: Contexts, wanted: Contexts) -> Array:
+    """[M, 2] what other students had added to each of `wanted` before its step's `turn`."""
+    rows, keys = np.r_[wanted.row, counted.row], np.r_[wanted.key, counted.key]
+    adds = np.zeros((len(rows), 2), np.int32)
+    adds[len(wanted.row) :] = 1
+    adds[len(wanted.row) :, 1] = history.steps.results["correct"][counted.row]
+
+    def before(keys: Array) -> Array:
+        order = np.lexsort((turn[rows], keys))
+        running = adds[order].cumsum(0) - adds[order]
+        found = np.empty_like(running)
+        found[order] = running - running[keys[order].searchsorted(keys[order])]
+        return np.asarray(found[: len(wanted.row)])
+
+    found: Array = before(keys) - before(_hashed(history.steps.student[rows], keys))
+    return found
+
+
+def _totals(which: Array, correct: Array, size: int) -> Array:
+    columns = (np.bincount(which, weights, size) for weights in (None, correct))
+    return np.column_stack([*columns]).astype(np.int32)
+
+
+def _hashed(one: Array, other: Array) -> Array:
+    """64 bits for each pair of numbers."""
+    mixed = one.astype(np.uint64) * np.uint64(0xD6E8FEB86659FD93) + other.astype(np.uint64)
+    for _ in range(2):
+        mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(0x9E3779B97F4A7C15)
+    return np.asarray(mixed.view(np.int64))

@@ -1,0 +1,226 @@
+"""A class as its teacher sees it: every student's standing, and what they have in common."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from fedtutor_client.data.parsing.sources import natural_order
+from fedtutor_client.tutoring.classes import findings
+from fedtutor_client.tutoring.classes.attention import Attention
+from fedtutor_client.tutoring.classes.findings import About, Finding
+from fedtutor_client.tutoring.programs.mistakes import MOST_STUDENTS, Mistakes, exercise, mistakes
+from fedtutor_client.tutoring.questions.statistics import QuestionReport, assignments, reports
+from fedtutor_client.tutoring.school import School
+from fedtutor_client.tutoring.students.steps import Advice
+from fedtutor_client.tutoring.students.student import Student
+from fedtutor_client.tutoring.types import Alert, Level, Mastery, titled
+from fedtutor_common.runtime.spreadsheet import to_csv
+
+
+@dataclass(frozen=True)
+class Member:
+    student: str
+    label: str
+    """Their name, their id, or with names hidden a number."""
+    skills: dict[str, Mastery]
+    alerts: list[Alert]
+
+
+class Unsolved(NamedTuple):
+    """The tries that each student has made at each question that they have yet to get right."""
+
+    by_problem: dict[int, dict[str, int]]
+    by_student: dict[str, dict[int, int]]
+
+
+def class_title(name: str, classes: Collection[str]) -> str:
+    return titled("Class", name) or ("No class" if len(classes) > 1 else "All students")
+
+
+def labels(school: School, students: Iterable[str], *, hide_names: bool) -> dict[str, str]:
+    """In the order to show them. Hidden ones are shuffled: the alphabet would give them away."""
+    if hide_names:
+        shuffled = sorted(students, key=lambda student: school.pseudonym(student, "order"))
+        return {student: f"Student {number}" for number, student in enumerate(shuffled, start=1)}
+    name_of = school.snapshot.name_of
+    named = {student: name_of(student) or student for student in students}
+    return dict(sorted(named.items(), key=lambda pair: natural_order(pair[1])))
+
+
+class Classroom:
+    """Each part is worked out when it is first asked for. `labels` are by student."""
+
+    def __init__(self, school: School, name: str, labels: dict[str, str]) -> None:
+        self.school, self.name, self.labels = school, name, labels
+        self.peers: Collection[str] = labels
+        """Those whose programs are grouped together. Classes that share them share the cost."""
+        self.snapshot = school.snapshot
+        self.course, self.answers = self.snapshot.course, self.snapshot.table_of(sorted(labels))
+
+    @cached_property
+    def students(self) -> dict[str, Student]:
+        return {each: Student(self.snapshot, each, with_progress=True) for each in self.labels}
+
+    @cached_property
+    def advice(self) -> dict[str, Advice]:
+        return {student: Advice(known) for student, known in self.students.items()}
+
+    @cached_property
+    def members(self) -> list[Member]:
+        return [
+            Member(student, self.labels[student], self.students[student].practised, advice.alerts())
+            for student, advice in self.advice.items()
+        ]
+
+    @cached_property
+    def measure(self) -> str:
+        """What a student's chance on a skill is of."""
+        if self.answers.is_program.all() and len(self.answers):
+            return "chance of solving a usual exercise"
+        if self.has_marks:
+            return "expected mark on a usual question"
+        return "chance of getting a usual question right"
+
+    @cached_property
+    def has_marks(self) -> bool:
+        return bool((self.answers.mark % 1).any())
+
+    @cached_property
+    def attention(self) -> dict[str, Attention]:
+        """By student, the highest risk first."""
+        ranked = self.school.attention({self.name: list(self.labels)})
+        return {each.student: each for each in ranked}
+
+    @cached_property
+    def listed(self) -> list[Attention]:
+        return [each for each in self.attention.values() if each.listed]
+
+    @cached_property
+    def skills(self) -> dict[str, list[Mastery]]:
+        """The standing of those who began each skill: in the course's order, but rare ones last."""
+        standings, order = defaultdict(list), self.snapshot.order
+        for member in self.members:
+            for skill, mastery in member.skills.items():
+                standings[skill].append(mastery)
+        few = len(self.members) / 10
+        places = {s: (len(own) < few, order.get(s, len(order))) for s, own in standings.items()}
+        return {skill: standings[skill] for skill in sorted(places, key=places.__getitem__)}
+
+    @cached_property
+    def mastered(self) -> Counter[str]:
+        """By skill, the students who have mastered it."""
+        masteries = (each for member in self.members for each in member.skills.values())
+        return Counter(each.skill for each in masteries if each.level == Level.MASTERED)
+
+    @cached_property
+    def excused_skills(self) -> set[str]:
+        """The problems that stand for their own skill and have a flag."""
+        flagged = (report for report in self.questions.values() if report.flags)
+        return {skill for report in flagged for skill in report.skills} & self.course.stand_ins
+
+    @cached_property
+    def questions(self) -> dict[int, QuestionReport]:
+        """By the problem's number, in the order of the course."""
+        return reports(self.snapshot, self.answers)
+
+    @cached_property
+    def unsolved(self) -> Unsolved:
+        found, efforts = Unsolved({}, {}), self.answers.efforts
+        left = efforts[~efforts["solved"]]
+        columns = (left[name].tolist() for name in ("student", "question", "tries"))
+        for number, problem, tries in zip(*columns, strict=True):
+            student = self.answers.students[number]
+            found.by_problem.setdefault(problem, {})[student] = tries
+            found.by_student.setdefault(student, {})[problem] = tries
+        return found
+
+    @cached_property
+    def assignments(self) -> Sequence[str]:
+        return assignments(self.answers)
+
+    def number_of(self, problem: str) -> int | None:
+        """Of a problem that somebody in the class has answered."""
+        number = self.course.problem_numbers.get(problem)
+        return number if number in self.questions else None
+
+    def mistakes(self, problem: int, *, hide_names: bool) -> Mistakes:
+        whole = exercise(self.snapshot, problem, self.peers)
+        return mistakes(whole, self.labels, hide_names=hide_names)
+
+    @cached_property
+    def stops(self) -> dict[str, findings.Stops]:
+        """By student, why their programs did not compile."""
+        return findings.stops(self.snapshot, self.answers)
+
+    @cached_property
+    def messages(self) -> list[Finding]:
+        return list(findings.on_messages(self.stops.values(), len(self.labels)))
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """Questions with a flag come first, and then the most widely shared trouble."""
+        size, alerts = len(self.labels), (a for member in self.members for a in member.alerts)
+        # Only a program or a question with a flag makes a finding.
+        is_telling = (self.course.is_program | ~self.snapshot.suspicions.is_fair)[
+            self.answers.question
+        ]
+        questions = self.questions if is_telling.any() else {}
+        found = [*findings.on_questions(questions.values(), size), *self.messages]
+        named = {finding.name for finding in found}
+        found += (f for f in findings.on_skills(self.skills, alerts, size) if f.name not in named)
+        return sorted(found, key=lambda f: (f.about != About.QUESTION, -f.students, f.name))
+
+
+def classrooms(
+    school: School, classes: Mapping[str, Sequence[str]], *, hide_names: bool
+) -> list[Classroom]:
+    """Several at once, which is faster than one by one. `classes` gives the students of each."""
+    rooms = {
+        name: Classroom(school, name, labels(school, students, hide_names=hide_names))
+        for name, students in classes.items()
+    }
+    peers = set[str]()
+    for room in rooms.values():
+        if len(peers) + len(room.labels) > MOST_STUDENTS:
+            peers = set()
+        peers.update(room.labels)
+        room.peers, room.attention = peers, {}
+    for each in school.attention(classes):
+        rooms[each.classroom].attention[each.student] = each
+    return list(rooms.values())
+
+
+def as_csv(room: Classroom, *, hide_names: bool) -> bytes:
+    """One row for each student and skill that they have practised."""
+
+    def rows() -> Iterator[tuple[object, ...]]:
+        for member in room.members:
+            gaps = {alert.subject: alert.gap for alert in member.alerts if alert.gap}
+            for skill, mastery in member.skills.items():
+                gap = gaps.get(skill)
+                yield (
+                    room.name,
+                    None if hide_names else member.student,
+                    member.label,
+                    skill,
+                    mastery.name,
+                    mastery.level.value,
+                    _cut(mastery.chance),
+                    mastery.answers,
+                    mastery.right,
+                    gap and gap.name + " (hypothesis)" * gap.hypothesis,
+                    _cut(mastery.low),
+                    _cut(mastery.high),
+                    mastery.mark and round(mastery.mark, 3),
+                    mastery.last_answered,
+                )
+
+    header = "class student name skill skill_name level chance answers right likely_gap low high"
+    return to_csv([*header.split(), "mark", "last_answered"], rows())
+
+
+def _cut(chance: float) -> float:
+    """Rounded down, so that it stays on the same side of a level's limit."""
+    return int(1000 * chance) / 1000

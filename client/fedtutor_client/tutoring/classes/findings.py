@@ -1,0 +1,113 @@
+"""Sentences for a teacher about what a class has in common."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import numpy as np
+
+from fedtutor_client.tutoring.answer_table import AnswerTable
+from fedtutor_client.tutoring.programs.messages import kind_of
+from fedtutor_client.tutoring.programs.rejections import causes
+from fedtutor_client.tutoring.questions.statistics import QuestionReport
+from fedtutor_client.tutoring.snapshot import Snapshot
+from fedtutor_client.tutoring.types import Alert, Level, Mastery
+
+FEWEST_STUDENTS = 3
+"""Behind a compiler's message, so that its words name nobody."""
+MOST_MESSAGES = 3
+UNSOLVED_SHARE = 0.25
+
+
+class About(StrEnum):
+    QUESTION = "question"
+    MESSAGE = "compiler message"
+    SKILL = "skill"
+    EXERCISE = "exercise"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`students` of one class, a `share` of it, have trouble with the `subject`."""
+
+    subject: str
+    name: str
+    students: int
+    share: float
+    gap: str | None
+    gap_students: int
+    hypothesis: bool
+    text: str
+    about: About
+
+
+def on_questions(questions: Iterable[QuestionReport], size: int) -> Iterator[Finding]:
+    for each in questions:
+        wrong = round(each.students * (1 - each.success))
+        if each.flags:
+            about, text = About.QUESTION, f"{each.name} looks {each.flags[0]}. {each.note}"
+        elif each.is_program and wrong >= max(FEWEST_STUDENTS, UNSOLVED_SHARE * each.students):
+            about = About.EXERCISE
+            text = f"{wrong} of the {each.students} who tried {each.name} have not solved it."
+        else:
+            continue
+        yield Finding(each.problem, each.name, wrong, wrong / size, None, 0, False, text, about)
+
+
+@dataclass(slots=True)
+class Stops:
+    """Of some submissions, the `total` that did not compile, and how many each cause stopped."""
+
+    total: int = 0
+    causes: Counter[str] = field(default_factory=Counter)
+
+
+def stops(snapshot: Snapshot, table: AnswerTable) -> dict[str, Stops]:
+    """By student. A cause is a compiler's message, or else what the code itself shows."""
+    found, rows = defaultdict[str, Stops](Stops), np.flatnonzero(table.is_program)
+    rows = rows[table["error"][rows].astype(bool) | (table["compiled"][rows] == 0)]
+    columns = table.student[rows].tolist(), table["code"][rows], table["error"][rows]
+    for number, code, error in zip(*columns, strict=True):
+        (own := found[table.students[number]]).total += 1
+        if error:
+            own.causes[kind_of(error)] += 1
+        elif code:
+            own.causes.update(each.replace("`", "") for each in causes(snapshot, code))
+    return dict(found)
+
+
+def on_messages(stopped: Collection[Stops], size: int) -> Iterator[Finding]:
+    """The commonest causes of not compiling, over all exercises. `stopped` is by student."""
+    counts = sum((own.causes for own in stopped), Counter[str]())
+    students = Counter(cause for own in stopped for cause in own.causes)
+    shared = [pair for pair in counts.most_common() if students[pair[0]] >= FEWEST_STUDENTS]
+    total = sum(own.total for own in stopped)
+    for cause, count in shared[:MOST_MESSAGES]:
+        text = (
+            f"“{cause}” stopped {count:,} of the {total:,} submissions that did not compile, "
+            f"from {(met := students[cause])} students."
+        )
+        yield Finding(cause, cause, met, met / size, None, 0, False, text, About.MESSAGE)
+
+
+def on_skills(
+    skills: Mapping[str, Sequence[Mastery]], alerts: Iterable[Alert], size: int
+) -> Iterator[Finding]:
+    gaps = defaultdict[str, Counter[tuple[str | None, bool]]](Counter)
+    for alert in alerts:
+        if alert.gap:
+            gaps[alert.subject][alert.gap.name, alert.gap.hypothesis] += 1
+    for skill, masteries in skills.items():
+        if not (count := sum(each.level == Level.STRUGGLING for each in masteries)):
+            continue
+        name, share = masteries[0].name, count / size
+        percent, verb = (
+            f"{share:.0%}" if share >= 0.01 else "Under 1%",
+            "are" if count > 1 else "is",
+        )
+        text = f"{percent} ({count} of {size}) {verb} struggling with {name}"
+        (gap, guess), sharing = next(iter(gaps[skill].most_common(1)), ((None, False), 0))
+        if gap:
+            text += f"; the commonest gap {'may be' if guess else 'is'} {gap} ({sharing} of them)"
+        yield Finding(skill, name, count, share, gap, sharing, guess, f"{text}.", About.SKILL)

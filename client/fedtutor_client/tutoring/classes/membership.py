@@ -1,0 +1,86 @@
+"""Who is in which class now. A teacher's access follows this."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.data.records import NONE
+from fedtutor_client.estimation.evidence import DAY_SECONDS
+from fedtutor_client.tutoring.answer_table import AnswerTable
+
+ABSENT_SECONDS = 30 * DAY_SECONDS
+FEWEST_NEWCOMERS = 5
+
+
+class Seat(NamedTuple):
+    """The class that a student's answers named last. A time of zero is unknown."""
+
+    name: str
+    since: float
+    """Their first answer since they moved to it."""
+    last: float
+    """Their latest answer."""
+
+
+def seats_in(table: AnswerTable) -> dict[str, Seat]:
+    """Of the students whose answers name a class."""
+    number, names = pd.factorize(table["class"])
+    named, time = np.flatnonzero(number != NONE), np.nan_to_num(table["time"])
+    moves = named[np.diff((table.student[named] << 32) + number[named], prepend=NONE) != 0]
+    student = table.student[moves]
+    columns = student, names[number[moves]], time[moves], time[table.starts[student + 1] - 1]
+    rows = zip(*(column.tolist() for column in columns), strict=True)
+    return {table.students[who]: Seat(*seat) for who, *seat in rows}  # The last move stands.
+
+
+class Membership:
+    """A roster that has classes decides alone. Without one, a student is in their latest class.
+
+    They have left that class once its name has passed to other students: of those who answered in
+    it over 30 days after the student last did, at least five, and most, are new since then.
+
+    Args:
+        active: The students who have answered, or used a resource.
+        seats: Of those whose answers name a class.
+        roster: Each student's classes, if the school's roster gives any.
+    """
+
+    def __init__(
+        self,
+        active: Iterable[str],
+        seats: Mapping[str, Seat],
+        roster: Mapping[str, frozenset[str]] | None,
+    ) -> None:
+        self._active, self._seats, self._roster = active, seats, roster
+
+    def classes_of(self, student: str) -> frozenset[str]:
+        if self._roster is not None:
+            return self._roster.get(student, frozenset())
+        seat = self._seats.get(student)
+        return frozenset([seat.name] if seat and not self._has_left(seat) else [])
+
+    @cached_property
+    def classes(self) -> dict[str, frozenset[str]]:
+        """Of every student, in the order of their ids."""
+        return {s: self.classes_of(s) for s in sorted({*self._active, *(self._roster or ())})}
+
+    @cached_property
+    def _times(self) -> dict[str, tuple[list[float], list[float]]]:
+        """By class, when its students began in it and when they last answered, in order."""
+        times = defaultdict[str, tuple[list[float], list[float]]](lambda: ([], []))
+        for name, since, last in self._seats.values():
+            times[name][0].append(since)
+            times[name][1].append(last)
+        return {name: (sorted(began), sorted(ended)) for name, (began, ended) in times.items()}
+
+    def _has_left(self, seat: Seat) -> bool:
+        then = seat.last + ABSENT_SECONDS
+        newcomers, active = (
+            len(each) - bisect_right(each, then) for each in self._times[seat.name]
+        )
+        return bool(seat.last) and newcomers >= FEWEST_NEWCOMERS and 2 * newcomers > active

@@ -1,0 +1,141 @@
+"""Who has stopped working, or has missed work that most of their class has done."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.estimation.evidence import DAY_SECONDS
+from fedtutor_client.tutoring.answer_table import AnswerTable
+from fedtutor_client.tutoring.course.order import units_in_order
+from fedtutor_client.tutoring.types import day, listing, titled
+from fedtutor_common.protocol.arrays import Array
+
+FEWEST_CLASSMATES = 4
+STOPPED_DAYS = 7
+DAYS_WORKED_SINCE = 2
+"""Most of the class must have worked on this many days since, so one absence raises nothing."""
+AWAY_DAYS = 21
+"""A student without an answer for so long is away, and is no longer said to be stuck."""
+BEHIND_SHARE = 0.7
+FINISHED_SHARE = 0.9
+"""One who has done this much of the set work, and missed at most one part, has not stopped."""
+
+
+class Activity:
+    """When the students of `table` worked, and on what. One serves all of their classes."""
+
+    def __init__(self, table: AnswerTable) -> None:
+        course, efforts, time = table.course, table.efforts, table["time"]
+        self.last = np.full(len(table.students), np.nan)
+        np.fmax.at(self.last, table.student, time)
+        days, self.busy_since = time // DAY_SECONDS * DAY_SECONDS, np.full(len(self.last), np.inf)
+        """The latest day from which each student has worked on `DAYS_WORKED_SINCE` days."""
+        for _ in range(DAYS_WORKED_SINCE):
+            earlier = np.where(days < self.busy_since[table.student], days, np.nan)
+            self.busy_since = np.full(len(self.last), np.nan)
+            np.fmax.at(self.busy_since, table.student, earlier)
+        self.counts = np.bincount(efforts["student"], minlength=len(table.students))
+        self._ends, self._place = self.counts.cumsum(), efforts["place"].to_numpy()
+        self._kind = table.kind[efforts.index]
+        assignments, skills = np.full((2, len(course.kinds)), None)
+        for kind in np.unique(self._kind).tolist():
+            assignments[kind] = _title(course.problems[course.question_of_kind[kind]].assignment)
+            first_skill = course.skills[course.skill_sets[course.skill_set_of_kind[kind], 0]]
+            skills[kind] = course.name(first_skill) if first_skill else None
+        self._units = {"assignment": pd.factorize(assignments), "skill": pd.factorize(skills)}
+
+    def set_work(self, students: Array, size: int) -> tuple[Array, Array, str]:
+        """[students, units] how much of each they have done from 0 to 1, the units' names, and
+        whether the units are assignments or skills.
+
+        Half of the usual number of questions counts as all, since strong students often need fewer.
+        """
+        counts, ends = self.counts[students], self._ends[students]
+        who = np.repeat(np.arange(len(students)), counts)
+        rows = np.arange(len(who)) + (ends - counts.cumsum())[who]
+        kind, place = self._kind[rows], self._place[rows]
+        noun = "assignment" if (self._units["assignment"][0][kind] >= 0).any() else "skill"
+        unit, names = self._units[noun][0][kind], self._units[noun][1]
+        begun = np.unique((who * len(names) + unit)[unit >= 0]) % max(1, len(names))
+        is_set = np.isin(unit, np.flatnonzero(2 * np.bincount(begun) > size))
+        who, unit, place = who[is_set], unit[is_set], place[is_set]
+        order = units_in_order(who, unit, place, names.tolist())
+        column = np.zeros(len(names), int)
+        column[order] = range(len(order))
+        tried = np.zeros((len(students), len(order)))
+        np.add.at(tried, (who, column[unit]), 1)
+        usual = np.array([np.median(each[each > 0]) for each in tried.T])
+        return (tried / (usual / 2)).clip(max=1), names[order], noun
+
+
+class Participation:
+    """Work counts as set once half of the class has begun it, so a holiday or a course that each
+    takes at their own pace raises nothing. The sentences are by student number.
+
+    Args:
+        activity: Of the class, and perhaps of others.
+        students: The numbers of those in the class who have answered.
+        size: The number of students in the class, with or without answers.
+    """
+
+    def __init__(self, activity: Activity, students: Sequence[int], size: int) -> None:
+        self.stopped: dict[int, str] = {}
+        self.behind: dict[int, str] = {}
+        self.missed: dict[int, float] = {}
+        """The share of the set work that each has not done."""
+        numbers, last, counts = np.array(students, int), activity.last, activity.counts
+        now = np.fmax.reduce(last[numbers], initial=-np.inf)
+        self.away = {
+            student: f"Has not answered since {day(last[student])}."
+            for student in numbers[last[numbers] <= now - AWAY_DAYS * DAY_SECONDS].tolist()
+        }
+        self.has_begun = size >= FEWEST_CLASSMATES and 2 * len(students) > size
+        if not self.has_begun:
+            return
+        done, units, noun = activity.set_work(numbers, size)
+        usual_count = np.median(counts[numbers])
+        idle_before = _idle_before(activity.busy_since[numbers], last[numbers], size)
+        for student, shares in zip(students, done, strict=True):
+            missed = units[shares == 0].tolist()
+            share = shares.mean() if len(shares) else 1.0
+            self.missed[student] = 1 - share
+            gaps = (
+                f"missed {len(missed)} of the {len(shares)} {noun}s that most of the class "
+                f"has begun ({listing(missed)})"
+            )
+            is_behind = share < BEHIND_SHARE and counts[student] < usual_count
+            has_gaps = len(missed) > 1 or share < FINISHED_SHARE
+            has_less = has_gaps or counts[student] < BEHIND_SHARE * usual_count
+            if last[student] < idle_before and has_less:
+                since = f"Has not answered since {day(last[student])}"
+                self.stopped[student] = (
+                    f"{since}, and has {gaps}."
+                    if missed
+                    else f"{since}, while most of the class has gone on."
+                )
+            elif np.isnan(last[student]) and noun == "assignment" and _ends_early(shares):
+                self.stopped[student] = f"Has {gaps}."
+            elif is_behind and missed:
+                self.behind[student] = f"Has {gaps}."
+            elif is_behind:
+                self.behind[student] = (
+                    f"Has tried {counts[student]} questions, "
+                    f"where half of the class has tried {usual_count:.0f} or more."
+                )
+
+
+def _title(assignment: str | None) -> str | None:
+    return titled("Assignment", assignment) if assignment else None
+
+
+def _idle_before(busy_since: Array, last: Array, size: int) -> float:
+    """Most of the class has gone on working since this time. NaN if there is none."""
+    busy, latest = (np.sort(times[~np.isnan(times)]) for times in (busy_since, last))
+    if len(busy) <= size // 2:
+        return np.nan
+    return float(min(busy[-1 - size // 2], latest[-1 - size // 2] - STOPPED_DAYS * DAY_SECONDS))
+
+
+def _ends_early(shares: np.ndarray) -> bool:
+    return len(shares) > DAYS_WORKED_SINCE and not shares[-DAYS_WORKED_SINCE:].any()

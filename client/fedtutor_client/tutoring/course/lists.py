@@ -1,0 +1,126 @@
+"""What a school may add to its export: a curriculum, its own resources, and a roster of names."""
+
+import logging
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from fedtutor_client.data.formats import plain
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.data.parsing.sheets import Sheet, only_sheet
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.tutoring.types import Resource
+from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.catalogue import Catalogue
+
+_RESOURCE_HEADERS = {
+    "skill": "skill_id skill skill_name topic",
+    "title": "title name resource",
+    "url": "url link",
+    "id": "resource_id id",
+}
+_ROSTER_HEADERS = {
+    "student": f"{plain.NAMES['student'].removesuffix('student_name')} id id_number sis_user_id",
+    "name": "name student_name pupil_name full_name student pupil learner",
+    "first": "first_name given_name forename",
+    "last": "last_name surname family_name",
+    "class": f"{plain.NAMES['class']} form group groups tutor_group",
+}
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Lists:
+    curriculum: Catalogue | None = None
+    resources: tuple[Resource, ...] = ()
+    names: dict[str, str] = field(default_factory=dict)
+    classes: tuple[tuple[str, str], ...] = ()
+    """(student, class). If there are any, the classes that the answers name do not count."""
+
+    @property
+    def students(self) -> set[str]:
+        """Those on the roster."""
+        return self.names.keys() | {student for student, _ in self.classes}
+
+    def without(self, erased: Collection[str]) -> Self:
+        names = {student: name for student, name in self.names.items() if student not in erased}
+        classes = tuple(pair for pair in self.classes if pair[0] not in erased)
+        return replace(self, names=names, classes=classes)
+
+    def warn_if_strange(self, exported: Collection[str]) -> None:
+        """`exported` are the export's students."""
+        if (listed := self.students) and exported and listed.isdisjoint(exported):
+            log.warning("The roster has none of the export's students; check its column of ids.")
+        elif self.classes and (left := set(exported) - {student for student, _ in self.classes}):
+            log.warning(
+                "The roster gives no class to %d of the export's students; no teacher sees them.",
+                len(left),
+            )
+
+    @classmethod
+    def read(
+        cls,
+        export: Attempts | None = None,
+        *,
+        curriculum: Path | str | None = None,
+        resources: Path | str | None = None,
+        roster: Path | str | None = None,
+        encoding: str | None = None,
+    ) -> Self:
+        students = export.ids("student") if export else []
+        people = list(_people(Path(roster), encoding, students)) if roster else []
+        names = {row["student"]: row["name"] for row in people if row["name"]}
+        classes = tuple((row["student"], row["class"]) for row in people if row["class"])
+        if roster and not (names or classes):
+            raise InputError(f"{roster} gives no names or classes; add a column 'name' or 'class'.")
+        return cls(
+            Catalogue.from_toml(Path(curriculum)) if curriculum else None,
+            tuple(dict.fromkeys(_resources(Path(resources), encoding))) if resources else (),
+            names,
+            classes,
+        )
+
+
+def _people(path: Path, encoding: str | None, students: list[str]) -> Iterator[dict[str, str]]:
+    """Of several columns of ids, the usual one is taken unless another fits far better."""
+    sheet = only_sheet(path, _ROSTER_HEADERS.values(), encoding)
+    columns = sheet.load({name: sheet.find(name) for name in _ROSTER_HEADERS["student"].split()})
+    matches = {
+        name: ids.students(column).texts.isin(students).sum()
+        for name, column in columns.columns.items()
+    }
+    best = next((n for n in matches if 2 * matches[n] >= max(matches.values())), "student_id")
+    names = " ".join(name for name in _ROSTER_HEADERS["name"].split() if name != best)
+    for _, row in _rows(sheet, _ROSTER_HEADERS | {"student": best, "name": names}, "student"):
+        whole = row["name"] if row["last"] in row["name"] else ""
+        name = whole or f"{row['first'] or row['name']} {row['last']}".strip()
+        yield {"student": ids.student(row["student"]), "name": name, "class": row["class"]}
+
+
+def _resources(path: Path, encoding: str | None) -> Iterator[Resource]:
+    sheet = only_sheet(path, _RESOURCE_HEADERS.values(), encoding)
+    for number, row in _rows(sheet, _RESOURCE_HEADERS, "skill", "title"):
+        if row["url"] and not row["url"].lower().startswith(("https://", "http://")):
+            raise InputError(f"{path}, row {number}: the link must start with https:// or http://.")
+        yield Resource(row["id"] or row["title"], row["skill"], row["title"], row["url"] or None)
+
+
+def _rows(
+    sheet: Sheet, headers: Mapping[str, str], *required: str
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row's number and cells. A column that is absent reads as blank."""
+    found = plain.locate(sheet, headers)
+    for meaning in required:
+        if meaning not in found:
+            raise sheet.lacks(f"for the {meaning}", f"name it {headers[meaning].split()[0]}")
+    rows = sheet.load(found)
+    columns = {meaning: column.cleaned() for meaning, column in rows.columns.items()}
+    for meaning in required:
+        columns[meaning].refuse(columns[meaning].texts == "", "is blank; fill it in")
+    for meaning in columns.keys() & {"name", "title", "skill"}:  # Pasted text has odd spaces.
+        columns[meaning] = columns[meaning].mapped(lambda cell: " ".join(cell.split()))
+    cells = {meaning: column.cells(column.texts) for meaning, column in columns.items()}
+    for place, number in enumerate(rows.numbers.tolist()):
+        yield number, {name: cells[name][place] if name in cells else "" for name in headers}

@@ -1,0 +1,273 @@
+"""The questions that a school has set, the skills that they are on, and a number for each."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from heapq import nlargest
+from typing import NamedTuple
+
+import numpy as np
+
+from fedtutor_client.answers.export import Export
+from fedtutor_client.answers.rows import Question, Row
+from fedtutor_client.data.parsing.sources import natural_order
+from fedtutor_client.data.records import NONE, Asked, shared_id
+from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
+from fedtutor_client.tutoring.types import titled
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.catalogue import UNSEEN, Catalogue
+
+MOST_SKILLS_COMPARED = 400
+"""For the order of the course and its prerequisites, since each pair of skills takes memory."""
+
+
+class Kind(NamedTuple):
+    """All that an answer says about its question."""
+
+    problem: str | None
+    tags: str | None
+    assignment: str | None
+    has_code: bool
+
+    @classmethod
+    def of(cls, row: Row) -> "Kind":
+        has_code = bool(row.code or row.error) or row.compiled is not None
+        return cls(row.problem, row.skills, row.assignment, has_code)
+
+
+class Problem(NamedTuple):
+    cell: str
+    """As the table of attempts spells it."""
+    tags: str | None
+    assignment: str | None
+    skills: tuple[str, ...]
+    is_program: bool
+
+    @property
+    def id(self) -> str:
+        return self.cell.removeprefix(LOCAL_PREFIX)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What a course rests on besides the school's answers.
+
+    Args:
+        export: It gives names to skills and wording to problems.
+        site: The school's name, which the catalogue puts before the ids of its own quizzes.
+        catalogue: The model's.
+        curriculum: The school's own. It wins over the catalogue.
+        hidden: The catalogue's skills and problems that only erased students had.
+    """
+
+    export: Export
+    site: str
+    catalogue: Catalogue
+    curriculum: Catalogue | None
+    hidden: Collection[str]
+
+
+class Course:
+    """It follows from the kinds of answer that the school has, in whatever order they came.
+
+    A problem without skills is on the topic of its quiz or assignment. If it has none either, and
+    the school has no skills at all, it stands for its own skill.
+
+    Problems and skills are numbered from 1, as the estimator wants them. The set of skills with a
+    skill's number holds that skill alone.
+    """
+
+    def __init__(self, sources: Sources, kinds: Iterable[Kind]) -> None:
+        self.sources, self.kinds = sources, list(kinds)
+        self.kind_numbers = {kind: number for number, kind in enumerate(self.kinds)}
+        known, self.language = sources.catalogue, sources.export.attempts.language
+        self.plan = plan = sources.curriculum or known
+        self._mapped = known.problems | {p: skills for p, skills in plan.problems.items() if skills}
+        self._is_untagged = not any(kind.tags for kind in self.kinds) and (
+            bool(self.kinds) or known.skills.keys() == known.problems.keys()
+        )
+        self.topics: set[str] = set()
+        self.stand_ins: set[str] = set()
+        """The problems that stand for their own skill."""
+        answered = self._answered_problems()
+        problems = sorted([*answered, *self._other_problems(answered)], key=_in_order)
+        self.problems = [Problem("", None, None, (), False), *problems]
+        self.problem_numbers = {each.id: n for n, each in enumerate(self.problems) if n}
+        self.is_program = np.array([each.is_program for each in self.problems])
+
+        by_cell = {each.cell: number for number, each in enumerate(self.problems)}
+        question = [by_cell[kind.problem or ""] for kind in self.kinds]
+        of_kinds = [
+            self._tagged(kind.problem, kind.tags) or self.problems[number].skills
+            for kind, number in zip(self.kinds, question, strict=True)
+        ]
+        sets = {*of_kinds, *(each.skills for each in problems)}
+        used = {skill for each in sets for skill in each}
+        unused = (self._unused_stand_ins() | {*sources.hidden}) - used
+        planned = [skill for skill in plan.skills if skill not in unused]
+        self.skills = ["", *planned, *sorted(used - plan.skills.keys(), key=natural_order)]
+        self.skill_numbers = {skill: number for number, skill in enumerate(self.skills) if number}
+        numbers: dict[tuple[str, ...], int] = {(): UNSEEN}
+        numbers |= {(skill,): number for skill, number in self.skill_numbers.items()}
+        for each in sorted(sets):
+            numbers.setdefault(each, len(numbers))
+        self.skill_sets = np.full((len(numbers), max(1, *map(len, numbers))), NONE, np.int32)
+        for each, number in numbers.items():
+            members = [self.skill_numbers[skill] for skill in each] or [UNSEEN]
+            self.skill_sets[number, : len(members)] = members
+        self._set_numbers = numbers
+        self.question_of_kind = np.array(question, np.int32)
+        self.skill_set_of_kind = np.array([numbers[each] for each in of_kinds], np.int32)
+        self.skill_set_of_problem = np.array([numbers[each.skills] for each in self.problems])
+
+    def _answered_problems(self) -> list[Problem]:
+        """Where answers disagree about a problem, it has all of their skills and their first
+        assignment by name. It is a program if any of them is."""
+        by_problem, found = defaultdict[str, list[Kind]](list), []
+        for kind in self.kinds:
+            if kind.problem:
+                by_problem[kind.problem].append(kind)
+        for cell, kinds in by_problem.items():
+            assignment = min(filter(None, (kind.assignment for kind in kinds)), default=None)
+            tags = min(filter(None, (kind.tags for kind in kinds)), default=None)
+            tagged = sorted({skill for kind in kinds for skill in self._tagged(cell, kind.tags)})
+            if not tagged and (assignment or self._is_untagged):
+                tagged = [assignment or self._shared(cell)]
+                (self.topics if assignment else self.stand_ins).update(tagged)
+            is_program = any(kind.has_code for kind in kinds)
+            found.append(Problem(cell, tags, assignment, tuple(tagged), is_program))
+        self.stand_ins -= self.topics
+        return found
+
+    def _other_problems(self, answered: list[Problem]) -> list[Problem]:
+        """Those that nobody here has answered, and whose skills are known."""
+        mapped = {problem: skills for problem, skills in self._mapped.items() if skills}
+        unused = self._unused_stand_ins() | {*self.sources.hidden}
+        for problem in self._catalogues_stand_ins() - unused - mapped.keys():
+            mapped[problem] = (problem,)
+            self.stand_ins.add(problem)
+        taken = {name for each in answered for name in (each.id, self._shared(each.cell))}
+        return [
+            Problem(problem, None, None, tuple(sorted(skills)), False)
+            for problem, skills in mapped.items()
+            if problem not in taken
+        ]
+
+    def _catalogues_stand_ins(self) -> set[str]:
+        known = self.sources.catalogue
+        mapped = {skill for skills in self._mapped.values() for skill in skills}
+        return (
+            (known.skills.keys() & known.problems.keys()) - mapped if self._is_untagged else set()
+        )
+
+    def _unused_stand_ins(self) -> set[str]:
+        """An id with a slash may be another school's own quiz question."""
+        return {skill for skill in self._catalogues_stand_ins() if self.topics or "/" in skill}
+
+    def _shared(self, problem: str) -> str:
+        return shared_id(problem, self.sources.site, self.sources.catalogue)
+
+    def _tagged(self, problem: str | None, tags: str | None) -> tuple[str, ...]:
+        """The curriculum's skills, or else those of the tags."""
+        mapped = None
+        if problem:
+            planned = shared_id(problem, self.sources.site, self.plan)
+            mapped = self._mapped.get(planned) or self._mapped.get(self._shared(problem))
+        return tuple(sorted(mapped or (tags.split(SKILL_SEPARATOR) if tags else ())))
+
+    def question(self, problem: str, tags: str | None = None) -> Question:
+        """A problem as users name it, with `tags` or the skills that its answers give it."""
+        spelt, tags = self.sources.export.question(problem, tags)
+        return spelt, tags or self.problems[self.number_of(spelt)].tags
+
+    def number_of(self, problem: str | None) -> int:
+        """Of the problem in this cell, or `UNSEEN`."""
+        return self.problem_numbers.get((problem or "").removeprefix(LOCAL_PREFIX), UNSEEN)
+
+    def skills_of(self, problem: str | None, tags: str | None) -> tuple[str, ...]:
+        return self._tagged(problem, tags) or self.problems[self.number_of(problem)].skills
+
+    def skill_set_of(self, skills: tuple[str, ...]) -> int:
+        """The number of this set of skills, or else of its first that the course has."""
+        first = (self.skill_numbers[skill] for skill in skills if skill in self.skill_numbers)
+        return self._set_numbers.get(skills) or next(first, UNSEEN)
+
+    def asked(self, problem: str | None, tags: str | None) -> Asked:
+        """As the model is asked about it."""
+        return problem and self._shared(problem), tags.split(SKILL_SEPARATOR) if tags else ()
+
+    def is_known_to_model(self, problem: str | None) -> bool:
+        return problem is not None and self._shared(problem) in self.sources.catalogue.problems
+
+    def name(self, skill: str) -> str:
+        if name := self._names.get(skill):
+            return name
+        # A platform may yet send a problem's wording, so this name is not kept.
+        return self.problem_name(self.question(skill.removeprefix(f"{self.sources.site}/"))[0])
+
+    def problem_name(self, problem: str | None) -> str:
+        """Of the problem in this cell: its wording if the school has that, or else its id."""
+        plain = (problem or "").removeprefix(LOCAL_PREFIX)
+        return self.sources.export.attempts.wording.get(problem or "") or titled("Problem", plain)
+
+    @cached_property
+    def _names(self) -> dict[str, str | None]:
+        names, catalogues = dict[str, str | None](), (self.plan, self.sources.catalogue)
+        for skill in self.skill_numbers:
+            listed = (each.skills[skill].name for each in catalogues if skill in each.skills)
+            name = next(filter(None, listed), self.sources.export.attempts.skill_names.get(skill))
+            if name or skill not in self.stand_ins:
+                names[skill] = name or titled(
+                    "Assignment" if skill in self.topics else "Skill", skill
+                )
+        return names
+
+    @cached_property
+    def unit(self) -> str:
+        """What a teacher here calls a skill."""
+        if self.stand_ins and self.stand_ins.issuperset(self.skill_numbers):
+            return "problem"
+        return "topic" if self.topics else "skill"
+
+    @cached_property
+    def stated_prerequisites(self) -> dict[str, tuple[str, ...]]:
+        """The curriculum's. If there are none, they are inferred from the school's answers."""
+        return {s: own.prerequisites for s, own in self.plan.skills.items() if own.prerequisites}
+
+    @cached_property
+    def may_have_prerequisites(self) -> Array:
+        """[skills] whether they are inferred. The order of quizzes or problems is no hypothesis."""
+        is_topic = np.array([skill in self.topics for skill in self.skills])
+        return np.asarray(~(is_topic | self.is_stand_in | bool(self.stated_prerequisites)))
+
+    @cached_property
+    def is_stand_in(self) -> Array:
+        """[skills]"""
+        return np.array([skill in self.stand_ins for skill in self.skills])
+
+    @cached_property
+    def links(self) -> tuple[Array, Array]:
+        """(problem, skill) by number, for every skill of every problem."""
+        skills = self.skill_sets[self.skill_set_of_problem]
+        problem, slot = np.nonzero(skills > UNSEEN)
+        return problem, skills[problem, slot]
+
+    @cached_property
+    def problems_on(self) -> list[Array]:
+        """By skill, the numbers of its problems."""
+        problem, skill = self.links
+        ends = np.bincount(skill, minlength=len(self.skills)).cumsum()
+        return np.split(problem[skill.argsort(kind="stable")], ends[:-1])
+
+    @cached_property
+    def compared(self) -> Array:
+        """The numbers of the skills that are compared in pairs: those with the most problems."""
+        used = np.unique(self.skill_sets[self.skill_set_of_kind])
+        sizes = np.bincount(self.links[1], minlength=len(self.skills))
+        chosen = nlargest(MOST_SKILLS_COMPARED, used[used > UNSEEN].tolist(), key=sizes.__getitem__)
+        return np.array(sorted(chosen), np.int64)
+
+
+def _in_order(problem: Problem) -> tuple[str, str]:
+    return natural_order(problem.id), problem.cell

@@ -1,0 +1,1 @@
+"""Students' programs: their mistakes, their edits and the compiler's messages."""

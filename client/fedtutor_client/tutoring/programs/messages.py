@@ -1,0 +1,62 @@
+"""What a compiler, an interpreter or a judge said, in a form that students can share."""
+
+import re
+
+from fedtutor_client.tutoring.programs.edits import KEYWORDS
+
+MOST_CHARACTERS = 160
+
+_COMPILER = re.compile(r"(?:^|[\s:])error: *(.*)", re.IGNORECASE)
+_SYMBOL = re.compile(r"\n\s*symbol *: *(.*)")
+_EXCEPTION = re.compile(r"^[\w.]{0,200}(?:Error|Exception)(?::.*)?$", re.MULTILINE)
+_PLACE = re.compile(
+    r"^(.*?\.\w+:\d+[:\d]*:|[Ll]ine:? ?\d+[:,]?)|\([^()]*line \d+\)|,? (on|at) line \d+"
+)
+_NAMED = re.compile(
+    r"(?<![.\w])(variable|method|class) (?!(?:body|declaration|does|found)\b)[\w$]+(\(.*?\))?"
+)
+_QUOTED = re.compile(r"['`\u2018]([^\W\d]\w*)['\u2019]")
+_PADDING = re.compile(r", maybe a missing delimiter.*|java\.lang\.")
+_FAMILY = re.compile(r"(.+?(?:: |operator |found for )).+")
+_VERDICTS = {
+    "SIGFPE": "Crashes, most likely by dividing by zero",
+    "SIGSEGV": "Crashes by using memory that is not its own",
+    "Time Limit Exceeded": "Runs too long, perhaps in an endless loop",
+    "Output Limit Exceeded": "Prints without end",
+    "non-zero status": "Ends with a status other than 0",
+    "Wrong Answer": "",
+    "Presentation Error": "Prints the right values with the wrong spaces or line breaks",
+}
+
+
+def gist(message: str) -> str:
+    """What names the error: the last exception of a traceback, or a compiler's first message."""
+    message = "\n".join(message.strip().splitlines())
+    if raised := _EXCEPTION.findall(message):
+        line = raised[-1]
+    elif error := _COMPILER.search(message):
+        line = error[1]
+    else:
+        line = message.partition("\n")[0]
+    if line == "cannot find symbol" and (symbol := _SYMBOL.search(message)):
+        line += f": {symbol[1]}"
+    return " ".join(_PLACE.sub("", line[: 4 * MOST_CHARACTERS]).split())[:MOST_CHARACTERS]
+
+
+def kind_of(message: str) -> str:
+    """The gist without the student's own names, so that the same mistake reads the same."""
+    text = _NAMED.sub(r"\1 …", _PADDING.sub("", gist(message)).rstrip("."))
+    return _QUOTED.sub(lambda found: found[0] if found[1] in KEYWORDS else "'…'", text)
+
+
+def family_of(kind: str) -> str:
+    """Without the types or the operator that it names, such as "incompatible types: …"."""
+    return _FAMILY.sub(r"\1…", kind)
+
+
+def verdict(tests: str) -> str | None:
+    """The gravest of a judge's verdicts in plain words, or None if `tests` holds none.
+
+    It is blank for a wrong answer, which says nothing about the mistake.
+    """
+    return next((words for sign, words in _VERDICTS.items() if sign in tests), None)

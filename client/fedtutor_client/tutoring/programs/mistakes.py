@@ -1,0 +1,397 @@
+"""The failing submissions to one programming exercise, grouped by what was wrong with them.
+
+A submission that did not compile goes with those that got the same message or, without one, that
+have the same cause. Any other goes with those that the same edit later fixed; or else that have
+something which no working program has, or lack what they all have; or else that got a like message
+or the same verdict; or else that the same kind of edit fixed; or else that failed the same tests.
+It is in one group at most, and a group has at least two students.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property, partial
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fedtutor_client.tutoring.programs import edits, rejections
+from fedtutor_client.tutoring.programs.contrasts import Contrast, phrases, remedy, syntax
+from fedtutor_client.tutoring.programs.edits import Edit
+from fedtutor_client.tutoring.programs.messages import family_of, kind_of, verdict
+from fedtutor_client.tutoring.snapshot import Snapshot
+
+FEWEST_STUDENTS = 2
+MOST_EDITS = 6
+"""A fix with more edits than this does not show which of them mattered."""
+COMMON_TO = 3
+"""A word in the programs of this many students names none of them."""
+MOST_STUDENTS = 400
+"""Beyond the class's own, the school's latest students are read, up to so many in all."""
+
+_LINE = re.compile(r"(?:[Ll]ine:? ?|\.\w+:)(\d{1,6})")
+
+
+class Sign(StrEnum):
+    """What the submissions of a group have in common."""
+
+    MESSAGE = "compiler message"
+    EDIT = "edit"
+    CODE = "code"
+    KIND_OF_EDIT = "kind of edit"
+    TESTS = "failed tests"
+    UNEXPLAINED = "unexplained"
+    """They did not compile, or gave a wrong result, and nothing more is known."""
+
+
+@dataclass(frozen=True, slots=True)
+class Mistake:
+    """`fixed` of the `students` got past it. `example` is a whole failing program by `student`,
+    and `fix` is what somebody at the school changed, as the lines of a unified diff. Where nobody
+    has made a small fix, `excerpt` may have the example's lines around the fault."""
+
+    sign: Sign
+    title: str
+    students: int
+    submissions: int
+    fixed: int
+    example: str | None
+    student: str | None
+    fix: str | None
+    excerpt: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Mistakes:
+    """Of a class's `failing` submissions to an exercise. The largest groups come first."""
+
+    failing: int
+    groups: list[Mistake]
+
+
+@dataclass(slots=True, eq=False)
+class Submission:
+    student: str
+    correct: bool
+    score: float
+    compiled: bool
+    code: str | None
+    error: str | None
+    tests: str | None
+    causes: Sequence[str] = ()
+    """Why it did not compile, where there is no message."""
+    step: "_Step | None" = None
+    """The later change that got the student past this one's fault."""
+
+
+@dataclass(slots=True, eq=False)
+class _Step:
+    before: str
+    after: str
+    compiles: bool
+    solves: bool
+    edits: list[Edit] = field(default_factory=list)
+
+
+_Key = tuple[Sign, str]
+
+
+class Exercise:
+    def __init__(self, histories: list[list[Submission]], language: str | None) -> None:
+        self.language, self.histories = language, histories
+        last = (next((s.code for s in own[::-1] if s.code), "") for own in histories)
+        uses = Counter(word for code in last for word in edits.words(code, language))
+        self._shared = {word for word, count in uses.items() if count > 0.7 * len(histories)}
+        self.failing = [each for own in histories for each in own if not each.correct]
+        for own in histories:
+            self._trace(own)
+        written = (each for own in histories for each in own)
+        found = {s: phrases(edits.tokens(s.code, language)) for s in written if s.code}
+        self._contrasts = _contrasts(found)
+        self.groups: dict[_Key, list[Submission]] = defaultdict(list)
+        left = self.failing
+        for keys in (
+            *(_by_message, _by_cause, _by_edit, partial(self._by_code, found)),
+            *(_by_verdict, _by_kind_of_edit, _by_tests, _by_outcome),
+        ):
+            left = self._gather(left, keys)
+
+    @cached_property
+    def common(self) -> set[str]:
+        uses = Counter[str]()
+        for own in self.histories:
+            uses.update(set().union(*(edits.words(s.code or "", self.language) for s in own)))
+        return {word for word, count in uses.items() if count >= COMMON_TO}
+
+    def _by_code(self, written: dict[Submission, set[str]], each: Submission) -> list[_Key]:
+        found = self._contrasts[each.compiled].of(written[each]) if each.code else ()
+        titles = [_titled(each, title) for title in found]
+        # Those who have yet to make an edit belong with those who have made it.
+        known = [key for title in titles if (key := (Sign.EDIT, remedy(title))) in self.groups]
+        return known or [(Sign.CODE, title) for title in titles]
+
+    def place(self, key: _Key, each: Submission, code: str) -> int | None:
+        """The line of `code` that has what a group's title names. `each` is one of the group."""
+        if key[0] != Sign.CODE:
+            return None
+        for cause in each.causes:
+            if key[1].endswith(cause):
+                return rejections.habits(code).get(cause)
+        return self._contrasts[each.compiled].line(key[1], edits.tokens(code, self.language))
+
+    def mends(self, key: _Key, each: Submission) -> bool:
+        """Whether the student's later change shows how to get past the group's mistake."""
+        if not (step := each.step) or key[0] == Sign.UNEXPLAINED:
+            return False
+        if self.place(key, each, step.before) is None:
+            return not (each.causes and key[0] == Sign.CODE)
+        is_small = bool(found := _telling(each)) and all(edit.title for edit in found)
+        return is_small and self.place(key, each, step.after) is None
+
+    def _trace(self, own: list[Submission]) -> None:
+        """Give each submission the first later change that got past its fault."""
+        broken: list[Submission] = []
+        wrong: list[Submission] = []
+        for each in own:
+            if broken and (each.compiled or _message(each) != _message(broken[-1])):
+                self._link(broken, each)
+                broken = []
+            if not each.compiled:
+                broken.append(each)
+                continue
+            if wrong and (each.correct or each.score > max(past.score for past in wrong)):
+                self._link(wrong, each)
+                wrong = []
+            wrong.append(each)
+
+    def _link(self, failing: list[Submission], better: Submission) -> None:
+        # A change that only undoes a worse try is no fix, so the step starts from the best one.
+        start = max(reversed(failing), key=lambda each: each.score)
+        if start.code and better.code:
+            old, new = (edits.tokens(code, self.language) for code in (start.code, better.code))
+            made = [*edits.edits(old, new, self._shared)]
+            step = _Step(start.code, better.code, better.compiled, better.correct, made)
+            for each in failing:
+                each.step = step
+
+    def _gather(
+        self, left: list[Submission], keys: Callable[[Submission], list[_Key]]
+    ) -> list[Submission]:
+        """The key that most students share takes its submissions first. Returns those left."""
+        holders, taken = defaultdict(list), set[Submission]()
+        for each in left:
+            for key in dict.fromkeys(keys(each)):
+                holders[key].append(each)
+        for key in sorted(holders, key=lambda key: (-_weight(holders[key]), key)):
+            free = [each for each in holders[key] if each not in taken]
+            if key in self.groups or _students(free) >= FEWEST_STUDENTS:
+                self.groups[key] += free
+                taken.update(free)
+        return [each for each in left if each not in taken]
+
+
+def _contrasts(written: dict[Submission, set[str]]) -> dict[bool, Contrast]:
+    """By whether the failing programs compiled. They stand beside those that did better."""
+
+    def where(wanted: Callable[[Submission], bool]) -> list[tuple[str, set[str]]]:
+        return [(each.student, own) for each, own in written.items() if wanted(each)]
+
+    broken = [(who, syntax(own)) for who, own in where(lambda s: not (s.compiled or s.error))]
+    compiled = [(who, syntax(own)) for who, own in where(lambda s: s.compiled) if broken]
+    wrong = where(lambda each: each.compiled and not each.correct)
+    return {
+        False: Contrast(broken, compiled, "program that compiled"),
+        True: Contrast(wrong, where(lambda each: each.correct), "solution"),
+    }
+
+
+_exercises = WeakKeyDictionary[Snapshot, dict[object, Exercise]]()
+
+
+def mistakes(whole: Exercise, students: Collection[str], *, hide_names: bool) -> Mistakes:
+    """The groups come from the `whole` exercise, and their sizes and examples from `students`.
+
+    Code of anybody else is masked, and with `hide_names` all of it is.
+    """
+    own, language = set(students), whole.language
+
+    def shown(who: str, *programs: str) -> Iterator[str]:
+        stand_ins: dict[str, str] = {}
+        for code in programs:
+            is_open = who in own and not hide_names
+            yield code if is_open else edits.masked(code, language, whole.common, stand_ins)
+
+    found = []
+    for (sign, title), members in whole.groups.items():
+        if not (here := [each for each in members if each.student in own]):
+            continue
+        key, ranked, fix, excerpt = (sign, title), _typical_first(members, own), None, None
+        typical = next((each for each in ranked if whole.mends(key, each)), None)
+        example = typical if typical and typical in here else _typical_first(here, own)[0]
+        code = example.step.before if example is typical and example.step else example.code
+        if typical and (step := typical.step):
+            before, after = shown(typical.student, step.before, step.after)
+            line = whole.place(key, typical, step.before) or _line(typical, title)
+            fix = edits.difference(before, after, line) or None
+        elif code and (at := whole.place(key, example, code)) is not None:
+            excerpt = edits.excerpt(next(shown(example.student, code)), at)
+        if hide_names:
+            title = _masked_title(sign, title, members, whole)
+        found.append(
+            Mistake(
+                sign,
+                title,
+                _students(here),
+                len(here),
+                _students([each for each in here if each.step]),
+                code and next(shown(example.student, code)),
+                None if hide_names else example.student,
+                fix,
+                excerpt,
+            )
+        )
+    found.sort(key=lambda m: (m.sign == Sign.UNEXPLAINED, -m.students, -m.submissions, m.title))
+    return Mistakes(sum(each.student in own for each in whole.failing), found)
+
+
+def exercise(snapshot: Snapshot, problem: int, students: Collection[str]) -> Exercise:
+    """Submissions after a student's first success are left out: a solved exercise is solved."""
+    table, course = snapshot.everyone, snapshot.course
+    rows = np.flatnonzero(table.question == problem)
+    rows = rows[rows <= table.solved_at[rows]]
+    by_time = rows[table["time"][rows].argsort(kind="stable")]
+    latest_first = [*dict.fromkeys(table.student[by_time].tolist())][::-1]
+    own = {number for number in latest_first if table.students[number] in students}
+    chosen = sorted(latest_first, key=lambda number: number not in own)
+    chosen = chosen[: max(MOST_STUDENTS, len(own))]
+    known, key = _exercises.setdefault(snapshot, {}), (problem, frozenset(chosen))
+    if key not in known:
+        rows, failed = (
+            rows[np.isin(table.student[rows], chosen)],
+            course.sources.export.failed_tests,
+        )
+        scores = np.nan_to_num(table["score"][rows]).round(6)
+        columns = (table[name][rows] for name in ("correct", "compiled", "code", "error"))
+        histories: dict[int, list[Submission]] = defaultdict(list)
+        for number, score, correct, compiled, code, error in zip(
+            *(column.tolist() for column in (table.student[rows], scores, *columns)), strict=True
+        ):
+            tests = failed.get((course.problems[problem].cell, code))
+            ran = bool(correct or (not error if np.isnan(compiled) else compiled))
+            causes = () if ran or error or not code else rejections.causes(snapshot, code)
+            cells = bool(correct), score, ran, code, error, tests, causes
+            histories[number].append(Submission(table.students[number], *cells))
+        known[key] = Exercise(list(histories.values()), course.language)
+    return known[key]
+
+
+def _message(each: Submission) -> str | None:
+    return kind_of(each.error) if each.error else None
+
+
+def _by_message(each: Submission) -> list[_Key]:
+    return [(Sign.MESSAGE, message)] if (message := _message(each)) else []
+
+
+def _by_cause(each: Submission) -> list[_Key]:
+    return [(Sign.CODE, _titled(each, cause)) for cause in each.causes]
+
+
+def _by_verdict(each: Submission) -> list[_Key]:
+    if message := _message(each):
+        return [(Sign.MESSAGE, family_of(message))]
+    return [(Sign.TESTS, words)] if (words := verdict(each.tests or "")) else []
+
+
+def _telling(each: Submission) -> list[Edit]:
+    """The edits of its fix, if they are few. A change that still does not compile is no fix."""
+    step = each.step
+    return step.edits if step and step.compiles and len(step.edits) <= MOST_EDITS else []
+
+
+def _by_edit(each: Submission) -> list[_Key]:
+    return [(Sign.EDIT, _titled(each, edit.title)) for edit in _telling(each) if edit.title]
+
+
+def _by_kind_of_edit(each: Submission) -> list[_Key]:
+    families = (edit.family for edit in _telling(each) if edit.family)
+    return [(Sign.KIND_OF_EDIT, _titled(each, family)) for family in families]
+
+
+def _by_tests(each: Submission) -> list[_Key]:
+    if not each.compiled or verdict(each.tests or "") is not None:
+        return []
+    if each.tests:
+        return [(Sign.TESTS, f"Failed tests: {each.tests}")]
+    return [(Sign.TESTS, f"Passes {each.score:.0%} of the tests")] if each.score else []
+
+
+def _by_outcome(each: Submission) -> list[_Key]:
+    if each.error:
+        return []
+    if not each.compiled:
+        return [(Sign.UNEXPLAINED, "Does not compile, and the export has no message")]
+    return [(Sign.UNEXPLAINED, "Fails tests, and no cause that others share was found")]
+
+
+def _titled(each: Submission, title: str) -> str:
+    return title if each.compiled else f"Does not compile. {title}"
+
+
+def _students(members: list[Submission]) -> int:
+    return len({each.student for each in members})
+
+
+def _weight(members: list[Submission]) -> float:
+    """Students, each counting for less the more edits their fix had besides this one."""
+    shares: dict[str, float] = defaultdict(float)
+    for each in members:
+        shares[each.student] = max(shares[each.student], 1 / max(len(_telling(each)), 1))
+    return sum(shares.values())
+
+
+def _typical_first(members: list[Submission], own: set[str]) -> list[Submission]:
+    """Those with a small fix that others made too, and from the class if that is as good."""
+    made = {(each.student, edit.title) for each in members for edit in _telling(each) if edit.title}
+    makers = Counter(edit for _, edit in made)
+
+    def merit(each: Submission) -> tuple[object, ...]:
+        found = each.step.edits if each.step else []
+        shared = max((makers[edit.title] for edit in found), default=0)
+        # A change that only passes one more test may just spell out that test's answer.
+        is_partial = each.compiled and not (each.step and each.step.solves)
+        return (
+            not found,
+            not (each.step and each.step.compiles),
+            sum(1 if edit.title else MOST_EDITS for edit in found) + MOST_EDITS * is_partial,
+            -shared,
+            each.student not in own,
+            len(each.code or ""),
+        )
+
+    return sorted(members, key=merit)
+
+
+def _line(each: Submission, title: str) -> int:
+    found = each.step.edits if each.step else []
+    if each.error and (named := _LINE.search(each.error)):
+        return min(
+            (e.line_before for e in found), key=lambda at: abs(at - int(named[1])), default=0
+        )
+    ends = (e.line_before for e in found if title.endswith((e.title or "\0", e.family or "\0")))
+    return next(ends, found[0].line_before if found else 0)
+
+
+def _masked_title(sign: Sign, title: str, members: list[Submission], whole: Exercise) -> str:
+    """Only words that come from the programs are masked, so the sentence around them stays."""
+    if title.endswith(tuple(members[0].causes)):
+        return title
+    if sign == Sign.MESSAGE:
+        theirs = set().union(*(edits.words(each.code or "", whole.language) for each in members))
+        plain = {word for word in re.findall(r"\w+", title) if word.islower()} - theirs
+        return edits.masked_words(title, whole.common | plain, {})
+    parts, stand_ins = title.split("`"), dict[str, str]()
+    parts[1::2] = [edits.masked_words(part, whole.common, stand_ins) for part in parts[1::2]]
+    return "`".join(parts)

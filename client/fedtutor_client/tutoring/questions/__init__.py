@@ -1,0 +1,1 @@
+"""How each question is doing, and which look faulty."""

@@ -1,0 +1,192 @@
+"""How each question is doing, in one class or in the whole school."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.estimation.evidence import DAY_SECONDS
+from fedtutor_client.tutoring.answer_table import AnswerTable
+from fedtutor_client.tutoring.course.order import units_in_order
+from fedtutor_client.tutoring.questions.flags import FEWEST_ELSEWHERE
+from fedtutor_client.tutoring.snapshot import Snapshot
+from fedtutor_client.tutoring.types import Flag
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.catalogue import UNSEEN
+
+FEWEST_OTHERS = 5
+"""Fewer would say too much about students whom the reader may not see."""
+EARLIER_SECONDS = 60 * DAY_SECONDS
+FAR_FEWER = 0.2
+"""A mean mark that is this far under the other schools' is worth a flag by itself."""
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """So many other students, and their share right at the first try. `mark` is their mean mark,
+    where the question gives partial marks."""
+
+    students: int
+    right: float
+    mark: float | None = None
+
+    @property
+    def first_mark(self) -> float:
+        return self.right if self.mark is None else self.mark
+
+
+@dataclass(frozen=True, slots=True)
+class QuestionReport:
+    """`right` is the share of the `students` who were right at the first try, and `solved` the
+    share who were in the end. `tries` is their mean number of tries up to the first success.
+    Where the question gives partial marks, `mark` is their mean at the first try, from 0 to 1.
+
+    `strong` and `weak` are the `success` of the whole school's top and bottom thirds, as their
+    other answers rank them. `earlier` are the school's students who met it at least 60 days before
+    these, and `others` the rest. `federation` is the other schools' mean mark at the first try.
+    `flags` rest on all the school's answers, and `note` gives the evidence for them.
+    """
+
+    problem: str
+    name: str
+    assignment: str | None
+    skills: tuple[str, ...]
+    is_program: bool
+    students: int
+    right: float
+    solved: float
+    tries: float
+    strong: float | None
+    weak: float | None
+    earlier: Comparison | None
+    others: Comparison | None
+    federation: float | None
+    flags: tuple[Flag, ...]
+    note: str | None
+    mark: float | None = None
+
+    @property
+    def first_mark(self) -> float:
+        return self.right if self.mark is None else self.mark
+
+    @property
+    def success(self) -> float:
+        """A program is judged by whether it was solved, and any other by the first answer."""
+        return self.solved if self.is_program else self.first_mark
+
+
+def reports(snapshot: Snapshot, table: AnswerTable) -> dict[int, QuestionReport]:
+    """Among the students of `table`. By the problem's number, in the order of the course."""
+    course, efforts = snapshot.course, table.efforts
+    asked, count = efforts["question"].to_numpy(), len(course.problems)
+    sizes = np.bincount(asked, minlength=count)
+    own = np.flatnonzero(sizes * (np.arange(count) != UNSEEN))
+    measures = ("first", "solved", "tries", "credit")
+    means = [np.bincount(asked, efforts[name], count)[own] / sizes[own] for name in measures]
+    elsewhere = snapshot.federation.questions[own]
+    is_known = elsewhere["first_tries"] >= FEWEST_ELSEWHERE
+    federation = np.where(is_known, elsewhere["marks"] / elsewhere["first_tries"].clip(1), np.nan)
+    columns = own, sizes[own], *means, *snapshot.thirds[:, own], federation
+    earlier, others = _comparisons(snapshot, table)
+    is_fair, found = snapshot.suspicions.is_fair, {}
+    for number, students, right, solved, tries, mark, *shares in zip(
+        *(column.tolist() for column in columns), strict=True
+    ):
+        problem = course.problems[number]
+        strong, weak, others_mark = (None if math.isnan(share) else share for share in shares)
+        flag, note = (None, None) if is_fair[number] else _flag(snapshot, number, others_mark)
+        found[number] = QuestionReport(
+            problem.id,
+            course.problem_name(problem.cell),
+            problem.assignment,
+            problem.skills,
+            problem.is_program,
+            students,
+            right,
+            solved,
+            tries,
+            strong,
+            weak,
+            earlier.get(number),
+            others.get(number),
+            others_mark,
+            (flag,) if flag else (),
+            note,
+            mark if snapshot.has_marks[number] else None,
+        )
+    titles = {title: place for place, title in enumerate(assignments(table))}
+
+    def place(number: int) -> int:
+        report = found[number]
+        by_skill = min((snapshot.order[skill] for skill in report.skills), default=0)
+        return titles.get(report.assignment or "", len(titles) + by_skill)
+
+    return {number: found[number] for number in sorted(found, key=place)}
+
+
+def assignments(table: AnswerTable) -> Sequence[str]:
+    """Those that the answers are on, in the order of the course."""
+    unit, titles = pd.factorize(
+        np.array([each.assignment for each in table.course.problems], object)
+    )
+    met = np.flatnonzero(unit[table.question] >= 0)
+    columns = table.student[met], unit[table.question[met]], table.place[met]
+    return [titles[number] for number in units_in_order(*columns, list(titles))]
+
+
+def _comparisons(snapshot: Snapshot, table: AnswerTable) -> list[dict[int, Comparison]]:
+    """By problem, of the students who are not in `table`: the earlier ones, and the rest."""
+    everyone, count, inside = snapshot.everyone, len(snapshot.course.problems), set(table.students)
+    student, asked, first, mark, time = (
+        everyone.efforts[name].to_numpy()
+        for name in ("student", "question", "first", "credit", "time")
+    )
+    is_outside = np.array([each not in inside for each in everyone.students], bool)[student]
+    met = table.efforts.groupby("question")["time"].median().reindex(range(count)).to_numpy()
+    is_earlier = time < (met - EARLIER_SECONDS).take(asked)
+
+    def shares(chosen: Array) -> dict[int, Comparison]:
+        sums = (np.bincount(asked, chosen * values, count).tolist() for values in (1, first, mark))
+        return {
+            number: Comparison(int(size), right / size, marks / size if has_marks else None)
+            for number, (has_marks, size, right, marks) in enumerate(
+                zip(snapshot.has_marks.tolist(), *sums, strict=True)
+            )
+            if size >= FEWEST_OTHERS
+        }
+
+    return [shares(is_outside & is_earlier), shares(is_outside & ~is_earlier)]
+
+
+def _flag(
+    snapshot: Snapshot, number: int, elsewhere: float | None
+) -> tuple[Flag | None, str | None]:
+    """For a question under suspicion: the flag that its figures bear out, and those in words."""
+    suspicions, sums = snapshot.suspicions, snapshot.totals.outcomes.questions[number]
+    students, (strong, weak) = round(sums["first_tries"]), snapshot.thirds[:, number]
+    mark, is_program = sums["marks"] / students, snapshot.course.is_program[number]
+    beside = "" if elsewhere is None or is_program else f" Other schools get {elsewhere:.0%}."
+    result = f"{mark:.0%} of the school's {students} students were marked right"
+    if snapshot.has_marks[number]:
+        result = f"The school's {students} students got {mark:.0%} of the marks"
+    if suspicions.wrong_key[number] > 0 and strong <= weak and not suspicions.is_broken[number]:
+        split = f"{strong:.0%} of the strongest, {weak:.0%} of the weakest"
+        return Flag.MISKEYED, f"{result}: {split}.{beside} Check the answer key."
+    if not (suspicions.is_broken[number] or suspicions.is_too_hard[number]):
+        if elsewhere is None or mark > elsewhere - FAR_FEWER:
+            return None, None
+        return Flag.TOO_HARD, f"{result}.{beside} Check the key, and that it has been taught."
+    flag, efforts = (
+        Flag.BROKEN if suspicions.is_broken[number] else Flag.TOO_HARD,
+        snapshot.everyone.efforts,
+    )
+    solved = int(efforts["solved"].to_numpy()[efforts["question"].to_numpy() == number].sum())
+    count = f"{f'Only {solved}' if solved else 'None'} of the school's {students} students"
+    if is_program:
+        advice = "Check the tests." if flag == Flag.BROKEN else "Check the task and its tests."
+        return flag, f"{count} who tried it solved it. {advice}"
+    advice = "the key and that it can be answered" if flag == Flag.BROKEN else "the key and wording"
+    result = result if snapshot.has_marks[number] else f"{count} ever got it right"
+    return flag, f"{result}.{beside} Check {advice}."

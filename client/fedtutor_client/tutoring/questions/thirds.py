@@ -1,0 +1,35 @@
+"""How the strongest and the weakest third of each question's students did on it."""
+
+import numpy as np
+
+from fedtutor_client.estimation.filter import REST_PRIOR
+from fedtutor_client.tutoring.answer_table import AnswerTable
+from fedtutor_common.protocol.arrays import Array
+
+FEWEST_STUDENTS = 9
+SCORE_STEPS = 2**20
+"""Scores that differ by less than one over this are tied."""
+
+
+def thirds(table: AnswerTable, counts: Array) -> Array:
+    """[2, problems] the mean mark of the strong, and of the weak. NaN with too few students.
+
+    Students are ranked by their marks on the *other* questions at which `counts` is true, each
+    less that question's mean. Those who are tied share the places at the edge of a third.
+    """
+    student, question, mark = (
+        table.efforts[c].to_numpy() for c in ("student", "question", "credit")
+    )
+    takers, weight = np.bincount(question, minlength=len(counts)), counts[question]
+    above_mean = weight * (
+        mark - (np.bincount(question, mark, len(counts)) / takers.clip(1))[question]
+    )
+    others = np.bincount(student, weight)[student] - weight
+    score = (np.bincount(student, above_mean)[student] - above_mean) / (others + REST_PRIOR)
+    keys = (question.astype(np.int64) << 32) + np.rint((score + 1) * SCORE_STEPS).astype(np.int64)
+    keys, tie, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    question, means = keys >> 32, np.bincount(tie, mark) / sizes
+    end, third = sizes.cumsum() - (takers.cumsum() - takers)[question], takers[question] / 3
+    places = (end - 2 * third).clip(0, sizes), (third - (end - sizes)).clip(0, sizes)
+    found = np.array([np.bincount(question, each * means / third, len(counts)) for each in places])
+    return np.where(takers >= FEWEST_STUDENTS, found.round(9), np.nan)

@@ -1,0 +1,207 @@
+"""A school's state at one moment. It never changes, so any thread may read it without a lock."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from heapq import nlargest
+from itertools import chain, compress
+
+import numpy as np
+
+from fedtutor_client.answers.rows import Row, Use
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.estimation.evidence import Evidence
+from fedtutor_client.tutoring.answer_table import AnswerTable, kinds_in, table_of
+from fedtutor_client.tutoring.classes.membership import Membership, Seat, seats_in
+from fedtutor_client.tutoring.course import prerequisites
+from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.course.order import course_order
+from fedtutor_client.tutoring.course.prerequisites import Hypothesis
+from fedtutor_client.tutoring.course.resources import Library
+from fedtutor_client.tutoring.course.skills import Course, Kind, Sources
+from fedtutor_client.tutoring.questions.flags import Suspicions, suspicions
+from fedtutor_client.tutoring.questions.thirds import thirds
+from fedtutor_client.tutoring.totals import Totals
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.modelfile import ModelInfo
+
+MOST_SKILLS_OFFERED = 500
+
+Uses = Mapping[str, Sequence[Use]]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All that a snapshot rests on besides the school's answers.
+
+    Args:
+        sources: What the course is made from.
+        lists: The school's resources and roster, without erased students.
+        model: The one in use, if there is one.
+        federation: Gives the other schools' evidence on a course's skills and problems.
+    """
+
+    sources: Sources
+    lists: Lists
+    model: ModelInfo | None
+    federation: Callable[[Course], Evidence]
+
+    @cached_property
+    def roster(self) -> dict[str, frozenset[str]] | None:
+        listed = defaultdict(set)
+        for student, name in self.lists.classes:
+            listed[student].add(name)
+        return {student: frozenset(own) for student, own in listed.items()} or None
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """A function of the school's answers and its `Setting`, however the answers arrived.
+
+    Args:
+        tables: By student, their answers.
+        uses: By student, the resources that they have used.
+        names: Of students, from the export and the platforms.
+    """
+
+    setting: Setting
+    course: Course
+    federation: Evidence
+    library: Library
+    tables: Mapping[str, AnswerTable]
+    uses: Uses
+    seats: Mapping[str, Seat]
+    totals: Totals
+    names: Mapping[str, str]
+
+    @classmethod
+    def of(
+        cls, setting: Setting, attempts: Attempts, uses: Uses, names: Mapping[str, str]
+    ) -> "Snapshot":
+        kinds, kind = kinds_in(attempts)
+        table = table_of(attempts, Course(setting.sources, kinds), kind)
+        return cls._of_table(setting, table, uses, names)
+
+    @classmethod
+    def _of_table(
+        cls, setting: Setting, table: AnswerTable, uses: Uses, names: Mapping[str, str]
+    ) -> "Snapshot":
+        course = table.course
+        library, totals = Library(setting.lists.resources, course), Totals.empty(course)
+        totals.add(table, uses, library, 1)
+        tables, federation = dict(table.by_student()), setting.federation(course)
+        return cls(
+            setting, course, federation, library, tables, uses, seats_in(table), totals, names
+        )
+
+    def rebuilt(self, setting: Setting, more_kinds: Iterable[Kind] = ()) -> "Snapshot":
+        """From all the answers afresh, for a course that has changed."""
+        kinds = [*compress(self.course.kinds, self.totals.answers), *more_kinds]
+        table = self.table_of(self.tables).renumbered(Course(setting.sources, kinds))
+        return self._of_table(setting, table, self.uses, self.names)
+
+    def changed(
+        self, added: Sequence[Row], replaced: Mapping[str, Sequence[Row]], new_uses: Uses
+    ) -> "Snapshot":
+        """Each student who is named is taken out of the totals, and put back as they are now.
+
+        Args:
+            added: New answers, in any order.
+            replaced: Whole histories, which take the place of their students' others.
+            new_uses: All the uses of each student who has a new one.
+        """
+        kinds = (
+            set(map(Kind.of, chain(added, *replaced.values()))) - self.course.kind_numbers.keys()
+        )
+        known = self.rebuilt(self.setting, kinds) if kinds else self
+        students = {*replaced, *new_uses, *(row.student for row in added)}
+        old, uses = known.table_of(students), {**self.uses, **new_uses}
+        new, totals = old.changed(added, replaced), known.totals.copy()
+        totals.add(old, self.uses, known.library, -1)
+        totals.add(new, uses, known.library, 1)
+        tables, seats = dict(known.tables), dict(known.seats)
+        for student in students:
+            tables.pop(student, None)
+            seats.pop(student, None)
+        tables.update(new.by_student())
+        seats.update(seats_in(new))
+        uses = {student: own for student, own in uses.items() if own} if new_uses else uses
+        changed = replace(known, tables=tables, uses=uses, seats=seats, totals=totals)
+        return changed if totals.answers.all() else changed.rebuilt(self.setting)
+
+    def table_of(self, students: Collection[str]) -> AnswerTable:
+        """The answers of those among `students` who have any."""
+        return AnswerTable.joined(self.course, filter(None, map(self.tables.get, students)))
+
+    @cached_property
+    def everyone(self) -> AnswerTable:
+        return self.table_of(sorted(self.tables))
+
+    @cached_property
+    def membership(self) -> Membership:
+        return Membership(self.tables.keys() | self.uses.keys(), self.seats, self.setting.roster)
+
+    def name_of(self, student: str) -> str | None:
+        return self.setting.lists.names.get(student) or self.names.get(student)
+
+    @cached_property
+    def federation_outcomes(self) -> Evidence:
+        """Other schools count a program's first try, so they say nothing of solving it."""
+        if not self.course.is_program.any():
+            return self.federation
+        evidence, (problem, skill) = self.federation.copy(), self.course.links
+        evidence.questions[self.course.is_program] = 0
+        evidence.skills[skill[self.course.is_program[problem]]] = 0
+        evidence.overall[:] = 0
+        return evidence
+
+    @cached_property
+    def suspicions(self) -> Suspicions:
+        return suspicions(self.totals.outcomes, self.federation_outcomes, self.course)
+
+    @cached_property
+    def thirds(self) -> Array:
+        return thirds(self.everyone, self.suspicions.is_fair)
+
+    @cached_property
+    def has_marks(self) -> Array:
+        """[problems] whether any first try has a mark between none and full."""
+        has_marks: Array = self.totals.outcomes.questions["partial_marks"] > 0
+        return has_marks
+
+    @cached_property
+    def order(self) -> dict[str, int]:
+        """The place in the course of each skill that has been answered, from 0."""
+        skills = self.course.skills
+        in_order = course_order(self.totals.ranks, len(self.tables), skills)
+        return {skills[number]: place for place, number in enumerate(in_order)}
+
+    @cached_property
+    def hypotheses(self) -> list[Hypothesis]:
+        """Inferred prerequisites, the strongest first. None where the curriculum states some."""
+        skills = [self.course.skills[number] for number in self.course.compared.tolist()]
+        return prerequisites.infer(self.totals.pairs, skills)
+
+    @cached_property
+    def prerequisites(self) -> dict[str, tuple[str, ...]]:
+        """Each skill's direct ones."""
+        needs = dict(self.course.stated_prerequisites)
+        for link in self.hypotheses:
+            needs[link.skill] = (*needs.get(link.skill, ()), link.prerequisite)
+        return needs
+
+    @cached_property
+    def offered(self) -> set[str]:
+        """What a student may be advised to start: every skill or, of very many, the most begun."""
+        numbers, begun = self.course.skill_numbers, self.totals.ranks[:, 0].tolist()
+        usual = nlargest(MOST_SKILLS_OFFERED, numbers, key=lambda skill: begun[numbers[skill]])
+        return {*usual, *chain(*self.prerequisites.values())} & numbers.keys()
+
+    @cached_property
+    def exercises(self) -> Array:
+        """[skills] the programs on each that have been tried and are not in doubt."""
+        problem, skill = self.course.links
+        is_tried = self.totals.outcomes.questions["first_tries"] > 0
+        counts = self.course.is_program & is_tried & self.suspicions.is_fair
+        return np.bincount(skill, counts[problem], len(self.course.skills))

@@ -1,0 +1,261 @@
+"""Keeps a school's newest snapshot up with its journal and its files."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from operator import le
+from pathlib import Path
+
+from fedtutor_client.answers import erasure
+from fedtutor_client.answers.histories import Histories
+from fedtutor_client.answers.journal import Journal, Position
+from fedtutor_client.answers.rows import Entries
+from fedtutor_client.data.records import warn_if_strange
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.estimation.evidence import Evidence
+from fedtutor_client.folder.export_files import no_answers
+from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.course.skills import Course, Sources
+from fedtutor_client.tutoring.live_model import LiveModel
+from fedtutor_client.tutoring.snapshot import Setting, Snapshot
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.modelfile import ModelFile
+
+ERASURE_RETRY_SECONDS = 2.0
+MODEL_IN_USE_SECONDS = 60.0
+"""For so long after the model was last asked, writers bring it up to date for the readers."""
+
+log = logging.getLogger(__name__)
+
+
+class _Follower:
+    """One export, model and set of lists, and the snapshot that they give with the journal."""
+
+    def __init__(self, histories: Histories, stored: ModelFile | None, lists: Lists) -> None:
+        self.histories, self.lists, self.stored, journal = (
+            histories,
+            lists,
+            stored,
+            histories.journal,
+        )
+        self.position = histories.position
+        """Of the last entries that `snapshot` has."""
+        if stored:
+            self.stored = erasure.with_names_back(stored, journal, self.names_in_use())
+        self.model = LiveModel(self.stored) if self.stored else None
+        self.is_feeding_model = False
+        """Whether the model lacks only the entries of a write that is still under way."""
+        uses = {s: histories.entries(s).uses for s in journal.students("uses")}
+        self.snapshot = Snapshot.of(
+            self.setting(), histories.table(), uses, histories.student_names
+        )
+
+    def follow(self, *, with_model: bool = False) -> None:
+        histories, snapshot = self.histories, self.snapshot
+        if not (news := histories.news()):
+            return
+        histories.advance(news)
+        rewritten, users = news.rewritten, news.users
+        if news.erasures:
+            erased = histories.journal.erased({*snapshot.tables, *snapshot.uses})
+            rewritten, users = rewritten | erased, users | erased
+            histories.drop_erased()
+        replaced = {student: histories.of(student) for student in rewritten}
+        uses = {student: histories.entries(student).uses for student in users}
+        snapshot = snapshot.changed(news.added, replaced, uses)
+        snapshot = replace(snapshot, names=histories.student_names)
+        if news.erasures:
+            snapshot = snapshot.rebuilt(self.setting())
+        try:
+            if self.model:
+                self.is_feeding_model = with_model and not self.model.is_behind
+                self.model.note({row.student for row in news.added}, rewritten)
+                if with_model:
+                    self.model.catch_up(snapshot)
+        finally:
+            self.snapshot, self.position, self.is_feeding_model = snapshot, news.position, False
+
+    def setting(self) -> Setting:
+        histories, info = self.histories, self.stored.info if self.stored else None
+        catalogue, journal = info.catalogue if info else Catalogue(), histories.journal
+        hidden = erasure.hidden_names(journal, catalogue, histories.orphans)
+        hidden = hidden and hidden - self.names_in_use()
+        sources = Sources(
+            histories.export, histories.site, catalogue, self.lists.curriculum, hidden
+        )
+        lists = self.lists.without(journal.erased(self.lists.students))
+        return Setting(
+            sources, lists, info, self.model.evidence_for if self.model else _no_evidence
+        )
+
+    def names_in_use(self) -> set[str]:
+        plan = self.lists.curriculum
+        return self.histories.names().union(*((plan.skills, plan.problems) if plan else ()))
+
+
+class Store:
+    """Writers take turns. Each stores its entries, makes the next snapshot, and swaps it in whole.
+    A reader takes the newest snapshot, and waits for no writer of this process.
+
+    Args:
+        model, attempts, lists: What the first snapshot is made from.
+        folder: The site's folder. Without one, the journal is kept in memory.
+        site: The school's name.
+    """
+
+    def __init__(
+        self,
+        model: ModelFile | None,
+        attempts: Attempts | None,
+        lists: Lists,
+        *,
+        folder: Path | None,
+        site: str,
+    ) -> None:
+        self.journal, self._site, self._writing = Journal(folder), site, threading.RLock()
+        self._cleaning, self._obstacle, self._cleaned_at = threading.Lock(), "", 0.0
+        self._own_batch: tuple[Position, Position] | None = None
+        self._model_asked_at = -MODEL_IN_USE_SECONDS
+        self._polled_at = self.journal.position()
+        self._current = self._load(model, attempts, lists)
+
+    def close(self) -> None:
+        with self._writing:
+            self.journal.close()
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """With every entry that any process has had acknowledged."""
+        return self._up_to_date().snapshot
+
+    @property
+    def histories(self) -> Histories:
+        """The same answers as whole rows, with their ids."""
+        return self._up_to_date().histories
+
+    def with_model(self) -> tuple[Snapshot, LiveModel | None]:
+        """The snapshot, and the school's model once it has read the same answers."""
+        current, self._model_asked_at = self._up_to_date(), time.monotonic()
+        if current.model and current.model.is_behind and not current.is_feeding_model:
+            with self._writing:
+                current.model.catch_up(current.snapshot)
+        return current.snapshot, current.model
+
+    def write(self, entries: Callable[[Histories], Entries]) -> list[bool]:
+        """Store what `entries` makes of the histories as they are now, and take it in."""
+        with self._writing:
+            self._follow()
+            try:
+                new = self.journal.write(entries(self._current.histories), self._announce)
+                self._follow()
+            finally:
+                self._own_batch = None
+        return new
+
+    def erase(self, student: str) -> bool:
+        """See `School.erase`."""
+        with self._writing:
+            self._follow()
+            snapshot, histories = self._current.snapshot, self._current.histories
+            known = (
+                student in snapshot.uses
+                or student in snapshot.setting.lists.students
+                or student in snapshot.names
+                or bool(histories.answers(student))
+                or self.journal.is_erased(student)
+                or (
+                    snapshot.setting.model is not None
+                    and student in snapshot.setting.model.students
+                )
+            )
+            try:
+                self.journal.erase(student, histories.names_only_of(student), self._announce)
+                self._follow()
+            finally:
+                self._own_batch = None
+        if obstacle := self._clean():
+            raise erasure.ErasureUnfinished(obstacle, known=known)
+        return known
+
+    def take_up(self, model: ModelFile | None, attempts: Attempts | None, lists: Lists) -> None:
+        """See `School.take_up`."""
+        with self._writing:  # Who may see whom does not wait for the rest.
+            current = self._current
+            current.lists = replace(current.lists, names=lists.names, classes=lists.classes)
+            current.snapshot = replace(current.snapshot, setting=current.setting())
+        new = self._load(model, attempts, lists)
+        if new.model:
+            new.model.catch_up(new.snapshot)
+        with self._writing:
+            new.follow(with_model=True)
+            self._current = new
+            self._save_erased_names()
+        self._clean()
+
+    def keep_up(self) -> None:
+        """Do the work that no request should have to wait for. A server calls it every second."""
+        current, position = self._up_to_date(), self.journal.position()
+        if current.model and current.model.is_behind and position == self._polled_at:
+            with self._writing:
+                current.model.catch_up(current.snapshot)
+        self._polled_at = position
+        due = time.monotonic() > self._cleaned_at + ERASURE_RETRY_SECONDS
+        if self._save_erased_names(only_if_new=True) or (
+            due and not erasure.is_finished(self.journal)
+        ):
+            self._clean()
+
+    def _load(self, model: ModelFile | None, attempts: Attempts | None, lists: Lists) -> _Follower:
+        histories = Histories(self.journal, attempts or no_answers(), self._site)
+        follower, export = _Follower(histories, model, lists), histories.export
+        lists.warn_if_strange(export.spans)
+        follower.snapshot.library.warn_if_strange(follower.snapshot.course)
+        named = {"The model": model and model.info.catalogue, "The curriculum": lists.curriculum}
+        for name, catalogue in named.items():
+            if isinstance(catalogue, Catalogue):
+                warn_if_strange(export.attempts, catalogue, self._site, name)
+        return follower
+
+    def _up_to_date(self) -> _Follower:
+        """A reader need not wait for a batch that a writer here has yet to acknowledge."""
+        latest, own, seen = self.journal.position(), self._own_batch, self._current.position
+        is_own = own is not None and own[1] == latest and all(map(le, own[0], seen))
+        if not (is_own or all(map(le, latest, seen))):
+            with self._writing:
+                self._follow()
+        return self._current
+
+    def _follow(self) -> None:
+        """Only the holder of the writers' lock calls it."""
+        is_in_use = time.monotonic() < self._model_asked_at + MODEL_IN_USE_SECONDS
+        self._current.follow(with_model=is_in_use)
+
+    def _announce(self, before: Position, after: Position) -> None:
+        self._own_batch = before, after
+
+    def _save_erased_names(self, *, only_if_new: bool = False) -> bool:
+        """The process that erased a student may not have had the export, which has their names."""
+        current = self._current
+        if not self.journal.position().erased or (only_if_new and not current.histories.orphans):
+            return False
+        with self._writing:
+            orphans, in_use = current.histories.orphans, current.names_in_use()
+            self.journal.update_erased_names(erased=orphans - in_use, in_use=in_use)
+            orphans.clear()
+        return True
+
+    def _clean(self) -> str | None:
+        with self._cleaning:
+            obstacle, self._cleaned_at = erasure.clean(self.journal), time.monotonic()
+            if obstacle and obstacle != self._obstacle:
+                log.warning("An erasure is not finished: %s It will be tried again.", obstacle)
+            elif self._obstacle and not obstacle:
+                log.info("Every erasure is finished.")
+            self._obstacle = obstacle or ""
+        return obstacle
+
+
+def _no_evidence(course: Course) -> Evidence:
+    return Evidence.empty(len(course.skills), len(course.problems))

@@ -1,0 +1,1 @@
+"""One student: their levels, alerts, next steps and next problems."""

@@ -1,0 +1,106 @@
+"""Which of the school's problems to show a student next.
+
+The advice says which skills to work on. On each, the problem is one that the student has not tried
+and should get right about seven times in ten. A question that looks faulty, and a program that the
+student has solved, are never offered.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+
+import numpy as np
+
+from fedtutor_client.answers.types import Refused
+from fedtutor_client.tutoring.course.skills import Course
+from fedtutor_client.tutoring.students.chances import estimated
+from fedtutor_client.tutoring.students.steps import Advice
+from fedtutor_client.tutoring.students.student import Student
+from fedtutor_client.tutoring.types import Move, percent
+from fedtutor_common.protocol.arrays import Array
+
+AIM = 0.7
+FITTING = 0.15
+"""A chance that is this near to `AIM` fits."""
+COMPARED = 100
+"""Of a skill's problems: the least tried by the student, and of those the most answered."""
+SPARE_STEPS = 5
+"""Further steps to look at, since some skills may have no problem that fits."""
+
+
+@dataclass(frozen=True, slots=True)
+class NextProblem:
+    """`skill` is what it was chosen for, and `answers` are the student's on this problem so far.
+    Where the problem gives partial marks, `chance` is the expected mark."""
+
+    problem: str
+    name: str
+    skill: str
+    chance: float
+    answers: int
+    reason: str
+
+
+def next_problems(student: Student, count: int, skills: Sequence[str] = ()) -> list[NextProblem]:
+    """See `School.next_problems`."""
+    snapshot, course, own = student.snapshot, student.course, student.answers
+    wanted = dict.fromkeys((_skill_id(course, skill) for skill in skills), ("", False))
+    for step in () if skills else Advice(student).steps(count + SPARE_STEPS):
+        wanted.setdefault(step.skill, (f"{step.reason} ", step.move == Move.START))
+    tries = np.bincount(own.question, minlength=len(course.problems))
+    is_open = snapshot.suspicions.is_fair.copy()
+    is_open[own.question[own.is_program & (own["correct"] > 0)]] = False
+    takers = snapshot.totals.outcomes.questions["first_tries"]
+
+    offered: dict[str, Array] = {}
+    for skill in wanted:
+        problems = course.problems_on[course.skill_numbers[skill]]
+        problems = problems[is_open[problems]]
+        if len(problems) and len(offered.keys() - course.stand_ins) < count:
+            offered[skill] = problems[np.lexsort((-takers[problems], tries[problems]))[:COMPARED]]
+    asked = np.concatenate([np.empty(0, np.int64), *offered.values()])
+    chances = np.empty(len(course.problems))
+    chances[asked] = estimated(student, asked, course.skill_set_of_problem[asked])["mark"]
+
+    def described(number: int, skill: str) -> NextProblem:
+        problem, chance, answers = (
+            course.problems[number],
+            float(chances[number]),
+            int(tries[number]),
+        )
+        about = "" if skill in course.stand_ins else f"{course.name(skill)}: "
+        reason = f"{about}{wanted[skill][0]}{_fit(chance, answers, snapshot.has_marks[number])}"
+        return NextProblem(
+            problem.id, course.problem_name(problem.cell), skill, chance, answers, reason
+        )
+
+    turns: list[list[NextProblem]] = []
+    waiting: list[list[NextProblem]] = []
+    for skill, problems in offered.items():
+        misfit = np.abs(chances[problems] - AIM).round(9)
+        best = [
+            described(n, skill) for n in problems[np.lexsort((misfit, tries[problems]))[:count]]
+        ]
+        # A problem that stands for its own skill leaves no choice but to take the next one.
+        is_unfit = skill in course.stand_ins and abs(best[0].chance - AIM) > FITTING
+        (waiting if is_unfit and wanted[skill][1] else turns).append(best)
+    chosen: dict[str, NextProblem] = {}
+    for each in filter(None, chain(*zip_longest(*turns), *zip_longest(*waiting))):
+        chosen.setdefault(each.problem, each)
+    return list(chosen.values())[:count]
+
+
+def _fit(chance: float, answers: int, has_marks: bool) -> str:
+    tried = {0: "not tried yet", 1: "tried once"}.get(answers, f"tried {answers} times")
+    fit = "on the easy side" if chance > AIM else "on the hard side"
+    if abs(chance - AIM) <= FITTING:
+        fit = "of a fitting difficulty"
+    measure = "expected mark" if has_marks else "chance of a right answer"
+    return f"This problem is {fit} ({measure}: {percent(chance)}%), and {tried}."
+
+
+def _skill_id(course: Course, given: str) -> str:
+    named = (s for s in course.skill_numbers if course.name(s).casefold() == given.casefold())
+    if skill := given if given in course.skill_numbers else next(named, None):
+        return skill
+    raise Refused("The school has no such skill; /v1/skills lists them.")

@@ -1,0 +1,51 @@
+"""Each student's chance of being in the weakest fifth from here on, from the estimator's ability.
+
+It rests on results alone. Missed work and being stuck are reasons to list a student, but on real
+records they foretell nothing that the results do not.
+"""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from fedtutor_client.estimation.filter import estimate
+from fedtutor_client.estimation.parameters import PARAMETERS
+from fedtutor_client.tutoring.answer_table import AnswerTable
+from fedtutor_client.tutoring.snapshot import Snapshot
+from fedtutor_common.protocol.arrays import Array
+
+LOW_ABILITY = -0.5
+"""In log-odds. About a fifth of the students who answer the same questions are below it."""
+ABILITY_CHANGE = 0.15
+"""The variance of what a student's ability does in the rest of a term."""
+
+
+def risks(snapshot: Snapshot, table: AnswerTable) -> Array:
+    """By the students' numbers in `table`, and last for one without answers."""
+    weights, counted = snapshot.suspicions.weights, np.ones(len(table.students), bool)
+    evidence = snapshot.totals.submissions, snapshot.federation
+    known, latest, _ = estimate(table.submissions, *evidence, counted=counted, weights=weights)
+    # The latest ability has forgotten the start of the term, which also foretells its end.
+    usual, slope = known["mean_mark"], known["discrimination"]
+    above_usual, information = (
+        np.bincount(table.student, weights[table.question] * each, len(table.students))
+        for each in (slope * (table.mark - usual), slope**2 * usual * (1 - usual))
+    )
+    precision = information + 1 / PARAMETERS.ability_variance
+    whole_term = np.column_stack([above_usual / precision, 1 / precision])
+    abilities = [*((latest + whole_term) / 2).tolist(), (0, PARAMETERS.ability_variance)]
+    return np.array(
+        [
+            NormalDist(mean, (var + ABILITY_CHANGE) ** 0.5).cdf(LOW_ABILITY)
+            for mean, var in abilities
+        ]
+    )
+
+
+def usual_marks(snapshot: Snapshot, table: AnswerTable) -> Array:
+    """[N] at each first try, the mean mark of other students here and elsewhere."""
+    counted, marks = np.ones(len(table.students), bool), np.zeros(len(table))
+    evidence = snapshot.totals.outcomes, snapshot.federation_outcomes
+    found = estimate(table.outcomes, *evidence, counted=counted)
+    marks[table.outcome_rows] = found.predictions["mean_mark"]
+    return marks

@@ -1,0 +1,130 @@
+"""Where one student stands in one snapshot."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fedtutor_client.tutoring.answer_table import AnswerTable
+from fedtutor_client.tutoring.snapshot import Snapshot
+from fedtutor_client.tutoring.students.alerts import Stuck, stuck
+from fedtutor_client.tutoring.students.levels import LEVELS, Levels, levels
+from fedtutor_client.tutoring.types import Level, Mastery, iso_day
+from fedtutor_common.protocol.arrays import Array
+
+
+class Student:
+    """Each part is worked out when it is first asked for. One without answers is a new student.
+
+    Args:
+        snapshot: Of the school.
+        student: Their id.
+        with_progress: Also work out `progress`, which doubles the cost of their levels.
+    """
+
+    def __init__(self, snapshot: Snapshot, student: str, *, with_progress: bool = False) -> None:
+        self.snapshot, self.id, self.course = snapshot, student, snapshot.course
+        self.answers: AnswerTable = snapshot.table_of([student])
+        self._with_progress = with_progress
+
+    @cached_property
+    def last_answers(self) -> dict[str, int]:
+        """For each skill that they have begun, in that order, the place of its latest answer."""
+        row, skill = self.answers.skill_links
+        return dict(
+            zip(map(self.course.skills.__getitem__, skill.tolist()), row.tolist(), strict=True)
+        )
+
+    @cached_property
+    def practised(self) -> dict[str, Mastery]:
+        """The skills that they have begun, in that order."""
+        return self._masteries(list(self.last_answers), self._levels[0])
+
+    def masteries(self) -> list[Mastery]:
+        """Of every skill of the course."""
+        numbers = np.arange(1, len(self.course.skills))
+        found = levels(
+            self.snapshot, self.answers, numbers, np.full(len(numbers), len(self.answers))
+        )
+        return list(self._masteries(self.course.skills[1:], found).values())
+
+    @cached_property
+    def chances(self) -> dict[str, float]:
+        """On the skills that they have begun, and on those that they may be advised to begin."""
+        return dict(zip(self._skills, self._levels[0].chance.tolist(), strict=True))
+
+    @cached_property
+    def progress(self) -> Levels:
+        """For each of `answers.skill_links`, their level on the skill just after the answer. After
+        a skill's last answer, it is their level now."""
+        assert self._with_progress
+        now, past = self._levels
+        row, skill = self.answers.skill_links
+        last = np.zeros(len(self.course.skills), np.int64)
+        last[skill] = np.arange(len(row))
+        last = last[self._numbers[: len(self.last_answers)]]
+        progress = Levels(*(column.copy() for column in past))
+        for column, values in zip(progress, now, strict=True):
+            column[last] = values[: len(last)]
+        return progress
+
+    @cached_property
+    def stuck(self) -> dict[str, Stuck]:
+        """By skill, the latest first."""
+        return {each.skill: each for each in stuck(self.snapshot, self.answers)}
+
+    def rows_on(self, skill: str) -> Array:
+        """The places of their answers on a skill."""
+        row, skills = self.answers.skill_links
+        rows: Array = row[skills == self.course.skill_numbers[skill]]
+        return rows
+
+    @cached_property
+    def _skills(self) -> list[str]:
+        return [*self.last_answers, *(self.snapshot.offered - self.last_answers.keys())]
+
+    @cached_property
+    def _numbers(self) -> Array:
+        return np.fromiter(map(self.course.skill_numbers.__getitem__, self._skills), np.int64)
+
+    @cached_property
+    def _levels(self) -> tuple[Levels, Levels]:
+        """Now on each of `_skills`, and after each answer."""
+        row, skill = (
+            links[: None if self._with_progress else 0] for links in self.answers.skill_links
+        )
+        places = np.append(row + 1, np.full(len(self._numbers), len(self.answers)))
+        found = levels(self.snapshot, self.answers, np.append(skill, self._numbers), places)
+        return found.take(slice(len(row), None)), found.take(slice(len(row)))
+
+    def _masteries(self, skills: list[str], found: Levels) -> dict[str, Mastery]:
+        """`found` begins with the levels on these skills."""
+        own, course = self.answers, self.course
+        row, skill = own.skill_links
+        numbers = np.fromiter(map(course.skill_numbers.__getitem__, skills), np.int64)
+
+        def total(values: Array | None) -> Array:
+            weights = None if values is None else values[row]
+            sums: Array = np.bincount(skill, weights, len(course.skills))[numbers]
+            return sums
+
+        answers, right, marks = total(None), total(own["correct"]), total(own.mark)
+        exercises = solved = np.zeros(len(skills))
+        if own.is_program.any():
+            exercises = total(own.is_program & (own.first_try == own.place))
+            solved = total(own.is_program & (own.solved_at == own.place))
+        has_marks = self.snapshot.totals.outcomes.skills["partial_marks"][numbers] > 0
+        has_marks = (has_marks | (marks != right)) & (answers > 0)
+        times = own["time"].tolist()
+        counts = (each.astype(np.int64) for each in (answers, right, exercises, solved))
+        columns = *found.take(slice(len(skills))), *counts, np.where(has_marks, marks, -1)
+        masteries, last = {}, self.last_answers
+        for name, chance, low, high, level, count, full, tried, done, mark in zip(
+            skills, *(column.tolist() for column in columns), strict=True
+        ):
+            masteries[name] = Mastery(
+                *(name, course.name(name), chance, LEVELS[level] if count else Level.NOT_STARTED),
+                *(count, full, low, high, tried, done),
+                mark / count if mark >= 0 else None,
+                iso_day(times[last[name]]) if count else None,
+            )
+        return masteries

@@ -1,0 +1,97 @@
+"""All that is summed over a school's students. Every sum is exact, so a student can be taken out
+and put back in any order, and the result is what adding everyone afresh would give."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedtutor_client.answers.rows import Use
+from fedtutor_client.data.records import NONE
+from fedtutor_client.estimation.evidence import Evidence
+from fedtutor_client.estimation.filter import add_evidence
+from fedtutor_client.tutoring.answer_table import AnswerTable
+from fedtutor_client.tutoring.course import prerequisites
+from fedtutor_client.tutoring.course.order import beginnings, rank_sums
+from fedtutor_client.tutoring.course.resources import Library, Result
+from fedtutor_client.tutoring.course.skills import Course
+from fedtutor_common.protocol.arrays import Array
+
+
+@dataclass(frozen=True)
+class Totals:
+    answers: Array
+    """[kinds] how many there are of each."""
+    outcomes: Evidence
+    """From `AnswerTable.outcomes`."""
+    submissions: Evidence
+    """From `AnswerTable.submissions`. It is the same object at a school without programs."""
+    ranks: Array
+    """See `rank_sums`."""
+    before: Array
+    """[compared, compared, 1] the students who began one skill before another."""
+    pairs: Array
+    """The same with their results, from the answers that have one skill. See `add_pairs`."""
+    resource_results: Counter[Result]
+
+    @classmethod
+    def empty(cls, course: Course) -> "Totals":
+        evidence, compared = (
+            Evidence.empty(len(course.skills), len(course.problems)),
+            course.compared,
+        )
+        return cls(
+            np.zeros(len(course.kinds), np.int64),
+            evidence,
+            evidence.copy() if course.is_program.any() else evidence,
+            np.zeros((len(course.skills), 3)),
+            np.zeros((len(compared), len(compared), 1)),
+            np.zeros((len(compared), len(compared), prerequisites.COLUMNS)),
+            Counter(),
+        )
+
+    def copy(self) -> "Totals":
+        outcomes = self.outcomes.copy()
+        return Totals(
+            self.answers.copy(),
+            outcomes,
+            outcomes if self.submissions is self.outcomes else self.submissions.copy(),
+            self.ranks.copy(),
+            self.before.copy(),
+            self.pairs.copy(),
+            self.resource_results.copy(),
+        )
+
+    def add(
+        self, table: AnswerTable, uses: Mapping[str, Sequence[Use]], library: Library, sign: int
+    ) -> None:
+        """Add the table's students, or with a `sign` of -1 take them out. Call it on a copy."""
+        course = table.course
+        self.answers[:] += sign * np.bincount(table.kind, minlength=len(self.answers))
+        add_evidence(self.outcomes, table.outcomes, float(sign))
+        if self.submissions is not self.outcomes:
+            add_evidence(self.submissions, table.submissions, float(sign))
+
+        row, skill = table.skill_links
+        student, begun, place = beginnings(table.student[row], skill, table.place[row])
+        self.ranks[:] += sign * rank_sums(student, begun, place, len(self.ranks))
+        column = np.full(len(course.skills), NONE)
+        column[course.compared] = np.arange(len(course.compared))
+        kept = column[begun] != NONE
+        nothing = np.zeros(kept.sum())
+        prerequisites.add_pairs(
+            self.before, student[kept], column[begun[kept]], nothing, float(sign)
+        )
+
+        # An answer with several skills would tie them to each other. Topics have no prerequisites.
+        is_alone = np.bincount(row)[row] == 1
+        kept = is_alone & (column[skill] != NONE) & course.may_have_prerequisites[skill]
+        results = prerequisites.early_results(
+            table.student[row[kept]], column[skill[kept]], table.mark[row[kept]]
+        )
+        prerequisites.add_pairs(self.pairs, *results, float(sign))
+
+        for name, own in table.by_student() if not uses.keys().isdisjoint(table.students) else ():
+            for result in library.results(own, uses.get(name, ())):
+                self.resource_results[result] += sign
