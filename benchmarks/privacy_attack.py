@@ -8,8 +8,6 @@ the likelier one, which is the best test there is. Half of the targets are right
 Beside the share of right guesses are the share to be expected over fresh noise, which is steadier,
 and that for the easiest target. As a school, it first takes its own part of the noise away.
 With two runs, it weighs both.
-
-It also runs in a checkout of release 0.1.0, whose sums are exact.
 """
 
 import argparse
@@ -22,25 +20,18 @@ from statistics import NormalDist
 
 import numpy as np
 
+from fedtutor.simulation.training import in_process
+from fedtutor_client.data.exports.reading import read
+from fedtutor_client.estimation.federation import QUESTIONS, SKILLS
+from fedtutor_common.protocol.messages import Count
+from fedtutor_common.settings.loading import load_settings
 from tests.support import gated
-
-try:
-    from fedtutor.simulation.training import in_process
-    from fedtutor_client.data.exports.reading import read
-    from fedtutor_common.protocol.messages import Count
-    from fedtutor_common.settings.loading import load_settings
-except ImportError:  # Release 0.1.0.
-    from fedtutor_client.data.reading import read
-    from fedtutor_common.messages import Count
-
-    from fedtutor.simulation import in_process
-    from fedtutor_common.settings import load_settings
 
 TARGETS = 400
 NEWCOMERS = 30
 """Each stands for the one student by whom two runs differ. A row that several of them share has
 the same noise as with one, so they are added together."""
-TABLES = "skill", "problem"
+TABLES = {SKILLS: "skill_index", QUESTIONS: "problem_index"}
 
 
 @dataclass
@@ -92,8 +83,8 @@ def aligned(run, like, who):
     """The run's noise in the rows of another run's catalogue."""
     ours, theirs, tables = run.setup.catalogue, like.setup.catalogue, {}
     for table in TABLES:
-        index, noise = getattr(ours, f"{table}_index"), run.noise[who][table]
-        rows = [0, *(index.get(name, -1) for name in getattr(theirs, f"{table}_index"))]
+        index, noise = getattr(ours, TABLES[table]), run.noise[who][table]
+        rows = [0, *(index.get(name, -1) for name in getattr(theirs, TABLES[table]))]
         tables[table] = np.vstack([noise, np.full(noise.shape[1], np.nan)])[rows]
     return tables
 
@@ -140,7 +131,7 @@ def _covariance(noise):
 def targets(attempts, students, run, rng):
     """Answers of training students, on problems whose outcomes were summed."""
     frame, index = attempts.frame, run.setup.catalogue.problem_index
-    summed = ~np.isnan(run.noise["coordinator"]["problem"][:, 0])
+    summed = ~np.isnan(run.noise["coordinator"][QUESTIONS][:, 0])
     able = frame["problem"].map(lambda name: name in index and summed[index[name]]).astype(bool)
     training = np.array(students)[gated.Split().of_students(students) == 0]
     able &= frame["student"].isin(training)

@@ -1,15 +1,17 @@
 """Record answers and get recommendations from `fedtutor site serve`, over real HTTP.
 
-    python -m benchmarks.serving_latency [--students 5000] [--requests 2000] [--seconds 20]
+    python -m benchmarks.serving_latency [--students 3000] [--requests 2000] [--seconds 20]
 
 The school is generated, and the server is held to one core. First one client records an answer
 and asks for a recommendation; ten students have 10,000 answers each, and take every other turn.
 Then one client sends batches of answers by random students, while another reads 50 times a second.
-The last two loads send the answers as xAPI statements.
+Other loads send the answers as xAPI statements, or each with a question that is new to the school.
+The last ones correct answers, erase students, and replace the export.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -41,6 +43,7 @@ VETERANS = [f"veteran-{number}" for number in range(10)]
 LONG_HISTORY = 10_000
 LIMIT_MS = 20
 READS_A_SECOND = 50
+READS = "recommendations", "mastery", "next", "problems?problem=area-01"
 LOADS = (
     # Answers in a batch, answers a second (None for as many as it takes), and their form.
     (100, 5000, "in order"),
@@ -49,6 +52,10 @@ LOADS = (
     (1000, 5000, "newest first"),
     (1000, 5000, "xAPI"),
     (1000, None, "xAPI"),
+    (100, 500, "new questions"),
+    (1, 50, "corrections"),
+    (1, 1, "erasures"),
+    (1, 0.2, "new exports"),
 )
 
 
@@ -139,7 +146,7 @@ def as_statement(answer: dict) -> dict:
     }
 
 
-def send_batches(login, students, problems, load, seconds: float) -> int:
+def send_batches(folder, login, students, problems, load, seconds: float) -> int:
     """The number of answers acknowledged. Out of order, each is dated before the one before."""
     (size, rate, form), client = load, Client(*login)
     rng, started, now = Random(str(load)), time.perf_counter(), time.time()
@@ -155,26 +162,36 @@ def send_batches(login, students, problems, load, seconds: float) -> int:
             }
             for number in range(sent, sent + size)
         ]
+        first = batch[0]
+        if form in ("new questions", "erasures"):
+            first["problem" if form == "new questions" else "student"] = first["id"]
         if form == "xAPI":
             assert client.call("POST", "/xapi/statements", list(map(as_statement, batch))) == 200
+        elif form == "new exports":
+            os.utime(folder / "export.csv", (time.time() - 60,) * 2)
         else:
             assert client.call("POST", "/v1/answers", batch) == 201
+        if form == "corrections":
+            path = f"/v1/answers/{first['id']}?student={first['student']}"
+            assert client.call("PATCH", path, {"correct": not first["correct"]}) == 204
+        elif form == "erasures":
+            assert client.call("DELETE", f"/v1/students/{first['student']}") == 200
         sent += size
         time.sleep(max(0, started + sent / rate - time.perf_counter()) if rate else 0)
     return sent
 
 
-def in_batches(server, login, students, problems, load, seconds: float) -> None:
+def in_batches(server, folder, login, students, problems, load, seconds: float) -> None:
     """A read is timed from the moment at which it was due, so a stall counts for all it delays."""
     client, rng, times = Client(*login), Random(1), []
     with ProcessPoolExecutor(1) as pool:
         pool.submit(time.time).result()
         cpu, started = cpu_of(server), time.perf_counter()
-        sending = pool.submit(send_batches, login, students, problems, load, seconds)
+        sending = pool.submit(send_batches, folder, login, students, problems, load, seconds)
         while not sending.done():
             due = started + (len(times) + rng.random()) / READS_A_SECOND
             time.sleep(max(0, due - time.perf_counter()))
-            path = f"{rng.choice(students)}/{rng.choice(['recommendations', 'mastery', 'next'])}"
+            path = f"{rng.choice(students)}/{rng.choice(READS)}"
             assert client.call("GET", f"/v1/students/{path}") == 200
             times.append(1000 * (time.perf_counter() - due))
         took, cpu = time.perf_counter() - started, cpu_of(server) - cpu
@@ -189,7 +206,7 @@ def in_batches(server, login, students, problems, load, seconds: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--students", type=int, default=5000)
+    parser.add_argument("--students", type=int, default=3000)
     parser.add_argument("--requests", type=int, default=2000)
     parser.add_argument("--seconds", type=float, default=20, help="Of each load of batches.")
     given = parser.parse_args()
@@ -199,7 +216,7 @@ def main() -> None:
         with served(Path(folder), school) as (server, login):
             one_by_one(server, login, *ids, given.requests)
             for load in LOADS:
-                in_batches(server, login, *ids, load, given.seconds)
+                in_batches(server, Path(folder), login, *ids, load, given.seconds)
             print(f"{server.memory_info().rss / 2**20:.0f} MiB at the end")
 
 

@@ -113,10 +113,11 @@ with_settings = flag_group("flags", SettingFlags)
 
 
 def use_one_thread() -> None:
-    """For a command that asks a model small questions, on which more threads only wait."""
-    import torch
+    """For a command that asks a model small questions, on which more threads only wait.
 
-    torch.set_num_threads(1)
+    Call it before torch is imported, which may then never be necessary.
+    """
+    os.environ["MKL_NUM_THREADS"] = "1"
 
 
 def print_json(value: object) -> None:

@@ -127,8 +127,6 @@ def predict(
     with _open(sources, reading, curriculum=curriculum) as school:
         if problems and not school.course.problem_numbers:
             raise InputError(f"{sources[-1]} names skills and no problems; leave out --problems.")
-        if problems and len(sources) == 2:
-            options.use_one_thread()
         if json:
             ask = school.problem_chances if problems else school.mastery
             _print_json((each, [*map(asdict, ask(each))]) for each in _chosen(school, students))
@@ -248,6 +246,7 @@ def _open(sources: list[Path], reading: "ReadOptions", **lists: Path | None) -> 
         raise InputError("Give DATA, or MODEL and then DATA. Put several exports in one folder.")
     from fedtutor_client.tutoring.school import School
 
+    options.use_one_thread()
     return School.open(
         sources[0] if len(sources) == 2 else None, sources[-1], options=reading, **lists
     )

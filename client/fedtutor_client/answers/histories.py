@@ -57,11 +57,6 @@ class Histories:
         self._latest: dict[str, float] = {}
         self.drop_erased()
 
-    def table(self) -> Attempts:
-        """Every student's history, as training would read it."""
-        students = self.journal.students("answers", "revisions")
-        return merging.merged_table(self.export, students, self.entries)
-
     def of(self, student: str) -> list[Row]:
         return merging.history(self.export, student, self.entries(student))
 
@@ -75,9 +70,11 @@ class Histories:
 
     def news(self) -> News | None:
         """None if there is none. Give it to `advance` before asking again."""
-        start, end, export = self.position, self.journal.position(), self.export
-        if start == end:
-            return None
+        end = self.journal.position()
+        return None if end == self.position else self.between(self.position, end)
+
+    def between(self, start: Position, end: Position) -> News:
+        export = self.export
         entries = self.journal.between(start, end)
         export.take_wording(entries.labels)  # They decide how the answers' problems are spelt.
         added, rewritten = [], {revision.student for revision in entries.revisions}

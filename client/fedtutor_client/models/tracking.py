@@ -22,7 +22,7 @@ class Tracker(ABC):
     def add(self, records: Records) -> None:
         """Take in answers that come after their students' earlier ones, in the order of `turn`.
 
-        The cost must not grow with the answers that came before.
+        The cost must not grow with the answers of other students.
         """
 
     @abstractmethod

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -43,9 +43,8 @@ class LiveModel:
         self._tracker: Tracker
         self._read: dict[str, tuple[int, float, float]] = {}
         """By student: how many answers the model has read, and the last one's moment and time."""
-        self._changed: dict[str, bool] | None = None
-        """The students whose answers have changed since, and whether any was corrected or deleted.
-        None until the model has read the school."""
+        self.has_begun = False
+        """Whether it has read the school's answers. From then on, it must `follow` every change."""
 
     def evidence_for(self, course: Course) -> Evidence:
         """What the other schools know of the course's skills and problems."""
@@ -67,29 +66,29 @@ class LiveModel:
             evidence.questions["marks"][rows] = MODELS_WORTH * chances
         return evidence
 
-    def note(self, added: Collection[str], replaced: Collection[str]) -> None:
-        """These students have new answers, and those have had answers changed or taken away."""
-        if self._changed is not None:
-            self._changed = (
-                dict.fromkeys(added, False) | self._changed | dict.fromkeys(replaced, True)
-            )
+    def load(self) -> None:
+        """Import torch and make the model. Raises `InputError` if it cannot be used."""
+        with self._lock:
+            _ = self._model
 
-    @property
-    def is_behind(self) -> bool:
-        return self._changed != {}
-
-    def catch_up(self, snapshot: Snapshot) -> None:
-        """Read what was noted, as `snapshot` has it. The caller holds the writers' lock."""
-        if self._changed is None:
+    def begin(self, snapshot: Snapshot) -> None:
+        """Read the whole school, unless that is done."""
+        if not self.has_begun:
             with self._using():
                 self._tracker = self._model.tracker()
                 self._add(snapshot, dict.fromkeys(snapshot.tables, 0))
-        changed = list(self._changed or ())
+            self.has_begun = True
+
+    def follow(self, snapshot: Snapshot, added: set[str], rewritten: set[str]) -> None:
+        """In `snapshot`, some students have had answers `added`, and some changed or taken away."""
+        changed = sorted(added | rewritten)
         for start in range(0, len(changed), STUDENTS_TOGETHER):
             with self._using():
-                students = changed[start : start + STUDENTS_TOGETHER]
-                self._add(snapshot, {s: self._kept_answers(snapshot, s) for s in students})
-        self._changed = {}
+                kept = {
+                    student: self._kept_answers(snapshot, student, student in rewritten)
+                    for student in changed[start : start + STUDENTS_TOGETHER]
+                }
+                self._add(snapshot, kept)
 
     def chances(self, student: str, questions: Sequence[Asked], time: float) -> Array:
         """Of a right answer to each, were it the student's next at `time`, or else straight after
@@ -120,13 +119,11 @@ class LiveModel:
         with self._lock, using_threads(self._stored.info.settings.threads):
             yield
 
-    def _kept_answers(self, snapshot: Snapshot, student: str) -> int:
+    def _kept_answers(self, snapshot: Snapshot, student: str, is_rewritten: bool) -> int:
         """How many of the student's answers still stand as the model read them. Unless that is all
         of them, the model forgets the student."""
         count, moment, _ = self._read.pop(student, (0, 0, 0))
-        own = snapshot.tables.get(student)
-        assert self._changed is not None
-        if count and (own is None or self._changed[student] or own["time"][count] <= moment):
+        if count and (is_rewritten or snapshot.tables[student]["time"][count] <= moment):
             self._tracker.forget(student)
             return 0
         return count

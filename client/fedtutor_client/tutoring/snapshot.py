@@ -76,12 +76,10 @@ class Snapshot:
     names: Mapping[str, str]
 
     @classmethod
-    def of(
-        cls, setting: Setting, attempts: Attempts, uses: Uses, names: Mapping[str, str]
-    ) -> "Snapshot":
+    def of(cls, setting: Setting, attempts: Attempts) -> "Snapshot":
         kinds, kind = kinds_in(attempts)
         table = table_of(attempts, Course(setting.sources, kinds), kind)
-        return cls._of_table(setting, table, uses, names)
+        return cls._of_table(setting, table, {}, {})
 
     @classmethod
     def _of_table(

@@ -9,7 +9,7 @@ from operator import le
 from pathlib import Path
 
 from fedtutor_client.answers import erasure
-from fedtutor_client.answers.histories import Histories
+from fedtutor_client.answers.histories import Histories, News
 from fedtutor_client.answers.journal import Journal, Position
 from fedtutor_client.answers.rows import Entries
 from fedtutor_client.data.records import warn_if_strange
@@ -24,8 +24,6 @@ from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.modelfile import ModelFile
 
 ERASURE_RETRY_SECONDS = 2.0
-MODEL_IN_USE_SECONDS = 60.0
-"""For so long after the model was last asked, writers bring it up to date for the readers."""
 
 log = logging.getLogger(__name__)
 
@@ -45,37 +43,33 @@ class _Follower:
         if stored:
             self.stored = erasure.with_names_back(stored, journal, self.names_in_use())
         self.model = LiveModel(self.stored) if self.stored else None
-        self.is_feeding_model = False
-        """Whether the model lacks only the entries of a write that is still under way."""
-        uses = {s: histories.entries(s).uses for s in journal.students("uses")}
-        self.snapshot = Snapshot.of(
-            self.setting(), histories.table(), uses, histories.student_names
-        )
+        exported = Snapshot.of(self.setting(), histories.export.attempts)
+        self.snapshot = self._after(exported, histories.between(Position(), self.position))
 
-    def follow(self, *, with_model: bool = False) -> None:
+    def follow(self) -> None:
+        """Take in what the journal has gained. Only the holder of the writers' lock calls it."""
         histories, snapshot = self.histories, self.snapshot
         if not (news := histories.news()):
             return
         histories.advance(news)
-        rewritten, users = news.rewritten, news.users
         if news.erasures:
             erased = histories.journal.erased({*snapshot.tables, *snapshot.uses})
-            rewritten, users = rewritten | erased, users | erased
+            news = news._replace(rewritten=news.rewritten | erased, users=news.users | erased)
             histories.drop_erased()
-        replaced = {student: histories.of(student) for student in rewritten}
-        uses = {student: histories.entries(student).uses for student in users}
-        snapshot = snapshot.changed(news.added, replaced, uses)
-        snapshot = replace(snapshot, names=histories.student_names)
+        snapshot = self._after(snapshot, news)
         if news.erasures:
             snapshot = snapshot.rebuilt(self.setting())
         try:
-            if self.model:
-                self.is_feeding_model = with_model and not self.model.is_behind
-                self.model.note({row.student for row in news.added}, rewritten)
-                if with_model:
-                    self.model.catch_up(snapshot)
+            if self.model and self.model.has_begun:
+                self.model.follow(snapshot, {row.student for row in news.added}, news.rewritten)
         finally:
-            self.snapshot, self.position, self.is_feeding_model = snapshot, news.position, False
+            self.snapshot, self.position = snapshot, news.position
+
+    def _after(self, snapshot: Snapshot, news: News) -> Snapshot:
+        replaced = {student: self.histories.of(student) for student in news.rewritten}
+        uses = {student: self.histories.entries(student).uses for student in news.users}
+        changed = snapshot.changed(news.added, replaced, uses)
+        return replace(changed, names=self.histories.student_names)
 
     def setting(self) -> Setting:
         histories, info = self.histories, self.stored.info if self.stored else None
@@ -117,8 +111,6 @@ class Store:
         self.journal, self._site, self._writing = Journal(folder), site, threading.RLock()
         self._cleaning, self._obstacle, self._cleaned_at = threading.Lock(), "", 0.0
         self._own_batch: tuple[Position, Position] | None = None
-        self._model_asked_at = -MODEL_IN_USE_SECONDS
-        self._polled_at = self.journal.position()
         self._current = self._load(model, attempts, lists)
 
     def close(self) -> None:
@@ -137,19 +129,20 @@ class Store:
 
     def with_model(self) -> tuple[Snapshot, LiveModel | None]:
         """The snapshot, and the school's model once it has read the same answers."""
-        current, self._model_asked_at = self._up_to_date(), time.monotonic()
-        if current.model and current.model.is_behind and not current.is_feeding_model:
+        current = self._up_to_date()
+        if current.model and not current.model.has_begun:
+            current.model.load()
             with self._writing:
-                current.model.catch_up(current.snapshot)
+                current.model.begin(current.snapshot)
         return current.snapshot, current.model
 
     def write(self, entries: Callable[[Histories], Entries]) -> list[bool]:
         """Store what `entries` makes of the histories as they are now, and take it in."""
         with self._writing:
-            self._follow()
+            self._current.follow()
             try:
                 new = self.journal.write(entries(self._current.histories), self._announce)
-                self._follow()
+                self._current.follow()
             finally:
                 self._own_batch = None
         return new
@@ -157,7 +150,7 @@ class Store:
     def erase(self, student: str) -> bool:
         """See `School.erase`."""
         with self._writing:
-            self._follow()
+            self._current.follow()
             snapshot, histories = self._current.snapshot, self._current.histories
             known = (
                 student in snapshot.uses
@@ -172,7 +165,7 @@ class Store:
             )
             try:
                 self.journal.erase(student, histories.names_only_of(student), self._announce)
-                self._follow()
+                self._current.follow()
             finally:
                 self._own_batch = None
         if obstacle := self._clean():
@@ -187,20 +180,16 @@ class Store:
             current.snapshot = replace(current.snapshot, setting=current.setting())
         new = self._load(model, attempts, lists)
         if new.model:
-            new.model.catch_up(new.snapshot)
+            new.model.begin(new.snapshot)
         with self._writing:
-            new.follow(with_model=True)
+            new.follow()
             self._current = new
             self._save_erased_names()
         self._clean()
 
     def keep_up(self) -> None:
         """Do the work that no request should have to wait for. A server calls it every second."""
-        current, position = self._up_to_date(), self.journal.position()
-        if current.model and current.model.is_behind and position == self._polled_at:
-            with self._writing:
-                current.model.catch_up(current.snapshot)
-        self._polled_at = position
+        self._up_to_date()
         due = time.monotonic() > self._cleaned_at + ERASURE_RETRY_SECONDS
         if self._save_erased_names(only_if_new=True) or (
             due and not erasure.is_finished(self.journal)
@@ -224,13 +213,8 @@ class Store:
         is_own = own is not None and own[1] == latest and all(map(le, own[0], seen))
         if not (is_own or all(map(le, latest, seen))):
             with self._writing:
-                self._follow()
+                self._current.follow()
         return self._current
-
-    def _follow(self) -> None:
-        """Only the holder of the writers' lock calls it."""
-        is_in_use = time.monotonic() < self._model_asked_at + MODEL_IN_USE_SECONDS
-        self._current.follow(with_model=is_in_use)
 
     def _announce(self, before: Position, after: Position) -> None:
         self._own_batch = before, after

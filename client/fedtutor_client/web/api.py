@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Any, Generic, TypeVar
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request
+from fastapi import APIRouter, Depends, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
 
@@ -106,13 +106,8 @@ def new_router() -> APIRouter:
     )
 
 
-def student_routes(school: School, is_loading: Callable[[], bool]) -> APIRouter:
+def student_routes(school: School) -> APIRouter:
     router = new_router()
-
-    async def loaded() -> None:
-        """Chances without the model would soon give way to others."""
-        if is_loading():
-            raise HTTPException(503, "The school's model is being loaded; try again shortly.")
 
     async def ask(request: Request, method: Callable[..., Item], student: str, *more: Any) -> Item:
         """For a plain `def` route, FastAPI would go to a worker thread and back twice."""
@@ -126,7 +121,7 @@ def student_routes(school: School, is_loading: Callable[[], bool]) -> APIRouter:
         """The chance of success on each skill. A student without answers counts as new."""
         return await ask(request, school.mastery, student)
 
-    @router.get(f"{STUDENT}/problems", dependencies=[Depends(loaded)])
+    @router.get(f"{STUDENT}/problems")
     async def problem_chances(
         request: Request,
         student: Id,
@@ -142,7 +137,7 @@ def student_routes(school: School, is_loading: Callable[[], bool]) -> APIRouter:
         """What to practise next, the best first."""
         return await ask(request, school.recommend, student, count)
 
-    @router.get(f"{STUDENT}/next", dependencies=[Depends(loaded)])
+    @router.get(f"{STUDENT}/next")
     async def next_ones(
         request: Request,
         student: Id,

@@ -31,7 +31,6 @@ def new_app(
     grants: Callable[[str], Grant | None],
     platforms: Platforms,
     waiting: Callable[[], tuple[str, str]],
-    is_loading: Callable[[], bool],
 ) -> FastAPI:
     """`waiting` gives the title and text of the page that shows until there is a model."""
     sessions, in_turn = Sessions(platforms), recording.Turns()
@@ -51,7 +50,7 @@ def new_app(
     for router in (
         teacher_routes.routes(school, waiting),
         recording.routes(school, in_turn),
-        api.student_routes(school, is_loading),
+        api.student_routes(school),
         api.school_routes(school),
         xapi.routes(school, in_turn),
         lti.routes(school, platforms, sessions),

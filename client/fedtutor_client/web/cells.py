@@ -59,8 +59,8 @@ def _skill_row(mastery: Mastery, outcomes: str) -> str:
         chance = (
             f'<span class="chance">{figure} <svg class="meter {STYLES[level]}" viewBox="0 0 100 6" '
             f'preserveAspectRatio="none" aria-hidden="true"><rect x="{low}" width="{high - low}" '
-            f'height="6" opacity="0.35"/><rect x="{middle * 97 // 100}" width="3" height="6"/></svg> '
-            f'<span class="quiet small">{low}&ndash;{high}</span></span>'
+            f'height="6" opacity="0.35"/><rect x="{middle * 97 // 100}" width="3" height="6"/>'
+            f'</svg> <span class="quiet small">{low}&ndash;{high}</span></span>'
         )
     date = mastery.last_answered and f' <span class="quiet small">to {mastery.last_answered}</span>'
     return (

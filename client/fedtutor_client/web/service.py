@@ -14,6 +14,7 @@ from fedtutor_client.answers.journal import read_export
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import CONFIG_FILE, MODEL_FILE, PAGE_TOKEN_FILE, SiteHome
 from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.live_model import LiveModel
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.app import new_app
 from fedtutor_client.web.following import following
@@ -37,7 +38,7 @@ class _Watched(Generic[Content]):
     damaged export or model cannot keep a new roster from taking effect."""
 
     def __init__(self, paths: Callable[[], Iterable[Path | None]], read: Callable[[], Content]):
-        self._paths, self._read, self.trouble = paths, read, ""
+        self._paths, self.read, self.trouble = paths, read, ""
         self._seen, self.content = self._signature(), read()
 
     def refresh(self, *, anyway: bool = False) -> bool:
@@ -46,7 +47,7 @@ class _Watched(Generic[Content]):
             if (now := self._signature()) == self._seen and not anyway:
                 return False
             self._seen = now
-            self.content, self.trouble = self._read(), ""
+            self.content, self.trouble = self.read(), ""
         except Exception as error:
             self.trouble = _logged(error, self.trouble)
         return not self.trouble
@@ -60,8 +61,8 @@ class _Follower:
     """Looks at a site's files, and has the school take up any that have changed."""
 
     def __init__(self, home: SiteHome, lists: dict[str, Path | None]) -> None:
-        self._model_path, self._started = home.folder / MODEL_FILE, False
-        self._model = _Watched(lambda: [self._model_path], self._read_model)
+        self._model_path = home.folder / MODEL_FILE
+        self._model: _Watched[ModelFile | None] = _Watched(lambda: [self._model_path], lambda: None)
         self._export: _Watched[Attempts] = _Watched(
             lambda: [home.folder / CONFIG_FILE, *home.data_paths], lambda: read_export(home)
         )
@@ -69,33 +70,31 @@ class _Follower:
             lists.values,
             lambda: Lists.read(self._export.content, **lists, encoding=home.config.read.encoding),
         )
-        self.school = School(
-            None, self._export.content, self._lists.content, folder=home.folder, name=home.name
-        )
-        self.stop, self._has_loaded = threading.Event(), False
-        self._trouble = ""
+        self.stop, self._trouble = threading.Event(), ""
 
-    def is_loading(self) -> bool:
-        """Whether the model that the server found at its start is still to come into use."""
-        has_failed = self._trouble or self._model.trouble
-        is_over = self._has_loaded or self.school.snapshot.setting.model or has_failed
-        return not is_over and self._model_path.exists()
+        def open_with(model: ModelFile | None) -> School:
+            files = self._export.content, self._lists.content
+            return School(model, *files, folder=home.folder, name=home.name)
+
+        try:
+            self._model.content = self._read_model()
+            self.school = open_with(self._model.content)
+        except Exception as error:  # The school's own answers give the advice meanwhile.
+            self._model.content, self._model.trouble = None, _logged(error, "")
+            self.school = open_with(None)
+        self._model.read = self._read_usable_model
 
     def waiting(self) -> tuple[str, str]:
         if self._trouble or self._model.trouble:
             return "The model cannot be used", "The school's IT staff will find why in the log."
-        if self._model_path.exists():
-            return "Getting ready", "The model is reading each student's answers."
         return "Waiting for the first model", (
             "This school gets its model when a training run finishes. "
             "Answers that a learning platform records meanwhile are kept."
         )
 
     def run(self) -> None:
-        self._started = True
-        self._model.refresh(anyway=True)
-        due = self._model.content is not None
-        _freeze_objects()
+        due = self._model.content is not None and not self._load_first_model()
+        gc.freeze()  # Or the collector would stop some request to walk through every module.
         while not self.stop.is_set():
             try:
                 export = self._export.refresh()
@@ -110,29 +109,30 @@ class _Follower:
                     self._trouble = _logged(error, self._trouble)
             self.stop.wait(POLL_SECONDS)
 
-    def _read_model(self) -> ModelFile | None:
-        """The server opens without it, and shows a waiting page while it loads."""
-        if not (self._started and self._model_path.exists()):
-            return None
-        from fedtutor_client.models.building import restore  # Only a model needs torch.
+    def _load_first_model(self) -> bool:
+        """Whether it can be used. All but its own chances are already being served."""
+        try:
+            self.school.store.with_model()
+            log.info("Serving the model of run %s.", self.school.model_in_use().name)
+        except Exception as error:
+            self._model.content = None
+            self._model.trouble = "" if self.stop.is_set() else _logged(error, "")
+        return self._model.content is not None
 
-        restore(stored := ModelFile.load(self._model_path))  # To learn now whether it can be used.
+    def _read_model(self) -> ModelFile | None:
+        return ModelFile.load(self._model_path) if self._model_path.exists() else None
+
+    def _read_usable_model(self) -> ModelFile | None:
+        if stored := self._read_model():
+            LiveModel(stored).load()
         return stored
 
     def _take_up(self) -> None:
         model = self._model.content
         self.school.take_up(model, self._export.content, self._lists.content)
-        self._trouble, self._has_loaded = "", True
-        _freeze_objects()
+        self._trouble = ""
         if model:
             log.info("Serving the model of run %s.", model.info.name)
-
-
-def _freeze_objects() -> None:
-    """Left to itself, the garbage collector would stop some request to walk through them all."""
-    gc.unfreeze()
-    gc.collect()
-    gc.freeze()
 
 
 def _logged(error: Exception, last: str) -> str:
@@ -163,7 +163,7 @@ def serving(
         def grants(token: str) -> Grant | None:
             return Grant() if web.same_token(token, own) else tokens.grant(token)
 
-        app = new_app(follower.school, grants, known, follower.waiting, follower.is_loading)
+        app = new_app(follower.school, grants, known, follower.waiting)
         with web.running(app, host=host, port=port, certificate=certificate, key=key) as address:
             thread = threading.Thread(target=follower.run, name="follower", daemon=True)
             thread.start()

@@ -135,29 +135,19 @@ def test_a_read_sees_what_another_process_wrote_while_this_one_was_busy(tmp_path
     assert len(found) == 1
 
 
-def test_the_model_reads_new_answers_in_the_background_once_the_school_is_quiet(monkeypatch):
-    school = School(model(), alder())
-    school.record_all([answer("busy", "area", True) for _ in range(100)])
-    for _ in range(2):
-        school.store.keep_up()
-    monkeypatch.delattr(LiveModel, "catch_up")
-    busy, new = (school.problem_chances(student, ["area-01"])[0] for student in ("busy", "new"))
-    assert busy.chance > new.chance
-
-
 def test_what_happens_while_a_new_model_loads_is_not_lost(monkeypatch):
     few = alder().where(alder().frame["student"].isin(["alder-001", "alder-002"]).to_numpy())
-    school, catch_up = School(None, few), LiveModel.catch_up
+    school, begin = School(None, few), LiveModel.begin
 
     def interrupted(*arguments):
         monkeypatch.undo()
-        catch_up(*arguments)
+        begin(*arguments)
         play(school, "alder-001", "new-skill", "111")
         school.erase("alder-002")
 
     with pytest.raises(NoModelYet):
         school.model_in_use()
-    monkeypatch.setattr(LiveModel, "catch_up", interrupted)
+    monkeypatch.setattr(LiveModel, "begin", interrupted)
     school.take_up(model(), few, Lists())
     assert school.mastery("alder-001")[-1].right == 3
     assert list(school.students()) == ["alder-001"]

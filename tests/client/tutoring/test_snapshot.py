@@ -23,7 +23,7 @@ seeds = st.integers(0, 2**32)
 
 
 def term(rng, size=260):
-    """With retries, partial marks, a program, a wrong key, and quizzes whose answers share a time."""
+    """With retries, partial marks, a program, a wrong key, and answers that share a time."""
     student, problem = rng.integers(14, size=size), rng.choice(PROBLEMS, size)
     is_right = (rng.logistic(size=size) < (student - 4) / 3) ^ (problem == "area-01")
     has_marks = rng.random() < 0.5

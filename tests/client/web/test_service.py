@@ -4,6 +4,7 @@ import csv
 import html
 import re
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from fedtutor_client.answers.types import Answer
 from fedtutor_client.data.split import stable_hash
 from fedtutor_client.folder import SiteHome
 from fedtutor_client.tutoring.classes.classroom import labels
+from fedtutor_client.tutoring.live_model import LiveModel
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.tokens import Tokens
 from fedtutor_server.admin import certificates
@@ -160,7 +162,7 @@ def test_it_works_without_a_model_and_takes_up_each_new_model_and_export(tmp_pat
 def test_what_another_process_writes_counts_at_once_and_no_file_is_read_again(school, monkeypatch):
     client, _, folder = school
     monkeypatch.setattr(SiteHome, "read_export", None)
-    monkeypatch.setattr(School, "take_up", None)
+    monkeypatch.setattr(LiveModel, "load", None)
     with School(None, folder=folder) as elsewhere:
         elsewhere.record(Answer(**ANSWER | {"student": "far", "class": "class-9"}))
         assert "far" in client.get("/class.csv?class=class-9").text
@@ -251,11 +253,15 @@ def test_https(tmp_path):
 
 
 def test_chances_wait_for_the_model_that_is_there_at_the_start(tmp_path, monkeypatch):
-    go_on, take_up = [], School.take_up
-    monkeypatch.setattr(School, "take_up", lambda *given: until(lambda: go_on) or take_up(*given))
-    paths = [f"/v1/students/new/{what}" for what in ("next", "problems?problem=p", "mastery")]
-    with served(site_folder(tmp_path, few(), model())) as (client, _):
-        before = [client.get(path).status_code for path in paths]
+    go_on, load = [], LiveModel.load
+    monkeypatch.setattr(LiveModel, "load", lambda *given: until(lambda: go_on) or load(*given))
+    folder, path = (
+        site_folder(tmp_path, few(), model()),
+        "/v1/students/new/problems?problem=area-01",
+    )
+    with served(folder) as (client, _), ThreadPoolExecutor() as pool:
+        chances = pool.submit(client.get, path)
+        assert client.get("/v1/students/new/next").is_success and not chances.done()
         go_on.append(True)
-        ready(client)
-        assert before == [503, 503, 200] and all(client.get(path).is_success for path in paths)
+        (found,) = chances.result().json()
+    assert found["chance"] == School(model(), few()).problem_chances("new", "area-01")[0].chance

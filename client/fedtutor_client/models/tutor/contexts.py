@@ -26,19 +26,18 @@ class Contexts(NamedTuple):
     """A hash of the kind and of all that tells its contexts apart."""
 
     @classmethod
-    def counted_in(cls, history: History) -> "Contexts":
-        """Those that each answer adds its outcome to. Its phrases are those of its own program."""
-        found = cls._of(history, history.steps.phrases)
-        return cls(*(column[history.steps.is_answer[found.row]] for column in found))
+    def counted_in(cls, history: History, chosen: Array) -> "Contexts":
+        """Those that the `chosen` answers add their outcomes to, each with its own phrases."""
+        return cls._of(history, chosen, history.steps.phrases)
 
     @classmethod
-    def looked_up_for(cls, history: History) -> "Contexts":
-        """Those that say something of each step. Its phrases are those of the try before."""
+    def looked_up_for(cls, history: History, chosen: Array) -> "Contexts":
+        """Those that say something of the `chosen` steps, each with the last try's phrases."""
         phrases = np.append(history.steps.phrases, np.full(1, None))
-        return cls._of(history, phrases[history.previous["problem"]])
+        return cls._of(history, chosen, phrases[history.previous("problem")])
 
     @classmethod
-    def _of(cls, history: History, phrases: Array) -> "Contexts":
+    def _of(cls, history: History, chosen: Array, phrases: Array) -> "Contexts":
         question, results = history.steps.question, history.steps.results
         outcome = np.nan_to_num(results["correct"]) + 1
         result = outcome + 4 * np.nan_to_num(results["compiled"] + 1)
@@ -47,12 +46,12 @@ class Contexts(NamedTuple):
         situation = history.last(result, "problem") * 16 + misses
         went_well = (history.misses == 0) & (results["correct"] == 1)
         transition = history.before_tries(2 * question + went_well) * 16 + misses
-        every, coded = np.arange(len(question)), np.flatnonzero(pd.notna(phrases))
+        every, coded = np.flatnonzero(chosen), np.flatnonzero(chosen & pd.notna(phrases))
         of_phrase = np.repeat(coded, np.fromiter(map(len, phrases[coded]), int))
         parts = [
-            *((every, runs, np.ones_like(runs)) for runs in history.runs.values()),
-            (every, question, situation),
-            (every, question, transition),
+            *((every, runs[every], np.ones_like(every)) for runs in history.runs.values()),
+            (every, question[every], situation[every]),
+            (every, question[every], transition[every]),
             (of_phrase, question[of_phrase], np.concatenate([*phrases[coded], every[:0]])),
         ]
         kind = np.repeat(np.arange(len(parts)), [len(part[0]) for part in parts])
@@ -66,17 +65,17 @@ class Contexts(NamedTuple):
 
 
 class Counts:
-    """The answers and the right answers in each context. Adding to it changes no array in place."""
+    """The answers and the right answers in each context."""
 
     def __init__(self) -> None:
         self._keys, self._counts = np.empty(0, np.int64), np.empty((0, 2), np.int32)
 
     def add(self, keys: Array, correct: Array, sign: int = 1) -> None:
-        distinct, which = np.unique(keys, return_inverse=True)
-        places, is_known = self._find(distinct)
-        new = places[~is_known]
-        self._keys = np.insert(self._keys, new, distinct[~is_known])
-        self._counts = np.insert(self._counts, new, 0, axis=0)
+        which, distinct = pd.factorize(keys)
+        if len(new := np.sort(distinct[~self._find(distinct)[1]])):
+            places = self._keys.searchsorted(new)
+            self._keys = np.insert(self._keys, places, new)
+            self._counts = np.insert(self._counts, places, 0, axis=0)
         self._counts[self._find(distinct)[0]] += sign * _totals(which, correct, len(distinct))
 
     def at(self, keys: Array) -> Array:

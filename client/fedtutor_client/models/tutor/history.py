@@ -42,31 +42,44 @@ class History:
         self.steps, self._correct = steps, np.nan_to_num(steps.results["correct"])
         self.shared_problem = np.where(steps.question < problem_rows, steps.question, UNSEEN)
         self.runs = {name: run_of(self.shared_problem, name) for name in SPANS}
-        self.previous = {
-            "student": steps.previous(np.zeros(len(steps), np.int64)),
-            "skill": steps.previous(steps.answers.rows["skill_set"]),
-        }
-        for name, group in (self.runs | {"problem": steps.question}).items():
-            self.previous[name] = np.where(group == UNSEEN, NONE, steps.previous(group))
-        # A moment is the start of a skill, or the answer after a wrong or a right one.
-        moment = np.where(self.previous["skill"] == NONE, 2, self.last(self._correct, "student"))
-        self.previous["moment"] = steps.previous(moment.astype(np.int64))
-        self.previous["misses"] = steps.previous(self.misses.clip(max=MOST_MISSES).astype(np.int64))
+        self._previous: Arrays = {}
+
+    def previous(self, group: str) -> Array:
+        """[N] the row of the student's latest earlier answer in the same group, or `NONE`."""
+        if group not in self._previous:
+            members = self._members(group).astype(np.int64)
+            self._previous[group] = np.where(members == NONE, NONE, self.steps.previous(members))
+        return self._previous[group]
+
+    def _members(self, group: str) -> Array:
+        """[N] a number that the steps of one group share, or `NONE`."""
+        match group:
+            case "student":
+                return np.zeros(len(self.steps))
+            case "skill":
+                return np.asarray(self.steps.answers.rows["skill_set"])
+            case "misses":
+                return self.misses.clip(max=MOST_MISSES)
+            case "moment":  # The start of a skill, or the answer after a wrong or a right one.
+                is_start = self.previous("skill") == NONE
+                return np.where(is_start, 2, self.last(self._correct, "student"))
+        problems = self.steps.question if group == "problem" else self.runs[group]
+        return np.where(problems == UNSEEN, NONE, problems)
 
     @property
     def groups(self) -> Groups:
-        previous = np.column_stack([self.previous[group] for group, _ in RESIDUALS])
+        previous = np.column_stack([self.previous(group) for group, _ in RESIDUALS])
         return Groups(previous, np.array([decay for _, decay in RESIDUALS], np.float64))
 
     def last(self, values: Array, group: str) -> Array:
         """[N] the value at the student's latest earlier answer in the group, or zero."""
-        found: Array = np.append(values, 0)[self.previous[group]]
+        found: Array = np.append(values, 0)[self.previous(group)]
         return found
 
     def summed(self, values: Array, keep: Array | float, group: str) -> Array:
         """[N] `total = keep * total + value`, over the student's earlier answers in the group."""
         keeps = np.full(len(values), keep, np.float64)
-        return _summed(self.previous[group], keeps, values.astype(np.float64))
+        return _summed(self.previous(group), keeps, values.astype(np.float64))
 
     @cached_property
     def place(self) -> Array:
@@ -76,8 +89,8 @@ class History:
     @cached_property
     def is_repeat(self) -> Array:
         """[N] whether the student's last answer was to the same problem."""
-        last = self.previous["problem"]
-        is_repeat: Array = (last != NONE) & (last == self.previous["student"])
+        last = self.previous("problem")
+        is_repeat: Array = (last != NONE) & (last == self.previous("student"))
         return is_repeat
 
     @cached_property
@@ -121,7 +134,7 @@ class History:
             found[f"student after {misses} misses"] = self.mean(
                 outcome, self.misses.clip(max=3) == misses, decay
             )
-        goes_on = self.previous["skill"] == self.previous["student"]
+        goes_on = self.previous("skill") == self.previous("student")
         sitting = self.summed(ones, goes_on, "student") * goes_on
         found["skill sitting"] = np.log1p(sitting)
         found["skill sitting outcomes"] = (

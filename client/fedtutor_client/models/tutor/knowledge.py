@@ -35,9 +35,20 @@ class Knowledge:
 
     def add(self, steps: Steps, sign: int = 1) -> None:
         """Count whole students, or with a `sign` of -1 take them out."""
-        counted = Contexts.counted_in(self._history(steps))
-        self._counts.add(counted.key, steps.results["correct"][counted.row], sign)
+        self._count_contexts(steps, np.ones(len(steps), bool), sign)
         add_evidence(self._school, steps.answers, float(sign))
+
+    def extend(self, steps: Steps, is_new: Array) -> None:
+        """The same as adding whole students whose steps were counted, but for some last ones."""
+        self._count_contexts(steps, is_new, 1)
+        rows, starts, skill_sets = steps.answers
+        old = np.flatnonzero(~is_new)
+        add_evidence(self._school, Answers(rows[old], old.searchsorted(starts), skill_sets), -1.0)
+        add_evidence(self._school, steps.answers)
+
+    def _count_contexts(self, steps: Steps, chosen: Array, sign: int) -> None:
+        contexts = Contexts.counted_in(self._history(steps), chosen)
+        self._counts.add(contexts.key, steps.results["correct"][contexts.row], sign)
 
     def inputs(self, steps: Steps, counted: Array) -> Inputs:
         """From each student's earlier answers, and all that the other students have answered.
@@ -49,17 +60,16 @@ class Knowledge:
     def replayed_inputs(self, steps: Steps, turn: Array, rows: Array) -> Inputs:
         """Of these `rows`, each from those of `steps` that came before its `turn`."""
         history = self._history(steps)
-        wanted = Contexts.looked_up_for(history)
-        wanted = Contexts(*(column[rows[wanted.row]] for column in wanted))
-        counts = counts_so_far(history, turn, Contexts.counted_in(history), wanted)
+        wanted = Contexts.looked_up_for(history, rows)
+        counts = counts_so_far(history, turn, Contexts.counted_in(history, steps.is_answer), wanted)
         estimates = replay(steps.answers, turn, rows, self._federation, groups=history.groups)
         features = describe(history, estimates, wanted, counts, self._runs)
         return Inputs.of(history, estimates, features).take(np.flatnonzero(rows))
 
     def _described(self, steps: Steps, counted: Array) -> tuple[History, Estimates, Arrays]:
         history = self._history(steps)
-        wanted = Contexts.looked_up_for(history)
-        own = own_counts(history, Contexts.counted_in(history), wanted)
+        wanted = Contexts.looked_up_for(history, np.ones(len(steps), bool))
+        own = own_counts(history, Contexts.counted_in(history, steps.is_answer), wanted)
         counts = self._counts.at(wanted.key) - own * counted[steps.student[wanted.row], None]
         estimates = estimate(
             steps.answers, self._school, self._federation, counted=counted, groups=history.groups

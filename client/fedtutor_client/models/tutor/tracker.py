@@ -23,10 +23,13 @@ class SchoolTracker(Tracker):
     def __init__(self, model: Network, federation: Evidence) -> None:
         self._model, self._knowledge = model, Knowledge(federation, model.catalogue.problem_rows)
         self._students: dict[str, Steps] = {}
+        self._forgotten: list[Steps] = []
+        """Students who are still counted. They are taken out together, which is far faster."""
         self._set_numbers: dict[tuple[int, ...], int] = {}
         self._skill_sets = np.zeros((0, 1), np.int32)
 
     def add(self, records: Records) -> None:
+        self._take_out_forgotten()
         for _, part in by_students(records):
             new, numbers = Steps.of(part)[0], self._numbers(part.questions)
             new.answers.rows["skill_set"] = numbers
@@ -35,17 +38,18 @@ class SchoolTracker(Tracker):
             whole = Steps.of_students(
                 [[*old, more] for old, more in zip(earlier, added, strict=True)], self._skill_sets
             )
-            self._take_out(earlier)
-            self._knowledge.add(whole)
+            first_new = whole.answers.starts[1:] - np.diff(part.starts)
+            self._knowledge.extend(whole, np.arange(len(whole)) >= first_new[whole.student])
             spans = pairwise(whole.answers.starts.tolist())
             for student, (first, end) in zip(part.students, spans, strict=True):
                 self._students[student] = whole[first:end]
 
     def forget(self, student: str) -> None:
-        self._take_out([self._steps_of(student)])
+        self._forgotten += self._steps_of(student)
         self._students.pop(student, None)
 
     def chances(self, students: Sequence[str], questions: Questions, times: Array) -> Array:
+        self._take_out_forgotten()
         rows, results = np.zeros(len(questions), ANSWER), np.full(len(questions), np.nan, RESULT)
         rows["question"], rows["mark"] = (questions.at_school or questions).problem, np.nan
         rows["skill_set"] = self._numbers(questions)
@@ -75,9 +79,10 @@ class SchoolTracker(Tracker):
     def _steps_of(self, student: str) -> list[Steps]:
         return [self._students[student]] if student in self._students else []
 
-    def _take_out(self, students: Sequence[Sequence[Steps]]) -> None:
-        if any(students):
+    def _take_out_forgotten(self) -> None:
+        if students := [[each] for each in self._forgotten]:
             self._knowledge.add(Steps.of_students(students, self._skill_sets), -1)
+            self._forgotten = []
 
     def _numbers(self, questions: Questions) -> Array:
         """[N] each question's set of skills, by numbers that last from one call to the next."""

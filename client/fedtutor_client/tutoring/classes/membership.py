@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from fedtutor_client.data.records import NONE
 from fedtutor_client.estimation.evidence import DAY_SECONDS
@@ -29,11 +28,13 @@ class Seat(NamedTuple):
 
 def seats_in(table: AnswerTable) -> dict[str, Seat]:
     """Of the students whose answers name a class."""
-    number, names = pd.factorize(table["class"])
+    names, cells = dict[str | None, int]({None: NONE}), table["class"]
+    # One call of pandas for all the rows would keep every other thread waiting.
+    number = np.fromiter((names.setdefault(name, len(names) - 1) for name in cells), np.int64)
     named, time = np.flatnonzero(number != NONE), np.nan_to_num(table["time"])
     moves = named[np.diff((table.student[named] << 32) + number[named], prepend=NONE) != 0]
     student = table.student[moves]
-    columns = student, names[number[moves]], time[moves], time[table.starts[student + 1] - 1]
+    columns = student, cells[moves], time[moves], time[table.starts[student + 1] - 1]
     rows = zip(*(column.tolist() for column in columns), strict=True)
     return {table.students[who]: Seat(*seat) for who, *seat in rows}  # The last move stands.
 

@@ -18,7 +18,7 @@ BY_LUCK = 0.001
 WRONG_KEY_ODDS = 0.4
 """Far above the true odds, since a missed key costs more than a second look at a sound one."""
 WRONG_HERE_ODDS, WRONG_EVERYWHERE_ODDS = 1.0, 0.04
-"""The same for a question that other schools have set, where a wrong key would have been noticed."""
+"""The same for a question that other schools have set, and whose key they would have checked."""
 FULL_CLASS = 28
 """With fewer students, a flag is more often luck, so it needs stronger evidence."""
 MOSTLY_RIGHT = 0.8
