@@ -1,7 +1,8 @@
 """A reader of the journal: every student's history as of one position, and the news since."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from fedtutor_client.answers import merging
@@ -9,6 +10,8 @@ from fedtutor_client.answers.export import Export
 from fedtutor_client.answers.journal import Journal, Position
 from fedtutor_client.answers.rows import Entries, Label, Question, Recorded, Row
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR, Attempts
+
+BACKLOG_ANSWERS = 20_000
 
 
 class News(NamedTuple):
@@ -70,12 +73,23 @@ class Histories:
 
     def news(self) -> News | None:
         """None if there is none. Give it to `advance` before asking again."""
-        end = self.journal.position()
-        return None if end == self.position else self.between(self.position, end)
+        start, end = self.position, self.journal.position()
+        if start == end:
+            return None
+        return self._news(self.journal.between(start, end), end, end.erased > start.erased)
 
-    def between(self, start: Position, end: Position) -> News:
+    def backlog(self) -> Iterator[News]:
+        """All that the journal held when this reader began, for some students at a time. That
+        bounds the memory, and the time for which other threads wait."""
+        students = sorted(self.journal.students("answers", "revisions", "uses"))
+        parts = min(self.position.answers // BACKLOG_ANSWERS + 1, len(students))
+        for part in range(parts):
+            by_kind = zip(*map(self.entries, students[part::parts]), strict=True)
+            entries = Entries._make([*chain.from_iterable(each)] for each in by_kind)
+            yield self._news(entries, self.position, erasures=False)
+
+    def _news(self, entries: Entries, end: Position, erasures: bool) -> News:
         export = self.export
-        entries = self.journal.between(start, end)
         export.take_wording(entries.labels)  # They decide how the answers' problems are spelt.
         added, rewritten = [], {revision.student for revision in entries.revisions}
         questions = Counter[Question]()
@@ -88,7 +102,7 @@ class Histories:
                 rewritten.add(row.student)
         users = {use.student for use in entries.uses}
         names = self._names_from(entries.labels)
-        return News(end, added, rewritten, users, questions, end.erased > start.erased, names)
+        return News(end, added, rewritten, users, questions, erasures, names)
 
     def advance(self, news: News) -> None:
         self.position = news.position

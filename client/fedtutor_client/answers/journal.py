@@ -71,11 +71,15 @@ class Journal:
         # With a connection of their own, readers do not wait while a batch is synced to the disk.
         self._reader = open_database(path, MIGRATIONS) if folder else self._writer
         self._reading = threading.RLock() if folder else self._writing
+        # Every request asks for the position, and must not wait for a long read either.
+        self._poller = open_database(path, MIGRATIONS) if folder else self._writer
+        self._polling = threading.RLock() if folder else self._writing
         self._salts: list[bytes] = [salt for (salt,) in self._read("SELECT salt FROM salt")]
         self._erased: tuple[int, set[bytes]] = 0, set()
 
     def close(self) -> None:
-        with self._writing, self._reading:
+        with self._writing, self._reading, self._polling:
+            self._poller.close()
             self._reader.close()
             self._writer.close()
 
@@ -111,7 +115,8 @@ class Journal:
         return new
 
     def position(self) -> Position:
-        return Position(**dict(self._read(_POSITION)))
+        with self._polling:
+            return Position(**dict(self._poller.execute(_POSITION).fetchall()))
 
     def between(self, start: Position, end: Position) -> Entries:
         """The entries after `start`, up to and including `end`."""

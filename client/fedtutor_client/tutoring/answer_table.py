@@ -21,7 +21,8 @@ NUMBERS = floats("kind", "correct", "score", "compiled", "time", "moment", "retr
 later. `retry` is as in `ANSWER`. `first_place` counts the student's answers before their first try
 at the question."""
 TEXTS = ("class", "code", "error")
-_WIDTH = NUMBERS.itemsize // 8
+_COLUMNS = {name: column for column, name in enumerate(NUMBERS.names or ())}
+_WIDTH = len(_COLUMNS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,8 +133,7 @@ class AnswerTable:
         """[N] one of `NUMBERS` or of `TEXTS`."""
         if field in TEXTS:
             return self.texts[:, TEXTS.index(field)]
-        column: Array = self.matrix.view(NUMBERS)[field][:, 0]
-        return column
+        return self.matrix[:, _COLUMNS[field]]
 
     @cached_property
     def student(self) -> Array:

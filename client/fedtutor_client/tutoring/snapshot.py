@@ -76,10 +76,10 @@ class Snapshot:
     names: Mapping[str, str]
 
     @classmethod
-    def of(cls, setting: Setting, attempts: Attempts) -> "Snapshot":
+    def of(cls, setting: Setting, attempts: Attempts, names: Mapping[str, str]) -> "Snapshot":
         kinds, kind = kinds_in(attempts)
         table = table_of(attempts, Course(setting.sources, kinds), kind)
-        return cls._of_table(setting, table, {}, {})
+        return cls._of_table(setting, table, {}, names)
 
     @classmethod
     def _of_table(

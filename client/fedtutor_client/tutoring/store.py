@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 from operator import le
 from pathlib import Path
 
@@ -43,8 +44,8 @@ class _Follower:
         if stored:
             self.stored = erasure.with_names_back(stored, journal, self.names_in_use())
         self.model = LiveModel(self.stored) if self.stored else None
-        exported = Snapshot.of(self.setting(), histories.export.attempts)
-        self.snapshot = self._after(exported, histories.between(Position(), self.position))
+        exported = Snapshot.of(self.setting(), histories.export.attempts, histories.student_names)
+        self.snapshot = reduce(self._after, histories.backlog(), exported)
 
     def follow(self) -> None:
         """Take in what the journal has gained. Only the holder of the writers' lock calls it."""

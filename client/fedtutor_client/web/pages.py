@@ -47,6 +47,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
+    optimized=False,  # Folding constants takes longer than it saves.
 )
 _templates.globals.update(
     Level=Level, marks=cells.MARKS, cells=cells, titled=titled, retried=RETRIED

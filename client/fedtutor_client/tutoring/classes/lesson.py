@@ -173,7 +173,10 @@ def _latest_week_end(student: Array, days: Array) -> float:
     student, days = student[~np.isnan(days)], days[~np.isnan(days)]
     ends, quorum = np.unique(days)[::-1], len(np.unique(student)) / 4
     for end in ends:
-        if len(np.unique(student[(days > end - WEEK_DAYS) & (days <= end)])) >= quorum:
+        if (
+            np.count_nonzero(np.bincount(student[(days > end - WEEK_DAYS) & (days <= end)]))
+            >= quorum
+        ):
             return float(end)
     return float(ends[0]) if len(ends) else np.nan
 

@@ -20,7 +20,8 @@ WRONG_KEY_ODDS = 0.4
 WRONG_HERE_ODDS, WRONG_EVERYWHERE_ODDS = 1.0, 0.04
 """The same for a question that other schools have set, and whose key they would have checked."""
 FULL_CLASS = 28
-"""With fewer students, a flag is more often luck, so it needs stronger evidence."""
+"""With fewer students, a flag is more often luck, so it needs stronger evidence. Its odds
+fall with the square of their number, or with its fourth power where they begin higher."""
 MOSTLY_RIGHT = 0.8
 """A teacher will not believe that the key of such a question is wrong, unless the odds are long."""
 LONG_ODDS = 10
@@ -99,30 +100,39 @@ def suspicions(
     here, elsewhere = (
         as_matrix(each.questions)[judged].view(EVIDENCE)[:, 0] for each in (school, federation)
     )
-    students, fit = here["first_tries"], _Fit.of(here)
     # A question that is broken at the other schools says nothing of how it should go here.
     is_known = elsewhere["first_tries"] >= FEWEST_ELSEWHERE
-    is_known &= _ever_right(elsewhere) > BROKEN_SHARE * elsewhere["first_tries"]
-    as_matrix(elsewhere)[~is_known] = 0
+    if is_known.any():
+        is_known &= _ever_right(elsewhere) > BROKEN_SHARE * elsewhere["first_tries"]
+        as_matrix(elsewhere)[~is_known] = 0
+    found.is_broken[judged], found.is_too_hard[judged] = _hardly_solved(here, elsewhere, is_known)
+    odds = _wrong_key_odds(here, elsewhere, is_known, course.skill_set_of_problem[judged])
+    found.wrong_key[judged] = np.where(course.is_program[judged], -np.inf, odds)
+    return found
 
+
+def _hardly_solved(here: Array, elsewhere: Array, is_known: Array) -> tuple[Array, Array]:
+    """Whether each question is broken, and whether it is too hard."""
+    students, right = here["first_tries"], _ever_right(here)
+    usual = _median(share := right / students)
     # In a test that is hard throughout, no one question is to blame.
-    ever_right = _ever_right(here) / students
-    usual = _median(ever_right)
-    # A class's few answers can all be wrong by luck. The other schools' show whether they were.
-    right, takers = _ever_right(here) + _ever_right(elsewhere), students + elsewhere["first_tries"]
-    at_most = (right + 2 * np.sqrt(right + 1)) / takers
-    luck = students * np.log1p(-(right / takers).clip(max=0.99))
-    is_hard = ~is_known | (at_most <= TOO_HARD_SHARE)
-    is_unsolved = ~is_known | (right <= BROKEN_SHARE * takers) | (luck < np.log(BY_LUCK))
-    found.is_too_hard[judged] = is_hard & (ever_right <= min(TOO_HARD_SHARE, usual / 3))
-    found.is_broken[judged] = (
-        is_unsolved & (ever_right <= BROKEN_SHARE) & (usual > 3 * TOO_HARD_SHARE)
-    )
+    is_broken = (share <= BROKEN_SHARE) & (usual > 3 * TOO_HARD_SHARE)
+    is_too_hard = share <= min(TOO_HARD_SHARE, usual / 3)
+    if is_known.any():  # A class's few answers can all be wrong by luck. The others' show that.
+        right, takers = right + _ever_right(elsewhere), students + elsewhere["first_tries"]
+        is_luck = (1 - (right / takers).clip(max=1)) ** students >= BY_LUCK
+        is_broken &= ~is_known | (right <= BROKEN_SHARE * takers) | ~is_luck
+        is_too_hard &= ~is_known | (right + 2 * np.sqrt(right + 1) <= TOO_HARD_SHARE * takers)
+    return is_broken, is_too_hard
 
+
+def _wrong_key_odds(here: Array, elsewhere: Array, is_known: Array, group: Array) -> Array:
+    """See `Suspicions.wrong_key`. Questions of one `group` are on the same skills."""
+    students, fit = here["first_tries"], _Fit.of(here)
     # A key that is wrong in every school shows only beside the other questions, in all of their
     # answers together. One that is wrong here alone shows far sooner beside the other schools.
     pooled = _Fit.of(here, elsewhere) if is_known.any() else fit
-    sound = _ease_of_like_questions(pooled.ease, course.skill_set_of_problem[judged])
+    sound = _ease_of_like_questions(pooled.ease, group)
     spread = max(1.5 * _median(np.abs(pooled.ease - sound)), LEAST_SPREAD)
     odds = _support(pooled, sound, spread**2, pooled.usual_slope)
     odds += np.log(np.where(is_known, WRONG_EVERYWHERE_ODDS, WRONG_KEY_ODDS))
@@ -136,9 +146,7 @@ def suspicions(
         support = _support(fit, sound, SPREAD_OF_SCHOOLS**2 + there.ease_noise, slope)
         odds = np.where(is_known, np.maximum(odds, support + np.log(WRONG_HERE_ODDS)), odds)
     odds += np.where(is_known, 4, 2) * np.log((students / FULL_CLASS).clip(max=1))
-    odds -= np.log(LONG_ODDS) * (here["marks"] >= MOSTLY_RIGHT * students)
-    found.wrong_key[judged] = np.where(course.is_program[judged], -np.inf, odds)
-    return found
+    return np.asarray(odds - np.log(LONG_ODDS) * (here["marks"] >= MOSTLY_RIGHT * students))
 
 
 def _ever_right(sums: Array) -> Array:

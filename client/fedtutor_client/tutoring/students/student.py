@@ -122,8 +122,16 @@ class Student:
             skills, *(column.tolist() for column in columns), strict=True
         ):
             masteries[name] = Mastery(
-                *(name, course.name(name), chance, LEVELS[level] if count else Level.NOT_STARTED),
-                *(count, full, low, high, tried, done),
+                name,
+                course.name(name),
+                chance,
+                LEVELS[level] if count else Level.NOT_STARTED,
+                count,
+                full,
+                low,
+                high,
+                tried,
+                done,
                 mark / count if mark >= 0 else None,
                 iso_day(times[last[name]]) if count else None,
             )
