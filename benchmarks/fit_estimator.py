@@ -31,7 +31,7 @@ from fedtutor_client.estimation.filter import add_evidence, estimate, replay
 from fedtutor_client.estimation.parameters import PARAMETERS, Parameters
 from fedtutor_common.protocol.catalogue import Catalogue
 
-KEPT = "skill_variance", "skill_drift", "change_drift"
+KEPT = "skill_variance", "skill_drift", "change_drift", "practice_gain"
 SCORED_ANSWERS = 12_000
 """Of each set, evenly spread. The others are still learned from."""
 

@@ -116,7 +116,7 @@ class Records:
 
 class Numbering:
     """A number for each of a school's ids: the catalogue's own, and after those the others in the
-    order of their first answers. An id keeps its number however many answers follow."""
+    order in which they are given. An id keeps its number however many answers follow."""
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
@@ -207,11 +207,8 @@ def encode(attempts: Attempts, catalogue: Catalogue, site: str) -> Records:
     starts, (asked, kind) = _starts(student), _asked(attempts, catalogue, site)
     problems, skills = catalogue.problems, catalogue.skills
     if not all(p in problems and tags and all(t in skills for t in tags) for p, tags in asked):
-        # The school's own ids are numbered in this order.
-        if "time" in frame:
-            order = pd.unique(kind[turns(student, time).argsort()])
-        else:
-            order = np.array(sorted(range(len(asked)), key=lambda each: asked[each][0] or ""))
+        # The school's own problems are numbered in the order of their ids.
+        order = np.array(sorted(range(len(asked)), key=lambda each: asked[each][0] or ""))
         asked, kind = [asked[each] for each in order.tolist()], order.argsort()[kind]
     questions = Numbering(catalogue).questions(asked, answered=True)
     return Records(

@@ -481,6 +481,7 @@ def _update(
         gain = discrimination * part * skill.variance
         lost_share = min(shrink * gain * discrimination * share, skill.ability_share)
         skill.offset += gain * step + lost_share * student.ability
+        skill.offset += parameters.practice_gain * part * question_weight * (answer.mark == 1)
         skill.ability_share -= lost_share
         skill.run = RUN_KEPT * skill.run + part * surprise
         skill.run_variance = RUN_KEPT**2 * skill.run_variance + part * information

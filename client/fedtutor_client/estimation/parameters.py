@@ -22,6 +22,8 @@ class Parameters(NamedTuple):
     """The variance that an answer on the skill adds."""
     change_drift: float = 0.25
     """The further variance that a run of surprising answers adds, since the student has changed."""
+    practice_gain: float = 0.0
+    """What a right answer adds to the level on its skill, beyond what it shows."""
     retry_discrimination: float = 0.33
     """The share of a question's discrimination that is left at another try straight away."""
     question_prior: float = 3.9
@@ -46,3 +48,7 @@ class Parameters(NamedTuple):
 
 
 PARAMETERS = Parameters()
+LEVEL_PARAMETERS = PARAMETERS._replace(practice_gain=0.06, skill_drift=0.03, form_variance=0.03)
+"""For the levels, which decide when a student moves on. The fitted values put a run of right
+answers down to form, and would keep a student at a skill long after they have learned it. These
+were chosen with `benchmarks/advice_simulation.py`, at a small cost in the grid's log loss."""

@@ -1,6 +1,5 @@
-"""What a model makes of the school's answers. Nothing else calls the model or holds its state."""
+"""A school's model: the other schools' evidence in it, and its own chances."""
 
-import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,15 +7,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
-from fedtutor_client.data.records import Asked, Numbering, Records, look_up, turns
+from fedtutor_client.data.records import Asked, look_up
 from fedtutor_client.estimation.evidence import Evidence, as_matrix
 from fedtutor_client.estimation.federation import QUESTIONS, federation_evidence
-from fedtutor_client.models.tracking import Tracker
-from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_client.tutoring.course.skills import Course
 from fedtutor_client.tutoring.snapshot import Snapshot
+from fedtutor_client.tutoring.tracked_school import TrackedSchool
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 from fedtutor_common.protocol.modelfile import ModelFile
@@ -38,13 +35,13 @@ class LiveModel:
     """
 
     def __init__(self, stored: ModelFile) -> None:
-        self._stored, self._numbering = stored, Numbering(stored.info.catalogue)
-        self._lock = threading.RLock()
-        self._tracker: Tracker
-        self._read: dict[str, tuple[int, float, float]] = {}
-        """By student: how many answers the model has read, and the last one's moment and time."""
-        self.has_begun = False
+        self._stored, self._lock = stored, threading.RLock()
+        self._tracked: TrackedSchool | None = None
+
+    @property
+    def has_begun(self) -> bool:
         """Whether it has read the school's answers. From then on, it must `follow` every change."""
+        return self._tracked is not None
 
     def evidence_for(self, course: Course) -> Evidence:
         """What the other schools know of the course's skills and problems."""
@@ -75,29 +72,27 @@ class LiveModel:
         """Read the whole school, unless that is done."""
         if not self.has_begun:
             with self._using():
-                self._tracker = self._model.tracker()
-                self._add(snapshot, dict.fromkeys(snapshot.tables, 0))
-            self.has_begun = True
+                self._tracked = TrackedSchool(self._model, snapshot)
 
     def follow(self, snapshot: Snapshot, added: set[str], rewritten: set[str]) -> None:
         """In `snapshot`, some students have had answers `added`, and some changed or taken away."""
+        assert self._tracked
+        if self._model.spec.counts_own_ids and not self._tracked.is_numbered_for(snapshot.course):
+            self._tracked = TrackedSchool(self._model, snapshot)  # The old one answers meanwhile.
+            return
         changed = sorted(added | rewritten)
         for start in range(0, len(changed), STUDENTS_TOGETHER):
             with self._using():
-                kept = {
-                    student: self._kept_answers(snapshot, student, student in rewritten)
-                    for student in changed[start : start + STUDENTS_TOGETHER]
-                }
-                self._add(snapshot, kept)
+                self._tracked.update(
+                    snapshot, changed[start : start + STUDENTS_TOGETHER], rewritten
+                )
 
     def chances(self, student: str, questions: Sequence[Asked], time: float) -> Array:
         """Of a right answer to each, were it the student's next at `time`, or else straight after
         their latest answer."""
+        assert self._tracked
         with self._using():
-            time = self._read[student][2] if math.isnan(time) and student in self._read else time
-            numbered = self._numbering.questions(questions)
-            chances: Array = self._tracker.chances([student], numbered, np.array([time]))[0]
-        return chances
+            return self._tracked.chances(student, questions, time)
 
     @cached_property
     def _evidence(self) -> Evidence | None:
@@ -118,52 +113,3 @@ class LiveModel:
 
         with self._lock, using_threads(self._stored.info.settings.threads):
             yield
-
-    def _kept_answers(self, snapshot: Snapshot, student: str, is_rewritten: bool) -> int:
-        """How many of the student's answers still stand as the model read them. Unless that is all
-        of them, the model forgets the student."""
-        count, moment, _ = self._read.pop(student, (0, 0, 0))
-        if count and (is_rewritten or snapshot.tables[student]["time"][count] <= moment):
-            self._tracker.forget(student)
-            return 0
-        return count
-
-    def _add(self, snapshot: Snapshot, skipped: dict[str, int]) -> None:
-        """Give the tracker each student's answers but for so many first ones."""
-        table = snapshot.table_of(sorted(skipped))
-        if not len(table):
-            return
-        is_new = (
-            table.place >= np.array([skipped[student] for student in table.students])[table.student]
-        )
-        self._tracker.add(self._records(table, np.flatnonzero(is_new)))
-        last = table.starts[1:] - 1
-        columns = table.place[last] + 1, table["moment"][last], table["time"][last]
-        self._read.update(
-            zip(table.students, zip(*(c.tolist() for c in columns), strict=True), strict=True)
-        )
-
-    def _records(self, table: AnswerTable, rows: Array) -> Records:
-        course, student, time = table.course, table.student[rows], table["time"][rows]
-        kind, kinds = table.kind[rows], course.kinds
-        # The school's own ids are numbered in the order that `encode` gives them.
-        order = pd.unique(kind[turns(student, time).argsort()]).tolist()
-        asked = {number: course.asked(*kinds[number][:2]) for number in order}
-        if np.isnan(time).all():
-            order.sort(key=lambda number: asked[number][0] or "")
-        questions = self._numbering.questions([asked[number] for number in order], answered=True)
-        place = np.zeros(len(kinds), np.int64)
-        place[order] = np.arange(len(order))
-        program, programs = pd.factorize(table["code"][rows])
-        return Records(
-            students=table.students,
-            starts=student.searchsorted(np.arange(len(table.students) + 1)),
-            questions=questions.take(place[kind]),
-            correct=table["correct"][rows] > 0,
-            time=time,
-            score=table["score"][rows].astype(np.float32),
-            compiled=table["compiled"][rows].astype(np.float32),
-            program=program.astype(np.int32),
-            programs=programs.tolist(),
-            language=course.language,
-        )

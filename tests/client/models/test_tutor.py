@@ -74,7 +74,7 @@ def test_a_fading_sum_agrees_with_a_plain_loop(rows):
     is_other, keep, add = np.array(rows).T
     frame = pd.DataFrame({"student": "a", "problem": is_other.astype(str), "correct": True})
     attempts = Attempts(typed(frame))
-    history = History(steps.Steps.of(encode(attempts, Catalogue(), "site"))[0], 1)
+    history = History(steps.Steps.of(encode(attempts, Catalogue(), "site"))[0])
     totals, expected = {}, []
     for key, kept, added in rows:
         expected.append(totals.get(key, 0))

@@ -42,9 +42,9 @@ def test_go_to_the_prerequisite_and_return_when_it_improves(school):
         "Stuck on Division. It builds on Multiplication, which is not mastered yet (1 of 2 right)."
     )
     assert best(school) == (Move.PREREQUISITE, "multiply")
-    play(school, "ann", "multiply", "1" * 10)
+    play(school, "ann", "multiply", "111111")
     assert best(school) == (Move.RETURN, "divide")
-    play(school, "ann", "divide", "1" * 10)
+    play(school, "ann", "divide", "1" * 8)
     assert not school.alerts("ann") and best(school)[0] in (Move.START, Move.REVIEW)
 
 

@@ -16,6 +16,7 @@ from tests.support.tutoring import play
     ("outcomes", "levels"),
     [
         ("1", {Level.TOO_LITTLE_EVIDENCE}),
+        ("00", {Level.TOO_LITTLE_EVIDENCE, Level.STRUGGLING}),
         ("000", {Level.STRUGGLING}),
         ("1110000000", {Level.STRUGGLING}),
         ("0000000111", {Level.STRUGGLING, Level.PRACTISING}),
@@ -65,6 +66,13 @@ def test_a_skill_with_much_evidence_is_not_undone_by_failures_elsewhere():
     play(school := School(None), "ann", "a", "1" * 20)
     play(school, "ann", "b", "0" * 10)
     assert [m.level for m in school.mastery("ann")] == [Level.MASTERED, Level.STRUGGLING]
+
+
+def test_a_run_of_right_answers_masters_even_a_skill_that_others_find_hard():
+    frame = quizzes(40, 2).assign(skills="hard")
+    frame["correct"] &= np.random.default_rng(0).random(len(frame)) < 0.7
+    play(school := school_of(frame), "ann", "hard", "000" + "1" * 15)
+    assert school.mastery("ann")[0].level == Level.MASTERED
 
 
 def test_the_first_step_of_a_student_who_struggles_on_ten_skills_is_one_of_those():

@@ -162,7 +162,7 @@ def test_it_works_without_a_model_and_takes_up_each_new_model_and_export(tmp_pat
 def test_what_another_process_writes_counts_at_once_and_no_file_is_read_again(school, monkeypatch):
     client, _, folder = school
     monkeypatch.setattr(SiteHome, "read_export", None)
-    monkeypatch.setattr(LiveModel, "load", None)
+    monkeypatch.setattr(School, "take_up", None)
     with School(None, folder=folder) as elsewhere:
         elsewhere.record(Answer(**ANSWER | {"student": "far", "class": "class-9"}))
         assert "far" in client.get("/class.csv?class=class-9").text

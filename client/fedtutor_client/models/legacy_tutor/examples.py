@@ -1,6 +1,7 @@
 """A site's answers, each with the counts of all the other training students."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,7 @@ from fedtutor_client.models.legacy_tutor.counting import Additions, Counter, by_
 from fedtutor_client.models.legacy_tutor.features import Reader
 from fedtutor_client.models.legacy_tutor.knowledge import Knowledge, weighed
 from fedtutor_client.models.legacy_tutor.network import Network, TutorBatch
+from fedtutor_client.models.legacy_tutor.numbering import FirstAnswerOrder
 from fedtutor_client.models.sequences import SCORING_STEPS, runs
 from fedtutor_common.protocol.arrays import Array, Arrays
 
@@ -21,6 +23,7 @@ class Histories(Examples):
     """Every answer but a student's first is predicted. `prior` has the other schools' counts."""
 
     def __init__(self, model: Network, cohort: Cohort, prior: Arrays) -> None:
+        cohort = replace(cohort, records=FirstAnswerOrder(model.catalogue).answered(cohort.records))
         self._model, self._cohort = model, cohort
         self._lengths = np.diff(cohort.records.starts)
         self._packed = _packed_features(cohort, weighed(prior, model.settings))

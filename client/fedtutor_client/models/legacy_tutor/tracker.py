@@ -14,6 +14,7 @@ from fedtutor_client.models.legacy_tutor import features
 from fedtutor_client.models.legacy_tutor.counting import Additions, by_turns
 from fedtutor_client.models.legacy_tutor.knowledge import Knowledge, weighed
 from fedtutor_client.models.legacy_tutor.network import Network
+from fedtutor_client.models.legacy_tutor.numbering import FirstAnswerOrder
 from fedtutor_client.models.sequences import SCORING_STEPS
 from fedtutor_client.models.tracking import Tracker
 from fedtutor_common.protocol.arrays import Array
@@ -27,6 +28,7 @@ class SchoolTracker(Tracker):
         self._model, self._knowledge = model, Knowledge(weighed(model.statistics, model.settings))
         self._reader = features.Reader(self._knowledge)
         self._numbers: dict[str, int] = {}
+        self._order = FirstAnswerOrder(model.catalogue)
         self._memory = model.tensor(np.zeros((2, 1, model.options.memory_size), np.float32))
         """[2, students, memory size] the state of the recurrent part."""
 
@@ -40,7 +42,7 @@ class SchoolTracker(Tracker):
 
     @torch.no_grad()
     def replay(self, records: Records, wanted: Array) -> Array:
-        chances = np.empty(len(records))
+        records, chances = self._order.answered(records), np.empty(len(records))
         for rows, part in by_turns(records, np.arange(len(records))):
             numbers = self._numbered(part.students)
             packed = self._reader.read(part, numbers[part.student], partial(self._learn, part))
@@ -53,7 +55,7 @@ class SchoolTracker(Tracker):
     @torch.no_grad()
     def chances(self, students: Sequence[str], questions: Questions, times: Array) -> Array:
         numbers = np.array([self._numbers.get(student, NEW_STUDENT) for student in students], int)
-        chances = np.empty(len(students) * len(questions))
+        questions, chances = self._order.asked(questions), np.empty(len(students) * len(questions))
         for start in range(0, len(chances), SCORING_STEPS):
             pairs = np.arange(start, min(start + SCORING_STEPS, len(chances)))
             student, question = np.divmod(pairs, len(questions))

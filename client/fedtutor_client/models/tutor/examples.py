@@ -34,7 +34,7 @@ class TutorExamples(RowExamples):
         super().__init__(model, cohort)
         self._network, records = model, cohort.records
         counted = (cohort.roles == Role.TRAIN) & (not cohort.isolated)
-        knowledge = Knowledge(federation, model.catalogue.problem_rows)
+        knowledge = Knowledge(federation)
         for students, part in by_students(records):
             training = part.take(np.flatnonzero(counted[students][part.student]))
             knowledge.add(Steps.of(training, cohort.cache)[0])

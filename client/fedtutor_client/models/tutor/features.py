@@ -58,6 +58,7 @@ def describe(
     Args:
         counts: [M, 2] the answers and right answers of the school's other students in `wanted`.
         runs_elsewhere: For each of `SPANS`, the same of the other schools, by run of problems.
+            A last row of zeros stands for the school's own.
     """
     known = estimates.predictions
     skill_odds = _logit(known["skill_mark"])
@@ -82,7 +83,10 @@ def describe(
         total, usual = np.zeros((len(known), 2)), known["mean_mark"]
         total[row] = own
         if name in SPANS:
-            total, usual = total + runs_elsewhere[name][history.runs[name]], known["skill_mark"]
+            total, usual = (
+                total + runs_elsewhere[name].take(history.runs[name], 0, mode="clip"),
+                known["skill_mark"],
+            )
         rate = (total[:, 1] + PRIOR_ANSWERS * usual) / (total[:, 0] + PRIOR_ANSWERS)
         found[f"{name} ease"] = 2 * (_logit(rate) - _logit(usual))
         found[f"{name} answers"] = np.log1p(total[:, 0]) / 3

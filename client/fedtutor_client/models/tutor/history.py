@@ -31,17 +31,11 @@ Index = TypeVar("Index", int, Array)
 
 
 class History:
-    """Links each step to the student's earlier answers.
+    """Links each step of some students to the student's earlier answers."""
 
-    Args:
-        steps: Of some students.
-        problem_rows: Of the catalogue. Only its problems have neighbours.
-    """
-
-    def __init__(self, steps: Steps, problem_rows: int) -> None:
+    def __init__(self, steps: Steps) -> None:
         self.steps, self._correct = steps, np.nan_to_num(steps.results["correct"])
-        self.shared_problem = np.where(steps.question < problem_rows, steps.question, UNSEEN)
-        self.runs = {name: run_of(self.shared_problem, name) for name in SPANS}
+        self.runs = {name: run_of(self.steps.question, name) for name in SPANS}
         self._previous: Arrays = {}
 
     def previous(self, group: str) -> Array:
@@ -150,8 +144,8 @@ class History:
                 lagged,
                 lagged * is_same,
             )
-        before = self.last(self.shared_problem, "student")
-        step, both = self.shared_problem - before, (self.shared_problem * before != UNSEEN)
+        before = self.last(self.steps.question, "student")
+        step, both = self.steps.question - before, (self.steps.question * before != UNSEEN)
         found["neighbours distance"] = both * (np.log1p(np.abs(step)) / 3 - 1.5)
         found["neighbours follows"] = both * (step > 0) * 2 / step.clip(1)
         found["student jumps"] = self.mean(found["neighbours distance"], both, 0.8)

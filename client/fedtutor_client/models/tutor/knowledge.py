@@ -18,20 +18,18 @@ class Knowledge:
 
     Args:
         federation: The other schools' evidence, with a row for each of the catalogue's ids.
-        problem_rows: Of the catalogue.
     """
 
-    def __init__(self, federation: Evidence, problem_rows: int) -> None:
-        self._federation, self._problem_rows = federation, problem_rows
+    def __init__(self, federation: Evidence) -> None:
+        self._federation = federation
         self._school = Evidence.empty(len(federation.skills), len(federation.questions))
         self._counts, self._runs, questions = Counts(), {}, federation.questions
         answers = questions["first_tries"] + questions["retries"].sum(1)
         marks = questions["marks"] + questions["retry_marks"].sum(1)
         for name in SPANS:
-            run, size = run_of(np.arange(len(questions)), name), run_of(problem_rows, name) + 1
-            self._runs[name] = np.column_stack(
-                [np.bincount(run, n, size) for n in (answers, marks)]
-            )
+            run = run_of(np.arange(len(questions)), name)
+            sums = np.column_stack([np.bincount(run, each) for each in (answers, marks)])
+            self._runs[name] = np.vstack([sums, [0, 0]])
 
     def add(self, steps: Steps, sign: int = 1) -> None:
         """Count whole students, or with a `sign` of -1 take them out."""
@@ -82,7 +80,7 @@ class Knowledge:
         if not (has_skills and steps.question.max(initial=0) < len(self._school.questions)):
             self._school = self._school.with_room_for(steps.answers)
             self._federation = self._federation.with_room_for(steps.answers)
-        return History(steps, self._problem_rows)
+        return History(steps)
 
     @staticmethod
     @cache
@@ -90,4 +88,4 @@ class Knowledge:
         """In their order."""
         answers = Answers(np.zeros(1, ANSWER), np.arange(2), np.zeros((1, 1), np.int32))
         steps = Steps(answers, np.zeros(1, RESULT), np.full(1, None))
-        return tuple(Knowledge(Evidence.empty(), 1)._described(steps, np.zeros(1, bool))[2])
+        return tuple(Knowledge(Evidence.empty())._described(steps, np.zeros(1, bool))[2])

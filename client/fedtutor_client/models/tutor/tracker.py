@@ -21,7 +21,7 @@ class SchoolTracker(Tracker):
     """It keeps each student's steps, and reads them again whenever it is asked about them."""
 
     def __init__(self, model: Network, federation: Evidence) -> None:
-        self._model, self._knowledge = model, Knowledge(federation, model.catalogue.problem_rows)
+        self._model, self._knowledge = model, Knowledge(federation)
         self._students: dict[str, Steps] = {}
         self._forgotten: list[Steps] = []
         """Students who are still counted. They are taken out together, which is far faster."""

@@ -8,6 +8,7 @@ import numpy as np
 from fedtutor_client.data.records import NONE
 from fedtutor_client.estimation.evidence import ANSWER, Answers, Evidence, as_matrix, make_possible
 from fedtutor_client.estimation.filter import add_evidence, estimate
+from fedtutor_client.estimation.parameters import LEVEL_PARAMETERS
 from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_client.tutoring.course.skills import Course
 from fedtutor_client.tutoring.questions.flags import FEWEST_STUDENTS, suspicions
@@ -56,7 +57,9 @@ def levels(snapshot: Snapshot, own: AnswerTable, skills: Array, places: Array) -
 
     def read(outcomes: Array, asked: Array, after: Array) -> Array:
         answers = _with_questions(outcomes, asked, after, course)
-        found = estimate(answers, others, federation, weights=weights).predictions
+        found = estimate(
+            answers, others, federation, weights=weights, parameters=LEVEL_PARAMETERS
+        ).predictions
         rows = as_matrix(found)[np.isnan(answers.rows["mark"])]
         return np.asarray(rows.view(found.dtype)[:, 0])
 
@@ -67,9 +70,9 @@ def levels(snapshot: Snapshot, own: AnswerTable, skills: Array, places: Array) -
         chance[now] = np.maximum(chance[now], _chance(before))
     reach = np.exp(INTERVAL * np.sqrt(known["level_variance"]))
     low, high = (chance / (chance + (1 - chance) * odds) for odds in (reach, 1 / reach))
-    has_failed = known["lost_marks"] > FEWEST_LOST_MARKS
     level = 1 + (chance >= STRUGGLING) + (chance >= MASTERED)
-    level *= has_failed | ((known["answers"] >= FEWEST_ANSWERS) & (chance >= STRUGGLING))
+    has_failed = known["lost_marks"] > FEWEST_LOST_MARKS
+    level *= np.where(chance < STRUGGLING, has_failed, known["answers"] >= FEWEST_ANSWERS)
     if course.stand_ins:  # Once such a problem is solved, no doubt is left.
         solved_at, (row, skill) = np.full(len(course.skills), len(own)), own.skill_links
         np.minimum.at(solved_at, skill, own.solved_at[row])

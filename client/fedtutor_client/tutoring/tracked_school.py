@@ -1,0 +1,97 @@
+"""A school's answers as a model's tracker has read them."""
+
+import math
+from collections.abc import Container, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.data.records import Asked, Numbering, Records
+from fedtutor_client.tutoring.answer_table import AnswerTable
+from fedtutor_client.tutoring.course.skills import Course
+from fedtutor_client.tutoring.snapshot import Snapshot
+from fedtutor_common.protocol.arrays import Array
+
+if TYPE_CHECKING:
+    from fedtutor_client.models.contract import Model
+
+
+class TrackedSchool:
+    """One thread at a time may use it."""
+
+    def __init__(self, model: "Model", snapshot: Snapshot) -> None:
+        self._tracker, self._numbering = model.tracker(), Numbering(model.catalogue)
+        self._course, self._own_problems = snapshot.course, _own_problems(snapshot.course)
+        asked = (snapshot.course.asked(*kind[:2]) for kind in snapshot.course.kinds)
+        self._numbering.questions(sorted(asked, key=lambda each: each[0] or ""), answered=True)
+        self._read: dict[str, tuple[int, float, float]] = {}
+        """By student: how many answers the model has read, and the last one's moment and time."""
+        self._add(snapshot, dict.fromkeys(snapshot.tables, 0))
+
+    def is_numbered_for(self, course: Course) -> bool:
+        """The school's own problems are numbered in the order of their ids, as in training."""
+        if course is not self._course and _own_problems(course) == self._own_problems:
+            self._course = course
+        return course is self._course
+
+    def update(
+        self, snapshot: Snapshot, students: Sequence[str], rewritten: Container[str]
+    ) -> None:
+        self._add(snapshot, {s: self._kept_answers(snapshot, s, s in rewritten) for s in students})
+
+    def chances(self, student: str, questions: Sequence[Asked], time: float) -> Array:
+        time = self._read[student][2] if math.isnan(time) and student in self._read else time
+        numbered = self._numbering.questions(questions)
+        chances: Array = self._tracker.chances([student], numbered, np.array([time]))[0]
+        return chances
+
+    def _kept_answers(self, snapshot: Snapshot, student: str, is_rewritten: bool) -> int:
+        """How many of the student's answers still stand as the model read them. Unless that is all
+        of them, the model forgets the student."""
+        count, moment, _ = self._read.pop(student, (0, 0, 0))
+        if count and (is_rewritten or snapshot.tables[student]["time"][count] <= moment):
+            self._tracker.forget(student)
+            return 0
+        return count
+
+    def _add(self, snapshot: Snapshot, skipped: dict[str, int]) -> None:
+        """Give the tracker each student's answers but for so many first ones."""
+        table = snapshot.table_of(sorted(skipped))
+        if not len(table):
+            return
+        is_new = (
+            table.place >= np.array([skipped[student] for student in table.students])[table.student]
+        )
+        self._tracker.add(self._records(table, np.flatnonzero(is_new)))
+        last = table.starts[1:] - 1
+        columns = table.place[last] + 1, table["moment"][last], table["time"][last]
+        self._read.update(
+            zip(table.students, zip(*(c.tolist() for c in columns), strict=True), strict=True)
+        )
+
+    def _records(self, table: AnswerTable, rows: Array) -> Records:
+        course, student, time = table.course, table.student[rows], table["time"][rows]
+        kind, kinds = table.kind[rows], course.kinds
+        place, used = pd.factorize(kind)
+        asked = [course.asked(*kinds[number][:2]) for number in used.tolist()]
+        questions = self._numbering.questions(asked, answered=True)
+        program, programs = pd.factorize(table["code"][rows])
+        return Records(
+            students=table.students,
+            starts=student.searchsorted(np.arange(len(table.students) + 1)),
+            questions=questions.take(place),
+            correct=table["correct"][rows] > 0,
+            time=time,
+            score=table["score"][rows].astype(np.float32),
+            compiled=table["compiled"][rows].astype(np.float32),
+            program=program.astype(np.int32),
+            programs=programs.tolist(),
+            language=course.language,
+        )
+
+
+def _own_problems(course: Course) -> list[str]:
+    """Those that have answers and are not in the model's catalogue."""
+    asked = {course.asked(kind.problem, None)[0] for kind in course.kinds}
+    return sorted(each for each in asked if each and each not in course.sources.catalogue.problems)
