@@ -104,8 +104,9 @@ class Advice:
             return _NEEDIEST_FIRST.index(level), self._place(skill)
 
         def urgency(skill: str) -> tuple[bool, bool, bool, tuple[int, int]]:
+            is_low = self._practised[skill].level == Level.STRUGGLING
             is_pressing = self._is_stuck(skill) or (skill in self._needs and self._mended(skill))
-            return skill not in self._struggling, not is_pressing, skill != current, need(skill)
+            return not is_low, not is_pressing, skill != current, need(skill)
 
         done = set(filter(self._is_done, self._last))
         unfinished = sorted(self._last.keys() - done, key=lambda s: (-self._last[s], s))
