@@ -11,8 +11,8 @@ twentieth of the term from 25% to 60%. `flags` gives each question a wrong key i
 of them at a time.
 
 The constants in `fedtutor_client.tutoring` were chosen on ASSISTments, `timss`, the programming
-sets and `dbe_kt22`'s 2019 and 2022 cohorts. Of `forget_se` and the other two cohorts, only the
-first 40% of the answers were used, and the students who began after that.
+sets and `dbe_kt22`'s 2019 and 2022 cohorts. Of `forget_se`, `oulad` and the other two cohorts, the
+first 40% of the answers were used. `small_schools` chose the flags' on the 2020 cohort.
 """
 
 import argparse
