@@ -99,7 +99,9 @@ def questions(
     if json:
         options.print_json({"questions": [*map(asdict, found)]})
         return
-    _show("Students  At first  In the end  Tries  Strong  Weak  Question")
+    has_marks = any(each.mark is not None for each in found)
+    results = "    Mark  Full marks" if has_marks else "At first  In the end"
+    _show(f"Students  {results}  Tries  Strong  Weak  Question")
     for each in found:
         thirds = " " * 12 if each.strong is None else f"{each.strong:6.0%}  {each.weak:4.0%}"
         shares = f"{each.first_mark:8.0%}  {each.solved:10.0%}"
@@ -141,14 +143,17 @@ def predict(
                 ]
                 _show(f"Student {student}", "Chance  Answers  On skills  Problem", *lines, "")
             else:
+                rows = school.mastery(student)
                 lines = [
                     f"{percent(row.chance):5}%  {percent(row.low):3}-{percent(row.high):<3}  "
-                    f"{row.right:5}  {row.answers:7}  {row.level:19}  {row.name}"
-                    for row in school.mastery(student)
+                    f"{row.right if row.mark is None else format(row.mark, '.0%'):>5}  "
+                    f"{row.answers:7}  {row.level:19}  {row.name}"
+                    for row in rows
                 ]
+                result = "Marks" if any(row.mark is not None for row in rows) else "Right"
                 _show(
                     f"Student {student}",
-                    f"Chance   Range   Right  Answers  {'Level':19}  Skill",
+                    f"Chance   Range   {result}  Answers  {'Level':19}  Skill",
                     *lines,
                     "",
                 )

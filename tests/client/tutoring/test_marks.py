@@ -3,8 +3,10 @@
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 from fedtutor import School
+from fedtutor.cli import teach
 from fedtutor_client.tutoring.classes.lesson import lesson
 from fedtutor_client.tutoring.types import Level
 from fedtutor_client.web import report
@@ -39,6 +41,13 @@ def test_the_pages_speak_of_marks(out_of_ten, tmp_path):
     }.items():
         assert words in (tmp_path / f"{name}.html").read_text()
     assert not lesson(room).go_over
+
+
+def test_the_commands_speak_of_marks():
+    path = str(GRADEBOOKS / "marks-out-of-ten.csv")
+    predicted = CliRunner().invoke(teach.app, ["predict", path, "--student", "p00"]).stdout
+    assert "Marks  Answers" in predicted and "12%        6" in predicted
+    assert "Mark  Full marks" in CliRunner().invoke(teach.app, ["questions", path]).stdout
 
 
 def test_a_student_with_nine_tenths_on_everything_is_not_listed():
