@@ -10,7 +10,7 @@ from pathlib import Path
 from fedtutor_client import folder as names
 from fedtutor_client.answers import erasure
 from fedtutor_client.answers.journal import COLUMNS, STATEMENT_COLUMNS, Journal
-from fedtutor_client.privacy.audit import Ledger
+from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.policy import Policy
 from fedtutor_client.web.platforms import Platforms
 from fedtutor_client.web.tokens import Tokens
@@ -85,7 +85,7 @@ def _audit_log(present: Path | None, staged: Path) -> Iterator[Note]:
     complete = False
     if present:
         for each in present, staged:
-            Ledger(each).close()
+            AuditLog(each).close()
         with joined(present, staged, names.AUDIT_FILE) as database:
             tables = database.execute("SELECT name FROM main.sqlite_master WHERE type = 'table'")
             whole = [_join_logs(database, table) for (table,) in tables.fetchall()]

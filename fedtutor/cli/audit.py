@@ -34,14 +34,14 @@ def audit(
 ) -> None:
     """Show each message that this school has sent, and under which protection."""
     from fedtutor_client.folder import AUDIT_FILE, SiteHome
-    from fedtutor_client.privacy.audit import Ledger
+    from fedtutor_client.privacy.audit import AuditLog
     from fedtutor_common.errors import InputError
     from fedtutor_common.protocol.run_names import run_name
 
     if not (folder / AUDIT_FILE).exists():
         SiteHome(folder)  # A folder that is no site's must not pass for one that sent nothing.
-    with closing(Ledger(folder)) as ledger:
-        everything = list(ledger.entries())
+    with closing(AuditLog(folder)) as audit_log:
+        everything = list(audit_log.entries())
     entries = [entry for entry in everything if run in (None, entry.run, run_name(entry.run or ""))]
     if run and not entries:
         known = ", ".join({run_name(e.run): None for e in everything if e.run}) or "none"

@@ -13,7 +13,7 @@ from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import MODEL_FILE, SiteHome
-from fedtutor_client.privacy.audit import Ledger
+from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.what_left import KINDS, Sent, WhatLeft, what_left
 from fedtutor_client.training.groups import group_table, groups_in
 from fedtutor_client.tutoring.classes.listing import listed_by
@@ -133,8 +133,8 @@ class SchoolReport:
 
 def school_report(home: SiteHome, *, since: float = 0) -> SchoolReport:
     """It trains a model on the school's own answers. Only messages from `since` on are counted."""
-    with closing(Ledger(home.folder)) as ledger:
-        left = what_left(entry for entry in ledger.entries() if entry.time >= since)
+    with closing(AuditLog(home.folder)) as audit_log:
+        left = what_left(entry for entry in audit_log.entries() if entry.time >= since)
     path, attempts = home.folder / MODEL_FILE, load_attempts(home)
     stored = ModelFile.load(path) if path.is_file() else None
     gain: Row | str = "The school has no model in use, so there is no gain to measure."

@@ -11,7 +11,7 @@ from fedtutor_client.data.records import declare
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import build
-from fedtutor_client.privacy.audit import Ledger
+from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.blurring import Blur
 from fedtutor_client.privacy.policy import Policy, Privacy
 from fedtutor_client.privacy.protection import Protection
@@ -60,7 +60,7 @@ class Protected(Batched):
 
             limits = Privacy(epsilon=epsilon, shared_noise=True)
             for protection in self._protections.values():
-                protection.spend_from(Budget(Ledger(None), limits))
+                protection.spend_from(Budget(AuditLog(None), limits))
 
     def declare(
         self, sites: Sequence[str], request: Declare, *, quorum: int

@@ -22,7 +22,7 @@ from fedtutor.testing.course import semesters
 from fedtutor_client import folder as site_folder
 from fedtutor_client.answers import statements
 from fedtutor_client.data.exports.reading import read
-from fedtutor_client.privacy.audit import Ledger, Release
+from fedtutor_client.privacy.audit import AuditLog, Release
 from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_client.web.following import Cursor
 from fedtutor_client.web.platforms import Platforms, RecordStore, Registration
@@ -98,9 +98,9 @@ def record(home):
     with School.open(home.folder / "model.safetensors", home.folder / "export") as school:
         school.record(Answer(id="e-1", student="recorded", problem=problem, correct=True))
         school.erase(students[1])
-    with closing(Tokens(home.folder)) as tokens, closing(Ledger(home.folder)) as ledger:
-        with ledger.spending("earlier", Release(rate=0.5, noise=2.0, times=3)):
-            messages = len(list(ledger.entries()))
+    with closing(Tokens(home.folder)) as tokens, closing(AuditLog(home.folder)) as audit_log:
+        with audit_log.spending("earlier", Release(rate=0.5, noise=2.0, times=3)):
+            messages = len(list(audit_log.entries()))
         token = tokens.issue("teacher", ["section-1"])
     return {"erased": students[1], "token": token, "messages": messages}
 

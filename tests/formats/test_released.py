@@ -16,7 +16,7 @@ from fedtutor_client.connection.joining import read_invitation
 from fedtutor_client.data.formats.statements import interpret
 from fedtutor_client.folder import SiteHome
 from fedtutor_client.folder.copies import CopyFile
-from fedtutor_client.privacy.audit import Ledger, Release
+from fedtutor_client.privacy.audit import AuditLog, Release
 from fedtutor_client.training.run_notes import read_notes
 from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_client.tutoring.classes import seen
@@ -72,9 +72,9 @@ def test_a_site_keeps_its_key_log_budget_answers_erasures_and_tokens(facts, tmp_
     assert (kept.run, kept.state) == (facts["finished"], "in use") and kept.trained_at
     students = load_attempts(home).ids("student")
     assert "recorded" in students and facts["erased"] not in students
-    with closing(Ledger(home.folder)) as ledger, closing(Tokens(home.folder)) as tokens:
-        assert len(list(ledger.entries())) == facts["messages"]
-        assert ledger.releases() == [Release(rate=0.5, noise=2.0, times=3)]
+    with closing(AuditLog(home.folder)) as audit_log, closing(Tokens(home.folder)) as tokens:
+        assert len(list(audit_log.entries())) == facts["messages"]
+        assert audit_log.releases() == [Release(rate=0.5, noise=2.0, times=3)]
         assert tokens.grant(facts["token"]) == Grant(frozenset({"section-1"}))
 
 

@@ -48,7 +48,7 @@ class Release(NamedTuple):
     times: int
 
 
-class Ledger:
+class AuditLog:
     """Every write is on the disk when it returns, which is before the message leaves."""
 
     def __init__(self, folder: Path | None) -> None:

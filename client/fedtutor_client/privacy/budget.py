@@ -11,7 +11,7 @@ from opacus.accountants.analysis.rdp import compute_rdp, get_privacy_spent
 
 from fedtutor_client.models.building import build
 from fedtutor_client.models.contract import Model
-from fedtutor_client.privacy.audit import Ledger, Release
+from fedtutor_client.privacy.audit import AuditLog, Release
 from fedtutor_client.privacy.policy import Privacy
 from fedtutor_client.statistics.contract import tables_of
 from fedtutor_common.aggregation import noise
@@ -80,27 +80,27 @@ class Plan:
 
 
 class Budget:
-    def __init__(self, ledger: Ledger, limits: Privacy) -> None:
-        self._ledger, self._limits, self.limit = ledger, limits, limits.epsilon
+    def __init__(self, audit_log: AuditLog, limits: Privacy) -> None:
+        self._audit_log, self._limits, self.limit = audit_log, limits, limits.epsilon
         self._run_limit = limits.epsilon_per_run or limits.epsilon
         self._pledges: dict[str, Pledge] = {}
         self.sharing = ALONE
         """Of the sum that is under way."""
 
     def spent(self) -> float:
-        return epsilon(self._ledger.releases())
+        return epsilon(self._audit_log.releases())
 
     def admit(self, run: str) -> None:
         """Under a plan of several runs, the last ones are meant to start near the limit."""
         runs_left = self._runs_left(run)
         most = self.limit * (1 - (1 - NEARLY_SPENT) / (self._limits.runs or 1))
-        if runs_left < 1 or epsilon(self._ledger.releases(but=run)) > most:
+        if runs_left < 1 or epsilon(self._audit_log.releases(but=run)) > most:
             raise SiteError(Fault.BUDGET_SPENT)
 
     def plan(self, run: str, work: Work) -> Plan:
         """The least noise with which this run fits, and as many more like it as are planned."""
         self.admit(run)
-        others = tuple(self._ledger.releases(but=run))
+        others = tuple(self._audit_log.releases(but=run))
         return _calibrate(others, self.limit, self._run_limit, self._runs_left(run), work)
 
     def pledge(self, run: str, settings: RunSettings, students: int) -> Pledge | None:
@@ -122,16 +122,16 @@ class Budget:
 
     def spend(self, run: str, release: Release) -> None:
         """Write down a release that is about to be computed, or refuse it."""
-        with self._ledger.spending(run, release):
+        with self._audit_log.spending(run, release):
             if (
                 self.spent() > self.limit
-                or epsilon(self._ledger.releases(of=run)) > self._run_limit
+                or epsilon(self._audit_log.releases(of=run)) > self._run_limit
             ):
                 raise SiteError(Fault.BUDGET_SPENT)
 
     def _runs_left(self, run: str) -> int:
         """With this one."""
-        return self._limits.runs - self._ledger.paid_runs(but=run) if self._limits.runs else 1
+        return self._limits.runs - self._audit_log.paid_runs(but=run) if self._limits.runs else 1
 
 
 def epsilon(releases: Iterable[Release]) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedtutor_client.models.building import current
-from fedtutor_client.privacy.audit import Entry, Ledger
+from fedtutor_client.privacy.audit import AuditLog, Entry
 from fedtutor_client.privacy.disclosure import disclosed
 from fedtutor_client.privacy.masked_sums import MaskedSums
 from fedtutor_client.privacy.policy import Policy, Privacy
@@ -59,8 +59,8 @@ class Gate:
     ) -> None:
         Policy.load(folder)  # Report a mistake in it now, not at the first request.
         self._site, self._folder, self._coordinator = site, folder, coordinator
-        self._ledger = Ledger(folder)
-        self._sums = MaskedSums(site.name, key, self._ledger)
+        self._audit_log = AuditLog(folder)
+        self._sums = MaskedSums(site.name, key, self._audit_log)
         self._setups: dict[str, tuple[Setup, int]] = {}
         """The latest set-up by its digest, with the size of its model."""
         self._privacy: Privacy | None = None
@@ -131,7 +131,7 @@ class Gate:
 
     def _send(self, answer: ReplyBody, notes: dict[str, Any]) -> bytes:
         reply = Reply(body=answer).to_bytes()
-        self._ledger.record(
+        self._audit_log.record(
             Entry(
                 time=time.time(), to=self._coordinator, kind=answer.kind, bytes=len(reply), **notes
             )
@@ -215,7 +215,7 @@ class Gate:
         if policy.privacy != self._privacy:
             from fedtutor_client.privacy.budget import Budget
 
-            budget = Budget(self._ledger, policy.privacy) if policy.privacy else None
+            budget = Budget(self._audit_log, policy.privacy) if policy.privacy else None
             self._protection.spend_from(budget)
             self._privacy, self._site.has_budget = policy.privacy, budget is not None
         return policy

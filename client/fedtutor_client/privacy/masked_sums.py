@@ -5,7 +5,7 @@ from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from fedtutor_client.privacy.audit import Ledger
+from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.policy import Policy
 from fedtutor_common.aggregation.masking import Masker, Secrets
 from fedtutor_common.errors import Fault, SiteError
@@ -31,8 +31,8 @@ Noted = tuple[MaskingReply, dict[str, Any]]
 class MaskedSums:
     """The state of the one sum that is under way."""
 
-    def __init__(self, site: str, key: ec.EllipticCurvePrivateKey, ledger: Ledger) -> None:
-        self._site, self._key, self._ledger = site, key, ledger
+    def __init__(self, site: str, key: ec.EllipticCurvePrivateKey, audit_log: AuditLog) -> None:
+        self._site, self._key, self._audit_log = site, key, audit_log
         self._offered: tuple[Offer, Secrets] | None = None
         self._masker: Masker | None = None
 
@@ -89,7 +89,7 @@ class MaskedSums:
         notes = self._admit(plan, policy)
         self._masker = Masker(secrets, request)
         notes["peers"] = {peer: f for peer, f in notes["peers"].items() if peer in request.circle}
-        return self._masker.split(bound_to=self._ledger.bound_to(plan.run, plan.sums)), notes
+        return self._masker.split(bound_to=self._audit_log.bound_to(plan.run, plan.sums)), notes
 
     def _reveal(self, request: Recover | Unmask, policy: Policy) -> Noted:
         if self._masker is None or self._masker.session.id != request.session:
@@ -99,7 +99,7 @@ class MaskedSums:
         if isinstance(request, Recover):
             return Recovered(shares={s: shares[s] for s in shares.keys() & request.absent}), notes
         self._masker = None
-        self._ledger.bind(plan.run, plan.sums, [self._site, *notes["peers"]])
+        self._audit_log.bind(plan.run, plan.sums, [self._site, *notes["peers"]])
         return Revealed(shares=shares, next_offer=self._new_offer(policy)), notes
 
     def _admit(self, plan: Plan, policy: Policy, absent: Collection[str] = ()) -> dict[str, Any]:

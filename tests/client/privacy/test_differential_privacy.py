@@ -14,7 +14,7 @@ from fedtutor_client.data import generate
 from fedtutor_client.data.records import declare
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.building import build
-from fedtutor_client.privacy.audit import Ledger, Release
+from fedtutor_client.privacy.audit import AuditLog, Release
 from fedtutor_client.privacy.budget import DELTA, ORDERS, Budget, Work, epsilon
 from fedtutor_client.privacy.policy import Privacy
 from fedtutor_client.privacy.private_learner import PrivateLearner
@@ -67,7 +67,7 @@ def counted(backend, settings, run="run-1", curriculum=CURRICULUM):
 
 def private_learner(folder, attempts, setup):
     site = in_process({"a": attempts}).sites["a"]
-    Protection(site, os.urandom(16)).spend_from(Budget(Ledger(folder), Privacy(epsilon=8)))
+    Protection(site, os.urandom(16)).spend_from(Budget(AuditLog(folder), Privacy(epsilon=8)))
     return site.learner_for(setup)
 
 
@@ -99,7 +99,7 @@ def reference_epsilon(releases):
 
 @pytest.mark.parametrize("limit", [1, 8])
 def test_a_runs_epsilon_agrees_with_a_second_accountant(tmp_path, limit):
-    plan = Budget(Ledger(tmp_path), Privacy(epsilon=limit)).plan("r", Work(rounds=40, tables=2))
+    plan = Budget(AuditLog(tmp_path), Privacy(epsilon=limit)).plan("r", Work(rounds=40, tables=2))
     run = [plan.headcount, plan.count, plan.count, plan.round._replace(times=40 * plan.round.times)]
     assert epsilon(run) == pytest.approx(reference_epsilon(run), rel=1e-4)
     assert 0.95 * limit < epsilon(run) < limit
@@ -156,7 +156,7 @@ def test_one_student_moves_what_is_sent_by_no_more_than_the_noise_allows(
         arrays = learner.count().arrays
         # The heavier a table's weight, the less noise it is paid for with.
         names = sorted(arrays.keys() & bounds(model), key=lambda name: -bounds(model)[name].weight)
-        return arrays, dict(zip(names, sorted(Ledger(folder).releases()), strict=True))
+        return arrays, dict(zip(names, sorted(AuditLog(folder).releases()), strict=True))
 
     for step in range(len(setup.counts)):
         (whole, paid), (less, _) = (
@@ -190,7 +190,7 @@ def test_a_sum_of_counts_that_is_repeated_sends_the_same_noise_and_pays_once(tmp
     )
     np.testing.assert_equal(learner.count().arrays, learner.count().arrays)
     planned = learner._plan.count._replace(times=len(bounds("tutor")))
-    assert epsilon(Ledger(tmp_path).releases()) == pytest.approx(epsilon([planned]))
+    assert epsilon(AuditLog(tmp_path).releases()) == pytest.approx(epsilon([planned]))
 
 
 def test_an_update_has_the_noise_and_the_sampling_that_were_paid_for(tmp_path, monkeypatch):
@@ -202,7 +202,7 @@ def test_an_update_has_the_noise_and_the_sampling_that_were_paid_for(tmp_path, m
     monkeypatch.setattr(learner, "gradient", lambda student: sampled.append(student) or 1e3 * same)
 
     update = learner.train(task).arrays["update"]
-    headcount, paid = sorted(Ledger(tmp_path).releases(), reverse=True)
+    headcount, paid = sorted(AuditLog(tmp_path).releases(), reverse=True)
     draws = paid.times * len(learner.examples.students(Role.TRAIN))
     assert stats.binomtest(len(sampled), draws, paid.rate).pvalue > 1e-8
     step = -update.mean() / (len(sampled) * 1e3 * same[0])
@@ -227,7 +227,7 @@ def test_a_private_run_releases_no_id_score_or_time_and_selects_its_last_round(t
         SiteReport(epsilon_spent=value, epsilon_limit=8) for value in spent
     ]
     assert spent == sorted(spent) and 5 < spent[-1] <= 8
-    assert spent[-1] == epsilon(Ledger(tmp_path / "a").releases())
+    assert spent[-1] == epsilon(AuditLog(tmp_path / "a").releases())
     assert not parts[-1].vector.any() and not parts[-2].vector.any()
     examples, *_, tally = fixedpoint.decode(parts[-3].vector)
     assert examples % 1 and tally == 0
@@ -262,7 +262,7 @@ def test_replays_and_restarts_add_up_and_the_site_stops_at_its_limit(tmp_path):
         link.restart("a")
     assert answer == Refusal(fault=Fault.BUDGET_SPENT)
     assert len(spent) >= 3 and (np.diff(spent) > 0).all()
-    assert epsilon(Ledger(tmp_path / "a").releases()) <= 8
+    assert epsilon(AuditLog(tmp_path / "a").releases()) <= 8
     last = Contribute(setup="digest", task=Finish(round=1, weights=task.weights), boxes=None)
     assert isinstance(link.ask("a", last), Part)
 
@@ -287,7 +287,7 @@ def test_runs_share_one_budget(tmp_path):
             setup, progress = counted(remote, settings_for("dkt"), f"run-{run}")
             while not progress.closed:
                 progress = rounds.advance(setup, progress, remote).progress
-            spent.append(epsilon(Ledger(tmp_path / "a").releases()))
+            spent.append(epsilon(AuditLog(tmp_path / "a").releases()))
     assert 2 < spent[0] <= 3 < spent[-1] <= 4
 
 
@@ -307,8 +307,8 @@ def test_a_setting_that_privacy_would_ignore_is_refused(tmp_path, changes):
 
 
 def test_a_budget_is_spread_evenly_over_the_planned_runs(tmp_path):
-    ledger, scales = Ledger(tmp_path), []
-    budget = Budget(ledger, Privacy(epsilon=8, runs=12))
+    audit_log, scales = AuditLog(tmp_path), []
+    budget = Budget(audit_log, Privacy(epsilon=8, runs=12))
     for run in map(str, range(12)):
         scales.append((plan := budget.plan(run, Work(rounds=30, tables=2, shared=True))).scale)
         for release in plan.whole:
@@ -365,7 +365,7 @@ def test_a_second_accountant_confirms_shared_noise_less_drop_outs_and_colluders(
     added = noise_of_each(link, monkeypatch, losing=losing)
     assert len(added) == 10 - len(losing)
     left = math.sqrt(sum(sorted(added.values())[:-colluders]))
-    headcount, paid = sorted(Ledger(tmp_path / "a").releases(), reverse=True)
+    headcount, paid = sorted(AuditLog(tmp_path / "a").releases(), reverse=True)
     found = reference_epsilon([headcount, (paid.rate, left, 4)])  # Three rounds and a spare one.
     assert found <= 8.001
     if losing == "ij":  # The fewest that the sum may close with, so no noise is to spare.
@@ -376,7 +376,7 @@ def test_only_the_schools_that_choose_shared_noise_count_on_each_other(tmp_path,
     stricter = SHARED.replace("8.0", "2.0")
     policies = dict.fromkeys("abc", SHARED) | {"d": stricter, "e": "privacy.epsilon = 8.0"}
     added = noise_of_each(sharing_schools(tmp_path, policies), monkeypatch)
-    paid = {name: min(Ledger(tmp_path / name).releases()) for name in policies}
+    paid = {name: min(AuditLog(tmp_path / name).releases()) for name in policies}
     assert added["e"] == pytest.approx(paid["e"].noise ** 2)
     # Of the four, one may drop out and one may collude. All add what the strictest needs.
     assert [added[name] for name in "abcd"] == pytest.approx([paid["d"].noise ** 2 / 2] * 4)
@@ -388,7 +388,7 @@ def test_shared_noise_on_counts_is_whole_without_the_colluders(tmp_path):
     settings, remote = settings_for("recommender"), Remote(link)
     setup, _ = rounds.prepare("run-1", settings, remote, curriculum=curriculum)
     total = remote.add_up(link.online(), setup, Count(), quorum=2).arrays["skill_answers"]
-    paid = min(release.noise for release in Ledger(tmp_path / "a").releases())
+    paid = min(release.noise for release in AuditLog(tmp_path / "a").releases())
     whole = paid * bounds("recommender")["skill_answers"].norm
     assert total[:, 1].std() == pytest.approx(whole * math.sqrt(5 / 3), rel=0.07)
 

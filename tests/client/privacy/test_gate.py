@@ -15,7 +15,7 @@ from fedtutor.simulation.training import train
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.folder import POLICY_FILE
 from fedtutor_client.privacy import policy
-from fedtutor_client.privacy.audit import Ledger
+from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.policy import Policy
 from fedtutor_common.errors import Fault, InputError
 from fedtutor_common.protocol.catalogue import Catalogue
@@ -143,7 +143,7 @@ def test_any_bytes_get_a_refusal(tmp_path):
 
 def test_nothing_leaves_that_cannot_be_logged(tmp_path):
     link = schools(tmp_path, names="a")
-    link.gates["a"]._ledger.close()
+    link.gates["a"]._audit_log.close()
     assert isinstance(link.ask("a", Declare(run="r", settings=load_settings(), ids=False)), Refusal)
 
 
@@ -151,7 +151,7 @@ def test_the_audit_log_has_every_message(tmp_path):
     link = schools(tmp_path, students=150, names="ab")
     remote, setup, progress = prepared(link)
     rounds.advance(setup, progress, remote)
-    entries = list(Ledger(tmp_path / "a").entries())
+    entries = list(AuditLog(tmp_path / "a").entries())
     assert [entry.bytes for entry in entries] == [len(r) for site, r in link.replies if site == "a"]
     part = next(entry for entry in entries if entry.kind == "part")
     assert sum(np.prod(shape) for shape in part.tensors.values()) == len(

@@ -9,7 +9,7 @@ import pytest
 from fedtutor.simulation.training import train
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import LOCAL_PREFIX, typed
-from fedtutor_client.privacy.audit import Ledger
+from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_common.aggregation.statistics import ANSWER_NOISE
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.messages import Count, Declaration, Declare
@@ -162,7 +162,7 @@ def test_scores_are_noised_but_close_and_only_the_last_leaves_in_the_clear(tmp_p
     own = measure(tally(scored[0].chances, scored[0].labels))
     assert not any(earlier) and 0 < abs(last.metrics.log_loss - own.log_loss) < 0.07
     assert done.result.sites["c"].quality.all_attempts is None  # Ten students, but 70 answers.
-    assert "masked, shared noise" in {e.protection for e in Ledger(tmp_path / "a").entries()}
+    assert "masked, shared noise" in {e.protection for e in AuditLog(tmp_path / "a").entries()}
 
     again = train(Remote(link), settings)
     assert again.result.test == done.result.test

@@ -11,7 +11,7 @@ from fedtutor_client.data.exports.reading import read
 from fedtutor_client.data.records import declare
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.folder import CHOICES_FILE, SiteHome
-from fedtutor_client.privacy.audit import Ledger
+from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.budget import Budget
 from fedtutor_client.privacy.policy import Privacy
 from fedtutor_client.privacy.protection import Protection
@@ -37,7 +37,7 @@ def gradients(home, text, setup, weights):
     site.has_budget = True
     students = read(home.config.export(home.folder).path, home.config.read).ids("student")
     site._split = lambda: Split(fixed=dict.fromkeys(students, Role.TRAIN))
-    Protection(site, b"").spend_from(Budget(Ledger(None), Privacy(epsilon=8)))
+    Protection(site, b"").spend_from(Budget(AuditLog(None), Privacy(epsilon=8)))
     learner = site.learner_for(setup.model_copy(update={"run": f"run-{len(text)}"}))
     learner.load(weights)
     names = learner.cohort.records.students

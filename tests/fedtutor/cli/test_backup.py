@@ -15,7 +15,7 @@ from filelock import FileLock
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.backup import SITE
 from fedtutor_client.folder import AUDIT_FILE, JOURNAL_FILE, MODEL_FILE, TOKENS_FILE, SiteHome
-from fedtutor_client.privacy.audit import Ledger, Release
+from fedtutor_client.privacy.audit import AuditLog, Release
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.platforms import Platforms, RecordStore
 from fedtutor_client.web.tokens import Tokens
@@ -38,8 +38,8 @@ def restored(kind, backup, folder, *flags):
 
 
 def spend(folder):
-    with closing(Ledger(folder)) as ledger, ledger.spending("run", ROUND):
-        return ledger.releases()
+    with closing(AuditLog(folder)) as audit_log, audit_log.spending("run", ROUND):
+        return audit_log.releases()
 
 
 @pytest.fixture
@@ -64,8 +64,8 @@ def site(tmp_path):
 
 def state(folder, token):
     students = load_attempts(SiteHome(folder)).frame["student"].tolist()
-    with closing(Tokens(folder)) as tokens, closing(Ledger(folder)) as ledger:
-        return students, bool(tokens.grant(token)), ledger.releases()[0].times
+    with closing(Tokens(folder)) as tokens, closing(AuditLog(folder)) as audit_log:
+        return students, bool(tokens.grant(token)), audit_log.releases()[0].times
 
 
 def test_a_restore_mends_the_folder_and_undoes_nothing_that_matters(site):
@@ -119,9 +119,9 @@ def test_databases_that_were_lost_and_began_afresh_are_joined_with_the_backups(s
     run("site", "backup", backup, "--dir", folder, "--force")
     for file in JOURNAL_FILE, AUDIT_FILE:
         (folder / file).unlink()
-    with School(None, folder=folder) as school, closing(Ledger(folder)) as ledger:
+    with School(None, folder=folder) as school, closing(AuditLog(folder)) as audit_log:
         school.erase("new")
-        with ledger.spending("another run", ROUND):
+        with audit_log.spending("another run", ROUND):
             pass
     assert len(restored("site", backup, folder)["unknown"]) == 2
     assert state(folder, token) == (["ann", "ann"], False, 3)

@@ -18,7 +18,7 @@ from fedtutor_client.answers.types import Answer
 from fedtutor_client.data import generate
 from fedtutor_client.data.split import Role, stable_hash
 from fedtutor_client.folder import MODEL_FILE, SiteHome, export_files
-from fedtutor_client.privacy.audit import Ledger
+from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.what_left import KINDS, Sent
 from fedtutor_client.tutoring.school import School
 from fedtutor_common.errors import Fault, InputError
@@ -93,10 +93,10 @@ def test_the_card_states_the_runs_own_figures(hub, tmp_path):
 
 def test_the_report_accounts_for_every_message_and_sends_none(hub, tmp_path):
     folder = hub.link.folder / "a"
-    with closing(Ledger(folder)) as ledger:
-        entries = list(ledger.entries())
+    with closing(AuditLog(folder)) as audit_log:
+        entries = list(audit_log.entries())
         found = json.loads(command(folder, "site", "report", "--out", "r.html", "--json"))
-        assert list(ledger.entries()) == entries
+        assert list(audit_log.entries()) == entries
     assert (found["messages"], found["bytes"]) == (len(entries), sum(e.bytes for e in entries))
     assert found["left"]["learning"]["protections"] == {"masked": 3}
     assert found["left"]["groups"]["protections"] == {"masked, shared noise": 1}

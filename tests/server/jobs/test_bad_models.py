@@ -13,7 +13,7 @@ from fedtutor import cli
 from fedtutor_client.data import generate
 from fedtutor_client.data.split import Split
 from fedtutor_client.folder import LAST_EXPORT_FILE, export_files
-from fedtutor_client.privacy.audit import Ledger
+from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.training import screening
 from fedtutor_client.training.judging import Judge
 from fedtutor_client.training.rewriting import rewrite_kept
@@ -271,7 +271,7 @@ def test_under_a_privacy_budget_no_check_or_decision_shows_outside(hub, export):
     assert hub.link.sent("d", News) == [News(has_new_answers=None)]
     assert hub.link.sent("d", Screened) == [Screened(sits_out=None)]
     assert hub.link.sent("d", Receipt) == [Receipt(decision=Decision.WITHHELD)] * 2
-    refusals = [e.subject for e in Ledger(hub.link.folder / "d").entries() if e.kind == "refusal"]
+    refusals = [e.subject for e in AuditLog(hub.link.folder / "d").entries() if e.kind == "refusal"]
     assert refusals == ["needs_model"] * 2
     assert ("swapped" in command(hub, "d", "site", "models")) == (export == "swapped")
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fedtutor_client.privacy.audit import Ledger
+from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.transport import fingerprint, public_pem
 from fedtutor_common.protocol.wire import Refusal, Reply
@@ -129,7 +129,7 @@ def test_a_school_that_refuses_does_not_raise_the_threshold_for_the_others(hub):
     assert (run.phase, run.delivered) == ("finished", ("a", "b"))
     assert {r.sites["c"].fault for r in hub.store.rounds(run.id)} == {Fault.MODEL_NOT_ALLOWED}
     assert hub.link.kinds.count("contribute") == 7  # Six sums, of which the first is repeated.
-    refusals = [e for e in Ledger(hub.link.folder / "c").entries() if e.kind == "refusal"]
+    refusals = [e for e in AuditLog(hub.link.folder / "c").entries() if e.kind == "refusal"]
     assert {entry.run for entry in refusals} == {run.id}
 
 
