@@ -1,5 +1,6 @@
 """How an error ends a command: one line on standard error, and an exit status."""
 
+import sqlite3
 import sys
 from collections.abc import Callable
 
@@ -24,6 +25,8 @@ def run_as_command(command: Callable[[], object]) -> None:
         raise
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.", 1)
+    except sqlite3.OperationalError as error:
+        _fail(f"A database cannot be used ({error}); check that its disk has room.", 1)
 
 
 def _fail(message: str, status: int) -> None:
