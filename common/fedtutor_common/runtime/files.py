@@ -1,10 +1,13 @@
 """Stored files that a crash or a full disk cannot leave half written."""
 
+import errno
 import os
+import shutil
 import sqlite3
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -13,6 +16,9 @@ from fedtutor_common.errors import InputError
 BUSY_SECONDS = 30
 """How long a database waits for another connection's write."""
 SCRUB_WAIT_SECONDS = 0.25
+LEAST_FREE_BYTES = 2**20
+DRAFT_SECONDS = 60
+"""A draft that has not been written to for this long was left by a crash."""
 
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o600) -> None:
@@ -36,6 +42,34 @@ def replacing(path: Path, *, mode: int = 0o600) -> Iterator[IO[bytes]]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_old_drafts(drafts: Iterable[Path]) -> bool:
+    """Whether none is left. `replacing` names a draft of `file` like `.file.*`."""
+    found = list(drafts)
+    for path in found:
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < time.time() - DRAFT_SECONDS:
+                path.unlink()
+    return not any(path.exists() for path in found)
+
+
+def is_full_disk(error: Exception, folder: Path) -> bool:
+    """Whether a write to `folder` failed for lack of room."""
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):  # Its log's index could not grow.
+        return shutil.disk_usage(folder).free < LEAST_FREE_BYTES
+    return code == sqlite3.SQLITE_FULL
+
+
+def require_room(folder: Path) -> None:
+    """Raises OSError unless a file can be written there. A quota shows only in the attempt."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.write(os.urandom(LEAST_FREE_BYTES))
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def require_absent(paths: Iterable[Path]) -> None:

@@ -1,7 +1,7 @@
 """When scheduled runs are due, and what they train."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
 from typing import Self
 
 from pydantic import Field
@@ -23,6 +23,8 @@ class Timetable(Schema):
 
     first: float
     seconds: int = Field(ge=1)
+    clock: time | None = None
+    """The time of day that was asked for. `first` has another if summer time skipped it."""
 
     @classmethod
     def parse(cls, every: str, at: str | None, now: float) -> Self:
@@ -43,10 +45,11 @@ class Timetable(Schema):
         days = [number for number, name in enumerate(WEEKDAYS) if f"{name}s".startswith(unit)]
         weekday = days[0] if days and len(unit) >= 3 else None
         seconds = count * (7 * DAY if weekday is not None else units[0] if units else 0)
-        if not 0 < seconds <= LONGEST_PERIOD_DAYS * DAY:
+        may_mean_months = parts and parts["count"] and "months".startswith(unit)
+        if may_mean_months or not 0 < seconds <= LONGEST_PERIOD_DAYS * DAY:
             raise InputError(
                 f"--every is '{every}'; give a weekday, or a period of up to a year such as "
-                "week, day, '2 weeks' or 12h."
+                "week, day, '2 weeks', 12h or 30min."
             )
         if at is None and weekday is None:
             return cls(first=now, seconds=seconds)
@@ -57,7 +60,7 @@ class Timetable(Schema):
         first = datetime.combine(datetime.fromtimestamp(now), clock)
         while first.timestamp() < now or weekday not in (None, first.weekday()):
             first += timedelta(days=1)
-        return cls(first=first.timestamp(), seconds=seconds)
+        return cls(first=first.timestamp(), seconds=seconds, clock=clock)
 
     def turn_after(self, now: float) -> float:
         """The first that is later than `now`."""
@@ -68,7 +71,7 @@ class Timetable(Schema):
 
     def __str__(self) -> str:
         unit, size = next((name, size) for name, size in _UNITS.items() if not self.seconds % size)
-        first, count = datetime.fromtimestamp(self.first), self.seconds // size
+        first, count = self._first_on_the_clock(), self.seconds // size
         period = unit if count == 1 else f"{count} {unit}s"
         day = f" on {WEEKDAYS[first.weekday()].title()}" if unit == "week" else ""
         return f"every {period}{day}" + (f" at {first:%H:%M}" if size >= DAY else "")
@@ -76,8 +79,11 @@ class Timetable(Schema):
     def _turn(self, count: int) -> float:
         if self.seconds % DAY:
             return self.first + count * self.seconds
-        later = datetime.fromtimestamp(self.first) + timedelta(seconds=count * self.seconds)
-        return later.timestamp()
+        return (self._first_on_the_clock() + timedelta(seconds=count * self.seconds)).timestamp()
+
+    def _first_on_the_clock(self) -> datetime:
+        first = datetime.fromtimestamp(self.first)
+        return first if self.clock is None else datetime.combine(first, self.clock)
 
 
 class Schedule(Schema):

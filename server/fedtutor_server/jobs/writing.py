@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from fedtutor_common.runtime.files import is_full_disk
 from fedtutor_server.jobs.history import Run
 from fedtutor_server.jobs.store import RunStore
 
@@ -17,7 +18,8 @@ log = logging.getLogger(__name__)
 
 
 class Writer:
-    """On a full disk it holds on to the work, says so, and tries until there is room."""
+    """On a full disk it holds on to the work, says so, and tries until there is room.
+    Any other error is raised."""
 
     def __init__(self, store: RunStore) -> None:
         self._store, self._reserve = store, store.folder / "reserve"
@@ -34,6 +36,8 @@ class Writer:
                 write()
                 break
             except (OSError, sqlite3.OperationalError) as error:
+                if not is_full_disk(error, self._store.folder):
+                    raise
                 cause = error.strerror if isinstance(error, OSError) else error
                 status = f"The coordinator cannot write to its folder ({cause}); free some space."
                 if not shown:

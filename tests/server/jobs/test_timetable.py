@@ -36,6 +36,21 @@ def test_turns_keep_to_the_clock_on_the_wall(london, every, at, words, turns):
     assert str(timetable) == words
 
 
+def test_a_first_turn_in_the_hour_that_summer_time_skips_does_not_move_the_later_ones(london):
+    timetable = Timetable.parse("sunday", "01:30", london + 7 * 86_400)
+    stored = Timetable.model_validate_json(timetable.model_dump_json())
+    turns = map(datetime.fromtimestamp, (stored.first, stored.turn_after(stored.first)))
+    assert [f"{turn:%d %H:%M}" for turn in turns] == ["28 02:30", "04 01:30"]
+    assert str(stored) == "every week on Sunday at 01:30"
+
+
+@pytest.mark.parametrize("every", ["3mon", "3 mo", "1M", "2 months"])
+def test_what_may_mean_months_is_refused(every):
+    with pytest.raises(InputError, match="give a weekday"):
+        Timetable.parse(every, None, 0)
+    assert Timetable.parse("3 mondays", None, 0).seconds == 21 * 86_400
+
+
 def test_missed_turns_are_not_made_up():
     assert Timetable(first=100, seconds=10).turn_after(1005) == 1010
 
