@@ -1,6 +1,8 @@
 """`backup` and `restore`, under both `fedtutor site` and `fedtutor server`."""
 
+import glob
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -81,11 +83,17 @@ def server_restore(
     _restore(COORDINATOR, file, folder, force=force, json=json)
 
 
+def _fail_on_sigterm() -> None:
+    """Leave through the blocks that delete the copies, with the status of a shell's own."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+
 def _back_up(
     kind: "FolderKind", folder: Path, file: Path | None, *, force: bool, json: bool
 ) -> None:
     from fedtutor_common.runtime import backups, files
 
+    _fail_on_sigterm()
     if str(file) == "-":
         if json or sys.stdout.isatty():
             raise InputError("Send the backup to a file with >, and leave out --json.")
@@ -97,8 +105,10 @@ def _back_up(
         raise InputError(f"A backup must not be kept in {folder} itself; name a file elsewhere.")
     if path.exists() and not force:
         raise InputError(f"{path} exists; name another file, or add --force to replace it.")
+    names = glob.escape(path.name), f"fedtutor-{kind.name}-*.zip"
+    files.remove_old_drafts(draft for name in names for draft in path.parent.glob(f".{name}.*"))
     with files.replacing(path) as out:
-        count = backups.back_up(kind, folder, out, scratch=path.parent)
+        count = backups.back_up(kind, folder, out)
     if json:
         options.print_json({"file": str(path), "files": count})
     else:
@@ -108,6 +118,7 @@ def _back_up(
 def _restore(kind: "FolderKind", file: Path, folder: Path, *, force: bool, json: bool) -> None:
     from fedtutor_common.runtime import backups
 
+    _fail_on_sigterm()
     if str(file) != "-" and not file.is_file():
         raise InputError(f"There is no backup at {file}.")
     with tempfile.TemporaryFile() if str(file) == "-" else file.open("rb") as backup:

@@ -5,10 +5,10 @@ another process, so the journal remembers what is left, and any later call goes 
 """
 
 import sqlite3
-import time
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +21,11 @@ from fedtutor_client.training.rewriting import rewrite_kept
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol.catalogue import Catalogue, Skill
 from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.protocol.run_names import queued_at, run_name
+from fedtutor_common.runtime import backups, files
 
 ALIAS_PREFIX = "erased-"
 ALIAS_LENGTH = len(ALIAS_PREFIX) + 32
-DRAFT_SECONDS = 60
-"""A half-written file that is older than this was left by a crash."""
 
 
 class ErasureUnfinished(FedtutorError):
@@ -51,12 +51,14 @@ def finish(folder: Path) -> str | None:
         return f"{JOURNAL_FILE} cannot be used ({error})."
 
 
-def clean(journal: Journal) -> str | None:
-    """`finish`, for a journal that is open."""
+def clean(journal: Journal, in_use: set[str] | None = None) -> str | None:
+    """`finish`, for a journal that is open. `in_use` are all of the school's skills and problems,
+    if the caller knows them."""
     if not (erasures := journal.position().erased):
         return None
     # Every call looks at the models, since a run that began before the erasure may have ended.
-    obstacle = _try("the models", _clean_models, journal)
+    obstacle = _try("the models", partial(_clean_models, in_use), journal)
+    obstacle = _try("a backup's copies", _remove_copies, journal) or obstacle
     if obstacle or not journal.is_clean("files"):
         other = _try("the parse cache", _empty_cache, journal)
         obstacle = _try("a model", _remove_drafts, journal) or obstacle or other
@@ -101,9 +103,13 @@ def with_names_back(stored: ModelFile, journal: Journal, in_use: set[str]) -> Mo
     return _renamed(stored, {_alias(journal, name): name for name in in_use})
 
 
-def _clean_model(stored: ModelFile, journal: Journal) -> ModelFile:
+def _clean_model(stored: ModelFile, journal: Journal, in_use: set[str] | None) -> ModelFile:
     """Without erased students' rows, and their names under aliases. The same object if clean."""
-    hidden = hidden_names(journal, stored.info.catalogue, set())
+    catalogue, run, unused = stored.info.catalogue, stored.info.run, set[str]()
+    if in_use is not None and queued_at(run) and run_name(run) == run:
+        # Release 0.1.0 made it, and did not note which names were an erased student's own.
+        unused = {*catalogue.skills, *catalogue.problems} - in_use
+    hidden = hidden_names(journal, catalogue, unused)
     if aliases := {name: _alias(journal, name) for name in hidden if not _is_alias(name)}:
         stored = _renamed(stored, aliases)
     students = stored.info.students
@@ -139,24 +145,22 @@ def _is_alias(name: str) -> bool:
     return len(name) == ALIAS_LENGTH and name.startswith(ALIAS_PREFIX)
 
 
-def _clean_models(journal: Journal) -> bool:
+def _clean_models(in_use: set[str] | None, journal: Journal) -> bool:
     """And the copies of the export that runs use."""
     return journal.folder is None or rewrite_kept(
         journal.folder,
-        model=lambda stored: _clean_model(stored, journal),
+        model=lambda stored: _clean_model(stored, journal, in_use),
         attempts=lambda table: without(table, journal.erased(table.ids("student"))),
     )
 
 
 def _remove_drafts(journal: Journal) -> bool:
-    """`write_atomically` names its drafts like this."""
-    drafts = ".*.safetensors.*", ".*.arrow.*"
-    found = [p for name in drafts for p in journal.folder.rglob(name)] if journal.folder else []
-    for path in found:
-        with suppress(FileNotFoundError):
-            if path.stat().st_mtime < time.time() - DRAFT_SECONDS:
-                path.unlink()
-    return not any(path.exists() for path in found)
+    folder, names = journal.folder, (".*.safetensors.*", ".*.arrow.*")
+    return folder is None or files.remove_old_drafts(p for n in names for p in folder.rglob(n))
+
+
+def _remove_copies(journal: Journal) -> bool:
+    return journal.folder is None or backups.remove_leftovers(journal.folder)
 
 
 def _empty_cache(journal: Journal) -> bool:

@@ -17,12 +17,19 @@ from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_common.errors import Fault, InputError
 from fedtutor_common.protocol.run_names import run_name
 from fedtutor_common.protocol.transport import ALIVE_FILE, VERSION
+from fedtutor_common.runtime.files import require_room
 
 MAX_CLOCK_ERROR_SECONDS = 60
 
 
 def check(home: SiteHome) -> Iterator[CheckResult]:
     """The data is checked even when the coordinator cannot be reached."""
+    try:
+        require_room(home.folder)
+    except OSError as error:  # Every other check writes there too.
+        detail = f"Nothing can be written to {home.folder} ({error.strerror})"
+        yield CheckResult("disk", detail, "free some space, and check the folder's owner")
+        return
     reachable = True
     for finding in network.probe(home.coordinator, proxy_for(home.config)):
         reachable = finding.remedy is None

@@ -17,7 +17,8 @@ SMALLEST_SHARE = 0.9
 MOST_CHANGED = 0.2
 """A regraded question changes a smaller share of the outcomes than this."""
 LEAST_REPEATED = 0.2
-"""An export that repeats less than this share of its answers starts a new term."""
+"""An export that repeats less than this share of its answers replaces the last one."""
+SHORTEST_YEARS_BREAK_SECONDS = 30 * 86_400
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,12 @@ def doubt_about(new: Attempts, last: Attempts | None) -> Doubt | None:
             Fault.EXPORT_CHANGED,
             f"It has the same students and questions as the last one, but only {len(changed):,} "
             f"of that one's {len(last.frame):,} answers. One column may have been sorted alone.",
+        )
+    if len(changed) < len(last.frame) / 2 and _goes_on_from(new, last):
+        return Doubt(
+            Fault.EXPORT_CUT_OFF,
+            f"It has the same students as the last one, but only {len(changed):,} of that one's "
+            f"{len(last.frame):,} answers. To count both, keep both files in one folder.",
         )
     if len(changed) < LEAST_REPEATED * len(outcomes):
         return None
@@ -92,6 +99,17 @@ def _places(new: Attempts, last: Attempts, columns: Sequence[str] = ()) -> Array
         return pd.Index(hashes + hashes.groupby(hashes, sort=False).cumcount().astype(np.uint64))
 
     return keys(last).get_indexer(keys(new))
+
+
+def _goes_on_from(new: Attempts, last: Attempts) -> bool:
+    """Whether it has later answers of the same students, with no break for a new school year."""
+    students = pd.Index(new.ids("student"))
+    if students.empty or students.isin(last.ids("student")).mean() < 0.5:
+        return False
+    if not _in_both(new, last, "time"):
+        return bool(is_new(new, last).any())
+    times, end = new.frame["time"], last.frame["time"].max()
+    return bool(times.max() > end >= times.min() - SHORTEST_YEARS_BREAK_SECONDS)
 
 
 def _has_the_same_cells(new: Attempts, last: Attempts) -> bool:

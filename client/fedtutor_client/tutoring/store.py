@@ -112,7 +112,7 @@ class Store:
         self.journal, self._site, self._writing = Journal(folder), site, threading.RLock()
         self._cleaning, self._obstacle, self._cleaned_at = threading.Lock(), "", 0.0
         self._own_batch: tuple[Position, Position] | None = None
-        self._current = self._load(model, attempts, lists)
+        self._current, self._has_export = self._load(model, attempts, lists), attempts is not None
 
     def close(self) -> None:
         with self._writing:
@@ -184,7 +184,7 @@ class Store:
             new.model.begin(new.snapshot)
         with self._writing:
             new.follow()
-            self._current = new
+            self._current, self._has_export = new, attempts is not None
             self._save_erased_names()
         self._clean()
 
@@ -193,7 +193,7 @@ class Store:
         self._up_to_date()
         due = time.monotonic() > self._cleaned_at + ERASURE_RETRY_SECONDS
         if self._save_erased_names(only_if_new=True) or (
-            due and not erasure.is_finished(self.journal)
+            due and not (self._cleaned_at and erasure.is_finished(self.journal))
         ):
             self._clean()
 
@@ -232,8 +232,10 @@ class Store:
         return True
 
     def _clean(self) -> str | None:
+        with self._writing:
+            in_use = self._current.names_in_use() if self._has_export else None
         with self._cleaning:
-            obstacle, self._cleaned_at = erasure.clean(self.journal), time.monotonic()
+            obstacle, self._cleaned_at = erasure.clean(self.journal, in_use), time.monotonic()
             if obstacle and obstacle != self._obstacle:
                 log.warning("An erasure is not finished: %s It will be tried again.", obstacle)
             elif self._obstacle and not obstacle:

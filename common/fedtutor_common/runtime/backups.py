@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import sqlite3
-import tempfile
 import time
 import zipfile
 import zlib
@@ -23,7 +22,9 @@ from fedtutor_common.runtime.files import BUSY_SECONDS, require_format
 
 FORMAT = 1
 MANIFEST = "fedtutor-backup.json"
+COPYING = ".backing-up"
 STAGING = ".restoring"
+"""These two are inside the folder, where `remove_leftovers` finds them after a crash."""
 DATABASE_SUFFIX = ".sqlite"
 MOST_PASSES = 5
 
@@ -72,21 +73,17 @@ class Restored(NamedTuple):
     notes: list[Note]
 
 
-def back_up(kind: FolderKind, folder: Path, out: IO[bytes], *, scratch: Path | None = None) -> int:
-    """Write a zip of `folder` to `out`, and return its number of files.
-
-    Args:
-        scratch: Where the copies wait until they are packed. By default, the system's folder.
-    """
-    with tempfile.TemporaryDirectory(prefix=".fedtutor-", dir=scratch) as copy:
-        made_at, names = time.time(), _copy(kind, folder, Path(copy))
+def back_up(kind: FolderKind, folder: Path, out: IO[bytes]) -> int:
+    """Write a zip of `folder` to `out`, and return its number of files."""
+    with FileLock(folder / f"{COPYING}.lock"), _scratch(folder / COPYING) as copy:
+        made_at, names = time.time(), _copy(kind, folder, copy)
         with zipfile.ZipFile(
             out, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
         ) as archive:
             facts = {"format": FORMAT, "kind": kind.name, "made_at": made_at}
             archive.writestr(MANIFEST, json.dumps(facts))
             for name in names:
-                archive.write(Path(copy, name), name)
+                archive.write(copy / name, name)
     return len(names)
 
 
@@ -98,11 +95,8 @@ def restore(kind: FolderKind, backup: IO[bytes], folder: Path, *, force: bool = 
     Args:
         force: Go on even if `folder` is somebody else's.
     """
-    staged = folder / STAGING
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with _stopped(folder), ExitStack() as stack:
-        shutil.rmtree(staged, ignore_errors=True)  # From a restore that was cut short.
-        stack.callback(shutil.rmtree, staged, ignore_errors=True)
+    with _stopped(folder), _scratch(folder / STAGING) as staged:
         made_at, owner = _unpack(kind, backup, staged), _key_in(kind, folder)
         if not force:
             _require_same_owner(kind, folder, staged)
@@ -122,6 +116,29 @@ def restore(kind: FolderKind, backup: IO[bytes], folder: Path, *, force: bool = 
                 os.fsync(file_to_move.fileno())
             shutil.move(staged / name, folder / name)
     return Restored(made_at, notes)
+
+
+def remove_leftovers(folder: Path) -> bool:
+    """Delete the copies of a backup or a restore that was killed. False if one is under way."""
+    for name in COPYING, STAGING:
+        if (folder / name).exists():
+            try:
+                with FileLock(folder / f"{name}.lock", timeout=0), suppress(FileNotFoundError):
+                    shutil.rmtree(folder / name)
+            except Timeout:
+                return False
+    return True
+
+
+@contextmanager
+def _scratch(place: Path) -> Iterator[Path]:
+    """An empty folder for the length of the block. The caller holds its lock."""
+    shutil.rmtree(place, ignore_errors=True)
+    try:
+        place.mkdir(mode=0o700)
+        yield place
+    finally:
+        shutil.rmtree(place, ignore_errors=True)
 
 
 def keeping(file: str, unknown: str) -> Callable[[Path | None, Path], Iterator[Note]]:
@@ -211,7 +228,6 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
 
 def _unpack(kind: FolderKind, backup: IO[bytes], staged: Path) -> float:
     """Returns when it was made. `extract` keeps every path inside `staged`."""
-    staged.mkdir(mode=0o700)
     try:
         with zipfile.ZipFile(backup) as archive:
             facts = json.loads(archive.read(MANIFEST))

@@ -10,6 +10,7 @@ from fedtutor_common.runtime.backups import Carried, FolderKind, Note, joined, k
 from fedtutor_server.admin.act_log import ACTS_FILE, ActLog
 from fedtutor_server.admin.folder import CONFIG_FILE, KEY_FILE
 from fedtutor_server.admin.membership import Membership
+from fedtutor_server.jobs.store import RunStore
 
 MEMBERS_FILE = "members.sqlite"
 RUNS_FILE = "runs.sqlite"
@@ -38,21 +39,40 @@ def _members(present: Path | None, staged: Path) -> Iterator[Note]:
         )
 
 
-def _withdrawals(present: Path | None, staged: Path) -> Iterator[Note]:
-    """The runs go back to the time of the backup, but a model that was withdrawn stays so."""
+def _runs(present: Path | None, staged: Path) -> Iterator[Note]:
+    """No run is forgotten, since schools may hold its model and have sent answers to its sums."""
     if not (staged / RUNS_FILE).exists():
         return
     if present is None:
-        yield Note("Which models were withdrawn since; withdraw them again.", known=False)
+        yield Note(
+            "Which runs were made since the backup, and which models were withdrawn. Their numbers "
+            "will be used again. Withdraw the models again, and have each school that uses a later "
+            "one that was withdrawn run `fedtutor site rollback`.",
+            known=False,
+        )
         return
+    for folder in present, staged:
+        RunStore(folder).close()
     with closing(sqlite3.connect(staged / RUNS_FILE)) as database:
         database.execute("ATTACH ? AS present", (str(present / RUNS_FILE),))
-        with database:
-            database.execute(
-                "UPDATE main.runs SET record = json_set(record, '$.withdrawn', json('true')) WHERE "
-                "id IN (SELECT id FROM present.runs WHERE json_extract(record, '$.withdrawn'))"
-            )
-    yield Note("Every withdrawal of a model.")
+        lost = "SELECT 1 FROM main.runs WHERE id NOT IN (SELECT id FROM present.runs)"
+        if has_lost_runs := bool(database.execute(lost).fetchall()):
+            with database:
+                _add_what_the_backup_lacks(database)
+    if not has_lost_runs:
+        (staged / RUNS_FILE).unlink()
+    yield Note("Every run and every withdrawal of a model.")
+
+
+def _add_what_the_backup_lacks(database: sqlite3.Connection) -> None:
+    """The present store is older than the backup, or has begun afresh."""
+    tables = "SELECT name FROM main.sqlite_master WHERE type = 'table' AND name != 'schedule'"
+    for (table,) in database.execute(tables).fetchall():
+        database.execute(f"INSERT OR IGNORE INTO main.{table} SELECT * FROM present.{table}")
+    database.execute(
+        "UPDATE main.runs SET record = json_set(record, '$.withdrawn', json('true')) WHERE "
+        "id IN (SELECT id FROM present.runs WHERE json_extract(record, '$.withdrawn'))"
+    )
 
 
 def _acts(present: Path | None, staged: Path) -> Iterator[Note]:
@@ -70,7 +90,7 @@ def _token(file: str) -> Carried:
 
 CARRIED = (
     Carried(MEMBERS_FILE, _members),
-    Carried(RUNS_FILE, _withdrawals),
+    Carried(RUNS_FILE, _runs),
     Carried(ACTS_FILE, _acts),
     _token("tokens/acting"),
     _token("tokens/dashboard"),

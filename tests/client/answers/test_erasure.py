@@ -11,7 +11,7 @@ import pytest
 from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import semesters
 from fedtutor_client.answers import erasure
-from fedtutor_client.answers.journal import load_attempts, with_recorded
+from fedtutor_client.answers.journal import Journal, load_attempts, with_recorded
 from fedtutor_client.answers.types import Answer, Erased
 from fedtutor_client.code import cache
 from fedtutor_client.folder import (
@@ -170,6 +170,18 @@ def test_a_skill_or_problem_that_only_they_had_goes_with_them(tmp_path, source, 
     assert found == pytest.approx(knowing) and found != pytest.approx(unknowing)
     stored.save(tmp_path / MODEL_FILE)
     assert erasure.finish(tmp_path) is None and MODEL_FILE in holding(tmp_path, "help-for-mia")
+
+
+def test_a_skill_goes_from_a_model_of_release_0_1_0_which_did_not_note_whose_it_was(tmp_path):
+    stored = named(model(), "volume", "help-for-mia")
+    info = stored.info.model_copy(update={"run": "20260101-020000-5f3a"})
+    replace(stored, info=info).save(tmp_path / MODEL_FILE)
+    with closing(Journal(tmp_path)) as journal:
+        journal.erase(WHO, ())
+    assert erasure.finish(tmp_path) is None
+    School(ModelFile.load(tmp_path / MODEL_FILE), EXPORT, folder=tmp_path).store.keep_up()
+    assert not holding(tmp_path, "-mia")
+    assert "area" in ModelFile.load(tmp_path / MODEL_FILE).info.catalogue.skills
 
 
 def test_a_skill_that_a_curriculum_links_to_others_stays(tmp_path):

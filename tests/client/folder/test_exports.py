@@ -83,10 +83,13 @@ def test_accidents_are_told_from_what_a_term_brings(new, fault, timed):
     assert (doubt and doubt.fault) == fault
 
 
-def test_a_new_term_with_the_same_students_may_be_small():
-    new_term = SCHOOL.where(np.quantile(TIME, 0.8) <= TIME)
-    assert doubt_about(new_term, LAST_WEEK) is None
-    assert is_new(SCHOOL, LAST_WEEK).sum() == len(new_term.frame)
+def test_the_last_fortnight_does_not_replace_the_term_but_a_new_year_may_be_small():
+    latest = SCHOOL.where(np.quantile(TIME, 0.8) <= TIME)
+    for few in latest, latest.where(latest.frame["student"].cat.codes.to_numpy() < 5):
+        assert "keep both files in one folder" in doubt_about(few, LAST_WEEK).detail
+    new_year = with_cells(latest, time=latest.frame["time"] + 45 * 86_400)
+    assert doubt_about(new_year, LAST_WEEK) is None
+    assert is_new(SCHOOL, LAST_WEEK).sum() == len(latest.frame)
 
 
 def test_the_digest_ignores_the_order_of_rows():

@@ -71,3 +71,10 @@ def test_a_name_that_has_passed_to_other_students_loses_those_who_left(
     new = [(f"new-{n}", "7b", 365) for n in range(newcomers)]
     back = [(f"old-{n}", "7b", 366) for n in range(returning)]
     assert len(members(School(None, export(*LAST_YEAR, *new, *back)), "7b")) == present
+
+
+def test_an_answer_without_a_class_does_not_bring_a_student_back_into_their_former_one():
+    new = [(f"new-{n}", "7b", 365) for n in range(6)]
+    school = School(None, export(*LAST_YEAR, *new))
+    school.record_all(answer(f"old-{n}", "a", True) for n in range(8))
+    assert members(school, "7b") == {student for student, _, _ in new}

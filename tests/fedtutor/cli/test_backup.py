@@ -2,16 +2,22 @@
 
 import io
 import json
+import os
 import shutil
+import signal
 import sqlite3
+import subprocess
+import sys
 import threading
 import zipfile
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
+from fedtutor_client.answers.erasure import ErasureUnfinished
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.backup import SITE
 from fedtutor_client.folder import AUDIT_FILE, JOURNAL_FILE, MODEL_FILE, TOKENS_FILE, SiteHome
@@ -23,8 +29,10 @@ from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.protocol import transport
 from fedtutor_common.runtime import backups
 from fedtutor_common.runtime.files import write_atomically
+from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.admin.folder import ServerHome
 from fedtutor_server.admin.membership import Membership
+from fedtutor_server.jobs.store import RunStore
 from tests.support.commands import run
 from tests.support.tutoring import answer, export, holding, model, site_folder, table
 
@@ -178,6 +186,59 @@ def test_a_backup_is_of_one_moment_while_the_folder_changes(site, tmp_path):
     with closing(sqlite3.connect(tmp_path / "copy" / JOURNAL_FILE)) as journal:
         (busy,) = journal.execute("SELECT count(*) FROM answers WHERE student = 'busy'").fetchone()
     assert busy and busy % 7 == 0
+
+
+INTERRUPTED = """
+import os, sys, zipfile
+from fedtutor.cli import main
+from fedtutor_common.runtime import backups
+number = int(sys.argv.pop(1))
+zipfile.ZipFile.write = backups._require_same_owner = lambda *_: os.kill(os.getpid(), number)
+main()
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("command", ["backup", "restore"])
+def test_an_interrupted_backup_or_restore_keeps_no_copy_from_erasure(site, command, number):
+    folder, backup, _ = site
+    file = backup if command == "restore" else backup.with_name("cut.zip")
+    words = map(str, (int(number), "site", command, file, "--dir", folder))
+    assert subprocess.run([sys.executable, "-c", INTERRUPTED, *words]).returncode
+    left = [path for path in folder.parent.rglob(".*") if path.suffix != ".lock"]
+    assert bool(left) == (number == signal.SIGKILL)
+    with School(None, folder=folder) as school:
+        school.erase("ann")
+    assert not any(map(Path.is_dir, left)) and not holding(folder, "erased-later")
+    for draft in filter(Path.exists, left):
+        os.utime(draft, (0, 0))
+    run("site", "backup", backup.with_name("cut.zip"), "--dir", folder)
+    assert not any(map(Path.exists, left))
+
+
+def test_an_erasure_is_not_finished_while_a_backup_has_its_copies(site):
+    folder = site[0]
+    (folder / backups.COPYING).mkdir()
+    with FileLock(folder / f"{backups.COPYING}.lock"), School(None, folder=folder) as school:  # noqa: SIM117
+        with pytest.raises(ErasureUnfinished, match="a backup's copies"):
+            school.erase("ann")
+
+
+@pytest.mark.parametrize("store_lost", [False, True])
+def test_a_run_made_and_withdrawn_since_the_backup_stays_so(tmp_path, store_lost):
+    folder, backup = tmp_path / "server", tmp_path / "server.zip"
+    ServerHome.create(folder, "localhost", 9092)
+    with closing(RunStore(folder)) as store:
+        first = store.queue(load_settings())
+    run("server", "backup", backup, "--dir", folder)
+    if store_lost:
+        (folder / "runs.sqlite").unlink()
+    with closing(RunStore(folder)) as store:
+        later = store.update(store.queue(load_settings()).id, withdrawn=True)
+    assert restored("server", backup, folder)["unknown"] == []
+    with closing(RunStore(folder)) as store:
+        assert store.runs() == [first, later] and store.withdrawn() == (later.id,)
+        assert store.queue(load_settings()).name == "3"
 
 
 def test_a_revoked_school_stays_revoked_and_one_approved_since_stays_approved(tmp_path):

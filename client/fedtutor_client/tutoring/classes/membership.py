@@ -23,7 +23,7 @@ class Seat(NamedTuple):
     since: float
     """Their first answer since they moved to it."""
     last: float
-    """Their latest answer."""
+    """Their latest answer that names it."""
 
 
 def seats_in(table: AnswerTable) -> dict[str, Seat]:
@@ -34,7 +34,8 @@ def seats_in(table: AnswerTable) -> dict[str, Seat]:
     named, time = np.flatnonzero(number != NONE), np.nan_to_num(table["time"])
     moves = named[np.diff((table.student[named] << 32) + number[named], prepend=NONE) != 0]
     student = table.student[moves]
-    columns = student, cells[moves], time[moves], time[table.starts[student + 1] - 1]
+    last = named[named.searchsorted(table.starts[student + 1]) - 1]
+    columns = student, cells[moves], time[moves], time[last]
     rows = zip(*(column.tolist() for column in columns), strict=True)
     return {table.students[who]: Seat(*seat) for who, *seat in rows}  # The last move stands.
 
