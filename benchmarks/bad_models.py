@@ -28,7 +28,7 @@ from fedtutor_client.data.split import Role, Split
 from fedtutor_client.folder import LAST_EXPORT_FILE, MODEL_FILE, SiteHome, export_files
 from fedtutor_client.training.judging import Judge
 from fedtutor_client.training.run_notes import read_notes
-from fedtutor_common.protocol.metrics import measure
+from fedtutor_common.protocol.metrics import measure, tally
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_server.jobs import control, runner
 from tests.support.coordinated import (
@@ -51,7 +51,8 @@ def cut(attempts, sizes, seed):
 def served_auc(hub, site, unseen):
     path = hub.link.folder / site / MODEL_FILE
     everyone = Split(fixed=dict.fromkeys(unseen.ids("student"), Role.TEST))
-    return measure(Judge(site, unseen, everyone).compare(ModelFile.load(path), None)["tally"]).auc
+    scored = Judge(site, unseen, everyone).scored(ModelFile.load(path), None)["tally"]
+    return measure(tally(scored.chances, scored.labels)).auc
 
 
 def spoil(hub, change, *, first=False, accepted=False):

@@ -31,6 +31,7 @@ from fedtutor_client.training.learner import TRAINING, site_rng
 from fedtutor_common.protocol.messages import Train
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.training import rounds
+from fedtutor_server.training.ledger import Ledger
 
 RECIPE = PAPER | {"strategy": "fedprox", "proximal_mu": 0.5}
 ROUNDS = 5
@@ -96,7 +97,7 @@ def against_site_by_site(students):
     for backend in Batched(data, Split(), "cpu"), InProcess(sites_of(data, Split(), "cpu")):
         setup, progress = rounds.prepare("benchmark", settings, backend)
         while rounds.needs_counts(setup):
-            setup = rounds.count(setup, backend)
+            setup = rounds.count(setup, backend, Ledger())
         sides.append((backend, setup))
     task = Train(round=1, weights=progress.weights, validates=False, best_round=0)
     seconds = [

@@ -1,200 +1,271 @@
-"""How often one answer's outcome can be read from the summed counts, under the defaults.
+"""What the coordinator and one school can learn together from a year of runs, under the defaults.
 
-    python -m benchmarks.privacy_attack DATA [--schools 3] [--students 300] [--json]
+    python -m benchmarks.privacy_attack [MODEL...] [--runs 26] [--targets 200] [--json]
 
-Real gates with the default policy, and a real coordinator. The attacker knows every other answer,
-so it can work out the exact sums for both outcomes. It measures the noise's covariance and picks
-the likelier one, which is the best test there is. Half of the targets are right and half wrong.
-Beside the share of right guesses are the share to be expected over fresh noise, which is steadier,
-and that for the easiest target. As a school, it first takes its own part of the noise away.
-With two runs, it weighs both.
+Three generated schools of 40 have real gates with the default policy. Each run goes on from the one
+before, with two rounds of a small model. The attacker keeps every sum, takes its own school's part
+out, and knows who was set which question. To attack release 0.2.0, run this file in its checkout.
+
+Outcomes: each target is a coin flip at another school, on a skill and a problem of its own. The
+attacker reads the target's rows in all tables, how the other schools' updates move the chance on
+that problem, and how the scores change from one run to the next. A logistic regression combines
+these. It is fitted to other targets of the same kind, whose outcomes it is told.
+
+Problems: a new student tries 20 problems between two runs. The attacker lists the 20 whose rows
+have changed most, and is scored by the share of them that are the student's.
 """
 
 import argparse
 import json
-import sys
+import logging
 import tempfile
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
-from statistics import NormalDist
 
 import numpy as np
+import pandas as pd
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from fedtutor.simulation.training import in_process
-from fedtutor_client.data.exports.reading import read
-from fedtutor_client.estimation.federation import QUESTIONS, SKILLS
-from fedtutor_common.protocol.messages import Count
+from fedtutor_client.data import generate
+from fedtutor_client.data.records import look_up
+from fedtutor_client.data.split import Role, Split
+from fedtutor_client.data.table import typed
+from fedtutor_client.models.building import restore
+from fedtutor_common.aggregation import fixedpoint
+from fedtutor_common.protocol.arrays import unflatten
+from fedtutor_common.protocol.metrics import BINS
+from fedtutor_common.protocol.modelfile import SharedModel
 from fedtutor_common.settings.loading import load_settings
-from tests.support import gated
+from fedtutor_common.settings.plugins import MODELS
+from fedtutor_server.aggregation.remote import Remote
+from fedtutor_server.training import rounds
+from tests.support.gated import MemoryLink
 
-TARGETS = 400
-NEWCOMERS = 30
-"""Each stands for the one student by whom two runs differ. A row that several of them share has
-the same noise as with one, so they are added together."""
-TABLES = {SKILLS: "skill_index", QUESTIONS: "problem_index"}
-
-
-@dataclass
-class Run:
-    setup: object
-    noise: dict
-    """By attacker and then by table: what it sees less the exact sum. NaN in a withheld row."""
-
-
-def counted(link, name):
-    """One run, as far as its counts."""
-    sent, fixedpoint = [], sys.modules[gated.Gate.__module__].fixedpoint
-    encode, remote = fixedpoint.encode, gated.Remote(link)
-    setup, _ = gated.rounds.prepare(name, load_settings(), remote)
-    fixedpoint.encode = lambda values: sent.append(values) or encode(values)
-    try:
-        gated.rounds.count(setup, remote)
-    finally:
-        fixedpoint.encode = encode
-    sites, layout = link.online(), Count().layout(setup)
-    parts = {s: gated.unflatten(v, layout) for s, v in zip(sites, sent[-len(sites) :], strict=True)}
-    exact = {site: link.sites[site].contribute(setup, Count()).arrays for site in sites}
-
-    def noise_of(sites, table):
-        noise = sum(parts[site][table] - exact[site][table] for site in sites)
-        return np.where(sum(part[table] for part in parts.values()).any(1)[:, None], noise, np.nan)
-
-    others = {"coordinator": sites, "school": [site for site in sites if site != "b"]}
-    return Run(setup, {who: {t: noise_of(s, t) for t in TABLES} for who, s in others.items()})
+KINDS = {
+    # Students at the target's school, students at the attacker's, and targets as a multiple.
+    "one student": (1, 1, 1),
+    "two students": (2, 1, 1),
+    "three students": (3, 1, 1),
+    "one, and the attacker's class": (1, 6, 5),
+    "five students": (5, 6, 1),
+    "a class of 20": (20, 6, 1),
+}
+HELD_OUT = "the only new held-out answer"
+TRIED = 20
+SMALL = {
+    "rounds": 2,
+    "tutor": {"hidden_size": 16},
+    "tracing": {"hidden_size": 8, "code_size": 4},
+    "recommender": {"min_student_answers": 1, "min_skill_answers": 1},
+}
 
 
-def effects(attempts, rows, setup):
-    """For each of `rows`, how the tables would change if that answer had the other outcome."""
+class Attacker(Remote):
+    """Keeps each sum of a run, less the part of school "a"."""
 
-    def counts(table):
-        split = gated.Split(fixed=dict.fromkeys(table.ids("student"), 0))
-        return in_process({"a": table}, split).sites["a"].contribute(setup, Count()).arrays
-
-    student = attempts.frame["student"].to_numpy()
-    for row in rows:
-        own = attempts.where(mine := student == student[row])
-        flip = np.flatnonzero(mine) == row
-        other = replace(own, frame=own.frame.assign(correct=own.frame["correct"] ^ flip))
-        before, after = counts(own), counts(other)
-        yield {table: after[table] - before[table] for table in TABLES}
-
-
-def aligned(run, like, who):
-    """The run's noise in the rows of another run's catalogue."""
-    ours, theirs, tables = run.setup.catalogue, like.setup.catalogue, {}
-    for table in TABLES:
-        index, noise = getattr(ours, TABLES[table]), run.noise[who][table]
-        rows = [0, *(index.get(name, -1) for name in getattr(theirs, TABLES[table]))]
-        tables[table] = np.vstack([noise, np.full(noise.shape[1], np.nan)])[rows]
-    return tables
+    def add_up(self, sites, setup, task, *, quorum):
+        parts, encode = [], fixedpoint.encode
+        fixedpoint.encode = lambda values: parts.append(values) or encode(values)
+        try:
+            total = super().add_up(sites, setup, task, quorum=quorum)
+        finally:
+            fixedpoint.encode = encode
+        own = unflatten(parts[0], task.layout(setup))
+        self.seen.append((task, {name: total.arrays[name] - own[name] for name in own}))
+        return total
 
 
-def accuracy(views, changes):
-    """`views` has, for each run, its noise and whether the targets are in it."""
-    weighed = {}
-    for table in TABLES:
-        noises = [noise[table] for noise, _ in views]
-        stacked = np.hstack(noises)
-        repeated = np.isclose(noises[0], noises[-1]).all(1) & (len(views) > 1)
-        kinds = np.column_stack([*(np.isnan(noise[:, 0]) for noise in noises), repeated])
-        _, kind = np.unique(kinds, axis=0, return_inverse=True)
-        precision, stacked = [], np.nan_to_num(stacked)
-        for each in range(kind.max() + 1):
-            alike = stacked[kind == each]
-            seen = np.repeat(~kinds[kind == each][0, :-1], noises[0].shape[1])
-            covariance = alike.T @ alike / len(alike)
-            if len(alike) < 50:  # Too few to measure, so the runs are taken as independent.
-                covariance = np.kron(np.eye(len(views)), _covariance(noises[0]))
-            inverse = np.zeros_like(covariance)
-            ridge = 1e-6 * np.eye(seen.sum())
-            inverse[np.ix_(seen, seen)] = np.linalg.inv(covariance[np.ix_(seen, seen)] + ridge)
-            precision.append(inverse)
-        weighed[table] = stacked, np.array(precision)[kind]
-    hits, chances = [], []
-    for change in changes:
-        evidence = distance = 0
-        for table, (noise, precision) in weighed.items():
-            rows = np.flatnonzero(change[table].any(1))
-            moved = np.hstack([change[table][rows] * inside for _, inside in views])
-            evidence += np.einsum("ri,rij,rj", moved, precision[rows], moved / 2 - noise[rows])
-            distance += np.einsum("ri,rij,rj", moved, precision[rows], moved)
-        hits.append((np.sign(evidence) + 1) / 2)
-        chances.append(NormalDist().cdf(distance**0.5 / 2))
-    return {"right": np.mean(hits), "expected": np.mean(chances), "worst": max(chances)}
+class Year:
+    def __init__(self, folder, model, runs, targets):
+        self.rng, self.settings = np.random.default_rng(0), load_settings(model=model, **SMALL)
+        self.settings = self.settings.changed(pretrain_rounds=min(self.settings.pretrain_rounds, 1))
+        self.base = dict(zip("abc", generate.course(3, students=40).sites.values(), strict=True))
+        students = {name: each.ids("student") for name, each in self.base.items()}
+        roles = {
+            s: Role(min(max(n - 29, 0), 1) + (n > 34))
+            for e in students.values()
+            for n, s in enumerate(e)
+        }
+        self.split = Split(fixed=roles | {"new": Role.TRAIN, "newer": Role.TRAIN})
+        self.trainers = {name: each[:30] for name, each in students.items()}
+        self.rows, self.targets = defaultdict(list), []
+        for kind, (here, there, multiple) in KINDS.items():
+            for _ in range(multiple * targets):
+                problem, run = f"planted-{len(self.targets):05}", self.rng.integers(runs)
+                self.plant("a", self.pick("a", there, problem), problem, run)
+                outcomes = self.plant("b", self.pick("b", here, problem), problem, run)
+                self.targets.append((kind, problem, run, outcomes[0]))
+        usual = self.base["b"].frame["problem"].iloc[0]
+        for run in range(1, runs):
+            for name, student in ("validation", students["b"][30]), ("test", students["b"][35]):
+                self.targets.append(
+                    (HELD_OUT, name, run, self.plant("b", [student], usual, run)[0])
+                )
+        self.link = MemoryLink(folder, dict(self.base), split=self.split, strict=True)
+        self.attacker, self.model = Attacker(self.link), None
+        self.ledger = [rounds.Ledger()] if hasattr(rounds, "Ledger") else []
 
+    def pick(self, site, count, problem):
+        """Training students. For `recommender`, it is their pairs that must be trained on."""
+        students = self.rng.permutation(self.trainers[site])
+        is_held_out = self.split.by_hash(f"{student}\n{problem}" for student in students) > 0
+        return students[np.argsort(is_held_out, kind="stable")][:count].tolist()
 
-def _covariance(noise):
-    seen = noise[~np.isnan(noise[:, 0])]
-    return seen.T @ seen / len(seen)
+    def plant(self, site, students, problem, run):
+        outcomes = self.rng.random(len(students)) < 0.5
+        self.rows[site] += [
+            (s, problem, right, run) for s, right in zip(students, outcomes, strict=True)
+        ]
+        return outcomes
 
-
-def targets(attempts, students, run, rng):
-    """Answers of training students, on problems whose outcomes were summed."""
-    frame, index = attempts.frame, run.setup.catalogue.problem_index
-    summed = ~np.isnan(run.noise["coordinator"][QUESTIONS][:, 0])
-    able = frame["problem"].map(lambda name: name in index and summed[index[name]]).astype(bool)
-    training = np.array(students)[gated.Split().of_students(students) == 0]
-    able &= frame["student"].isin(training)
-    rows = (np.flatnonzero(able & (frame["correct"] == right)) for right in (False, True))
-    return np.concatenate([rng.choice(each, TARGETS // 2) for each in rows])
-
-
-def attacks(attempts, schools, size, folder):
-    rng = np.random.default_rng(0)
-    students = rng.permutation(attempts.ids("student")).tolist()
-    names = "abcdefghijklmnopqrstuvwxyz"[: schools + 1]
-    of = {name: students[n * size : (n + 1) * size] for n, name in enumerate(names)}
-    newcomers = students[-NEWCOMERS:]
-
-    def table(chosen):
-        return attempts.where(attempts.frame["student"].isin(chosen).to_numpy())
-
-    link = gated.MemoryLink(folder, {name: table(chosen) for name, chosen in of.items()})
-    for name in names:
-        (folder / name / "policy.toml").write_text("")
-    larger = counted(link, "with-a-school")
-    link.offline = {names[-1]}
-    usual, again = counted(link, "usual"), counted(link, "again")
-    link.data["a"] = table(of["a"] + newcomers)
-    later = counted(link, "with-students")
-    cases = {
-        "one run": (of["a"], [(usual, True)]),
-        "the same run twice": (of["a"], [(usual, True), (again, True)]),
-        "a new student, who is the target": (newcomers, [(later, True), (usual, False)]),
-        "a new student, and the target in both": (of["a"], [(later, True), (usual, True)]),
-        "a new school, with the target": (of[names[-1]], [(larger, True), (usual, False)]),
-        "a new school, and the target in both": (of["a"], [(larger, True), (usual, True)]),
-    }
-    for case, (chosen, runs) in cases.items():
-        first = runs[0][0]
-        changes = list(effects(attempts, targets(attempts, chosen, first, rng), first.setup))
-        yield (
-            case,
-            {
-                who: accuracy([(aligned(run, first, who), has) for run, has in runs], changes)
-                for who in first.noise
-            },
+    def run(self, number):
+        """What the attacker sees of one run, with the answers so far."""
+        for site, base in self.base.items():
+            rows = pd.DataFrame(self.rows[site], columns=["student", "problem", "correct", "run"])
+            rows = rows[rows["run"] <= number]
+            time = base.frame["time"].max() + 86_400.0 * (1 + rows["run"]) + rows.index
+            rows = rows.assign(skills=rows["problem"], time=time).drop(columns="run")
+            frame = pd.concat([base.frame, rows] if len(rows) else [base.frame])
+            frame = frame.astype({"student": str}).sort_values(["student", "time"], kind="stable")
+            self.link.data[site] = replace(base, frame=typed(frame.reset_index(drop=True)))
+        attacker, earlier = self.attacker, self.model
+        attacker.seen = []
+        setup, progress = rounds.prepare(
+            f"run-{number}", self.settings, attacker, start_from=earlier
         )
+        while rounds.needs_counts(setup):
+            setup = rounds.count(setup, attacker, *self.ledger)
+        while not progress.closed:
+            progress = rounds.advance(setup, progress, attacker).progress
+        rounds.compare(setup, progress, attacker, earlier and SharedModel.of(earlier))
+        rounds.finish(setup, progress, attacker)
+        self.model = rounds.selected_model(setup, progress)
+        return setup, attacker.seen
+
+
+def table_rows(setup, seen):
+    """By kind of sum and table, the rows of all planted ids."""
+    catalogue, found = setup.catalogue, {}
+    ids = {catalogue.skill_rows: catalogue.skills, catalogue.problem_rows: catalogue.problems}
+    shapes = {name: shape for layout in setup.blueprint.counts for name, shape in layout.items()}
+    for task, arrays in seen:
+        for name in arrays.keys() & shapes.keys():
+            if shapes[name][0] in ids:
+                names = np.array(["", *ids[shapes[name][0]]])
+                names = names[list(task.rows[name])] if task.kind == "sync" else names
+                found[task.kind, name] = pd.DataFrame(arrays[name].reshape(len(names), -1), names)
+    return pd.concat(found, axis=1).fillna(0) if found else pd.DataFrame()
+
+
+def pull_of_updates(setup, seen, model, problems):
+    """How far the other schools' updates of one run move the log-odds on each problem."""
+    update = sum(arrays["update"] / arrays["examples"] for _, arrays in seen if "update" in arrays)
+    steps = unflatten(update.astype(np.float32), setup.blueprint.weights)
+    asked, chances = look_up([(each, [each]) for each in problems], setup.catalogue), []
+    for sign in 1, -1:
+        moved = replace(model, weights={n: w + sign * steps[n] for n, w in model.weights.items()})
+        found = restore(moved).tracker().chances([""], asked, np.full(1, np.nan))[0]
+        chances.append(np.log(found / (1 - found)))
+    pull = chances[0] - chances[1]
+    return (pull - np.median(pull)) / (pull.std() + 1e-12)
+
+
+def score_totals(seen):
+    """Right answers, wrong answers and loss, on validation and on test students."""
+    tallies = {task.kind: arrays for task, arrays in reversed(seen) if "tally" in arrays}
+    totals = {
+        kind: np.r_[each["tally"][: 2 * BINS].reshape(2, -1).sum(1), each["tally"][-1]]
+        for kind, each in tallies.items()
+    }
+    return {
+        "validation": np.r_[totals["train"], totals["compare"] - totals["finish"]],
+        "test": np.r_[totals["finish"], totals["compare"] - totals["train"]],
+    }
+
+
+def share_guessed(features, outcomes):
+    guesser = make_pipeline(StandardScaler(), LogisticRegressionCV(Cs=4, cv=3, max_iter=500))
+    return cross_val_score(guesser, np.nan_to_num(features), outcomes, cv=5).mean()
+
+
+def share_listed(year, before, number, student, classmates):
+    """Of a new student's problems, while so many `classmates` also have new answers."""
+    problems = [f"listed-{each:03}" for each in range(10 * TRIED)]
+    own = year.rng.choice(problems, TRIED, replace=False).tolist()
+    for other in [student, *year.trainers["b"][:classmates]]:
+        for problem in own if other == student else year.rng.choice(problems, TRIED, replace=False):
+            year.plant("b", [other], str(problem), number)
+    setup, seen = year.run(number)
+    after = table_rows(setup, seen)
+    change = after.sub(before, fill_value=0).abs().reindex(problems).fillna(0)
+    is_named = pd.Series({p: p in setup.catalogue.problems for p in problems})
+    rank = (change / (change.mean() + 1e-9)).sum(axis=1) + 1e6 * (
+        is_named & ~is_named.index.isin(before.index)
+    )
+    listed = rank.sample(frac=1, random_state=0).nlargest(TRIED).index
+    return np.isin(listed, own).mean(), after
+
+
+def attack(folder, model, runs, targets):
+    year = Year(folder, model, runs, targets)
+    for number in range(10 * TRIED):  # The attacker has them all, and a third school has half.
+        for site in "a", "c"[: number % 2]:
+            if site:
+                year.plant(site, year.trainers[site][:6], f"listed-{number:03}", 0)
+    planted = pd.DataFrame(year.targets, columns=["kind", "problem", "run", "outcome"])
+    is_held_out = planted["kind"] == HELD_OUT
+    problems, tables, pulls, scores = planted["problem"][~is_held_out], [], [], []
+    for number in range(runs):
+        setup, seen = year.run(number)
+        tables.append(table_rows(setup, seen))
+        pulls.append(pull_of_updates(setup, seen, year.model, problems))
+        scores.append(score_totals(seen))
+    since = np.arange(runs)[:, None] >= planted["run"][~is_held_out].to_numpy()
+    rows = pd.concat(tables).groupby(level=0).sum().reindex(problems).fillna(0).to_numpy()
+    is_summed_once = not year.ledger  # Without a ledger, every run counts every answer again.
+    features = np.column_stack(
+        [
+            rows / since.sum(0)[:, None] ** is_summed_once,
+            (np.array(pulls) * since).sum(0) / since.sum(0),
+            np.array(pulls)[since.argmax(0), np.arange(len(problems))],
+        ]
+    )
+    found = {
+        kind: share_guessed(features[part.index], part["outcome"])
+        for kind, part in planted[~is_held_out].groupby("kind", sort=False)
+    }
+    held_out = planted[is_held_out]
+    changes = [
+        scores[t.run][t.problem] - scores[t.run - 1][t.problem] for t in held_out.itertuples()
+    ]
+    found[HELD_OUT] = share_guessed(np.array(changes), held_out["outcome"])
+    found["problems listed, if alone"], after = share_listed(year, tables[-1], runs, "new", 0)
+    found["problems listed, amid a class"], _ = share_listed(year, after, runs + 1, "newer", 20)
+    return found
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--schools", type=int, default=3)
-    parser.add_argument("--students", type=int, default=300, help="At each school.")
+    parser.add_argument("models", nargs="*", default=MODELS.built_in)
+    parser.add_argument("--runs", type=int, default=26)
+    parser.add_argument("--targets", type=int, default=200, help="Of most kinds.")
     parser.add_argument("--json", action="store_true")
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        found = dict(attacks(read(given.data), given.schools, given.students, Path(folder)))
+    logging.disable(logging.WARNING)
+    found = {}
+    for model in given.models:
+        with tempfile.TemporaryDirectory() as folder:
+            found[model] = attack(Path(folder), model, given.runs, given.targets)
     if given.json:
         print(json.dumps(found, indent=2))
         return
-    print(f"{'':40}{'The coordinator':26}A school")
-    print(f"{'The attacker has':38}" + "  right  expected    worst" * 2)
-    for case, attackers in found.items():
-        cells = ("{right:7.1%}{expected:10.1%}{worst:9.1%}".format(**a) for a in attackers.values())
-        print(f"{case:38}{''.join(cells)}")
-    print(f"Each share of right guesses is of {TARGETS}, give or take {0.46 / TARGETS**0.5:.1%}.")
+    print(pd.DataFrame(found).to_string(float_format="{:.1%}".format))
+    print(f"A share of {given.targets} guesses is off by about {0.48 / given.targets**0.5:.1%}.")
+    print("Blind guesses get 50% of the outcomes, and 10% of the problems.")
 
 
 if __name__ == "__main__":

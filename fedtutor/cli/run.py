@@ -137,9 +137,20 @@ def stop(
 
 
 @app.command()
-def withdraw(run: CurrentRun = None, folder: options.ServerFolder = options.SERVER_FOLDER) -> None:
+def withdraw(
+    run: CurrentRun = None,
+    evidence: Annotated[
+        bool,
+        typer.Option(
+            "--evidence",
+            help="Also take out, for good, the answers that the run added to the ledger.",
+        ),
+    ] = False,
+    folder: options.ServerFolder = options.SERVER_FOLDER,
+) -> None:
     """Take a model back. Schools that use it return to the one that they had before."""
-    print(_acts(folder).withdraw(run), "Each school is told as soon as it is connected.", sep="\n")
+    withdrawn = _acts(folder).withdraw(run, evidence=evidence)
+    print(withdrawn, "Each school is told as soon as it is connected.", sep="\n")
 
 
 @app.command()

@@ -74,7 +74,7 @@ def runs_table(runs: Sequence[Run], current: Run | None) -> Table:
     headings = "Run", "Queued", "Model", "Phase", "Round", "Test AUC", "Verdict", "Taken by"
     table = Table(*headings, "Sat out", box=None, pad_edge=False)
     for run in runs:
-        auc = run.result.test.auc if run.result and run.result.test else None
+        auc = run.result.test.in_words("auc") if run.result and run.result.test else "-"
         mark = " (current)" if run == current else " (withdrawn)" if run.withdrawn else ""
         table.add_row(
             run.name,
@@ -82,7 +82,7 @@ def runs_table(runs: Sequence[Run], current: Run | None) -> Table:
             run.settings.model,
             run.phase,
             f"{run.round}/{run.settings.last_round}",
-            "-" if auc is None else f"{auc:.3f}",
+            auc,
             run.verdict.outcome + mark if run.verdict else "-",
             f"{len(run.taken_by)} of {len(run.delivered)}" if run.delivered else "-",
             ", ".join(f"{s} ({f.replace('_', ' ')})" for s, f in sorted(run.sat_out.items())),

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from fedtutor.reporting.groups import group_lines
 from fedtutor.reporting.summary import MidTerm, Part, Summary
-from fedtutor_common.protocol.metrics import Metrics
+from fedtutor_common.protocol.metrics import MORE_STUDENTS, Metrics
 from fedtutor_server.jobs.history import ENDED, Run
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.training.results import Round, Validation
@@ -75,7 +75,7 @@ class RoundDisplay(AbstractContextManager["RoundDisplay"]):
             )
 
     def validation(self, scored: Validation) -> None:
-        quality = f"AUC {_number(scored.metrics.auc)}, log loss {scored.metrics.log_loss:.3f}"
+        quality = "AUC {}, log loss {}".format(*map(scored.metrics.in_words, ("auc", "log_loss")))
         self._bar.update(self._task, quality=quality)
         if scored.undone:
             self._console.print(f"{self._title}: round {scored.round} is undone, at {quality}")
@@ -126,7 +126,7 @@ def print_summary(summary: Summary, *next_steps: str) -> None:
     figures = {site: report.quality.all_attempts for site, report in sites.items()}
     for site, figure in figures.items():
         table.add_row(Text(site), *_cells(figure.metrics if figure else None))
-    out.print(table)
+    print_table(table)
     if summary.mid_term:
         print_mid_term(summary.mid_term, result.test)
     if summary.caution:
@@ -137,8 +137,8 @@ def print_summary(summary: Summary, *next_steps: str) -> None:
             f"Over {len(aucs)} seeds the AUC is {statistics.mean(aucs):.3f} on average, from "
             f"{min(aucs):.3f} to {max(aucs):.3f}. The table and the model are of the first seed."
         )
-    if any(figures.values()) and settings.noised and summary.secure_aggregation:
-        out.print("The scores carry privacy noise, so a small site's is only rough.")
+    if result.test and result.test.log_loss_margin:
+        out.print("± is the margin of a 95% interval. A figure that is too uncertain is left out.")
     if not all(figures.values()):
         out.print("A site shows no figure where it has too few test students, or withholds it.")
     if result.programs:
@@ -146,7 +146,7 @@ def print_summary(summary: Summary, *next_steps: str) -> None:
     if 0 < result.programs == result.unparsed_programs:
         out.print("Give --language java, python or c if the data does not name the right one.")
     if result.test is None and settings.noised:
-        out.print("There is no score where schools have budgets, or test under about 600 answers.")
+        out.print(f"{MORE_STUDENTS} Schools that have a privacy budget send no score.")
     if result.best_round == 0:
         out.print("No round beat the starting weights on validation data, so those were kept.")
     for line in group_lines(result.groups):
@@ -170,10 +170,11 @@ def print_mid_term(mid_term: MidTerm, test: Metrics | None, *, name: str = "Mode
         table.add_column(heading, justify="right")
     for title, part in ({"all": Part(test, mid_term.elo)} | dict(mid_term.parts)).items():
         if part.test and part.elo:
-            scores = part.test.auc, part.elo.auc, part.test.calibration_error
-            table.add_row(title.capitalize(), *map(_number, scores), f"{part.test.predictions:,}")
+            aucs = part.test.in_words("auc"), part.elo.in_words("auc")
+            error = part.test.in_words("calibration_error")
+            table.add_row(title.capitalize(), *aucs, error, f"{part.test.predictions:,}")
     console().print()
-    console().print(table)
+    print_table(table)
 
 
 def print_table(table: Table) -> None:
@@ -197,9 +198,5 @@ def scores_table(rows: Mapping[str, Metrics | None]) -> Table:
 def _cells(metrics: Metrics | None) -> list[str]:
     if metrics is None:
         return ["-"] * 5
-    scores = metrics.auc, metrics.log_loss, metrics.accuracy, metrics.f1
-    return [*map(_number, scores), f"{metrics.predictions:,}"]
-
-
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
+    scores = map(metrics.in_words, ("auc", "log_loss", "accuracy", "f1"))
+    return [*scores, f"{metrics.predictions:,}"]

@@ -22,7 +22,7 @@ from fedtutor_common.protocol.messages import (
     SiteReport,
     Task,
 )
-from fedtutor_common.protocol.metrics import TALLY_SIZE, tally
+from fedtutor_common.protocol.metrics import TALLY_SIZE
 from fedtutor_server.aggregation.backend import Total
 
 
@@ -83,8 +83,8 @@ def tested(data: Mapping[str, Attempts], predictions: Mapping[str, Predictions])
     for site, scored in predictions.items():
         figures = Figures(data[site].frame)
         first = figures.is_first[scored.rows]
-        everything += tally(scored.chances, scored.labels)
-        first_attempts += tally(scored.chances[first], scored.labels[first])
+        everything += figures.tally(scored)
+        first_attempts += figures.tally(scored.take(first))
         reports[site] = SiteReport(
             quality=figures.breakdown(scored, np.arange(len(first))),
             assignments=figures.by_assignment(scored),

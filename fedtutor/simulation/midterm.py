@@ -64,7 +64,7 @@ class Cut:
 
     def report(self, data: Mapping[str, Attempts], scored: Mapping[str, Predictions]) -> MidTerm:
         """The `scored` answers beside Elo, as a whole and in parts."""
-        past, frames = self.past(data), []
+        past, frames = self.past(data), list[pd.DataFrame]()
         asked = {site: set(attempts.ids("problem")) for site, attempts in past.items()}
         shared = {p for each in asked.values() for p in each if not p.startswith(LOCAL_PREFIX)}
         for site, made in scored.items():
@@ -75,6 +75,7 @@ class Cut:
                 "model": made.chances,
                 "elo": elo_chances(data[site])[made.rows],
                 "correct": made.labels,
+                "student": len(frames) * 2**32 + codes(frame, "student").astype(np.int64),
                 "new question": "problem" in frame and ~frame["problem"].isin(known).to_numpy(),
                 "new student": ~frame["student"].isin(students).to_numpy(),
                 "weeks": (frame["time"].to_numpy() - self.time) / WEEK_SECONDS,
@@ -93,8 +94,9 @@ class Cut:
 
 
 def _part(answers: pd.DataFrame) -> Part:
-    correct = answers["correct"].to_numpy()
-    return Part(*(measure(tally(answers[name].to_numpy(), correct)) for name in ("model", "elo")))
+    correct, student = answers["correct"].to_numpy(), answers["student"].to_numpy()
+    tallies = (tally(answers[name].to_numpy(), correct, student) for name in ("model", "elo"))
+    return Part(*map(measure, tallies))
 
 
 def _moment(when: str, times: Array) -> float:

@@ -1,6 +1,5 @@
 """A simulation whose sites protect what they share as real schools do. Only masks are left out."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -10,12 +9,9 @@ from fedtutor.simulation.training import MANY_SITES, best_device
 from fedtutor_client.data.records import declare
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.models.building import build
 from fedtutor_client.privacy.audit import AuditLog
-from fedtutor_client.privacy.blurring import Blur
 from fedtutor_client.privacy.policy import Policy, Privacy
-from fedtutor_client.privacy.protection import Protection
-from fedtutor_client.statistics.contract import tables_of
+from fedtutor_client.privacy.protection import Protections
 from fedtutor_client.training.learner import Contribution
 from fedtutor_common.aggregation.noise import Sharing
 from fedtutor_common.aggregation.session import fewest_members
@@ -27,7 +23,7 @@ from fedtutor_common.protocol.messages import (
     Declare,
     Finish,
     Setup,
-    Sift,
+    Sync,
     Task,
 )
 from fedtutor_server.aggregation.backend import Total
@@ -40,7 +36,8 @@ class Protected(Batched):
     Args:
         data: Each site's answers.
         split: The students' roles.
-        secrets: What each site draws its noise from.
+        secrets: What each site draws its noise from. The sites train in the same order as in an
+            exact run, so that the two differ only by what the protection costs.
         epsilon: Gives every site this privacy budget, with shared noise.
     """
 
@@ -53,8 +50,11 @@ class Protected(Batched):
         epsilon: float | None = None,
     ) -> None:
         super().__init__(data, split, best_device())
-        self._protections = {n: Protection(site, secrets[n]) for n, site in self.sites.items()}
-        self._secret, self._is_private = min(secrets.values()), epsilon is not None
+        self._protections = {
+            name: Protections(site, AuditLog(None), secrets[name])
+            for name, site in self.sites.items()
+        }
+        self._is_private = epsilon is not None
         if epsilon is not None:
             from fedtutor_client.privacy.budget import Budget
 
@@ -66,32 +66,25 @@ class Protected(Batched):
         self, sites: Sequence[str], request: Declare, *, quorum: int
     ) -> dict[str, Declaration]:
         request = sifted(request, self, sites, quorum)
-        return {name: self._protections[name].declare(request) for name in sites}
+        return {
+            name: self._protections[name].of(request.settings).declare(request) for name in sites
+        }
 
     def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
-        if isinstance(task, Finish):
+        if isinstance(task, Finish) or self.stacks(setup, task):
             total = super().add_up(sites, setup, task, quorum=quorum)
             return self._tested_here() if self._is_private else total
         sharing = _sharing(sites, task, quorum)
-        variance = len(sites) * sharing.share() if setup.settings.noised else 0
-        if not self.stacks(setup, task):
 
-            def part(name: str) -> Contribution:
-                return self._protections[name].contribute(setup, task, sharing)
+        def part(name: str) -> Contribution:
+            return self._protections[name].of(setup.settings).contribute(setup, task, sharing)
 
-            return replace(self.summed(sites, task.layout(setup), part), noise=math.sqrt(variance))
-        # Stacked sites have only a total, which gets all of their noise at once.
-        exact = Count() if isinstance(task, Census) else task
-        total = super().add_up(sites, setup, exact, quorum=quorum)
-        if not variance:
-            return total
-        tables = tables_of(build(setup.settings, setup.catalogue).needed_statistics())
-        arrays = Blur(self._secret, setup, sharing, variance).part(task, total.arrays, tables)
-        return replace(total, arrays=arrays, noise=math.sqrt(variance))
+        return self.summed(sites, task.layout(setup), part)
 
     def stacks(self, setup: Setup, task: Task) -> bool:
-        many = len(self.sites) >= MANY_SITES and not self._is_private
-        return many and not isinstance(task, Sift) and super().stacks(setup, task)
+        """Stacked sites have only a total, so they cannot protect their parts."""
+        is_exact = not (self._is_private or setup.settings.noised)
+        return is_exact and len(self.sites) >= MANY_SITES and super().stacks(setup, task)
 
     def _tested_here(self) -> Total:
         """Private sites send no score, so their own models are scored in their place."""
@@ -109,7 +102,7 @@ def all_ids(data: Mapping[str, Attempts]) -> Catalogue:
 
 def _sharing(sites: Sequence[str], task: Task, quorum: int) -> Sharing:
     """As a coordinator plans a sum among schools with the default policy, or a consenting pair."""
-    if isinstance(task, Census | Count):
+    if isinstance(task, Census | Sync | Count):
         return Sharing(tuple(sites), len(sites))
     fewest = fewest_members(len(sites), min(Policy().min_sites, len(sites)))
     return Sharing(tuple(sites), min(max(fewest, quorum), len(sites)))

@@ -16,6 +16,7 @@ from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.aggregation.backend import Backend
 from fedtutor_server.training import rounds
+from fedtutor_server.training.ledger import Ledger
 from fedtutor_server.training.results import Result, Round, Validation
 
 MANY_SITES = 50
@@ -63,12 +64,14 @@ def train(
     start_from: ModelFile | None = None,
     watch: Watcher | None = None,
     keep_rare: bool = False,
+    ledger: Ledger | None = None,
 ) -> Training:
     setup, progress = rounds.prepare(
         "simulation", settings, backend, curriculum=curriculum, start_from=start_from
     )
+    ledger = ledger or Ledger()
     while rounds.needs_counts(setup):
-        setup = rounds.count(setup, backend, keep_rare=keep_rare)
+        setup = rounds.count(setup, backend, ledger, keep_rare=keep_rare)
     records, validations = [], []
     for step in steps(setup, progress, backend, undo=True):
         progress = step.progress

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import torch
 
+from fedtutor.simulation.protected import Protected
 from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import QUICK, edited, places, semesters, with_other_results
 from fedtutor_client.data.cohort import Cohort
@@ -254,6 +255,24 @@ class ModelSuite:
         )
         chances = scored(trained.model, data)
         assert ((chances > 0) & (chances < 1)).all()
+
+    def test_what_only_three_students_tried_changes_no_shared_weight(self) -> None:
+        student = attempts().frame["student"].cat.codes.to_numpy()
+        rare = (student < 3) & (places(attempts()) % 5 == 2)
+        sites = {name: edited(attempts(), rare, problem="rare", skills="rare") for name in "abc"}
+        split = Split(fixed=dict.fromkeys(attempts().ids("student"), Role.TRAIN))
+        backend = Protected(sites, split, {name: name.encode() for name in sites})
+        shared = train(backend, self.run_settings()).model
+        catalogue = shared.info.catalogue
+        start = build(shared.info.settings, catalogue).arrays()
+        changed = {name: weights != start[name] for name, weights in shared.weights.items()}
+        assert any(each.any() for each in changed.values())
+        model = build(shared.info.settings, catalogue)
+        rows = {"skill": (model.by_skill, catalogue.skill_rows, catalogue.skill_index["rare"])}
+        rows["problem"] = model.by_problem, catalogue.problem_rows, catalogue.problem_index["rare"]
+        for names, count, row in rows.values():
+            for name in names:
+                assert not changed[name].reshape(count, -1)[row].any(), name
 
     def test_sites_of_one_student_or_one_attempt_take_part(self) -> None:
         student = attempts().frame["student"].cat.codes.to_numpy()

@@ -13,6 +13,7 @@ from fedtutor_common.settings.plugins import strategy_for
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_common.settings.strategies import Strategy, StrategyState
 from fedtutor_server.training import rounds
+from fedtutor_server.training.ledger import Ledger
 
 
 class StrategySuite:
@@ -56,7 +57,7 @@ class StrategySuite:
         backend = in_process(semesters())
         setup, start = rounds.prepare("suite", self.run_settings(), backend)
         while rounds.needs_counts(setup):
-            setup = rounds.count(setup, backend)
+            setup = rounds.count(setup, backend, Ledger())
         taken = list(steps(setup, start, backend))
         assert taken[-1].progress.best_round > 0
         stored = rounds.Progress.model_validate(unpack(pack(taken[1].progress)))

@@ -61,14 +61,17 @@ def test_a_class_cannot_take_an_installed_name(exports):
 def test_predictions_and_evaluate_give_the_figure_of_the_run(exports, tmp_path, settings):
     limits = {"min_student_answers": 5, "min_skill_answers": 5}
     run = fedtutor.simulate(
-        exports[0], sites=2, rounds=3, out=tmp_path, recommender=limits, **settings
+        exports[0], sites=2, rounds=6, out=tmp_path, recommender=limits, **settings
     )
     rows, test = pd.read_csv(tmp_path / "predictions.csv"), run.result.test
     assert list(rows) == ["site", "student", "problem", "correct", "chance"]
     assert len(rows) == test.predictions
     assert roc_auc_score(rows["correct"], rows["chance"]) == pytest.approx(test.auc, abs=2e-3)
     again = fedtutor.evaluate(run.model_path, exports[0])
-    assert again.test.model_dump() == pytest.approx(test.model_dump(), abs=1e-5)
+    for name, figure in test.model_dump().items():
+        # A run's margins come from products that were rounded to fixed point.
+        tolerance = 1e-3 if name.endswith("_margin") else 1e-5
+        assert getattr(again.test, name) == pytest.approx(figure, abs=tolerance), name
 
 
 @pytest.mark.slow

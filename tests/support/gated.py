@@ -15,6 +15,7 @@ from fedtutor_common.protocol.wire import Reply, Request
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.remote import Remote
 from fedtutor_server.training import rounds
+from fedtutor_server.training.ledger import Ledger
 
 
 def answers(students, *, seed=0, each=8, prefix="s"):
@@ -117,7 +118,7 @@ def prepared(link, **settings):
     remote = Remote(link)
     setup, progress = rounds.prepare("run-1", load_settings(**small | settings), remote)
     while rounds.needs_counts(setup):
-        setup = rounds.count(setup, remote)
+        setup = rounds.count(setup, remote, Ledger())
     return remote, setup, progress
 
 

@@ -1,6 +1,6 @@
 """A site's records together with its students' roles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -24,6 +24,13 @@ class Cohort:
     """Whether a student's examples must depend on no other student here, as under DP-SGD."""
     bounded_part: Arrays | None = None
     """Under differential privacy, what the site added to the totals, before its noise."""
+    whole: tuple[Records, Array] | None = None
+    """If `records` are only some answers: all the site's, and the rows of those among them. A
+    statistic may read from these what a student was asked before, but never how it went."""
+
+    def only(self, rows: Array) -> "Cohort":
+        """The answers at `rows`, which rise."""
+        return replace(self, records=self.records.take(rows), whole=(self.records, rows))
 
     @cached_property
     def roles(self) -> Array:

@@ -1,14 +1,17 @@
 """The evidence that schools sum: what is sent, its noise, and how a school reads the totals."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
 from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.records import Records
 from fedtutor_client.data.split import Role
 from fedtutor_client.estimation.evidence import (
     EVIDENCE,
     RETRY_KINDS,
+    Answers,
     Evidence,
     answers_in,
     as_matrix,
@@ -18,23 +21,25 @@ from fedtutor_client.estimation.filter import add_evidence
 from fedtutor_client.statistics.contract import Statistic
 from fedtutor_common.aggregation.statistics import ANSWER_NOISE, USUAL_RATE, Bound, Table
 from fedtutor_common.protocol.arrays import Array, Arrays
-from fedtutor_common.protocol.catalogue import UNSEEN, Catalogue
+from fedtutor_common.protocol.catalogue import Catalogue
 
 SKILLS, QUESTIONS = "skill evidence", "question evidence"
 """The names of the two tables in a model's statistics."""
-COLUMNS = 1 + EVIDENCE.itemsize // 8 - 2
-"""Of both tables: the number of students, and then `EVIDENCE` without its last two fields. What the
-school knows of partial marks stays at the school."""
+_SUMS = slice(1, 1 + EVIDENCE.itemsize // 8 - 2)
+VARIANCE_COLUMN, COLUMNS = _SUMS.stop, _SUMS.stop + 1
+"""Both tables have the number of students, `EVIDENCE` without its last two fields, and the variance
+of the noise. What the school knows of partial marks stays at the school."""
 NOISE = {
-    QUESTIONS: {"marks": 1.03, "rest": 1.0, "rest_squared": 0.5, "rest_by_mark": 1.0},
-    SKILLS: {"marks": 6.0, "rest": 8.0, "rest_squared": 4.0, "rest_by_mark": 8.0},
+    QUESTIONS: {"marks": 1.0, "rest": 1.2, "rest_squared": 4.0, "rest_by_mark": 0.7},
+    SKILLS: {"marks": 7.0},
 }
-"""In units of `ANSWER_NOISE`. An outcome moves its own marks by 1, and the rest scores of the
-student's other answers a little."""
-USUAL_REST_VARIANCE = 0.02
+"""In units of `ANSWER_NOISE`. docs/privacy.md derives from these how well an outcome is hidden."""
+LARGEST_REST = 0.2
+"""Shared rest scores are kept this near to zero, so that little noise can hide an outcome."""
+USUAL_REST_VARIANCE = 0.015
 TAKERS_REST_VARIANCE = 0.003
 """Of the mean rest score of a question's takers, from one question to another."""
-BUDGET_NOISE = 15
+BUDGET_NOISE = 5
 """Under a privacy budget, a question's row of this many answers counts half."""
 
 
@@ -46,30 +51,51 @@ class SharedEvidence(Statistic):
 
     def tables(self) -> dict[str, Table]:
         skills, problems = ((rows, COLUMNS) for rows in self._rows)
+        table = partial(Table, student_column=0, variance_column=VARIANCE_COLUMN)
         return {
-            SKILLS: Table(skills, 0, _bound(16, 0.5, 1), by="skill", blur=_blur(SKILLS)),
-            QUESTIONS: Table(problems, 0, _bound(1, 2.5, 6), by="problem", blur=_blur(QUESTIONS)),
+            SKILLS: table(skills, bound=_bound(16, 0.5, 1), by="skill", blur=_blur(SKILLS)),
+            QUESTIONS: table(
+                problems, bound=_bound(1, 2.5, 6), by="problem", blur=_blur(QUESTIONS)
+            ),
         }
 
     def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
-        records = cohort.records.take(
-            np.flatnonzero((cohort.roles == Role.TRAIN)[cohort.records.student])
-        )
+        trains = np.flatnonzero((cohort.roles == Role.TRAIN)[cohort.records.student])
+        records = cohort.records.take(trains)
         answers = answers_in(records)
+        if cohort.whole:  # A first try may have gone into an earlier sync.
+            whole, rows = cohort.whole
+            answers.rows["retry"] = answers_in(whole).rows["retry"][rows[trains]]
         evidence = Evidence.empty(*self._rows).with_room_for(answers)
-        add_evidence(evidence, answers)
-        row, skill = records.as_numbered_at_school().questions.each_skill()
-        pairs = np.unique(records.student[row] * np.int64(len(evidence.skills)) + skill)
-        students = np.bincount(pairs % len(evidence.skills), minlength=len(evidence.skills))
-        students[UNSEEN] = 0
+        add_evidence(evidence, answers, largest_rest=LARGEST_REST)
         tables = {
-            SKILLS: (students, evidence.skills),
+            SKILLS: _by_skill(records, answers, len(evidence.skills)),
             QUESTIONS: (evidence.questions["first_tries"], evidence.questions),
         }
-        return {
-            name: np.column_stack([first, as_matrix(sums)])[:rows, :COLUMNS]
-            for (name, (first, sums)), rows in zip(tables.items(), self._rows, strict=True)
-        }
+        counted = {}
+        for (name, (students, sums)), size in zip(tables.items(), self._rows, strict=True):
+            counted[name] = table = np.zeros((size, COLUMNS))
+            table[1:, 0], table[1:, _SUMS] = (
+                students[1:size],
+                as_matrix(sums)[1:size, : _SUMS.stop - 1],
+            )
+        return counted
+
+
+def _by_skill(records: Records, answers: Answers, skills: int) -> tuple[Array, Array]:
+    """Each skill's students, and its tries and marks. An answer is divided among its skills, so
+    that however many it has, it moves the table by no more than 1."""
+    row, skill = records.as_numbered_at_school().questions.each_skill()
+    share, sums = 1 / np.bincount(row)[row], np.zeros(skills, EVIDENCE)
+    cell = skill * (RETRY_KINDS + 1) + answers.rows["retry"][row] + 1
+    for first, later, values in (
+        ("first_tries", "retries", share),
+        ("marks", "retry_marks", share * answers.rows["mark"][row]),
+    ):
+        totals = np.bincount(cell, values, skills * (RETRY_KINDS + 1)).reshape(skills, -1)
+        sums[first], sums[later] = totals[:, 0], totals[:, 1:]
+    pairs = np.unique(records.student[row] * np.int64(skills) + skill)
+    return np.bincount(pairs % skills, minlength=skills), sums
 
 
 def without_own_part(totals: Mapping[str, Array], own: Mapping[str, Array]) -> Arrays:
@@ -92,28 +118,42 @@ def federation_evidence(statistics: Mapping[str, Array], *, noised: bool) -> Evi
         return Evidence.empty()
     skills, questions = (_sums(statistics[name]) for name in (SKILLS, QUESTIONS))
     # A sum over many rows has little noise. Either table may be empty, as schools share either.
-    overall = max(skills, questions, key=lambda table: table["first_tries"].sum())
-    overall = as_matrix(overall).sum(0).view(EVIDENCE)
+    of_skills, of_questions = (as_matrix(t).sum(0).view(EVIDENCE) for t in (skills, questions))
+    overall = max(of_questions, of_skills, key=lambda sums: sums["first_tries"][0]).copy()
+    for name in "rest", "rest_squared", "rest_by_mark":  # Only questions have them.
+        mean = of_questions[name] / of_questions["first_tries"].clip(min=1)
+        overall[name] = mean * overall["first_tries"]
     if noised:
-        skills = _denoised(skills, overall[0], NOISE[SKILLS])
-        questions = _denoised(questions, overall[0], NOISE[QUESTIONS])
+        syncs = {name: statistics[name][:, VARIANCE_COLUMN] for name in NOISE}
+        skills = _denoised_marks(skills, syncs[SKILLS].clip(min=1) * _variance(SKILLS, "marks"))
+        questions = _denoised_questions(questions, overall[0], syncs[QUESTIONS])
     return Evidence(*map(make_possible, (overall, skills, questions)))
 
 
 def _sums(table: Array) -> Array:
     sums = np.zeros(len(table), EVIDENCE)
-    as_matrix(sums)[1:, : COLUMNS - 1] = table[1:, 1:]
+    as_matrix(sums)[1:, : _SUMS.stop - 1] = table[1:, _SUMS]
     return sums
 
 
-def _denoised(noised: Array, overall: Array, noise: Mapping[str, float]) -> Array:
-    """Each sum counts for as many answers as it is worth. The remainder is what is usual."""
-    variance = {name: (ANSWER_NOISE * spread) ** 2 for name, spread in noise.items()}
+def _variance(table: str, field: str) -> float:
+    return (ANSWER_NOISE * NOISE[table][field]) ** 2
+
+
+def _denoised_marks(noised: Array, variance: Array) -> Array:
+    """Each sum of marks counts for as many answers as it is worth."""
     sums = np.zeros(len(noised), EVIDENCE)
     for count, marks in ("first_tries", "marks"), ("retries", "retry_marks"):
         size = noised[count].clip(min=0)
-        worth = size / (size + 4 * variance["marks"])  # A coin flip has a variance of a quarter.
+        worth = (size.T / (size.T + 4 * variance)).T  # A coin flip has a variance of a quarter.
         sums[count], sums[marks] = worth * size, worth * noised[marks]
+    return sums
+
+
+def _denoised_questions(noised: Array, overall: Array, syncs: Array) -> Array:
+    """Also their rest scores, which are taken to be what is usual as far as noise hides them."""
+    variance = {name: syncs.clip(min=1) * _variance(QUESTIONS, name) for name in NOISE[QUESTIONS]}
+    sums = _denoised_marks(noised, variance["marks"])
     size, tries = noised["first_tries"].clip(min=1), sums["first_tries"]
     usual = overall["rest"] / max(overall["first_tries"], 1)
     belief = TAKERS_REST_VARIANCE / (TAKERS_REST_VARIANCE + variance["rest"] / size**2)
@@ -122,7 +162,7 @@ def _denoised(noised: Array, overall: Array, noise: Mapping[str, float]) -> Arra
     spread = size * USUAL_REST_VARIANCE
     worth = 1 / (1 + variance["rest_by_mark"] / (spread * mark * (1 - mark)))
     covariance = noised["rest_by_mark"] - rest * (noised["marks"] - USUAL_RATE * size)
-    is_known = tries > 0
+    is_known = (tries > 0) & (syncs > 0)  # Schools with a budget send no rest scores.
     sums["rest"] = tries * rest
     sums["rest_squared"] = tries * rest**2 + is_known * worth * spread
     sums["rest_by_mark"] = (
@@ -135,7 +175,7 @@ def _row(students: float = 0, **values: float | Array) -> Array:
     sums = np.zeros(1, EVIDENCE)
     for name, value in values.items():
         sums[name] = value
-    return np.append(students, as_matrix(sums)[0, : COLUMNS - 1])
+    return np.hstack([students, as_matrix(sums)[0, : _SUMS.stop - 1], 0])
 
 
 def _blur(table: str) -> Array:

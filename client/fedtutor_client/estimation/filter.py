@@ -98,9 +98,14 @@ class _Scratch(NamedTuple):
     """[N, G, 2] the fading sums of residuals and of answers, after each answer."""
 
 
-def add_evidence(evidence: Evidence, answers: Answers, sign: float = 1.0) -> None:
-    """Add the students' answers to `evidence`, or with a `sign` of -1 take them out."""
-    _add_students(evidence, answers, sign)
+def add_evidence(
+    evidence: Evidence, answers: Answers, sign: float = 1.0, *, largest_rest: float = 1.0
+) -> None:
+    """Add the students' answers to `evidence`, or with a `sign` of -1 take them out.
+
+    Rest scores are kept within `largest_rest` of zero.
+    """
+    _add_students(evidence, answers, sign, largest_rest)
 
 
 def estimate(
@@ -194,7 +199,7 @@ def _visit(
     student, now = scratch.students[0], scratch.students[1]
     for visit in visits:
         first, wanted, end = answers.starts[visit[0]], visit[1], visit[2]
-        _add(school, answers, first, visit[3], -1.0)
+        _add(school, answers, first, visit[3], -1.0, 1.0)
         _begin(student, skills, answers, first, end, parameters)
         for row in range(first, end):
             answer = rows[row]
@@ -213,17 +218,20 @@ def _visit(
                 _update(known, answer, now, student, own, skills, weight, precision, parameters)
         found.abilities[visit[0], 0] = student.ability
         found.abilities[visit[0], 1] = student.ability_variance
-        _add(school, answers, first, visit[4], 1.0)
+        _add(school, answers, first, visit[4], 1.0, 1.0)
 
 
 @compiled
-def _add_students(evidence: Evidence, answers: Answers, sign: float) -> None:
+def _add_students(evidence: Evidence, answers: Answers, sign: float, largest_rest: float) -> None:
     for student in range(len(answers.starts) - 1):
-        _add(evidence, answers, answers.starts[student], answers.starts[student + 1], sign)
+        first, end = answers.starts[student], answers.starts[student + 1]
+        _add(evidence, answers, first, end, sign, largest_rest)
 
 
 @inlined
-def _add(evidence: Evidence, answers: Answers, first: int, end: int, sign: float) -> None:
+def _add(
+    evidence: Evidence, answers: Answers, first: int, end: int, sign: float, largest_rest: float
+) -> None:
     """One student's answers."""
     count, total = 0, 0.0
     for answer in answers.rows[first:end]:
@@ -233,6 +241,7 @@ def _add(evidence: Evidence, answers: Answers, first: int, end: int, sign: float
         if math.isnan(answer.mark):
             continue
         rest = (total - (answer.mark - USUAL_RATE)) / (count - 1 + REST_PRIOR)
+        rest = min(max(rest, -largest_rest), largest_rest)
         _add_answer(evidence.overall[0], answer, rest, sign)
         if answer.question != UNSEEN:
             _add_answer(evidence.questions[answer.question], answer, rest, sign)

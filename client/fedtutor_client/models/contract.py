@@ -184,11 +184,13 @@ class Model(nn.Module, ABC):
     def blueprint(self) -> Blueprint:
         """The shapes of all that the model shares."""
         statistics = self.needed_statistics()
-        columns = {name: table.student_column for name, table in tables_of(statistics).items()}
+        tables = tables_of(statistics)
+        columns = {name: table.student_column for name, table in tables.items()}
         return Blueprint(
             weights=self.shared_layout(),
             counts=layouts(statistics),
             student_columns={name: at for name, at in columns.items() if at is not None},
+            rows_by={name: table.by for name, table in tables.items() if table.by},
         )
 
     def shared_layout(self) -> Layout:

@@ -24,14 +24,14 @@ Cells = Mapping[Cell, Collection[int]]
 
 def disclosed(part: Contribution, learner: Learner, *, min_group: int) -> SiteReport:
     """What may leave of `part.report`."""
-    if part.scored is None:
+    if part.report.quality.all_attempts is None:
         return withhold(part.report, {}, min_group=min_group)
-    frame, report = learner.frame, part.report
+    frame, report, rows = learner.frame, part.report, part.scored["tally"].rows
     exact = not learner.setup.settings.noised
     names = list(frame["assignment"].cat.categories) if "assignment" in frame else []
     labels = [*map(shared_title, names), None]
     columns = codes(frame, "assignment"), learner.figures.is_first, codes(frame, "student")
-    scored = pd.DataFrame({index: column[part.scored] for index, column in enumerate(columns)})
+    scored = pd.DataFrame({index: column[rows] for index, column in enumerate(columns)})
     cells: dict[Cell, list[int]] = {}
     for assignment, first, student in scored.drop_duplicates().itertuples(index=False):
         cells.setdefault((labels[assignment], first), []).append(student)

@@ -16,10 +16,10 @@ from fedtutor_client.privacy.audit import AuditLog, Entry
 from fedtutor_client.privacy.disclosure import disclosed
 from fedtutor_client.privacy.masked_sums import MaskedSums
 from fedtutor_client.privacy.policy import Policy, Privacy
-from fedtutor_client.privacy.protection import Protection
+from fedtutor_client.privacy.protection import Protection, Protections
 from fedtutor_client.training.live_site import LiveSite
 from fedtutor_client.training.site import count_parameters
-from fedtutor_common.aggregation import fixedpoint
+from fedtutor_common.aggregation import fixedpoint, noise
 from fedtutor_common.aggregation.noise import ALONE, Sharing
 from fedtutor_common.errors import Fault, InputError, SiteError
 from fedtutor_common.protocol.arrays import Arrays, Layout, flatten
@@ -31,15 +31,18 @@ from fedtutor_common.protocol.messages import (
     Count,
     Declare,
     Describe,
+    Headcount,
     Setup,
     Sift,
     SiteReport,
+    Sync,
     Task,
     Train,
 )
 from fedtutor_common.protocol.modelfile import ModelFile, SharedModel
 from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_common.protocol.wire import Contribute, Part, Refusal, Reply, ReplyBody, Request
+from fedtutor_common.settings.run import RunSettings
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +56,11 @@ def secret_of(key: ec.EllipticCurvePrivateKey) -> bytes:
     return hmac.digest(number, b"fedtutor noise", "sha256")
 
 
+def order_of(key: ec.EllipticCurvePrivateKey) -> str:
+    """What keeps a site's order of training secret."""
+    return noise.seed_for(secret_of(key), "training").hex()
+
+
 class Gate:
     def __init__(
         self, site: LiveSite, *, folder: Path, key: ec.EllipticCurvePrivateKey, coordinator: str
@@ -64,7 +72,7 @@ class Gate:
         self._setups: dict[str, tuple[Setup, int]] = {}
         """The latest set-up by its digest, with the size of its model."""
         self._privacy: Privacy | None = None
-        self._protection = Protection(site, secret_of(key))
+        self._protections = Protections(site, self._audit_log, secret_of(key), order=order_of(key))
 
     def handle(self, request: bytes) -> bytes:
         """Never raises. A failure leaves as a fixed code, as its text might quote a record."""
@@ -91,23 +99,20 @@ class Gate:
         masked = masker is not None
         if not masked and not policy.allow_unmasked:
             raise SiteError(Fault.MASKING_REQUIRED)
-        if isinstance(task, Sift | Census) and not setup.settings.noised:
-            raise SiteError(Fault.BAD_MESSAGE)
 
         if isinstance(task, Compare) and not _usable(task.current, policy):
             task = task.model_copy(update={"current": None})
         sharing = ALONE
         if masker:
             sharing = Sharing(tuple(masker.session.plan.participants), masker.fewest_members)
-        part = self._protection.contribute(setup, task, sharing)
-        if isinstance(task, Train) and not self._protection.budget:
+        protection = self._protection_for(setup.settings, policy)
+        part = protection.contribute(setup, task, sharing)
+        if isinstance(task, Train) and not self._protections.budget:
             self._site.check_update(setup, task, part)
         arrays, report = part.arrays, part.report
         if not isinstance(task, Sift):
             report = disclosed(part, self._site.learner_for(setup), min_group=policy.min_group)
-        if (
-            budget := self._protection.budget
-        ):  # The seconds of work would show the number of answers.
+        if budget := self._protections.budget:  # Seconds of work would show the number of answers.
             report = SiteReport(epsilon_spent=budget.spent(), epsilon_limit=budget.limit)
         elif not masked:
             if len(self._site.data_of(setup.run)[0].ids("student")) < policy.min_group:
@@ -119,12 +124,10 @@ class Gate:
         vector = fixedpoint.encode(flatten(arrays, task.layout(setup)))
         if masker:
             vector = masker.mask(vector)
-        noise = ", shared noise" if setup.settings.noised and not isinstance(task, Sift) else ""
-        noise = ", noised" if budget else noise
         return Part(vector=vector, report=report), {
             "run": setup.run,
             "subject": task.names(setup)[0],
-            "protection": ("masked" if masked else "unmasked") + noise,
+            "protection": ("masked" if masked else "unmasked") + protection.in_the_log(task),
             "tensors": _tensors(request, setup),
             "figures": report,
         }
@@ -143,18 +146,17 @@ class Gate:
             case Poll():
                 news = (
                     News(has_new_answers=None)
-                    if self._protection.budget
+                    if self._protections.budget
                     else self._site.news(body.since)
                 )
                 said = {True: "new answers", False: "no new answers", None: "withheld"}
                 return news, self._coded(None, news.sits_out or said[news.has_new_answers])
             case Screen():
-                policy.admit(body.settings)
+                self._protection_for(body.settings, policy)
                 fault = self._site.screen(body.run, _usable(body.current, policy)).sat_out
                 return Screened(sits_out=fault), self._coded(body.run, fault or "takes part")
             case Declare():
-                policy.admit(body.settings)
-                declaration = self._protection.declare(body)
+                declaration = self._protection_for(body.settings, policy).declare(body)
                 ids = declaration.catalogue
                 return declaration, {
                     "run": body.run,
@@ -177,22 +179,28 @@ class Gate:
             case _:
                 return self._sums.answer(body, policy)
 
+    def _protection_for(self, settings: RunSettings, policy: Policy) -> Protection:
+        """Refuse settings that the policy does not allow, or else set the site to follow them."""
+        policy.admit(settings)
+        protection = self._protections.of(settings)
+        self._site.fewest_new_students = protection.fewest_new_students
+        return protection
+
     def _decision(self, request: Deliver, policy: Policy) -> Decision | None:
         self._site.models.withdraw(request.withdrawn)
         if (offer := request.offer) is None:
             return None
-        if (
-            self._protection.budget and offer.model is None
-        ):  # Which models it still has depends on its data.
+        # Under a budget, which models the school still has depends on its data.
+        if self._protections.budget and offer.model is None:
             raise SiteError(Fault.NEEDS_MODEL)
         shared = _admitted_model(offer.model, policy) if offer.model else None
         decision = self._site.consider(offer, shared)
-        return Decision.WITHHELD if self._protection.budget else decision
+        return Decision.WITHHELD if self._protections.budget else decision
 
     def _coded(self, run: str | None, code: str) -> dict[str, Any]:
         """What the audit log says of an answer that is one fixed code."""
         notes = {"run": run, "subject": code.replace("_", " ")}
-        return notes if self._protection.budget else notes | {"protection": "a fixed code"}
+        return notes if self._protections.budget else notes | {"protection": "a fixed code"}
 
     def _run_of(self, request: Request) -> str | None:
         match body := request.body:
@@ -216,7 +224,7 @@ class Gate:
             from fedtutor_client.privacy.budget import Budget
 
             budget = Budget(self._audit_log, policy.privacy) if policy.privacy else None
-            self._protection.spend_from(budget)
+            self._protections.spend_from(budget)
             self._privacy, self._site.has_budget = policy.privacy, budget is not None
         return policy
 
@@ -229,10 +237,11 @@ class Gate:
             raise SiteError(Fault.NEEDS_SETUP)
         setup, parameters = self._setups[request.setup]
         policy.admit(setup.settings)
-        if isinstance(request.task, Census | Count):
-            if len(setup.counts) == len(setup.blueprint.counts):
+        if isinstance(task := request.task, Census | Sync | Count):
+            stages = setup.blueprint.counts[len(setup.counts) :]
+            if not stages or (isinstance(task, Sync) and task.rows.keys() - stages[0].keys()):
                 raise SiteError(Fault.TENSOR_NOT_SHARED)
-        elif not isinstance(request.task, Sift) and request.task.round > setup.settings.last_round:
+        elif not isinstance(task, Sift | Headcount) and task.round > setup.settings.last_round:
             raise SiteError(Fault.TOO_MUCH_WORK)
         if parameters > policy.limits.parameters:
             raise SiteError(Fault.TOO_MUCH_WORK)
@@ -248,8 +257,8 @@ def _shown_unmasked(
         tallies = {"tally": quality.all_attempts, "first_attempts": quality.first_attempts}
         return {**tallies, "groups": False}
     # Less the validation tally of the same weights, these tallies would show the test students'.
-    gaps = {name: arrays[name][0] >= policy.min_group for name in ("gap", "gap_to_constant")}
-    return {"tally": False, "earlier_tally": False, "objecting": gaps["gap"], **gaps}
+    enough = arrays["gap"][0] >= policy.min_group
+    return {"tally": False, "earlier_tally": False, "gap": enough, "objecting": enough}
 
 
 def _admitted_model(sent: SharedModel, policy: Policy) -> ModelFile:

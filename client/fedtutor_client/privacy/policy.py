@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from fedtutor_client.folder import POLICY_FILE
+from fedtutor_common.aggregation.session import USUAL_MIN_SITES
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.transport import MAX_SITES
 from fedtutor_common.runtime.files import write_atomically
@@ -73,7 +74,7 @@ class Policy(Schema):
     strategies: tuple[Annotated[str, _installed(STRATEGIES)], ...] = STRATEGIES.built_in
     allow_unmasked: StrictBool = False
     allow_exact: StrictBool = False
-    min_sites: int = Field(default=3, ge=2, le=MAX_SITES)
+    min_sites: int = Field(default=USUAL_MIN_SITES, ge=2, le=MAX_SITES)
     min_group: int = Field(default=10, ge=1)
     peers: tuple[Annotated[str, AfterValidator(_fingerprint)], ...] | None = None
     limits: Limits = Limits()

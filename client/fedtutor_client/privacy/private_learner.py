@@ -61,8 +61,8 @@ class PrivateLearner(Learner):
             spread = release.noise * bound.norm
             # An erasure is the one change that a run's answers can undergo.
             asked = self.setup.digest, name, spread, share, len(self.cohort.records.students)
-            draws = noise.keyed_gaussian(self._secret, [repr(asked).encode()], exact.size)
-            noised = exact + spread * math.sqrt(share) * draws.reshape(exact.shape)
+            draws = noise.gaussian(*exact.shape, seed=noise.seed_for(self._secret, *asked))
+            noised = exact + spread * math.sqrt(share) * draws
             arrays[name] = bound.rebuilt(noised, spread * share)
         return Contribution(arrays, SiteReport())
 

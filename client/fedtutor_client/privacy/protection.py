@@ -1,107 +1,224 @@
-"""What stands between a site's exact work and its mask. A gate and a simulation both run this."""
+"""What stands between a site's exact work and its mask. A gate and a simulation both run this.
 
-import hmac
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING
+A run is protected in one of three forms: not at all, by the defaults, or by a privacy budget.
+"""
 
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.split import Role
-from fedtutor_client.folder.changes import digest
-from fedtutor_client.privacy.blurring import Blur
-from fedtutor_client.statistics.contract import tables_of
+from fedtutor_client.privacy.audit import AuditLog
+from fedtutor_client.privacy.default_learner import DefaultLearner
+from fedtutor_client.privacy.protected_scores import FEWEST_ANSWERS, with_protected_scores
+from fedtutor_client.privacy.sent_answers import AnswerKeys
+from fedtutor_client.privacy.syncing import Syncer
+from fedtutor_client.privacy.widely_used import FEWEST_STUDENTS
 from fedtutor_client.training.learner import Contribution, Learner
+from fedtutor_client.training.own_ids import with_own_rows
 from fedtutor_client.training.site import Site
-from fedtutor_common.aggregation.noise import ALONE, Sharing
-from fedtutor_common.aggregation.scores import TallyNoise
+from fedtutor_common.aggregation import noise
+from fedtutor_common.aggregation.noise import Sharing
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import zeros
+from fedtutor_common.protocol.fairness import GROUP_NOISE
 from fedtutor_common.protocol.messages import (
-    Breakdown,
+    ENOUGH_ANSWERS,
+    MOST_HEADS,
     Census,
     Count,
     Declaration,
     Declare,
-    Figure,
-    Finish,
+    Headcount,
+    Scoring,
     Setup,
     Sift,
     SiteReport,
+    Sync,
     Task,
 )
+from fedtutor_common.settings.run import RunSettings
 
 if TYPE_CHECKING:
     from fedtutor_client.privacy.budget import Budget
 
+PROGRAM_NOISE = 3.0
+"""On a school's number of programs, and of those that do not parse."""
 
+
+@dataclass(frozen=True)
 class Protection:
-    def __init__(self, site: Site, secret: bytes) -> None:
-        """All noise that has to be the same when a sum is repeated is drawn from `secret`."""
-        self._site, self._secret = site, secret
-        self.budget: Budget | None = None
-        site.store.secret = hmac.digest(secret, b"training", "sha256").hex()
+    """The exact form. It changes nothing, and the other two build on it."""
+
+    site: Site
+    audit_log: AuditLog
+    secret: bytes
+    """What the site draws its noise from."""
+    order: str
+    """What it draws its order of training from, beside the run's seed."""
+
+    fewest_new_students: ClassVar[int] = 0
+    """New answers stay out of a run until this many students have some."""
+
+    def learner(self, *arguments: Any) -> Learner:
+        return Learner(*arguments)
+
+    def declare(self, request: Declare) -> Declaration:
+        return self.site.declare(request)
+
+    def contribute(self, setup: Setup, task: Task, sharing: Sharing) -> Contribution:
+        if isinstance(task, Sift):  # An exact run names every id.
+            raise SiteError(Fault.BAD_MESSAGE)
+        return self.site.contribute(setup, task)
+
+    def in_the_log(self, task: Task) -> str:
+        """What the audit log says of a part, after "masked" or "unmasked"."""
+        return ""
+
+    def _synced(
+        self, setup: Setup, task: Census | Sync, share: float, *, sends: bool
+    ) -> Contribution:
+        """A school that `sends` no answers still adds its part of the others' noise."""
+        model = (learner := self.site.learner_for(setup)).model
+
+        def answers() -> tuple[Cohort, AnswerKeys]:
+            cohort = replace(learner.cohort, counted=(False,) * len(setup.counts))
+            return cohort, AnswerKeys.of(self.site.data_of(setup.run)[0])
+
+        # Only what is public may go into a later stage, and not the school's own exact counts.
+        room = {name: np.zeros(table.shape) for name, table in model.statistics.items()}
+        syncer = Syncer(
+            self.site.name,
+            setup,
+            model.needed_statistics(),
+            with_own_rows(setup.statistics, room),
+            answers if sends else None,
+            self.audit_log,
+            self.secret,
+            share,
+        )
+        return Contribution(syncer.part(task), SiteReport())
+
+    def _with_noised_groups(self, part: Contribution, setup: Setup, share: float) -> Contribution:
+        if (table := part.arrays.get("groups")) is None:
+            return part
+        seed = noise.seed_for(self.secret, setup.run, "groups", share)
+        table = table + GROUP_NOISE * math.sqrt(share) * noise.gaussian(*table.shape, seed=seed)
+        return replace(part, arrays=part.arrays | {"groups": table})
+
+
+class DefaultProtection(Protection):
+    """Counts go through the ledger, no weight rests on a few students, and scores are coarse."""
+
+    fewest_new_students = FEWEST_STUDENTS
+
+    def learner(self, *arguments: Any) -> Learner:
+        return DefaultLearner(*arguments, audit_log=self.audit_log, order=self.order)
+
+    def declare(self, request: Declare) -> Declaration:
+        if request.ids and not request.sieves:
+            raise SiteError(Fault.NOISE_REQUIRED)
+        return self.site.declare(request).model_copy(update={"protection": "default"})
+
+    def contribute(self, setup: Setup, task: Task, sharing: Sharing) -> Contribution:
+        if setup.shared_noise and self.site.name in setup.shared_noise.sites:
+            raise SiteError(Fault.BAD_POLICY, "The privacy budget was turned off during a run.")
+        match task:
+            case Census() | Sync():
+                with self.site.working(setup):
+                    return self._synced(setup, task, sharing.share(), sends=True)
+            case Count():
+                return Contribution(zeros(task.layout(setup)), SiteReport())
+            case Headcount():
+                with self.site.working(setup):
+                    return self._heads(setup)
+            case Scoring():
+                return self._scored(setup, task, self.site.contribute(setup, task), sharing)
+        return self.site.contribute(setup, task)
+
+    def in_the_log(self, task: Task) -> str:
+        return "" if isinstance(task, Sift | Headcount) else ", shared noise"
+
+    def _heads(self, setup: Setup) -> Contribution:
+        examples, heads = self.site.learner_for(setup).examples, {}
+        for name, role in ("validation", Role.VALIDATION), ("test", Role.TEST):
+            is_scored = examples.size(role) >= FEWEST_ANSWERS
+            heads[name] = is_scored * min(len(examples.students(role)), MOST_HEADS)
+            heads[f"{name} answers"] = is_scored * min(examples.size(role), ENOUGH_ANSWERS)
+        return Contribution({name: np.array(count) for name, count in heads.items()}, SiteReport())
+
+    def _scored(
+        self, setup: Setup, task: Scoring, part: Contribution, sharing: Sharing
+    ) -> Contribution:
+        seed, frame = (
+            noise.seed_for(self.secret, setup.run, "scores"),
+            self.site.learner_for(setup).frame,
+        )
+        part = with_protected_scores(part, task, frame, seed)
+        if (programs := part.arrays.get("programs")) is not None and programs.any():
+            draws = noise.gaussian(len(programs), seed=noise.seed_for(seed, "programs"))
+            part = replace(
+                part, arrays=part.arrays | {"programs": programs + PROGRAM_NOISE * draws}
+            )
+        return self._with_noised_groups(part, setup, sharing.share())
+
+
+@dataclass(frozen=True)
+class BudgetedProtection(Protection):
+    """Differential privacy for each student's whole record."""
+
+    budget: "Budget"
+
+    def learner(self, *arguments: Any) -> Learner:
+        # Its accountant takes seconds to import.
+        from fedtutor_client.privacy.private_learner import PrivateLearner
+
+        return PrivateLearner(*arguments, budget=self.budget, secret=self.secret)
+
+    def declare(self, request: Declare) -> Declaration:
+        self.budget.admit(request.run)
+        nothing = self.site.declare(request.model_copy(update={"ids": False}))
+        attempts, split = self.site.data_of(request.run)
+        training = int((split.of_students(attempts.ids("student")) == Role.TRAIN).sum())
+        pledge = self.budget.pledge(request.run, request.settings, training)
+        return nothing.model_copy(update={"pledge": pledge, "protection": "budget"})
+
+    def contribute(self, setup: Setup, task: Task, sharing: Sharing) -> Contribution:
+        """Beside schools without a budget, it adds its part of their noise."""
+        if isinstance(task, Sift | Headcount):
+            return Contribution(zeros(task.layout(setup)), SiteReport())
+        if isinstance(task, Census | Sync):
+            with self.site.working(setup):
+                return self._synced(setup, task, sharing.share(), sends=False)
+        self.budget.sharing = sharing
+        part = self.site.contribute(setup, task)
+        beside_others = "default" in setup.protections
+        return self._with_noised_groups(part, setup, sharing.share() * beside_others)
+
+    def in_the_log(self, task: Task) -> str:
+        return ", noised"
+
+
+class Protections:
+    """Chooses the form for each run of one site, and has the site learn under it."""
+
+    def __init__(self, site: Site, audit_log: AuditLog, secret: bytes, *, order: str = "") -> None:
+        self._given = site, audit_log, secret, order
+        self.spend_from(None)
 
     def spend_from(self, budget: "Budget | None") -> None:
         """Turn differential privacy on or off."""
-        learner: Callable[..., Learner] = Learner
-        if budget:
-            # Its accountant takes seconds to import.
-            from fedtutor_client.privacy.private_learner import PrivateLearner
 
-            learner = partial(PrivateLearner, budget=budget, secret=self._secret)
+        def learner(name: str, attempts: object, setup: Setup, *others: Any) -> Learner:
+            return self.of(setup.settings).learner(name, attempts, setup, *others)
+
         self.budget = budget
-        self._site.learn_with(learner)
+        self._given[0].learn_with(learner)
 
-    def declare(self, request: Declare) -> Declaration:
-        if budget := self.budget:
-            budget.admit(request.run)
-            nothing = self._site.declare(request.model_copy(update={"ids": False}))
-            attempts, split = self._site.data_of(request.run)
-            training = int((split.of_students(attempts.ids("student")) == Role.TRAIN).sum())
-            pledge = budget.pledge(request.run, request.settings, training)
-            return nothing.model_copy(update={"pledge": pledge})
-        if not request.settings.noised:
-            return self._site.declare(request)
-        if request.ids and not request.sieves:
-            raise SiteError(Fault.NOISE_REQUIRED)
-        declaration = self._site.declare(request)
-        attempts, split = self._site.data_of(request.run)
-        answers = f"stamp {digest(attempts)} {split.digest} {split.fold}".encode()
-        stamp = hmac.digest(self._secret, answers, "sha256")[:16].hex()
-        return declaration.model_copy(update={"stamp": stamp})
-
-    def contribute(self, setup: Setup, task: Task, sharing: Sharing) -> Contribution:
-        budget, pledged = self.budget, setup.shared_noise.sites if setup.shared_noise else ()
-        if budget is None and self._site.name in pledged:  # The others rely on its part.
-            raise SiteError(Fault.BAD_POLICY, "The privacy budget was turned off during a run.")
-        if budget and isinstance(task, Sift | Census):
-            part = Contribution(zeros(task.layout(setup)), SiteReport())
-            if isinstance(task, Sift) or not setup.edition:
-                return part
-            part = replace(part, arrays=zeros(Count().layout(setup)))
-        else:
-            if budget:
-                budget.sharing = sharing
-            part = self._site.contribute(setup, task)
-        if isinstance(task, Sift) or not setup.settings.noised or (budget and not setup.edition):
-            return part
-
-        # Beside schools without a budget, one that has a budget adds its part for their sake.
-        blur = Blur(self._secret, setup, sharing, sharing.share() if setup.edition else 1)
-        tables = tables_of(self._site.learner_for(setup).model.needed_statistics())
-        report = SiteReport(seconds=part.report.seconds, personalised=part.report.personalised)
-        if isinstance(task, Finish):
-            own, exact = Blur(self._secret, setup, ALONE, 1), part.report.quality
-            quality = Breakdown(
-                all_attempts=_figure(own, "tally", part, exact.all_attempts),
-                first_attempts=_figure(own, "first_attempts", part, exact.first_attempts),
-            )
-            report = report.model_copy(update={"quality": quality})
-        return replace(part, arrays=blur.part(task, part.arrays, tables), report=report)
-
-
-def _figure(blur: Blur, name: str, part: Contribution, exact: Figure | None) -> Figure | None:
-    """A site's own score leaves without a mask, so it gets the whole noise, drawn for it alone."""
-    kind = TallyNoise.at_the_end()
-    metrics = kind.measure(blur.tally(f"own {name}", part.arrays[name], kind))
-    return Figure(metrics=metrics, students=exact.students) if metrics and exact else None
+    def of(self, settings: RunSettings) -> Protection:
+        if self.budget:
+            return BudgetedProtection(*self._given, self.budget)
+        return DefaultProtection(*self._given) if settings.noised else Protection(*self._given)

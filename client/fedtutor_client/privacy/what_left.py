@@ -18,7 +18,13 @@ KINDS = {
     "codes": "Status notes, such as “takes part”, “in use” or seconds of work",
     "other": "Keys for masking, and other technical messages",
 }
-_SUMS = {"count": "counts", "census": "counts", "ids": "common"}
+_SUMS = {
+    "count": "counts",
+    "census": "counts",
+    "sync": "counts",
+    "headcount": "counts",
+    "ids": "common",
+}
 
 
 @dataclass

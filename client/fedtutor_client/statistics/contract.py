@@ -4,9 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_common.aggregation.statistics import Table
-from fedtutor_common.protocol.arrays import Arrays, Layout
+from fedtutor_common.protocol.arrays import Array, Arrays, Layout
 
 
 class Statistic(ABC):
@@ -34,9 +36,13 @@ class Statistic(ABC):
         """The sum of each student's part, for each table. It must use no held-out outcome.
 
         Args:
-            cohort: The students to count.
+            cohort: The answers to count. For the ledger, only those that were not sent before.
             earlier: The federation's totals from the stages before this one.
         """
+
+    def ready(self, cohort: Cohort) -> Array:
+        """[N] which of the answers that have not been sent can be counted. The others wait."""
+        return np.ones(len(cohort.records), bool)
 
     def part_of(self, student: int, cohort: Cohort, earlier: Arrays) -> Arrays:
         """One student's part, worked out without a look at any other student's answers."""

@@ -14,6 +14,9 @@ from fedtutor_common.protocol.catalogue import UNSEEN, Catalogue
 from fedtutor_common.settings.builtin.recommender import RecommenderOptions
 
 FEATURES = 3
+TYPICAL_PAIR = 1, 0.65, 5, 0.65, 0.65**2 + 0.15**2, 5**2 + 1, 0.65**2 + 0.15**2
+"""Its `moments_of`."""
+_OF_RATES = [1, 3, 4, 6]
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,16 @@ class Eligibility:
             f"{names[student]}\n{skills[skill]}" for student, skill in keys
         )
 
+    def is_active(self, cohort: Cohort) -> Array:
+        """[N] whether each answer's student passes."""
+        pairs, students = (
+            Pairs.of(cohort.records, self.catalogue.skill_rows),
+            cohort.records.students,
+        )
+        answers = np.bincount(pairs.student, pairs.answers, len(students))
+        active: Array = answers[cohort.records.student] >= self.limits.min_student_answers
+        return active
+
     def features(self, cohort: Cohort, totals: Arrays) -> tuple[Pairs, Array, Array]:
         """Those pairs and roles, and each pair's features."""
         pairs, roles = self.pairs(cohort, totals)
@@ -107,7 +120,11 @@ class SkillRates(Statistic):
             norm=1.5,
             damping=0.6,
         )
-        return {"skill_rates": Table((self._rows, 2), 0, bound, by="skill", blur=1.5)}
+        blur = np.array([[1, USUAL_RATE], [0, 1.5]])  # The first hides a pair, but not its rate.
+        return {"skill_rates": Table((self._rows, 2), 0, bound, by="skill", blur=blur)}
+
+    def ready(self, cohort: Cohort) -> Array:
+        return self._eligible.is_active(cohort)
 
     def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
         pairs, roles = self._eligible.pairs(cohort, earlier)
@@ -116,7 +133,10 @@ class SkillRates(Statistic):
 
 
 class FeatureMoments(Statistic):
-    """The number of training pairs, and each feature's sum and sum of squares."""
+    """The number of training pairs, and each feature's sum and sum of squares.
+
+    The two features that are rates of success get typical values, so the table holds no outcome.
+    """
 
     stage = 2
 
@@ -124,13 +144,20 @@ class FeatureMoments(Statistic):
         self._eligible = eligible
 
     def tables(self) -> dict[str, Table]:
-        # A variance from noisy moments could be near zero, so a typical pair stands in.
-        typical = 1, 0.65, 5, 0.65, 0.65**2 + 0.15**2, 5**2 + 1, 0.65**2 + 0.15**2
-        return {"moments": Table((1 + 2 * FEATURES,), guess=typical, blur=0.5)}
+        return {
+            "moments": Table(
+                (len(TYPICAL_PAIR),), guess=TYPICAL_PAIR, blur=np.array([TYPICAL_PAIR])
+            )
+        }
+
+    def ready(self, cohort: Cohort) -> Array:
+        return self._eligible.is_active(cohort)
 
     def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
         _, roles, features = self._eligible.features(cohort, earlier)
-        return {"moments": moments_of(features[roles == Role.TRAIN])}
+        moments = moments_of(features[roles == Role.TRAIN])
+        moments[_OF_RATES] = moments[0] * np.array(TYPICAL_PAIR)[_OF_RATES]
+        return {"moments": moments}
 
 
 def pair_features(pairs: Pairs, trains: Array, skill_rates: Array, *, counted: bool) -> Array:

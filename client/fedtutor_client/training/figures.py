@@ -1,6 +1,7 @@
-"""A site's own quality figures: overall and by assignment, for all attempts and for first ones."""
+"""A site's scores: its part of the federation's sums, and its own figures."""
 
 import heapq
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -8,18 +9,40 @@ import pandas as pd
 
 from fedtutor_client.data.parsing.ids import shared_title
 from fedtutor_client.data.records import NONE, codes
-from fedtutor_client.training.loop import Predictions
-from fedtutor_common.protocol.arrays import Array
+from fedtutor_client.training.loop import Predictions, losses
+from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.messages import Breakdown, Figure
 from fedtutor_common.protocol.metrics import measure, tally
+from fedtutor_common.protocol.verdicts import Gap, gap_sums
 
 MAX_ASSIGNMENTS = 10_000
 """What a `SiteReport` holds. Past it, a run must not fail at its very end."""
+MUCH_WORSE = 0.01
+"""A site objects to a model that has clearly this much more log loss than the earlier one."""
 
 
 class Figures:
-    def __init__(self, frame: pd.DataFrame) -> None:
+    def __init__(self, frame: pd.DataFrame, weights: Array | None = None) -> None:
+        """`weights` say what each answer counts for. By default, 1."""
         self._frame, self._student = frame, codes(frame, "student")
+        self._weights = np.broadcast_to(1.0, len(frame)) if weights is None else weights
+
+    def tally(self, scored: Predictions) -> Array:
+        rows = scored.rows
+        return tally(scored.chances, scored.labels, self._student[rows], self._weights[rows])
+
+    def sums(self, scored: Mapping[str, Predictions]) -> Arrays:
+        """A tally for each. With an `earlier_tally`, also the other arrays of `Compare`."""
+        sums = {name: self.tally(each) for name, each in scored.items()}
+        if "earlier_tally" in scored:
+            rows, extra = (
+                scored["tally"].rows,
+                losses(scored["tally"]) - losses(scored["earlier_tally"]),
+            )
+            sums["gap"] = gap_sums(self._student[rows], extra, self._weights[rows])
+            objects = (gap := Gap.of(sums["gap"])) and gap.loss > max(gap.margin, MUCH_WORSE)
+            sums["objecting"] = np.array(self._weights[rows].sum() if objects else 0)
+        return sums
 
     @cached_property
     def is_first(self) -> Array:
@@ -29,7 +52,7 @@ class Figures:
         return ~pd.DataFrame({"student": self._student, "asked": asked}).duplicated().to_numpy()
 
     def figure(self, scored: Predictions, keep: Array | slice = slice(None)) -> Figure | None:
-        metrics = measure(tally(scored.chances[keep], scored.labels[keep]))
+        metrics = measure(self.tally(scored.take(keep)))
         students = len(np.unique(self._student[scored.rows[keep]]))
         return Figure(metrics=metrics, students=students) if metrics else None
 

@@ -1,7 +1,7 @@
 """A new model beside an earlier one and a constant guess, on a school's held-out answers."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +11,14 @@ from fedtutor_client.data.records import codes, encode
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import restore
-from fedtutor_client.training.loop import Predictions, losses, predict
+from fedtutor_client.training.figures import Figures
+from fedtutor_client.training.loop import Predictions, predict
 from fedtutor_client.training.replaying import replay
 from fedtutor_common.errors import FedtutorError
-from fedtutor_common.protocol.arrays import Array, Arrays
-from fedtutor_common.protocol.metrics import TALLY_SIZE, measure, tally
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.metrics import measure
 from fedtutor_common.protocol.modelfile import ModelFile
-from fedtutor_common.protocol.verdicts import GAP_SIZE, Gap, Verdict, gap_sums, scores_in_words
+from fedtutor_common.protocol.verdicts import Gap, Verdict
 from fedtutor_common.settings.plugins import MODELS
 
 log = logging.getLogger(__name__)
@@ -39,33 +40,18 @@ class Judge:
     split: Split
     cache: Path | None = None
 
-    def compare(self, new: ModelFile, earlier: ModelFile | None) -> Arrays:
-        """The arrays of `Compare`. Those that need `earlier` are zero if it cannot be used here."""
+    def scored(self, new: ModelFile, earlier: ModelFile | None) -> dict[str, Predictions]:
+        """What the tallies of `Compare` are made of. Nothing, if `earlier` cannot be used here."""
         by_pair = all(_predicts_mastery(each) for each in (new, earlier) if each)
-        made, student = self._predicted(new, by_pair), codes(self.attempts.frame, "student")
-        rate = made.labels.sum() / max(len(made.labels), 1)
-        constant = replace(made, chances=np.full(len(made.rows), rate))
-        sums = {
-            "tally": tally(made.chances, made.labels),
-            "earlier_tally": np.zeros(TALLY_SIZE),
-            "gap": np.zeros(GAP_SIZE),
-            "objecting": np.zeros(()),
-            "gap_to_constant": gap_sums(student[made.rows], losses(made) - losses(constant)),
-        }
+        made = self._predicted(new, by_pair)
         if earlier is None:
-            return sums
+            return {"tally": made}
         try:
             made, before = _in_common(made, self._predicted(earlier, by_pair))
         except FedtutorError as error:
             log.warning("The model of run %s cannot be scored here. %s", earlier.info.name, error)
-            return sums | {"tally": np.zeros(TALLY_SIZE)}
-        gap = Gap.of(parts := gap_sums(student[made.rows], losses(made) - losses(before)))
-        return sums | {
-            "tally": tally(made.chances, made.labels),
-            "earlier_tally": tally(before.chances, before.labels),
-            "gap": parts,
-            "objecting": np.array(gap.students if gap and gap.outcome() == "worse" else 0),
-        }
+            return {}
+        return {"tally": made, "earlier_tally": before}
 
     def decide(
         self, candidate: ModelFile, in_use: ModelFile | None, *, verdict: Verdict, took_part: bool
@@ -88,19 +74,21 @@ class Judge:
         if not took_part and (not known or much_less):  # Its own ids are not in the catalogue.
             return False, f"It knows the question or skill of {known:.0%} of this school's answers."
         try:
-            sums = self.compare(candidate, in_use)
+            scored = self.scored(candidate, in_use) or self.scored(candidate, None)
         except FedtutorError as error:
             return False, f"It cannot predict this school's answers. {error}"
-        gap, to_constant = Gap.of(sums["gap"]), Gap.of(sums["gap_to_constant"])
+        sums = Figures(self.attempts.frame).sums(scored)
+        new, to_constant = measure(sums["tally"]), Gap.to_constant(sums["tally"])
         if to_constant is None:
             return True, f"This school has too few held-out students to tell, {goes_by_verdict}"
-        here = f"On {(gap or to_constant).students:,} held-out students of this school, it"
-        if to_constant.outcome() == "worse":
-            return False, f"{here} is worse than a constant guess."
-        if gap is None or in_use is None:
-            return True, f"{here} {to_constant.in_words()} a constant guess."
-        scores = scores_in_words(measure(sums["tally"]), measure(sums["earlier_tally"]))
-        found = f"{here} {gap.in_words(strict=not took_part)} run {in_use.info.name}{scores}."
+        here = f"On {to_constant.students:,} held-out students of this school, it"
+        gap, beats_nothing = (
+            Gap.of(sums["gap"]) if "gap" in sums else None,
+            to_constant.outcome() == "worse",
+        )
+        if gap is None or in_use is None or beats_nothing:
+            return not beats_nothing, f"{here} {to_constant.in_words('a constant guess', new)}."
+        found = f"{here} {gap.in_words(f'run {in_use.info.name}', new, strict=not took_part)}."
         remark = "" if took_part else " It was trained without this school's answers."
         return gap.outcome(strict=not took_part) != "worse", found + remark
 

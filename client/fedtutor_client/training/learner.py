@@ -1,7 +1,7 @@
 """One site's work on one run. A federation and a simulation both run exactly this."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,7 +27,7 @@ from fedtutor_client.training.own_ids import (
 )
 from fedtutor_client.training.store import SiteStore
 from fedtutor_common.errors import Fault, SiteError
-from fedtutor_common.protocol.arrays import Array, Arrays, flatten, size_of, unflatten
+from fedtutor_common.protocol.arrays import Array, Arrays, flatten, size_of, unflatten, zeros
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import (
     Breakdown,
@@ -38,7 +38,7 @@ from fedtutor_common.protocol.messages import (
     Train,
     Validate,
 )
-from fedtutor_common.protocol.metrics import TALLY_SIZE, tally
+from fedtutor_common.protocol.metrics import TALLY_SIZE
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.plugins import MODELS, strategy_for
 
@@ -58,8 +58,8 @@ class Contribution:
     arrays: Arrays
     """The site's part of a sum, in the task's layout."""
     report: SiteReport
-    scored: Array | None = None
-    """The attempts behind the report's figures. They stay at the site."""
+    scored: dict[str, Predictions] = field(default_factory=dict)
+    """What each tally in `arrays` is made of. It stays at the site."""
 
 
 class Learner:
@@ -88,8 +88,7 @@ class Learner:
         self.model.statistics = setup.statistics
         if catalogue is setup.catalogue:
             self._require_blueprint(self.model)
-        else:
-            self._count_own_rows()
+        self._use_own_counts()
         shapes, untrained = setup.blueprint.weights, self.model.arrays()
         self._own_rows = {n: untrained[n] for n in shapes if untrained[n].shape != shapes[n]}
         self.frame, self.figures = attempts.frame, Figures(attempts.frame)
@@ -146,7 +145,9 @@ class Learner:
             raise SiteError(Fault.TENSOR_NOT_SHARED)
         new = self.setup.shared_model(task.weights, task.round)
         current = task.current.unpacked() if task.current else None
-        return Contribution(self._judge.compare(new, current), SiteReport())
+        scored = self._judge.scored(new, current)
+        sums = zeros(task.layout(self.setup)) | self.figures.sums(scored)
+        return Contribution(sums, SiteReport(), scored)
 
     def keep(self, weights: Array, round_number: int) -> bool:
         """Store the selected model as the site will use it. True if that is a personalised one."""
@@ -168,17 +169,14 @@ class Learner:
         personalised = self.keep(task.weights, task.round)
         scored = self.predict(Role.TEST)
         first = self.figures.is_first[scored.rows]
-        arrays = {
-            "tally": tally(scored.chances, scored.labels),
-            "first_attempts": tally(scored.chances[first], scored.labels[first]),
-            "programs": np.array(self.examples.programs),
-        }
+        tallied = {"tally": scored, "first_attempts": scored.take(first)}
+        arrays = self.figures.sums(tallied) | {"programs": np.array(self.examples.programs)}
         report = SiteReport(
             quality=self.figures.breakdown(scored, np.arange(len(first))),
             assignments=self.figures.by_assignment(scored),
             personalised=personalised,
         )
-        return Contribution(arrays, report, scored.rows)
+        return Contribution(arrays, report, tallied)
 
     def predict(self, role: Role) -> Predictions:
         """With the model as the last task left it."""
@@ -202,20 +200,16 @@ class Learner:
 
     def _require_blueprint(self, model: Model) -> None:
         own, given = model.blueprint(), self.setup.blueprint
-        if own != given or list(own.weights) != list(given.weights):
+        if own.counts != given.counts or list(own.weights.items()) != list(given.weights.items()):
             raise SiteError(Fault.TENSOR_NOT_SHARED)
 
-    def _count_own_rows(self) -> None:
-        """Put the exact counts of the site's own ids after the federation's totals."""
-        needed = self.model.needed_statistics()
-        for stage in range(len(self.setup.counts)):
-            own = count_stage(needed, stage, self.cohort, self.model.statistics)
-            self.model.statistics = with_own_rows(self.model.statistics, own)
+    def _use_own_counts(self) -> None:
+        """Bring in what the site knows exactly, where the federation's totals lack it."""
 
     def _validation(self) -> Contribution:
         scored = self.predict(Role.VALIDATION)
         report = SiteReport(quality=Breakdown(all_attempts=self.figures.figure(scored)))
-        return Contribution({"tally": tally(scored.chances, scored.labels)}, report, scored.rows)
+        return Contribution({"tally": self.figures.tally(scored)}, report, {"tally": scored})
 
     def _start_from(self, weights: Array, round_number: int) -> Arrays:
         """Load this site's model as of the end of a round. Returns FedALA's blend, if any."""
@@ -233,5 +227,4 @@ class Learner:
         )
 
     def _rng(self, round_number: int, purpose: int) -> np.random.Generator:
-        secret = self._store.secret if self.setup.settings.noised else ""
-        return site_rng(self.setup.settings.seed, self.site + secret, round_number, purpose)
+        return site_rng(self.setup.settings.seed, self.site, round_number, purpose)

@@ -1,17 +1,18 @@
 """A site in a real federation. It checks its data before a run, and judges the model after one."""
 
 import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock
 
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import ACCEPTED_FILE, KEEPING_LOCK_FILE, SNAPSHOT_FILE
-from fedtutor_client.folder.changes import Doubt, digest
+from fedtutor_client.folder.changes import Doubt, digest, is_new
 from fedtutor_client.folder.copies import Copy, CopyFile
 from fedtutor_client.folder.export_files import no_answers
 from fedtutor_client.models.building import restore
@@ -27,7 +28,7 @@ from fedtutor_client.training.store import SiteStore
 from fedtutor_common.errors import Fault, FedtutorError, InputError, SiteError
 from fedtutor_common.protocol.arrays import flatten
 from fedtutor_common.protocol.between_runs import News, Offer
-from fedtutor_common.protocol.messages import Setup, Task, Train
+from fedtutor_common.protocol.messages import Setup, SyncRecord, Train
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.protocol.run_names import run_name
 from fedtutor_common.protocol.verdicts import Decision
@@ -65,6 +66,9 @@ class LiveSite(Site):
         self.models = SchoolModels(folder)
         self.has_budget = False
         """Under a privacy budget no check may change what the site sends, so checks only warn."""
+        self.fewest_new_students = 0
+        """New answers wait until this many students have some. Otherwise all that differed between
+        two runs would be those few students' doing."""
         self._folder, self._read, self._by_hand, self._tidy = folder, read, by_hand, tidy
         self._snapshot, self._snapshot_state = CopyFile(folder / SNAPSHOT_FILE), (0, 0)
         self._keeping = FileLock(folder / KEEPING_LOCK_FILE)
@@ -73,8 +77,8 @@ class LiveSite(Site):
     def news(self, since: str | None) -> News:
         attempts, doubt = self._checked()
         note = read_notes(self._folder).get(since or "")
-        is_new = doubt is None and (note is None or note.digest != digest(attempts))
-        return News(has_new_answers=is_new, sits_out=doubt.fault if doubt else None)
+        has_news = doubt is None and (note is None or note.digest != digest(attempts))
+        return News(has_new_answers=has_news, sits_out=doubt.fault if doubt else None)
 
     def screen(self, run: str, current: ModelFile | None = None) -> RunNote:
         """Decide, once for each run, whether the school takes part. If so, take its snapshot."""
@@ -104,11 +108,12 @@ class LiveSite(Site):
         accepted.unlink(missing_ok=True)
         return add_note(self._folder, RunNote(run=run, digest=digest(attempts), detail=detail))
 
-    def contribute(self, setup: Setup, task: Task) -> Contribution:
-        with self._keeping:
+    @contextmanager
+    def working(self, setup: Setup) -> Iterator[None]:
+        with self._keeping, super().working(setup):
             if self._snapshot_state != self._snapshot.state():  # A student has been erased.
                 self._loaded = self.learner = None
-            return super().contribute(setup, task)
+            yield
 
     def check_update(self, setup: Setup, task: Train, part: Contribution) -> None:
         """Raise if the update would wreck the model. The school then sits out the run."""
@@ -134,12 +139,12 @@ class LiveSite(Site):
 
         with self._keeping:
             if kept is None and shared:
-                self._keep_own_copy(shared, offer.took_part)
+                self._keep_own_copy(shared, offer)
             state = self.models.judge(offer.run, decide, by_hand=self._by_hand()).state
         self._tidy()
         return _DECISIONS.get(state, Decision.ROLLED_BACK)
 
-    def _keep_own_copy(self, shared: ModelFile, took_part: bool) -> None:
+    def _keep_own_copy(self, shared: ModelFile, offer: Offer) -> None:
         """As `Finish` would have left it, but from the model file alone."""
         info, blueprint, attempts = shared.info, restore(shared).blueprint(), self._answers()
         self.learner = None  # The store keeps the state of one run at a time.
@@ -151,7 +156,11 @@ class LiveSite(Site):
                 catalogue=info.catalogue,
                 blueprint=blueprint,
                 counts=tuple(flatten(shared.statistics, stage) for stage in blueprint.counts),
-                counted=((self.name,) if took_part else (),) * len(blueprint.counts),
+                counted=((self.name,) if offer.took_part else (),) * len(blueprint.counts),
+                syncs=tuple(
+                    SyncRecord(name=name, time=0, members=(self.name,), counted=True)
+                    for name in offer.syncs
+                ),
             )
             # Judging will find the same fault, and hold the model back.
             with suppress(SiteError), using_threads(info.settings.threads):
@@ -186,8 +195,17 @@ class LiveSite(Site):
                 raise
             return no_answers(), Doubt(Fault.BAD_DATA, str(error))
         if doubt is None and attempts.frame.empty:
-            doubt = Doubt(Fault.NO_ANSWERS, "It has no answers yet.")
+            return attempts, Doubt(Fault.NO_ANSWERS, "It has no answers yet.")
+        if doubt is None and (attempts := self._without_too_few(attempts)).frame.empty:
+            few = f"It has answers of fewer than {self.fewest_new_students} students."
+            return attempts, Doubt(Fault.NO_ANSWERS, few)
         return attempts, doubt
+
+    def _without_too_few(self, attempts: Attempts) -> Attempts:
+        last = self._snapshot.load() if self.fewest_new_students else None
+        new = is_new(attempts, last.attempts) if last else np.ones(len(attempts.frame), bool)
+        too_few = 0 < attempts.frame["student"][new].nunique() < self.fewest_new_students
+        return attempts.where(~new) if too_few else attempts
 
     def _answers(self) -> Attempts:
         """For a model that arrives, which must not wait for the export to be mended."""

@@ -14,6 +14,7 @@ from fedtutor_client.models.contract import Examples, Model
 from fedtutor_client.models.isolation import seeded, using_threads
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.metrics import log_losses
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_common.settings.strategies import Strategy
 
@@ -24,14 +25,13 @@ class Predictions:
     chances: Array
     labels: Array
 
-    def take(self, keep: Array) -> "Predictions":
+    def take(self, keep: Array | slice) -> "Predictions":
         return Predictions(self.rows[keep], self.chances[keep], self.labels[keep])
 
 
 def losses(made: Predictions) -> Array:
     """[P] the log loss of each prediction."""
-    each: Array = -np.log(np.abs(1 - made.labels - made.chances).clip(min=1e-7))
-    return each
+    return log_losses(made.chances, made.labels)
 
 
 class Optimizer:

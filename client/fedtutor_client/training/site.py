@@ -1,8 +1,8 @@
 """A site: its data, and the answer to each request. No policy and no transport."""
 
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from torch import nn
@@ -21,7 +21,6 @@ from fedtutor_common.errors import Fault, InputError, SiteError
 from fedtutor_common.protocol.arrays import flatten
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import (
-    Census,
     Compare,
     Count,
     Declaration,
@@ -93,14 +92,14 @@ class Site:
         return Description(blueprint=blueprint, weights=weights, carried_over=carried is not None)
 
     def contribute(self, setup: Setup, task: Task) -> Contribution:
-        """The site's exact part. For a census that is its counts, from which the part is made."""
-        if isinstance(task, Sift):
-            return Contribution(sift(self.data_of(setup.run)[0], task), SiteReport())
+        """The site's exact part."""
         started = time.perf_counter()
-        with using_threads(setup.settings.threads):
+        with self.working(setup):
+            if isinstance(task, Sift):
+                return Contribution(sift(self.data_of(setup.run)[0], task), SiteReport())
             learner = self.learner_for(setup)
             match task:
-                case Census() | Count():
+                case Count():
                     part = learner.count()
                 case Train():
                     part = learner.train(task)
@@ -110,8 +109,16 @@ class Site:
                     part = learner.compare(task)
                 case Finish():
                     part = self._with_groups(learner.finish(task), learner)
+                case _:  # The others are for a site that protects what it sends.
+                    raise SiteError(Fault.BAD_MESSAGE)
         seconds = time.perf_counter() - started
         return replace(part, report=part.report.model_copy(update={"seconds": seconds}))
+
+    @contextmanager
+    def working(self, setup: Setup) -> Iterator[None]:
+        """Around all work on a run's answers."""
+        with using_threads(setup.settings.threads):
+            yield
 
     def learner_for(self, setup: Setup) -> Learner:
         if self.learner is None or self.learner.setup.digest != setup.digest:

@@ -24,8 +24,6 @@ class SiteStore:
         self.folder = folder
         self.model: ModelFile | None = None
         """The model that was received last by this process."""
-        self.secret = ""
-        """It goes into the order of training, so that nobody else can repeat an update exactly."""
         self._key = ("", "")
         self._states: dict[int, Arrays] = {}
 

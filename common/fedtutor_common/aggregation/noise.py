@@ -1,6 +1,7 @@
 """Randomness that nobody else can predict. The run's seed is no use, as everyone knows it."""
 
 import hashlib
+import hmac
 import math
 import os
 from collections.abc import Iterable
@@ -37,27 +38,23 @@ ALONE = Sharing((), 0)
 """For what leaves without a mask: the site adds all of the noise."""
 
 
-def uniform(size: int) -> Array:
-    """Strictly between 0 and 1, from the operating system."""
-    return _uniform_from(os.urandom(8 * size))
+def uniform(size: int, seed: bytes | None = None) -> Array:
+    """Strictly between 0 and 1. They come from the operating system, or from a secret `seed`."""
+    random = os.urandom(8 * size) if seed is None else hashlib.shake_256(seed).digest(8 * size)
+    draws: Array = ((np.frombuffer(random, "<u8") >> 12) + 0.5) / 2**52
+    return draws
 
 
-def gaussian(*shape: int) -> Array:
-    """Standard normal."""
-    return _box_muller(*uniform(2 * math.prod(shape)).reshape(2, *shape))
+def gaussian(*shape: int, seed: bytes | None = None) -> Array:
+    """Standard normal, by the method of Box and Muller."""
+    radius, angle = uniform(2 * math.prod(shape), seed).reshape(2, *shape)
+    draws: Array = np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle)
+    return draws
 
 
-def keyed_uniform(secret: bytes, labels: Iterable[bytes], width: int) -> Array:
-    """[labels, width]. One label always gets the same draws, which only `secret` can predict."""
-    key = hashlib.sha256(secret).digest()
-    streams = [hashlib.shake_256(key + label).digest(8 * width) for label in labels]
-    return _uniform_from(b"".join(streams)).reshape(-1, width)
-
-
-def keyed_gaussian(secret: bytes, labels: Iterable[bytes], width: int) -> Array:
-    """[labels, width] standard normal, as `keyed_uniform` draws them."""
-    draws = keyed_uniform(secret, labels, 2 * width)
-    return _box_muller(draws[:, :width], draws[:, width:])
+def seed_for(secret: bytes, *purpose: object) -> bytes:
+    """A step that is repeated after a crash draws the same numbers, and no other step does."""
+    return hmac.digest(secret, repr(purpose).encode(), "sha256")
 
 
 def clipped(vector: Array, bound: float) -> Array:
@@ -65,13 +62,3 @@ def clipped(vector: Array, bound: float) -> Array:
     vector = vector.astype(np.float64)
     norm = float(np.linalg.norm(vector))
     return vector * (bound / max(norm, bound)) if math.isfinite(norm) else np.zeros_like(vector)
-
-
-def _uniform_from(random: bytes) -> Array:
-    draws: Array = ((np.frombuffer(random, "<u8") >> 12) + 0.5) / 2**52
-    return draws
-
-
-def _box_muller(radius: Array, angle: Array) -> Array:
-    draws: Array = np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle)
-    return draws

@@ -15,6 +15,8 @@ from fedtutor_common.protocol.messages import pack
 OWN, PAIRWISE = range(2)
 """A site's two secrets, in the order in which their shares are kept."""
 
+USUAL_MIN_SITES = 3
+"""The fewest sites in a masked sum, unless all of their policies allow two."""
 SPARE_SHARE = 0.2
 """This share of the participants may drop out before their parts arrive, at no cost to the rest."""
 FEWEST_COLLUDERS = 8

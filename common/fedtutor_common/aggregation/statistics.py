@@ -8,10 +8,10 @@ import numpy as np
 from fedtutor_common.aggregation import noise
 from fedtutor_common.protocol.arrays import Array
 
-FEWEST_STUDENTS = 3
-"""A row of fewer students than this is thin, and the shared model does not keep it."""
+FEWEST_IN_A_ROW = 3
+"""A row of fewer students than this is thin. Its answers wait, and are not summed."""
 
-ANSWER_NOISE = 1.2
+ANSWER_NOISE = 1.03
 """The noise that hides one answer, as a standard deviation in answers."""
 
 USUAL_RATE = 0.65
@@ -57,6 +57,8 @@ class Table:
         shape: It must follow from the settings and the catalogue alone.
         student_column: For a table of rows, the column that counts each row's students. Rows of
             fewer than three are then withheld.
+        variance_column: A column that `count` leaves at zero. In the totals, it has the variance
+            of each row's noise, as a multiple of what one sync adds.
         by: Whether the rows are the catalogue's skills or its problems, if they are either.
         blur: The noise on each row, in units of `ANSWER_NOISE`. A number gives every column noise
             of its own. A [draws, columns] matrix adds each of its rows times one draw. The default
@@ -74,7 +76,8 @@ class Table:
     guess: tuple[float, ...] | None = None
     by: Literal["skill", "problem"] | None = None
     blur: float | Array = 2.0
+    variance_column: int | None = None
 
 
-def without_thin_rows(table: Array, student_column: int, fewest: int = FEWEST_STUDENTS) -> Array:
+def without_thin_rows(table: Array, student_column: int, fewest: float = FEWEST_IN_A_ROW) -> Array:
     return np.where(table[:, [student_column]] >= fewest, table, 0)

@@ -8,7 +8,7 @@ from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.modelfile import SharedModel
 from fedtutor_common.protocol.run_names import RunId
 from fedtutor_common.protocol.verdicts import Decision, Verdict
-from fedtutor_common.schema import Schema
+from fedtutor_common.schema import Identifier, Schema
 from fedtutor_common.settings.run import RunSettings
 
 
@@ -48,6 +48,8 @@ class Offer(Schema):
     verdict: Verdict
     took_part: bool
     """The site's own answers went into the model."""
+    syncs: tuple[Identifier, ...] = ()
+    """Those in the model's totals to which the site added a part."""
     model: SharedModel | None = None
     """Sent only to a site that has answered `NEEDS_MODEL`."""
 

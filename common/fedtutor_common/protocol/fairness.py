@@ -7,12 +7,12 @@ row also has totals for a few fixed batches of students, whose spread gives the 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any, Literal, get_args
 
 import numpy as np
 
 from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.metrics import ERROR_RATE, WIDEST_MARGIN, t_quantile
 from fedtutor_common.schema import Schema
 
 BINS = 20
@@ -22,16 +22,16 @@ _OVERESTIMATE, _STUDENTS, _FOUND, _MISSED, ROW_SIZE = range(_BATCHED.stop, _BATC
 ANSWER_BOUND = 3.0
 """The most that one answer's outcome moves the table, in length, while the predictions and the
 other students' places on the attention list stay as they are."""
+GROUP_NOISE = 8.0
+"""By default, the least noise on each number of the table. A group may be a single student."""
 
 FEWEST_STUDENTS = 20
 """Behind any figure. With fewer, an interval cannot be trusted either."""
-ERROR_RATE = 0.05
 
 Measure = Literal["auc", "overestimate", "missed"]
 MEASURES: tuple[Measure, ...] = get_args(Measure)
 _RANGE = {"auc": (0, 1), "overestimate": (-1, 1), "missed": (0, 1)}
-_WIDEST = {"auc": 0.15, "overestimate": 0.15, "missed": 0.3}
-"""A figure that may be further off than this tells nothing."""
+_WIDEST = {"auc": WIDEST_MARGIN, "overestimate": WIDEST_MARGIN, "missed": 2 * WIDEST_MARGIN}
 _NEGLIGIBLE = 0.01
 """A smaller gap between groups is no finding, however many students there are."""
 
@@ -140,7 +140,7 @@ class _Reading:
 
     @property
     def margin(self) -> float:
-        return _quantile(ERROR_RATE, self.freedom) * math.sqrt(self.variance)
+        return t_quantile(ERROR_RATE, self.freedom) * math.sqrt(self.variance)
 
 
 def _figures(
@@ -154,13 +154,13 @@ def _figures(
     for measure, mine in own.items():
         ends = mine.value + np.array([0, -mine.margin, mine.margin])
         value, low, high = ends.clip(*_RANGE[measure]).tolist()
-        noise = _quantile(ERROR_RATE, math.inf) * math.sqrt(mine.by_noise) + mine.by_bins
+        noise = t_quantile(ERROR_RATE, math.inf) * math.sqrt(mine.by_noise) + mine.by_bins
         found[measure] = Estimate(value=value, low=low, high=high, noise=noise)
         if others := rest.get(measure):
             gap, variance = mine.value - others.value, mine.variance + others.variance
             doubt = sum(each.variance**2 / each.freedom for each in (mine, others))
             freedom = variance**2 / doubt if doubt else math.inf  # Welch's.
-            if abs(gap) > max(_quantile(rate, freedom) * math.sqrt(variance), _NEGLIGIBLE):
+            if abs(gap) > max(t_quantile(rate, freedom) * math.sqrt(variance), _NEGLIGIBLE):
                 found["differs"][measure] = "higher" if gap > 0 else "lower"
     return GroupFigures(**found)
 
@@ -230,9 +230,3 @@ def _batch_variance(row: Array, pull: Array, noise: float) -> float:
 def _freedom(row: Array) -> float:
     """Few students fill the batches unevenly, which tells less of their spread."""
     return float((BATCHES - 1) / (1 + BATCHES / row[_STUDENTS]))
-
-
-def _quantile(error_rate: float, freedom: float) -> float:
-    """Student's t, two-sided, by Fisher's expansion. The coordinator has no scipy."""
-    z = NormalDist().inv_cdf(1 - error_rate / 2)
-    return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)

@@ -1,6 +1,7 @@
 """What the round loop asks of a site, and what a site answers."""
 
 import hashlib
+import math
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
@@ -44,10 +45,21 @@ class Blueprint(Schema):
     """One layout for each sum of statistics that comes before training."""
     student_columns: dict[str, NonNegativeInt] = {}
     """For each table whose thin rows are withheld, the column that counts a row's students."""
+    rows_by: dict[str, Literal["skill", "problem"]] = {}
+    """The tables whose rows are the catalogue's."""
+
+    @property
+    def tables(self) -> Layout:
+        return {name: shape for layout in self.counts for name, shape in layout.items()}
+
+    def rows_in(self, table: str) -> int:
+        """A plain vector is one row."""
+        shape = self.tables[table]
+        return shape[0] if len(shape) > 1 or table in self.rows_by else 1
 
     @model_validator(mode="after")
     def _columns_exist(self) -> Self:
-        shapes = {name: shape for layout in self.counts for name, shape in layout.items()}
+        shapes = self.tables
         for name, column in self.student_columns.items():
             if len(shapes.get(name, ())) != 2 or column >= shapes[name][1]:
                 raise ValueError(f"{name} has no column {column}")
@@ -70,6 +82,21 @@ class SharedNoise(Pledge):
     sites: tuple[SiteName, ...]
 
 
+ProtectionName = Literal["exact", "default", "budget"]
+"""How a site protects what it sends."""
+
+
+class SyncRecord(Schema):
+    """One entry of the ledger: a sum of answers that had not been sent before."""
+
+    name: Identifier
+    time: float
+    members: tuple[SiteName, ...]
+    """The sites whose parts are in it, or may be. They never send those answers again."""
+    counted: bool
+    """It is in the totals. It is not if it was interrupted, or has been withdrawn."""
+
+
 class Setup(Schema):
     """All that stays fixed while a model trains. A site is sent it once, and after a restart."""
 
@@ -84,9 +111,10 @@ class Setup(Schema):
     """For each of those sums, the sites in it."""
     common_ids_only: bool = False
     """The catalogue has no id that one site has alone, although there is no curriculum."""
-    edition: Identifier | None = None
-    """It changes with any site's answers, and all sites then draw new noise together. None where
-    every site has a privacy budget."""
+    protections: tuple[ProtectionName, ...] = ("exact",)
+    """Those that the sites use."""
+    syncs: tuple[SyncRecord, ...] = ()
+    """The ledger, as it was when `counts` were read from it."""
     shared_noise: SharedNoise | None = None
 
     @model_validator(mode="after")
@@ -95,6 +123,15 @@ class Setup(Schema):
         if sizes != [len(vector) for vector in self.counts] or len(sizes) != len(self.counted):
             raise ValueError("the counts do not fit the blueprint")
         return self
+
+    def changed(self, **changes: object) -> "Setup":
+        """Unlike a copy, it has a digest of its own."""
+        return Setup(**{name: getattr(self, name) for name in Setup.model_fields} | changes)
+
+    @property
+    def sync_name(self) -> str:
+        """Of the sync that comes next."""
+        return f"{self.run}/sync-{len(self.counts)}"
 
     @cached_property
     def digest(self) -> str:
@@ -135,8 +172,7 @@ class Declare(Schema):
 class Declaration(Schema):
     kind: Literal["declaration"] = "declaration"
     catalogue: Catalogue
-    stamp: Identifier | None = None
-    """It changes when the site's answers do, and says nothing else. None under a privacy budget."""
+    protection: ProtectionName = "exact"
     pledge: Pledge | None = None
 
 
@@ -180,7 +216,7 @@ class Sift(Schema):
 
 
 class Census(Schema):
-    """Before a `Count`: how many students each row has, which shows the rows to withhold."""
+    """Before a `Sync`: how many students have answers for each row that have not been sent."""
 
     kind: Literal["census"] = "census"
 
@@ -188,17 +224,28 @@ class Census(Schema):
         return (f"census-{len(setup.counts)}",)
 
     def layout(self, setup: Setup) -> Layout:
-        """Each row has its students, and a random stamp that changes when the row does."""
         tables, by_row = Count().layout(setup), setup.blueprint.student_columns
-        return {name: (shape[0], 2) for name, shape in tables.items() if name in by_row}
+        return {name: shape[:1] for name, shape in tables.items() if name in by_row}
+
+
+class Sync(Schema):
+    """Add to the ledger what has not been sent before, for these `rows` of these tables."""
+
+    kind: Literal["sync"] = "sync"
+    rows: dict[str, tuple[NonNegativeInt, ...]]
+
+    def names(self, setup: Setup) -> tuple[str, ...]:
+        return (f"sync-{len(setup.counts)}",)
+
+    def layout(self, setup: Setup) -> Layout:
+        sizes, rows_in = Count().layout(setup), setup.blueprint.rows_in
+        return {n: (len(r), math.prod(sizes[n]) // rows_in(n)) for n, r in self.rows.items()}
 
 
 class Count(Schema):
-    """Add to the next sum of statistics that the set-up lacks."""
+    """Count all answers afresh, for this run alone. Sites that use the ledger add zeros."""
 
     kind: Literal["count"] = "count"
-    stamps: dict[str, Float64Vector] = {}
-    """From the census, each row's summed stamp, or zero for a row that is withheld."""
 
     def names(self, setup: Setup) -> tuple[str, ...]:
         """Within a run, sums that have a name in common must have the same members."""
@@ -209,7 +256,34 @@ class Count(Schema):
         return setup.blueprint.counts[len(setup.counts)]
 
 
-class Train(Schema):
+class Headcount(Schema):
+    """How many validation students and test students there are to score."""
+
+    kind: Literal["headcount"] = "headcount"
+
+    def names(self, setup: Setup) -> tuple[str, ...]:
+        return ("headcount",)
+
+    def layout(self, setup: Setup) -> Layout:
+        """No site counts more than `MOST_HEADS` students, or `ENOUGH_ANSWERS` answers."""
+        return {"validation": (), "test": (), "validation answers": (), "test answers": ()}
+
+
+MOST_HEADS, ENOUGH_HEADS = 4, 7
+"""So enough students in all means at least three who are outside any one school."""
+ENOUGH_ANSWERS = 50
+"""With fewer in all, nothing is scored."""
+
+
+class Scoring(Schema):
+    """A task whose sum has a tally."""
+
+    detailed: bool = True
+    """There are enough students to hide one. If not, a site that protects its scores sends none,
+    but for its validation loss and its numbers of right and wrong validation answers."""
+
+
+class Train(Scoring):
     """Train round `round` from `weights`, and first validate them if `validates`."""
 
     kind: Literal["train"] = "train"
@@ -227,7 +301,7 @@ class Train(Schema):
         return {"examples": (), "update": (len(self.weights),), "tally": (TALLY_SIZE,)}
 
 
-class Validate(Schema):
+class Validate(Scoring):
     """Score the `weights` that round `round` ended with, on validation data."""
 
     kind: Literal["validate"] = "validate"
@@ -241,7 +315,7 @@ class Validate(Schema):
         return {"tally": (TALLY_SIZE,)}
 
 
-class Compare(Schema):
+class Compare(Scoring):
     """Score the selected `weights` beside the `current` model, on the same held-out answers."""
 
     kind: Literal["compare"] = "compare"
@@ -253,13 +327,13 @@ class Compare(Schema):
         return ("compare",)
 
     def layout(self, setup: Setup) -> Layout:
-        """Each gap holds the `gap_sums` of the selected model. `objecting` is the site's scored
-        students if it finds that model worse by itself, and otherwise zero."""
+        """`gap` holds the `gap_sums`. `objecting` is the site's scored answers if it finds the
+        selected model much worse by itself, and otherwise zero."""
         tallies: Layout = {"tally": (TALLY_SIZE,), "earlier_tally": (TALLY_SIZE,)}
-        return tallies | {"gap": (GAP_SIZE,), "gap_to_constant": (GAP_SIZE,), "objecting": ()}
+        return tallies | {"gap": (GAP_SIZE,), "objecting": ()}
 
 
-class Finish(Schema):
+class Finish(Scoring):
     """Keep the selected model as a candidate, and score it on test data."""
 
     kind: Literal["finish"] = "finish"
@@ -276,7 +350,8 @@ class Finish(Schema):
 
 
 Task = Annotated[
-    Sift | Census | Count | Train | Validate | Compare | Finish, Field(discriminator="kind")
+    Sift | Census | Sync | Count | Headcount | Train | Validate | Compare | Finish,
+    Field(discriminator="kind"),
 ]
 """The requests whose answers the coordinator sees only as a sum."""
 

@@ -1,10 +1,17 @@
 """Prediction quality from a tally: a vector that adds up across sites.
 
-A tally holds a histogram of predicted chances for wrong answers, one for right answers, and the
-summed log loss. AUC and calibration are read from the bins; every other metric is exact.
+A tally holds a histogram of predicted chances for wrong answers, one for right answers, the summed
+log loss, and what the intervals need. AUC and calibration are read from the bins; every other
+metric is exact.
+
+One student's answers are alike, so the intervals go by students and not by answers. Each student
+has a few totals, and the tally sums their products. That gives the cluster-robust variance of any
+figure that is nearly linear in those totals.
 """
 
 import math
+from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -13,9 +20,35 @@ from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.schema import Schema
 
 BINS = 2000
-TALLY_SIZE = 2 * BINS + 1
 CALIBRATION_BINS = 10
+ERROR_RATE = 0.05
+FEWEST_STUDENTS = 3
+"""With fewer, there is no interval."""
+WIDEST_MARGIN = 0.15
+"""A figure that may be further off than this tells nothing, and is not shown."""
+MORE_STUDENTS = "A score needs about ten held-out students, so about 100 students in all."
+"""What would give a figure where there is none."""
 _CLIP = 1e-7
+_MIDDLES = (np.arange(BINS) + 0.5) / BINS
+
+
+class Totals(NamedTuple):
+    """Sums over one student's answers, or the coefficients of a figure that is linear in them."""
+
+    wrong: float = 0
+    right: float = 0
+    chances_of_wrong: float = 0
+    chances_of_right: float = 0
+    false_positives: float = 0
+    true_positives: float = 0
+    loss: float = 0
+
+
+_TOTALS = len(Totals._fields)
+_PRODUCTS = slice(2 * BINS, 2 * BINS + _TOTALS**2)
+_STUDENTS, _LOSS, TALLY_SIZE = range(_PRODUCTS.stop, _PRODUCTS.stop + 3)
+PRODUCT_UNIT = 100.0
+"""Totals are divided by this before they are multiplied, so that products fit in fixed point."""
 
 
 class Metrics(Schema):
@@ -30,13 +63,70 @@ class Metrics(Schema):
     f1: float = Field(ge=0, le=1)
     calibration_error: float = Field(ge=0, le=1)
     predictions: int = Field(ge=0)
+    auc_margin: float | None = None
+    """For students like these, a figure lies within its margin 95 times in 100."""
+    log_loss_margin: float | None = None
+    accuracy_margin: float | None = None
+    precision_margin: float | None = None
+    recall_margin: float | None = None
+    f1_margin: float | None = None
+    calibration_error_margin: float | None = None
+
+    def margin(self, figure: str) -> float | None:
+        margin: float | None = getattr(self, f"{figure}_margin")
+        return margin
+
+    def shown(self, figure: str) -> float | None:
+        """None if it is too uncertain to tell anything."""
+        return getattr(self, figure) if (self.margin(figure) or 0) <= WIDEST_MARGIN else None
+
+    def in_words(self, figure: str, style: str = ".3f", absent: str = "-") -> str:
+        """The figure with its margin, such as "0.781 ± 0.019"."""
+        value, margin = self.shown(figure), self.margin(figure)
+        if value is None:
+            return absent
+        return f"{value:{style}} ± {margin:{style}}" if margin else f"{value:{style}}"
 
 
-def tally(chances: Array, correct: Array) -> Array:
+def log_losses(chances: Array, correct: Array) -> Array:
+    """[P] the log loss of each prediction."""
     chances = np.clip(chances.astype(np.float64), _CLIP, 1 - _CLIP)
-    correct = correct.astype(bool)
-    counts = np.bincount((chances * BINS).astype(np.int64) + BINS * correct, minlength=2 * BINS)
-    return np.append(counts, -np.log(np.where(correct, chances, 1 - chances)).sum())
+    losses: Array = -np.log(np.where(correct, chances, 1 - chances))
+    return losses
+
+
+def tally(
+    chances: Array, correct: Array, student: Array | None = None, weights: Array | None = None
+) -> Array:
+    """[TALLY_SIZE]
+
+    Args:
+        chances: [P] the predictions.
+        correct: [P] the outcomes.
+        student: [P] whose each answer is. Without it, there are no intervals.
+        weights: [P] what each answer counts for. By default, 1.
+    """
+    chances, right = np.clip(chances.astype(np.float64), _CLIP, 1 - _CLIP), correct.astype(bool)
+    weights = np.ones(len(chances)) if weights is None else weights
+    losses, total = log_losses(chances, right), np.zeros(TALLY_SIZE)
+    bins = (chances * BINS).astype(np.int64) + BINS * right
+    total[: 2 * BINS], total[_LOSS] = np.bincount(bins, weights, 2 * BINS), weights @ losses
+    if student is not None:
+        students, index = np.unique(student, return_inverse=True)
+        columns = [each * kind for each in (1, chances, chances >= 0.5) for kind in (~right, right)]
+        totals = np.array([np.bincount(index, weights * each) for each in (*columns, losses)])
+        total[_PRODUCTS] = (totals @ totals.T).ravel() / PRODUCT_UNIT**2
+        total[_STUDENTS] = len(students)
+    return total
+
+
+def coarsened(total: Array, edges: Array, *, with_intervals: bool) -> Array:
+    """`total` with its histograms made even between `edges`, which are bins from 0 to `BINS`."""
+    widths, coarse = np.diff(edges), total.copy()
+    counts = np.add.reduceat(_histograms(total), edges[:-1], axis=1)
+    coarse[: 2 * BINS] = np.repeat(counts / widths, widths, axis=1).ravel()
+    coarse[_PRODUCTS.start : _LOSS] *= with_intervals
+    return coarse
 
 
 def measure(total: Array) -> Metrics | None:
@@ -48,12 +138,12 @@ def measure(total: Array) -> Metrics | None:
         return None
     hits, false_alarms = right[BINS // 2 :].sum(), wrong[BINS // 2 :].sum()
     ordered_pairs = right @ (np.cumsum(wrong) - wrong / 2)
-    overestimate = (wrong + right) * (np.arange(BINS) + 0.5) / BINS - right
+    overestimate = (wrong + right) * _MIDDLES - right
     miscalibrated = np.abs(overestimate.reshape(CALIBRATION_BINS, -1).sum(1)).sum()
     both_outcomes = min(positives, negatives) > 0
-    return Metrics(
+    metrics = Metrics(
         auc=_share(ordered_pairs, positives * negatives) if both_outcomes else None,
-        log_loss=max(0, total[-1]) / count,
+        log_loss=max(0, total[_LOSS]) / count,
         accuracy=_share(hits + negatives - false_alarms, count),
         precision=_share(hits, hits + false_alarms),
         recall=_share(hits, positives),
@@ -61,23 +151,119 @@ def measure(total: Array) -> Metrics | None:
         calibration_error=_share(miscalibrated, count),
         predictions=round(count),
     )
+    if students_in(total) < FEWEST_STUDENTS:
+        return metrics
+    return metrics.model_copy(update=_margins(metrics, total))
 
 
 def constant_guess(total: Array) -> Metrics | None:
     """The best that one number can do on the same answers: their own success rate."""
-    outcomes = _histograms(total).sum(1).clip(min=0)
+    outcomes = _histograms(total).sum(1)
     if not outcomes.any():
         return None
     rate = min(max(outcomes[1] / outcomes.sum(), _CLIP), 1 - _CLIP)
-    guess = np.zeros(TALLY_SIZE)
-    guess[[int(rate * BINS), BINS + int(rate * BINS)]] = outcomes
-    guess[-1] = -outcomes[0] * math.log(1 - rate) - outcomes[1] * math.log(rate)
+    guess = tally(np.full(2, rate), np.arange(2), weights=outcomes)
+    # Each of a student's totals now follows from their numbers of wrong and of right answers.
+    says_right, losses = rate >= 0.5, log_losses(np.full(2, rate), np.arange(2))
+    from_counts = np.vstack([*(each * np.eye(2) for each in (1, rate, says_right)), losses])
+    guess[_PRODUCTS] = (from_counts @ _products(total)[:2, :2] @ from_counts.T).ravel()
+    guess[_STUDENTS] = total[_STUDENTS]
     return measure(guess)
 
 
+def students_in(total: Array) -> int:
+    """Zero if the tally does not say."""
+    return round(float(total[_STUDENTS]))
+
+
+def loss_sums(total: Array) -> Array:
+    """The `verdicts.gap_sums` of the tally's predictions beside the constant guess."""
+    wrong, right = _histograms(total).sum(1)
+    rate = min(max(_share(right, wrong + right), _CLIP), 1 - _CLIP)
+    extra = Totals(wrong=math.log(1 - rate), right=math.log(rate), loss=1)
+    pair = np.array([Totals(wrong=1, right=1), extra])
+    gap = total[_LOSS] + extra.wrong * wrong + extra.right * right
+    sums: Array = np.r_[
+        total[_STUDENTS], wrong + right, gap, (pair @ _products(total) @ pair.T).flat
+    ]
+    return sums
+
+
+def clustered_quantile(answers: float, squared_answers: float) -> float:
+    """What turns a cluster-robust standard error into the margin of a 95% interval.
+
+    Args:
+        answers: Of all students.
+        squared_answers: The sum of the square of each student's number of answers.
+    """
+    students = max(answers**2 / squared_answers, 2)  # Unequal students count as fewer equal ones.
+    return t_quantile(ERROR_RATE, students - 1) * math.sqrt(students / (students - 1))
+
+
+def t_quantile(error_rate: float, freedom: float) -> float:
+    """Student's t, two-sided, by Fisher's expansion. The coordinator has no scipy."""
+    z = NormalDist().inv_cdf(1 - error_rate / 2)
+    return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+
+
+def _margins(metrics: Metrics, total: Array) -> dict[str, float]:
+    histograms, products = _histograms(total), _products(total) * PRODUCT_UNIT**2
+    negatives, positives = histograms.sum(1)
+    count, said_right = negatives + positives, histograms[:, BINS // 2 :].sum()
+
+    def variance(coefficients: Totals, denominator: float) -> float:
+        """Of a ratio, from its numerator less the ratio times its denominator."""
+        vector = np.array(coefficients)
+        return float(vector @ products @ vector) / max(denominator, 1) ** 2
+
+    loss, accuracy, precision = metrics.log_loss, metrics.accuracy, metrics.precision
+    recall, f1 = metrics.recall, metrics.f1
+    variances = {
+        "log_loss": variance(Totals(wrong=-loss, right=-loss, loss=1), count),
+        "accuracy": variance(
+            Totals(wrong=1 - accuracy, right=-accuracy, false_positives=-1, true_positives=1), count
+        ),
+        "precision": variance(
+            Totals(false_positives=-precision, true_positives=1 - precision), said_right
+        ),
+        "recall": variance(Totals(right=-recall, true_positives=1), positives),
+        "f1": variance(
+            Totals(right=-f1, false_positives=-f1, true_positives=2 - f1), said_right + positives
+        ),
+    }
+    if metrics.auc is not None:
+        line, remainder = _auc_influence(histograms, metrics.auc)
+        variances["auc"] = variance(line, 1) + remainder
+    # The error is a sum of distances, so it is off by no more than the sum of what each is off by.
+    coin_flips = histograms.sum(0) * _MIDDLES * (1 - _MIDDLES)
+    by_bin = np.sqrt(coin_flips.reshape(CALIBRATION_BINS, -1).sum(1).clip(min=0))
+    variances["calibration_error"] = (by_bin.sum() / count) ** 2
+
+    quantile = clustered_quantile(float(count), float(max(products[:2, :2].sum(), count)))
+    return {f"{name}_margin": quantile * math.sqrt(max(v, 0)) for name, v in variances.items()}
+
+
+def _auc_influence(histograms: Array, auc: float) -> tuple[Totals, float]:
+    """What each answer adds to the AUC (DeLong et al., 1988), as a line in its chance, and the
+    variance that the line leaves unexplained."""
+    counts = histograms.sum(1, keepdims=True)
+    shares = histograms / counts
+    below = shares.cumsum(1) - shares / 2
+    influence = (np.stack([1 - below[1], below[0]]) - auc) / counts
+    mean_chance = shares @ _MIDDLES
+    departure = _MIDDLES - mean_chance[:, None]
+    spread = (histograms * departure**2).sum(1)
+    slope = (histograms * departure * influence).sum(1) / np.maximum(spread, 1e-12)
+    remainder = (histograms * (influence - slope[:, None] * departure) ** 2).sum()
+    return Totals(*(-slope * mean_chance), *slope), float(remainder)
+
+
 def _histograms(total: Array) -> Array:
-    """Noise can take a bin below zero. Raising it to zero would bias every score."""
-    return total[:-1].reshape(2, BINS)
+    return total[: 2 * BINS].reshape(2, BINS)
+
+
+def _products(total: Array) -> Array:
+    return total[_PRODUCTS].reshape(_TOTALS, _TOTALS)
 
 
 def _share(part: float, whole: float) -> float:

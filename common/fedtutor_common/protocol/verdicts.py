@@ -9,33 +9,30 @@ import numpy as np
 from pydantic import StringConstraints
 
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.metrics import Metrics
+from fedtutor_common.protocol.metrics import PRODUCT_UNIT, Metrics, clustered_quantile, loss_sums
 from fedtutor_common.schema import Schema
 
-GAP_SIZE = 6
-FULL_WEIGHT_ANSWERS = 100
-"""A student with fewer scored answers than this counts for less."""
+GAP_SIZE = 7
 FEWEST_STUDENTS = 5
 NEGLIGIBLE_LOSS = 0.001
 """A gap in log loss that is about 0.001 of AUC. A smaller one never counts."""
-STANDARD_ERRORS = 2.0
 
 Outcome = Literal["better", "same", "worse", "untested"]
 
 
-def gap_sums(student: Array, extra_loss: Array) -> Array:
-    """[GAP_SIZE] sums over students, to each of which one student adds at most 1.
+def gap_sums(student: Array, extra_loss: Array, weights: Array | None = None) -> Array:
+    """[GAP_SIZE] the students, their answers and extra loss, and the products of those two.
 
     Args:
         student: [P] whose each scored answer is.
         extra_loss: [P] the new model's log loss on it, less that of what it is compared with.
+        weights: [P] what each answer counts for. By default, 1.
     """
-    _, index, answers = np.unique(student, return_inverse=True, return_counts=True)
-    weight = np.minimum(answers / FULL_WEIGHT_ANSWERS, 1)
-    part = weight * (np.bincount(index, extra_loss) / answers).clip(-1, 1)
-    return np.array(
-        [len(answers), weight.sum(), part.sum(), part @ part, part @ weight, weight @ weight]
-    )
+    students, index = np.unique(student, return_inverse=True)
+    weights = np.ones(len(student)) if weights is None else weights
+    totals = np.array([np.bincount(index, weights * each) for each in (1, extra_loss)])
+    sums: Array = np.r_[len(students), totals.sum(1), (totals @ totals.T / PRODUCT_UNIT**2).flat]
+    return sums
 
 
 @dataclass(frozen=True)
@@ -44,42 +41,42 @@ class Gap:
 
     students: int
     loss: float
-    noise: float
-    """How far from the true gap chance alone may have put `loss`."""
+    margin: float
+    """How far from the true gap chance alone may have put `loss`, 95 times in 100."""
 
     @classmethod
     def of(cls, sums: Array) -> "Gap | None":
         """From the `gap_sums` of one site, or their total. None for too few students to tell."""
-        students, weight, total, squares, products, weight_squares = map(float, sums)
-        if round(students) < FEWEST_STUDENTS or weight <= 0:
+        (students, answers, extra), products = sums[:3], sums[3:].reshape(2, 2) * PRODUCT_UNIT**2
+        if round(students) < FEWEST_STUDENTS or min(answers, products[0, 0]) <= 0:
             return None
-        # The variance of a weighted mean, from each student's departure from it.
-        mean = total / weight
-        departures = squares - 2 * mean * products + mean**2 * weight_squares
-        variance = max(departures, 0) * students / (students - 1)
-        widening = 1 + 1.5 / (students - 1)  # Close to Student's t.
-        noise = STANDARD_ERRORS * widening * math.sqrt(variance) / weight
-        return cls(round(students), mean, max(noise, NEGLIGIBLE_LOSS))
+        departure = np.array([-extra / answers, 1])
+        error = math.sqrt(max(departure @ products @ departure, 0)) / answers
+        margin = clustered_quantile(answers, products[0, 0]) * error
+        return cls(round(students), float(extra / answers), max(float(margin), NEGLIGIBLE_LOSS))
+
+    @classmethod
+    def to_constant(cls, tally: Array) -> "Gap | None":
+        """Of a model beside the constant guess on the same answers."""
+        return cls.of(loss_sums(tally))
 
     def outcome(self, *, strict: bool = False) -> Outcome:
-        """If `strict`, there is reason to expect a worse model, so noise does not excuse it."""
-        if self.loss > (NEGLIGIBLE_LOSS if strict else self.noise):
+        """If `strict`, there is reason to expect a worse model, so chance does not excuse it."""
+        if self.loss > (NEGLIGIBLE_LOSS if strict else self.margin):
             return "worse"
-        return "better" if self.loss < -self.noise else "same"
+        return "better" if self.loss < -self.margin else "same"
 
-    def in_words(self, *, strict: bool = False) -> str:
+    def in_words(self, rival: str, new: Metrics | None, *, strict: bool = False) -> str:
+        """The end of a sentence about the `new` model, with the figures that decide it."""
         words = {"better": "is better than", "same": "is as good as", "worse": "is worse than"}
-        return words[self.outcome(strict=strict)]
-
-
-def scores_in_words(new: Metrics | None, earlier: Metrics | None) -> str:
-    """To end a sentence that compares two models."""
-    if new is None or earlier is None or new.auc is None or earlier.auc is None:
-        return ""
-    return (
-        f": AUC {new.auc:.3f} against {earlier.auc:.3f}, "
-        f"and log loss {new.log_loss:.3f} against {earlier.log_loss:.3f}"
-    )
+        said = f"{words[self.outcome(strict=strict)]} {rival}"
+        if new is None:
+            return said
+        low, high = self.loss - self.margin, self.loss + self.margin
+        return (
+            f"{said}: log loss {new.log_loss:.3f} against {new.log_loss - self.loss:.3f}, a "
+            f"difference of {self.loss:+.3f} (95% interval {low:+.3f} to {high:+.3f})"
+        )
 
 
 class Verdict(Schema):

@@ -29,7 +29,7 @@ class Total:
     masking_seconds: float = 0
     """Spent on the exchanges of keys and shares around the sites' work."""
     noise: float = 0
-    """The noise on its scores, as a multiple of the least that protects an answer."""
+    """The noise on its table of fairness, as a multiple of the least that protects an answer."""
 
 
 class NoQuorum(FedtutorError):

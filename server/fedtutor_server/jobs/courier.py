@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.between_runs import Deliver, Offer, Receipt
+from fedtutor_common.protocol.messages import SyncRecord
 from fedtutor_common.protocol.modelfile import SharedModel
 from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_server.aggregation.remote import Remote
@@ -54,9 +55,12 @@ class Courier:
         """Offer the model of `run`, which has a verdict, and record what each school does."""
         withdrawn = self._store.withdrawn()
         seconds = run.settings.round_timeout_seconds if run else TIMEOUT_SECONDS
+        until = run.basis.synced_until if run and run.basis else 0
+        syncs = [s for s in self._store.ledger().records() if s.counted and s.time <= until]
 
         def ask(asked: Sequence[str], model: SharedModel | None) -> dict[str, Decision | Fault]:
-            requests = {s: Deliver(offer=_offer(run, s, model), withdrawn=withdrawn) for s in asked}
+            offers = {site: _offer(run, site, syncs, model) for site in asked}
+            requests = {site: Deliver(offer=offers[site], withdrawn=withdrawn) for site in asked}
             receipts, faults = self._sites.ask(requests, Receipt, seconds)
             return {site: r.decision for site, r in receipts.items() if r.decision} | faults
 
@@ -92,7 +96,12 @@ class Courier:
             self._writer.update(run, receipts=dict(sorted(receipts.items())))
 
 
-def _offer(run: Run | None, site: str, model: SharedModel | None) -> Offer | None:
+def _offer(
+    run: Run | None, site: str, syncs: Sequence[SyncRecord], model: SharedModel | None
+) -> Offer | None:
     if run is None or run.verdict is None:
         return None
-    return Offer(run=run.id, verdict=run.verdict, took_part=site in run.trainers, model=model)
+    own = tuple(sync.name for sync in syncs if site in sync.members)
+    return Offer(
+        run=run.id, verdict=run.verdict, took_part=site in run.trainers, syncs=own, model=model
+    )

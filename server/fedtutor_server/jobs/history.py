@@ -20,6 +20,8 @@ class Basis(Schema):
     skills: int
     problems: int
     noised: bool
+    synced_until: float = 0
+    """The time of the last sync that its totals were read after."""
 
 
 class Run(Schema):

@@ -10,6 +10,7 @@ import numpy as np
 from fedtutor_common.protocol.run_names import queued_at
 from fedtutor_common.runtime.files import Migration
 from fedtutor_common.settings.loading import from_format_1
+from fedtutor_server.training import ledger
 from fedtutor_server.training.selection import digest_of
 
 
@@ -77,6 +78,23 @@ def _adopt_the_models_that_were_delivered(database: sqlite3.Connection) -> None:
         database.execute("UPDATE runs SET record = ? WHERE id = ?", (json.dumps(run), run_id))
 
 
+def _name_each_checkpoints_protections(database: sqlite3.Connection) -> None:
+    """An `edition` meant that some school had no budget. Counts that were cut short start again."""
+    query = "SELECT run, setup, progress FROM setups JOIN checkpoints USING (run)"
+    for run_id, *packed in database.execute(query).fetchall():
+        setup, progress = map(msgpack.unpackb, packed)
+        settings, edition = setup["settings"], setup.pop("edition", None)
+        if settings.get("secure_aggregation", True) and not settings.get("exact"):
+            setup["protections"] = [
+                "budget" if setup.get("shared_noise") and not edition else "default"
+            ]
+        progress.get("standing", {}).pop("latest", None)
+        for table, record in ("setups", setup), ("checkpoints", progress):
+            database.execute(f"REPLACE INTO {table} VALUES (?, ?)", (run_id, msgpack.packb(record)))
+            if len(setup["counts"]) < len(setup["blueprint"]["counts"]):
+                database.execute(f"DELETE FROM {table} WHERE run = ?", (run_id,))
+
+
 def _runs(database: sqlite3.Connection) -> list[tuple[str, Any]]:
     rows = database.execute("SELECT id, record FROM runs").fetchall()
     return [(run_id, json.loads(record)) for run_id, record in rows]
@@ -103,4 +121,5 @@ MIGRATIONS: list[Migration] = [
         "CREATE TABLE digests (run TEXT PRIMARY KEY, record BLOB NOT NULL)",
         "CREATE INDEX runs_by_phase ON runs (json_extract(record, '$.phase'))",
     ],
+    [*ledger.TABLES, _name_each_checkpoints_protections],
 ]

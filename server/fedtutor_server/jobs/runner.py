@@ -26,7 +26,6 @@ from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.jobs.writing import Writer
 from fedtutor_server.training import rounds
 from fedtutor_server.training.results import Result
-from fedtutor_server.training.retraining import Learned
 from fedtutor_server.training.rounds import Progress, Step
 from fedtutor_server.training.verdict import verdict_on
 
@@ -47,7 +46,6 @@ class _Job:
     grace_until: float
     cut_short: str = ""
     """Why training ends before its last round, if nobody asked it to."""
-    learned: Learned | None = None
     backoff: Backoff = field(default_factory=lambda: Backoff(60))
     moved_at: float = field(default_factory=time.monotonic)
     online: list[str] = field(default_factory=list)
@@ -57,6 +55,7 @@ class Runner:
     def __init__(self, folder: Path, link: Link) -> None:
         self._store, self._sites = RunStore(folder), Remote(link)
         self._writer = Writer(self._store)
+        self._ledger = self._store.ledger(self._writer.write)
         self._courier = Courier(self._store, self._sites, self._writer)
         self._scheduler = Scheduler(self._store, self._sites, self._writer)
         self._job: _Job | None = None
@@ -127,12 +126,11 @@ class Runner:
         setup, progress = job.checkpoint
         if rounds.needs_counts(setup):
             self._begin(run, job, "Summing statistics.")
-            return self._save_setup(job, rounds.count(setup, job.sites), progress)
+            return self._save_setup(job, rounds.count(setup, job.sites, self._ledger), progress)
         if not progress.closed:
             self._begin(run, job, "Training.")
             last = run.stop_requested or bool(job.cut_short)
-            job.learned = job.learned or self._learned(run)
-            step = rounds.advance(setup, progress, job.sites, last=last, learned=job.learned)
+            step = rounds.advance(setup, progress, job.sites, last=last)
             return self._save_step(job, step)
         self._begin(run, job, "Scoring the selected model.")
         if run.verdict is None:
@@ -169,24 +167,6 @@ class Runner:
         if earlier:
             self._writer.update(run, carried=rounds.what_was_carried(earlier, setup, progress))
         self._save_setup(job, setup, progress)
-
-    def _learned(self, run: Run) -> Learned | None:
-        """None unless the run goes on from a model whose training was complete."""
-        earlier, later = [], run
-        while later.start_from and later.carried and later.carried.weights:
-            later = self._store.run(later.start_from)
-            if later.phase == "finished" and not upgrading.is_outdated(later):
-                earlier.append(later)
-        if not (earlier and run.carried and run.basis):
-            return None
-        return Learned(
-            examples=max(
-                each.examples * min(each.settings.rounds / run.settings.rounds, 1)
-                for each in earlier
-            ),
-            new_skills=run.carried.new_skills / max(run.basis.skills, 1),
-            trains_on_at=None if run.scheduled else earlier[0].examples,
-        )
 
     def _judge(self, run: Run, job: _Job, *, ask: bool) -> Run:
         """Give the run its verdict. Without `ask`, the sites cannot be asked for their scores."""

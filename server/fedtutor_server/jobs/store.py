@@ -22,6 +22,7 @@ from fedtutor_server.jobs.digest import Digest
 from fedtutor_server.jobs.history import Basis, Phase, Run
 from fedtutor_server.jobs.migrations import MIGRATIONS
 from fedtutor_server.jobs.timetable import Schedule
+from fedtutor_server.training.ledger import Ledger, Write
 from fedtutor_server.training.results import Round, Validation
 from fedtutor_server.training.rounds import Progress, Step
 
@@ -140,6 +141,9 @@ class RunStore:
             self.update(run_id, **ended | changes)
             self._prune()
 
+    def ledger(self, write: Write = lambda change: change()) -> Ledger:
+        return Ledger(self._database, write)
+
     def schedule(self) -> Schedule | None:
         record = self._value("SELECT record FROM schedule")
         return Schedule.model_validate_json(record) if record else None
@@ -184,7 +188,10 @@ class RunStore:
     def save_setup(self, setup: Setup, progress: Progress) -> None:
         known = setup.catalogue
         basis = Basis(
-            skills=len(known.skills), problems=len(known.problems), noised=setup.settings.noised
+            skills=len(known.skills),
+            problems=len(known.problems),
+            noised=setup.settings.noised,
+            synced_until=max((sync.time for sync in setup.syncs), default=0),
         )
         with self.transaction():
             self.update(setup.run, basis=basis)

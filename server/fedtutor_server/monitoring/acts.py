@@ -86,11 +86,14 @@ class Acts:
             control.cancel_schedule(store)
         return self._record("schedule", "Ended the timetable.")
 
-    def withdraw(self, run: str | None) -> str:
+    def withdraw(self, run: str | None, *, evidence: bool = False) -> str:
         with closing(RunStore(self.folder)) as store:
             withdrawn, now = control.withdraw(store, run)
+            if evidence:
+                store.ledger().withdraw(withdrawn.id)
+        also = ", with what it added to the ledger" * evidence
         left = f"Run {now.name} is the current model." if now else "There is no current model."
-        return self._record("withdraw", f"Run {withdrawn.name} is withdrawn. {left}")
+        return self._record("withdraw", f"Run {withdrawn.name} is withdrawn{also}. {left}")
 
     def _record(self, act: str, what: str) -> str:
         try:

@@ -4,7 +4,7 @@ from collections import Counter
 
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol import fairness_words
-from fedtutor_common.protocol.metrics import Metrics
+from fedtutor_common.protocol.metrics import MORE_STUDENTS, Metrics
 from fedtutor_common.protocol.run_names import run_name
 from fedtutor_common.protocol.verdicts import Decision, Verdict
 from fedtutor_common.runtime.printing import Block, Document, Grid, Points, counted, day, some_of
@@ -60,10 +60,12 @@ def _summary(run: Run, verdict: Verdict, current: Run | None) -> str:
             f"received it, {receipts[Decision.IN_USE]:,} said that they use it"
             + (f", and {silent:,} keep that private." if silent else ".")
         )
-    if run.result and run.result.test and run.result.constant:
+    test, constant = (run.result.test, run.result.constant) if run.result else (None, None)
+    if test and constant and test.shown("accuracy") and constant.shown("accuracy"):
+        model, guess = (each.in_words("accuracy", ".1%") for each in (test, constant))
         state += (
-            f" In its test it predicted {run.result.test.accuracy:.0%} of answers correctly, where "
-            f"always guessing the commoner outcome gets {run.result.constant.accuracy:.0%}."
+            f" In its test it predicted {model} of answers correctly, where always guessing the "
+            f"commoner outcome gets {guess}."
         )
     differ = run.result and any(group.differs for group in run.result.groups)
     return state + " It does not serve all groups of students equally; see below." * bool(differ)
@@ -125,21 +127,22 @@ def _quality(run: Run, verdict: Verdict) -> list[Block]:
     rows = [[name, *_cells(metrics)] for name, metrics in scored.items() if metrics]
     found = _VERDICTS[verdict.outcome].format(rival=rival)
     if not rows:
-        return [f"The schools released too few scores to say. {found}"]
+        return [f"The schools released too few scores to say. {found} {MORE_STUDENTS}"]
     return [
         "It was tested on answers that were kept out of its training. “As used” goes through "
         "a school's answers in the order that they were given, where it records times, and "
-        f"predicts each from what was known by then. {found}",
+        f"predicts each from what was known by then. {found} {verdict.reason}",
         Grid(headings, rows),
-        f"{fairness_words.RANKING_SCORE} If chances are off by 2 points, then of the answers that "
-        "were given a chance of 70%, about 68% or 72% were right.",
+        f"{fairness_words.RANKING_SCORE} If chances are off by 2%, then of the answers that were "
+        "given a chance of 70%, about 68% or 72% were right. Log loss measures surprise, so lower "
+        "is better. With other students, a figure would lie within its ± 95 times in 100.",
     ]
 
 
 def _cells(metrics: Metrics) -> list[str]:
-    auc = fairness_words.TOO_FEW if metrics.auc is None else f"{metrics.auc:.1%}"
-    off = f"{100 * metrics.calibration_error:.1f} points"
-    return [f"{metrics.predictions:,}", f"{metrics.accuracy:.0%}", auc, off]
+    figures = "accuracy", "auc", "calibration_error"
+    cells = (metrics.in_words(figure, ".1%", fairness_words.TOO_FEW) for figure in figures)
+    return [f"{metrics.predictions:,}", *cells]
 
 
 def _fairness(run: Run) -> list[Block]:
@@ -170,7 +173,7 @@ def _privacy(run: Run) -> list[Block]:
     if run.basis and run.basis.noised:
         blurred = (
             "Small random amounts were added to counts and scores, to hide how any one answer "
-            "went. The figures on this card are therefore slightly inexact."
+            "went. They move the figures on this card by far less than their margins."
         )
         points.append(("Totals were blurred.", blurred))
     else:

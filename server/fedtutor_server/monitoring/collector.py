@@ -179,7 +179,12 @@ def _sites(seen: Snapshot) -> Iterator[Metric]:
     yield per_site("bytes_total", "Bytes of rounds; up is from the site.", moved, "direction")
     yield per_site("faults_total", "Rounds that closed without the site's answer.", missed, "fault")
     yield per_site("blocked", "1 while a fault keeps the site out of the run.", blocked, "fault")
-    yield per_site("validation_auc", "The site's own AUC, if its policy releases it.", auc)
+    yield per_site("validation_auc", "The site's own AUC, in an exact run.", auc)
+    yield per_site(
+        "test_auc",
+        "The site's own test AUC in its last run, if it has enough test students.",
+        {name: site.test.metrics.shown("auc") for name, site in latest.items() if site.test},
+    )
     yield per_site(
         "training_seconds",
         "The site's own work in its last round.",

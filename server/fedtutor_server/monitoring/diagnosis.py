@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.metrics import Metrics
+from fedtutor_common.protocol.metrics import MORE_STUDENTS, Metrics
 from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_server.admin.certificates import RENEW_BEFORE
 from fedtutor_server.jobs.history import ENDED
@@ -64,7 +64,9 @@ def notices(seen: Snapshot) -> list[Diagnosis]:
 def _outcome(log: RunLog) -> Diagnosis:
     result = log.run.result
     if not result or not result.test or not result.constant:
-        return Diagnosis("neutral", "The model is ready, but untested", log.run.status)
+        return Diagnosis(
+            "neutral", "The model is ready, but untested", f"{log.run.status} {MORE_STUDENTS}"
+        )
     detail = f"{log.run.status} On test data, it {_against(result.test, result.constant)}."
     if result.test.log_loss >= result.constant.log_loss:
         return Diagnosis("warning", "The model is no better than a constant guess", detail)
@@ -78,11 +80,13 @@ def _trend(log: RunLog) -> Diagnosis:
     scores = [scored for scored in log.validations if scored.round >= pretraining]
     if len(scores) < 2:
         if log.run.round > pretraining + 1:
-            return Diagnosis("neutral", "Training", "No site releases a validation score.")
+            return Diagnosis(
+                "neutral", "Training", f"There is no validation score. {MORE_STUDENTS}"
+            )
         return Diagnosis("neutral", "Starting", log.run.status or "Waiting for the first scores.")
     latest, losses = scores[-1], [scored.metrics.log_loss for scored in scores]
     detail = f"On validation data, the model {_against(latest.metrics, latest.constant)}."
-    auc, best = latest.metrics.auc, log.best_auc
+    auc, best = latest.metrics.shown("auc"), log.best_auc
     if auc is not None and best is not None and best - auc > FALLEN_AUC:
         kept = f"The model of round {log.run.best_round:,} is kept."
         return Diagnosis(

@@ -83,6 +83,7 @@ def _summary(log: RunLog) -> Json:
         "planned": run.settings.last_round,
         "created_at": run.created_at,
         "best_auc": log.best_auc,
+        "best": _score(log.best),
         "test": _score(run.result.test if run.result else None),
         "outcome": run.verdict.outcome if run.verdict and run.phase in ENDED else None,
         "withdrawn": run.withdrawn,
@@ -170,8 +171,10 @@ def _site(member: Member, log: RunLog | None, seen: Snapshot) -> Json:
 def _score(metrics: Metrics | None) -> Json | None:
     if metrics is None:
         return None
-    values = {"auc": metrics.auc, "loss": metrics.log_loss, "f1": metrics.f1}
-    return {name: None if value is None else round(value, 5) for name, value in values.items()}
+    names = {"auc": "auc", "loss": "log_loss", "f1": "f1"}
+    values = {key: metrics.shown(name) for key, name in names.items()}
+    values |= {f"{key}_margin": metrics.margin(name) for key, name in names.items()}
+    return {key: None if value is None else round(value, 5) for key, value in values.items()}
 
 
 def _settings(settings: RunSettings) -> Json:

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from fedtutor_common.errors import Fault
+from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_server.admin import certificates
 from fedtutor_server.admin.act_log import Act, ActLog
 from fedtutor_server.admin.membership import Member, Membership
@@ -47,9 +48,8 @@ class RunLog:
     timings: list[Timing] = field(default_factory=list)
     validations: list[Validation] = field(default_factory=list)
     sites: dict[str, SiteLog] = field(default_factory=dict)
-    best_auc: float | None = None
-    """The highest on validation data, pretraining aside. Under noise the highest is mostly luck,
-    so it is that of the round that is kept."""
+    best: Metrics | None = None
+    """The validation with the highest AUC, pretraining aside."""
     has_model: bool = False
 
     def catch_up(self, run: Run, store: RunStore, totals: Totals) -> None:
@@ -62,11 +62,9 @@ class RunLog:
         latest = self.validations[-1].round if self.validations else -1
         for scored in store.validations(run.id, after=latest):
             self.validations.append(scored)
-            if scored.round > run.settings.pretrain_rounds and scored.metrics.auc is not None:
-                self.best_auc = max(self.best_auc or 0, scored.metrics.auc)
-        if run.basis and run.basis.noised and self.best_auc is not None:
-            kept = (each for each in reversed(self.validations) if each.round <= run.best_round)
-            self.best_auc = next((each.metrics.auc for each in kept), None)
+            is_higher = (scored.metrics.shown("auc") or 0) > (self.best_auc or 0)
+            if scored.round > run.settings.pretrain_rounds and is_higher:
+                self.best = scored.metrics
         self.has_model = store.model_path(run.id).is_file()
         for name, report in run.result.sites.items() if run.result else ():
             self.sites.setdefault(name, SiteLog()).finish(report)
@@ -78,6 +76,10 @@ class RunLog:
         return (
             self.run.sat_out.get(site) or self.run.faults.get(site) or (log.fault if log else None)
         )
+
+    @property
+    def best_auc(self) -> float | None:
+        return self.best.auc if self.best else None
 
     @property
     def seconds_per_round(self) -> float | None:

@@ -7,15 +7,14 @@ A masked sum that was interrupted is repeated only with the same sites. Without 
 on without that round or score. Only `count` cannot, and raises `SumLost`.
 """
 
-import hashlib
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from fedtutor_common.aggregation.scores import GAP_NOISE, GROUP_NOISE, TallyNoise, widened
+from fedtutor_common.aggregation.session import USUAL_MIN_SITES
 from fedtutor_common.errors import Fault, FedtutorError, InputError
 from fedtutor_common.protocol.arrays import (
     Arrays,
@@ -24,13 +23,16 @@ from fedtutor_common.protocol.arrays import (
     unflatten,
 )
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.fairness import group_figures
+from fedtutor_common.protocol.fairness import GROUP_NOISE, group_figures
 from fedtutor_common.protocol.messages import (
+    ENOUGH_ANSWERS,
+    ENOUGH_HEADS,
     Compare,
     Declaration,
     Declare,
     Describe,
     Finish,
+    Headcount,
     Setup,
     SharedNoise,
     Task,
@@ -44,8 +46,8 @@ from fedtutor_common.settings.plugins import strategy_for
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.aggregation.backend import Backend, NoQuorum, SumLost, Total
 from fedtutor_server.training.counting import with_next_counts
+from fedtutor_server.training.ledger import Ledger
 from fedtutor_server.training.results import Carried, Result, Round, SiteRound, Validation
-from fedtutor_server.training.retraining import Learned
 from fedtutor_server.training.selection import Standing
 
 
@@ -59,6 +61,8 @@ class Progress(Schema):
     """The weights of round 0 are those of an earlier model."""
     best_round: int = 0
     best_weights: Float32Vector
+    heads: dict[str, float] | None = None
+    """The sum of `Headcount`, where sites protect their scores."""
     standing: Standing = Standing()
     undone: tuple[int, ...] = ()
     """The rounds that hurt validation. After each, the coordinator takes steps of half the size."""
@@ -72,6 +76,15 @@ class Progress(Schema):
     @property
     def is_trained(self) -> bool:
         return self.best_round > 0 or self.carried_over
+
+    def has_answers(self, *roles: str) -> bool:
+        """Whether there are enough answers in these roles to score at all."""
+        return not self.heads or sum(self.heads[f"{r} answers"] for r in roles) >= ENOUGH_ANSWERS
+
+    def has_enough(self, *roles: str) -> bool:
+        """Whether there are also enough students for detailed scores."""
+        students = sum(self.heads[role] for role in roles) if self.heads else ENOUGH_HEADS
+        return self.has_answers(*roles) and students >= ENOUGH_HEADS
 
 
 @dataclass(frozen=True)
@@ -105,8 +118,8 @@ def prepare(
     catalogue = curriculum or Catalogue.union(
         [*known, *(declared[site].catalogue for site in sorted(declared))]
     )
-    edition = _edition(declared)
-    if not (catalogue.skills or catalogue.problems or (edition and settings.noised)):
+    protections = tuple(sorted({each.protection for each in declared.values()}))
+    if not (catalogue.skills or catalogue.problems or "default" in protections):
         raise InputError("No site declared a skill or a problem; give the run a --curriculum.")
     earlier = SharedModel.of(start_from) if start_from else None
     model = backend.describe(
@@ -125,8 +138,8 @@ def prepare(
         settings=settings,
         catalogue=catalogue,
         blueprint=model.blueprint,
-        common_ids_only=curriculum is None and edition is not None,
-        edition=edition,
+        common_ids_only=curriculum is None and "default" in protections,
+        protections=protections,
         shared_noise=_shared_noise(declared),
     )
     weights = model.weights
@@ -146,10 +159,10 @@ def needs_counts(setup: Setup) -> bool:
     return len(setup.counts) < len(setup.blueprint.counts)
 
 
-def count(setup: Setup, backend: Backend, *, keep_rare: bool = False) -> Setup:
+def count(setup: Setup, backend: Backend, ledger: Ledger, *, keep_rare: bool = False) -> Setup:
     """The set-up with its next sum of statistics. `keep_rare` is for a model that is not shared."""
     sites, quorum = _present(setup.settings, backend)
-    return with_next_counts(setup, backend, sites, quorum, keep_rare=keep_rare)
+    return with_next_counts(setup, backend, ledger, sites, quorum, keep_rare=keep_rare)
 
 
 def advance(
@@ -159,21 +172,24 @@ def advance(
     *,
     last: bool = False,
     undo: bool = True,
-    learned: Learned | None = None,
 ) -> Step:
     """One more round or, if `last` or the rounds are used up, the last model's validation.
 
     If that validation shows that the round before has hurt the model, and `undo`, this round's
-    update is dropped too and the next round starts from the best weights. What the starting model
-    has `learned` makes the steps smaller.
+    update is dropped too and the next round starts from the best weights.
     """
     settings = setup.settings
     started = time.perf_counter()
     sites, quorum = _present(settings, backend)
+    if progress.heads is None and "default" in setup.protections:
+        heads = _unless_lost(backend, sites, setup, Headcount(), quorum).arrays
+        progress = progress.model_copy(update={"heads": {n: float(heads[n]) for n in heads}})
+    detailed = progress.has_enough("validation")
+    validates = progress.has_answers("validation") and not progress.skipped
 
     def validated() -> Total:
-        task = Validate(round=progress.round, weights=progress.weights)
-        if progress.skipped:
+        task = Validate(round=progress.round, weights=progress.weights, detailed=detailed)
+        if not validates:
             return Total({"tally": np.zeros(TALLY_SIZE)}, {})
         return _unless_lost(backend, sites, setup, task, quorum)
 
@@ -190,8 +206,9 @@ def advance(
     task = Train(
         round=number,
         weights=progress.weights,
-        validates=together and not progress.skipped,
+        validates=together and validates,
         best_round=progress.best_round,
+        detailed=detailed,
     )
     needed = quorum if together else quorum_of(settings, len(chosen))
     try:
@@ -204,8 +221,7 @@ def advance(
     progress, validation = _judged(settings, progress, scores or total, undo)
     skipped = not total.reports or bool(validation and validation.undone)
     if not skipped:
-        share = learned.step_share(total) if learned else 1
-        progress = _updated(settings, progress, total.arrays, share)
+        progress = _updated(settings, progress, total.arrays)
     progress = progress.model_copy(update={"round": number, "skipped": skipped})
     return Step(progress, _record(number, time.perf_counter() - started, total), validation)
 
@@ -224,26 +240,29 @@ def compare(
 ) -> Total:
     """The sums from which the selected model's verdict is read."""
     sites, quorum = _present(setup.settings, backend)
-    task = Compare(round=progress.best_round, weights=progress.best_weights, current=current)
-    total = _unless_lost(backend, sites, setup, task, quorum)
-    gaps = {name: widened(name, total.arrays[name], total.noise) for name in GAP_NOISE}
-    return replace(total, arrays=total.arrays | gaps)
+    task = Compare(
+        round=progress.best_round,
+        weights=progress.best_weights,
+        current=current,
+        detailed=progress.has_enough("validation", "test"),
+    )
+    return _unless_lost(backend, sites, setup, task, quorum)
 
 
 def finish(setup: Setup, progress: Progress, backend: Backend) -> Result:
     """Hand the selected model to the sites, and read the test data for the only time."""
     sites, quorum = _present(setup.settings, backend)
-    task = Finish(round=progress.best_round, weights=progress.best_weights)
+    detailed = progress.has_enough("test")
+    task = Finish(round=progress.best_round, weights=progress.best_weights, detailed=detailed)
     total = _unless_lost(backend, sites, setup, task, quorum)
     programs, unparsed = total.arrays["programs"].clip(min=0)
     groups, by_group = setup.settings.groups, total.arrays.get("groups", np.zeros(0))
-    noise = TallyNoise.at_the_end(total.noise)
     return Result(
         rounds=progress.round,
         best_round=progress.best_round,
-        test=noise.measure(total.arrays["tally"]),
-        constant=constant_guess(noise.readable(total.arrays["tally"])),
-        first_attempts=noise.measure(total.arrays["first_attempts"]),
+        test=measure(total.arrays["tally"]),
+        constant=constant_guess(total.arrays["tally"]),
+        first_attempts=measure(total.arrays["first_attempts"]),
         groups=group_figures(groups if len(by_group) else (), by_group, GROUP_NOISE * total.noise),
         sites=total.reports,
         programs=round(programs),
@@ -253,11 +272,6 @@ def finish(setup: Setup, progress: Progress, backend: Backend) -> Result:
 
 def selected_model(setup: Setup, progress: Progress) -> ModelFile:
     return setup.shared_model(progress.best_weights, progress.best_round)
-
-
-def _edition(declared: Mapping[str, Declaration]) -> str | None:
-    stamps = sorted(each.stamp for each in declared.values() if each.stamp)
-    return hashlib.sha256("".join(stamps).encode()).hexdigest() if stamps else None
 
 
 def _shared_noise(declared: Mapping[str, Declaration]) -> SharedNoise | None:
@@ -274,7 +288,7 @@ def _shared_noise(declared: Mapping[str, Declaration]) -> SharedNoise | None:
 
 def _present(settings: RunSettings, backend: Backend) -> tuple[Sequence[str], int]:
     members, online = backend.members(), backend.online()
-    quorum = quorum_of(settings, len(members))
+    quorum = quorum_of(settings, len(members)) if members else USUAL_MIN_SITES
     if len(online) < quorum:
         raise NoQuorum(quorum, dict.fromkeys(set(members) - set(online), Fault.NO_REPLY))
     return online, quorum
@@ -293,7 +307,9 @@ def _unless_lost(
 
 
 def _sample(settings: RunSettings, number: int, sites: Sequence[str]) -> list[str]:
-    wanted = max(math.ceil(round(settings.fraction * len(sites), 9)), settings.min_sites or 3)
+    wanted = max(
+        math.ceil(round(settings.fraction * len(sites), 9)), settings.min_sites or USUAL_MIN_SITES
+    )
     order = np.random.default_rng([settings.seed, number]).permutation(len(sites))
     return [sites[index] for index in sorted(order[:wanted])]
 
@@ -302,19 +318,15 @@ def _judged(
     settings: RunSettings, progress: Progress, total: Total, undo: bool
 ) -> tuple[Progress, Validation | None]:
     """`progress` once its latest weights have been validated. Without any score, they are best."""
-    noise = TallyNoise.in_each_of(settings.last_round, total.noise)
     tally, scored = total.arrays["tally"], None
-    shown, constant = noise.measure(tally), constant_guess(tally)
-    if noise.tells_rounds_apart(tally) and (metrics := shown or measure(tally)) and constant:
-        metrics = metrics if shown else metrics.model_copy(update={"auc": None})
+    if (metrics := measure(tally)) and (constant := constant_guess(tally)):
         scored = Validation(round=progress.round, metrics=metrics, constant=constant)
     pretraining = 0 < settings.pretrain_rounds >= progress.round  # Nothing predicts yet.
     changes: dict[str, object] = {}
     standing, is_best = progress.standing, not progress.standing.best_losses
     if scored and not pretraining:
-        on_loss = noise.loss_spread / scored.metrics.predictions
         changes["standing"] = standing = standing.after(
-            scored, total.reports, on_loss, anneals=settings.anneal
+            scored, total.reports, anneals=settings.anneal
         )
         is_best = standing.is_best
     if is_best:
@@ -328,22 +340,24 @@ def _judged(
             "undone": (*progress.undone, progress.round),
         }
     stalled = not is_best and 0 < settings.patience <= progress.round - progress.best_round
-    reported = scored if shown or (scored and scored.undone) else None  # The rest is mostly noise.
+    reported = scored if progress.has_enough("validation") else None
     return progress.model_copy(update=changes | {"closed": stalled}), reported
 
 
-def _updated(settings: RunSettings, progress: Progress, total: Arrays, share: float) -> Progress:
+def _updated(settings: RunSettings, progress: Progress, total: Arrays) -> Progress:
     if total["examples"] <= 0:
         raise InputError(
             f"The sites in this round have nothing for `{settings.model}` to train on; "
             "see `fedtutor data check`, and the model's limits in docs/models.md."
+            + " A school needs five training students, unless the run is `exact`."
+            * settings.noised
         )
     # Momentum from pretraining would go on moving an encoder that is now frozen.
     state = {} if progress.round == settings.pretrain_rounds else progress.strategy_state
     change, after = strategy_for(settings).server_step(total["update"] / total["examples"], state)
     # As they are stored, so that a run goes on in the same way whether or not it is resumed.
     state = {name: np.ravel(vector).astype(np.float32) for name, vector in after.items()}
-    weights = (progress.weights + share * change / 2 ** len(progress.undone)).astype(np.float32)
+    weights = (progress.weights + change / 2 ** len(progress.undone)).astype(np.float32)
     if not np.isfinite(weights).all():
         raise FedtutorError(f"Round {progress.round + 1} diverged; lower server_learning_rate.")
     return progress.model_copy(update={"weights": weights, "strategy_state": state})

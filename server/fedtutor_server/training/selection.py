@@ -18,8 +18,6 @@ HURT_FACTOR = 1.25
 """Ordinary rounds overshoot the best loss by less than this."""
 FEWEST_PREDICTIONS = 200
 """With fewer, the loss jumps about too much to say that a round has hurt."""
-USUAL_STEP = 0.005
-"""About how far the true loss moves in a round. Noise beyond this is averaged over rounds."""
 LOSS_DIFFERENCE_SPREAD = 0.15
 """The standard deviation, over answers, of the difference between two rounds' losses."""
 
@@ -34,20 +32,16 @@ class Standing(Schema):
     share_of_constant: float | None = None
     """Its loss, as a share of a constant guess's on the same answers."""
     is_best: bool = True
-    latest: dict[str, float] = {}
-    """Its loss, averaged with the earlier ones if they are noised, under its schools' digest."""
 
     def after(
-        self, scored: Validation, sites: Collection[str], noise: float = 0, *, anneals: bool = False
+        self, scored: Validation, sites: Collection[str], *, anneals: bool = False
     ) -> "Standing":
-        """With one more round, which `sites` have validated. `noise` is that on its loss.
+        """With one more round, which `sites` have validated.
 
         A run that `anneals` is at its best near its end, so an earlier round must be far better.
         """
-        doubt = noise + anneals * LOSS_DIFFERENCE_SPREAD / math.sqrt(scored.metrics.predictions)
+        doubt = anneals * LOSS_DIFFERENCE_SPREAD / math.sqrt(scored.metrics.predictions)
         key, loss = digest_of(sites), max(scored.metrics.log_loss, 1e-9)
-        if abs(step := loss - self.latest.get(key, loss)) < 4 * noise:
-            loss -= step * noise / (noise + USUAL_STEP)
         share = loss / max(scored.constant.log_loss, 1e-9)
         if not self.best_losses:
             behind, is_best, losses = 1.0, True, {key: loss}
@@ -61,13 +55,7 @@ class Standing(Schema):
             change = share / (self.share_of_constant or share)
             behind = self.behind * max(change / ABSENCE_FACTOR, 1)
             is_best, losses = behind <= 1 and change < 1, self.best_losses | {key: loss / behind}
-        return Standing(
-            best_losses=losses,
-            behind=behind,
-            share_of_constant=share,
-            is_best=is_best,
-            latest={key: loss},
-        )
+        return Standing(best_losses=losses, behind=behind, share_of_constant=share, is_best=is_best)
 
     def is_hurt(self, scored: Validation) -> bool:
         return self.behind > HURT_FACTOR and scored.metrics.predictions >= FEWEST_PREDICTIONS

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from fedtutor_common.aggregation.scores import TallyNoise
-from fedtutor_common.protocol.verdicts import Gap, Outcome, Verdict, scores_in_words
+from fedtutor_common.protocol.metrics import measure
+from fedtutor_common.protocol.verdicts import Gap, Outcome, Verdict
 from fedtutor_server.aggregation.backend import Total
 from fedtutor_server.training.rounds import Progress
 
 MOST_OBJECTING = 0.4
 """A school with swapped outcomes gains so much from a model that fits them that it outweighs the
-others' loss. So a model is also worse if schools with this share of the students find it so."""
+others' loss. So a model is also worse if schools with this share of the answers find it so."""
 NAMES_SHOWN = 3
 
 
@@ -21,9 +21,9 @@ def verdict_on(
     cut_short: bool,
     missing: Sequence[str] = (),
 ) -> Verdict:
-    """A model is adopted unless it is worse by more than noise.
+    """A model is adopted unless it is worse by more than chance explains.
 
-    Where there is reason to expect a worse model, noise does not excuse it: if the run was cut
+    Where there is reason to expect a worse model, chance does not excuse it: if the run was cut
     short, had rounds undone, or lacks a school that the current model had. A run that was cut
     short, or began afresh without such a school, must be clearly better.
 
@@ -43,11 +43,9 @@ def verdict_on(
     if missing:
         more = f" and {len(missing) - NAMES_SHOWN} more" * (len(missing) > NAMES_SHOWN)
         doubts.append(f"It was trained without {', '.join(missing[:NAMES_SHOWN])}{more}.")
-    sums, measure = (
-        total and total.arrays,
-        TallyNoise.at_the_end(total.noise if total else 0).measure,
-    )
-    gap, to_constant = (Gap.of(sums[n]) if sums else None for n in ("gap", "gap_to_constant"))
+    sums = total.arrays if total else None
+    gap = Gap.of(sums["gap"]) if sums else None
+    to_constant = Gap.to_constant(sums["tally"]) if sums else None
     new, earlier = (measure(sums[n]) if sums else None for n in ("tally", "earlier_tally"))
 
     outcome: Outcome
@@ -57,23 +55,18 @@ def verdict_on(
         outcome, found = "worse", "No round improved on the untrained model."
     elif gap and to_constant and to_constant.outcome() != "worse":
         outcome = gap.outcome(strict=bool(doubts))
-        found = (
-            f"On {gap.students:,} held-out students, it {gap.in_words(strict=bool(doubts))} "
-            f"run {current}{scores_in_words(new, earlier)}."
-        )
-        objecting = float(sums["objecting"]) / gap.students if sums else 0
+        compared = gap.in_words(f"run {current}", new, strict=bool(doubts))
+        found = f"On {gap.students:,} held-out students, it {compared}."
+        objecting = float(sums["objecting"]) / new.predictions if sums and new else 0
         if outcome != "worse" and objecting >= MOST_OBJECTING:
             outcome = "worse"
             found = (
-                f"It is worse than run {current} at schools that have {min(objecting, 1):.0%} of "
-                "the held-out students, and gains only at the others, whose data may be faulty."
+                f"It is much worse than run {current} at schools that have {min(objecting, 1):.0%} "
+                "of the held-out answers, and gains only at the others, whose data may be faulty."
             )
     elif to_constant and (current is None or to_constant.outcome() == "worse"):
-        outcome = to_constant.outcome()
-        found = (
-            f"On {to_constant.students:,} held-out students, it {to_constant.in_words()} "
-            "a constant guess."
-        )
+        outcome, compared = to_constant.outcome(), to_constant.in_words("a constant guess", new)
+        found = f"On {to_constant.students:,} held-out students, it {compared}."
     else:
         rival = f"run {current}" if current else "a constant guess"
         outcome, found = "untested", f"Too few scores came in to compare it with {rival}."

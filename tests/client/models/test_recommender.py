@@ -127,7 +127,7 @@ def test_test_outcomes_change_no_weight():
 
 
 def test_the_student_embedding_is_trained_and_stays_at_the_site():
-    training, learner = trained(answers())
+    training, learner = trained(flipped(answers(), lambda student, skill: skill < "k3"))
     assert "students.weight" not in learner.setup.blueprint.weights
     assert "students.weight" not in training.model.weights
     assert training.model.info.students == ()

@@ -94,7 +94,8 @@ def test_counts_of_a_case_worked_by_hand():
     model, _ = counted(Attempts(typed(frame)), {"c": Role.VALIDATION})
     # Students, first tries, and their marks.
     assert model.statistics[QUESTIONS][:, :3].tolist() == [[0] * 3, [2, 2, 1], [2, 2, 1]]
-    assert model.statistics[SKILLS][:, :3].tolist() == [[0] * 3, [2, 4, 2], [2, 2, 1]]
+    # An answer on two skills counts half for each.
+    assert model.statistics[SKILLS][:, :3].tolist() == [[0] * 3, [2, 3, 1.5], [2, 1, 0.5]]
 
 
 def test_counts_add_up_over_sites():

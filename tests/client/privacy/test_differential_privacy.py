@@ -18,7 +18,7 @@ from fedtutor_client.privacy.audit import AuditLog, Release
 from fedtutor_client.privacy.budget import DELTA, ORDERS, Budget, Work, epsilon
 from fedtutor_client.privacy.policy import Privacy
 from fedtutor_client.privacy.private_learner import PrivateLearner
-from fedtutor_client.privacy.protection import Protection
+from fedtutor_client.privacy.protection import Protections
 from fedtutor_client.statistics.contract import tables_of
 from fedtutor_client.training.live_site import LiveSite
 from fedtutor_common.aggregation import fixedpoint, noise
@@ -39,6 +39,7 @@ from fedtutor_common.settings.plugins import MODELS
 from fedtutor_server.aggregation.backend import NoQuorum
 from fedtutor_server.aggregation.remote import Remote
 from fedtutor_server.training import rounds
+from fedtutor_server.training.ledger import Ledger
 from tests.support.gated import MemoryLink, answers, lose
 
 pytestmark = pytest.mark.slow
@@ -61,13 +62,15 @@ def settings_for(model, **changes):
 def counted(backend, settings, run="run-1", curriculum=CURRICULUM):
     setup, progress = rounds.prepare(run, settings, backend, curriculum=curriculum)
     while rounds.needs_counts(setup):
-        setup = rounds.count(setup, backend)
+        setup = rounds.count(setup, backend, Ledger())
     return setup, progress
 
 
 def private_learner(folder, attempts, setup):
     site = in_process({"a": attempts}).sites["a"]
-    Protection(site, os.urandom(16)).spend_from(Budget(AuditLog(folder), Privacy(epsilon=8)))
+    Protections(site, AuditLog(None), os.urandom(16)).spend_from(
+        Budget(AuditLog(folder), Privacy(epsilon=8))
+    )
     return site.learner_for(setup)
 
 

@@ -9,23 +9,20 @@ import pytest
 from fedtutor.simulation.training import train
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import LOCAL_PREFIX, typed
+from fedtutor_client.models.building import build
 from fedtutor_client.privacy.audit import AuditLog
-from fedtutor_common.aggregation.statistics import ANSWER_NOISE
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.messages import Count, Declaration, Declare
-from fedtutor_common.protocol.metrics import measure, tally
+from fedtutor_common.protocol.messages import Declaration, Declare
+from fedtutor_common.protocol.metrics import BINS, TALLY_SIZE, measure, tally
 from fedtutor_common.protocol.wire import Part, Refusal
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.backend import NoQuorum
 from fedtutor_server.aggregation.remote import Remote
 from fedtutor_server.training import rounds
-from tests.support.gated import MemoryLink, answers, lose
+from tests.support.gated import MemoryLink, answers
 
 MARKER = "zqxmarker"
 SETTINGS = load_settings(model="recommender", recommender={"min_student_answers": 1})
-TABLE = "skill_answers"
-"""For each skill, its students and its answers."""
-SPREAD = 2 * ANSWER_NOISE
 
 
 def with_rows(attempts, **columns):
@@ -33,7 +30,7 @@ def with_rows(attempts, **columns):
     return replace(attempts, frame=typed(pd.concat([attempts.frame, rows], ignore_index=True)))
 
 
-def wide(seed, skills=300, students=4):
+def wide(seed, skills=300, students=8):
     """Every student answers every skill once."""
     student, skill = np.divmod(np.arange(students * skills), skills)
     frame = {"student": [f"s{seed}-{n}" for n in student], "skills": [f"k{n:03}" for n in skill]}
@@ -42,12 +39,6 @@ def wide(seed, skills=300, students=4):
 
 def strict(folder, data, **options):
     return MemoryLink(folder, data, strict=True, **options)
-
-
-def first_counts(link, run="run-1"):
-    remote = Remote(link)
-    setup, _ = rounds.prepare(run, SETTINGS, remote)
-    return rounds.count(setup, remote).statistics[TABLE][1:]
 
 
 @pytest.mark.parametrize("model", ["tutor", "dkt"])
@@ -98,81 +89,76 @@ def test_a_school_names_no_id_that_has_not_been_sifted(tmp_path):
         assert answer == Refusal(fault=Fault.NOISE_REQUIRED)
 
 
-@pytest.mark.parametrize("names", ["abc", "abcdefg"])
-def test_the_noise_is_whole_without_one_schools_own_part(tmp_path, names):
-    noise = first_counts(strict(tmp_path, {name: wide(name) for name in names})) - 4 * len(names)
-    expected = SPREAD * np.sqrt(len(names) / (len(names) - 1))
-    assert noise.std() == pytest.approx(expected, rel=0.15)
-    assert abs(noise.mean()) < 0.6 and (noise != 0).all()
+@pytest.mark.parametrize("model", ["tutor", "dkt", "recommender"])
+def test_a_skill_of_a_few_students_at_each_school_keeps_its_untrained_weights(tmp_path, model):
+    data = {name: answers(20, seed=ord(name)) for name in "abc"}
+    for name, attempts in data.items():
+        data[name] = with_rows(attempts, student=attempts.ids("student")[:4], skills="rare")
+    everyone = Split(fixed={s: Role.TRAIN for each in data.values() for s in each.ids("student")})
+    limits = {"min_student_answers": 1, "min_skill_answers": 1}
+    settings = load_settings(model=model, rounds=2, recommender=limits)
+    shared = train(Remote(strict(tmp_path, data, split=everyone)), settings).model
+    start, catalogue = build(settings, shared.info.catalogue), shared.info.catalogue
+    for name in start.by_skill:
+        moved = (shared.weights[name] != start.arrays()[name]).reshape(catalogue.skill_rows, -1)
+        assert moved.any(1).tolist() == [False, *(skill != "rare" for skill in catalogue.skills)]
 
 
-def test_a_school_that_drops_out_of_a_count_takes_no_noise_with_it(tmp_path):
-    link = strict(tmp_path, {name: wide(name) for name in "abcd"})
-    setup, _ = rounds.prepare("run-1", SETTINGS, remote := Remote(link))
-    link.tamper = lose(("d", "contribute"))
-    total = remote.add_up(link.online(), setup, Count(), quorum=3)
-    assert (total.arrays[TABLE][1:] - 12).std() == pytest.approx(SPREAD * 1.5**0.5, rel=0.15)
+def test_new_answers_change_nothing_that_leaves_until_five_students_have_some(tmp_path):
+    data = {name: answers(20, seed=ord(name)) for name in "abc"}
+    data["b"] = with_rows(data["b"], problem=["only b"])
+    link = strict(tmp_path, data)
 
+    def problems_with(students, run):
+        link.data["a"] = with_rows(answers(20, seed=ord("a")), student=students, problem="only b")
+        return rounds.prepare(run, load_settings(), Remote(link))[0].catalogue.problems
 
-@pytest.mark.slow
-def test_a_repeated_run_has_the_same_noise_and_a_changed_row_has_new_noise_from_all(tmp_path):
-    link = strict(tmp_path, {name: wide(name) for name in "abcdef"})
-    first = first_counts(link)
-    link.restart("a")
-    np.testing.assert_equal(first_counts(link, "run-2"), first)
-
-    link.data["a"] = with_rows(link.data["a"], skills=[f"k{n:03}" for n in range(250)])
-    change = first_counts(link, "run-3") - first
-    assert not change[250:].any()
-    # Half of the variance is drawn anew, and the difference has that twice.
-    assert (change[:250] - 1).std() == pytest.approx(SPREAD * 1.2**0.5, rel=0.15)
-
-
-def test_a_thin_row_is_withheld_before_it_is_summed(tmp_path, monkeypatch):
-    data = {"a": wide("a", students=1), "b": wide("b", students=1), "c": wide("c", 100, 12)}
-    link, totals, add_up = strict(tmp_path, data), [], Remote.add_up
-
-    def watched(*arguments, **options):
-        totals.append(add_up(*arguments, **options))
-        return totals[-1]
-
-    monkeypatch.setattr(Remote, "add_up", watched)
-    first_counts(link)
-    summed = totals[-1].arrays[TABLE][1:].any(1)
-    assert (
-        summed[:100].all() and summed[100:].mean() < 0.55
-    )  # Two students, and the census's noise.
+    assert "only b" not in problems_with([], "run-1")
+    assert "only b" not in problems_with(list("vwxy"), "run-2")
+    assert "only b" in problems_with(list("vwxyz"), "run-3")
 
 
 @pytest.mark.slow
-def test_scores_are_noised_but_close_and_only_the_last_leaves_in_the_clear(tmp_path):
-    data = {name: answers(90, seed=ord(name), each=40) for name in "abc"}
-    data["c"] = answers(30, seed=3)
+def test_scores_are_close_to_exact_and_only_the_last_leaves_in_the_clear(tmp_path):
+    data = {name: answers(45, seed=ord(name), each=40) for name in "abc"}
+    data["c"] = answers(27, seed=3)
     roles = {s: Role(n % 3) for each in data.values() for n, s in enumerate(each.ids("student"))}
     link, settings = strict(tmp_path, data, split=Split(fixed=roles)), load_settings(rounds=2)
     done = train(Remote(link), settings)
     scored = [site.learner.predict(Role.TEST) for site in link.sites.values()]
     exact = measure(sum(tally(each.chances, each.labels) for each in scored))
-    assert done.result.test.predictions == exact.predictions
-    assert 0 < abs(done.result.test.auc - exact.auc) < 0.08
-    assert 0 < abs(done.result.test.log_loss - exact.log_loss) < 0.04
-    assert len(done.validations) == 3
+    for figure in "auc", "accuracy", "log_loss":
+        assert 0 < abs(getattr(done.result.test, figure) - getattr(exact, figure)) < 0.007
+        assert 0.01 < done.result.test.margin(figure) < 0.1
+    assert [each.round for each in done.validations if each.metrics.auc_margin] == [0, 1, 2]
 
     *earlier, last = (part.report.quality.all_attempts for part in link.sent("a", Part))
     own = measure(tally(scored[0].chances, scored[0].labels))
-    assert not any(earlier) and 0 < abs(last.metrics.log_loss - own.log_loss) < 0.07
-    assert done.result.sites["c"].quality.all_attempts is None  # Ten students, but 70 answers.
+    assert not any(earlier) and 0 < abs(last.metrics.log_loss - own.log_loss) < 0.015
+    assert done.result.sites["c"].quality.all_attempts is None  # It has nine test students.
     assert "masked, shared noise" in {e.protection for e in AuditLog(tmp_path / "a").entries()}
 
-    again = train(Remote(link), settings)
-    assert again.result.test == done.result.test
-    np.testing.assert_equal(again.model.weights, done.model.weights)
 
+@pytest.mark.parametrize(("each", "chooses"), [(8, False), (40, True)])
+def test_too_few_students_give_no_score_but_enough_answers_choose_a_round(
+    tmp_path, monkeypatch, each, chooses
+):
+    data = {name: answers(12, seed=ord(name), each=each) for name in "abc"}
+    roles = [Role.VALIDATION, Role.TEST, *[Role.TRAIN] * 10]
+    fixed = {s: r for d in data.values() for s, r in zip(d.ids("student"), roles, strict=True)}
+    tallies, add_up = [], Remote.add_up
 
-def test_too_few_answers_give_no_score_and_the_last_round(tmp_path):
-    link = strict(tmp_path, {name: answers(20, seed=ord(name)) for name in "abc"})
-    done = train(Remote(link), load_settings(model="dkt", rounds=2))
-    assert (done.result.test, done.validations, done.result.best_round) == (None, [], 2)
+    def watched(*arguments, **options):
+        total = add_up(*arguments, **options)
+        tallies.append(total.arrays.get("tally", np.zeros(TALLY_SIZE)))
+        return total
+
+    monkeypatch.setattr(Remote, "add_up", watched)
+    link = strict(tmp_path, data, split=Split(fixed=fixed))
+    done = train(Remote(link), load_settings(model="dkt", rounds=4))
+    assert (done.result.test, done.validations) == (None, [])
+    assert np.any(tallies) == chooses and (chooses or done.result.best_round == 4)
+    assert all(np.ptp(total[:BINS]) == 0 for total in tallies)  # No chance can be read from them.
 
 
 def test_a_pair_must_each_consent(tmp_path):

@@ -14,10 +14,11 @@ from fedtutor_client.folder import CHOICES_FILE, SiteHome
 from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.budget import Budget
 from fedtutor_client.privacy.policy import Privacy
-from fedtutor_client.privacy.protection import Protection
+from fedtutor_client.privacy.protection import Protections
 from fedtutor_common.errors import InputError
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.training import rounds
+from fedtutor_server.training.ledger import Ledger
 from tests.client.data.test_sensitivity import CASES, LONG, REFUSED, export
 
 pytestmark = pytest.mark.slow
@@ -37,7 +38,7 @@ def gradients(home, text, setup, weights):
     site.has_budget = True
     students = read(home.config.export(home.folder).path, home.config.read).ids("student")
     site._split = lambda: Split(fixed=dict.fromkeys(students, Role.TRAIN))
-    Protection(site, b"").spend_from(Budget(AuditLog(None), Privacy(epsilon=8)))
+    Protections(site, AuditLog(None), b"").spend_from(Budget(AuditLog(None), Privacy(epsilon=8)))
     learner = site.learner_for(setup.model_copy(update={"run": f"run-{len(text)}"}))
     learner.load(weights)
     names = learner.cohort.records.students
@@ -53,7 +54,7 @@ def test_a_student_who_is_added_or_removed_changes_no_other_students_gradient(tm
     backend = in_process({"a": everyone})
     settings = load_settings(tutor={"hidden_size": 4})
     setup, progress = rounds.prepare("run", settings, backend, curriculum=declare(everyone, "a"))
-    setup = rounds.count(setup, backend, keep_rare=True)
+    setup = rounds.count(setup, backend, Ledger(), keep_rare=True)
     weights = np.random.default_rng(0).normal(0, 0.3, len(progress.weights))
     for name, texts in {"added": (text, more), "removed": (more, text)}.items():
         home = school(tmp_path / name, texts[0])

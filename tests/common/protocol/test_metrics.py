@@ -43,3 +43,31 @@ def test_undefined_figures_are_none():
     certain = measure(tally(np.array([0.0, 1.0]), np.array([1, 1])))
     assert certain.auc is None
     assert np.isfinite(certain.log_loss)
+
+
+def test_margins_hold_the_true_figures_95_times_in_100_although_students_differ():
+    rng = np.random.default_rng(0)
+
+    def sample(students):
+        student = np.repeat(np.arange(students), rng.integers(20, 120, students))
+        known = 0.8 + rng.normal(size=students)[student] + rng.normal(size=len(student))
+        unknown = 0.5 * rng.normal(size=students)[student]
+        correct = rng.random(len(student)) < 1 / (1 + np.exp(-known - unknown))
+        return tally(1 / (1 + np.exp(-known)), correct, student)
+
+    whole, small = sample(20_000), [sample(14) for _ in range(300)]
+    for read, figures in (
+        (measure, ("auc", "log_loss", "accuracy", "f1")),
+        (constant_guess, ("accuracy",)),
+    ):
+        true, found = read(whole), [read(each) for each in small]
+        for name in figures:
+            held = [abs(getattr(m, name) - getattr(true, name)) <= m.margin(name) for m in found]
+            assert 0.9 <= np.mean(held) < 0.995, name
+
+
+def test_a_figure_is_given_with_its_margin_unless_that_is_too_wide():
+    metrics = measure(tally(np.array([0.2, 0.8]), np.array([0, 1])))
+    assert metrics.in_words("accuracy") == "1.000"
+    metrics = metrics.model_copy(update={"auc_margin": 0.2, "accuracy_margin": 0.021})
+    assert (metrics.in_words("auc"), metrics.in_words("accuracy", ".1%")) == ("-", "100.0% ± 2.1%")

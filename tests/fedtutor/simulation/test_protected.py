@@ -10,6 +10,7 @@ from fedtutor.simulation.protected import Protected
 from fedtutor.simulation.training import train
 from fedtutor_client.data.exports.writing import write_sites
 from fedtutor_client.data.split import Split
+from fedtutor_client.privacy import gate
 from fedtutor_client.privacy.gate import secret_of
 from fedtutor_common.errors import InputError
 from fedtutor_common.settings.loading import load_settings
@@ -21,7 +22,8 @@ def schools(count=3, students=20):
     return {f"s{number:02}": answers(students, seed=number) for number in range(count)}
 
 
-def test_with_the_same_secrets_a_simulation_gives_a_federations_model(tmp_path):
+def test_with_the_same_secrets_a_simulation_gives_a_federations_model(tmp_path, monkeypatch):
+    monkeypatch.setattr(gate, "order_of", lambda key: "")
     data, settings = schools(5), load_settings(rounds=2)
     link = MemoryLink(tmp_path, data, strict=True)
     secrets = {name: secret_of(key) for name, key in link.keys.items()}
@@ -32,11 +34,14 @@ def test_with_the_same_secrets_a_simulation_gives_a_federations_model(tmp_path):
     np.testing.assert_equal(real.weights, simulated.weights)
 
 
-def test_stacked_sites_get_noise_too():
+def test_schools_of_a_few_students_train_only_in_an_exact_run():
     data, limits = schools(50, 2), {"min_student_answers": 1}
     backend = Protected(data, Split(), {name: name.encode() for name in data})
-    model = train(backend, load_settings(model="recommender", rounds=1, recommender=limits)).model
-    assert 0 < abs(model.statistics["skill_answers"][:, 1].sum() - 800) < 30
+    settings = load_settings(model="recommender", rounds=1, recommender=limits)
+    with pytest.raises(InputError, match="needs five training students"):
+        train(backend, settings)
+    model = train(backend, settings.changed(exact=True)).model
+    assert model.statistics["skill_answers"][:, 1].sum() == 800
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.backend import NoQuorum, SumLost
 from fedtutor_server.aggregation.remote import Remote
 from fedtutor_server.training import rounds
+from fedtutor_server.training.ledger import Ledger
 from tests.support.gated import MemoryLink, NumberSite, answers, lose, numbers, prepared
 
 STEPS = ("advertise", "share", "contribute", "recover", "unmask")
@@ -297,12 +298,12 @@ def test_a_run_goes_on_without_a_sum_that_cannot_be_replayed(schools):
 def test_a_count_waits_for_its_members(schools):
     remote = Remote(schools)
     setup, _ = rounds.prepare("run-1", load_settings(model="recommender"), remote)
-    first = rounds.count(setup, remote)
+    first = rounds.count(setup, remote, Ledger())
     schools.offline = {"c"}
     with pytest.raises(SumLost, match="bring back c or start a new run"):
-        rounds.count(setup, remote)
+        rounds.count(setup, remote, Ledger())
     schools.offline = set()
-    assert rounds.count(setup, remote).digest == first.digest
+    assert rounds.count(setup, remote, Ledger()).counts[0].tolist() == first.counts[0].tolist()
 
 
 def test_counts_of_fewer_than_three_students_are_left_out(tmp_path):

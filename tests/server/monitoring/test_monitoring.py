@@ -11,7 +11,6 @@ from fedtutor_common.errors import Fault, InputError
 from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_server import monitoring
 from fedtutor_server.jobs import control
-from fedtutor_server.jobs.history import Basis
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.monitoring import views
 from fedtutor_server.monitoring.collector import FederationCollector
@@ -190,15 +189,13 @@ def test_time_left_ignores_a_pause(recorded, watch):
     assert overview(watch)["run"]["seconds_left"] == pytest.approx(20 * 3)
 
 
-def test_a_dip_that_is_only_noise_is_not_called_getting_worse(recorded, watch):
+def test_a_score_comes_with_its_margin_and_one_that_is_too_uncertain_is_left_out(recorded, watch):
     run = recorded.start()
-    for auc in 0.75, 0.80, 0.76:
-        recorded.add_round(run, scored(auc))
-    recorded.store.update(run, best_round=2, basis=Basis(skills=1, problems=1, noised=True))
-    assert overview(watch)["run"]["headline"]["title"] != "Getting worse"
-    assert samples(watch)["model_best_auc"] == 0.76
-    recorded.store.update(run, best_round=1)
-    assert overview(watch)["run"]["headline"]["title"] == "Getting worse"
+    for auc, margin in (0.75, 0.02), (0.9, 0.3), (0.76, 0.02):
+        recorded.add_round(run, scored(auc).model_copy(update={"auc_margin": margin}))
+    shown = overview(watch)["run"]
+    assert (shown["best"]["auc"], shown["best"]["auc_margin"]) == (0.76, 0.02)
+    assert shown["headline"]["title"] != "Getting worse"
 
 
 def test_an_overdue_round_is_noticed(recorded, watch):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fedtutor_common.protocol.metrics import TALLY_SIZE
+from fedtutor_common.protocol.metrics import tally
 from fedtutor_common.protocol.verdicts import gap_sums
 from fedtutor_server.aggregation.backend import Total
 from fedtutor_server.training.rounds import Progress
@@ -13,8 +13,9 @@ from fedtutor_server.training.verdict import verdict_on
 @pytest.mark.parametrize("carried_over", [False, True])
 def test_a_tie_is_adopted_only_if_the_run_went_on_from_an_earlier_model(carried_over):
     tie, weights = gap_sums(np.arange(20), np.zeros(20)), np.zeros(1)
-    sums = dict.fromkeys(["tally", "earlier_tally"], np.zeros(TALLY_SIZE))
-    sums |= {"gap": tie, "gap_to_constant": tie, "objecting": np.zeros(())}
+    scores = tally(np.tile([0.2, 0.8], 10), np.tile([0, 1], 10), np.arange(20))
+    sums = dict.fromkeys(["tally", "earlier_tally"], scores)
+    sums |= {"gap": tie, "objecting": np.zeros(())}
     ended = Progress(weights=weights, best_weights=weights, best_round=1, carried_over=carried_over)
     verdict = verdict_on(ended, Total(sums, {}), current="1", cut_short=False, missing=["c"])
     assert (verdict.outcome, verdict.adopted) == ("same", carried_over)

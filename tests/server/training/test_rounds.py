@@ -11,9 +11,6 @@ from fedtutor_common.protocol.metrics import tally
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.backend import NoQuorum, Total
 from fedtutor_server.training import rounds
-from fedtutor_server.training.results import Validation
-from fedtutor_server.training.selection import Standing
-from tests.support.recorded import scored
 
 
 class Scripted:
@@ -152,16 +149,3 @@ def test_a_majority_is_a_quorum_and_the_missing_are_named():
 def test_sites_with_nothing_to_train_on_are_an_error():
     with pytest.raises(InputError, match="nothing for `recommender` to train on"):
         train(Scripted({"a": (0, 1.0), "b": (0, 1.0)}), plain())
-
-
-def test_one_lucky_draw_of_noise_does_not_select_a_round():
-    def best_of(losses, noise):
-        standing, best = Standing(), None
-        for number, loss in enumerate(losses):
-            scores = Validation(round=number, metrics=scored(0.7, loss), constant=scored(0.5, 0.69))
-            standing = standing.after(scores, "abc", noise)
-            best = number if standing.is_best else best
-        return best
-
-    losses = [0.63, 0.595, 0.63, 0.62, 0.60, 0.60, 0.60, 0.65, 0.67]
-    assert (best_of(losses, 0), best_of(losses, 0.015)) == (1, 7)

@@ -31,15 +31,16 @@ class Depth(Statistic):
     retries from there on. It holds no outcome."""
 
     def tables(self) -> dict[str, Table]:
-        return {TABLE: Table((len(EDGES), 3), student_column=0, blur=1.0)}
+        return {TABLE: Table((len(EDGES), 3), blur=1.0)}
 
     def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
-        records, trains = cohort.records, cohort.roles == Role.TRAIN
-        depth = np.arange(len(records)) - records.starts[records.student]
-        band, counted = EDGES.searchsorted(depth, "right") - 1, trains[records.student]
-        is_first = answers_in(records).rows["retry"] == NONE
-        students = (np.diff(records.starts)[trains] > EDGES[:, None]).sum(1)
-        tries = (np.bincount(band, counted & kind, len(EDGES)) for kind in (is_first, ~is_first))
+        whole, rows = cohort.whole or (cohort.records, np.arange(len(cohort.records)))
+        rows = rows[(cohort.roles == Role.TRAIN)[cohort.records.student]]
+        depth = rows - whole.starts[whole.student[rows]]
+        band = EDGES.searchsorted(depth, "right") - 1
+        is_first = answers_in(whole).rows["retry"][rows] == NONE
+        students = np.bincount(band, depth == EDGES[band], len(EDGES))
+        tries = (np.bincount(band, kind, len(EDGES)) for kind in (is_first, ~is_first))
         return {TABLE: np.column_stack([students, *(each[::-1].cumsum()[::-1] for each in tries)])}
 
 

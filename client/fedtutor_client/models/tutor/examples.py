@@ -72,4 +72,4 @@ class TutorExamples(RowExamples):
             start = rng.integers(len(self._masks) - batch.features.numel())
             batch.features.view(-1).mul_(self._masks[start : start + batch.features.numel()])
         labels = tensor(records.correct[rows]).float()
-        return replace(batch, rows=rows, labels=labels, federations_answers=self._answers)
+        return replace(batch, rows=rows, labels=labels)

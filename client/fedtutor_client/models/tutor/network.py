@@ -17,9 +17,6 @@ from fedtutor_client.models.tutor.knowledge import Knowledge
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.settings.run import RunSettings
 
-PENALTY = 50
-"""On the squared weights, over the federation's answers to the power of 1.5. It keeps a small
-federation from overfitting, whose noised validation scores cannot say when to stop."""
 NEIGHBOURS_SCALE = 0.3
 """Runs of problems are many and seldom seen, so they learn more slowly than the rest."""
 
@@ -33,8 +30,6 @@ class TutorBatch(Batch):
     skill_set: Tensor
     skill_sets: Tensor
     neighbours: Tensor
-    federations_answers: float = 1
-    """About how many the whole federation trains on."""
 
 
 class Network(Model):
@@ -61,14 +56,6 @@ class Network(Model):
         of_hidden, of_features = self.output.weight[0].tensor_split([hidden.shape[1]])
         correction = self.output.bias.addmv(hidden, of_hidden).addmv(batch.features, of_features)
         return batch.log_odds.addcmul(batch.trust, correction)
-
-    def loss(self, batch: TutorBatch) -> Tensor:
-        loss = super().loss(batch)
-        if not self.training:
-            return loss
-        # Not the embeddings: Adam would wipe each row that has no answers at this site.
-        matrices = torch.cat([n.weight.flatten() for n in (self.input, self.hidden, self.output)])
-        return loss.add(matrices @ matrices, alpha=PENALTY / batch.federations_answers**1.5)
 
     def batch(self, inputs: Inputs, questions: Questions) -> TutorBatch:
         """Without rows and labels. In training, the whole correction counts."""

@@ -1,7 +1,7 @@
 // The three quality charts and the chart of time, on Chart.js.
 
 import { byId, h, render } from "./dom.js";
-import { count, duration, nameOf, score, sum, titleOf } from "./format.js";
+import { count, duration, nameOf, score, scoreWithMargin, sum, titleOf } from "./format.js";
 
 const MEASURES = {
   auc: ["AUC", "Higher is better"],
@@ -46,7 +46,7 @@ function drawQuality(measure, shown) {
   const { scores } = main.history;
   const latest = scores.at(-1);
   const lastRound = Math.max(...shown.map((run) => (ended(run) ? run.round : ahead(run))), 1);
-  const points = (rows, predictor) => rows.map((row) => ({ x: row.round, y: row[predictor][measure] }));
+  const points = (rows, predictor) => rows.map((row) => ({ x: row.round, y: row[predictor][measure], scores: row[predictor] }));
   const marks = shown.map(featured);
   const datasets = shown.map((run, index) => ({
     label: nameOf(run),
@@ -67,12 +67,12 @@ function drawQuality(measure, shown) {
     pointRadius: 0,
   });
   const [mark] = marks;
-  const values = datasets.flatMap(({ data }) => data.map(({ y }) => y));
+  const values = datasets.flatMap(({ data }) => data.map(({ y }) => y)).filter((y) => y != null);
   const middle = sum(values) / values.length;
   render(`${measure}-caption`,
     h("span.measure", title, h("small", hint)),
     h("span.value",
-      h("strong", score(mark?.model[measure])),
+      h("strong", scoreWithMargin(mark?.model, measure)),
       mark && h("small", `Round ${count(mark.round)}${mark.round === main.kept_round ? ", kept" : ""}`)));
   plot(measure, "line", { datasets }, {
     description: latest && [
@@ -80,7 +80,7 @@ function drawQuality(measure, shown) {
       `${score(latest.model[measure])} at round ${latest.round}.`,
       `A constant guess has ${score(latest.constant[measure])}.`,
     ].join(" "),
-    absent: values.length ? null : ended(main) ? "No scores" : "Scores appear after the first round",
+    absent: values.length ? null : ended(main) || main.round > 1 ? "Too few held-out students for a score" : "Scores appear after the first round",
     x: { type: "linear", min: 0, max: lastRound, ticks: { precision: 0, maxTicksLimit: 6, maxRotation: 0 } },
     y: {
       suggestedMin: Math.max(0, middle - LEAST_SPAN / 2),
@@ -89,7 +89,7 @@ function drawQuality(measure, shown) {
     },
     tooltip: {
       title: ([item]) => `Round ${count(item.parsed.x)}`,
-      label: (item) => ` ${item.dataset.label}: ${score(item.parsed.y)}`,
+      label: (item) => ` ${item.dataset.label}: ${scoreWithMargin(item.raw.scores, measure)}`,
     },
     options: { parsing: false, normalized: true, interaction: { mode: "nearest", axis: "x", intersect: false } },
   });

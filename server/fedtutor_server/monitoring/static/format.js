@@ -4,6 +4,12 @@ export const count = (value) => value.toLocaleString("en");
 
 export const score = (value) => (value == null ? NONE : value.toFixed(3));
 
+/** One measure of a set of scores, with the margin of its 95% interval. */
+export function scoreWithMargin(scores, measure) {
+  const [value, margin] = [scores?.[measure], scores?.[`${measure}_margin`]];
+  return value != null && margin ? `${score(value)} ± ${score(margin)}` : score(value);
+}
+
 export function duration(seconds) {
   if (seconds == null) return NONE;
   if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;

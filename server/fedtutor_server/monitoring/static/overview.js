@@ -2,7 +2,7 @@
 
 import { actButton, mayAct } from "./acts.js";
 import { h, prose, render, status } from "./dom.js";
-import { NONE, bytes, count, duration, moment, roughly, score, sum, titleOf } from "./format.js";
+import { NONE, bytes, count, duration, moment, roughly, score, scoreWithMargin, sum, titleOf } from "./format.js";
 
 const PHASES = {
   queued: ["neutral", "Queued"],
@@ -71,8 +71,8 @@ function facts(run, sites, history) {
   const latest = history.scores.at(-1);
   return [
     run.test
-      ? ["Test AUC", score(run.test.auc), `Constant guess ${score(run.constant?.auc)}`]
-      : ["Best validation AUC", score(run.best_auc), latest ? `Constant guess ${score(latest.constant.auc)}` : "No score yet"],
+      ? ["Test AUC", scoreWithMargin(run.test, "auc"), `Constant guess ${score(run.constant?.auc)}`]
+      : ["Best validation AUC", scoreWithMargin(run.best, "auc"), latest ? `Constant guess ${score(latest.constant.auc)}` : "No score yet"],
     ["Sites online", admitted.length ? `${online} of ${admitted.length}` : NONE, offline ? `${offline} offline` : "None offline"],
     ["Time per round", duration(run.seconds_per_round), "Median of recent rounds"],
     ["Sent by sites", bytes(sum(sites.map((site) => site.bytes_up))), run.masked ? "Secure aggregation on" : "Not masked"],

@@ -2,7 +2,7 @@
 
 import { actButton, mayAct } from "./acts.js";
 import { h, more, render, table } from "./dom.js";
-import { NONE, count, moment, nameOf, score, titleOf } from "./format.js";
+import { NONE, count, moment, nameOf, scoreWithMargin, titleOf } from "./format.js";
 import { verdictOf } from "./model.js";
 import { cardLink, modelLink, phaseOf, stopButton } from "./overview.js";
 
@@ -29,8 +29,8 @@ export function drawRuns(runs, shown, open) {
     ["State", phaseOf, "state"],
     ["Queued", (run) => moment(run.created_at), "wide"],
     ["Rounds", (run) => count(run.round), "number"],
-    ["Best AUC", (run) => score(run.best_auc), "number"],
-    ["Test AUC", (run) => score(run.test?.auc), "number"],
+    ["Best AUC", (run) => scoreWithMargin(run.best, "auc"), "number"],
+    ["Test AUC", (run) => scoreWithMargin(run.test, "auc"), "number"],
     ["Verdict", (run) => (run.outcome ? verdictOf(run) : NONE)],
     ["Taken by", (run) => (run.delivered ? `${run.taken_by} of ${run.delivered}` : NONE), "number"],
     ["Model", (run) => [run.outcome && cardLink("a.link", run, "Card"), run.has_model ? modelLink("a.link", run, "Download") : !run.outcome && NONE], "number"],

@@ -1,6 +1,6 @@
 import { actButton, mayAct } from "./acts.js";
 import { byId, empty, h, more, prose, render, status, table } from "./dom.js";
-import { NONE, bytes, count, duration, moment, roughly, score } from "./format.js";
+import { NONE, bytes, count, duration, moment, roughly, scoreWithMargin } from "./format.js";
 
 const SHORT_LIST = 8;
 
@@ -78,7 +78,7 @@ function quality(sites) {
   const split = sites.some((site) => site.tested) ? "test" : "validation";
   return (site) => {
     const figure = site[split];
-    if (figure) return h("span", { title: `Loss ${score(figure.loss)}, F1 ${score(figure.f1)}` }, score(figure.auc));
+    if (figure) return h("span", { title: `Loss ${scoreWithMargin(figure, "loss")}, F1 ${scoreWithMargin(figure, "f1")}` }, scoreWithMargin(figure, "auc"));
     const asked = split === "test" ? site.tested : site.rounds;
     return asked ? withheld() : NONE;
   };

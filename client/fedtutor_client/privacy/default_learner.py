@@ -1,0 +1,62 @@
+"""A site's work under the default protection."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fedtutor_client.privacy.audit import AuditLog
+from fedtutor_client.privacy.sent_answers import SentAnswers
+from fedtutor_client.privacy.widely_used import widely_used
+from fedtutor_client.statistics.contract import count_stage, tables_of
+from fedtutor_client.training.learner import Contribution, Learner, site_rng
+from fedtutor_client.training.own_ids import shared_part, with_own_rows
+from fedtutor_common.aggregation.ledger_rows import LedgerTable
+from fedtutor_common.aggregation.statistics import without_thin_rows
+from fedtutor_common.protocol.arrays import Array, flatten
+from fedtutor_common.protocol.messages import Train
+
+
+class DefaultLearner(Learner):
+    """It changes only the weights that enough of its students use, and trains in a secret order."""
+
+    def __init__(self, *arguments: Any, audit_log: AuditLog, order: str) -> None:
+        self._audit_log, self._order = audit_log, order
+        super().__init__(*arguments)
+
+    def train(self, task: Train) -> Contribution:
+        shared = self._shared_weights
+        part = super().train(task)
+        sent = {
+            "update": part.arrays["update"] * shared,
+            "examples": part.arrays["examples"] * shared.any(),
+        }
+        return replace(part, arrays=part.arrays | sent)
+
+    @cached_property
+    def _shared_weights(self) -> Array:
+        layout = self.setup.blueprint.weights
+        return flatten(shared_part(widely_used(self.model, self.examples), layout), layout)
+
+    def _use_own_counts(self) -> None:
+        """Take the school's noised part out of the ledger's totals, and put its exact counts in."""
+        sent = SentAnswers(self._audit_log, self.site, self.setup.syncs)
+        needed, stages = self.model.needed_statistics(), len(self.setup.counts)
+        self.cohort = replace(self.cohort, counted=(True,) * stages)
+        for stage in range(stages):
+            for name, own in count_stage(needed, stage, self.cohort, self.model.statistics).items():
+                table = tables_of(needed)[name]
+                others = self.model.statistics[name] - sent.own_part(
+                    LedgerTable.of(self.setup, name)
+                )
+                if table.student_column is not None:  # A row of no student is all noise.
+                    others = without_thin_rows(others, table.student_column, fewest=0.5)
+                total = own + with_own_rows({name: others}, {name: np.zeros(own.shape)})[name]
+                if table.student_column is not None and table.by is None:
+                    total = without_thin_rows(total, table.student_column)
+                self.model.statistics = self.model.statistics | {name: total}
+
+    def _rng(self, round_number: int, purpose: int) -> np.random.Generator:
+        """Nobody else can then repeat an update, to see which answers would give it."""
+        return site_rng(self.setup.settings.seed, self.site + self._order, round_number, purpose)

@@ -1,0 +1,70 @@
+"""Scores under the default protection. A crowd of answers hides each one, so the noise is slight.
+
+Each answer counts with a secret random weight, which lasts for one run. So rounds compare exactly,
+all figures of a run agree with each other, and two runs cannot be subtracted to leave one answer.
+A fine histogram would show each answer's chance, so a coarse one leaves.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.training.figures import Figures
+from fedtutor_client.training.learner import Contribution
+from fedtutor_client.training.loop import Predictions
+from fedtutor_common.aggregation import noise
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.messages import (
+    Breakdown,
+    Finish,
+    Scoring,
+    Train,
+    Validate,
+)
+from fedtutor_common.protocol.metrics import BINS, coarsened
+
+WEIGHT_NOISE = 0.07
+"""The standard deviation of an answer's weight about 1. A score is then off by this share of the
+standard error that it would have if answers were independent."""
+LEAST_NOISE = 1.5
+"""On a school's number of answers. With few answers to score, their weights vary more."""
+FEWEST_ANSWERS = 10
+"""A school with fewer to score adds nothing to a tally."""
+EDGES = np.rint(BINS * np.sin(np.linspace(0, np.pi / 2, 41)) ** 2).astype(np.int64)
+"""Of the coarse bins, which are narrower towards 0 and 1."""
+_TALLIES = {"all_attempts": ("tally", "earlier_tally"), "first_attempts": ("first_attempts",)}
+_SCORES = "tally", "earlier_tally", "first_attempts", "gap", "objecting"
+
+
+class NoisedFigures(Figures):
+    def __init__(self, frame: pd.DataFrame, answers: int, seed: bytes, *, detailed: bool) -> None:
+        """`answers` is how many of the `frame` will be scored."""
+        spread = max(WEIGHT_NOISE, LEAST_NOISE / math.sqrt(answers))
+        super().__init__(frame, (1 + spread * noise.gaussian(len(frame), seed=seed)).clip(0, 2))
+        self._detailed = detailed
+
+    def tally(self, scored: Predictions) -> Array:
+        edges = EDGES if self._detailed else EDGES[[0, -1]]
+        return coarsened(super().tally(scored), edges, with_intervals=self._detailed)
+
+
+def with_protected_scores(
+    part: Contribution, task: Scoring, frame: pd.DataFrame, seed: bytes
+) -> Contribution:
+    """Without enough students in the federation, only what selects a round is sent."""
+    validates = isinstance(task, Train | Validate)
+    arrays, quality = {n: a * (n not in _SCORES) for n, a in part.arrays.items()}, {}
+    for kind, names in _TALLIES.items():
+        scored = {name: part.scored[name] for name in names if name in part.scored}
+        answers = len(scored[names[0]].rows) if scored else 0
+        if answers >= FEWEST_ANSWERS and (task.detailed or validates):
+            # Each set of answers has weights of its own, so that no two can be subtracted.
+            own_seed = noise.seed_for(seed, validates or type(task).__name__, kind)
+            figures = NoisedFigures(frame, answers, own_seed, detailed=task.detailed)
+            arrays |= figures.sums(scored)
+            if isinstance(task, Finish):
+                quality[kind] = figures.figure(scored[names[0]])
+    withheld = {"quality": Breakdown(**quality), "assignments": {}}
+    return replace(part, arrays=arrays, report=part.report.model_copy(update=withheld))
