@@ -9,10 +9,11 @@ from pathlib import Path
 
 from fedtutor_client import folder as names
 from fedtutor_client.answers import erasure
-from fedtutor_client.answers.journal import COLUMNS, STATEMENT_COLUMNS, Journal
+from fedtutor_client.answers.journal import COLUMNS, PLATFORM_COLUMNS, Journal
+from fedtutor_client.answers.links import Links
+from fedtutor_client.platforms.registry import Platforms
 from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.policy import Policy
-from fedtutor_client.web.platforms import Platforms
 from fedtutor_client.web.tokens import Tokens
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.protocol import transport
@@ -41,7 +42,8 @@ def _join_journals(present: Path, staged: Path) -> bool:
         copy_database(present / names.JOURNAL_FILE, staged / names.JOURNAL_FILE)
     for each in present, staged:
         Journal(each).close()
-    tables = COLUMNS | STATEMENT_COLUMNS | {"erased": "digest", "erased_names": "digest"}
+    tables = COLUMNS | PLATFORM_COLUMNS | {"erased": "digest", "erased_names": "digest"}
+    del tables["rosters"]
     with joined(present, staged, names.JOURNAL_FILE) as database:
         for table, columns in tables.items():
             database.execute(
@@ -50,14 +52,21 @@ def _join_journals(present: Path, staged: Path) -> bool:
             )
         database.execute(  # One journal may have a statement, and the other its voiding.
             "REPLACE INTO main.revisions (student, answer) "
-            "SELECT student, answer FROM main.voided JOIN main.statements USING (answer)"
+            "SELECT student, answer FROM main.statements "
+            "WHERE id IN main.voided AND answer NOT NULL"
         )
         database.execute("DELETE FROM main.cleaned")
         other_salts = database.execute(
             "INSERT INTO main.salt SELECT * FROM backup.salt EXCEPT SELECT * FROM main.salt"
         ).rowcount
+        if other_salts:  # Classes are left out, since a student may have left one since.
+            database.execute(
+                f"INSERT OR IGNORE INTO main.rosters ({COLUMNS['rosters']}) SELECT "
+                f"{COLUMNS['rosters']} FROM backup.rosters WHERE field = 'id' ORDER BY number"
+            )
     with closing(Journal(staged)) as journal:
-        for student in journal.erased(journal.students(*COLUMNS)):
+        held = journal.students(*COLUMNS, "statements", "sittings")
+        for student in journal.erased(held | Links(journal.rosters()).groups.keys()):
             journal.erase(student, ())
     return not other_salts
 
@@ -119,7 +128,7 @@ def _tokens(present: Path | None, staged: Path) -> Iterator[Note]:
 
 def _platforms(staged: Path) -> Iterator[Note]:
     with closing(Platforms(staged)) as platforms:
-        names = [*platforms.registrations(), *platforms.stores()]
+        names = [*platforms.registrations(), *platforms.followed()]
     if names:
         yield Note(
             f"Which platforms were removed or changed since the backup. These are in use: "

@@ -1,9 +1,11 @@
 """`fedtutor site lti` and `fedtutor site follow`."""
 
+import json
 import os
 import sys
 import time
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,9 +14,10 @@ from fedtutor.cli import options
 from fedtutor_common.errors import InputError
 
 if TYPE_CHECKING:
-    from fedtutor_client.web.platforms import Platforms
+    from fedtutor_client.platforms.registry import Platforms
 
 PASSWORD_VARIABLE = "FEDTUTOR_STORE_PASSWORD"
+TOKEN_VARIABLE = "FEDTUTOR_MOODLE_TOKEN"
 _FROM_PLATFORM = {
     "issuer": "--issuer",
     "client_id": "--client-id",
@@ -49,7 +52,7 @@ def lti(
         str | None,
         typer.Option(
             help="What the school's answers name a student by: account (the default; as xAPI "
-            "statements do), email, user-id or sourced-id."
+            "statements do), email, user-id, sourced-id, or custom for the parameter student_id."
         ),
     ] = None,
     courses: Annotated[
@@ -61,6 +64,9 @@ def lti(
             "ID= undoes it.",
         ),
     ] = None,
+    canvas: Annotated[
+        bool, typer.Option("--canvas", help="Print the JSON that Canvas takes for an LTI key.")
+    ] = False,
     remove: Remove = False,
     folder: options.SiteFolder = options.SITE_FOLDER,
 ) -> None:
@@ -69,7 +75,7 @@ def lti(
     It prints what the platform's administrator must enter. Run it again to change any option.
     """
     from fedtutor_client.folder import SiteHome
-    from fedtutor_client.web.platforms import Platforms
+    from fedtutor_client.platforms.registry import Platforms
 
     given: dict[str, object] = {
         "address": address,
@@ -96,14 +102,17 @@ def lti(
         elif remove:
             platforms.unregister(name)
         else:
-            _register(platforms, name, given, courses or [])
+            before = platforms.registrations().get(name)
+            _register(platforms, name, given, courses or [], canvas=canvas)
+            if before and student_id not in (None, before.student_id):
+                _retract(folder, before.source, "id")
 
 
 def _register(
-    platforms: "Platforms", name: str, given: dict[str, object], courses: list[str]
+    platforms: "Platforms", name: str, given: dict[str, object], courses: list[str], *, canvas: bool
 ) -> None:
-    from fedtutor_client.web.lti import KEYS_PATH, LAUNCH_PATH, LOGIN_PATH
-    from fedtutor_client.web.platforms import Registration, Tool
+    from fedtutor_client.platforms.lti import settings as to_enter
+    from fedtutor_client.platforms.registry import Registration, Tool
 
     before = platforms.registrations().get(name)
     settings = (before.model_dump() if before else {}) | given
@@ -119,67 +128,121 @@ def _register(
         platforms.register(name, Registration.checked(settings, name))
     elif courses or given.keys() != {"address"}:
         raise InputError(f"Nothing was registered; give {', '.join(missing)} as well.")
-    print(
-        "The platform's administrator adds an LTI 1.3 tool with these:\n"
-        f"  Tool (launch) URL    {address}{LAUNCH_PATH}\n"
-        f"  Redirection URI      {address}{LAUNCH_PATH}\n"
-        f"  Initiate login URL   {address}{LOGIN_PATH}\n"
-        f"  Public keyset URL    {address}{KEYS_PATH}\n"
-        "  Services             Names and Role Provisioning\n"
-        "  Privacy              Share names, and e-mail addresses if those are the students' ids"
-    )
+    public_key = platforms.signing_key()[1]
+    if canvas:
+        print(json.dumps(to_enter.for_canvas(address, public_key), indent=2))
+    elif missing or (given.keys() <= {"address"} and not courses):
+        print(to_enter.as_text(address, public_key))
     if missing:
-        print(f"The platform then shows the rest. Run this again with {', '.join(missing)}.")
+        rest = f"The platform then shows the rest. Run this again with {', '.join(missing)}."
+        typer.echo(rest, err=canvas)
     else:
-        print(f"'{name}' is registered. A running server takes it up at once.")
+        typer.echo(f"'{name}' is registered. A running server takes it up at once.", err=canvas)
 
 
 def follow(
     name: Name = None,
-    endpoint: Annotated[
-        str | None, typer.Argument(help="The store's xAPI address, which /statements follows.")
+    address: Annotated[
+        str | None,
+        typer.Argument(help="Moodle's address, or the xAPI address of a record store."),
     ] = None,
-    user: Annotated[str | None, typer.Option(help="The user or key that may read it.")] = None,
+    moodle: Annotated[
+        bool, typer.Option("--moodle", help="Read a Moodle through its web services.")
+    ] = False,
+    student_id: Annotated[
+        str | None,
+        typer.Option(
+            help="With --moodle: what the school's exports and roster name a student by. It is "
+            "email (the default), username, or sourced-id for the ID number."
+        ),
+    ] = None,
+    user: Annotated[str | None, typer.Option(help="The user or key that may read a store.")] = None,
     remove: Remove = False,
     folder: options.SiteFolder = options.SITE_FOLDER,
 ) -> None:
-    """Have `site serve` take the answers in an xAPI record store, from its start and from now on.
+    """Have `site serve` take the answers in a Moodle or an xAPI record store, past and future.
 
-    The password is asked for, or taken from FEDTUTOR_STORE_PASSWORD.
+    It asks for Moodle's token or the store's password, unless that is in FEDTUTOR_MOODLE_TOKEN or
+    FEDTUTOR_STORE_PASSWORD.
     """
-    if (bool(endpoint), bool(user)) != (bool(name) and not remove,) * 2 or (remove and not name):
-        raise InputError("Give a NAME, with either an ENDPOINT and --user, or --remove.")
+    ways = moodle + bool(user)
+    if ways + remove != bool(name) or bool(address) != ways or (student_id and not moodle):
+        raise InputError("Give a NAME with an ADDRESS and --moodle or --user, or with --remove.")
     from fedtutor_client.answers.journal import Journal
     from fedtutor_client.folder import SiteHome
-    from fedtutor_client.web import following
-    from fedtutor_client.web.platforms import Platforms, RecordStore
+    from fedtutor_client.platforms.connection import PlatformFailed
+    from fedtutor_client.platforms.following import status
+    from fedtutor_client.platforms.registry import Moodle, Platforms
 
     with closing(Platforms(SiteHome(folder).folder)) as platforms:
+        followed = platforms.followed()
         if not name:
             with closing(Journal(folder)) as journal:
-                for each, store in platforms.stores().items():
-                    print(f"{each}: {store.endpoint}, {following.Cursor.of(journal, each, store)}")
-            if not platforms.stores():
-                typer.echo("No record stores yet. Give a NAME, an ENDPOINT and --user.", err=True)
-        elif endpoint:
-            settings = {"endpoint": endpoint.rstrip("/").removesuffix("/statements"), "user": user}
-            store = RecordStore.checked(settings | {"password": "", "added_at": time.time()}, name)
-            store = store.model_copy(update={"password": _password()})
-            with following.connect(store) as client:
-                try:
-                    following.fetch(client, following.first_page(store))
-                except following.StoreFailed as error:
-                    raise InputError(f"Cannot follow {store.endpoint}. {error}") from None
-            platforms.follow(name, store)
-            print(f"'{name}' can be read. `fedtutor site serve` follows it from its start.")
+                for each, source in followed.items():
+                    print("{}: {}, {}. {}".format(each, *status(journal, each, source)).strip())
+            if not followed:
+                typer.echo("No platforms yet. Give a NAME, an ADDRESS and --moodle.", err=True)
+        elif address:
+            try:
+                if user:
+                    _follow_store(platforms, name, address, user)
+                else:
+                    _follow_moodle(platforms, name, address, student_id, folder)
+            except PlatformFailed as error:
+                raise InputError(f"Cannot follow {address}. {error}") from None
         else:
             platforms.unfollow(name)
+            if isinstance(source := followed[name], Moodle):
+                _retract(folder, source.address, "class")
 
 
-def _password() -> str:
+def _follow_moodle(
+    platforms: "Platforms", name: str, address: str, student_id: str | None, folder: Path
+) -> None:
+    from fedtutor_client.platforms.moodle.trial import try_out
+    from fedtutor_client.platforms.registry import Moodle
+
+    before = platforms.followed().get(name)
+    was = before.student_id if isinstance(before, Moodle) else None
+    settings = {"address": address, "student_id": student_id or was or "email"}
+    moodle = Moodle.checked(settings | {"token": "", "added_at": time.time()}, name)
+    moodle = moodle.model_copy(update={"token": _secret("Moodle's token", TOKEN_VARIABLE).strip()})
+    seen = try_out(moodle)
+    platforms.follow(name, moodle)
+    if was not in (None, moodle.student_id):
+        _retract(folder, moodle.address, "id")
+    print(f"'{name}' shows {seen}. `fedtutor site serve` reads their past, and then keeps up.")
+
+
+def _follow_store(platforms: "Platforms", name: str, endpoint: str, user: str) -> None:
+    from fedtutor_client.platforms import record_store
+    from fedtutor_client.platforms.registry import RecordStore
+
+    settings = {"endpoint": endpoint.rstrip("/").removesuffix("/statements"), "user": user}
+    store = RecordStore.checked(settings | {"password": "", "added_at": time.time()}, name)
+    store = store.model_copy(
+        update={"password": _secret("The store's password", PASSWORD_VARIABLE)}
+    )
+    with closing(record_store.connect(store)) as connection:
+        record_store.fetch(connection, record_store.first_page(store))
+    platforms.follow(name, store)
+    print(f"'{name}' can be read. `fedtutor site serve` follows it from its start.")
+
+
+def _retract(folder: Path, source: str, field: str) -> None:
+    """Forget what a platform has said of its students' ids, or of their classes."""
+    from fedtutor_client.answers.journal import Journal
+    from fedtutor_client.answers.rows import Entries
+
+    with closing(Journal(folder)) as journal:
+        said = [each for each in journal.rosters() if (each.source, each.field) == (source, field)]
+        journal.write(Entries(retracted=said))
+
+
+def _secret(what: str, variable: str) -> str:
     """Never an option, since other users of a machine can list its commands."""
-    if password := os.environ.get(PASSWORD_VARIABLE):
-        return password
+    if secret := os.environ.get(variable):
+        return secret
     if not sys.stdin.isatty():
-        raise InputError(f"Put the store's password in {PASSWORD_VARIABLE}.")
-    return str(typer.prompt("The store's password", hide_input=True))
+        raise InputError(f"{what} is needed; put it in {variable}.")
+    return str(typer.prompt(what, hide_input=True))

@@ -70,12 +70,15 @@ def token(
     platform: Annotated[
         bool, typer.Option("--platform", help="It may read, record and erase any student.")
     ] = False,
+    send: Annotated[
+        bool, typer.Option("--send", help="It may send answers, and read or erase nothing.")
+    ] = False,
     revoke: Annotated[bool, typer.Option("--revoke", help="End the token of this name.")] = False,
     folder: options.SiteFolder = options.SITE_FOLDER,
 ) -> None:
     """Give a teacher or a platform access. The token is shown once, and replaces NAME's last."""
-    if bool(classes) + platform + revoke != bool(name):
-        raise InputError("Give a NAME with one of --class, --platform and --revoke.")
+    if bool(classes) + platform + send + revoke != bool(name):
+        raise InputError("Give a NAME with one of --class, --send, --platform and --revoke.")
     from fedtutor_client.folder import SiteHome
     from fedtutor_client.web.tokens import Tokens
 
@@ -83,10 +86,12 @@ def token(
         if not name:
             for owner, grant in tokens.listed().items():
                 scope = f"reads {', '.join(sorted(grant.classes))}" if grant.classes else "platform"
-                print(f"{owner}: {scope}")
+                print(f"{owner}: {'sends' if grant.only_sends else scope}")
             if not tokens.listed():
-                typer.echo("No tokens yet. Give a NAME with --class or --platform.", err=True)
+                typer.echo(
+                    "No tokens yet. Give a NAME with --class, --send or --platform.", err=True
+                )
         elif revoke:
             tokens.revoke(name)
         else:
-            print(tokens.issue(name, classes or None))
+            print(tokens.issue(name, None if platform else classes or ()))

@@ -12,6 +12,7 @@ import tarfile
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -21,11 +22,16 @@ from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import semesters
 from fedtutor_client import folder as site_folder
 from fedtutor_client.answers import statements
+from fedtutor_client.answers.rosters import Listed
+from fedtutor_client.answers.rows import Sitting
 from fedtutor_client.data.exports.reading import read
+from fedtutor_client.platforms.moodle import entries
+from fedtutor_client.platforms.moodle.progress import Progress, QuizProgress
+from fedtutor_client.platforms.moodle.review import Reviewed
+from fedtutor_client.platforms.record_store import Cursor
+from fedtutor_client.platforms.registry import Moodle, Platforms, RecordStore, Registration
 from fedtutor_client.privacy.audit import AuditLog, Release
 from fedtutor_client.training.school_models import SchoolModels
-from fedtutor_client.web.following import Cursor
-from fedtutor_client.web.platforms import Platforms, RecordStore, Registration
 from fedtutor_client.web.tokens import Tokens
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.plugins import MODELS
@@ -40,6 +46,7 @@ SITE = "semester-1"
 PASSING = ("*.log", "*.lock", "alive", "reserve", "flower", "contact.json", "node-id")
 YEAR_2100 = 4_102_444_800
 STORE = RecordStore(endpoint="https://lrs.example/xapi", user="school", password="no", added_at=1)
+MOODLE = Moodle(address="https://moodle.example", token="no", added_at=1)
 PLATFORM = Registration(
     address="https://school.example",
     issuer="https://lms.example",
@@ -92,6 +99,20 @@ def push(school, *sent):
     statements.store(school.store.write, meant)
 
 
+def read_a_sitting(school):
+    """As a pass over a followed Moodle does."""
+    student, source = MOODLE.account(7), MOODLE.address
+    school.store.take_roster(source, {student: Listed(["bo@school.example"], "Bo", ["M7"])})
+    found = [
+        Reviewed(1, "sum", "2 + 2?", "5", "4", 0.5),
+        Reviewed(2, "essay", "Why?", "", "", None),
+    ]
+    sitting = entries.answered(Sitting(source, 1, 3, student=student), "Sums", "Sums", 10**9, found)
+    school.store.write(partial(entries.entries_for, [sitting]))
+    progress = Progress(quizzes={3: QuizProgress(name="Sums", topic="Sums")}, read_until=10**9)
+    school.store.journal.save_cursor(source, progress.model_dump_json())
+
+
 def record(home):
     students = semesters()[SITE].ids("student")
     problem = semesters()[SITE].ids("problem")[0]
@@ -121,7 +142,9 @@ def connect(home):
         school.seen.mark("marked", "section-1")
         cursor = Cursor(STORE.added_at, read_until=1000)
         school.store.journal.save_cursor("lrs", json.dumps(cursor._asdict()))
+        read_a_sitting(school)
     with closing(Platforms(home.folder)) as platforms:
+        platforms.follow("moodle", MOODLE)
         platforms.register("lms", PLATFORM)
         platforms.follow("lrs", STORE)
         public_key = platforms.signing_key()[1]

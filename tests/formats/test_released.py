@@ -16,13 +16,15 @@ from fedtutor_client.connection.joining import read_invitation
 from fedtutor_client.data.formats.statements import interpret
 from fedtutor_client.folder import SiteHome
 from fedtutor_client.folder.copies import CopyFile
+from fedtutor_client.platforms.moodle.progress import summary
+from fedtutor_client.platforms.record_store import Cursor
+from fedtutor_client.platforms.registry import Platforms
 from fedtutor_client.privacy.audit import AuditLog, Release
 from fedtutor_client.training.run_notes import read_notes
 from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_client.tutoring.classes import seen
-from fedtutor_client.web.following import Cursor
-from fedtutor_client.web.platforms import Platforms
-from fedtutor_client.web.tokens import Grant, Tokens
+from fedtutor_client.tutoring.classes.grants import Grant
+from fedtutor_client.web.tokens import Tokens
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.runtime.addresses import free_port
 from fedtutor_server import monitoring
@@ -30,7 +32,7 @@ from fedtutor_server.admin.act_log import ActLog
 from fedtutor_server.admin.folder import ServerHome
 from fedtutor_server.admin.membership import Membership
 from fedtutor_server.jobs.store import RunStore
-from tests.formats.make import PLATFORM, SITE, STORE, YEAR_2100, chances, push
+from tests.formats.make import MOODLE, PLATFORM, SITE, STORE, YEAR_2100, chances, push
 from tests.support.federation import made_lenient, until
 from tests.support.statements import answered, id_of
 
@@ -108,9 +110,23 @@ def test_a_site_keeps_its_platforms_and_what_they_and_its_teachers_sent(
         assert [row.answer for row in school.history(ann)] == [id_of(1)]
         assert school.snapshot.name_of(ann) == "Pupil ann"
         assert [row.correct for row in school.history("marked")] == [True]
-        assert len(journal.of("marked", journal.position()).uses) == 1
+        assert len(journal.of(["marked"], journal.position()).uses) == 1
         assert school.is_erased("gone") and journal.erased_names(["only theirs"])
         assert list(school.seen.of("marked")) == ["section-1"]
+
+
+@pytest.mark.parametrize("facts", ARCHIVES[2:], indirect=True)
+def test_a_site_keeps_what_it_read_from_a_moodle(facts, tmp_path):
+    folder = tmp_path / "sites" / SITE
+    with closing(Platforms(folder)) as platforms:
+        assert platforms.followed()["moodle"] == MOODLE
+    with School.open(folder / "model.safetensors", folder / "export") as school:
+        (row,) = school.history("bo@school.example")
+        assert (row.score, row.response, row.key) == (0.5, "5", "4")
+        assert school.classes_of(MOODLE.account(7)) == {"M7"}
+        assert school.uncounted(school.students()).unmarked == 1
+        progress = "read up to 2001-09-09 01:46 UTC, 1 sitting"
+        assert summary(school.store.journal, MOODLE) == (progress, "")
 
 
 @since_0_2

@@ -31,8 +31,8 @@ class Export(ByStudent):
     def __init__(self, attempts: Attempts) -> None:
         super().__init__(replace(attempts, wording=dict(attempts.wording)))
         self._own_wording = attempts.wording
-        self.labelled: dict[str, str] = {}
-        """The problems that xAPI statements have named, each with its wording or a blank."""
+        self.wordings: dict[str, dict[str, str]] = {}
+        """For each problem that a platform has named: its wordings, by the student who sent it."""
         frame = attempts.frame
         self.timed = "time" in frame or frame.empty
         self.takes_skills = "skills" in frame or frame.empty
@@ -48,17 +48,14 @@ class Export(ByStudent):
         self._times: Array = np.fmax(times, -math.inf)  # A blank comes first.
         self._reach = {student: _reach(self._times[span]) for student, span in self.spans.items()}
 
-    def forget_wording(self) -> None:
-        """That of the labels taken so far."""
-        self.attempts = replace(self.attempts, wording=dict(self._own_wording))
-        self.labelled = {}
-
     def take_wording(self, labels: Iterable[Label]) -> None:
-        """The export's own wording goes first."""
-        for _, problem, text in (label for label in labels if label.problem):
-            self.labelled[problem] = text
-            if text and problem not in self._own_wording:
-                self.attempts.wording[problem] = text
+        """The export's own wording goes first, and then one that is no single student's."""
+        for student, problem, text in (label for label in labels if label.problem):
+            given = self.wordings.setdefault(problem, {})
+            given[student] = text
+            best = given.get("") or next(filter(None, given.values()), "")
+            if best and problem not in self._own_wording:
+                self.attempts.wording[problem] = best
             self._spellings = {}
 
     def reach(self, student: str) -> tuple[float, int]:
@@ -153,7 +150,7 @@ class Export(ByStudent):
         if problem not in self.problems:  # Ids are shared, and a question's text must not be.
             if (digest := ids.digest(problem)) in self.problems:
                 problem = digest
-            elif problem not in self.labelled:  # Those have passed the rule for xAPI files.
+            elif problem not in self.wordings:  # Those have passed the rule for xAPI files.
                 problem = ids.without_text(problem, words=MOST_WORDS_IN_AN_ID)
         return self.problems[problem][0] if problem in self.problems else problem
 

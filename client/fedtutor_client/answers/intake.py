@@ -1,11 +1,12 @@
 """From what a source sends to entries for the journal. What would not count is refused here."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from fedtutor_client.answers.export import SAME_DAY_SECONDS, Export
 from fedtutor_client.answers.histories import Histories
 from fedtutor_client.answers.merging import is_same_answer
-from fedtutor_client.answers.rows import Entries, Revision, Row
+from fedtutor_client.answers.row_ids import describe, with_ids
+from fedtutor_client.answers.rows import Entries, Label, Revision, Row
 from fedtutor_client.answers.types import (
     MOST_SKILLS,
     Answer,
@@ -19,6 +20,7 @@ from fedtutor_client.data.table import SKILL_SEPARATOR
 from fedtutor_common.protocol.catalogue import MAX_PROBLEMS, MAX_SKILLS
 
 SCORE_ROUNDING = 0.01
+MOST_LABEL_CHARACTERS = 1000
 
 
 def answers(histories: Histories, sent: Iterable[Answer]) -> Entries:
@@ -33,21 +35,24 @@ def answers(histories: Histories, sent: Iterable[Answer]) -> Entries:
             problems.update([problem] if problem and problem not in histories.problems else [])
             if fault := _fault(histories, problem, len(listed), len(skills), len(problems)):
                 raise Refused(fault, index)
+        kept = row._replace(student=histories.holder(row.student, row.answer or ""))
+        row = row._replace(student=histories.people.links.student(row.student))
         exported = export.row_with_id_of(row)
-        if exported and not histories.journal.has(row):  # The journal itself judges a retry.
-            row = row._replace(time=row.time or exported.time)
+        if exported and not histories.journal.has(kept):  # The journal itself judges a retry.
             if not _is_copy(export, exported, row):
                 raise Conflict(
                     "The export has a different answer of this student with this id; use a new "
                     "id, or correct that answer.",
                     index,
                 )
-        recorded.append(export.placed(row))
+            row = row._replace(time=row.time or exported.time)
+        recorded.append(export.placed(row)._replace(row=kept._replace(time=row.time)))
     return Entries(answers=recorded)
 
 
 def revision(histories: Histories, student: str, answer: str, mark: Mark | None) -> Entries:
     """A new mark for one of the student's answers, or without `mark` its deletion."""
+    student = histories.people.links.student(student)
     named = (m for m in histories.answers(student) if answer in (m.row.answer, m.exported_as))
     found = next(named, None)
     if found is None or (found.deleted and mark):
@@ -57,7 +62,31 @@ def revision(histories: Histories, student: str, answer: str, mark: Mark | None)
         implied = None if found.row.score is None else float(mark.is_right)
         outcome = mark.is_right, implied if mark.score is None else mark.score
     known_as = sorted(filter(None, {found.row.answer, found.exported_as}))
-    return Entries(revisions=[Revision(student, each, *outcome) for each in known_as])
+    exported, earlier = histories.export.rows(student), histories.entries(student).revisions
+    described = {each.answer: each.row for each in earlier if each.row}
+    for at, row in enumerate(with_ids(exported, earlier)):
+        if row.answer in known_as and not exported[at].answer:
+            described[row.answer] = describe(exported, at)
+    return Entries(
+        revisions=[
+            Revision(histories.holder(student, id), id, *outcome, described.get(id))
+            for id in known_as
+        ]
+    )
+
+
+def names(histories: Histories, given: Mapping[str, str]) -> list[Label]:
+    """Those of the students' names that the school does not have yet."""
+    people, exported = histories.people, histories.export.attempts.student_names
+    short = {who: name[:MOST_LABEL_CHARACTERS] for who, name in given.items() if name != who}
+    new = {
+        who
+        for who, name in short.items()
+        if name
+        and name != people.given_names.get(who)
+        and people.links.student(who) not in exported
+    }
+    return [Label(who, "", short[who]) for who in sorted(new - histories.journal.erased(new))]
 
 
 def _fault(
@@ -106,4 +135,6 @@ def _row(answer: Answer) -> Row:
         code=answer.code or None,
         compiled=answer.compiled,
         error=answer.error or None,
+        response=answer.response or None,
+        key=answer.key or None,
     )

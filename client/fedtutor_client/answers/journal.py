@@ -15,9 +15,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedtutor_client.answers.export import Export
+from fedtutor_client.answers.links import Links
 from fedtutor_client.answers.merging import merged_table, without
 from fedtutor_client.answers.migrations import MIGRATIONS
-from fedtutor_client.answers.rows import ROW_COLUMNS, Entries, Label, Recorded, Revision, Row, Use
+from fedtutor_client.answers.people import People, students_in
+from fedtutor_client.answers.rows import (
+    ROW_COLUMNS,
+    Entries,
+    Label,
+    Recorded,
+    Revision,
+    RosterEntry,
+    Row,
+    Sitting,
+    Statement,
+    Use,
+)
 from fedtutor_client.answers.types import Conflict, Erased
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import JOURNAL_FILE, SiteHome
@@ -28,8 +41,14 @@ COLUMNS = {
     "revisions": ", ".join(Revision._fields),
     "uses": ", ".join(Use._fields),
     "labels": ", ".join(Label._fields),
+    "rosters": ", ".join(RosterEntry._fields),
 }
-STATEMENT_COLUMNS = {"statements": "answer, student", "voided": "answer"}
+PLATFORM_COLUMNS = {
+    "statements": ", ".join(Statement._fields),
+    "voided": "answer",
+    "sittings": ", ".join(Sitting._fields),
+}
+_AMONG = "IN (SELECT value FROM json_each(?))"
 _POSITION = "SELECT name, seq FROM sqlite_sequence"
 
 
@@ -40,6 +59,7 @@ class Position(NamedTuple):
     revisions: int = 0
     uses: int = 0
     labels: int = 0
+    rosters: int = 0
     erased: int = 0
 
 
@@ -105,11 +125,15 @@ class Journal:
             self._insert("REPLACE", "revisions", entries.revisions)
             self._insert("INSERT", "uses", entries.uses, "ON CONFLICT DO NOTHING")
             self._insert("REPLACE", "labels", entries.labels)
-            self._insert("INSERT OR IGNORE", "statements", entries.statements)
+            self._retract(entries.retracted)
+            self._insert("INSERT", "rosters", entries.rosters, "ON CONFLICT DO NOTHING")
+            self._insert("REPLACE", "statements", entries.statements)
             self._insert("INSERT OR IGNORE", "voided", [(each,) for each in entries.voided])
+            self._insert("REPLACE", "sittings", entries.sittings)
             # The rest of a deleted answer stays, to recognise a retry or a copy in the export.
             self._writer.executemany(
-                "UPDATE answers SET code = NULL, error = NULL WHERE student = ? AND answer = ?",
+                "UPDATE answers SET code = NULL, error = NULL, response = NULL "
+                "WHERE student = ? AND answer = ?",
                 [each[:2] for each in entries.revisions if each.correct is None],
             )
         return new
@@ -122,30 +146,69 @@ class Journal:
         """The entries after `start`, up to and including `end`."""
         answers, revisions, uses, labels = (
             self._select(table, "number > ? AND number <= ?", first, last) if first < last else []
-            for table, first, last in zip(COLUMNS, start, end, strict=False)
+            for table, first, last in zip(Entries._fields[:4], start, end, strict=False)
         )
         return _entries(answers, revisions, uses)._replace(labels=list(map(Label._make, labels)))
 
     def labels(self, until: Position) -> Sequence[Label]:
         return self.between(Position(), Position(labels=until.labels)).labels
 
-    def of(self, student: str, until: Position) -> Entries:
-        """One student's answers up to `until`, and all their revisions and uses."""
+    def rosters(self) -> list[RosterEntry]:
+        return list(map(RosterEntry._make, self._select("rosters", "TRUE")))
+
+    def of(self, ids: Sequence[str], until: Position) -> Entries:
+        """The answers under one student's `ids` up to `until`, and all their revisions and uses."""
+        listed = json.dumps(ids)
         return _entries(
-            self._select("answers", "student = ? AND number <= ?", student, until.answers),
-            *(self._select(table, "student = ?", student) for table in ("revisions", "uses")),
+            self._select("answers", f"student {_AMONG} AND number <= ?", listed, until.answers),
+            *(self._select(table, f"student {_AMONG}", listed) for table in ("revisions", "uses")),
         )
 
     def has(self, row: Row) -> bool:
         """Whether the row's student has recorded an answer under the row's id."""
         return bool(self._select("answers", "student = ? AND answer = ?", row.student, row.answer))
 
-    def statements(self, ids: Iterable[str]) -> tuple[dict[str, str], set[str]]:
-        """Of these xAPI statements: the student of each that is stored, and the voided ones."""
-        listed, among = json.dumps([*ids]), "answer IN (SELECT value FROM json_each(?))"
-        owners = self._read(f"SELECT answer, student FROM statements WHERE {among}", listed)
-        voided = self._read(f"SELECT answer FROM voided WHERE {among}", listed)
-        return dict(owners), {answer for (answer,) in voided}
+    def statements(self, ids: Iterable[str]) -> tuple[dict[str, Statement], set[str]]:
+        """Of these xAPI statements: those that are stored, by id, and the ids of the voided."""
+        listed, columns = json.dumps([*ids]), PLATFORM_COLUMNS["statements"]
+        stored = self._read(f"SELECT {columns} FROM statements WHERE id {_AMONG}", listed)
+        voided = self._read(f"SELECT answer FROM voided WHERE answer {_AMONG}", listed)
+        return {row[0]: Statement._make(row) for row in stored}, {id for (id,) in voided}
+
+    def statements_like(self, row: Row) -> list[Statement]:
+        """Those that stand and have this row's student, problem, time, mark and response."""
+        query = """
+            SELECT id, statements.student, statements.answer, has_own_id
+            FROM answers CROSS JOIN statements ON id = answers.answer
+            WHERE answers.student = ? AND time = ? AND problem = ? AND correct = ? AND score IS ?
+            AND (response IS NULL OR response IS ?) AND id NOT IN voided ORDER BY number"""
+        cells = row.student, row.time, row.problem, row.correct, row.score, row.response
+        return list(map(Statement._make, self._read(query, *cells)))
+
+    def sittings(self, source: str, quiz: int, state: str | None = None) -> list[Sitting]:
+        """Those of one quiz. Without `state`, in any."""
+        query = f"SELECT {PLATFORM_COLUMNS['sittings']} FROM sittings WHERE source = ? AND quiz = ?"
+        query += " AND state = ?" * bool(state)
+        return list(map(Sitting._make, self._read(query, source, quiz, *filter(None, [state]))))
+
+    def marks(self, student: str, answers: Iterable[str]) -> dict[str, float | None]:
+        """The present score of each of these answers that is recorded, or None if it is deleted."""
+        query = f"""SELECT answer, iif(revisions.number IS NULL, answers.score, revisions.score)
+            FROM answers LEFT JOIN revisions USING (student, answer)
+            WHERE student = ? AND answer {_AMONG}"""
+        return dict(self._read(query, student, json.dumps([*answers])))
+
+    def sitting_counts(self, source: str) -> dict[str, int]:
+        """By state."""
+        query = "SELECT state, count(*) FROM sittings WHERE source = ? GROUP BY state"
+        return dict(self._read(query, source))
+
+    def unmarked(self) -> dict[str, int]:
+        """By student, the answers that have arrived without a mark."""
+        query = """SELECT student, sum(answers) FROM (
+            SELECT student, 1 AS answers FROM statements WHERE answer IS NULL AND id NOT IN voided
+            UNION ALL SELECT student, unmarked FROM sittings WHERE unmarked > 0) GROUP BY student"""
+        return dict(self._read(query))
 
     def is_revised(self, row: Row) -> bool:
         """Whether the answer under the row's id was corrected or deleted."""
@@ -183,19 +246,26 @@ class Journal:
         )
 
     def erase(self, student: str, names: Iterable[str], announce: Announce | None = None) -> None:
-        """Drop the student's entries. Salted hashes of their id and of `names` take their place.
+        """Drop the entries under all of the student's ids. Salted hashes of those ids and of
+        `names` take their place.
 
         `names` are the skills and problems that nobody else has. See `erasure.finish` for the rest.
         """
         with self._transaction(announce) as database:
+            ids = Links(self.rosters()).ids(student)
             for table in *COLUMNS, "statements":
-                database.execute(f"DELETE FROM {table} WHERE student = ?", (student,))
+                database.execute(f"DELETE FROM {table} WHERE student {_AMONG}", (json.dumps(ids),))
+            database.execute(
+                "UPDATE sittings SET state = 'left out', student = '', marks = '{}', unmarked = 0 "
+                f"WHERE student {_AMONG}",
+                (json.dumps(ids),),
+            )
             database.execute(
                 "DELETE FROM labels WHERE student = '' AND problem NOT IN "
                 "(SELECT problem FROM answers WHERE problem NOT NULL)"
             )
-            if not self.is_erased(student):
-                database.execute("INSERT INTO erased (digest) VALUES (?)", (self._digest(student),))
+            digests = [(self._digest(id),) for id in {*ids} - self.erased(ids)]
+            database.executemany("INSERT INTO erased (digest) VALUES (?)", digests)
             self._erase_names(names)
 
     def is_erased(self, student: str) -> bool:
@@ -242,9 +312,21 @@ class Journal:
     def _refuse_erased(self, entries: Entries) -> None:
         students = [each.row.student for each in entries.answers]
         others = [each.student for each in entries.revisions] + [u.student for u in entries.uses]
-        others += [label.student for label in entries.labels]
+        others += [label.student for label in entries.labels] + [
+            s.student for s in entries.sittings
+        ]
+        others += [each.student for each in entries.rosters]
         if erased := self.erased({*students, *others}):
             raise Erased(next((i for i, who in enumerate(students) if who in erased), None))
+
+    def _retract(self, entries: Sequence[RosterEntry]) -> None:
+        if entries:
+            self._writer.executemany(
+                "DELETE FROM rosters WHERE student = ? AND source = ? AND field = ? AND value = ?",
+                entries,
+            )
+            # Readers look at the position alone, which a deletion does not move.
+            self._writer.execute("UPDATE sqlite_sequence SET seq = seq + 1 WHERE name = 'rosters'")
 
     def _refuse_revised(self, answers: Sequence[Recorded], after: int) -> None:
         """A new answer under such an id would at once be deleted, or given another's mark."""
@@ -270,6 +352,8 @@ class Journal:
             ).fetchone()
             stored = Row._make(cells)
             row = row._replace(code=stored.code, error=stored.error) if deleted else row
+            if stored.response is None:  # A deletion drops it, and earlier releases kept none.
+                row = row._replace(response=None)
             if stored != row._replace(time=row.time or stored.time):
                 raise Conflict(
                     "The student has a different answer with this id; use a new id.", index
@@ -303,7 +387,7 @@ class Journal:
     def _insert(self, verb: str, table: str, rows: Sequence[Any], clause: str = "") -> int:
         if not rows:
             return 0
-        marks, columns = ", ".join("?" * len(rows[0])), (COLUMNS | STATEMENT_COLUMNS)[table]
+        marks, columns = ", ".join("?" * len(rows[0])), (COLUMNS | PLATFORM_COLUMNS)[table]
         statement = f"{verb} INTO {table} ({columns}) VALUES ({marks}) {clause}"
         return self._writer.executemany(statement, rows).rowcount
 
@@ -321,10 +405,10 @@ def _entries(answers: list[Any], revisions: list[Any], uses: list[Any]) -> Entri
     truth = {None: None, 0: False, 1: True}
     return Entries(
         [
-            Recorded(Row._make((c[0], truth[c[1]], *c[2:10], truth[c[10]], c[11])), *c[12:])
+            Recorded(Row._make((c[0], truth[c[1]], *c[2:10], truth[c[10]], *c[11:14])), *c[14:])
             for c in answers
         ],
-        [Revision(who, answer, truth[correct], score) for who, answer, correct, score in revisions],
+        [Revision(who, answer, truth[correct], *rest) for who, answer, correct, *rest in revisions],
         list(map(Use._make, uses)),
     )
 
@@ -335,10 +419,18 @@ def with_recorded(attempts: Attempts, folder: Path) -> Attempts:
         return attempts
     with closing(Journal(folder)) as journal:
         position, erased = journal.position(), journal.erased(attempts.ids("student"))
-        export = Export(without(attempts, erased))
-        export.take_wording(journal.labels(position))
-        students = journal.students("answers", "revisions")
-        return merged_table(export, students, lambda student: journal.of(student, position))
+        attempts, labels = without(attempts, erased), journal.labels(position)
+        people = People(journal.rosters(), labels, students_in(attempts))
+        export = Export(people.table(attempts))
+        export.take_wording(labels)
+        students = set(
+            filter(None, map(people.counted_as, journal.students("answers", "revisions")))
+        )
+
+        def entries(student: str) -> Entries:
+            return people.entries(journal.of(people.links.ids(student), position))
+
+        return merged_table(export, students, entries)
 
 
 def read_export(home: SiteHome) -> Attempts:

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, islice
@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from fedtutor_client.answers.export import SAME_DAY_SECONDS, SAME_MOMENT_SECONDS, Export
+from fedtutor_client.answers.routes import repeated
+from fedtutor_client.answers.row_ids import with_ids
 from fedtutor_client.answers.rows import ROW_COLUMNS, Entries, Recorded, Revision, Row
-from fedtutor_client.data.split import stable_hash
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts, typed
 
 ROWS_TOGETHER = 50_000
@@ -34,19 +35,8 @@ def history(export: Export, student: str, entries: Entries) -> list[Row]:
     if not (entries.answers or entries.revisions):
         return exported
     if entries.revisions:
-        exported = with_ids(exported)
+        exported = with_ids(exported, entries.revisions)
     return [each.row for each in merge(export, exported, entries) if not each.deleted]
-
-
-def with_ids(exported: list[Row]) -> list[Row]:
-    """A row without an id gets one from its question and time, so later exports give the same."""
-    seen, rows = Counter[str](), []
-    for row in exported:
-        if row.answer is None:
-            seen[key := f"{row.questions[:1]} {row.time}"] += 1
-            row = row._replace(answer=f"row-{stable_hash(f'{key} {seen[key]}'):016x}")
-        rows.append(row)
-    return rows
 
 
 def merge(export: Export, exported: list[Row], entries: Entries) -> list[Merged]:
@@ -62,7 +52,11 @@ def merge(export: Export, exported: list[Row], entries: Entries) -> list[Merged]
     for each, place in zip(entries.answers, copies, strict=True):
         if place is not None:
             row, last_copy = exported[place], max(last_copy, place)
-            both = row._replace(answer=each.row.answer, class_=row.class_ or each.row.class_)
+            both = row._replace(
+                answer=each.row.answer,
+                class_=row.class_ or each.row.class_,
+                response=row.response or each.row.response,
+            )
             merged[place] = Merged(both, row.answer)
             continue
         earlier = each.exported_then if each.exported_until == -math.inf else len(exported)
@@ -70,6 +64,8 @@ def merge(export: Export, exported: list[Row], entries: Entries) -> list[Merged]
         merged.append(Merged(export.conform(each)))
         order.append((each.time, 0.0) if export.timed else (after, each.time))
     merged = [merged[index] for index in sorted(range(len(merged)), key=order.__getitem__)]
+    if copied := repeated([each.row for each in merged]):
+        merged = [each for place, each in enumerate(merged) if place not in copied]
     return [_revised(each, revisions) for each in merged] if revisions else merged
 
 

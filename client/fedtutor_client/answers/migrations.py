@@ -46,4 +46,30 @@ MIGRATIONS: list[Migration] = [
         "CREATE TABLE voided (answer TEXT PRIMARY KEY) WITHOUT ROWID",
         "CREATE TABLE cursors (source TEXT PRIMARY KEY, cursor TEXT NOT NULL)",
     ],
+    [
+        "ALTER TABLE answers ADD COLUMN response TEXT",
+        "ALTER TABLE answers ADD COLUMN key TEXT",
+        "CREATE INDEX answers_by_time ON answers (student, time)",
+        "ALTER TABLE revisions ADD COLUMN row TEXT",
+        "ALTER TABLE statements RENAME COLUMN answer TO id",
+        "ALTER TABLE statements ADD COLUMN answer TEXT",
+        "ALTER TABLE statements ADD COLUMN has_own_id INTEGER NOT NULL DEFAULT 1",
+        "UPDATE statements SET answer = id",
+        "CREATE INDEX statements_without_a_mark ON statements (student) WHERE answer IS NULL",
+        # A statement's mark now decides whether it is right, so a retry must still be the same.
+        """UPDATE answers SET correct = (score = 1)
+            WHERE score NOT NULL AND answer IN (SELECT id FROM statements)""",
+        # A problem had the wording of its first answer.
+        """INSERT INTO labels (student, problem, text) SELECT first.student, problem, text
+            FROM labels JOIN (SELECT student, problem, min(number) FROM answers GROUP BY problem)
+            AS first USING (problem) WHERE labels.student = '' AND text != ''""",
+        "UPDATE labels SET text = '' WHERE student = ''",
+        f"""CREATE TABLE rosters ({_NUMBER}, student TEXT NOT NULL, source TEXT NOT NULL,
+            field TEXT NOT NULL, value TEXT NOT NULL, UNIQUE (student, source, field, value))""",
+        """CREATE TABLE sittings (source TEXT NOT NULL, id INTEGER NOT NULL, quiz INTEGER NOT NULL,
+            state TEXT NOT NULL, student TEXT NOT NULL, modified INTEGER NOT NULL,
+            marks TEXT NOT NULL, unmarked INTEGER NOT NULL, PRIMARY KEY (source, id))""",
+        "CREATE INDEX sittings_by_quiz ON sittings (source, quiz, state)",
+        "CREATE INDEX sittings_without_a_mark ON sittings (student) WHERE unmarked > 0",
+    ],
 ]

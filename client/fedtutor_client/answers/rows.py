@@ -1,7 +1,7 @@
 """Single answers as plain tuples: as the table of attempts holds them, and as the journal does."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,8 @@ class Row(NamedTuple):
     code: str | None = None
     compiled: bool | None = None
     error: str | None = None
+    response: str | None = None
+    key: str | None = None
 
     @property
     def questions(self) -> list[str]:
@@ -63,6 +65,8 @@ class Revision(NamedTuple):
     answer: str
     correct: bool | None = None
     score: float | None = None
+    row: str | None = None
+    """For an exported row without an id of its own: a `row_ids.Description` of it, as JSON."""
 
 
 class Use(NamedTuple):
@@ -75,26 +79,72 @@ class Use(NamedTuple):
 
 
 class Label(NamedTuple):
-    """A student's name or a problem's wording, as a platform gave it. The other id is blank."""
+    """A student's name, or with `problem` its wording, as a platform gave it.
+
+    A wording has the `student` who alone has sent it, since it may name them.
+    """
 
     student: str
     problem: str
     text: str
 
 
-class Entries(NamedTuple):
-    """Part of a journal, each kind in the order of its arrival.
+class RosterEntry(NamedTuple):
+    """A platform or the school's roster says that a student has this id, or is in this class."""
 
-    An xAPI voiding names no student, so `statements` gives the student of each statement's id, and
-    `voided` the ids that were taken back. These two are only written, and never read as news.
-    """
+    student: str
+    """By the id that `source` knows them by."""
+    source: str
+    field: Literal["id", "class"]
+    value: str
+
+
+class Statement(NamedTuple):
+    """An xAPI statement that answers a question. A voiding has only its id to go by."""
+
+    id: str
+    student: str
+    answer: str | None
+    """The id under which its answer is stored, or None if it has no mark."""
+    has_own_id: bool = True
+
+
+SittingState = Literal[
+    "due", "read", "unfinished", "unreadable", "deleted", "not enrolled", "left out"
+]
+"""A preview is left out, and so is the sitting of an erased student."""
+
+
+class Sitting(NamedTuple):
+    """How far one student's attempt at a quiz has been read from a followed platform."""
+
+    source: str
+    id: int
+    quiz: int
+    state: SittingState = "due"
+    student: str = ""
+    """Blank until it has been read. While they are not enrolled, it is a pseudonym."""
+    modified: int = 0
+    """When the platform last changed it."""
+    marks: str = "{}"
+    """By answer id, as the platform last gave them, in JSON."""
+    unmarked: int = 0
+
+
+class Entries(NamedTuple):
+    """Part of a journal, each kind in the order of its arrival. Those after `labels` are written
+    with the rest, but are not read back as news."""
 
     answers: Sequence[Recorded] = ()
     revisions: Sequence[Revision] = ()
     uses: Sequence[Use] = ()
     labels: Sequence[Label] = ()
-    statements: Sequence[tuple[str, str]] = ()
+    rosters: Sequence[RosterEntry] = ()
+    retracted: Sequence[RosterEntry] = ()
+    statements: Sequence[Statement] = ()
     voided: Sequence[str] = ()
+    """The ids of statements that were taken back."""
+    sittings: Sequence[Sitting] = ()
 
 
 class ByStudent:

@@ -23,6 +23,7 @@ from fedtutor_common.schema import Schema
 MOST_ID_CHARACTERS = 512
 MOST_SKILLS = 32
 MOST_CODE_CHARACTERS = 200_000
+MOST_RESPONSE_CHARACTERS = 1000
 CLOCK_SKEW_SECONDS = 86_400
 
 _EMAIL = re.compile(ids.EMAIL)
@@ -63,7 +64,7 @@ class Refused(InputError):
 
 def explain(place: Iterable[object], message: str) -> str:
     """One of pydantic's errors as a line, which does not repeat the value that was sent."""
-    where = ".".join(map(str, place))[:100].encode(errors="replace").decode()
+    where = ".".join(map(str, place))[:100].encode(errors="backslashreplace").decode()
     cause = message.removeprefix("Value error, ")
     return f"{where}: {cause}." if where else f"{cause[:1].upper()}{cause[1:]}."
 
@@ -127,6 +128,10 @@ class Answer(Mark):
     compiled: bool | None = None
     error: str | None = Field(default=None, max_length=10_000)
     """The compiler's first message."""
+    response: str | None = Field(default=None, max_length=MOST_RESPONSE_CHARACTERS)
+    """What the student chose or wrote."""
+    key: str | None = Field(default=None, max_length=MOST_RESPONSE_CHARACTERS)
+    """The right answer."""
 
     @field_validator("skills", mode="before")
     @classmethod

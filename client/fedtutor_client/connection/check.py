@@ -8,6 +8,7 @@ from fedtutor_client.connection import agent, network
 from fedtutor_client.connection.agent import Contact
 from fedtutor_client.connection.flower import HEARTBEAT_SECONDS, ClockOff, Refused, Unreachable
 from fedtutor_client.connection.network import CheckResult
+from fedtutor_client.connection.sources_check import check_sources
 from fedtutor_client.data.records import declare
 from fedtutor_client.data.table import LOCAL_PREFIX
 from fedtutor_client.folder import CONTACT_FILE, SiteHome, proxy_for
@@ -41,6 +42,7 @@ def check(home: SiteHome) -> Iterator[CheckResult]:
     except InputError as error:
         yield CheckResult("policy", str(error).removesuffix("."), "see docs/privacy.md")
     yield from _data(home, contact)
+    yield from check_sources(home)
     yield _model(home)
 
 

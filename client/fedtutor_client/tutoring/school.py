@@ -12,6 +12,7 @@ from typing import Self
 from fedtutor_client.answers import intake
 from fedtutor_client.answers.rows import Entries, Row, Use
 from fedtutor_client.answers.types import Answer, Erased, Mark, Refused
+from fedtutor_client.answers.uncounted import Uncounted, uncounted
 from fedtutor_client.data.exports import partition
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing import ids
@@ -160,7 +161,8 @@ class School(AbstractContextManager["School"]):
         Returns False if the school has nothing under this id, which may then be misspelt. Raises
         `ErasureUnfinished` if a file could not be cleaned yet.
         """
-        self.seen.forget(ids.student(student))
+        for id in self.store.histories.people.links.ids(ids.student(student)):
+            self.seen.forget(id)
         return self.store.erase(ids.student(student))
 
     def mastery(self, student: str) -> list[Mastery]:
@@ -239,12 +241,12 @@ class School(AbstractContextManager["School"]):
         """The student's answers that count, in time order."""
         if self.is_erased(student):
             raise Erased
-        merged = self.store.histories.answers(ids.student(student))
+        merged = self.store.histories.answers(self.record_id(student))
         return [PastAnswer.of(each.row) for each in merged if not each.deleted]
 
     def history(self, student: str) -> list[Row]:
         """The same answers as whole rows of the table of attempts."""
-        return self.store.histories.of(ids.student(student))
+        return self.store.histories.of(self.record_id(student))
 
     def students(self) -> dict[str, frozenset[str]]:
         """Every student, with the classes that they are in now."""
@@ -261,11 +263,19 @@ class School(AbstractContextManager["School"]):
 
     def classes_of(self, student: str) -> frozenset[str]:
         """The classes that the student is in now: the roster's, or else their latest."""
-        return self.snapshot.membership.classes_of(ids.student(student))
+        return self.snapshot.membership.classes_of(self.record_id(student))
 
     def each(self, students: Iterable[str]) -> Iterator[str]:
         """The same students. Asking about them one by one is just as fast."""
         return iter(students)
+
+    def record_id(self, student: str) -> str:
+        """The id that the student's record goes by, given any of their ids."""
+        return self.store.histories.people.links.student(ids.student(student))
+
+    def uncounted(self, students: Iterable[str]) -> Uncounted:
+        """What has arrived for these students, and does not count."""
+        return uncounted(self.store.journal, self.store.histories.people, set(students))
 
     def is_erased(self, student: str) -> bool:
         return self.store.journal.is_erased(ids.student(student))
@@ -294,7 +304,7 @@ class School(AbstractContextManager["School"]):
         return self.store.snapshot
 
     def _student(self, student: str, snapshot: Snapshot | None = None) -> Student:
-        student, snapshot = ids.student(student), snapshot or self.snapshot
+        student, snapshot = self.record_id(student), snapshot or self.snapshot
         if student not in snapshot.tables and self.is_erased(student):
             raise Erased
         return Student(snapshot, student)

@@ -40,12 +40,14 @@ class Setting:
         lists: The school's resources and roster, without erased students.
         model: The one in use, if there is one.
         federation: Gives the other schools' evidence on a course's skills and problems.
+        courses: Each student's classes at the platforms that the school follows.
     """
 
     sources: Sources
     lists: Lists
     model: ModelInfo | None
     federation: Callable[[Course], Evidence]
+    courses: Mapping[str, frozenset[str]]
 
     @cached_property
     def roster(self) -> dict[str, frozenset[str]] | None:
@@ -138,7 +140,8 @@ class Snapshot:
 
     @cached_property
     def membership(self) -> Membership:
-        return Membership(self.tables.keys() | self.uses.keys(), self.seats, self.setting.roster)
+        active = self.tables.keys() | self.uses.keys()
+        return Membership(active, self.seats, self.setting.roster, self.setting.courses)
 
     def name_of(self, student: str) -> str | None:
         return self.setting.lists.names.get(student) or self.names.get(student)

@@ -9,7 +9,7 @@ from functools import reduce
 from operator import le
 from pathlib import Path
 
-from fedtutor_client.answers import erasure
+from fedtutor_client.answers import erasure, rosters
 from fedtutor_client.answers.histories import Histories, News
 from fedtutor_client.answers.journal import Journal, Position
 from fedtutor_client.answers.rows import Entries
@@ -44,22 +44,23 @@ class _Follower:
         if stored:
             self.stored = erasure.with_names_back(stored, journal, self.names_in_use())
         self.model = LiveModel(self.stored) if self.stored else None
-        exported = Snapshot.of(self.setting(), histories.export.attempts, histories.student_names)
+        exported = Snapshot.of(self.setting(), histories.export.attempts, histories.people.names)
         self.snapshot = reduce(self._after, histories.backlog(), exported)
 
     def follow(self) -> None:
         """Take in what the journal has gained. Only the holder of the writers' lock calls it."""
         histories, snapshot = self.histories, self.snapshot
-        if not (news := histories.news()):
+        export, stated = histories.export, histories.people.rosters
+        if not (news := histories.advance()):
             return
-        histories.advance(news)
         if news.erasures:
             erased = histories.journal.erased({*snapshot.tables, *snapshot.uses})
             news = news._replace(rewritten=news.rewritten | erased, users=news.users | erased)
-            histories.drop_erased()
         snapshot = self._after(snapshot, news)
-        if news.erasures:
+        if histories.export is not export:
             snapshot = snapshot.rebuilt(self.setting())
+        elif histories.people.rosters != stated:
+            snapshot = replace(snapshot, setting=self.setting())
         try:
             if self.model and self.model.has_begun:
                 self.model.follow(snapshot, {row.student for row in news.added}, news.rewritten)
@@ -70,7 +71,7 @@ class _Follower:
         replaced = {student: self.histories.of(student) for student in news.rewritten}
         uses = {student: self.histories.entries(student).uses for student in news.users}
         changed = snapshot.changed(news.added, replaced, uses)
-        return replace(changed, names=self.histories.student_names)
+        return replace(changed, names=self.histories.people.names)
 
     def setting(self) -> Setting:
         histories, info = self.histories, self.stored.info if self.stored else None
@@ -81,9 +82,14 @@ class _Follower:
             histories.export, histories.site, catalogue, self.lists.curriculum, hidden
         )
         lists = self.lists.without(journal.erased(self.lists.students))
-        return Setting(
-            sources, lists, info, self.model.evidence_for if self.model else _no_evidence
+        student = histories.people.links.student
+        lists = replace(
+            lists,
+            names={student(id): name for id, name in lists.names.items()},
+            classes=tuple((student(id), name) for id, name in lists.classes),
         )
+        evidence = self.model.evidence_for if self.model else _no_evidence
+        return Setting(sources, lists, info, evidence, histories.people.classes)
 
     def names_in_use(self) -> set[str]:
         plan = self.lists.curriculum
@@ -148,11 +154,24 @@ class Store:
                 self._own_batch = None
         return new
 
+    def take_roster(self, source: str, roster: rosters.Roster) -> None:
+        """Store what a platform or the school says of its students' ids, names and classes."""
+        with self._writing:
+            self._current.follow()
+            entries, erased = rosters.changes(self._current.histories, source, roster)
+            if any(entries):
+                self.write(lambda _: entries)
+            for id in sorted(erased):
+                self._erase(id)
+        if erased:
+            self._clean()
+
     def erase(self, student: str) -> bool:
         """See `School.erase`."""
         with self._writing:
             self._current.follow()
             snapshot, histories = self._current.snapshot, self._current.histories
+            student = histories.people.links.student(student)
             known = (
                 student in snapshot.uses
                 or student in snapshot.setting.lists.students
@@ -164,11 +183,10 @@ class Store:
                     and student in snapshot.setting.model.students
                 )
             )
-            try:
-                self.journal.erase(student, histories.names_only_of(student), self._announce)
-                self._current.follow()
-            finally:
-                self._own_batch = None
+            # A record that was held back as their double would otherwise begin to count.
+            doubles = [id for id, of in histories.people.held_back.items() if of == student]
+            for id in *doubles, student:
+                self._erase(id)
         if obstacle := self._clean():
             raise erasure.ErasureUnfinished(obstacle, known=known)
         return known
@@ -197,10 +215,23 @@ class Store:
         ):
             self._clean()
 
+    def _erase(self, id: str) -> None:
+        histories = self._current.histories
+        names = histories.names_only_of(histories.people.links.student(id))
+        try:
+            self.journal.erase(id, names, self._announce)
+            self._current.follow()
+        finally:
+            self._own_batch = None
+
     def _load(self, model: ModelFile | None, attempts: Attempts | None, lists: Lists) -> _Follower:
         histories = Histories(self.journal, attempts or no_answers(), self._site)
         follower, export = _Follower(histories, model, lists), histories.export
-        lists.warn_if_strange(export.spans)
+        listed = lists.students
+        linked = histories.people.links.ids
+        lists.warn_if_strange(
+            [next((id for id in linked(s) if id in listed), s) for s in export.spans]
+        )
         follower.snapshot.library.warn_if_strange(follower.snapshot.course)
         named = {"The model": model and model.info.catalogue, "The curriculum": lists.curriculum}
         for name, catalogue in named.items():

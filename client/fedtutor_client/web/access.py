@@ -2,16 +2,16 @@
 
 from fastapi import HTTPException
 
-from fedtutor_client.data.parsing import ids
+from fedtutor_client.tutoring.classes.grants import Grant
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.web.tokens import Grant
 
 
 def visible_classes(school: School, grant: Grant) -> dict[str, list[str]]:
     """The present students of each class that the caller may read."""
     if grant.enrolment:
         title, students = grant.enrolment
-        return {title: sorted(students - school.store.journal.erased(students))}
+        present = students - school.store.journal.erased(students)
+        return {title: sorted(set(map(school.record_id, present)))}
     return {name: own for name, own in school.classes().items() if grant.covers([name])}
 
 
@@ -30,7 +30,8 @@ def visible_students(school: School, grant: Grant) -> dict[str, frozenset[str]]:
 def allowed(school: School, grant: Grant, student: str) -> str:
     """`student`, if the caller may read about them now."""
     if grant.enrolment:
-        may = ids.student(student) in grant.enrolment.students
+        ids = school.store.histories.people.links.ids(school.record_id(student))
+        may = not grant.enrolment.students.isdisjoint(ids)
     else:
         may = grant.classes is None or grant.covers(school.classes_of(student))
     if not may:

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
 
+from fedtutor_client.answers.batches import Refusal
 from fedtutor_client.answers.types import MOST_SKILLS, Id
 from fedtutor_client.tutoring.classes.classroom import Classroom
 from fedtutor_client.tutoring.classes.findings import Finding
@@ -39,14 +40,6 @@ Limit = Annotated[int, Query(ge=1, le=LARGEST_PAGE)]
 Count = Annotated[int, Query(ge=1, le=100)]
 Skills = Annotated[tuple[Id, ...], Query(max_length=MOST_SKILLS)]
 Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """`index` is the place in a batch of the answer at fault, from 0."""
-
-    detail: str
-    index: int | None = None
 
 
 @dataclass(frozen=True)

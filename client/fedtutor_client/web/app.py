@@ -4,26 +4,29 @@ import sqlite3
 from collections.abc import Callable
 from importlib.metadata import version
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException as Refused
 
+from fedtutor_client.answers.batches import MOST_BATCH_BYTES, Turns
 from fedtutor_client.answers.types import Conflict, Erased, NoSuchAnswer, explain
 from fedtutor_client.data.split import stable_hash
+from fedtutor_client.platforms import xapi
+from fedtutor_client.platforms.lti import routes as lti
+from fedtutor_client.platforms.lti.pages import notice
+from fedtutor_client.platforms.lti.sessions import InSession, Sessions
+from fedtutor_client.platforms.registry import Platforms
+from fedtutor_client.tutoring.classes.grants import Grant
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import NoModelYet
-from fedtutor_client.web import api, recording, teacher_routes, xapi
-from fedtutor_client.web.lti import routes as lti
-from fedtutor_client.web.lti.pages import notice
-from fedtutor_client.web.lti.sessions import InSession, Sessions
+from fedtutor_client.web import api, recording, teacher_routes
 from fedtutor_client.web.pages import STYLESHEET
-from fedtutor_client.web.platforms import Platforms
-from fedtutor_client.web.tokens import Grant
 from fedtutor_common.errors import InputError
 from fedtutor_common.runtime import web
 
 _STATUS = {NoSuchAnswer: 404, Conflict: 409, Erased: 410, InputError: 422, NoModelYet: 503}
+_SENDING_PATHS = recording.ANSWERS_PATH, xapi.STATEMENTS_PATH
 
 
 def new_app(
@@ -33,17 +36,16 @@ def new_app(
     waiting: Callable[[], tuple[str, str]],
 ) -> FastAPI:
     """`waiting` gives the title and text of the page that shows until there is a model."""
-    sessions, in_turn = Sessions(platforms), recording.Turns()
+    sessions, in_turn = Sessions(platforms), Turns()
     app = web.new_app(
         grants=lambda token: sessions.grant(token) or grants(token),
         open_paths=(xapi.ABOUT_PATH, *lti.OPEN_PATHS),
         may_write=lambda grant: grant.writes,
         written_by_readers=teacher_routes.WRITTEN_BY_TEACHERS,
         cookie=f"fedtutor-school-{stable_hash(school.name):016x}",
-        body_limits=dict.fromkeys(
-            (recording.ANSWERS_PATH, xapi.STATEMENTS_PATH), recording.MOST_BATCH_BYTES
-        ),
+        body_limits=dict.fromkeys(_SENDING_PATHS, MOST_BATCH_BYTES),
     )
+    app.router.dependencies.append(Depends(_keep_senders_to_sending))
     app.add_middleware(xapi.Conventions)
     app.add_middleware(InSession, sessions=sessions)
     app.title, app.version = "fedtutor school API", version("fedtutor")
@@ -78,7 +80,7 @@ def new_app(
             if (index := getattr(error, "index", None)) is not None:
                 body = {"detail": f"Nothing was stored. At index {index}: {reason}", "index": index}
             return JSONResponse(body, status, getattr(error, "headers", None))
-        if not hasattr(request.state, "grant"):
+        if not hasattr(request.state, "grant") or request.state.grant.only_sends:
             return notice("This page cannot be shown", reason, status)
         pages = teacher_routes.pages(school, request)
         return HTMLResponse(pages.notice("This page cannot be shown", reason), status)
@@ -86,6 +88,12 @@ def new_app(
     for kind in (*_STATUS, Refused, RequestValidationError, sqlite3.OperationalError):
         app.add_exception_handler(kind, refuse)
     return app
+
+
+async def _keep_senders_to_sending(request: Request) -> None:
+    grant: Grant | None = getattr(request.state, "grant", None)
+    if grant and grant.only_sends and request.scope["path"] not in _SENDING_PATHS:
+        raise Refused(403, "This token only sends answers.")
 
 
 def _explain(error: Exception) -> tuple[int, str]:

@@ -124,6 +124,7 @@ class Pages:
             tallies={m.student: Counter(s.level for s in m.skills.values()) for m in members},
             weakest={m.student: _struggling(m.skills.values()) for m in members},
             room=room,
+            uncounted=self.school.uncounted(room.labels),
             lesson=plan,
             members=members,
             grids=[skills[start : start + width] for start in range(0, len(skills), width)],

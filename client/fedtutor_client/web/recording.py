@@ -1,16 +1,14 @@
 """The HTTP API's changes: answers, new marks, resources used, and erasures."""
 
-import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, TypeVar
+from typing import Annotated
 
-import anyio
 from fastapi import APIRouter, Query, Request, Response, status
 from fastapi.responses import JSONResponse
 from pydantic import ValidationError
 
+from fedtutor_client.answers.batches import MOST_BATCH_ANSWERS, Turns, parsed
 from fedtutor_client.answers.erasure import ErasureUnfinished
 from fedtutor_client.answers.types import Answer, Id, Mark, Refused
 from fedtutor_client.tutoring.school import School
@@ -18,14 +16,11 @@ from fedtutor_client.web.api import STUDENT, new_router
 from fedtutor_common.schema import Schema
 
 ANSWERS_PATH = "/v1/answers"
-MOST_BATCH_BYTES = 8 * 2**20
-MOST_BATCH_ANSWERS = 10_000
 
 _ANSWER = "/answers/{answer:path}"
 _ONE = Answer.model_json_schema()
 _BODY = {"oneOf": [_ONE, {"type": "array", "items": _ONE, "maxItems": MOST_BATCH_ANSWERS}]}
 
-Result = TypeVar("Result")
 Whose = Annotated[Id, Query(description="The id of the student who gave the answer.")]
 
 
@@ -52,16 +47,6 @@ class UnfinishedErasure(Erasure):
 
 class ResourceUse(Schema, defer_build=False):
     resource: Id
-
-
-class Turns:
-    """Changes wait here for their turn, and not in the threads that readers need."""
-
-    def __init__(self) -> None:
-        self._one_at_a_time = anyio.CapacityLimiter(1)
-
-    async def __call__(self, change: Callable[[], Result]) -> Result:
-        return await anyio.to_thread.run_sync(change, limiter=self._one_at_a_time)
 
 
 def routes(school: School, in_turn: Turns) -> APIRouter:
@@ -124,16 +109,6 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
             return JSONResponse(body, status.HTTP_202_ACCEPTED)
 
     return router
-
-
-def parsed(body: bytes) -> object:
-    try:
-        return json.loads(body)
-    except (ValueError, RecursionError) as error:
-        place = (
-            f", from character {error.pos} on" if isinstance(error, json.JSONDecodeError) else ""
-        )
-        raise Refused(f"The body is not JSON{place}.") from None
 
 
 def _batch(sent: list[object]) -> list[Answer]:

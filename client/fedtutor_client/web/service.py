@@ -11,15 +11,18 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from fedtutor_client.answers.journal import read_export
+from fedtutor_client.answers.people import ROSTER
+from fedtutor_client.answers.rosters import Listed
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import CONFIG_FILE, MODEL_FILE, PAGE_TOKEN_FILE, SiteHome
+from fedtutor_client.platforms.following import following
+from fedtutor_client.platforms.registry import Platforms
+from fedtutor_client.tutoring.classes.grants import Grant
 from fedtutor_client.tutoring.course.lists import Lists
 from fedtutor_client.tutoring.live_model import LiveModel
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.app import new_app
-from fedtutor_client.web.following import following
-from fedtutor_client.web.platforms import Platforms
-from fedtutor_client.web.tokens import Grant, Tokens
+from fedtutor_client.web.tokens import Tokens
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.runtime import web
@@ -82,7 +85,8 @@ class _Follower:
         except Exception as error:  # The school's own answers give the advice meanwhile.
             self._model.content, self._model.trouble = None, _logged(error, "")
             self.school = open_with(None)
-        self._model.read = self._read_usable_model
+        self._model.read, self._has_roster = self._read_usable_model, bool(lists["roster"])
+        self._link_ids()
 
     def waiting(self) -> tuple[str, str]:
         if self._trouble or self._model.trouble:
@@ -127,8 +131,16 @@ class _Follower:
             LiveModel(stored).load()
         return stored
 
+    def _link_ids(self) -> None:
+        """The journal keeps the roster's links, since training does not read the roster."""
+        if self._has_roster:
+            lists = self._lists.content
+            listed = {id: Listed(lists.other_ids.get(id, ())) for id in sorted(lists.students)}
+            self.school.store.take_roster(ROSTER, listed)
+
     def _take_up(self) -> None:
         model = self._model.content
+        self._link_ids()
         self.school.take_up(model, self._export.content, self._lists.content)
         self._trouble = ""
         if model:

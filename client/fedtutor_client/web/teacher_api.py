@@ -6,7 +6,6 @@ from fastapi import APIRouter, HTTPException, Query, Request
 from pydantic import Field
 
 from fedtutor_client.answers.types import Id
-from fedtutor_client.data.parsing import ids
 from fedtutor_client.tutoring.classes.attention import Attention
 from fedtutor_client.tutoring.classes.classroom import Classroom, labels
 from fedtutor_client.tutoring.classes.lesson import Lesson, lesson
@@ -59,7 +58,10 @@ def routes(school: School) -> APIRouter:
     @router.post("/attention/seen", status_code=204)
     def mark_as_seen(request: Request, mark: SeenMark) -> None:
         """Mark a student as seen for a week, or take that back. A teacher's token may do this."""
-        student, classes = ids.student(mark.student), classes_for(school, request, mark.class_name)
+        student, classes = (
+            school.record_id(mark.student),
+            classes_for(school, request, mark.class_name),
+        )
         if not (own := [name for name, students in classes.items() if student in students]):
             raise HTTPException(404, "That student is in no class that this token may read.")
         for name in own:

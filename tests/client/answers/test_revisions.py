@@ -1,5 +1,7 @@
 """A corrected or deleted answer stays so, whichever way it came and whatever is exported next."""
 
+from contextlib import suppress
+
 import pytest
 
 from fedtutor_client.answers.journal import with_recorded
@@ -97,3 +99,45 @@ def test_a_student_whose_only_answer_is_deleted_is_gone_from_the_table(tmp_path)
     school = School(None, export, folder=tmp_path)
     school.delete_answer("ann", "1")
     assert school.students() == {} and with_recorded(export, tmp_path).ids("student") == []
+
+
+def tries(outcomes, hours=None):
+    """Ann's answers to one question, without ids."""
+    times = {"time": [NOON + 3600 * each for each in hours]} if hours else {}
+    return table(student="ann", problem="q", correct=[each == "1" for each in outcomes], **times)
+
+
+@pytest.mark.parametrize(
+    ("before", "deleted", "after", "left"),
+    [
+        (("01",), [0], ("1",), "1"),
+        (("01",), [0], ("10",), "10"),
+        (("00",), [0], ("0",), "0"),
+        (("001",), [1], ("0010",), "010"),
+        (("0001",), [0, 1], ("001",), "01"),
+        (("0",), [0], ("1",), "1"),
+        (("01", [0, 0]), [0], ("1", [0]), "1"),
+        (("01", [0, 0.1]), [0], ("01", [1, 1.1]), "1"),
+        (("010", [0, 1, 2]), [0], ("010", [1, 2, 3]), "10"),
+        (("011", [0, 1, 2]), [1], ("011", [-1, 0, 1]), "01"),
+        (("01", [0, 0.1]), [0], ("11", [0, 0.1]), "1"),
+        (("00", [0, 1]), [1], ("0", [1]), ""),
+        (("00", [0, 1]), [0], ("0", [1]), "0"),
+    ],
+)
+def test_a_deletion_stays_with_its_row_and_passes_to_no_other(
+    tmp_path, before, deleted, after, left
+):
+    with School(None, tries(*before), folder=tmp_path) as school:
+        ids = [school.answers("ann")[place].id for place in deleted]
+        for id in ids:
+            school.delete_answer("ann", id)
+    with School(None, tries(*after), folder=tmp_path) as school, suppress(NoSuchAnswer):
+        school.delete_answer("ann", ids[0])  # A retry.
+    assert outcomes(tries(*after), tmp_path) == [each == "1" for each in left]
+
+
+def test_an_exported_rows_id_with_another_question_and_no_time_is_refused(tmp_path):
+    school = School(None, table(student=["ann"], problem="p", correct=True, answer="1", time=NOON))
+    with pytest.raises(Conflict):
+        school.record(Answer(id="1", student="ann", problem="not exported", correct=True))

@@ -191,6 +191,14 @@ def test_a_rosters_ids_are_the_column_that_matches_the_export(tmp_path, text):
     assert (lists.names, lists.classes) == ({"007": "Zoë Ng"}, (("007", "7b"),))
 
 
+@pytest.mark.parametrize("exported", ["007", "z@example.org"])
+def test_a_roster_gives_each_students_other_ids(tmp_path, exported):
+    export = table(student=[exported], correct=True, skills="a")
+    text = "Student ID,Name,Email,Other ID\n007,Zoë,Z@example.org,7@lms\n008,Bo,b@example.org,\n"
+    lists = Lists.read(export, roster=saved(tmp_path, text))
+    assert set(lists.other_ids[exported]) | {exported} >= {"z@example.org", "7@lms"}
+
+
 def test_row_numbers_in_a_roster_are_not_taken_for_its_ids(tmp_path):
     export = table(student=["1", "2", "3", "101", "102"], correct=True, skills="a")
     roster = saved(tmp_path, "id,student_id,name\n1,101,A\n2,102,B\n3,201,New\n")

@@ -5,6 +5,7 @@ Set FEDTUTOR_SEQUENCES to try more of them.
 
 import io
 import os
+import signal
 import time
 from contextlib import ExitStack
 from copy import deepcopy
@@ -22,12 +23,19 @@ from fedtutor_client.backup import SITE
 from fedtutor_client.folder import JOURNAL_FILE, SiteHome
 from fedtutor_client.web import service
 from fedtutor_common.runtime import backups
+from tests.support.interrupted import interrupted
 from tests.support.serving import ready, served, token, until
 from tests.support.tutoring import holding, model, site_folder, table
 
 STUDENTS = ["pupil-ann", "pupil-bob", "pupil-cat", "pupil-dan"]
 CLASSES = ["c0", "c1"]
 ROOMS = [*CLASSES, None]
+ACCOUNTS = {student: f"{number}@lms.example" for number, student in enumerate(STUDENTS)}
+"""Their ids at a second source, which the roster links."""
+NEXT_YEAR = 3000
+"""The day on which five new students take over the first class."""
+RETRIER = "pupil-eve"
+"""She is only in the export. Her rows have no id, and come as pairs of tries with one time."""
 
 
 class Given(NamedTuple):
@@ -42,8 +50,8 @@ class Given(NamedTuple):
     def time(self):
         return 10**9 + self.day * 2 * 86_400
 
-    def sent(self):
-        cells = {"id": f"a{self.day}", "student": self.student, "correct": self.correct}
+    def sent(self, student=None):
+        cells = {"id": f"a{self.day}", "student": student or self.student, "correct": self.correct}
         return cells | {
             "problem": "area-01",
             "skills": "area",
@@ -60,6 +68,7 @@ class Recorded:
     marks: dict = field(default_factory=dict)
     """None for an answer that was deleted."""
     erased: set = field(default_factory=set)
+    deleted_tries: set = field(default_factory=set)
 
 
 class Service:
@@ -68,6 +77,7 @@ class Service:
         self.with_ids, self.versions = seed % 2, count(1)
         self.days = self.rng.sample(range(2000), 2000)
         self.exported, self.recorded, self.roster = set(), Recorded(), {}
+        self.tries, self.shift, self.newcomers = {Given(1, RETRIER, n, None) for n in (0, 1)}, 0, []
         self.backups, self.teachers, self.revoked = [], {}, []
         site_folder(folder, table(student=["x"], correct=True, skills="area"), model())
         self.write_roster()
@@ -91,16 +101,18 @@ class Service:
         marker = Given(next(self.versions), "marker", True, None)
         first = "answer_id" if self.with_ids else "remark"
         lines = [f"{first},student_id,problem_id,skill,correct,timestamp,class"]
-        for a in sorted([marker, *self.exported]):
+        for a in sorted([marker, *self.exported, *self.newcomers]):
             id = f"{'m' if a is marker else 'a'}{a.day}"
             lines.append(f"{id},{a.student},area-01,area,{a.correct:d},{a.time},{a.room or ''}")
+        for a in sorted(self.tries):
+            lines.append(f",{RETRIER},area-01,area,{a.correct:d},{a.time + self.shift},")
         self.write("export.csv", lines)
         return marker
 
     def write_roster(self):
         name = f"version {next(self.versions)}"
-        lines = (f"{student},,{room}" for student, room in self.roster.items())
-        self.write("roster.csv", ["student_id,name,class", f"marker,{name},", *lines])
+        lines = (f"{s},{s},{self.roster.get(s, '')},{ACCOUNTS[s]}" for s in STUDENTS)
+        self.write("roster.csv", ["student_id,name,class,other_id", f"marker,{name},,", *lines])
         return name
 
     def new(self):
@@ -123,7 +135,11 @@ class Service:
     def class_of(self, student):
         if self.roster and student not in self.recorded.erased:
             return self.roster.get(student)
-        return next((a.room for a, _ in self.expected(student)[::-1] if a.room), None)
+        room = next((a.room for a, _ in self.expected(student)[::-1] if a.room), None)
+        return None if self.newcomers and room == CLASSES[0] else room
+
+    def either_id(self, student):
+        return self.rng.choice([student, ACCOUNTS[student]])
 
     def listed(self, student):
         items = self.client.get(f"/v1/students/{student}/answers?limit=1000").json()["items"]
@@ -134,7 +150,8 @@ class Service:
         recorded = self.recorded
         copies = self.exported - recorded.marks.keys()
         batch = self.new() + self.some(recorded.posted, 1) + self.some(copies, 1)
-        reply = self.client.post("/v1/answers", json=[a.sent() for a in batch])
+        sent = [a.sent(self.either_id(a.student)) for a in batch]
+        reply = self.client.post("/v1/answers", json=sent)
         if any(a.student in recorded.erased for a in batch):
             assert reply.status_code == 410
             return
@@ -152,7 +169,8 @@ class Service:
         student = self.rng.choice(STUDENTS)
         for given, right in self.some(self.expected(student), 1):
             mark = self.rng.choice([not right, None])
-            path = f"/v1/answers/{self.listed(student)[given.time]['id']}?student={student}"
+            id = self.listed(student)[given.time]["id"]
+            path = f"/v1/answers/{id}?student={self.either_id(student)}"
             method, body = ("DELETE", None) if mark is None else ("PATCH", {"correct": mark})
             assert self.client.request(method, path, json=body).status_code == 204
             self.recorded.marks[given] = mark
@@ -160,8 +178,40 @@ class Service:
     def new_export(self):
         """It gains new answers and copies of posted ones, and drops some old rows."""
         self.exported = {*self.new(), *self.some(self.exported | self.recorded.posted, 30)[2:]}
+        self.take_up_export()
+
+    def take_up_export(self):
         marker = self.write_export()
         until(lambda: marker.time in self.listed("marker"))
+
+    def begin_next_year(self):
+        """Last year's students then each send an answer that names no class."""
+        self.newcomers = [Given(NEXT_YEAR + n, f"new-{n}", True, CLASSES[0]) for n in range(5)]
+        self.take_up_export()
+        for student in sorted(set(STUDENTS) - self.recorded.erased):
+            late = Given(NEXT_YEAR + 9 + STUDENTS.index(student), student, True, None)
+            self.client.post("/v1/answers", json=late.sent()).raise_for_status()
+            self.recorded.posted.add(late)
+
+    def listed_tries(self):
+        items = self.client.get(f"/v1/students/{RETRIER}/answers").json()["items"]
+        moments = (datetime.fromisoformat(each["time"]).timestamp() - self.shift for each in items)
+        return [(at, each["correct"], each["id"]) for at, each in zip(moments, items, strict=True)]
+
+    def delete_a_try(self):
+        for given in self.some(self.tries - self.recorded.deleted_tries, 1):
+            (id,) = (
+                each[2] for each in self.listed_tries() if each[:2] == (given.time, given.correct)
+            )
+            self.client.delete(f"/v1/answers/{id}?student={RETRIER}").raise_for_status()
+            self.recorded.deleted_tries.add(given)
+
+    def export_tries_anew(self):
+        """The source removes one that was deleted, gains a pair, and changes its time zone."""
+        self.tries -= set(self.some(self.tries & self.recorded.deleted_tries, 1))
+        day, self.shift = self.days.pop() + 2, self.rng.choice([-3600, 0, 3600])
+        self.tries |= {Given(day, RETRIER, correct, None) for correct in (0, 1)}
+        self.take_up_export()
 
     def new_roster(self):
         """Every other one has no classes."""
@@ -172,7 +222,8 @@ class Service:
 
     def erase(self):
         student = self.rng.choice(STUDENTS[:2])
-        until(lambda: self.client.delete(f"/v1/students/{student}").status_code == 200)
+        path = f"/v1/students/{self.either_id(student)}"
+        until(lambda: self.client.delete(path).status_code == 200)
         self.recorded.erased.add(student)
 
     def replace_token(self):
@@ -188,6 +239,11 @@ class Service:
         backups.back_up(SITE, self.folder, packed := io.BytesIO())
         self.backups.append((packed, deepcopy(self.recorded)))
 
+    def kill_a_backup_and_erase(self):
+        file = self.folder.with_name(f"{self.folder.name}.zip")
+        interrupted(signal.SIGKILL, "site", "backup", file, "--dir", self.folder)
+        self.erase()
+
     def restore(self, journal_lost=False):
         packed, then = self.rng.choice(self.backups)
         self.running.close()
@@ -198,7 +254,10 @@ class Service:
         assert journal_lost == any("erased" in note.text for note in notes if not note.known)
         now = self.recorded
         self.recorded = Recorded(
-            then.posted | now.posted, then.marks | now.marks, then.erased | now.erased
+            then.posted | now.posted,
+            then.marks | now.marks,
+            then.erased | now.erased,
+            then.deleted_tries | now.deleted_tries,
         )
         self.start()
 
@@ -217,6 +276,8 @@ class Service:
                 continue
             area = next(each for each in reply.json() if each["skill"] == "area")
             assert (area["answers"], area["right"]) == (len(own), sum(right for _, right in own))
+        standing = sorted(self.tries - self.recorded.deleted_tries)
+        assert sorted(e[:2] for e in self.listed_tries()) == [(a.time, a.correct) for a in standing]
         for headers in self.revoked[-2:]:
             assert self.client.get("/v1/model", headers=headers).status_code == 401
 
@@ -225,7 +286,9 @@ class Service:
         for student in STUDENTS:
             found = frame.loc[frame["student"] == student, ["time", "correct"]].to_numpy().tolist()
             assert found == [[a.time, right] for a, right in self.expected(student)]
-        assert not (self.recorded.erased and holding(self.folder, *self.recorded.erased))
+        assert (frame["student"] == RETRIER).sum() == len(self.tries - self.recorded.deleted_tries)
+        erased = [id for student in self.recorded.erased for id in (student, ACCOUNTS[student])]
+        assert not (erased and holding(self.folder, *erased))
 
 
 EVENTS = {
@@ -233,11 +296,15 @@ EVENTS = {
     Service.post_a_batch_that_reuses_an_id: 2,
     Service.revise: 8,
     Service.new_export: 4,
+    Service.delete_a_try: 4,
+    Service.export_tries_anew: 3,
+    Service.begin_next_year: 1,
     Service.new_roster: 2,
     Service.erase: 2,
     Service.replace_token: 1,
     Service.restart: 1,
     Service.back_up: 2,
+    Service.kill_a_backup_and_erase: 1,
     Service.restore: 2,
     Service.restore_after_losing_the_journal: 1,
 }

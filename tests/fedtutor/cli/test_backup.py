@@ -6,8 +6,6 @@ import os
 import shutil
 import signal
 import sqlite3
-import subprocess
-import sys
 import threading
 import zipfile
 from contextlib import closing
@@ -21,9 +19,9 @@ from fedtutor_client.answers.erasure import ErasureUnfinished
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.backup import SITE
 from fedtutor_client.folder import AUDIT_FILE, JOURNAL_FILE, MODEL_FILE, TOKENS_FILE, SiteHome
+from fedtutor_client.platforms.registry import Platforms, RecordStore
 from fedtutor_client.privacy.audit import AuditLog, Release
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.web.platforms import Platforms, RecordStore
 from fedtutor_client.web.tokens import Tokens
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.protocol import transport
@@ -34,6 +32,7 @@ from fedtutor_server.admin.folder import ServerHome
 from fedtutor_server.admin.membership import Membership
 from fedtutor_server.jobs.store import RunStore
 from tests.support.commands import run
+from tests.support.interrupted import interrupted
 from tests.support.tutoring import answer, export, holding, model, site_folder, table
 
 pytestmark = pytest.mark.slow
@@ -188,23 +187,12 @@ def test_a_backup_is_of_one_moment_while_the_folder_changes(site, tmp_path):
     assert busy and busy % 7 == 0
 
 
-INTERRUPTED = """
-import os, sys, zipfile
-from fedtutor.cli import main
-from fedtutor_common.runtime import backups
-number = int(sys.argv.pop(1))
-zipfile.ZipFile.write = backups._require_same_owner = lambda *_: os.kill(os.getpid(), number)
-main()
-"""
-
-
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.parametrize("command", ["backup", "restore"])
 def test_an_interrupted_backup_or_restore_keeps_no_copy_from_erasure(site, command, number):
     folder, backup, _ = site
     file = backup if command == "restore" else backup.with_name("cut.zip")
-    words = map(str, (int(number), "site", command, file, "--dir", folder))
-    assert subprocess.run([sys.executable, "-c", INTERRUPTED, *words]).returncode
+    interrupted(number, "site", command, file, "--dir", folder)
     left = [path for path in folder.parent.rglob(".*") if path.suffix != ".lock"]
     assert bool(left) == (number == signal.SIGKILL)
     with School(None, folder=folder) as school:

@@ -10,6 +10,7 @@ from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.limits import MAX_ID_LENGTH
 
 UUID = re.compile("[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_PERSON = r"(?i)\b(user|learner|student|pupil|actor|uid)s?[_-]?(id|name)?[=/]"
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -26,8 +27,17 @@ class Answered(NamedTuple):
     score: float | None
     """From 0 to 1."""
     time: datetime | None
+    response: str
     stored: datetime | None
     """Orders answers that have one time."""
+
+
+class Unmarked(NamedTuple):
+    """An answer without a mark, such as an essay."""
+
+    id: str
+    student: str
+    stored: datetime | None
 
 
 class Voiding(NamedTuple):
@@ -35,8 +45,8 @@ class Voiding(NamedTuple):
     """Of the statement that is taken back."""
 
 
-def interpret(statement: Any) -> Answered | Voiding | None:
-    """One student's marked answer, a voiding, or None for any other statement.
+def interpret(statement: Any) -> Answered | Unmarked | Voiding | None:
+    """One student's answer, a voiding, or None for any other statement.
 
     `statement` is parsed JSON. Raises ValueError if it is not xAPI.
 
@@ -48,47 +58,55 @@ def interpret(statement: Any) -> Answered | Voiding | None:
         if verb == "voided":
             return Voiding(_id(statement["object"]["id"]))
         return _answer(statement, verb) if verb in ("answered", "evaluated") else None
+    except UnicodeError:
+        raise ValueError("not xAPI, since one of its ids has a broken character") from None
     except (KeyError, TypeError, AttributeError, IndexError, ArithmeticError, ValueError):
         wanted = "an actor, a verb id, an object id, numbers for scores and ISO 8601 for times"
         raise ValueError(f"not xAPI, which has {wanted}") from None
 
 
-def _answer(statement: dict[str, Any], verb: str) -> Answered | None:
+def _answer(statement: dict[str, Any], verb: str) -> Answered | Unmarked | None:
     actor, activity = statement["actor"], statement["object"]
     result, context = statement.get("result") or {}, statement.get("context") or {}
     success, score = result.get("success"), _score(result.get("score") or {})
-    if verb == "evaluated":
-        # Open edX sends a problem of several parts, and then each part with a reference to it.
-        # The problem's score covers all of them, but its success is only the first part's.
-        success = success if score is None else None
-        if context.get("statement") and score is None:
-            return None
-    student, stored = student_of(actor), _time(statement.get("stored"))
-    if not student or actor.get("objectType") == "Group" or (success is None and score is None):
+    # Open edX sends a problem of several parts, and then each part with a reference to it.
+    if verb == "evaluated" and context.get("statement") and score is None:
         return None
+    student, stored = student_of(actor), _time(statement.get("stored"))
+    if not student or actor.get("objectType") == "Group":
+        return None
+    if success is None and score is None:
+        return Unmarked(_id(statement.get("id")), student, stored)
     return Answered(
         id=_id(statement.get("id")),
         student=student,
         name=plain_text(actor.get("name")),
-        problem=_problem(plain_text(activity["id"]), student.partition("@")[0]),
+        problem=_problem(id_text(activity["id"]), student.partition("@")[0]),
         wording=_title(activity, "description") or _title(activity, "name"),
         assignment=_quiz(context.get("contextActivities") or {}),
-        correct=score == 1 if success is None else _TRUTH[str(success).lower()],
+        correct=_TRUTH[str(success).lower()] if score is None else score == 1,
         score=score,
         time=_time(statement.get("timestamp")) or stored,
+        response=plain_text(result.get("response")),
         stored=stored,
     )
 
 
 def plain_text(value: object) -> str:
     """A JSON value as one line that can be stored. Null is blank."""
-    text = re.sub(r"[\x00-\x1f\x7f]+", " ", "" if value is None else str(value))
-    return ids.as_read(text.encode(errors="replace").decode())
+    text = "" if value is None else str(value)
+    return ids.as_read(re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]+", " ", text))
+
+
+def id_text(value: object) -> str:
+    """The same for an id. Raises ValueError if it has half a character, which would change it."""
+    str(value).encode()
+    return plain_text(value)
 
 
 def _id(value: object) -> str:
     """Letter case does not make another UUID."""
-    text = plain_text(value)
+    text = id_text(value)
     return text.lower() if UUID.fullmatch(text) else text
 
 
@@ -101,16 +119,22 @@ def student_of(actor: dict[str, Any]) -> str:
     """The student's id. An account's name is unique only at its home page."""
     if account := actor.get("account"):
         home = re.sub(r"^\w+://", "", account.get("homePage", "")).rstrip("/")
-        name = plain_text(account["name"])
-        return ids.student(plain_text(f"{name}@{home}") if name and home else name)
+        name = id_text(account["name"])
+        return ids.student(id_text(f"{name}@{home}") if name and home else name)
     mailbox = (actor.get("mbox") or "").lower().removeprefix("mailto:")
-    return ids.student(plain_text(mailbox or actor.get("mbox_sha1sum") or actor.get("openid")))
+    return ids.student(id_text(mailbox or actor.get("mbox_sha1sum") or actor.get("openid")))
 
 
 def _problem(activity: str, student: str) -> str:
     """Some players put the question's text, or the learner, into the activity's address."""
-    words = ids.words_in(re.sub("[_+]", " ", unquote(activity.rpartition("/")[2])))
-    has_learner = len(student) > 3 and student in re.split("[/?&=#]", activity)
+    end = unquote(activity.rpartition("/")[2])
+    is_key = re.fullmatch(r"[\w-]*block-v\d:\S+", end)  # Open edX joins a key's parts with +.
+    words = 0 if is_key else ids.words_in(re.sub("[_+]", " ", end))
+    # A number is the learner's only where the address says so, since questions have numbers too.
+    before = _PERSON if student.isdecimal() else "[/?&=#]"
+    has_learner = len(student) > 3 and re.search(
+        f"{before}{re.escape(student)}($|[/?&#])", activity
+    )
     private = words > 4 or has_learner or re.search(ids.EMAIL, activity)
     return ids.digest(activity) if private or len(activity) > MAX_ID_LENGTH else activity
 
@@ -118,8 +142,12 @@ def _problem(activity: str, student: str) -> str:
 def _title(activity: dict[str, Any], which: str) -> str:
     """In the first of its languages, without markup."""
     texts = (activity.get("definition") or {}).get(which) or {}
-    text = plain_text(next(iter(texts.values()), "") if isinstance(texts, dict) else texts)
-    return " ".join(html.unescape(re.sub(r"</?[a-zA-Z][^<>]*>", " ", text)).split())
+    return without_markup(next(iter(texts.values()), "") if isinstance(texts, dict) else texts)
+
+
+def without_markup(value: object) -> str:
+    text = re.sub(r"</?[a-zA-Z][^<>]*>", " ", plain_text(value))
+    return " ".join(plain_text(html.unescape(text)).split())
 
 
 def _quiz(related: dict[str, Any]) -> str:

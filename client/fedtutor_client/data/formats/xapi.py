@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from fedtutor_client.data.drafts import meanings
 from fedtutor_client.data.drafts.assembly import Draft
-from fedtutor_client.data.formats.statements import Answered, Voiding, interpret
+from fedtutor_client.data.formats.statements import Answered, Unmarked, Voiding, interpret
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing.choices import Choices
 from fedtutor_client.data.parsing.limits import require_size
@@ -23,12 +24,13 @@ SUFFIXES = (".json", ".jsonl", ".ndjson")
 MAX_BYTES = 1 << 30
 MORE = "The record store says that more pages follow; save each of them in one folder."
 # The meaning of each field of `Answered`.
-_MEANINGS = "answer student name made_problem wording assignment correct score time order"
+_MEANINGS = "answer student name made_problem wording assignment correct score time response order"
 _GAP = re.compile(r"[\s\ufeff]*")
 
 
 def read(file: File, options: ReadOptions, choices: Choices) -> Draft:
     answers, numbers, withdrawn, notes, number = [], [], set(), list[str](), 0
+    unmarked, senders = 0, defaultdict[str, defaultdict[str, set[str]]](lambda: defaultdict(set))
     statements = _statements(file, file.encoding(options.encoding, choices), notes)
     for number, statement in enumerate(statements, start=1):
         try:
@@ -37,7 +39,10 @@ def read(file: File, options: ReadOptions, choices: Choices) -> Draft:
             raise InputError(f"{file.name}, statement {number}: {error}.") from None
         if isinstance(found, Voiding):
             withdrawn.add(found.id)
+        elif isinstance(found, Unmarked):
+            unmarked += 1
         elif isinstance(found, Answered):
+            senders[found.problem][found.wording].add(found.student)
             answers.append((*found[:-1], found.stored and round(found.stored.timestamp() * 1e6)))
             numbers.append(number)
     blocks = partial(in_memory, answers, 0)
@@ -46,9 +51,16 @@ def read(file: File, options: ReadOptions, choices: Choices) -> Draft:
     rows.numbers = np.array(numbers, np.int32)[rows.numbers - 1]
     for meaning, column in rows.columns.items():
         rows.columns[meaning] = replace(column, rows=rows.numbers, unit="statement")
-    rows.dropped["not a marked answer"] += number - len(answers)
+    rows.dropped.update({"no mark": unmarked, "not an answer": number - len(answers) - unmarked})
     draft = meanings.draft(sheet, rows, ReadOptions(), "xapi")
-    return replace(draft, withdrawn=withdrawn, notes=notes)
+    wording = {problem: text for problem, own in senders.items() if (text := _wording(own))}
+    return replace(draft, withdrawn=withdrawn, notes=notes, wording=wording)
+
+
+def _wording(senders: Mapping[str, set[str]]) -> str:
+    """One that a single student sent may name them, and would outlast their erasure."""
+    fewest = min(2, len(set().union(*senders.values())))
+    return next((text for text, own in senders.items() if text and len(own) >= fewest), "")
 
 
 def _statements(file: File, encoding: str, notes: list[str]) -> Iterator[Any]:

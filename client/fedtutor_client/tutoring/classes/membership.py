@@ -41,7 +41,8 @@ def seats_in(table: AnswerTable) -> dict[str, Seat]:
 
 
 class Membership:
-    """A roster that has classes decides alone. Without one, a student is in their latest class.
+    """A roster that has classes decides alone. Without one, a student is in their courses at a
+    followed platform, and in the latest class that their answers name.
 
     They have left that class once its name has passed to other students: of those who answered in
     it over 30 days after the student last did, at least five, and most, are new since then.
@@ -50,6 +51,7 @@ class Membership:
         active: The students who have answered, or used a resource.
         seats: Of those whose answers name a class.
         roster: Each student's classes, if the school's roster gives any.
+        courses: Each student's, at the platforms that the school follows.
     """
 
     def __init__(
@@ -57,19 +59,22 @@ class Membership:
         active: Iterable[str],
         seats: Mapping[str, Seat],
         roster: Mapping[str, frozenset[str]] | None,
+        courses: Mapping[str, frozenset[str]],
     ) -> None:
-        self._active, self._seats, self._roster = active, seats, roster
+        self._active, self._seats, self._roster, self._courses = active, seats, roster, courses
 
     def classes_of(self, student: str) -> frozenset[str]:
         if self._roster is not None:
             return self._roster.get(student, frozenset())
-        seat = self._seats.get(student)
-        return frozenset([seat.name] if seat and not self._has_left(seat) else [])
+        seat, courses = self._seats.get(student), self._courses.get(student, frozenset())
+        return courses | {seat.name} if seat and not self._has_left(seat) else courses
 
     @cached_property
     def classes(self) -> dict[str, frozenset[str]]:
         """Of every student, in the order of their ids."""
-        return {s: self.classes_of(s) for s in sorted({*self._active, *(self._roster or ())})}
+        return {
+            s: self.classes_of(s) for s in sorted({*self._active, *(self._roster or self._courses)})
+        }
 
     @cached_property
     def _times(self) -> dict[str, tuple[list[float], list[float]]]:

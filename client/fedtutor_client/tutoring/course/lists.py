@@ -26,6 +26,8 @@ _ROSTER_HEADERS = {
     "first": "first_name given_name forename",
     "last": "last_name surname family_name",
     "class": f"{plain.NAMES['class']} form group groups tutor_group",
+    "email": "email email_address e_mail",
+    "other": "other_id",
 }
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,8 @@ class Lists:
     names: dict[str, str] = field(default_factory=dict)
     classes: tuple[tuple[str, str], ...] = ()
     """(student, class). If there are any, the classes that the answers name do not count."""
+    other_ids: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By student, the ids that platforms may know them by."""
 
     @property
     def students(self) -> set[str]:
@@ -80,6 +84,7 @@ class Lists:
             tuple(dict.fromkeys(_resources(Path(resources), encoding))) if resources else (),
             names,
             classes,
+            _other_ids(people),
         )
 
 
@@ -96,7 +101,18 @@ def _people(path: Path, encoding: str | None, students: list[str]) -> Iterator[d
     for _, row in _rows(sheet, _ROSTER_HEADERS | {"student": best, "name": names}, "student"):
         whole = row["name"] if row["last"] in row["name"] else ""
         name = whole or f"{row['first'] or row['name']} {row['last']}".strip()
-        yield {"student": ids.student(row["student"]), "name": name, "class": row["class"]}
+        yield {"student": ids.student(row["student"]), "name": name, "class": row["class"]} | {
+            "email": row["email"],
+            "other": row["other"],
+        }
+
+
+def _other_ids(people: list[dict[str, str]]) -> dict[str, tuple[str, ...]]:
+    found: dict[str, tuple[str, ...]] = {}
+    for row in people:
+        given = (ids.student(row[column]) for column in ("email", "other") if row[column])
+        found[row["student"]] = (*found.get(row["student"], ()), *given)
+    return {student: own for student, own in found.items() if own}
 
 
 def _resources(path: Path, encoding: str | None) -> Iterator[Resource]:

@@ -34,17 +34,20 @@ def student_data(home: SiteHome, student: str, roster: Path | None = None) -> di
                 f"The student {student!r} was erased, so this site holds nothing more."
             )
         journal = school.store.journal
-        position = journal.position()
-        recorded, answers = journal.of(student, position), school.history(student)
-        labels = [label.text for label in journal.labels(position) if label.student == student]
-        names = [lists.names.get(student), export.student_names.get(student), *labels]
+        position, student = journal.position(), school.record_id(student)
+        own_ids = school.store.histories.people.links.ids(student)
+        recorded, answers = journal.of(own_ids, position), school.history(student)
+        given = journal.labels(position)
+        labels = [text for id, problem, text in given if id in own_ids and not problem]
+        names = [*map(lists.names.get, own_ids), *map(export.student_names.get, own_ids), *labels]
         if not (answers or any(recorded) or any(names) or student in lists.students):
             raise InputError(
                 f"This site holds nothing under the id {student!r}; check its spelling."
             )
-        own = export.frame[export.frame["student"] == student]
+        own = export.frame[export.frame["student"].isin(own_ids)]
         return {
             "student": student,
+            "other_ids": list(own_ids[1:]),
             "school": home.name,
             "made_at": datetime.now(UTC).replace(microsecond=0),
             "names": list(dict.fromkeys(filter(None, names))),
@@ -67,6 +70,7 @@ def student_data(home: SiteHome, student: str, roster: Path | None = None) -> di
 def _answer(row: Row) -> dict[str, Any]:
     rest = {"assignment": row.assignment, "class": row.class_, "code": row.code}
     cells = asdict(PastAnswer.of(row)) | rest | {"compiled": row.compiled, "error": row.error}
+    cells["response"] = row.response
     return {name: cell for name, cell in cells.items() if cell is not None}
 
 

@@ -1,4 +1,4 @@
-"""The platforms whose users sign in by LTI, and the record stores that the school follows."""
+"""The platforms whose users sign in by LTI, and those that the school follows."""
 
 import re
 import threading
@@ -10,12 +10,13 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from pydantic import AfterValidator, Field
 
-from fedtutor_client.web.tokens import open_tokens_file
+from fedtutor_client.data.formats.statements import student_of
+from fedtutor_client.folder.tokens_file import open_tokens_file
 from fedtutor_common.errors import InputError
 from fedtutor_common.runtime.addresses import is_loopback
 from fedtutor_common.schema import Identifier, Schema
 
-StudentId = Literal["account", "email", "user-id", "sourced-id"]
+StudentId = Literal["account", "email", "user-id", "sourced-id", "custom"]
 """What of a platform's user is their id at the school. An account is as xAPI statements name it."""
 
 _ADDRESS = re.compile(r"https?://([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(:\d{1,5})?([/?][!-~]*)?")
@@ -61,6 +62,11 @@ class Registration(Tool):
     """The school's class for a course's id. The platform's own roster is then not asked for."""
 
     @property
+    def source(self) -> str:
+        """Its name in the journal's rosters."""
+        return f"{self.issuer} {self.client_id}"
+
+    @property
     def every_origin(self) -> list[str]:
         return sorted(set(map(origin, (self.issuer, self.login_url, *self.origins))))
 
@@ -72,6 +78,18 @@ class RecordStore(Schema):
     password: str = Field(repr=False)
     added_at: float
     """A store that is added again is read again from its start."""
+
+
+class Moodle(Schema):
+    address: BaseAddress
+    token: str = Field(repr=False)
+    student_id: Literal["email", "username", "sourced-id"] = "email"
+    """What the school's exports and roster name a student by."""
+    added_at: float
+
+    def account(self, user: int) -> str:
+        """A user's id, as this Moodle's xAPI statements and launches give it."""
+        return student_of({"account": {"homePage": self.address, "name": str(user)}})
 
 
 class Platforms:
@@ -92,22 +110,37 @@ class Platforms:
         rows = self._run("SELECT * FROM stores ORDER BY name")
         return {name: RecordStore.model_validate_json(text) for name, text in rows}
 
+    def followed(self) -> dict[str, RecordStore | Moodle]:
+        rows = self._run("SELECT * FROM moodles ORDER BY name")
+        return {name: Moodle.model_validate_json(text) for name, text in rows} | self.stores()
+
     def register(self, name: str, new: Registration) -> None:
         for other, old in self.registrations().items():
             if other != name and (old.issuer, old.client_id) == (new.issuer, new.client_id):
                 raise InputError(f"'{other}' has this issuer and client id; change that one.")
         self._run("REPLACE INTO registrations VALUES (?, ?)", name, new.model_dump_json())
 
-    def follow(self, name: str, store: RecordStore) -> None:
-        self._run("REPLACE INTO stores VALUES (?, ?)", name, store.model_dump_json())
+    def follow(self, name: str, new: RecordStore | Moodle) -> None:
+        for other, old in self.followed().items():
+            is_same = isinstance(old, Moodle) and old.address == getattr(new, "address", None)
+            if other != name and is_same:
+                raise InputError(f"This Moodle is followed as '{other}'; give that name.")
+            if other == name and not is_same and Moodle in (type(old), type(new)):
+                raise InputError(f"'{name}' is another platform; --remove it, or give a new name.")
+        table = "moodles" if isinstance(new, Moodle) else "stores"
+        self._run(f"REPLACE INTO {table} VALUES (?, ?)", name, new.model_dump_json())
 
     def unregister(self, name: str) -> None:
         if not self._run("DELETE FROM registrations WHERE name = ? RETURNING name", name):
             raise InputError(f"There is no platform '{name}'; `fedtutor site lti` lists them.")
 
     def unfollow(self, name: str) -> None:
-        if not self._run("DELETE FROM stores WHERE name = ? RETURNING name", name):
-            raise InputError(f"There is no store '{name}'; `fedtutor site follow` lists them.")
+        if name not in self.followed():
+            raise InputError(
+                f"No '{name}' is followed; `fedtutor site follow` lists those that are."
+            )
+        for table in "stores", "moodles":
+            self._run(f"DELETE FROM {table} WHERE name = ?", name)
 
     def signing_key(self) -> tuple[str, str]:
         """The private and the public key, in PEM, with which the school asks for a roster."""

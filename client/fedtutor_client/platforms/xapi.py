@@ -14,11 +14,10 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fedtutor_client.answers import statements
+from fedtutor_client.answers.batches import MOST_BATCH_ANSWERS, Refusal, Turns, parsed
 from fedtutor_client.answers.types import Refused
-from fedtutor_client.data.formats.statements import UUID, Answered, Voiding
+from fedtutor_client.data.formats.statements import UUID, Voiding
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.web.api import Refusal
-from fedtutor_client.web.recording import MOST_BATCH_ANSWERS, Turns, parsed
 
 PREFIX = "/xapi/"
 STATEMENTS_PATH = f"{PREFIX}statements"
@@ -128,8 +127,9 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
             if not isinstance(sent, dict) or str(sent.get("id", under)).lower() != under.lower():
                 raise Refused("PUT takes one statement, whose id is `statementId`.")
             sent["id"] = under
-        ids, meant = _batch(sent if isinstance(sent, list) else [sent])
-        statements.store(school.store.write, meant)
+        listed = sent if isinstance(sent, list) else [sent]
+        ids, meant = _batch(listed)
+        statements.store(school.store.write, meant, statements.lacking_ids(listed))
         return ids
 
     @router.post(STATEMENTS_PATH, response_model=list[str], **taking({"oneOf": [_ONE, _SEVERAL]}))
@@ -163,7 +163,7 @@ def _first_part(body: bytes, kind: str) -> bytes:
     headers["Content-Type"] = kind
     if headers.get_content_type() != "multipart/mixed":
         return body
-    boundary = (headers.get_boundary() or "").encode(errors="replace")
+    boundary = (headers.get_boundary() or "").encode()
     parts = (b"\r\n" + body).split(b"\r\n--" + boundary, 2)
     if not boundary or len(parts) < 3:
         raise Refused("The body is not multipart/mixed with the boundary that its header gives.")
@@ -174,7 +174,7 @@ def _batch(sent: list[Any]) -> tuple[list[str], statements.Meant]:
     """Every statement's id, and what those mean that are answers or voidings."""
     if len(sent) > MOST_BATCH_ANSWERS:
         raise Refused(f"A batch may have up to {MOST_BATCH_ANSWERS:,} statements; split it.")
-    ids, meant = dict[str, str](), dict[int, Answered | Voiding]()
+    ids, meant = dict[str, str](), dict[int, statements.Meaning]()
     for index, each in enumerate(statements.identified(sent)):
         found = statements.meaning(each, index)
         if not all(isinstance(each.get(part), dict) for part in ("actor", "object")):

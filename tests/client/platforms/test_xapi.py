@@ -8,13 +8,16 @@ from contextlib import closing
 
 import pytest
 
+from fedtutor_client.answers import batches
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.backup import SITE
+from fedtutor_client.connection.sources_check import check_sources
+from fedtutor_client.data.exports.reading import read
 from fedtutor_client.folder import JOURNAL_FILE, SiteHome
-from fedtutor_client.web import recording
 from fedtutor_common.runtime import backups
+from tests.support.commands import run
 from tests.support.manual import blocks
-from tests.support.serving import bearer, few, ready, served
+from tests.support.serving import ANSWER, bearer, few, ready, served
 from tests.support.statements import answered, basic, id_of, viewed, voiding
 from tests.support.tutoring import holding, model, site_folder
 
@@ -127,9 +130,9 @@ def test_the_token_the_version_and_the_parameters_are_checked(school):
 
 def test_the_limits(school):
     client = school[0]
-    assert "up to 10,000" in post(client, [{}] * (recording.MOST_BATCH_ANSWERS + 1)).text
+    assert "up to 10,000" in post(client, [{}] * (batches.MOST_BATCH_ANSWERS + 1)).text
     for path, headers in (PATH, basic(client.headers)), ("/lti/launch", {}), ("/lti/login", {}):
-        size = (recording.MOST_BATCH_BYTES if headers else 2**16) + 1
+        size = (batches.MOST_BATCH_BYTES if headers else 2**16) + 1
         with closing(http.client.HTTPConnection(client.base_url.netloc.decode())) as link:
             link.request("POST", path, headers=headers | {"Content-Length": size})
             assert link.getresponse().status == 413
@@ -186,10 +189,77 @@ def test_a_restore_joins_a_statement_with_its_voiding(tmp_path):
 @pytest.mark.slow
 def test_the_manuals_trial(school):
     client = school[0]
+    folder = school[2]
+    token = run("site", "token", "lms", "--send", "--dir", folder).stdout.strip()
     (script,) = (block for block in blocks("platforms.md") if block.startswith("curl"))
     script = script.replace("https://tutor.example.org:8470/", str(client.base_url))
-    script = script.replace("curl ", "curl -fsS --noproxy '*' -w '\\n' ")
-    token = client.headers["Authorization"].split()[1]
+    script = script.replace("curl ", "curl -fsS --noproxy '*' ")
     said = subprocess.check_output(["bash", "-ec", f"TOKEN={token}\n{script}"], text=True)
-    ids, problems, erased = map(json.loads, said.splitlines())
-    assert (len(ids), len(problems), erased) == (1, 3, {"known": True})
+    assert len(json.loads(said)) == 1 and not holding(folder, "trial")
+
+
+def test_a_token_that_only_sends_reads_corrects_and_erases_nothing(school):
+    client, _, folder = school
+    sender = bearer(run("site", "token", "plug-in", "--send", "--dir", folder).stdout.strip())
+    assert "plug-in: sends" in run("site", "token", "--dir", folder).stdout
+    assert post(client, answered(80, "sent"), **basic(sender)).status_code == 200
+    assert client.post("/v1/answers", json=ANSWER, headers=sender).status_code == 201
+    described = client.get("/openapi.json").json()["paths"]
+    requests = [(method, path) for path in described for method in described[path]]
+    requests += [("get", path) for path in ("/", "/class.csv?class=class-1", "/openapi.json")]
+    for method, path in requests:
+        if path not in (PATH, "/v1/answers", "/xapi/about", "/health"):
+            address = path.format(student="sent@lms.example", answer=id_of(80))
+            reply = client.request(method, address, json={}, headers=sender)
+            assert reply.status_code == 403 and "class-1" not in reply.text, path
+    assert kept(client, "sent") == [id_of(80)]
+
+
+def test_an_answer_that_is_sent_again_in_another_form_is_one_answer(school):
+    client, with_id = school[0], answered(90, "again")
+    bare = {key: value for key, value in with_id.items() if key != "id"}
+    other_registration = bare | {"context": bare["context"] | {"registration": id_of(91)}}
+    (first,) = post(client, bare).json()
+    for sent in other_registration, with_id, with_id, bare:
+        post(client, sent).raise_for_status()
+    assert kept(client, "again") == [first]
+    post(client, bare | {"result": {"success": False}}).raise_for_status()
+    assert len(kept(client, "again")) == 2
+    post(client, voiding(92, 90)).raise_for_status()
+    assert first not in kept(client, "again")
+
+
+def test_an_answer_without_a_mark_is_counted_and_shown(tmp_path):
+    folder = site_folder(tmp_path, few())
+    essays = [answered(n, "") | {"result": {"response": "An essay"}} for n in (1, 2, 3)]
+    for each in essays:
+        each["actor"] = {"account": {"name": "alder-001"}}
+    with served(folder) as (client, teacher):
+        for _ in range(2):
+            post(client, [*essays, voiding(4, 3)]).raise_for_status()
+        page = client.get("/class?class=class-1", headers=teacher).text
+        assert "2 answers without a mark are left out" in page
+        assert "without a mark" not in client.get("/class?class=class-2").text
+    (said,) = check_sources(SiteHome(folder))
+    assert said.detail.startswith("2 answers came without a mark") and not said.remedy
+    (folder / "essays.json").write_text(json.dumps([*essays, answered(5, "a"), viewed(6, "a")]))
+    assert read(folder / "essays.json").dropped == {"no mark": 3, "not an answer": 1}
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_a_wording_that_names_an_erased_student_goes_with_them(tmp_path, exported):
+    sent = [answered(n, who, question) for n, who in enumerate("mab") for question in (1, 2)]
+    for number, each in enumerate(sent):
+        each["id"] = id_of(number)
+    sent[0]["object"]["definition"]["name"]["en"] = "Mia Moss, what is 1 + 1?"
+    folder = site_folder(tmp_path, few())
+    if exported:
+        (folder / "export.json").write_text(json.dumps(sent))
+        config = folder / "site.toml"
+        config.write_text(config.read_text().replace("export.csv", "export.json"))
+    with served(folder) as (client, _):
+        post(client, [] if exported else sent).raise_for_status()
+        assert client.delete("/v1/students/m@lms.example").status_code == 200
+        listed = client.get("/v1/problems?limit=999").text
+        assert "What is 1 + 1?" in listed and "What is 2 + 2?" in listed and "Moss" not in listed
+    assert holding(folder, "Mia Moss") == ["export.json"] * exported

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import Enum, auto
 from typing import Any, NamedTuple, get_args
-from urllib.parse import urlsplit
+from urllib.parse import urlencode
 
 import requests
 from pylti1p3.exception import LtiException
@@ -15,14 +15,15 @@ from pylti1p3.service_connector import ServiceConnector
 from pylti1p3.tool_config.dict import ToolConfDict
 
 from fedtutor_client.answers.types import MOST_ID_CHARACTERS
-from fedtutor_client.data.formats.statements import plain_text, student_of
+from fedtutor_client.data.formats.statements import id_text, plain_text, student_of
 from fedtutor_client.data.parsing import ids
-from fedtutor_client.web.platforms import Registration, StudentId, origin
+from fedtutor_client.platforms.connection import authorities, uses_proxy
+from fedtutor_client.platforms.registry import Registration, StudentId, origin
 from fedtutor_common.errors import FedtutorError
-from fedtutor_common.runtime.addresses import is_loopback
 
 TIMEOUT_SECONDS = 15
 MOST_ROSTER_PAGES = 1000
+CUSTOM_PARAMETER = "student_id"
 
 _CLAIM = "https://purl.imsglobal.org/spec/lti/claim/"
 _ROSTER_CLAIM = "https://purl.imsglobal.org/spec/lti-nrps/claim/namesroleservice"
@@ -68,7 +69,7 @@ class _Patient(requests.Session):
     """The library would wait for a platform for ever."""
 
     def request(self, *given: Any, **named: Any) -> requests.Response:
-        named["timeout"] = TIMEOUT_SECONDS
+        named |= {"timeout": TIMEOUT_SECONDS, "verify": authorities()}
         return super().request(*given, **named)
 
 
@@ -119,7 +120,7 @@ class Launch:
         self, token: str, nonce: str, platform: Registration, keys: tuple[str, str]
     ) -> None:
         self._platform, self._web = platform, _Patient()
-        self._web.trust_env = not is_loopback(urlsplit(platform.keys_url).hostname or "")
+        self._web.trust_env = uses_proxy(platform.keys_url)
         self._message = message = _Message(token, _tool(platform, keys), self._web)
         with self._refusing("The platform's message is not valid.", 403):
             claims: Mapping[str, Any] = message.validate_jwt_format().get_launch_data()
@@ -136,7 +137,7 @@ class Launch:
             self.course = plain_text(course.get("id"))
             self.title = plain_text(course.get("title") or course.get("label"))[:200] or self.course
             given = {"user_id": claims["sub"], "roles": claims[f"{_CLAIM}roles"]}
-            given["lis_person_sourcedid"] = lis.get("person_sourcedid")
+            given |= {"lis_person_sourcedid": lis.get("person_sourcedid"), "message": [claims]}
             self.person = self._person({**claims, **given})
 
     def learners(self) -> list[Person] | None:
@@ -145,6 +146,9 @@ class Launch:
             address = (self._claims.get(_ROSTER_CLAIM) or {}).get("context_memberships_url")
             if not address:
                 return None
+            if self._platform.student_id == "custom":  # Each member then has this link's claims.
+                link = urlencode({"rlid": self._claims[f"{_CLAIM}resource_link"]["id"]})
+                address += f"{'&' if '?' in address else '?'}{link}"
             service, members = self._message.get_nrps(), []
             for _ in range(MOST_ROSTER_PAGES):
                 if (place := origin(address)) not in self._platform.every_origin:
@@ -161,10 +165,13 @@ class Launch:
             return [each for each in map(self._person, active) if each.part == Part.LEARNER]
 
     def _person(self, member: Mapping[str, Any]) -> Person:
-        user = plain_text(member["user_id"])
+        user = id_text(member["user_id"])
         account = student_of({"account": {"homePage": self._platform.issuer, "name": user}})
-        given = account, member.get("email"), user, member.get("lis_person_sourcedid")
-        spelt = (ids.student(plain_text(each)) for each in given)
+        claims: Mapping[str, Any] = next(iter(member.get("message") or ()), {})
+        custom = id_text((claims.get(f"{_CLAIM}custom") or {}).get(CUSTOM_PARAMETER))
+        custom = "" if custom.startswith("$") else custom  # The platform did not fill it in.
+        given = account, member.get("email"), user, member.get("lis_person_sourcedid"), custom
+        spelt = (ids.student(id_text(each)) for each in given)
         usable = (each if len(each) <= MOST_ID_CHARACTERS else "" for each in spelt)
         parts = (plain_text(member.get(part)) for part in ("given_name", "family_name"))
         name = plain_text(member.get("name")) or " ".join(parts).strip()

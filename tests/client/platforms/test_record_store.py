@@ -2,8 +2,8 @@
 
 import json
 import threading
-from contextlib import closing, contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from unittest.mock import Mock
 from urllib.parse import parse_qsl, urlsplit
 
@@ -11,10 +11,12 @@ import pandas as pd
 import pytest
 
 from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.connection.sources_check import check_sources
 from fedtutor_client.folder import CONFIG_FILE, SiteHome
+from fedtutor_client.platforms import connection, following, record_store
+from fedtutor_client.platforms.registry import Platforms, RecordStore
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.web import following, service
-from fedtutor_client.web.platforms import Platforms, RecordStore
+from fedtutor_client.web import service
 from fedtutor_common.errors import InputError
 from fedtutor_common.runtime.addresses import free_port
 from tests.support import peers
@@ -25,7 +27,9 @@ from tests.support.statements import answered, basic, id_of, lesson, voiding
 
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch):
-    monkeypatch.setattr(following, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(record_store, "POLL_SECONDS", 0.05)
+    for name in "POLL_SECONDS", "RETRY_SECONDS":
+        monkeypatch.setattr(following, name, 0.05)
     monkeypatch.setattr(service, "gc", Mock())  # Collecting takes most of a start.
 
 
@@ -50,12 +54,12 @@ def answers_in(statements, *voided):
 def test_ralph_is_followed_and_gives_what_a_push_and_a_file_give(tmp_path, monkeypatch, caplog):
     folder, port, sent = new_site(tmp_path / "pulled"), free_port(), lesson(0, 45)
     peers.load_ralph(tmp_path, sent)
-    asked, fetch, cut_off = [], following.fetch, threading.Event()
+    asked, fetch, cut_off = [], record_store.fetch, threading.Event()
 
     def noting(client, address):
         asked.append(address)
         if len(asked) >= 3 and not cut_off.is_set():
-            raise following.StoreFailed("It cannot be reached.")
+            raise connection.PlatformFailed("It cannot be reached.")
         return fetch(client, address)
 
     with peers.ralph(tmp_path, port, page_size=10) as endpoint:
@@ -63,7 +67,7 @@ def test_ralph_is_followed_and_gives_what_a_push_and_a_file_give(tmp_path, monke
         with pytest.raises(InputError, match="401; check the user and password"):
             run(*command, env={"FEDTUTOR_STORE_PASSWORD": "wrong"})
         run(*command, env={"FEDTUTOR_STORE_PASSWORD": peers.RALPH_PASSWORD})
-        monkeypatch.setattr(following, "fetch", noting)
+        monkeypatch.setattr(record_store, "fetch", noting)
         with served(folder) as (client, _):
             until(lambda: len(asked) >= 3)
             assert counted(client) == answers_in(sent[:20])
@@ -75,9 +79,9 @@ def test_ralph_is_followed_and_gives_what_a_push_and_a_file_give(tmp_path, monke
 
     caplog.clear()
     with served(folder) as (client, _):
-        until(lambda: "cannot be reached" in caplog.text)
-        listed = run("site", "follow", "--dir", folder).stdout
-        assert "read up to 2025-03-14 09:44 UTC. It cannot be reached" in listed
+        said = "read up to 2025-03-14 09:44 UTC. It cannot be reached"
+        until(lambda: said in run("site", "follow", "--dir", folder).stdout)
+        assert "cannot be reached" in caplog.text
         sent += (later := [*lesson(45, 60), voiding(60, 7), voiding(61, 52)])
         peers.load_ralph(tmp_path, later)
         with peers.ralph(tmp_path, port, page_size=10):
@@ -86,7 +90,7 @@ def test_ralph_is_followed_and_gives_what_a_push_and_a_file_give(tmp_path, monke
             # Ralph hides this from `since`, as it was given long before it was stored.
             sent.append(answered(62, 1) | {"timestamp": "2025-03-12T09:00:00+00:00"})
             peers.load_ralph(tmp_path, sent[-1:])
-            monkeypatch.setattr(following, "LONG_OVERLAP_EVERY_SECONDS", 0)
+            monkeypatch.setattr(record_store, "LONG_OVERLAP_EVERY_SECONDS", 0)
             until(lambda: counted(client) == answers_in(sent, 7, 52))
 
     with served(new_site(tmp_path / "pushed")) as (client, _):
@@ -101,7 +105,7 @@ def test_ralph_is_followed_and_gives_what_a_push_and_a_file_give(tmp_path, monke
         pd.testing.assert_frame_equal(table, by_student, check_like=True)
         with School(None, folder=tmp_path / way) as school:
             assert school.store.histories.export.attempts.wording == read.wording
-            assert school.store.histories.student_names == read.student_names
+            assert school.store.histories.people.names == read.student_names
 
 
 @contextmanager
@@ -166,6 +170,29 @@ def test_a_statement_that_cannot_be_stored_holds_up_no_other(tmp_path, caplog):
     ],
 )
 def test_a_store_that_misbehaves_is_named_in_the_log(tmp_path, caplog, monkeypatch, page, said):
-    monkeypatch.setattr(following, "MOST_PAGE_BYTES", 2**20)
+    monkeypatch.setattr(connection, "MOST_REPLY_BYTES", 2**20)
     with followed(tmp_path, lambda _: page):
         until(lambda: said in caplog.text)
+
+
+def test_a_store_that_drips_times_out_is_shown_and_holds_up_no_other(tmp_path, monkeypatch):
+    class Dripping(BaseHTTPRequestHandler):
+        def do_GET(self):
+            with suppress(OSError):
+                self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                while not done.wait(0.05):
+                    self.wfile.write(b" ")
+
+    monkeypatch.setattr(connection, "TIMEOUT_SECONDS", 2)
+    folder, done = new_site(tmp_path / "site"), threading.Event()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Dripping) as server, ExitStack() as stack:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        stack.callback(server.shutdown)
+        stack.callback(done.set)
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        with closing(Platforms(folder)) as platforms:
+            platforms.follow("a", RecordStore(endpoint=endpoint, user="u", password="", added_at=1))
+        with followed(folder, lambda _: {"statements": [answered(1, 1)]}) as kept:
+            until(kept)
+            until(lambda: "took over 2 seconds" in run("site", "follow", "--dir", folder).stdout)
+        assert [bool(each.remedy) for each in check_sources(SiteHome(folder))] == [True, False]

@@ -7,20 +7,25 @@ from typing import NamedTuple, get_args
 from urllib.parse import parse_qsl, urlencode
 
 import anyio
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from pylti1p3.registration import Registration as Keys
 
-from fedtutor_client.answers import statements
-from fedtutor_client.answers.rows import Entries
+from fedtutor_client.answers.rosters import Listed
 from fedtutor_client.answers.types import Erased
+from fedtutor_client.platforms.lti import KEYS_PATH, LAUNCH_PATH, LOGIN_PATH
+from fedtutor_client.platforms.lti.launches import Launch, LaunchRefused, Part, Person
+from fedtutor_client.platforms.lti.pages import notice, progress
+from fedtutor_client.platforms.lti.sessions import (
+    LEARNER_PATH,
+    Expiring,
+    Session,
+    Sessions,
+    set_cookie,
+)
+from fedtutor_client.platforms.registry import Platforms, Registration, StudentId
+from fedtutor_client.tutoring.classes.grants import Enrolment, Grant
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.web.lti import KEYS_PATH, LAUNCH_PATH, LOGIN_PATH
-from fedtutor_client.web.lti.launches import Launch, LaunchRefused, Part, Person
-from fedtutor_client.web.lti.pages import notice, progress
-from fedtutor_client.web.lti.sessions import LEARNER_PATH, Expiring, Session, Sessions, set_cookie
-from fedtutor_client.web.platforms import Platforms, Registration, StudentId
-from fedtutor_client.web.tokens import Enrolment, Grant
 
 OPEN_PATHS = LOGIN_PATH, LAUNCH_PATH, KEYS_PATH, LEARNER_PATH
 """They need no token: each makes its own checks."""
@@ -123,7 +128,10 @@ def routes(school: School, platforms: Platforms, sessions: Sessions) -> APIRoute
 
 async def _parameters(request: Request) -> Mapping[str, str]:
     sent = await request.body() if request.method == "POST" else request.scope["query_string"]
-    return dict(parse_qsl(sent.decode(errors="replace")))
+    try:
+        return dict(parse_qsl(sent.decode(), errors="strict"))
+    except UnicodeError:
+        raise HTTPException(400, "The request is not in UTF-8.") from None
 
 
 def _session(school: School, platform: Registration, launch: Launch) -> Session:
@@ -133,6 +141,7 @@ def _session(school: School, platform: Registration, launch: Launch) -> Session:
     if person.part == Part.LEARNER:
         if not person.ids[kind]:
             raise LaunchRefused(_not_shared(kind))
+        _link(school, platform, [person])
         return Session(platform, student=person.ids[kind])
     if name := platform.courses.get(launch.course):
         return Session(platform, Grant(frozenset([name])))
@@ -141,14 +150,23 @@ def _session(school: School, platform: Registration, launch: Launch) -> Session:
             "The platform does not say who is in this course. Its administrator can turn on Names "
             f"and Roles, or the school's IT staff can give the course '{launch.course}' a class."
         )
-    names = {each.ids[kind]: each.name for each in learners if each.ids[kind]}
-    if learners and not names:
+    students = frozenset(each.ids[kind] for each in learners if each.ids[kind])
+    if learners and not students:
         raise LaunchRefused(_not_shared(kind))
+    _link(school, platform, learners)
     _warn_if_strange(school, learners, kind)
-    school.store.write(lambda histories: Entries(labels=statements.names(histories, names)))
-    return Session(
-        platform, Grant(frozenset(), enrolment=Enrolment(launch.title, frozenset(names)))
-    )
+    return Session(platform, Grant(frozenset(), enrolment=Enrolment(launch.title, students)))
+
+
+def _link(school: School, platform: Registration, people: list[Person]) -> None:
+    """The platform's statements name a learner by account, and the school by `student_id`."""
+    kind = platform.student_id
+    roster = {
+        each.ids["account"]: Listed([each.ids[kind]], each.name)
+        for each in people
+        if each.ids[kind] and each.ids["account"]
+    }
+    school.store.take_roster(platform.source, roster)
 
 
 def _not_shared(kind: str) -> str:
@@ -157,7 +175,10 @@ def _not_shared(kind: str) -> str:
 
 def _warn_if_strange(school: School, learners: list[Person], kind: str) -> None:
     known = school.students()
-    fits = {way: sum(each.ids[way] in known for each in learners) for way in get_args(StudentId)}
+    fits = {
+        way: sum(school.record_id(each.ids[way]) in known for each in learners)
+        for way in get_args(StudentId)
+    }
     if known and learners and not fits[kind]:
         best = max(fits, key=fits.__getitem__)
         hint = f" By their {best}, {fits[best]} have: see --student-id." if fits[best] else ""

@@ -14,11 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 
+from fedtutor_client.platforms.lti import sessions
+from fedtutor_client.platforms.lti.launches import Part, part_in
+from fedtutor_client.platforms.lti.pages import progress
+from fedtutor_client.platforms.registry import Platforms
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.web.lti import sessions
-from fedtutor_client.web.lti.launches import Part, part_in
-from fedtutor_client.web.lti.pages import progress
-from fedtutor_client.web.platforms import Platforms
 from fedtutor_common.errors import InputError
 from fedtutor_common.runtime.addresses import free_port
 from tests.support import peers
@@ -308,6 +308,8 @@ def test_registering_prints_what_to_enter_and_refuses_what_is_unsafe(tmp_path):
     )
     first = run("site", "lti", "lms", "--address", f"{tool}/", "--dir", folder).stdout
     assert all(f" {tool}/lti/{end}\n" in first for end in ("login", "launch", "keys"))
+    with closing(Platforms(folder)) as platforms:
+        assert platforms.signing_key()[1] in first
     assert "again with --issuer" in first and not run("site", "lti", "--dir", folder).stdout
     for bad, cause in (
         ("--keys-url=http://lms.example/keys", "use https"),

@@ -17,8 +17,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fedtutor_client.web.platforms import Platforms, Registration
-from fedtutor_client.web.tokens import Grant
+from fedtutor_client.platforms.registry import Platforms, Registration
+from fedtutor_client.tutoring.classes.grants import Grant
 from fedtutor_common.runtime.web import same_token
 
 SESSION_SECONDS = 2 * 3600

@@ -1,0 +1,116 @@
+"""The students behind the ids that a school's sources use. Each has one record."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fedtutor_client.answers.links import Links
+from fedtutor_client.answers.rows import Entries, Label, RosterEntry
+from fedtutor_client.data.table import Attempts, typed
+
+ROSTER = "roster"
+"""The source of what the school's own roster file states."""
+
+
+class People:
+    """Entries stay under the id that they came with, and are linked as they are read.
+
+    Args:
+        rosters: What the platforms and the school's roster state.
+        labels: The names that platforms have given.
+        exported: The export's students, each with their name or a blank.
+    """
+
+    def __init__(
+        self, rosters: Sequence[RosterEntry], labels: Sequence[Label], exported: Mapping[str, str]
+    ) -> None:
+        self.rosters, self.links = rosters, Links(rosters)
+        student = self.links.student
+        self.given_names = {who: text for who, problem, text in labels if who and not problem}
+        """By the id that the platform used."""
+        named = {who: name for who, name in exported.items() if name}
+        self.names = {student(who): name for who, name in (self.given_names | named).items()}
+        self._sources, classes = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+        for who, source, field, value in rosters:
+            self._sources[student(who)].add(source)
+            if field == "class":
+                classes[student(who)].add(value)
+        self.classes = {who: frozenset(own) for who, own in classes.items()}
+        """The courses that followed platforms have them in."""
+        self.held_back = self._look_alikes(named, set(map(student, exported)))
+        """Students whose answers do not count, each with the student that they seem to double."""
+
+    def counted_as(self, id: str) -> str | None:
+        """The student for whom the answers under this id count."""
+        student = self.links.student(id)
+        return None if student in self.held_back else student
+
+    def differences(self, other: "People") -> set[str]:
+        """The ids that count for another student there, or for none."""
+        ids = {id for each in (self, other) for id in (*each.links.groups, *each.held_back)}
+        return {id for id in ids if self.counted_as(id) != other.counted_as(id)}
+
+    def entries(self, entries: Entries) -> Entries:
+        """Those that count, each under the id of its student's record."""
+        if not (self.links.groups or self.held_back):
+            return entries
+        counted_as = self.counted_as
+        answers = {  # One answer may have been sent under two of its student's ids.
+            (row := each.row._replace(student=who)): each._replace(row=row)
+            for each in entries.answers
+            if (who := counted_as(each.row.student))
+        }
+        return entries._replace(
+            answers=list(answers.values()),
+            revisions=[
+                each._replace(student=who)
+                for each in entries.revisions
+                if (who := counted_as(each.student))
+            ],
+            uses=[u._replace(student=who) for u in entries.uses if (who := counted_as(u.student))],
+        )
+
+    def table(self, attempts: Attempts) -> Attempts:
+        """The export under the same ids. It is the same object if none of them changes."""
+        new = {id: self.links.student(id) for id in attempts.ids("student")}
+        if all(id == student for id, student in new.items()):
+            return attempts
+        frame = attempts.frame
+        frame = typed(frame.assign(student=frame["student"].astype("str").map(new)))
+        if len(set(new.values())) < len(new):
+            keys = [frame["time"].fillna(-np.inf)] if "time" in frame else []
+            frame = frame.iloc[np.lexsort([*keys, frame["student"].cat.codes])]
+        names = {new[id]: name for id, name in attempts.student_names.items()}
+        return replace(attempts, frame=frame.reset_index(drop=True), student_names=names)
+
+    def _look_alikes(self, named: Mapping[str, str], exported: Collection[str]) -> dict[str, str]:
+        """A namesake with another kind of id is most likely the same person from another source.
+        The record that the export has counts, or else the one that a roster lists."""
+        first_id = {self.links.student(id): id for id in (*named, *self.given_names)}
+        by_name, held_back = defaultdict[tuple[str, ...], list[str]](list), {}
+
+        def kinds(student: str) -> set[tuple[str, bool]]:
+            addresses = (id for id in self.links.ids(student) if "@" in id)
+            parts = (id.partition("@") for id in (first_id[student], *addresses))
+            return {(domain, name.isdecimal()) for name, _, domain in parts}
+
+        def may_be_one(one: str, other: str) -> bool:
+            listed_apart = self._sources.get(one, set()) & self._sources.get(other, set())
+            return not listed_apart and kinds(one).isdisjoint(kinds(other))
+
+        for student in sorted(first_id, key=lambda s: (s not in exported, s not in self._sources)):
+            words = self.names[student].casefold().replace(",", " ").split()
+            namesakes = by_name[tuple(sorted(words))]
+            alike = () if student in exported else (s for s in namesakes if may_be_one(s, student))
+            if other := next(iter(alike), None):
+                held_back[student] = other
+            else:
+                namesakes.append(student)
+        return held_back
+
+
+def students_in(attempts: Attempts) -> dict[str, str]:
+    """Each with their name, or a blank."""
+    return dict.fromkeys(attempts.ids("student"), "") | attempts.student_names

@@ -1,0 +1,113 @@
+"""One sitting of a Moodle quiz, where it arrives by more than one route.
+
+The routes name its questions differently, so its answers cannot be matched one by one.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from fedtutor_client.answers.row_ids import MOST_CLOCK_SHIFT_SECONDS
+from fedtutor_client.answers.rows import Row
+from fedtutor_client.data.split import stable_hash
+from fedtutor_client.data.table import LOCAL_PREFIX
+
+TIME_ZONE_STEP_SECONDS = 900
+SAME_MINUTE_SECONDS = 60
+"""The Grades report gives the minute, in the time zone of whoever downloaded it."""
+FEWEST_MARKS_TO_RECOGNISE = 3
+MARK_ROUNDING = 0.02
+
+_FOLLOWED = re.compile(r"moodle-[0-9a-f]{8}\.\d+\.\d+\.[0-9a-f]{8}")
+_PLUG_IN = re.compile(r"/question(/question\.php)?\?")
+
+
+class Route(IntEnum):
+    """The most complete comes first."""
+
+    WEB_SERVICE = 1
+    REPORT = 2
+    PLUG_IN = 3
+
+
+def followed_id(platform: str, sitting: int, slot: int, problem: str) -> str:
+    """The id of an answer that was read from Moodle's web services."""
+    home, question = (f"{stable_hash(text) % 2**32:08x}" for text in (platform, problem))
+    return f"moodle-{home}.{sitting}.{slot}.{question}"
+
+
+def route_of(row: Row) -> Route | None:
+    if not (row.assignment and row.problem):
+        return None
+    if _FOLLOWED.fullmatch(row.answer or ""):
+        return Route.WEB_SERVICE
+    if row.problem.startswith(LOCAL_PREFIX) and "/Q. " in row.problem:
+        return Route.REPORT
+    return Route.PLUG_IN if _PLUG_IN.search(row.problem) else None
+
+
+@dataclass
+class _Sitting:
+    route: Route
+    quiz: str
+    time: float | None
+    places: list[int] = field(default_factory=list)
+    problems: set[str | None] = field(default_factory=set)
+    marks: list[float] = field(default_factory=list)
+    covers: set[Route] = field(default_factory=set)
+    """The other routes whose copy of it has been found."""
+
+    def gap(self, time: float | None) -> float:
+        return 0 if self.time is None or time is None else abs(self.time - time)
+
+    def is_also(self, other: "_Sitting") -> bool:
+        gap = self.gap(other.time)
+        off = min(gap % TIME_ZONE_STEP_SECONDS, -gap % TIME_ZONE_STEP_SECONDS)
+        if gap > MOST_CLOCK_SHIFT_SECONDS + SAME_MINUTE_SECONDS or off >= SAME_MINUTE_SECONDS:
+            return False
+        # Only the report has the course before the quiz's name.
+        is_named_alike = self.quiz.endswith(other.quiz) or other.quiz.endswith(self.quiz)
+        return is_named_alike or (other.route == Route.REPORT and self._has_the_marks_of(other))
+
+    def _has_the_marks_of(self, other: "_Sitting") -> bool:
+        """For a report whose file, or whose quiz, has been renamed."""
+        if None in (self.time, other.time) or len(self.marks) != len(other.marks):
+            return False
+        pairs = zip(sorted(self.marks), sorted(other.marks), strict=True)
+        return sum(abs(a - b) < MARK_ROUNDING for a, b in pairs) >= max(
+            len(self.marks), FEWEST_MARKS_TO_RECOGNISE
+        )
+
+
+def repeated(rows: Sequence[Row]) -> set[int]:
+    """The places in one student's history of the answers that a more complete route also has."""
+    routes = list(map(route_of, rows))
+    if len(set(routes) - {None}) < 2:
+        return set()
+    sittings, latest = list[_Sitting](), dict[tuple[Route, str], _Sitting]()
+    for place, (row, route) in enumerate(zip(rows, routes, strict=True)):
+        if route is None:
+            continue
+        quiz = row.assignment or ""
+        own = latest.get((route, quiz))
+        if not own or row.problem in own.problems or own.gap(row.time) >= SAME_MINUTE_SECONDS:
+            sittings.append(own := _Sitting(route, _letters(quiz), row.time))
+            latest[route, quiz] = own
+        own.places.append(place)
+        own.problems.add(row.problem)
+        own.marks.append(float(row.correct) if row.score is None else row.score)
+    kept, places = list[_Sitting](), set[int]()
+    for each in sorted(sittings, key=lambda sitting: sitting.route):
+        better = (s for s in kept if s.route < each.route and each.route not in s.covers)
+        if same := next((sitting for sitting in better if sitting.is_also(each)), None):
+            same.covers.add(each.route)
+            places.update(each.places)
+        else:
+            kept.append(each)
+    return places
+
+
+def _letters(quiz: str) -> str:
+    """A file's name lacks some signs, and a followed quiz may have its course in brackets."""
+    return "".join(filter(str.isalnum, re.sub(r"(?<=.) \(.*\)$", "", quiz).casefold())) or quiz

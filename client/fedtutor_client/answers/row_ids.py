@@ -1,0 +1,89 @@
+"""Ids for exported rows that have none, and how a revised one is found again in a later export."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fedtutor_client.answers.rows import Revision, Row
+from fedtutor_client.data.split import stable_hash
+
+MOST_CLOCK_SHIFT_SECONDS = 14 * 3600
+CLOCK_STEP_SECONDS = 1800
+"""An export's times move by a multiple of this when its time zone or summer time changes."""
+
+
+class Description(NamedTuple):
+    """A row as it was when it was revised. Its *peers* are the student's rows on the same question
+    whose time is the same, but for a shift of the clock."""
+
+    question: list[str]
+    time: float | None
+    correct: bool
+    peers: str
+    """The outcome of each, as 0 or 1."""
+    place: int
+    """Its own among them."""
+    is_alone: bool
+    """It has a time, which no other row on the question has."""
+
+
+def describe(exported: Sequence[Row], at: int) -> str:
+    row = exported[at]
+    peers = _peers(exported, question := row.questions[:1], row.time)
+    outcomes = "".join(f"{exported[place].correct:d}" for place in peers)
+    alone = row.time is not None and [exported[p].time for p in peers].count(row.time) == 1
+    return json.dumps(
+        Description(question, row.time, row.correct, outcomes, peers.index(at), alone)
+    )
+
+
+def with_ids(exported: Sequence[Row], revisions: Sequence[Revision]) -> list[Row]:
+    """A revised row keeps the id that it had then, and no other row ever takes that id. The others
+    get one from their question and time, so that later exports give the same."""
+    described = {each.answer: Description(*json.loads(each.row)) for each in revisions if each.row}
+    found, removed = dict[int, str](), dict[str, list[int]]()
+    for id, then in described.items():
+        if (at := _find(exported, then, removed)) is not None:
+            found.setdefault(at, id)
+    seen, rows = Counter[str](), []
+    for at, row in enumerate(exported):
+        answer, key = row.answer or found.get(at), f"{row.questions[:1]} {row.time}"
+        while answer is None:
+            seen[key] += 1
+            made = f"row-{stable_hash(f'{key} {seen[key]}'):016x}"
+            answer = None if made in described else made
+        rows.append(row._replace(answer=answer))
+    return rows
+
+
+def _find(exported: Sequence[Row], then: Description, removed: dict[str, list[int]]) -> int | None:
+    """Its place now, or None if the source has removed it.
+
+    Where rows that cannot be told apart have become fewer, the revised ones are taken to have gone.
+    `removed` collects their places, for the descriptions that follow.
+    """
+    peers = _peers(exported, then.question, then.time)
+    if then.is_alone and (same := [at for at in peers if exported[at].time == then.time]):
+        if len(same) == 1 and len(peers) <= len(then.peers):
+            return same[0]  # Even if the source has given it another mark.
+        peers = same if len(then.peers) == 1 else peers
+    outcome = f"{then.correct:d}"
+    alike = [n for n, at in enumerate(peers) if exported[at].correct == then.correct]
+    gone = removed.setdefault(repr(then[:4]), [])
+    if len(alike) + len(gone) < then.peers.count(outcome):
+        gone.append(then.place)
+        return None
+    earlier = then.peers[: then.place].count(outcome) - sum(place < then.place for place in gone)
+    # Rows are removed, or added at the end. So one that is further down is a later try.
+    return peers[alike[earlier]] if alike[earlier:] and alike[earlier] <= then.place else None
+
+
+def _peers(exported: Sequence[Row], question: list[str], time: float | None) -> list[int]:
+    def is_peer(row: Row) -> bool:
+        if row.time is None or time is None:
+            return True
+        shift = abs(row.time - time)
+        return shift <= MOST_CLOCK_SHIFT_SECONDS and not round(shift, 3) % CLOCK_STEP_SECONDS
+
+    return [at for at, r in enumerate(exported) if is_peer(r) and r.questions[:1] == question]

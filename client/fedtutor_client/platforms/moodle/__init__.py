@@ -1,0 +1,1 @@
+"""Following a Moodle through its web services."""

@@ -1,0 +1,135 @@
+"""Moodle's courses, each with its quizzes and its learners."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Any, NamedTuple
+
+from fedtutor_client.answers.rosters import Listed
+from fedtutor_client.data.formats.statements import id_text, plain_text, without_markup
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.platforms.moodle.service import Lacking, MoodleRefused, Service
+from fedtutor_client.platforms.registry import Moodle
+
+COURSES_AT_ONCE = 20
+USERS_AT_ONCE = 500
+SEPARATE_GROUPS = 1
+_ID_FIELDS = {
+    "email": ("email", "moodle/course:useremail"),
+    "username": ("username", "moodle/user:viewalldetails"),
+    "sourced-id": ("idnumber", "moodle/user:viewalldetails"),
+}
+"""For each `Moodle.student_id`: the user's field, and the capability that shows it."""
+
+
+class Quiz(NamedTuple):
+    id: int
+    module: int
+    name: str
+    grouping: int | None
+    """If it keeps groups apart: the grouping that they are from, or 0 for all of the course's."""
+    opens: int
+    closes: int
+    """Like `opens`, it is 0 if the quiz has no such time."""
+
+
+class Course(NamedTuple):
+    id: int
+    name: str
+    quizzes: list[Quiz]
+    hides_people: bool
+    """It has teachers, and keeps its groups apart."""
+
+
+class Learner(NamedTuple):
+    user: int
+    listed: Listed
+    """It has no class if their enrolment is suspended or has ended."""
+    last_visit: int
+
+
+def courses(service: Service) -> list[Course]:
+    """Those that are open to students and to the token, and have a quiz."""
+    listed = service.call("core_course_get_courses_by_field")["courses"]
+    listed = [each for each in listed if each.get("format") != "site"]
+    # Of a course that the user cannot enter, Moodle gives only what anybody may see.
+    if not (entered := [each for each in listed if "format" in each]):
+        raise Lacking("moodle/course:view")
+    found = {each["id"]: each for each in entered if each.get("visible", 1)}
+    quizzes, numbers = {id: list[Quiz]() for id in found}, list(found)
+    for start in range(0, len(numbers), COURSES_AT_ONCE):
+        some = numbers[start : start + COURSES_AT_ONCE]
+        for each in service.call("mod_quiz_get_quizzes_by_courses", courseids=some)["quizzes"]:
+            course = found[each["course"]]
+            mode = (course if course.get("groupmodeforce") else each).get("groupmode")
+            grouping = each.get("groupingid", 0) if mode == SEPARATE_GROUPS else None
+            times = (each.get(name) or 0 for name in ("timeopen", "timeclose"))
+            name = without_markup(each["name"])
+            quizzes[each["course"]].append(
+                Quiz(each["id"], each["coursemodule"], name, grouping, *times)
+            )
+    if not any(quizzes.values()):
+        raise Lacking("mod/quiz:view", where="every course, unless none has a quiz yet")
+    return [
+        Course(
+            id,
+            without_markup(each["shortname"]),
+            quizzes[id],
+            bool(each.get("contacts")) and each.get("groupmode") == SEPARATE_GROUPS,
+        )
+        for id, each in found.items()
+        if quizzes[id]
+    ]
+
+
+def learners(service: Service, moodle: Moodle, course: Course) -> dict[str, Learner]:
+    """By account. They are those who may attempt a quiz. Raises `Lacking`."""
+    field, capability = _ID_FIELDS[moodle.student_id]
+    may_attempt = {"withcapability": "mod/quiz:attempt"}
+    try:
+        fields = f"id,fullname,lastcourseaccess,{field}"
+        everyone = list(_users(service, course, may_attempt | {"userfields": fields}))
+        active = {each["id"] for each in _users(service, course, may_attempt | {"onlyactive": "1"})}
+    except MoodleRefused as refusal:
+        raise _lacking(service, course) or refusal from None
+    if not everyone and course.hides_people and not any(_users(service, course, {})):
+        raise Lacking("moodle/site:accessallgroups", where=course.name)
+    if everyone and field != "idnumber" and not any(field in each for each in everyone):
+        raise Lacking(capability, where=course.name)
+    found = {}
+    for each in everyone:
+        other = ids.student(id_text(each.get(field)))
+        classes = [course.name] * (each["id"] in active)
+        listed = Listed([other] * bool(other), plain_text(each.get("fullname")), classes)
+        visit = each.get("lastcourseaccess") or 0
+        found[moodle.account(each["id"])] = Learner(each["id"], listed, visit)
+    return found
+
+
+def no_learners() -> Lacking:
+    """Without this capability, Moodle leaves learners out of its replies and gives no error."""
+    return Lacking("moodle/user:viewdetails", where="every course, unless none has learners yet")
+
+
+def _users(service: Service, course: Course, options: dict[str, str]) -> Iterator[Any]:
+    for start in count(0, USERS_AT_ONCE):
+        given = {"userfields": "id", "limitfrom": start, "limitnumber": USERS_AT_ONCE} | options
+        listed = [{"name": name, "value": value} for name, value in given.items()]
+        page = service.call("core_enrol_get_enrolled_users", courseid=course.id, options=listed)
+        yield from page
+        if len(page) < USERS_AT_ONCE:
+            return
+
+
+def _lacking(service: Service, course: Course) -> Lacking | None:
+    """Moodle's error describes the capability in the user's language, so each is tried alone."""
+    needs = {
+        "moodle/course:enrolreview": {"onlyactive": "1"},
+        "moodle/role:review": {"withcapability": "mod/quiz:attempt"},
+    }
+    for capability, options in needs.items():
+        try:
+            next(_users(service, course, options), None)
+        except MoodleRefused as refusal:
+            if refusal.code == "nopermissions":
+                return Lacking(capability, where=course.name)
+    return None

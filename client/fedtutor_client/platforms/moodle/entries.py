@@ -1,0 +1,82 @@
+"""From sittings, as Moodle now has them, to entries for the journal."""
+
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from fedtutor_client.answers import intake
+from fedtutor_client.answers.histories import Histories
+from fedtutor_client.answers.routes import followed_id
+from fedtutor_client.answers.rows import Entries, Label, Revision, Sitting
+from fedtutor_client.answers.types import MOST_RESPONSE_CHARACTERS, Answer
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.platforms.moodle.review import Reviewed
+
+
+class Read(NamedTuple):
+    """`sitting` still has the marks that Moodle gave before. Without `answers`, they stand."""
+
+    sitting: Sitting
+    answers: Sequence[Answer] | None = None
+    wordings: Sequence[str] = ()
+
+
+def problem_id(quiz: str, question: Reviewed) -> str:
+    """It is the same in every course, and at every school, that has this quiz and question."""
+    return ids.digest(f"{quiz}\n{question.identity}")
+
+
+def answered(sitting: Sitting, quiz: str, topic: str, at: int, found: Sequence[Reviewed]) -> Read:
+    """`at` is when the sitting was finished."""
+    marked = [each for each in found if each.mark is not None]
+    answers = [
+        Answer(
+            id=followed_id(sitting.source, sitting.id, each.slot, problem_id(quiz, each)),
+            student=sitting.student,
+            problem=problem_id(quiz, each),
+            score=each.mark,
+            time=datetime.fromtimestamp(at, UTC),
+            assignment=topic,
+            response=each.response[:MOST_RESPONSE_CHARACTERS],
+            key=each.key[:MOST_RESPONSE_CHARACTERS],
+        )
+        for each in marked
+    ]
+    sitting = sitting._replace(state="read", unmarked=len(found) - len(marked))
+    return Read(sitting, answers, [each.wording for each in marked])
+
+
+def entries_for(read: Sequence[Read], histories: Histories) -> Entries:
+    """A mark is revised only where Moodle has changed it, so the school's own corrections stand
+    until then. An answer that the school has deleted stays deleted."""
+    journal = histories.journal
+    erased = journal.erased({each.sitting.student for each in read})
+    new, revisions, sittings, wordings = list[Answer](), [], [], dict[str, str]()
+    for sitting, answers, texts in read:
+        student, before = sitting.student, json.loads(sitting.marks)
+        if student in erased:
+            sittings.append(Sitting(sitting.source, sitting.id, sitting.quiz, "left out"))
+            continue
+        if answers is not None:
+            marks = {answer.id: answer.score for answer in answers}
+            stored = journal.marks(student, marks)
+            for answer, text in zip(answers, texts, strict=True):
+                id, mark = answer.id, answer.score
+                if id not in stored:
+                    new.append(answer)
+                    wordings.setdefault(answer.problem or "", text[: intake.MOST_LABEL_CHARACTERS])
+                elif stored[id] != mark and (
+                    id not in before or (stored[id] is not None and before[id] != mark)
+                ):
+                    revisions.append(Revision(student, id, answer.is_right, mark))
+            revisions += [Revision(student, id) for id in before if id not in marks]
+            sitting = sitting._replace(marks=json.dumps(marks))
+        sittings.append(sitting)
+    known = histories.export.wordings
+    labels = [
+        Label("", problem, text) for problem, text in wordings.items() if problem not in known
+    ]
+    return Entries(
+        intake.answers(histories, new).answers, revisions, labels=labels, sittings=sittings
+    )

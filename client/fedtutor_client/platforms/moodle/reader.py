@@ -1,0 +1,306 @@
+"""Brings a school's answers and classes up to date with a Moodle, one pass at a time.
+
+A pass first notes in the journal which sittings are due, and then reads those. So after an outage
+or a restart it goes on where it was.
+"""
+
+import logging
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from fedtutor_client.answers.rosters import Listed
+from fedtutor_client.answers.rows import Sitting
+from fedtutor_client.platforms.connection import PlatformFailed
+from fedtutor_client.platforms.moodle.changes import Changes
+from fedtutor_client.platforms.moodle.courses import (
+    Course,
+    Learner,
+    Quiz,
+    courses,
+    learners,
+    no_learners,
+)
+from fedtutor_client.platforms.moodle.entries import Read, answered, entries_for, problem_id
+from fedtutor_client.platforms.moodle.progress import Progress, QuizProgress
+from fedtutor_client.platforms.moodle.review import Reviewed, questions_in, review_of
+from fedtutor_client.platforms.moodle.service import Lacking, MoodleRefused, Service
+from fedtutor_client.platforms.registry import Moodle
+from fedtutor_client.tutoring.school import School
+
+POLL_SECONDS = 60.0
+PAUSE_PER_SECOND = 4
+"""A large site is left alone for longer: this many times as long as its rosters took to read."""
+SITTINGS_AT_ONCE = 50
+ASKED_IN_TURN = 25
+"""Each pass also asks about this many learners and quizzes that Moodle does not list."""
+VISIT_SECONDS = 120
+"""Moodle notes a learner's visit to a course only about once a minute."""
+LATE_SECONDS = 86_400
+"""A quiz is taken to get sittings for this long after it closes."""
+MOST_PASSES_BETWEEN_TRIES = 256
+
+Learners = Mapping[str, Learner]
+
+log = logging.getLogger(__name__)
+
+
+class _Unlisted(NamedTuple):
+    """A quiz, and the learners whose sittings of it Moodle does not list."""
+
+    course: Course
+    quiz: Quiz
+    learners: Learners
+    accounts: list[str]
+
+
+class MoodleReader:
+    def __init__(self, school: School, moodle: Moodle, stop: threading.Event) -> None:
+        self._school, self._moodle, self._journal = school, moodle, school.store.journal
+        self._service, self._source = Service(moodle, stop), moodle.address
+        self._changes = Changes(self._service, self._source)
+        self._progress = Progress.of(self._journal, moodle)
+        self._stop, self._passes, self._failures = stop, 0, Counter[int]()
+
+    def close(self) -> None:
+        self._service.close()
+
+    def read(self) -> float:
+        """Make one pass. Returns the seconds until the next is due. Raises `PlatformFailed`."""
+        try:
+            return self._make_pass()
+        except (LookupError, TypeError, AttributeError) as error:
+            raise PlatformFailed(f"Its reply is not as Moodle's are ({error!r}).") from error
+
+    def _make_pass(self) -> float:
+        service, progress, began = self._service, self._progress, time.monotonic()
+        service.check_functions()
+        found, troubles, rosters = courses(service), list[str](), dict[int, Learners]()
+        now = service.now
+        for course in found:
+            try:
+                rosters[course.id] = learners(service, self._moodle, course)
+            except (Lacking, MoodleRefused) as error:
+                troubles.append(str(error))
+        if not (troubles or any(rosters.values())):
+            troubles.append(str(no_learners()))
+        self._school.store.take_roster(self._source, _joined(rosters.values()))
+        pause = max(POLL_SECONDS, PAUSE_PER_SECOND * (time.monotonic() - began))
+        unlisted: list[_Unlisted] = []
+        for course in (each for each in found if each.id in rosters):
+            try:
+                unlisted += self._read_course(course, rosters[course.id])
+            except (Lacking, MoodleRefused) as error:
+                troubles.append(f"{course.name}: {error}")
+        try:
+            self._ask_in_turn(unlisted)
+        except (Lacking, MoodleRefused) as error:
+            troubles.append(str(error))
+        more = f" So do {len(troubles) - 1} more courses fail." * (len(troubles) > 1)
+        if (trouble := "".join(troubles[:1]) + more) and trouble != progress.trouble:
+            log.warning("Not all of %s can be read. %s", self._source, trouble)
+        progress.read_until, progress.trouble = now, trouble
+        self._passes += 1
+        self._save()
+        return pause
+
+    def _read_course(self, course: Course, enrolled: Learners) -> list[_Unlisted]:
+        now, states = self._service.now, self._progress.quizzes
+        if enrolled and not self._passes % MOST_PASSES_BETWEEN_TRIES:
+            # Without the right to see sittings, Moodle's list is just empty. This request fails.
+            self._changes.of_learner(course.quizzes[0], next(iter(enrolled.values())).user, {})
+        known = {quiz.id: self._sittings(quiz) for quiz in course.quizzes}
+        listed_at = {
+            q.id: states.setdefault(q.id, QuizProgress()).listed_at for q in course.quizzes
+        }
+        listings = self._changes.listed(course, known, listed_at)
+        pseudonyms = set(map(self._pseudonym, enrolled))
+        for quiz in course.quizzes:
+            own = known[quiz.id]
+            due = {
+                s.id for s in own.values() if s.state == "not enrolled" and s.student in pseudonyms
+            }
+            if listing := listings.get(quiz.id):
+                due |= listing.due
+            self._store(
+                Read(_as_due(own.get(id) or Sitting(self._source, id, quiz.id))) for id in due
+            )
+            if listing:
+                states[quiz.id].listed_at = now
+        self._save()
+        shown = defaultdict[int | None, set[str]](set)  # By grouping, the learners that it lists.
+        for quiz in course.quizzes:
+            if self._read_due(course, quiz, enrolled):
+                known[quiz.id] = self._sittings(quiz)
+            present = listings[quiz.id].present if quiz.id in listings else ()
+            shown[quiz.grouping].update(
+                s.student for s in known[quiz.id].values() if s.id in present
+            )
+        unlisted = []
+        for quiz in course.quizzes:
+            listing = listings.get(quiz.id)
+            left_out = set[str]()
+            if listing is None or quiz.grouping is not None:
+                left_out = enrolled.keys() - (shown[quiz.grouping] if listing else set())
+                unlisted.append(_Unlisted(course, quiz, enrolled, sorted(left_out)))
+            missing = [
+                s for s in known[quiz.id].values() if listing and s.id not in listing.present
+            ]
+            self._store(Read(s._replace(state="deleted")) for s in missing if _is_nobodys(s))
+            gone = {s.student for s in missing if s.state in ("read", "unfinished", "unreadable")}
+            if quiz.grouping is not None:
+                gone &= shown[quiz.grouping]
+            asked = gone - {""} | self._visitors(quiz, enrolled, left_out, now)
+            self._ask_about(course, quiz, enrolled, asked, left_out)
+            is_first, states[quiz.id].asked_at = not states[quiz.id].asked_at, now
+            if is_first and left_out:
+                self._save()
+        return unlisted
+
+    def _visitors(self, quiz: Quiz, enrolled: Learners, among: set[str], now: int) -> set[str]:
+        """Those who may have sat the quiz since they were last asked about."""
+        since = self._progress.quizzes[quiz.id].asked_at
+        if not since:
+            return among
+        if quiz.opens > now or 0 < quiz.closes < since - LATE_SECONDS:
+            return set()
+        return {each for each in among if enrolled[each].last_visit > since - VISIT_SECONDS}
+
+    def _ask_in_turn(self, unlisted: Sequence[_Unlisted]) -> None:
+        """Nothing shows when a teacher changes a sitting that Moodle does not list."""
+        # The quizzes take turns, since a regrade is then found at the first of its sittings.
+        pairs = sorted((n, k) for k, each in enumerate(unlisted) for n in range(len(each.accounts)))
+        for _ in range(min(ASKED_IN_TURN, len(pairs))):
+            place, which = pairs[self._progress.turn % len(pairs)]
+            course, quiz, enrolled, accounts = unlisted[which]
+            self._progress.turn += 1
+            self._ask_about(course, quiz, enrolled, [accounts[place]], accounts)
+
+    def _ask_about(
+        self,
+        course: Course,
+        quiz: Quiz,
+        enrolled: Learners,
+        accounts: Collection[str],
+        left_out: Collection[str],
+    ) -> None:
+        """If a finished sitting has changed, the quiz may have been regraded. All of `left_out`
+        who have sat it are then asked about too."""
+        if not (accounts := set(accounts) - self._journal.erased(accounts)):
+            return
+        known, by_student = self._sittings(quiz), defaultdict[str, dict[int, Sitting]](dict)
+        for sitting in known.values():
+            by_student[sitting.student][sitting.id] = sitting
+        waiting, others = sorted(accounts), (by_student.keys() & left_out) - accounts
+        while waiting:
+            account = waiting.pop()
+            user, theirs = int(account.partition("@")[0]), by_student[account]
+            changed = self._changes.of_learner(quiz, user, theirs)
+            changed = [s for s in changed if s.id in theirs or s.id not in known]
+            self._store(
+                Read(s._replace(unmarked=0), []) if s.state == "deleted" else Read(s)
+                for s in changed
+            )
+            if any(
+                s.state == "due" and s.id in theirs and theirs[s.id].state == "read"
+                for s in changed
+            ):
+                waiting, others = waiting + sorted(others), set()
+        self._read_due(course, quiz, enrolled, retry=False)
+
+    def _read_due(
+        self, course: Course, quiz: Quiz, enrolled: Learners, *, retry: bool = True
+    ) -> bool:
+        """Whether there were any. A sitting that keeps failing is tried ever more rarely."""
+        due = self._journal.sittings(self._source, quiz.id, "due")
+        for sitting in self._journal.sittings(self._source, quiz.id, "unreadable") if retry else ():
+            between = min(2 ** self._failures[sitting.id] // 2 or 1, MOST_PASSES_BETWEEN_TRIES)
+            due += [sitting] * (not self._passes % between)
+        for start in range(0, len(due), SITTINGS_AT_ONCE):
+            read: list[Read] = []
+            try:
+                for sitting in due[start : start + SITTINGS_AT_ONCE]:
+                    self._read_one(course, quiz, enrolled, sitting, read)
+            finally:
+                self._store(read)
+        return bool(due)
+
+    def _read_one(
+        self, course: Course, quiz: Quiz, enrolled: Learners, sitting: Sitting, read: list[Read]
+    ) -> None:
+        """One that Moodle fails to show holds up no other."""
+        try:
+            read.append(self._reviewed(course, quiz, enrolled, sitting))
+        except (PlatformFailed, ValueError, LookupError) as error:
+            if isinstance(error, Lacking) or self._stop.is_set():
+                raise
+            read.append(Read(sitting._replace(state="unreadable")))
+            self._failures[sitting.id] += 1
+            if self._failures[sitting.id] == 1:
+                cause = error if isinstance(error, PlatformFailed) else type(error).__name__
+                log.warning("Cannot read attempt %d of %s: %s", sitting.id, self._source, cause)
+                if type(error) is PlatformFailed:  # The whole of Moodle may be down.
+                    raise
+
+    def _reviewed(self, course: Course, quiz: Quiz, enrolled: Learners, sitting: Sitting) -> Read:
+        review = review_of(self._service, sitting.id)
+        facts = review["attempt"]
+        account = self._moodle.account(facts["userid"])
+        if facts.get("preview"):
+            return Read(sitting._replace(state="left out"))
+        if account not in enrolled and account != sitting.student:
+            # Nothing says who they are, so they may be a student whom the school has erased.
+            return Read(sitting._replace(state="not enrolled", student=self._pseudonym(account)))
+        sitting = sitting._replace(student=account, modified=facts["timemodified"])
+        if facts["state"] != "finished":
+            return Read(sitting._replace(state="unfinished", unmarked=0), [])
+        found = questions_in(review)
+        named = self._named(course, quiz, found)
+        return answered(sitting, named.name, named.topic, facts["timefinish"], found)
+
+    def _named(self, course: Course, quiz: Quiz, found: Sequence[Reviewed]) -> QuizProgress:
+        """Quizzes of one name are one topic if they share a question, as parallel classes' do."""
+        own, known = self._progress.quizzes[quiz.id], self._school.course
+        if not own.name:
+            numbers = (known.problem_numbers.get(problem_id(quiz.name, each)) for each in found)
+            shared = next((known.problems[n].assignment for n in numbers if n), None)
+            is_taken = any(each.name == quiz.name for each in self._progress.quizzes.values())
+            own.name = quiz.name or f"Quiz {quiz.id}"
+            own.topic = shared or (f"{own.name} ({course.name})" if is_taken else own.name)
+            self._save()
+        return own
+
+    def _sittings(self, quiz: Quiz) -> dict[int, Sitting]:
+        return {each.id: each for each in self._journal.sittings(self._source, quiz.id)}
+
+    def _pseudonym(self, account: str) -> str:
+        return self._journal.pseudonym(account, "not enrolled")
+
+    def _store(self, read: Iterable[Read]) -> None:
+        if listed := list(read):
+            self._school.store.write(partial(entries_for, listed))
+
+    def _save(self) -> None:
+        self._journal.save_cursor(self._source, self._progress.model_dump_json())
+
+
+def _as_due(sitting: Sitting) -> Sitting:
+    student = "" if sitting.state == "not enrolled" else sitting.student
+    return sitting._replace(state="due", student=student)
+
+
+def _is_nobodys(sitting: Sitting) -> bool:
+    """Moodle failed to show it before it was known whose it is."""
+    return sitting.state == "unreadable" and not sitting.student
+
+
+def _joined(rosters: Iterable[Learners]) -> dict[str, Listed]:
+    everyone: dict[str, Listed] = {}
+    for roster in rosters:
+        for account, (_, listed, _) in roster.items():
+            earlier = everyone.get(account, Listed()).classes
+            everyone[account] = listed._replace(classes=[*earlier, *listed.classes])
+    return everyone

@@ -1,0 +1,36 @@
+"""Tries a token before it is stored, so that whatever it lacks is named at once."""
+
+import threading
+from contextlib import closing, suppress
+from itertools import islice
+
+from fedtutor_client.platforms.moodle.changes import Changes
+from fedtutor_client.platforms.moodle.courses import courses, learners, no_learners
+from fedtutor_client.platforms.moodle.review import questions_in, review_of
+from fedtutor_client.platforms.moodle.service import MoodleRefused, Service
+from fedtutor_client.platforms.registry import Moodle
+from fedtutor_client.tutoring.types import counted
+
+MOST_COURSES = 3
+MOST_QUIZZES = 5
+MOST_LEARNERS = 3
+
+
+def try_out(moodle: Moodle) -> str:
+    """What the token sees. Raises `PlatformFailed`. A few requests have to stand for the rest."""
+    with closing(Service(moodle, threading.Event())) as service:
+        service.check_functions()
+        found, changes = courses(service), Changes(service, moodle.address)
+        rosters = ((course, learners(service, moodle, course)) for course in reversed(found))
+        tried = list(islice((pair for pair in rosters if pair[1]), MOST_COURSES))
+        if not tried:
+            raise no_learners()
+        for course, enrolled in tried:
+            users = [each.user for each in enrolled.values()][:MOST_LEARNERS]
+            for quiz in course.quizzes[:MOST_QUIZZES]:
+                due = (sitting for user in users for sitting in changes.of_learner(quiz, user, {}))
+                if sitting := next(due, None):
+                    with suppress(MoodleRefused, LookupError, ValueError):
+                        questions_in(review_of(service, sitting.id))
+    quizzes = sum(len(course.quizzes) for course in found)
+    return f"{quizzes:,} {'quiz' if quizzes == 1 else 'quizzes'} in {counted(len(found), 'course')}"
