@@ -8,17 +8,14 @@ A piece stays only while it is clearly ahead here.
 import subprocess
 import sys
 
-import numpy as np
 import torch
 
 from benchmarks.timing import seconds
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data import generate
-from fedtutor_client.data.parsing.ordering import stable_order
 from fedtutor_client.models import dkt
 from fedtutor_common.settings.loading import load_settings
 
-ROWS = 5_000_000
 FIRST_STEP = """
 import torch
 from fedtutor_client.training.loop import Optimizer
@@ -46,13 +43,7 @@ def dropout():
     return times
 
 
-def sort():
-    """Five million answers by student."""
-    keys = np.random.default_rng(0).integers(50_000, size=ROWS, dtype=np.int32)
-    return seconds(lambda: stable_order(keys), 5), seconds(lambda: keys.argsort(kind="stable"), 5)
-
-
 if __name__ == "__main__":
-    for piece in optimiser, dropout, sort:
+    for piece in optimiser, dropout:
         ours, theirs = piece()
         print(f"{piece.__name__}: {ours:.2f} s, against {theirs:.2f} s ({theirs / ours:.2f}x)")

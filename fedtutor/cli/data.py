@@ -31,9 +31,15 @@ class Kind(StrEnum):
 @with_read_options
 def check(data: Data, json: options.Json = False, *, reading: "ReadOptions") -> None:
     """Show what is read from an export, and what is left out."""
+    from fedtutor_client.data.clarification import Refusal
     from fedtutor_client.data.exports.reading import check
 
-    summary = check(data, reading)
+    try:
+        summary = check(data, reading)
+    except Refusal as refusal:
+        if json:
+            options.print_json({"clarification": refusal.clarification.model_dump()})
+        raise
     if json:
         options.print_json(summary.model_dump())
     else:

@@ -24,14 +24,36 @@ def _options(
     skills_file: Annotated[
         Path | None, typer.Option(help="A table that gives each question its skills.")
     ] = None,
+    key_file: Annotated[
+        Path | None, typer.Option(help="A table that gives each question its right answer.")
+    ] = None,
     skill_separator: Annotated[
         str | None, typer.Option(help="What stands between skills in a cell, if not ; | or ~~.")
     ] = None,
     sheet: Annotated[str | None, typer.Option(help="The one sheet of a workbook to read.")] = None,
+    header_row: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The row of headers. With 0, columns are A, B and so on."),
+    ] = None,
     questions: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="HEADER", help="A mark book's column of marks, such as 'Q*'. May be repeated."
+            metavar="HEADER", help="Read only these questions, as in 'Q*'. May be repeated."
+        ),
+    ] = None,
+    row: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LABEL=MEANING",
+            help="A mark book's row is a student, the key or full-marks, or to ignore. "
+            "May be repeated.",
+        ),
+    ] = None,
+    code: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CELL=MEANING",
+            help="A code means blank, wrong, right or a mark, as in DNS=blank. May be repeated.",
         ),
     ] = None,
     max_score: Annotated[
@@ -47,7 +69,7 @@ def _options(
         str | None, typer.Option(help="dmy, mdy or ymd, for dates such as 01/02/03.")
     ] = None,
     encoding: Annotated[
-        str | None, typer.Option(help="Of the text, if not UTF-8, UTF-16 or Windows-1252.")
+        str | None, typer.Option(help="Of the text, if not UTF-8, such as cp1252.")
     ] = None,
     language: Language = None,
 ) -> "ReadOptions":
@@ -65,6 +87,10 @@ def _options(
     given = {
         "columns": columns,
         "skills_file": skills_file and skills_file.absolute(),
+        "key_file": key_file and key_file.absolute(),
+        "header_row": header_row,
+        "rows": _meanings("--row", "LABEL", row),
+        "codes": _meanings("--code", "CELL", code),
         "skill_separator": skill_separator,
         "sheet": sheet,
         "questions": questions or [],
@@ -78,12 +104,19 @@ def _options(
     return ReadOptions.checked(given, "The options")
 
 
+def _meanings(flag: str, what: str, pairs: list[str] | None) -> dict[str, str]:
+    parts = [pair.rpartition("=") for pair in pairs or ()]
+    if not all(equals for _, equals, _ in parts):
+        raise InputError(f"{flag}: write {what}=MEANING.")
+    return {name.strip(): meaning.strip().lower() for name, _, meaning in parts}
+
+
 def as_flags(reading: "ReadOptions") -> list[str]:
     """For a command that is suggested to the user."""
+    from fedtutor_client.data.options import flags
+
     given = reading.model_dump(exclude_defaults=True, exclude={"fixed"})
-    columns = [f"--column={meaning}={name}" for meaning, name in given.pop("columns", {}).items()]
-    columns += [f"--questions={header}" for header in given.pop("questions", ())]
-    return [*columns, *(f"--{name.replace('_', '-')}={value}" for name, value in given.items())]
+    return [f"{flag}={value}" for flag, value in flags(given)]
 
 
 with_read_options = flag_group("reading", _options)

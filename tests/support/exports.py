@@ -10,6 +10,7 @@ from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
 
 SAMPLES = Path(__file__).parents[1] / "client" / "data" / "samples"
+GRADEBOOKS = SAMPLES.parent / "gradebooks"
 
 
 def saved(folder, content, name="export.csv"):

@@ -1,6 +1,7 @@
 """Exports in, one table of attempts out. These names are the documented way to read one."""
 
 from fedtutor_client.data import generate
+from fedtutor_client.data.clarification import Clarification, Refusal
 from fedtutor_client.data.exports import partition
 from fedtutor_client.data.exports.reading import check, read
 from fedtutor_client.data.exports.summary import summarise
@@ -11,7 +12,9 @@ from fedtutor_client.data.table import Attempts
 
 __all__ = [
     "Attempts",
+    "Clarification",
     "ReadOptions",
+    "Refusal",
     "check",
     "generate",
     "partition",

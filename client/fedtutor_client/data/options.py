@@ -1,8 +1,10 @@
 """How to read an export, where the file itself cannot say."""
 
 import codecs
+import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -26,7 +28,16 @@ Meaning = Literal[
     "code",
     "compiled",
     "error",
+    "response",
+    "key",
+    "version",
 ]
+
+RowMeaning = Literal["student", "key", "full-marks", "ignore"]
+FILE_NAME = "@file"
+"""In place of a header, it says that each file holds one student, who goes by its name."""
+NAME = "@name"
+"""In place of a header, it says that the students of a quiz or a mark book go by their names."""
 
 Choice = bool | int | str | list[str] | dict[str, float]
 
@@ -38,11 +49,19 @@ class ReadOptions(Schema):
     """The header of the column that has each meaning. An empty header means "there is none"."""
     skills_file: Path | None = None
     """A table that gives each question its skills."""
+    key_file: Path | None = None
+    """A table that gives each question its right answer."""
     skill_separator: str | None = Field(default=None, min_length=1)
     sheet: str | None = None
     """The one sheet of a workbook to read."""
+    header_row: int | None = Field(default=None, ge=0)
+    """The row that has the headers. With 0 there is none, and the columns are A, B, C and so on."""
     questions: list[str] = []
-    """The headers of a mark book's questions. `*` stands for any text."""
+    """The only questions to read, by their headers. `*` stands for any text."""
+    rows: dict[str, RowMeaning] = {}
+    """What a row of a mark book is, by its label or its number."""
+    codes: dict[str, str] = {}
+    """What a cell in place of a mark means: `blank`, `wrong`, `right`, or a mark."""
     max_score: Annotated[float, Field(gt=0)] | Literal["highest"] | None = None
     """Full marks, where the export does not state them."""
     repeats: Literal["merge", "keep"] | None = None
@@ -55,6 +74,13 @@ class ReadOptions(Schema):
     fixed: dict[str, Choice] | None = None
     """What is otherwise decided from all students' rows together; see `Attempts.choices`."""
 
+    @field_validator("codes")
+    @classmethod
+    def _are_meanings(cls, codes: dict[str, str]) -> dict[str, str]:
+        if not all(re.fullmatch(r"blank|wrong|right|\d+(\.\d+)?%?", one) for one in codes.values()):
+            raise ValueError("a code means blank, wrong, right, or a mark such as 3 or 50%")
+        return codes
+
     @field_validator("encoding")
     @classmethod
     def _is_known(cls, encoding: str | None) -> str | None:
@@ -63,3 +89,15 @@ class ReadOptions(Schema):
         except (LookupError, ValueError):
             raise ValueError("not an encoding; try utf-8, cp1252 or cp1251") from None
         return encoding and codecs.lookup(encoding).name
+
+
+def flags(options: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Each flag of the command line that gives these options, with its value."""
+    pairs: list[tuple[str, str]] = []
+    for name, value in options.items():
+        flag = "--" + name.replace("_", "-")
+        if isinstance(value, dict):
+            pairs += [(flag.removesuffix("s"), f"{key}={one}") for key, one in value.items()]
+        else:
+            pairs += [(flag, str(one)) for one in (value if isinstance(value, list) else [value])]
+    return pairs

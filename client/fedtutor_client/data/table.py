@@ -25,6 +25,8 @@ COLUMNS = {
     "answer": "str",  # The source's own id for this answer.
     "time": "float64",  # Seconds since 1970, UTC.
     "score": "float32",  # From 0 to 1.
+    "response": "category",  # What the student chose or wrote, as the source has it.
+    "key": "category",  # The right answer, as the source has it for this row.
     "assignment": "category",
     "class": "category",
     "group": "category",  # The column that --column group= named, for figures of fairness only.

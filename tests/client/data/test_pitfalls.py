@@ -127,7 +127,7 @@ def test_datashop_problems_of_two_units_differ_and_both_exports_name_them_alike(
 @pytest.mark.parametrize(("header", "full"), [("correct", 1), ("score", 100)])
 def test_an_outcome_of_minus_one_is_not_guessed(tmp_path, header, full):
     text = f"student,skill,{header}\na,b,{full}\na,b,-1\n"
-    with pytest.raises(InputError, match=r"row 3.*--minus-one wrong or blank"):
+    with pytest.raises(InputError, match=r"row 3.*--minus-one wrong .*--minus-one blank"):
         read_text(tmp_path, text, max_score=full)
     for meaning, kept in ("wrong", [True, False]), ("blank", [True]):
         attempts = read_text(tmp_path, text, max_score=full, minus_one=meaning)

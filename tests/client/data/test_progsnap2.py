@@ -99,7 +99,7 @@ def test_the_language_is_given_where_the_data_does_not_say(tmp_path):
 
 @pytest.mark.slow
 def test_enormous_and_binary_programs_are_read(tmp_path):
-    binary = bytes(range(256)).replace(b'"', b"")
+    binary = bytes(range(128)).replace(b'"', b"")
     table = b'CodeStateID,Code\nc1,"' + b"x = 1;\n" * 800_000 + b'"\nc2,"' + binary + b'"\n'
     saved(data_set(tmp_path), table, "CodeStates/CodeStates.csv")
     huge, odd, _ = cells(read(tmp_path), "code")

@@ -56,7 +56,9 @@ def test_any_way_to_save_rows_gives_those_rows(
     lines += [[who, f"p {what}", words[right], at.strftime(dates)] for who, what, right, at in rows]
     text = table(lines, delimiter=delimiter, quoting=quoting, lineterminator=newline)
     expected = [(who, f"p {what}", right, at.timestamp()) for who, what, right, at in rows]
-    found = cells(read_text(folder, text.encode(encoding)), "student", "problem", "correct", "time")
+    given = {"encoding": encoding} if encoding == "cp1252" else {}
+    attempts = read_text(folder, text.encode(encoding), **given)
+    found = cells(attempts, "student", "problem", "correct", "time")
     assert found == sorted(expected, key=lambda row: (row[0], row[3]))
 
 

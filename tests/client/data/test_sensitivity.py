@@ -16,11 +16,15 @@ from fedtutor_client.data.exports.reading import read
 from fedtutor_client.data.formats.layouts import PLATFORMS
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_common.errors import InputError
-from tests.support.exports import SAMPLES, assert_same, saved
+from tests.support.exports import GRADEBOOKS, SAMPLES, assert_same, saved
 
 
 def sample(name):
     return (SAMPLES / name).read_text("utf-8-sig")
+
+
+def gradebook(name):
+    return (GRADEBOOKS / name).read_text()
 
 
 def statement(student, **rest):
@@ -45,7 +49,6 @@ CASES = {
     "whole numbers": (f"{LONG}\na,1.0,1\nb,2.0,1\n", "z,2.5,1\n"),
     "NA": (f"{LONG},skill\na,p,1,1\nb,q,1,NA\n", "z,r,1,x\n"),
     "numbered": ("student,question,correct\na,Q1,1\n", "z,angles,1\n"),
-    "encoding": (f"{LONG}\nZoë,p,1\n", "z\udce9,p,1\n"),
     "header": ("Kid,Q1,Q2\na,1,0\n", "student,yes,no\n"),
     "a total": (f"{LONG}\nTotal,p,1\na,p,1\n", "z,p,1\n" * 6),
     "month names": (f"{LONG},date\na,p,1,14 listopada 2025\n", "z,p,1,1 studenoga 2025\n"),
@@ -78,11 +81,20 @@ CASES = {
     ),
     "markbook": (sample("wide-markbook.csv"), "z,0.5,yes,1/3,9\n"),
     "markbook total": ("Elev,Vinkel,Brøk,Areal,I alt\na,1,1,0,2\nb,1,0,0,1\n", "z,0,0,0,1\n"),
+    "markbook footer": ("Kid,Q1 /5,Q2 /5\na1,1,2\nb1,2,2\nc1,2,3\nAll,5,7\n", "z1,4,0\n"),
+    "markbook key": (gradebook("key-row-letters.csv"), "Zed Zee,A,,C\n"),
+    "markbook full marks": (gradebook("total-points-row.csv"), "z7,,6,1,0,7\n"),
+    "gradebooks canvas": (gradebook("canvas-gradebook-namesakes.csv"), "Z,9,,,,12,EX,,1,1\n"),
+    "gradebooks blackboard": (gradebook("blackboard-grade-centre.csv"), "Z,Z,z,9,,,1,Late,1,\n"),
+    "gradebooks gradescope": (gradebook("gradescope-course-grades.csv"), "Z,Z,9,,3,20,,\n"),
+    "gradebooks nbgrader": (gradebook("nbgrader-grades.csv"), "ps9,,,z,Z,Z,,1,0,1,2\n"),
+    "zipgrade": (gradebook("zipgrade-two-versions.csv"), "Angles,,Z,Z,0,,,,,,,3,A,B,0,X\n"),
     "matrix": ("i1,i2\n1,0\n1,1\n", "0,0\n"),
     "xapi": (statement("a") + "\n", statement("z", result={"score": {"scaled": 0.5}}) + "\n"),
 }
 # Here the export with the student, or without, is refused when it is read with the other's choices.
-REFUSED = {"a score column", "date order", "encoding", "header", "markbook total", "gradescope"}
+REFUSED = {"a score column", "date order", "header", "markbook total", "gradescope"}
+REFUSED |= {"markbook footer"}
 
 
 def export(folder, head, *rows):

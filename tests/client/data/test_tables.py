@@ -8,9 +8,10 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from fedtutor_client.data import ReadOptions, Refusal
 from fedtutor_client.data.exports.reading import read
 from fedtutor_client.data.exports.writing import write
-from fedtutor_client.data.parsing import delimited, limits, runs, sources
+from fedtutor_client.data.parsing import limits
 from fedtutor_common.errors import InputError
 from tests.support.exports import assert_same, cells, moment, read_text, saved
 
@@ -38,7 +39,7 @@ def test_a_clean_table(tmp_path):
 SAVED = {
     "semicolons": CLEAN.replace(",", ";").replace("0.5", "0,5"),
     "tabs": CLEAN.replace(",", "\t"),
-    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "windows": CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "bom": CLEAN.replace("student_id", '"student_id"').encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
@@ -191,17 +192,24 @@ def test_a_given_encoding_wins_where_the_bytes_are_utf_8_too(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-be", "utf-16-le"])
-def test_a_file_that_is_longer_than_the_sample_for_its_encoding(tmp_path, monkeypatch, encoding):
-    text = ("\ufeff" + HEAD + "卢平,p,1\n" * 20).encode(encoding)
-    for size in range(60, 72, 2):
-        monkeypatch.setattr(sources, "SAMPLE_BYTES", size)
-        assert read(saved(tmp_path, text)).ids("student") == ["卢平"]
+def test_a_byte_order_mark_wins_over_a_given_encoding(tmp_path, encoding):
+    text = ("\ufeff" + HEAD + "卢平,p,1\n").encode(encoding)
+    assert read_text(tmp_path, text, encoding="cp1252").ids("student") == ["卢平"]
 
 
-def test_a_late_change_of_encoding_is_never_misread(tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "SAMPLE_BYTES", 32)
-    with pytest.raises(InputError, match=r"row 4.*--encoding"):
-        read_text(tmp_path, (HEAD + "a,p,1\nb,p,1\nZoë,p,1\n").encode("cp1252"))
+def test_windows_1252_is_never_guessed_and_the_advice_reads_it(tmp_path):
+    with pytest.raises(Refusal, match=r"line 2 has a byte that is not UTF-8.*--encoding") as caught:
+        read_text(tmp_path, CLEAN.encode("cp1252"))
+    options = caught.value.clarification.alternatives[0].applied_to(ReadOptions())
+    assert_same(read(tmp_path / "export.csv", options), read_text(tmp_path, CLEAN))
+
+
+def test_a_stray_byte_is_refused_without_advice_that_would_change_an_id(tmp_path):
+    text = "student,problem,correct,comment\njosé,p,1,\nann,p,0,".encode() + b"caf\xe9\n"
+    with pytest.raises(Refusal, match=r"line 3 has a byte that is not UTF-8; correct") as caught:
+        read_text(tmp_path, text)
+    assert not caught.value.clarification.alternatives
+    assert "--encoding" not in str(caught.value)
 
 
 def test_several_skills_in_a_cell(tmp_path):
@@ -268,20 +276,16 @@ def test_a_broken_table_in_a_folder_is_not_passed_over(tmp_path):
         read(tmp_path)
 
 
-def test_cells_and_row_numbers_survive_the_ends_of_blocks(tmp_path, monkeypatch):
-    text = "student,problem,correct,source_code\n"
-    text += "".join(f's{n % 3},p{n},1,"a\n""{n}""\nb"\ns9,p\n' for n in range(20))
-    whole = read_text(tmp_path, text)
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 40)
-    monkeypatch.setattr(runs, "RUN_CELLS", 5)
-    assert_same(read_text(tmp_path, text), whole)
-    with pytest.raises(InputError, match="row 42,"):
+def test_cells_and_row_numbers_survive_short_rows_in_a_long_file(tmp_path):
+    text = "student,problem,correct,source_code\r\n"
+    text += "".join(f's{n % 3},p{n},1,"a\r\n""{n}""\nb"\r\ns9,p\r\n' for n in range(40_000))
+    found = dict(cells(read_text(tmp_path, text), "problem", "code"))
+    assert found == {f"p{n}": f'a\n"{n}"\nb' for n in range(40_000)}
+    with pytest.raises(InputError, match="row 80002,"):
         read_text(tmp_path, text + "s,p,perhaps,\n")
 
 
-def test_a_column_that_stops_being_tidy_is_read_as_text(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 30)
-    monkeypatch.setattr(runs, "RUN_CELLS", 1)
+def test_a_column_that_stops_being_tidy_is_read_as_text(tmp_path):
     text = "student,problem,correct,event_id,date\na,p,1,7,2025-01-20\na,p,0,007,13 Jan 2025\n"
     assert cells(read_text(tmp_path, text), "answer", "time") == [
         ("007", moment("2025-01-13")),
@@ -289,16 +293,11 @@ def test_a_column_that_stops_being_tidy_is_read_as_text(tmp_path, monkeypatch):
     ]
 
 
-def test_times_that_repeat_only_in_some_runs_of_a_file(tmp_path, monkeypatch):
-    minutes = [0] * 40 + list(range(40)) + [50] * 40
-    text = "student,skill,correct,date\n" + "".join(
-        f"a,b,1,14/03/2025 09:{m:02}\n" for m in minutes
-    )
-    for module, name, value in [(delimited, "BLOCK_BYTES", 200), (runs, "RUN_CELLS", 15)]:
-        monkeypatch.setattr(module, name, value)
-    monkeypatch.setattr(runs, "SAMPLE_ROWS", 10)
-    start = moment("2025-03-14 09:00")
-    assert cells(read_text(tmp_path, text), "time") == [start + 60 * m for m in minutes]
+def test_times_that_begin_to_repeat_late_in_a_file(tmp_path):
+    seconds = [*range(2000), *[50] * 2000]
+    rows = (f"a,b,1,14/03/2025\u202f9:{n // 60:02}:{n % 60:02}\n" for n in seconds)
+    attempts = read_text(tmp_path, "student,skill,correct,date\n" + "".join(rows))
+    assert cells(attempts, "time") == [moment("2025-03-14 09:00") + n for n in sorted(seconds)]
 
 
 def test_a_stray_cell_far_out_in_a_workbook_is_refused_before_it_is_loaded(tmp_path):

@@ -83,7 +83,7 @@ def test_a_skills_file_is_written_filled_in_by_a_spreadsheet_and_read_back(fedtu
     assert rows[:2] == [["1-2", "#007", "", ""], ["1-2", "#7", "", "old"]]
     assert [row[2] for row in rows[2:6]] == ["", "'=1+1?", *QUESTIONS]
     rows[0][0], rows[0][3], rows[4][3] = "02-Jan", "new", "shapes;côtés"
-    with out.open("w", encoding="cp1252", newline="") as file:
+    with out.open("w", encoding="utf-8-sig", newline="") as file:
         csv.writer(file, delimiter=";").writerows([header, *rows[::-1], [""] * 4])
     attempts = read(export, ReadOptions(skills_file=out))
     tagged = attempts.frame.dropna(subset="skills")

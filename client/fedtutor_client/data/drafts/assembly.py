@@ -1,8 +1,8 @@
 """From what the formats yield to the one table: join files, merge repeats, sort, and count."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,12 +11,11 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import union_categoricals
 
+from fedtutor_client.data.clarification import Alternative, Refusal
 from fedtutor_client.data.drafts import repeats
-from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.options import NAME, ReadOptions
 from fedtutor_client.data.parsing.choices import Choices
 from fedtutor_client.data.parsing.limits import MAX_SKILLS
-from fedtutor_client.data.parsing.ordering import rows_where, sorted_rows
-from fedtutor_client.data.parsing.sheets import THREADS
 from fedtutor_client.data.table import COLUMNS, SKILL_SEPARATOR, Attempts, compact
 from fedtutor_common.errors import InputError, NoAnswers
 from fedtutor_common.protocol.arrays import Array
@@ -29,8 +28,9 @@ class Draft:
     """One sheet's answers, in file order.
 
     Beside the table's columns, `frame` has `row` and may have `order` and `part` (which of several
-    overlapping exports a row is from). `correct` is a float here, and NaN if unknown. So may
-    `answer` be, which is far cheaper to sort than text.
+    overlapping exports a row is from) and `is_whole` (1 if its file has every student's only mark
+    for the question). `correct` is a float here, and NaN if unknown. So may `answer` be, which is
+    far cheaper to sort than text.
     """
 
     source: str
@@ -55,6 +55,7 @@ def concatenate(drafts: Sequence[Draft], source: str) -> Draft:
     languages = {draft.language for draft in drafts} - {None}
     if len(languages) > 1:
         raise InputError(f"{source} has code in several languages; give one folder for each.")
+    _require_one_name_each(drafts, source)
     frames, parts = [draft.frame for draft in drafts], 0
     for frame in frames:
         if "answer" in frame:
@@ -85,6 +86,28 @@ def concatenate(drafts: Sequence[Draft], source: str) -> Draft:
     )
 
 
+def _require_one_name_each(drafts: Sequence[Draft], source: str) -> None:
+    """Each class's mark book may number its students from 1."""
+    seen: dict[str, str] = {}
+    for draft in (one for one in drafts if one.format == "markbook"):
+        both = [(id, seen[id], name) for id, name in draft.student_names.items() if id in seen]
+        clashes = [one for one in both if _words(one[1]) != _words(one[2])]
+        if 2 * len(clashes) > len(both) > 1:
+            id, earlier, name = clashes[0]
+            by_name = {"columns": {"student": NAME}}
+            raise Refusal(
+                source,
+                f"{id!r} is {name!r} in {draft.source} and {earlier!r} before; give each student "
+                "an id of their own",
+                alternatives=[Alternative(condition="no two have one name", options=by_name)],
+            )
+        seen |= draft.student_names
+
+
+def _words(name: str) -> set[str]:
+    return {word for word in re.findall(r"\w+", name.casefold()) if len(word) > 1}
+
+
 def finish(
     draft: Draft, options: ReadOptions, choices: Choices, *, only_to_count: bool = False
 ) -> Attempts:
@@ -97,17 +120,17 @@ def finish(
         raise error(f"{draft.source} has no answers ({counts or 'no rows'}); check the export.")
     keys = [name for name in ("order", "time") if name in frame]
     keys = keys[::-1] if draft.trust_order else keys
-    rows = rows_where(keep) if only_to_count else _in_order(frame, rows_where(keep), keys)
+    rows = np.flatnonzero(keep) if only_to_count else _in_order(frame, np.flatnonzero(keep), keys)
     frame["correct"] = frame["correct"] == 1
     names = [name for name in COLUMNS if name in frame and not (only_to_count and name == "answer")]
     columns = {name: frame.pop(name).array for name in names}
     if not (only_to_count and keep.all()):
-        with ThreadPoolExecutor(THREADS) as pool:
-            taken = pool.map(lambda name: columns.pop(name).take(rows), names)
-            columns = dict(zip(names, [*taken], strict=True))
+        columns = {name: columns.pop(name).take(rows) for name in names}
     if "answer" in columns:
         columns["answer"] = _as_text(columns["answer"])
     table = compact(pd.DataFrame(columns, copy=False))
+    if "code" in table:
+        choices.applied.add("language")
     language = options.language or choices.choose("language", lambda: draft.language or "", "")
     attempts = Attempts(
         table,
@@ -160,6 +183,10 @@ def _answers(draft: Draft, options: ReadOptions, choices: Choices) -> Array:
         drop(repeats.by_skill(frame, keep, draft.source, told=options.repeats == "merge"), MERGED)
     elif options.repeats != "keep" and {"skills", "time"} <= {*frame} and "answer" not in frame:
         drop(repeats.by_moment(frame, keep, draft.source, told=options.repeats == "merge"), MERGED)
+    if "skills" in frame or "answer" in frame:
+        choices.applied.add("repeats")
+    if "part" in frame and "is_whole" in frame:
+        drop(repeats.in_later_gradebook(frame, keep), "also in another export")
     if "part" in frame and "time" in frame:
         drop(repeats.in_later_export(frame, keep, choices), "also in another export")
     return keep
@@ -180,9 +207,8 @@ def _in_order(frame: pd.DataFrame, rows: Array, keys: list[str]) -> Array:
         numbered = frame[["student", "order", "part"]].take(rows).dropna().drop_duplicates()
         afresh = numbered["student"][numbered.duplicated(["student", "order"])]
         columns.insert(keys.index("order") + 1, frame["student"].isin(afresh) * frame["part"])
-    for key in map(np.asarray, columns):
+    values = [np.asarray(column)[rows] for column in columns]
+    for at, key in enumerate(values):
         if np.isnan(key).any():
-            key = key.copy()
-            key[rows] = pd.Series(key[rows]).groupby(student[rows]).ffill().fillna(-np.inf)
-        rows = sorted_rows(rows, [key])
-    return sorted_rows(rows, [student])
+            values[at] = pd.Series(key).groupby(student[rows]).ffill().fillna(-np.inf).to_numpy()
+    return rows[np.lexsort([*values, student[rows]])]

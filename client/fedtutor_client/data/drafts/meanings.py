@@ -7,17 +7,17 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
+from fedtutor_client.data.clarification import Alternative
+from fedtutor_client.data.drafts import marking
 from fedtutor_client.data.drafts.assembly import Draft
 from fedtutor_client.data.options import Meaning, ReadOptions
 from fedtutor_client.data.parsing import cells, ids, times
-from fedtutor_client.data.parsing.cells import Column, Rows, as_marks, as_numbers, joined
+from fedtutor_client.data.parsing.cells import Column, Rows, as_numbers, joined
 from fedtutor_client.data.parsing.sheets import Sheet, key
 from fedtutor_client.data.table import LOCAL_PREFIX
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
 
-MOST_EXTRA_CREDIT = 2
-"""Times full marks."""
 TOTAL = "a total or an average"
 _TOTAL = r"(?i)((grand|overall|group|class) )?(totals?|average|mean):?"
 _TOTAL += r"|(gesamt)?durchschnitt|summe|moyenne( globale)?|promedio"
@@ -31,7 +31,7 @@ def draft(sheet: Sheet, rows: Rows, options: ReadOptions, format: str) -> Draft:
     result = Draft(sheet.name, format, pd.DataFrame(), rows.dropped)
     result.notes += [f"Columns: {used}."] * bool(used)
     if not sheet.encoding.startswith("utf-8"):
-        result.notes.append(f"Text was read as {sheet.encoding}; --encoding gives another.")
+        result.notes.append(f"Text was read as {sheet.encoding}.")
     columns: dict[str, Any] = {"row": rows.numbers, "student": ids.students(rows["student"]).ids()}
     result.student_names = _names(rows, columns["student"])
     columns |= _outcomes(rows, options, result.notes) | _moments(rows, options, result.notes)
@@ -43,6 +43,8 @@ def draft(sheet: Sheet, rows: Rows, options: ReadOptions, format: str) -> Draft:
             columns[meaning] = rows[meaning].labels().ids()
     if "code" in rows:
         columns["code"] = rows["code"].categories()
+    for meaning in filter(rows.__contains__, ("response", "key")):
+        columns[meaning] = as_written(rows[meaning])
     for meaning in filter(rows.__contains__, ("error", "failed")):
         columns[meaning] = rows[meaning].restored().categories()
     if "answer" in rows:
@@ -56,6 +58,14 @@ def draft(sheet: Sheet, rows: Rows, options: ReadOptions, format: str) -> Draft:
     result.trust_order = key(rows.headers.get("order", "")) == "fixedorder"
     result.frame = pd.DataFrame(columns, copy=False)
     return result
+
+
+def as_written(column: Column) -> "pd.Categorical[str]":
+    """Responses or keys, without a spreadsheet's guard against formulas. A dash is no response."""
+    texts = column.texts.mask(column.texts.isin(["-", "'-"]), "")
+    return replace(
+        column, texts=texts.str.replace(f"^'({cells.FORMULA})", r"\1", regex=True)
+    ).categories()
 
 
 def drop_nobodies(rows: Rows) -> None:
@@ -91,6 +101,7 @@ def _names(rows: Rows, students: "pd.Categorical[str]") -> dict[str, str]:
 
 
 def skills(rows: Rows, options: ReadOptions) -> tuple["pd.Categorical[str]", dict[str, str]]:
+    rows["skills"].choices.applied.add("skill_separator")
     own = rows.headers.get("skill_names") not in (None, rows.headers.get("skills"))
     names = rows["skill_names"] if own else None
     return ids.skill_sets(rows["skills"], names, options.skill_separator)
@@ -124,10 +135,13 @@ def _moments(rows: Rows, options: ReadOptions, notes: list[str]) -> dict[str, Ar
     if times.are_dates(column):
         return moments | {"time": times.seconds(column, options.date_order)}
     if key(column.name) == "time":
+        orders = Alternative(
+            condition="it orders the answers", options={"columns": {"order": column.name}}
+        )
         column.refuse(
             ~np.isnan(as_numbers(column.texts)),
-            f"is no date, and may be a duration; give --column order={column.name} if it orders "
-            "the answers, or --column time= if not",
+            "is no date, and may be a duration",
+            lambda _: [times.WITHOUT_TIMES, orders],
         )
     notes.append(f"{column.name!r} holds numbers, not dates, so it gives only the order.")
     return {"order": column.numbers()} | moments
@@ -180,9 +194,11 @@ def _outcomes(rows: Rows, options: ReadOptions, notes: list[str]) -> dict[str, A
     """Only full marks are right. A blank is no outcome, never a zero."""
 
     def scores() -> Array:
-        given = None if options.max_score == "highest" else options.max_score
-        most = rows["max_score"].numbers() if "max_score" in rows else given
-        return shares(rows["score"], most, "give --max-score N, or add a max_score column")
+        most = rows["max_score"].numbers() if "max_score" in rows else np.full(1, np.nan)
+        if np.isnan(most).any() and options.max_score != "highest":
+            rows["score"].choices.applied.add("max_score")
+            most = np.where(np.isnan(most), options.max_score or np.nan, most)
+        return marking.shares(rows["score"], most, wide=False)
 
     def unreadable() -> bool:
         try:
@@ -200,44 +216,3 @@ def _outcomes(rows: Rows, options: ReadOptions, notes: list[str]) -> dict[str, A
         score = scores()
         return {"correct": np.where(np.isnan(correct), score, correct), "score": score}
     return {"correct": correct, "score": np.where((correct > 0) & (correct < 1), correct, np.nan)}
-
-
-def shares(column: Column, most: Any, remedy: str) -> Array:
-    """From 0 to 1, despite penalties and extra credit. NaN if the question carries no marks.
-
-    `most` is full marks: one number, one for each cell or column, or None if nothing states it.
-    `remedy` says how to state it.
-    """
-    column = column.distinct().mapped(_as_percentage)
-    values = as_marks(column.texts)
-    column.refuse_unread(values, "is not a mark; write a number, or leave the cell empty")
-    marks = column.cells(values.clip(-1e30, 1e30).astype(np.float32))
-    most = np.asarray(np.clip(np.nan if most is None else most, 0, 1e30), np.float32)
-    # A percentage, or a word such as "yes", needs no full marks.
-    is_share = column.texts.str.endswith("%") | (np.isnan(as_numbers(column.texts)) & (values >= 0))
-    if is_share.any():
-        most = np.where(column.cells(is_share), np.float32(1), most)
-    over = marks > np.where(most > 0, MOST_EXTRA_CREDIT * most, np.inf)
-    column.refuse_cells(over, "is far above full marks; check them, or end a percentage with %")
-    if np.isnan(most).any():
-        column.refuse_cells((marks > 1) & np.isnan(most), f"is above 1; {remedy}")
-        most = np.nan_to_num(most, nan=1)
-    return np.asarray(np.clip(marks / np.where(most > 0, most, np.nan), 0, 1), np.float32)
-
-
-def _as_percentage(cell: str) -> str:
-    """`3/4` is 75%, and `-- / 4` is not marked."""
-    found = re.fullmatch(r"(--|-?\d+(?:[.,]\d+)?) ?/ ?(\d+(?:[.,]\d+)?)", cell)
-    if not found:
-        return cell
-    marks, most = (float(part.replace(",", ".").replace("--", "nan")) for part in found.groups())
-    return f"{100 * (marks / most)}%" if most and marks == marks else ""
-
-
-def settle_minus_one(column: Column, meaning: str | None) -> Column:
-    """Some platforms mark a wrong answer so, and others a lecture or an ungraded run."""
-    found = as_numbers(column.texts) == -1
-    if meaning is None:
-        column.refuse(found, "may be a wrong answer or none; give --minus-one wrong or blank")
-        return column
-    return replace(column, texts=column.texts.mask(found, "0" if meaning == "wrong" else ""))

@@ -7,13 +7,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedtutor_client.data.clarification import Alternative, Refusal
 from fedtutor_client.data.parsing.cells import categorical
 from fedtutor_client.data.parsing.choices import Choices
 from fedtutor_client.data.parsing.ids import skill_set
-from fedtutor_client.data.parsing.ordering import rows_where, sorted_rows
 from fedtutor_client.data.parsing.times import DAY
 from fedtutor_client.data.table import SKILL_SEPARATOR
-from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
 
 SHARE_THAT_AGREES = 0.9
@@ -26,7 +25,7 @@ def by_id(frame: pd.DataFrame, keep: Array, source: str) -> Array:
     The last row stands for the answer. Returns the others.
     """
     others = np.zeros(len(frame), bool)
-    rows, followed = _by_answer(frame, rows_where(keep & frame["answer"].notna().to_numpy()))
+    rows, followed = _by_answer(frame, np.flatnonzero(keep & frame["answer"].notna().to_numpy()))
     if not len(rows):
         return others
     others[rows[followed]] = True
@@ -36,9 +35,11 @@ def by_id(frame: pd.DataFrame, keep: Array, source: str) -> Array:
     conflict = followed[:-1] & (correct[1:] != correct[:-1]) & (part[1:] == part[:-1])
     if conflict.any():
         first, second = frame["row"].to_numpy()[rows[conflict.argmax() :][:2]]
-        raise InputError(
-            f"{source}, rows {first} and {second}: one answer id has two outcomes; correct one, "
-            "or give --column answer= if the column does not name single answers."
+        condition = "the column of ids does not name single answers"
+        raise Refusal(
+            source,
+            f"rows {first} and {second} give one answer id two outcomes; correct one of them",
+            alternatives=[Alternative(condition=condition, options={"columns": {"answer": ""}})],
         )
     if "skills" in frame:
         frame["skills"] = _with_union(frame["skills"], rows, followed)
@@ -94,10 +95,14 @@ def by_moment(frame: pd.DataFrame, keep: Array, source: str, *, told: bool) -> A
     return others
 
 
-def _unclear(source: str, rows: "pd.Series[int]") -> InputError:
-    return InputError(
-        f"{source}, rows {rows.iloc[0]} and {rows.iloc[1]} seem to repeat one answer for each of "
-        "its skills; give --repeats merge if so, or --repeats keep if each row is an answer."
+def _unclear(source: str, rows: "pd.Series[int]") -> Refusal:
+    return Refusal(
+        source,
+        f"rows {rows.iloc[0]} and {rows.iloc[1]} seem to repeat one answer for each of its skills",
+        alternatives=[
+            Alternative(condition="they are one answer", options={"repeats": "merge"}),
+            Alternative(condition="each row is an answer", options={"repeats": "keep"}),
+        ],
     )
 
 
@@ -105,14 +110,14 @@ def _by_answer(frame: pd.DataFrame, rows: Array) -> tuple[Array, Array]:
     """The rows whose id recurs, answer by answer, and whether the next is of the same answer."""
     answer = frame["answer"]
     number = answer.to_numpy() if answer.dtype == float else pd.factorize(answer)[0]
-    rows = sorted_rows(rows, [number])
+    rows = rows[np.argsort(number[rows], kind="stable")]
     followed = _same_as_next(number[rows])
     recurs = np.flatnonzero(followed | np.roll(followed, 1))
     rows, followed = rows[recurs], followed[recurs]
     keys = [frame[name].cat.codes.to_numpy() for name in ("student", "problem") if name in frame]
     keys += [frame["time"].fillna(0).to_numpy()] if "time" in frame and len(rows) else []
     if any((followed & ~_same_as_next(key[rows])).any() for key in keys):
-        rows = sorted_rows(rows, [*keys, number])
+        rows = rows[np.lexsort([key[rows] for key in (*keys, number)])]
         followed = np.logical_and.reduce([_same_as_next(key[rows]) for key in (*keys, number)])
     return rows, followed
 
@@ -130,6 +135,13 @@ def _with_union(skills: "pd.Series[Any]", rows: Array, followed: Array) -> "pd.C
     codes[rows[ends]] = len(names) + unions.indices.to_numpy()
     names += [skill_set(union.split(SKILL_SEPARATOR)) for union in unions.dictionary.to_pylist()]
     return categorical(pd.Series(names, dtype="str"), codes)
+
+
+def in_later_gradebook(frame: pd.DataFrame, keep: Array) -> Array:
+    """A gradebook has one mark for each student and piece of work, so a later download stands."""
+    rows = frame.loc[keep & frame["is_whole"].notna(), ["student", "problem", "part"]]
+    earlier = rows["part"] < rows.groupby(["student", "problem"])["part"].transform("max")
+    return earlier.reindex(frame.index, fill_value=False).to_numpy()
 
 
 def in_later_export(frame: pd.DataFrame, keep: Array, choices: Choices) -> Array:

@@ -13,7 +13,6 @@ from fedtutor_client.data.exports.reading import read
 from fedtutor_client.data.formats import plain
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing import ids
-from fedtutor_client.data.parsing.ordering import stable_order
 from fedtutor_client.data.parsing.sheets import only_sheet
 from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_client.data.split import Role, Split, stable_hash
@@ -167,7 +166,7 @@ def cut_by_student(attempts: Attempts, site_of: dict[str, str]) -> dict[str, Att
     homes = [site_of[student] for student in attempts.ids("student")]
     labels = sorted(set(homes), key=natural_order)
     site = pd.Index(labels).get_indexer(pd.Index(homes))[attempts.frame["student"].cat.codes]
-    groups = np.split(stable_order(site), np.cumsum(np.bincount(site))[:-1])
+    groups = np.split(np.argsort(site, kind="stable"), np.cumsum(np.bincount(site))[:-1])
     sites = {}
     for name, rows in zip(site_names(labels), groups, strict=True):
         frame = compact(attempts.frame.take(rows).reset_index(drop=True))

@@ -1,7 +1,10 @@
 """Recognise each file of an export, and hand it to its format."""
 
+import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,15 +12,26 @@ import pyarrow as pa
 from fedtutor_client.data.drafts.assembly import Draft, concatenate, finish
 from fedtutor_client.data.exports.summary import Summary, summarise
 from fedtutor_client.data.exports.tagging import tag
-from fedtutor_client.data.formats import markbook, plain, progsnap2, xapi
+from fedtutor_client.data.formats import keys, markbook, plain, progsnap2, research, unknown, xapi
 from fedtutor_client.data.formats.layouts import reader_of
-from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.options import ReadOptions, flags
 from fedtutor_client.data.parsing.choices import Choices
 from fedtutor_client.data.parsing.limits import require_count
-from fedtutor_client.data.parsing.sheets import SUFFIXES, SURELY, Sheet, by_names, sheets_in
+from fedtutor_client.data.parsing.sheets import (
+    SUFFIXES,
+    SURELY,
+    Sheet,
+    by_names,
+    only_sheet,
+    sheets_in,
+)
 from fedtutor_client.data.parsing.sources import File, files_in
+from fedtutor_client.data.parsing.workbooks import SUFFIXES as WORKBOOKS
 from fedtutor_client.data.table import Attempts
 from fedtutor_common.errors import InputError
+
+_MUST_APPLY = ("columns", "sheet", "header_row", "questions", "key_file")
+"""These say what to read. The others say how to read something if it ever occurs."""
 
 
 def read(
@@ -39,7 +53,7 @@ def read(
     columns = options.columns | ({"site": site_column} if site_column else {})
     choices = Choices(options.fixed)
     whole = _whole(Path(path), options.model_copy(update={"columns": columns}), choices)
-    attempts = finish(whole, options, choices)
+    attempts = _with_unused(finish(whole, options, choices), path, options, choices)
     pa.default_memory_pool().release_unused()
     return replace(attempts, choices=options.model_copy(update={"fixed": choices.to_fix()}))
 
@@ -48,18 +62,38 @@ def check(path: Path | str, options: ReadOptions | None = None) -> Summary:
     """`summarise(read(path))`, without the sorting that no count needs."""
     options = options or ReadOptions()
     whole = _whole(Path(path), options, choices := Choices(options.fixed))
-    return summarise(finish(whole, options, choices, only_to_count=True))
+    attempts = finish(whole, options, choices, only_to_count=True)
+    return summarise(_with_unused(attempts, path, options, choices))
+
+
+def _with_unused(
+    attempts: Attempts, path: Path | str, options: ReadOptions, choices: Choices
+) -> Attempts:
+    """An option that nothing in the export called for is refused, or pointed out in a note."""
+    given = options.model_dump(exclude_defaults=True, exclude={"fixed", "skills_file"})
+    notes = []
+    for name, value in given.items():
+        items = value if isinstance(value, list | dict) else [value]
+        for item, pair in zip(items, flags({name: value}), strict=True):
+            if name in choices.applied or f"{name} {item}" in choices.applied:
+                continue
+            if name in _MUST_APPLY:
+                raise InputError(
+                    f"{shlex.join(pair)} fits nothing in {path}; correct or remove it."
+                )
+            notes.append(f"{shlex.join(pair)} has no effect: nothing in the export calls for it.")
+    return replace(attempts, notes=(*attempts.notes, *notes))
 
 
 def _whole(path: Path, options: ReadOptions, choices: Choices) -> Draft:
-    drafts: list[Draft] = []
-    skipped: list[str] = []
-    rows = 0
-    for draft in _drafts(path, options, choices, skipped):
+    export, drafts, rows = _Export(path, options, choices), list[Draft](), 0
+    for draft in export.drafts():
         require_count(str(path), rows := rows + len(draft.frame))
         drafts.append(draft)
     if not drafts:
-        raise InputError(f"{path} holds no export: no CSV, TSV, xlsx, Parquet or xAPI file.")
+        nothing = InputError(f"{path} holds no export: no CSV, TSV, xlsx, Parquet or xAPI file.")
+        raise export.companion or nothing
+    skipped = export.skipped
     whole = concatenate(drafts, str(path))
     if skipped:
         more = f" and {len(skipped) - 5} more" * (len(skipped) > 5)
@@ -69,72 +103,104 @@ def _whole(path: Path, options: ReadOptions, choices: Choices) -> Draft:
     return whole
 
 
-def _drafts(
-    path: Path, options: ReadOptions, choices: Choices, skipped: list[str]
-) -> Iterator[Draft]:
-    files = files_in(path)
-    alone = len(files) == 1 and files[0].on_disk == path
-    if alone and progsnap2.is_main_table(files[0]):
-        yield progsnap2.read_data_set(files[0], progsnap2.beside(path), options, choices)
-        return
-    mains = sorted(filter(progsnap2.is_main_table, files), key=lambda main: -len(main.path.parts))
-    data_sets = {}
-    for main in mains:
-        root = main.path.parent
-        data_sets[main] = [file for file in files if file.path.is_relative_to(root)]
-        files = [file for file in files if not file.path.is_relative_to(root)]
-    for main, members in data_sets.items():
-        yield progsnap2.read_data_set(main, members, options, choices)
-    skills_file = options.skills_file and options.skills_file.resolve()
-    for file in files:
-        if not alone and file.on_disk and file.on_disk.resolve() == skills_file:
-            continue
-        if file.suffix in xapi.SUFFIXES:
-            yield xapi.read(file, options, choices)
-        elif alone or file.suffix in SUFFIXES:
-            extra = not alone and (file.suffix == ".txt" or bool(data_sets))
-            yield from _tables(file, options, choices, skipped, may_skip=extra)
-        elif file.suffix == ".zip":
-            raise InputError(f"{file.name} is an archive within an export; unpack it there.")
-        else:
-            skipped.append(file.name)
+class _Export:
+    def __init__(self, path: Path, options: ReadOptions, choices: Choices) -> None:
+        self._path, self._options, self._choices = path, options, choices
+        self._files = files_in(path)
+        self._alone = len(self._files) == 1 and self._files[0].on_disk == path
+        self._known = by_names(plain.NAMES.values())
+        self.skipped: list[str] = []
+        self.companion: plain.Companion | None = None
 
-
-def _tables(
-    file: File, options: ReadOptions, choices: Choices, skipped: list[str], *, may_skip: bool
-) -> Iterator[Draft]:
-    """A text file, a workbook's further sheet or a table beside a ProgSnap2 data set may be notes.
-
-    Any other table must have answers. Only where no sheet has a known header is one a mark book.
-    """
-    known = by_names(plain.NAMES.values())
-
-    def fit(sheet: Sheet) -> int:
-        worded = len(sheet.places) > 1 and sum(map(str.isdigit, sheet.keys)) < 0.8 * len(sheet.keys)
-        named = known(sheet) + sum(map(sheet.has, options.columns.values()))
-        return named + SURELY * bool(worded and reader_of(sheet, options))
-
-    sheets = _picked(sheets_in(file, fit, options.encoding, choices), options.sheet, file.name)
-    readers, refusals = [reader_of(sheet, options) for sheet in sheets], []
-    for sheet, reader in zip(sheets, readers, strict=True):
-        try:
-            if reader:
-                yield reader(sheet, options)
-            elif options.questions or (not may_skip and not any(readers)):
-                yield markbook.read(sheet, options)
+    def drafts(self) -> Iterator[Draft]:
+        files, options, choices = self._files, self._options, self._choices
+        if self._alone and progsnap2.is_main_table(files[0]):
+            yield progsnap2.read_data_set(files[0], progsnap2.beside(self._path), options, choices)
+            return
+        mains = sorted(filter(progsnap2.is_main_table, files), key=lambda one: -len(one.path.parts))
+        data_sets = {}
+        for main in mains:
+            root = main.path.parent
+            data_sets[main] = [file for file in files if file.path.is_relative_to(root)]
+            files = [file for file in files if not file.path.is_relative_to(root)]
+        for main, members in data_sets.items():
+            yield progsnap2.read_data_set(main, members, options, choices)
+        lists = [path.resolve() for path in (options.skills_file, options.key_file) if path]
+        for file in files:
+            if not self._alone and file.on_disk and file.on_disk.resolve() in lists:
+                continue
+            if research.is_py_irt(file):
+                yield research.read_py_irt(file, options, choices)
+            elif file.suffix in xapi.SUFFIXES:
+                yield xapi.read(file, options, choices)
+            elif self._alone or file.suffix in SUFFIXES:
+                extra = not self._alone and (file.suffix == ".txt" or bool(data_sets))
+                yield from self._tables(file, may_skip=extra)
+            elif file.suffix == ".zip":
+                raise InputError(f"{file.name} is an archive within an export; unpack it there.")
             else:
-                raise plain.unrecognised(sheet, options)
-        except plain.Unrecognised as refusal:
-            refusals.append(refusal)
-            skipped.append(sheet.name)
-    if len(refusals) == len(sheets) and not may_skip:
-        raise refusals[0]
+                self.skipped.append(file.name)
+
+    def _tables(self, file: File, *, may_skip: bool) -> Iterator[Draft]:
+        """A text file, a workbook's further sheet or a table beside ProgSnap2 data may be notes.
+
+        Any other table must have answers or a key. Only where no sheet has a known header is one a
+        mark book.
+        """
+        options = self._options
+        sheets = sheets_in(file, self._fit, options.encoding, self._choices, options.header_row)
+        if not sheets[0].tab and research.is_three_lines(sheets[0]):
+            yield research.read_three_lines(file, sheets[0], options)
+            return
+        if not self._alone or len(sheets) > 1:
+            sheets = [sheet for sheet in sheets if not keys.found_in(sheet)]
+        sheets = _picked(sheets, options.sheet, file.name)
+        sheets = [replace(sheet, answer_key=self._key_for) for sheet in sheets]
+        readers, refusals = [reader_of(sheet, options) for sheet in sheets], []
+        for sheet, reader in zip(sheets, readers, strict=True):
+            try:
+                if reader:
+                    yield reader(sheet, options)
+                elif not any(readers) and (options.questions or not may_skip):
+                    yield markbook.read(sheet, options)
+                else:
+                    raise unknown.refusal(sheet, options)
+            except plain.Companion as refusal:
+                self.companion = refusal
+                self.skipped.append(sheet.name)
+            except plain.Unrecognised as refusal:
+                refusals.append(refusal)
+                self.skipped.append(sheet.name)
+        if refusals and len(refusals) == len(sheets) and not may_skip:
+            raise refusals[0]
+
+    def _fit(self, sheet: Sheet) -> int:
+        worded = len(sheet.places) > 1 and sum(map(str.isdigit, sheet.keys)) < 0.8 * len(sheet.keys)
+        named = self._known(sheet) + sum(map(sheet.has, self._options.columns.values()))
+        return named + SURELY * bool(worded and reader_of(sheet, self._options))
+
+    def _key_for(self, title: str) -> dict[str, str]:
+        return keys.for_sheet(self._key, title)
+
+    @cached_property
+    def _key(self) -> keys.Key:
+        """The file that the user gave, or else the keys among the export's own files and sheets."""
+        encoding, found = self._options.encoding, keys.Key()
+        if path := self._options.key_file:
+            return keys.read(only_sheet(path, keys.NAMES.values(), encoding))
+        for file in self._files:
+            if file.suffix in SUFFIXES and (not self._alone or file.suffix in WORKBOOKS):
+                with suppress(InputError):  # It is reported when the file's turn comes.
+                    for sheet in sheets_in(file, self._known, encoding, Choices()):
+                        found |= keys.found_in(sheet)
+        return found
 
 
 def _picked(sheets: list[Sheet], wanted: str | None, name: str) -> list[Sheet]:
     tabs = [sheet.tab for sheet in sheets]
     if not wanted or not any(tabs):
         return sheets
+    sheets[0].choices.applied.add("sheet")
     if not (found := [sheet for sheet in sheets if sheet.tab.casefold() == wanted.casefold()]):
         raise InputError(f"{name} has no sheet {wanted!r}; give --sheet one of {tabs[:20]}.")
     return found

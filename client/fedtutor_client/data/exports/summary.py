@@ -5,6 +5,7 @@ import pandas as pd
 
 from fedtutor_client.data.parsing.cells import MISSING
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
+from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.schema import Schema
 
 
@@ -19,6 +20,9 @@ class Summary(Schema):
     skills: int
     problems: int
     correct_share: float
+    """At full marks."""
+    mean_mark: float
+    """From 0 to 1, with partial credit."""
     ordered_by: str
     period: tuple[str, str] | None
     programs: int
@@ -34,6 +38,8 @@ class Summary(Schema):
             "Rows": f"{self.rows:,}",
             "Students": f"{self.students:,}{gone}",
             "Attempts": f"{self.attempts:,}, {self.correct_share:.0%} right",
+            "Mean mark": abs(self.mean_mark - self.correct_share) > 0.005
+            and f"{self.mean_mark:.0%}",
             "Skills": f"{self.skills:,}",
             "Problems": f"{self.problems:,}",
             "Order": self.ordered_by,
@@ -61,6 +67,7 @@ def summarise(attempts: Attempts) -> Summary:
         skills=len(attempts.skills),
         problems=len(attempts.ids("problem")),
         correct_share=float(frame["correct"].mean()),
+        mean_mark=float(_marks(frame).mean(dtype=float)),
         ordered_by=attempts.ordered_by,
         period=None if np.isnan(first) else (_day(first), _day(frame["time"].max())),
         programs=len(attempts.ids("code")),
@@ -69,6 +76,11 @@ def summarise(attempts: Attempts) -> Summary:
         dropped=attempts.dropped,
         notes=[*attempts.notes, *_observations(attempts)],
     )
+
+
+def _marks(frame: pd.DataFrame) -> Array:
+    correct = frame["correct"].to_numpy()
+    return np.where(frame["score"].isna(), correct, frame["score"]) if "score" in frame else correct
 
 
 def _day(seconds: float) -> str:

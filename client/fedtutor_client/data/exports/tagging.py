@@ -132,6 +132,5 @@ def write_skills(attempts: Attempts, path: Path, options: ReadOptions) -> int:
     cells = pd.DataFrame(rows, columns=["quiz", "question", "wording", "skill"])
     text = cells.apply(guarded).to_csv(index=False, lineterminator="\r\n")
     # Without a byte-order mark, Excel does not take a file for UTF-8.
-    encoding = "utf-8-sig" if options.encoding in (None, "utf-8") else options.encoding
-    write_atomically(path, text.encode(encoding, "replace"))
+    write_atomically(path, text.encode("utf-8-sig"))
     return len(rows)

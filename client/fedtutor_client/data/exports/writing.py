@@ -103,7 +103,7 @@ def _cells(attempts: Attempts) -> pd.DataFrame:
     cells["correct"] = frame["correct"].astype("int8")
     if "time" in frame:
         cells["time"] = _stamps(frame["time"])
-    for name in ("assignment", "class", "group", "error", "failed"):
+    for name in ("assignment", "class", "group", "error", "failed", "response", "key"):
         put(name, name)
     cells |= {name: frame[name] for name in ("score", "compiled") if name in frame}
     if "answer" in frame:

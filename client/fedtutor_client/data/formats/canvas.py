@@ -36,11 +36,10 @@ def _classic(sheet: Sheet, quiz: str) -> Wide | None:
     # An anonymous quiz has at most five columns there, and the second is the section's id.
     if not sheet.has("section") and lead in _SECTION and (lead > 5 or sheet.has("id")):
         more |= {"name": 0, "student": 1, "class": _SECTION[lead], "sections": _SECTION[lead] + 1}
-    odd = "head the column with its full marks"
     full_marks = {at for at, name in enumerate(sheet.header) if re.fullmatch(NUMBER, name)}
     unread = [at - 1 for at in sorted(full_marks - {one.position for one in questions})]
     prepare = partial(_prepare, questions)
-    return Wide("canvas", NAMES, questions, more, prepare, quiz, "canvas", odd, unread)
+    return Wide("canvas", NAMES, questions, more, prepare, quiz, "canvas", unread)
 
 
 def _prepare(questions: list[Question], rows: Rows) -> None:
@@ -72,7 +71,9 @@ def _new(sheet: Sheet, quiz: str) -> Wide | None:
         rows.columns["marks"] = rows["marks"].without(rows["status"].cells(waiting))
 
     questions, more = [by_text(sheet.header[at - 1], at) for at in marks], [at + 1 for at in marks]
-    found = Wide("canvas-new-quizzes", NAMES, questions, {"status": more}, prepare, quiz)
+    found = Wide(
+        "canvas-new-quizzes", NAMES, questions, {"status": more}, prepare, quiz, takes_highest=True
+    )
     return found if marks else None
 
 

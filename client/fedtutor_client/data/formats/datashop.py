@@ -20,7 +20,7 @@ NAMES = {
     "view": "Problem_View",
     "attempt": "Attempt_At_Step",
     "correct": "First_Attempt Correct_First_Attempt Outcome Correct",
-    "response": "Student_Response_Type",
+    "response_type": "Student_Response_Type",
     "time": "First_Transaction_Time Time",
     "started": "Step_Start_Time",
     "class": "Class",
@@ -40,7 +40,7 @@ def reader(sheet: Sheet) -> plain.Reader | None:
 def read(sheet: Sheet, options: ReadOptions) -> Draft:
     named = {meaning: name for meaning, name in options.columns.items() if meaning != "skills"}
     at = plain.locate(sheet, NAMES, options.model_copy(update={"columns": named}))
-    plain.require_answers(sheet, at)
+    plain.require_answers(sheet, at, options)
     models = list(dict.fromkeys(filter(_MODEL.fullmatch, sheet.header)))
     best = min(models, key=lambda m: (key(m) in _AUTOMATIC, key(m) != "kcdefault"), default="")
     model = options.columns.get("skills", best)
@@ -50,7 +50,7 @@ def read(sheet: Sheet, options: ReadOptions) -> Draft:
         sheet.require(model)
     levels = {name: n for n, name in enumerate(sheet.header) if _LEVEL.fullmatch(name)}
     # DataShop leaves a student's quotation marks open.
-    rows = sheet.load(at | skills | levels, quoted=False)
+    rows = plain.load(sheet, at | skills | levels, options, quoted=False)
     for meaning, column in rows.columns.items():
         if column.texts.str.startswith('"').any():
             rows.columns[meaning] = column.mapped(_unquoted)
@@ -67,7 +67,7 @@ def read(sheet: Sheet, options: ReadOptions) -> Draft:
     if transactions:
         _keep_first_attempts(rows)
     if "correct" in rows:
-        rows.columns["correct"] = joined(rows.some("correct", "response"), _outcome)
+        rows.columns["correct"] = joined(rows.some("correct", "response_type"), _outcome)
     if "time" in rows and "started" in rows:
         rows.columns["time"] = first_filled(rows.some("time", "started"))
     if skills:

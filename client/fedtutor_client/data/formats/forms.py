@@ -30,6 +30,7 @@ def _form(sheet: Sheet, format: str, pattern: str, word: str, usual: dict[str, i
     questions = [by_text(text, at) for at, (its, text) in parts.items() if its == word]
     asked = {key(text) for _, text in parts.values()}
     lead = [at for at, name in enumerate(sheet.keys) if at not in parts and name not in asked]
-    remedy = "download the form's responses again" * (pattern == _GOOGLE)  # Its cells are "1 / 2".
     more = {meaning: at for meaning, at in usual.items() if at in lead} | {"lead": lead}
-    return Wide(format, NAMES, questions, {**more, "student": ADDRESS}, remedy=remedy)
+    return Wide(
+        format, NAMES, questions, {**more, "student": ADDRESS}, takes_highest=pattern == _MICROSOFT
+    )

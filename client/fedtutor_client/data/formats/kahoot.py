@@ -5,7 +5,7 @@ from fedtutor_client.data.parsing.cells import Rows
 from fedtutor_client.data.parsing.sheets import Sheet
 
 NAMES = {"name": "Player Players", "problem": "Question_Number", "wording": "Question"}
-NAMES |= {"correct": "Correct_/_Incorrect", "key": "Correct_Answers"}
+NAMES |= {"correct": "Correct_/_Incorrect", "key": "Correct_Answers", "response": "Answer"}
 
 
 def reader(sheet: Sheet) -> Long | None:

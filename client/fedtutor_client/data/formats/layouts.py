@@ -11,7 +11,7 @@ from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing.sheets import Sheet
 
 PLATFORMS = "progsnap2 datashop canvas moodle forms gradescope blackboard brightspace kahoot"
-PLATFORMS += " prairielearn"
+PLATFORMS += " prairielearn zipgrade gradebooks"
 _MODULES = [import_module(f"{__package__}.{name}") for name in PLATFORMS.split()]
 
 

@@ -5,40 +5,60 @@ the start, the end, the duration, the grade, and the questions.
 """
 
 import re
+from functools import partial
+from typing import NoReturn
 
 from fedtutor_client.data.drafts.meanings import TOTAL
-from fedtutor_client.data.formats.quizzes import ADDRESS, DATE, NUMBER, Question, Wide
+from fedtutor_client.data.formats import plain
+from fedtutor_client.data.formats.quizzes import (
+    ADDRESS,
+    DATE,
+    NUMBER,
+    Question,
+    Wide,
+    without_copy_mark,
+)
+from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing.cells import Rows, spaced
 from fedtutor_client.data.parsing.sheets import Sheet
-from fedtutor_common.errors import InputError
 
-NAMES = {"student": "Email_address Email", "username": "Username", "number": "ID_number Student_ID"}
-NAMES |= {"surname": "Surname Last_name", "first_name": "First_name", "class": "Group Groups"}
-NAMES |= {"time": "Completed", "state": "State Status"}
+PEOPLE = {
+    "student": "Email_address Email",
+    "username": "Username",
+    "number": "ID_number Student_ID",
+}
+PEOPLE |= {"surname": "Surname Last_name", "first_name": "First_name", "class": "Group Groups"}
+NAMES = PEOPLE | {"time": "Completed", "state": "State Status"}
 _GRADE = re.compile(rf"[^/\d]{{0,60}}[^/\d ]/ ?{NUMBER}")
 # "Q. 2a /1.00" is "F 2a /1,00" or "Pyt. 2a /1,00" elsewhere. A teacher may choose the number.
 _QUESTION = rf"(?:[^\W\d]+(?:[.:] ?| |(?=\d)))?([^/]{{1,30}}?)(?:(?<=\d)| )/ ?({NUMBER})"
 _ID = re.compile(r"\bID\b|[Ii]dentif")
-# Moodle names the file COURSE-QUIZ-grades. A browser or a file manager marks a second copy.
-_COPY = r"( ?\(\d+\)|( -)? [ck]op\w+( \d+)?)*"
-_FILE = re.compile(rf"(?i)(.+)-(grades|bewertung(en)?|notes|calificaciones){_COPY}")
+# Moodle names the file COURSE-QUIZ-grades.
+_FILE = re.compile(r"(?i)(.+)-(grades|bewertung(en)?|notes|calificaciones)")
+# R puts a dot for each space and sign, as in "Grade.15.00" and "Q..1..5.00".
+_SAVED_BY_R = re.compile(r"(Grade|Q\.*\d+\w?)\.\.?(\d+\.\d+)")
 
 
-def reader(sheet: Sheet) -> Wide | None:
-    english, header = sheet.has("First name"), list(enumerate(sheet.header))
+def reader(sheet: Sheet) -> plain.Reader | None:
+    english = sheet.has("First name") or (
+        sheet.has("Completed") and any(map(sheet.has, NAMES["state"].split()))
+    )
+    header = list(enumerate(map(_restored, sheet.header)))
     grade = next((at for at, name in header if _GRADE.fullmatch(name)), 0)
     found = ((at, re.fullmatch(_QUESTION, name[:99])) for at, name in header)
     questions = [Question(f"Q. {one[1]}", at, one[2]) for at, one in found if one]
-    if english and not questions and (sheet.has("Response 1") or sheet.has("Right answer 1")):
-        raise InputError(
-            f"{sheet.name} is Moodle's Responses report, which has no mark for each question; "
-            "download the Grades report instead."
-        )
+    if not questions and (report := _other_report(sheet, grade)):
+        return partial(_refuse, report)
     if not questions or not (grade >= 6 or (english and sheet.keys[grade].startswith("grade"))):
         return None
     added = {f"added {at}": at for at in range(2, grade - 4) if not english}
     more = {"student": ADDRESS, "time": DATE, **added}
-    more |= {"surname": 0, "first_name": 1, "grade": grade, "lead": [*range(1, grade)]}
+    more |= {"grade": grade, "lead": [*range(1, grade)]}
+    more |= (
+        {"surname": 0, "first_name": 1}
+        if sheet.has("First name") or not english
+        else {"known_as": 0}
+    )
     more["number"] = next((n for n in added.values() if _ID.search(sheet.header[n])), [])
 
     def prepare(rows: Rows) -> None:
@@ -53,6 +73,28 @@ def reader(sheet: Sheet) -> Wide | None:
         marks = rows["marks"].mapped(lambda cell: "0" if cell in ("-", "'-") else cell)
         rows.columns["marks"] = marks.mapped(lambda cell: cell * any(map(str.isdigit, cell)))
 
-    named = _FILE.fullmatch(sheet.title.rpartition("/")[2])
+    named = _FILE.fullmatch(without_copy_mark(sheet.title.rpartition("/")[2]))
     unread = sorted({*range(grade + 1, len(header))} - {one.position for one in questions})
     return Wide("moodle", NAMES, questions, more, prepare, named[1] if named else "", unread=unread)
+
+
+def _restored(header: str) -> str:
+    found = _SAVED_BY_R.fullmatch(header)
+    return f"{re.sub(r'^Q[.]*', 'Q. ', found[1])}/{found[2]}" if found else header
+
+
+def _other_report(sheet: Sheet, grade: int) -> str | None:
+    """The Responses report has `Response 1` and the like after the grade, in any language."""
+    if sheet.has("Quiz name", "Course name", "Average grade of first attempts"):
+        return "Statistics"
+    if sheet.has("First name") and (sheet.has("Response 1") or sheet.has("Right answer 1")):
+        return "Responses"
+    last, below = sheet.header[grade + 1 :], sheet.top[sheet.header_row : sheet.header_row + 1]
+    numbered = grade >= 6 and last and all(re.fullmatch(r"\D{4,40} \d+", name) for name in last)
+    has_times = any(sum(bool(re.match(DATE, cell)) for cell in row[:grade]) > 1 for row in below)
+    return "Responses" if numbered and has_times else None
+
+
+def _refuse(report: str, sheet: Sheet, _options: ReadOptions) -> NoReturn:
+    problem = f"this is Moodle's {report} report, which has no mark for each student and question"
+    raise plain.Companion(sheet.name, f"{problem}; download the Grades report instead")

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Mapping
 
-from fedtutor_client.data.drafts import meanings
+from fedtutor_client.data.clarification import Alternative, Refusal
+from fedtutor_client.data.drafts import marking, meanings
 from fedtutor_client.data.drafts.assembly import Draft
-from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.options import FILE_NAME, NAME, ReadOptions
 from fedtutor_client.data.parsing import ids
-from fedtutor_client.data.parsing.cells import as_marks
+from fedtutor_client.data.parsing.cells import Rows, as_marks
 from fedtutor_client.data.parsing.sheets import Sheet, key
-from fedtutor_common.errors import InputError
 
 Reader = Callable[[Sheet, ReadOptions], Draft]
 Names = Mapping[str, str]
@@ -17,7 +17,7 @@ Names = Mapping[str, str]
 
 NAMES: Names = {
     "student": "student_id user_id anon_student_id learner_id pupil_id subject_id student_number "
-    "student user learner pupil uid username email email_address student_name",
+    "student user learner pupil uid username email email_address anon_id student_name",
     "name": "student_name full_name learner_name pupil_name name",
     "first_name": "first_name given_name forename",
     "surname": "last_name surname family_name",
@@ -35,6 +35,9 @@ NAMES: Names = {
     "completed_at submitted date_answered date time attempted_at event_time time_done",
     "score": "score points points_earned mark marks grade",
     "max_score": "max_score points_possible max_points max_mark max_marks out_of",
+    "response": "response chosen user_answer student_answer student_response chosen_option "
+    "selected_answer",
+    "key": "key correct_answer right_answer answer_key correct_option correct_response",
     "assignment": "assignment_id assignment quiz_id quiz quiz_name",
     "class": "class_id student_class_id class section_id section class_name",
     "group": "fedtutor_group",  # As `write` heads it. No other header is taken for a group.
@@ -50,53 +53,45 @@ _ASSISTMENTS = {**NAMES, "answer": "order_id log_id problem_log_id"}
 _ASSISTMENTS["skills"] = "skill_id skill sequence_id"
 _NEEDED = {
     "for the student, such as student_id": ["student"],
-    "for the outcome, such as correct or score": ["correct", "score"],
+    "for the outcome, such as correct or score": ["correct", "score", "response"],
     "for the problem or the skill, such as problem_id": ["problem", "local_problem", "skills"],
 }
 
 
-class Unrecognised(InputError):
+class Unrecognised(Refusal):
     """A sheet has no answers in any known layout."""
+
+
+class Companion(Refusal):
+    """A platform's report that has no marks. It is passed over if it comes with one that has."""
 
 
 def has_answers(sheet: Sheet, options: ReadOptions) -> bool:
     """Whether a row has an outcome and what was asked. Then the student must be found too."""
-    return not options.questions and set(_lacking(sheet, options).values()) <= {"student"}
+    return not options.questions and set(lacking(sheet, options).values()) <= {"student"}
 
 
 def names_a_problem(sheet: Sheet, options: ReadOptions) -> bool:
-    return "problem" not in _lacking(sheet, options).values() or sheet.has("correct")
+    return "problem" not in lacking(sheet, options).values()
 
 
-def _lacking(sheet: Sheet, options: ReadOptions) -> dict[str, str]:
+def lacking(sheet: Sheet, options: ReadOptions) -> dict[str, str]:
+    """What a table with one answer to a row would still need: in words, and as a meaning."""
     given = dict[str, str](options.columns.items())
 
     def has(meaning: str) -> bool:
-        return any(map(sheet.has, [given[meaning]] if meaning in given else NAMES[meaning].split()))
+        names = [given[meaning]] if meaning in given else NAMES[meaning].split()
+        return FILE_NAME in names or any(map(sheet.has, names))
 
     return {what: either[0] for what, either in _NEEDED.items() if not any(map(has, either))}
-
-
-def unrecognised(sheet: Sheet, options: ReadOptions) -> Unrecognised:
-    """Says what a table with one answer to a row would need."""
-    if sheet.keys[:1] == ["timestamp"] and sheet.has("Score") and not options.columns:
-        return Unrecognised(
-            f"{sheet.name} looks like the spreadsheet that is linked to a Google Form, which has "
-            "no mark for each question; in the form, choose Download responses (.csv)."
-        )
-    what, meaning = next(iter(_lacking(sheet, options).items()), ("of marks", "score"))
-    if header := dict[str, str](options.columns.items()).get(meaning):
-        return Unrecognised(*sheet.lacks(repr(header), "check the name").args)
-    remedy = f"name it by --column {meaning}=NAME if a row is one answer"
-    remedy += ", or give --questions HEADER for each column that holds a question's marks"
-    return Unrecognised(*sheet.lacks(what, remedy).args)
 
 
 def read(sheet: Sheet, options: ReadOptions) -> Draft:
     pairs = ("skill_id", "order_id"), ("skill_id", "skill_name"), ("log_id", "sequence_id")
     assistments = any(sheet.has("user_id", "correct", *pair) for pair in pairs)
     at = locate(sheet, _ASSISTMENTS if assistments else NAMES, options)
-    require_answers(sheet, at)
+    require_answers(sheet, at, options)
+    refuse_columns(sheet, options, "version")
     if "time" in at and sheet.keys[at["time"]] == "date" and "time" not in options.columns:
         at |= locate(sheet, {"clock": "time"})
     programs = options.language or "language" in at or "code" in options.columns
@@ -108,16 +103,44 @@ def read(sheet: Sheet, options: ReadOptions) -> Draft:
     stamps = [place for place, name in enumerate(sheet.keys) if name.startswith("timestamp")]
     if stamps and "time" not in {*at, *options.columns}:
         at["time"] = stamps[0]  # Such as "Timestamp (UTC)".
-    if any(map(sheet.has, ("option", "option_id", "choice", "choice_id"))):
-        at |= locate(sheet, {"chosen": "selected is_selected checked chosen"})
-    rows = sheet.load(at)
-    for chosen in rows.some("chosen"):
-        rows.drop(chosen.cells(as_marks(chosen.texts) == 0), "an option that was not chosen")
+    choice = sheet.find("option", "option_id", "choice", "choice_id")
+    if choice is not None and (
+        chosen := locate(sheet, {"chosen": "selected is_selected checked chosen"})
+    ):
+        at |= chosen | ({} if "response" in options.columns else {"response": choice})
+    rows = load(sheet, at, options)
+    for flag in rows.some("chosen"):
+        rows.drop(flag.cells(as_marks(flag.texts) == 0), "an option that was not chosen")
+    if not rows.some("correct", "score"):
+        _mark(sheet, rows, options)
     outcome = "correct" if "correct" in rows else "score"
-    rows.columns[outcome] = meanings.settle_minus_one(rows[outcome], options.minus_one)
+    rows.columns[outcome] = marking.settle_minus_one(rows[outcome], options.minus_one)
     if assistments and "skills" in rows:
         rows.columns["skills"] = ids.shareable(rows["skills"]).mapped(_uncollapsed)
     return meanings.draft(sheet, rows, options, "assistments" if assistments else "table")
+
+
+def _mark(sheet: Sheet, rows: Rows, options: ReadOptions) -> None:
+    """By the table's own column of keys, or else by another file."""
+    responses, problems = rows["response"], rows.some("problem", "local_problem")
+    if "key" not in rows and problems and (listed := sheet.answer_key(sheet.title)):
+        keys = problems[0].mapped(lambda name: listed.get(marking.question_name(name), ""))
+        if not keys.blank.all():
+            rows.columns["key"] = keys
+            sheet.choices.applied.add("key_file")
+    if "key" not in rows and len(rows.numbers):
+        alternatives = [marking.KEY_FILE]
+        if {*as_marks(responses.texts[responses.texts != ""])} <= {-1, 0, 1}:
+            outcomes = {"columns": {"correct": responses.name}}
+            alternatives.insert(
+                0, Alternative(condition="it says right or wrong", options=outcomes)
+            )
+        problem = (
+            "there is no column for the outcome, such as correct or score, and none for the key"
+        )
+        raise Unrecognised(sheet.name, problem, responses.shown(~responses.blank), alternatives)
+    keys = rows.columns.get("key") or responses
+    rows.columns["correct"] = marking.marked(responses, keys, options)
 
 
 def _uncollapsed(cell: str) -> str:
@@ -127,7 +150,10 @@ def _uncollapsed(cell: str) -> str:
 def locate(sheet: Sheet, names: Names, options: ReadOptions | None = None) -> dict[str, int]:
     """The column for each meaning: the one that the user named, or else one with a usual name."""
     given = dict[str, str](options.columns.items() if options else ())
-    at = {meaning: sheet.require(header) for meaning, header in given.items() if header}
+    headers = {to: name for to, name in given.items() if name not in ("", FILE_NAME, NAME)}
+    at = {meaning: sheet.require(header) for meaning, header in headers.items()}
+    if options:
+        sheet.choices.applied.add("columns")
     taken = {sheet.keys[position] for position in at.values()}
     for meaning, usual in names.items():
         found = sheet.find(*(name for name in usual.split() if key(name) not in taken))
@@ -136,7 +162,40 @@ def locate(sheet: Sheet, names: Names, options: ReadOptions | None = None) -> di
     return at
 
 
-def require_answers(sheet: Sheet, at: Mapping[str, object]) -> None:
+def load(
+    sheet: Sheet, at: Mapping[str, int | list[int]], options: ReadOptions, *, quoted: bool = True
+) -> Rows:
+    """`Sheet.load`, with what the user said about codes and about who the students are."""
+    rows, student = sheet.load(at, quoted=quoted), options.columns.get("student")
+    marking.decode(rows, options)
+    if student == FILE_NAME:
+        name = sheet.title.rpartition("/")[2]
+        rows.columns["student"] = next(iter(rows.columns.values())).filled_with(name)
+    elif student == NAME:
+        if (names := meanings.full_names(rows)) is None:
+            raise sheet.lacks("for the students' names", "name it by --column name=NAME")
+        rows.columns["student"] = names
+    return rows
+
+
+def require_answers(sheet: Sheet, at: Mapping[str, object], options: ReadOptions) -> None:
+    given = {*at, *(meaning for meaning, header in options.columns.items() if header)}
     for what, either in _NEEDED.items():
-        if not at.keys() & either:
+        if given & {*either}:
+            continue
+        if either != ["student"]:
             raise sheet.lacks(what, f"name it by --column {either[0]}=NAME")
+        named = NAME if at.keys() & {"name", "surname"} else FILE_NAME
+        condition = "no two have one name" if named == NAME else "each file is one student's"
+        answer = Alternative(condition=condition, options={"columns": {"student": named}})
+        problem = sheet.lacking(what, "name it by --column student=NAME")
+        raise Refusal(sheet.name, problem, alternatives=[answer])
+
+
+def refuse_columns(sheet: Sheet, options: ReadOptions, *meanings: str) -> None:
+    """A layout has no use for columns with these meanings."""
+    for meaning, header in options.columns.items():
+        if header and meaning in meanings:
+            raise Refusal(
+                sheet.name, f"its layout has no {meaning} column; remove --column {meaning}"
+            )

@@ -15,7 +15,7 @@ from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing.cells import joined
 from fedtutor_client.data.parsing.choices import Choices
 from fedtutor_client.data.parsing.sheets import SUFFIXES, Sheet, by_names, key, sheets_in
-from fedtutor_client.data.parsing.sources import File, encoding_of, files_in
+from fedtutor_client.data.parsing.sources import File, files_in
 from fedtutor_common.errors import InputError
 
 MAX_PROGRAM_BYTES = 4 << 20
@@ -89,7 +89,7 @@ def read(sheet: Sheet, options: ReadOptions, files: Sequence[File] = ()) -> Draf
     metadata = _metadata(files, options, sheet.choices)
     if metadata.get("codestaterepresentation", "").lower() == "git":
         raise InputError(f"{sheet.name}: code in Git is not read; export a table or directories.")
-    rows = submissions(sheet.load(at))
+    rows = submissions(plain.load(sheet, at, options))
     rows.drop(rows["student"].cells(rows["student"].texts == "UNKNOWN"), "no student")
     if "team" in rows:
         teams = joined(rows.some("student", "team"), lambda one, team: "team" * (one == team))
@@ -154,7 +154,7 @@ def _programs(
     files: Sequence[File], wanted: set[str], options: ReadOptions, choices: Choices
 ) -> tuple[dict[str, str], str | None]:
     """The code of each state, its files in order of name, and the language that they suggest."""
-    sections: dict[str, dict[str, str]] = defaultdict(dict)
+    sections: dict[str, dict[str, str | File]] = defaultdict(dict)
     if table := _named(files, "codestates") or _named(files, "codestate"):
         sheet = _sheet(table, options, choices)
         state = sheet.find("CodeStateID", "ID") or 0
@@ -168,15 +168,19 @@ def _programs(
                 sections[id][section] = code
     else:
         for file in files:
-            if found := _state_of(file, wanted):
-                with file.open() as stream:
-                    content = stream.read(MAX_PROGRAM_BYTES)
-                text = content.decode(options.encoding or encoding_of(content), "replace")
-                sections[found][str(file.path)] = text.removeprefix("\ufeff").replace("\r\n", "\n")
+            if (found := _state_of(file, wanted)) and file.size <= MAX_PROGRAM_BYTES:
+                sections[found][str(file.path)] = file
+
+    def text(part: str | File) -> str:
+        if isinstance(part, str):
+            return part
+        return part.text(part.encoding(options.encoding, choices)).read()
+
     programs, languages = {}, set()
     for id, parts in sections.items():
         source = {name: _SOURCES.get(PurePosixPath(name).suffix.lower()) for name in sorted(parts)}
-        programs[id] = "\n".join(parts[name] for name in [*filter(source.get, source)] or source)
+        chosen = [*filter(source.get, source)] or source
+        programs[id] = "\n".join(text(parts[name]) for name in chosen)
         languages |= set(source.values()) - {None}
     return programs, languages.pop() if len(languages) == 1 else None
 

@@ -1,21 +1,30 @@
 """The two shapes of a quiz's export. A format describes its own as a `Wide` or a `Long`."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.drafts import meanings
+from fedtutor_client.data.drafts import marking, meanings
 from fedtutor_client.data.drafts.assembly import Draft
 from fedtutor_client.data.formats import plain
 from fedtutor_client.data.options import ReadOptions
-from fedtutor_client.data.parsing import ids
-from fedtutor_client.data.parsing.cells import Rows, as_numbers, categorical, first_filled, joined
+from fedtutor_client.data.parsing import ids, times
+from fedtutor_client.data.parsing.cells import (
+    Column,
+    Rows,
+    as_numbers,
+    categorical,
+    first_filled,
+    joined,
+)
 from fedtutor_client.data.parsing.sheets import Sheet
 from fedtutor_client.data.parsing.sources import natural_order
+from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
 
 NUMBER = r"\d{1,9}(?:[.,]\d+)?"
@@ -23,6 +32,8 @@ ADDRESS = r"[^\s@]+@[^\s@]+\.\w+$"
 DATE = r"(.*\d{4}|\d+[./-]\d+[./-]\d).*\d:\d\d"
 PEOPLE = {meaning: plain.NAMES[meaning] for meaning in ("name", "first_name", "surname", "class")}
 IDENTITIES = ("student", "username", "number", "known_as", "name", "first_name", "surname")
+_FOR_EACH_QUESTION = ("marks", "most", "times", "response", "key")
+_IN_A_LONG_TABLE = ("problem", "correct", "score", "max_score", "response", "key")
 
 
 class Question(NamedTuple):
@@ -43,6 +54,21 @@ def by_text(text: str, position: int, most: str = "") -> Question:
     return Question(text if is_name else ids.digest(text.casefold()), position, most, text)
 
 
+def is_wanted(sheet: Sheet, options: ReadOptions, *names: str) -> bool:
+    """Whether `--questions` picks a question that has these names. Without it, all are."""
+    patterns = {one: re.escape(one).replace(r"\*", ".*") for one in options.questions}
+    fitting = [
+        one for one, to in patterns.items() if any(re.fullmatch(to, n, re.DOTALL) for n in names)
+    ]
+    sheet.choices.applied.update(f"questions {one}" for one in fitting)
+    return bool(fitting or not patterns)
+
+
+def without_copy_mark(title: str) -> str:
+    """A browser or a file manager marks a second copy of a file."""
+    return re.sub(r"(?i)( ?\(\d+\)|( -)? [ck]op(y|ie|ia)( \d+)?)+$", "", title)
+
+
 @dataclass(frozen=True)
 class Wide:
     """A row for each sitting, and a column of marks for each question.
@@ -55,49 +81,71 @@ class Wide:
     questions: Sequence[Question]
     more: Mapping[str, Any] = field(default_factory=dict)
     """For a meaning that no header gives: its position, several, or a pattern. That is sought in
-    each row's cells under the meaning `lead`, and the last that fits is taken."""
+    each row's cells under the meaning `lead`, and the last that fits is taken.
+
+    These meanings have a position for each question: `most` (full marks), `times`, `response` and
+    `key`."""
     prepare: Callable[[Rows], Array | None] = lambda _: None
     """May drop rows, change `rows["marks"]`, and return each question's full marks."""
     quiz: str = ""
     """If it is not the file's name."""
     scope: str = ""
     """Takes the quiz's place in the questions' ids."""
-    remedy: str = ""
-    """For marks above 1 where full marks are not stated. With none, the highest mark is full."""
     unread: Sequence[int] = ()
     """Columns that look like marks, but are not among the questions."""
+    takes_highest: bool = False
+    """The platform never states full marks, so a question's highest mark stands for them."""
+    is_whole: bool = False
+    """It has a student's only mark for each question, so a later download replaces it."""
+    hint: str = ""
+    """How the file could state full marks, if it does not."""
 
     def __call__(self, sheet: Sheet, options: ReadOptions) -> Draft:
         """From here on, and in the counts of what is dropped, a row is one mark."""
         rows, quiz = self._load(sheet, options), self.quiz or sheet.title
-        names = pd.Series([question.id for question in self.questions])
-        labels = [*map(_numbered, names, names.groupby(names).cumcount())]
-        most, notes = self.prepare(rows), _identify(sheet, rows)
-        shares = self._shares(rows, options, most, labels, notes)
-        rows.columns.setdefault("assignment", rows.columns.pop("marks").filled_with(quiz))
-        draft, width = meanings.draft(sheet, rows, options, self.format), len(labels)
-        quizzes = draft.frame["assignment"].cat
-        scopes = [self.scope or name for name in [quiz, *quizzes.categories]]
-        problems = pd.Series([ids.local(scope, label) for scope in scopes for label in labels])
-        first = (quizzes.codes.to_numpy(np.int32) + 1) * np.int32(width)
-        numbered = all(label.startswith("Q. ") for label in labels)
-        order = np.argsort([*map(natural_order, labels)]) if numbered else np.arange(width)
-        problem = categorical(problems, (first[:, None] + order.astype(np.int32)).ravel())
+        labels = numbered_again(question.id for question in self.questions)
+        most, notes = self._full_marks(self.prepare(rows)), _identify(sheet, rows)
+        order = self._wanted(sheet, options, labels)
+        labels, width = [labels[at] for at in order], len(order)
+        each = {one: rows.columns.pop(one).pick(order) for one in _FOR_EACH_QUESTION if one in rows}
+        most = each["most"].numbers() if "most" in each else most[order]
+        score = self._shares(each["marks"], most, options, labels, notes).ravel()
+        scopes = self._scopes(
+            rows, rows.columns.setdefault("assignment", each["marks"].filled_with(quiz)), quiz
+        )
+        draft = meanings.draft(sheet, rows, options, self.format)
+        problems = pd.Series(
+            [ids.local(one, label) for one in scopes.texts for label in labels], dtype="str"
+        )
+        places = scopes.codes.astype(np.int32)[:, None] * width + np.arange(width, dtype=np.int32)
         columns = {name: cells.array.repeat(width) for name, cells in draft.frame.items()}
-        score = shares[:, order].ravel()
-        columns |= {"problem": problem, "correct": score, "score": score}
-        texts = zip(problems, [one.wording for one in self.questions] * len(scopes), strict=True)
-        draft.wording = {id: text for id, text in texts if text}
+        columns |= {
+            "problem": categorical(problems, places.ravel()),
+            "correct": score,
+            "score": score,
+        }
+        columns |= {
+            one: meanings.as_written(each[one].flat()) for one in ("response", "key") if one in each
+        }
+        if "times" in each and "time" not in options.columns:
+            columns["time"] = times.seconds(each["times"].flat(), options.date_order)
+        frame = pd.DataFrame(columns, copy=False)
+        texts = [self.questions[at].wording for at in order] * len(scopes.texts)
+        draft.wording = {id: text for id, text in zip(problems, texts, strict=True) if text}
         if unread := [sheet.header[at][:40] for at in self.unread if sheet.header[at]]:
             notes.append(f"These columns are not read as questions: {unread[:20]}.")
         draft.dropped = Counter({why: count * width for why, count in rows.dropped.items()})
-        return replace(draft, frame=pd.DataFrame(columns, copy=False), notes=draft.notes + notes)
+        frame = frame.assign(is_whole=1.0) if self.is_whole else frame
+        return replace(draft, frame=frame, notes=draft.notes + notes)
 
     def _load(self, sheet: Sheet, options: ReadOptions) -> Rows:
+        plain.refuse_columns(sheet, options, *_IN_A_LONG_TABLE)
         at = plain.locate(sheet, self.names, options)
-        more = {k: v for k, v in self.more.items() if k not in {*at, *options.columns} and v != []}
+        named = {*at, *options.columns} - {*_FOR_EACH_QUESTION}
+        more = {k: v for k, v in self.more.items() if k not in named and v != []}
         places = {name: where for name, where in more.items() if not isinstance(where, str)}
-        rows = sheet.load({**at, **places, "marks": [one.position for one in self.questions]})
+        marks = [one.position for one in self.questions]
+        rows = plain.load(sheet, {**at, **places, "marks": marks}, options)
         for name, pattern in more.items():
             if isinstance(pattern, str) and "lead" in rows:
                 lead = rows["lead"]
@@ -107,22 +155,53 @@ class Wide:
         meanings.drop_totals(rows, *IDENTITIES)
         return rows
 
-    def _shares(
-        self, rows: Rows, options: ReadOptions, found: Any, labels: list[str], notes: list[str]
-    ) -> Array:
+    def _wanted(self, sheet: Sheet, options: ReadOptions, labels: list[str]) -> list[int]:
+        """The questions to read, in the order of their numbers if they all have one."""
+        order = [
+            at
+            for at, one in enumerate(self.questions)
+            if is_wanted(sheet, options, sheet.header[one.position], one.id, one.wording)
+        ]
+        if not order:
+            listed = [one.wording[:30] or one.id for one in self.questions[:15]]
+            raise InputError(
+                f"{sheet.name} has no question that fits --questions; it has {listed}."
+            )
+        numbered = all(label.startswith("Q. ") for label in labels)
+        return sorted(order, key=lambda at: natural_order(labels[at])) if numbered else order
+
+    def _scopes(self, rows: Rows, quizzes: Column, quiz: str) -> Column:
+        """What stands before each row's questions in their ids. Each version has its own."""
+
+        def scope(name: str, version: str = "") -> str:
+            return (self.scope or name or quiz) + (version and f" (version {version})")
+
+        return joined([one.labels() for one in (quizzes, *rows.some("version"))], scope)
+
+    def _full_marks(self, found: Array | None) -> Array:
         most = as_numbers(pd.Series([question.most for question in self.questions], dtype="str"))
-        most = most if found is None else np.where(found > 0, found, most)
-        if options.max_score != "highest" and (options.max_score or self.remedy):
-            most = np.where(np.isnan(most), options.max_score or np.nan, most)
-        elif np.isnan(most).any():
-            marks, choices = rows["marks"].numbers(), rows["marks"].choices
-            highest = dict(zip(labels, np.fmax.reduce(marks, initial=0).tolist(), strict=True))
+        return most if found is None else np.where(found >= 0, found, most)
+
+    def _shares(
+        self, marks: Column, most: Array, options: ReadOptions, labels: list[str], notes: list[str]
+    ) -> Array:
+        given, choices = (
+            options.max_score or ("highest" if self.takes_highest else None),
+            marks.choices,
+        )
+        if not (unstated := np.isnan(most)).any():
+            return marking.shares(marks, most, wide=True)
+        choices.applied.add("max_score")
+        if given == "highest":
+            points = np.where(marking.needs_full_marks(marks.texts), as_numbers(marks.texts), 0)
+            highest = dict(zip(labels, marks.cells(points).max(0, initial=0).tolist(), strict=True))
             unusual = {label: top for label, top in highest.items() if top not in (0, 1)}
             tops = choices.choose(f"full marks in {choices.place}", lambda: unusual, {})
             notes.append("Where full marks are not stated, a question's highest mark is taken.")
-            most = np.where(np.isnan(most), [tops.get(label, 1) for label in labels], most)
-            return np.asarray(np.clip(marks / most, 0, 1), np.float32)
-        return meanings.shares(rows["marks"], most, self.remedy)
+            most = np.where(unstated, [tops.get(label, 1) for label in labels], most)
+        elif given:
+            most = np.where(unstated, given, most)
+        return marking.shares(marks, most, wide=True, strict=given != "highest", hint=self.hint)
 
 
 @dataclass(frozen=True)
@@ -140,16 +219,27 @@ class Long:
     """If it is not the file's name."""
     across: Mapping[str, list[int]] = field(default_factory=dict)
     """The columns of each meaning, where one row holds several answers side by side."""
+    is_whole: bool = False
+    """As in `Wide`."""
 
     def __call__(self, sheet: Sheet, options: ReadOptions) -> Draft:
-        rows = sheet.load(plain.locate(sheet, self.names, options) | {**self.across})
+        plain.refuse_columns(sheet, options, "version")
+        rows = plain.load(
+            sheet, plain.locate(sheet, self.names, options) | {**self.across}, options
+        )
         rows.numbers = np.repeat(rows.numbers, width := len(self.across.get("score", [0])))
         for meaning, column in rows.columns.items():
             codes = column.codes.ravel() if meaning in self.across else column.codes.repeat(width)
             rows.columns[meaning] = replace(column, rows=rows.numbers).at(codes, column.name)
         notes = _identify(sheet, rows)
-        plain.require_answers(sheet, rows.columns)
+        plain.require_answers(sheet, rows.columns, options)
         self.prepare(rows)
+        if options.questions:
+            wanted = joined(
+                rows.some("problem", "wording"),
+                lambda *names: "yes" * is_wanted(sheet, options, *names),
+            )
+            rows.drop(wanted.blank, "not among --questions")
         quiz, text = self.quiz or sheet.title, rows.columns.get("wording") or rows["problem"]
         rows.columns.setdefault("assignment", text.filled_with(quiz))
         if "made_problem" not in rows:
@@ -162,7 +252,8 @@ class Long:
                 lambda id, count: id and ids.local(quiz, _numbered(id, count)),
             )
         draft = meanings.draft(sheet, rows, options, self.format)
-        return replace(draft, notes=draft.notes + notes)
+        frame = draft.frame.assign(is_whole=1.0) if self.is_whole else draft.frame
+        return replace(draft, frame=frame, notes=draft.notes + notes)
 
 
 def _identify(sheet: Sheet, rows: Rows) -> list[str]:
@@ -178,6 +269,12 @@ def _identify(sheet: Sheet, rows: Rows) -> list[str]:
     rows.columns["student"] = first_filled(known)
     meanings.drop_nobodies(rows)
     return notes
+
+
+def numbered_again(names: Iterable[str]) -> list[str]:
+    """Distinct names: the second `Q1` is `Q1 (2)`."""
+    listed = pd.Series([*names], dtype="str")
+    return [*map(_numbered, listed, listed.groupby(listed).cumcount())]
 
 
 def _numbered(id: str, earlier: int | str) -> str:

@@ -11,9 +11,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedtutor_client.data.clarification import (
+    MOST_CELLS,
+    Alternative,
+    Cell,
+    Refusal,
+    code_meanings,
+)
 from fedtutor_client.data.parsing.choices import Choices
 from fedtutor_client.data.parsing.limits import MAX_ID_LENGTH
-from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
 
 FORMULA = r"'*[=+\-@]"
@@ -23,6 +29,8 @@ MISSING = ("", "-", "'-", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"
 _RIGHT = "true t yes y correct right pass passed success wahr vrai verdadero ja oui si sí sim ✓ ✔"
 _WRONG = "false f no n incorrect wrong fail failed hint falsch faux falso nein nee non não ✗ ✘"
 _OUTCOMES = dict.fromkeys(_RIGHT.split(), 1.0) | dict.fromkeys(_WRONG.split(), 0.0)
+Alternatives = Callable[[str], Sequence[Alternative]]
+"""What a cell with this text may mean."""
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?"
 
 
@@ -53,11 +61,26 @@ class Column:
         """One column, of other cells among the same texts."""
         return replace(self, codes=codes, names=(name,)).where(..., self.rows)
 
+    def flat(self) -> Self:
+        """The cells of several columns as one, row after row."""
+        rows = self.rows.repeat(len(self.names))
+        return replace(self, codes=self.codes.ravel(), names=self.names[:1], rows=rows)
+
+    def pick(self, columns: Sequence[int]) -> Self:
+        """Some of several columns."""
+        names = tuple(self.names[at] for at in columns)
+        return replace(self, codes=self.codes[:, columns], names=names).where(..., self.rows)
+
+    def unless(self, cells: Array, other: "Column") -> Self:
+        """With these cells taken from `other`."""
+        texts = pd.concat([self.texts, other.texts], ignore_index=True)
+        codes = np.where(cells, other.codes + np.int32(len(self.texts)), self.codes)
+        return replace(self, texts=texts, codes=codes).where(..., self.rows)
+
     def without(self, cells: Array) -> Self:
         """With these cells blank."""
-        texts = pd.concat([self.texts, pd.Series([""], dtype="str")], ignore_index=True)
-        codes = np.where(cells, np.int32(len(self.texts)), self.codes)
-        return replace(self, texts=texts, codes=codes).where(..., self.rows)
+        blank = replace(self, texts=pd.Series([""], dtype="str"), codes=np.zeros((), np.int8))
+        return self.unless(cells, blank)
 
     def where(self, keep: Any, rows: Array) -> Self:
         codes = self.codes[keep]
@@ -83,20 +106,27 @@ class Column:
     def among(self, *words: str) -> Array:
         return self.cells(self.texts.str.lower().isin(words))
 
-    def refuse(self, bad: Any, cause: str) -> None:
+    def refuse(self, bad: Any, cause: str, alternatives: Alternatives | None = None) -> None:
         """Raise for the first cell whose text is `bad`."""
         if np.any(bad):
-            self.refuse_cells(self.cells(bad), cause)
+            self.refuse_cells(self.cells(bad), cause, alternatives)
 
-    def refuse_cells(self, bad: Array, cause: str) -> None:
+    def refuse_cells(
+        self, bad: Array, cause: str, alternatives: Alternatives | None = None
+    ) -> None:
         if bad.any():
-            row, column = divmod(int(bad.argmax()), len(self.names))
-            text = self.texts[self.codes.flat[bad.argmax()]]
-            shown = text if len(text) <= 60 else text[:57] + "..."
-            raise InputError(
-                f"{self.source}, {self.unit} {self.rows[row]}, column {self.names[column][:60]!r}: "
-                f"{shown!r} {cause}."
-            )
+            shown, text = self.shown(bad), self.texts[self.codes.flat[bad.argmax()]]
+            offered = alternatives(text) if alternatives else ()
+            raise Refusal(self.source, f"{shown[0].text!r} {cause}", shown, offered, self.unit)
+
+    def shown(self, cells: Array) -> list[Cell]:
+        """The first few of these cells, for a person to look at."""
+        found = []
+        for at in np.flatnonzero(cells)[:MOST_CELLS].tolist():
+            (row, column), text = divmod(at, len(self.names)), self.texts[self.codes.flat[at]]
+            text = text if len(text) <= 60 else text[:57] + "..."
+            found.append(Cell(row=int(self.rows[row]), column=self.names[column], text=text))
+        return found
 
     def distinct(self) -> Self:
         codes, texts = pd.factorize(self.texts)
@@ -109,10 +139,6 @@ class Column:
         """As ids. They stay text, so 007 is not 7."""
         column = self.distinct()
         texts = column.texts
-        column.refuse(
-            texts.str.contains(r"\\udc[89a-f]"),
-            "is not in the encoding of the start of the file; give --encoding, such as cp1252",
-        )
         column.refuse(
             texts.str.contains(r"\n.*[,;\t].*[,;\t]") & texts.str.contains(r"^.*[,;\t]"),
             "runs over several rows; look for a stray quotation mark",
@@ -190,15 +216,21 @@ class Column:
         column = self.distinct()
         values = as_marks(column.texts)
         values[(values < 0) | (values > 1)] = np.nan
-        column.refuse_unread(values, "is neither right nor wrong; use 1 or 0, yes or no")
+        column.refuse_unread(
+            values,
+            "is neither right nor wrong",
+            lambda text: code_meanings(text, "blank", "wrong", "right"),
+        )
         return column.cells(values.astype(np.float32))
 
-    def refuse_unread(self, values: Array, cause: str) -> None:
+    def refuse_unread(
+        self, values: Array, cause: str, alternatives: Alternatives | None = None
+    ) -> None:
         """Refuse a text that has no value, unless it says that it is missing."""
         unread = np.isnan(values)
         if unread.any():
             unread[unread] = ~self.texts[unread].str.lower().isin(MISSING).to_numpy()
-        self.refuse(unread, cause)
+        self.refuse(unread, cause, alternatives)
 
 
 def code_type(count: int) -> "np.dtype[Any]":
@@ -312,6 +344,13 @@ class Rows:
             self.numbers = self.numbers[keep := ~unwanted]
             for meaning, column in self.columns.items():
                 self.columns[meaning] = column.where(keep, self.numbers)
+
+    def renumber(self, numbers: Array, unit: str) -> None:
+        """For messages about a source that has no rows of its own."""
+        self.numbers = numbers
+        self.columns = {
+            to: replace(one, rows=numbers, unit=unit) for to, one in self.columns.items()
+        }
 
     def earlier(self, *meanings: str, by: Any = slice(None)) -> Array:
         """For each row, how many before it have the same cells. `by` lists the rows in order."""

@@ -22,6 +22,8 @@ class Choices:
     """The file or sheet that is being read."""
     made: dict[str, dict[str, tuple[Any, Any]]] = field(default_factory=dict)
     """By choice and place, the value and the usual one."""
+    applied: set[str] = field(default_factory=set)
+    """The names of the options that some part of the export called for, whether given or not."""
 
     def within(self, place: str) -> Self:
         return replace(self, place=place)

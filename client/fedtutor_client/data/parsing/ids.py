@@ -43,6 +43,12 @@ def students(column: Column) -> Column:
     return quick if column.texts[addresses].str.isascii().all() else column.mapped(student)
 
 
+def anonymous(title: str, digests: "pd.Series[int]") -> "pd.Series[str]":
+    """Ids for students who have only their answers. Row numbers would shift with each removal."""
+    same = digests.astype("str")
+    return f"{title}/" + same + "-" + same.groupby(same).cumcount().astype("str")
+
+
 def answers(column: Column) -> Any:
     """As numbers if that loses nothing, since those sort far faster than text."""
     numbers = whole_numbers(pa.array(column.texts))

@@ -1,6 +1,5 @@
 """Parquet, which may store once what stands in millions of cells."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -9,13 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedtutor_client.data.parsing import limits
-from fedtutor_client.data.parsing.runs import as_texts
 from fedtutor_client.data.parsing.sources import File
 from fedtutor_common.errors import InputError
 
 
-def blocks(file: File, positions: list[int], _quoted: bool = True) -> Iterator[list[Any]]:
-    """As `sheets.Blocks`. Without positions, the one block is the header."""
+def table(file: File) -> Any:
+    """The whole file, as an Arrow table."""
     from pyarrow.parquet import ParquetFile
 
     require = partial(limits.require_ratio, file.name, packed=file.size, remedy="save it as CSV")
@@ -23,8 +21,6 @@ def blocks(file: File, positions: list[int], _quoted: bool = True) -> Iterator[l
         stated, names = (whole := ParquetFile(stream)).metadata, whole.schema_arrow.names
         limits.require_count(file.name, stated.num_rows)
         limits.require_columns(file.name, len(names))
-        if not positions:
-            yield names
         groups = [*map(stated.row_group, range(stated.num_row_groups))]
         require(size := sum(group.total_byte_size for group in groups))
         # Arrow ends the process on a column's damaged metadata, unless it meets that in reading.
@@ -34,12 +30,13 @@ def blocks(file: File, positions: list[int], _quoted: bool = True) -> Iterator[l
         require(size := size + sum(part.num_values for part in parts))
         # Texts stay in a dictionary until they are measured. Delta encodings do not allow that.
         deltas = {p.path_in_schema for p in parts if "BYTE_ARRAY" in "".join(p.encodings)}
-        table = ParquetFile(stream, read_dictionary=[*{p.path_in_schema for p in parts} - deltas])
-        wanted = [names[at] for at in positions]
-        for batch in table.iter_batches(256 if deltas else 1 << 18, columns=wanted):
+        reader = ParquetFile(stream, read_dictionary=[*{p.path_in_schema for p in parts} - deltas])
+        batches = []
+        for batch in reader.iter_batches(256 if deltas else 1 << 18):
             require(size := size + sum(map(_unpacked_bytes, batch.columns)))
-            yield [_as_texts(batch[name]) for name in wanted]
-        return
+            batch.validate(full=True)
+            batches.append(batch)
+        return pa.Table.from_batches(batches, reader.schema_arrow)
     raise InputError(f"{file.name} is not a Parquet table; export it again.")
 
 
@@ -51,10 +48,3 @@ def _unpacked_bytes(cells: Any) -> int:
         return int(cells.nbytes) // 8
     lengths = pc.binary_length(cells.dictionary.cast(pa.large_string()))
     return int(pc.sum(lengths.take(cells.indices), min_count=0).as_py())
-
-
-def _as_texts(cells: Any) -> Any:
-    if pa.types.is_nested(cells.type) or pa.types.is_floating(cells.type):
-        return as_texts(cells.to_pylist())
-    cells.validate(full=True)
-    return cells.cast(pa.string()).fill_null("")

@@ -1,19 +1,19 @@
 """CSV, TSV, workbooks and Parquet, each as a header over columns of text."""
 
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from fedtutor_client.data.parsing import delimited, limits, parquet, runs, workbooks
+from fedtutor_client.data.clarification import Refusal
+from fedtutor_client.data.parsing import delimited, limits, parquet, texts, workbooks
 from fedtutor_client.data.parsing.cells import Column, Rows
 from fedtutor_client.data.parsing.choices import Choices
 from fedtutor_client.data.parsing.sources import File, files_in
@@ -21,10 +21,9 @@ from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", *workbooks.SUFFIXES)
-THREADS = min(os.cpu_count() or 1, 8)
 
-Blocks = Callable[[list[int], bool], Iterator[Sequence[Any]]]
-"""Yields runs of rows: an Arrow array of text for each position that is asked for."""
+Grid = Callable[[bool], Sequence[Any]]
+"""Gives every column from the first row on, as chunked Arrow arrays. It takes `quoted`."""
 Fit = Callable[["Sheet"], int]
 """How much a row looks like the header. From `SURELY` up, no later row is looked at."""
 SURELY = 1000
@@ -44,11 +43,22 @@ class Sheet:
     """The file's name within its export, and the sheet's within a workbook of several."""
     header: list[str]
     header_row: int
-    blocks: Blocks
+    """0 if the header is not among the rows."""
+    grid: Grid
     choices: Choices = field(default_factory=Choices)
     encoding: str = "utf-8"
     tab: str = ""
     """The sheet's name in its workbook."""
+    top: Sequence[list[str]] = ()
+    """The first rows, among which the header is. Parquet has none."""
+    answer_key: Callable[[str], Mapping[str, str]] = lambda _: {}
+    """For a sheet's title, the right answers that other files give, by question."""
+
+    def headed_by(self, row: int) -> Self:
+        """With another row as its header. With 0, the columns go by their letters."""
+        if row:
+            return replace(self, header=self.top[row - 1], header_row=row)
+        return replace(self, header=[*map(letters, range(len(self.grid(True))))], header_row=0)
 
     @cached_property
     def keys(self) -> list[str]:
@@ -81,9 +91,12 @@ class Sheet:
                 return found[0]
         return None
 
-    def lacks(self, what: str, remedy: str) -> InputError:
+    def lacking(self, what: str, remedy: str) -> str:
         names = ", ".join([repr(name[:30]) for name in self.header if name][:15])
-        return InputError(f"{self.name} has no column {what}; {remedy}. Its header has {names}.")
+        return f"it has no column {what} (its header has {names}); {remedy}"
+
+    def lacks(self, what: str, remedy: str) -> Refusal:
+        return Refusal(self.name, self.lacking(what, remedy))
 
     def require(self, name: str) -> int:
         if self.header.count(name) == 1:
@@ -92,47 +105,52 @@ class Sheet:
             raise self.lacks(repr(name), "check the name")
         return position
 
-    def load(
-        self, wanted: Mapping[str, int | list[int] | None], *, quoted: bool = True, most: int = 0
-    ) -> Rows:
+    def load(self, wanted: Mapping[str, int | list[int] | None], *, quoted: bool = True) -> Rows:
         """The columns at these positions. A list of them becomes one `Column` of several.
 
-        Unless `quoted`, a tab ends a cell even within quotes. It may stop after `most` rows.
+        Unless `quoted`, a tab ends a cell even within quotes.
         """
-        found = {k: tuple(np.ravel(at).tolist()) for k, at in wanted.items() if at is not None}
-        ways = {meaning: (runs.WAYS.get(meaning, ""), places) for meaning, places in found.items()}
-        run: dict[int, list[Any]] = {at: [] for places in found.values() for at in places}
-        pieces: dict[Any, list[Future[runs.Piece]]] = {way: [] for way in ways.values()}
-        count, started, width = 0, 0, max(map(len, found.values()), default=1)
-        with ThreadPoolExecutor(THREADS) as pool:
-
-            def end_run() -> None:
-                for (how, places), made in pieces.items():
-                    made.append(pool.submit(runs.piece, how, [run[at] for at in places]))
-
-            for block in self.blocks(list(run), quoted) if run else ():
-                count += len(block[0])
-                limits.require_count(self.name, count * width, what="rows or marks")
-                run = {at: [*run[at], cells] for at, cells in zip(run, block, strict=True)}
-                if (count - started) * width >= runs.RUN_CELLS:
-                    end_run()
-                    run, started = {at: [] for at in run}, count
-                if 0 < most <= count:
-                    break
-            end_run()
-        pa.default_memory_pool().release_unused()
+        body = [column[self.header_row :] for column in self.grid(quoted)]
+        count = len(body[0]) if body else 0
+        self._require_no_cells_beyond_header(body)
+        body += [pa.chunked_array([pa.nulls(count)])] * (len(self.header) - len(body))
         rows = Rows({}, np.arange(self.header_row + 1, self.header_row + 1 + count, dtype=np.int32))
-        whole = {way: runs.gather([one.result() for one in pieces.pop(way)]) for way in [*pieces]}
-        for meaning, places in found.items():
-            texts, codes = whole[ways[meaning]]
-            names = tuple(self.header[at] for at in places)
-            if not isinstance(wanted[meaning], list):
+
+        @cache
+        def encoded(*places: int, **how: bool) -> tuple[Any, Array]:
+            return texts.encoded(self.name, [body[at] for at in places], **how)
+
+        for meaning, at in wanted.items():
+            if at is None:
+                continue
+            places = at if isinstance(at, list) else [at]
+            limits.require_count(self.name, count * len(places), what="rows or marks")
+            distinct, codes = encoded(
+                *places, often_distinct=meaning in texts.OFTEN_DISTINCT, trim=meaning != "code"
+            )
+            names = tuple(self.header[one] for one in places)
+            if not isinstance(at, list):
                 rows.headers[meaning], codes = names[0], codes[:, 0]
-            column = Column(texts, codes, names, self.name, rows.numbers, self.choices)
+            column = Column(distinct, codes, names, self.name, rows.numbers, self.choices)
             rows.columns[meaning] = column
         rows.drop(_in_every(rows, lambda column: column.texts == ""), "blank row")
         rows.drop(_in_every(rows, lambda one: one.texts.isin(one.names)), "repeated header")
         return rows
+
+    def _require_no_cells_beyond_header(self, body: list[Any]) -> None:
+        for at in range(len(body) - 1, len(self.header) - 1, -1):
+            filled = pc.not_equal(pc.utf8_trim(body[at], texts.SPACES), "")
+            if (row := pc.index(filled, True).as_py()) >= 0:
+                raise InputError(
+                    f"{self.name}, row {self.header_row + row + 1}: {at + 1} cells under a header "
+                    f"of {len(self.header)}; put a cell in quotation marks if it holds the sign "
+                    "that stands between cells, or complete the header."
+                )
+
+
+def letters(position: int) -> str:
+    """A column's name in a spreadsheet."""
+    return (letters(position // 26 - 1) if position >= 26 else "") + chr(ord("A") + position % 26)
 
 
 def _in_every(rows: Rows, test: Callable[[Column], Any]) -> Array:
@@ -144,54 +162,77 @@ def _in_every(rows: Rows, test: Callable[[Column], Any]) -> Array:
     return every
 
 
-def sheets_in(file: File, fit: Fit, encoding: str | None, choices: Choices) -> list[Sheet]:
-    """The header of each is the first of the rows that `fit` best."""
+def sheets_in(
+    file: File, fit: Fit, encoding: str | None, choices: Choices, header_row: int | None = None
+) -> list[Sheet]:
+    """The header of each is `header_row`, or else the first of the rows that `fit` best."""
     title = str(file.unpacked.with_suffix(""))
-    if file.suffix in workbooks.SUFFIXES:
-        tabs = workbooks.tabs(file)
-        titles = {tab: f"{title}/{tab}" if len(tabs) > 1 else title for tab in tabs}
-        return [_best(_tab(file.name, tab, titles[tab], tabs[tab]), fit, choices) for tab in tabs]
     if file.suffix == ".parquet":
-        blocks = partial(parquet.blocks, file)
-        return [Sheet(file.name, title, next(blocks([])), 0, blocks, choices.within(title))]
-    encoding = file.encoding(encoding, choices)
-    bodies = delimited.headers(file, encoding)
-    rows = [Sheet(file.name, title, _trimmed(b.header), b.header_row, b.blocks) for b in bodies]
-    sheet = _best(rows, fit, choices) if rows else None
-    if not sheet or (not fit(sheet) and any("\0" in "".join(one.header) for one in rows)):
-        raise InputError(
-            f"{file.name} is not a text table; give it its true extension, or give --encoding."
-        )
-    return [replace(sheet, encoding=encoding)]
+        table = parquet.table(file)
+        within = choices.within(title)
+        return [Sheet(file.name, title, table.column_names, 0, lambda _: table.columns, within)]
+    if workbooks.is_workbook(file):
+        tabs, sheets = workbooks.tabs(file), []
+        for tab, cells in tabs.items():
+            limits.require_columns(name := f"{file.name}, sheet {tab!r}", len(cells[0]))
+            top = _trimmed(map(texts.as_texts, cells[: limits.MAX_TITLE_ROWS]))
+            within = choices.within(f"{title}/{tab}" if len(tabs) > 1 else title)
+            grid = cache(partial(in_memory, cells, 0))
+            sheets.append(Sheet(name, within.place, [], 0, grid, within, tab=tab, top=top))
+        return [_headed([sheet], fit, header_row) for sheet in sheets]
+    content = file.utf8(encoding := file.encoding(encoding, choices))
+    readings = []
+    for delimiter in delimited.DELIMITERS:
+        top = _trimmed(delimited.first_rows(file.name, content, delimiter))
+        width, _ = delimited.usual_width(top)
+        grid = cache(partial(delimited.columns, file.name, content, delimiter, width))
+        within = choices.within(title)
+        readings.append(Sheet(file.name, title, [], 0, grid, within, encoding, top=top))
+    if not any(map(any, top)):
+        raise InputError(f"{file.name} is empty; export it again.")
+    sheet = _headed(readings, fit, header_row)
+    if not fit(sheet) and any("\0" in "".join(row) for row in top):
+        raise InputError(f"{file.name} is not a text table; give it its true extension.")
+    return [sheet]
 
 
-def _best(candidates: Iterable[Sheet], fit: Fit, choices: Choices) -> Sheet:
-    def best(some: list[Sheet]) -> Sheet:
-        sure = next((one for one in some if fit(one) >= SURELY), None)
-        return sure or max(some, key=lambda s: (fit(s), len(s.places) > 1, -s.header_row))
+def _headed(readings: list[Sheet], fit: Fit, row: int | None) -> Sheet:
+    """`readings` are one table, cut at each delimiter that it may have."""
 
-    sheets = sorted(candidates, key=lambda sheet: (sheet.header_row, -len(sheet.header)))
-    choices = choices.within(sheets[0].title)
-    row = choices.choose("row of the header", lambda: best(sheets).header_row, 1)
-    return replace(best([s for s in sheets if s.header_row == row] or sheets[:1]), choices=choices)
+    def at(row: int) -> list[Sheet]:
+        return [sheet.headed_by(row) for sheet in readings if row <= len(sheet.top)]
+
+    def evenness(sheet: Sheet) -> int:
+        return delimited.usual_width([*sheet.top])[1]
+
+    def guess() -> int:
+        ranks = []
+        for sheet in (one for row in range(1, limits.MAX_TITLE_ROWS + 1) for one in at(row)):
+            if (score := fit(sheet)) >= SURELY:
+                return sheet.header_row
+            ranks.append(
+                (score, evenness(sheet), sum(map(bool, sheet.header)) > 1, -sheet.header_row)
+            )
+        return -max(ranks)[-1]
+
+    choices = readings[0].choices
+    choices.applied.add("header_row")
+    if row == 0:
+        return max(readings, key=evenness).headed_by(0)
+    if row and not at(row):
+        raise InputError(f"{readings[0].name} has no row {row} that could be its header.")
+    row = row or choices.choose("row of the header", guess, 1)
+    return max(at(row) or at(1), key=lambda sheet: (fit(sheet), evenness(sheet)))
 
 
-def _tab(name: str, tab: str, title: str, cells: list[list[Any]]) -> Iterator[Sheet]:
-    name = f"{name}, sheet {tab!r}"
-    limits.require_columns(name, len(cells[0]))
-    for row, header in enumerate(cells[: limits.MAX_TITLE_ROWS], start=1):
-        names = _trimmed(runs.as_texts(header).to_pylist())
-        yield Sheet(name, title, names, row, partial(in_memory, cells, row), tab=tab)
+def in_memory(rows: Sequence[Sequence[object]], skip: int, _quoted: bool) -> list[Any]:
+    """A `Grid`, once the `rows` and how many of them to `skip` are bound."""
+    columns = zip(*rows[skip:], strict=True)
+    return [pa.chunked_array([texts.as_texts(column)], pa.string()) for column in columns]
 
 
-def in_memory(cells: Sequence[Any], skip: int, positions: list[int], _: bool) -> Iterator[Any]:
-    """`Blocks`, once `cells` and the rows to `skip` are bound."""
-    body = cells[skip:]
-    yield [runs.as_texts(row[at] for row in body) for at in positions]
-
-
-def _trimmed(cells: list[str]) -> list[str]:
-    return [cell.strip(runs.SPACES).encode(errors="replace").decode() for cell in cells]
+def _trimmed(rows: Iterable[list[str]]) -> list[list[str]]:
+    return [[cell.strip(texts.SPACES) for cell in row] for row in rows]
 
 
 def only_sheet(path: Path, names: Iterable[str], encoding: str | None) -> Sheet:

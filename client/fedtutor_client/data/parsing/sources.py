@@ -2,7 +2,7 @@
 
 import gzip
 import io
-import logging
+import json
 import re
 import zipfile
 import zlib
@@ -14,16 +14,15 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from bs4.dammit import UnicodeDammit
-
+from fedtutor_client.data.clarification import Alternative, Refusal
 from fedtutor_client.data.parsing import limits
 from fedtutor_client.data.parsing.choices import Choices
 from fedtutor_common.errors import InputError
 
-SAMPLE_BYTES = 16 << 20
 _UNPACK = "if you trust it, unpack it"
-
-logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It warns about an empty file.
+_BEYOND_ASCII = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
+"""A character of UTF-8."""
+_ACCENT_IN_UTF_8 = re.compile(rb"[\xc3-\xc5][\x80-\xbf]")
 
 
 @dataclass(frozen=True)
@@ -51,27 +50,48 @@ class File:
                 packed = raw.read(2) == b"\x1f\x8b"
                 raw.seek(0)
                 yield io.BufferedReader(_Unpacking(raw, self.name)) if packed else raw
-        except (OSError, EOFError, zlib.error, zipfile.BadZipFile, UnicodeError) as error:
+        except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
             cause = getattr(error, "strerror", None) or f"it is damaged ({error}); export it again"
             raise InputError(f"Cannot read {self.name}: {cause}.") from None
 
     def encoding(self, given: str | None, choices: Choices) -> str:
-        def guess() -> str:
-            with self.open() as stream:
-                start, line = stream.read(SAMPLE_BYTES), stream.readline(SAMPLE_BYTES)
-            return encoding_of(start + line[: len(line) // 2 * 2])  # Whole characters only.
-
-        return given or choices.within(str(self.path)).choose("encoding", guess, "utf-8")
-
-    @contextmanager
-    def text(self, encoding: str) -> Iterator[IO[str]]:
-        """Bytes that `encoding` lacks are kept, as they matter only in a column that is used."""
+        """The one that a byte-order mark states, or else the given one, or else UTF-8."""
+        choices.applied.add("encoding")
         with self.open() as stream:
-            yield io.TextIOWrapper(stream, encoding, errors="surrogateescape")
+            stated = json.detect_encoding(stream.read(4))
+        return given if given and stated == "utf-8" else stated
 
+    def utf8(self, encoding: str) -> bytes:
+        """The whole text. This is the one place where an export's bytes are decoded."""
+        with self.open() as stream:
+            content = stream.read()
+        try:
+            text = content.decode(encoding)
+        except UnicodeError as error:
+            raise self._undecodable(content, encoding, getattr(error, "start", 0)) from None
+        if encoding in ("cp1252", "iso8859-1") and _ACCENT_IN_UTF_8.search(content):
+            # Those two take nearly any byte, and would turn José into another student, JosÃ©.
+            remedy = "save every file as UTF-8, and leave out --encoding"
+            raise Refusal(self.name, f"it has UTF-8 in it, and is not {encoding}; {remedy}")
+        return content if encoding.startswith("utf-8") else text.encode()
 
-def encoding_of(content: bytes) -> str:
-    return UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).original_encoding or "utf-8"
+    def text(self, encoding: str) -> IO[str]:
+        return io.TextIOWrapper(io.BytesIO(self.utf8(encoding)), "utf-8-sig")
+
+    def _undecodable(self, content: bytes, encoding: str, at: int) -> Refusal:
+        if b"\0" in content[:1000] and not encoding.startswith(("utf-16", "utf-32")):
+            return Refusal(self.name, "it is not a text table; give it its true extension")
+        line = content.count(b"\n", 0, at) + 1
+        problem = f"line {line} has a byte that is not {encoding.removesuffix('-sig').upper()}"
+        if encoding == "utf-8" and not _BEYOND_ASCII.search(content):
+            windows = "every file is in Windows-1252, as Excel saves CSV in the West"
+            alternatives = [
+                Alternative(condition=windows, options={"encoding": "cp1252"}),
+                Alternative(condition="every file is in another encoding", needs="encoding"),
+            ]
+            return Refusal(self.name, f"{problem}; save it as CSV UTF-8", alternatives=alternatives)
+        # Another encoding would take the stray byte, and change every accented name with it.
+        return Refusal(self.name, f"{problem}; correct that line, or save the file again as UTF-8")
 
 
 class _Unpacking(io.RawIOBase):
@@ -87,7 +107,7 @@ class _Unpacking(io.RawIOBase):
 
 
 def files_in(path: Path) -> list[File]:
-    """In natural order, so week 2 comes before week 10. Hidden files are left out."""
+    """In natural order, so `week 2` comes before `week 2 (1)` and `week 10`. None is hidden."""
     if path.is_dir():
         inside = list(islice(filter(Path.is_file, path.rglob("*")), limits.MAX_FILES + 1))
         files = [_on_disk(file, file.relative_to(path)) for file in inside]
@@ -105,7 +125,9 @@ def files_in(path: Path) -> list[File]:
     limits.require_count(str(path), len(files), limits.MAX_FILES, "files")
     hidden = (".", "~$", "__MACOSX")
     files = [file for file in files if not any(p.startswith(hidden) for p in file.path.parts)]
-    return sorted(files, key=lambda file: natural_order(str(file.path)))
+    return sorted(
+        files, key=lambda file: natural_order(f"{file.path.with_suffix('')}\0{file.path.suffix}")
+    )
 
 
 def open_archive(source: Path | IO[bytes], name: str) -> zipfile.ZipFile:
@@ -133,4 +155,4 @@ def _in_archive(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -
 
 def _on_disk(path: Path, within: Path) -> File:
     inside = PurePosixPath(within.as_posix())
-    return File(str(path), inside, lambda: path.open("rb"), path.stat().st_size, path)
+    return File(str(path), inside, lambda: path.open("rb", buffering=0), path.stat().st_size, path)

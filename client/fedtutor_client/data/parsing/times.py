@@ -9,13 +9,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedtutor_client.data.clarification import Alternative
 from fedtutor_client.data.parsing import days
 from fedtutor_client.data.parsing.cells import MISSING, Column, as_numbers, cast
 from fedtutor_common.protocol.arrays import Array
 
 DAY = 86_400
 _SPREADSHEET_EPOCH = 25_569
-_CAUSE = "is not a date; write it as 2025-03-31 14:05, or do without times by --column time="
+_CAUSE = "is not a date; write it as 2025-03-31 14:05"
+WITHOUT_TIMES = Alternative(
+    condition="the times can be left out", options={"columns": {"time": ""}}
+)
 _CLOCK = (
     r"(?i)^[\pZ,T]?(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?\pZ*"
     r"(?:(?P<half>[ap])\.?\pZ?m\b\.?)?\pZ*(?:Z|[A-Z]{2,3}[TC]\b)?\pZ*"
@@ -57,7 +61,7 @@ def seconds(column: Column, date_order: str | None) -> Array:
         values = _written(column, date_order)
     if np.isnan(values).any():  # Some platforms write 0 for no time.
         column = replace(column, texts=column.texts.mask(column.texts.isin(["0", "0.0"]), ""))
-    column.refuse_unread(values, _CAUSE)
+    column.refuse_unread(values, _CAUSE, lambda _: [WITHOUT_TIMES])
     return column.cells(np.round(values * 1e6) / 1e6)
 
 
@@ -84,12 +88,17 @@ def _written(column: Column, date_order: str | None) -> Array:
         day, texts = pd.factorize(whole)
     texts = [re.sub(r"(?i)([\s,]|(?<=\d)T|\bat)+$", "", text[:100]).strip() for text in texts]
     order = date_order or column.choices.choose("date order", lambda: days.order_of(texts), "")
+    if any(map(days.NUMERIC.fullmatch, texts)):
+        column.choices.applied.add("date_order")
     if order in ("", "?"):
         dates = [days.NUMERIC.fullmatch(text) for text in texts]
         unclear = [d and (order or not (days.order_of([d[0]]) or d[1] == d[3])) for d in dates]
-        first, orders = ("year", "ymd, dmy") if order else ("day or the month", "dmy")
-        cause = f"may start with the {first}; give --date-order {orders} or mdy"
-        column.refuse(np.array(unclear, bool)[day], cause)
+        cause = f"may start with the {'year' if order else 'day or the month'}"
+        orders = [
+            Alternative(condition=f"the {first} comes first", options={"date_order": name})
+            for name, first in {"ymd": "year", "dmy": "day", "mdy": "month"}.items()
+        ]
+        column.refuse(np.array(unclear, bool)[day], cause, lambda _: orders[not order :])
     listed = pd.Series(texts, dtype="str")
     midnights = _from_numbers(listed)
     worded = np.isnan(as_numbers(listed)) & ~listed.str.lower().isin(MISSING).to_numpy()
@@ -101,7 +110,7 @@ def _written(column: Column, date_order: str | None) -> Array:
 
 
 def _days_and_clocks(texts: "pd.Series[str]") -> list[tuple[Array, Any]]:
-    """Cut each text two bytes before its first colon. Each side is (codes, distinct texts)."""
+    """Cut each text before the hour, at its first colon. Each side is (codes, distinct texts)."""
     halves = []
     for chunk in pa.chunked_array(pa.array(texts)).chunks:
         _, offsets, content = chunk.buffers()
@@ -109,6 +118,9 @@ def _days_and_clocks(texts: "pd.Series[str]") -> list[tuple[Array, Any]]:
         colon = pc.find_substring(chunk, ":").to_numpy()
         cuts = np.repeat(starts.astype(np.int32), 2)[:-1]
         cuts[1::2] = np.where(colon < 2, starts[1:], starts[:-1] + colon - 2)
+        # Before an hour of one digit, there may be a character of several bytes.
+        letters, inner = np.frombuffer(content, np.uint8), colon >= 2
+        cuts[1::2][inner] += letters[cuts[1::2][inner]] >= 0x80
         buffers = [None, pa.py_buffer(cuts), content]  # The same bytes, as twice as many texts.
         halves.append(pa.Array.from_buffers(pa.binary(), 2 * len(chunk), buffers))
     encoded = pa.chunked_array(halves, pa.binary()).dictionary_encode().chunks
@@ -117,8 +129,7 @@ def _days_and_clocks(texts: "pd.Series[str]") -> list[tuple[Array, Any]]:
         codes = np.concatenate([chunk.indices.to_numpy()[side::2] for chunk in encoded])
         used = np.zeros(len(distinct), bool)
         used[codes] = True
-        # A cut may fall within the narrow space that some systems put before the hour.
-        found = [text.decode(errors="ignore") for text in distinct.filter(used).tolist()]
+        found = [text.decode() for text in distinct.filter(used).tolist()]
         sides.append(((np.cumsum(used, dtype=np.int32) - 1)[codes], found))
     return sides
 

@@ -1,5 +1,6 @@
 """xlsx, xls and ods. A few bytes can stand for gigabytes of cells, so those are counted first."""
 
+import codecs
 import io
 import re
 import zlib
@@ -18,6 +19,12 @@ _FILLED = re.compile(rb""" r=["']([A-Za-z]{1,4})(\d{1,12})["'][^<>]*+(?<!/)>""")
 _SHARED = re.compile(rb""" t=["']s["'][^<>]*+>\s*<[\w:]+>(\d{1,12})<""")
 Require = Callable[[int, int], None]
 """Takes the cells so far, empty ones included, and the bytes of their text."""
+
+
+def is_workbook(file: File) -> bool:
+    """Blackboard gives the extension xls to tab-separated text in UTF-16."""
+    with file.open() as stream:
+        return file.suffix in SUFFIXES and stream.read(2) != codecs.BOM_UTF16_LE
 
 
 def tabs(file: File) -> dict[str, list[list[Any]]]:

@@ -1,14 +1,16 @@
 """What a school may add to its export: a curriculum, its own resources, and a roster of names."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 from fedtutor_client.data.formats import plain
+from fedtutor_client.data.formats.markbook import words
 from fedtutor_client.data.parsing import ids
-from fedtutor_client.data.parsing.sheets import Sheet, only_sheet
+from fedtutor_client.data.parsing.sheets import Sheet, key, only_sheet
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.tutoring.types import Resource
 from fedtutor_common.errors import InputError
@@ -21,8 +23,9 @@ _RESOURCE_HEADERS = {
     "id": "resource_id id",
 }
 _ROSTER_HEADERS = {
-    "student": f"{plain.NAMES['student'].removesuffix('student_name')} id id_number sis_user_id",
-    "name": "name student_name pupil_name full_name student pupil learner",
+    "student": f"{plain.NAMES['student'].removesuffix('student_name')} {words.NAMES['number']} "
+    "sis_user_id sis_login_id login login_id",
+    "name": f"{words.NAMES['name']} name_surname name_and_surname student pupil learner",
     "first": "first_name given_name forename",
     "last": "last_name surname family_name",
     "class": f"{plain.NAMES['class']} form group groups tutor_group",
@@ -76,7 +79,10 @@ class Lists:
         students = export.ids("student") if export else []
         people = list(_people(Path(roster), encoding, students)) if roster else []
         names = {row["student"]: row["name"] for row in people if row["name"]}
-        classes = tuple((row["student"], row["class"]) for row in people if row["class"])
+        spelt = _commonest_spellings(row["class"] for row in people)
+        classes = tuple(
+            (row["student"], spelt[row["class"].casefold()]) for row in people if row["class"]
+        )
         if roster and not (names or classes):
             raise InputError(f"{roster} gives no names or classes; add a column 'name' or 'class'.")
         return cls(
@@ -88,23 +94,43 @@ class Lists:
         )
 
 
+def _commonest_spellings(names: Iterable[str]) -> dict[str, str]:
+    """By the name without regard to letter case."""
+    return {name.casefold(): name for name, _ in reversed(Counter(names).most_common())}
+
+
 def _people(path: Path, encoding: str | None, students: list[str]) -> Iterator[dict[str, str]]:
-    """Of several columns of ids, the usual one is taken unless another fits far better."""
+    """Of several columns of ids, the usual one is taken unless another fits far better.
+
+    An id in other letter case is the export's, unless either file has both spellings.
+    """
     sheet = only_sheet(path, _ROSTER_HEADERS.values(), encoding)
-    columns = sheet.load({name: sheet.find(name) for name in _ROSTER_HEADERS["student"].split()})
-    matches = {
-        name: ids.students(column).texts.isin(students).sum()
-        for name, column in columns.columns.items()
-    }
-    best = next((n for n in matches if 2 * matches[n] >= max(matches.values())), "student_id")
-    names = " ".join(name for name in _ROSTER_HEADERS["name"].split() if name != best)
-    for _, row in _rows(sheet, _ROSTER_HEADERS | {"student": best, "name": names}, "student"):
-        whole = row["name"] if row["last"] in row["name"] else ""
+    usual = [sheet.find(name) for name in _ROSTER_HEADERS["student"].split()]
+    others = [at for at, name in enumerate(sheet.keys) if name != key(_ROSTER_HEADERS["other"])]
+    places = [at for at in dict.fromkeys([*usual, *others]) if at is not None] or [0]
+    cells = sheet.load({"cells": places})["cells"].mapped(ids.student)
+    times = Counter(map(str.casefold, students))
+    exported = {student.casefold(): student for student in students}
+    matches = cells.cells([text.casefold() in exported for text in cells.texts]).sum(0)
+    best = places[int((2 * matches >= matches.max()).argmax())]
+    id_at = best if best in usual or matches.any() else None
+    at = plain.locate(
+        sheet, {to: names for to, names in _ROSTER_HEADERS.items() if to != "student"}
+    )
+    if at.get("name") == id_at and id_at in usual:
+        names = (name for name in _ROSTER_HEADERS["name"].split() if key(name) != sheet.keys[best])
+        at = {to: at[to] for to in at if to != "name"} | plain.locate(
+            sheet, {"name": " ".join(names)}
+        )
+    at |= {} if id_at is None else {"student": id_at}
+    people = [row for _, row in _rows(sheet, _ROSTER_HEADERS, at, "student")]
+    listed = Counter(map(str.casefold, {ids.student(row["student"]) for row in people}))
+    for row in people:
+        student, whole = ids.student(row["student"]), row["name"] * (row["last"] in row["name"])
+        if times[folded := student.casefold()] == listed[folded] == 1:
+            student = exported[folded]
         name = whole or f"{row['first'] or row['name']} {row['last']}".strip()
-        yield {"student": ids.student(row["student"]), "name": name, "class": row["class"]} | {
-            "email": row["email"],
-            "other": row["other"],
-        }
+        yield row | {"student": student, "name": name}
 
 
 def _other_ids(people: list[dict[str, str]]) -> dict[str, tuple[str, ...]]:
@@ -117,17 +143,17 @@ def _other_ids(people: list[dict[str, str]]) -> dict[str, tuple[str, ...]]:
 
 def _resources(path: Path, encoding: str | None) -> Iterator[Resource]:
     sheet = only_sheet(path, _RESOURCE_HEADERS.values(), encoding)
-    for number, row in _rows(sheet, _RESOURCE_HEADERS, "skill", "title"):
+    found = plain.locate(sheet, _RESOURCE_HEADERS)
+    for number, row in _rows(sheet, _RESOURCE_HEADERS, found, "skill", "title"):
         if row["url"] and not row["url"].lower().startswith(("https://", "http://")):
             raise InputError(f"{path}, row {number}: the link must start with https:// or http://.")
         yield Resource(row["id"] or row["title"], row["skill"], row["title"], row["url"] or None)
 
 
 def _rows(
-    sheet: Sheet, headers: Mapping[str, str], *required: str
+    sheet: Sheet, headers: Mapping[str, str], found: Mapping[str, int], *required: str
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's number and cells. A column that is absent reads as blank."""
-    found = plain.locate(sheet, headers)
     for meaning in required:
         if meaning not in found:
             raise sheet.lacks(f"for the {meaning}", f"name it {headers[meaning].split()[0]}")

@@ -1,0 +1,161 @@
+"""From a cell to a mark: by what a code means, or by comparing a response with its key."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.data.clarification import Alternative, code_meanings
+from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.parsing.cells import Column, Rows, as_marks, as_numbers, joined
+from fedtutor_client.data.parsing.choices import Choices
+from fedtutor_common.protocol.arrays import Array
+
+RIGHT, WRONG = "100%", "0%"
+MOST_EXTRA_CREDIT = 2
+"""Times full marks."""
+NO_RESPONSE = ("", "-", "'-", ".", "_", "na", "n/a", "#n/a", "nan", "abs", "absent", "excused")
+KEY_FILE = Alternative(condition="another file has the right answers", needs="key_file")
+HIGHEST = Alternative(
+    condition="somebody has full marks on each question", options={"max_score": "highest"}
+)
+_MARKS = {"blank": "", "wrong": WRONG, "right": RIGHT}
+_OPTIONS = re.compile(r"[A-H]+|[A-Ha-h]([\s,;&+]+[A-Ha-h])+")
+
+
+def decode(rows: Rows, options: ReadOptions) -> None:
+    """Replace each code among the outcomes by the mark that the user gave it."""
+    for meaning in filter(rows.__contains__, ("marks", "score", "correct", "manual")):
+        rows.columns[meaning] = decoded(rows[meaning], options)
+
+
+def decoded(column: Column, options: ReadOptions) -> Column:
+    if not options.codes:
+        return column
+    mark_for = _marks_of_codes(options, column.choices)
+    texts = [text if (mark := mark_for(text)) is None else mark for text in column.texts.tolist()]
+    return replace(column, texts=pd.Series(texts, dtype="str"))
+
+
+def _marks_of_codes(options: ReadOptions, choices: Choices) -> Callable[[str], str | None]:
+    codes = {_plain(code): code for code in options.codes}
+
+    def mark_for(cell: str) -> str | None:
+        if not codes or (code := codes.get(_plain(cell))) is None:
+            return None
+        choices.applied.add(f"codes {code}")
+        return _MARKS.get(options.codes[code], options.codes[code])
+
+    return mark_for
+
+
+def settle_minus_one(column: Column, meaning: str | None) -> Column:
+    """Some platforms mark a wrong answer so, and others a lecture or an ungraded run."""
+    if not (found := as_numbers(column.texts) == -1).any():
+        return column
+    column.choices.applied.add("minus_one")
+    if meaning is None:
+        alternatives = [
+            Alternative(condition="it is a wrong answer", options={"minus_one": "wrong"}),
+            Alternative(condition="it is no answer", options={"minus_one": "blank"}),
+        ]
+        column.refuse(found, "may be a wrong answer or none", lambda _: alternatives)
+    return replace(column, texts=column.texts.mask(found, "0" if meaning == "wrong" else ""))
+
+
+def marked(responses: Column, keys: Column, options: ReadOptions) -> Column:
+    """Right or wrong, and blank without a response or a key. A key may list several, as `A|B`."""
+    mark_for = _marks_of_codes(options, responses.choices)
+
+    def mark(response: str, right: str) -> str:
+        if not right:
+            return ""
+        accepted = {
+            _comparable(one) for one in (right, *re.split(r"(?<=\w)(?:\|| or )(?=\w)", right))
+        }
+        if (given := mark_for(response)) is not None:
+            return given
+        if _comparable(response) in accepted:
+            return RIGHT
+        return "" if response.lower() in NO_RESPONSE else WRONG
+
+    marks = joined([responses.flat(), keys.flat()], mark)
+    return replace(responses, texts=marks.texts, codes=marks.codes.reshape(responses.codes.shape))
+
+
+def _comparable(response: str) -> str:
+    """`BD`, `d, b` and `D B` are one choice of options, and `T` is `TRUE`."""
+    if _OPTIONS.fullmatch(response):
+        return "".join(sorted(filter(str.isalpha, response.lower())))
+    return {"true": "t", "false": "f"}.get(text := _plain(response), text)
+
+
+def _plain(cell: str) -> str:
+    """Letter case, spaces and the way to write a number make no difference."""
+    text = " ".join(normalize("NFKC", cell).replace("\u2212", "-").casefold().split())
+    return str(float(text.replace(",", "."))) if re.fullmatch(r"[+-]?\d*[.,]?\d+", text) else text
+
+
+def question_name(text: str) -> str:
+    """By which a key finds its question: `Q1`, `Question 01` and `1` are one."""
+    number = re.fullmatch(r"(?i)(?:q|question|item)?[ ._#-]*0*(\d+[a-z]?)[.):]?", text)
+    return number[1].lower() if number else _plain(text)
+
+
+def shares(
+    column: Column, most: Array, *, wide: bool, strict: bool = True, hint: str = ""
+) -> Array:
+    """From 0 to 1, despite penalties and extra credit. NaN if the question carries no marks.
+
+    `most` is full marks: one number, or one for each cell or column. It is NaN if not stated, and
+    `hint` then says how the file could state it.
+    If `strict`, a mark far above them is refused. A `wide` table has a column for each question.
+    """
+    column = column.distinct().mapped(_as_percentage)
+    values = as_marks(column.texts)
+    column.refuse_unread(
+        values, "is not a mark", lambda text: code_meanings(text, "blank", "wrong", "right")
+    )
+    marks = column.cells(values.clip(-1e30, 1e30).astype(np.float32))
+    most = np.asarray(np.clip(most, 0, 1e30), np.float32)
+    is_share = ~needs_full_marks(column.texts) & ~np.isnan(values)
+    if is_share.any():
+        most = np.where(column.cells(is_share) & (most != 0), np.float32(1), most)
+    column.refuse_cells(
+        strict & (marks > np.where(most > 0, MOST_EXTRA_CREDIT * most, np.inf)),
+        "is far above full marks; correct it or them, or end a percentage with %",
+        lambda text: code_meanings(text, "blank", "wrong"),
+    )
+    if np.isnan(most).any():
+        column.refuse_cells(
+            (marks > 1) & np.isnan(most),
+            "is above 1, and the file does not state full marks" + (hint and f"; {hint}"),
+            lambda text: _without_full_marks(text, values, wide),
+        )
+        most = np.nan_to_num(most, nan=1)
+    return np.asarray(np.clip(marks / np.where(most > 0, most, np.nan), 0, 1), np.float32)
+
+
+def needs_full_marks(texts: "pd.Series[str]") -> Array:
+    """A percentage, a fraction or a word such as "yes" does not."""
+    return np.asarray(~np.isnan(as_numbers(texts)) & ~texts.str.endswith("%"))
+
+
+def _without_full_marks(text: str, values: Array, wide: bool) -> list[Alternative]:
+    """One more number beside 0 and 1 is as likely a code, such as for "don't know"."""
+    same = Alternative(condition="every question is out of N", needs="max_score")
+    if (values == 1).any() and len(np.unique(values[values > 1])) == 1:
+        return [*code_meanings(text, "wrong", "blank"), same]
+    return [HIGHEST, same] if wide else [same]
+
+
+def _as_percentage(cell: str) -> str:
+    """`3/4` is 75%, and `-- / 4` is not marked."""
+    found = re.fullmatch(r"(--|-?\d+(?:[.,]\d+)?) ?/ ?(\d+(?:[.,]\d+)?)", cell)
+    if not found:
+        return cell
+    marks, most = (float(part.replace(",", ".").replace("--", "nan")) for part in found.groups())
+    return f"{100 * (marks / most)}%" if most and marks == marks else ""

@@ -1,0 +1,74 @@
+"""A file, or a workbook's sheet, of right answers."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+
+from fedtutor_client.data.drafts.marking import question_name
+from fedtutor_client.data.formats import plain
+from fedtutor_client.data.formats.markbook import words
+from fedtutor_client.data.parsing.sheets import Sheet
+from fedtutor_common.errors import InputError
+
+NAMES = {
+    "problem": plain.NAMES["problem"] + " q no number",
+    "key": plain.NAMES["key"] + " answer solution correct",
+    "assignment": plain.NAMES["assignment"],
+}
+_TITLE = re.compile(r"(?is)(.*?)[\W_]*(?<![a-z])(answers?[ _-]?)?keys?")
+Key = dict[tuple[str, str], str]
+"""By the start of a sheet's title, which may be blank, and by question."""
+
+
+def found_in(sheet: Sheet) -> Key:
+    """Nothing, unless the sheet is named like `Angles key` or has questions and no students."""
+    has = {one: any(map(sheet.has, names.split())) for one, names in plain.NAMES.items()}
+    if named := _TITLE.fullmatch(sheet.title):
+        with suppress(InputError):
+            return read(sheet, named[1])
+    elif has["problem"] and has["key"] and not (has["student"] or has["name"] or has["response"]):
+        return read(sheet)
+    return {}
+
+
+def read(sheet: Sheet, quiz: str = "") -> Key:
+    at, key = plain.locate(sheet, NAMES), Key()
+    if "problem" in at and "key" in at:
+        rows = sheet.load(at)
+        quizzes = rows.columns.get("assignment") or rows["key"].filled_with(quiz)
+        entries = [
+            *zip(quizzes.listed(), rows["problem"].listed(), rows["key"].listed(), strict=True)
+        ]
+    else:
+        entries = [(quiz, question, answer) for question, answer in _without_usual_headers(sheet)]
+    for title, question, answer in entries:
+        if answer and key.setdefault((title, question_name(question)), answer) != answer:
+            raise InputError(f"{sheet.name} gives {question!r} two keys; keep one, or write A|B.")
+    return key
+
+
+def _without_usual_headers(sheet: Sheet) -> Iterable[tuple[str, str]]:
+    """Questions and answers in two rows or two columns, or the answers alone in one."""
+    bare = sheet.headed_by(0) if sheet.top else sheet
+    cells = bare.load({"cells": [*range(len(bare.header))]})["cells"]
+    table = cells.cells(cells.texts)[:, ~cells.blank.all(0)]
+    if 1 in table.shape:
+        answers = [cell for cell in table.ravel() if not re.fullmatch(words.KEY, cell)]
+        answers = [*answers[0]] if len(answers) == 1 else answers  # As in "BDA".
+        return [(str(number), answer) for number, answer in enumerate(answers, 1)]
+    if table.shape[1] == 2 and (len(table) > 2 or re.fullmatch(words.OPTION, table[0, 1])):
+        return table.tolist()  # type: ignore[no-any-return]
+    if len(table := table[(table != "").sum(1) > 1]) == 2:  # A title is left out.
+        return [pair for pair in table.T.tolist() if not re.fullmatch(words.KEY, pair[1])]
+    raise sheet.lacks("for the question or its key", "name them question and key")
+
+
+def for_sheet(key: Key, title: str) -> dict[str, str]:
+    """The key with the longest name that fits wins. `Quiz 1` does not fit `Quiz 10`."""
+    names = title.casefold(), title.casefold().rpartition("/")[2]
+    quizzes = {quiz: re.escape(quiz.casefold()) + r"(?![^\W_])" * bool(quiz) for quiz, _ in key}
+    fitting = [
+        quiz for quiz, start in quizzes.items() if any(re.match(start, one) for one in names)
+    ]
+    best = max(fitting, key=len, default=None)
+    return {question: answer for (quiz, question), answer in key.items() if quiz == best}

@@ -1,0 +1,169 @@
+"""A teacher's own table: a row for each student, and a column for each question.
+
+Its cells are marks, or responses if there is a key. This finds out which rows and columns are
+which, and then describes the sheet as a `Wide`.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.data.clarification import Alternative, Refusal, code_meanings
+from fedtutor_client.data.drafts import marking, meanings
+from fedtutor_client.data.drafts.assembly import Draft
+from fedtutor_client.data.formats.markbook import heading, words
+from fedtutor_client.data.formats.markbook.columns import Columns
+from fedtutor_client.data.formats.markbook.heading import Cells, Heading
+from fedtutor_client.data.formats.quizzes import IDENTITIES, Question, Wide, by_text
+from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.data.parsing.cells import Column, Rows, as_numbers, first_filled, spaced
+from fedtutor_client.data.parsing.sheets import Sheet
+from fedtutor_common.protocol.arrays import Array
+
+_REASONS = {"key": "the key", "full-marks": "full marks", "ignore": meanings.TOTAL}
+_HINT = "add a row named 'Out of' with them (or one named KEY, if the numbers are chosen options)"
+Keys = dict[str, Cells]
+"""The right answers, for each version of a test. A test without versions has the one ''."""
+
+
+def read(sheet: Sheet, options: ReadOptions) -> Draft:
+    head = heading.find(sheet, options)
+    columns = Columns(head, options)
+    sheet, role = head.sheet, columns.roles()
+    keys = _keys(head, columns, role)
+    stated = {at: words.split_full_marks(name)[1] for at, name in enumerate(sheet.header)}
+    for cells in [*columns.cells_of(role == "full-marks")[:1], head.full_marks]:
+        found = {at: words.FULL_MARKS_CELL.fullmatch(cell) for at, cell in cells.items()}
+        stated |= {at: number[1] for at, number in found.items() if number}
+    keyed = {at for cells in keys.values() for at in cells}
+    chosen = columns.questions(role == "student", keyed, {at for at in stated if stated[at]})
+    questions = [_question(head, at, number, stated[at]) for number, at in enumerate(chosen, 1)]
+    keys = keys if keyed & {*chosen} else {}
+    naming = {f"lead {at}": at for at in columns.naming(role == "student", chosen)}
+    notes = [f"{sheet.name} seems to have no header; --header-row names one."] * head.is_missing
+    for meaning, reason in _REASONS.items():
+        if numbers := columns.rows.numbers[role == meaning].tolist():
+            notes.append(f"Read as {reason}, and not as students: rows {numbers[:20]}.")
+
+    def prepare(rows: Rows) -> None:
+        for meaning, reason in _REASONS.items():
+            rows.drop(np.isin(rows.numbers, columns.rows.numbers[role == meaning]), reason)
+        if naming:
+            rows.columns["known_as"] = spaced(rows.some(*naming))
+        _settle_codes(rows, options, np.array([at not in keyed for at in chosen]), questions)
+        if not rows.some(*IDENTITIES):
+            marks = rows["marks"]
+            hashes = pd.util.hash_array(marks.texts.to_numpy(object))[marks.codes]
+            same = pd.util.hash_pandas_object(pd.DataFrame(hashes), index=False)
+            names = ids.anonymous(sheet.title, same)
+            rows.columns["student"] = replace(marks, texts=names).at(
+                np.arange(len(names)), "student"
+            )
+        elif options.repeats != "keep":
+            _require_one_row_each(rows, columns, role == "student")
+        if keys:
+            _mark(rows, keys, chosen, options)
+
+    more = naming | ({"response": chosen} if keys else {})
+    unread = sorted({*columns.free} - {*chosen, *naming.values()})
+    names = words.NAMES | (words.VERSION if keys else {})
+    draft = Wide("markbook", names, questions, more, prepare, unread=unread, hint=_HINT)(
+        sheet, options
+    )
+    return replace(draft, notes=draft.notes + notes)
+
+
+def _question(head: Heading, at: int, number: int, most: str) -> Question:
+    name = words.split_full_marks(head.sheet.header[at])[0]
+    return by_text(f"Q{number}" if head.is_missing else name, at, most)
+
+
+def _keys(head: Heading, columns: Columns, role: Array) -> Keys:
+    """From the sheet's own rows, or else from another file."""
+    sheet, keys = head.sheet, Keys()
+    rows = columns.cells_of(role == "key")
+    versions = columns.rows["version"].listed() if "version" in columns.rows else [""] * len(role)
+    for row, cells in zip(np.flatnonzero(role == "key"), rows, strict=True):
+        if keys.setdefault(versions[row], cells) != cells:
+            raise Refusal(
+                sheet.name,
+                f"row {columns.rows.numbers[row]} is a second key; if the test has versions, give "
+                "each key and each student theirs in a column named Version",
+            )
+    if keys or head.key:
+        return keys or {"": head.key}
+    listed = sheet.answer_key(sheet.title)
+    names = {at: words.split_full_marks(sheet.header[at])[0] for at in columns.named}
+    if head.is_missing:
+        names = {at: str(number) for number, at in enumerate(columns.after_lead, 1)}
+    found = {at: listed.get(marking.question_name(name)) for at, name in names.items()}
+    cells = {at: answer for at, answer in found.items() if answer}
+    if cells:
+        sheet.choices.applied.add("key_file")
+    return {"": cells} if cells else {}
+
+
+def _mark(rows: Rows, keys: Keys, chosen: list[int], options: ReadOptions) -> None:
+    """A question that has no key keeps its cells as marks."""
+    responses, which = rows["response"], np.zeros(len(rows.numbers), np.int32)
+    if (version := rows.columns.get("version")) and len({*version.texts} | {*keys} - {""}) > 1:
+        same = Alternative(condition="all have one key", options={"columns": {"version": ""}})
+        which = version.cells(pd.Index([*keys]).get_indexer(pd.Index(version.texts)))
+        cause = "is a version that has no key; add a row KEY for it"
+        version.refuse_cells((which < 0) & ~responses.blank.all(1), cause, lambda _: [same])
+    texts = pd.Series([cells.get(at, "") for cells in keys.values() for at in chosen], dtype="str")
+    codes = which.clip(0)[:, None] * len(chosen) + np.arange(len(chosen))
+    rows.columns["key"] = key = replace(responses, texts=texts, codes=codes).where(
+        ..., rows.numbers
+    )
+    rows.columns["response"] = responses.without(key.blank)
+    rows.columns["marks"] = marking.marked(responses, key, options).unless(key.blank, rows["marks"])
+
+
+def _settle_codes(
+    rows: Rows, options: ReadOptions, is_mark: Array, questions: list[Question]
+) -> None:
+    """Blank the codes for absence, and ask about numbers that are usual as codes."""
+    has_grades = "b" in map(str.lower, options.codes)
+    absent = [code for code in words.ABSENT if code != "a" or not has_grades]
+    marks = rows["marks"].mapped(lambda cell: "" if cell.lower() in absent else cell)
+    rows.columns["marks"] = marks
+    if not is_mark.all():
+        marks = marks.without(np.broadcast_to(~is_mark, marks.codes.shape))
+    settled = marking.settle_minus_one(marks, options.minus_one)
+    rows.columns["marks"] = settled if is_mark.all() else settled.unless(~is_mark, rows["marks"])
+    values, nines = as_numbers(marks.texts), marks.texts.str.fullmatch(r"-?9+([.,]0+)?").to_numpy()
+    unstated = options.max_score in (None, "highest") and not any(one.most for one in questions)
+    far = unstated & (values > marking.MOST_EXTRA_CREDIT * np.nanmax(values[~nines], initial=1))
+    same = Alternative(condition="every question is out of N", needs="max_score")
+    marks.refuse(
+        nines & ((values < 0) | far),
+        "is far from the other marks, and may be a code",
+        lambda text: [*code_meanings(text, "blank", "wrong"), *[same] * (text[0] != "-")],
+    )
+
+
+def _require_one_row_each(rows: Rows, columns: Columns, students: Array) -> None:
+    """Two rows with one id are two sittings, but not if the id is a name or has two names."""
+    name = rows.columns.get("known_as") or meanings.full_names(rows)
+    known: list[Column] = [*rows.some("student", "number"), *filter(None, [name])]
+    who = Rows({**rows.columns, "id": first_filled(known)}, rows.numbers)
+    again, all_same = who.earlier("id", "assignment"), who.earlier(*IDENTITIES, "assignment")
+    has_id = who["id"].cells(who["id"].texts.str.contains(r"[\d@]")) & bool(
+        rows.some("student", "number")
+    )
+    is_sitting = (again == all_same) & (has_id | ("time" in rows))
+    if not (twice := (again > 0) & ~who["id"].blank & ~is_sitting).any():
+        return
+    rows["marks"].choices.applied.add("repeats")
+    alternatives = [
+        Alternative(condition="that column tells them apart", options={"columns": {"student": one}})
+        for one in columns.distinct(students)[:2]
+    ]
+    if "known_as" in rows and 2 * twice.sum() > len(twice):
+        nobody = {"columns": {"student": ""}}
+        alternatives.append(Alternative(condition="each row is another student", options=nobody))
+    alternatives.append(Alternative(condition="it is one student", options={"repeats": "keep"}))
+    who["id"].refuse_cells(twice, "is there twice, and may be two students", lambda _: alternatives)

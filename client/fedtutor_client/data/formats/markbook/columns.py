@@ -1,0 +1,257 @@
+"""Which columns of a mark book are questions, and which say who the student is."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.data.clarification import Refusal
+from fedtutor_client.data.drafts import marking, meanings
+from fedtutor_client.data.formats import plain, unknown
+from fedtutor_client.data.formats.markbook import roles, totals, words
+from fedtutor_client.data.formats.markbook.book import Book
+from fedtutor_client.data.formats.markbook.heading import Cells, Heading
+from fedtutor_client.data.formats.quizzes import DATE, IDENTITIES, is_wanted, numbered_again
+from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.parsing.cells import Column
+from fedtutor_common.protocol.arrays import Array
+
+SAMPLE_ROWS = 1000
+MOST_IN_A_LONG_TABLE = 6
+"""Columns, where numbers alone have to show that a row is one answer."""
+ABOVE_ANY_MARK = 10_000
+"""Such a number is an id, a spreadsheet's date or a Unix time."""
+_TIME = rf"{DATE}|\d+[./-]\d+[./-]\d+$|\d+:\d\d|\d+ ?(min|sec|hour)"
+
+
+class Columns:
+    """Positions are the sheet's. What is decided from the cells goes through `Choices`."""
+
+    def __init__(self, head: Heading, options: ReadOptions) -> None:
+        self.head, self.sheet, self.options = head, head.sheet, options
+        sheet, header = head.sheet, head.sheet.header
+        self.known = plain.locate(
+            sheet, {} if head.is_missing else words.NAMES | words.VERSION, options
+        )
+        self.free = [at for at in range(len(header)) if at not in self.known.values()]
+        if options.questions:
+            self.named = [at for at in self.free if is_wanted(sheet, options, header[at])]
+        else:
+            self.named = [at for at in self.free if not words.is_no_question(header[at])]
+        several = sum(bool(re.match(r"(?i)q\W*\d", header[at])) for at in self.named) > 2
+        is_long = plain.names_a_problem(sheet, options) or (sheet.has("correct") and not several)
+        if not options.questions and (len(self.named) < 2 or is_long):
+            raise self.unrecognised()
+        if not self.named:
+            raise sheet.lacks(f"that fits --questions {options.questions[0]!r}", "check the name")
+        self.rows = sheet.load({**self.known, "cells": [*range(len(header))]})
+        self.cells = marking.decoded(self.rows["cells"], options)
+        self.values, self.is_word = words.values_and_words(self.cells.texts)
+        self.is_option = np.asarray(self.cells.texts.str.fullmatch(words.OPTION))
+        other = [] if options.questions else self._choose("columns without marks", self._no_marks)
+        self.of_marks = [at for at in self.named if at not in other]
+        self.of_options = self._choose("columns of options", self._with_options)
+        starts = [at for at in self.named if at in {*self.of_marks, *self.of_options}]
+        starts += [at for at in self.named if re.search(r"\d", header[at])]
+        self.has_identity = bool(self.known.keys() & IDENTITIES)
+        first = min(starts, default=self.named[0 if self.has_identity else 1])
+        self.lead = [at for at in self.free if at < first]
+        self.after_lead = [at for at in self.named if at >= first]
+
+    def unrecognised(self) -> plain.Unrecognised:
+        return unknown.refusal(self.sheet, self.options, has_header=not self.head.is_missing)
+
+    def _choose(self, what: str, guess: Callable[[], list[int]]) -> list[int]:
+        """A choice lists columns by name, so that it holds when another is inserted."""
+        names = numbered_again(self.sheet.header)
+        chosen = {*self.sheet.choices.choose(what, lambda: [names[at] for at in guess()], [])}
+        return [at for at, name in enumerate(names) if name in chosen]
+
+    @cached_property
+    def _sample(self) -> Array:
+        return self.cells.codes[:SAMPLE_ROWS]
+
+    def _count(self, by_text: "Array | pd.Series[bool]") -> Array:
+        return np.asarray(np.asarray(by_text)[self._sample].sum(0))
+
+    def _no_marks(self) -> list[int]:
+        """Words, times, and before the marks also ids and serial numbers."""
+        small = self._count(np.abs(self.values) < ABOVE_ANY_MARK)
+        other = self._count(self.is_word | (self.values >= ABOVE_ANY_MARK)) > small
+        other |= (self._count(self.is_option) > 0) & (self._count(self.is_word) > 0) & (small == 0)
+        for at in self.named:
+            if not other[at]:
+                later = [one for one in self.named if one > at and not other[one]]
+                other[at] = not self._is_numbered(at) and self._numbers_the_rows(at, later)
+            if not other[at]:
+                break
+        return [at for at in self.named if other[at]]
+
+    def _numbers_the_rows(self, at: int, later: list[int]) -> bool:
+        values = self.values[self._sample[:, at]]
+        values = values[~np.isnan(values)]
+        if len(values) < 3 or len({*values}) < 0.9 * len(values) or (values % 1).any():
+            return False
+        usual = (
+            np.nanquantile(np.nan_to_num(self.values[self._sample[:, later]]), 0.9) if later else 0
+        )
+        return bool((np.diff(values) == 1).mean() > 0.7 or values.min() > 2 * usual)
+
+    def _with_options(self) -> list[int]:
+        """Columns of letters such as A to E."""
+        lettered = 2 * self._count(self.is_option) > self._count(self.cells.texts != "")
+        lettered &= self._count(self.is_option & self.is_word) > 0
+        return [at for at in self.named if lettered[at]]
+
+    def _column(self, at: int) -> Column:
+        return self.rows["cells"].at(self.rows["cells"].codes[:, at], self.sheet.header[at])
+
+    @cached_property
+    def _book(self) -> Book:
+        identities = [*self.rows.some("student", "number"), meanings.full_names(self.rows)]
+        lead, cells = [*map(self._column, self.lead)], self.cells.pick(self.after_lead)
+        if not self.has_identity:
+            return Book(lead[:2], lead[2:], cells)
+        return Book([*filter(None, identities)], lead, cells)
+
+    def roles(self) -> Array:
+        """Each row's `RowMeaning`."""
+        choose, header = self.sheet.choices.choose, self.sheet.header
+        if not self.options.questions and choose("has one answer to a row", self._is_long, False):
+            raise self.unrecognised()
+        stated = [
+            *self.head.full_marks,
+            *(words.split_full_marks(header[at])[1] for at in self.after_lead),
+        ]
+        return roles.of_rows(self._book, self.options, states_full_marks=any(stated))
+
+    def _is_long(self) -> bool:
+        """With no numbered questions and students who recur, a row is more likely one answer."""
+        sample = self._sample
+        if any(map(self._is_numbered, self.after_lead)) or "assignment" in self.known:
+            return False
+        if known := [self.known[one] for one in IDENTITIES if one in self.known]:
+            return 2 * len(np.unique(sample[:, known], axis=0)) <= len(sample) > 3
+        people = [at for at in self.lead if self._is_text[at] and not self._is_time[at]]
+        binary = np.isin(np.nan_to_num(self.values[sample[:, self.of_marks]]), (0, 1)).all(0)
+        if (
+            not people
+            and np.count_nonzero(binary) == 1
+            and 2 < len(self.named) <= MOST_IN_A_LONG_TABLE
+        ):
+            people = self.after_lead[:1]
+        shares = [len({*sample[:, at]}) / len(sample) for at in people if len(sample) > 3]
+        return bool(shares) and min(shares) <= 0.5 and max(shares) < 0.8
+
+    def _is_numbered(self, at: int) -> bool:
+        return not self.head.is_missing and words.names_work(self.sheet.header[at])
+
+    @cached_property
+    def _is_text(self) -> Array:
+        return 2 * self._count(~np.isnan(self.values)) < self._count(self.cells.texts != "")
+
+    @cached_property
+    def _is_time(self) -> Array:
+        return 2 * self._count(self.cells.texts.str.match(_TIME)) > len(self._sample)
+
+    def cells_of(self, rows: Array) -> list[Cells]:
+        """The filled cells of these rows, but for those that say what the row is."""
+        cells, texts = self.rows["cells"], self.rows["cells"].texts.tolist()
+        places = self.named if self.has_identity else self.after_lead
+        found = [{at: texts[codes[at]] for at in places} for codes in cells.codes[rows]]
+
+        def is_label(at: int, text: str) -> bool:
+            return at in self.lead and bool(re.fullmatch(words.KEY, text))
+
+        return [
+            {at: text for at, text in row.items() if text and not is_label(at, text)}
+            for row in found
+        ]
+
+    def questions(self, students: Array, keyed: set[int], stated: set[int]) -> list[int]:
+        """`keyed` are the columns that have a right answer, and `stated` those with full marks."""
+        header = self.sheet.header
+        if not keyed:
+            self._require_no_responses(students)
+        if self.options.questions:
+            return self.named
+        marks = [at for at in self.of_marks if at not in keyed and at not in self.lead]
+        if keyed:  # Beside responses, only what is plainly a question has marks.
+            marks = [at for at in marks if at in stated or re.match(r"(?i)q\w*\W*\d", header[at])]
+
+        def derived() -> list[int]:
+            values = self.values[self.cells.codes[students][:SAMPLE_ROWS, marks]]
+            names = [
+                "Q1" if self.head.is_missing and at != marks[-1] else header[at] for at in marks
+            ]
+            return [marks[at] for at in totals.derived(values, names)]
+
+        worked_out = self._choose("totals", derived)
+        left = sorted({*marks, *(keyed & {*self.named})} - {*worked_out})
+        likely = {at for at in left if at in stated or words.names_work(header[at])}
+        if any("midterm" in name for name in self.sheet.keys):  # Otherwise it may be the total.
+            likely |= {at for at in left if self.sheet.keys[at] == "final"}
+        # Columns without a number are questions only where they are the rule, before any total.
+        passed = [*worked_out, *(at for at in self.free if at not in self.named)]
+        end = min(
+            (at for at in passed if at > max(likely, default=len(header))), default=len(header)
+        )
+        if len(likely) > 1 and 2 * len(likely) >= sum(at < end for at in left):
+            left = sorted(likely)
+        if len(left) < 2:
+            raise self.unrecognised()
+        return left
+
+    def _require_no_responses(self, students: Array) -> None:
+        """Letters, or the true and false of a form's responses, mean nothing without a key."""
+        numeric = self._count(marking.needs_full_marks(self.cells.texts)) > 0
+        of_numbers = [at for at in self.of_marks if numeric[at]]
+        lettered = [at for at in self.of_options if at >= self.after_lead[0]]
+        if unknown.is_linked_to_a_form(self.sheet):
+            raise self.unrecognised()
+        numbered = [at for at in lettered if self.head.is_missing or self._is_numbered(at)]
+        only_words = len(of_numbers) == 0 or self.options.questions
+        if not (len(lettered) > max(len(of_numbers), 1) or (numbered and only_words)):
+            return
+        first = int(students.argmax())
+        is_told = "student" in self.options.rows.values()
+        if not is_told and self._book.is_odd(students)[first] and self._book.is_option[first].any():
+            raise self._book.ask(first, "may be the key", "key", "student")
+        at_fault = np.zeros(self.cells.codes.shape, bool)
+        at_fault[first : first + 1, lettered] = True
+        raise Refusal(
+            self.sheet.name,
+            "the cells look like chosen options, and there is no key; add a row named KEY with "
+            "the right answers (for letter grades, say what each is worth, as in --code A=100%)",
+            self.cells.shown(at_fault),
+            [marking.KEY_FILE],
+        )
+
+    def naming(self, students: Array, questions: list[int]) -> list[int]:
+        """Where no header names the student, the columns before the questions that do."""
+        before = [at for at in self.free if at < questions[0]]
+        if self.has_identity or self.options.columns.get("student") == "":
+            return []
+
+        def others() -> list[int]:
+            sample = self.cells.codes[students][:SAMPLE_ROWS]
+            varies = [len(sample) < 2 or len({*sample[:, at]}) > 1 for at in range(sample.shape[1])]
+            fit = [at for at in before if varies[at] and not self._is_time[at]]
+            worded = [at for at in fit if self._is_text[at]]
+            numbers = [at for at in fit if at not in worded]
+            enough = len(np.unique(sample[:, worded], axis=0)) == len(sample) and worded
+            ids = [at for at in numbers if len({*sample[:, at]}) == len(sample)]
+            keep = worded + ([] if enough else ids[:1])
+            return [at for at in before if at not in keep]
+
+        passed_over = self._choose("columns that name nobody", others)
+        return [at for at in before if at not in passed_over]
+
+    def distinct(self, students: Array) -> list[str]:
+        """The headers of the columns that could be students' ids."""
+        places = sorted({*self.lead, *self.known.values(), *self.named} - {*self.of_marks})
+        filled = students & ~self.cells.blank.all(1)
+        cells = (self._column(at).where(filled, self.rows.numbers[filled]) for at in places)
+        return [one.name for one in cells if one.name and len(one.texts) == len(one.codes)]

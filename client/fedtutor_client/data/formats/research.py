@@ -1,0 +1,114 @@
+"""The files of two research tools that are not tables: DKT's three lines, and py-irt's JSON."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain, dropwhile
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fedtutor_client.data.drafts import marking, meanings
+from fedtutor_client.data.drafts.assembly import Draft
+from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.data.parsing.cells import Rows
+from fedtutor_client.data.parsing.choices import Choices
+from fedtutor_client.data.parsing.sheets import Sheet, in_memory
+from fedtutor_client.data.parsing.sources import File
+from fedtutor_client.data.split import stable_hash
+from fedtutor_common.errors import InputError
+
+_CELL = re.compile(r"""[^\s,;|"]+""")
+_NUMBER = re.compile(r"-?[\d.]+")
+_THREE_LINES = "a student has three lines: how many answers, their skills, and 1 or 0 for each"
+
+
+def is_three_lines(sheet: Sheet) -> bool:
+    """A short line, two lines with as many numbers as each other, and soon a short line again.
+
+    This also fits its variants with more lines, so that they are refused and not read as marks.
+    """
+    lines = [cells for _, cells in _lines(map(" ".join, sheet.top))]
+    if len(lines) < 3 or not all(_NUMBER.fullmatch(cell) for cell in chain(*lines[:3])):
+        return False
+    first, asked, outcomes, *later = map(len, lines[:7])
+    counts = first == 1 and lines[0][0] == str(asked)
+    return asked == outcomes and (counts or (first <= 2 and first < asked and first in later))
+
+
+def _lines(text: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+    """Each line's number and cells, without blank lines and a title."""
+    numbered = enumerate(map(_CELL.findall, text), start=1)
+    filled = ((number, cells) for number, cells in numbered if cells)
+    return dropwhile(lambda line: not _NUMBER.fullmatch(line[1][0]), filled)
+
+
+def read_three_lines(file: File, sheet: Sheet, options: ReadOptions) -> Draft:
+    """The file names no students, so each goes by a digest of their answers.
+
+    Some copies have the student's number in place of the count, so the first line is not used.
+    """
+    lines = _lines(file.text(sheet.encoding))
+    skills, outcomes, numbers, digests = [], [], [], []
+    for start, count in lines:
+        (_, asked), (number, right) = next(lines, (0, [])), next(lines, (0, []))
+        if len(count) > 1 or len(right) != len(asked) or not asked:
+            remedy = "write other layouts as a table with one answer to a row"
+            raise InputError(f"{file.name}, from line {start}: {_THREE_LINES}; {remedy}.")
+        skills.append(pa.array(asked))
+        outcomes.append(pa.array(right))
+        numbers.append(number)
+        digests.append(stable_hash(" ".join(asked + right)))
+    lengths = [*map(len, skills)]
+    students = pa.array(ids.anonymous(sheet.title, pd.Series(digests, dtype="uint64")))
+    students = students.take(np.repeat(np.arange(len(lengths)), lengths))
+    grid = [pa.chunked_array(students), pa.chunked_array(skills), pa.chunked_array(outcomes)]
+    table = replace(
+        sheet, header=["student", "skills", "outcomes"], header_row=0, grid=lambda _: grid
+    )
+    rows = table.load({"student": 0, "skills": 1, "correct": 2})
+    rows.renumber(np.repeat(numbers, lengths)[rows.numbers - 1], "line")
+    return _draft(table, rows, options, "three-line")
+
+
+def is_py_irt(file: File) -> bool:
+    if file.suffix not in (".jsonl", ".jsonlines"):
+        return False
+    with file.open() as stream:
+        return b'"subject_id"' in stream.read(1000)
+
+
+def read_py_irt(file: File, options: ReadOptions, choices: Choices) -> Draft:
+    """Each line is like `{"subject_id": "ann", "responses": {"q1": 1, "q2": 0}}`."""
+    answers, numbers = list[tuple[Any, ...]](), list[int]()
+    for number, line in enumerate(file.text(file.encoding(options.encoding, choices)), start=1):
+        try:
+            if line.strip():
+                subject = json.loads(line)
+                answers += [(subject["subject_id"], *one) for one in subject["responses"].items()]
+                numbers += [number] * len(subject["responses"])
+                json.dumps(
+                    subject, ensure_ascii=False
+                ).encode()  # An escape may be half a character.
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            raise InputError(
+                f"{file.name}, line {number}: not a subject_id with responses."
+            ) from None
+    title, grid = str(file.unpacked.with_suffix("")), partial(in_memory, answers, 0)
+    table = Sheet(
+        file.name, title, ["subject_id", "item_id", "response"], 0, grid, choices.within(title)
+    )
+    rows = table.load({"student": 0, "problem": 1, "correct": 2})
+    rows.renumber(np.array(numbers, np.int32)[rows.numbers - 1], "line")
+    return _draft(table, rows, options, "py-irt")
+
+
+def _draft(table: Sheet, rows: Rows, options: ReadOptions, format: str) -> Draft:
+    marking.decode(rows, options)
+    rows.columns["correct"] = marking.settle_minus_one(rows["correct"], options.minus_one)
+    return replace(meanings.draft(table, rows, options, format), notes=[])

@@ -1,0 +1,80 @@
+"""What to tell a person whose sheet is in no known layout."""
+
+import re
+from contextlib import suppress
+
+import numpy as np
+
+from fedtutor_client.data.clarification import Alternative, Cell
+from fedtutor_client.data.drafts import marking
+from fedtutor_client.data.formats import plain
+from fedtutor_client.data.formats.quizzes import DATE
+from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.parsing.cells import as_marks
+from fedtutor_client.data.parsing.sheets import Sheet
+from fedtutor_common.errors import InputError
+
+SAMPLE_ROWS = 10_000
+_ROLES = {"student": "a student", "problem": "a question", "correct": "right or wrong"}
+
+
+def is_linked_to_a_form(sheet: Sheet) -> bool:
+    """Its rows start with a time, and soon have a score such as `2 / 3`."""
+    if sheet.keys[:1] == ["timestamp"] and "score" in sheet.keys[:3]:
+        return True
+    rows = [row for row in sheet.top[sheet.header_row :] if row and re.match(DATE, row[0])]
+    scores = [
+        [at for at, cell in enumerate(row) if re.fullmatch(r"[\d.,]+ / \d+", cell)] for row in rows
+    ]
+    return bool(rows) and all(found in ([1], [2]) for found in scores)
+
+
+def refusal(sheet: Sheet, options: ReadOptions, *, has_header: bool = True) -> plain.Unrecognised:
+    """Says what a table with one answer to a row would need, and which columns might do."""
+    if is_linked_to_a_form(sheet):
+        problem = (
+            "this looks like the spreadsheet that is linked to a Google Form, which has responses "
+            "but no marks; in the form, choose Download responses (.csv), or add a row named KEY"
+        )
+        return plain.Unrecognised(sheet.name, problem, alternatives=[marking.KEY_FILE])
+    lacking = plain.lacking(sheet, options)
+    what, meaning = next(iter(lacking.items()), ("of marks", "score"))
+    if header := dict[str, str](options.columns.items()).get(meaning):
+        return plain.Unrecognised(sheet.name, sheet.lacking(repr(header), "check the name"))
+    with suppress(InputError):
+        if found := _likely_columns(sheet, options, [*lacking.values()]):
+            said = ", ".join(f"{cell.text!r} is {_ROLES[one]}" for one, cell in found.items())
+            given = {"columns": {one: cell.column for one, cell in found.items()}}
+            answer = Alternative(
+                condition=said, options=given if has_header else {"header_row": 0} | given
+            )
+            problem = f"a row seems to be one answer, but there is no column {what}"
+            return plain.Unrecognised(sheet.name, problem, [*found.values()], [answer])
+    remedy = f"name it by --column {meaning}=NAME if a row is one answer"
+    if len(sheet.header) == 1:
+        remedy = "put commas, semicolons or tabs between the cells"
+    elif [*lacking.values()] == ["student", "correct"]:
+        remedy += ", or if each student has a column, transpose the sheet so that each has a row"
+    else:
+        remedy += ", or give --questions HEADER for each column that holds a question's marks"
+    return plain.Unrecognised(sheet.name, sheet.lacking(what, remedy))
+
+
+def _likely_columns(sheet: Sheet, options: ReadOptions, meanings: list[str]) -> dict[str, Cell]:
+    """A cell of each: outcomes are 0 or 1, and students and questions recur, in that order."""
+    taken = plain.locate(sheet, plain.NAMES, options)
+    cells = sheet.load({"cells": [*range(len(sheet.header))]})["cells"]
+    sample, values = cells.codes[:SAMPLE_ROWS], as_marks(cells.texts)
+    complete = np.flatnonzero(~cells.blank[:SAMPLE_ROWS].any(1))
+    free = [at for at, name in enumerate(sheet.header) if name and at not in taken.values()]
+    outcomes = [at for at in free if {*values[sample[complete, at]]} == {0, 1}]
+    ids = [at for at in free if at not in outcomes and 1 < len({*sample[:, at]}) <= len(sample) / 2]
+    places = dict(zip([one for one in meanings if one != "correct"], ids, strict=False))
+    places |= {"correct": outcomes[0]} if "correct" in meanings and len(outcomes) == 1 else {}
+    if len(places) < len(meanings) or not len(complete):
+        return {}
+    row, number = sample[complete[0]], int(cells.rows[complete[0]])
+    return {
+        one: Cell(row=number, column=sheet.header[at], text=cells.texts[row[at]][:60])
+        for one, at in places.items()
+    }

@@ -1,0 +1,43 @@
+"""ZipGrade's export with responses. Question 1 is `Stu1`, `PriKey1`, `Points1` and `Mark1`."""
+
+import re
+from functools import partial
+
+from fedtutor_client.data.drafts import marking
+from fedtutor_client.data.drafts.assembly import Draft
+from fedtutor_client.data.formats import plain
+from fedtutor_client.data.formats.quizzes import PEOPLE, Question, Wide
+from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.parsing.cells import Rows
+from fedtutor_client.data.parsing.sheets import Sheet
+
+NAMES = PEOPLE | {"student": "StudentID ZipGrade_ID", "number": "CustomID External_ID"}
+NAMES |= {"class": "QuizClass Class", "assignment": "QuizName", "version": "Key_Version"}
+_VERDICTS = {"c": marking.RIGHT, "x": marking.WRONG}
+
+
+def reader(sheet: Sheet) -> plain.Reader | None:
+    numbers = [name[3:] for name in sheet.keys if re.fullmatch(r"stu\d{1,3}", name)]
+    fits = numbers and all(sheet.has(f"PriKey{number}") for number in numbers)
+    return partial(_read, numbers) if fits else None
+
+
+def _read(numbers: list[str], sheet: Sheet, options: ReadOptions) -> Draft:
+    more = {
+        meaning: [sheet.require(name + number) for number in numbers]
+        for meaning, name in {"response": "Stu", "key": "PriKey", "verdict": "Mark"}.items()
+        if all(sheet.has(name + number) for number in numbers)
+    }
+
+    def prepare(rows: Rows) -> None:
+        """ZipGrade's own verdict wins, since it knows the answers that are accepted as well."""
+        for student in rows.some("student"):  # An id that was not bubbled in is 0.
+            rows.columns["student"] = student.mapped(lambda cell: cell * bool(cell.strip("0")))
+        marks = marking.marked(rows["response"], rows["key"], options)
+        for verdict in rows.some("verdict"):
+            known = verdict.mapped(lambda cell: _VERDICTS.get(cell.lower(), ""))
+            marks = known.unless(known.blank, marks)
+        rows.columns["marks"] = marks
+
+    questions = [Question(f"Q. {n}", at) for n, at in zip(numbers, more["response"], strict=True)]
+    return Wide("zipgrade", NAMES, questions, more, prepare, is_whole=True)(sheet, options)
