@@ -23,7 +23,7 @@ from fedtutor_client.data.table import Attempts
 from fedtutor_client.training.groups import groups_in
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.settings.loading import load_settings
+from fedtutor_common.settings.loading import load_each_model
 from fedtutor_common.settings.models import ModelSpec
 from fedtutor_common.settings.plugins import model_name
 from fedtutor_common.settings.run import RunSettings
@@ -39,7 +39,7 @@ Outcome = TypeVar("Outcome")
 @dataclass(frozen=True)
 class _Job:
     data: Mapping[str, Attempts]
-    settings: RunSettings
+    models: Sequence[RunSettings]
     split: Split
     folds: int | None
     cut: Cut | None
@@ -48,6 +48,10 @@ class _Job:
     out: Path | None
     progress: bool
     epsilon: float | None
+
+    @property
+    def settings(self) -> RunSettings:
+        return self.models[0]
 
 
 def _read_job(
@@ -71,18 +75,20 @@ def _read_job(
         raise InputError("--seeds is how many runs to make, so it must be 1 or more.")
     if after and folds:
         raise InputError("--after tests on every later answer, so it cannot go with --folds.")
-    checked = load_settings(Path(config) if config else None, **settings)
+    models = load_each_model(Path(config) if config else None, **settings)
     if epsilon is not None:
-        require_private_fit(checked, epsilon)
+        for checked in models:
+            require_private_fit(checked, epsilon)
     catalogue = Catalogue.from_toml(Path(curriculum)) if curriculum else None
     tables, roles = _read_sites(data, sites, site_column, split, read)
-    require_fit(checked, tables, roles)
+    for checked in models:
+        require_fit(checked, tables, roles)
     cut = Cut.at(after, tables) if after else None
     if out:
         make_room(Path(out), force=force)
     return _Job(
         tables,
-        checked,
+        models,
         roles,
         folds,
         cut,
@@ -153,12 +159,14 @@ def simulate(job: _Job) -> Summary:
         >>> run = simulate("answers.csv", sites=3, model="dkt", rounds=5)  # doctest: +SKIP
         >>> run.result.test.auc  # doctest: +SKIP
     """
+    if len(job.models) > 1:
+        raise InputError("`simulate` trains one model; use `compare` for several.")
     first = _simulate_once(job)
     if job.seeds is None:
         return first
     tests = {job.settings.seed: first.result.test}
     for seed in range(job.settings.seed + 1, job.settings.seed + job.seeds):
-        again = replace(job, settings=job.settings.changed(seed=seed), out=None)
+        again = replace(job, models=[job.settings.changed(seed=seed)], out=None)
         tests[seed] = _simulate_once(again).result.test
     return replace(first, seeds=tests)
 
@@ -213,17 +221,16 @@ def _simulate_once(job: _Job) -> Summary:
 def compare(job: _Job) -> "Comparison":
     """Train each site alone, federated and pooled, and score all three on the same answers.
 
-    It takes the arguments of `simulate`, except `seeds`.
+    It takes the arguments of `simulate`. `model` may be a list, and each later model is then set
+    against the first. Any other setting holds for all of them. With `seeds`, the figures are means.
 
     Example:
         >>> compare("alder.csv", "birch.csv", rounds=5).print()  # doctest: +SKIP
+        >>> compare("answers.csv", sites=3, model=["tutor", "dkt"], seeds=3)  # doctest: +SKIP
     """
     from fedtutor.comparison import compare_sites
 
-    arguments = vars(job).copy()
-    if arguments.pop("seeds"):
-        raise InputError("`compare` takes one seed; use `simulate` for several.")
-    return compare_sites(**arguments)
+    return compare_sites(**vars(job))
 
 
 def evaluate(

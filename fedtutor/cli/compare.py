@@ -1,6 +1,6 @@
 """`fedtutor compare`, and `fedtutor site compare`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,18 +18,25 @@ app = typer.Typer()
 @with_experiment
 def compare(
     data: Data,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(help=f"{options.MODEL_HELP} Repeat it to set others against the first."),
+    ] = None,
+    seeds: Annotated[
+        int | None, typer.Option(min=1, help="Train with this many seeds, and give the means.")
+    ] = None,
     json: options.Json = False,
     *,
     experiment: Experiment,
     flags: options.SettingFlags,
     reading: "ReadOptions",
 ) -> None:
-    """Train each site alone, federated and pooled, and show them side by side."""
-    keywords = experiment.keywords("compare", flags, reading)
+    """Train one or more models alone, federated and pooled, and show them side by side."""
+    keywords = experiment.keywords("compare", flags, reading, model=model or None)
 
     from fedtutor import api
 
-    _show(api.compare(*data, **keywords), json)
+    _show(api.compare(*data, seeds=seeds, **keywords), json)
 
 
 def compare_at_school(

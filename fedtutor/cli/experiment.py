@@ -29,13 +29,17 @@ class Experiment:
     force: options.Force = False
 
     def keywords(
-        self, command: str, flags: options.SettingFlags, reading: "ReadOptions"
+        self, command: str, flags: options.SettingFlags, reading: "ReadOptions", **more: Any
     ) -> dict[str, Any]:
         """Call it before importing the API, so that a misspelt setting need not wait for torch."""
-        from fedtutor_common.settings.loading import as_keywords
+        from fedtutor_common.settings.loading import load_each_model
 
+        settings = flags.as_settings() | more
+        load_each_model(flags.config, **settings)
         own = {"out": self.out or options.new_folder(command), "progress": True}
-        return asdict(self) | own | {"read": reading.model_dump()} | as_keywords(flags.load())
+        return (
+            asdict(self) | own | {"read": reading.model_dump(), "config": flags.config} | settings
+        )
 
 
 def with_experiment(command: Callable[..., None]) -> Callable[..., None]:

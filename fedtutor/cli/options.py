@@ -22,13 +22,11 @@ ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.safete
 Out = Annotated[Path | None, typer.Option(help="The folder for the results.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace files that are in the way.")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings. Flags win over it.")]
-Model = Annotated[
-    str | None,
-    typer.Option(
-        help="tutor (default), recommender, dkt, tfidf-dkt, code-dkt, sann-dkt, srcml-dkt, "
-        "or one that a plug-in adds."
-    ),
-]
+MODEL_HELP = (
+    "tutor (default), recommender, dkt, tfidf-dkt, code-dkt, sann-dkt, srcml-dkt, "
+    "or one that a plug-in adds."
+)
+Model = Annotated[str | None, typer.Option(help=MODEL_HELP)]
 Strategy = Annotated[
     str | None,
     typer.Option(help="How updates combine: fedavg, fedprox, fedavgm, fedadam, or a plug-in's."),
@@ -84,17 +82,24 @@ class SettingFlags:
     def load(self, earlier: "RunSettings | None" = None) -> "RunSettings":
         from fedtutor_common.settings.loading import load_settings
 
+        return load_settings(self.config, earlier, **self.as_settings())
+
+    def as_settings(self) -> dict[str, Any]:
+        """All but `config`, by the names of the settings."""
         flags = asdict(self)
-        config, parser = flags.pop("config"), flags.pop("parser")
-        return load_settings(config, earlier, tracing={"parser": parser}, **flags)
+        del flags["config"]
+        return {"tracing": {"parser": flags.pop("parser")}} | flags
 
 
 def flag_group(parameter: str, build: Callable[..., object]) -> Callable[[Command], Command]:
-    """Give a command the keyword-only flags of `build`. It gets their result as `parameter`."""
-    flags = inspect.signature(build).parameters
+    """Give a command the keyword-only flags of `build`. It gets their result as `parameter`.
+
+    A flag that the command declares for itself is left to it.
+    """
 
     def decorate(command: Command) -> Command:
-        own = inspect.signature(command).parameters
+        own, offered = (inspect.signature(each).parameters for each in (command, build))
+        flags = {name: flag for name, flag in offered.items() if name not in own}
         parameters = [*(own[name] for name in own if name != parameter), *flags.values()]
 
         @functools.wraps(command)

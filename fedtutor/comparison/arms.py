@@ -2,10 +2,11 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
+from statistics import mean
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ from fedtutor_client.training.loop import Predictions
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.metrics import constant_guess, measure
+from fedtutor_common.protocol.metrics import Metrics, constant_guess, measure
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.run import RunSettings
@@ -54,9 +55,18 @@ class Arm:
     def at(self, site: str) -> Predictions:
         return joined([NOTHING, *(part[site] for part in self.scored if site in part)])
 
-    def summary(self, data: Mapping[str, Attempts], scored: Scored) -> Summary:
+    def of_rows(self, rows: Mapping[str, Array]) -> Scored:
+        """Its predictions of these rows of each site, in rising order."""
+        made = {site: self.at(site) for site in rows}
+        return {
+            site: each.take(np.intersect1d(each.rows, rows[site], return_indices=True)[1])
+            for site, each in made.items()
+        }
+
+    def summary(self, data: Mapping[str, Attempts], rows: Mapping[str, Array]) -> Summary:
         """Its rounds and programs are those of the first training."""
-        total, info = tested(data, scored), (self.stored or self.trainings[0].model).info
+        total = tested(data, self.of_rows(rows))
+        info = (self.stored or self.trainings[0].model).info
         first = self.trainings[0].result if self.trainings else None
         once = first.sites if first and len(self.trainings) == 1 else {}
         result = Result(
@@ -111,21 +121,30 @@ def pooled(
     )
     made, by_site, start = scored["pooled"], {}, 0
     for site, attempts in data.items():
-        part = _at(made, (start <= made.rows) & (made.rows < start + len(attempts.frame)))
+        part = made.take((start <= made.rows) & (made.rows < start + len(attempts.frame)))
         by_site[site] = replace(part, rows=part.rows - start)
         start += len(attempts.frame)
     return training, by_site
 
 
-def in_common(data: Mapping[str, Attempts], arms: Mapping[str, Arm]) -> dict[str, Scored]:
-    """Each arm's predictions of the answers that all arms predict, in the same order."""
-    common: dict[str, Scored] = {name: {} for name in arms}
-    for site in data:
-        made = {name: arm.at(site) for name, arm in arms.items()}
-        rows = reduce(np.intersect1d, (each.rows for each in made.values()))
-        for name, each in made.items():
-            common[name][site] = _at(each, np.intersect1d(each.rows, rows, return_indices=True)[1])
-    return common
+def rows_in_common(data: Mapping[str, Attempts], arms: Sequence[Arm]) -> dict[str, Array]:
+    """For each site, the answers that all of the arms predict."""
+    return {site: reduce(np.intersect1d, (arm.at(site).rows for arm in arms)) for site in data}
+
+
+def summary_over_seeds(
+    data: Mapping[str, Attempts], seeds: Sequence[Arm], rows: Mapping[str, Array]
+) -> Summary:
+    """The test figures over all sites are means. All else is of the first seed."""
+    first, *others = summaries = [arm.summary(data, rows) for arm in seeds]
+    if not others:
+        return first
+    tests = {each.settings.seed: each.result.test for each in summaries}
+    means = {
+        "test": _mean(list(tests.values())),
+        "first_attempts": _mean([each.result.first_attempts for each in summaries]),
+    }
+    return replace(first, result=first.result.model_copy(update=means), seeds=tests)
 
 
 def pool(
@@ -188,5 +207,9 @@ def _in_one_place(
     return trial.training, trial.predictions()
 
 
-def _at(made: Predictions, keep: Array) -> Predictions:
-    return Predictions(made.rows[keep], made.chances[keep], made.labels[keep])
+def _mean(figures: Sequence[Metrics | None]) -> Metrics | None:
+    """The figures are of the same answers, so what one lacks, all lack."""
+    rows = [each.model_dump(exclude_none=True) for each in figures if each]
+    if not (first := figures[0]):
+        return None
+    return first.model_copy(update={key: mean(row[key] for row in rows) for key in rows[0]})

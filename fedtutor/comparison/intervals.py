@@ -1,6 +1,6 @@
 """AUC with bootstrap intervals. Students are resampled whole, as their answers go together."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,14 +19,18 @@ FEWEST_STUDENTS = 5
 
 @dataclass(frozen=True)
 class Estimate:
+    """An AUC, or a difference of two, as the mean over seeds."""
+
     auc: float | None
     interval: tuple[float, float] | None
     """95%."""
+    seed_sd: float | None = None
+    """The standard deviation over seeds, if there are several."""
 
 
 @dataclass(frozen=True)
 class Row:
-    """One group of students, under each arm and as the `gain` of federated over alone."""
+    """One group of students, with an estimate for each arm and for the `gain` over `alone`."""
 
     students: int
     estimates: dict[str, Estimate]
@@ -40,39 +44,59 @@ class Estimates:
     sites: dict[str, Row]
 
 
-def estimates(data: Mapping[str, Attempts], arms: Mapping[str, Scored]) -> Estimates:
-    """Every arm has the same answers and meets the same resamples, so gains are paired."""
-    rng, sites = np.random.default_rng(0), {}
-    smaller = {arm: np.zeros((1 + RESAMPLES, 2 * BINS)) for arm in arms}
-    *others, largest = sorted(data, key=lambda site: len(data[site].ids("student")))
-    for site in *others, largest:
-        rows = next(iter(arms.values()))[site].rows
-        students, student = np.unique(codes(data[site].frame, "student")[rows], return_inverse=True)
-        draws = np.ones((1 + RESAMPLES, len(students)), np.float32)  # The first is the data itself.
-        for draw in draws[1:] if len(students) else ():
-            draw[:] = np.bincount(rng.integers(len(draw), size=len(draw)), minlength=len(draw))
-        histograms = {}
-        for arm, scored in arms.items():
+class Bootstrap:
+    """Resamples of each site's students. All predictions meet the same, so differences are paired.
+
+    Args:
+        data: Each site's answers.
+        tested: Any one set of predictions. All others must be of the same rows, in the same order.
+    """
+
+    def __init__(self, data: Mapping[str, Attempts], tested: Scored) -> None:
+        rng = np.random.default_rng(0)
+        self._largest = max(reversed(list(data)), key=lambda site: len(data[site].ids("student")))
+        self._student, self._draws = {}, {}
+        for site, attempts in data.items():
+            owners = codes(attempts.frame, "student")[tested[site].rows]
+            students, self._student[site] = np.unique(owners, return_inverse=True)
+            self._draws[site] = _draws(len(students), rng)
+
+    def aucs(self, seeds: Sequence[Scored]) -> Array:
+        """[groups, seeds, 1 + RESAMPLES] for all sites, the smaller sites, and then each site."""
+        return np.stack([self._aucs_of_seed(scored) for scored in seeds], axis=1)
+
+    def estimates(self, aucs: Mapping[str, Array]) -> Estimates:
+        """`aucs` has results of the method of that name, or differences of them."""
+        sizes = {site: draws.shape[1] for site, draws in self._draws.items()}
+        total = sum(sizes.values())
+        overall, smaller, *sites = (
+            Row(size, {name: _estimate(each[group], size) for name, each in aucs.items()})
+            for group, size in enumerate([total, total - sizes[self._largest], *sizes.values()])
+        )
+        return Estimates(
+            overall, smaller if len(sites) > 2 else None, dict(zip(sizes, sites, strict=True))
+        )
+
+    def _aucs_of_seed(self, scored: Scored) -> Array:
+        (everyone, smaller), sites = np.zeros((2, 1 + RESAMPLES, 2 * BINS)), []
+        for site, draws in self._draws.items():
             chances, labels = scored[site].chances.astype(np.float64), scored[site].labels
             bins = ((chances * BINS).clip(max=BINS - 1) + BINS * labels).astype(np.int64)
-            cells = np.ones(len(bins), np.float32), (student, bins)
-            histograms[arm] = draws @ sparse.csr_array(cells, (len(students), 2 * BINS))
-            if site != largest:
-                smaller[arm] += histograms[arm]
-        sites[site] = _row(len(students), histograms)
-    at_smaller = sum(sites[site].students for site in others)
-    everyone = {arm: smaller[arm] + histograms[arm] for arm in arms}
-    return Estimates(
-        overall=_row(at_smaller + sites[largest].students, everyone),
-        smaller_sites=_row(at_smaller, smaller) if len(others) > 1 else None,
-        sites={site: sites[site] for site in data},
-    )
+            cells = np.ones(len(bins), np.float32), (self._student[site], bins)
+            histograms = draws @ sparse.csr_array(cells, (draws.shape[1], 2 * BINS))
+            everyone += histograms
+            if site != self._largest:
+                smaller += histograms
+            sites.append(_aucs(histograms))
+        return np.array([_aucs(everyone), _aucs(smaller), *sites])
 
 
-def _row(students: int, histograms: Mapping[str, Array]) -> Row:
-    aucs = {arm: _aucs(each) for arm, each in histograms.items()}
-    aucs["gain"] = aucs["federated"] - aucs["alone"]
-    return Row(students, {name: _estimate(each, students) for name, each in aucs.items()})
+def _draws(count: int, rng: np.random.Generator) -> Array:
+    """[1 + RESAMPLES, count] how often each is drawn. The first row is the data itself."""
+    draws = np.ones((1 + RESAMPLES, count), np.float32)
+    if count:
+        draws[1:] = rng.multinomial(count, np.full(count, 1 / count), RESAMPLES)
+    return draws
 
 
 def _aucs(histograms: Array) -> Array:
@@ -85,7 +109,13 @@ def _aucs(histograms: Array) -> Array:
 
 
 def _estimate(aucs: Array, students: int) -> Estimate:
-    if np.isnan(aucs[0]):
+    """Each resample also draws the seeds anew, so the interval allows for the luck of training."""
+    means = (_draws(len(aucs), np.random.default_rng(1)).T * aucs).mean(0)
+    if np.isnan(means[0]):
         return Estimate(None, None)
-    low, high = np.nanquantile(aucs[1:], [0.025, 0.975]).tolist()
-    return Estimate(float(aucs[0]), (low, high) if students >= FEWEST_STUDENTS else None)
+    low, high = np.nanquantile(means[1:], [0.025, 0.975]).tolist()
+    return Estimate(
+        float(means[0]),
+        (low, high) if students >= FEWEST_STUDENTS else None,
+        float(aucs[:, 0].std(ddof=1)) if len(aucs) > 1 else None,
+    )

@@ -1,4 +1,4 @@
-"""A comparison as JSON, as a table and as a plot."""
+"""A comparison as JSON, as tables and as plots."""
 
 import json
 from dataclasses import dataclass, replace
@@ -9,9 +9,11 @@ from typing import Any, Self
 from rich.table import Table
 from rich.text import Text
 
-from fedtutor.comparison.intervals import Estimate, Estimates, Row
-from fedtutor.reporting.progress import MOST_SITES_SHOWN, console, print_mid_term, private_at
-from fedtutor.reporting.summary import MidTerm, Summary
+from fedtutor.comparison import tables
+from fedtutor.comparison.intervals import Estimates, Row
+from fedtutor.comparison.results import ModelResult, estimates_as_json
+from fedtutor.reporting.progress import console, print_mid_term, print_table, private_at
+from fedtutor.reporting.summary import Summary
 from fedtutor_common.runtime.files import write_atomically
 
 FEW_STUDENTS = 30
@@ -19,92 +21,132 @@ FEW_STUDENTS = 30
 
 @dataclass(frozen=True)
 class Comparison:
-    arms: dict[str, Summary]
-    """`alone`, `federated` and, where all the data is at hand, `pooled`."""
-    estimates: Estimates
+    """What `compare` returns. `as_json` is what --json prints.
+
+    Attributes:
+        models: Each model's results, by name.
+        differences: Each later model's AUC less the first's, in each arm.
+        students_dropped: The students who are in no site.
+        folder: Where the tables and plots were saved, if anywhere.
+        plot_path: The plot of AUCs, if it was drawn.
+    """
+
+    models: dict[str, ModelResult]
+    differences: dict[str, Estimates]
     students_dropped: int
+    folder: Path | None = None
     plot_path: Path | None = None
-    mid_term: MidTerm | None = None
-    """With `after`, Elo beside the federated model."""
+
+    @property
+    def arms(self) -> dict[str, Summary]:
+        """Of the first model."""
+        return self._first.arms
+
+    @property
+    def estimates(self) -> Estimates:
+        """Of the first model."""
+        return self._first.estimates
 
     def as_json(self) -> dict[str, Any]:
-        """Each arm as for `simulate`, with intervals; and the `gain` of federated over alone."""
-        each, report = self.estimates, dict[str, Any]()
-        for name in (*self.arms, "gain"):
-            part = self.arms[name].as_json() if name in self.arms else {"test": {}, "sites": {}}
-            part["test"] |= _as_json(each.overall.estimates[name])
-            part["smaller_sites"] = each.smaller_sites and _as_json(
-                each.smaller_sites.estimates[name]
-            )
-            for site, row in each.sites.items():
-                part["sites"].setdefault(site, {}).update(_as_json(row.estimates[name]))
-            report[name] = part
+        """The first model's keys, then each model's under `models`, and the `differences`."""
         plot = str(self.plot_path.resolve()) if self.plot_path else None
-        report |= self.mid_term.as_json() if self.mid_term else {}
-        report["epsilon"] = self.arms["federated"].epsilon
-        return report | {"students_dropped": self.students_dropped, "plot_path": plot}
-
-    def rows(self) -> list[tuple[str, Row]]:
-        """What a table or a plot has room for, with the largest site first."""
-        each = self.estimates
-        sites = sorted(each.sites.items(), key=lambda site: -site[1].students)
-        if len(sites) == 1:
-            return sites
-        smaller = [("Smaller sites", each.smaller_sites)] if each.smaller_sites else []
-        return [("All sites", each.overall), *smaller, *sites[:MOST_SITES_SHOWN]]
+        shared = {"students_dropped": self.students_dropped, "plot_path": plot}
+        models = {name: result.as_json() | shared for name, result in self.models.items()}
+        differences = {
+            name: estimates_as_json(each, self.arms) for name, each in self.differences.items()
+        }
+        return next(iter(models.values())) | {"models": models, "differences": differences}
 
     def save(self, folder: Path) -> Self:
-        """`comparison.json` and, where matplotlib is installed, `comparison.png`."""
+        """Write the tables into `folder` and, where matplotlib is installed, the plots."""
         folder.mkdir(parents=True, exist_ok=True)
-        saved = self
+        saved = replace(self, folder=folder)
         if find_spec("matplotlib"):
-            from fedtutor.comparison.plot import draw
+            from fedtutor.comparison.plot import draw_aucs, draw_curves
 
-            draw(self.rows(), self._title, folder / "comparison.png")
-            saved = replace(self, plot_path=folder / "comparison.png")
-        write_atomically(folder / "comparison.json", json.dumps(saved.as_json(), indent=1).encode())
+            title = f"{self._title}\n{self.arms['federated'].note}".strip()
+            draw_aucs(self._rows(), self._heading, title, folder / "comparison")
+            draw_curves(self.models, folder / "curves")
+            saved = replace(saved, plot_path=folder / "comparison.png")
+        caption = " ".join([f"{self._title}.", self.arms["federated"].note, *self._notes()])
+        for name, content in {
+            "comparison.json": json.dumps(saved.as_json(), indent=1).encode(),
+            "comparison.csv": tables.as_csv(self.models, self.differences),
+            "comparison.tex": tables.as_latex(self._tables(), caption).encode(),
+            "curves.csv": tables.curves_as_csv(self.models),
+        }.items():
+            write_atomically(folder / name, content)
         return saved
 
     def print(self) -> None:
-        out, table = console(), Table("", box=None, pad_edge=False)
-        for heading in ("Students", *map(str.capitalize, self.arms), "Gain", "95% interval"):
-            table.add_column(heading, justify="right", no_wrap=True)
-        for name, row in self.rows():
-            aucs = (row.estimates[arm].auc for arm in self.arms)
-            gain = row.estimates["gain"]
-            table.add_row(
-                Text(name),
-                f"{row.students:,}",
-                *("-" if auc is None else f"{auc:.3f}" for auc in aucs),
-                "-" if gain.auc is None else f"{gain.auc:+.3f}",
-                "{:+.3f} to {:+.3f}".format(*gain.interval) if gain.interval else "-",
-            )
-        out.print(f"\n{self._title}", style="bold")
-        out.print(table)
-        out.print("Gain is federated less alone. Where its interval spans zero, it may be chance.")
-        if epsilon := self.arms["federated"].epsilon:
-            out.print(private_at(epsilon))
-        if self.estimates.smaller_sites:
-            out.print("The smaller sites are all but the one with the most students.")
-        if not all(row.estimates["gain"].interval for _, row in self.rows()):
-            out.print("A dash marks too few students to train or test on, or only one outcome.")
-        if (
-            self.estimates.overall.students < FEW_STUDENTS
-            and "pooled" in self.arms
-            and not self.mid_term
-        ):
+        out, federated = console(), self.arms["federated"]
+        out.print(f"\n{self._title}\n{federated.note}".rstrip(), style="bold")
+        for place, (headings, *rows) in enumerate(self._tables()):
+            table = Table(box=None, pad_edge=False)
+            for column, heading in enumerate(headings):
+                table.add_column(Text(heading), justify="right" if column else "left")
+            for row in rows:
+                table.add_row(*map(Text, row))
+            if place:
+                out.print()
+            print_table(table)
+        for note in self._notes():
+            out.print(note)
+        if mid_term := self._first.mid_term:
+            test = next(iter(federated.seeds.values()), federated.result.test)
+            name = "Federated" if len(self.models) == 1 else federated.settings.model
+            print_mid_term(mid_term, test, name=name)
+        elif self.estimates.overall.students < FEW_STUDENTS and "pooled" in self.arms:
             out.print("Few students were tested. --folds 5, in place of any --split, tests all.")
-        if self.mid_term:
-            print_mid_term(self.mid_term, self.arms["federated"].result.test, name="Federated")
-        if self.plot_path:
-            out.print(f"\nPlot: {self.plot_path}")
+        if self.folder:
+            out.print(f"\nTables{' and plots' * bool(self.plot_path)}: {self.folder}")
+
+    @property
+    def _first(self) -> ModelResult:
+        return next(iter(self.models.values()))
 
     @property
     def _title(self) -> str:
-        federated = self.arms["federated"]
-        tested = "later answers" if self.mid_term else "held-out students"
-        return f"AUC of {federated.settings.model} on {tested}\n{federated.note}".strip()
+        tested = "later answers" if self._first.mid_term else "held-out students"
+        model = f" of {self.arms['federated'].settings.model}" * (len(self.models) == 1)
+        return f"AUC{model} on {tested}"
 
+    @property
+    def _heading(self) -> str:
+        return "Site" if len(self.models) == 1 else "Model"
 
-def _as_json(estimate: Estimate) -> dict[str, Any]:
-    return {"auc": estimate.auc, "auc_interval": estimate.interval}
+    def _rows(self) -> list[tuple[str, Row]]:
+        """One model has a row for each site. Several have a row each."""
+        if len(self.models) == 1:
+            return self._first.rows()
+        return [
+            (name + tables.ON_PAIRS * result.on_pairs, result.estimates.overall)
+            for name, result in self.models.items()
+        ]
+
+    def _tables(self) -> list[tables.Cells]:
+        found = [tables.auc_cells(self._heading, self._rows(), self.arms)]
+        if self.differences:
+            found.append(tables.difference_cells(next(iter(self.models)), self.differences))
+        return found
+
+    def _notes(self) -> list[str]:
+        federated, several = self.arms["federated"], len(self.models) > 1
+        notes = {
+            "Gain is federated less alone. Where an interval spans zero, it may be chance.": True,
+            "Differences are on the same students, with 95% intervals.": self.differences,
+            f"Each AUC is the mean of {len(federated.seeds)} seeds ± their standard deviation.": (
+                federated.seeds
+            ),
+            "The smaller sites are all but the one with the most students.": (
+                self.estimates.smaller_sites and not several
+            ),
+            "A dash marks too few students to train or test on, or only one outcome.": not all(
+                row.estimates["gain"].interval for _, row in self._rows()
+            ),
+            f"{tables.ON_PAIRS} Tested on (student, skill) pairs, so not comparable.": (
+                several and any(result.on_pairs for result in self.models.values())
+            ),
+        }
+        budget = [private_at(federated.epsilon)] if federated.epsilon else []
+        return [note for note, applies in notes.items() if applies] + budget

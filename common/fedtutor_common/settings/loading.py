@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import create_model
 
+from fedtutor_common.errors import InputError
 from fedtutor_common.schema import overlay, read_toml
 from fedtutor_common.settings.models import Options
 from fedtutor_common.settings.plugins import MODELS, STRATEGIES, model_name, strategy_name
@@ -65,6 +66,21 @@ def load_settings(
         options=checked[spec.options_table],
         strategy_options=checked[strategy],
     )
+
+
+def load_each_model(config: Path | None = None, /, **flags: Any) -> list[RunSettings]:
+    """As `load_settings`, for each of the models if `model` is a list. Each counts once."""
+    given = overlay(read_toml(config) if config else {}, flags)
+    if not isinstance(given.get("model"), list | tuple):
+        return [load_settings(config, **flags)]
+    tables = {name: MODELS[name].options_table for name in map(model_name, given["model"])}
+    if not tables:
+        raise InputError("The list of models is empty; name at least one.")
+    general = {key: value for key, value in given.items() if key not in tables.values()}
+    return [
+        load_settings(**general | {"model": name, table: given.get(table)})
+        for name, table in tables.items()
+    ]
 
 
 def as_keywords(settings: RunSettings) -> dict[str, Any]:

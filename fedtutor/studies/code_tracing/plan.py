@@ -32,6 +32,8 @@ class Plan:
     """Searched for each model alone, and again with FedAvg."""
     fedala: Grid
     """Searched on top of FedAvg's choice."""
+    tests_claims: bool = True
+    """False where the training is too short, and the seeds too few, to judge the paper by."""
 
 
 PRESETS = {
@@ -40,6 +42,7 @@ PRESETS = {
         seeds=1,
         training={"learning_rate": (0.005,), "batch_students": (8,), "local_epochs": (1,)},
         fedala={"personal_layers": (1,), "fedala_share": (0.1,), "fedala_rate": (100,)},
+        tests_claims=False,
     ),
     "small": Plan(
         rounds=10,

@@ -17,6 +17,11 @@ from fedtutor.studies.code_tracing.study import Search, Study
 from fedtutor.studies.reporting import Report, Section, plotted, records
 from fedtutor_common.errors import InputError
 
+TOO_BRIEF = (
+    "This preset only shows that the study runs, and gives no verdict on the paper's claims; "
+    "--preset small does."
+)
+
 _COLOURS = {"alone": GREY, "fedavg": COLOURS[0], "fedala": COLOURS[1]}
 _CLAIM_HEADINGS = {
     "claim": "Claim",
@@ -36,7 +41,7 @@ class StudyResults:
         if self.scores["auc"].isna().all():
             raise InputError("No cohort's test students have both outcomes; give more data.")
         self.cells = analysis.cells(self.scores)
-        self.claims = analysis.claims(self.cells)
+        self.claims = analysis.claims(self.cells) if study.plan.tests_claims else pd.DataFrame()
         self.differences = analysis.cohort_differences(study.cohorts)
 
     @cached_property
@@ -109,11 +114,12 @@ class StudyResults:
             for name, table in cohorts.items()
         )
         parser = " srcML-DKT used tree-sitter." if self.study.parser == "tree-sitter" else ""
+        brief = "" if plan.tests_claims else f" {TOO_BRIEF}"
         programs, unparsed = self.study.programs
         return (
             f"Cohorts: {sizes}. "
             f"{unparsed:,} of {programs:,} programs did not parse for Code-DKT and SANN-DKT. "
-            f"Rounds: {plan.rounds}. Seeds: {plan.seeds}.{parser} {note_on(cohorts)}"
+            f"Rounds: {plan.rounds}. Seeds: {plan.seeds}.{brief}{parser} {note_on(cohorts)}"
         ).strip()
 
     def _headline(self) -> Section:
@@ -128,7 +134,7 @@ class StudyResults:
             "Test AUC",
             "The mean over cohorts and seeds, with the standard deviation over seeds. Students are "
             "split 80:10:10, stratified by success rate. Each seed tests different students, so "
-            "the spread is mostly theirs and is shared by all models; the claims below are paired.",
+            "the spread is mostly theirs and is shared by all models.",
             pd.DataFrame(columns).rename(MODELS).rename_axis("Model").reset_index(),
         )
 

@@ -98,6 +98,8 @@ def test_the_search_chooses_by_validation_and_a_stopped_study_carries_on(
     first = searched(study, tmp_path)
     assert [search.chosen["learning_rate"] for search in first] == [0.01] * 3
 
+    assert len(StudyResults(study, first).claims) == 1
+
     lost = next(tmp_path.glob("dkt-fedala-*"))
     lost.unlink()
     trained = []
@@ -143,6 +145,8 @@ def test_the_report_stands_alone_and_keeps_names_as_text(cohorts, tmp_path):
     findings = StudyResults(study, searched(study, tmp_path / "runs"))
     assert findings.as_json()["results"]["sann-dkt"].keys() == {"alone", "fedavg", "fedala"}
     path = findings.report().save(tmp_path)
+    assert not findings.as_json()["claims"] and "Verdict" not in path.read_text()
+    assert "gives no verdict" in path.read_text()
 
     assert f'"\'{AWKWARD}"' in (tmp_path / "auc.csv").read_text()
     for plot in re.findall(r"base64,([^\"]+)", path.read_text()):
