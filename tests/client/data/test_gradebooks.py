@@ -185,6 +185,24 @@ def test_work_that_was_never_handed_in_is_missing_and_not_wrong(tmp_path, name, 
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("key-row-letters.csv", ["ANSWER KEY", "ANSWER\xa0KEY"]),
+        ("key-above-header.csv", [",,b,d,a,", ",,b,d,a,Set on Monday"]),
+        ("total-points-row.csv", ["Total points,5", "Total\xa0 points,5E+00"]),
+        ("gradescope-course-grades.csv", ["Max Points", "MAX POINTS"]),
+    ],
+)
+def test_labels_as_people_type_them(tmp_path, name, changes):
+    assert counts(read_text(tmp_path, text_of(name, *changes))) == USUAL
+
+
+def test_one_word_among_moodles_marks_is_asked_about_and_loses_no_column(tmp_path):
+    with pytest.raises(Refusal, match="'late' is not a mark"):
+        read_text(tmp_path, text_of("M7 Grades.csv", ",3.89,", ",late,"), max_score=10)
+
+
 def test_canvas_rows_that_are_no_students_and_work_that_carries_no_points(tmp_path):
     posting = ",,,,,Manual Posting,,,,\n    Points Possible,,,,,10.00,10.00,0.00"
     text = text_of(

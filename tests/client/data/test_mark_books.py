@@ -4,7 +4,6 @@ import csv
 import io
 import random
 import statistics
-from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -130,6 +129,7 @@ LETTERS = "Ada Wren,B,D\nBen Holt,B,C\nCy Marsh,A,D\n"
         (book(HEAD, PLAIN, "Maks,5,5,5,5"), {"max_score": "highest"}, "--row Maks=full-marks", 20),
         (book(HEAD, PLAIN, "\nLevel,3,2,2,3"), {"max_score": 5}, "--row Level=ignore", 20),
         (book(HEAD, PLAIN, "Gus Ash,99,1,1,1"), {"max_score": "highest"}, "--code 99=blank", 21),
+        ("ID,Note,Q1,Q2\nz9,Maks,5,5\nz1,,5,2\nz2,,1,5\n", {}, "--row z9=full-marks", 2),
         (f"Name,Q1,Q2\nFasit,B,D\n{LETTERS}", {}, "--row Fasit=key", 3),
         ("ID,Q1,Q2\n0000,B,D\n1001,B,C\n1002,A,D\n", {}, "--row 'id 0000=key'", 2),
         ("Student,ID,Q1,Q2\nAl Lee,1,1,0\nAl Lee,2,0,0\n", {}, "--column student=ID", 2),
@@ -152,6 +152,32 @@ def test_what_is_ambiguous_is_asked(tmp_path, text, options, advice, students):
     assert str(likeliest).startswith(f"{advice} if ")
     answered = likeliest.applied_to(ReadOptions(**options))
     assert len(read(tmp_path / "export.csv", answered).ids("student")) == students
+
+
+def test_a_key_with_a_name_like_a_students_can_be_picked(tmp_path):
+    with pytest.raises(Refusal, match="no key") as caught:
+        read_text(tmp_path, f"Name,Q1,Q2\nMs Oak,B,D\n{LETTERS}")
+    options = caught.value.clarification.alternatives[1].applied_to(ReadOptions())
+    assert cells(read(tmp_path / "export.csv", options), "correct") == [1, 1, 1, 0, 0, 1]
+
+
+def test_response_times_beside_right_and_wrong_are_asked_about(tmp_path):
+    with pytest.raises(Refusal, match="may be times") as caught:
+        read_text(tmp_path, "ID,Q1,Q2,RT1,RT2\na1,1,0,31.5,12.2\na2,0,1,8.4,40.1\n")
+    answers = caught.value.clarification.alternatives
+    tables = [read(tmp_path / "export.csv", one.applied_to(ReadOptions())) for one in answers]
+    assert [len(table.ids("problem")) for table in tables] == [2, 4]
+
+
+@pytest.mark.parametrize("head", ["", "Name,Aciertos,Q1,Q2,Q3\n"])
+def test_the_score_of_the_keys_own_row_is_no_question(tmp_path, head):
+    text = "KEY,3,B,D,A\nAda Wren,2,B,D,B\nBen Holt,1,B,C,B\nCy Marsh,3,B,D,A\n"
+    assert cells(read_text(tmp_path, head + text), "correct") == [1, 1, 0, 1, 0, 0, 1, 1, 1]
+
+
+def test_a_scanners_marks_keep_its_versions_apart(tmp_path):
+    text = "ZipGrade Id,Num Correct,Key Version,Q1,Q2\n1,1,A,1,0\n2,2,B,1,1\n"
+    assert len(read_text(tmp_path, text).ids("problem")) == 4
 
 
 def test_roll_numbers_that_start_again_in_each_class_are_not_merged(tmp_path):
@@ -265,5 +291,12 @@ def test_totals_footers_titles_and_full_marks_give_the_same_table_or_a_refusal(
     for statistic, label, after_gap in footers:
         rows += [[]] * after_gap + [[label, *map(statistic, zip(*marks, strict=True))]]
     text = as_csv([*titles, head + [name for _, name in totals], *rows])
-    with suppress(InputError):
-        assert_same(read_text(folder, text, max_score=max_score), clean)
+    options = ReadOptions(max_score=max_score)
+    try:
+        attempts = read(saved(folder, text), options)
+    except InputError:
+        # A refusal is allowed only where something is left unsaid.
+        is_plain = full_marks in ("Out of", "Points Possible") and names != "{}"
+        assert not is_plain or any(label in ("Alle", "Klasse") for _, label, _ in footers)
+    else:
+        assert_same(attempts, clean)

@@ -196,6 +196,7 @@ AWKWARD = [
     "Q1",
 ]
 AWKWARD += ["13/1/2025", "1.2.25 9:00", "3 mai 2025", "1700000000", "1e999", "a;b", '"', "\n", "[1"]
+MOST_TRIES = 300
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case not in ("xapi", "matrix")])
@@ -206,12 +207,19 @@ def test_a_student_with_any_cells_is_read_or_refused_and_changes_nobody_else(tmp
     row = next(csv.reader([student.splitlines()[0]], delimiter=delimiter))
     names = [at for at, cell in enumerate(row) if cell.lower().startswith(("z", "stud", "6", "9"))]
     choices = (fewer := read(without)).choices
-    for _ in range(3):
+    read_rows = 0
+    for _ in range(MOST_TRIES):
         cells = [
             c if at in names or rng.random() < 0.6 else rng.choice(AWKWARD)
             for at, c in enumerate(row)
         ]
         csv.writer(line := io.StringIO(), delimiter=delimiter, lineterminator="\n").writerow(cells)
-        with suppress(InputError):
+        try:
             more = read(export(tmp_path / "with", text, line.getvalue()), choices)
-            assert_others_same(fewer, more)
+        except InputError:
+            continue
+        assert_others_same(fewer, more)
+        read_rows += cells != row
+        if read_rows == 2:
+            break
+    assert read_rows == 2

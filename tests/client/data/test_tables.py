@@ -210,6 +210,8 @@ def test_a_stray_byte_is_refused_without_advice_that_would_change_an_id(tmp_path
         read_text(tmp_path, text)
     assert not caught.value.clarification.alternatives
     assert "--encoding" not in str(caught.value)
+    with pytest.raises(Refusal, match="has UTF-8 in it"):
+        read_text(tmp_path, text, encoding="cp1252")
 
 
 def test_several_skills_in_a_cell(tmp_path):

@@ -172,6 +172,16 @@ def test_no_copy_of_the_export_keeps_an_erased_student(home):
     assert left.split == Split(fixed={others[0]: Role.VALIDATION})
 
 
+def test_a_stray_byte_never_brings_an_erased_student_back_under_another_id(home):
+    export, is_erased = home.folder / "export.csv", "josé".__eq__
+    content = "student,problem,correct,comment\njosé,p,1,\nann,p,0,\nann,q,1,".encode()
+    export.write_bytes(content + b"\n")
+    home.read_export(is_erased)
+    export.write_bytes(content + b"caf\xe9\n")
+    assert home.read_export(is_erased).ids("student") == ["ann"]
+    assert "line 4 has a byte that is not UTF-8" in str(home.doubt)
+
+
 @pytest.mark.slow
 def test_the_teachers_server_keeps_every_student_through_a_stalled_copy_and_a_restart(home, caplog):
     def students(client):

@@ -8,6 +8,8 @@ import re
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from fedtutor_client.data.drafts import marking
 from fedtutor_client.data.drafts.assembly import Draft
 from fedtutor_client.data.formats import moodle, plain
@@ -102,11 +104,11 @@ def _blackboard(sheet: Sheet, title: str) -> Wide | None:
 
 def _gradescope(sheet: Sheet, title: str) -> Wide | None:
     """After an assignment's score come its `- Max Points` and its `- Submission Time`."""
-    places = {name: at for at, name in enumerate(sheet.header)}
-    names = [name for name in sheet.header if f"{name} - Max Points" in places]
-    more = {"most": [places[f"{name} - Max Points"] for name in names]}
-    if all(f"{name} - Submission Time" in places for name in names):
-        more["times"] = [places[f"{name} - Submission Time"] for name in names]
+    places = {name.lower(): at for at, name in enumerate(sheet.header)}
+    names = [name for name in places if f"{name} - max points" in places]
+    more = {"most": [places[f"{name} - max points"] for name in names]}
+    if all(f"{name} - submission time" in places for name in names):
+        more["times"] = [places[f"{name} - submission time"] for name in names]
 
     def prepare(rows: Rows) -> None:
         for times in rows.some("times"):
@@ -114,10 +116,8 @@ def _gradescope(sheet: Sheet, title: str) -> Wide | None:
             rows.columns["marks"] = rows["marks"].without(zero & times.blank)
 
     people = PEOPLE | {"student": "Email", "number": "SID", "class": "Sections section_name"}
-    questions, course = (
-        [by_text(name, places[name]) for name in names],
-        title.removesuffix("_grades"),
-    )
+    questions = [by_text(sheet.header[places[name]], places[name]) for name in names]
+    course = title.removesuffix("_grades")
     book = Wide("gradescope-gradebook", people, questions, more, prepare, course, is_whole=True)
     return book if names else None
 
@@ -153,12 +153,9 @@ def _read_moodle(
         cells = sheet.load({"cells": [*names]})["cells"]
         values, is_word = map(cells.cells, words.values_and_words(cells.texts))
         derived = totals.derived(values, [*names.values()])
+        is_scale = is_word.sum(0) > np.isfinite(values).sum(0)
         listed = enumerate(names.values())
-        return [
-            name
-            for at, name in listed
-            if is_word[:, at].any() or (at in derived and ": " not in name)
-        ]
+        return [name for at, name in listed if is_scale[at] or (at in derived and ": " not in name)]
 
     other = sheet.choices.choose("columns without marks", without_marks, []) if names else []
     questions = [by_text(name, at) for at, name in names.items() if name not in other]

@@ -35,7 +35,8 @@ def encoded(
         whole = texts.dictionary_encode().combine_chunks()
         texts = pa.chunked_array([whole.dictionary])
         codes = whole.indices.to_numpy().astype(code_type(len(texts)))
-        texts = pc.replace_substring_regex(texts, "\r\n?", "\n")
+        if pc.any(pc.match_substring(texts, "\r")).as_py():
+            texts = pc.replace_substring_regex(texts, "\r\n?", "\n")
     if trim and not all(pc.utf8_trim(one, SPACES).equals(one) for one in texts.chunks):
         texts = pc.utf8_trim(texts, SPACES)  # Only if needed, since it is a copy.
     if (pc.max(pc.binary_length(texts)).as_py() or 0) > MAX_CELL_BYTES:

@@ -32,7 +32,7 @@ def read(sheet: Sheet, options: ReadOptions) -> Draft:
     head = heading.find(sheet, options)
     columns = Columns(head, options)
     sheet, role = head.sheet, columns.roles()
-    keys = _keys(head, columns, role)
+    keys = {name: columns.answers_in(row) for name, row in _keys(head, columns, role).items()}
     stated = {at: words.split_full_marks(name)[1] for at, name in enumerate(sheet.header)}
     for cells in [*columns.cells_of(role == "full-marks")[:1], head.full_marks]:
         found = {at: words.FULL_MARKS_CELL.fullmatch(cell) for at, cell in cells.items()}
@@ -68,7 +68,7 @@ def read(sheet: Sheet, options: ReadOptions) -> Draft:
 
     more = naming | ({"response": chosen} if keys else {})
     unread = sorted({*columns.free} - {*chosen, *naming.values()})
-    names = words.NAMES | (words.VERSION if keys else {})
+    names = words.NAMES | (words.VERSION if keys else words.KEY_VERSION)
     draft = Wide("markbook", names, questions, more, prepare, unread=unread, hint=_HINT)(
         sheet, options
     )

@@ -1,6 +1,6 @@
 """The rows under a mark book's header, and what can be seen in them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,7 @@ SHARE_WITH_EXTRA_CREDIT_IF_NAMED = 0.25
 """Of marks, those that may be above a row that is named like full marks."""
 _CONDITIONS = {
     "student": "it is a student",
-    "key": "it has the right answers",
+    "key": "that row has the right answers",
     "full-marks": "it states full marks",
     "ignore": "it is a total or a note",
 }
@@ -66,9 +66,17 @@ class Book:
     def says(self, label: str, *, anywhere: bool = False) -> Array:
         """The rows that have this label among their identities, or `anywhere` before the marks."""
         found = np.zeros(len(self.cells.rows), bool)
-        for column in self.identities + self.remarks * anywhere:
+        for column in self._single_spaced[: None if anywhere else len(self.identities)]:
             found |= column.cells(column.texts.str.fullmatch(label))
         return found
+
+    @cached_property
+    def _single_spaced(self) -> list[Column]:
+        """The identities and then the remarks, with one plain space between words."""
+        return [
+            replace(one, texts=one.texts.str.replace("[\\s\xa0\u202f\u3000]+", " ", regex=True))
+            for one in self.identities + self.remarks
+        ]
 
     def is_odd(self, among: Array) -> Array:
         """Rows that lack what most of those have: an id, a name, a digit, or a second word."""
@@ -78,6 +86,10 @@ class Book:
                 has = column.cells(column.texts.str.contains(pattern))
                 odd |= ~has & (2 * (has & among).sum() > among.sum())
         return odd
+
+    def has_only_remark(self, row: int) -> bool:
+        """Whether it alone has a cell in some column between the names and the marks."""
+        return any([row] == np.flatnonzero(~column.blank).tolist() for column in self.remarks)
 
     def tops(self, row: int, among: Array, *, is_named_so: bool = False) -> bool:
         """Whether it could state their full marks: few are higher, and it is not their sum."""
@@ -92,6 +104,11 @@ class Book:
         allowed = SHARE_WITH_EXTRA_CREDIT_IF_NAMED if is_named_so else SHARE_WITH_EXTRA_CREDIT
         return not (is_sum or (has_zero and not is_named_so) or (marks > own).mean() > allowed)
 
+    def alternative(self, row: int, meaning: RowMeaning) -> Alternative:
+        return Alternative(
+            condition=_CONDITIONS[meaning], options={"rows": {self.labels[row]: meaning}}
+        )
+
     def ask(self, row: int, problem: str, *meanings: RowMeaning) -> Refusal:
         label, cells = self.labels[row], np.zeros_like(self.filled)
         cells[row] = self.filled[row]
@@ -100,8 +117,5 @@ class Book:
             [cell.text for cell in shown] + ["..."] * (len(shown) < int(cells.sum()))
         )
         name = "this row" if label.isdigit() else f"the row {label[:60]!r}"
-        alternatives = [
-            Alternative(condition=_CONDITIONS[one], options={"rows": {label: one}})
-            for one in meanings
-        ]
+        alternatives = [self.alternative(row, meaning) for meaning in meanings]
         return Refusal(self.cells.source, f"{name} has {listed} and {problem}", shown, alternatives)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.clarification import Refusal
+from fedtutor_client.data.clarification import Alternative, Refusal
 from fedtutor_client.data.drafts import marking, meanings
 from fedtutor_client.data.formats import plain, unknown
 from fedtutor_client.data.formats.markbook import roles, totals, words
@@ -170,6 +170,14 @@ class Columns:
             for row in found
         ]
 
+    def answers_in(self, key: Cells) -> Cells:
+        """A scanner scores the key's row too. Among letters, that score is no right answer."""
+        letters = len(key.keys() & self.of_options)
+        if 2 * letters <= len(key):
+            return key
+        scores = {str(letters), str(len(key) - 1), "100", "100%"}
+        return {at: cell for at, cell in key.items() if cell not in scores or self._is_numbered(at)}
+
     def questions(self, students: Array, keyed: set[int], stated: set[int]) -> list[int]:
         """`keyed` are the columns that have a right answer, and `stated` those with full marks."""
         header = self.sheet.header
@@ -202,7 +210,28 @@ class Columns:
             left = sorted(likely)
         if len(left) < 2:
             raise self.unrecognised()
+        if not (stated or keyed or self.options.max_score):
+            self._require_no_times(left)
         return left
+
+    def _require_no_times(self, questions: list[int]) -> None:
+        """Where each column of 0 and 1 has a twin with larger numbers, those may be times."""
+        series: dict[str, list[int]] = {}
+        for at in questions:
+            series.setdefault(totals.stem_of(self.sheet.header[at]), []).append(at)
+        if len(series) != 2 or len({*map(len, series.values())}) != 1 or len(questions) < 4:
+            return
+        above_one = self.cells.cells(self.values > 1)
+        above_one[:, [at for at in range(above_one.shape[1]) if at not in questions]] = False
+        binary = [stem for stem, places in series.items() if not above_one[:, places].any()]
+        if len(binary) == 1:
+            only = {"questions": [binary[0].replace("#", "*")]}
+            raise Refusal(
+                self.sheet.name,
+                "each column of 0 and 1 has a twin with larger numbers, which may be times",
+                self.cells.shown(above_one),
+                [Alternative(condition="they are no marks", options=only), marking.HIGHEST],
+            )
 
     def _require_no_responses(self, students: Array) -> None:
         """Letters, or the true and false of a form's responses, mean nothing without a key."""
@@ -221,12 +250,13 @@ class Columns:
             raise self._book.ask(first, "may be the key", "key", "student")
         at_fault = np.zeros(self.cells.codes.shape, bool)
         at_fault[first : first + 1, lettered] = True
+        as_key = [self._book.alternative(first, "key")] if students.any() and not is_told else []
         raise Refusal(
             self.sheet.name,
             "the cells look like chosen options, and there is no key; add a row named KEY with "
             "the right answers (for letter grades, say what each is worth, as in --code A=100%)",
             self.cells.shown(at_fault),
-            [marking.KEY_FILE],
+            [marking.KEY_FILE, *as_key],
         )
 
     def naming(self, students: Array, questions: list[int]) -> list[int]:

@@ -48,7 +48,7 @@ class _Top:
         return {int(at): self.cells[row, at] for at in np.flatnonzero(where & self.filled[row])}
 
     def says(self, row: int, label: str) -> bool:
-        return any(re.fullmatch(label, cell) for cell in self.cells[row] if cell)
+        return any(re.fullmatch(label, " ".join(cell.split())) for cell in self.cells[row] if cell)
 
 
 def find(sheet: Sheet, options: ReadOptions) -> Heading:
@@ -116,10 +116,15 @@ def _stacked(sheet: Sheet, top: _Top, row: int, options: ReadOptions) -> Heading
         told = options.rows.get(str(above + 1))
         sheet.choices.applied.add(f"rows {above + 1}")
         is_bare = not told and len(cells) > 1 and not top.filled[above, labels].any()
-        options_only = (top.is_option[above] & chosen)[[*cells]].all()
+        over_options = {at: cell for at, cell in cells.items() if chosen[at]}
+        are_options = (
+            2 * len(over_options) > len(cells) and top.is_option[above, [*over_options]].all()
+        )
         is_named = len(cells) > 1 and not told and top.says(above, words.KEY)
-        if told == "key" or is_named or (is_bare and options_only):
+        if told == "key" or is_named:
             answers = answers or cells
+        elif is_bare and are_options:
+            answers = answers or over_options
         elif told == "full-marks" or (
             not told and _states_full_marks(top, above, highest, is_bare)
         ):

@@ -107,7 +107,7 @@ def _find_first_rows(book: Book, roles: Array, odd: Array, has_scale: bool) -> N
             roles[row] = roles[row] if is_student else "ignore"
         elif named_so[row] or book.is_nameless[row]:
             roles[row], has_scale = "full-marks", True
-        elif odd[row]:
+        elif odd[row] or (not has_scale and book.has_only_remark(row)):
             raise book.ask(row, "nobody has more", "full-marks", "student")
         elif (
             not (has_scale or re.search(r"[\d@]", book.labels[row])) and (book.marks[row] > 1).any()

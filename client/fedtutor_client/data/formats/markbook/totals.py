@@ -27,7 +27,7 @@ def derived(marks: Array, names: Sequence[str]) -> list[int]:
     marks = marks[: 10 * MOST_ROWS]
     _, distinct = np.unique(np.nan_to_num(marks, nan=-1), axis=0, return_index=True)
     marks = marks[np.sort(distinct)[:MOST_ROWS]]
-    stems = [re.sub(r"\d.*", "#", name.casefold(), flags=re.DOTALL) for name in names]
+    stems = [stem_of(name.casefold()) for name in names]
     times, found = Counter(stems), list[int]()
     series = {stem for stem in times if stem.endswith("#") and times[stem] > 1}
     for at, stem in enumerate(stems):
@@ -52,6 +52,11 @@ def derived(marks: Array, names: Sequence[str]) -> list[int]:
         ):
             found.append(at)
     return found
+
+
+def stem_of(name: str) -> str:
+    """What the names of a series share: `Q1` and `Q12b` both give `Q#`."""
+    return re.sub(r"\d.*", "#", name, flags=re.DOTALL)
 
 
 def rounding(values: Array) -> float:

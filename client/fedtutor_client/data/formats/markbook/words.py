@@ -18,6 +18,8 @@ NAMES["number"] += " ".join(f"{kind}_number {kind}_no" for kind in _NUMBERED_BY.
 NAMES["number"] += " roll usn netid zipgrade_id matrikelnummer"
 NAMES["time"] = "timestamp date_time date"
 VERSION = {"version": "version key_version test_version exam_version test_form exam_form variant"}
+KEY_VERSION = {"version": "key_version"}
+"""A scanner's column. Even beside marks, it says that the same number is not the same question."""
 
 # None of these is a person's name, as "Sum" and "Mean" are.
 _TOTALS = r"(sub)?totals?|totale|totaal|summe|gesamt\w*|averages?|avg|median|\w*durchschnitt|"
@@ -29,7 +31,7 @@ _NO_QUESTION = re.compile(
     r"(num(ber)?|no\.?|#|n) (of )?(correct|right|wrong|incorrect|questions|attempts)|"
     r"(earned|possible|max(imum)?) (points|marks|score)|correct|out of|(s[rl]?|serial)?[. ]*no\.?|"
     r"#|age|year|gender|sex|attempt|(key )?version|"
-    r"(.* )?(time|date|duration|minutes|seconds)( .*)?|"
+    r"(.* )?(time|date|duration|latency|elapsed|minutes|seconds)( .*|\d+)?|"
 )
 _MOST_WORDS_IN_A_NAME = 5
 _WORK = re.compile(r"(?i)\d|\b(midterm|exam|test|quiz|project|essay|lab|homework|assignment)\b")
@@ -40,7 +42,9 @@ _WITH_FULL_MARKS = re.compile(
     rf"(?: ?[/(\[]+ ?(?:max\w*[.:]? ?|out of )?| out of | (?:- )?(?=[\d.,]+{_UNIT}$))"
     r"(\d{1,3}(?:[.,]\d+)?)[ a-z.]*[)\]]?"
 )
-FULL_MARKS_CELL = re.compile(rf"(?i)[/(\[]? ?(?:out of )?({NUMBER})(?:{_UNIT})?[)\]]?")
+FULL_MARKS_CELL = re.compile(
+    rf"(?i)[/(\[]? ?(?:out of )?({NUMBER}(?:e\+?\d\d?)?)(?:{_UNIT})?[)\]]?"
+)
 
 OPTION = r"[A-Ha-h]|[A-H]{2,5}|[A-Ha-h]([,;|] ?[A-Ha-h])+"
 KEY = (
