@@ -130,6 +130,7 @@ LETTERS = "Ada Wren,B,D\nBen Holt,B,C\nCy Marsh,A,D\n"
         (book(HEAD, PLAIN, "\nLevel,3,2,2,3"), {"max_score": 5}, "--row Level=ignore", 20),
         (book(HEAD, PLAIN, "Gus Ash,99,1,1,1"), {"max_score": "highest"}, "--code 99=blank", 21),
         ("ID,Note,Q1,Q2\nz9,Maks,5,5\nz1,,5,2\nz2,,1,5\n", {}, "--row z9=full-marks", 2),
+        ("ID,Q1,Q2,Note\nz9,5,5,Maks\nz1,5,2,\nz2,1,5,\n", {}, "--row z9=full-marks", 2),
         (f"Name,Q1,Q2\nFasit,B,D\n{LETTERS}", {}, "--row Fasit=key", 3),
         ("ID,Q1,Q2\n0000,B,D\n1001,B,C\n1002,A,D\n", {}, "--row 'id 0000=key'", 2),
         ("Student,ID,Q1,Q2\nAl Lee,1,1,0\nAl Lee,2,0,0\n", {}, "--column student=ID", 2),

@@ -88,8 +88,10 @@ class Book:
         return odd
 
     def has_only_remark(self, row: int) -> bool:
-        """Whether it alone has a cell in some column between the names and the marks."""
-        return any([row] == np.flatnonzero(~column.blank).tolist() for column in self.remarks)
+        """Whether it has words in a column that every other row leaves blank."""
+        worded = self.filled[:, np.isnan(self.marks[row])].T
+        filled = [*worded, *(~column.blank for column in self.remarks)]
+        return any(cells[row] and cells.sum() == 1 for cells in filled)
 
     def tops(self, row: int, among: Array, *, is_named_so: bool = False) -> bool:
         """Whether it could state their full marks: few are higher, and it is not their sum."""
