@@ -212,6 +212,25 @@ def test_canvas_rows_that_are_no_students_and_work_that_carries_no_points(tmp_pa
     assert (attempts.ids("student"), len(attempts.frame)) == (["900", "901", "902", "903"], 8)
 
 
+def test_canvas_attendance_is_no_question(tmp_path):
+    attempts = read_text(tmp_path, text_of("canvas-gradebook.csv", "Lab 1", "Roll Call Attendance"))
+    assert len(attempts.ids("problem")) == 2
+    assert "Roll Call Attendance" in attempts.notes[-1]
+
+
+@pytest.mark.parametrize("places", [range(1, 8), range(7, -1, -1)])
+def test_a_moodle_report_without_its_people_never_makes_students_of_other_cells(tmp_path, places):
+    rows = [line.split(",") for line in text_of("moodle-saved-by-r.csv").splitlines()]
+    with pytest.raises(InputError, match="--column student="):
+        read_text(tmp_path, "".join(",".join(row[at] for at in places) + "\n" for row in rows))
+
+
+def test_a_whole_tests_answers_in_one_cell_are_not_marked_as_one_question(tmp_path):
+    text = "ID,Responses\nKEY,ABCDABCD\ns1,ABCDABCA\ns2,BBCDABCD\n"
+    with pytest.raises(InputError, match="give each question a column"):
+        read_text(tmp_path, text, questions=["Responses"])
+
+
 def test_blackboards_tab_separated_xls(tmp_path):
     text = text_of("blackboard-grade-centre.csv", ",", "\t").encode("utf-16")
     assert counts(read_text(tmp_path, text, "gc_MA7_fullgc_2025-03-14-09-30-00.xls")) == USUAL

@@ -68,6 +68,12 @@ STATING = {
     "above topics": book(f"Max marks,5,5,5,5\nTopic,sums,sums,area,area\n{HEAD}", PLAIN),
     "in brackets below": book(f"{HEAD}\n,(5),(5),(5),(5)", PLAIN),
     "in the header": book("Name,Q1(5),Q2 - 5 marks,Q3 [out of 5],Q4/5", PLAIN),
+    "Brightspace": book(
+        ",".join(
+            ["Name", *(f"Lab {n} Points Grade <Numeric MaxPoints:5 Weight:9>" for n in "1234")]
+        ),
+        PLAIN,
+    ),
     "after weights": book(f"{HEAD}\nWeight,10%,20%,30%,40%\nPoints,5,5,5,5", PLAIN),
     "at the bottom": book(HEAD, PLAIN, "Max,5,5,5,5"),
     "numbered": book("Kid,1,2,3,4,\nMarks,5,5,5,5,20", PLAIN + ",{sum}"),

@@ -50,6 +50,8 @@ def _canvas(sheet: Sheet, title: str) -> Wide | None:
         (at, re.fullmatch(r"(?s)(.+) \((\d{1,20})\)", name)) for at, name in enumerate(sheet.header)
     )
     questions = [Question(f"assignment {one[2]}", at, wording=one[1]) for at, one in found if one]
+    unread = [one.position for one in questions if one.wording == "Roll Call Attendance"]
+    questions = [one for one in questions if one.position not in unread]
     is_canvas = sheet.has("SIS Login ID") or any(
         len(one.id) > len("assignment 999") for one in questions
     )
@@ -66,10 +68,8 @@ def _canvas(sheet: Sheet, title: str) -> Wide | None:
     names = PEOPLE | {"student": "ID", "name": "Student", "login": "SIS_Login_ID"}
     course = re.sub(r"[\dT_:-]{10,}Grades-", "", title)
     more = {"id": sheet.find("ID")}
-    book = Wide(
-        "canvas-gradebook", names, questions, more, prepare, course, "canvas", is_whole=True
-    )
-    return book if questions and is_canvas else None
+    book = Wide("canvas-gradebook", names, questions, more, prepare, course, "canvas")
+    return replace(book, unread=unread, is_whole=True) if questions and is_canvas else None
 
 
 def _blackboard(sheet: Sheet, title: str) -> Wide | None:

@@ -32,6 +32,7 @@ NAMES = PEOPLE | {"time": "Completed", "state": "State Status"}
 _GRADE = re.compile(rf"[^/\d]{{0,60}}[^/\d ]/ ?{NUMBER}")
 # "Q. 2a /1.00" is "F 2a /1,00" or "Pyt. 2a /1,00" elsewhere. A teacher may choose the number.
 _QUESTION = rf"(?:[^\W\d]+(?:[.:] ?| |(?=\d)))?([^/]{{1,30}}?)(?:(?<=\d)| )/ ?({NUMBER})"
+_ABOUT_THE_SITTING = "state", "status", "started", "completed", "timetaken", "duration", "grade"
 _ID = re.compile(r"\bID\b|[Ii]dentif")
 # Moodle names the file COURSE-QUIZ-grades.
 _FILE = re.compile(r"(?i)(.+)-(grades|bewertung(en)?|notes|calificaciones)")
@@ -54,11 +55,10 @@ def reader(sheet: Sheet) -> plain.Reader | None:
     added = {f"added {at}": at for at in range(2, grade - 4) if not english}
     more = {"student": ADDRESS, "time": DATE, **added}
     more |= {"grade": grade, "lead": [*range(1, grade)]}
-    more |= (
-        {"surname": 0, "first_name": 1}
-        if sheet.has("First name") or not english
-        else {"known_as": 0}
-    )
+    if sheet.has("First name") or not english:
+        more |= {"surname": 0, "first_name": 1}
+    elif grade < questions[0].position and not sheet.keys[0].startswith(_ABOUT_THE_SITTING):
+        more["known_as"] = 0  # Someone has put a code in place of the names.
     more["number"] = next((n for n in added.values() if _ID.search(sheet.header[n])), [])
 
     def prepare(rows: Rows) -> None:

@@ -108,6 +108,11 @@ def _keys(head: Heading, columns: Columns, role: Array) -> Keys:
 def _mark(rows: Rows, keys: Keys, chosen: list[int], options: ReadOptions) -> None:
     """A question that has no key keeps its cells as marks."""
     responses, which = rows["response"], np.zeros(len(rows.numbers), np.int32)
+    if len(chosen) == 1:
+        responses.refuse(
+            responses.texts.str.fullmatch(words.OPTIONS_IN_A_ROW).to_numpy(),
+            "seems to be the answers to a whole test; give each question a column of its own",
+        )
     if (version := rows.columns.get("version")) and len({*version.texts} | {*keys} - {""}) > 1:
         same = Alternative(condition="all have one key", options={"columns": {"version": ""}})
         which = version.cells(pd.Index([*keys]).get_indexer(pd.Index(version.texts)))

@@ -42,11 +42,14 @@ _WITH_FULL_MARKS = re.compile(
     rf"(?: ?[/(\[]+ ?(?:max\w*[.:]? ?|out of )?| out of | (?:- )?(?=[\d.,]+{_UNIT}$))"
     r"(\d{1,3}(?:[.,]\d+)?)[ a-z.]*[)\]]?"
 )
+_BRIGHTSPACE_ITEM = re.compile(rf"(.+) Points Grade <\w+ MaxPoints:({NUMBER})[^<>]*>")
 FULL_MARKS_CELL = re.compile(
     rf"(?i)[/(\[]? ?(?:out of )?({NUMBER}(?:e\+?\d\d?)?)(?:{_UNIT})?[)\]]?"
 )
 
 OPTION = r"[A-Ha-h]|[A-H]{2,5}|[A-Ha-h]([,;|] ?[A-Ha-h])+"
+OPTIONS_IN_A_ROW = r"[A-E]{6,}"
+"""A scanner's answers to a whole test. The options chosen for one question have no letter twice."""
 KEY = (
     r"(?i)\W*((the|answer|answers|exam|test|master|correct|right|scoring) )*"
     r"(keys?|answers?|answerkey|solutions?|gabarito|clave|lösung(en)?|corrigé)"
@@ -88,7 +91,8 @@ def names_work(header: str) -> bool:
 
 def split_full_marks(header: str) -> tuple[str, str]:
     """A question's name, and its full marks or a blank."""
-    found = _WITH_FULL_MARKS.fullmatch(" ".join(header[:400].split()))
+    name = " ".join(header[:400].split())
+    found = _BRIGHTSPACE_ITEM.fullmatch(name) or _WITH_FULL_MARKS.fullmatch(name)
     return (found[1], found[2]) if found else (header, "")
 
 
