@@ -23,8 +23,8 @@ Out = Annotated[Path | None, typer.Option(help="The folder for the results.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace files that are in the way.")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings. Flags win over it.")]
 MODEL_HELP = (
-    "tutor (default), recommender, dkt, tfidf-dkt, code-dkt, sann-dkt, srcml-dkt, "
-    "or one that a plug-in adds."
+    "tutor (default), elo, bkt, dkt, simplekt, recommender, tfidf-dkt, code-dkt, sann-dkt, "
+    "srcml-dkt, or one that a plug-in adds."
 )
 Model = Annotated[str | None, typer.Option(help=MODEL_HELP)]
 Strategy = Annotated[

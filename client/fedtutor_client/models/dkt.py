@@ -14,7 +14,13 @@ from fedtutor_client.code.programs import Programs, read_programs
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.records import NONE, Questions, Records
 from fedtutor_client.models.contract import Model
-from fedtutor_client.models.sequences import SequenceBatch, Sequences, mean_over_skills, recur
+from fedtutor_client.models.sequences import (
+    SequenceBatch,
+    Sequences,
+    mean_over_skills,
+    recur,
+    skills_at,
+)
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import Catalogue
@@ -84,7 +90,7 @@ class Dkt(Model):
 
     def forward(self, batch: SequenceBatch[Features[Any]]) -> Tensor:
         states = recur(self.lstm, self.inputs(batch.features, batch.rows - 1), batch.mask)
-        skills = self._skills(batch.features.records.questions, batch.rows)
+        skills = skills_at(batch.features.records.questions, batch.rows)
         logits: Tensor = self.output(self.dropout(states), self.tensor(skills))
         return logits
 
@@ -98,7 +104,7 @@ class Dkt(Model):
     @torch.no_grad()
     def chances(self, state: State, questions: Questions, *, time: float = np.nan) -> Array:
         hidden = state[0] if state else self.output.skills.new_zeros(1, self.lstm.hidden_size)
-        skills = self.tensor(self._skills(questions, np.arange(len(questions))))
+        skills = self.tensor(skills_at(questions))
         logits: Tensor = self.output(hidden, skills)
         return logits.sigmoid().numpy(force=True)
 
@@ -111,15 +117,10 @@ class Dkt(Model):
 
     def answer_vectors(self, records: Records, rows: Array) -> Tensor:
         """[rows, hidden] the embedding of each attempt's skills and outcome."""
-        skills, correct = self._skills(records.questions, rows), records.correct[rows, None]
+        skills, correct = skills_at(records.questions, rows), records.correct[rows, None]
         answers = self.tensor(np.where(skills == NONE, NONE, 2 * skills + correct))
         outcomes: Tensor = self.outcomes(self.tensor(correct[:, 0].astype(np.int64)))
         return mean_over_skills(self.answers.weight, answers) + outcomes
-
-    @staticmethod
-    def _skills(questions: Questions, rows: Array) -> Array:
-        skills: Array = questions.skill_sets[questions.skill_set[rows]]
-        return skills
 
 
 class DktWithCode(Dkt, Generic[Code]):

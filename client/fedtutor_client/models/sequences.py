@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import NONE
+from fedtutor_client.data.records import NONE, Questions
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.contract import Batch, Examples, Model
 from fedtutor_common.protocol.arrays import Array
@@ -29,12 +29,25 @@ class SequenceBatch(Batch, Generic[Features]):
     features: Features
     """The whole site's, to be indexed by attempt."""
 
+    def whole_runs(self) -> tuple[Array, Array]:
+        """The rows with the attempt before each run put in, and which of those begin a run."""
+        lengths = self.mask.sum(1).numpy(force=True)
+        starts = lengths.cumsum() - lengths
+        is_first = np.insert(np.zeros(len(self.rows), bool), starts, True)
+        return np.insert(self.rows, starts, self.rows[starts] - 1), is_first
+
 
 class Sequences(Examples, Generic[Features]):
-    """Every answer but a student's first is predicted. A batch holds runs of similar length."""
+    """Every answer but a student's first is predicted. A batch holds runs of similar length.
 
-    def __init__(self, model: Model, cohort: Cohort, features: Features) -> None:
+    Without `windows`, training too reads each history whole.
+    """
+
+    def __init__(
+        self, model: Model, cohort: Cohort, features: Features, *, windows: bool = True
+    ) -> None:
         self._model, self._cohort, self.features = model, cohort, features
+        self._window = WINDOW if windows else len(cohort.records)
         self._steps = np.diff(cohort.records.starts) - 1
 
     def students(self, role: Role) -> Array:
@@ -49,7 +62,7 @@ class Sequences(Examples, Generic[Features]):
         chosen = self.students(role) if students is None else students
         first, length = self._cohort.records.starts[chosen] + 1, self._steps[chosen]
         size = self._model.batch_size(self.size(role), self._model.options.steps)
-        for rows, mask in runs(first, length, rng, size=size, window=WINDOW):
+        for rows, mask in runs(first, length, rng, size=size, window=self._window):
             labels = self._model.tensor(self._cohort.records.correct[rows]).float()
             yield SequenceBatch(rows, labels, self._model.tensor(mask), self.features)
 
@@ -76,10 +89,25 @@ def runs(
 
 def recur(lstm: nn.LSTM, inputs: Tensor, mask: Tensor) -> Tensor:
     """[P, hidden] from [P, inputs]. Padding comes after the real steps, so it changes nothing."""
+    return unpadded(lstm(padded(inputs, mask))[0], mask)
+
+
+def padded(steps: Tensor, mask: Tensor) -> Tensor:
+    """[runs, longest run, width] from [P, width], with zeros where `mask` is false."""
     places = mask.flatten().nonzero().squeeze(1)
-    padded = inputs.new_zeros(mask.numel(), inputs.shape[1]).index_copy(0, places, inputs)
-    states: Tensor = lstm(padded.view(*mask.shape, -1))[0]
-    return states.flatten(0, 1).index_select(0, places)
+    rows = steps.new_zeros(mask.numel(), steps.shape[1]).index_copy(0, places, steps)
+    return rows.view(*mask.shape, -1)
+
+
+def unpadded(runs: Tensor, mask: Tensor) -> Tensor:
+    """The inverse of `padded`."""
+    return runs.flatten(0, 1).index_select(0, mask.flatten().nonzero().squeeze(1))
+
+
+def skills_at(questions: Questions, rows: Array | slice = np.s_[:]) -> Array:
+    """[rows, most skills in one question], padded with `NONE`."""
+    skills: Array = questions.skill_sets.take(questions.skill_set[rows], 0)
+    return skills
 
 
 def mean_over_skills(table: Tensor, skills: Tensor) -> Tensor:
