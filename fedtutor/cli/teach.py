@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from json import dumps
 from pathlib import Path
+from textwrap import shorten
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -93,11 +94,14 @@ def questions(
     """How each question is doing, and which look miskeyed, broken or far too hard."""
     with _open(sources, reading, curriculum=curriculum, roster=roster) as school:
         chosen = _classes(school.classes(), classes).values()
-        found = school.questions([s for own in chosen for s in own] if classes else None)
+        students = [student for own in chosen for student in own] if classes else None
+        found, quizzes = school.questions(students), school.quizzes(students)
+        compared = school.other_schools(students)
     if not found:
         raise InputError(f"No answer in {sources[-1]} names its question.")
     if json:
-        options.print_json({"questions": [*map(asdict, found)]})
+        lists = {"questions": [*map(asdict, found)], "quizzes": [*map(asdict, quizzes)]}
+        options.print_json(lists | {"skills": {id: asdict(own) for id, own in compared.items()}})
         return
     has_marks = any(each.mark is not None for each in found)
     results = "    Mark  Full marks" if has_marks else "At first  In the end"
@@ -105,7 +109,14 @@ def questions(
     for each in found:
         thirds = " " * 12 if each.strong is None else f"{each.strong:6.0%}  {each.weak:4.0%}"
         shares = f"{each.first_mark:8.0%}  {each.solved:10.0%}"
-        _show(f"{each.students:8}  {shares}  {each.tries:5.1f}  {thirds}  {each.name}")
+        _show(
+            f"{each.students:8}  {shares}  {each.tries:5.1f}  {thirds}  {shorten(each.name, 200)}"
+        )
+        if wrong := each.shared_wrong_answer:
+            _show(f"{'':53}{wrong.students:,} put {shorten(wrong.text, 80)}")
+    reliable = [f"{q.alpha:11.2f}  {q.name}" for q in quizzes if q.alpha is not None]
+    if reliable:
+        _show("", "Reliability  Quiz", *reliable)
     flagged = [f"{each.name} looks {each.flags[0]}. {each.note}" for each in found if each.flags]
     _show("", *(flagged or ["No question looks miskeyed, broken or far too hard."]))
 

@@ -29,6 +29,12 @@ def quizzes(students=60, weeks=8, *, spread=0.8, seed=0):
     )
 
 
+def with_options(frame, seed=0):
+    """The key is B. Of the wrong options, most students choose C."""
+    wrong = np.random.default_rng(seed).choice([*"ACD"], len(frame), p=[0.2, 0.6, 0.2])
+    return frame.assign(response=np.where(frame["correct"], "B", wrong), key="B")
+
+
 def attempts_of(frame):
     frame = frame.sort_values("student", kind="stable").reset_index(drop=True)
     return Attempts(typed(frame), language="java")

@@ -15,6 +15,9 @@ SKILL_SEPARATOR = "\x1f"
 LOCAL_PREFIX = "\x1e"
 """Starts a problem id that means nothing outside its site, such as a quiz's "Q. 1"."""
 
+OPTION_SEPARATOR = "\n• "
+"""In a problem's wording, it stands before each listed option."""
+
 COLUMNS = {
     "student": "category",
     "correct": "bool",

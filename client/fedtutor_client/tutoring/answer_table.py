@@ -20,7 +20,7 @@ NUMBERS = floats("kind", "correct", "score", "compiled", "time", "moment", "retr
 """`moment` orders a student's answers: it is their time, or that of an earlier one if that is
 later. `retry` is as in `ANSWER`. `first_place` counts the student's answers before their first try
 at the question."""
-TEXTS = ("class", "code", "error")
+TEXTS = ("class", "code", "error", "response", "key")
 _COLUMNS = {name: column for column, name in enumerate(NUMBERS.names or ())}
 _WIDTH = len(_COLUMNS)
 
@@ -114,9 +114,8 @@ class AnswerTable:
         for history in reversed([*replaced.values()]):
             own = new["moment"][end - len(history) : end]
             own[:], end = np.maximum.accumulate(own), end - len(history)
-        texts = np.array([(r.class_, r.code, r.error) for r in rows], object).reshape(
-            -1, len(TEXTS)
-        )
+        written = [(r.class_, r.code, r.error, r.response, r.key) for r in rows]
+        texts = np.array(written, object).reshape(-1, len(TEXTS))
         kept = np.array([student not in replaced for student in self.students], bool)[self.student]
         return AnswerTable.sorted(
             self.course,

@@ -20,11 +20,14 @@ from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_client.data.records import site_in
 from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts
 from fedtutor_client.folder import CONFIG_FILE
+from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_client.tutoring.classes.attention import Attention, attention
 from fedtutor_client.tutoring.classes.seen import Seen
 from fedtutor_client.tutoring.course.lists import Lists
 from fedtutor_client.tutoring.course.prerequisites import Hypothesis
 from fedtutor_client.tutoring.course.skills import Course
+from fedtutor_client.tutoring.questions.other_schools import Comparisons, OtherSchools
+from fedtutor_client.tutoring.questions.quizzes import QuizReport, quiz_reports
 from fedtutor_client.tutoring.questions.statistics import QuestionReport, reports
 from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_client.tutoring.store import Store
@@ -229,9 +232,15 @@ class School(AbstractContextManager["School"]):
 
     def questions(self, students: Iterable[str] | None = None) -> list[QuestionReport]:
         """How each question is doing among `students`, or else the whole school."""
-        snapshot = self.snapshot
-        table = snapshot.everyone if students is None else snapshot.table_of(sorted({*students}))
-        return list(reports(snapshot, table).values())
+        return list(reports(*self._answers_of(students)).values())
+
+    def quizzes(self, students: Iterable[str] | None = None) -> list[QuizReport]:
+        """How each quiz went among `students`, or else the whole school, and how reliable it is."""
+        return list(quiz_reports(*self._answers_of(students)).values())
+
+    def other_schools(self, students: Iterable[str] | None = None) -> dict[str, OtherSchools]:
+        """By skill, how `students` or the whole school did beside students like them elsewhere."""
+        return Comparisons(*self._answers_of(students)).skills
 
     def hypotheses(self) -> list[Hypothesis]:
         """Inferred prerequisites, the strongest first. None where the curriculum states some."""
@@ -308,6 +317,11 @@ class School(AbstractContextManager["School"]):
         if student not in snapshot.tables and self.is_erased(student):
             raise Erased
         return Student(snapshot, student)
+
+    def _answers_of(self, students: Iterable[str] | None) -> tuple[Snapshot, AnswerTable]:
+        snapshot = self.snapshot
+        table = snapshot.everyone if students is None else snapshot.table_of(sorted({*students}))
+        return snapshot, table
 
     def _revise(self, student: str, answer: str, mark: Mark | None) -> None:
         if self.is_erased(student):

@@ -21,7 +21,9 @@ from fedtutor_client.tutoring.course.prerequisites import Hypothesis
 from fedtutor_client.tutoring.course.resources import Library
 from fedtutor_client.tutoring.course.skills import Course, Kind, Sources
 from fedtutor_client.tutoring.questions.flags import Suspicions, suspicions
-from fedtutor_client.tutoring.questions.thirds import thirds
+from fedtutor_client.tutoring.questions.keys import LikelyKey, likely_keys
+from fedtutor_client.tutoring.questions.responses import grouped, stated_keys
+from fedtutor_client.tutoring.questions.thirds import rest_scores, thirds
 from fedtutor_client.tutoring.totals import Totals
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.modelfile import ModelInfo
@@ -163,7 +165,34 @@ class Snapshot:
 
     @cached_property
     def thirds(self) -> Array:
-        return thirds(self.everyone, self.suspicions.is_fair)
+        return thirds(self.everyone, self._rest_scores)
+
+    @cached_property
+    def _rest_scores(self) -> Array:
+        return rest_scores(self.everyone, self.suspicions.is_fair)
+
+    @cached_property
+    def keys(self) -> dict[int, list[str]]:
+        return stated_keys(self.everyone)
+
+    @cached_property
+    def likely_keys(self) -> dict[int, LikelyKey]:
+        """By problem, the response that looks right in place of the key. It must be convincing,
+        unless the marks alone have put the question under suspicion."""
+        if not (groups := grouped(self.everyone)):
+            return {}
+        groups = {n: own for n, own in groups.items() if len(self.keys.get(n, ())) <= 1}
+        found = likely_keys(groups, self._rest_scores, self.federation_outcomes.questions)
+        is_fair = self.suspicions.is_fair
+        return {n: key for n, key in found.items() if key.is_convincing or not is_fair[n]}
+
+    @cached_property
+    def is_faulty(self) -> Array:
+        """[problems] whether it looks miskeyed or broken, and not merely hard."""
+        (strong, weak), suspicions = self.thirds, self.suspicions
+        is_faulty: Array = suspicions.is_broken | (suspicions.wrong_key > 0) & (strong <= weak)
+        is_faulty[[*self.likely_keys]] = True
+        return is_faulty
 
     @cached_property
     def has_marks(self) -> Array:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
@@ -17,10 +18,12 @@ from fedtutor_client.tutoring.classes.attention import Attention
 from fedtutor_client.tutoring.classes.classroom import Classroom, class_title
 from fedtutor_client.tutoring.classes.lesson import Lesson
 from fedtutor_client.tutoring.programs.mistakes import Mistake
+from fedtutor_client.tutoring.questions.other_schools import OtherSchools, Verdict
+from fedtutor_client.tutoring.questions.quizzes import QuizReport, results
 from fedtutor_client.tutoring.questions.statistics import QuestionReport
 from fedtutor_client.tutoring.school import STEPS, School
 from fedtutor_client.tutoring.types import Level, Mastery, counted, day, percent, titled
-from fedtutor_client.web import cells
+from fedtutor_client.web import cells, question_views
 from fedtutor_client.web.trajectory import Trajectory
 
 STYLESHEET = Path(__file__).parent / "static" / "teacher.css"
@@ -50,7 +53,12 @@ _templates = Environment(
     optimized=False,  # Folding constants takes longer than it saves.
 )
 _templates.globals.update(
-    Level=Level, marks=cells.MARKS, cells=cells, titled=titled, retried=RETRIED
+    Level=Level,
+    marks=cells.MARKS,
+    cells=cells,
+    titled=titled,
+    retried=RETRIED,
+    most_columns=MOST_COLUMNS,
 )
 _templates.filters.update(
     chance=percent,
@@ -67,6 +75,8 @@ class Links(Protocol):
     def lesson(self, classroom: str, assignment: str | None = None) -> str: ...
     def questions(self, classroom: str) -> str: ...
     def question(self, classroom: str, problem: str) -> str | None: ...
+    def quiz(self, classroom: str, assignment: str) -> str: ...
+    def quiz_csv(self, classroom: str, assignment: str) -> str: ...
     def student(self, classroom: str, student: str) -> str: ...
     def csv(self, classroom: str) -> str: ...
     def toggle_names(self) -> str | None: ...
@@ -90,6 +100,10 @@ def questions_shown(room: Classroom, most: int = MOST_QUESTIONS) -> dict[int, Qu
 
 def assignments_shown(room: Classroom) -> Sequence[str]:
     return room.assignments[-MOST_ASSIGNMENTS:]
+
+
+def quizzes_shown(room: Classroom) -> list[QuizReport]:
+    return [room.quizzes[each] for each in (*assignments_shown(room), "") if each in room.quizzes]
 
 
 @dataclass(frozen=True)
@@ -139,8 +153,7 @@ class Pages:
         for report in plan.go_over:
             if report.is_program and (item := room.number_of(report.problem)) is not None:
                 mistakes[report.problem] = room.mistakes(item, hide_names=self.hide_names).groups
-        items = {n: q for n, q in room.questions.items() if q.assignment == plan.assignment}
-        items = dict(list(items.items())[:MOST_COLUMNS]) if plan.assignment else {}
+        questions = room.questions_in(plan.assignment) if plan.assignment else {}
         return self._render(
             "lesson",
             room=room,
@@ -148,13 +161,27 @@ class Pages:
             asked=assignment,
             assignments=assignments_shown(room),
             mistakes=mistakes,
-            items=items,
-            results=_results(room, list(items)) if items else {},
+            questions=questions,
+            results=results(room.answers, questions, room.labels) if questions else {},
+            compared=_compared(room, [change.skill for change in plan.changes]),
         )
 
     def questions(self, room: Classroom) -> str:
         shown = sorted(questions_shown(room).values(), key=lambda report: not report.flags)
-        return self._render("questions", room=room, shown=shown)
+        compared = _compared(room, room.other_schools)
+        return self._render(
+            "questions", room=room, shown=shown, quizzes=quizzes_shown(room), compared=compared
+        )
+
+    def quiz(self, room: Classroom, assignment: str) -> str:
+        questions = room.questions_in(assignment)
+        return self._render(
+            "quiz",
+            room=room,
+            quiz=room.quizzes[assignment],
+            questions=dict(islice(questions.items(), MOST_QUESTIONS)),
+            results=results(room.answers, questions, room.labels),
+        )
 
     def question(self, room: Classroom, item: int) -> str:
         report = room.questions[item]
@@ -164,6 +191,9 @@ class Pages:
             "question",
             room=room,
             question=report,
+            wording=question_views.wording(room.course.bank_question(item), report.key),
+            responses=question_views.response_rows(room, item, hide_names=self.hide_names),
+            still_counts=room.snapshot.suspicions.is_fair[item],
             unsolved=[self._student_link(room, each, tries[each]) for each in unsolved],
             mistakes=report.is_program and room.mistakes(item, hide_names=self.hide_names),
         )
@@ -223,16 +253,12 @@ class Pages:
         }
 
 
-def _results(room: Classroom, items: list[int]) -> dict[str, dict[int, tuple[bool, int, float]]]:
-    """By student and problem: whether they got it right in the end, their tries and best mark."""
-    results: dict[str, dict[int, tuple[bool, int, float]]] = {each: {} for each in room.labels}
-    efforts = room.answers.efforts
-    efforts = efforts[efforts["question"].isin(items)][
-        ["student", "question", "solved", "tries", "best"]
-    ]
-    for number, item, solved, tries, best in efforts.itertuples(index=False):
-        results[room.answers.students[number]][item] = solved, tries, best
-    return results
+def _compared(room: Classroom, skills: Iterable[str]) -> dict[str, OtherSchools]:
+    """Gaps come first. A skill that is only a quiz or a problem has its figures elsewhere."""
+    own = {*skills} - room.course.topics - room.course.stand_ins
+    found = [(skill, each) for skill, each in room.other_schools.items() if skill in own]
+    found.sort(key=lambda pair: (pair[1].verdict != Verdict.GAP, pair[1].mark - pair[1].expected))
+    return dict(found[:MOST_COLUMNS])
 
 
 def _struggling(masteries: Iterable[Mastery]) -> list[Mastery]:

@@ -19,6 +19,7 @@ from fedtutor_client.web.pages import (
     assignments_shown,
     page_count,
     questions_shown,
+    quizzes_shown,
 )
 from fedtutor_common.errors import InputError
 from fedtutor_common.runtime.files import write_atomically
@@ -30,8 +31,8 @@ QUESTION_PAGES = 600
 """The classes of a report share so many. A page for every question of every class would take most
 of a large school's time, and hardly one would be opened."""
 _OWN_FILE = re.compile(
-    r"(index|(class|lesson|question)-\d+-\d+|(student|questions)-\d+)\.html"
-    r"|class-\d+\.csv|teacher\.css|report\.json"
+    r"(index|(class|lesson|question|quiz)-\d+-\d+|(student|questions)-\d+)\.html"
+    r"|(class|quiz-\d+)-\d+\.csv|teacher\.css|report\.json"
 )
 
 
@@ -60,6 +61,15 @@ class _Files:
     def question(self, classroom: str, problem: str) -> str | None:
         number = self.problems.get((classroom, problem))
         return f"question-{self.rooms[classroom]}-{number}.html" if number else None
+
+    def quiz(self, classroom: str, assignment: str) -> str:
+        """An old quiz has no page in a report."""
+        if (number := self.assignments.get((classroom, assignment), 0)) or not assignment:
+            return f"quiz-{self.rooms[classroom]}-{number}.html"
+        return self.questions(classroom)
+
+    def quiz_csv(self, classroom: str, assignment: str) -> str:
+        return self.quiz(classroom, assignment).replace(".html", ".csv")
 
     def seen(self, classroom: str, student: str, *, seen: bool) -> None:
         return None
@@ -135,6 +145,9 @@ def _pages(
         for assignment, plan in plans.items():
             yield files.lesson(room.name, assignment), pages.lesson(room, assignment, plan)
         yield files.questions(room.name), pages.questions(room)
+        for title in (quiz.assignment for quiz in quizzes_shown(room)):
+            yield files.quiz(room.name, title), pages.quiz(room, title)
+            yield files.quiz_csv(room.name, title), room.quiz_csv(title, hide_names=hide_names)
         for item in items:
             if name := files.question(room.name, room.questions[item].problem):
                 yield name, pages.question(room, item)

@@ -1,5 +1,6 @@
 """The HTTP API's questions about a class: attention, questions, mistakes and the next lesson."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Request
@@ -10,6 +11,8 @@ from fedtutor_client.tutoring.classes.attention import Attention
 from fedtutor_client.tutoring.classes.classroom import Classroom, labels
 from fedtutor_client.tutoring.classes.lesson import Lesson, lesson
 from fedtutor_client.tutoring.programs.mistakes import Mistakes
+from fedtutor_client.tutoring.questions.other_schools import OtherSchools
+from fedtutor_client.tutoring.questions.quizzes import QuizReport
 from fedtutor_client.tutoring.questions.statistics import QuestionReport
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web import access
@@ -26,6 +29,15 @@ class SeenMark(Schema, defer_build=False):
     student: Id
     class_name: str | None = Field(default=None, alias="class")
     seen: bool = True
+
+
+@dataclass(frozen=True)
+class Questions:
+    """`skills` has those that other schools have set the same questions on."""
+
+    questions: list[QuestionReport]
+    quizzes: list[QuizReport]
+    skills: dict[str, OtherSchools]
 
 
 def classes_for(school: School, request: Request, name: str | None) -> dict[str, list[str]]:
@@ -68,10 +80,12 @@ def routes(school: School) -> APIRouter:
             school.seen.mark(student, name, seen=mark.seen)
 
     @router.get("/questions")
-    def questions(request: Request, name: AnyClass = None) -> dict[str, list[QuestionReport]]:
-        """Under `questions`, how each is doing, in the order of the course."""
-        classes = classes_for(school, request, name).values()
-        return {"questions": school.questions(student for own in classes for student in own)}
+    def questions(request: Request, name: AnyClass = None) -> Questions:
+        """How each question and quiz is doing, in the order of the course."""
+        students = [each for own in classes_for(school, request, name).values() for each in own]
+        return Questions(
+            school.questions(students), school.quizzes(students), school.other_schools(students)
+        )
 
     @router.get("/mistakes")
     def mistakes(

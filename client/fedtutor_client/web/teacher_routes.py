@@ -48,6 +48,12 @@ class _Addresses:
     def question(self, classroom: str, problem: str) -> str:
         return self._to("question", {"class": classroom, "problem": problem})
 
+    def quiz(self, classroom: str, assignment: str) -> str:
+        return self._to("quiz", {"class": classroom, "assignment": assignment})
+
+    def quiz_csv(self, classroom: str, assignment: str) -> str:
+        return self._to("quiz.csv", {"class": classroom, "assignment": assignment})
+
     def seen(self, classroom: str, student: str, *, seen: bool) -> str:
         key = self.key(student, self.hide_names)
         return self._to("seen", {"class": classroom, "key": key, "seen": f"{seen:d}"})
@@ -133,6 +139,23 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
     def question(request: Request, name: ClassName, problem: str) -> Response:
         room = room_of(request, name)
         return HTMLResponse(pages(school, request).question(room, number_in(room, problem)))
+
+    def room_with_quiz(request: Request, name: str, assignment: str) -> Classroom:
+        if assignment not in (room := room_of(request, name)).quizzes:
+            raise HTTPException(404, "Nobody in this class has answered a quiz of that name.")
+        return room
+
+    @page("/quiz")
+    def quiz(request: Request, name: ClassName, assignment: str = "") -> Response:
+        room = room_with_quiz(request, name, assignment)
+        return HTMLResponse(pages(school, request).quiz(room, assignment))
+
+    @page("/quiz.csv")
+    def quiz_spreadsheet(request: Request, name: ClassName, assignment: str = "") -> Response:
+        room, links = room_with_quiz(request, name, assignment), _Addresses(request, school)
+        headers = {"Content-Disposition": 'attachment; filename="quiz.csv"'}
+        content = room.quiz_csv(assignment, hide_names=links.hide_names)
+        return Response(content, media_type="text/csv", headers=headers)
 
     @page("/student")
     def student(request: Request, name: ClassName, key: str) -> Response:

@@ -272,7 +272,8 @@ def test_moodles_other_reports_do_not_stop_a_folder(tmp_path):
         shutil.copy(path, tmp_path)
     attempts = read(tmp_path)
     assert counts(attempts) == (12, 84, 54)
-    assert "responses.csv" in attempts.notes[-1]
+    assert "completestats.csv" in attempts.notes[-1]
+    assert "responses.csv" not in attempts.notes[-1]
 
 
 SHEET = text_of("key-row-letters.csv", "ANSWER KEY,B,D,A\n", "")

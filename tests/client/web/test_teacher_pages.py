@@ -33,7 +33,9 @@ def crawl(client, start, headers):
     while waiting:
         if (link := waiting.pop()) not in pages:
             pages[link] = client.get(link, headers=headers).raise_for_status().text
-            found = re.findall(r'href="((?:class|lesson|questions?|student)\?[^"]+)', pages[link])
+            found = re.findall(
+                r'href="((?:class|lesson|questions?|quiz|student)\?[^"]+)', pages[link]
+            )
             waiting += map(html.unescape, found)
     return pages
 
@@ -41,7 +43,7 @@ def crawl(client, start, headers):
 @pytest.mark.slow
 def test_every_page_opens_with_text_as_text_and_names_can_be_hidden(school):
     pages = crawl(school[0], f"class?{CLASS}", school[1])
-    assert len(pages) == 1 + 4 + 1 + 12 + 12
+    assert len(pages) == 1 + 4 + 1 + 3 + 12 + 12
     text = "".join(pages.values())
     assert MARKUP not in text and f"// {MARKUP}" in html.unescape(text)
     hidden = "".join(crawl(school[0], f"class?{CLASS}&names=hidden", school[1]).values())

@@ -47,6 +47,8 @@ class Draft:
     """Ids of answers, here or in another file, that the source has taken back."""
     wording: dict[str, str] = field(default_factory=dict)
     student_names: dict[str, str] = field(default_factory=dict)
+    read_beside: set[str] = field(default_factory=set)
+    """The names of other sheets that have added to it."""
 
 
 def concatenate(drafts: Sequence[Draft], source: str) -> Draft:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from unicodedata import normalize
 
 import numpy as np
@@ -73,12 +74,9 @@ def marked(responses: Column, keys: Column, options: ReadOptions) -> Column:
     def mark(response: str, right: str) -> str:
         if not right:
             return ""
-        accepted = {
-            _comparable(one) for one in (right, *re.split(r"(?<=\w)(?:\|| or )(?=\w)", right))
-        }
         if (given := mark_for(response)) is not None:
             return given
-        if _comparable(response) in accepted:
+        if is_accepted(response, right):
             return RIGHT
         return "" if response.lower() in NO_RESPONSE else WRONG
 
@@ -86,8 +84,19 @@ def marked(responses: Column, keys: Column, options: ReadOptions) -> Column:
     return replace(responses, texts=marks.texts, codes=marks.codes.reshape(responses.codes.shape))
 
 
-def _comparable(response: str) -> str:
-    """`BD`, `d, b` and `D B` are one choice of options, and `T` is `TRUE`."""
+def is_accepted(response: str, key: str) -> bool:
+    """Whether the response equals the key, or one of several that it lists as `A|B`."""
+    return comparable(response) in _accepted(key)
+
+
+@lru_cache(4096)
+def _accepted(key: str) -> set[str]:
+    return {comparable(one) for one in (key, *re.split(r"(?<=\w)(?:\|| or )(?=\w)", key))}
+
+
+def comparable(response: str) -> str:
+    """Equal responses give one text. `BD`, `d, b` and `D B` are one choice of options, `T` is
+    `TRUE`, and `.5` is `0,50`."""
     if _OPTIONS.fullmatch(response):
         return "".join(sorted(filter(str.isalpha, response.lower())))
     return {"true": "t", "false": "f"}.get(text := _plain(response), text)

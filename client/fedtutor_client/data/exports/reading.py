@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -93,7 +93,8 @@ def _whole(path: Path, options: ReadOptions, choices: Choices) -> Draft:
     if not drafts:
         nothing = InputError(f"{path} holds no export: no CSV, TSV, xlsx, Parquet or xAPI file.")
         raise export.companion or nothing
-    skipped = export.skipped
+    used = set().union(*(draft.read_beside for draft in drafts))
+    skipped = [name for name in export.skipped if name not in used]
     whole = concatenate(drafts, str(path))
     if skipped:
         more = f" and {len(skipped) - 5} more" * (len(skipped) > 5)
@@ -155,7 +156,8 @@ class _Export:
         if not self._alone or len(sheets) > 1:
             sheets = [sheet for sheet in sheets if not keys.found_in(sheet)]
         sheets = _picked(sheets, options.sheet, file.name)
-        sheets = [replace(sheet, answer_key=self._key_for) for sheet in sheets]
+        siblings = partial(self._siblings, file)
+        sheets = [replace(one, answer_key=self._key_for, siblings=siblings) for one in sheets]
         readers, refusals = [reader_of(sheet, options) for sheet in sheets], []
         for sheet, reader in zip(sheets, readers, strict=True):
             try:
@@ -178,6 +180,15 @@ class _Export:
         worded = len(sheet.places) > 1 and sum(map(str.isdigit, sheet.keys)) < 0.8 * len(sheet.keys)
         named = self._known(sheet) + sum(map(sheet.has, self._options.columns.values()))
         return named + SURELY * bool(worded and reader_of(sheet, self._options))
+
+    def _siblings(self, own: File, start: str) -> list[Sheet]:
+        found: list[Sheet] = []
+        for file in self._files:
+            is_beside = file is not own and file.unpacked.parent == own.unpacked.parent
+            if is_beside and file.suffix in SUFFIXES and str(file.unpacked).startswith(start):
+                with suppress(InputError):  # It is reported when the file's turn comes.
+                    found += sheets_in(file, self._fit, self._options.encoding, Choices())
+        return found
 
     def _key_for(self, title: str) -> dict[str, str]:
         return keys.for_sheet(self._key, title)

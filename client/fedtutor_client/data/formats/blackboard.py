@@ -15,6 +15,8 @@ def reader(sheet: Sheet) -> Long | None:
     if not ends or not all(sheet.has(name + end) for name in _ACROSS.values() for end in ends):
         return None
     across = {to: [sheet.require(f"{name} {n}") for n in ends] for to, name in _ACROSS.items()}
+    if all(sheet.has(f"Answer {end}") for end in ends):
+        across["response"] = [sheet.require(f"Answer {end}") for end in ends]
     return Long("blackboard", NAMES, _prepare, across=across)
 
 

@@ -33,6 +33,7 @@ def _classic(sheet: Sheet, quiz: str) -> Wide | None:
         return None
     lead = questions[0].position - 1
     more = {"lead": [*range(lead)], "time": DATE, "wrong": questions[-1].position + 2}
+    more["response"] = [one.position - 1 for one in questions]
     # An anonymous quiz has at most five columns there, and the second is the section's id.
     if not sheet.has("section") and lead in _SECTION and (lead > 5 or sheet.has("id")):
         more |= {"name": 0, "student": 1, "class": _SECTION[lead], "sections": _SECTION[lead] + 1}
@@ -70,10 +71,9 @@ def _new(sheet: Sheet, quiz: str) -> Wide | None:
         waiting = rows["status"].texts.str.match(r"(?i)(not|un).?graded|waiting|pending|needs")
         rows.columns["marks"] = rows["marks"].without(rows["status"].cells(waiting))
 
-    questions, more = [by_text(sheet.header[at - 1], at) for at in marks], [at + 1 for at in marks]
-    found = Wide(
-        "canvas-new-quizzes", NAMES, questions, {"status": more}, prepare, quiz, takes_highest=True
-    )
+    questions = [by_text(sheet.header[at - 1], at) for at in marks]
+    more = {"status": [at + 1 for at in marks], "response": [at - 1 for at in marks]}
+    found = Wide("canvas-new-quizzes", NAMES, questions, more, prepare, quiz, takes_highest=True)
     return found if marks else None
 
 

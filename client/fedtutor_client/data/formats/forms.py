@@ -30,7 +30,16 @@ def _form(sheet: Sheet, format: str, pattern: str, word: str, usual: dict[str, i
     questions = [by_text(text, at) for at, (its, text) in parts.items() if its == word]
     asked = {key(text) for _, text in parts.values()}
     lead = [at for at, name in enumerate(sheet.keys) if at not in parts and name not in asked]
-    more = {meaning: at for meaning, at in usual.items() if at in lead} | {"lead": lead}
+    more: dict[str, int | list[int]] = {meaning: at for meaning, at in usual.items() if at in lead}
+    more["lead"] = lead
+    more["response"] = [
+        _response_at(sheet, parts[one.position][1], one.position) for one in questions
+    ]
     return Wide(
         format, NAMES, questions, {**more, "student": ADDRESS}, takes_highest=pattern == _MICROSOFT
     )
+
+
+def _response_at(sheet: Sheet, text: str, marks_at: int) -> int:
+    """The column that has the question's text alone. A form may ask the same text twice."""
+    return min(sheet.places[key(text)], key=lambda at: (at > marks_at, abs(marks_at - at)))

@@ -5,11 +5,13 @@ the start, the end, the duration, the grade, and the questions.
 """
 
 import re
+from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
+from fedtutor_client.data.drafts.assembly import Draft
 from fedtutor_client.data.drafts.meanings import TOTAL
-from fedtutor_client.data.formats import plain
+from fedtutor_client.data.formats import moodle_responses, plain
 from fedtutor_client.data.formats.quizzes import (
     ADDRESS,
     DATE,
@@ -45,7 +47,7 @@ def reader(sheet: Sheet) -> plain.Reader | None:
         sheet.has("Completed") and any(map(sheet.has, NAMES["state"].split()))
     )
     header = list(enumerate(map(_restored, sheet.header)))
-    grade = next((at for at, name in header if _GRADE.fullmatch(name)), 0)
+    grade = _place_of_grade(sheet)
     found = ((at, re.fullmatch(_QUESTION, name[:99])) for at, name in header)
     questions = [Question(f"Q. {one[1]}", at, one[2]) for at, one in found if one]
     if not questions and (report := _other_report(sheet, grade)):
@@ -75,7 +77,38 @@ def reader(sheet: Sheet) -> plain.Reader | None:
 
     named = _FILE.fullmatch(without_copy_mark(sheet.title.rpartition("/")[2]))
     unread = sorted({*range(grade + 1, len(header))} - {one.position for one in questions})
-    return Wide("moodle", NAMES, questions, more, prepare, named[1] if named else "", unread=unread)
+    wide = Wide("moodle", NAMES, questions, more, prepare, named[1] if named else "", unread=unread)
+    return partial(_with_responses, wide)
+
+
+def _with_responses(wide: Wide, sheet: Sheet, options: ReadOptions) -> Draft:
+    """Both reports' names are the same up to the last hyphen. Of several downloads of the
+    Responses report, the one with most sittings is read."""
+    start = sheet.title[: without_copy_mark(sheet.title).rfind("-") + 1]
+    reports = [
+        (report, other.name)
+        for other in sheet.siblings(start)
+        if "-" not in without_copy_mark(other.title)[len(start) :]
+        and moodle_responses.is_report(other, grade := _place_of_grade(other))
+        and (report := moodle_responses.Report.read(other, grade, len(wide.questions)))
+    ]
+    if not reports:
+        return wide(sheet, options)
+    report, name = max(reports, key=lambda pair: len(pair[0].sittings))
+
+    def prepare(rows: Rows) -> None:
+        wide.prepare(rows)
+        report.add_to(rows)
+
+    questions = [one._replace(wording=report.wording(n)) for n, one in enumerate(wide.questions)]
+    draft = replace(wide, questions=questions, prepare=prepare)(sheet, options)
+    return replace(draft, read_beside={name})
+
+
+def _place_of_grade(sheet: Sheet) -> int:
+    return next(
+        (at for at, name in enumerate(sheet.header) if _GRADE.fullmatch(_restored(name))), 0
+    )
 
 
 def _restored(header: str) -> str:
@@ -84,17 +117,12 @@ def _restored(header: str) -> str:
 
 
 def _other_report(sheet: Sheet, grade: int) -> str | None:
-    """The Responses report has `Response 1` and the like after the grade, in any language."""
     if sheet.has("Quiz name", "Course name", "Average grade of first attempts"):
         return "Statistics"
-    if sheet.has("First name") and (sheet.has("Response 1") or sheet.has("Right answer 1")):
-        return "Responses"
-    last, below = sheet.header[grade + 1 :], sheet.top[sheet.header_row : sheet.header_row + 1]
-    numbered = grade >= 6 and last and all(re.fullmatch(r"\D{4,40} \d+", name) for name in last)
-    has_times = any(sum(bool(re.match(DATE, cell)) for cell in row[:grade]) > 1 for row in below)
-    return "Responses" if numbered and has_times else None
+    return "Responses" if moodle_responses.is_report(sheet, grade) else None
 
 
 def _refuse(report: str, sheet: Sheet, _options: ReadOptions) -> NoReturn:
     problem = f"this is Moodle's {report} report, which has no mark for each student and question"
-    raise plain.Companion(sheet.name, f"{problem}; download the Grades report instead")
+    remedy = "too, and put both in one folder" if report == "Responses" else "instead"
+    raise plain.Companion(sheet.name, f"{problem}; download the Grades report {remedy}")

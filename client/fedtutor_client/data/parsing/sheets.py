@@ -53,6 +53,8 @@ class Sheet:
     """The first rows, among which the header is. Parquet has none."""
     answer_key: Callable[[str], Mapping[str, str]] = lambda _: {}
     """For a sheet's title, the right answers that other files give, by question."""
+    siblings: Callable[[str], Sequence["Sheet"]] = lambda _: ()
+    """The sheets of the export's other files whose titles start with this text."""
 
     def headed_by(self, row: int) -> Self:
         """With another row as its header. With 0, the columns go by their letters."""

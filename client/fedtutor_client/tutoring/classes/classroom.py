@@ -11,6 +11,9 @@ from fedtutor_client.tutoring.classes import findings
 from fedtutor_client.tutoring.classes.attention import Attention
 from fedtutor_client.tutoring.classes.findings import About, Finding
 from fedtutor_client.tutoring.programs.mistakes import MOST_STUDENTS, Mistakes, exercise, mistakes
+from fedtutor_client.tutoring.questions.other_schools import Comparisons, OtherSchools
+from fedtutor_client.tutoring.questions.quizzes import QuizReport, quiz_reports, results_csv
+from fedtutor_client.tutoring.questions.responses import Group, grouped
 from fedtutor_client.tutoring.questions.statistics import QuestionReport, assignments, reports
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.students.steps import Advice
@@ -126,6 +129,20 @@ class Classroom:
         return reports(self.snapshot, self.answers)
 
     @cached_property
+    def quizzes(self) -> dict[str, QuizReport]:
+        """By assignment, in the order of the course."""
+        return quiz_reports(self.snapshot, self.answers)
+
+    @cached_property
+    def responses(self) -> dict[int, list[Group]]:
+        return grouped(self.answers)
+
+    @cached_property
+    def other_schools(self) -> dict[str, OtherSchools]:
+        """By skill."""
+        return Comparisons(self.snapshot, self.answers).skills
+
+    @cached_property
     def unsolved(self) -> Unsolved:
         found, efforts = Unsolved({}, {}), self.answers.efforts
         left = efforts[~efforts["solved"]]
@@ -139,6 +156,15 @@ class Classroom:
     @cached_property
     def assignments(self) -> Sequence[str]:
         return assignments(self.answers)
+
+    def questions_in(self, assignment: str) -> dict[int, QuestionReport]:
+        """In the order of their ids. A blank `assignment` gives those that are in none."""
+        own = (n for n, report in self.questions.items() if (report.assignment or "") == assignment)
+        return {number: self.questions[number] for number in sorted(own)}
+
+    def quiz_csv(self, assignment: str, *, hide_names: bool) -> bytes:
+        questions = self.questions_in(assignment)
+        return results_csv(self.answers, questions, self.labels, hide_names=hide_names)
 
     def number_of(self, problem: str) -> int | None:
         """Of a problem that somebody in the class has answered."""
@@ -163,11 +189,11 @@ class Classroom:
         """Questions with a flag come first, and then the most widely shared trouble."""
         size, alerts = len(self.labels), (a for member in self.members for a in member.alerts)
         # Only a program or a question with a flag makes a finding.
-        is_telling = (self.course.is_program | ~self.snapshot.suspicions.is_fair)[
-            self.answers.question
-        ]
+        is_doubted = ~self.snapshot.suspicions.is_fair | self.snapshot.is_faulty
+        is_telling = (self.course.is_program | is_doubted)[self.answers.question]
         questions = self.questions if is_telling.any() else {}
         found = [*findings.on_questions(questions.values(), size), *self.messages]
+        found += findings.on_gaps(self.course, self.other_schools, size)
         named = {finding.name for finding in found}
         found += (f for f in findings.on_skills(self.skills, alerts, size) if f.name not in named)
         return sorted(found, key=lambda f: (f.about != About.QUESTION, -f.students, f.name))

@@ -8,8 +8,10 @@ from enum import StrEnum
 import numpy as np
 
 from fedtutor_client.tutoring.answer_table import AnswerTable
+from fedtutor_client.tutoring.course.skills import Course
 from fedtutor_client.tutoring.programs.messages import kind_of
 from fedtutor_client.tutoring.programs.rejections import causes
+from fedtutor_client.tutoring.questions.other_schools import OtherSchools, Verdict
 from fedtutor_client.tutoring.questions.statistics import QuestionReport
 from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_client.tutoring.types import Alert, Level, Mastery
@@ -25,6 +27,7 @@ class About(StrEnum):
     MESSAGE = "compiler message"
     SKILL = "skill"
     EXERCISE = "exercise"
+    OTHER_SCHOOLS = "other schools"
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,20 @@ def on_questions(questions: Iterable[QuestionReport], size: int) -> Iterator[Fin
         else:
             continue
         yield Finding(each.problem, each.name, wrong, wrong / size, None, 0, False, text, about)
+
+
+def on_gaps(course: Course, skills: Mapping[str, OtherSchools], size: int) -> Iterator[Finding]:
+    """Where the class does worse than students like them at other schools."""
+    for skill, each in skills.items():
+        if each.verdict == Verdict.GAP and skill not in course.stand_ins:
+            name, about = course.name(skill), About.OTHER_SCHOOLS
+            text = (
+                f"{name} is a gap in this class: it got {each.mark:.0%}, where students like them "
+                f"at other schools get about {each.expected:.0%}."
+            )
+            yield Finding(
+                skill, name, each.students, each.students / size, None, 0, False, text, about
+            )
 
 
 @dataclass(slots=True)

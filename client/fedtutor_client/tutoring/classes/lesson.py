@@ -110,7 +110,7 @@ def lesson(room: Classroom, assignment: str | None = None) -> Lesson:
     whole_class = [each for each in changes if 2 * each.struggling > each.students >= quorum]
     fewest = max(FEWEST_WRONG, min(activity.students / 10, MANY_STUDENTS))
     questions = _questions(room, period.is_in)
-    hard = sorted((q for q in questions if _troubled(q) >= fewest), key=lambda q: -_troubled(q))
+    hard = sorted((q for q in questions if _troubled(q) >= fewest), key=_order)
     skills = {each.skill for each in changes}
     left_out = {each.skill for each in whole_class}
     if period.assignment is not None:
@@ -155,7 +155,8 @@ def _is_of(table: AnswerTable, assignment: str) -> Array:
 
 def _questions(room: Classroom, is_in: Array) -> Iterator[QuestionReport]:
     """Each with the figures of the students who first met it in these answers."""
-    met, count = room.answers.efforts[is_in[room.answers.efforts.index]], len(room.course.problems)
+    is_met = is_in[room.answers.efforts.index]
+    met, count = room.answers.efforts[is_met], len(room.course.problems)
     sizes = np.bincount(asked := met["question"].to_numpy(), minlength=count)
     sums = np.array(
         [np.bincount(asked, met[name]) for name in ("first", "solved", "tries", "credit")]
@@ -165,7 +166,18 @@ def _questions(room: Classroom, is_in: Array) -> Iterator[QuestionReport]:
         if (size := int(sizes[number])) >= min(report.students / 3, 2 * MANY_STUDENTS):
             right, solved, tries, mark = (sums[:, number] / size).tolist()
             mark = None if report.mark is None else mark
-            yield replace(report, students=size, right=right, solved=solved, tries=tries, mark=mark)
+            groups = room.responses.get(number, ())
+            counts = (int(is_met[each.rows].sum()) for each in groups)
+            given = [replace(each, students=next(counts, 0)) for each in report.responses]
+            yield replace(
+                report,
+                students=size,
+                right=right,
+                solved=solved,
+                tries=tries,
+                mark=mark,
+                responses=tuple(sorted(given, key=lambda each: -each.students)),
+            )
 
 
 def _latest_week_end(student: Array, days: Array) -> float:
@@ -193,7 +205,14 @@ def _troubled(question: QuestionReport) -> int:
     if question.is_program and question.tries >= MANY_TRIES:
         return round(question.students * (1 - question.right))
     limit = SOLVED_ENOUGH if question.is_program else GO_OVER_BELOW
-    return round(question.students * (1 - question.success)) * (question.success < limit)
+    is_worth = question.success < limit or question.shared_wrong_answer is not None
+    return round(question.students * (1 - question.success)) * is_worth
+
+
+def _order(question: QuestionReport) -> tuple[int, int]:
+    """A wrong answer that many share can be taught from, so those come first."""
+    shared = question.shared_wrong_answer
+    return -(shared.students if shared else 0), -_troubled(question)
 
 
 def _changes(room: Classroom, is_in: Array) -> list[Change]:

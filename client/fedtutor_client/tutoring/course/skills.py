@@ -11,12 +11,14 @@ import numpy as np
 
 from fedtutor_client.answers.export import Export
 from fedtutor_client.answers.rows import Question, Row
+from fedtutor_client.data.bank.markup import one_line
+from fedtutor_client.data.bank.options import from_wording, in_own_words
 from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_client.data.records import NONE, Asked, shared_id
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
 from fedtutor_client.tutoring.types import titled
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.catalogue import UNSEEN, Catalogue
+from fedtutor_common.protocol.catalogue import UNSEEN, BankQuestion, Catalogue
 
 MOST_SKILLS_COMPARED = 400
 """For the order of the course and its prerequisites, since each pair of skills takes memory."""
@@ -84,6 +86,7 @@ class Course:
         known, self.language = sources.catalogue, sources.export.attempts.language
         self.plan = plan = sources.curriculum or known
         self._mapped = known.problems | {p: skills for p, skills in plan.problems.items() if skills}
+        self._bank = known.questions | plan.questions
         self._is_untagged = not any(kind.tags for kind in self.kinds) and (
             bool(self.kinds) or known.skills.keys() == known.problems.keys()
         )
@@ -208,8 +211,20 @@ class Course:
 
     def problem_name(self, problem: str | None) -> str:
         """Of the problem in this cell: its wording if the school has that, or else its id."""
-        plain = (problem or "").removeprefix(LOCAL_PREFIX)
-        return self.sources.export.attempts.wording.get(problem or "") or titled("Problem", plain)
+        question, plain = (
+            self._bank_question(problem or ""),
+            (problem or "").removeprefix(LOCAL_PREFIX),
+        )
+        return one_line(question.wording, is_html=question.html) or titled("Problem", plain)
+
+    def bank_question(self, number: int) -> BankQuestion:
+        """All that is known of a problem's wording, options and key. It may be blank."""
+        return self._bank_question(self.problems[number].cell)
+
+    def _bank_question(self, problem: str) -> BankQuestion:
+        exported = from_wording(self.sources.export.attempts.wording.get(problem, ""))
+        listed = self._bank.get(problem.removeprefix(LOCAL_PREFIX))
+        return in_own_words(listed, exported) if listed else exported
 
     @cached_property
     def _names(self) -> dict[str, str | None]:

@@ -3,14 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from textwrap import shorten
 
 import numpy as np
 import pandas as pd
 
+from fedtutor_client.data.bank.options import lettered, option_texts
 from fedtutor_client.estimation.evidence import DAY_SECONDS
 from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_client.tutoring.course.order import units_in_order
 from fedtutor_client.tutoring.questions.flags import FEWEST_ELSEWHERE
+from fedtutor_client.tutoring.questions.other_schools import Comparisons, OtherSchools
+from fedtutor_client.tutoring.questions.reliability import item_rest
+from fedtutor_client.tutoring.questions.responses import Group, bank_key, grouped, spelt
 from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_client.tutoring.types import Flag
 from fedtutor_common.protocol.arrays import Array
@@ -21,6 +26,8 @@ FEWEST_OTHERS = 5
 EARLIER_SECONDS = 60 * DAY_SECONDS
 FAR_FEWER = 0.2
 """A mean mark that is this far under the other schools' is worth a flag by itself."""
+MOST_RESPONSES = 20
+FEWEST_SHARING, SHARED_BY = 3, 0.2
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +45,25 @@ class Comparison:
 
 
 @dataclass(frozen=True, slots=True)
+class Response:
+    """What so many `students` put at their first try, in its commonest spelling.
+
+    `federation` is the share who gave it at the other schools, which is known only of listed
+    options. `option` is its wording, where the response is a letter.
+    """
+
+    response: str
+    students: int
+    is_right: bool
+    federation: float | None = None
+    option: str | None = None
+
+    @property
+    def text(self) -> str:
+        return f"{self.response}: {self.option}" if self.option else self.response
+
+
+@dataclass(frozen=True, slots=True)
 class QuestionReport:
     """`right` is the share of the `students` who were right at the first try, and `solved` the
     share who were in the end. `tries` is their mean number of tries up to the first success.
@@ -47,6 +73,9 @@ class QuestionReport:
     other answers rank them. `earlier` are the school's students who met it at least 60 days before
     these, and `others` the rest. `federation` is the other schools' mean mark at the first try.
     `flags` rest on all the school's answers, and `note` gives the evidence for them.
+
+    `item_rest` is the correlation of its marks with those on the rest of its quiz. `responses` are
+    the commonest, and `likely_key` is the one that looks right if `key` looks wrong.
     """
 
     problem: str
@@ -66,6 +95,11 @@ class QuestionReport:
     flags: tuple[Flag, ...]
     note: str | None
     mark: float | None = None
+    item_rest: float | None = None
+    key: str | None = None
+    likely_key: str | None = None
+    responses: tuple[Response, ...] = ()
+    other_schools: OtherSchools | None = None
 
     @property
     def first_mark(self) -> float:
@@ -75,6 +109,13 @@ class QuestionReport:
     def success(self) -> float:
         """A program is judged by whether it was solved, and any other by the first answer."""
         return self.solved if self.is_program else self.first_mark
+
+    @property
+    def shared_wrong_answer(self) -> Response | None:
+        """The commonest wrong response, if enough gave it to be worth the class's time."""
+        wrong = next((each for each in self.responses if not each.is_right), None)
+        is_shared = wrong and wrong.students >= max(FEWEST_SHARING, SHARED_BY * self.students)
+        return wrong if is_shared and not self.flags else None
 
 
 def reports(snapshot: Snapshot, table: AnswerTable) -> dict[int, QuestionReport]:
@@ -88,15 +129,20 @@ def reports(snapshot: Snapshot, table: AnswerTable) -> dict[int, QuestionReport]
     elsewhere = snapshot.federation.questions[own]
     is_known = elsewhere["first_tries"] >= FEWEST_ELSEWHERE
     federation = np.where(is_known, elsewhere["marks"] / elsewhere["first_tries"].clip(1), np.nan)
-    columns = own, sizes[own], *means, *snapshot.thirds[:, own], federation
+    columns = own, sizes[own], *means, *snapshot.thirds[:, own], federation, item_rest(table)[own]
+    groups, compared = grouped(table), Comparisons(snapshot, table).questions
     earlier, others = _comparisons(snapshot, table)
     is_fair, found = snapshot.suspicions.is_fair, {}
     for number, students, right, solved, tries, mark, *shares in zip(
         *(column.tolist() for column in columns), strict=True
     ):
         problem = course.problems[number]
-        strong, weak, others_mark = (None if math.isnan(share) else share for share in shares)
-        flag, note = (None, None) if is_fair[number] else _flag(snapshot, number, others_mark)
+        strong, weak, others_mark, correlation = (
+            None if math.isnan(share) else share for share in shares
+        )
+        likely = snapshot.likely_keys.get(number)
+        is_sound = is_fair[number] and not likely
+        flag, note = (None, None) if is_sound else _flag(snapshot, number, others_mark)
         found[number] = QuestionReport(
             problem.id,
             course.problem_name(problem.cell),
@@ -115,6 +161,11 @@ def reports(snapshot: Snapshot, table: AnswerTable) -> dict[int, QuestionReport]
             (flag,) if flag else (),
             note,
             mark if snapshot.has_marks[number] else None,
+            correlation,
+            key_of(snapshot, number),
+            likely.group.spelling if likely else None,
+            responses(snapshot, number, groups.get(number, ()))[:MOST_RESPONSES],
+            compared.get(number),
         )
     titles = {title: place for place, title in enumerate(assignments(table))}
 
@@ -124,6 +175,26 @@ def reports(snapshot: Snapshot, table: AnswerTable) -> dict[int, QuestionReport]
         return titles.get(report.assignment or "", len(titles) + by_skill)
 
     return {number: found[number] for number in sorted(found, key=place)}
+
+
+def key_of(snapshot: Snapshot, number: int) -> str | None:
+    """The one that the problem's answers were marked by, or else the curriculum's."""
+    stated = snapshot.keys.get(number, ())
+    return stated[0] if len(stated) == 1 else None if stated else bank_key(snapshot.course, number)
+
+
+def responses(snapshot: Snapshot, number: int, groups: Sequence[Group]) -> tuple[Response, ...]:
+    """One for each of the problem's `groups`, in their order."""
+    options = option_texts(snapshot.course.bank_question(number)) if groups else ()
+    return tuple(
+        Response(each.spelling, each.students, each.is_right, None, _option(each, options))
+        for each in groups
+    )
+
+
+def _option(group: Group, options: tuple[str, ...]) -> str | None:
+    is_letter = options and lettered(group.spelling) == group.canonical
+    return spelt(group.canonical, options) if is_letter else None
 
 
 def assignments(table: AnswerTable) -> Sequence[str]:
@@ -171,7 +242,15 @@ def _flag(
     result = f"{mark:.0%} of the school's {students} students were marked right"
     if snapshot.has_marks[number]:
         result = f"The school's {students} students got {mark:.0%} of the marks"
-    if suspicions.wrong_key[number] > 0 and strong <= weak and not suspicions.is_broken[number]:
+    if likely := snapshot.likely_keys.get(number):
+        (chosen,), key = responses(snapshot, number, [likely.group]), key_of(snapshot, number)
+        keyed = f"the key, {_quoted(key)}" if key else "a response that was marked right"
+        return Flag.MISKEYED, (
+            f"Strong students chose {_quoted(chosen.text)}: {likely.strong_share:.0%} of the "
+            f"strongest third, while {likely.strong_right:.0%} chose {keyed}. {result}.{beside} "
+            "Check the answer key."
+        )
+    if snapshot.is_faulty[number] and not suspicions.is_broken[number]:
         split = f"{strong:.0%} of the strongest, {weak:.0%} of the weakest"
         return Flag.MISKEYED, f"{result}: {split}.{beside} Check the answer key."
     if not (suspicions.is_broken[number] or suspicions.is_too_hard[number]):
@@ -190,3 +269,7 @@ def _flag(
     advice = "the key and that it can be answered" if flag == Flag.BROKEN else "the key and wording"
     result = result if snapshot.has_marks[number] else f"{count} ever got it right"
     return flag, f"{result}.{beside} Check {advice}."
+
+
+def _quoted(response: str) -> str:
+    return response if lettered(response) else f"“{shorten(response, 80, placeholder='…')}”"

@@ -11,12 +11,9 @@ SCORE_STEPS = 2**20
 """Scores that differ by less than one over this are tied."""
 
 
-def thirds(table: AnswerTable, counts: Array) -> Array:
-    """[2, problems] the mean mark of the strong, and of the weak. NaN with too few students.
-
-    Students are ranked by their marks on the *other* questions at which `counts` is true, each
-    less that question's mean. Those who are tied share the places at the edge of a third.
-    """
+def rest_scores(table: AnswerTable, counts: Array) -> Array:
+    """[efforts] the student's mean mark on the *other* questions at which `counts` is true, each
+    less that question's mean."""
     student, question, mark = (
         table.efforts[c].to_numpy() for c in ("student", "question", "credit")
     )
@@ -25,11 +22,21 @@ def thirds(table: AnswerTable, counts: Array) -> Array:
         mark - (np.bincount(question, mark, len(counts)) / takers.clip(1))[question]
     )
     others = np.bincount(student, weight)[student] - weight
-    score = (np.bincount(student, above_mean)[student] - above_mean) / (others + REST_PRIOR)
+    score: Array = (np.bincount(student, above_mean)[student] - above_mean) / (others + REST_PRIOR)
+    return score
+
+
+def thirds(table: AnswerTable, score: Array) -> Array:
+    """[2, problems] the mean mark of the strong, and of the weak. NaN with too few students.
+
+    Students are ranked by `rest_scores`. Those who are tied share the places at a third's edge.
+    """
+    question, mark = (table.efforts[name].to_numpy() for name in ("question", "credit"))
+    takers = np.bincount(question, minlength=len(table.course.problems))
     keys = (question.astype(np.int64) << 32) + np.rint((score + 1) * SCORE_STEPS).astype(np.int64)
     keys, tie, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     question, means = keys >> 32, np.bincount(tie, mark) / sizes
     end, third = sizes.cumsum() - (takers.cumsum() - takers)[question], takers[question] / 3
     places = (end - 2 * third).clip(0, sizes), (third - (end - sizes)).clip(0, sizes)
-    found = np.array([np.bincount(question, each * means / third, len(counts)) for each in places])
+    found = np.array([np.bincount(question, each * means / third, len(takers)) for each in places])
     return np.where(takers >= FEWEST_STUDENTS, found.round(9), np.nan)

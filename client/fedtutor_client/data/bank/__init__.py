@@ -1,0 +1,1 @@
+"""A question bank: reading one, writing one, and showing its questions safely."""

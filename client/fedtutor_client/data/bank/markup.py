@@ -1,0 +1,106 @@
+"""A question's HTML as markup that is safe to show, or as plain text.
+
+Nothing of the source is copied through. Text is escaped again, and each tag is written anew from a
+short list, without attributes. So the result runs nothing, and loads nothing from elsewhere.
+"""
+
+import re
+from functools import lru_cache
+from html import escape, unescape
+from html.parser import HTMLParser
+from urllib.parse import unquote
+
+_INLINE = {"b", "strong", "i", "em", "u", "s", "sub", "sup", "code"}
+_BLOCKS = {"p", "div", "pre", "blockquote", "ul", "ol", "li", "table", "tr", "td", "th"}
+_UNSEEN = {"script", "style", "template", "title"}
+_EMBEDDED = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+")
+_FORMULA = re.compile(r"(?is)[^?]*\b(?:latex|tex)\b[^?]*\?(.+)")
+"""Services that draw a formula take its TeX as the query of a picture's address."""
+_TEX_SIGNS = {"times": "×", "rightarrow": "→", "to": "→", "in": "∈", "notin": "∉", "neq": "≠"}  # noqa: RUF001
+_TEX_SIGNS |= {"leq": "≤", "geq": "≥", "le": "≤", "ge": "≥", "cdot": "·", "div": "÷", "pm": "±"}
+_TEX_SIGNS |= {"cup": "∪", "cap": "∩", "subset": "⊂", "subseteq": "⊆", "emptyset": "∅"}  # noqa: RUF001
+_TEX_SIGNS |= {"pi": "π", "sigma": "σ", "rho": "ρ", "bowtie": "⋈", "wedge": "∧", "vee": "∨"}  # noqa: RUF001
+_TEX_SIGNS |= {"left": "", "right": "", "{": "{", "}": "}", ",": " ", " ": " ", "_": "_"}
+_TEX = re.compile(r"([_^])(?:\{((?:[^{}\\]|\\.)*)\}|(\w))|\\([A-Za-z]+|.)")
+_MARKUP = re.compile(
+    r"(?i)</(p|div|span|b|i|u|em|strong|su[bp]|td|li|pre|code)>|<(br|img)\b[^<>]*>"
+)
+DEEPEST = 40
+
+
+def looks_like_html(text: str) -> bool:
+    """`x < 3` and `What does <b> do?` do not."""
+    return bool(_MARKUP.search(text))
+
+
+def safe_html(text: str, *, is_html: bool) -> str:
+    """Tables, lists and emphasis are kept, and so is a picture whose bytes are in the text."""
+    if not is_html:
+        return escape(text).replace("\n", "<br>")
+    writer = _Writer()
+    writer.feed(text)
+    writer.close()
+    return "".join([*writer.parts, *(f"</{tag}>" for tag in reversed(writer.open))]).strip()
+
+
+@lru_cache(2**14)
+def one_line(text: str, *, is_html: bool) -> str:
+    if is_html:
+        text = safe_html(text, is_html=True).replace("<sup>", "^")
+        text = re.sub(rf"</?({'|'.join(_INLINE)})>", "", text)
+        text = unescape(re.sub(r"<[^>]*>", " ", re.sub(r"<img[^>]*>", " [picture] ", text)))
+    return " ".join(text.split())
+
+
+class _Writer(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.parts: list[str] = []
+        self.open: list[str] = []
+        self._skipping = ""
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if self._skipping or tag in _UNSEEN:
+            self._skipping = self._skipping or tag
+        elif tag == "br":
+            self.parts.append("<br>")
+        elif tag == "img":
+            self.parts.append(_picture(dict(attrs).get("src") or "", dict(attrs).get("alt") or ""))
+        elif tag in _INLINE | _BLOCKS:
+            if tag in ("p", "li", "td", "th", "tr") and self.open[-1:] == [tag]:
+                self.handle_endtag(tag)  # HTML lets these end where the next begins.
+            if len(self.open) < DEEPEST:
+                self.open.append(tag)
+                self.parts.append(f"<{tag}>")
+
+    def handle_endtag(self, tag: str) -> None:
+        if self._skipping:
+            self._skipping *= tag != self._skipping
+        elif tag in self.open:
+            while (last := self.open.pop()) != tag:
+                self.parts.append(f"</{last}>")
+            self.parts.append(f"</{tag}>")
+
+    def handle_data(self, data: str) -> None:
+        if not self._skipping:
+            self.parts.append(escape(data))
+
+
+def _picture(address: str, description: str) -> str:
+    if _EMBEDDED.fullmatch(address):
+        return f'<img src="{address}" alt="{escape(description)}">'
+    if formula := _FORMULA.fullmatch(address):
+        return f"<i>{_formula(escape(unquote(formula[1]).replace('&space;', ' ')))}</i>"
+    return f"[picture: {escape(description)}]" if description else "[picture]"
+
+
+def _formula(escaped_tex: str) -> str:
+    """Common signs and indices are drawn, and the rest stays as it is written."""
+
+    def drawn(found: re.Match[str]) -> str:
+        if found[4]:
+            return _TEX_SIGNS.get(found[4], found[0])
+        tag = "sub" if found[1] == "_" else "sup"
+        return f"<{tag}>{_formula(found[2] or found[3] or '')}</{tag}>"
+
+    return _TEX.sub(drawn, escaped_tex)

@@ -1,0 +1,111 @@
+"""Moodle's Responses report. It has no marks, so it is read beside its quiz's Grades report.
+
+Both have the same columns up to the grade. Then each question has up to three here: its text, the
+student's response and the right answer.
+"""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.data.formats.quizzes import DATE
+from fedtutor_client.data.parsing.cells import Column, Rows
+from fedtutor_client.data.parsing.sheets import Sheet
+from fedtutor_client.data.table import OPTION_SEPARATOR
+from fedtutor_common.protocol.arrays import Array
+
+_ENGLISH = {"question": "wording", "response": "response", "rightanswer": "key"}
+
+
+def is_report(sheet: Sheet, grade: int) -> bool:
+    """It has `Response 1` and the like after the column at `grade`, in any language."""
+    if sheet.has("First name") and (sheet.has("Response 1") or sheet.has("Right answer 1")):
+        return True
+    last, below = sheet.header[grade + 1 :], sheet.top[sheet.header_row : sheet.header_row + 1]
+    numbered = grade >= 6 and last and all(re.fullmatch(r"\D{4,40} \d+", name) for name in last)
+    has_times = any(sum(bool(re.match(DATE, cell)) for cell in row[:grade]) > 1 for row in below)
+    return bool(numbered and has_times)
+
+
+@dataclass(frozen=True)
+class Report:
+    sittings: list[tuple[str, ...]]
+    """Each row's cells, from the first name to the grade."""
+    columns: dict[str, Column]
+    """Those of `wording`, `response` and `key` that it has, each with a column for a question."""
+
+    @classmethod
+    def read(cls, sheet: Sheet, grade: int, questions: int) -> "Report | None":
+        """None unless it has as many `questions`."""
+        each, spare = divmod(len(sheet.header) - grade - 1, questions)
+        if spare or not 1 <= each <= len(_ENGLISH):
+            return None
+        places = {str(n): [*range(grade + 1 + n, len(sheet.header), each)] for n in range(each)}
+        rows = sheet.load({"lead": [*range(1, grade)], "grade": grade, **places})
+        columns = [rows[name] for name in places]
+        words = [re.match(r"\D*", sheet.keys[at[0]])[0] for at in places.values()]  # type: ignore[index]
+        meanings = [_ENGLISH.get(word, "") for word in words]
+        meanings = meanings if all(meanings) else _meanings(columns)
+        return cls(_sittings(rows), dict(zip(meanings, columns, strict=True)))
+
+    def wording(self, question: int) -> str:
+        """Blank if students had different questions in this place, as with random ones."""
+        if "wording" not in self.columns:
+            return ""
+        texts = sorted({*self.columns["wording"].pick([question]).texts} - {"", "-", "'-"})
+        # Moodle lists the options in the order that each student saw them.
+        versions = {tuple(sorted(re.findall(r"\w+", text))) for text in texts}
+        if len(versions) != 1:
+            return ""
+        given = (self.columns[each].pick([question]) for each in self.columns.keys() - {"wording"})
+        return _with_options(texts[0], [text for each in given for text in each.texts])
+
+    def add_to(self, rows: Rows) -> None:
+        """Give the Grades report's `rows` their responses and keys."""
+        source = _matching(_sittings(rows), self.sittings)
+        for meaning in self.columns.keys() & {"response", "key"}:
+            column = self.columns[meaning]
+            blank = np.full((1, len(column.names)), len(column.texts))
+            texts = pd.concat([column.texts, pd.Series([""], dtype="str")], ignore_index=True)
+            padded = replace(column, texts=texts, codes=np.vstack([column.codes, blank]))
+            rows.columns[meaning] = padded.where(source, rows.numbers)
+
+
+def _with_options(text: str, responses: list[str]) -> str:
+    """Moodle writes `stem: option; option`. It is read so if every response is among those."""
+    given = {part.strip() for each in responses for part in each.split("; ")} - {"", "-", "'-"}
+    for colon in reversed([*re.finditer(": ", text)]):
+        options = sorted(part.strip() for part in text[colon.end() :].split("; "))
+        if len(options) > 1 and given and {each.lstrip("'") for each in given} <= {*options}:
+            return OPTION_SEPARATOR.join([text[: colon.start()].strip(), *options])
+    return text
+
+
+def _meanings(columns: list[Column]) -> list[str]:
+    """Of two columns for each question, the second is the key if everybody has the same."""
+    if len(columns) != 2:
+        return ["response"] if len(columns) == 1 else [*_ENGLISH.values()]
+    codes = columns[1].distinct().codes
+    is_key = (codes == codes[:1]).all(0).mean() >= 0.5
+    return ["response", "key"] if is_key else ["wording", "response"]
+
+
+def _sittings(rows: Rows) -> list[tuple[str, ...]]:
+    cells = [column.cells(column.texts) for column in rows.some("lead", "grade")]
+    return [*map(tuple, np.column_stack(cells).tolist())]
+
+
+def _matching(wanted: list[tuple[str, ...]], sittings: list[tuple[str, ...]]) -> Array:
+    """The place of each among `sittings`, or -1. The grade only tells two of one minute apart,
+    since a sitting may have been graded between the two downloads."""
+    places, found = defaultdict(list), []
+    for place, sitting in enumerate(sittings):
+        places[sitting[:-1]].append(place)
+    for sitting in wanted:
+        left = places[sitting[:-1]]
+        same = [at for at, place in enumerate(left) if sittings[place] == sitting]
+        found.append(left.pop(same[0] if same else 0) if left else -1)
+    return np.array(found, np.int64)

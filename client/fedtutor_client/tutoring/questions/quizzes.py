@@ -1,0 +1,95 @@
+"""How each quiz went, and every student's mark on each of its questions."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fedtutor_client.tutoring.answer_table import AnswerTable
+from fedtutor_client.tutoring.questions.other_schools import Comparisons, OtherSchools
+from fedtutor_client.tutoring.questions.reliability import alpha, quiz_of_problem
+from fedtutor_client.tutoring.questions.statistics import QuestionReport, assignments
+from fedtutor_client.tutoring.snapshot import Snapshot
+from fedtutor_client.tutoring.types import titled
+from fedtutor_common.protocol.catalogue import UNSEEN
+from fedtutor_common.runtime.spreadsheet import to_csv
+
+
+@dataclass(frozen=True, slots=True)
+class QuizReport:
+    """`mark` is the mean at the first try, and `alpha` is Cronbach's. `assignment` is blank for the
+    questions that are in no quiz."""
+
+    name: str
+    assignment: str
+    students: int
+    questions: int
+    mark: float
+    alpha: float | None
+    other_schools: OtherSchools | None
+
+
+class Result(NamedTuple):
+    """One student's on one question. `first` is their first mark, but for a program `solved`."""
+
+    first: float
+    best: float
+    solved: bool
+    tries: int
+    response: str | None
+
+
+def quiz_reports(snapshot: Snapshot, table: AnswerTable) -> dict[str, QuizReport]:
+    """By assignment, in the order of the course. Questions that are in no quiz are taken for one
+    if most students answered the same ones."""
+    (quiz, titles), efforts = quiz_of_problem(table), table.efforts
+    efforts = efforts[efforts["question"] != UNSEEN]
+    columns = [efforts[name].to_numpy() for name in ("student", "question", "credit")]
+    compared, found = Comparisons(snapshot, table).quizzes, {}
+    for number, rows in efforts.groupby(quiz[columns[1]]).indices.items():
+        title, (student, question, mark) = titles[number], (each[rows] for each in columns)  # type: ignore[call-overload]
+        name = titled("Assignment", title) or (
+            "Other questions" if any(titles) else "All questions"
+        )
+        sizes = len({*student.tolist()}), len({*question.tolist()})
+        reliability = alpha(student, question, mark)
+        if title or reliability is not None:
+            mean = float(mark.mean())
+            found[title] = QuizReport(name, title, *sizes, mean, reliability, compared.get(title))
+    return {title: found[title] for title in (*assignments(table), "") if title in found}
+
+
+def results(
+    table: AnswerTable, problems: Iterable[int], students: Iterable[str]
+) -> dict[str, dict[int, Result]]:
+    """By problem, for each of `students` in their order. They include those of the `table`."""
+    efforts = table.efforts[table.efforts["question"].isin([*problems])]
+    names = "student", "question", "credit", "best", "solved", "tries"
+    columns = *(efforts[name].tolist() for name in names), table["response"][efforts.index]
+    found: dict[str, dict[int, Result]] = {student: {} for student in students}
+    for student, problem, *cells in zip(*columns, strict=True):
+        found[table.students[student]][problem] = Result(*cells)
+    return found
+
+
+def results_csv(
+    table: AnswerTable,
+    questions: Mapping[int, QuestionReport],
+    labels: Mapping[str, str],
+    *,
+    hide_names: bool,
+) -> bytes:
+    """A row for each student in `labels`, with their first mark on each question, and then their
+    responses. Those may name a student, so they are left out with `hide_names`."""
+    found = results(table, questions, labels)
+    with_responses = [n for n, each in questions.items() if each.responses and not hide_names]
+
+    def row(student: str) -> list[object]:
+        own = found[student]
+        mean = round(sum(each.first for each in own.values()) / len(own), 3) if own else None
+        marks = (round(own[n].first, 3) if n in own else None for n in questions)
+        given = (own[n].response if n in own else None for n in with_responses)
+        return [None if hide_names else student, labels[student], mean, *marks, *given]
+
+    header = ["student", "name", "mean_mark", *(each.problem for each in questions.values())]
+    header += [f"{questions[number].problem} response" for number in with_responses]
+    return to_csv(header, map(row, labels))

@@ -1,0 +1,70 @@
+"""How well a quiz's questions agree with each other. Each counts the same, at its first try."""
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.tutoring.answer_table import AnswerTable
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.catalogue import UNSEEN
+
+FEWEST_STUDENTS = 3
+MOST_QUESTIONS = 500
+NO_VARIANCE = 1e-12
+
+
+def quiz_of_problem(table: AnswerTable) -> tuple[Array, list[str]]:
+    """[problems] the number of each one's quiz, and their titles. The questions that are in no
+    quiz make one with a blank title."""
+    titles = np.array([each.assignment or "" for each in table.course.problems], object)
+    quiz, distinct = pd.factorize(titles)
+    return quiz, distinct.tolist()
+
+
+def item_rest(table: AnswerTable) -> Array:
+    """[problems] the correlation of the mark with that on the rest of the quiz, or NaN.
+
+    A student's rest is their mean distance from the mean mark, over the other questions that they
+    answered. Where all answered all, this gives the usual corrected item-total correlation.
+    """
+    efforts, count = table.efforts[table.efforts["question"] != UNSEEN], len(table.course.problems)
+    student, question, mark = (efforts[c].to_numpy() for c in ("student", "question", "credit"))
+    sitting = pd.factorize((quiz_of_problem(table)[0][question] << 32) + student)[0]
+
+    def centred(values: Array) -> Array:
+        means = np.bincount(question, values, count) / np.bincount(question, None, count).clip(1)
+        return np.asarray(values - means[question])
+
+    mark, others = centred(mark), np.bincount(sitting)[sitting] - 1
+    rest = (np.bincount(sitting, mark)[sitting] - mark) / others.clip(1)
+    question, mark, rest = (each[others > 0] for each in (question, mark, rest))
+    mark, rest = centred(mark), centred(rest)
+    both, of_mark, of_rest = (
+        np.bincount(question, each, count) for each in (mark * rest, mark**2, rest**2)
+    )
+    is_known = np.bincount(question, minlength=count) >= FEWEST_STUDENTS
+    is_known &= np.minimum(of_mark, of_rest) > NO_VARIANCE
+    correlation = both / np.sqrt(of_mark * of_rest).clip(NO_VARIANCE)
+    return np.where(is_known, correlation.clip(-1, 1), np.nan)
+
+
+def alpha(student: Array, question: Array, mark: Array) -> float | None:
+    """Cronbach's alpha of one quiz's first tries.
+
+    It is over the questions that at least half of the students answered, and each covariance is
+    among those who answered both. There is none if those questions are under half of the answers.
+    """
+    (row, students), (column, _) = pd.factorize(student), pd.factorize(question)
+    is_common = 2 * np.bincount(column) >= len(students)
+    size, kept = int(is_common.sum()), is_common[column]
+    if not 2 <= size <= MOST_QUESTIONS or kept.mean() < 0.5:
+        return None
+    marks, answered = np.zeros((2, len(students), size))
+    cells = row[kept], (is_common.cumsum() - 1)[column[kept]]
+    marks[cells], answered[cells] = mark[kept], 1
+    both, sums = answered.T @ answered, marks.T @ answered
+    if both.min() < FEWEST_STUDENTS:
+        return None
+    covariance = (marks.T @ marks - sums * sums.T / both) / (both - 1)
+    if covariance.sum() < NO_VARIANCE:
+        return None
+    return float(size / (size - 1) * (1 - covariance.trace() / covariance.sum()))

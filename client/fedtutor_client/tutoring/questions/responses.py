@@ -1,0 +1,92 @@
+"""What students put at their first try, with equal responses grouped."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.data.bank.options import canonical, letter, option_texts
+from fedtutor_client.data.records import NONE
+from fedtutor_client.tutoring.answer_table import AnswerTable
+from fedtutor_client.tutoring.course.skills import Course
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.catalogue import UNSEEN
+
+Canonical = tuple[int, ...] | str
+
+
+@dataclass
+class Group:
+    """Equal responses to one question that were all marked right, or all not."""
+
+    canonical: Canonical
+    is_right: bool
+    spelling: str
+    """The commonest."""
+    efforts: list[Array] = field(default_factory=list)
+
+    @property
+    def rows(self) -> Array:
+        """Among the table's `efforts`."""
+        return np.concatenate(self.efforts)
+
+    @property
+    def students(self) -> int:
+        return sum(map(len, self.efforts))
+
+
+def grouped(table: AnswerTable) -> dict[int, list[Group]]:
+    """By problem, the commonest first."""
+    found: dict[int, dict[tuple[Canonical, bool], Group]] = defaultdict(dict)
+    for number, text, is_right, rows in _spellings(table, "response"):
+        same = canonical(text, option_texts(table.course.bank_question(number)))
+        group = found[number].setdefault((same, is_right), Group(same, is_right, text))
+        group.efforts.append(rows)
+    return {
+        number: sorted(groups.values(), key=lambda each: (-each.students, each.spelling))
+        for number, groups in found.items()
+    }
+
+
+def stated_keys(table: AnswerTable) -> dict[int, list[str]]:
+    """By problem, the different keys that its answers have, the commonest first. One with several
+    has had its key changed, or stands for several questions, as in a quiz that draws at random."""
+    found: dict[int, dict[Canonical, str]] = defaultdict(dict)
+    for number, text, _, _ in _spellings(table, "key"):
+        options = option_texts(table.course.bank_question(number))
+        found[number].setdefault(canonical(text, options), text)
+    return {number: [*keys.values()] for number, keys in found.items()}
+
+
+def bank_key(course: Course, number: int) -> str | None:
+    """As the curriculum has it."""
+    question = course.bank_question(number)
+    options = option_texts(question)
+    right = [options[place] for place in question.right_options] if options else question.key
+    return ("; " if question.multiple else " or ").join(right) or None
+
+
+def spelt(same: Canonical, options: tuple[str, ...]) -> str:
+    """In words where the options are known, and otherwise in letters."""
+    if isinstance(same, str):
+        return same
+    return "; ".join(options[at] for at in same) if options else "".join(map(letter, same))
+
+
+def _spellings(table: AnswerTable, column: str) -> list[tuple[int, str, bool, Array]]:
+    """Each problem, text and outcome of the first tries, and its efforts. The commonest first."""
+    efforts = table.efforts
+    code, texts = pd.factorize(table[column][efforts.index], sort=True)
+    question = efforts["question"].to_numpy(np.int64)
+    is_given = (code != NONE) & (question != UNSEEN) & ~table.course.is_program[question]
+    if not len(given := np.flatnonzero(is_given)):
+        return []
+    keys = (2 * (question * len(texts) + code) + efforts["first"].to_numpy())[given]
+    keys, rows = np.sort(keys), given[keys.argsort(kind="stable")]
+    starts = np.flatnonzero(np.diff(keys, prepend=NONE))
+    found = [
+        (key // 2 // len(texts), texts[key // 2 % len(texts)], bool(key % 2), own)
+        for key, own in zip(keys[starts].tolist(), np.split(rows, starts[1:]), strict=True)
+    ]
+    return sorted((each for each in found if each[1].strip()), key=lambda each: -len(each[3]))

@@ -1,0 +1,90 @@
+"""What the templates need to show a question's wording and its responses."""
+
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from fedtutor_client.data.bank.markup import safe_html
+from fedtutor_client.data.bank.options import canonical, chosen, letter, option_texts
+from fedtutor_client.tutoring.classes.classroom import Classroom
+from fedtutor_client.tutoring.questions.responses import Group
+from fedtutor_client.tutoring.questions.statistics import MOST_RESPONSES, Response
+from fedtutor_common.protocol.catalogue import BankQuestion
+
+FEWEST_TO_QUOTE = 3
+"""With names hidden, words that fewer students wrote are left out, as they may tell who."""
+LONGEST_HEADING = 160
+
+
+class Option(NamedTuple):
+    letter: str
+    text: Markup
+    is_key: bool
+
+
+class Wording(NamedTuple):
+    stem: Markup
+    options: list[Option]
+    explanation: Markup
+    is_plain: bool
+    """The stem is one short line, which a heading can show whole."""
+
+
+class ResponseRow(NamedTuple):
+    response: Response
+    students: list[str]
+    mark: float
+    feedback: Markup
+    equals_key: bool
+    """And yet it was not marked right."""
+
+
+def wording(question: BankQuestion, key: str | None) -> Wording:
+    """The options that `key` names are marked, or else those that the question's own key does."""
+    right = (key and chosen(key, option_texts(question))) or question.right_options
+    options = [
+        Option(letter(place), _safe(text, question), place in right)
+        for place, text in enumerate(question.options)
+    ]
+    stem = _safe(question.wording, question)
+    inner = stem.removeprefix("<p>").removesuffix("</p>")
+    is_plain = "<" not in str(inner) and len(inner) <= LONGEST_HEADING
+    return Wording(stem, options, _safe(question.explanation, question), is_plain)
+
+
+def response_rows(room: Classroom, number: int, *, hide_names: bool) -> list[ResponseRow]:
+    """The commonest first, and then options that only students at other schools chose."""
+    report, question = room.questions[number], room.course.bank_question(number)
+    groups, options = room.responses.get(number, [])[:MOST_RESPONSES], option_texts(question)
+    student, mark = (room.answers.efforts[name].to_numpy() for name in ("student", "credit"))
+    key = report.key and canonical(report.key, options)
+
+    def row(response: Response, group: Group | None) -> ResponseRow:
+        same = canonical(response.response, options)
+        own = {room.answers.students[each] for each in student[group.rows]} if group else set()
+        places = () if isinstance(same, str) else same
+        feedback = (question.feedback[at] for at in places if at < len(question.feedback))
+        return ResponseRow(
+            response,
+            [each for each in room.labels if each in own],
+            float(mark[group.rows].mean()) if group else 0,
+            Markup(" ").join(_safe(each, question) for each in feedback if each),
+            same == key and not response.is_right and ";" not in response.response,
+        )
+
+    return [
+        row(response, groups[place] if place < len(groups) else None)
+        for place, response in enumerate(report.responses)
+        if not hide_names or is_impersonal(response, options)
+    ]
+
+
+def is_impersonal(response: Response, options: tuple[str, ...]) -> bool:
+    """Whether it may be shown with names hidden."""
+    is_option = not isinstance(canonical(response.response, options), str)
+    has_words = any(map(str.isalpha, response.response))
+    return is_option or not has_words or response.students >= FEWEST_TO_QUOTE
+
+
+def _safe(text: str, question: BankQuestion) -> Markup:
+    return Markup(safe_html(text, is_html=question.html))
