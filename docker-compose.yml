@@ -117,7 +117,7 @@ services:
     networks: [teachers]
     volumes: ["state-1:/state", "data-1:/data:ro"]
 
-  watch:
+  watch: &watch
     <<: *hardened
     image: fedtutor-server
     pull_policy: never  # `server` builds it.
@@ -131,6 +131,14 @@ services:
       server: {condition: service_healthy}
     network_mode: none
     volumes: ["server:/state"]
+
+  # Adds the term's last weeks to the schools' exports, with a sync after each.
+  term:
+    <<: *watch
+    entrypoint: [python, -m, fedtutor.demo.compose, term]
+    depends_on:
+      watch: {condition: service_completed_successfully}
+    volumes: ["server:/state", "data-1:/demo/data-1", "data-2:/demo/data-2", "data-3:/demo/data-3"]
 
   prometheus:
     <<: *hardened

@@ -62,6 +62,7 @@ def _read_job(
     folds: int | None = None,
     seeds: int | None = None,
     after: When | None = None,
+    sync: bool = True,
     epsilon: float | None = None,
     read: Mapping[str, Any] | None = None,
     curriculum: File | None = None,
@@ -83,7 +84,9 @@ def _read_job(
     tables, roles = _read_sites(data, sites, site_column, split, read)
     for checked in models:
         require_fit(checked, tables, roles)
-    cut = Cut.at(after, tables) if after else None
+    if not (sync or after):
+        raise InputError("--no-sync goes with --after, since only that replays the nights.")
+    cut = Cut.at(after, tables, syncs=sync) if after else None
     if out:
         make_room(Path(out), force=force)
     return _Job(
@@ -144,6 +147,7 @@ def simulate(job: _Job) -> Summary:
         seeds: Repeat the run with this many seeds, counting up from `seed`.
         after: Train on the answers before this date, or this share of them such as "40%", and
             predict each later one as a live school would.
+        sync: With `after`, whether the sites sync each night.
         epsilon: Give every site this privacy budget for the run, with shared noise. The figures
             are then of each site's own model.
         read: How to read the exports, such as `{"columns": {"student": "Pupil"}}`.

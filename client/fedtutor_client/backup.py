@@ -108,6 +108,13 @@ def _audit_log(present: Path | None, staged: Path) -> Iterator[Note]:
         )
 
 
+def _sync_log(present: Path | None, staged: Path) -> Iterator[Note]:
+    """Without it, the next sync tells the school that it has sent answers since the backup."""
+    if present:
+        (staged / names.SYNC_LOG_FILE).unlink(missing_ok=True)
+        yield Note("The record of which answers were sent.")
+
+
 def _tokens(present: Path | None, staged: Path) -> Iterator[Note]:
     with closing(Tokens(staged)) as tokens:
         earlier = tokens.listed().keys()
@@ -156,6 +163,7 @@ def _named(suffix: str) -> list[str]:
 CARRIED = (
     Carried(names.JOURNAL_FILE, _journal),
     Carried(names.AUDIT_FILE, _audit_log),
+    Carried(names.SYNC_LOG_FILE, _sync_log),
     Carried(names.TOKENS_FILE, _tokens),
     Carried(names.POLICY_FILE, _policy),
 )

@@ -105,6 +105,20 @@ tests:
               summary: The coordinator's TLS certificate expires within 30 days, or has expired
               description: Renew it with `fedtutor server renew`. No site can connect after it expires.
 
+  - name: a failed sync
+    interval: 1m
+    input_series:
+      - {series: fedtutor_last_sync_failed, values: 0 0 1 1}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: FedtutorSyncFailed}
+      - eval_time: 3m
+        alertname: FedtutorSyncFailed
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The last sync failed, so schools have no fresh evidence
+              description: "`fedtutor run sync --list` gives the cause."
+
   - name: a bad export and a worse model, not a school that has no answers yet
     interval: 1m
     input_series:

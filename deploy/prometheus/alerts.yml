@@ -46,6 +46,14 @@ groups:
           summary: "{{ $labels.site }} sits out: {{ $labels.fault }}"
           description: Its school can run `fedtutor site check` and `fedtutor site models`.
 
+      - alert: FedtutorSyncFailed
+        expr: fedtutor_last_sync_failed == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: The last sync failed, so schools have no fresh evidence
+          description: "`fedtutor run sync --list` gives the cause."
+
       - alert: FedtutorModelWorse
         expr: fedtutor_last_verdict{verdict="worse"} == 1
         labels:

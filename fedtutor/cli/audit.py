@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from fedtutor_common.protocol.messages import Figure, SiteReport
 
 _KINDS = {
+    "sync opened": "the start of a sync:",
+    "published": "a receipt for",
     "declaration": "catalogue",
     "keys": "public keys for a masked sum",
     "shares": "encrypted key shares for",
@@ -36,7 +38,7 @@ def audit(
     from fedtutor_client.folder import AUDIT_FILE, SiteHome
     from fedtutor_client.privacy.audit import AuditLog
     from fedtutor_common.errors import InputError
-    from fedtutor_common.protocol.run_names import run_name
+    from fedtutor_common.protocol.run_names import SYNC_PREFIX, run_name
 
     if not (folder / AUDIT_FILE).exists():
         SiteHome(folder)  # A folder that is no site's must not pass for one that sent nothing.
@@ -44,7 +46,8 @@ def audit(
         everything = list(audit_log.entries())
     entries = [entry for entry in everything if run in (None, entry.run, run_name(entry.run or ""))]
     if run and not entries:
-        known = ", ".join({run_name(e.run): None for e in everything if e.run}) or "none"
+        runs = (e.run for e in everything if e.run and not e.run.startswith(SYNC_PREFIX))
+        known = ", ".join(dict.fromkeys(map(run_name, runs))) or "none"
         raise InputError(f"This school sent nothing for run {run!r}; its runs are: {known}.")
     if json:
         options.print_json({"messages": [entry.model_dump(mode="json") for entry in entries]})
@@ -56,11 +59,12 @@ def audit(
 
 
 def _describe(entry: "Entry") -> Iterator[str]:
-    from fedtutor_common.protocol.run_names import run_name
+    from fedtutor_common.protocol.run_names import SYNC_PREFIX, run_name
 
     when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(entry.time))
     what = f"{_KINDS.get(entry.kind, entry.kind)} {entry.subject}".strip(": ")
-    run = f", run {run_name(entry.run)}" if entry.run else ""
+    kind = "sync" if (entry.run or "").startswith(SYNC_PREFIX) else "run"
+    run = f", {kind} {run_name(entry.run.removeprefix(SYNC_PREFIX))}" if entry.run else ""
     yield f"{when} to {entry.to}{run}: {what} ({entry.bytes:,} bytes; {_protection(entry)})"
     if entry.tensors:
         shapes = (f"{name}{list(shape) or ''}" for name, shape in entry.tensors.items())

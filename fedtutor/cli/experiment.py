@@ -24,6 +24,7 @@ class Experiment:
     split: options.Split = None
     folds: options.Folds = None
     after: options.After = None
+    sync: Annotated[bool, typer.Option(help="With --after, sync each night of the replay.")] = True
     epsilon: options.Epsilon = None
     out: options.Out = None
     force: options.Force = False

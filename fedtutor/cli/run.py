@@ -1,4 +1,4 @@
-"""`fedtutor run`: queue, schedule, watch, stop, export, describe and withdraw runs."""
+"""`fedtutor run`: queue, schedule, watch, stop, export, describe and withdraw runs, and sync."""
 
 from contextlib import closing
 from pathlib import Path
@@ -89,6 +89,46 @@ def schedule(
         print(*schedule_lines(found), sep="\n")
     else:
         print("Nothing is scheduled. To retrain each week: fedtutor run schedule --every sunday")
+
+
+@app.command()
+def sync(
+    listed: Annotated[bool, typer.Option("--list", help="Show past syncs and the gain.")] = False,
+    withdraw: Annotated[
+        int | None, typer.Option(min=1, max=2**62, help="Take this sync out of the ledger.")
+    ] = None,
+    every: Annotated[str | None, typer.Option(help="Sync this often, such as day or 2h.")] = None,
+    at: Annotated[str | None, typer.Option(help="Sync at this time. The default is 01:00.")] = None,
+    off: Annotated[bool, typer.Option("--off", help="Sync only when asked.")] = False,
+    folder: options.ServerFolder = options.SERVER_FOLDER,
+    json: options.Json = False,
+) -> None:
+    """Sum the schools' new answers now, and wait. The coordinator also does so each night."""
+    from fedtutor.reporting import syncs
+    from fedtutor.reporting.progress import print_table
+    from fedtutor_server.jobs.sync_state import SyncState
+    from fedtutor_server.jobs.sync_turns import SyncSchedule
+
+    if sum(map(bool, (listed, withdraw, every or at, off))) > 1:
+        raise InputError("Give only one of --list, --withdraw, --off, and --every or --at.")
+    store, turn, done = _open(folder), None, None
+    if withdraw:
+        done = _acts(folder).withdraw_sync(withdraw)
+    elif every or at or off:
+        done = _acts(folder).schedule_syncs(SyncSchedule() if off else SyncSchedule.of(every, at))
+    elif not listed:
+        turn = syncs.wait_for_sync(store, _acts(folder).sync().number)
+    if turn and turn.failed:
+        raise FedtutorError(turn.status)
+    state = SyncState.of(store)
+    if json:
+        options.print_json(state.as_json())
+        return
+    if listed and state.turns:
+        print_table(syncs.syncs_table(store.sync_turns.latest()))
+    if listed and state.gain.weeks:
+        print_table(syncs.gain_table(state.gain))
+    print(*[done] if done else syncs.sync_lines(state), sep="\n")
 
 
 @app.command()

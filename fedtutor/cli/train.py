@@ -42,12 +42,13 @@ def demo(
     reading: "ReadOptions",
 ) -> None:
     """Run a real federation on this machine: a coordinator and sites, over gRPC with TLS."""
-    from fedtutor.demo import local
+    from fedtutor.demo import local, weeks
     from fedtutor.reporting.progress import print_summary
     from fedtutor.simulation.preflight import require_fit
     from fedtutor_client.data.exports.partition import into_sites
     from fedtutor_client.data.split import Split
     from fedtutor_common.protocol.catalogue import Catalogue
+    from fedtutor_server.jobs.sync_state import SyncState
 
     settings = flags.load()
     catalogue = Catalogue.from_toml(curriculum) if curriculum else None
@@ -61,19 +62,24 @@ def demo(
         made = local.generated_for(settings, sites or 3)
         tables, roles, catalogue = made.sites, Split(), catalogue or made.curriculum
     require_fit(settings, tables, roles)
+    in_weeks = not data and local.plays_weeks(settings, len(tables))
     with local.trained(
         out or options.new_folder("demo"),
         tables,
         settings,
         curriculum=catalogue,
+        in_weeks=in_weeks,
         split=split and split.resolve(),
     ) as (federation, summary):
         school = federation.sites[next(iter(summary.result.sites or tables))]
+        store = federation.store
         if json:
-            options.print_json(summary.as_json())
+            options.print_json(summary.as_json() | {"gain": SyncState.of(store).gain.as_json()})
         else:
             serve = shlex.join(["fedtutor", "site", "serve", "--dir", str(school.folder)])
             print_summary(summary, f"To open a teacher's page at any time: {serve}")
+            if in_weeks:
+                weeks.print_gain(store)
         if sys.stdout.isatty() and not json if stay is None else stay:
             with suppress(KeyboardInterrupt):
                 local.stay(federation, school)

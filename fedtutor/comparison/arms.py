@@ -17,7 +17,7 @@ from fedtutor.simulation.in_process import tested
 from fedtutor.simulation.midterm import Cut
 from fedtutor.simulation.training import Training
 from fedtutor.simulation.trial import Trial
-from fedtutor_client.data.records import shared_id
+from fedtutor_client.data.records import shared_ids
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts, typed
 from fedtutor_client.training.loop import Predictions
@@ -158,7 +158,7 @@ def pool(
         marked = [f"{number}:{student}" for student in students]
         frame = frame.assign(student=frame["student"].cat.rename_categories(marked))
         if "problem" in frame:
-            ids = {name: shared_id(name, site, catalogue) for name in attempts.ids("problem")}
+            ids = shared_ids(attempts, site, catalogue)
             frame["problem"] = frame["problem"].map(ids)
         if "code" in frame and attempts.language != language:
             log.warning("The pooled model reads only %s, so it has no code of %s.", language, site)

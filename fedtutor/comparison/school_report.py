@@ -14,6 +14,7 @@ from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import MODEL_FILE, SiteHome
 from fedtutor_client.privacy.audit import AuditLog
+from fedtutor_client.privacy.sync_standing import SyncStanding
 from fedtutor_client.privacy.what_left import KINDS, Sent, WhatLeft, what_left
 from fedtutor_client.training.groups import group_table, groups_in
 from fedtutor_client.tutoring.classes.listing import listed_by
@@ -55,6 +56,7 @@ class SchoolReport:
     gain: Row | str
     """The model in use beside one trained here alone, or why they cannot be compared."""
     groups: tuple[GroupFigures, ...]
+    syncs: SyncStanding
 
     def document(self) -> Document:
         return Document(
@@ -69,7 +71,7 @@ class SchoolReport:
                     "school's program writes down every message before it sends it."
                 ],
                 "What left the school": _what_left(self.left),
-                "What joining gained the school": self._gain(),
+                "What joining gained the school": [*self._gain_in_use(), *self._gain()],
                 "How groups of students fared": self._groups(),
                 "What this report cannot show": [
                     "It does not show whether students learned more, only how well their answers "
@@ -90,20 +92,39 @@ class SchoolReport:
             "gain": None
             if isinstance(gain, str)
             else {n: vars(e) for n, e in gain.estimates.items()},
+            "gain_in_use": self.syncs.gain.as_json(),
+            "questions": {"all": self.syncs.questions, "shared": self.syncs.shared},
             "groups": groups_as_json(self.groups),
         }
 
     def _summary(self) -> str:
         sent = "Nothing has left the school."
         if self.left.messages:
+            syncs = f" and {counted(len(self.left.syncs), 'sync')}" if self.left.syncs else ""
             sent = (
-                f"The school took part in {counted(len(self.left.runs), 'training run')}. No "
-                "student's name, id, list of answers or program left it."
+                f"The school took part in {counted(len(self.left.runs), 'training run')}{syncs}. "
+                "No student's name, id, list of answers or program left it."
             )
         fared = ""
         if any(group.differs for group in self.groups):
             fared = "The model does not serve all groups of students equally; see below."
-        return f"{sent} {_gain_in_words(self.gain)} {fared}"
+        in_use = self.syncs.gain.total
+        return f"{sent} {in_use.in_words() if in_use else _gain_in_words(self.gain)} {fared}"
+
+    def _gain_in_use(self) -> list[Block]:
+        history, shared = self.syncs.gain, self.syncs.in_words()
+        if history.total is None:
+            return [shared]
+        rows = [
+            [str(monday), f"{gain.share:.1%} ± {gain.margin:.1%}", f"{gain.alone.predictions:,}"]
+            for monday, gain in history.weeks.items()
+        ]
+        headings = [("Week of", ""), ("Less error", "very likely (95%) within"), ("Answers", "")]
+        return [
+            f"{history.total.in_words()} Each new answer was predicted before it was seen: as "
+            "teachers' pages did, and from this school's answers alone. " + shared,
+            *([Grid(headings, rows)] if rows else []),
+        ]
 
     def _gain(self) -> list[Block]:
         if isinstance(self.gain, str) or self.model is None:
@@ -137,14 +158,15 @@ def school_report(home: SiteHome, *, since: float = 0) -> SchoolReport:
         left = what_left(entry for entry in audit_log.entries() if entry.time >= since)
     path, attempts = home.folder / MODEL_FILE, load_attempts(home)
     stored = ModelFile.load(path) if path.is_file() else None
-    gain: Row | str = "The school has no model in use, so there is no gain to measure."
+    gain: Row | str = "The school has no model in use, so none can be compared with its own."
     groups: tuple[GroupFigures, ...] = ()
     if stored and attempts.frame.empty:
         gain = "The school has no answers yet, so it could not have trained a model alone."
     elif stored:
         gain, groups = _measured_gain(home), _own_groups(home, attempts, stored)
     note, model = note_on({home.name: attempts}), stored.info if stored else None
-    return SchoolReport(home.name, time.time(), note, left, model, gain, groups)
+    syncs = SyncStanding.of(home.folder, attempts)
+    return SchoolReport(home.name, time.time(), note, left, model, gain, groups, syncs)
 
 
 def _measured_gain(home: SiteHome) -> Row | str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fedtutor.demo import weeks
 from fedtutor.demo.federation import LocalFederation
 from fedtutor.reporting.progress import console, follow
 from fedtutor.reporting.summary import Summary, note_on, summarise
@@ -30,6 +31,11 @@ def generated_for(settings: RunSettings, sites: int) -> generate.Generated:
     return make(sites, seed=settings.seed)
 
 
+def plays_weeks(settings: RunSettings, sites: int) -> bool:
+    """The semesters of the generated course share no weeks, and one site has no sync."""
+    return sites > 1 and not MODELS[settings.model].needs_code
+
+
 @contextmanager
 def trained(
     folder: Path,
@@ -37,9 +43,13 @@ def trained(
     settings: RunSettings,
     *,
     curriculum: Catalogue | None = None,
+    in_weeks: bool = False,
     **site_settings: Any,
 ) -> Iterator[tuple[LocalFederation, Summary]]:
-    """Start the federation and train once. It stays up until the block is left."""
+    """Start the federation and train once. It stays up until the block is left.
+
+    With `in_weeks`, a generated term trains on its first weeks, and syncs after each other one.
+    """
     out, note = console(stderr=True), note_on(data)
     if len(data) > MAX_SITES:
         raise InputError(f"A demo runs at most {MAX_SITES} sites; use `fedtutor simulate`.")
@@ -51,6 +61,9 @@ def trained(
 
     settings = settings.changed(groups=settings.groups or groups_in(data.values()))
     federation = LocalFederation(folder, data, **site_settings)
+    exports = [Path(site.config.data or "") for site in federation.sites.values()]
+    for attempts, export in zip(data.values(), exports, strict=True) if in_weeks else ():
+        weeks.write_term(attempts, export, holds_back=not federation.store.runs())
     consents = {  # Whoever runs a demo speaks for its schools too.
         "allow_unmasked = true\n": not settings.secure_aggregation,
         "allow_exact = true\n": settings.exact,
@@ -72,6 +85,7 @@ def trained(
         if absent := [site for site in data if site not in summary.result.sites]:
             left_out = f"{', '.join(absent)} took no part in the result; the lines above say why."
             summary = replace(summary, note=f"{note} {left_out}".strip())
+        weeks.play(federation.store, exports, federation.check)
         yield federation, summary
 
 

@@ -166,11 +166,13 @@ def private_at(epsilon: float) -> str:
 
 def print_mid_term(mid_term: MidTerm, test: Metrics | None, *, name: str = "Model") -> None:
     table = Table(f"Answers from {mid_term.start:%Y-%m-%d}", box=None, pad_edge=False)
-    for heading in f"{name} AUC", "Elo AUC", "Calibration error", "Predictions":
+    for heading in f"{name} AUC", "Alone", "Elo", "Calibration error", "Predictions":
         table.add_column(heading, justify="right")
-    for title, part in ({"all": Part(test, mid_term.elo)} | dict(mid_term.parts)).items():
-        if part.test and part.elo:
-            aucs = part.test.in_words("auc"), part.elo.in_words("auc")
+    for title, part in (
+        {"all": Part(test, mid_term.elo, mid_term.alone)} | dict(mid_term.parts)
+    ).items():
+        if part.test and part.alone and part.elo:
+            aucs = [each.in_words("auc") for each in (part.test, part.alone, part.elo)]
             error = part.test.in_words("calibration_error")
             table.add_row(title.capitalize(), *aucs, error, f"{part.test.predictions:,}")
     console().print()

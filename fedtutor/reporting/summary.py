@@ -26,10 +26,11 @@ FEWEST_STUDENTS, FEWEST_PREDICTIONS = 10, 200
 
 @dataclass(frozen=True)
 class Part:
-    """The model and Elo on the same answers."""
+    """The model, Elo and the estimator alone, on the same answers."""
 
     test: Metrics | None
     elo: Metrics | None
+    alone: Metrics | None
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,13 @@ class MidTerm:
     Attributes:
         start: Answers from then on were predicted, each before it was seen.
         elo: The quality of Elo ratings on the same answers.
+        alone: That of the estimator at each site by itself, with no federation.
         parts: New questions, new students and the weeks since training, each apart.
     """
 
     start: datetime
     elo: Metrics | None
+    alone: Metrics | None
     parts: Mapping[str, Part]
 
     def as_json(self) -> dict[str, Any]:
@@ -51,7 +54,8 @@ class MidTerm:
             name: {key: metrics_as_json(metrics) for key, metrics in vars(part).items()}
             for name, part in self.parts.items()
         }
-        return {"elo": metrics_as_json(self.elo), "after": self.start.isoformat(), "parts": parts}
+        rivals = {"elo": metrics_as_json(self.elo), "alone": metrics_as_json(self.alone)}
+        return rivals | {"after": self.start.isoformat(), "parts": parts}
 
 
 @dataclass(frozen=True)

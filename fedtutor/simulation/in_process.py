@@ -47,27 +47,26 @@ class InProcess:
         return self.sites[sites[0]].describe(request)
 
     def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
-        return self.summed(
+        return summed(
             sites, task.layout(setup), lambda name: self.sites[name].contribute(setup, task)
         )
-
-    def summed(
-        self, sites: Sequence[str], layout: Layout, part_of: Callable[[str], Contribution]
-    ) -> Total:
-        total, reports = np.zeros(size_of(layout), np.uint64), {}
-        for name in sites:
-            try:
-                part = part_of(name)
-                total += fixedpoint.encode(flatten(part.arrays, layout))
-            except SiteError as error:
-                raise SiteError(error.fault, f"{name}: {error}") from None
-            reports[name] = part.report
-        return Total(unflatten(fixedpoint.decode(total), layout), reports)
 
     def test_predictions(self) -> dict[str, Predictions]:
         """Each site's, from the model that the run has just finished with."""
         learners = {name: site.learner for name, site in self.sites.items()}
         return {name: learner.predict(Role.TEST) for name, learner in learners.items() if learner}
+
+
+def summed(sites: Sequence[str], layout: Layout, part_of: Callable[[str], Contribution]) -> Total:
+    total, reports = np.zeros(size_of(layout), np.uint64), {}
+    for name in sites:
+        try:
+            part = part_of(name)
+            total += fixedpoint.encode(flatten(part.arrays, layout))
+        except SiteError as error:
+            raise SiteError(error.fault, f"{name}: {error}") from None
+        reports[name] = part.report
+    return Total(unflatten(fixedpoint.decode(total), layout), reports)
 
 
 def sites_of(data: Mapping[str, Attempts], split: Split, device: str) -> list[Site]:

@@ -12,11 +12,10 @@ from fedtutor.simulation.elo import elo_chances
 from fedtutor_client.data.records import codes
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
 from fedtutor_client.training.loop import Predictions
-from fedtutor_client.training.replaying import replay
+from fedtutor_client.training.replaying import replay_estimator
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.metrics import measure, tally
-from fedtutor_common.protocol.modelfile import ModelFile
 
 WEEK_SECONDS = 7 * 86_400
 WEEKS = {"week 1": 1, "week 2": 2, "weeks 3 to 4": 4, "weeks 5 to 8": 8, "later weeks": np.inf}
@@ -30,9 +29,11 @@ class Cut:
     """The moment from which answers are predicted, in seconds since 1970."""
 
     time: float
+    syncs: bool = True
+    """Whether the sites sync each night from then on."""
 
     @classmethod
-    def at(cls, when: When, data: Mapping[str, Attempts]) -> "Cut":
+    def at(cls, when: When, data: Mapping[str, Attempts], *, syncs: bool = True) -> "Cut":
         """`when` is a date, or a share of the answers in time order, such as "40%"."""
         untimed = [site for site, attempts in data.items() if "time" not in attempts.frame]
         if untimed:
@@ -41,7 +42,7 @@ class Cut:
                 "has it, add --column time=HEADER."
             )
         times = np.sort(pd.concat([each.frame["time"].dropna() for each in data.values()]))
-        cut = cls(_moment(str(when).strip(), times))
+        cut = cls(_moment(str(when).strip(), times), syncs)
         if not times[0] < cut.time <= times[-1]:
             raise InputError(
                 f"--after {when} leaves no answers on one side; they run from {_day(times[0])} "
@@ -59,11 +60,8 @@ class Cut:
         earlier = {site: ~self.later(attempts) for site, attempts in data.items()}
         return {site: data[site].where(keep) for site, keep in earlier.items() if keep.any()}
 
-    def predictions(self, site: str, attempts: Attempts, model: ModelFile) -> Predictions:
-        return replay(model, site, attempts, self.later(attempts))
-
     def report(self, data: Mapping[str, Attempts], scored: Mapping[str, Predictions]) -> MidTerm:
-        """The `scored` answers beside Elo, as a whole and in parts."""
+        """The `scored` answers beside Elo and the estimator alone, as a whole and in parts."""
         past, frames = self.past(data), list[pd.DataFrame]()
         asked = {site: set(attempts.ids("problem")) for site, attempts in past.items()}
         shared = {p for each in asked.values() for p in each if not p.startswith(LOCAL_PREFIX)}
@@ -74,6 +72,7 @@ class Cut:
             columns = {
                 "model": made.chances,
                 "elo": elo_chances(data[site])[made.rows],
+                "alone": _alone(data[site], made.rows),
                 "correct": made.labels,
                 "student": len(frames) * 2**32 + codes(frame, "student").astype(np.int64),
                 "new question": "problem" in frame and ~frame["problem"].isin(known).to_numpy(),
@@ -90,12 +89,20 @@ class Cut:
             "new students": answers["new student"],
         } | {name: span == name for name in WEEKS}
         parts = {name: _part(answers[keep]) for name, keep in chosen.items() if keep.any()}
-        return MidTerm(datetime.fromtimestamp(self.time, UTC), _part(answers).elo, parts)
+        whole = _part(answers)
+        return MidTerm(datetime.fromtimestamp(self.time, UTC), whole.elo, whole.alone, parts)
+
+
+def _alone(attempts: Attempts, rows: Array) -> Array:
+    wanted = np.isin(np.arange(len(attempts.frame)), rows)
+    return replay_estimator(attempts, wanted).chances[np.flatnonzero(wanted).searchsorted(rows)]
 
 
 def _part(answers: pd.DataFrame) -> Part:
     correct, student = answers["correct"].to_numpy(), answers["student"].to_numpy()
-    tallies = (tally(answers[name].to_numpy(), correct, student) for name in ("model", "elo"))
+    tallies = (
+        tally(answers[name].to_numpy(), correct, student) for name in ("model", "elo", "alone")
+    )
     return Part(*map(measure, tallies))
 
 

@@ -1,17 +1,20 @@
 """A simulation whose sites protect what they share as real schools do. Only masks are left out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from fedtutor.simulation.batched import Batched
-from fedtutor.simulation.in_process import tested
+from fedtutor.simulation.in_process import summed, tested
 from fedtutor.simulation.training import MANY_SITES, best_device
 from fedtutor_client.data.records import declare
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
+from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
+from fedtutor_client.privacy.arrivals import Arrivals
 from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.policy import Policy, Privacy
 from fedtutor_client.privacy.protection import Protections
+from fedtutor_client.privacy.sync_log import SyncLog
 from fedtutor_client.training.learner import Contribution
 from fedtutor_common.aggregation.noise import Sharing
 from fedtutor_common.aggregation.session import fewest_members
@@ -36,7 +39,7 @@ class Protected(Batched):
     Args:
         data: Each site's answers.
         split: The students' roles.
-        secrets: What each site draws its noise from. The sites train in the same order as in an
+        arrivals: Each site's, from `arrivals_of`. The sites train in the same order as in an
             exact run, so that the two differ only by what the protection costs.
         epsilon: Gives every site this privacy budget, with shared noise.
     """
@@ -45,13 +48,13 @@ class Protected(Batched):
         self,
         data: Mapping[str, Attempts],
         split: Split,
-        secrets: Mapping[str, bytes],
+        arrivals: Mapping[str, Arrivals],
         *,
         epsilon: float | None = None,
     ) -> None:
         super().__init__(data, split, best_device())
         self._protections = {
-            name: Protections(site, AuditLog(None), secrets[name])
+            name: Protections(site, arrivals[name], lambda _: False)
             for name, site in self.sites.items()
         }
         self._is_private = epsilon is not None
@@ -79,7 +82,7 @@ class Protected(Batched):
         def part(name: str) -> Contribution:
             return self._protections[name].of(setup.settings).contribute(setup, task, sharing)
 
-        return self.summed(sites, task.layout(setup), part)
+        return summed(sites, task.layout(setup), part)
 
     def stacks(self, setup: Setup, task: Task) -> bool:
         """Stacked sites have only a total, so they cannot protect their parts."""
@@ -94,6 +97,14 @@ class Protected(Batched):
             spent = {"epsilon_spent": budget and budget.spent(), "personalised": None}
             reports[site] = report.model_copy(update=spent)
         return replace(total, reports=reports)
+
+
+def arrivals_of(sites: Iterable[str], seed: int) -> dict[str, Arrivals]:
+    """For sites that have sent nothing yet, and draw their noise from the `seed`."""
+    return {
+        site: Arrivals(site, None, SyncLog(None), f"{seed} {site}".encode(), LedgerEvidence())
+        for site in sites
+    }
 
 
 def all_ids(data: Mapping[str, Attempts]) -> Catalogue:

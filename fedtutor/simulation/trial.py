@@ -5,14 +5,17 @@ from dataclasses import dataclass, replace
 
 from fedtutor.simulation.in_process import InProcess
 from fedtutor.simulation.midterm import Cut
-from fedtutor.simulation.protected import Protected, all_ids
+from fedtutor.simulation.nightly import Nights, Received, in_turn
+from fedtutor.simulation.protected import Protected, all_ids, arrivals_of
 from fedtutor.simulation.training import Training, Watcher, in_process, train
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.training.loop import Predictions
+from fedtutor_client.training.replaying import replay
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.run import RunSettings
+from fedtutor_server.training.ledger import Ledger
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Trial:
     trained_on: Mapping[str, Attempts]
     backend: InProcess
     training: Training
+    received: Mapping[str, Received]
+    """What the nightly syncs brought each site, if there were any."""
 
     @classmethod
     def run(
@@ -41,22 +46,38 @@ class Trial:
     ) -> "Trial":
         """One site shares nothing, so only two or more are protected."""
         trained_on = cut.past(data) if cut else data
+        arrivals, ledger = arrivals_of(data, settings.seed), Ledger()
         if len(trained_on) > 1 or epsilon:
-            secrets = {site: f"{settings.seed} {site}".encode() for site in trained_on}
-            backend: InProcess = Protected(trained_on, split, secrets, epsilon=epsilon)
+            backend: InProcess = Protected(trained_on, split, arrivals, epsilon=epsilon)
         else:
             backend = in_process(trained_on, split)
         if epsilon:  # Private sites name no ids, so all of theirs stand for a public curriculum.
             curriculum = curriculum or all_ids(trained_on)
-        training = train(backend, settings, curriculum=curriculum, watch=watch, keep_rare=keep_rare)
-        return cls(data, split, cut, trained_on, backend, training)
+        training = train(
+            backend,
+            settings,
+            curriculum=curriculum,
+            watch=watch,
+            keep_rare=keep_rare,
+            ledger=ledger,
+        )
+        received = {}
+        if cut and cut.syncs and len(data) > 1 and not epsilon:  # A budget sends no evidence.
+            received = Nights(data, split, arrivals).played(cut, ledger, curriculum)
+        return cls(data, split, cut, trained_on, backend, training, received)
 
     def predictions(self) -> dict[str, Predictions]:
-        """By site. Each learns from its own later answers only, as it would in a federation."""
+        """By site. Each learns from its own later answers, and from the nightly syncs."""
         if self.cut is None:
             return self.backend.test_predictions()
         return {
-            site: self.cut.predictions(site, attempts, self.own_model(site) or self.training.model)
+            site: replay(
+                self.own_model(site) or self.training.model,
+                site,
+                attempts,
+                self.cut.later(attempts),
+                in_turn(self.received.get(site, [])),
+            )
             for site, attempts in self.data.items()
         }
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 
-from fedtutor.simulation.protected import Protected
+from fedtutor.simulation.protected import Protected, arrivals_of
 from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import QUICK, edited, places, semesters, with_other_results
 from fedtutor_client.data.cohort import Cohort
@@ -261,7 +261,7 @@ class ModelSuite:
         rare = (student < 3) & (places(attempts()) % 5 == 2)
         sites = {name: edited(attempts(), rare, problem="rare", skills="rare") for name in "abc"}
         split = Split(fixed=dict.fromkeys(attempts().ids("student"), Role.TRAIN))
-        backend = Protected(sites, split, {name: name.encode() for name in sites})
+        backend = Protected(sites, split, arrivals_of(sites, seed=0))
         shared = train(backend, self.run_settings()).model
         catalogue = shared.info.catalogue
         start = build(shared.info.settings, catalogue).arrays()

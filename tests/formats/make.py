@@ -18,6 +18,7 @@ from pathlib import Path
 
 from fedtutor import Answer, School
 from fedtutor.demo.federation import LocalFederation
+from fedtutor.reporting.syncs import wait_for_sync
 from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import semesters
 from fedtutor_client import folder as site_folder
@@ -71,6 +72,7 @@ def federate(folder):
     """A finished run, and one that is cut off while its sites hold state of their own."""
     with made_lenient(LocalFederation(folder, semesters())) as federation:
         finished = until(federation, queue(federation, rounds=2))
+        assert wait_for_sync(federation.store, federation.store.sync_turns.ask().number).schools
         cut = queue(federation, rounds=12, min_sites=2, personalize="fedala", strategy="fedadam")
         until(federation, cut, lambda run: run.round >= 2)
         federation.kill(SITE)

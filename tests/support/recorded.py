@@ -5,15 +5,24 @@ import time
 from datetime import timedelta
 
 import numpy as np
+import pandas as pd
+from scipy.special import expit
 
-from fedtutor_common.protocol.messages import Breakdown, Figure, SiteReport
+from fedtutor_client.training.figures import Figures
+from fedtutor_client.training.loop import Predictions
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.gain import gain_sums
+from fedtutor_common.protocol.ledger import Rows
+from fedtutor_common.protocol.messages import Breakdown, Figure, SiteReport, Sync
 from fedtutor_common.protocol.metrics import Metrics
+from fedtutor_common.protocol.run_names import SYNC_PREFIX, new_run_id
 from fedtutor_common.protocol.transport import new_key, public_pem
 from fedtutor_common.protocol.verdicts import Decision, Verdict
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.admin import certificates
 from fedtutor_server.admin.membership import Membership
 from fedtutor_server.jobs.store import RunStore
+from fedtutor_server.training.ledger import SyncRequest
 from fedtutor_server.training.results import Result, Round, SiteRound, Validation
 from fedtutor_server.training.rounds import Progress, Step
 
@@ -24,6 +33,7 @@ def scored(auc, log_loss=0.5, f1=0.8):
 
 
 CONSTANT = scored(0.5, log_loss=0.65, f1=0.78)
+MONDAY = 1_788_739_200  # 7 September 2026, UTC.
 
 
 def answered(seconds=1.0, *, auc=None, **fields):
@@ -68,6 +78,24 @@ class Recorded:
         progress = Progress(round=number, weights=weights, best_weights=weights)
         validation = Validation(round=number - 1, metrics=metrics, constant=CONSTANT)
         self.store.save_step(run, Step(progress, record, validation))
+
+    def add_sync(self, week, *, blur=1.0, **changes):
+        """On 4,000 generated answers, whose chances alone are `blur` further off in log-odds."""
+        rng, rows = np.random.default_rng(week), np.arange(4000)
+        log_odds, errors = 1.5 * rng.normal(size=len(rows)), rng.normal(size=len(rows))
+        labels = (rng.logistic(size=len(rows)) < log_odds).astype(float)
+        made = {
+            name: Predictions(rows, expit(log_odds + spread * errors), labels)
+            for name, spread in {"tally": 0, "earlier_tally": blur}.items()
+        }
+        figures = Figures(pd.DataFrame({"student": pd.Categorical(rows // 10)}))
+        sums = gain_sums(figures.sums(made), np.full(len(rows), MONDAY + (7 * week + 1) * 86_400.0))
+        ledger, number = self.store.ledger(), self.store.sync_turns.ask().number
+        name = f"{SYNC_PREFIX}{new_run_id(number, time.time())}/0"
+        ledger.begin(name, self.sites, SyncRequest(catalogue=Catalogue(), task=Sync(rows={})))
+        ledger.complete(name, self.sites, {}, Rows(ids=("0",), values=sums))
+        ended = {"ended_at": time.time(), "status": "Summed.", "schools": len(self.sites)}
+        self.store.sync_turns.update(number, **ended | changes)
 
     def finish(self, run, auc=0.79, outcome="better", **fields):
         rounds = self.store.run(run).round

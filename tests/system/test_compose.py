@@ -17,6 +17,7 @@ from tests.support.containers import project
 
 pytestmark = [pytest.mark.containers, pytest.mark.timeout(2400)]
 
+ONE_SHOT = "provision", "watch", "term"
 ROUNDS = 3
 PROXY = "127.0.0.1:9"
 SITES = ("site-1", "site-2", "site-3")
@@ -40,7 +41,7 @@ def trained(kind, *, client=None):
         demo.compose("build")
         demo.environment |= {"DOCKER_CONFIG": str(client)} if client else {}
         demo.compose("up", "--detach", "--no-build")
-        assert demo.containers()["watch"].wait(timeout=900)["StatusCode"] == 0
+        assert demo.containers()["term"].wait(timeout=900)["StatusCode"] == 0
         yield demo
 
 
@@ -87,11 +88,13 @@ def test_prometheus_has_the_rounds_and_the_auc(schools):
     auc = eventually(lambda: query('fedtutor_model_auc{split="test"}'))
     assert auc == [pytest.approx(run["test"]["auc"])]
     assert query("fedtutor_rounds_total") == [ROUNDS]
+    assert eventually(lambda: query('fedtutor_gain_answers{period="all"} > 10000'))
+    assert "with the federation" in schools.containers()["term"].logs().decode()
 
 
 def test_every_service_is_healthy_and_confined(schools):
     def unhealthy():
-        lasting = {n: c for n, c in schools.containers().items() if n not in ("provision", "watch")}
+        lasting = {n: c for n, c in schools.containers().items() if n not in ONE_SHOT}
         assert set(lasting) == {"server", "teacher", "prometheus", *SITES}
         return [n for n, c in lasting.items() if c.attrs["State"]["Health"]["Status"] != "healthy"]
 

@@ -15,6 +15,7 @@ Meaning = Literal[
     "name",
     "correct",
     "problem",
+    "wording",
     "skills",
     "skill_names",
     "answer",

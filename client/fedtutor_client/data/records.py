@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR, Attempts
+from fedtutor_client.data.wording import wording_ids
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN, Catalogue, Skill
 
@@ -123,6 +124,22 @@ class Numbering:
         self._problems: dict[str, int] = {}
         self._skills: dict[str, int] = {}
 
+    @property
+    def skills(self) -> list[str]:
+        """The id of each number, like `problems`."""
+        return ["", *self._catalogue.skills, *self._skills]
+
+    @property
+    def problems(self) -> list[str]:
+        return ["", *self._catalogue.problems, *self._problems]
+
+    def reserve(self, skills: Iterable[str], problems: Iterable[str]) -> None:
+        """Give these ids their numbers now, though nobody here has answered them."""
+        for skill in skills:
+            _number(skill, self._catalogue.skill_index, self._skills, True)
+        for problem in problems:
+            _number(problem, self._catalogue.problem_index, self._problems, True)
+
     def questions(self, asked: Sequence[Asked], *, answered: bool = False) -> Questions:
         """A new id gets the next free number, and keeps it if the questions were `answered`."""
         known = self._catalogue
@@ -163,16 +180,41 @@ def turns(student: Array, time: Array) -> Array:
 
 def declare(attempts: Attempts, site: str) -> Catalogue:
     """The ids that a site brings to the catalogue. Without skills, problems stand for them."""
-    empty, names = Catalogue(), attempts.skill_names
-    problems = [shared_id(problem, site, empty) for problem in attempts.ids("problem")]
+    names, by_wording = attempts.skill_names, wording_ids(attempts.wording)
+    worded = [id for problem, id in by_wording.items() if problem.startswith(LOCAL_PREFIX)]
+    known = Catalogue(problems=dict.fromkeys(worded, ()))
+    problems = shared_ids(attempts, site, known).values()
     skills = {skill: Skill(name=names.get(skill)) for skill in attempts.skills or problems}
     return Catalogue.union([Catalogue(skills=skills, problems=dict.fromkeys(problems, ()))])
 
 
-def shared_id(problem: str, site: str, catalogue: Catalogue) -> str:
-    """A local id gets its site's name in front, unless the curriculum knows it as it is."""
+def shared_id(problem: str, site: str, catalogue: Catalogue, by_wording: str = "") -> str:
+    """The problem's id in the `catalogue`: its own, or else the one that it has `by_wording`.
+    If neither is there, a local id gets its site's name in front."""
     plain = problem.removeprefix(LOCAL_PREFIX)
+    if plain not in catalogue.problems and by_wording in catalogue.problems:
+        return by_wording
     return plain if plain == problem or plain in catalogue.problems else f"{site}/{plain}"
+
+
+def shared_ids(attempts: Attempts, site: str, catalogue: Catalogue) -> dict[str, str]:
+    """The `shared_id` of each of the problems."""
+    by_wording = wording_ids(attempts.wording)
+    return {
+        problem: shared_id(problem, site, catalogue, by_wording.get(problem, ""))
+        for problem in attempts.ids("problem")
+    }
+
+
+def ledger_ids(
+    shared: Mapping[str, str], by_wording: Mapping[str, str]
+) -> dict[str, tuple[str, ...]]:
+    """By each of the `shared_ids`, those that the ledger may have for its problems."""
+    found = dict[str, tuple[str, ...]]()
+    for problem, name in shared.items():
+        ids = *found.get(name, ()), problem.removeprefix(LOCAL_PREFIX), by_wording.get(problem)
+        found[name] = tuple(dict.fromkeys(filter(None, ids)))
+    return found
 
 
 def site_in(catalogue: Catalogue, attempts: Attempts, name: str) -> str:
@@ -186,7 +228,7 @@ def site_in(catalogue: Catalogue, attempts: Attempts, name: str) -> str:
 def warn_if_strange(attempts: Attempts, catalogue: Catalogue, site: str, what: str) -> None:
     """Ids that are all unknown are more likely misspelt than new."""
     problems, skills = attempts.ids("problem"), attempts.skills
-    shared = (shared_id(problem, site, catalogue) for problem in problems)
+    shared = shared_ids(attempts, site, catalogue).values()
     known = any(skill in catalogue.skills for skill in skills) or any(
         problem in catalogue.problems or problem in catalogue.skills for problem in shared
     )
@@ -201,7 +243,10 @@ def look_up(asked: Sequence[Asked], catalogue: Catalogue) -> Questions:
     return Numbering(catalogue).questions(asked)
 
 
-def encode(attempts: Attempts, catalogue: Catalogue, site: str) -> Records:
+def encode(
+    attempts: Attempts, catalogue: Catalogue, site: str, numbering: Numbering | None = None
+) -> Records:
+    """A new `numbering` of the `catalogue`, if one is given, afterwards has the ids by number."""
     frame = attempts.frame
     student, time = codes(frame, "student"), _numbers(frame, "time", "float64")
     starts, (asked, kind) = _starts(student), _asked(attempts, catalogue, site)
@@ -210,7 +255,7 @@ def encode(attempts: Attempts, catalogue: Catalogue, site: str) -> Records:
         # The school's own problems are numbered in the order of their ids.
         order = np.array(sorted(range(len(asked)), key=lambda each: asked[each][0] or ""))
         asked, kind = [asked[each] for each in order.tolist()], order.argsort()[kind]
-    questions = Numbering(catalogue).questions(asked, answered=True)
+    questions = (numbering or Numbering(catalogue)).questions(asked, answered=True)
     return Records(
         students=frame["student"].cat.categories[student[starts[:-1]]].tolist(),
         starts=starts,
@@ -255,7 +300,7 @@ def _questions(problems: Sequence[int], skills: Sequence[set[int]]) -> Questions
 def _asked(attempts: Attempts, catalogue: Catalogue, site: str) -> tuple[list[Asked], Array]:
     """The distinct questions, and which of them each row has."""
     frame = attempts.frame
-    problems = [None, *(shared_id(name, site, catalogue) for name in attempts.ids("problem"))]
+    problems = [None, *shared_ids(attempts, site, catalogue).values()]
     tags = [[], *(joined.split(SKILL_SEPARATOR) for joined in attempts.ids("skills"))]
     keys = (codes(frame, "problem") + np.int64(1)) * len(tags) + codes(frame, "skills") + 1
     kind, distinct = pd.factorize(keys)

@@ -1,6 +1,6 @@
 """The evidence that schools sum: what is sent, its noise, and how a school reads the totals."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -22,11 +22,10 @@ from fedtutor_client.statistics.contract import Statistic
 from fedtutor_common.aggregation.statistics import ANSWER_NOISE, USUAL_RATE, Bound, Table
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.syncs import EVIDENCE_COLUMNS, QUESTIONS, SKILLS
 
-SKILLS, QUESTIONS = "skill evidence", "question evidence"
-"""The names of the two tables in a model's statistics."""
 _SUMS = slice(1, 1 + EVIDENCE.itemsize // 8 - 2)
-VARIANCE_COLUMN, COLUMNS = _SUMS.stop, _SUMS.stop + 1
+VARIANCE_COLUMN = EVIDENCE_COLUMNS - 1
 """Both tables have the number of students, `EVIDENCE` without its last two fields, and the variance
 of the noise. What the school knows of partial marks stays at the school."""
 NOISE = {
@@ -44,13 +43,13 @@ BUDGET_NOISE = 5
 
 
 class SharedEvidence(Statistic):
-    """The evidence of the training students, on each of the catalogue's skills and problems."""
+    """The evidence of the students with these `roles`, on the catalogue's skills and problems."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._rows = catalogue.skill_rows, catalogue.problem_rows
+    def __init__(self, catalogue: Catalogue, roles: Sequence[Role] = (Role.TRAIN,)) -> None:
+        self._rows, self._roles = (catalogue.skill_rows, catalogue.problem_rows), roles
 
     def tables(self) -> dict[str, Table]:
-        skills, problems = ((rows, COLUMNS) for rows in self._rows)
+        skills, problems = ((rows, EVIDENCE_COLUMNS) for rows in self._rows)
         table = partial(Table, student_column=0, variance_column=VARIANCE_COLUMN)
         return {
             SKILLS: table(skills, bound=_bound(16, 0.5, 1), by="skill", blur=_blur(SKILLS)),
@@ -60,12 +59,12 @@ class SharedEvidence(Statistic):
         }
 
     def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
-        trains = np.flatnonzero((cohort.roles == Role.TRAIN)[cohort.records.student])
-        records = cohort.records.take(trains)
+        chosen = np.flatnonzero(np.isin(cohort.roles, self._roles)[cohort.records.student])
+        records = cohort.records.take(chosen)
         answers = answers_in(records)
         if cohort.whole:  # A first try may have gone into an earlier sync.
             whole, rows = cohort.whole
-            answers.rows["retry"] = answers_in(whole).rows["retry"][rows[trains]]
+            answers.rows["retry"] = answers_in(whole).rows["retry"][rows[chosen]]
         evidence = Evidence.empty(*self._rows).with_room_for(answers)
         add_evidence(evidence, answers, largest_rest=LARGEST_REST)
         tables = {
@@ -74,7 +73,7 @@ class SharedEvidence(Statistic):
         }
         counted = {}
         for (name, (students, sums)), size in zip(tables.items(), self._rows, strict=True):
-            counted[name] = table = np.zeros((size, COLUMNS))
+            counted[name] = table = np.zeros((size, EVIDENCE_COLUMNS))
             table[1:, 0], table[1:, _SUMS] = (
                 students[1:size],
                 as_matrix(sums)[1:size, : _SUMS.stop - 1],

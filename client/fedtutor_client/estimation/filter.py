@@ -9,6 +9,8 @@ nothing that came before it, and a right one cannot lower a level.
 """
 
 import math
+from collections.abc import Iterable
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -133,7 +135,7 @@ def estimate(
     if counted is not None:
         held, school = np.where(counted, end, first), school.copy()
     visits = np.array([np.arange(len(first)), first, end, held, held]).T.copy()
-    return _run(answers, visits, school, federation, weights, groups, parameters)
+    return _run(answers, [(visits, federation)], school, weights, groups, parameters)
 
 
 def replay(
@@ -142,23 +144,38 @@ def replay(
     wanted: Array,
     federation: Evidence,
     *,
+    later: Iterable[tuple[int, Evidence]] = (),
     groups: Groups | None = None,
     parameters: Parameters = PARAMETERS,
 ) -> Estimates:
     """What `estimate` would have said just before each `wanted` answer, had the answers come in
-    the order of their `turn`. For each one, it reads its student's earlier answers again."""
-    student = np.repeat(np.arange(len(answers.starts) - 1), np.diff(answers.starts))
-    row = np.arange(len(student))
-    visits = np.column_stack([student, row, np.where(wanted, row + 1, 0), row, row + 1])
+    the order of their `turn`. For each one, it reads its student's earlier answers again.
+
+    Each of `later` has a turn, and what takes the place of `federation` from then on.
+    """
+    students, first = np.arange(len(answers.starts) - 1), answers.starts[:-1]
+    student, begins = (
+        np.repeat(students, np.diff(answers.starts)),
+        turn[wanted].min(initial=len(turn)),
+    )
+    end_of_past = first + np.bincount(student[turn < begins], minlength=len(students))
+    past = np.column_stack([students, first, first, first, end_of_past])
+    row = turn.argsort()[np.count_nonzero(turn < begins) :]
+    visits = np.column_stack([student[row], row, np.where(wanted[row], row + 1, 0), row, row + 1])
+    spans = (
+        (visits[slice(*turn[row].searchsorted([start, end]))], evidence)
+        for (start, evidence), (end, _) in pairwise(
+            chain([(0, federation)], later, [(turn.max(initial=0) + 1, federation)])
+        )
+    )
     school = Evidence.empty(len(federation.skills), len(federation.questions))
-    return _run(answers, visits[turn.argsort()], school, federation, None, groups, parameters)
+    return _run(answers, chain([(past, federation)], spans), school, None, groups, parameters)
 
 
 def _run(
     answers: Answers,
-    visits: Array,
+    spans: Iterable[tuple[Array, Evidence]],
     school: Evidence,
-    federation: Evidence,
     weights: Array | None,
     groups: Groups | None,
     parameters: Parameters,
@@ -177,7 +194,8 @@ def _run(
         np.zeros(1, PREDICTION),
         np.empty((*groups.previous.shape, 2)),
     )
-    _visit(visits, answers, school, federation, weights, groups, parameters, found, scratch)
+    for visits, federation in spans:
+        _visit(visits, answers, school, federation, weights, groups, parameters, found, scratch)
     return found
 
 

@@ -1,9 +1,10 @@
 """A trained model, kept up with one school's answers as they come."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from fedtutor_client.data.records import Questions, Records
+from fedtutor_client.estimation.ledger_evidence import Refresh
 from fedtutor_common.protocol.arrays import Array
 
 
@@ -37,3 +38,12 @@ class Tracker(ABC):
     def replay(self, records: Records, wanted: Array) -> Array:
         """Add a new tracker's first `records`. Returns the chance that it gave, just before each
         came, to the answers at which `wanted` is true."""
+
+    def refresh(self, refresh: Refresh) -> None:  # noqa: B027
+        """Take in a sync, if the model reads the other schools' evidence on questions."""
+
+    def replay_with_syncs(
+        self, records: Records, wanted: Array, syncs: Iterable[tuple[int, Refresh]]
+    ) -> Array:
+        """Like `replay`, with each of `syncs` taken in just before the answer of its turn."""
+        return self.replay(records, wanted)

@@ -6,13 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from fedtutor_client.folder import AUDIT_FILE
-from fedtutor_common.aggregation.ledger_rows import Rows
 from fedtutor_common.errors import Fault, SiteError
-from fedtutor_common.protocol.arrays import Array, Layout
-from fedtutor_common.protocol.messages import SiteReport, pack, unpack
+from fedtutor_common.protocol.arrays import Layout
+from fedtutor_common.protocol.messages import SiteReport
 from fedtutor_common.runtime.files import open_database
 from fedtutor_common.schema import Schema
 
@@ -22,7 +19,6 @@ _MIGRATIONS = [
         "CREATE TABLE sums (run TEXT, name TEXT, members TEXT NOT NULL, PRIMARY KEY (run, name))",
         "CREATE TABLE releases (run TEXT, rate REAL, noise REAL, times INTEGER)",
     ],
-    ["CREATE TABLE batches (sync TEXT, tab TEXT, answers BLOB, rows BLOB, share REAL)"],
 ]
 
 
@@ -50,19 +46,6 @@ class Release(NamedTuple):
     noise: float
     """Its standard deviation, as a multiple of the most that one student can add."""
     times: int
-
-
-class Batch(NamedTuple):
-    """The school's part of one table in one sync."""
-
-    sync: str
-    table: str
-    answers: Array
-    """The `AnswerKeys` of those that are in it."""
-    rows: Rows
-    """As they leave, with their noise."""
-    share: float
-    """The part of the noise's variance that they have."""
 
 
 class AuditLog:
@@ -101,26 +84,10 @@ class AuditLog:
             rows = [(run, name, json.dumps(ordered)) for name in sums]
             self._database.executemany("REPLACE INTO sums VALUES (?, ?, ?)", rows)
 
-    def add_batch(self, batch: Batch) -> None:
-        """It stands in for any earlier batch of its sync and table."""
-        keys = batch.answers.astype("<u8").tobytes()
-        values = batch.sync, batch.table, keys, pack(batch.rows), batch.share
-        with self._database:
-            self._database.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?)", values)
-
-    def batches(self, table: str) -> list[Batch]:
-        rows = self._database.execute(
-            "SELECT * FROM batches WHERE tab = ? ORDER BY rowid", (table,)
-        )
-        latest = {row[0]: row for row in rows}.values()
-        return [
-            Batch(sync, table, np.frombuffer(keys, "<u8"), Rows.model_validate(unpack(rows)), share)
-            for sync, _, keys, rows, share in latest
-        ]
-
-    def syncs(self) -> set[str]:
-        """Those that have a batch."""
-        return {sync for (sync,) in self._database.execute("SELECT sync FROM batches")}
+    def was_unmasked(self, name: str) -> bool:
+        """Whether the school has helped to unmask the sum that is named "RUN/SUM"."""
+        run, _, own_name = name.partition("/")
+        return bool(self.bound_to(run, [own_name]))
 
     def releases(self, *, of: str | None = None, but: str | None = None) -> list[Release]:
         """All that was ever released under differential privacy, or that `of` one run."""

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.sent_answers import SentAnswers
 from fedtutor_client.privacy.widely_used import widely_used
 from fedtutor_client.statistics.contract import count_stage, tables_of
@@ -21,8 +20,8 @@ from fedtutor_common.protocol.messages import Train
 class DefaultLearner(Learner):
     """It changes only the weights that enough of its students use, and trains in a secret order."""
 
-    def __init__(self, *arguments: Any, audit_log: AuditLog, order: str) -> None:
-        self._audit_log, self._order = audit_log, order
+    def __init__(self, *arguments: Any, sent: SentAnswers, order: str) -> None:
+        self._sent, self._order = sent, order
         super().__init__(*arguments)
 
     def train(self, task: Train) -> Contribution:
@@ -41,15 +40,13 @@ class DefaultLearner(Learner):
 
     def _use_own_counts(self) -> None:
         """Take the school's noised part out of the ledger's totals, and put its exact counts in."""
-        sent = SentAnswers(self._audit_log, self.site, self.setup.syncs)
         needed, stages = self.model.needed_statistics(), len(self.setup.counts)
         self.cohort = replace(self.cohort, counted=(True,) * stages)
         for stage in range(stages):
             for name, own in count_stage(needed, stage, self.cohort, self.model.statistics).items():
                 table = tables_of(needed)[name]
-                others = self.model.statistics[name] - sent.own_part(
-                    LedgerTable.of(self.setup, name)
-                )
+                stored = LedgerTable.of(self.setup, name)
+                others = self.model.statistics[name] - stored.total(self._sent.own_rows(stored))
                 if table.student_column is not None:  # A row of no student is all noise.
                     others = without_thin_rows(others, table.student_column, fewest=0.5)
                 total = own + with_own_rows({name: others}, {name: np.zeros(own.shape)})[name]

@@ -11,12 +11,16 @@ from typing import Any
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.models.building import current
+from fedtutor_client.privacy.arrivals import Arrivals
 from fedtutor_client.privacy.audit import AuditLog, Entry
 from fedtutor_client.privacy.disclosure import disclosed
 from fedtutor_client.privacy.masked_sums import MaskedSums
 from fedtutor_client.privacy.policy import Policy, Privacy
 from fedtutor_client.privacy.protection import Protection, Protections
+from fedtutor_client.privacy.school_sync import SchoolSync
+from fedtutor_client.privacy.sync_log import SyncLog
 from fedtutor_client.training.live_site import LiveSite
 from fedtutor_client.training.site import count_parameters
 from fedtutor_common.aggregation import fixedpoint, noise
@@ -29,6 +33,7 @@ from fedtutor_common.protocol.messages import (
     Census,
     Compare,
     Count,
+    Declaration,
     Declare,
     Describe,
     Headcount,
@@ -40,6 +45,7 @@ from fedtutor_common.protocol.messages import (
     Train,
 )
 from fedtutor_common.protocol.modelfile import ModelFile, SharedModel
+from fedtutor_common.protocol.syncs import NameIds, OpenSync, Publish
 from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_common.protocol.wire import Contribute, Part, Refusal, Reply, ReplyBody, Request
 from fedtutor_common.settings.run import RunSettings
@@ -72,7 +78,10 @@ class Gate:
         self._setups: dict[str, tuple[Setup, int]] = {}
         """The latest set-up by its digest, with the size of its model."""
         self._privacy: Privacy | None = None
-        self._protections = Protections(site, self._audit_log, secret_of(key), order=order_of(key))
+        held, was_unmasked = LedgerEvidence.load(folder), self._audit_log.was_unmasked
+        arrivals = Arrivals(site.name, folder, SyncLog(folder), secret_of(key), held)
+        self._protections = Protections(site, arrivals, was_unmasked, order=order_of(key))
+        self._syncs = SchoolSync(arrivals, site.newest_answers, site.split, was_unmasked)
 
     def handle(self, request: bytes) -> bytes:
         """Never raises. A failure leaves as a fixed code, as its text might quote a record."""
@@ -105,6 +114,29 @@ class Gate:
         sharing = ALONE
         if masker:
             sharing = Sharing(tuple(masker.session.plan.participants), masker.fewest_members)
+        if setup.trains:
+            arrays, report, remark = self._part_of_a_run(setup, task, sharing, policy)
+        elif masked and self._sends_evidence(policy):
+            arrays, report = self._syncs.contribute(setup, task, sharing.share()), SiteReport()
+            remark = "" if isinstance(task, Sift) else ", shared noise"
+        else:
+            raise SiteError(Fault.OUT_OF_STEP if masked else Fault.MASKING_REQUIRED)
+
+        vector = fixedpoint.encode(flatten(arrays, task.layout(setup)))
+        if masker:
+            vector = masker.mask(vector)
+        return Part(vector=vector, report=report), {
+            "run": setup.run,
+            "subject": task.names(setup)[0],
+            "protection": ("masked" if masked else "unmasked") + remark,
+            "tensors": _tensors(request, setup),
+            "figures": report,
+        }
+
+    def _part_of_a_run(
+        self, setup: Setup, task: Task, sharing: Sharing, policy: Policy
+    ) -> tuple[Arrays, SiteReport, str]:
+        """With what the audit log says of its protection."""
         protection = self._protection_for(setup.settings, policy)
         part = protection.contribute(setup, task, sharing)
         if isinstance(task, Train) and not self._protections.budget:
@@ -114,23 +146,16 @@ class Gate:
             report = disclosed(part, self._site.learner_for(setup), min_group=policy.min_group)
         if budget := self._protections.budget:  # Seconds of work would show the number of answers.
             report = SiteReport(epsilon_spent=budget.spent(), epsilon_limit=budget.limit)
-        elif not masked:
+        elif sharing is ALONE:
             if len(self._site.data_of(setup.run)[0].ids("student")) < policy.min_group:
                 raise SiteError(Fault.GROUP_TOO_SMALL)
             # Without a mask, a tally shows as much as a figure, so it is withheld when that is.
             shown = _shown_unmasked(task, arrays, report, policy)
             arrays = {n: a if shown.get(n, True) else np.zeros_like(a) for n, a in arrays.items()}
+        return arrays, report, protection.in_the_log(task)
 
-        vector = fixedpoint.encode(flatten(arrays, task.layout(setup)))
-        if masker:
-            vector = masker.mask(vector)
-        return Part(vector=vector, report=report), {
-            "run": setup.run,
-            "subject": task.names(setup)[0],
-            "protection": ("masked" if masked else "unmasked") + protection.in_the_log(task),
-            "tensors": _tensors(request, setup),
-            "figures": report,
-        }
+    def _sends_evidence(self, policy: Policy) -> bool:
+        return policy.send_evidence and not policy.privacy
 
     def _send(self, answer: ReplyBody, notes: dict[str, Any]) -> bytes:
         reply = Reply(body=answer).to_bytes()
@@ -156,13 +181,16 @@ class Gate:
                 fault = self._site.screen(body.run, _usable(body.current, policy)).sat_out
                 return Screened(sits_out=fault), self._coded(body.run, fault or "takes part")
             case Declare():
-                declaration = self._protection_for(body.settings, policy).declare(body)
-                ids = declaration.catalogue
-                return declaration, {
-                    "run": body.run,
-                    "subject": f"{len(ids.skills)} skill ids and {len(ids.problems)} problem ids",
-                    "protection": "unmasked, noised" if declaration.pledge else "unmasked",
-                }
+                return _noted(self._protection_for(body.settings, policy).declare(body), body.run)
+            case OpenSync():
+                opened = self._syncs.open(body, sends=self._sends_evidence(policy))
+                has = "new answers" if opened.has_new_answers else "no new answers"
+                code = opened.fault or (has if opened.sends else "only receives")
+                return opened, self._coded(body.sync, code)
+            case NameIds():
+                return _noted(self._syncs.name_ids(body), body.sync)
+            case Publish():
+                return self._syncs.receive(body), {"subject": "other schools' evidence"}
             case Describe():
                 policy.admit(body.settings)
                 count_parameters(body.settings, body.catalogue, limit=policy.limits.parameters)
@@ -183,7 +211,7 @@ class Gate:
         """Refuse settings that the policy does not allow, or else set the site to follow them."""
         policy.admit(settings)
         protection = self._protections.of(settings)
-        self._site.fewest_new_students = protection.fewest_new_students
+        self._site.admitted = protection.admitted
         return protection
 
     def _decision(self, request: Deliver, policy: Policy) -> Decision | None:
@@ -206,6 +234,8 @@ class Gate:
         match body := request.body:
             case Screen() | Declare() | Describe():
                 return body.run
+            case OpenSync() | NameIds():
+                return body.sync
             case Deliver():
                 return body.offer.run if body.offer else None
             case Contribute() if body.setup in self._setups:
@@ -220,6 +250,7 @@ class Gate:
             policy = Policy.load(self._folder)
         except InputError as error:
             raise SiteError(Fault.BAD_POLICY, str(error)) from None
+        self._protections.sends_evidence = policy.send_evidence
         if policy.privacy != self._privacy:
             from fedtutor_client.privacy.budget import Budget
 
@@ -229,14 +260,17 @@ class Gate:
         return policy
 
     def _admitted(self, request: Contribute, sent: Setup | None, policy: Policy) -> Setup:
-        if sent:
+        if sent and not sent.trains:
+            self._setups = {request.setup: (sent, 0)}
+        elif sent:
             policy.admit(sent.settings)  # Counting builds the model, which runs its code.
             size = count_parameters(sent.settings, sent.catalogue, limit=policy.limits.parameters)
             self._setups = {request.setup: (sent, size)}
         if request.setup not in self._setups:
             raise SiteError(Fault.NEEDS_SETUP)
         setup, parameters = self._setups[request.setup]
-        policy.admit(setup.settings)
+        if setup.trains:
+            policy.admit(setup.settings)
         if isinstance(task := request.task, Census | Sync | Count):
             stages = setup.blueprint.counts[len(setup.counts) :]
             if not stages or (isinstance(task, Sync) and task.rows.keys() - stages[0].keys()):
@@ -246,6 +280,15 @@ class Gate:
         if parameters > policy.limits.parameters:
             raise SiteError(Fault.TOO_MUCH_WORK)
         return setup
+
+
+def _noted(declaration: Declaration, run: str) -> Noted:
+    ids = declaration.catalogue
+    return declaration, {
+        "run": run,
+        "subject": f"{len(ids.skills)} skill ids and {len(ids.problems)} problem ids",
+        "protection": "unmasked, noised" if declaration.pledge else "unmasked",
+    }
 
 
 def _shown_unmasked(

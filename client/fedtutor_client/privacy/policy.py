@@ -74,6 +74,7 @@ class Policy(Schema):
     strategies: tuple[Annotated[str, _installed(STRATEGIES)], ...] = STRATEGIES.built_in
     allow_unmasked: StrictBool = False
     allow_exact: StrictBool = False
+    send_evidence: StrictBool = True
     min_sites: int = Field(default=USUAL_MIN_SITES, ge=2, le=MAX_SITES)
     min_group: int = Field(default=10, ge=1)
     peers: tuple[Annotated[str, AfterValidator(_fingerprint)], ...] | None = None
@@ -143,6 +144,10 @@ _TEMPLATE = """\
 
 # true allows runs with `exact = true`: every id is named, and counts and scores get no noise.
 # allow_exact = false
+
+# false keeps this school's answers out of the ledger, in nightly syncs and in runs. The school
+# still receives what the others have learned.
+# send_evidence = true
 
 # A quality figure on fewer students than this is withheld.
 # min_group = {policy.min_group}

@@ -8,7 +8,6 @@ A fine histogram would show each answer's chance, so a coarse one leaves.
 import math
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from fedtutor_client.training.figures import Figures
@@ -23,7 +22,7 @@ from fedtutor_common.protocol.messages import (
     Train,
     Validate,
 )
-from fedtutor_common.protocol.metrics import BINS, coarsened
+from fedtutor_common.protocol.metrics import compact, expanded, loss_only
 
 WEIGHT_NOISE = 0.07
 """The standard deviation of an answer's weight about 1. A score is then off by this share of the
@@ -32,8 +31,6 @@ LEAST_NOISE = 1.5
 """On a school's number of answers. With few answers to score, their weights vary more."""
 FEWEST_ANSWERS = 10
 """A school with fewer to score adds nothing to a tally."""
-EDGES = np.rint(BINS * np.sin(np.linspace(0, np.pi / 2, 41)) ** 2).astype(np.int64)
-"""Of the coarse bins, which are narrower towards 0 and 1."""
 _TALLIES = {"all_attempts": ("tally", "earlier_tally"), "first_attempts": ("first_attempts",)}
 _SCORES = "tally", "earlier_tally", "first_attempts", "gap", "objecting"
 
@@ -46,8 +43,8 @@ class NoisedFigures(Figures):
         self._detailed = detailed
 
     def tally(self, scored: Predictions) -> Array:
-        edges = EDGES if self._detailed else EDGES[[0, -1]]
-        return coarsened(super().tally(scored), edges, with_intervals=self._detailed)
+        exact = super().tally(scored)
+        return expanded(compact(exact)) if self._detailed else loss_only(exact)
 
 
 def with_protected_scores(

@@ -4,19 +4,20 @@ A run is protected in one of three forms: not at all, by the defaults, or by a p
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.split import Role
-from fedtutor_client.privacy.audit import AuditLog
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.privacy.arrivals import Arrivals
 from fedtutor_client.privacy.default_learner import DefaultLearner
 from fedtutor_client.privacy.protected_scores import FEWEST_ANSWERS, with_protected_scores
-from fedtutor_client.privacy.sent_answers import AnswerKeys
+from fedtutor_client.privacy.sent_answers import AnswerKeys, SentAnswers
 from fedtutor_client.privacy.syncing import Syncer
-from fedtutor_client.privacy.widely_used import FEWEST_STUDENTS
 from fedtutor_client.training.learner import Contribution, Learner
 from fedtutor_client.training.own_ids import with_own_rows
 from fedtutor_client.training.site import Site
@@ -54,14 +55,18 @@ class Protection:
     """The exact form. It changes nothing, and the other two build on it."""
 
     site: Site
-    audit_log: AuditLog
-    secret: bytes
-    """What the site draws its noise from."""
+    arrivals: Arrivals
+    """With the school's log of syncs, and the secret that it draws its noise from."""
+    was_unmasked: Callable[[str], bool]
     order: str
     """What it draws its order of training from, beside the run's seed."""
+    sends_evidence: bool
+    """Whether the school's policy lets its answers go into the ledger."""
 
-    fewest_new_students: ClassVar[int] = 0
-    """New answers stay out of a run until this many students have some."""
+    def admitted(self, attempts: Attempts) -> Attempts:
+        """Those of the school's answers that a run may use."""
+        self.arrivals.note(attempts)
+        return attempts
 
     def learner(self, *arguments: Any) -> Learner:
         return Learner(*arguments)
@@ -91,16 +96,23 @@ class Protection:
         # Only what is public may go into a later stage, and not the school's own exact counts.
         room = {name: np.zeros(table.shape) for name, table in model.statistics.items()}
         syncer = Syncer(
-            self.site.name,
             setup,
             model.needed_statistics(),
             with_own_rows(setup.statistics, room),
             answers if sends else None,
-            self.audit_log,
+            self._sent(setup),
             self.secret,
             share,
         )
         return Contribution(syncer.part(task), SiteReport())
+
+    @property
+    def secret(self) -> bytes:
+        return self.arrivals.secret
+
+    def _sent(self, setup: Setup) -> SentAnswers:
+        own = [sync for sync in setup.syncs if self.site.name in sync.members]
+        return SentAnswers(self.arrivals.sync_log, own, self.was_unmasked)
 
     def _with_noised_groups(self, part: Contribution, setup: Setup, share: float) -> Contribution:
         if (table := part.arrays.get("groups")) is None:
@@ -113,10 +125,11 @@ class Protection:
 class DefaultProtection(Protection):
     """Counts go through the ledger, no weight rests on a few students, and scores are coarse."""
 
-    fewest_new_students = FEWEST_STUDENTS
+    def admitted(self, attempts: Attempts) -> Attempts:
+        return self.arrivals.admitted(attempts)[0]
 
     def learner(self, *arguments: Any) -> Learner:
-        return DefaultLearner(*arguments, audit_log=self.audit_log, order=self.order)
+        return DefaultLearner(*arguments, sent=self._sent(arguments[2]), order=self.order)
 
     def declare(self, request: Declare) -> Declaration:
         if request.ids and not request.sieves:
@@ -129,7 +142,7 @@ class DefaultProtection(Protection):
         match task:
             case Census() | Sync():
                 with self.site.working(setup):
-                    return self._synced(setup, task, sharing.share(), sends=True)
+                    return self._synced(setup, task, sharing.share(), sends=self.sends_evidence)
             case Count():
                 return Contribution(zeros(task.layout(setup)), SiteReport())
             case Headcount():
@@ -205,8 +218,15 @@ class BudgetedProtection(Protection):
 class Protections:
     """Chooses the form for each run of one site, and has the site learn under it."""
 
-    def __init__(self, site: Site, audit_log: AuditLog, secret: bytes, *, order: str = "") -> None:
-        self._given = site, audit_log, secret, order
+    def __init__(
+        self,
+        site: Site,
+        arrivals: Arrivals,
+        was_unmasked: Callable[[str], bool],
+        *,
+        order: str = "",
+    ) -> None:
+        self._given, self.sends_evidence = (site, arrivals, was_unmasked, order), True
         self.spend_from(None)
 
     def spend_from(self, budget: "Budget | None") -> None:
@@ -219,6 +239,7 @@ class Protections:
         self._given[0].learn_with(learner)
 
     def of(self, settings: RunSettings) -> Protection:
+        given = *self._given, self.sends_evidence
         if self.budget:
-            return BudgetedProtection(*self._given, self.budget)
-        return DefaultProtection(*self._given) if settings.noised else Protection(*self._given)
+            return BudgetedProtection(*given, self.budget)
+        return DefaultProtection(*given) if settings.noised else Protection(*given)

@@ -1,10 +1,10 @@
 """What a school has added to the federation's ledger, so that no answer goes into a table twice.
 
-A batch is written to the audit log, with its noise, before it leaves. If its sync is repeated, that
+A batch is written to the sync log, with its noise, before it leaves. If its sync is repeated, that
 very batch is sent again. Its answers become unsent again only if the sum was never unmasked.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +13,12 @@ import pandas as pd
 from fedtutor_client.data.records import NONE, codes
 from fedtutor_client.data.split import stable_hash
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.privacy.audit import AuditLog, Batch
-from fedtutor_common.aggregation.ledger_rows import LedgerTable, Rows
+from fedtutor_client.privacy.sync_log import Batch, SyncLog
+from fedtutor_common.aggregation.ledger_rows import LedgerTable
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.messages import SyncRecord
+from fedtutor_common.protocol.ledger import Rows, SyncRecord
 
 EVERY_TABLE = "*"
-NO_ROWS = Rows(ids=(), values=np.empty(0))
 
 
 class AnswerKeys(NamedTuple):
@@ -50,46 +49,62 @@ class AnswerKeys(NamedTuple):
     def at(self, rows: Array) -> Array:
         return np.union1d(self.by_try[rows], self.by_time[rows])
 
+    def among(self, known: Sequence[Array]) -> Array:
+        """[N] whether each answer is in any of these results of `at`."""
+        keys = np.concatenate([*known, np.empty(0, np.uint64)])
+        by_try, by_time = pd.Index(np.r_[self.by_try, self.by_time]).isin(keys).reshape(2, -1)
+        found: Array = by_try | by_time
+        return found
+
 
 class SentAnswers:
-    """One school's batches, read beside the ledger's `syncs`."""
+    """One school's batches, read beside the ledger's record of them.
 
-    def __init__(self, audit_log: AuditLog, site: str, syncs: Sequence[SyncRecord]) -> None:
-        self._audit_log = audit_log
-        self._own_syncs = {sync.name: sync for sync in syncs if site in sync.members}
+    Args:
+        log: The school's.
+        own_syncs: The ledger's entries that the school has a part in.
+        was_unmasked: Says whether the school has helped to unmask the sync of this name. That
+            counts too, since a restored coordinator has forgotten syncs.
+    """
+
+    def __init__(
+        self, log: SyncLog, own_syncs: Sequence[SyncRecord], was_unmasked: Callable[[str], bool]
+    ) -> None:
+        self.log, self._was_unmasked = log, was_unmasked
+        self._own_syncs = {sync.name: sync for sync in own_syncs}
 
     def unsent(self, table: LedgerTable, keys: AnswerKeys, *, but: str) -> Array:
         """[N] whether each answer is in no sync of `table`, `but` for the one that is under way."""
-        self._cover_lost_batches(keys)
-        batches = *self._audit_log.batches(table.key), *self._audit_log.batches(EVERY_TABLE)
-        sent = [each.answers for each in batches if each.sync != but and self._left(each.sync)]
-        known = np.concatenate([*sent, np.empty(0, np.uint64)])
-        found: Array = ~(pd.Index(keys.by_try).isin(known) | pd.Index(keys.by_time).isin(known))
-        return found
+        self.cover_lost_batches(lambda: keys)
+        return ~keys.among([*self.batches(table.key, but=but), *self.batches(EVERY_TABLE, but=but)])
 
-    def batch(self, table: LedgerTable, sync: str) -> Batch | None:
-        return next(
-            (each for each in self._audit_log.batches(table.key) if each.sync == sync), None
-        )
+    def batches(self, table: str, *, but: str) -> list[Array]:
+        """The `answers` of those that have left, `but` for that of one sync."""
+        return [
+            answers
+            for sync, answers in self.log.sent_answers(table).items()
+            if sync != but and (sync in self._own_syncs or self._was_unmasked(sync))
+        ]
 
-    def own_part(self, table: LedgerTable) -> Array:
+    def own_rows(self, table: LedgerTable) -> list[Rows]:
         """What the school has added to the ledger's total, noise and all."""
         counted = {name for name, sync in self._own_syncs.items() if sync.counted}
-        return table.total(b.rows for b in self._audit_log.batches(table.key) if b.sync in counted)
+        return self.log.sent_rows(table.key, counted)
 
-    def _left(self, sync: str) -> bool:
-        """The school's own log counts too, since a restored coordinator has forgotten syncs."""
-        run, _, name = sync.partition("/")
-        return sync in self._own_syncs or bool(self._audit_log.bound_to(run, [name]))
-
-    def _cover_lost_batches(self, keys: AnswerKeys) -> None:
+    def cover_lost_batches(self, keys: Callable[[], AnswerKeys]) -> None:
         """A school that was restored from a backup does not know what it has sent since. So all
         answers up to the time of such a sync count as sent."""
-        logged = self._audit_log.syncs()
-        for name, sync in self._own_syncs.items():
-            if sync.counted and name not in logged:
-                answers = keys.at(np.flatnonzero(~(keys.time > sync.time)))
-                self._audit_log.add_batch(Batch(name, EVERY_TABLE, answers, NO_ROWS, 0))
+        logged = self.log.syncs()
+        lost = [
+            sync for name, sync in self._own_syncs.items() if sync.counted and name not in logged
+        ]
+        if not lost or not len((known := keys()).time):
+            return
+        latest = max(lost, key=lambda sync: sync.time)
+        earlier = np.flatnonzero(~(known.time > latest.time))
+        for sync in lost:
+            answers = known.at(earlier if sync is latest else earlier[:0])
+            self.log.add_batch(Batch(sync.name, EVERY_TABLE, answers, Rows(), 0))
 
 
 def _mixed(one: Array, other: Array) -> Array:

@@ -10,8 +10,8 @@ import pandas as pd
 
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.records import Records
-from fedtutor_client.privacy.audit import AuditLog, Batch
 from fedtutor_client.privacy.sent_answers import AnswerKeys, SentAnswers
+from fedtutor_client.privacy.sync_log import Batch
 from fedtutor_client.statistics.contract import Statistic
 from fedtutor_client.training.own_ids import shared_part
 from fedtutor_common.aggregation import noise
@@ -27,14 +27,13 @@ from fedtutor_common.protocol.messages import Census, Setup, Sync
 class Syncer:
     """For the next sum of statistics that `setup` lacks."""
 
-    site: str
     setup: Setup
     statistics: Sequence[Statistic]
     earlier: Arrays
     """The federation's totals from the stages before."""
     answers: Callable[[], tuple[Cohort, AnswerKeys]] | None
     """None for a school that sends no answers. It still adds its part of the others' noise."""
-    audit_log: AuditLog
+    sent: SentAnswers
     secret: bytes
     share: float
     """The part of the noise's variance that this site adds."""
@@ -55,7 +54,7 @@ class Syncer:
         table, stored = self._tables[name][1], LedgerTable.of(self.setup, name)
         if rows.max() >= len(stored.ids):
             raise SiteError(Fault.BAD_MESSAGE)
-        batch = self._sent.batch(stored, self.setup.sync_name)
+        batch = self.sent.log.batch(stored.key, self.setup.sync_name)
         if batch is None:
             chosen = self._within(table, rows, self._unsent(name))
             keys = self._answers[1].at(chosen) if self.answers else np.empty(0, np.uint64)
@@ -75,7 +74,7 @@ class Syncer:
             if table.variance_column is not None:
                 values[:, table.variance_column] += lacking
             share = max(self.share, batch.share)
-            self.audit_log.add_batch(batch._replace(rows=stored.named(rows, values), share=share))
+            self.sent.log.add_batch(batch._replace(rows=stored.named(rows, values), share=share))
         return values
 
     def _unsent(self, name: str) -> Array:
@@ -83,7 +82,7 @@ class Syncer:
         if not self.answers:
             return np.empty(0, np.int64)
         (cohort, keys), stored = self._answers, LedgerTable.of(self.setup, name)
-        rows = np.flatnonzero(self._sent.unsent(stored, keys, but=self.setup.sync_name))
+        rows = np.flatnonzero(self.sent.unsent(stored, keys, but=self.setup.sync_name))
         return rows[self._tables[name][0].ready(cohort.only(rows))] if len(rows) else rows
 
     def _within(self, table: Table, open_rows: Array, answers: Array) -> Array:
@@ -122,10 +121,6 @@ class Syncer:
     def _answers(self) -> tuple[Cohort, AnswerKeys]:
         assert self.answers
         return self.answers()
-
-    @cached_property
-    def _sent(self) -> SentAnswers:
-        return SentAnswers(self.audit_log, self.site, self.setup.syncs)
 
 
 def _rows_of(records: Records, answers: Array, table: Table) -> tuple[Array, Array]:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from fedtutor_client.privacy.audit import Entry
+from fedtutor_common.protocol.run_names import SYNC_PREFIX
+from fedtutor_common.protocol.syncs import GAIN
 
 KINDS = {
     "learning": "Changes to the model, learned from students' answers",
@@ -46,7 +48,8 @@ class WhatLeft:
     recipients: set[str] = field(default_factory=set)
     peers: set[str] = field(default_factory=set)
     runs: set[str] = field(default_factory=set)
-    """Those to which the school added something."""
+    """Those to which the school added something, like `syncs`."""
+    syncs: set[str] = field(default_factory=set)
     budget: tuple[float, float] | None = None
     """Epsilon spent over all runs, and its limit, as last reported."""
 
@@ -60,7 +63,7 @@ def what_left(entries: Iterable[Entry]) -> WhatLeft:
         left.recipients.add(entry.to)
         left.peers.update(entry.peers)
         if entry.kind == "part" and entry.run:
-            left.runs.add(entry.run)
+            (left.syncs if entry.run.startswith(SYNC_PREFIX) else left.runs).add(entry.run)
         if (report := entry.figures) and report.epsilon_spent is not None and report.epsilon_limit:
             left.budget = report.epsilon_spent, report.epsilon_limit
         for kind, protection in _contents(entry):
@@ -77,6 +80,8 @@ def _contents(entry: Entry) -> Iterator[tuple[str, str]]:
         yield "scores", entry.protection
     elif entry.kind == "part":
         yield _SUMS.get(entry.subject.partition("-")[0], "scores"), entry.protection
+        if GAIN in entry.tensors:
+            yield "scores", entry.protection
         if "groups" in entry.tensors and entry.protection.startswith("masked"):
             yield "groups", entry.protection
     elif entry.kind == "declaration" and not entry.subject.startswith("0 skill ids and 0 "):

@@ -1,28 +1,37 @@
 """A site's side of finding the ids that it has in common with another site."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
+from fedtutor_client.data.wording import wording_ids
 from fedtutor_common.protocol.arrays import Arrays
 from fedtutor_common.protocol.catalogue import Catalogue, Skill
 from fedtutor_common.protocol.messages import Sift
 from fedtutor_common.protocol.sieves import Sieve, hashes_of, passing
 
 
-def sift(attempts: Attempts, task: Sift) -> Arrays:
-    """The site's part of the sum."""
-    hashed = hashes_of(map(repr, _items(attempts)))
+def sift(attempts: Attempts, task: Sift, known: Catalogue | None = None) -> Arrays:
+    """The site's part of the sum. Ids that are `known` to be common are left out."""
+    ids: Mapping[str, Container[str]]
+    ids = {"problem": known.problems, "skill": known.skills, "name": known.skills} if known else {}
+    items = (item for item in offered(attempts) if item[1] not in ids.get(item[0], ()))
+    hashed = hashes_of(map(repr, items))
     if task.mesh is None:
         return {"ids": np.array(len(hashed))}
     return {"cells": task.mesh.marked(hashed[passing(hashed, task.sieves)], len(task.sieves))}
 
 
 def in_common(attempts: Attempts, sieves: Sequence[Sieve]) -> Catalogue:
-    """The ids that another site has too. A skill has its name only if another site gives it too."""
-    items = _items(attempts)
+    """The ids that another site has too. A skill has its name only if another site gives it too.
+    A problem whose own id is common does not also go by its wording."""
+    items = offered(attempts)
     left = [items[place] for place in passing(hashes_of(map(repr, items)), sieves)]
+    common, by_wording = {id for _, id, _ in left}, wording_ids(attempts.wording)
+    needless = {by_wording[id] for id in common & by_wording.keys()}
+    needless -= {id for problem, id in by_wording.items() if problem not in common}
+    left = [item for item in left if item[1] not in needless]
     names = {id: name for kind, id, name in left if kind == "name"}
     return Catalogue(
         skills={id: Skill(name=names.get(id)) for kind, id, _ in left if kind == "skill"},
@@ -30,9 +39,13 @@ def in_common(attempts: Attempts, sieves: Sequence[Sieve]) -> Catalogue:
     )
 
 
-def _items(attempts: Attempts) -> list[tuple[str, str, str]]:
+def offered(attempts: Attempts) -> list[tuple[str, str, str]]:
     """Without skills, problems stand for them. A local id means nothing elsewhere, so it stays."""
-    problems = sorted(p for p in attempts.ids("problem") if not p.startswith(LOCAL_PREFIX))
+    own, by_wording = attempts.ids("problem"), wording_ids(attempts.wording)
+    problems = sorted(
+        {p for p in own if not p.startswith(LOCAL_PREFIX)}
+        | {by_wording[p] for p in own if p in by_wording}
+    )
     skills, names = attempts.skills or problems, attempts.skill_names
     return [
         *(("problem", problem, "") for problem in problems),

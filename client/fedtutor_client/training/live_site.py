@@ -6,13 +6,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from filelock import FileLock
 
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import ACCEPTED_FILE, KEEPING_LOCK_FILE, SNAPSHOT_FILE
-from fedtutor_client.folder.changes import Doubt, digest, is_new
+from fedtutor_client.folder.changes import Doubt, digest
 from fedtutor_client.folder.copies import Copy, CopyFile
 from fedtutor_client.folder.export_files import no_answers
 from fedtutor_client.models.building import restore
@@ -28,7 +27,8 @@ from fedtutor_client.training.store import SiteStore
 from fedtutor_common.errors import Fault, FedtutorError, InputError, SiteError
 from fedtutor_common.protocol.arrays import flatten
 from fedtutor_common.protocol.between_runs import News, Offer
-from fedtutor_common.protocol.messages import Setup, SyncRecord, Train
+from fedtutor_common.protocol.ledger import SyncRecord
+from fedtutor_common.protocol.messages import Setup, Train
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.protocol.run_names import run_name
 from fedtutor_common.protocol.verdicts import Decision
@@ -66,17 +66,18 @@ class LiveSite(Site):
         self.models = SchoolModels(folder)
         self.has_budget = False
         """Under a privacy budget no check may change what the site sends, so checks only warn."""
-        self.fewest_new_students = 0
-        """New answers wait until this many students have some. Otherwise all that differed between
-        two runs would be those few students' doing."""
+        self.admitted: Callable[[Attempts], Attempts] = lambda attempts: attempts
+        """Gives those of the school's answers that a run may use."""
         self._folder, self._read, self._by_hand, self._tidy = folder, read, by_hand, tidy
         self._snapshot, self._snapshot_state = CopyFile(folder / SNAPSHOT_FILE), (0, 0)
         self._keeping = FileLock(folder / KEEPING_LOCK_FILE)
         """Held while the site may store what it has read, so that no erasure falls between."""
 
     def news(self, since: str | None) -> News:
-        attempts, doubt = self._checked()
+        attempts, doubt = self.newest_answers()
         note = read_notes(self._folder).get(since or "")
+        if doubt is None:
+            attempts, doubt = self._admitted(attempts)
         has_news = doubt is None and (note is None or note.digest != digest(attempts))
         return News(has_new_answers=has_news, sits_out=doubt.fault if doubt else None)
 
@@ -87,7 +88,7 @@ class LiveSite(Site):
             return note
         self._loaded = self.learner = None
         with self._keeping:
-            attempts, doubt = self._checked()
+            attempts, doubt = self.newest_answers()
             accepted = self._folder / ACCEPTED_FILE
             if doubt is None and current:
                 last = self._snapshot.load()
@@ -96,12 +97,14 @@ class LiveSite(Site):
                     doubt = screening.contradiction(
                         self.name, attempts, current, trained_on, accepted=accepted.exists()
                     )
+            if doubt is None:
+                attempts, doubt = self._admitted(attempts)
             detail = str(doubt or "")
             if doubt and not self.has_budget:
                 return self._sit_out(run, doubt.fault, detail)
             if doubt:
                 log.warning("A school with a privacy budget trains all the same. %s", detail)
-            split = self._split()
+            split = self.split()
             self._snapshot.save(Copy(f"{run} {split.digest}", attempts, split))
             self._loaded, self._snapshot_state = (run, attempts, split), self._snapshot.state()
         self.store.drop_other_runs(run)
@@ -134,7 +137,7 @@ class LiveSite(Site):
             raise SiteError(Fault.NEEDS_MODEL)
 
         def decide(candidate: ModelFile, in_use: ModelFile | None) -> tuple[bool, str]:
-            judge = Judge(self.name, self._answers(), self._split(), self.store.cache)
+            judge = Judge(self.name, self._answers(), self.split(), self.store.cache)
             return judge.decide(candidate, in_use, verdict=offer.verdict, took_part=offer.took_part)
 
         with self._keeping:
@@ -164,7 +167,7 @@ class LiveSite(Site):
             )
             # Judging will find the same fault, and hold the model back.
             with suppress(SiteError), using_threads(info.settings.threads):
-                given = self.name, attempts, setup, self._split(), self.store, self._device
+                given = self.name, attempts, setup, self.split(), self.store, self._device
                 weights = flatten(shared.weights, blueprint.weights)
                 self._learner_type(*given).keep(weights, info.round)
         if self.models.find(info.run) is None:
@@ -179,7 +182,7 @@ class LiveSite(Site):
             self._snapshot_state, copy = self._snapshot.state(), self._snapshot.load()
             assert copy
             # The snapshot has the roles of its own students only, and so another digest.
-            split = self._split()
+            split = self.split()
             split = split if copy.label == f"{run} {split.digest}" else copy.split
             self._loaded = run, copy.attempts, split
         return self._loaded[1:]
@@ -187,7 +190,8 @@ class LiveSite(Site):
     def _has_snapshot(self, run: str) -> bool:
         return (self._snapshot.label() or "").startswith(f"{run} ")
 
-    def _checked(self) -> tuple[Attempts, Doubt | None]:
+    def newest_answers(self) -> tuple[Attempts, Doubt | None]:
+        """With what is wrong, if the last good export has to stand in or there are none."""
         try:
             attempts, doubt = self._read(not self.has_budget)
         except InputError as error:
@@ -196,16 +200,12 @@ class LiveSite(Site):
             return no_answers(), Doubt(Fault.BAD_DATA, str(error))
         if doubt is None and attempts.frame.empty:
             return attempts, Doubt(Fault.NO_ANSWERS, "It has no answers yet.")
-        if doubt is None and (attempts := self._without_too_few(attempts)).frame.empty:
-            few = f"It has answers of fewer than {self.fewest_new_students} students."
-            return attempts, Doubt(Fault.NO_ANSWERS, few)
         return attempts, doubt
 
-    def _without_too_few(self, attempts: Attempts) -> Attempts:
-        last = self._snapshot.load() if self.fewest_new_students else None
-        new = is_new(attempts, last.attempts) if last else np.ones(len(attempts.frame), bool)
-        too_few = 0 < attempts.frame["student"][new].nunique() < self.fewest_new_students
-        return attempts.where(~new) if too_few else attempts
+    def _admitted(self, attempts: Attempts) -> tuple[Attempts, Doubt | None]:
+        attempts = self.admitted(attempts)
+        few = Doubt(Fault.NO_ANSWERS, "It has answers of too few students to send anything.")
+        return attempts, few if attempts.frame.empty else None
 
     def _answers(self) -> Attempts:
         """For a model that arrives, which must not wait for the export to be mended."""

@@ -10,7 +10,7 @@ from itertools import islice
 
 import numpy as np
 
-from fedtutor_client.data.records import codes, shared_id
+from fedtutor_client.data.records import codes, shared_ids
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.contract import Model
 from fedtutor_client.statistics.contract import tables_of
@@ -22,7 +22,7 @@ OWN_PREFIX = "own/"
 
 
 def with_own_ids(shared: Catalogue, attempts: Attempts, site: str) -> Catalogue:
-    problems = [shared_id(problem, site, shared) for problem in attempts.ids("problem")]
+    problems = list(shared_ids(attempts, site, shared).values())
     # The skills that an earlier curriculum gave a problem win over the export's.
     tagged = np.array([*(bool(shared.problems.get(problem)) for problem in problems), False])
     rest = attempts.where(~tagged[codes(attempts.frame, "problem")])

@@ -1,20 +1,27 @@
 """Checks that keep an accident at one school out of the federation's sums."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.records import encode
+from fedtutor_client.data.records import Records, encode
 from fedtutor_client.data.split import Role
 from fedtutor_client.data.table import Attempts
+from fedtutor_client.estimation.evidence import Answers, Evidence, answers_in
+from fedtutor_client.estimation.filter import add_evidence, estimate
+from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.folder.changes import Doubt, is_new
 from fedtutor_client.models.building import restore
 from fedtutor_client.models.isolation import using_threads
 from fedtutor_client.training.learner import Learner
 from fedtutor_client.training.loop import losses, predict
+from fedtutor_client.training.replaying import numbered
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array, Arrays
+from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.modelfile import ModelFile
 
 LEAST_SLOPE = 0.2
@@ -23,6 +30,10 @@ near -1 where right and wrong are swapped."""
 STANDARD_ERRORS = 3
 FEWEST_QUESTIONS = 8
 """Of those to which the model gives different chances."""
+FEWEST_TRIES_ELSEWHERE = 10
+"""A question with fewer says too little about a school's answers to it."""
+SWAPPED_LOG_ODDS = 6
+"""New answers are doubted if they are this much likelier with right and wrong swapped."""
 CHECKED_STUDENTS = 8
 HARMFUL_FACTOR = 2
 """Training that multiplies the loss on its own examples by this much has gone wrong."""
@@ -57,9 +68,62 @@ def contradiction(
     if trained_on is not None:
         parts["new answers"] = parts["answers"] & is_new(attempts, trained_on)
     easy = f"The questions that the model of run {current.info.name} finds easy are"
+    remedy = "ask the coordinator to withdraw that model"
+    return _against_chances(records, chance, parts, easy, remedy, accepted=accepted)
+
+
+def doubt_about_new_answers(
+    attempts: Attempts, is_new: Array, evidence: LedgerEvidence, *, accepted: bool = False
+) -> Doubt | None:
+    """Whether new answers go against the school's earlier ones, or the other schools' `evidence`.
+
+    Swapped outcomes show even on questions that nobody had set before, since the strong students
+    then fail. `accepted` is as for `contradiction`.
+    """
+    records, refresh = numbered(attempts, Catalogue(), "")
+    answers, federation = answers_in(records), refresh(evidence)(Evidence.empty())
+    remedy = "ask the coordinator whether another school's sync was faulty"
+    if swapped_log_odds(answers, is_new, federation) > SWAPPED_LOG_ODDS:
+        detail = "They fit far better with right and wrong swapped."
+        return Doubt(Fault.CONTRADICTS_MODEL, detail, remedy)
+    elsewhere = federation.questions[answers.rows["question"]]
+    rows = is_new & (answers.rows["retry"] < 0)
+    rows &= elsewhere["first_tries"] >= FEWEST_TRIES_ELSEWHERE
+    chance = (elsewhere["marks"] + 2) / (elsewhere["first_tries"] + 4)  # Never quite 0 or 1.
+    marked = replace(records, correct=answers.rows["mark"])
+    easy = "The questions that other schools find easy are"
+    return _against_chances(marked, chance, {"new answers": rows}, easy, remedy, accepted=accepted)
+
+
+def swapped_log_odds(answers: Answers, is_new: Array, federation: Evidence) -> float:
+    """The log of how much likelier the estimator finds the new answers if they are swapped."""
+
+    def log_likelihood(marks: Array) -> float:
+        given = answers._replace(rows=answers.rows.copy())
+        given.rows["mark"] = marks
+        school = Evidence.empty(len(federation.skills), len(federation.questions))
+        add_evidence(school, given)
+        counted = np.ones(len(given.starts) - 1, bool)
+        expected = estimate(given, school, federation, counted=counted).predictions["mark"]
+        return float((marks * np.log(expected) + (1 - marks) * np.log1p(-expected))[is_new].sum())
+
+    marks = answers.rows["mark"]
+    return log_likelihood(np.where(is_new, 1 - marks, marks)) - log_likelihood(marks)
+
+
+def _against_chances(
+    records: Records,
+    chance: Array,
+    parts: Mapping[str, Array],
+    easy: str,
+    remedy: str,
+    *,
+    accepted: bool,
+) -> Doubt | None:
+    """Whether, in any of the `parts`, outcomes do not rise with their question's `chance`."""
     for name, rows in parts.items():
         # Within a skill only the problem's id counts, so shuffled problems show there.
-        for groups in records.student, asked.skill_set:
+        for groups in records.student, records.questions.skill_set:
             slope, error = _slope(chance[rows], records.correct[rows], groups[rows])
             at_most = slope + STANDARD_ERRORS * error
             if at_most < 0:
@@ -67,7 +131,7 @@ def contradiction(
                     Fault.CONTRADICTS_MODEL,
                     f"{easy} the harder ones in this school's {name}. Most likely right and wrong "
                     "are swapped.",
-                    "ask the coordinator to withdraw that model",
+                    remedy,
                 )
             if at_most < LEAST_SLOPE and not accepted:
                 return Doubt(

@@ -65,7 +65,7 @@ class Site:
     ) -> None:
         """`load` and `split` are called once for each run, so the next picks up newer files."""
         self.name, self.store = name, store or SiteStore()
-        self._load, self._split, self._device = load, split, device
+        self._load, self.split, self._device = load, split, device
         self._lister = lister
         self._loaded: tuple[str, Attempts, Split] | None = None
         self._learner_type: Callable[..., Learner] = Learner
@@ -132,7 +132,7 @@ class Site:
     def data_of(self, run: str) -> tuple[Attempts, Split]:
         if self._loaded is None or self._loaded[0] != run:
             self._loaded = self.learner = None
-            self._loaded = run, self._load(), self._split()
+            self._loaded = run, self._load(), self.split()
         return self._loaded[1:]
 
     def _with_groups(self, part: Contribution, learner: Learner) -> Contribution:

@@ -10,13 +10,14 @@ import numpy as np
 
 from fedtutor_client.data.records import Asked, look_up
 from fedtutor_client.estimation.evidence import Evidence, as_matrix
-from fedtutor_client.estimation.federation import QUESTIONS, federation_evidence
+from fedtutor_client.estimation.federation import federation_evidence
 from fedtutor_client.tutoring.course.skills import Course
 from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_client.tutoring.tracked_school import TrackedSchool
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.protocol.syncs import QUESTIONS
 from fedtutor_common.settings.plugins import spec_for
 
 if TYPE_CHECKING:
@@ -86,6 +87,12 @@ class LiveModel:
                 self._tracked.update(
                     snapshot, changed[start : start + STUDENTS_TOGETHER], rewritten
                 )
+
+    def refresh(self, snapshot: Snapshot) -> None:
+        """`snapshot` has new evidence from the ledger."""
+        if self._tracked:
+            with self._using():
+                self._tracked.refresh(snapshot)
 
     def chances(self, student: str, questions: Sequence[Asked], time: float) -> Array:
         """Of a right answer to each, were it the student's next at `time`, or else straight after

@@ -12,6 +12,7 @@ import numpy as np
 from fedtutor_client.answers.rows import Row, Use
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.estimation.evidence import Evidence
+from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.tutoring.answer_table import AnswerTable, kinds_in, table_of
 from fedtutor_client.tutoring.classes.membership import Membership, Seat, seats_in
 from fedtutor_client.tutoring.course import prerequisites
@@ -41,15 +42,23 @@ class Setting:
         sources: What the course is made from.
         lists: The school's resources and roster, without erased students.
         model: The one in use, if there is one.
-        federation: Gives the other schools' evidence on a course's skills and problems.
+        trained_with: Gives that model's evidence on a course's skills and problems.
+        ledger: The other schools' evidence from the last sync.
         courses: Each student's classes at the platforms that the school follows.
     """
 
     sources: Sources
     lists: Lists
     model: ModelInfo | None
-    federation: Callable[[Course], Evidence]
+    trained_with: Callable[[Course], Evidence]
+    ledger: LedgerEvidence
     courses: Mapping[str, frozenset[str]]
+
+    def federation(self, course: Course) -> Evidence:
+        """All that the other schools know of the course's skills and problems."""
+        problems = [course.asked(each.cell, None)[0] or "" for each in course.problems]
+        base = self.trained_with(course)
+        return self.ledger.over(base, course.skills, problems, course.ledger_ids())
 
     @cached_property
     def roster(self) -> dict[str, frozenset[str]] | None:

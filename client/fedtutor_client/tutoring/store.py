@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from operator import le
@@ -16,6 +17,8 @@ from fedtutor_client.answers.rows import Entries
 from fedtutor_client.data.records import warn_if_strange
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.estimation.evidence import Evidence
+from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
+from fedtutor_client.folder import EVIDENCE_FILE
 from fedtutor_client.folder.export_files import no_answers
 from fedtutor_client.tutoring.course.lists import Lists
 from fedtutor_client.tutoring.course.skills import Course, Sources
@@ -44,6 +47,10 @@ class _Follower:
         if stored:
             self.stored = erasure.with_names_back(stored, journal, self.names_in_use())
         self.model = LiveModel(self.stored) if self.stored else None
+        self._ledger_state, self._ledger = (
+            self._ledger_file_state(),
+            LedgerEvidence.load(journal.folder),
+        )
         exported = Snapshot.of(self.setting(), histories.export.attempts, histories.people.names)
         self.snapshot = reduce(self._after, histories.backlog(), exported)
 
@@ -67,6 +74,26 @@ class _Follower:
         finally:
             self.snapshot, self.position = snapshot, news.position
 
+    def follow_ledger(self) -> None:
+        """Take in the last sync, if that is new. Only the holder of the writers' lock calls it."""
+        self._ledger_state = self._ledger_file_state()
+        self._ledger = LedgerEvidence.load(self.histories.journal.folder)
+        setting = replace(self.snapshot.setting, ledger=self._ledger)
+        federation = setting.federation(self.snapshot.course)
+        self.snapshot = replace(self.snapshot, setting=setting, federation=federation)
+        if self.model:
+            self.model.refresh(self.snapshot)
+
+    def has_missed_a_sync(self) -> bool:
+        return self._ledger_state != self._ledger_file_state()
+
+    def _ledger_file_state(self) -> tuple[int, int] | None:
+        folder = self.histories.journal.folder
+        with suppress(FileNotFoundError):
+            if folder:
+                return (found := (folder / EVIDENCE_FILE).stat()).st_ino, found.st_mtime_ns
+        return None
+
     def _after(self, snapshot: Snapshot, news: News) -> Snapshot:
         replaced = {student: self.histories.of(student) for student in news.rewritten}
         uses = {student: self.histories.entries(student).uses for student in news.users}
@@ -88,8 +115,8 @@ class _Follower:
             names={student(id): name for id, name in lists.names.items()},
             classes=tuple((student(id), name) for id, name in lists.classes),
         )
-        evidence = self.model.evidence_for if self.model else _no_evidence
-        return Setting(sources, lists, info, evidence, histories.people.classes)
+        trained_with = self.model.evidence_for if self.model else _no_evidence
+        return Setting(sources, lists, info, trained_with, self._ledger, histories.people.classes)
 
     def names_in_use(self) -> set[str]:
         plan = self.lists.curriculum
@@ -208,7 +235,9 @@ class Store:
 
     def keep_up(self) -> None:
         """Do the work that no request should have to wait for. A server calls it every second."""
-        self._up_to_date()
+        if self._up_to_date().has_missed_a_sync():
+            with self._writing:
+                self._current.follow_ledger()
         due = time.monotonic() > self._cleaned_at + ERASURE_RETRY_SECONDS
         if self._save_erased_names(only_if_new=True) or (
             due and not (self._cleaned_at and erasure.is_finished(self.journal))

@@ -12,6 +12,7 @@ from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_client.tutoring.course.skills import Course
 from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.syncs import QUESTIONS, SKILLS
 
 if TYPE_CHECKING:
     from fedtutor_client.models.contract import Model
@@ -28,6 +29,14 @@ class TrackedSchool:
         self._read: dict[str, tuple[int, float, float]] = {}
         """By student: how many answers the model has read, and the last one's moment and time."""
         self._add(snapshot, dict.fromkeys(snapshot.tables, 0))
+        self.refresh(snapshot)
+
+    def refresh(self, snapshot: Snapshot) -> None:
+        """Take in the snapshot's evidence from the ledger, also on questions not yet set here."""
+        ledger, other_ids = snapshot.setting.ledger, snapshot.course.ledger_ids()
+        self._numbering.reserve(ledger.ids(SKILLS), ledger.ids(QUESTIONS))
+        skills, problems = self._numbering.skills, self._numbering.problems
+        self._tracker.refresh(lambda base: ledger.over(base, skills, problems, other_ids))
 
     def is_numbered_for(self, course: Course) -> bool:
         """The school's own problems are numbered in the order of their ids, as in training."""

@@ -1,26 +1,19 @@
-"""Rows of a summed table that are kept by id, so that they outlast the catalogue of one run."""
+"""One of a model's summed tables, as the ledger knows it."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
-import numpy as np
-
-from fedtutor_common.protocol.arrays import Array, Float64Vector
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.ledger import Rows, total_at
 from fedtutor_common.protocol.messages import Setup
-from fedtutor_common.schema import Schema
-
-
-class Rows(Schema):
-    ids: tuple[str, ...]
-    values: Float64Vector
-    """The rows, end to end."""
+from fedtutor_common.protocol.syncs import sync_setup
 
 
 @dataclass(frozen=True)
 class LedgerTable:
-    """One of a model's tables, as the ledger knows it."""
-
     key: str
     """It is the same in every run whose table means the same."""
     ids: Sequence[str]
@@ -45,9 +38,11 @@ class LedgerTable:
 
     def total(self, parts: Iterable[Rows]) -> Array:
         """In the table's shape. Rows whose ids it lacks are left out."""
-        index = {name: row for row, name in enumerate(self.ids)}
-        total = np.zeros((len(index) + 1, self.width))
-        for part in parts:
-            rows = [index.get(name, len(index)) for name in part.ids]
-            total[rows] += part.values.reshape(-1, self.width)
-        return total[:-1].reshape(self.shape)
+        return total_at(self.ids, parts, self.width).reshape(self.shape)
+
+
+@cache
+def published_tables() -> dict[str, LedgerTable]:
+    """By name, those whose totals every school is sent."""
+    setup = sync_setup("any", Catalogue())
+    return {name: LedgerTable.of(setup, name) for name in setup.blueprint.rows_by}

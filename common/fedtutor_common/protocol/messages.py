@@ -19,6 +19,7 @@ from fedtutor_common.protocol.arrays import (
 )
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.fairness import ROW_SIZE
+from fedtutor_common.protocol.ledger import SyncRecord
 from fedtutor_common.protocol.metrics import TALLY_SIZE, Metrics
 from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo, SharedModel
 from fedtutor_common.protocol.run_names import RunId
@@ -86,17 +87,6 @@ ProtectionName = Literal["exact", "default", "budget"]
 """How a site protects what it sends."""
 
 
-class SyncRecord(Schema):
-    """One entry of the ledger: a sum of answers that had not been sent before."""
-
-    name: Identifier
-    time: float
-    members: tuple[SiteName, ...]
-    """The sites whose parts are in it, or may be. They never send those answers again."""
-    counted: bool
-    """It is in the totals. It is not if it was interrupted, or has been withdrawn."""
-
-
 class Setup(Schema):
     """All that stays fixed while a model trains. A site is sent it once, and after a restart."""
 
@@ -116,6 +106,8 @@ class Setup(Schema):
     syncs: tuple[SyncRecord, ...] = ()
     """The ledger, as it was when `counts` were read from it."""
     shared_noise: SharedNoise | None = None
+    trains: bool = True
+    """If not, it is that of a sync between runs, and `run` is the sync's id."""
 
     @model_validator(mode="after")
     def _counts_fit_the_blueprint(self) -> Self:

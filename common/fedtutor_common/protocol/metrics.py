@@ -47,6 +47,9 @@ class Totals(NamedTuple):
 _TOTALS = len(Totals._fields)
 _PRODUCTS = slice(2 * BINS, 2 * BINS + _TOTALS**2)
 _STUDENTS, _LOSS, TALLY_SIZE = range(_PRODUCTS.stop, _PRODUCTS.stop + 3)
+_COARSE_EDGES = np.rint(BINS * np.sin(np.linspace(0, np.pi / 2, 41)) ** 2).astype(np.int64)
+"""Coarse bins are narrower towards 0 and 1."""
+COMPACT_SIZE = TALLY_SIZE - 2 * BINS + 2 * (len(_COARSE_EDGES) - 1)
 PRODUCT_UNIT = 100.0
 """Totals are divided by this before they are multiplied, so that products fit in fixed point."""
 
@@ -120,13 +123,24 @@ def tally(
     return total
 
 
-def coarsened(total: Array, edges: Array, *, with_intervals: bool) -> Array:
-    """`total` with its histograms made even between `edges`, which are bins from 0 to `BINS`."""
-    widths, coarse = np.diff(edges), total.copy()
-    counts = np.add.reduceat(_histograms(total), edges[:-1], axis=1)
-    coarse[: 2 * BINS] = np.repeat(counts / widths, widths, axis=1).ravel()
-    coarse[_PRODUCTS.start : _LOSS] *= with_intervals
-    return coarse
+def compact(total: Array) -> Array:
+    """[COMPACT_SIZE] a tally with its histograms in coarse bins."""
+    counts = np.add.reduceat(_histograms(total), _COARSE_EDGES[:-1], axis=1)
+    return np.concatenate([counts.ravel(), total[2 * BINS :]])
+
+
+def expanded(short: Array) -> Array:
+    """[TALLY_SIZE] from a `compact` tally. Its histograms are even within each coarse bin."""
+    widths = np.diff(_COARSE_EDGES)
+    counts, rest = np.split(short, [2 * len(widths)])
+    return np.concatenate([np.repeat(counts.reshape(2, -1) / widths, widths, axis=1).ravel(), rest])
+
+
+def loss_only(total: Array) -> Array:
+    """A tally that keeps only the loss and the numbers of right and wrong answers."""
+    bare = np.zeros(TALLY_SIZE)
+    bare[: 2 * BINS], bare[_LOSS] = np.repeat(_histograms(total).mean(1), BINS), total[_LOSS]
+    return bare
 
 
 def measure(total: Array) -> Metrics | None:

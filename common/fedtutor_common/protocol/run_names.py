@@ -9,6 +9,9 @@ from pydantic import StringConstraints
 
 RunId = Annotated[str, StringConstraints(pattern=r"^[0-9A-Za-z][0-9A-Za-z-]{0,63}$")]
 
+SYNC_PREFIX = "sync-"
+"""Begins the id of a sync between runs, which is otherwise like that of a run."""
+
 _STAMP = "%Y%m%d-%H%M%S"
 _ID = re.compile(r"(?P<stamp>\d{8}-\d{6})-[0-9a-f]{4}(-(?P<number>\d+))?")
 

@@ -20,6 +20,7 @@ from fedtutor_common.protocol.messages import (
     pack,
     unpack,
 )
+from fedtutor_common.protocol.syncs import NameIds, OpenSync, Publish, Published, SyncOpened
 from fedtutor_common.protocol.transport import MAX_MESSAGE_BYTES, VERSION
 from fedtutor_common.schema import Identifier, Schema
 
@@ -47,8 +48,22 @@ class Refusal(Schema):
     fault: Fault
 
 
-RequestBody = Poll | Screen | Declare | Describe | Contribute | Deliver | MaskingRequest
-ReplyBody = News | Screened | Declaration | Description | Part | Receipt | Refusal | MaskingReply
+SyncMessage = OpenSync | NameIds | Publish
+RequestBody = (
+    Poll | Screen | Declare | Describe | Contribute | Deliver | SyncMessage | MaskingRequest
+)
+ReplyBody = (
+    News
+    | Screened
+    | Declaration
+    | Description
+    | Part
+    | Receipt
+    | SyncOpened
+    | Published
+    | Refusal
+    | MaskingReply
+)
 
 
 class _Envelope(Schema):

@@ -55,14 +55,20 @@ class SumLost(NoQuorum):
         )
 
 
-class Backend(Protocol):
+class Sums(Protocol):
     """Each request raises `NoQuorum` when fewer than `quorum` sites answer it."""
-
-    def members(self) -> Sequence[str]:
-        """Every site that may take part, sorted."""
 
     def online(self) -> Sequence[str]:
         """The members that can be asked now, sorted."""
+
+    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total: ...
+
+
+class Backend(Sums, Protocol):
+    """With the requests that begin a run."""
+
+    def members(self) -> Sequence[str]:
+        """Every site that may take part, sorted."""
 
     def declare(
         self, sites: Sequence[str], request: Declare, *, quorum: int
@@ -70,5 +76,3 @@ class Backend(Protocol):
 
     def describe(self, sites: Sequence[str], request: Describe) -> Description:
         """The answer of any one of `sites`."""
-
-    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total: ...

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.between_runs import Deliver, Offer, Receipt
-from fedtutor_common.protocol.messages import SyncRecord
+from fedtutor_common.protocol.ledger import SyncRecord
 from fedtutor_common.protocol.modelfile import SharedModel
 from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_server.aggregation.remote import Remote

@@ -23,6 +23,7 @@ from fedtutor_server.jobs.courier import Courier
 from fedtutor_server.jobs.history import Phase, Run
 from fedtutor_server.jobs.scheduler import Scheduler
 from fedtutor_server.jobs.store import RunStore
+from fedtutor_server.jobs.sync_runner import SyncRunner
 from fedtutor_server.jobs.writing import Writer
 from fedtutor_server.training import rounds
 from fedtutor_server.training.results import Result
@@ -58,6 +59,7 @@ class Runner:
         self._ledger = self._store.ledger(self._writer.write)
         self._courier = Courier(self._store, self._sites, self._writer)
         self._scheduler = Scheduler(self._store, self._sites, self._writer)
+        self._syncs = SyncRunner(self._store, self._sites, self._writer)
         self._job: _Job | None = None
 
     def serve(self) -> NoReturn:
@@ -68,6 +70,8 @@ class Runner:
     def work(self) -> bool:
         """Take the next step, if one can be taken now."""
         self._courier.tend()
+        if self._syncs.tend(GRACE_SECONDS):
+            return True
         run = self._store.next_run()
         if run is None:
             return self._scheduler.tend(GRACE_SECONDS)

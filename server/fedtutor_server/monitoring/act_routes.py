@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, Response
-from pydantic import ConfigDict, StringConstraints
+from pydantic import ConfigDict, Field, StringConstraints
 
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.protocol.catalogue import Catalogue
@@ -41,6 +41,10 @@ class Approval(OfSite):
 class OfRun(Form):
     run: Text
     """Always named, so that a page that is out of date cannot hit a later run."""
+
+
+class OfSync(Form):
+    number: Annotated[int, Field(ge=1, lt=2**63)]
 
 
 class Training(Form):
@@ -122,6 +126,14 @@ def add_act_routes(app: FastAPI, folder: Path) -> None:
     @app.post("/api/acts/unschedule")
     def unschedule(acts: Acts = asked) -> Done:
         return {"done": acts.cancel_schedule()}
+
+    @app.post("/api/acts/sync")
+    def sync(acts: Acts = asked) -> Done:
+        return {"done": f"Queued sync {acts.sync().number}."}
+
+    @app.post("/api/acts/withdraw-sync")
+    def withdraw_sync(form: OfSync, acts: Acts = asked) -> Done:
+        return {"done": acts.withdraw_sync(form.number)}
 
     @app.post("/api/acts/withdraw")
     def withdraw(form: OfRun, acts: Acts = asked) -> Done:

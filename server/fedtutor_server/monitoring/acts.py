@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.run_names import SYNC_PREFIX
 from fedtutor_server.admin import invitations
 from fedtutor_server.admin.act_log import ActLog
 from fedtutor_server.admin.folder import ServerHome
@@ -17,6 +19,8 @@ from fedtutor_server.admin.membership import Membership
 from fedtutor_server.jobs import control
 from fedtutor_server.jobs.history import Run
 from fedtutor_server.jobs.store import RunStore
+from fedtutor_server.jobs.sync_turns import SyncSchedule, SyncTurn
+from fedtutor_server.training.ledger import WITHDRAWABLE
 
 log = logging.getLogger(__name__)
 
@@ -90,10 +94,32 @@ class Acts:
         with closing(RunStore(self.folder)) as store:
             withdrawn, now = control.withdraw(store, run)
             if evidence:
-                store.ledger().withdraw(withdrawn.id)
+                store.ledger().withdraw(f"{withdrawn.id}/*")
         also = ", with what it added to the ledger" * evidence
         left = f"Run {now.name} is the current model." if now else "There is no current model."
         return self._record("withdraw", f"Run {withdrawn.name} is withdrawn{also}. {left}")
+
+    def sync(self) -> SyncTurn:
+        with closing(RunStore(self.folder)) as store:
+            turn = store.sync_turns.ask()
+        self._record("sync", f"Asked for sync {turn.number}.")
+        return turn
+
+    def schedule_syncs(self, schedule: SyncSchedule) -> str:
+        with closing(RunStore(self.folder)) as store:
+            store.sync_turns.set_schedule(schedule)
+        return self._record("sync", f"Schools sync {schedule.timetable or 'only when asked'}.")
+
+    def withdraw_sync(self, number: int) -> str:
+        with closing(RunStore(self.folder)) as store:
+            turn = store.sync_turns.find(number)
+            if not store.ledger().withdraw(f"{SYNC_PREFIX}*-{turn.number}/*"):
+                raise InputError(
+                    f"Sync {number} cannot be withdrawn: it added nothing, has been withdrawn, "
+                    f"or is not among the ledger's last {WITHDRAWABLE} entries."
+                )
+            store.sync_turns.update(number, withdrawn=True)
+        return self._record("withdraw", f"Sync {number} is withdrawn.")
 
     def _record(self, act: str, what: str) -> str:
         try:

@@ -9,11 +9,13 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from fedtutor_common.errors import Fault
+from fedtutor_common.protocol.gain import GainHistory
 from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.protocol.transport import State
 from fedtutor_common.protocol.verdicts import Outcome
 from fedtutor_server.jobs.digest import SiteLog
 from fedtutor_server.jobs.history import ENDED, Phase, Run
+from fedtutor_server.jobs.sync_state import SyncState
 from fedtutor_server.jobs.uptake import UPTAKES, uptake
 from fedtutor_server.monitoring.watch import RunLog, Snapshot, Totals, Watch
 
@@ -32,6 +34,8 @@ class FederationCollector(Collector):
         with self._watch.look() as seen:
             at_hand = seen.at_hand
             return [
+                *_gain(seen.syncs.gain),
+                *_syncs(seen.syncs),
                 *_federation(seen),
                 *_rounds(seen.totals),
                 *_sites(seen),
@@ -39,6 +43,43 @@ class FederationCollector(Collector):
                 *(_run(at_hand) if at_hand else ()),
                 *(_quality(at_hand) if at_hand else ()),
             ]
+
+
+def _gain(history: GainHistory) -> Iterator[Metric]:
+    found = {"all": history.total, "latest_week": next(reversed(history.weeks.values()), None)}
+    periods = {period: gain for period, gain in found.items() if gain}
+    shares = {period: gain.share for period, gain in periods.items()}
+    margins = {period: gain.margin for period, gain in periods.items()}
+    answers = {period: gain.federated.predictions for period, gain in periods.items()}
+    yield _family("gain_ratio", "Of the log loss alone, the share saved.", "period", shares)
+    yield _family("gain_margin_ratio", "The margin of its 95% interval.", "period", margins)
+    yield _family("gain_answers", "The answers on which it was measured.", "period", answers)
+    for name in "auc", "log_loss":
+        values = {
+            (period, predictor): value
+            for period, gain in periods.items()
+            for predictor in ("federated", "alone")
+            if (value := getattr(gain, predictor).shown(name)) is not None
+        }
+        meaning = f"{_QUALITY[name]} on those answers."
+        yield _family(f"gain_{name}", meaning, "period predictor", values)
+
+
+def _syncs(state: SyncState) -> Iterator[Metric]:
+    last, schedule = state.last, state.schedule
+    yield _gauge("ledger_questions", "Questions on which the ledger has evidence.", state.questions)
+    yield _gauge(
+        "last_sync_timestamp_seconds", "When the last sync ended.", last.ended_at if last else None
+    )
+    yield _gauge("last_sync_failed", "1 if it failed.", bool(last and last.failed))
+    yield _gauge("last_sync_sites", "The sites in its sums.", last.schools if last else None)
+    yield _gauge(
+        "next_sync_timestamp_seconds",
+        "When the next sync is due.",
+        schedule.next_turn if schedule else None,
+    )
+    out: dict[tuple[str, str], float] = {(s, f.value): 1 for s, f in state.faults.items()}
+    yield _family("site_kept_out_of_sync", "1 if it kept answers out of it.", "site fault", out)
 
 
 def _federation(seen: Snapshot) -> Iterator[Metric]:

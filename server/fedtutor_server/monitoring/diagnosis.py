@@ -58,6 +58,7 @@ def headline(log: RunLog) -> Diagnosis:
 def notices(seen: Snapshot) -> list[Diagnosis]:
     """What someone should act on, worst first."""
     found = [*_certificate(seen), *_pace(seen), *_membership(seen), *_faults(seen), *_schools(seen)]
+    found += _syncs(seen)
     return sorted(found, key=lambda each: ("bad", "warning", "neutral").index(each.tone))
 
 
@@ -188,6 +189,18 @@ def _schools(seen: Snapshot) -> Iterator[Diagnosis]:
                 "`fedtutor site models` at the school says why. Withdrawing the model takes it "
                 "back from all.",
             )
+
+
+def _syncs(seen: Snapshot) -> Iterator[Diagnosis]:
+    if (last := seen.syncs.last) and last.failed:
+        yield Diagnosis("warning", f"Sync {last.number} failed", last.status)
+    elif last:
+        by_fault: dict[Fault, list[str]] = defaultdict(list)
+        for site, fault in sorted(seen.syncs.faults.items()):
+            by_fault[fault].append(site)
+        for fault, names in by_fault.items():
+            cause = f"{'It' if len(names) == 1 else 'Each'} {fault.explanation}."
+            yield Diagnosis("warning", f"{_names(names)} kept answers out of the last sync", cause)
 
 
 def _names(names: Sequence[str]) -> str:

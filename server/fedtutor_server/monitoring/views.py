@@ -6,6 +6,7 @@ from statistics import median
 from typing import Any
 
 from fedtutor_common.errors import Fault
+from fedtutor_common.protocol.gain import NOT_MEASURED, Gain
 from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.protocol.run_names import run_name
 from fedtutor_common.protocol.verdicts import Decision
@@ -13,6 +14,7 @@ from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.admin.membership import Member
 from fedtutor_server.jobs.digest import RECENT_ROUNDS, SiteLog
 from fedtutor_server.jobs.history import ENDED, Run
+from fedtutor_server.jobs.sync_state import SyncState
 from fedtutor_server.jobs.timetable import Schedule
 from fedtutor_server.jobs.uptake import taken_by, uptake, uptake_in_words
 from fedtutor_server.monitoring import diagnosis
@@ -31,6 +33,7 @@ def overview(seen: Snapshot, shown: RunLog | None) -> Json:
         "sites": [_site(member, shown, seen) for member in seen.members],
         "model": _model(seen.current, seen) if seen.current else None,
         "schedule": _schedule(seen.schedule) if seen.schedule else None,
+        "syncs": _syncs(seen.syncs),
         "notices": [each._asdict() for each in diagnosis.notices(seen)],
         "acts": [act._asdict() for act in seen.acts],
         "groups": latest.settings.groups if latest else (),
@@ -62,6 +65,19 @@ def _model(run: Run, seen: Snapshot) -> Json:
         "outcome": run.verdict.outcome,
         "reason": run.verdict.reason,
         "taken_by": taken_by(run, seen.approved),
+    }
+
+
+def _syncs(state: SyncState) -> Json:
+    def shown(gain: Gain) -> Json:
+        scores = {"federated": _score(gain.federated), "alone": _score(gain.alone)}
+        return gain.as_json() | scores | {"answers": gain.federated.predictions}
+
+    total, weeks = state.gain.total, state.gain.weeks
+    by_week = [shown(gain) | {"week": str(monday)} for monday, gain in weeks.items()]
+    return state.as_json() | {
+        "gain": total and shown(total) | {"weeks": by_week},
+        "in_words": total.in_words() if total else NOT_MEASURED,
     }
 
 

@@ -17,6 +17,7 @@ from fedtutor_server.admin.membership import Member, Membership
 from fedtutor_server.jobs.digest import RECENT_ROUNDS, Digest, SiteLog, Timing
 from fedtutor_server.jobs.history import ENDED, Run
 from fedtutor_server.jobs.store import RunStore
+from fedtutor_server.jobs.sync_state import SyncState
 from fedtutor_server.jobs.timetable import Schedule
 from fedtutor_server.jobs.uptake import sitting_out
 from fedtutor_server.training.results import Validation
@@ -104,6 +105,7 @@ class Snapshot:
     current: Run | None
     """The run whose model is the current one."""
     schedule: Schedule | None
+    syncs: SyncState
     acts: list[Act]
     """The latest, newest first."""
 
@@ -138,6 +140,7 @@ class Watch:
         self._runs: dict[str, RunLog] = {}
         self._totals, self._revision = Totals(), 0
         self._current: Run | None = None
+        self._syncs: SyncState | None = None
         self._lock = threading.Lock()
 
     def close(self) -> None:
@@ -160,6 +163,7 @@ class Watch:
                         run, self._store, self._totals
                     )
                 self._revision = revision
+            self._syncs = SyncState.of(self._store, self._syncs)
             yield Snapshot(
                 now=time.time(),
                 runs=self._runs,
@@ -168,5 +172,6 @@ class Watch:
                 certificate_expires_at=certificates.expires_at(self._folder),
                 current=self._current,
                 schedule=self._store.schedule(),
+                syncs=self._syncs,
                 acts=self._acts.latest(RECENT_ACTS),
             )

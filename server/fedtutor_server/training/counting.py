@@ -6,16 +6,21 @@ import numpy as np
 
 from fedtutor_common.aggregation.ledger_rows import LedgerTable
 from fedtutor_common.aggregation.statistics import FEWEST_IN_A_ROW, without_thin_rows
-from fedtutor_common.protocol.arrays import flatten, zeros
+from fedtutor_common.protocol.arrays import Array, flatten, zeros
 from fedtutor_common.protocol.catalogue import UNSEEN
 from fedtutor_common.protocol.messages import Census, Count, Setup, Sync
-from fedtutor_server.aggregation.backend import Backend, NoQuorum, SumLost
-from fedtutor_server.training.ledger import Ledger
+from fedtutor_common.protocol.syncs import GAIN
+from fedtutor_server.aggregation.backend import NoQuorum, Sums
+from fedtutor_server.training.ledger import Ledger, SyncRequest
+
+LEAST_GROWTH, ALWAYS_ENOUGH = 0.25, 10
+"""Each sync adds its noise to a row, which a few more students would not repay. So a row waits
+until its new students are this share of those that it has, or this many."""
 
 
 def with_next_counts(
     setup: Setup,
-    backend: Backend,
+    backend: Sums,
     ledger: Ledger,
     sites: Sequence[str],
     quorum: int,
@@ -26,7 +31,7 @@ def with_next_counts(
     tables = zeros(layout)
     if "default" in setup.protections:
         sites = sync(setup, backend, ledger, sites, quorum)
-        tables = {name: ledger.total(LedgerTable.of(setup, name)) for name in layout}
+        tables = {name: _total(setup, name, ledger) for name in layout}
         setup = setup.changed(syncs=ledger.records())
     if setup.protections != ("default",):
         total = backend.add_up(sites, setup, Count(), quorum=quorum)
@@ -42,34 +47,57 @@ def with_next_counts(
 
 
 def sync(
-    setup: Setup, backend: Backend, ledger: Ledger, sites: Sequence[str], quorum: int
+    setup: Setup, backend: Sums, ledger: Ledger, sites: Sequence[str], quorum: int
 ) -> Sequence[str]:
     """Add to the ledger what `sites` have not sent before. Returns those that took part.
 
     It can be called again after any failure, and then counts nothing twice.
     """
-    name, state = setup.sync_name, ledger.state_of(setup.sync_name)
-    if state not in (None, "begun"):
-        return next(each.members for each in ledger.records() if each.name == name)
-    setup = setup.changed(syncs=tuple(each for each in ledger.records() if each.name != name))
+    name, records = setup.sync_name, {each.name: each for each in ledger.records()}
+    begun = ledger.unfinished().get(name)
+    if (earlier := records.pop(name, None)) and not begun:
+        return earlier.members
+    if setup.trains:  # Otherwise each school was told its own when the sync was opened.
+        setup = setup.changed(syncs=tuple(records.values()))
+    if begun:
+        task = begun.task
+    else:
+        sites, task = _after_a_census(setup, backend, ledger, sites, quorum)
+        if not task.rows:
+            return sites
+        ledger.begin(name, sites, SyncRequest(catalogue=setup.catalogue, task=task))
+    try:
+        total = backend.add_up(sites, setup, task, quorum=quorum)
+    except NoQuorum:
+        if setup.trains and not begun:  # The run may be given up, and then nothing repeats it.
+            ledger.abandon(name)
+        raise
+    tables = {table: LedgerTable.of(setup, table) for table in task.rows}
+    sums = {n: table.named(task.rows[n], total.arrays[n]) for n, table in tables.items()}
+    gain = None if setup.trains else sums.pop(GAIN)
+    by_key = {tables[n].key: rows for n, rows in sums.items()}
+    ledger.complete(name, members := sorted(total.reports), by_key, gain)
+    return members
+
+
+def _after_a_census(
+    setup: Setup, backend: Sums, ledger: Ledger, sites: Sequence[str], quorum: int
+) -> tuple[Sequence[str], Sync]:
+    """The sites that answered, and the request for the rows that have enough new students."""
     rows = {table: np.arange(setup.blueprint.rows_in(table)) for table in Count().layout(setup)}
     if Census().layout(setup):
         census = backend.add_up(sites, setup, Census(), quorum=quorum)
         sites = sorted(census.reports)
-        rows |= {n: np.flatnonzero(s.round() >= FEWEST_IN_A_ROW) for n, s in census.arrays.items()}
+        for name, students in census.arrays.items():
+            so_far = _total(setup, name, ledger)[:, setup.blueprint.student_columns[name]]
+            enough = np.clip(LEAST_GROWTH * so_far, FEWEST_IN_A_ROW, ALWAYS_ENOUGH)
+            rows[name] = np.flatnonzero(students.round() >= enough)
     rows |= {n: rows[n][rows[n] != UNSEEN] for n in rows.keys() & setup.blueprint.rows_by.keys()}
-    task = Sync(rows={table: tuple(each.tolist()) for table, each in rows.items() if len(each)})
-    if not task.rows:
-        return sites
-    if state is None:
-        ledger.begin(name, sites)
-    try:
-        total = backend.add_up(sites, setup, task, quorum=quorum)
-    except NoQuorum as shortfall:
-        if state is None and not isinstance(shortfall, SumLost):
-            ledger.abandon(name)
-        raise
-    tables = {table: LedgerTable.of(setup, table) for table in task.rows}
-    sums = {each.key: each.named(task.rows[n], total.arrays[n]) for n, each in tables.items()}
-    ledger.complete(name, members := sorted(total.reports), sums)
-    return members
+    return sites, Sync(
+        rows={name: tuple(each.tolist()) for name, each in rows.items() if len(each)}
+    )
+
+
+def _total(setup: Setup, name: str, ledger: Ledger) -> Array:
+    table = LedgerTable.of(setup, name)
+    return table.total(ledger.parts(table.key))

@@ -1,21 +1,45 @@
-"""The federation's ledger: each sync's sum, kept apart so that a bad one can be taken out."""
+"""The federation's ledger: each sync's sum, kept apart for a time so that it can be taken out."""
 
+import hashlib
 import json
 import sqlite3
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from fedtutor_common.aggregation.ledger_rows import LedgerTable, Rows
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.messages import SyncRecord, pack, unpack
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.ledger import SETTLED, Rows, SyncRecord
+from fedtutor_common.protocol.messages import Sync, pack, unpack
+from fedtutor_common.schema import Schema
 
 TABLES = [
-    "CREATE TABLE syncs (name TEXT PRIMARY KEY, time REAL, members TEXT, state TEXT)",
+    "CREATE TABLE syncs "
+    "(name TEXT PRIMARY KEY, time REAL, members TEXT, state TEXT, request BLOB, gain BLOB)",
     "CREATE TABLE sync_rows (tab TEXT, sync TEXT, rows BLOB, PRIMARY KEY (tab, sync))",
+    "CREATE TABLE common_ids (record BLOB NOT NULL)",
 ]
-"""A sync's state is `begun`, `counted` or `withdrawn`."""
+"""A sync's state is `begun`, then `counted`, and then `settled` or `withdrawn`."""
+WITHDRAWABLE = 60
+"""The latest syncs that can still be withdrawn. Older ones are added together, to save space."""
+_IN_THE_TOTALS = "state IN ('counted', 'settled')"
 
 Write = Callable[[Callable[[], object]], object]
+_Statement = tuple[str, tuple[object, ...]]
+
+
+class SyncRequest(Schema):
+    """What a sync asked for. It is kept until the sync is complete, so that it can be repeated."""
+
+    catalogue: Catalogue
+    task: Sync
+
+
+class CommonIds(Schema):
+    """The skills and problems that the nightly syncs count."""
+
+    catalogue: Catalogue = Catalogue()
+    sifted: dict[str, str] = {}
+    """The `ids_digest` of each school that took part when they were last sought."""
 
 
 class Ledger:
@@ -30,51 +54,119 @@ class Ledger:
 
     def records(self) -> tuple[SyncRecord, ...]:
         """Oldest first."""
-        rows = self._database.execute("SELECT * FROM syncs ORDER BY rowid")
+        rows = self._database.execute("SELECT name, time, members, state FROM syncs ORDER BY rowid")
         return tuple(
-            SyncRecord(name=name, time=when, members=json.loads(sites), counted=state == "counted")
+            SyncRecord.model_construct(
+                name=name,
+                time=when,
+                members=tuple(json.loads(sites)),
+                counted=state in ("counted", "settled"),
+                settled=state == "settled",
+            )
             for name, when, sites, state in rows
         )
 
-    def state_of(self, name: str) -> str | None:
-        row = self._database.execute("SELECT state FROM syncs WHERE name = ?", (name,)).fetchone()
-        return row[0] if row else None
+    def has_entries(self) -> bool:
+        """Whether any sync was completed, even one that has been withdrawn."""
+        query = "SELECT 1 FROM syncs WHERE state != 'begun' LIMIT 1"
+        return self._database.execute(query).fetchone() is not None
 
-    def total(self, table: LedgerTable) -> Array:
+    def counted(self) -> list[str]:
+        """The names of the syncs in the totals, oldest first."""
+        query = f"SELECT name FROM syncs WHERE {_IN_THE_TOTALS} ORDER BY rowid"
+        return [name for (name,) in self._database.execute(query)]
+
+    def unfinished(self) -> dict[str, SyncRequest]:
+        """By name, the syncs that were begun."""
+        rows = self._database.execute("SELECT name, request FROM syncs WHERE state = 'begun'")
+        return {name: SyncRequest.model_validate(unpack(request)) for name, request in rows}
+
+    def parts(self, table: str, sync: str | None = None) -> list[Rows]:
+        """Those that add up to the total of the table with this key, or else that of one `sync`."""
         query = (
-            "SELECT rows FROM sync_rows JOIN syncs ON sync = name "
-            "WHERE tab = ? AND state = 'counted' ORDER BY syncs.rowid"
+            "SELECT rows FROM sync_rows LEFT JOIN syncs ON sync = name "
+            "WHERE tab = ? AND sync = COALESCE(?, sync) AND (state = 'counted' OR sync = ?) "
+            "ORDER BY syncs.rowid"
         )
-        found = self._database.execute(query, (table.key,))
-        return table.total(Rows.model_validate(unpack(rows)) for (rows,) in found)
+        found = self._database.execute(query, (table, sync, SETTLED))
+        return [Rows.model_validate(unpack(rows)) for (rows,) in found]
 
-    def begin(self, name: str, sites: Sequence[str]) -> None:
+    def withdrawn_ids(self, table: str) -> set[str]:
+        """Of the rows that a withdrawn sync had added to."""
+        query = "SELECT rows FROM sync_rows JOIN syncs ON sync = name WHERE tab = ? AND state = ?"
+        found = self._database.execute(query, (table, "withdrawn"))
+        return {name for (rows,) in found for name in Rows.model_validate(unpack(rows)).ids}
+
+    def gains(self) -> list[tuple[float, Array]]:
+        """The time and the `gain_sums` of each sync in the totals that has them."""
+        query = f"SELECT time, gain FROM syncs WHERE gain NOT NULL AND {_IN_THE_TOTALS}"
+        rows = self._database.execute(query)
+        return [(when, Rows.model_validate(unpack(gain)).values) for when, gain in rows]
+
+    def common_ids(self) -> CommonIds:
+        row = self._database.execute("SELECT record FROM common_ids").fetchone()
+        return CommonIds.model_validate(unpack(row[0])) if row else CommonIds()
+
+    def set_common_ids(self, ids: CommonIds) -> None:
+        self._change(("REPLACE INTO common_ids (rowid, record) VALUES (1, ?)", (pack(ids),)))
+
+    def begin(self, name: str, sites: Sequence[str], request: SyncRequest) -> None:
         """From now on, `sites` take their answers as sent, even if the coordinator then crashes."""
-        row = name, time.time(), json.dumps(list(sites))
-        self._change(("INSERT INTO syncs VALUES (?, ?, ?, 'begun')", row))
+        row = name, time.time(), json.dumps(list(sites)), pack(request)
+        self._change(("INSERT INTO syncs VALUES (?, ?, ?, 'begun', ?, NULL)", row))
 
     def abandon(self, name: str) -> None:
-        """Nothing of it was ever unmasked, so its answers can go into a later sync."""
+        """The coordinator has no sum of it. A site sends its answers again unless it has helped
+        to unmask them."""
         self._change(("DELETE FROM syncs WHERE name = ?", (name,)))
 
-    def complete(self, name: str, members: Sequence[str], sums: Mapping[str, Rows]) -> None:
+    def complete(
+        self, name: str, members: Sequence[str], sums: Mapping[str, Rows], gain: Rows | None
+    ) -> None:
         """`sums` are by the keys of their tables."""
-        update = "UPDATE syncs SET members = ?, state = 'counted' WHERE name = ?"
+        update = (
+            "UPDATE syncs SET members = ?, state = 'counted', request = NULL, gain = ? "
+            "WHERE name = ?"
+        )
         self._change(
-            (update, (json.dumps(list(members)), name)),
+            (update, (json.dumps(list(members)), gain and pack(gain), name)),
             *(("REPLACE INTO sync_rows VALUES (?, ?, ?)", (k, name, pack(sums[k]))) for k in sums),
         )
+        self._change(*self._settling())
 
-    def withdraw(self, run: str) -> None:
-        """Take a run's syncs out of the totals."""
+    def withdraw(self, pattern: str) -> int:
+        """Take out the syncs whose names fit this GLOB. Returns how many could be taken out."""
         update = "UPDATE syncs SET state = 'withdrawn' WHERE name GLOB ? AND state = 'counted'"
-        self._change((update, (f"{run}/*",)))
+        before = len(self.counted())
+        self._change((update, (pattern,)))
+        return before - len(self.counted())
 
-    def _change(self, *statements: tuple[str, tuple[object, ...]]) -> None:
+    def _settling(self) -> list[_Statement]:
+        query = "SELECT name FROM syncs WHERE state = 'counted' ORDER BY rowid DESC LIMIT ?, 1"
+        if (old := self._database.execute(query, (WITHDRAWABLE,)).fetchone()) is None:
+            return []
+        tables = self._database.execute("SELECT tab FROM sync_rows WHERE sync = ?", old).fetchall()
+        sums = {t: Rows.summed([*self.parts(t, SETTLED), *self.parts(t, *old)]) for (t,) in tables}
+        return [
+            ("UPDATE syncs SET state = 'settled' WHERE name = ?", old),
+            ("DELETE FROM sync_rows WHERE sync = ?", old),
+            *(
+                ("REPLACE INTO sync_rows VALUES (?, ?, ?)", (t, SETTLED, pack(sums[t])))
+                for t in sums
+            ),
+        ]
+
+    def _change(self, *statements: _Statement) -> None:
         def all_or_none() -> None:
             with self._database:
                 self._database.execute("BEGIN IMMEDIATE")
                 for statement in statements:
                     self._database.execute(*statement)
 
-        self._write(all_or_none)
+        if statements:
+            self._write(all_or_none)
+
+
+def revision_of(counted: Sequence[str]) -> str:
+    """A name for the totals of these syncs."""
+    return hashlib.sha256("\n".join(counted).encode()).hexdigest()[:32]

@@ -1,5 +1,5 @@
 import math
-import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
 
+from fedtutor.simulation.protected import arrivals_of
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data import generate
 from fedtutor_client.data.records import declare
@@ -68,9 +69,9 @@ def counted(backend, settings, run="run-1", curriculum=CURRICULUM):
 
 def private_learner(folder, attempts, setup):
     site = in_process({"a": attempts}).sites["a"]
-    Protections(site, AuditLog(None), os.urandom(16)).spend_from(
-        Budget(AuditLog(folder), Privacy(epsilon=8))
-    )
+    Protections(
+        site, arrivals_of(["a"], seed=random.getrandbits(64))["a"], lambda _: False
+    ).spend_from(Budget(AuditLog(folder), Privacy(epsilon=8)))
     return site.learner_for(setup)
 
 

@@ -157,13 +157,13 @@ def test_a_sync_that_a_crash_interrupts_is_repeated_with_the_very_same_parts(tmp
 
 
 def test_a_school_that_drops_out_takes_no_noise_with_it_and_catches_up(tmp_path):
-    schools = Federation(tmp_path, "abcd", (range(6), range(300), 1))
+    schools = Federation(tmp_path, "abcd", (range(16), range(300), 1))
     setup, _ = schools.prepare()
     schools.at("contribute", lambda site, reply: None if site == "d" else reply)
-    noise = schools.sync(setup)[:, TRIES] - 18
+    noise = schools.sync(setup)[:, TRIES] - 48
     assert noise.std() == pytest.approx(ANSWER_NOISE * 1.5**0.5, rel=0.12)
     schools.at("", None)
-    assert schools.sync()[:, TRIES].mean() == pytest.approx(24, abs=0.3)
+    assert schools.sync()[:, TRIES].mean() == pytest.approx(64, abs=0.3)
 
 
 def test_answers_go_into_a_later_sync_only_if_nothing_can_have_been_unmasked(tmp_path, quiet):
@@ -201,7 +201,7 @@ def test_a_withdrawn_sync_leaves_the_totals_and_its_answers_stay_sent(tmp_path, 
     first = schools.sync()
     schools.answer("abc", range(6, 12), range(4), 2)
     assert tries(schools.sync()) == [36] * 4
-    schools.ledger.withdraw("run-2")
+    schools.ledger.withdraw("run-2/*")
     np.testing.assert_equal(schools.sync(), first)
 
 

@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 
+from fedtutor.simulation.protected import arrivals_of
 from fedtutor.simulation.training import in_process
 from fedtutor_client.connection.agent import live_site
 from fedtutor_client.data.exports.reading import read
@@ -38,7 +39,9 @@ def gradients(home, text, setup, weights):
     site.has_budget = True
     students = read(home.config.export(home.folder).path, home.config.read).ids("student")
     site._split = lambda: Split(fixed=dict.fromkeys(students, Role.TRAIN))
-    Protections(site, AuditLog(None), b"").spend_from(Budget(AuditLog(None), Privacy(epsilon=8)))
+    Protections(site, arrivals_of(["a"], seed=0)["a"], lambda _: False).spend_from(
+        Budget(AuditLog(None), Privacy(epsilon=8))
+    )
     learner = site.learner_for(setup.model_copy(update={"run": f"run-{len(text)}"}))
     learner.load(weights)
     names = learner.cohort.records.students

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedtutor.simulation.protected import Protected
+from fedtutor.simulation.protected import Protected, arrivals_of
 from fedtutor.simulation.training import train
 from fedtutor_client.data.split import Split
 from fedtutor_client.models.building import build, restore
@@ -18,7 +18,7 @@ def test_a_school_trains_and_keeps_rows_for_its_own_skills(model, table):
     data["c"] = own_ids(data["c"])
     limits = {"min_student_answers": 1, "min_skill_answers": 1}
     settings = load_settings(model=model, rounds=2, recommender=limits)
-    backend = Protected(data, Split(), {name: name.encode() for name in data})
+    backend = Protected(data, Split(), arrivals_of(data, seed=0))
     shared, own = train(backend, settings).model, backend.sites["c"].store.model
     assert list(shared.info.catalogue.skills) == ["k0", "k1", "k2", "k3"]
     assert list(own.info.catalogue.skills)[4:] == ["own-k0", "own-k1", "own-k2", "own-k3"]

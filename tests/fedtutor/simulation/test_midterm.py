@@ -18,6 +18,7 @@ from fedtutor.simulation.trial import Trial
 from fedtutor_client.data.exports.reading import read
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts, typed
+from fedtutor_client.training.replaying import replay
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.loading import load_settings
@@ -86,7 +87,8 @@ def test_every_later_answer_is_scored_beside_elo_and_in_parts(run):
     )
 
 
-def test_evaluate_gives_the_same_and_leaves_out_whom_the_model_saw_later(run, export):
+def test_evaluate_gives_the_same_and_leaves_out_whom_the_model_saw_later(export, tmp_path):
+    run = fedtutor.simulate(export, sites=3, after="2026-09-21", sync=False, rounds=2, out=tmp_path)
     again = fedtutor.evaluate(run.model_path, export, sites=3, after="2026-09-21")
     assert (again.test, again.mid_term, again.left_out) == (run.result.test, run.mid_term, 0)
     early = fedtutor.evaluate(run.model_path, export, after="2026-09-10")
@@ -100,7 +102,7 @@ def test_a_live_school_gives_the_same_chances_also_across_a_restart(run, tmp_pat
     answers.to_csv(tmp_path / "all.csv", index=False)
     whole = read(tmp_path / "all.csv")
     cut = Cut.at("2026-09-21", {"school": whole})
-    made = cut.predictions("", whole, ModelFile.load(path))
+    made = replay(ModelFile.load(path), "", whole, cut.later(whole))
     expected = made.chances[whole.frame["time"].to_numpy()[made.rows].argsort()]
     first, found = len(answers) - len(expected), []
     for start, end in (first, first + 70), (first + 70, len(answers)):

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 import fedtutor
 from fedtutor.cli.train import app
-from fedtutor.simulation.protected import Protected
+from fedtutor.simulation.protected import Protected, arrivals_of
 from fedtutor.simulation.training import train
 from fedtutor_client.data.exports.writing import write_sites
 from fedtutor_client.data.split import Split
@@ -26,9 +26,11 @@ def test_with_the_same_secrets_a_simulation_gives_a_federations_model(tmp_path, 
     monkeypatch.setattr(gate, "order_of", lambda key: "")
     data, settings = schools(5), load_settings(rounds=2)
     link = MemoryLink(tmp_path, data, strict=True)
-    secrets = {name: secret_of(key) for name, key in link.keys.items()}
+    arrivals = arrivals_of(data, seed=0)
+    for name, key in link.keys.items():
+        arrivals[name].secret = secret_of(key)
     real = train(Remote(link), settings).model
-    simulated = train(Protected(data, Split(), secrets), settings).model
+    simulated = train(Protected(data, Split(), arrivals), settings).model
     assert (real.statistics["question evidence"] % 1).any()
     np.testing.assert_equal(real.statistics, simulated.statistics)
     np.testing.assert_equal(real.weights, simulated.weights)
@@ -36,7 +38,7 @@ def test_with_the_same_secrets_a_simulation_gives_a_federations_model(tmp_path, 
 
 def test_schools_of_a_few_students_train_only_in_an_exact_run():
     data, limits = schools(50, 2), {"min_student_answers": 1}
-    backend = Protected(data, Split(), {name: name.encode() for name in data})
+    backend = Protected(data, Split(), arrivals_of(data, seed=0))
     settings = load_settings(model="recommender", rounds=1, recommender=limits)
     with pytest.raises(InputError, match="needs five training students"):
         train(backend, settings)

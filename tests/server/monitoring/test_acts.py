@@ -8,6 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fedtutor import cli
+from fedtutor_common.errors import InputError
 from fedtutor_server import monitoring
 from fedtutor_server.admin.act_log import ActLog
 from fedtutor_server.admin.folder import ServerHome
@@ -47,6 +48,7 @@ def every_act(recorded):
         "schedule": {"every": "sunday", "at": "02:00"},
         "unschedule": {},
         "withdraw": {"run": "1"},
+        "sync": {},
     }
 
 
@@ -124,3 +126,18 @@ def test_a_restore_keeps_the_acts_since_the_backup(recorded, tmp_path):
     command(recorded, "server", "restore", tmp_path / "backup.zip")
     approval, revocation = command(recorded, "server", "acts").splitlines()
     assert "fingerprint was not checked" in approval and "Revoked new." in revocation
+
+
+def test_the_sync_command_lists_sets_the_clock_and_withdraws(recorded):
+    def sync(*words):
+        return command(recorded, "run", "sync", *words)
+
+    recorded.add_sync(0)
+    assert "less error with the federation" in sync("--list")
+    assert sync("--at", "03:30") == "Schools sync every day at 03:30.\n"
+    assert json.loads(sync("--every", "2h", "--json"))["timetable"] == "every 2 hours"
+    assert sync("--off") == "Schools sync only when asked.\n"
+    assert json.loads(sync("--withdraw", "1", "--json"))["gain"] is None
+    for words, cause in ("--withdraw 9", "no sync 9"), ("--off --list", "only one of"):
+        with pytest.raises(InputError, match=cause):
+            sync(*words.split())

@@ -1,5 +1,6 @@
 """The page in Chromium, over a store filled by hand. tests/system watches a real run."""
 
+import re
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
@@ -100,3 +101,33 @@ def test_fifty_sites_on_a_phone_and_a_coordinator_that_restarts(tmp_path):
                     expect_points(page, 4)
                 expect(page.locator("#connection")).to_have_text("Live")
                 expect(page.get_by_label("Find a site")).to_be_focused()
+
+
+@pytest.mark.timeout(300)
+def test_the_gain_leads_once_it_is_measured_and_nothing_is_shown_empty(tmp_path):
+    recorded = Recorded(tmp_path)
+    recorded.start()
+    with (
+        monitoring.serving(tmp_path, port=0) as link,
+        opened(monitoring.acting_link(link, tmp_path)) as page,
+    ):
+        first, gain = page.locator("main > section:visible").first, page.locator("#gain")
+        expect(gain).to_contain_text("The gain is not measured yet")
+        expect(first).to_have_id("overview")
+        expect(page.locator("figure:visible")).to_have_count(0)
+        expect(page.locator("#sites th")).to_have_text(["Site", "State", "Last seen", "Act"])
+
+        recorded.add_sync(0)
+        recorded.add_sync(1, blur=0, faults={"west": Fault.CONTRADICTS_MODEL})
+        expect(page.locator("#notices")).to_contain_text("west kept answers out of the last sync")
+        expect(first).to_contain_text("less error with the federation")
+        expect(gain.get_by_role("img")).to_have_accessible_name(
+            re.compile("Sep 7: .* Sep 14: 0.0%")
+        )
+
+        page.get_by_role("button", name="Withdraw sync 1").click()
+        page.get_by_role("dialog").get_by_role("button", name="Withdraw").click()
+        expect(gain).to_contain_text("No clear gain")
+        gain.get_by_role("button", name="Sync now").click()
+        page.get_by_role("dialog").get_by_role("button", name="Sync").click()
+        expect(page.locator("#syncs tbody tr").first).to_contain_text("Sync 3Queued.")

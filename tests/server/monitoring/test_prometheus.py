@@ -111,6 +111,7 @@ def test_prometheus_scrapes_with_its_token_and_answers_every_panel(tmp_path):
         prometheus(tmp_path / "prometheus", urlsplit(link).netloc, token) as query,
     ):
         run, rounds = recorded.start(), 0
+        recorded.add_sync(0)
         while not any(query("increase(fedtutor_rounds_total[5m])")):
             eventful_round(recorded, run)
             rounds += 1

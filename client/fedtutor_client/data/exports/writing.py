@@ -98,6 +98,9 @@ def _cells(attempts: Attempts) -> pd.DataFrame:
     put("name", "student", lambda student: attempts.student_names.get(student, ""))
     put("problem", "problem", lambda name: "" if name.startswith(LOCAL_PREFIX) else name)
     put("local_problem", "problem", lambda name: name.partition(LOCAL_PREFIX)[2])
+    put("wording", "problem", lambda name: attempts.wording.get(name, ""))
+    if "wording" in cells:  # It is written once for each problem.
+        cells["wording"][frame["problem"].duplicated().to_numpy()] = ""
     put("skills", "skills", lambda joined: join_list(joined.split(SKILL_SEPARATOR)))
     put("skill_names", "skills", names)
     cells["correct"] = frame["correct"].astype("int8")

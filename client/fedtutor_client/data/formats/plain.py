@@ -26,6 +26,7 @@ NAMES: Names = {
     "problem": "problem_id question_id item_id exercise_id task_id content_id problem question "
     "item exercise task problem_name question_number question_text",
     "local_problem": "local_problem_id",
+    "wording": "wording question_text question_wording problem_text",
     "skills": "skill_id skill_ids kc_id concept_id topic_id skills skill kcs kc "
     "knowledge_component concepts concept skill_name skill_names topics topic tags standard",
     "skill_names": "skill_name skill_names kc_name concept_name topic_name skill",

@@ -21,6 +21,7 @@ from fedtutor_client.models.tutor.tracker import SchoolTracker
 from fedtutor_client.statistics.contract import Statistic
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.syncs import QUESTIONS
 
 
 class Tutor(Network):
@@ -41,8 +42,8 @@ class Tutor(Network):
         """The other schools' evidence. The school adds its own from its current answers."""
         if cohort.bounded_part:
             others = federation.without_own_part(self.statistics, cohort.bounded_part)
-            questions = federation.discounted(others[federation.QUESTIONS], federation.BUDGET_NOISE)
-            return others | {federation.QUESTIONS: questions}
+            questions = federation.discounted(others[QUESTIONS], federation.BUDGET_NOISE)
+            return others | {QUESTIONS: questions}
         holds_own = any(cohort.counted) or self.answers_until is not None
         if not holds_own or cohort.isolated:
             return self.statistics

@@ -1,11 +1,13 @@
 """What a school knows of the questions: the federation's evidence, and its own answers."""
 
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
 
 from fedtutor_client.estimation.evidence import ANSWER, Answers, Evidence
 from fedtutor_client.estimation.filter import Estimates, add_evidence, estimate, replay
+from fedtutor_client.estimation.ledger_evidence import Refresh
 from fedtutor_client.models.tutor.contexts import Contexts, Counts, counts_so_far, own_counts
 from fedtutor_client.models.tutor.features import Inputs, describe
 from fedtutor_client.models.tutor.history import SPANS, History, run_of
@@ -21,7 +23,7 @@ class Knowledge:
     """
 
     def __init__(self, federation: Evidence) -> None:
-        self._federation = federation
+        self._federation = self._trained_with = federation
         self._school = Evidence.empty(len(federation.skills), len(federation.questions))
         self._counts, self._runs, questions = Counts(), {}, federation.questions
         answers = questions["first_tries"] + questions["retries"].sum(1)
@@ -30,6 +32,9 @@ class Knowledge:
             run = run_of(np.arange(len(questions)), name)
             sums = np.column_stack([np.bincount(run, each) for each in (answers, marks)])
             self._runs[name] = np.vstack([sums, [0, 0]])
+
+    def refresh(self, refresh: Refresh) -> None:
+        self._federation = refresh(self._trained_with)
 
     def add(self, steps: Steps, sign: int = 1) -> None:
         """Count whole students, or with a `sign` of -1 take them out."""
@@ -55,12 +60,17 @@ class Knowledge:
         """
         return Inputs.of(*self._described(steps, counted))
 
-    def replayed_inputs(self, steps: Steps, turn: Array, rows: Array) -> Inputs:
+    def replayed_inputs(
+        self, steps: Steps, turn: Array, rows: Array, syncs: Iterable[tuple[int, Refresh]]
+    ) -> Inputs:
         """Of these `rows`, each from those of `steps` that came before its `turn`."""
         history = self._history(steps)
         wanted = Contexts.looked_up_for(history, rows)
         counts = counts_so_far(history, turn, Contexts.counted_in(history, steps.is_answer), wanted)
-        estimates = replay(steps.answers, turn, rows, self._federation, groups=history.groups)
+        later = ((start, refresh(self._trained_with)) for start, refresh in syncs)
+        estimates = replay(
+            steps.answers, turn, rows, self._federation, later=later, groups=history.groups
+        )
         features = describe(history, estimates, wanted, counts, self._runs)
         return Inputs.of(history, estimates, features).take(np.flatnonzero(rows))
 
@@ -76,10 +86,13 @@ class Knowledge:
 
     def _history(self, steps: Steps) -> History:
         """The evidence first gains a row for each skill and problem that is new."""
-        has_skills = steps.answers.skill_sets.max(initial=0) < len(self._school.skills)
-        if not (has_skills and steps.question.max(initial=0) < len(self._school.questions)):
-            self._school = self._school.with_room_for(steps.answers)
-            self._federation = self._federation.with_room_for(steps.answers)
+        skill, question = steps.answers.skill_sets.max(initial=0), steps.question.max(initial=0)
+        self._school, self._federation = (
+            each
+            if skill < len(each.skills) and question < len(each.questions)
+            else each.with_room_for(steps.answers)
+            for each in (self._school, self._federation)
+        )
         return History(steps)
 
     @staticmethod

@@ -1,6 +1,6 @@
 """`tutor` between runs. Its chances depend on the school's answers, and not on how they came."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 
 from fedtutor_client.data.records import NONE, Questions, Records
 from fedtutor_client.estimation.evidence import ANSWER, Answers, Evidence
+from fedtutor_client.estimation.ledger_evidence import Refresh
 from fedtutor_client.models.sequences import SCORING_STEPS
 from fedtutor_client.models.tracking import Tracker
 from fedtutor_client.models.tutor.features import Inputs
@@ -63,7 +64,15 @@ class SchoolTracker(Tracker):
         return np.reshape(chances, (len(students), len(questions)))
 
     def replay(self, records: Records, wanted: Array) -> Array:
-        inputs = self._knowledge.replayed_inputs(Steps.of(records)[0], records.turn, wanted)
+        return self.replay_with_syncs(records, wanted, ())
+
+    def refresh(self, refresh: Refresh) -> None:
+        self._knowledge.refresh(refresh)
+
+    def replay_with_syncs(
+        self, records: Records, wanted: Array, syncs: Iterable[tuple[int, Refresh]]
+    ) -> Array:
+        inputs = self._knowledge.replayed_inputs(Steps.of(records)[0], records.turn, wanted, syncs)
         self.add(records)
         return self._predicted(inputs, records.questions.take(wanted))
 

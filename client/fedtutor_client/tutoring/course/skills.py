@@ -14,8 +14,9 @@ from fedtutor_client.answers.rows import Question, Row
 from fedtutor_client.data.bank.markup import one_line
 from fedtutor_client.data.bank.options import from_wording, in_own_words
 from fedtutor_client.data.parsing.sources import natural_order
-from fedtutor_client.data.records import NONE, Asked, shared_id
+from fedtutor_client.data.records import NONE, Asked, ledger_ids, shared_id
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
+from fedtutor_client.data.wording import wording_ids
 from fedtutor_client.tutoring.types import titled
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN, BankQuestion, Catalogue
@@ -84,6 +85,7 @@ class Course:
         self.sources, self.kinds = sources, list(kinds)
         self.kind_numbers = {kind: number for number, kind in enumerate(self.kinds)}
         known, self.language = sources.catalogue, sources.export.attempts.language
+        self._wording_ids = wording_ids(sources.export.attempts.wording)
         self.plan = plan = sources.curriculum or known
         self._mapped = known.problems | {p: skills for p, skills in plan.problems.items() if skills}
         self._bank = known.questions | plan.questions
@@ -169,7 +171,14 @@ class Course:
         return {skill for skill in self._catalogues_stand_ins() if self.topics or "/" in skill}
 
     def _shared(self, problem: str) -> str:
-        return shared_id(problem, self.sources.site, self.sources.catalogue)
+        by_wording = self._wording_ids.get(problem, "")
+        return shared_id(problem, self.sources.site, self.sources.catalogue, by_wording)
+
+    def ledger_ids(self) -> dict[str, tuple[str, ...]]:
+        """By the id with which the model is `asked` about a problem, those that the ledger may
+        have for it."""
+        shared = {each.cell: self._shared(each.cell) for each in self.problems[1:]}
+        return ledger_ids(shared, self._wording_ids)
 
     def _tagged(self, problem: str | None, tags: str | None) -> tuple[str, ...]:
         """The curriculum's skills, or else those of the tags."""
@@ -207,7 +216,9 @@ class Course:
         if name := self._names.get(skill):
             return name
         # A platform may yet send a problem's wording, so this name is not kept.
-        return self.problem_name(self.question(skill.removeprefix(f"{self.sources.site}/"))[0])
+        worded = (problem for problem, id in self._wording_ids.items() if id == skill)
+        plain = skill.removeprefix(f"{self.sources.site}/")
+        return self.problem_name(next(worded, None) or self.question(plain)[0])
 
     def problem_name(self, problem: str | None) -> str:
         """Of the problem in this cell: its wording if the school has that, or else its id."""

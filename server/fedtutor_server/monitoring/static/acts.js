@@ -62,6 +62,9 @@ const DIALOGS = {
     field("At", h("input", { name: "at", type: "time", value: "02:00" }), "By the coordinator's clock."),
     trainingFields()],
   unschedule: () => ["End the timetable?", "End it", h("p", "A run that it has queued already goes on.")],
+  sync: () => ["Sync now?", "Sync", h("p", "Schools add their new answers to a masked sum, and each gets the others' evidence.")],
+  "withdraw-sync": (number, title) => [`Withdraw ${title}?`, "Withdraw", hidden("number", number),
+    h("p", "Its evidence leaves every school's predictions. Those answers are never sent again, so this cannot be undone.")],
   withdraw: (run, title) => [`Withdraw ${title}?`, "Withdraw", hidden("run", run),
     h("p", "Each school that uses this model returns to the one that it had before. If it had none, its teachers see none. This cannot be undone.")],
 };

@@ -1,7 +1,7 @@
-// The three quality charts and the chart of time, on Chart.js.
+// The charts of the gain, of quality and of time, on Chart.js.
 
 import { byId, h, render } from "./dom.js";
-import { count, duration, nameOf, score, scoreWithMargin, sum, titleOf } from "./format.js";
+import { count, day, duration, nameOf, percent, score, scoreWithMargin, sum, titleOf } from "./format.js";
 
 const MEASURES = {
   auc: ["AUC", "Higher is better"],
@@ -21,18 +21,39 @@ const MOST_BARS = 60;
 const LEAST_SPAN = 0.05; // Of a quality axis, or it would make noise look like news.
 
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
-let drawn = "";
+const drawn = {};
+
+/** Whether the charts of this `name` need drawing, as `state` or the colours have changed. */
+function isStale(name, state) {
+  const before = drawn[name];
+  drawn[name] = JSON.stringify([colour("text"), state]);
+  Object.assign(Chart.defaults, { animation: false, color: colour("quiet"), borderColor: colour("line") });
+  Object.assign(Chart.defaults.font, { family: getComputedStyle(document.body).fontFamily, size: 11 });
+  return drawn[name] !== before;
+}
+
+export function drawGain(weeks) {
+  if (!isStale("gain", weeks)) return;
+  const inWords = (week) => `${percent(week.share)} ± ${percent(week.margin)}, on ${count(week.answers)} answers`;
+  const datasets = [
+    { data: weeks.map(({ share, margin }) => [share - margin, share + margin]), backgroundColor: colour("text"), barThickness: 2 },
+    { data: weeks.map(({ share }) => share), backgroundColor: weeks.map(({ outcome }) => colour(outcome === "better" ? "series-0" : "transport")), maxBarThickness: 40 },
+  ].map((dataset) => ({ ...dataset, grouped: false }));
+  plot("weeks", "bar", { labels: weeks.map(({ week }) => day(week)), datasets }, {
+    description: weeks.length && `Less error by week. ${weeks.map((week) => `${day(week.week)}: ${inWords(week)}.`).join(" ")}`,
+    x: { ticks: { maxTicksLimit: 8, maxRotation: 0 } },
+    y: { ticks: { maxTicksLimit: 6, callback: (share) => `${Number((100 * share).toPrecision(3))}%` } },
+    tooltip: {
+      title: ([{ label }]) => `Week of ${label}`,
+      label: ({ datasetIndex, dataIndex }) => (datasetIndex ? ` ${inWords(weeks[dataIndex])}` : []),
+    },
+    options: { interaction: { mode: "index", intersect: false } },
+  });
+}
 
 /** `shown` is the main run, then those laid over it. */
 export function drawCharts(shown) {
-  const state = JSON.stringify([
-    colour("text"),
-    shown.map(({ id, phase, history }) => [id, phase, history.scores.length, history.timings.length]),
-  ]);
-  if (state === drawn) return;
-  drawn = state;
-  Object.assign(Chart.defaults, { animation: false, color: colour("quiet"), borderColor: colour("line") });
-  Object.assign(Chart.defaults.font, { family: getComputedStyle(document.body).fontFamily, size: 11 });
+  if (!isStale("runs", shown.map(({ id, phase, history }) => [id, phase, history.scores.length, history.timings.length]))) return;
   render("legend",
     shown.map((run, index) => h(`li.key.series-${index}`, shown.length > 1 ? titleOf(run) : "Model")),
     h("li.key.constant", "Constant guess"));
@@ -75,12 +96,11 @@ function drawQuality(measure, shown) {
       h("strong", scoreWithMargin(mark?.model, measure)),
       mark && h("small", `Round ${count(mark.round)}${mark.round === main.kept_round ? ", kept" : ""}`)));
   plot(measure, "line", { datasets }, {
-    description: latest && [
+    description: values.length && (!latest ? "Other runs' scores" : [
       `${title} by round: ${score(scores[0].model[measure])} at first,`,
       `${score(latest.model[measure])} at round ${latest.round}.`,
       `A constant guess has ${score(latest.constant[measure])}.`,
-    ].join(" "),
-    absent: values.length ? null : ended(main) || main.round > 1 ? "Too few held-out students for a score" : "Scores appear after the first round",
+    ].join(" ")),
     x: { type: "linear", min: 0, max: lastRound, ticks: { precision: 0, maxTicksLimit: 6, maxRotation: 0 } },
     y: {
       suggestedMin: Math.max(0, middle - LEAST_SPAN / 2),
@@ -112,6 +132,7 @@ function roundUp(value) {
 
 function drawTime(run) {
   const { timings } = run.history;
+  byId("timing").hidden = !timings.length;
   const width = roundUp(Math.max(1, timings.length / MOST_BARS));
   const bars = Array.from({ length: Math.ceil(timings.length / width) }, (_, i) => timings.slice(i * width, (i + 1) * width));
   const mean = (rows, stage) => sum(rows.map((row) => row[stage])) / rows.length;
@@ -127,8 +148,7 @@ function drawTime(run) {
     categoryPercentage: 0.9,
   }));
   plot("time", "bar", { labels: bars.map((rows) => count(rows.at(-1).round)), datasets }, {
-    description: `Mean time per round. ${stages.map(([, label, seconds]) => `${label}: ${duration(seconds)}.`).join(" ")}`,
-    absent: timings.length ? null : "No round has finished",
+    description: timings.length && `Mean time per round. ${stages.map(([, label, seconds]) => `${label}: ${duration(seconds)}.`).join(" ")}`,
     x: { stacked: true, ticks: { maxTicksLimit: 8, maxRotation: 0 } },
     y: { stacked: true, ticks: { maxTicksLimit: 6, callback: (seconds) => `${Number(seconds.toPrecision(3))} s` } },
     tooltip: {
@@ -139,10 +159,12 @@ function drawTime(run) {
   });
 }
 
-function plot(id, type, data, { description, absent, x, y, tooltip, options }) {
+/** A chart without a `description` has nothing to show, and is hidden. */
+function plot(id, type, data, { description, x, y, tooltip, options }) {
   const canvas = byId(id);
-  canvas.setAttribute("aria-label", absent ?? description ?? "Other runs' scores");
-  canvas.parentElement.dataset.absent = absent ?? "";
+  canvas.closest("figure").hidden = !description;
+  if (!description) return;
+  canvas.setAttribute("aria-label", description);
   const chart = Chart.getChart(canvas) ?? new Chart(canvas, { type, options: { maintainAspectRatio: false } });
   chart.data = data;
   chart.options = {

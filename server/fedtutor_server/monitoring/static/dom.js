@@ -1,5 +1,7 @@
 // Everything on the page is built here from text nodes, so typed text can never become markup.
 
+import { NONE } from "./format.js";
+
 export const byId = (id) => document.getElementById(id);
 
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
@@ -53,8 +55,10 @@ export const status = (tone, label) => h(`span.status.${tone}`, label);
 
 export const empty = (title, advice) => h("div.empty", h("strong", title), h("p", prose(advice)));
 
-/** Each column is `[title, cell of a row, class]`. On a phone, a row becomes a small card. */
-export function table(columns, rows) {
+/** Each column is `[title, cell of a row, class]`. One that would be empty is left out.
+ * On a phone, a row becomes a small card. */
+export function table(allColumns, rows) {
+  const columns = allColumns.filter(([, value]) => rows.some((row) => present([value(row)]).some((part) => part !== NONE)));
   const cell = (tag, kind) => (kind ? `${tag}.${kind}` : tag);
   return h("table.stacking",
     h("thead", h("tr", columns.map(([title, , kind]) => h(cell("th", kind), { scope: "col" }, title)))),

@@ -2,6 +2,8 @@ export const NONE = "–";
 
 export const count = (value) => value.toLocaleString("en");
 
+export const percent = (share) => `${(100 * share).toFixed(1)}%`;
+
 export const score = (value) => (value == null ? NONE : value.toFixed(3));
 
 /** One measure of a set of scores, with the margin of its 95% interval. */
@@ -34,6 +36,11 @@ export function bytes(value) {
 const dates = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 export const moment = (timestamp) => dates.format(timestamp * 1000);
+
+const days = new Intl.DateTimeFormat(undefined, { day: "numeric", month: "short", timeZone: "UTC" });
+
+/** `date` is like "2027-01-04". */
+export const day = (date) => days.format(new Date(date));
 
 export const nameOf = (run) => `Run ${run.name}`;
 

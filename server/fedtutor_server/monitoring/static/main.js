@@ -7,6 +7,7 @@ import { drawModel } from "./model.js";
 import { drawOverview, drawNotices, notice } from "./overview.js";
 import { drawRuns, drawSettings } from "./runs.js";
 import { drawSites } from "./sites.js";
+import { drawSyncs } from "./syncs.js";
 
 const POLL_MS = 1000;
 const TIMEOUT_MS = 30_000;
@@ -49,16 +50,26 @@ async function extendHistory(run) {
   });
 }
 
+/** The gain leads once it has been measured. Until then, the run does. */
+function arrange(hasGain) {
+  const order = hasGain ? ["gain", "notices", "members", "overview", "model", "quality"] : ["overview", "notices", "model", "quality", "members", "gain"];
+  if (byId("lost").nextElementSibling.id !== order[0]) byId("lost").after(...order.map(byId));
+}
+
 function draw() {
   const { run, sites, links, notices } = overview;
   const shown = runsOnShow(overview)
     .filter(({ id }) => histories.has(id))
     .map((summary) => ({ ...summary, history: histories.get(summary.id) }));
+  arrange(Boolean(overview.syncs.gain));
   for (const id of ["overview", "members"]) byId(id).hidden = false;
-  for (const id of ["quality", "details", "history"]) byId(id).hidden = !run;
+  byId("gain").hidden = !sites.some((site) => site.admitted);
+  for (const id of ["details", "history"]) byId(id).hidden = !run;
+  byId("quality").hidden = !shown.some(({ history }) => history.scores.length);
   document.title = run ? `${run.headline.title} · ${run.round}/${run.planned} · fedtutor` : "fedtutor";
   render("links", links.map(([label, href]) => h("a", { href, rel: "noreferrer" }, label)));
   drawActs(overview.acts, openLists.has("acts"));
+  drawSyncs(overview, openLists.has("syncs"));
   drawOverview(overview, shown[0]?.history);
   drawNotices(notices);
   drawModel(overview);

@@ -36,11 +36,11 @@ export function drawSites(sites, now, open) {
     ["State", (site) => status(...STATES[site.state]), "state"],
     ["Last seen", (site) => lastSeen(site, now)],
     ["Rounds", (site) => (site.rounds ? count(site.rounds) : NONE), "number"],
-    ["Per round", (site) => (site.rounds && !site.seconds ? withheld() : duration(site.seconds)), "number"],
+    ["Per round", (site) => (site.rounds && !site.seconds && sites.some(({ seconds }) => seconds) ? withheld() : duration(site.seconds)), "number"],
     ["Sent", (site) => bytes(site.bytes_up), "number"],
     ["Received", (site) => bytes(site.bytes_down), "number"],
     [sites.some((site) => site.tested) ? "Test AUC" : "Own AUC", quality(sites), "number"],
-    ["Privacy spent", privacy, "number"],
+    ["Privacy spent", (site) => (sites.some((other) => other.epsilon_spent != null) ? privacy(site) : NONE), "number"],
   ];
   if (mayAct()) columns.push(["Act", buttons, "number"]);
   render("sites",
@@ -80,7 +80,7 @@ function quality(sites) {
     const figure = site[split];
     if (figure) return h("span", { title: `Loss ${scoreWithMargin(figure, "loss")}, F1 ${scoreWithMargin(figure, "f1")}` }, scoreWithMargin(figure, "auc"));
     const asked = split === "test" ? site.tested : site.rounds;
-    return asked ? withheld() : NONE;
+    return asked && sites.some((other) => other[split]) ? withheld() : NONE;
   };
 }
 

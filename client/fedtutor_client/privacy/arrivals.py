@@ -1,0 +1,111 @@
+"""What happens to new answers before a run or a sync may use them.
+
+They are scored at once, by what the school knew before it saw them. Then they are checked against
+that knowledge, and wait until several students have some. Otherwise all that differed between two
+sums would be a few students' doing.
+"""
+
+import logging
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fedtutor_client.data.records import codes
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
+from fedtutor_client.folder import ACCEPTED_FILE, MODEL_FILE
+from fedtutor_client.folder.changes import Doubt
+from fedtutor_client.privacy.protected_scores import NoisedFigures
+from fedtutor_client.privacy.sent_answers import EVERY_TABLE, AnswerKeys
+from fedtutor_client.privacy.sync_log import SyncLog
+from fedtutor_client.privacy.widely_used import FEWEST_STUDENTS
+from fedtutor_client.training import screening
+from fedtutor_client.training.figures import Figures
+from fedtutor_client.training.replaying import replay, replay_estimator
+from fedtutor_common.aggregation import noise
+from fedtutor_common.errors import FedtutorError
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.gain import gain_sums
+from fedtutor_common.protocol.modelfile import ModelFile
+
+UNSCORED = np.empty(0), np.empty(0)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Arrivals:
+    """Without a `folder`, as in a simulation, nothing is scored."""
+
+    site: str
+    folder: Path | None
+    sync_log: SyncLog
+    secret: bytes
+    evidence: LedgerEvidence
+    """What the school holds now."""
+
+    def note(self, attempts: Attempts, keys: AnswerKeys | None = None) -> None:
+        """Record and score the answers that were not seen before. The school's first answers are
+        not scored, since its model may have been trained on them."""
+        keys, earlier = keys or AnswerKeys.of(attempts), self.sync_log.arrivals()
+        is_new = ~keys.among([each.answers for each in earlier])
+        if is_new.any():
+            # A school that was restored from a backup may have scored some of them before.
+            wanted = is_new & ~keys.among([*self.sync_log.sent_answers(EVERY_TABLE).values()])
+            answers = keys.at(np.flatnonzero(is_new))
+            scores = (
+                self._scored(attempts, wanted, answers) if earlier and wanted.any() else UNSCORED
+            )
+            self.sync_log.add_arrival(time.time(), answers, *scores)
+
+    def admitted(self, attempts: Attempts) -> tuple[Attempts, Doubt | None]:
+        """The answers that may be used now, and what is wrong with any of the others."""
+        self.note(attempts, keys := AnswerKeys.of(attempts))
+        arrivals, doubt = self.sync_log.arrivals(), None
+        is_admitted = keys.among([each.answers for each in arrivals if each.state == "admitted"])
+        is_sound, sound = np.zeros_like(is_admitted), []
+        accepted = self.folder is not None and (self.folder / ACCEPTED_FILE).exists()
+        for arrival in arrivals:
+            if arrival.state == "admitted":
+                continue
+            is_new = keys.among([arrival.answers]) & ~is_admitted
+            known = is_admitted | is_new
+            found = screening.doubt_about_new_answers(
+                _only(attempts, known), is_new[known], self.evidence, accepted=accepted
+            )
+            if found is None:
+                is_sound |= is_new
+                sound.append(arrival.number)
+            elif (doubt := found) and arrival.state != "doubted":
+                log.warning("%d new answers stay at the school. %s", is_new.sum(), found)
+                self.sync_log.set_state([arrival.number], "doubted")
+        if len(np.unique(codes(attempts.frame, "student")[is_sound])) >= FEWEST_STUDENTS:
+            self.sync_log.set_state(sound, "admitted")
+            is_admitted |= is_sound
+        return _only(attempts, is_admitted), doubt
+
+    def _scored(self, attempts: Attempts, wanted: Array, answers: Array) -> tuple[Array, Array]:
+        """The `gain_sums` of the `wanted` answers, exact and noised."""
+        path = self.folder and self.folder / MODEL_FILE
+        if path is None or not (path.exists() or self.evidence.revision):
+            return UNSCORED
+        try:
+            if path.exists():
+                held = [(0, self.evidence)]
+                federated = replay(ModelFile.load(path), self.site, attempts, wanted, held)
+            else:
+                federated = replay_estimator(attempts, wanted, self.evidence)
+        except FedtutorError as error:
+            log.warning("The new answers cannot be scored. %s", error)
+            return UNSCORED
+        scored = {"tally": federated, "earlier_tally": replay_estimator(attempts, wanted)}
+        frame, seed = attempts.frame, noise.seed_for(self.secret, "gain", answers.tobytes())
+        times = frame["time"].to_numpy(float)[wanted] if "time" in frame else np.empty(0)
+        noised = NoisedFigures(frame, len(federated.rows), seed, detailed=True)
+        return gain_sums(Figures(frame).sums(scored), times), gain_sums(noised.sums(scored), times)
+
+
+def _only(attempts: Attempts, keep: Array) -> Attempts:
+    return attempts if keep.all() else attempts.where(keep)

@@ -1,0 +1,173 @@
+"""A school's side of the syncs between runs. A gate and a simulation both run this."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.records import encode
+from fedtutor_client.data.split import Role, Split
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.estimation.federation import SharedEvidence, without_own_part
+from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
+from fedtutor_client.folder.changes import Doubt
+from fedtutor_client.privacy.arrivals import Arrivals
+from fedtutor_client.privacy.sent_answers import AnswerKeys, SentAnswers
+from fedtutor_client.privacy.sync_log import Batch
+from fedtutor_client.privacy.syncing import Syncer
+from fedtutor_client.training import common_ids
+from fedtutor_common.aggregation import noise
+from fedtutor_common.aggregation.ledger_rows import LedgerTable, published_tables
+from fedtutor_common.errors import Fault, FedtutorError, SiteError
+from fedtutor_common.protocol.arrays import Array, Arrays
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.gain import GAIN_SIZE
+from fedtutor_common.protocol.ledger import Rows, SyncRecord, total_at
+from fedtutor_common.protocol.messages import Census, Declaration, Setup, Sift, Sync, Task
+from fedtutor_common.protocol.syncs import (
+    GAIN,
+    NameIds,
+    OpenSync,
+    Publish,
+    Published,
+    SyncOpened,
+    sync_setup,
+)
+
+
+@dataclass
+class _Opened:
+    """What is held in memory of the sync that is under way."""
+
+    id: str
+    attempts: Attempts
+    sent: SentAnswers
+    counted: dict[str, tuple[Cohort, AnswerKeys]] = field(default_factory=dict)
+    """The attempts by the digest of a set-up, and numbered for it."""
+
+
+class SchoolSync:
+    """It holds one sync open at a time.
+
+    Args:
+        arrivals: It has the school's name, folder, log, secret and evidence.
+        read: Gives the school's answers now, and what is wrong with its newest export.
+        split: Gives the students' roles. Test students' answers stay out of the evidence.
+        was_unmasked: As for `SentAnswers`.
+    """
+
+    def __init__(
+        self,
+        arrivals: Arrivals,
+        read: Callable[[], tuple[Attempts, Doubt | None]],
+        split: Callable[[], Split],
+        was_unmasked: Callable[[str], bool],
+    ) -> None:
+        self._arrivals, self._read, self._split = arrivals, read, split
+        self._log, self._was_unmasked = arrivals.sync_log, was_unmasked
+        self._opened: _Opened | None = None
+
+    def open(self, request: OpenSync, *, sends: bool) -> SyncOpened:
+        """If the school `sends` nothing, its reply does not depend on its answers."""
+        self._opened, sent = None, self._sent(request.own_syncs)
+        if not sends:
+            self._note_new_answers()
+            return SyncOpened(sends=False)
+        attempts, unusable = self._read()
+        sent.cover_lost_batches(lambda: AnswerKeys.of(attempts))
+        attempts, doubted = self._arrivals.admitted(attempts)
+        fault = doubt.fault if (doubt := unusable or doubted) else None
+        if attempts.frame.empty:
+            return SyncOpened(sends=False, fault=fault or Fault.NO_ANSWERS)
+        self._opened = _Opened(request.sync, attempts, sent)
+        ids = noise.seed_for(self._arrivals.secret, "ids", common_ids.offered(attempts))
+        has_news = len(self._unsent_arrivals(sync_setup(request.sync, Catalogue()))) > 0
+        return SyncOpened(sends=True, has_new_answers=has_news, ids_digest=ids.hex(), fault=fault)
+
+    def name_ids(self, request: NameIds) -> Declaration:
+        found = common_ids.in_common(self._under_way(request.sync).attempts, request.sieves)
+        return Declaration(catalogue=found, protection="default")
+
+    def contribute(self, setup: Setup, task: Task, share: float) -> Arrays:
+        """The school's part of a sum, with this `share` of the noise's variance."""
+        opened = self._under_way(setup.run)
+        if isinstance(task, Sift):
+            return common_ids.sift(opened.attempts, task, known=setup.catalogue)
+        if not isinstance(task, Census | Sync):
+            raise SiteError(Fault.BAD_MESSAGE)
+        if setup.blueprint != sync_setup(setup.run, setup.catalogue).blueprint or setup.counts:
+            raise SiteError(Fault.TENSOR_NOT_SHARED)
+        if setup.digest not in opened.counted:
+            records = encode(opened.attempts, setup.catalogue, self._arrivals.site)
+            cohort = Cohort(records, self._split())
+            opened.counted = {setup.digest: (cohort, AnswerKeys.of(opened.attempts))}
+        syncer = Syncer(
+            setup,
+            [SharedEvidence(setup.catalogue, (Role.TRAIN, Role.VALIDATION))],
+            {},
+            lambda: opened.counted[setup.digest],
+            opened.sent,
+            self._arrivals.secret,
+            share,
+        )
+        if isinstance(task, Census) or GAIN not in task.rows:
+            return syncer.part(task)
+        evidence = Sync(rows={name: rows for name, rows in task.rows.items() if name != GAIN})
+        return syncer.part(evidence) | {GAIN: self._gain(setup)[None]}
+
+    def receive(self, request: Publish) -> Published:
+        """Keep the totals without the school's own part, where its teachers' pages find them."""
+        held, opened, self._opened = self._arrivals.evidence, self._opened, None
+        if request.revision == held.revision:
+            return Published(is_current=True)
+        if request.since not in (None, held.revision):
+            return Published(is_current=False)
+        if opened is None:  # Answers that came meanwhile are scored by what was known then.
+            self._note_new_answers()
+        sent, tables = self._sent(request.own_syncs), {}
+        for name, table in published_tables().items():
+            new = request.tables.get(name, Rows())
+            own = total_at(new.ids, sent.own_rows(table), table.width)
+            others = without_own_part({name: total_at(new.ids, [new], table.width)}, {name: own})
+            tables[name] = Rows(ids=new.ids, values=others[name].ravel())
+        sent_now = LedgerEvidence(
+            revision=request.revision, synced_at=request.synced_at, tables=tables
+        )
+        held = held.with_changes(sent_now) if request.since else sent_now
+        if self._arrivals.folder:
+            held.save(self._arrivals.folder)
+        self._arrivals.evidence = held
+        self._log.settle({each.name for each in request.own_syncs if each.settled})
+        return Published(is_current=True)
+
+    def _note_new_answers(self) -> None:
+        with suppress(FedtutorError):  # A sync in which the school sends will report it.
+            self._arrivals.note(self._read()[0])
+
+    def _sent(self, own_syncs: Sequence[SyncRecord]) -> SentAnswers:
+        return SentAnswers(self._log, own_syncs, self._was_unmasked)
+
+    def _under_way(self, sync: str) -> _Opened:
+        if self._opened is None or self._opened.id != sync:
+            raise SiteError(Fault.OUT_OF_STEP)
+        return self._opened
+
+    def _unsent_arrivals(self, setup: Setup) -> dict[int, Array]:
+        """By number, the noised gain of each admitted arrival that no sync has had."""
+        table, sent = LedgerTable.of(setup, GAIN), self._under_way(setup.run).sent
+        numbers = set(np.concatenate([*sent.batches(table.key, but=setup.sync_name), []]).tolist())
+        admitted = (each for each in self._log.arrivals() if each.state == "admitted")
+        return {each.number: each.noised_gain for each in admitted if each.number not in numbers}
+
+    def _gain(self, setup: Setup) -> Array:
+        table = LedgerTable.of(setup, GAIN)
+        if (batch := self._log.batch(table.key, setup.sync_name)) is None:
+            unsent = self._unsent_arrivals(setup)
+            total = sum((gain for gain in unsent.values() if len(gain)), np.zeros(GAIN_SIZE))
+            batch = Batch(
+                setup.sync_name, table.key, np.array([*unsent]), table.named([0], total), 0
+            )
+            self._log.add_batch(batch)
+        return batch.rows.values

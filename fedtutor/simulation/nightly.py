@@ -1,0 +1,107 @@
+"""The nightly syncs of a simulated term. Sites protect what they send as real schools do."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import cast
+
+import numpy as np
+
+from fedtutor.simulation.in_process import summed
+from fedtutor.simulation.midterm import Cut
+from fedtutor_client.data.split import Split
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.estimation.evidence import DAY_SECONDS
+from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
+from fedtutor_client.privacy.arrivals import Arrivals
+from fedtutor_client.privacy.school_sync import SchoolSync
+from fedtutor_client.training.learner import Contribution
+from fedtutor_common.aggregation.noise import Sharing
+from fedtutor_common.errors import Fault
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.messages import Setup, SiteReport, Task
+from fedtutor_common.protocol.run_names import SYNC_PREFIX
+from fedtutor_common.protocol.syncs import NameIds, OpenSync, Publish
+from fedtutor_common.protocol.wire import ReplyBody, RequestBody
+from fedtutor_server.aggregation.backend import NoQuorum, Total
+from fedtutor_server.training import syncing
+from fedtutor_server.training.ledger import Ledger
+from fedtutor_server.training.syncing import Answer
+
+Received = list[tuple[int, LedgerEvidence]]
+"""For each sync, the answers that a site had by then, and the rows that changed."""
+
+
+class Nights:
+    """A federation whose sites have, at each midnight UTC, their answers up to then.
+
+    Args:
+        data: Each site's answers over the whole term.
+        split: The students' roles.
+        arrivals: Each site's, which has what it sent during training.
+    """
+
+    def __init__(
+        self, data: Mapping[str, Attempts], split: Split, arrivals: Mapping[str, Arrivals]
+    ) -> None:
+        self._data, self._arrivals, self._so_far = data, arrivals, dict[str, Attempts]()
+
+        def school(site: str) -> SchoolSync:
+            return SchoolSync(
+                arrivals[site], lambda: (self._so_far[site], None), lambda: split, lambda _: False
+            )
+
+        self._schools = {site: school(site) for site in sorted(data)}
+
+    def played(
+        self, start: Cut, ledger: Ledger, curriculum: Catalogue | None
+    ) -> dict[str, Received]:
+        """Sync at `start`, and after each later day that has answers but for the last."""
+        times = np.concatenate([each.frame["time"].dropna() for each in self._data.values()])
+        days = np.unique(times[times >= start.time] // DAY_SECONDS)[:-1]
+        received: dict[str, Received] = {site: [] for site in self._data}
+        for number, night in enumerate([start.time, *(days + 1) * DAY_SECONDS]):
+            for site, attempts in self._data.items():
+                is_past = ~Cut(night).later(attempts)
+                if site not in self._so_far or is_past.sum() > len(self._so_far[site].frame):
+                    self._so_far[site] = attempts.where(is_past)
+            held = {site: each.evidence for site, each in self._arrivals.items()}
+            with suppress(NoQuorum):
+                syncing.sync(f"{SYNC_PREFIX}{number}", self, ledger, curriculum)
+            syncing.publish(self, ledger, self.online())
+            for site, each in self._arrivals.items():
+                changes = each.evidence.changes_since(held[site])
+                received[site].append((len(self._so_far[site].frame), changes))
+        return received
+
+    def online(self) -> Sequence[str]:
+        return list(self._schools)
+
+    def ask(
+        self, requests: Mapping[str, RequestBody], kind: type[Answer], timeout_seconds: float
+    ) -> tuple[dict[str, Answer], dict[str, Fault]]:
+        return {s: cast(Answer, self._answer(self._schools[s], r)) for s, r in requests.items()}, {}
+
+    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
+        share = Sharing(tuple(sites), len(sites)).share()
+
+        def part(site: str) -> Contribution:
+            return Contribution(self._schools[site].contribute(setup, task, share), SiteReport())
+
+        return summed(sites, task.layout(setup), part)
+
+    @staticmethod
+    def _answer(school: SchoolSync, request: RequestBody) -> ReplyBody:
+        match request:
+            case OpenSync():
+                return school.open(request, sends=True)
+            case NameIds():
+                return school.name_ids(request)
+        assert isinstance(request, Publish)
+        return school.receive(request)
+
+
+def in_turn(received: Received) -> Iterator[tuple[int, LedgerEvidence]]:
+    """With all the rows that the site held after each sync."""
+    held = LedgerEvidence()
+    for answers, changes in received:
+        yield answers, (held := held.with_changes(changes))
