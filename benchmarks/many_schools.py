@@ -7,6 +7,9 @@ Every school has its own folder, key, agent and gRPC connection. The agents are 
 processes, and those of one process take turns to work, as they share torch's random numbers. So a
 round here takes the sum of the schools' work, where a real one takes the slowest school's. CPU
 seconds say what each side costs.
+
+After the run, all schools set one generated quiz. Half of their students take it on each of two
+days, with a sync after each.
 """
 
 import argparse
@@ -16,18 +19,24 @@ import sys
 import tempfile
 import threading
 import time
-from itertools import pairwise
+from dataclasses import replace
+from itertools import pairwise, product
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import psutil
 
 from fedtutor.demo.federation import COORDINATOR, LocalFederation
+from fedtutor.reporting.syncs import wait_for_sync
 from fedtutor.simulation.trial import Trial
 from fedtutor_client.connection import agent
 from fedtutor_client.data import generate
 from fedtutor_client.data.exports.partition import into_sites
+from fedtutor_client.data.exports.writing import write
 from fedtutor_client.data.split import Split
+from fedtutor_client.data.table import typed
 from fedtutor_client.folder import SiteHome
 from fedtutor_client.privacy.gate import Gate
 from fedtutor_common.runtime import children
@@ -36,6 +45,7 @@ from fedtutor_server.jobs.history import ENDED
 
 PATIENCE_SECONDS = 7200
 IDLE_SECONDS = 20
+QUIZ = [f"quiz-{number}" for number in range(10)]
 
 
 def agents():
@@ -73,6 +83,25 @@ class Meter:
         }
 
 
+def sync_seconds(federation, sites):
+    """Of a sync with nothing new, and of those after the first and the second day of a quiz."""
+    rng, store, seconds = np.random.default_rng(0), federation.store, []
+    frames = {name: each.frame.astype({"student": str}) for name, each in sites.items()}
+    for day in range(3):
+        for name, attempts in sites.items() if day else ():
+            takers = attempts.ids("student")[day - 1 :: 2]
+            quiz = pd.DataFrame(product(takers, QUIZ), columns=["student", "problem"])
+            quiz = quiz.assign(skills=attempts.skills[0], correct=rng.random(len(quiz)) < 0.65)
+            frames[name] = pd.concat([frames[name], quiz], ignore_index=True)
+            frame = typed(frames[name].sort_values("student", kind="stable", ignore_index=True))
+            write(replace(attempts, frame=frame), federation.sites[name].config.data)
+        time.sleep(2)  # A site waits while its export may be being written.
+        turn = wait_for_sync(store, store.sync_turns.ask().number, federation.check)
+        assert not turn.failed, turn.status
+        seconds.append(turn.ended_at - turn.asked_at)
+    return seconds
+
+
 def federated(folder, sites, settings, processes):
     federation = LocalFederation(folder, sites)
     store, homes = federation.store, [home.folder for home in federation.sites.values()]
@@ -101,6 +130,7 @@ def federated(folder, sites, settings, processes):
         before = meter.read()
         time.sleep(IDLE_SECONDS)
         idle = (meter.read()["coordinator"] - before["coordinator"]) / IDLE_SECONDS
+        _, new_questions, known_questions = sync_seconds(federation, sites)
     finally:
         federation.close()
 
@@ -116,6 +146,8 @@ def federated(folder, sites, settings, processes):
         "connecting_seconds": connecting,
         "run_seconds": done.ended_at - done.started_at,
         "round_seconds": statistics.median(b.ended_at - a.ended_at for a, b in pairwise(rounds)),
+        "sync_seconds_with_new_questions": new_questions,
+        "sync_seconds_with_known_questions": known_questions,
         "coordinator_cpu_seconds_a_round": cpu["coordinator"],
         "school_cpu_seconds_a_round": cpu["schools"] / len(sites),
         "school_bytes_a_round": max(s.bytes_down + s.bytes_up for s in rounds[-1].sites.values()),

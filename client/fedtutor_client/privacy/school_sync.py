@@ -15,7 +15,7 @@ from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.folder.changes import Doubt
 from fedtutor_client.privacy.arrivals import Arrivals
 from fedtutor_client.privacy.sent_answers import AnswerKeys, SentAnswers
-from fedtutor_client.privacy.sync_log import Batch
+from fedtutor_client.privacy.sync_log import Arrival, Batch
 from fedtutor_client.privacy.syncing import Syncer
 from fedtutor_client.training import common_ids
 from fedtutor_common.aggregation import noise
@@ -23,7 +23,7 @@ from fedtutor_common.aggregation.ledger_rows import LedgerTable, published_table
 from fedtutor_common.errors import Fault, FedtutorError, SiteError
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.gain import GAIN_SIZE
+from fedtutor_common.protocol.gain import GAIN_SIZE, answers_in_gain
 from fedtutor_common.protocol.ledger import Rows, SyncRecord, total_at
 from fedtutor_common.protocol.messages import Census, Declaration, Setup, Sift, Sync, Task
 from fedtutor_common.protocol.syncs import (
@@ -35,6 +35,11 @@ from fedtutor_common.protocol.syncs import (
     SyncOpened,
     sync_setup,
 )
+
+FEWEST_SCORED = 100
+"""A school's gain waits until it is of this many answers, among which each one is hidden."""
+_OFFERED = "offered"
+"""Stands for a table in the sync log. Its batches have the arrivals that a sync could draw on."""
 
 
 @dataclass
@@ -83,7 +88,7 @@ class SchoolSync:
             return SyncOpened(sends=False, fault=fault or Fault.NO_ANSWERS)
         self._opened = _Opened(request.sync, attempts, sent)
         ids = noise.seed_for(self._arrivals.secret, "ids", common_ids.offered(attempts))
-        has_news = len(self._unsent_arrivals(sync_setup(request.sync, Catalogue()))) > 0
+        has_news = bool(self._arrivals_not_in(_OFFERED, sync_setup(request.sync, Catalogue())))
         return SyncOpened(sends=True, has_new_answers=has_news, ids_digest=ids.hex(), fault=fault)
 
     def name_ids(self, request: NameIds) -> Declaration:
@@ -154,20 +159,28 @@ class SchoolSync:
             raise SiteError(Fault.OUT_OF_STEP)
         return self._opened
 
-    def _unsent_arrivals(self, setup: Setup) -> dict[int, Array]:
-        """By number, the noised gain of each admitted arrival that no sync has had."""
-        table, sent = LedgerTable.of(setup, GAIN), self._under_way(setup.run).sent
-        numbers = set(np.concatenate([*sent.batches(table.key, but=setup.sync_name), []]).tolist())
-        admitted = (each for each in self._log.arrivals() if each.state == "admitted")
-        return {each.number: each.noised_gain for each in admitted if each.number not in numbers}
+    def _arrivals_not_in(self, table: str, setup: Setup) -> list[Arrival]:
+        """The admitted ones that no earlier batch of the table with this key has."""
+        batches = self._under_way(setup.run).sent.batches(table, but=setup.sync_name)
+        numbers = set(np.concatenate([*batches, []]).tolist())
+        return [
+            a for a in self._log.arrivals() if a.state == "admitted" and a.number not in numbers
+        ]
 
     def _gain(self, setup: Setup) -> Array:
+        """Also record that the sync has had the admitted arrivals."""
+
+        def add(table: str, arrivals: Sequence[Arrival], rows: Rows) -> None:
+            numbers = np.array([each.number for each in arrivals])
+            self._log.add_batch(Batch(setup.sync_name, table, numbers, rows, 0))
+
         table = LedgerTable.of(setup, GAIN)
-        if (batch := self._log.batch(table.key, setup.sync_name)) is None:
-            unsent = self._unsent_arrivals(setup)
-            total = sum((gain for gain in unsent.values() if len(gain)), np.zeros(GAIN_SIZE))
-            batch = Batch(
-                setup.sync_name, table.key, np.array([*unsent]), table.named([0], total), 0
-            )
-            self._log.add_batch(batch)
-        return batch.rows.values
+        if batch := self._log.batch(table.key, setup.sync_name):
+            return batch.rows.values
+        scored = [each for each in self._arrivals_not_in(table.key, setup) if len(each.gain)]
+        if sum(answers_in_gain(each.gain) for each in scored) < FEWEST_SCORED:
+            scored = []
+        total = sum((each.noised_gain for each in scored), np.zeros(GAIN_SIZE))
+        add(_OFFERED, self._arrivals_not_in(_OFFERED, setup), Rows())
+        add(table.key, scored, table.named([0], total))
+        return total

@@ -45,6 +45,12 @@ def gain_sums(scores: Arrays, times: Array) -> Array:
     return flatten(parts, _LAYOUT)
 
 
+def answers_in_gain(sums: Array) -> int:
+    """The number of answers behind these `gain_sums`."""
+    found = measure(expanded(unflatten(sums, _LAYOUT)["alone"]))
+    return found.predictions if found else 0
+
+
 @dataclass(frozen=True)
 class Gain:
     """On the same answers, each predicted before it was seen.
