@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.records import encode
 from fedtutor_client.data.split import Role, Split
-from fedtutor_client.data.table import Attempts
+from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
 from fedtutor_client.estimation.federation import SharedEvidence, without_own_part
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.folder.changes import Doubt
@@ -21,6 +22,7 @@ from fedtutor_client.training import common_ids
 from fedtutor_common.aggregation import noise
 from fedtutor_common.aggregation.ledger_rows import LedgerTable, published_tables
 from fedtutor_common.errors import Fault, FedtutorError, SiteError
+from fedtutor_common.protocol import earlier_release
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.gain import GAIN_SIZE, answers_in_gain
@@ -28,6 +30,7 @@ from fedtutor_common.protocol.ledger import Rows, SyncRecord, total_at
 from fedtutor_common.protocol.messages import Census, Declaration, Setup, Sift, Sync, Task
 from fedtutor_common.protocol.syncs import (
     GAIN,
+    QUESTIONS,
     NameIds,
     OpenSync,
     Publish,
@@ -132,6 +135,7 @@ class SchoolSync:
         if opened is None:  # Answers that came meanwhile are scored by what was known then.
             self._note_new_answers()
         sent, tables = self._sent(request.own_syncs), {}
+        self._log_earlier_release(request.own_syncs, sent)
         for name, table in published_tables().items():
             new = request.tables.get(name, Rows())
             own = total_at(new.ids, sent.own_rows(table), table.width)
@@ -146,6 +150,28 @@ class SchoolSync:
         self._arrivals.evidence = held
         self._log.settle({each.name for each in request.own_syncs if each.settled})
         return Published(is_current=True)
+
+    def _log_earlier_release(self, own_syncs: Sequence[SyncRecord], sent: SentAnswers) -> None:
+        """Work out the school's part of the counts of release 0.2.0, which kept no record of it."""
+        key = published_tables()[QUESTIONS].key
+        for entry in own_syncs:
+            run, _, name = entry.name.partition("/")
+            if name != earlier_release.ENTRY or self._log.batch(key, entry.name):
+                continue
+            attempts = self._read()[0]
+            sent.cover_lost_batches(partial(AnswerKeys.of, attempts))
+            frame = attempts.frame.reindex(columns=["student", "problem", "correct", "time"])
+            is_trainer = self._split().of_students(frame["student"]) == Role.TRAIN
+            took_part = self._was_unmasked(f"{run}/count-0")
+            counted = frame[is_trainer & ~(frame["time"] > entry.time) & took_part]
+            by_problem = counted.groupby("problem", observed=True)
+            rows = earlier_release.as_evidence(
+                [problem.removeprefix(LOCAL_PREFIX) for problem in by_problem.size().index],
+                by_problem["student"].nunique().to_numpy(),
+                by_problem.size().to_numpy(),
+                by_problem["correct"].sum().to_numpy(),
+            )
+            self._log.add_batch(Batch(entry.name, key, np.empty(0), rows, 0))
 
     def _note_new_answers(self) -> None:
         with suppress(FedtutorError):  # A sync in which the school sends will report it.

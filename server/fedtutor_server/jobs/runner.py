@@ -57,6 +57,7 @@ class Runner:
         self._store, self._sites = RunStore(folder), Remote(link)
         self._writer = Writer(self._store)
         self._ledger = self._store.ledger(self._writer.write)
+        upgrading.begin_ledger(self._store, self._ledger)
         self._courier = Courier(self._store, self._sites, self._writer)
         self._scheduler = Scheduler(self._store, self._sites, self._writer)
         self._syncs = SyncRunner(self._store, self._sites, self._writer)

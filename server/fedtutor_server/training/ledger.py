@@ -110,6 +110,14 @@ class Ledger:
     def set_common_ids(self, ids: CommonIds) -> None:
         self._change(("REPLACE INTO common_ids (rowid, record) VALUES (1, ?)", (pack(ids),)))
 
+    def enter(self, name: str, when: float, members: Sequence[str], key: str, rows: Rows) -> None:
+        """Add a sum that was taken without a sync, of the table with this `key`."""
+        record = name, when, json.dumps(list(members))
+        self._change(
+            ("INSERT INTO syncs VALUES (?, ?, ?, 'counted', NULL, NULL)", record),
+            ("INSERT INTO sync_rows VALUES (?, ?, ?)", (key, name, pack(rows))),
+        )
+
     def begin(self, name: str, sites: Sequence[str], request: SyncRequest) -> None:
         """From now on, `sites` take their answers as sent, even if the coordinator then crashes."""
         row = name, time.time(), json.dumps(list(sites)), pack(request)
