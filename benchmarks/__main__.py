@@ -14,7 +14,7 @@ from pathlib import Path
 GENERATED = (
     *("interfaces", "start_up", "round_overhead", "masked_sum", "batched_simulation"),
     *("dkt_epoch", "code_dkt_epoch", "data_check", "tutor_scale", "programs_scale"),
-    *("serving_latency", "dashboard", "plumbing"),
+    *("serving_latency", "dashboard", "dropout"),
 )
 
 

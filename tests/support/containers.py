@@ -11,6 +11,11 @@ import docker
 import pytest
 
 ROOT = Path(__file__).parents[2]
+BASES = {
+    "FEDTUTOR_SERVER_BASE": "python:3.12-slim",
+    "FEDTUTOR_SITE_BASE": "python:3.12-slim",
+    "FEDTUTOR_PROMETHEUS_IMAGE": "prom/prometheus:v3.5.0",
+}
 
 
 @cache
@@ -24,13 +29,28 @@ def engine():
     return client
 
 
+@cache
+def base_images():
+    """By variable, as the environment or else `.env` has them. Skips if one cannot be had."""
+    lines = path.read_text().splitlines() if (path := ROOT / ".env").exists() else []
+    given = dict(line.split("=", 1) for line in lines if "=" in line) | os.environ
+    bases = {name: given.get(name, usual) for name, usual in BASES.items()}
+    for image in bases.values():
+        try:
+            engine().images.list(image) or engine().images.pull(image)
+        except docker.errors.DockerException:
+            pytest.skip(f"{image} cannot be pulled; run `deploy/build-base-images > .env`")
+    return bases
+
+
 class Project:
     """One compose project. Base images come from the FEDTUTOR_* variables, as they do for users."""
 
     def __init__(self, *files, **variables):
         self.name = f"fedtutor-test-{secrets.token_hex(3)}"
         self.files = [argument for file in files for argument in ("--file", str(ROOT / file))]
-        self.environment = os.environ | {name: str(value) for name, value in variables.items()}
+        given = {name: str(value) for name, value in variables.items()}
+        self.environment = os.environ | base_images() | given
 
     def compose(self, *arguments, check=True, input=None):
         command = ["docker", "compose", "--project-name", self.name, *self.files, *arguments]
@@ -50,7 +70,6 @@ class Project:
 @contextmanager
 def project(*files, **variables):
     """Afterwards its containers, networks and volumes are gone, and its logs are printed."""
-    engine()
     made = Project(*files, **variables)
     try:
         yield made

@@ -56,7 +56,7 @@ class Output(nn.Module):
 
 
 class Dropout(nn.Dropout):
-    """Draws one random byte for each value, and so beats torch's (`benchmarks.plumbing`)."""
+    """Draws one random byte for each value, and so beats torch's (`benchmarks.dropout`)."""
 
     def forward(self, values: Tensor) -> Tensor:
         if not self.training:

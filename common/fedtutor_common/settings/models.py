@@ -57,7 +57,8 @@ class ModelSpec:
             a model holds out (student, skill) pairs in place of students.
         counts_own_ids: It learns the ids that a school has alone from `Questions.at_school`. Any
             other model gets rows for them after the shared ones, which stay at the school.
-        stackable: A simulation may train many small sites of it as one batch.
+        stack: "module:Class" of a `simulation.batched.Stack`, with which a simulation trains many
+            small sites as one batch.
         privacy: Without a recipe, a school that has a privacy budget refuses the model.
         legacy: The specification that predicts with stored files up to its own version, for a model
             that has changed too much for `Model.upgraded`.
@@ -77,7 +78,7 @@ class ModelSpec:
     needs_code: bool = False
     predicts_mastery: bool = False
     counts_own_ids: bool = False
-    stackable: bool = False
+    stack: str | None = None
     privacy: PrivacyRecipe | None = None
     legacy: "ModelSpec | None" = None
 

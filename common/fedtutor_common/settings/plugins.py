@@ -104,5 +104,5 @@ def _spec_of(kind: type) -> ModelSpec:
             if base is kind:
                 return spec
             name, table = kind.__name__, spec.options_table
-            return replace(spec, name=name, implementation=kind, table=table, stackable=False)
+            return replace(spec, name=name, implementation=kind, table=table, stack=None)
     return ModelSpec(name=kind.__name__, implementation=kind)

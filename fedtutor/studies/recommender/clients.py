@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from fedtutor.simulation.stacked import StackedSites
+from fedtutor.simulation.stacked_recommender import StackedSites
 from fedtutor.simulation.training import best_device, steps
 from fedtutor.studies.recommender.protocol import COUNT, Cohort
 from fedtutor_client.data.split import Role

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedtutor.simulation import stacked
+from fedtutor.simulation import stacked_recommender
 from fedtutor.simulation.batched import Batched
 from fedtutor.simulation.in_process import InProcess, sites_of
 from fedtutor.simulation.training import MANY_SITES, in_process, train
@@ -54,7 +54,7 @@ def settings(**changes):
     ],
 )
 def test_batched_sites_train_the_same_model_as_one_site_after_another(data, changes, monkeypatch):
-    monkeypatch.setitem(stacked.WEIGHTS_AT_ONCE, "cpu", 6000)  # Four sites at a time.
+    monkeypatch.setitem(stacked_recommender.WEIGHTS_AT_ONCE, "cpu", 6000)  # Four sites at a time.
     backends = InProcess(sites_of(data, Split(), "cpu")), Batched(data, Split(), "cpu")
     seen = [], []
     looped, batched = (

@@ -1,6 +1,7 @@
 """Syncs between runs, through a real runner and real gates over real site folders."""
 
 import time
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.metrics import log_loss
 
 from fedtutor import School
 from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.data.split import Role, Split
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.folder import SiteHome, export_files
 from fedtutor_client.privacy import syncing
@@ -17,6 +19,7 @@ from fedtutor_client.privacy.sync_standing import SyncStanding
 from fedtutor_client.training.replaying import replay_estimator
 from fedtutor_common.aggregation.ledger_rows import published_tables
 from fedtutor_common.errors import Fault, InputError
+from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.protocol.syncs import QUESTIONS
 from fedtutor_server.jobs import runner
 from fedtutor_server.jobs.sync_state import SyncState
@@ -69,10 +72,10 @@ class Term(Coordinator):
         tries = rows.values.reshape(len(rows.ids), 17)[:, 1].round(1)
         return {id: count for id, count in zip(rows.ids, tries.tolist(), strict=True) if count}
 
-    def sending(self, names):
-        """The number of their students who are not held out for testing."""
+    def sending(self, names, last_role=Role.VALIDATION):
+        """The number of their students whose answers are summed."""
         students = [f"{name}{n}" for name in names for n in range(STUDENTS)]
-        return int((SiteHome(self.link.folder / "a").load_split().of_students(students) < 2).sum())
+        return int((Split().of_students(students) <= last_role).sum())
 
     def standing(self, name):
         home = SiteHome(self.link.folder / name)
@@ -261,3 +264,21 @@ def test_an_open_school_follows_a_sync(tmp_path):
         after = [each.chance for each in school.problem_chances(*asked)]
     elsewhere = pd.concat([quiz("b", 1), quiz("c", 1)]).groupby("problem_id")["correct"].mean()
     assert np.corrcoef(after, elsewhere)[0, 1] > 0.9 > np.corrcoef(before, elsewhere)[0, 1]
+
+
+def test_what_the_last_release_summed_starts_the_ledger_and_is_not_sent_again(tmp_path, quiet):
+    term = Term(tmp_path)
+    term.take("abc", 0)
+    for name in "abc":
+        term.link.set_policy(name, "allow_exact = true")
+    run = term.train(rounds=1)  # It is exact, and so leaves the ledger empty.
+    model, answers = ModelFile.load(path := term.store.model_path(run.id)), np.zeros((1 + QUIZ, 5))
+    answers[1:, [0, 2]] = model.statistics[QUESTIONS][1:, :1]
+    replace(model, statistics={"problem": answers}).save(path)
+    earlier = run.settings.model_copy(update={"model_version": 2, "exact": False})
+    term.store.update(run.id, settings=earlier, started_at=MONDAY.timestamp() + 86_400)
+    term.restart()
+    term.take("abc", 1)
+    term.sync()
+    trained = each_question(term.sending("bc", Role.TRAIN), 0)
+    assert term.held("a") == trained | each_question(term.sending("bc"), 1)

@@ -20,6 +20,6 @@ RECOMMENDER = ModelSpec(
     options=RecommenderOptions,
     defaults={"rounds": 20, "batch_size": 256, "learning_rate": 0.01},
     predicts_mastery=True,
-    stackable=True,
+    stack="fedtutor.simulation.stacked_recommender:RecommenderStack",
     privacy=PrivacyRecipe(clip=0.2, learning_rate=3.0, full_weight=30, drift=0.4),
 )

@@ -4,20 +4,37 @@ Each parameter gets a leading axis of sites, and `torch.func.vmap` runs the mode
 it. Every site sees the batches, and takes the steps, that `Learner` would give it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from fedtutor_client.data.split import Role
+from fedtutor.simulation.in_process import tested
+from fedtutor_client.data.cohort import Cohort
+from fedtutor_client.data.records import NONE, Questions, Records, encode
+from fedtutor_client.data.split import Role, Split
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.models.building import build
 from fedtutor_client.models.recommender import PairBatch, PairExamples, Recommender
+from fedtutor_client.statistics.contract import count_stage
 from fedtutor_client.training.learner import TRAINING, site_rng
-from fedtutor_client.training.loop import Optimizer, Predictions, predict
+from fedtutor_client.training.loop import Predictions, new_optimizer, predict
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array, size_of, unflatten
-from fedtutor_common.protocol.messages import SiteReport, Train, Validate
+from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.messages import (
+    Count,
+    Finish,
+    Setup,
+    SiteReport,
+    Task,
+    Train,
+    Validate,
+)
 from fedtutor_common.protocol.metrics import TALLY_SIZE, tally
 from fedtutor_common.settings.plugins import strategy_for
 from fedtutor_server.aggregation.backend import Total
@@ -25,6 +42,53 @@ from fedtutor_server.aggregation.backend import Total
 STUDENTS = "students.weight"
 WEIGHTS_AT_ONCE = {"cpu": 2**19, "cuda": 2**25}
 """Sites train in groups with about this many weights, which bounds the memory."""
+
+
+class RecommenderStack:
+    """The `Stack` that the model's specification names."""
+
+    def __init__(
+        self, data: Mapping[str, Attempts], catalogue: Catalogue, split: Split, device: str
+    ) -> None:
+        self._data, self._split, self._device = data, split, device
+        self._records = _end_to_end([encode(each, catalogue, site) for site, each in data.items()])
+        self._stacked: tuple[Setup, StackedSites] | None = None
+
+    def add_up(self, sites: Sequence[str], setup: Setup, task: Task) -> Total:
+        if isinstance(task, Count):
+            # Counts add up over students, so those of the pooled table are the sites' sum.
+            model, cohort = self._model(setup)
+            needed, stage = model.needed_statistics(), len(setup.counts)
+            tables = count_stage(needed, stage, cohort, setup.statistics)
+            return Total(tables, dict.fromkeys(sites, SiteReport()))
+        if self._stacked is None or self._stacked[0] is not setup:
+            model, cohort = self._model(setup)
+            starts = np.cumsum([0, *(len(each.ids("student")) for each in self._data.values())])
+            self._stacked = (
+                setup,
+                StackedSites(model, model.examples(cohort), [*self._data], starts),
+            )
+        if isinstance(task, Finish):
+            self._stacked[1].start_from(task.weights, task.round)
+            return tested(self._data, self.test_predictions())
+        assert isinstance(task, Train | Validate)
+        return self._stacked[1].answer(sites, task)
+
+    def test_predictions(self) -> dict[str, Predictions]:
+        assert self._stacked
+        scored = self._stacked[1].predict(Role.TEST)
+        starts = np.cumsum([0, *(len(attempts.frame) for attempts in self._data.values())])
+        site = np.searchsorted(starts, scored.rows, side="right") - 1
+        cuts = np.searchsorted(site, np.arange(1, len(self._data)))
+        columns = scored.rows - starts[site], scored.chances, scored.labels
+        parts = map(Predictions, *(np.split(column, cuts) for column in columns))
+        return dict(zip(self._data, parts, strict=True))
+
+    def _model(self, setup: Setup) -> tuple[Recommender, Cohort]:
+        model = build(setup.settings, setup.catalogue, self._records.students).to(self._device)
+        model.statistics = setup.statistics
+        cohort = Cohort(self._records, self._split, (True,) * len(setup.counts))
+        return cast(Recommender, model), cohort
 
 
 class StackedSites:
@@ -98,7 +162,7 @@ class StackedSites:
         first[STUDENTS] = embedding[rows]
         trained = {n: w.clone(memory_format=torch.contiguous_format) for n, w in first.items()}
         working = {name: nn.Parameter(weights) for name, weights in trained.items()}
-        optimizer = Optimizer(working.values(), settings)
+        optimizer = new_optimizer(working.values(), settings)
         strategy = strategy_for(settings)
         anchored = first if self.anchors_students else shared
 
@@ -183,3 +247,25 @@ def _keep_first(sites: int, optimizer: Optimizer) -> None:
             weights.grad, weights.data = None, weights.data[:sites]
             state = optimizer.state.get(weights, {})
             state.update({name: moment[:sites] for name, moment in state.items() if moment.ndim})
+
+
+def _end_to_end(parts: Sequence[Records]) -> Records:
+    """The sites' students, one after another, with the columns that `recommender` reads."""
+    sets = [part.questions.skill_sets for part in parts]
+    first_set = np.cumsum([0, *map(len, sets)])
+    skill_sets = np.full((first_set[-1], max(table.shape[1] for table in sets)), NONE, np.int32)
+    for first, table in zip(first_set, sets, strict=False):
+        skill_sets[first : first + len(table), : table.shape[1]] = table
+    skill_set = [p.questions.skill_set + first for p, first in zip(parts, first_set, strict=False)]
+    correct = np.concatenate([part.correct for part in parts])
+    unknown, absent = (np.broadcast_to(value, len(correct)) for value in (np.nan, NONE))
+    return Records(
+        students=[student for part in parts for student in part.students],
+        starts=np.r_[0, np.concatenate([np.diff(part.starts) for part in parts]).cumsum()],
+        questions=Questions(absent, np.concatenate(skill_set), skill_sets),
+        correct=correct,
+        time=unknown,
+        score=unknown,
+        compiled=unknown,
+        program=absent,
+    )
