@@ -8,7 +8,7 @@ from operator import eq
 from pathlib import Path
 
 from fedtutor_client import folder as names
-from fedtutor_client.answers import erasure
+from fedtutor_client.answers import edit_log, erasure
 from fedtutor_client.answers.journal import COLUMNS, PLATFORM_COLUMNS, Journal
 from fedtutor_client.answers.links import Links
 from fedtutor_client.platforms.registry import Platforms
@@ -69,6 +69,19 @@ def _join_journals(present: Path, staged: Path) -> bool:
         for student in journal.erased(held | Links(journal.rosters()).groups.keys()):
             journal.erase(student, ())
     return not other_salts
+
+
+def _edits(present: Path | None, staged: Path) -> Iterator[Note]:
+    """It comes before the journal, which then takes erased students out of the result."""
+    if not present:
+        yield Note("Which files, notes and edits teachers made since the backup.", known=False)
+        return
+    for each in present, staged:
+        edit_log.EditLog(each).close()
+    with joined(present, staged, names.EDITS_FILE) as database:
+        for table in edit_log.TABLES:
+            database.execute(f"INSERT OR IGNORE INTO main.{table} SELECT * FROM backup.{table}")
+    yield Note("Every file, note and edit of a teacher that the folder had.")
 
 
 def _join_logs(database: sqlite3.Connection, table: str) -> bool:
@@ -161,6 +174,7 @@ def _named(suffix: str) -> list[str]:
 
 
 CARRIED = (
+    Carried(names.EDITS_FILE, _edits),
     Carried(names.JOURNAL_FILE, _journal),
     Carried(names.AUDIT_FILE, _audit_log),
     Carried(names.SYNC_LOG_FILE, _sync_log),
@@ -173,9 +187,10 @@ SITE = FolderKind(
     config_file=names.CONFIG_FILE,
     key_file=names.KEY_FILE,
     own=[*_named("_FILE"), *(f"{name}/*" for name in _named("_FOLDER"))],
-    # The page's token is replaced by deleting it, so a restore must not bring it back.
+    # The pages' tokens are replaced by deleting them, so a restore must not bring them back.
     passing=(
         *(names.PAGE_TOKEN_FILE, names.CONTACT_FILE, names.NODE_FILE, transport.ALIVE_FILE),
+        *(names.ADMIN_TOKEN_FILE, names.OPEN_ADDRESS_FILE),
         f"{names.CACHE_FOLDER}/*",
     ),
     carried=CARRIED,

@@ -15,6 +15,7 @@ from fedtutor.reporting.exiting import run_as_command
 
 # A module's commands, and the group that they go under.
 _COMMANDS = {
+    "open": None,
     "train": None,
     "compare": None,
     "reproduce": "reproduce",

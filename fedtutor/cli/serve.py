@@ -3,6 +3,7 @@
 import sys
 import threading
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -39,7 +40,9 @@ def serve(
         )
     children.exit_on_sigterm()
     logs.log_to_stderr()
-    from fedtutor_client.web.service import serving
+    from fedtutor_client.backup import SITE
+    from fedtutor_client.web.service import admin_token, serving
+    from fedtutor_common.runtime.backups import back_up
 
     options.use_one_thread()
     # Each time that a read needs the interpreter back, a busy thread may keep it for this long.
@@ -53,11 +56,12 @@ def serve(
         curriculum=curriculum,
         resources=resources,
         roster=roster,
+        back_up=partial(back_up, SITE, folder),
     ) as link:
         print(f"Teacher page: {link}")
-        print(
-            "It shows every class. `fedtutor site token` makes tokens for teachers and platforms."
-        )
+        print("It shows every class, and changes nothing.")
+        print(f"School's page: {link.partition('?')[0]}school?token={admin_token(folder)}")
+        print("It makes teachers' links, adds files, and exports or erases a student.")
         print(f"API description: {link.replace('/?', '/openapi.json?')}", flush=True)
         threading.Event().wait()
 
@@ -67,6 +71,9 @@ def token(
     classes: Annotated[
         list[str] | None, typer.Option("--class", help="A class that this teacher may read.")
     ] = None,
+    edit: Annotated[
+        bool, typer.Option("--edit", help="The teacher may also add files and make changes.")
+    ] = False,
     platform: Annotated[
         bool, typer.Option("--platform", help="It may read, record and erase any student.")
     ] = False,
@@ -79,13 +86,16 @@ def token(
     """Give a teacher or a platform access. The token is shown once, and replaces NAME's last."""
     if bool(classes) + platform + send + revoke != bool(name):
         raise InputError("Give a NAME with one of --class, --send, --platform and --revoke.")
+    if edit and not classes:
+        raise InputError("--edit is for a teacher's token; give it with --class.")
     from fedtutor_client.folder import SiteHome
     from fedtutor_client.web.tokens import Tokens
 
     with closing(Tokens(SiteHome(folder).folder)) as tokens:
         if not name:
             for owner, grant in tokens.listed().items():
-                scope = f"reads {', '.join(sorted(grant.classes))}" if grant.classes else "platform"
+                verb, own = "edits" if grant.edits else "reads", sorted(grant.classes or ())
+                scope = f"{verb} {', '.join(own)}" if own else "platform"
                 print(f"{owner}: {'sends' if grant.only_sends else scope}")
             if not tokens.listed():
                 typer.echo(
@@ -94,4 +104,4 @@ def token(
         elif revoke:
             tokens.revoke(name)
         else:
-            print(tokens.issue(name, None if platform else classes or ()))
+            print(tokens.issue(name, None if platform else classes or (), edits=edit))

@@ -13,10 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
+from fedtutor_client.answers.edit_log import EditLog
 from fedtutor_client.answers.journal import Journal
 from fedtutor_client.answers.merging import without
 from fedtutor_client.code import cache
 from fedtutor_client.folder import CACHE_FOLDER, JOURNAL_FILE
+from fedtutor_client.folder.upload_reading import remove_unread
 from fedtutor_client.training.rewriting import rewrite_kept
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol.catalogue import Catalogue, Skill
@@ -59,6 +61,7 @@ def clean(journal: Journal, in_use: set[str] | None = None) -> str | None:
     # Every call looks at the models, since a run that began before the erasure may have ended.
     obstacle = _try("the models", partial(_clean_models, in_use), journal)
     obstacle = _try("a backup's copies", _remove_copies, journal) or obstacle
+    obstacle = _try("the teachers' files", _clean_edits, journal) or obstacle
     if obstacle or not journal.is_clean("files"):
         other = _try("the parse cache", _empty_cache, journal)
         obstacle = _try("a model", _remove_drafts, journal) or obstacle or other
@@ -152,6 +155,18 @@ def _clean_models(in_use: set[str] | None, journal: Journal) -> bool:
         model=lambda stored: _clean_model(stored, journal, in_use),
         attempts=lambda table: without(table, journal.erased(table.ids("student"))),
     )
+
+
+def _clean_edits(journal: Journal) -> bool:
+    """Uploads, notes and class lists, and any upload that was being read during a crash."""
+    if journal.folder is None:
+        return True
+    erasures = journal.position().erased
+    with closing(EditLog(journal.folder)) as log:
+        if log.forget(journal.erased) or not journal.is_clean("edits"):
+            is_clean = log.scrub()
+            journal.mark_clean("edits", erasures if is_clean else 0)
+    return journal.is_clean("edits") and remove_unread(journal.folder)
 
 
 def _remove_drafts(journal: Journal) -> bool:

@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from fedtutor_client.answers.question_edits import QuestionEdits
 from fedtutor_client.answers.rows import ByStudent, Label, Question, Recorded, Row
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.records import codes
@@ -28,9 +29,12 @@ _UNFIT_FOR_AN_ID = re.compile(rf"[\x00-\x1f\ud800-\udfff]|{ids.EMAIL}")
 
 
 class Export(ByStudent):
-    def __init__(self, attempts: Attempts) -> None:
-        super().__init__(replace(attempts, wording=dict(attempts.wording)))
-        self._own_wording = attempts.wording
+    """Its rows are as they came. Whoever shows or trains on them lays `edits` over them."""
+
+    def __init__(self, attempts: Attempts, edits: QuestionEdits | None = None) -> None:
+        self.edits = edits or QuestionEdits()
+        self._own_wording = attempts.wording | self.edits.wording
+        super().__init__(replace(attempts, wording=dict(self._own_wording)))
         self.wordings: dict[str, dict[str, str]] = {}
         """For each problem that a platform has named: its wordings, by the student who sent it."""
         frame = attempts.frame

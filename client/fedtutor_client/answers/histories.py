@@ -1,14 +1,16 @@
 """A reader of the journal: every student's history as of one position, and the news since."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 from fedtutor_client.answers import merging
+from fedtutor_client.answers.edit_log import Edit
 from fedtutor_client.answers.export import Export
 from fedtutor_client.answers.journal import Journal, Position
 from fedtutor_client.answers.people import People, students_in
+from fedtutor_client.answers.question_edits import QuestionEdits
 from fedtutor_client.answers.routes import route_of
 from fedtutor_client.answers.row_ids import with_ids
 from fedtutor_client.answers.rows import Entries, Question, Recorded, Row
@@ -40,17 +42,21 @@ class Histories:
         journal: What to follow, from where it stands now.
         attempts: The export. Erased students are taken out of it.
         site: The school's name, which the catalogue puts before the ids of its own quizzes.
+        edits: The teachers', of those in force. `of` and the news have them applied.
 
     Example:
         >>> if news := histories.advance():
         ...     print(len(news.added), "new answers")
     """
 
-    def __init__(self, journal: Journal, attempts: Attempts, site: str) -> None:
+    def __init__(
+        self, journal: Journal, attempts: Attempts, site: str, edits: Sequence[Edit] = ()
+    ) -> None:
+        self.edits = edits
         self.journal, self.site, self.position = journal, site, journal.position()
         self._exported = merging.without(attempts, journal.erased(attempts.ids("student")))
         self.people = self._people_at(self.position)
-        self.export = Export(self.people.table(self._exported))
+        self.export = self._export_of(self.people)
         self.questions = self.export.questions.copy()
         """The number of answers to each, exported or recorded."""
         self.skills: set[str] = set()
@@ -63,7 +69,7 @@ class Histories:
             self.orphans = self._names_in(Export(attempts).questions) - self.names()
 
     def of(self, student: str) -> list[Row]:
-        return merging.history(self.export, student, self.entries(student))
+        return self.export.edits.rows(merging.history(self.export, student, self.entries(student)))
 
     def entries(self, student: str) -> Entries:
         """There are none for an id whose record goes by another."""
@@ -129,7 +135,11 @@ class Histories:
                 doubtful = doubtful or not is_only_route or row.student in export.spans
             if late or doubtful:
                 rewritten.add(row.student)
-        return News(end, added, rewritten, {use.student for use in entries.uses}, questions)
+        users = {use.student for use in entries.uses}
+        return News(end, export.edits.rows(added), rewritten, users, questions)
+
+    def _export_of(self, people: People) -> Export:
+        return Export(people.table(self._exported), QuestionEdits(self.edits, people.links))
 
     def _people_at(self, position: Position) -> People:
         labels = self.journal.labels(position)
@@ -140,7 +150,7 @@ class Histories:
         before, after = self.people, self._people_at(end)
         moved = before.differences(after)
         if erasures or not moved.isdisjoint(self._exported.ids("student")):
-            export = Export(after.table(self._exported))
+            export = self._export_of(after)
             export.take_wording(self.journal.labels(end))
             self.export = export
         self.people = after
@@ -158,7 +168,7 @@ class Histories:
 
     def names(self) -> set[str]:
         """The skills and problems in use, in each spelling that a catalogue may have."""
-        return self._names_in(self.questions)
+        return self._names_in([*self.questions, *self.export.edits.tags.items()])
 
     def names_only_of(self, student: str) -> set[str]:
         """Those of `names` that no other student has used."""

@@ -11,14 +11,17 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fedtutor_client.answers.edit_log import EditLog
 from fedtutor_client.answers.export import Export
 from fedtutor_client.answers.links import Links
 from fedtutor_client.answers.merging import merged_table, without
 from fedtutor_client.answers.migrations import MIGRATIONS
 from fedtutor_client.answers.people import People, students_in
+from fedtutor_client.answers.question_edits import QuestionEdits
 from fedtutor_client.answers.rows import (
     ROW_COLUMNS,
     Entries,
@@ -32,8 +35,9 @@ from fedtutor_client.answers.rows import (
     Use,
 )
 from fedtutor_client.answers.types import Conflict, Erased
+from fedtutor_client.answers.uploads import combine
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.folder import JOURNAL_FILE, SiteHome
+from fedtutor_client.folder import EDITS_FILE, JOURNAL_FILE, SiteHome
 from fedtutor_common.runtime.files import open_database, scrub
 
 COLUMNS = {
@@ -414,14 +418,17 @@ def _entries(answers: list[Any], revisions: list[Any], uses: list[Any]) -> Entri
 
 
 def with_recorded(attempts: Attempts, folder: Path) -> Attempts:
-    """A site's export, with the answers recorded in `folder` and without its erased students."""
-    if not (folder / JOURNAL_FILE).exists():
+    """A site's export, with the answers recorded in `folder` and its teachers' files and edits,
+    and without its erased students."""
+    if not any((folder / name).exists() for name in (JOURNAL_FILE, EDITS_FILE)):
         return attempts
+    with closing(EditLog(folder)) as log:
+        edits, (attempts, uploaded) = log.in_force(), combine(attempts, log.uploads())
     with closing(Journal(folder)) as journal:
         position, erased = journal.position(), journal.erased(attempts.ids("student"))
         attempts, labels = without(attempts, erased), journal.labels(position)
         people = People(journal.rosters(), labels, students_in(attempts))
-        export = Export(people.table(attempts))
+        export = Export(people.table(attempts), QuestionEdits(edits, people.links))
         export.take_wording(labels)
         students = set(
             filter(None, map(people.counted_as, journal.students("answers", "revisions")))
@@ -430,7 +437,10 @@ def with_recorded(attempts: Attempts, folder: Path) -> Attempts:
         def entries(student: str) -> Entries:
             return people.entries(journal.of(people.links.ids(student), position))
 
-        return merged_table(export, students, entries)
+        whole = export.edits.table(merged_table(export, students, entries))
+    if uploaded:  # `combine` adds columns for a platform's answers, and there may be none.
+        whole = replace(whole, frame=whole.frame.dropna(axis="columns", how="all"))
+    return whole
 
 
 def read_export(home: SiteHome) -> Attempts:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedtutor_client.answers.class_ids import is_class_id
 from fedtutor_client.answers.links import Links
 from fedtutor_client.answers.rows import Entries, Label, RosterEntry
 from fedtutor_client.data.table import Attempts, typed
@@ -88,7 +89,9 @@ class People:
     def _look_alikes(self, named: Mapping[str, str], exported: Collection[str]) -> dict[str, str]:
         """A namesake with another kind of id is most likely the same person from another source.
         The record that the export has counts, or else the one that a roster lists."""
-        first_id = {self.links.student(id): id for id in (*named, *self.given_names)}
+        # A teacher's file must not be able to hold back a student of another class.
+        ids = (id for id in (*named, *self.given_names) if not is_class_id(id))
+        first_id = {self.links.student(id): id for id in ids}
         by_name, held_back = defaultdict[tuple[str, ...], list[str]](list), {}
 
         def kinds(student: str) -> set[tuple[str, bool]]:

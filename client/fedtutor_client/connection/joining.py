@@ -57,6 +57,9 @@ def join(invitation: Invitation, folder: Path, **settings: Any) -> tuple[SiteHom
     earlier = SiteHome(folder) if (folder / CONFIG_FILE).exists() else None
     kept = earlier.config.model_dump() if earlier else {}
     config = SiteConfig.checked(overlay(kept, address | settings), "Site")
+    # A school that began alone keeps its key, so that its backups are still its own.
+    own_key = earlier.key if earlier and not earlier.has_joined else None
+    earlier = None if own_key else earlier
     if earlier and (earlier.name, earlier.coordinator.key) != (config.name, coordinator.key):
         raise InputError(
             f"{folder} holds {earlier.name} of the federation at {earlier.coordinator.address}; "
@@ -66,7 +69,7 @@ def join(invitation: Invitation, folder: Path, **settings: Any) -> tuple[SiteHom
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with agent.exclusively(folder, wait_seconds=0):
         try:
-            key, state = _admitted_key(invitation, earlier, proxy_for(config), folder)
+            key, state = _admitted_key(invitation, earlier, own_key, proxy_for(config), folder)
         except Refused:
             raise FedtutorError(
                 "The coordinator refuses this invitation: it has been used, replaced or revoked. "
@@ -84,14 +87,18 @@ def join(invitation: Invitation, folder: Path, **settings: Any) -> tuple[SiteHom
 
 
 def _admitted_key(
-    invitation: Invitation, earlier: SiteHome | None, proxy: str | None, folder: Path
+    invitation: Invitation,
+    earlier: SiteHome | None,
+    own_key: ec.EllipticCurvePrivateKey | None,
+    proxy: str | None,
+    folder: Path,
 ) -> tuple[ec.EllipticCurvePrivateKey, State]:
     coordinator = invitation.coordinator
     once = transport.load_private_key(invitation.enrolment_key.encode())
     # Written before it is handed in, so a join that breaks off does not lose a registered key.
     draft = folder / DRAFT_KEY_FILE.format(transport.fingerprint(transport.public_pem(once)))
     if not draft.exists():
-        write_atomically(draft, transport.private_pem(transport.new_key()))
+        write_atomically(draft, transport.private_pem(own_key or transport.new_key()))
     key = transport.load_private_key(draft.read_bytes())
 
     def state_of(key: ec.EllipticCurvePrivateKey) -> State:

@@ -29,6 +29,8 @@ from fedtutor_common.runtime.files import require_format, write_atomically
 from fedtutor_common.schema import Schema, SiteName, read_toml
 
 FORMAT = 1
+UNJOINED_NAME = "My school"
+"""A school takes the name on its invitation when it joins a federation."""
 
 CONFIG_FILE = "site.toml"
 POLICY_FILE = "policy.toml"
@@ -42,7 +44,10 @@ SYNC_LOG_FILE = "syncs.sqlite"
 JOURNAL_FILE = "journal.sqlite"
 TOKENS_FILE = "tokens.sqlite"
 SEEN_FILE = "seen.sqlite"
+EDITS_FILE = "edits.sqlite"
+CURRICULUM_FILE = "school-curriculum.toml"
 PAGE_TOKEN_FILE = "page.token"
+ADMIN_TOKEN_FILE = "admin.token"
 
 LAST_EXPORT_FILE = "last-export.arrow"
 SNAPSHOT_FILE = "snapshot.arrow"
@@ -60,6 +65,8 @@ COMPARISON_FOLDER = "comparison"
 
 LOCK_FILE = "site.lock"
 KEEPING_LOCK_FILE = "keeping.lock"
+OPEN_LOCK_FILE = "open.lock"
+OPEN_ADDRESS_FILE = "open-address"
 CONTACT_FILE = "contact.json"
 NODE_FILE = "node-id"
 
@@ -73,11 +80,12 @@ class SiteConfig(Schema):
 
     format: int = FORMAT
     name: SiteName
-    host: str = Field(min_length=1)
-    port: int = Field(ge=1, le=65535)
+    host: str = ""
+    """The coordinator's. Blank at a school that has not joined a federation."""
+    port: int = Field(default=0, ge=0, le=65535)
     proxy: str | None = Field(default=None, pattern=r"^http://\S+$")
     data: Path | None = None
-    """None at a school whose answers all come from a learning platform."""
+    """None at a school whose answers all come from a learning platform or from its teachers."""
     split: Path | None = None
     promote: Literal["automatically", "by hand"] = "automatically"
     read: ReadOptions = ReadOptions()
@@ -107,7 +115,8 @@ class SiteHome:
         """What was wrong with the newest export, when `read_export` was last called."""
         if not (folder / CONFIG_FILE).is_file():
             raise InputError(
-                f"There is no site in {folder}; run `fedtutor site join`, or give --dir."
+                f"There is no site in {folder}; run `fedtutor open` or `fedtutor site join`, "
+                "or give --dir."
             )
         self.name = self.config.name
 
@@ -124,9 +133,22 @@ class SiteHome:
         write_atomically(folder / KEY_FILE, transport.private_pem(key))
         write_atomically(folder / AUTHORITY_FILE, coordinator.authority.encode(), mode=0o644)
         write_atomically(folder / COORDINATOR_KEY_FILE, coordinator.key.encode(), mode=0o644)
-        stated = {"format": FORMAT} | config.model_dump(mode="json", exclude_defaults=True)
-        write_atomically(folder / CONFIG_FILE, tomli_w.dumps(stated).encode())
+        _write_config(folder, config)
         return cls(folder)
+
+    @classmethod
+    def open_or_create(cls, folder: Path) -> Self:
+        """The site in `folder`, or else a new one there that is in no federation."""
+        if not (folder / CONFIG_FILE).exists():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not (folder / KEY_FILE).exists():  # A restore tells schools apart by their keys.
+                write_atomically(folder / KEY_FILE, transport.private_pem(transport.new_key()))
+            _write_config(folder, SiteConfig(name=UNJOINED_NAME))
+        return cls(folder)
+
+    @property
+    def has_joined(self) -> bool:
+        return bool(self.config.host)
 
     @property
     def config(self) -> SiteConfig:
@@ -152,6 +174,10 @@ class SiteHome:
     @property
     def coordinator(self) -> Coordinator:
         config = self.config
+        if not config.host:
+            raise InputError(
+                f"The school in {self.folder} is in no federation; run `fedtutor site join`."
+            )
         stated = {
             "host": config.host,
             "port": config.port,
@@ -242,6 +268,11 @@ class SiteHome:
         if config.split is None:
             return Split()
         return partition.read_split(self.folder / config.split, config.read)[0]
+
+
+def _write_config(folder: Path, config: SiteConfig) -> None:
+    stated = {"format": FORMAT} | config.model_dump(mode="json", exclude_defaults=True)
+    write_atomically(folder / CONFIG_FILE, tomli_w.dumps(stated).encode())
 
 
 def proxy_for(config: SiteConfig) -> str | None:

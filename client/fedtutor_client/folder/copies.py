@@ -36,7 +36,7 @@ class CopyFile:
         if not self._path.exists():
             return None
         with pa.OSFile(str(self._path)) as file:
-            return str(self._facts(pa.ipc.open_file(file).schema)["label"])
+            return str(_facts(pa.ipc.open_file(file).schema, self._path)["label"])
 
     def state(self) -> tuple[int, int]:
         """It changes whenever the file is written."""
@@ -44,20 +44,12 @@ class CopyFile:
         return (found.st_ino, found.st_mtime_ns) if found else (0, 0)
 
     def load(self) -> Copy | None:
-        if not self._path.exists():
-            return None
-        with pa.OSFile(str(self._path)) as file:
-            table = pa.ipc.open_file(file).read_all()
-        facts = self._facts(table.schema)
-        split = facts["split"]
-        roles = split["fixed"] and {s: Role(role) for s, role in split["fixed"].items()}
-        attempts = Attempts(typed(table.to_pandas()), **facts["attempts"])
-        return Copy(facts["label"], attempts, Split(**split | {"fixed": roles}))
+        return unpack(self._path.read_bytes(), self._path) if self._path.exists() else None
 
     def save(self, copy: Copy) -> None:
         """Of the split, it keeps the roles of the table's own students."""
         with self._lock:
-            self._write(copy)
+            write_atomically(self._path, pack(copy))
 
     def rewrite(self, change: Callable[[Attempts], Attempts]) -> bool:
         """Whether there was a table, and `change` returned another one."""
@@ -65,42 +57,53 @@ class CopyFile:
             copy = self.load()
             if copy is None or (changed := change(copy.attempts)) is copy.attempts:
                 return False
-            self._write(replace(copy, attempts=changed))
+            write_atomically(self._path, pack(replace(copy, attempts=changed)))
             return True
 
-    def _write(self, copy: Copy) -> None:
-        attempts, split = copy.attempts, copy.split
-        if fixed := split.fixed:
-            split = replace(
-                split, fixed={s: fixed[s] for s in attempts.ids("student") if s in fixed}
-            )
-        # A skill's name or a question's text may name the one student who had it.
-        titles, texts = attempts.skill_names, attempts.wording
-        problems = {
-            *attempts.ids("problem"),
-            *(p.removeprefix(LOCAL_PREFIX) for p in attempts.ids("problem")),
-        }
-        attempts = replace(
-            attempts,
-            skill_names={skill: titles[skill] for skill in attempts.skills if skill in titles},
-            wording={problem: text for problem, text in texts.items() if problem in problems},
-        )
-        # The reader's notes are left out, since they may quote a student's row.
-        names = {each.name for each in fields(attempts)} - {"frame", "notes", "choices"}
-        facts = {
-            "format": FORMAT,
-            "label": copy.label,
-            "attempts": {name: getattr(attempts, name) for name in sorted(names)},
-            "split": {each.name: getattr(split, each.name) for each in fields(split)},
-        }
-        table = pa.Table.from_pandas(attempts.frame, preserve_index=False)
-        table = table.replace_schema_metadata({_METADATA_KEY: json.dumps(facts)})
-        packed, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
-        with pa.ipc.new_file(packed, table.schema, options=options) as writer:
-            writer.write_table(table)
-        write_atomically(self._path, packed.getvalue().to_pybytes())
 
-    def _facts(self, schema: pa.Schema) -> dict[str, Any]:
-        facts: dict[str, Any] = json.loads(schema.metadata[_METADATA_KEY])
-        require_format(self._path, facts["format"], FORMAT)
-        return facts
+def pack(copy: Copy) -> bytes:
+    """As an Arrow file."""
+    attempts, split = copy.attempts, copy.split
+    if fixed := split.fixed:
+        split = replace(split, fixed={s: fixed[s] for s in attempts.ids("student") if s in fixed})
+    # A skill's name or a question's text may name the one student who had it.
+    titles, texts = attempts.skill_names, attempts.wording
+    problems = {
+        *attempts.ids("problem"),
+        *(p.removeprefix(LOCAL_PREFIX) for p in attempts.ids("problem")),
+    }
+    attempts = replace(
+        attempts,
+        skill_names={skill: titles[skill] for skill in attempts.skills if skill in titles},
+        wording={problem: text for problem, text in texts.items() if problem in problems},
+    )
+    # The reader's notes are left out, since they may quote a student's row.
+    names = {each.name for each in fields(attempts)} - {"frame", "notes", "choices"}
+    facts = {
+        "format": FORMAT,
+        "label": copy.label,
+        "attempts": {name: getattr(attempts, name) for name in sorted(names)},
+        "split": {each.name: getattr(split, each.name) for each in fields(split)},
+    }
+    table = pa.Table.from_pandas(attempts.frame, preserve_index=False)
+    table = table.replace_schema_metadata({_METADATA_KEY: json.dumps(facts)})
+    packed, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
+    with pa.ipc.new_file(packed, table.schema, options=options) as writer:
+        writer.write_table(table)
+    return bytes(packed.getvalue())
+
+
+def unpack(content: bytes, source: Path) -> Copy:
+    """The reverse of `pack`. An error names the `source`."""
+    table = pa.ipc.open_file(content).read_all()
+    facts = _facts(table.schema, source)
+    split = facts["split"]
+    roles = split["fixed"] and {s: Role(role) for s, role in split["fixed"].items()}
+    attempts = Attempts(typed(table.to_pandas()), **facts["attempts"])
+    return Copy(facts["label"], attempts, Split(**split | {"fixed": roles}))
+
+
+def _facts(schema: pa.Schema, source: Path) -> dict[str, Any]:
+    facts: dict[str, Any] = json.loads(schema.metadata[_METADATA_KEY])
+    require_format(source, facts["format"], FORMAT)
+    return facts

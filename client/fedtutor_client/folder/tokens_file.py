@@ -14,6 +14,7 @@ _MIGRATIONS = [
         "CREATE TABLE signing_key (one INTEGER PRIMARY KEY CHECK (one = 1), pem TEXT NOT NULL)",
     ],
     ["CREATE TABLE moodles (name TEXT PRIMARY KEY, settings TEXT NOT NULL)"],
+    ["ALTER TABLE tokens ADD COLUMN edits INTEGER NOT NULL DEFAULT 0"],
 ]
 
 

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Self
 
 from fedtutor_client.answers import intake
+from fedtutor_client.answers.class_ids import same_person
+from fedtutor_client.answers.erasure import ErasureUnfinished
 from fedtutor_client.answers.rows import Entries, Row, Use
 from fedtutor_client.answers.types import Answer, Erased, Mark, Refused
 from fedtutor_client.answers.uncounted import Uncounted, uncounted
@@ -164,9 +166,30 @@ class School(AbstractContextManager["School"]):
         Returns False if the school has nothing under this id, which may then be misspelt. Raises
         `ErasureUnfinished` if a file could not be cleaned yet.
         """
-        for id in self.store.histories.people.links.ids(ids.student(student)):
-            self.seen.forget(id)
-        return self.store.erase(ids.student(student))
+        known, unfinished = False, None
+        for record in self.records_of(student):
+            for id in self.store.histories.people.links.ids(record):
+                self.seen.forget(id)
+            try:
+                known |= self.store.erase(record)
+            except ErasureUnfinished as error:
+                known, unfinished = known or error.known, error
+        if unfinished:
+            unfinished.known = known
+            raise unfinished
+        return known
+
+    def records_of(self, student: str) -> list[str]:
+        """The id itself, and then any other records that teachers' files gave the same person."""
+        student, snapshot = ids.student(student), self.snapshot
+        links, edits = self.store.histories.people.links, self.store.edit_log.edits()
+        if not edits:
+            return [student]
+        everyone = {id for each in snapshot.membership.classes for id in links.ids(each)}
+        # Those who are only in a file that was removed are in no class.
+        names = {id: name for e in edits for id, name in e.students.items()}
+        names |= {id: snapshot.name_of(links.student(id)) or "" for id in everyone}
+        return [student, *same_person(student, links.ids(student), names)]
 
     def mastery(self, student: str) -> list[Mastery]:
         """The student's chance and level on every skill."""
@@ -251,7 +274,8 @@ class School(AbstractContextManager["School"]):
         if self.is_erased(student):
             raise Erased
         merged = self.store.histories.answers(self.record_id(student))
-        return [PastAnswer.of(each.row) for each in merged if not each.deleted]
+        rows = self.store.histories.export.edits.rows(e.row for e in merged if not e.deleted)
+        return list(map(PastAnswer.of, rows))
 
     def history(self, student: str) -> list[Row]:
         """The same answers as whole rows of the table of attempts."""

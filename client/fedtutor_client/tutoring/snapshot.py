@@ -14,6 +14,7 @@ from fedtutor_client.data.table import Attempts
 from fedtutor_client.estimation.evidence import Evidence
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.tutoring.answer_table import AnswerTable, kinds_in, table_of
+from fedtutor_client.tutoring.classes.class_lists import ClassLists
 from fedtutor_client.tutoring.classes.membership import Membership, Seat, seats_in
 from fedtutor_client.tutoring.course import prerequisites
 from fedtutor_client.tutoring.course.lists import Lists
@@ -45,6 +46,7 @@ class Setting:
         trained_with: Gives that model's evidence on a course's skills and problems.
         ledger: The other schools' evidence from the last sync.
         courses: Each student's classes at the platforms that the school follows.
+        class_lists: What teachers have changed about who is in their classes.
     """
 
     sources: Sources
@@ -53,6 +55,7 @@ class Setting:
     trained_with: Callable[[Course], Evidence]
     ledger: LedgerEvidence
     courses: Mapping[str, frozenset[str]]
+    class_lists: ClassLists
 
     def federation(self, course: Course) -> Evidence:
         """All that the other schools know of the course's skills and problems."""
@@ -152,10 +155,12 @@ class Snapshot:
     @cached_property
     def membership(self) -> Membership:
         active = self.tables.keys() | self.uses.keys()
-        return Membership(active, self.seats, self.setting.roster, self.setting.courses)
+        setting = self.setting
+        return Membership(active, self.seats, setting.roster, setting.courses, setting.class_lists)
 
     def name_of(self, student: str) -> str | None:
-        return self.setting.lists.names.get(student) or self.names.get(student)
+        given = self.setting.class_lists.names.get(student) or self.setting.lists.names.get(student)
+        return given or self.names.get(student)
 
     @cached_property
     def federation_outcomes(self) -> Evidence:
@@ -191,6 +196,8 @@ class Snapshot:
         if not (groups := grouped(self.everyone)):
             return {}
         groups = {n: own for n, own in groups.items() if len(self.keys.get(n, ())) <= 1}
+        for problem in self.course.sources.export.edits.dismissed:
+            groups.pop(self.course.number_of(problem), None)
         found = likely_keys(groups, self._rest_scores, self.federation_outcomes.questions)
         is_fair = self.suspicions.is_fair
         return {n: key for n, key in found.items() if key.is_convincing or not is_fair[n]}

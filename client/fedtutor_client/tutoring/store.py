@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -11,15 +12,19 @@ from operator import le
 from pathlib import Path
 
 from fedtutor_client.answers import erasure, rosters
+from fedtutor_client.answers.class_ids import class_id
+from fedtutor_client.answers.edit_log import EditLog
 from fedtutor_client.answers.histories import Histories, News
 from fedtutor_client.answers.journal import Journal, Position
 from fedtutor_client.answers.rows import Entries
+from fedtutor_client.answers.uploads import combine
 from fedtutor_client.data.records import warn_if_strange
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.estimation.evidence import Evidence
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.folder import EVIDENCE_FILE
 from fedtutor_client.folder.export_files import no_answers
+from fedtutor_client.tutoring.classes.class_lists import ClassLists
 from fedtutor_client.tutoring.course.lists import Lists
 from fedtutor_client.tutoring.course.skills import Course, Sources
 from fedtutor_client.tutoring.live_model import LiveModel
@@ -51,7 +56,8 @@ class _Follower:
             self._ledger_file_state(),
             LedgerEvidence.load(journal.folder),
         )
-        exported = Snapshot.of(self.setting(), histories.export.attempts, histories.people.names)
+        attempts = histories.export.edits.table(histories.export.attempts)
+        exported = Snapshot.of(self.setting(), attempts, histories.people.names)
         self.snapshot = reduce(self._after, histories.backlog(), exported)
 
     def follow(self) -> None:
@@ -116,7 +122,11 @@ class _Follower:
             classes=tuple((student(id), name) for id, name in lists.classes),
         )
         trained_with = self.model.evidence_for if self.model else _no_evidence
-        return Setting(sources, lists, info, trained_with, self._ledger, histories.people.classes)
+        people = histories.people
+        class_lists = ClassLists(histories.edits, people.links, journal.erased)
+        return Setting(
+            sources, lists, info, trained_with, self._ledger, people.classes, class_lists
+        )
 
     def names_in_use(self) -> set[str]:
         plan = self.lists.curriculum
@@ -144,12 +154,17 @@ class Store:
     ) -> None:
         self.journal, self._site, self._writing = Journal(folder), site, threading.RLock()
         self._cleaning, self._obstacle, self._cleaned_at = threading.Lock(), "", 0.0
+        self.edit_log, self._loading = EditLog(folder), threading.RLock()
+        self.uploaded = Counter[str]()
+        """By the id of each upload, its answers that count."""
+        self._files, self._edits_version = (model, attempts, lists), 0
         self._own_batch: tuple[Position, Position] | None = None
         self._current, self._has_export = self._load(model, attempts, lists), attempts is not None
 
     def close(self) -> None:
         with self._writing:
             self.journal.close()
+            self.edit_log.close()
 
     @property
     def snapshot(self) -> Snapshot:
@@ -203,6 +218,7 @@ class Store:
                 student in snapshot.uses
                 or student in snapshot.setting.lists.students
                 or student in snapshot.names
+                or student in snapshot.setting.class_lists.added
                 or bool(histories.answers(student))
                 or self.journal.is_erased(student)
                 or (
@@ -212,7 +228,7 @@ class Store:
             )
             # A record that was held back as their double would otherwise begin to count.
             doubles = [id for id, of in histories.people.held_back.items() if of == student]
-            for id in *doubles, student:
+            for id in *doubles, *self._names_as_ids(student), student:
                 self._erase(id)
         if obstacle := self._clean():
             raise erasure.ErasureUnfinished(obstacle, known=known)
@@ -224,17 +240,26 @@ class Store:
             current = self._current
             current.lists = replace(current.lists, names=lists.names, classes=lists.classes)
             current.snapshot = replace(current.snapshot, setting=current.setting())
-        new = self._load(model, attempts, lists)
-        if new.model:
-            new.model.begin(new.snapshot)
-        with self._writing:
-            new.follow()
-            self._current, self._has_export = new, attempts is not None
-            self._save_erased_names()
+        with self._loading:
+            new = self._load(model, attempts, lists)
+            if new.model:
+                new.model.begin(new.snapshot)
+            with self._writing:
+                new.follow()
+                self._current, self._has_export = new, attempts is not None
+                self._files = model, attempts, lists
+                self._save_erased_names()
         self._clean()
+
+    def take_in_edits(self) -> None:
+        """Load the school anew, with the edit log as it is now."""
+        with self._loading:
+            self.take_up(*self._files)
 
     def keep_up(self) -> None:
         """Do the work that no request should have to wait for. A server calls it every second."""
+        if self.edit_log.version() != self._edits_version:
+            self.take_in_edits()
         if self._up_to_date().has_missed_a_sync():
             with self._writing:
                 self._current.follow_ledger()
@@ -243,6 +268,14 @@ class Store:
             due and not (self._cleaned_at and erasure.is_finished(self.journal))
         ):
             self._clean()
+
+    def _names_as_ids(self, student: str) -> list[str]:
+        """A class's mark book may have a student by name alone, and must not bring them back."""
+        snapshot = self._current.snapshot
+        classes = {each.classroom for each in self.edit_log.edits("upload", "enrolment")}
+        name, own = snapshot.name_of(student), snapshot.membership.classes_of(student)
+        ids = [class_id(each, name) for each in own & classes] if name else []
+        return [id for id in ids if id not in snapshot.membership.classes]
 
     def _erase(self, id: str) -> None:
         histories = self._current.histories
@@ -254,7 +287,9 @@ class Store:
             self._own_batch = None
 
     def _load(self, model: ModelFile | None, attempts: Attempts | None, lists: Lists) -> _Follower:
-        histories = Histories(self.journal, attempts or no_answers(), self._site)
+        self._edits_version, edits = self.edit_log.version(), self.edit_log.in_force()
+        whole, self.uploaded = combine(attempts or no_answers(), self.edit_log.uploads())
+        histories = Histories(self.journal, whole, self._site, edits)
         follower, export = _Follower(histories, model, lists), histories.export
         listed = lists.students
         linked = histories.people.links.ids

@@ -169,7 +169,7 @@ def school_routes(school: School) -> APIRouter:
     ) -> Page[ListedClass]:
         """Those that the token may read. Students without a class are under the name ""."""
         found = access.visible_classes(school, request.state.grant)
-        return _page(found, cursor, limit, lambda name: ListedClass(name, len(found[name])))
+        return page_of(found, cursor, limit, lambda name: ListedClass(name, len(found[name])))
 
     @router.get("/students")
     def students(
@@ -181,7 +181,7 @@ def school_routes(school: School) -> APIRouter:
         """Those whom the token may read, with their present classes."""
         found, snapshot = access.visible_students(school, request.state.grant), school.snapshot
         chosen = (who for who, own in found.items() if name is None or name in (own or [""]))
-        return _page(
+        return page_of(
             chosen,
             cursor,
             limit,
@@ -197,7 +197,7 @@ def school_routes(school: School) -> APIRouter:
         def listed(skill: str) -> ListedSkill:
             return ListedSkill(skill, course.name(skill), needs.get(skill, ()))
 
-        return _page(course.skill_numbers, cursor, limit, listed)
+        return page_of(course.skill_numbers, cursor, limit, listed)
 
     @router.get("/problems")
     def problems(cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Page[ListedProblem]:
@@ -210,7 +210,7 @@ def school_routes(school: School) -> APIRouter:
             name, is_known = wording.get(own.cell, problem), course.is_known_to_model(own.cell)
             return ListedProblem(problem, name, own.skills, is_known)
 
-        return _page(course.problem_numbers, cursor, limit, listed)
+        return page_of(course.problem_numbers, cursor, limit, listed)
 
     @router.get("/model")
     def model() -> ModelInUse:
@@ -235,7 +235,7 @@ def school_routes(school: School) -> APIRouter:
     return router
 
 
-def _page(
+def page_of(
     keys: Iterable[str], cursor: str | None, limit: int, item: Callable[[str], Item]
 ) -> Page[Item]:
     """In the order of the keys, so that one added or removed meanwhile displaces no other."""

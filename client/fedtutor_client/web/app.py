@@ -12,46 +12,76 @@ from starlette.exceptions import HTTPException as Refused
 from fedtutor_client.answers.batches import MOST_BATCH_BYTES, Turns
 from fedtutor_client.answers.types import Conflict, Erased, NoSuchAnswer, explain
 from fedtutor_client.data.split import stable_hash
+from fedtutor_client.folder import SiteHome
+from fedtutor_client.folder.upload_reading import MOST_FILE_BYTES
 from fedtutor_client.platforms import xapi
 from fedtutor_client.platforms.lti import routes as lti
 from fedtutor_client.platforms.lti.pages import notice
 from fedtutor_client.platforms.lti.sessions import InSession, Sessions
 from fedtutor_client.platforms.registry import Platforms
-from fedtutor_client.tutoring.classes.grants import Grant
+from fedtutor_client.tutoring.classes.grants import Grant, NotAllowed, NotFound
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import NoModelYet
-from fedtutor_client.web import api, recording, teacher_routes
-from fedtutor_client.web.pages import STYLESHEET
+from fedtutor_client.web import (
+    api,
+    edit_routes,
+    file_api,
+    file_routes,
+    recording,
+    school_routes,
+    teacher_routes,
+)
+from fedtutor_client.web.forms import MOST_FORM_BYTES
+from fedtutor_client.web.pages import SCRIPT, STYLESHEET
 from fedtutor_common.errors import InputError
 from fedtutor_common.runtime import web
 
-_STATUS = {NoSuchAnswer: 404, Conflict: 409, Erased: 410, InputError: 422, NoModelYet: 503}
+_STATUS = {
+    NotAllowed: 403,
+    NotFound: 404,
+    NoSuchAnswer: 404,
+    Conflict: 409,
+    Erased: 410,
+    InputError: 422,
+    NoModelYet: 503,
+}
 _SENDING_PATHS = recording.ANSWERS_PATH, xapi.STATEMENTS_PATH
+_FILE_PATHS = file_api.FILES_PATH, file_routes.UPLOAD_PATH, school_routes.CURRICULUM_PATH
+"""The body of a request to one of these is a file, and a script reads the reply."""
+_EDITING_PATHS = "/files", file_routes.UPLOAD_PATH, edit_routes.EDIT_PATH
 
 
 def new_app(
     school: School,
+    home: SiteHome,
     grants: Callable[[str], Grant | None],
     platforms: Platforms,
     waiting: Callable[[], tuple[str, str]],
+    back_up: school_routes.BackUp | None,
 ) -> FastAPI:
     """`waiting` gives the title and text of the page that shows until there is a model."""
     sessions, in_turn = Sessions(platforms), Turns()
     app = web.new_app(
         grants=lambda token: sessions.grant(token) or grants(token),
         open_paths=(xapi.ABOUT_PATH, *lti.OPEN_PATHS),
-        may_write=lambda grant: grant.writes,
+        may_write=lambda grant: grant.writes or grant.edits,
         written_by_readers=teacher_routes.WRITTEN_BY_TEACHERS,
         cookie=f"fedtutor-school-{stable_hash(school.name):016x}",
-        body_limits=dict.fromkeys(_SENDING_PATHS, MOST_BATCH_BYTES),
+        body_limits=dict.fromkeys(_SENDING_PATHS, MOST_BATCH_BYTES)
+        | dict.fromkeys(_FILE_PATHS, MOST_FILE_BYTES)
+        | {edit_routes.EDIT_PATH: MOST_FORM_BYTES},
     )
-    app.router.dependencies.append(Depends(_keep_senders_to_sending))
+    app.router.dependencies.append(Depends(_keep_tokens_to_their_paths))
     app.add_middleware(xapi.Conventions)
     app.add_middleware(InSession, sessions=sessions)
     app.title, app.version = "fedtutor school API", version("fedtutor")
     for router in (
         teacher_routes.routes(school, waiting),
         recording.routes(school, in_turn),
+        file_api.routes(school, in_turn),
+        file_routes.routes(school, in_turn),
+        edit_routes.routes(school, in_turn),
+        school_routes.routes(school, home, in_turn, back_up),
         api.student_routes(school),
         api.school_routes(school),
         xapi.routes(school, in_turn),
@@ -62,6 +92,10 @@ def new_app(
     @app.get(f"/{STYLESHEET.name}", include_in_schema=False)
     def stylesheet() -> Response:
         return FileResponse(STYLESHEET)
+
+    @app.get(f"/{SCRIPT.name}", include_in_schema=False)
+    def script() -> Response:
+        return FileResponse(SCRIPT, media_type="text/javascript")
 
     @app.get("/favicon.ico", include_in_schema=False, status_code=204)
     def icon() -> None: ...
@@ -75,7 +109,7 @@ def new_app(
         path = request.scope["path"]
         if path.startswith(xapi.PREFIX) and status == 422:
             status = 400
-        if path.startswith(("/v1/", xapi.PREFIX)):
+        if path.startswith(("/v1/", xapi.PREFIX)) or path in _FILE_PATHS:
             body: dict[str, object] = {"detail": reason}
             if (index := getattr(error, "index", None)) is not None:
                 body = {"detail": f"Nothing was stored. At index {index}: {reason}", "index": index}
@@ -83,6 +117,9 @@ def new_app(
         if not hasattr(request.state, "grant") or request.state.grant.only_sends:
             return notice("This page cannot be shown", reason, status)
         pages = teacher_routes.pages(school, request)
+        if request.method == "POST":
+            reason = f"{reason} Go back to try again."
+            return HTMLResponse(pages.notice("That was not done", reason), status)
         return HTMLResponse(pages.notice("This page cannot be shown", reason), status)
 
     for kind in (*_STATUS, Refused, RequestValidationError, sqlite3.OperationalError):
@@ -90,10 +127,18 @@ def new_app(
     return app
 
 
-async def _keep_senders_to_sending(request: Request) -> None:
+async def _keep_tokens_to_their_paths(request: Request) -> None:
     grant: Grant | None = getattr(request.state, "grant", None)
     if grant and grant.only_sends and request.scope["path"] not in _SENDING_PATHS:
         raise Refused(403, "This token only sends answers.")
+    path, is_change = request.scope["path"], request.method not in ("GET", "HEAD")
+    is_teachers = path in (*_EDITING_PATHS, *teacher_routes.WRITTEN_BY_TEACHERS)
+    if (
+        grant
+        and is_change
+        and not (grant.writes or is_teachers or path.startswith(file_api.FILES_PATH))
+    ):
+        raise Refused(403, "This token changes only its own classes' files, questions and lists.")
 
 
 def _explain(error: Exception) -> tuple[int, str]:

@@ -13,20 +13,23 @@ from typing import Protocol
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from fedtutor_client.answers.edit_log import Edit
 from fedtutor_client.estimation.evidence import DAY_SECONDS
 from fedtutor_client.tutoring.classes.attention import Attention
 from fedtutor_client.tutoring.classes.classroom import Classroom, class_title
 from fedtutor_client.tutoring.classes.lesson import Lesson
+from fedtutor_client.tutoring.classes.notes import with_results
 from fedtutor_client.tutoring.programs.mistakes import Mistake
 from fedtutor_client.tutoring.questions.other_schools import OtherSchools, Verdict
 from fedtutor_client.tutoring.questions.quizzes import QuizReport, results
 from fedtutor_client.tutoring.questions.statistics import QuestionReport
 from fedtutor_client.tutoring.school import STEPS, School
-from fedtutor_client.tutoring.types import Level, Mastery, counted, day, percent, titled
+from fedtutor_client.tutoring.types import Level, Mastery, counted, day, listing, percent, titled
 from fedtutor_client.web import cells, question_views
 from fedtutor_client.web.trajectory import Trajectory
 
 STYLESHEET = Path(__file__).parent / "static" / "teacher.css"
+SCRIPT = STYLESHEET.with_suffix(".js")
 ROWS = 50
 COLUMNS = 14
 """As many as fit across a printed page. Further skills go into further grids."""
@@ -58,6 +61,7 @@ _templates.globals.update(
     cells=cells,
     titled=titled,
     retried=RETRIED,
+    listing=listing,
     most_columns=MOST_COLUMNS,
 )
 _templates.filters.update(
@@ -66,6 +70,8 @@ _templates.filters.update(
     counted=counted,
     number="{:,}".format,
     day=lambda moment: day(moment.timestamp()),
+    moment=lambda seconds: time.strftime("%d %b %Y, %H:%M", time.localtime(seconds)).lstrip("0"),
+    sentence=lambda text: text[:1].upper() + text[1:],
 )
 
 
@@ -81,6 +87,10 @@ class Links(Protocol):
     def csv(self, classroom: str) -> str: ...
     def toggle_names(self) -> str | None: ...
     def seen(self, classroom: str, student: str, *, seen: bool) -> str | None: ...
+    def editing(self, path: str, classroom: str | None, **query: str) -> str | None: ...
+    def school_page(self) -> str | None: ...
+    def just_done(self) -> Sequence[Edit]: ...
+    def notes(self, classroom: str, student: str) -> Sequence[Edit]: ...
 
 
 def page_count(room: Classroom) -> int:
@@ -115,14 +125,14 @@ class Pages:
     hide_names: bool
 
     def notice(self, title: str, text: str, *, refresh: bool = False) -> str:
-        return self._render("notice", title=title, text=text, refresh=refresh)
+        return self.render("notice", title=title, text=text, refresh=refresh)
 
     def home(self, ranked: Iterable[Attention]) -> str:
         """`ranked` has every student of every class."""
         everyone: dict[str, list[Attention]] = {name: [] for name in self.classes}
         for each in ranked:
             everyone[each.classroom].append(each)
-        return self._render("home", everyone=everyone)
+        return self.render("home", everyone=everyone)
 
     def classroom(self, room: Classroom, page: int, plan: Lesson | None) -> str:
         """Only the first page has a `plan`."""
@@ -132,8 +142,8 @@ class Pages:
             interest.update({skill: _INTEREST[m.level] for skill, m in member.skills.items()})
         chosen = dict(interest.most_common(MOST_COLUMNS))
         skills = [skill for skill in room.skills if skill in chosen]
-        width = math.ceil(len(skills) / math.ceil(len(skills) / COLUMNS)) if skills else 1
-        return self._render(
+        thin = [skill for skill in skills if _has_too_little_evidence(room.skills[skill])]
+        return self.render(
             "class",
             tallies={m.student: Counter(s.level for s in m.skills.values()) for m in members},
             weakest={m.student: _struggling(m.skills.values()) for m in members},
@@ -141,7 +151,8 @@ class Pages:
             uncounted=self.school.uncounted(room.labels),
             lesson=plan,
             members=members,
-            grids=[skills[start : start + width] for start in range(0, len(skills), width)],
+            grids=_in_grids([skill for skill in skills if skill not in thin]),
+            thin_grids=_in_grids(thin),
             left_out=len(interest) - len(skills),
             page=page,
             pages=page_count(room),
@@ -154,7 +165,7 @@ class Pages:
             if report.is_program and (item := room.number_of(report.problem)) is not None:
                 mistakes[report.problem] = room.mistakes(item, hide_names=self.hide_names).groups
         questions = room.questions_in(plan.assignment) if plan.assignment else {}
-        return self._render(
+        return self.render(
             "lesson",
             room=room,
             lesson=plan,
@@ -169,13 +180,13 @@ class Pages:
     def questions(self, room: Classroom) -> str:
         shown = sorted(questions_shown(room).values(), key=lambda report: not report.flags)
         compared = _compared(room, room.other_schools)
-        return self._render(
+        return self.render(
             "questions", room=room, shown=shown, quizzes=quizzes_shown(room), compared=compared
         )
 
     def quiz(self, room: Classroom, assignment: str) -> str:
         questions = room.questions_in(assignment)
-        return self._render(
+        return self.render(
             "quiz",
             room=room,
             quiz=room.quizzes[assignment],
@@ -187,7 +198,7 @@ class Pages:
         report = room.questions[item]
         tries = room.unsolved.by_problem.get(item, {})
         unsolved = sorted(filter(tries.__contains__, room.labels), key=lambda each: -tries[each])
-        return self._render(
+        return self.render(
             "question",
             room=room,
             question=report,
@@ -201,11 +212,14 @@ class Pages:
     def student(self, room: Classroom, student: str) -> str:
         known = room.students[student]
         advice, practised = room.advice[student], known.practised.values()
+        notes = self.links.notes(room.name, student)
         pairs = room.unsolved.by_student.get(student, {}).items()
-        return self._render(
+        return self.render(
             "student",
             room=room,
+            student=student,
             label=room.labels[student],
+            notes=with_results(notes, student, room.answers) if notes else [],
             attention=room.attention[student],
             practised=sorted(
                 practised, key=lambda m: (m.level == Level.TOO_LITTLE_EVIDENCE, m.chance)
@@ -222,7 +236,7 @@ class Pages:
             ],
         )
 
-    def _render(self, template: str, **values: object) -> str:
+    def render(self, template: str, **values: object) -> str:
         return _templates.get_template(f"{template}.html").render(self._context | values)
 
     @cached_property
@@ -259,6 +273,17 @@ def _compared(room: Classroom, skills: Iterable[str]) -> dict[str, OtherSchools]
     found = [(skill, each) for skill, each in room.other_schools.items() if skill in own]
     found.sort(key=lambda pair: (pair[1].verdict != Verdict.GAP, pair[1].mark - pair[1].expected))
     return dict(found[:MOST_COLUMNS])
+
+
+def _has_too_little_evidence(masteries: Sequence[Mastery]) -> bool:
+    """Whether most of those who began a skill have no level on it yet."""
+    return 2 * sum(each.level == Level.TOO_LITTLE_EVIDENCE for each in masteries) > len(masteries)
+
+
+def _in_grids(skills: list[str]) -> list[list[str]]:
+    """Of about equal widths."""
+    width = math.ceil(len(skills) / math.ceil(len(skills) / COLUMNS)) if skills else 1
+    return [skills[start : start + width] for start in range(0, len(skills), width)]
 
 
 def _struggling(masteries: Iterable[Mastery]) -> list[Mastery]:

@@ -99,9 +99,11 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
     unfinished = {"description": "The server will finish it.", "model": UnfinishedErasure}
 
     @router.delete(STUDENT, response_model=Erasure, responses={202: unfinished})
-    async def erase(student: Id) -> Response:
+    async def erase(request: Request, student: Id) -> Response:
         """Erase the student for good. Later exports do not bring them back. After a 202, send it
         again until it gives 200."""
+        record = partial(school.store.edit_log.record, request.state.grant.name, "Erased a student")
+        await in_turn(record)
         try:
             return JSONResponse({"known": await in_turn(partial(school.erase, student))})
         except ErasureUnfinished as error:

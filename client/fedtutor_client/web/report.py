@@ -14,6 +14,7 @@ from fedtutor_client.tutoring.classes.lesson import Lesson, lesson
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.pages import (
     MOST_QUESTIONS,
+    SCRIPT,
     STYLESHEET,
     Pages,
     assignments_shown,
@@ -32,7 +33,7 @@ QUESTION_PAGES = 600
 of a large school's time, and hardly one would be opened."""
 _OWN_FILE = re.compile(
     r"(index|(class|lesson|question|quiz)-\d+-\d+|(student|questions)-\d+)\.html"
-    r"|(class|quiz-\d+)-\d+\.csv|teacher\.css|report\.json"
+    r"|(class|quiz-\d+)-\d+\.csv|teacher\.(css|js)|report\.json"
 )
 
 
@@ -83,6 +84,19 @@ class _Files:
     def toggle_names(self) -> None:
         return None
 
+    def editing(self, path: str, classroom: str | None, **query: str) -> None:
+        return None
+
+    def school_page(self) -> None:
+        return None
+
+    def just_done(self) -> tuple[()]:
+        return ()
+
+    def notes(self, classroom: str, student: str) -> tuple[()]:
+        """An erasure would not reach a saved report's copy of them."""
+        return ()
+
 
 def write(
     school: School,
@@ -130,7 +144,7 @@ def _pages(
         {},
     )
     pages = Pages(school, files, list(files.rooms), hide_names)
-    yield STYLESHEET.name, STYLESHEET.read_bytes()
+    yield from ((each.name, each.read_bytes()) for each in (STYLESHEET, SCRIPT))
     if len(rooms) != 1:  # A single class's page is the first.
         yield INDEX, pages.home(each for room in rooms for each in room.attention.values())
     for room in rooms:

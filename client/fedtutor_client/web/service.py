@@ -14,7 +14,14 @@ from fedtutor_client.answers.journal import read_export
 from fedtutor_client.answers.people import ROSTER
 from fedtutor_client.answers.rosters import Listed
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.folder import CONFIG_FILE, MODEL_FILE, PAGE_TOKEN_FILE, SiteHome
+from fedtutor_client.folder import (
+    ADMIN_TOKEN_FILE,
+    CONFIG_FILE,
+    CURRICULUM_FILE,
+    MODEL_FILE,
+    PAGE_TOKEN_FILE,
+    SiteHome,
+)
 from fedtutor_client.platforms.following import following
 from fedtutor_client.platforms.registry import Platforms
 from fedtutor_client.tutoring.classes.grants import Grant
@@ -22,7 +29,8 @@ from fedtutor_client.tutoring.course.lists import Lists
 from fedtutor_client.tutoring.live_model import LiveModel
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.app import new_app
-from fedtutor_client.web.tokens import Tokens
+from fedtutor_client.web.school_routes import BackUp
+from fedtutor_client.web.tokens import ADMIN_NAME, Tokens
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.runtime import web
@@ -64,15 +72,21 @@ class _Follower:
     """Looks at a site's files, and has the school take up any that have changed."""
 
     def __init__(self, home: SiteHome, lists: dict[str, Path | None]) -> None:
-        self._model_path = home.folder / MODEL_FILE
+        self._home, self._model_path = home, home.folder / MODEL_FILE
         self._model: _Watched[ModelFile | None] = _Watched(lambda: [self._model_path], lambda: None)
         self._export: _Watched[Attempts] = _Watched(
             lambda: [home.folder / CONFIG_FILE, *home.data_paths], lambda: read_export(home)
         )
-        self._lists = _Watched(
-            lists.values,
-            lambda: Lists.read(self._export.content, **lists, encoding=home.config.read.encoding),
-        )
+        added = home.folder / CURRICULUM_FILE
+
+        def read_lists() -> Lists:
+            """A curriculum that the command names wins over one from the school's page."""
+            paths = lists | {
+                "curriculum": lists["curriculum"] or (added if added.exists() else None)
+            }
+            return Lists.read(self._export.content, **paths, encoding=home.config.read.encoding)
+
+        self._lists = _Watched(lambda: [*lists.values(), added], read_lists)
         self.stop, self._trouble = threading.Event(), ""
 
         def open_with(model: ModelFile | None) -> School:
@@ -91,6 +105,8 @@ class _Follower:
     def waiting(self) -> tuple[str, str]:
         if self._trouble or self._model.trouble:
             return "The model cannot be used", "The school's IT staff will find why in the log."
+        if not self._home.has_joined:
+            return "Nothing here yet", "This page fills when a teacher adds a file."
         return "Waiting for the first model", (
             "This school gets its model when a training run finishes. "
             "Answers that a learning platform records meanwhile are kept."
@@ -166,16 +182,22 @@ def serving(
     curriculum: Path | None = None,
     resources: Path | None = None,
     roster: Path | None = None,
+    back_up: BackUp | None = None,
 ) -> Iterator[str]:
-    """Serve from threads, and yield a link that opens the whole school's pages."""
-    home, own = SiteHome(folder), _page_token(folder)
+    """Serve from threads, and yield a link that reads the whole school's pages.
+
+    `back_up` makes the backup that the school's page offers.
+    """
+    home, own, admin = SiteHome(folder), _page_token(folder), admin_token(folder)
     follower = _Follower(home, {"curriculum": curriculum, "resources": resources, "roster": roster})
     with follower.school, closing(Tokens(folder)) as tokens, closing(Platforms(folder)) as known:
 
         def grants(token: str) -> Grant | None:
+            if web.same_token(token, admin):
+                return Grant(writes=True, edits=True, administers=True, name=ADMIN_NAME)
             return Grant() if web.same_token(token, own) else tokens.grant(token)
 
-        app = new_app(follower.school, grants, known, follower.waiting)
+        app = new_app(follower.school, home, grants, known, follower.waiting, back_up)
         with web.running(app, host=host, port=port, certificate=certificate, key=key) as address:
             thread = threading.Thread(target=follower.run, name="follower", daemon=True)
             thread.start()
@@ -187,6 +209,11 @@ def serving(
                 follower.school.close()  # Which cuts short any loading.
                 thread.join()
                 gc.unfreeze()
+
+
+def admin_token(folder: Path) -> str:
+    """It opens the school's own page, and may do everything."""
+    return web.stored_token(folder / ADMIN_TOKEN_FILE)
 
 
 def _page_token(folder: Path) -> str:

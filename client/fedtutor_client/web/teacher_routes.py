@@ -1,6 +1,6 @@
 """The addresses of the teacher's pages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from urllib.parse import urlencode
@@ -8,7 +8,9 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from fedtutor_client.answers.edit_log import Edit
 from fedtutor_client.tutoring.classes.classroom import Classroom, as_csv
+from fedtutor_client.tutoring.classes.grants import Grant
 from fedtutor_client.tutoring.classes.lesson import lesson
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web import access, teacher_api
@@ -17,6 +19,14 @@ from fedtutor_client.web.teacher_api import ClassName, classes_for, number_in, r
 
 WRITTEN_BY_TEACHERS = ("/seen", "/v1/attention/seen")
 """A token that only reads may still POST to these paths. Each checks the class for itself."""
+
+
+def student_key(school: School, student: str, *, hide_names: bool = False) -> str:
+    """What stands for a student in an address or a form.
+
+    It differs with names hidden, so that a list of links with names gives nobody away.
+    """
+    return school.pseudonym(student, "hidden link" if hide_names else "link")[:16]
 
 
 @dataclass(frozen=True)
@@ -65,18 +75,60 @@ class _Addresses:
         return self._to("class.csv", {"class": classroom})
 
     def toggle_names(self) -> str:
-        query = {k: v for k, v in self.request.query_params.items() if k not in ("names", "token")}
+        query = {
+            k: v
+            for k, v in self.request.query_params.items()
+            if k not in ("names", "token", "done")
+        }
         if self.shown:
             query["key"] = self.key(self.shown, not self.hide_names)
         return "?" + urlencode(query if self.hide_names else query | {"names": "hidden"})
 
     def key(self, student: str, hide_names: bool) -> str:
-        """It differs with names hidden, so that a list of links with names gives nobody away."""
-        return self.school.pseudonym(student, "hidden link" if hide_names else "link")[:16]
+        return student_key(self.school, student, hide_names=hide_names)
+
+    @property
+    def grant(self) -> Grant:
+        grant: Grant = self.request.state.grant
+        return grant
+
+    def editing(self, path: str, classroom: str | None, **query: str) -> str | None:
+        if self.hide_names or not self.grant.edits:
+            return None
+        return self._to(path, query if classroom is None else {"class": classroom} | query)
+
+    def school_page(self) -> str | None:
+        return "school" if self.grant.administers and not self.hide_names else None
+
+    def may_undo(self, edit: Edit) -> bool:
+        return self.grant.edits and (self.grant.classes is None or not edit.by_school)
+
+    def after(self, address: str, edits: Sequence[Edit]) -> str:
+        """`address`, with a line at its top that says what was just done."""
+        done = urlencode([("done", each.id) for each in edits])
+        return f"{address}{'&' if '?' in address else '?'}{done}" if edits else address
+
+    def just_done(self) -> list[Edit]:
+        if not (ids := self.request.query_params.getlist("done")) or not self.editing("", None):
+            return []
+        edits = self.school.store.edit_log.edits()
+        return [each for each in edits if each.id in ids and self.grant.covers([each.classroom])]
+
+    def notes(self, classroom: str, student: str) -> list[Edit]:
+        # A platform's course may have the title of a class that its teacher may not read.
+        if self.hide_names or not self.grant.covers([classroom]):
+            return []
+        own = self.school.store.histories.people.links.ids(student)
+        notes = (e for e in self.school.store.edit_log.in_force("note") if e.classroom == classroom)
+        return [each for each in notes if not each.students.keys().isdisjoint(own)][::-1]
 
     def _to(self, path: str, query: dict[str, str]) -> str:
         query = query | {"names": "hidden"} if self.hide_names else query
         return f"{path}?{urlencode(query)}" if query else path
+
+
+def addresses(school: School, request: Request) -> _Addresses:
+    return _Addresses(request, school)
 
 
 def pages(school: School, request: Request, shown: str | None = None) -> Pages:
@@ -107,10 +159,15 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
         view = pages(school, request)
         if "token" in request.query_params:  # The cookie has it now; keep it off the screen.
             return RedirectResponse(view.links.home(), 303)
+        if not view.classes and (files := view.links.editing("files", None)):
+            return RedirectResponse(files, 303)
         if school.snapshot.setting.model is None and not view.classes:
             return HTMLResponse(view.notice(*waiting(), refresh=True))
         if len(view.classes) == 1:
-            return RedirectResponse(view.links.classroom(view.classes[0]), 303)
+            links = addresses(school, request)
+            return RedirectResponse(
+                links.after(links.classroom(view.classes[0]), links.just_done()), 303
+            )
         return HTMLResponse(view.home(school.attention(classes_for(school, request, None))))
 
     @page("/class")

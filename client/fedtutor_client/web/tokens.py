@@ -10,9 +10,13 @@ from fedtutor_client.folder.tokens_file import open_tokens_file
 from fedtutor_client.tutoring.classes.grants import Grant
 from fedtutor_common.errors import InputError
 
+ADMIN_NAME = "the school's link"
+"""Who the record of acts says has used it. No token may have this name."""
+
 
 class Tokens:
-    """A platform's token does everything, or only sends. A teacher's reads their classes."""
+    """A platform's token does everything, or only sends. A teacher's reads their classes, and
+    may also edit them."""
 
     def __init__(self, folder: Path) -> None:
         self._database = open_tokens_file(folder)
@@ -20,14 +24,16 @@ class Tokens:
     def close(self) -> None:
         self._database.close()
 
-    def issue(self, name: str, classes: Collection[str] | None) -> str:
+    def issue(self, name: str, classes: Collection[str] | None, *, edits: bool = False) -> str:
         """It does everything if `classes` is None, and only sends if there are none. It replaces
-        any token of that name."""
+        any token of that name. With `edits`, a teacher may add files and make changes."""
+        if name == ADMIN_NAME:
+            raise InputError(f"The name {name!r} is taken; choose another.")
         token = secrets.token_urlsafe(24)
         scope = None if classes is None else json.dumps(sorted(classes))
         with self._database:
-            statement = "INSERT OR REPLACE INTO tokens VALUES (?, ?, ?)"
-            self._database.execute(statement, (name, _digest(token), scope))
+            statement = "INSERT OR REPLACE INTO tokens VALUES (?, ?, ?, ?)"
+            self._database.execute(statement, (name, _digest(token), scope, edits))
         return token
 
     def revoke(self, name: str) -> None:
@@ -36,18 +42,18 @@ class Tokens:
                 raise InputError(f"There is no token '{name}'; `fedtutor site token` lists them.")
 
     def listed(self) -> dict[str, Grant]:
-        rows = self._database.execute("SELECT name, classes FROM tokens ORDER BY name")
-        return {name: _grant(scope) for name, scope in rows}
+        rows = self._database.execute("SELECT name, classes, edits FROM tokens ORDER BY name")
+        return {row[0]: _grant(*row) for row in rows}
 
     def grant(self, token: str) -> Grant | None:
-        query = "SELECT classes FROM tokens WHERE digest = ?"
+        query = "SELECT name, classes, edits FROM tokens WHERE digest = ?"
         row = self._database.execute(query, (_digest(token),)).fetchone()
-        return _grant(row[0]) if row else None
+        return _grant(*row) if row else None
 
 
-def _grant(scope: str | None) -> Grant:
+def _grant(name: str, scope: str | None, edits: int) -> Grant:
     classes = None if scope is None else frozenset(json.loads(scope))
-    return Grant(classes, writes=not classes)
+    return Grant(classes, writes=not classes, edits=bool(edits) or classes is None, name=name)
 
 
 def _digest(token: str) -> bytes:

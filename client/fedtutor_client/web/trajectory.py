@@ -15,6 +15,9 @@ from fedtutor_common.protocol.arrays import Array
 WINDOW = 10
 MOST_POINTS = 100
 LATEST_ANSWERS = 20
+LEAST_SPREAD = 0.2
+FEWEST_MASTERED = 3
+"""A line that moves less than these says nothing that a sentence does not."""
 SIGNS = np.array(["<i>&times;</i>", "<u>◐</u>", "<b>●</b>"], object)
 """Of an answer that is wrong, partly right, or right."""
 
@@ -28,11 +31,11 @@ class Trajectory:
     """By skill, HTML with a sign for each of the latest answers."""
     window: int
     success: str
-    """The mean mark of the latest `window` answers."""
+    """The mean mark of the latest `window` answers. Blank if it is flat or short."""
     latest_success: float
     mastered: str
-    """The share mastered of all the skills that the student has begun by the end. Blank if it is
-    never above 0."""
+    """The share mastered of all the skills that the student has begun by the end. Blank if that is
+    never more than a few."""
     start: str
     end: str
 
@@ -65,9 +68,13 @@ class Trajectory:
             size,
             _outcomes(student),
             window,
-            _points(across[is_drawn], success),
+            _points(across[is_drawn], success)
+            if size >= 2 * window and np.ptp(success) >= LEAST_SPREAD
+            else "",
             float(success[-1]),
-            _points(across, mastered / len(student.practised)) if mastered.any() else "",
+            _points(across, mastered / len(student.practised))
+            if mastered.max() >= FEWEST_MASTERED
+            else "",
             start,
             end,
         )

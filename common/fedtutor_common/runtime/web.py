@@ -79,7 +79,8 @@ def new_app(
 
     No byte of a body is read before the token is accepted and, for any method but GET and HEAD,
     `may_write` accepts its grant. Any accepted token may write to one of `written_by_readers`. A
-    body may have `MOST_BODY_BYTES`, or the number that `body_limits` gives its path.
+    body may have `MOST_BODY_BYTES`, or the number that `body_limits` gives its path. An entry
+    there that ends in a slash is for every path under it.
     """
     app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None)
     app.add_middleware(_BodyLimit, limits=body_limits or {})
@@ -221,7 +222,8 @@ class _BodyLimit:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         request, received = Request(scope), 0
-        limit = self.limits.get(scope["path"], MOST_BODY_BYTES)
+        parent = scope["path"].rpartition("/")[0] + "/"
+        limit = self.limits.get(scope["path"]) or self.limits.get(parent, MOST_BODY_BYTES)
         reason = f"The body may have up to {limit:,} bytes; send it in parts."
 
         async def receive_within_limit() -> Message:

@@ -83,7 +83,7 @@ def test_a_report_links_only_to_its_own_files_and_can_hide_every_id(run, tmp_pat
     for flags in ((), ("--hide-names", "--class", "class-2", "--force")):
         run("report", "--out", out, *flags)
         text = "".join(path.read_text() for path in out.iterdir())
-        assert set(re.findall(r'href="([^#].*?)"', text)) | {"report.json"} == {
+        assert set(re.findall(r'(?:href|src)="([^#].*?)"', text)) | {"report.json"} == {
             path.name for path in out.iterdir()
         }
         assert ("alder-0" in text) == (not flags)

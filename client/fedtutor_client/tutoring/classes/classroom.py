@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from fedtutor_client.answers.class_ids import as_written, is_class_id
 from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_client.tutoring.classes import findings
 from fedtutor_client.tutoring.classes.attention import Attention
 from fedtutor_client.tutoring.classes.findings import About, Finding
+from fedtutor_client.tutoring.classes.working import Working, working
 from fedtutor_client.tutoring.programs.mistakes import MOST_STUDENTS, Mistakes, exercise, mistakes
 from fedtutor_client.tutoring.questions.other_schools import Comparisons, OtherSchools
 from fedtutor_client.tutoring.questions.quizzes import QuizReport, quiz_reports, results_csv
@@ -165,6 +167,15 @@ class Classroom:
     def quiz_csv(self, assignment: str, *, hide_names: bool) -> bytes:
         questions = self.questions_in(assignment)
         return results_csv(self.answers, questions, self.labels, hide_names=hide_names)
+
+    @cached_property
+    def working(self) -> Working:
+        return working(self.answers, self.labels, self.snapshot.order)
+
+    def spellings(self, student: str) -> list[str]:
+        """The ids by which files may name the student."""
+        ids = self.school.store.histories.people.links.ids(student)
+        return [as_written(id) if is_class_id(id) else id for id in ids]
 
     def number_of(self, problem: str) -> int | None:
         """Of a problem that somebody in the class has answered."""

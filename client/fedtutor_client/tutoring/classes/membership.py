@@ -11,6 +11,7 @@ import numpy as np
 from fedtutor_client.data.records import NONE
 from fedtutor_client.estimation.evidence import DAY_SECONDS
 from fedtutor_client.tutoring.answer_table import AnswerTable
+from fedtutor_client.tutoring.classes.class_lists import ClassLists
 
 ABSENT_SECONDS = 30 * DAY_SECONDS
 FEWEST_NEWCOMERS = 5
@@ -52,6 +53,7 @@ class Membership:
         seats: Of those whose answers name a class.
         roster: Each student's classes, if the school's roster gives any.
         courses: Each student's, at the platforms that the school follows.
+        lists: What teachers have changed. It has the last word over all of the above.
     """
 
     def __init__(
@@ -60,10 +62,16 @@ class Membership:
         seats: Mapping[str, Seat],
         roster: Mapping[str, frozenset[str]] | None,
         courses: Mapping[str, frozenset[str]],
+        lists: ClassLists,
     ) -> None:
+        self._lists = lists
         self._active, self._seats, self._roster, self._courses = active, seats, roster, courses
 
     def classes_of(self, student: str) -> frozenset[str]:
+        return self._lists.applied(student, self.stated_classes_of(student))
+
+    def stated_classes_of(self, student: str) -> frozenset[str]:
+        """Before any teacher's change."""
         if self._roster is not None:
             return self._roster.get(student, frozenset())
         seat, courses = self._seats.get(student), self._courses.get(student, frozenset())
@@ -72,9 +80,8 @@ class Membership:
     @cached_property
     def classes(self) -> dict[str, frozenset[str]]:
         """Of every student, in the order of their ids."""
-        return {
-            s: self.classes_of(s) for s in sorted({*self._active, *(self._roster or self._courses)})
-        }
+        students = {*self._active, *(self._roster or self._courses), *self._lists.added}
+        return {student: self.classes_of(student) for student in sorted(students)}
 
     @cached_property
     def _times(self) -> dict[str, tuple[list[float], list[float]]]:

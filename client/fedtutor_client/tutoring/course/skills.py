@@ -181,9 +181,11 @@ class Course:
         return ledger_ids(shared, self._wording_ids)
 
     def _tagged(self, problem: str | None, tags: str | None) -> tuple[str, ...]:
-        """The curriculum's skills, or else those of the tags."""
+        """A teacher's skills, or else the curriculum's, or else those of the tags."""
         mapped = None
-        if problem:
+        if problem in self.sources.export.edits.tags:
+            tags = self.sources.export.edits.tags[problem]
+        elif problem:
             planned = shared_id(problem, self.sources.site, self.plan)
             mapped = self._mapped.get(planned) or self._mapped.get(self._shared(problem))
         return tuple(sorted(mapped or (tags.split(SKILL_SEPARATOR) if tags else ())))

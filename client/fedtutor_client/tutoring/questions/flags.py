@@ -108,6 +108,9 @@ def suspicions(
     found.is_broken[judged], found.is_too_hard[judged] = _hardly_solved(here, elsewhere, is_known)
     odds = _wrong_key_odds(here, elsewhere, is_known, course.skill_set_of_problem[judged])
     found.wrong_key[judged] = np.where(course.is_program[judged], -np.inf, odds)
+    if dismissed := [*map(course.number_of, course.sources.export.edits.dismissed)]:
+        found.wrong_key[dismissed] = -np.inf
+        found.is_broken[dismissed] = found.is_too_hard[dismissed] = False
     return found
 
 

@@ -1,13 +1,14 @@
 """All that a site holds about one student, for a request of access."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from fedtutor_client.answers.edit_log import Edit
 from fedtutor_client.answers.journal import read_export
-from fedtutor_client.answers.rows import Row
-from fedtutor_client.data.parsing import ids
+from fedtutor_client.answers.rows import ByStudent, Row
 from fedtutor_client.data.split import Role
 from fedtutor_client.folder import MODEL_FILE, SiteHome
 from fedtutor_client.tutoring.course.lists import Lists
@@ -24,47 +25,81 @@ _USES = {
 
 
 def student_data(home: SiteHome, student: str, roster: Path | None = None) -> dict[str, Any]:
-    """Plain values and datetimes. It names no other student, and changes nothing."""
-    student, export, path = ids.student(student), read_export(home), home.folder / MODEL_FILE
+    """`held_about`, for a site that is not open."""
+    export, path = read_export(home), home.folder / MODEL_FILE
     model = ModelFile.load(path) if path.is_file() else None
     lists = Lists.read(export, roster=roster, encoding=home.config.read.encoding)
     with School(model, export, lists, folder=home.folder, name=home.name) as school:
-        if school.is_erased(student):
-            raise InputError(
-                f"The student {student!r} was erased, so this site holds nothing more."
-            )
-        journal = school.store.journal
-        position, student = journal.position(), school.record_id(student)
-        own_ids = school.store.histories.people.links.ids(student)
-        recorded, answers = journal.of(own_ids, position), school.history(student)
-        given = journal.labels(position)
-        labels = [text for id, problem, text in given if id in own_ids and not problem]
-        names = [*map(lists.names.get, own_ids), *map(export.student_names.get, own_ids), *labels]
-        if not (answers or any(recorded) or any(names) or student in lists.students):
-            raise InputError(
-                f"This site holds nothing under the id {student!r}; check its spelling."
-            )
-        own = export.frame[export.frame["student"].isin(own_ids)]
-        return {
-            "student": student,
-            "other_ids": list(own_ids[1:]),
-            "school": home.name,
-            "made_at": datetime.now(UTC).replace(microsecond=0),
-            "names": list(dict.fromkeys(filter(None, names))),
-            "classes": sorted(school.classes_of(student)),
-            "groups": own["group"].dropna().unique().tolist() if "group" in own else [],
-            "use": _USES[Role(home.load_split().of_students([student])[0])],
-            "answers": list(map(_answer, answers)),
-            "answers_as_a_platform_sent_them": [_answer(each.row) for each in recorded.answers],
-            "corrections": [
-                {"id": each.answer, "deleted": each.correct is None}
-                | {"correct": each.correct, "score": each.score}
-                for each in recorded.revisions
-            ],
-            "resources_used": [use.resource for use in recorded.uses],
-            "marked_as_seen": school.seen.of(student),
-            "estimates": {"run": model.info.name if model else None} | _estimates(school, student),
-        }
+        return held_about(school, home, student)
+
+
+def held_about(school: School, home: SiteHome, student: str) -> dict[str, Any]:
+    """Plain values and datetimes. It names no other student, and changes nothing."""
+    if school.is_erased(student):
+        raise InputError(f"The student {student!r} was erased, so this site holds nothing more.")
+    ids_in_use = dict.fromkeys(map(school.record_id, school.records_of(student)))
+    found = [record for id in ids_in_use if (record := _record(school, home, id))]
+    if not found:
+        raise InputError(f"This site holds nothing under the id {student!r}; check its spelling.")
+    return found[0] | {"records_in_other_classes": found[1:]}
+
+
+def _record(school: School, home: SiteHome, student: str) -> dict[str, Any] | None:
+    journal, histories = school.store.journal, school.store.histories
+    position, own_ids = journal.position(), histories.people.links.ids(student)
+    export, setting = histories.export.attempts, school.snapshot.setting
+    recorded, answers = journal.of(own_ids, position), school.history(student)
+    edits = [e for e in school.store.edit_log.edits() if not e.students.keys().isdisjoint(own_ids)]
+    names = [setting.lists.names.get(student), export.student_names.get(student)]
+    names += [
+        text for id, problem, text in journal.labels(position) if id in own_ids and not problem
+    ]
+    names += [each.students.get(id) for each in edits for id in own_ids]
+    if not (answers or any(recorded) or any(names) or edits or student in setting.lists.students):
+        return None
+    own = export.frame[export.frame["student"] == student]
+    return {
+        "student": student,
+        "other_ids": list(own_ids[1:]),
+        "school": home.name,
+        "made_at": datetime.now(UTC).replace(microsecond=0),
+        "names": list(dict.fromkeys(filter(None, names))),
+        "classes": sorted(school.classes_of(student)),
+        "groups": own["group"].dropna().unique().tolist() if "group" in own else [],
+        "use": _USES[Role(home.load_split().of_students([student])[0])],
+        "answers": list(map(_answer, answers)),
+        "answers_as_a_platform_sent_them": [_answer(each.row) for each in recorded.answers],
+        "corrections": [
+            {"id": each.answer, "deleted": each.correct is None}
+            | {"correct": each.correct, "score": each.score}
+            for each in recorded.revisions
+        ],
+        "uploads": [
+            _made(each) | {"answers": _uploaded(school, each, own_ids)}
+            for each in edits
+            if each.kind == "upload"
+        ],
+        "notes": [_made(each) | {"text": each.text} for each in edits if each.kind == "note"],
+        "class_list_changes": [
+            _made(each) | {"kind": each.kind}
+            for each in edits
+            if each.kind in ("merge", "enrolment", "removal")
+        ],
+        "resources_used": [use.resource for use in recorded.uses],
+        "marked_as_seen": school.seen.of(student),
+        "estimates": {"run": setting.model and setting.model.name} | _estimates(school, student),
+    }
+
+
+def _made(edit: Edit) -> dict[str, Any]:
+    time = datetime.fromtimestamp(int(edit.time), UTC)
+    return {"time": time, "by": edit.author, "class": edit.classroom, "undone": edit.is_undone}
+
+
+def _uploaded(school: School, upload: Edit, own_ids: Sequence[str]) -> list[dict[str, Any]]:
+    """As the file had them, even if it was removed or replaced."""
+    table = ByStudent(school.store.edit_log.answers(upload))
+    return [_answer(row) for id in own_ids for row in table.rows(id)]
 
 
 def _answer(row: Row) -> dict[str, Any]:

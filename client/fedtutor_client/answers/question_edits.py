@@ -1,0 +1,100 @@
+"""What teachers have changed about questions, laid over the answers however those arrived."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.answers.rows import Row
+from fedtutor_client.data.drafts.marking import is_accepted
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.data.table import Attempts, compact, typed
+
+if TYPE_CHECKING:
+    from fedtutor_client.answers.edit_log import Edit
+    from fedtutor_client.answers.links import Links
+
+
+class QuestionEdits:
+    """A later edit of a question wins. A teacher's key or omission applies to their class alone:
+    to those who were in it then, and to those in its files.
+
+    Args:
+        edits: Those in force, the oldest first.
+        links: Gives the id of each student's record.
+    """
+
+    def __init__(self, edits: Sequence["Edit"] = (), links: "Links | None" = None) -> None:
+        self.tags: dict[str, str] = {}
+        """By problem, its cell in the `skills` column."""
+        self.wording: dict[str, str] = {}
+        self.dismissed: set[str] = set()
+        """The problems that a teacher has found to be sound."""
+        self._marking = defaultdict[str, list[tuple[set[str] | None, str | None]]](list)
+        """By problem: whose answers, or None for everyone's, and their key, or None to omit."""
+        in_files = defaultdict[str, set[str]](set)
+        for edit in edits:
+            if edit.kind == "upload":
+                in_files[edit.classroom].update(edit.students)
+        for edit in edits:
+            if edit.kind == "tags":
+                self.tags |= dict.fromkeys(edit.problems, ids.skill_set([*edit.skills]))
+            elif edit.kind == "wording":
+                self.wording |= dict.fromkeys(edit.problems, edit.text)
+            elif edit.kind == "dismissal":
+                self.dismissed.update(edit.problems)
+            elif edit.kind in ("key", "omission"):
+                own = {*edit.students, *in_files[edit.classroom]}
+                whose = None if edit.by_school else {*map(links.student, own)} if links else own
+                for problem in edit.problems:
+                    self._marking[problem].append((whose, edit.text or None))
+
+    def rows(self, rows: Iterable[Row]) -> list[Row]:
+        """The same answers as teachers have left them."""
+        return list(filter(None, map(self.row, rows)) if self.tags or self._marking else rows)
+
+    def row(self, row: Row) -> Row | None:
+        """None if its question is left out."""
+        if tags := self.tags.get(row.problem or ""):
+            row = row._replace(skills=tags)
+        for whose, key in self._marking.get(row.problem or "", ()):
+            if whose is None or row.student in whose:
+                if key is None:
+                    return None
+                if row.response is not None:
+                    is_right = is_accepted(row.response, key)
+                    row = row._replace(correct=is_right, score=float(is_right), key=key)
+        return row
+
+    def table(self, attempts: Attempts) -> Attempts:
+        """`rows`, for a whole table. It is the same object if no edit applies."""
+        edited = [each for each in attempts.ids("problem") if each in self.tags]
+        edited += [each for each in attempts.ids("problem") if each in self._marking]
+        if not edited:
+            return attempts
+        frame = attempts.frame.copy()
+        at = np.flatnonzero(frame["problem"].isin(edited))
+        given = frame.iloc[at].reindex(columns=["student", "problem", "response"])
+        given["student"] = (
+            given["student"].astype("str").where(given["problem"].isin(self._marking))
+        )
+        cases, distinct = pd.MultiIndex.from_frame(given.astype("str").fillna("")).factorize()
+        rows = [
+            self.row(Row(student, False, problem, response=response or None))
+            for student, problem, response in distinct
+        ]
+        for name in "skills", "key", "score", "correct":
+            cells = [
+                getattr(row, name) if row and (name == "skills" or row.key) else None
+                for row in rows
+            ]
+            if (is_new := np.array([cell is not None for cell in cells])[cases]).any():
+                column = np.array(frame[name] if name in frame else [np.nan] * len(frame), object)
+                column[at[is_new]] = np.array(cells, object)[cases[is_new]]
+                frame[name] = column.tolist()
+        kept = np.ones(len(frame), bool)
+        kept[at] = np.array([row is not None for row in rows])[cases]
+        return replace(attempts, frame=compact(typed(frame)[kept].reset_index(drop=True)))

@@ -1,0 +1,269 @@
+"""The changes that one token may make to its classes. Each is checked, stored and taken in."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fedtutor_client.answers.class_ids import is_class_id
+from fedtutor_client.answers.edit_log import Edit, EditKind
+from fedtutor_client.answers.rows import Entries, RosterEntry
+from fedtutor_client.answers.types import MOST_SKILLS
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.data.table import Attempts
+from fedtutor_client.tutoring.classes.grants import Grant, NotAllowed, NotFound
+from fedtutor_client.tutoring.classes.notes import tries_so_far
+from fedtutor_client.tutoring.school import School
+from fedtutor_common.errors import InputError
+
+MOST_EDITS = 5000
+"""Of one class, with its files and notes, and with those that were undone."""
+MOST_UPLOADS = 500
+MOST_TEXT = 2000
+"""Characters of a note or a wording."""
+MOST_NAME = 100
+"""Characters of a skill, a key, a class or a student's name."""
+
+_ACTS: dict[EditKind, tuple[str, str]] = {
+    "upload": ("Added a file", "a file"),
+    "tags": ("Tagged questions with skills", "the tagging of questions"),
+    "wording": ("Worded a question", "a wording"),
+    "key": ("Corrected a key", "a corrected key"),
+    "dismissal": ("Dismissed a flag", "the dismissal of a flag"),
+    "omission": ("Left out questions", "the omission of questions"),
+    "merge": ("Merged two students", "the merging of two students"),
+    "enrolment": ("Added to the class list", "an addition to the class list"),
+    "removal": ("Took students off the class list", "a removal from the class list"),
+    "note": ("Wrote a note", "a note"),
+}
+"""How the record of acts words each kind of edit, as it is made and afterwards."""
+_SCHOOL_WIDE = ("tags", "wording", "dismissal")
+"""These change a question for every class that has it."""
+
+
+def checked_text(text: str, what: str, most: int = MOST_NAME) -> str:
+    """`text` without odd spaces. It is refused if it is blank or over `most` characters."""
+    text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f\ud800-\udfff]", " ", text.replace("\r\n", "\n"))
+    text = ids.as_read(text if most > MOST_NAME else " ".join(text.split()))
+    if not 0 < len(text) <= most:
+        raise InputError(f"{what} needs from 1 to {most:,} characters.")
+    return text
+
+
+class Editor:
+    """One at a time may change a school.
+
+    Args:
+        school: What is changed.
+        grant: The caller's. One that may not edit is refused with `NotAllowed`.
+        classroom: The class in which the changes are made. For the whole school it may be blank.
+    """
+
+    def __init__(self, school: School, grant: Grant, classroom: str) -> None:
+        if not grant.edits:
+            raise NotAllowed("This token only reads.")
+        if not grant.covers([classroom]):
+            raise NotFound("There is no such class, or your link is not for it.")
+        self.school, self.grant, self.classroom = school, grant, classroom
+        self.log, self.by_school = school.store.edit_log, grant.classes is None
+
+    @property
+    def members(self) -> list[str]:
+        return self.school.classes().get(self.classroom, [])
+
+    def problems_of(self, students: Collection[str]) -> set[str]:
+        """Those that any of them has answered, as the table of attempts spells them."""
+        snapshot = self.school.snapshot
+        numbers = np.unique(snapshot.table_of(students).question).tolist()
+        return {snapshot.course.problems[number].cell for number in numbers} - {""}
+
+    def problems_of_others(self) -> set[str]:
+        """Those that a present student outside the caller's classes has answered."""
+        students = self.school.students().items()
+        # One who was taken off this class's list is not another teacher's.
+        removed = self.school.snapshot.setting.class_lists.removed
+        return self.problems_of(
+            [s for s, own in students if not self.grant.covers(own or removed.get(s, ()))]
+        )
+
+    def tag(self, problems: Sequence[str], skills: str) -> Edit:
+        """Give `problems` these skills, which stand between semicolons, in place of their own."""
+        course = self.school.course
+        known = {
+            course.name(id).casefold(): id for id in course.skill_numbers.keys() - course.topics
+        }
+        names = [checked_text(name, "A skill") for name in skills.split(";") if name.strip()]
+        if not 0 < len(names) <= MOST_SKILLS:
+            raise InputError(f"Name from 1 to {MOST_SKILLS} skills, with semicolons between them.")
+        if re.search(ids.EMAIL, skills):
+            raise InputError(
+                "A skill may be shared with other schools, so it cannot be an address."
+            )
+        chosen = tuple(dict.fromkeys(known.get(name.casefold(), name) for name in names))
+        return self._edit_questions("tags", problems, skills=chosen)
+
+    def word(self, problem: str, wording: str) -> Edit:
+        text = checked_text(wording, "A question's wording", MOST_TEXT)
+        return self._edit_questions("wording", [problem], text=text)
+
+    def correct_key(self, problem: str, key: str) -> Edit:
+        """Mark the responses to `problem` again. `A|B` accepts either."""
+        number = self.school.course.number_of(self._cells([problem])[0])
+        answers = self.school.snapshot.table_of(self.members)
+        if not any(answers["response"][answers.question == number]):
+            raise InputError(
+                "The file had marks for this question, and not what each student put, so it cannot "
+                "be marked again. Add a corrected copy of the file, or leave the question out."
+            )
+        return self._edit_questions("key", [problem], text=checked_text(key, "A key"))
+
+    def dismiss_flag(self, problem: str) -> Edit:
+        return self._edit_questions("dismissal", [problem])
+
+    def leave_out(self, problems: Sequence[str]) -> Edit:
+        return self._edit_questions("omission", problems)
+
+    def note(self, student: str, text: str) -> Edit:
+        self._require_members([student])
+        text = checked_text(text, "A note", MOST_TEXT)
+        tries = tries_so_far(self.school.snapshot, student)
+        return self.save("note", students={student: ""}, text=text, tries=tries)
+
+    def merge(self, kept: str, other: str) -> Edit:
+        """Make one record of two. It has the name of `kept`."""
+        if kept == other:
+            raise InputError("Choose two different students.")
+        self._require_mergeable([kept, other])
+        return self.save("merge", students=self._named([kept, other]))
+
+    def enrol(self, students: Mapping[str, str], joined: Sequence[str], file: str = "") -> Edit:
+        """Store the names of `students`, and put those who have `joined` on the class list.
+
+        The ids come from `placement.StudentPlaces`. `file` is the name of the list, if it was one.
+        """
+        if not students:
+            raise InputError("There is nobody to add to the class list.")
+        return self.save("enrolment", students=students, joined=joined, text=file)
+
+    def remove(self, students: Sequence[str]) -> Edit:
+        """Take them off the class list. Their answers stay with the school."""
+        if not self.classroom:
+            raise InputError(
+                "These students are in no class, so there is no list to take them off."
+            )
+        self._require_members(students)
+        return self.save("removal", students=self._named(students))
+
+    def own_edit(self, id: str) -> Edit:
+        """The class's edit with this id, if the caller may undo it."""
+        edit = next((each for each in self.log.edits() if each.id == id), None)
+        if edit is None or edit.classroom != self.classroom:
+            raise NotFound("This class has no such file or change.")
+        if edit.by_school and not self.by_school:
+            raise NotAllowed("This was done with the school's link, and only that can change it.")
+        return edit
+
+    def set_undone(self, id: str, is_undone: bool) -> Edit:
+        """Undo an edit or remove a file, or else put either back. Safe to repeat."""
+        edit = self.own_edit(id)
+        if edit.is_undone == is_undone:
+            return edit
+        if edit.kind in _SCHOOL_WIDE:
+            self._require_unshared(edit.problems)
+        if edit.kind == "merge":
+            self._require_mergeable([*map(self.school.record_id, edit.students)])
+            self._link(edit, retract=is_undone)
+        verb = "Put back" if not is_undone else "Removed" if edit.kind == "upload" else "Undid"
+        self.log.set_undone(edit, is_undone, self.grant.name, f"{verb} {_ACTS[edit.kind][1]}")
+        self._take_in(edit)
+        return edit
+
+    def delete(self, id: str) -> None:
+        """Delete for good what was undone, or a file that later ones have replaced."""
+        edit = self.own_edit(id)
+        is_replaced = edit.kind == "upload" and not self.school.store.uploaded[edit.id]
+        if not (edit.is_undone or is_replaced):
+            raise InputError("Remove or undo it first.")
+        self.log.delete(edit, self.grant.name, f"Deleted {_ACTS[edit.kind][1]} for good")
+        self._take_in(edit)
+
+    def draft(self, kind: EditKind, **fields: Any) -> Edit:
+        """An edit by this caller in this class, not yet stored. `fields` are those of `Edit`."""
+        author, room = self.grant.name, self.classroom
+        return Edit(kind=kind, author=author, classroom=room, by_school=self.by_school, **fields)
+
+    def save(self, kind: EditKind, **fields: Any) -> Edit:
+        return self.store(self.draft(kind, **fields))
+
+    def store(self, edit: Edit, answers: Attempts | None = None) -> Edit:
+        """Keep a `draft`, with its `answers` if it is an upload."""
+        own = [each.kind for each in self.log.edits() if each.classroom == self.classroom]
+        if len(own) >= MOST_EDITS or (answers and own.count("upload") >= MOST_UPLOADS):
+            raise InputError(
+                f"A class may have {MOST_UPLOADS:,} files and {MOST_EDITS:,} changes in all; "
+                "remove some, and delete them for good."
+            )
+        self.log.save(edit, _ACTS[edit.kind][0], answers)
+        if edit.kind == "merge":
+            self._link(edit, retract=False)
+        self._take_in(edit)
+        return edit
+
+    def _take_in(self, edit: Edit) -> None:
+        if edit.kind != "note":
+            self.school.store.take_in_edits()
+
+    def _edit_questions(self, kind: EditKind, problems: Sequence[str], **fields: Any) -> Edit:
+        cells = self._cells(problems)
+        if kind in _SCHOOL_WIDE:
+            self._require_unshared(cells)
+        elif not self.by_school:
+            fields["students"] = dict.fromkeys(self.members, "")
+        return self.save(kind, problems=cells, **fields)
+
+    def _cells(self, problems: Sequence[str]) -> list[str]:
+        course, own = self.school.course, self.problems_of(self.members)
+        cells = [course.problems[course.number_of(each)].cell for each in dict.fromkeys(problems)]
+        if not cells:
+            raise InputError("Tick at least one question.")
+        if not own.issuperset(cells):
+            raise NotFound("Nobody in this class has answered that question.")
+        return cells
+
+    def _require_unshared(self, cells: Sequence[str]) -> None:
+        if not self.by_school and not self.problems_of_others().isdisjoint(cells):
+            raise NotAllowed(
+                "Another teacher's class has this question too, and the change would reach them. "
+                "Ask whoever has the school's link to make it."
+            )
+
+    def _require_members(self, students: Collection[str]) -> None:
+        if not students:
+            raise InputError("Tick at least one student.")
+        if not set(self.members).issuperset(students):
+            raise NotFound("That student is not in this class.")
+
+    def _require_mergeable(self, students: Collection[str]) -> None:
+        if self.by_school:
+            if not self.school.students().keys() >= {*students}:
+                raise NotFound("The school has no such student.")
+            return
+        self._require_members(students)
+        classes = {name for student in students for name in self.school.classes_of(student)}
+        if not all(self.grant.covers([name]) for name in classes):
+            raise NotAllowed(
+                "One of these students is in another teacher's class too. "
+                "Ask whoever has the school's link to merge them."
+            )
+
+    def _named(self, students: Sequence[str]) -> dict[str, str]:
+        return {each: self.school.snapshot.name_of(each) or each for each in students}
+
+    def _link(self, merge: Edit, *, retract: bool) -> None:
+        """The journal links the ids, so that a platform's answers and an erasure follow the merge.
+        The record goes by the first id, which is the school's own if either is."""
+        both = sorted(merge.students, key=is_class_id)
+        stated = [RosterEntry(both[0], f"merge {merge.id}", "id", id) for id in both]
+        entries = Entries(retracted=stated) if retract else Entries(rosters=stated)
+        self.school.store.write(lambda _: entries)

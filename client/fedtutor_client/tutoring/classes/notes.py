@@ -1,0 +1,58 @@
+"""A teacher's notes on a student, each with how the student has done since."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fedtutor_client.answers.edit_log import Edit
+from fedtutor_client.tutoring.answer_table import AnswerTable
+from fedtutor_client.tutoring.snapshot import Snapshot
+from fedtutor_common.protocol.arrays import Array
+
+
+class Results(NamedTuple):
+    """A student's mean `mark` in some answers, and their `classmates`' on the same questions."""
+
+    answers: int
+    mark: float
+    classmates: float | None
+
+
+class Note(NamedTuple):
+    edit: Edit
+    before: Results | None
+    since: Results | None
+
+
+def tries_so_far(snapshot: Snapshot, student: str) -> dict[str, int]:
+    """By question. Mark books have no times, so this is how later answers are told from earlier."""
+    return dict(Counter(_questions(snapshot.table_of([student]))))
+
+
+def with_results(notes: Sequence[Edit], student: str, classroom: AnswerTable) -> list[Note]:
+    """`classroom` has the answers of the student and of their classmates."""
+    is_own = np.array([each == student for each in classroom.students], bool)[classroom.student]
+    asked, marks = pd.Series(_questions(classroom)), pd.Series(classroom.mark)
+    own, own_marks = asked[is_own], marks[is_own]
+    usual = own.map(marks[~is_own].groupby(asked[~is_own]).mean())
+    earlier_tries = own.groupby(own).cumcount()
+
+    def results(rows: Array) -> Results | None:
+        if not rows.any():
+            return None
+        classmates = None if usual[rows].isna().all() else float(usual[rows].mean())
+        return Results(int(rows.sum()), float(own_marks[rows].mean()), classmates)
+
+    found = []
+    for note in notes:
+        is_before = np.asarray(earlier_tries < own.map(note.tries).fillna(0))
+        found.append(Note(note, results(is_before), results(~is_before)))
+    return found
+
+
+def _questions(table: AnswerTable) -> list[str]:
+    names = [kind.problem or kind.tags or "" for kind in table.course.kinds]
+    return [names[kind] for kind in table.kind.tolist()]

@@ -1,0 +1,160 @@
+"""The pages on which a teacher changes questions and the class list, and undoes a change."""
+
+from difflib import SequenceMatcher
+from itertools import combinations
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from fedtutor_client.answers.batches import Turns
+from fedtutor_client.answers.edit_log import Edit
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.tutoring.classes import previews
+from fedtutor_client.tutoring.classes.classroom import Classroom, labels
+from fedtutor_client.tutoring.classes.editor import Editor, checked_text
+from fedtutor_client.tutoring.classes.grants import NotFound
+from fedtutor_client.tutoring.school import School
+from fedtutor_client.web.forms import Form
+from fedtutor_client.web.teacher_api import ClassName
+from fedtutor_client.web.teacher_routes import addresses, pages, student_key
+from fedtutor_common.errors import InputError
+
+EDIT_PATH = "/edit"
+MOST_ROWS = 2000
+"""Of questions, students or changes on one of these pages."""
+MOST_COMPARED = 200
+"""In a larger class, names are not compared in pairs."""
+ALIKE = 0.8
+
+
+def routes(school: School, in_turn: Turns) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+
+    def room_of(editor: Editor) -> Classroom:
+        return Classroom(school, editor.classroom, labels(school, editor.members, hide_names=False))
+
+    @router.get("/skills")
+    def skills(request: Request, name: ClassName) -> Response:
+        room = room_of(editor := Editor(school, request.state.grant, name))
+        course, shown = room.course, [*room.questions.values()][-MOST_ROWS:]
+        shared = set() if editor.by_school else editor.problems_of_others()
+        named = {skill for each in shown for skill in each.skills} | course.plan.skills.keys()
+        page = pages(school, request).render(
+            "skills",
+            room=room,
+            shown=shown,
+            shared={course.problems[course.number_of(cell)].id for cell in shared},
+            known=sorted({course.name(each) for each in named - course.topics - course.stand_ins}),
+        )
+        return HTMLResponse(page)
+
+    @router.get("/class-list")
+    def class_list(request: Request, name: ClassName) -> Response:
+        room = room_of(Editor(school, request.state.grant, name))
+        page = pages(school, request).render(
+            "class_list",
+            room=room,
+            keys={each: student_key(school, each) for each in [*room.labels][:MOST_ROWS]},
+            alike=_alike(room),
+        )
+        return HTMLResponse(page)
+
+    @router.get("/changes")
+    def changes(request: Request, name: ClassName) -> Response:
+        editor = Editor(school, request.state.grant, name)
+        own = [e for e in editor.log.edits() if e.classroom == name and e.kind != "upload"]
+        page = pages(school, request).render("changes", room=room_of(editor), edits=own[::-1])
+        return HTMLResponse(page)
+
+    def act(editor: Editor, form: Form) -> Edit | None:
+        by_key = {student_key(school, each): each for each in editor.members}
+
+        def student(key: str) -> str:
+            if key not in by_key:
+                raise NotFound("That student is not in this class.")
+            return by_key[key]
+
+        match form["action"]:
+            case "tag":
+                return editor.tag(form.all("problem"), form["skills"])
+            case "leave out":
+                return editor.leave_out(form.all("problem"))
+            case "word":
+                return editor.word(form["problem"], form["text"])
+            case "correct key":
+                return editor.correct_key(form["problem"], form["text"])
+            case "dismiss":
+                return editor.dismiss_flag(form["problem"])
+            case "note":
+                return editor.note(student(form["student"]), form["text"])
+            case "merge":
+                return editor.merge(student(form["kept"]), student(form["other"]))
+            case "remove":
+                return editor.remove([*map(student, dict.fromkeys(form.all("student")))])
+            case "enrol":
+                return previews.add_class_list(editor, _listed(form["text"]))
+            case "undo" | "put back":
+                for each in [editor.own_edit(id) for id in form.all("id")]:
+                    editor.set_undone(each.id, form["action"] == "undo")
+                return editor.own_edit(form["id"])
+            case "delete":
+                editor.delete(form["id"])
+                return None
+        raise InputError("The form names no action.")
+
+    @router.post(EDIT_PATH)
+    async def edit(request: Request, name: ClassName, back: str = "") -> Response:
+        """`back` is the page to return to."""
+        form = await Form.of(request)
+
+        def respond() -> Response:
+            made = act(Editor(school, request.state.grant, name), form)
+            links = addresses(school, request)
+            address = links.editing(back, name) if back in _PAGES else links.classroom(name)
+            if back == "all files":
+                address = links.editing("files", None)
+            elif name not in school.classes() and back not in _PAGES:
+                address = links.editing("files", name)
+            elif back == "student" and made and made.students:
+                address = links.student(name, school.record_id(next(iter(made.students))))
+            elif back == "question" and made and made.problems and made.kind != "omission":
+                course = school.course
+                address = links.question(
+                    name, course.problems[course.number_of(made.problems[0])].id
+                )
+            return RedirectResponse(links.after(address or "./", [made] if made else []), 303)
+
+        return await in_turn(respond)
+
+    return router
+
+
+_PAGES = ("files", "skills", "class-list", "changes")
+
+
+def _listed(text: str) -> dict[str, str]:
+    """Each line is a name, or else an id and a name with a tab or a semicolon between them."""
+    found = {}
+    for line in filter(str.strip, text.splitlines()):
+        id, _, name = line.strip().replace("\t", ";").partition(";")
+        name = name.replace(";", " ").strip()
+        found[ids.student(checked_text(id, "A student"))] = name and checked_text(name, "A name")
+    return found
+
+
+def _alike(room: Classroom) -> list[tuple[str, str]]:
+    """Pairs who may be one student: their names are close, and no piece of work has them both.
+    The one with more answers comes first."""
+    if len(room.labels) > MOST_COMPARED:
+        return []
+    plain = {
+        s: " ".join(sorted(n.casefold().replace(",", " ").split())) for s, n in room.labels.items()
+    }
+    asked = {each: {*room.snapshot.table_of([each]).question.tolist()} for each in room.labels}
+    return [
+        (one, other)
+        for one, other in combinations(sorted(asked, key=lambda each: -len(asked[each])), 2)
+        if asked[one].isdisjoint(asked[other])
+        and not any(map(str.isdigit, plain[one] + plain[other]))
+        and SequenceMatcher(None, plain[one], plain[other]).ratio() >= ALIKE
+    ]
