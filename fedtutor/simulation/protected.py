@@ -30,7 +30,7 @@ from fedtutor_common.protocol.messages import (
     Task,
 )
 from fedtutor_server.aggregation.backend import Total
-from fedtutor_server.aggregation.common_ids import sifted
+from fedtutor_server.aggregation.common_ids import with_id_filters
 
 
 class Protected(Batched):
@@ -68,7 +68,7 @@ class Protected(Batched):
     def declare(
         self, sites: Sequence[str], request: Declare, *, quorum: int
     ) -> dict[str, Declaration]:
-        request = sifted(request, self, sites, quorum)
+        request = with_id_filters(request, self, sites, quorum)
         return {
             name: self._protections[name].of(request.settings).declare(request) for name in sites
         }

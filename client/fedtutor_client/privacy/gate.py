@@ -36,9 +36,9 @@ from fedtutor_common.protocol.messages import (
     Declaration,
     Declare,
     Describe,
+    FindCommonIds,
     Headcount,
     Setup,
-    Sift,
     SiteReport,
     Sync,
     Task,
@@ -118,7 +118,7 @@ class Gate:
             arrays, report, remark = self._part_of_a_run(setup, task, sharing, policy)
         elif masked and self._sends_evidence(policy):
             arrays, report = self._syncs.contribute(setup, task, sharing.share()), SiteReport()
-            remark = "" if isinstance(task, Sift) else ", shared noise"
+            remark = "" if isinstance(task, FindCommonIds) else ", shared noise"
         else:
             raise SiteError(Fault.OUT_OF_STEP if masked else Fault.MASKING_REQUIRED)
 
@@ -142,7 +142,7 @@ class Gate:
         if isinstance(task, Train) and not self._protections.budget:
             self._site.check_update(setup, task, part)
         arrays, report = part.arrays, part.report
-        if not isinstance(task, Sift):
+        if not isinstance(task, FindCommonIds):
             report = disclosed(part, self._site.learner_for(setup), min_group=policy.min_group)
         if budget := self._protections.budget:  # Seconds of work would show the number of answers.
             report = SiteReport(epsilon_spent=budget.spent(), epsilon_limit=budget.limit)
@@ -275,7 +275,10 @@ class Gate:
             stages = setup.blueprint.counts[len(setup.counts) :]
             if not stages or (isinstance(task, Sync) and task.rows.keys() - stages[0].keys()):
                 raise SiteError(Fault.TENSOR_NOT_SHARED)
-        elif not isinstance(task, Sift | Headcount) and task.round > setup.settings.last_round:
+        elif (
+            not isinstance(task, FindCommonIds | Headcount)
+            and task.round > setup.settings.last_round
+        ):
             raise SiteError(Fault.TOO_MUCH_WORK)
         if parameters > policy.limits.parameters:
             raise SiteError(Fault.TOO_MUCH_WORK)

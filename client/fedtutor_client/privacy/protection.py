@@ -33,10 +33,10 @@ from fedtutor_common.protocol.messages import (
     Count,
     Declaration,
     Declare,
+    FindCommonIds,
     Headcount,
     Scoring,
     Setup,
-    Sift,
     SiteReport,
     Sync,
     Task,
@@ -75,7 +75,7 @@ class Protection:
         return self.site.declare(request)
 
     def contribute(self, setup: Setup, task: Task, sharing: Sharing) -> Contribution:
-        if isinstance(task, Sift):  # An exact run names every id.
+        if isinstance(task, FindCommonIds):  # An exact run names every id.
             raise SiteError(Fault.BAD_MESSAGE)
         return self.site.contribute(setup, task)
 
@@ -132,7 +132,7 @@ class DefaultProtection(Protection):
         return DefaultLearner(*arguments, sent=self._sent(arguments[2]), order=self.order)
 
     def declare(self, request: Declare) -> Declaration:
-        if request.ids and not request.sieves:
+        if request.ids and not request.filters:
             raise SiteError(Fault.NOISE_REQUIRED)
         return self.site.declare(request).model_copy(update={"protection": "default"})
 
@@ -153,7 +153,7 @@ class DefaultProtection(Protection):
         return self.site.contribute(setup, task)
 
     def in_the_log(self, task: Task) -> str:
-        return "" if isinstance(task, Sift | Headcount) else ", shared noise"
+        return "" if isinstance(task, FindCommonIds | Headcount) else ", shared noise"
 
     def _heads(self, setup: Setup) -> Contribution:
         examples, heads = self.site.learner_for(setup).examples, {}
@@ -201,7 +201,7 @@ class BudgetedProtection(Protection):
 
     def contribute(self, setup: Setup, task: Task, sharing: Sharing) -> Contribution:
         """Beside schools without a budget, it adds its part of their noise."""
-        if isinstance(task, Sift | Headcount):
+        if isinstance(task, FindCommonIds | Headcount):
             return Contribution(zeros(task.layout(setup)), SiteReport())
         if isinstance(task, Census | Sync):
             with self.site.working(setup):

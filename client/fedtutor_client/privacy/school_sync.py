@@ -27,7 +27,7 @@ from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.gain import GAIN_SIZE, answers_in_gain
 from fedtutor_common.protocol.ledger import Rows, SyncRecord, total_at
-from fedtutor_common.protocol.messages import Census, Declaration, Setup, Sift, Sync, Task
+from fedtutor_common.protocol.messages import Census, Declaration, FindCommonIds, Setup, Sync, Task
 from fedtutor_common.protocol.syncs import (
     GAIN,
     QUESTIONS,
@@ -90,19 +90,19 @@ class SchoolSync:
         if attempts.frame.empty:
             return SyncOpened(sends=False, fault=fault or Fault.NO_ANSWERS)
         self._opened = _Opened(request.sync, attempts, sent)
-        ids = noise.seed_for(self._arrivals.secret, "ids", common_ids.offered(attempts))
+        ids = noise.seed_for(self._arrivals.secret, "ids", common_ids.shareable_ids(attempts))
         has_news = bool(self._arrivals_not_in(_OFFERED, sync_setup(request.sync, Catalogue())))
         return SyncOpened(sends=True, has_new_answers=has_news, ids_digest=ids.hex(), fault=fault)
 
     def name_ids(self, request: NameIds) -> Declaration:
-        found = common_ids.in_common(self._under_way(request.sync).attempts, request.sieves)
+        found = common_ids.common_ids_of(self._under_way(request.sync).attempts, request.filters)
         return Declaration(catalogue=found, protection="default")
 
     def contribute(self, setup: Setup, task: Task, share: float) -> Arrays:
         """The school's part of a sum, with this `share` of the noise's variance."""
         opened = self._under_way(setup.run)
-        if isinstance(task, Sift):
-            return common_ids.sift(opened.attempts, task, known=setup.catalogue)
+        if isinstance(task, FindCommonIds):
+            return common_ids.bloom_filter_part(opened.attempts, task, known=setup.catalogue)
         if not isinstance(task, Census | Sync):
             raise SiteError(Fault.BAD_MESSAGE)
         if setup.blueprint != sync_setup(setup.run, setup.catalogue).blueprint or setup.counts:

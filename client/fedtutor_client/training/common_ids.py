@@ -7,27 +7,33 @@ import numpy as np
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
 from fedtutor_client.data.wording import wording_ids
 from fedtutor_common.protocol.arrays import Arrays
+from fedtutor_common.protocol.bloom_filters import BloomFilter, hashes_of, ids_in_all_filters
 from fedtutor_common.protocol.catalogue import Catalogue, Skill
-from fedtutor_common.protocol.messages import Sift
-from fedtutor_common.protocol.sieves import Sieve, hashes_of, passing
+from fedtutor_common.protocol.messages import FindCommonIds
 
 
-def sift(attempts: Attempts, task: Sift, known: Catalogue | None = None) -> Arrays:
+def bloom_filter_part(
+    attempts: Attempts, task: FindCommonIds, known: Catalogue | None = None
+) -> Arrays:
     """The site's part of the sum. Ids that are `known` to be common are left out."""
     ids: Mapping[str, Container[str]]
     ids = {"problem": known.problems, "skill": known.skills, "name": known.skills} if known else {}
-    items = (item for item in offered(attempts) if item[1] not in ids.get(item[0], ()))
+    items = (item for item in shareable_ids(attempts) if item[1] not in ids.get(item[0], ()))
     hashed = hashes_of(map(repr, items))
-    if task.mesh is None:
+    if task.filter_shape is None:
         return {"ids": np.array(len(hashed))}
-    return {"cells": task.mesh.marked(hashed[passing(hashed, task.sieves)], len(task.sieves))}
+    return {
+        "cells": task.filter_shape.marked(
+            hashed[ids_in_all_filters(hashed, task.filters)], len(task.filters)
+        )
+    }
 
 
-def in_common(attempts: Attempts, sieves: Sequence[Sieve]) -> Catalogue:
+def common_ids_of(attempts: Attempts, filters: Sequence[BloomFilter]) -> Catalogue:
     """The ids that another site has too. A skill has its name only if another site gives it too.
     A problem whose own id is common does not also go by its wording."""
-    items = offered(attempts)
-    left = [items[place] for place in passing(hashes_of(map(repr, items)), sieves)]
+    items = shareable_ids(attempts)
+    left = [items[place] for place in ids_in_all_filters(hashes_of(map(repr, items)), filters)]
     common, by_wording = {id for _, id, _ in left}, wording_ids(attempts.wording)
     needless = {by_wording[id] for id in common & by_wording.keys()}
     needless -= {id for problem, id in by_wording.items() if problem not in common}
@@ -39,7 +45,7 @@ def in_common(attempts: Attempts, sieves: Sequence[Sieve]) -> Catalogue:
     )
 
 
-def offered(attempts: Attempts) -> list[tuple[str, str, str]]:
+def shareable_ids(attempts: Attempts) -> list[tuple[str, str, str]]:
     """Without skills, problems stand for them. A local id means nothing elsewhere, so it stays."""
     own, by_wording = attempts.ids("problem"), wording_ids(attempts.wording)
     problems = sorted(

@@ -13,7 +13,7 @@ from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import build, restore, untrained
 from fedtutor_client.models.isolation import using_threads
-from fedtutor_client.training.common_ids import in_common, sift
+from fedtutor_client.training.common_ids import bloom_filter_part, common_ids_of
 from fedtutor_client.training.groups import Lister, group_table
 from fedtutor_client.training.learner import Contribution, Learner
 from fedtutor_client.training.store import SiteStore
@@ -27,9 +27,9 @@ from fedtutor_common.protocol.messages import (
     Declare,
     Describe,
     Description,
+    FindCommonIds,
     Finish,
     Setup,
-    Sift,
     SiteReport,
     Task,
     Train,
@@ -78,8 +78,8 @@ class Site:
         attempts, _ = self.data_of(request.run)
         if not request.ids:
             return Declaration(catalogue=Catalogue())
-        if request.sieves:
-            return Declaration(catalogue=in_common(attempts, request.sieves))
+        if request.filters:
+            return Declaration(catalogue=common_ids_of(attempts, request.filters))
         return Declaration(catalogue=declare(attempts, self.name))
 
     def describe(self, request: Describe) -> Description:
@@ -95,8 +95,10 @@ class Site:
         """The site's exact part."""
         started = time.perf_counter()
         with self.working(setup):
-            if isinstance(task, Sift):
-                return Contribution(sift(self.data_of(setup.run)[0], task), SiteReport())
+            if isinstance(task, FindCommonIds):
+                return Contribution(
+                    bloom_filter_part(self.data_of(setup.run)[0], task), SiteReport()
+                )
             learner = self.learner_for(setup)
             match task:
                 case Count():

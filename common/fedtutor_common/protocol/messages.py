@@ -17,13 +17,13 @@ from fedtutor_common.protocol.arrays import (
     size_of,
     unflatten,
 )
+from fedtutor_common.protocol.bloom_filters import MOST_FILTERS, BloomFilter, FilterShape
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.fairness import ROW_SIZE
 from fedtutor_common.protocol.ledger import SyncRecord
 from fedtutor_common.protocol.metrics import TALLY_SIZE, Metrics
 from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo, SharedModel
 from fedtutor_common.protocol.run_names import RunId
-from fedtutor_common.protocol.sieves import MOST_SIEVES, Mesh, Sieve
 from fedtutor_common.protocol.verdicts import GAP_SIZE
 from fedtutor_common.schema import Identifier, Schema, SiteName
 from fedtutor_common.settings.run import RunSettings
@@ -157,7 +157,7 @@ class Declare(Schema):
     run: RunId
     settings: RunSettings
     ids: bool
-    sieves: tuple[Sieve, ...] = Field(default=(), max_length=MOST_SIEVES)
+    filters: tuple[BloomFilter, ...] = Field(default=(), max_length=MOST_FILTERS)
     """If there are any, the site names only the ids that pass them all."""
 
 
@@ -193,18 +193,18 @@ class Description(Schema):
         return self
 
 
-class Sift(Schema):
-    """Mark the cells of the ids that have passed `sieves`. Without a `mesh`, only count the ids."""
+class FindCommonIds(Schema):
+    """Add the ids that pass `filters` to a new Bloom filter. Without its shape, count them."""
 
     kind: Literal["sift"] = "sift"
-    mesh: Mesh | None = None
-    sieves: tuple[Sieve, ...] = Field(default=(), max_length=MOST_SIEVES)
+    filter_shape: FilterShape | None = None
+    filters: tuple[BloomFilter, ...] = Field(default=(), max_length=MOST_FILTERS)
 
     def names(self, setup: Setup) -> tuple[str, ...]:
-        return (f"ids-{len(self.sieves) + bool(self.mesh)}",)
+        return (f"ids-{len(self.filters) + bool(self.filter_shape)}",)
 
     def layout(self, setup: Setup) -> Layout:
-        return {"cells": (self.mesh.values,)} if self.mesh else {"ids": ()}
+        return {"cells": (self.filter_shape.values,)} if self.filter_shape else {"ids": ()}
 
 
 class Census(Schema):
@@ -342,7 +342,7 @@ class Finish(Scoring):
 
 
 Task = Annotated[
-    Sift | Census | Sync | Count | Headcount | Train | Validate | Compare | Finish,
+    FindCommonIds | Census | Sync | Count | Headcount | Train | Validate | Compare | Finish,
     Field(discriminator="kind"),
 ]
 """The requests whose answers the coordinator sees only as a sum."""

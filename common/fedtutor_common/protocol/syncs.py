@@ -6,12 +6,12 @@ from pydantic import Field
 
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.arrays import Layout
+from fedtutor_common.protocol.bloom_filters import MOST_FILTERS, BloomFilter
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.gain import GAIN_SIZE
 from fedtutor_common.protocol.ledger import Rows, SyncRecord
 from fedtutor_common.protocol.messages import Blueprint, Setup
 from fedtutor_common.protocol.run_names import RunId
-from fedtutor_common.protocol.sieves import MOST_SIEVES, Sieve
 from fedtutor_common.schema import Identifier, Schema
 from fedtutor_common.settings.loading import load_settings
 
@@ -65,11 +65,11 @@ class SyncOpened(Schema):
 
 
 class NameIds(Schema):
-    """Name the skills and problems that pass all `sieves`, which another school has too."""
+    """Name the skills and problems that pass all `filters`, which another school has too."""
 
     kind: Literal["name ids"] = "name ids"
     sync: RunId
-    sieves: tuple[Sieve, ...] = Field(min_length=1, max_length=MOST_SIEVES)
+    filters: tuple[BloomFilter, ...] = Field(min_length=1, max_length=MOST_FILTERS)
 
 
 class Publish(Schema):

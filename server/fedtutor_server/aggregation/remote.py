@@ -20,7 +20,7 @@ from fedtutor_common.protocol.messages import (
 from fedtutor_common.protocol.wire import ReplyBody, RequestBody
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.aggregation.backend import NoQuorum, Total
-from fedtutor_server.aggregation.common_ids import sifted
+from fedtutor_server.aggregation.common_ids import with_id_filters
 from fedtutor_server.aggregation.link import Link
 from fedtutor_server.aggregation.masked_sums import MaskedSums
 from fedtutor_server.aggregation.talk import Talk
@@ -44,7 +44,7 @@ class Remote:
     def declare(
         self, sites: Sequence[str], request: Declare, *, quorum: int
     ) -> dict[str, Declaration]:
-        talk, request = self._talk(request.settings), sifted(request, self, sites, quorum)
+        talk, request = self._talk(request.settings), with_id_filters(request, self, sites, quorum)
         declared = talk.ask(dict.fromkeys(sites, request), Declaration)
         talk.require(declared, quorum)
         return declared

@@ -21,7 +21,7 @@ from fedtutor_common.protocol.syncs import (
 )
 from fedtutor_common.protocol.wire import ReplyBody, RequestBody
 from fedtutor_server.aggregation.backend import NoQuorum, Sums
-from fedtutor_server.aggregation.common_ids import sieves_for
+from fedtutor_server.aggregation.common_ids import build_id_filters
 from fedtutor_server.training import counting
 from fedtutor_server.training.ledger import CommonIds, Ledger, revision_of
 
@@ -65,8 +65,8 @@ def sync(
     catalogue = Catalogue.union([curriculum, known.catalogue]) if curriculum else known.catalogue
     digests = {site: opened[site].ids_digest for site in senders}
     if not digests.items() <= known.sifted.items():
-        sieves = sieves_for(sync_setup(sync_id, catalogue), schools, senders, FEWEST_SENDERS)
-        request = NameIds(sync=sync_id, sieves=sieves)
+        filters = build_id_filters(sync_setup(sync_id, catalogue), schools, senders, FEWEST_SENDERS)
+        request = NameIds(sync=sync_id, filters=filters)
         named, _ = schools.ask(dict.fromkeys(senders, request), Declaration, TIMEOUT_SECONDS)
         found = [each.catalogue for each in named.values()]
         common, catalogue = (Catalogue.union([c, *found]) for c in (known.catalogue, catalogue))

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from fedtutor_common.aggregation import fixedpoint
+from fedtutor_common.protocol.bloom_filters import hashes_of, ids_in_all_filters
 from fedtutor_common.protocol.messages import Declare, SiteReport
-from fedtutor_common.protocol.sieves import hashes_of, passing
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.backend import Total
-from fedtutor_server.aggregation.common_ids import sifted
+from fedtutor_server.aggregation.common_ids import with_id_filters
 
 
 class Holding:
@@ -17,17 +17,19 @@ class Holding:
 
     def add_up(self, sites, setup, task, *, quorum):
         reports = dict.fromkeys(sites, SiteReport())
-        if task.mesh is None:
+        if task.filter_shape is None:
             return Total({"ids": sum(map(len, self.hashed.values()))}, reports)
-        left = [own[passing(own, task.sieves)] for own in self.hashed.values()]
-        total = sum(fixedpoint.encode(task.mesh.marked(own, len(task.sieves))) for own in left)
-        self.totals.append(task.mesh.counts(fixedpoint.decode(total)))
+        left = [own[ids_in_all_filters(own, task.filters)] for own in self.hashed.values()]
+        total = sum(
+            fixedpoint.encode(task.filter_shape.marked(own, len(task.filters))) for own in left
+        )
+        self.totals.append(task.filter_shape.counts(fixedpoint.decode(total)))
         return Total({"cells": fixedpoint.decode(total)}, reports)
 
 
 def sieves_for(backend):
     request = Declare(run="r", settings=load_settings(), ids=True)
-    return sifted(request, backend, list(backend.hashed), 2).sieves
+    return with_id_filters(request, backend, list(backend.hashed), 2).filters
 
 
 @pytest.mark.parametrize(
@@ -38,11 +40,11 @@ def test_exactly_the_ids_of_two_sites_or_more_pass(sites, each, of):
     rng = np.random.default_rng(0)
     ids = {f"s{n}": [str(i) for i in rng.choice(of, each, replace=False)] for n in range(sites)}
     holders = Counter(i for own in ids.values() for i in own)
-    sieves = sieves_for(backend := Holding(ids))
+    filters = sieves_for(backend := Holding(ids))
     for site, own in ids.items():
-        passed = [own[place] for place in passing(backend.hashed[site], sieves)]
+        passed = [own[place] for place in ids_in_all_filters(backend.hashed[site], filters)]
         assert passed == [i for i in own if holders[i] > 1]
-    assert len(sieves) <= 5
+    assert len(filters) <= 5
 
 
 def test_the_sums_seldom_confirm_a_guess_at_one_sites_own_id():
@@ -50,6 +52,6 @@ def test_the_sums_seldom_confirm_a_guess_at_one_sites_own_id():
     own = [f"own-{n}" for n in range(2000)]
     common = [f"common-{n}" for n in range(2000)]
     backend = Holding({"a": own + common, "b": common, "c": common})
-    sieves = sieves_for(backend)
-    assert len(passing(hashes_of(own), sieves[:2])) < 0.1 * len(own)
+    filters = sieves_for(backend)
+    assert len(ids_in_all_filters(hashes_of(own), filters[:2])) < 0.1 * len(own)
     assert (backend.totals[0] > 0).mean() > 0.4

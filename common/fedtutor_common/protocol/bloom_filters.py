@@ -17,7 +17,7 @@ from pydantic import Field, model_validator
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.schema import Schema
 
-MOST_SIEVES = 8
+MOST_FILTERS = 8
 MOST_VALUES = 2**23
 _EXACT_BITS = 52
 """Counters are packed side by side into this many bits of each number that is summed."""
@@ -25,7 +25,7 @@ _UNIT = 2.0**-24
 """The least that fixed point can hold, and so the lowest of those bits."""
 
 
-class Mesh(Schema):
+class FilterShape(Schema):
     """The shape of one sieve."""
 
     hashes: int = Field(ge=1, le=64)
@@ -74,16 +74,16 @@ class Mesh(Schema):
         return _EXACT_BITS // self.counter_bits
 
 
-class Sieve(Schema):
+class BloomFilter(Schema):
     """What a sum has shown."""
 
-    mesh: Mesh
+    filter_shape: FilterShape
     shared: bytes = Field(strict=True)
     """A bit for each cell: whether two sites or more have marked it."""
 
     @model_validator(mode="after")
     def _has_a_bit_for_each_cell(self) -> Self:
-        if len(self.shared) != math.ceil(self.mesh.cells / 8):
+        if len(self.shared) != math.ceil(self.filter_shape.cells / 8):
             raise ValueError("the bits do not fit the cells")
         return self
 
@@ -95,10 +95,10 @@ def hashes_of(texts: Iterable[str]) -> Array:
     return hashed
 
 
-def passing(hashed: Array, sieves: Sequence[Sieve]) -> Array:
+def ids_in_all_filters(hashed: Array, filters: Sequence[BloomFilter]) -> Array:
     """The places in `hashed` of the ids that are still in play."""
     left = np.arange(len(hashed))
-    for step, sieve in enumerate(sieves):
-        shared = np.unpackbits(np.frombuffer(sieve.shared, np.uint8))
-        left = left[shared[sieve.mesh.cells_of(hashed[left], step)].all(1)]
+    for step, bloom in enumerate(filters):
+        shared = np.unpackbits(np.frombuffer(bloom.shared, np.uint8))
+        left = left[shared[bloom.filter_shape.cells_of(hashed[left], step)].all(1)]
     return left
