@@ -12,7 +12,7 @@ from fedtutor.cli import options
 
 if TYPE_CHECKING:
     from fedtutor_client.privacy.audit import Entry
-    from fedtutor_common.protocol.messages import Figure, SiteReport
+    from fedtutor_common.protocol.messages import SiteReport, SiteScore
 
 _KINDS = {
     "sync opened": "the start of a sync:",
@@ -95,7 +95,7 @@ def _figures(report: "SiteReport") -> Iterator[str]:
             yield f"{name}, first attempts: {_figure(group.first_attempts)}"
 
 
-def _figure(figure: "Figure | None") -> str:
+def _figure(figure: "SiteScore | None") -> str:
     if figure is None:
         return "withheld"
     values = figure.metrics.model_dump(exclude_none=True, exclude={"predictions"})

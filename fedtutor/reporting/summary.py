@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedtutor_common.protocol.fairness import groups_as_json
-from fedtutor_common.protocol.messages import Breakdown, Figure
+from fedtutor_common.protocol.messages import ScoreBreakdown, SiteScore
 from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.jobs.digest import Timing
@@ -175,10 +175,10 @@ def metrics_as_json(metrics: Metrics | None) -> dict[str, Any]:
     return metrics.model_dump() if metrics else dict.fromkeys(Metrics.model_fields)
 
 
-def _figure(figure: Figure | None) -> dict[str, Any]:
+def _figure(figure: SiteScore | None) -> dict[str, Any]:
     students = figure.students if figure else None
     return metrics_as_json(figure.metrics if figure else None) | {"students": students}
 
 
-def _breakdown(breakdown: Breakdown) -> dict[str, Any]:
+def _breakdown(breakdown: ScoreBreakdown) -> dict[str, Any]:
     return _figure(breakdown.all_attempts) | {"first_attempts": _figure(breakdown.first_attempts)}

@@ -14,10 +14,10 @@ from fedtutor_common.aggregation import fixedpoint
 from fedtutor_common.errors import SiteError
 from fedtutor_common.protocol.arrays import Layout, flatten, size_of, unflatten
 from fedtutor_common.protocol.messages import (
-    Declaration,
-    Declare,
-    Describe,
-    Description,
+    BuildInitialModel,
+    DeclareIds,
+    IdDeclaration,
+    InitialModel,
     Setup,
     SiteReport,
     Task,
@@ -39,12 +39,12 @@ class InProcess:
         return list(self.sites)
 
     def declare(
-        self, sites: Sequence[str], request: Declare, *, quorum: int
-    ) -> dict[str, Declaration]:
+        self, sites: Sequence[str], request: DeclareIds, *, quorum: int
+    ) -> dict[str, IdDeclaration]:
         return {name: self.sites[name].declare(request) for name in sites}
 
-    def describe(self, sites: Sequence[str], request: Describe) -> Description:
-        return self.sites[sites[0]].describe(request)
+    def initial_model(self, sites: Sequence[str], request: BuildInitialModel) -> InitialModel:
+        return self.sites[sites[0]].initial_model(request)
 
     def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
         return summed(

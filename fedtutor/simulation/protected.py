@@ -20,11 +20,11 @@ from fedtutor_common.aggregation.noise import Sharing
 from fedtutor_common.aggregation.session import fewest_members
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import (
-    Census,
-    Count,
-    Declaration,
-    Declare,
+    CountNewStudents,
+    CountStatistics,
+    DeclareIds,
     Finish,
+    IdDeclaration,
     Setup,
     Sync,
     Task,
@@ -66,8 +66,8 @@ class Protected(Batched):
                 protection.spend_from(Budget(AuditLog(None), limits))
 
     def declare(
-        self, sites: Sequence[str], request: Declare, *, quorum: int
-    ) -> dict[str, Declaration]:
+        self, sites: Sequence[str], request: DeclareIds, *, quorum: int
+    ) -> dict[str, IdDeclaration]:
         request = with_id_filters(request, self, sites, quorum)
         return {
             name: self._protections[name].of(request.settings).declare(request) for name in sites
@@ -113,7 +113,7 @@ def all_ids(data: Mapping[str, Attempts]) -> Catalogue:
 
 def _sharing(sites: Sequence[str], task: Task, quorum: int) -> Sharing:
     """As a coordinator plans a sum among schools with the default policy, or a consenting pair."""
-    if isinstance(task, Census | Sync | Count):
+    if isinstance(task, CountNewStudents | Sync | CountStatistics):
         return Sharing(tuple(sites), len(sites))
     fewest = fewest_members(len(sites), min(Policy().min_sites, len(sites)))
     return Sharing(tuple(sites), min(max(fewest, quorum), len(sites)))

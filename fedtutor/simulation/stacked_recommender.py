@@ -27,7 +27,7 @@ from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array, size_of, unflatten
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import (
-    Count,
+    CountStatistics,
     Finish,
     Setup,
     SiteReport,
@@ -55,7 +55,7 @@ class RecommenderStack:
         self._stacked: tuple[Setup, StackedSites] | None = None
 
     def add_up(self, sites: Sequence[str], setup: Setup, task: Task) -> Total:
-        if isinstance(task, Count):
+        if isinstance(task, CountStatistics):
             # Counts add up over students, so those of the pooled table are the sites' sum.
             model, cohort = self._model(setup)
             needed, stage = model.needed_statistics(), len(setup.counts)

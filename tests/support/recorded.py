@@ -13,7 +13,7 @@ from fedtutor_client.training.loop import Predictions
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.gain import gain_sums
 from fedtutor_common.protocol.ledger import Rows
-from fedtutor_common.protocol.messages import Breakdown, Figure, SiteReport, Sync
+from fedtutor_common.protocol.messages import ScoreBreakdown, SiteReport, SiteScore, Sync
 from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.protocol.run_names import SYNC_PREFIX, new_run_id
 from fedtutor_common.protocol.transport import new_key, public_pem
@@ -37,8 +37,8 @@ MONDAY = 1_788_739_200  # 7 September 2026, UTC.
 
 
 def answered(seconds=1.0, *, auc=None, **fields):
-    figure = Figure(metrics=scored(auc), students=30) if auc else None
-    report = SiteReport(seconds=seconds, quality=Breakdown(all_attempts=figure), **fields)
+    figure = SiteScore(metrics=scored(auc), students=30) if auc else None
+    report = SiteReport(seconds=seconds, quality=ScoreBreakdown(all_attempts=figure), **fields)
     return SiteRound(report=report, bytes_up=40_000, bytes_down=20_000)
 
 

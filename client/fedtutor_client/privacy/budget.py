@@ -19,7 +19,7 @@ from fedtutor_common.aggregation.noise import ALONE
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.messages import Pledge, SharedNoise
+from fedtutor_common.protocol.messages import NoiseRequirement, SharedNoise
 from fedtutor_common.protocol.transport import MAX_SITES
 from fedtutor_common.settings.run import RunSettings
 
@@ -83,7 +83,7 @@ class Budget:
     def __init__(self, audit_log: AuditLog, limits: Privacy) -> None:
         self._audit_log, self._limits, self.limit = audit_log, limits, limits.epsilon
         self._run_limit = limits.epsilon_per_run or limits.epsilon
-        self._pledges: dict[str, Pledge] = {}
+        self._requirements: dict[str, NoiseRequirement] = {}
         self.sharing = ALONE
         """Of the sum that is under way."""
 
@@ -103,17 +103,21 @@ class Budget:
         others = tuple(self._audit_log.releases(but=run))
         return _calibrate(others, self.limit, self._run_limit, self._runs_left(run), work)
 
-    def pledge(self, run: str, settings: RunSettings, students: int) -> Pledge | None:
+    def noise_requirement(
+        self, run: str, settings: RunSettings, students: int
+    ) -> NoiseRequirement | None:
         """What the school asks of shared noise, if its policy chooses that."""
         if not (self._limits.shared_noise and settings.secure_aggregation):
             return None
-        if run not in self._pledges:
+        if run not in self._requirements:
             plan = self.plan(run, Work.of(build(settings, Catalogue()), shared=True))
             self.spend(run, plan.headcount)
             noised = students + plan.headcount.noise * noise.gaussian(1)[0]
-            pledge = Pledge(scale=plan.scale, colluders=self._limits.colluders, students=noised)
-            self._pledges = {run: pledge}
-        return self._pledges[run]
+            noise_requirement = NoiseRequirement(
+                scale=plan.scale, colluders=self._limits.colluders, students=noised
+            )
+            self._requirements = {run: noise_requirement}
+        return self._requirements[run]
 
     def colluders(self, asked: SharedNoise) -> int:
         """How many the school's part allows for. Where it wants no shared noise, that is all."""

@@ -14,7 +14,7 @@ from fedtutor_client.data.parsing.ids import shared_title
 from fedtutor_client.data.records import codes
 from fedtutor_client.training.figures import MAX_ASSIGNMENTS
 from fedtutor_client.training.learner import Contribution, Learner
-from fedtutor_common.protocol.messages import Breakdown, Figure, SiteReport
+from fedtutor_common.protocol.messages import ScoreBreakdown, SiteReport, SiteScore
 
 Cell = tuple[str | None, bool]
 """An assignment, if any, and whether the answers are first attempts."""
@@ -37,7 +37,9 @@ def disclosed(part: Contribution, learner: Learner, *, min_group: int) -> SiteRe
         cells.setdefault((labels[assignment], first), []).append(student)
     if exact and report.personalised is not None and len(names) <= MAX_ASSIGNMENTS:
         # The final report names every assignment, so none stands out for having been tried.
-        every = {label: report.assignments.get(label, Breakdown()) for label in labels if label}
+        every = {
+            label: report.assignments.get(label, ScoreBreakdown()) for label in labels if label
+        }
         report = report.model_copy(update={"assignments": every})
     return withhold(report, cells, min_group=min_group)
 
@@ -55,7 +57,7 @@ def withhold(report: SiteReport, cells: Cells, *, min_group: int) -> SiteReport:
                 return True
         return not group
 
-    def release(figure: Figure | None, covered: set[Cell]) -> Figure | None:
+    def release(figure: SiteScore | None, covered: set[Cell]) -> SiteScore | None:
         if figure is None or not covered or figure.students < min_group:
             return None
         cuts = {index: covered & blocks[index] for index in {block_of[cell] for cell in covered}}
@@ -67,8 +69,8 @@ def withhold(report: SiteReport, cells: Cells, *, min_group: int) -> SiteReport:
             blocks.append(cut)
         return figure
 
-    def breakdown(figures: Breakdown, covered: set[Cell]) -> Breakdown:
-        return Breakdown(
+    def breakdown(figures: ScoreBreakdown, covered: set[Cell]) -> ScoreBreakdown:
+        return ScoreBreakdown(
             all_attempts=release(figures.all_attempts, covered),
             first_attempts=release(figures.first_attempts, {c for c in covered if c[1]}),
         )

@@ -30,14 +30,14 @@ from fedtutor_common.protocol.arrays import Arrays, Layout, flatten
 from fedtutor_common.protocol.between_runs import Deliver, News, Poll, Receipt, Screen, Screened
 from fedtutor_common.protocol.masked_sums import MaskingRequest
 from fedtutor_common.protocol.messages import (
-    Census,
+    BuildInitialModel,
     Compare,
-    Count,
-    Declaration,
-    Declare,
-    Describe,
+    CountHeldOut,
+    CountNewStudents,
+    CountStatistics,
+    DeclareIds,
     FindCommonIds,
-    Headcount,
+    IdDeclaration,
     Setup,
     SiteReport,
     Sync,
@@ -180,7 +180,7 @@ class Gate:
                 self._protection_for(body.settings, policy)
                 fault = self._site.screen(body.run, _usable(body.current, policy)).sat_out
                 return Screened(sits_out=fault), self._coded(body.run, fault or "takes part")
-            case Declare():
+            case DeclareIds():
                 return _noted(self._protection_for(body.settings, policy).declare(body), body.run)
             case OpenSync():
                 opened = self._syncs.open(body, sends=self._sends_evidence(policy))
@@ -191,12 +191,15 @@ class Gate:
                 return _noted(self._syncs.name_ids(body), body.sync)
             case Publish():
                 return self._syncs.receive(body), {"subject": "other schools' evidence"}
-            case Describe():
+            case BuildInitialModel():
                 policy.admit(body.settings)
                 count_parameters(body.settings, body.catalogue, limit=policy.limits.parameters)
                 if not _usable(body.earlier, policy):
                     body = body.model_copy(update={"earlier": None})
-                return self._site.describe(body), {"run": body.run, "subject": "starting model"}
+                return self._site.initial_model(body), {
+                    "run": body.run,
+                    "subject": "starting model",
+                }
             case Contribute():
                 return self._release(body, self._admitted(body, request.setup, policy), policy)
             case Deliver():
@@ -232,7 +235,7 @@ class Gate:
 
     def _run_of(self, request: Request) -> str | None:
         match body := request.body:
-            case Screen() | Declare() | Describe():
+            case Screen() | DeclareIds() | BuildInitialModel():
                 return body.run
             case OpenSync() | NameIds():
                 return body.sync
@@ -271,12 +274,12 @@ class Gate:
         setup, parameters = self._setups[request.setup]
         if setup.trains:
             policy.admit(setup.settings)
-        if isinstance(task := request.task, Census | Sync | Count):
+        if isinstance(task := request.task, CountNewStudents | Sync | CountStatistics):
             stages = setup.blueprint.counts[len(setup.counts) :]
             if not stages or (isinstance(task, Sync) and task.rows.keys() - stages[0].keys()):
                 raise SiteError(Fault.TENSOR_NOT_SHARED)
         elif (
-            not isinstance(task, FindCommonIds | Headcount)
+            not isinstance(task, FindCommonIds | CountHeldOut)
             and task.round > setup.settings.last_round
         ):
             raise SiteError(Fault.TOO_MUCH_WORK)
@@ -285,12 +288,12 @@ class Gate:
         return setup
 
 
-def _noted(declaration: Declaration, run: str) -> Noted:
+def _noted(declaration: IdDeclaration, run: str) -> Noted:
     ids = declaration.catalogue
     return declaration, {
         "run": run,
         "subject": f"{len(ids.skills)} skill ids and {len(ids.problems)} problem ids",
-        "protection": "unmasked, noised" if declaration.pledge else "unmasked",
+        "protection": "unmasked, noised" if declaration.noise_requirement else "unmasked",
     }
 
 

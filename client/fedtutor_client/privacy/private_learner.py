@@ -28,7 +28,14 @@ from fedtutor_common.aggregation.statistics import Bound
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array, size_of, unflatten, zeros
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.messages import Compare, Count, Finish, SiteReport, Train, Validate
+from fedtutor_common.protocol.messages import (
+    Compare,
+    CountStatistics,
+    Finish,
+    SiteReport,
+    Train,
+    Validate,
+)
 from fedtutor_common.settings.plugins import strategy_for
 
 log = logging.getLogger(__name__)
@@ -49,7 +56,11 @@ class PrivateLearner(Learner):
 
     def count(self) -> Contribution:
         """A sum that is repeated gets the same noise, which costs nothing more."""
-        arrays, even, share = zeros(Count().layout(self.setup)), self._plan.count, self._share
+        arrays, even, share = (
+            zeros(CountStatistics().layout(self.setup)),
+            self._plan.count,
+            self._share,
+        )
         tables = tables_of(self.model.needed_statistics())
         arrays |= {name: np.array(tables[name].guess) for name in arrays if tables[name].guess}
         weights = [table.bound.weight for table in tables.values() if table.bound]

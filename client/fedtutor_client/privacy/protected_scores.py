@@ -16,9 +16,9 @@ from fedtutor_client.training.loop import Predictions
 from fedtutor_common.aggregation import noise
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.messages import (
-    Breakdown,
     Finish,
-    Scoring,
+    ScoreBreakdown,
+    ScoringTask,
     Train,
     Validate,
 )
@@ -48,7 +48,7 @@ class NoisedFigures(Figures):
 
 
 def with_protected_scores(
-    part: Contribution, task: Scoring, frame: pd.DataFrame, seed: bytes
+    part: Contribution, task: ScoringTask, frame: pd.DataFrame, seed: bytes
 ) -> Contribution:
     """Without enough students in the federation, only what selects a round is sent."""
     validates = isinstance(task, Train | Validate)
@@ -63,5 +63,5 @@ def with_protected_scores(
             arrays |= figures.sums(scored)
             if isinstance(task, Finish):
                 quality[kind] = figures.figure(scored[names[0]])
-    withheld = {"quality": Breakdown(**quality), "assignments": {}}
+    withheld = {"quality": ScoreBreakdown(**quality), "assignments": {}}
     return replace(part, arrays=arrays, report=part.report.model_copy(update=withheld))

@@ -27,15 +27,15 @@ from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import zeros
 from fedtutor_common.protocol.fairness import GROUP_NOISE
 from fedtutor_common.protocol.messages import (
-    ENOUGH_ANSWERS,
-    MOST_HEADS,
-    Census,
-    Count,
-    Declaration,
-    Declare,
+    ENOUGH_HELD_OUT_ANSWERS,
+    MOST_HELD_OUT_COUNTED,
+    CountHeldOut,
+    CountNewStudents,
+    CountStatistics,
+    DeclareIds,
     FindCommonIds,
-    Headcount,
-    Scoring,
+    IdDeclaration,
+    ScoringTask,
     Setup,
     SiteReport,
     Sync,
@@ -71,7 +71,7 @@ class Protection:
     def learner(self, *arguments: Any) -> Learner:
         return Learner(*arguments)
 
-    def declare(self, request: Declare) -> Declaration:
+    def declare(self, request: DeclareIds) -> IdDeclaration:
         return self.site.declare(request)
 
     def contribute(self, setup: Setup, task: Task, sharing: Sharing) -> Contribution:
@@ -84,7 +84,7 @@ class Protection:
         return ""
 
     def _synced(
-        self, setup: Setup, task: Census | Sync, share: float, *, sends: bool
+        self, setup: Setup, task: CountNewStudents | Sync, share: float, *, sends: bool
     ) -> Contribution:
         """A school that `sends` no answers still adds its part of the others' noise."""
         model = (learner := self.site.learner_for(setup)).model
@@ -131,7 +131,7 @@ class DefaultProtection(Protection):
     def learner(self, *arguments: Any) -> Learner:
         return DefaultLearner(*arguments, sent=self._sent(arguments[2]), order=self.order)
 
-    def declare(self, request: Declare) -> Declaration:
+    def declare(self, request: DeclareIds) -> IdDeclaration:
         if request.ids and not request.filters:
             raise SiteError(Fault.NOISE_REQUIRED)
         return self.site.declare(request).model_copy(update={"protection": "default"})
@@ -140,31 +140,31 @@ class DefaultProtection(Protection):
         if setup.shared_noise and self.site.name in setup.shared_noise.sites:
             raise SiteError(Fault.BAD_POLICY, "The privacy budget was turned off during a run.")
         match task:
-            case Census() | Sync():
+            case CountNewStudents() | Sync():
                 with self.site.working(setup):
                     return self._synced(setup, task, sharing.share(), sends=self.sends_evidence)
-            case Count():
+            case CountStatistics():
                 return Contribution(zeros(task.layout(setup)), SiteReport())
-            case Headcount():
+            case CountHeldOut():
                 with self.site.working(setup):
                     return self._heads(setup)
-            case Scoring():
+            case ScoringTask():
                 return self._scored(setup, task, self.site.contribute(setup, task), sharing)
         return self.site.contribute(setup, task)
 
     def in_the_log(self, task: Task) -> str:
-        return "" if isinstance(task, FindCommonIds | Headcount) else ", shared noise"
+        return "" if isinstance(task, FindCommonIds | CountHeldOut) else ", shared noise"
 
     def _heads(self, setup: Setup) -> Contribution:
         examples, heads = self.site.learner_for(setup).examples, {}
         for name, role in ("validation", Role.VALIDATION), ("test", Role.TEST):
             is_scored = examples.size(role) >= FEWEST_ANSWERS
-            heads[name] = is_scored * min(len(examples.students(role)), MOST_HEADS)
-            heads[f"{name} answers"] = is_scored * min(examples.size(role), ENOUGH_ANSWERS)
+            heads[name] = is_scored * min(len(examples.students(role)), MOST_HELD_OUT_COUNTED)
+            heads[f"{name} answers"] = is_scored * min(examples.size(role), ENOUGH_HELD_OUT_ANSWERS)
         return Contribution({name: np.array(count) for name, count in heads.items()}, SiteReport())
 
     def _scored(
-        self, setup: Setup, task: Scoring, part: Contribution, sharing: Sharing
+        self, setup: Setup, task: ScoringTask, part: Contribution, sharing: Sharing
     ) -> Contribution:
         seed, frame = (
             noise.seed_for(self.secret, setup.run, "scores"),
@@ -191,19 +191,21 @@ class BudgetedProtection(Protection):
 
         return PrivateLearner(*arguments, budget=self.budget, secret=self.secret)
 
-    def declare(self, request: Declare) -> Declaration:
+    def declare(self, request: DeclareIds) -> IdDeclaration:
         self.budget.admit(request.run)
         nothing = self.site.declare(request.model_copy(update={"ids": False}))
         attempts, split = self.site.data_of(request.run)
         training = int((split.of_students(attempts.ids("student")) == Role.TRAIN).sum())
-        pledge = self.budget.pledge(request.run, request.settings, training)
-        return nothing.model_copy(update={"pledge": pledge, "protection": "budget"})
+        noise_requirement = self.budget.noise_requirement(request.run, request.settings, training)
+        return nothing.model_copy(
+            update={"noise_requirement": noise_requirement, "protection": "budget"}
+        )
 
     def contribute(self, setup: Setup, task: Task, sharing: Sharing) -> Contribution:
         """Beside schools without a budget, it adds its part of their noise."""
-        if isinstance(task, FindCommonIds | Headcount):
+        if isinstance(task, FindCommonIds | CountHeldOut):
             return Contribution(zeros(task.layout(setup)), SiteReport())
-        if isinstance(task, Census | Sync):
+        if isinstance(task, CountNewStudents | Sync):
             with self.site.working(setup):
                 return self._synced(setup, task, sharing.share(), sends=False)
         self.budget.sharing = sharing

@@ -27,7 +27,14 @@ from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.gain import GAIN_SIZE, answers_in_gain
 from fedtutor_common.protocol.ledger import Rows, SyncRecord, total_at
-from fedtutor_common.protocol.messages import Census, Declaration, FindCommonIds, Setup, Sync, Task
+from fedtutor_common.protocol.messages import (
+    CountNewStudents,
+    FindCommonIds,
+    IdDeclaration,
+    Setup,
+    Sync,
+    Task,
+)
 from fedtutor_common.protocol.syncs import (
     GAIN,
     QUESTIONS,
@@ -94,16 +101,16 @@ class SchoolSync:
         has_news = bool(self._arrivals_not_in(_OFFERED, sync_setup(request.sync, Catalogue())))
         return SyncOpened(sends=True, has_new_answers=has_news, ids_digest=ids.hex(), fault=fault)
 
-    def name_ids(self, request: NameIds) -> Declaration:
+    def name_ids(self, request: NameIds) -> IdDeclaration:
         found = common_ids.common_ids_of(self._under_way(request.sync).attempts, request.filters)
-        return Declaration(catalogue=found, protection="default")
+        return IdDeclaration(catalogue=found, protection="default")
 
     def contribute(self, setup: Setup, task: Task, share: float) -> Arrays:
         """The school's part of a sum, with this `share` of the noise's variance."""
         opened = self._under_way(setup.run)
         if isinstance(task, FindCommonIds):
             return common_ids.bloom_filter_part(opened.attempts, task, known=setup.catalogue)
-        if not isinstance(task, Census | Sync):
+        if not isinstance(task, CountNewStudents | Sync):
             raise SiteError(Fault.BAD_MESSAGE)
         if setup.blueprint != sync_setup(setup.run, setup.catalogue).blueprint or setup.counts:
             raise SiteError(Fault.TENSOR_NOT_SHARED)
@@ -120,7 +127,7 @@ class SchoolSync:
             self._arrivals.secret,
             share,
         )
-        if isinstance(task, Census) or GAIN not in task.rows:
+        if isinstance(task, CountNewStudents) or GAIN not in task.rows:
             return syncer.part(task)
         evidence = Sync(rows={name: rows for name, rows in task.rows.items() if name != GAIN})
         return syncer.part(evidence) | {GAIN: self._gain(setup)[None]}

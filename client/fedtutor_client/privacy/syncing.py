@@ -20,7 +20,7 @@ from fedtutor_common.aggregation.statistics import ANSWER_NOISE, Table
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import UNSEEN
-from fedtutor_common.protocol.messages import Census, Setup, Sync
+from fedtutor_common.protocol.messages import CountNewStudents, Setup, Sync
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Syncer:
     share: float
     """The part of the noise's variance that this site adds."""
 
-    def part(self, task: Census | Sync) -> Arrays:
-        if isinstance(task, Census):
+    def part(self, task: CountNewStudents | Sync) -> Arrays:
+        if isinstance(task, CountNewStudents):
             return {name: self._census(name) for name in task.layout(self.setup)}
         return {name: self._batch(name, np.array(rows)) for name, rows in task.rows.items()}
 

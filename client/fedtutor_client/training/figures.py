@@ -11,7 +11,7 @@ from fedtutor_client.data.parsing.ids import shared_title
 from fedtutor_client.data.records import NONE, codes
 from fedtutor_client.training.loop import Predictions, losses
 from fedtutor_common.protocol.arrays import Array, Arrays
-from fedtutor_common.protocol.messages import Breakdown, Figure
+from fedtutor_common.protocol.messages import ScoreBreakdown, SiteScore
 from fedtutor_common.protocol.metrics import measure, tally
 from fedtutor_common.protocol.verdicts import Gap, gap_sums
 
@@ -51,19 +51,19 @@ class Figures:
         asked = np.where(problem == NONE, NONE - codes(self._frame, "skills") - 1, problem)
         return ~pd.DataFrame({"student": self._student, "asked": asked}).duplicated().to_numpy()
 
-    def figure(self, scored: Predictions, keep: Array | slice = slice(None)) -> Figure | None:
+    def figure(self, scored: Predictions, keep: Array | slice = slice(None)) -> SiteScore | None:
         metrics = measure(self.tally(scored.take(keep)))
         students = len(np.unique(self._student[scored.rows[keep]]))
-        return Figure(metrics=metrics, students=students) if metrics else None
+        return SiteScore(metrics=metrics, students=students) if metrics else None
 
-    def breakdown(self, scored: Predictions, keep: Array) -> Breakdown:
+    def breakdown(self, scored: Predictions, keep: Array) -> ScoreBreakdown:
         """`keep` indexes the predictions."""
-        return Breakdown(
+        return ScoreBreakdown(
             all_attempts=self.figure(scored, keep),
             first_attempts=self.figure(scored, keep[self.is_first[scored.rows[keep]]]),
         )
 
-    def by_assignment(self, scored: Predictions) -> dict[str, Breakdown]:
+    def by_assignment(self, scored: Predictions) -> dict[str, ScoreBreakdown]:
         if "assignment" not in self._frame:
             return {}
         assignment = self._frame["assignment"].iloc[scored.rows]

@@ -30,9 +30,9 @@ from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array, Arrays, flatten, size_of, unflatten, zeros
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import (
-    Breakdown,
     Compare,
     Finish,
+    ScoreBreakdown,
     Setup,
     SiteReport,
     Train,
@@ -208,7 +208,7 @@ class Learner:
 
     def _validation(self) -> Contribution:
         scored = self.predict(Role.VALIDATION)
-        report = SiteReport(quality=Breakdown(all_attempts=self.figures.figure(scored)))
+        report = SiteReport(quality=ScoreBreakdown(all_attempts=self.figures.figure(scored)))
         return Contribution({"tally": self.figures.tally(scored)}, report, {"tally": scored})
 
     def _start_from(self, weights: Array, round_number: int) -> Arrays:

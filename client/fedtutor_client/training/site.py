@@ -21,14 +21,14 @@ from fedtutor_common.errors import Fault, InputError, SiteError
 from fedtutor_common.protocol.arrays import flatten
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import (
+    BuildInitialModel,
     Compare,
-    Count,
-    Declaration,
-    Declare,
-    Describe,
-    Description,
+    CountStatistics,
+    DeclareIds,
     FindCommonIds,
     Finish,
+    IdDeclaration,
+    InitialModel,
     Setup,
     SiteReport,
     Task,
@@ -74,22 +74,22 @@ class Site:
     def learn_with(self, learner_type: Callable[..., Learner]) -> None:
         self._learner_type, self.learner = learner_type, None
 
-    def declare(self, request: Declare) -> Declaration:
+    def declare(self, request: DeclareIds) -> IdDeclaration:
         attempts, _ = self.data_of(request.run)
         if not request.ids:
-            return Declaration(catalogue=Catalogue())
+            return IdDeclaration(catalogue=Catalogue())
         if request.filters:
-            return Declaration(catalogue=common_ids_of(attempts, request.filters))
-        return Declaration(catalogue=declare(attempts, self.name))
+            return IdDeclaration(catalogue=common_ids_of(attempts, request.filters))
+        return IdDeclaration(catalogue=declare(attempts, self.name))
 
-    def describe(self, request: Describe) -> Description:
+    def initial_model(self, request: BuildInitialModel) -> InitialModel:
         model = build(request.settings, request.catalogue)
         blueprint, carried = model.blueprint(), None
         if request.earlier and request.earlier.info.settings.model == request.settings.model:
             with suppress(InputError):  # This version of the model cannot read the earlier one.
                 carried = model.carried_over(restore(request.earlier.unpacked()))
         weights = flatten(model.arrays() | (carried or {}), blueprint.weights)
-        return Description(blueprint=blueprint, weights=weights, carried_over=carried is not None)
+        return InitialModel(blueprint=blueprint, weights=weights, carried_over=carried is not None)
 
     def contribute(self, setup: Setup, task: Task) -> Contribution:
         """The site's exact part."""
@@ -101,7 +101,7 @@ class Site:
                 )
             learner = self.learner_for(setup)
             match task:
-                case Count():
+                case CountStatistics():
                     part = learner.count()
                 case Train():
                     part = learner.train(task)

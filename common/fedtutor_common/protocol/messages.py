@@ -67,7 +67,7 @@ class Blueprint(Schema):
         return self
 
 
-class Pledge(Schema):
+class NoiseRequirement(Schema):
     """A school with a privacy budget will add a part of the noise, if the others do too."""
 
     scale: float = Field(gt=0, le=10_000)
@@ -77,7 +77,7 @@ class Pledge(Schema):
     """How many train, with the school's own full noise."""
 
 
-class SharedNoise(Pledge):
+class SharedNoise(NoiseRequirement):
     """What meets every pledge: the most noise and colluders, and the students of all."""
 
     sites: tuple[SiteName, ...]
@@ -150,7 +150,7 @@ class Setup(Schema):
         return ModelFile(info, unflatten(weights, self.blueprint.weights), self.statistics)
 
 
-class Declare(Schema):
+class DeclareIds(Schema):
     """Start a run: read the newest export, and name its skills and problems if `ids`."""
 
     kind: Literal["declare"] = "declare"
@@ -161,14 +161,14 @@ class Declare(Schema):
     """If there are any, the site names only the ids that pass them all."""
 
 
-class Declaration(Schema):
+class IdDeclaration(Schema):
     kind: Literal["declaration"] = "declaration"
     catalogue: Catalogue
     protection: ProtectionName = "exact"
-    pledge: Pledge | None = None
+    noise_requirement: NoiseRequirement | None = None
 
 
-class Describe(Schema):
+class BuildInitialModel(Schema):
     """The coordinator has no torch, so a site builds the starting model for it."""
 
     kind: Literal["describe"] = "describe"
@@ -179,7 +179,7 @@ class Describe(Schema):
     """The model whose weights to carry over, which may have another catalogue or version."""
 
 
-class Description(Schema):
+class InitialModel(Schema):
     kind: Literal["description"] = "description"
     blueprint: Blueprint
     weights: Float32Vector
@@ -207,7 +207,7 @@ class FindCommonIds(Schema):
         return {"cells": (self.filter_shape.values,)} if self.filter_shape else {"ids": ()}
 
 
-class Census(Schema):
+class CountNewStudents(Schema):
     """Before a `Sync`: how many students have answers for each row that have not been sent."""
 
     kind: Literal["census"] = "census"
@@ -216,7 +216,7 @@ class Census(Schema):
         return (f"census-{len(setup.counts)}",)
 
     def layout(self, setup: Setup) -> Layout:
-        tables, by_row = Count().layout(setup), setup.blueprint.student_columns
+        tables, by_row = CountStatistics().layout(setup), setup.blueprint.student_columns
         return {name: shape[:1] for name, shape in tables.items() if name in by_row}
 
 
@@ -230,11 +230,11 @@ class Sync(Schema):
         return (f"sync-{len(setup.counts)}",)
 
     def layout(self, setup: Setup) -> Layout:
-        sizes, rows_in = Count().layout(setup), setup.blueprint.rows_in
+        sizes, rows_in = CountStatistics().layout(setup), setup.blueprint.rows_in
         return {n: (len(r), math.prod(sizes[n]) // rows_in(n)) for n, r in self.rows.items()}
 
 
-class Count(Schema):
+class CountStatistics(Schema):
     """Count all answers afresh, for this run alone. Sites that use the ledger add zeros."""
 
     kind: Literal["count"] = "count"
@@ -248,7 +248,7 @@ class Count(Schema):
         return setup.blueprint.counts[len(setup.counts)]
 
 
-class Headcount(Schema):
+class CountHeldOut(Schema):
     """How many validation students and test students there are to score."""
 
     kind: Literal["headcount"] = "headcount"
@@ -257,17 +257,17 @@ class Headcount(Schema):
         return ("headcount",)
 
     def layout(self, setup: Setup) -> Layout:
-        """No site counts more than `MOST_HEADS` students, or `ENOUGH_ANSWERS` answers."""
+        """Each site caps its counts, at `MOST_HELD_OUT_COUNTED` and `ENOUGH_HELD_OUT_ANSWERS`."""
         return {"validation": (), "test": (), "validation answers": (), "test answers": ()}
 
 
-MOST_HEADS, ENOUGH_HEADS = 4, 7
+MOST_HELD_OUT_COUNTED, ENOUGH_HELD_OUT_STUDENTS = 4, 7
 """So enough students in all means at least three who are outside any one school."""
-ENOUGH_ANSWERS = 50
+ENOUGH_HELD_OUT_ANSWERS = 50
 """With fewer in all, nothing is scored."""
 
 
-class Scoring(Schema):
+class ScoringTask(Schema):
     """A task whose sum has a tally."""
 
     detailed: bool = True
@@ -275,7 +275,7 @@ class Scoring(Schema):
     but for its validation loss and its numbers of right and wrong validation answers."""
 
 
-class Train(Scoring):
+class Train(ScoringTask):
     """Train round `round` from `weights`, and first validate them if `validates`."""
 
     kind: Literal["train"] = "train"
@@ -293,7 +293,7 @@ class Train(Scoring):
         return {"examples": (), "update": (len(self.weights),), "tally": (TALLY_SIZE,)}
 
 
-class Validate(Scoring):
+class Validate(ScoringTask):
     """Score the `weights` that round `round` ended with, on validation data."""
 
     kind: Literal["validate"] = "validate"
@@ -307,7 +307,7 @@ class Validate(Scoring):
         return {"tally": (TALLY_SIZE,)}
 
 
-class Compare(Scoring):
+class Compare(ScoringTask):
     """Score the selected `weights` beside the `current` model, on the same held-out answers."""
 
     kind: Literal["compare"] = "compare"
@@ -325,7 +325,7 @@ class Compare(Scoring):
         return tallies | {"gap": (GAP_SIZE,), "objecting": ()}
 
 
-class Finish(Scoring):
+class Finish(ScoringTask):
     """Keep the selected model as a candidate, and score it on test data."""
 
     kind: Literal["finish"] = "finish"
@@ -342,32 +342,40 @@ class Finish(Scoring):
 
 
 Task = Annotated[
-    FindCommonIds | Census | Sync | Count | Headcount | Train | Validate | Compare | Finish,
+    FindCommonIds
+    | CountNewStudents
+    | Sync
+    | CountStatistics
+    | CountHeldOut
+    | Train
+    | Validate
+    | Compare
+    | Finish,
     Field(discriminator="kind"),
 ]
 """The requests whose answers the coordinator sees only as a sum."""
 
 
-class Figure(Schema):
+class SiteScore(Schema):
     """Quality over one group of a site's students. It leaves unmasked, if the policy lets it."""
 
     metrics: Metrics
     students: PositiveInt
 
 
-class Breakdown(Schema):
+class ScoreBreakdown(Schema):
     """None where there was nothing to score, or where the site withholds the figure."""
 
-    all_attempts: Figure | None = None
-    first_attempts: Figure | None = None
+    all_attempts: SiteScore | None = None
+    first_attempts: SiteScore | None = None
 
 
 class SiteReport(Schema):
     """What a site says of itself beside its part of a sum."""
 
     seconds: float = Field(default=0, ge=0)
-    quality: Breakdown = Breakdown()
-    assignments: dict[Identifier, Breakdown] = Field(default={}, max_length=10_000)
+    quality: ScoreBreakdown = ScoreBreakdown()
+    assignments: dict[Identifier, ScoreBreakdown] = Field(default={}, max_length=10_000)
     personalised: bool | None = None
     """With the final model: whether the site uses one of its own."""
     epsilon_spent: float | None = Field(default=None, ge=0)

@@ -10,10 +10,10 @@ from fedtutor_common.protocol.arrays import RingVector
 from fedtutor_common.protocol.between_runs import Deliver, News, Poll, Receipt, Screen, Screened
 from fedtutor_common.protocol.masked_sums import Boxes, MaskingReply, MaskingRequest
 from fedtutor_common.protocol.messages import (
-    Declaration,
-    Declare,
-    Describe,
-    Description,
+    BuildInitialModel,
+    DeclareIds,
+    IdDeclaration,
+    InitialModel,
     Setup,
     SiteReport,
     Task,
@@ -50,13 +50,20 @@ class Refusal(Schema):
 
 SyncMessage = OpenSync | NameIds | Publish
 RequestBody = (
-    Poll | Screen | Declare | Describe | Contribute | Deliver | SyncMessage | MaskingRequest
+    Poll
+    | Screen
+    | DeclareIds
+    | BuildInitialModel
+    | Contribute
+    | Deliver
+    | SyncMessage
+    | MaskingRequest
 )
 ReplyBody = (
     News
     | Screened
-    | Declaration
-    | Description
+    | IdDeclaration
+    | InitialModel
     | Part
     | Receipt
     | SyncOpened

@@ -17,10 +17,10 @@ from fedtutor_client.statistics.success_rates import moments_of, standardised
 from fedtutor_common.protocol.arrays import Array, flatten
 from fedtutor_common.protocol.messages import (
     Blueprint,
-    Declaration,
-    Declare,
-    Describe,
-    Description,
+    BuildInitialModel,
+    DeclareIds,
+    IdDeclaration,
+    InitialModel,
     Setup,
     Task,
     Train,
@@ -155,14 +155,14 @@ class Clients:
         return self.stacked.sites
 
     def declare(
-        self, sites: Sequence[str], request: Declare, *, quorum: int
-    ) -> dict[str, Declaration]:
-        return {sites[0]: Declaration(catalogue=self.stacked.model.catalogue)}
+        self, sites: Sequence[str], request: DeclareIds, *, quorum: int
+    ) -> dict[str, IdDeclaration]:
+        return {sites[0]: IdDeclaration(catalogue=self.stacked.model.catalogue)}
 
-    def describe(self, sites: Sequence[str], request: Describe) -> Description:
+    def initial_model(self, sites: Sequence[str], request: BuildInitialModel) -> InitialModel:
         layout = self.stacked.model.shared_layout()
         weights = flatten(self.stacked.model.arrays(), layout)
-        return Description(blueprint=Blueprint(weights=layout, counts=()), weights=weights)
+        return InitialModel(blueprint=Blueprint(weights=layout, counts=()), weights=weights)
 
     def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
         assert isinstance(task, Train | Validate)

@@ -7,10 +7,10 @@ from typing import Protocol
 from fedtutor_common.errors import Fault, FedtutorError
 from fedtutor_common.protocol.arrays import Arrays
 from fedtutor_common.protocol.messages import (
-    Declaration,
-    Declare,
-    Describe,
-    Description,
+    BuildInitialModel,
+    DeclareIds,
+    IdDeclaration,
+    InitialModel,
     Setup,
     SiteReport,
     Task,
@@ -71,8 +71,8 @@ class Backend(Sums, Protocol):
         """Every site that may take part, sorted."""
 
     def declare(
-        self, sites: Sequence[str], request: Declare, *, quorum: int
-    ) -> dict[str, Declaration]: ...
+        self, sites: Sequence[str], request: DeclareIds, *, quorum: int
+    ) -> dict[str, IdDeclaration]: ...
 
-    def describe(self, sites: Sequence[str], request: Describe) -> Description:
+    def initial_model(self, sites: Sequence[str], request: BuildInitialModel) -> InitialModel:
         """The answer of any one of `sites`."""

@@ -8,7 +8,7 @@ import numpy as np
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol.bloom_filters import MOST_FILTERS, BloomFilter, FilterShape
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.messages import Blueprint, Declare, FindCommonIds, Setup
+from fedtutor_common.protocol.messages import Blueprint, DeclareIds, FindCommonIds, Setup
 from fedtutor_server.aggregation.backend import Sums
 
 CERTAINTY_BITS = 32
@@ -19,7 +19,9 @@ CELLS_PER_MARK = 1.5
 FEWEST_CELLS = 64
 
 
-def with_id_filters(request: Declare, backend: Sums, sites: Sequence[str], quorum: int) -> Declare:
+def with_id_filters(
+    request: DeclareIds, backend: Sums, sites: Sequence[str], quorum: int
+) -> DeclareIds:
     """`request`, with the sieves that let only common ids through, if its run calls for them."""
     if not (request.ids and request.settings.noised):
         return request

@@ -23,7 +23,14 @@ from fedtutor_common.protocol.masked_sums import (
     Shares,
     Unmask,
 )
-from fedtutor_common.protocol.messages import Census, Count, Setup, SiteReport, Sync, Task
+from fedtutor_common.protocol.messages import (
+    CountNewStudents,
+    CountStatistics,
+    Setup,
+    SiteReport,
+    Sync,
+    Task,
+)
 from fedtutor_common.protocol.transport import fingerprint
 from fedtutor_server.aggregation.backend import NoQuorum, SumLost
 from fedtutor_server.aggregation.link import Link
@@ -48,7 +55,9 @@ class MaskedSums:
     ) -> Summed:
         """The sum of `task` over at least `quorum` of `sites`. It raises `NoQuorum` otherwise."""
         # Counts close only with every participant, so that no noise is added to spare.
-        whole = setup.settings.noised and isinstance(task, Census | Sync | Count)
+        whole = setup.settings.noised and isinstance(
+            task, CountNewStudents | Sync | CountStatistics
+        )
         spare_share = 0 if whole else SPARE_SHARE
         while True:
             spoilers = self._spoilers.get(setup.run, {})

@@ -10,10 +10,10 @@ from fedtutor_common.aggregation.noise import Sharing
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.arrays import unflatten
 from fedtutor_common.protocol.messages import (
-    Declaration,
-    Declare,
-    Describe,
-    Description,
+    BuildInitialModel,
+    DeclareIds,
+    IdDeclaration,
+    InitialModel,
     Setup,
     Task,
 )
@@ -42,17 +42,17 @@ class Remote:
         return self._link.online()
 
     def declare(
-        self, sites: Sequence[str], request: Declare, *, quorum: int
-    ) -> dict[str, Declaration]:
+        self, sites: Sequence[str], request: DeclareIds, *, quorum: int
+    ) -> dict[str, IdDeclaration]:
         talk, request = self._talk(request.settings), with_id_filters(request, self, sites, quorum)
-        declared = talk.ask(dict.fromkeys(sites, request), Declaration)
+        declared = talk.ask(dict.fromkeys(sites, request), IdDeclaration)
         talk.require(declared, quorum)
         return declared
 
-    def describe(self, sites: Sequence[str], request: Describe) -> Description:
+    def initial_model(self, sites: Sequence[str], request: BuildInitialModel) -> InitialModel:
         talk = self._talk(request.settings)
         for site in sites:
-            if described := talk.ask({site: request}, Description):
+            if described := talk.ask({site: request}, InitialModel):
                 return described[site]
         raise NoQuorum(1, talk.faults)
 

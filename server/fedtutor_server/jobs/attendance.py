@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.between_runs import Screen, Screened
 from fedtutor_common.protocol.messages import (
-    Declaration,
-    Declare,
-    Describe,
-    Description,
+    BuildInitialModel,
+    DeclareIds,
+    IdDeclaration,
+    InitialModel,
     Setup,
     Task,
 )
@@ -45,12 +45,12 @@ class Attendance:
         return [s for s in self._sites.online() if s in self._screened and s not in self.sat_out]
 
     def declare(
-        self, sites: Sequence[str], request: Declare, *, quorum: int
-    ) -> dict[str, Declaration]:
+        self, sites: Sequence[str], request: DeclareIds, *, quorum: int
+    ) -> dict[str, IdDeclaration]:
         return self._sites.declare(sites, request, quorum=quorum)
 
-    def describe(self, sites: Sequence[str], request: Describe) -> Description:
-        return self._sites.describe(sites, request)
+    def initial_model(self, sites: Sequence[str], request: BuildInitialModel) -> InitialModel:
+        return self._sites.initial_model(sites, request)
 
     def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
         total = self._sites.add_up(sites, setup, task, quorum=quorum)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.messages import Figure, SiteReport
+from fedtutor_common.protocol.messages import SiteReport, SiteScore
 from fedtutor_server.training.results import Round, SiteRound
 
 RECENT_ROUNDS = 10
@@ -48,9 +48,9 @@ class SiteLog:
     bytes_down: int = 0
     bytes_up: int = 0
     seconds: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT_ROUNDS))
-    validation: Figure | None = None
+    validation: SiteScore | None = None
     tested: bool = False
-    test: Figure | None = None
+    test: SiteScore | None = None
     epsilon_spent: float | None = None
     epsilon_limit: float | None = None
 

@@ -8,7 +8,7 @@ from fedtutor_common.aggregation.ledger_rows import LedgerTable
 from fedtutor_common.aggregation.statistics import FEWEST_IN_A_ROW, without_thin_rows
 from fedtutor_common.protocol.arrays import Array, flatten, zeros
 from fedtutor_common.protocol.catalogue import UNSEEN
-from fedtutor_common.protocol.messages import Census, Count, Setup, Sync
+from fedtutor_common.protocol.messages import CountNewStudents, CountStatistics, Setup, Sync
 from fedtutor_common.protocol.syncs import GAIN
 from fedtutor_server.aggregation.backend import NoQuorum, Sums
 from fedtutor_server.training.ledger import Ledger, SyncRequest
@@ -27,14 +27,14 @@ def with_next_counts(
     *,
     keep_rare: bool,
 ) -> Setup:
-    layout = Count().layout(setup)
+    layout = CountStatistics().layout(setup)
     tables = zeros(layout)
     if "default" in setup.protections:
         sites = sync(setup, backend, ledger, sites, quorum)
         tables = {name: _total(setup, name, ledger) for name in layout}
         setup = setup.changed(syncs=ledger.records())
     if setup.protections != ("default",):
-        total = backend.add_up(sites, setup, Count(), quorum=quorum)
+        total = backend.add_up(sites, setup, CountStatistics(), quorum=quorum)
         tables, sites = {n: tables[n] + total.arrays[n] for n in layout}, sorted(total.reports)
     if not (keep_rare or setup.shared_noise):  # Under a budget, thinness is mostly noise.
         # The ledger's rows have passed a census, but noise may leave one with no student.
@@ -84,9 +84,12 @@ def _after_a_census(
     setup: Setup, backend: Sums, ledger: Ledger, sites: Sequence[str], quorum: int
 ) -> tuple[Sequence[str], Sync]:
     """The sites that answered, and the request for the rows that have enough new students."""
-    rows = {table: np.arange(setup.blueprint.rows_in(table)) for table in Count().layout(setup)}
-    if Census().layout(setup):
-        census = backend.add_up(sites, setup, Census(), quorum=quorum)
+    rows = {
+        table: np.arange(setup.blueprint.rows_in(table))
+        for table in CountStatistics().layout(setup)
+    }
+    if CountNewStudents().layout(setup):
+        census = backend.add_up(sites, setup, CountNewStudents(), quorum=quorum)
         sites = sorted(census.reports)
         for name, students in census.arrays.items():
             so_far = _total(setup, name, ledger)[:, setup.blueprint.student_columns[name]]

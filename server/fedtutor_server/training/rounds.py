@@ -25,14 +25,14 @@ from fedtutor_common.protocol.arrays import (
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.fairness import GROUP_NOISE, group_figures
 from fedtutor_common.protocol.messages import (
-    ENOUGH_ANSWERS,
-    ENOUGH_HEADS,
+    ENOUGH_HELD_OUT_ANSWERS,
+    ENOUGH_HELD_OUT_STUDENTS,
+    BuildInitialModel,
     Compare,
-    Declaration,
-    Declare,
-    Describe,
+    CountHeldOut,
+    DeclareIds,
     Finish,
-    Headcount,
+    IdDeclaration,
     Setup,
     SharedNoise,
     Task,
@@ -62,7 +62,7 @@ class Progress(Schema):
     best_round: int = 0
     best_weights: Float32Vector
     heads: dict[str, float] | None = None
-    """The sum of `Headcount`, where sites protect their scores."""
+    """The sum of `CountHeldOut`, where sites protect their scores."""
     standing: Standing = Standing()
     undone: tuple[int, ...] = ()
     """The rounds that hurt validation. After each, the coordinator takes steps of half the size."""
@@ -79,12 +79,17 @@ class Progress(Schema):
 
     def has_answers(self, *roles: str) -> bool:
         """Whether there are enough answers in these roles to score at all."""
-        return not self.heads or sum(self.heads[f"{r} answers"] for r in roles) >= ENOUGH_ANSWERS
+        return (
+            not self.heads
+            or sum(self.heads[f"{r} answers"] for r in roles) >= ENOUGH_HELD_OUT_ANSWERS
+        )
 
     def has_enough(self, *roles: str) -> bool:
         """Whether there are also enough students for detailed scores."""
-        students = sum(self.heads[role] for role in roles) if self.heads else ENOUGH_HEADS
-        return self.has_answers(*roles) and students >= ENOUGH_HEADS
+        students = (
+            sum(self.heads[role] for role in roles) if self.heads else ENOUGH_HELD_OUT_STUDENTS
+        )
+        return self.has_answers(*roles) and students >= ENOUGH_HELD_OUT_STUDENTS
 
 
 @dataclass(frozen=True)
@@ -112,7 +117,7 @@ def prepare(
     Without a `curriculum`, the catalogue has the ids that the sites name and those of `start_from`.
     """
     sites, quorum = _present(settings, backend)
-    request = Declare(run=run, settings=settings, ids=curriculum is None)
+    request = DeclareIds(run=run, settings=settings, ids=curriculum is None)
     declared = backend.declare(sites, request, quorum=quorum)
     known = [start_from.info.catalogue] if start_from else []
     catalogue = curriculum or Catalogue.union(
@@ -122,8 +127,9 @@ def prepare(
     if not (catalogue.skills or catalogue.problems or "default" in protections):
         raise InputError("No site declared a skill or a problem; give the run a --curriculum.")
     earlier = SharedModel.of(start_from) if start_from else None
-    model = backend.describe(
-        sorted(declared), Describe(run=run, settings=settings, catalogue=catalogue, earlier=earlier)
+    model = backend.initial_model(
+        sorted(declared),
+        BuildInitialModel(run=run, settings=settings, catalogue=catalogue, earlier=earlier),
     )
     if earlier and not model.carried_over:
         then = earlier.info.settings
@@ -182,7 +188,7 @@ def advance(
     started = time.perf_counter()
     sites, quorum = _present(settings, backend)
     if progress.heads is None and "default" in setup.protections:
-        heads = _unless_lost(backend, sites, setup, Headcount(), quorum).arrays
+        heads = _unless_lost(backend, sites, setup, CountHeldOut(), quorum).arrays
         progress = progress.model_copy(update={"heads": {n: float(heads[n]) for n in heads}})
     detailed = progress.has_enough("validation")
     validates = progress.has_answers("validation") and not progress.skipped
@@ -274,15 +280,19 @@ def selected_model(setup: Setup, progress: Progress) -> ModelFile:
     return setup.shared_model(progress.best_weights, progress.best_round)
 
 
-def _shared_noise(declared: Mapping[str, Declaration]) -> SharedNoise | None:
-    pledges = {site: each.pledge for site, each in sorted(declared.items()) if each.pledge}
-    if not pledges:
+def _shared_noise(declared: Mapping[str, IdDeclaration]) -> SharedNoise | None:
+    requirements = {
+        site: each.noise_requirement
+        for site, each in sorted(declared.items())
+        if each.noise_requirement
+    }
+    if not requirements:
         return None
     return SharedNoise(
-        scale=max(pledge.scale for pledge in pledges.values()),
-        colluders=max(pledge.colluders for pledge in pledges.values()),
-        students=sum(pledge.students for pledge in pledges.values()),
-        sites=tuple(pledges),
+        scale=max(noise_requirement.scale for noise_requirement in requirements.values()),
+        colluders=max(noise_requirement.colluders for noise_requirement in requirements.values()),
+        students=sum(noise_requirement.students for noise_requirement in requirements.values()),
+        sites=tuple(requirements),
     )
 
 

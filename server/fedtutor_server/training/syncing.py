@@ -9,7 +9,7 @@ from fedtutor_common.aggregation.ledger_rows import published_tables
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.ledger import Rows, SyncRecord, total_at
-from fedtutor_common.protocol.messages import Declaration
+from fedtutor_common.protocol.messages import IdDeclaration
 from fedtutor_common.protocol.run_names import SYNC_PREFIX
 from fedtutor_common.protocol.syncs import (
     NameIds,
@@ -67,7 +67,7 @@ def sync(
     if not digests.items() <= known.sifted.items():
         filters = build_id_filters(sync_setup(sync_id, catalogue), schools, senders, FEWEST_SENDERS)
         request = NameIds(sync=sync_id, filters=filters)
-        named, _ = schools.ask(dict.fromkeys(senders, request), Declaration, TIMEOUT_SECONDS)
+        named, _ = schools.ask(dict.fromkeys(senders, request), IdDeclaration, TIMEOUT_SECONDS)
         found = [each.catalogue for each in named.values()]
         common, catalogue = (Catalogue.union([c, *found]) for c in (known.catalogue, catalogue))
         ledger.set_common_ids(CommonIds(catalogue=common, sifted={s: digests[s] for s in named}))

@@ -26,9 +26,9 @@ from fedtutor_common.aggregation import fixedpoint, noise
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import (
-    Count,
-    Declaration,
+    CountStatistics,
     Finish,
+    IdDeclaration,
     Setup,
     SiteReport,
     Train,
@@ -242,7 +242,7 @@ def test_a_private_site_declares_nothing_and_trains_beside_open_ones(tmp_path):
     link = private_schools(tmp_path, policy="")
     link.set_policy("a", PRIVATE)
     training = train(Remote(link), settings_for("tutor", exact=True))
-    assert link.sent("a", Declaration) == [Declaration(catalogue=Catalogue())]
+    assert link.sent("a", IdDeclaration) == [IdDeclaration(catalogue=Catalogue())]
     assert training.result.test.predictions > 0
     assert training.rounds[0].sites.keys() == {"a", "b"}
 
@@ -391,7 +391,7 @@ def test_shared_noise_on_counts_is_whole_without_the_colluders(tmp_path):
     link = sharing_schools(tmp_path, dict.fromkeys("abcde", f"{SHARED}\nprivacy.colluders = 2"))
     settings, remote = settings_for("recommender"), Remote(link)
     setup, _ = rounds.prepare("run-1", settings, remote, curriculum=curriculum)
-    total = remote.add_up(link.online(), setup, Count(), quorum=2).arrays["skill_answers"]
+    total = remote.add_up(link.online(), setup, CountStatistics(), quorum=2).arrays["skill_answers"]
     paid = min(release.noise for release in AuditLog(tmp_path / "a").releases())
     whole = paid * bounds("recommender")["skill_answers"].norm
     assert total[:, 1].std() == pytest.approx(whole * math.sqrt(5 / 3), rel=0.07)

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedtutor_client.privacy.disclosure import withhold
-from fedtutor_common.protocol.messages import Breakdown, Figure, SiteReport
+from fedtutor_common.protocol.messages import ScoreBreakdown, SiteReport, SiteScore
 from fedtutor_common.protocol.metrics import measure, tally
 
 METRICS = measure(tally(np.array([0.5]), np.array([1])))
@@ -24,8 +24,8 @@ def released(cells, min_group=10):
 
     def breakdown(name):
         sizes = [students_in(cells, covered(cells, name, first)) for first in (False, True)]
-        figures = [Figure(metrics=METRICS, students=size) if size else None for size in sizes]
-        return Breakdown(all_attempts=figures[0], first_attempts=figures[1])
+        figures = [SiteScore(metrics=METRICS, students=size) if size else None for size in sizes]
+        return ScoreBreakdown(all_attempts=figures[0], first_attempts=figures[1])
 
     names = sorted({name for name, _ in cells if name})
     report = SiteReport(quality=breakdown("all"), assignments={n: breakdown(n) for n in names})

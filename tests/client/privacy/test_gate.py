@@ -19,7 +19,14 @@ from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.policy import Policy
 from fedtutor_common.errors import Fault, InputError
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.messages import Count, Declare, Describe, Setup, Train, Validate
+from fedtutor_common.protocol.messages import (
+    BuildInitialModel,
+    CountStatistics,
+    DeclareIds,
+    Setup,
+    Train,
+    Validate,
+)
 from fedtutor_common.protocol.transport import fingerprint, public_pem
 from fedtutor_common.protocol.wire import Contribute, Part, Refusal, Reply
 from fedtutor_common.settings.loading import load_settings
@@ -71,7 +78,9 @@ def test_an_unmasked_part_is_refused_whatever_the_settings_claim(tmp_path):
 def test_a_huge_model_is_refused_without_being_built(tmp_path):
     settings = load_settings(model="dkt", tracing={"hidden_size": 2048})
     catalogue = Catalogue(skills={str(skill): {} for skill in range(6000)})
-    answer = schools(tmp_path).ask("a", Describe(run="r", settings=settings, catalogue=catalogue))
+    answer = schools(tmp_path).ask(
+        "a", BuildInitialModel(run="r", settings=settings, catalogue=catalogue)
+    )
     assert answer == Refusal(fault=Fault.TOO_MUCH_WORK)
 
 
@@ -81,7 +90,7 @@ def test_a_tensor_that_the_model_does_not_share_is_refused(tmp_path):
     weights = setup.blueprint.weights | {"students.weight": (21, 10)}
     greedy = Setup(**dict(setup) | {"blueprint": dict(setup.blueprint) | {"weights": weights}})
     longer = Train(round=1, weights=np.r_[progress.weights, [0] * 210], validates=0, best_round=0)
-    for asked, task in ((greedy, longer), (setup, longer), (setup, Count())):
+    for asked, task in ((greedy, longer), (setup, longer), (setup, CountStatistics())):
         assert unmasked(link, "a", asked, task) == Refusal(fault=Fault.TENSOR_NOT_SHARED)
 
 
@@ -122,7 +131,7 @@ def test_a_failure_leaves_as_a_code_and_its_text_stays(tmp_path, caplog, error, 
             raise error
 
     link = MemoryLink(tmp_path, Failing(a=None))
-    answer = link.ask("a", Declare(run="r", settings=load_settings(), ids=False))
+    answer = link.ask("a", DeclareIds(run="r", settings=load_settings(), ids=False))
     assert answer == Refusal(fault=fault)
     assert "Ada Lovelace" in caplog.text
 
@@ -144,7 +153,9 @@ def test_any_bytes_get_a_refusal(tmp_path):
 def test_nothing_leaves_that_cannot_be_logged(tmp_path):
     link = schools(tmp_path, names="a")
     link.gates["a"]._audit_log.close()
-    assert isinstance(link.ask("a", Declare(run="r", settings=load_settings(), ids=False)), Refusal)
+    assert isinstance(
+        link.ask("a", DeclareIds(run="r", settings=load_settings(), ids=False)), Refusal
+    )
 
 
 def test_the_audit_log_has_every_message(tmp_path):

@@ -12,7 +12,7 @@ from fedtutor_client.data.table import LOCAL_PREFIX, typed
 from fedtutor_client.models.building import build
 from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.messages import Declaration, Declare
+from fedtutor_common.protocol.messages import DeclareIds, IdDeclaration
 from fedtutor_common.protocol.metrics import BINS, TALLY_SIZE, measure, tally
 from fedtutor_common.protocol.wire import Part, Refusal
 from fedtutor_common.settings.loading import load_settings
@@ -85,7 +85,7 @@ def test_schools_with_nothing_in_common_still_train(tmp_path):
 def test_a_school_names_no_id_that_has_not_been_sifted(tmp_path):
     link = strict(tmp_path, {"a": answers(20)})
     for settings in SETTINGS, SETTINGS.changed(exact=True):
-        answer = link.ask("a", Declare(run="r", settings=settings, ids=True))
+        answer = link.ask("a", DeclareIds(run="r", settings=settings, ids=True))
         assert answer == Refusal(fault=Fault.NOISE_REQUIRED)
 
 
@@ -166,6 +166,6 @@ def test_a_pair_must_each_consent(tmp_path):
     link.set_policy("a", "min_sites = 2")
     with pytest.raises(NoQuorum, match="min_sites"):
         rounds.prepare("run-1", SETTINGS, Remote(link))
-    assert not link.sent("b", Part | Declaration)
+    assert not link.sent("b", Part | IdDeclaration)
     link.set_policy("b", "min_sites = 2")
     assert rounds.prepare("run-2", SETTINGS, Remote(link))[0].catalogue.skills

@@ -5,7 +5,7 @@ import pytest
 
 from fedtutor_common.aggregation import fixedpoint
 from fedtutor_common.protocol.bloom_filters import hashes_of, ids_in_all_filters
-from fedtutor_common.protocol.messages import Declare, SiteReport
+from fedtutor_common.protocol.messages import DeclareIds, SiteReport
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.backend import Total
 from fedtutor_server.aggregation.common_ids import with_id_filters
@@ -28,7 +28,7 @@ class Holding:
 
 
 def sieves_for(backend):
-    request = Declare(run="r", settings=load_settings(), ids=True)
+    request = DeclareIds(run="r", settings=load_settings(), ids=True)
     return with_id_filters(request, backend, list(backend.hashed), 2).filters
 
 

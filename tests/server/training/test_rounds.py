@@ -6,7 +6,7 @@ import pytest
 from fedtutor.simulation.training import train
 from fedtutor_common.errors import Fault, InputError
 from fedtutor_common.protocol.catalogue import Catalogue, Skill
-from fedtutor_common.protocol.messages import Blueprint, Declaration, Description, SiteReport
+from fedtutor_common.protocol.messages import Blueprint, IdDeclaration, InitialModel, SiteReport
 from fedtutor_common.protocol.metrics import tally
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.backend import NoQuorum, Total
@@ -26,13 +26,13 @@ class Scripted:
         return sorted(set(self.sites) - set(self.offline))
 
     def declare(self, sites, request, *, quorum):
-        return {site: Declaration(catalogue=Catalogue(skills={site: Skill()})) for site in sites}
+        return {site: IdDeclaration(catalogue=Catalogue(skills={site: Skill()})) for site in sites}
 
-    def describe(self, sites, request):
+    def initial_model(self, sites, request):
         blueprint = Blueprint(
             weights={"w": (1,)}, counts=({"skills": (2, 2)},), student_columns={"skills": 0}
         )
-        return Description(
+        return InitialModel(
             blueprint=blueprint, weights=request.earlier.weights if request.earlier else np.zeros(1)
         )
 
