@@ -11,7 +11,7 @@ from fedtutor_client.training.live_site import LiveSite
 from fedtutor_common.protocol.arrays import size_of, unflatten
 from fedtutor_common.protocol.messages import SiteReport, unpack
 from fedtutor_common.protocol.transport import new_key
-from fedtutor_common.protocol.wire import Reply, Request
+from fedtutor_common.protocol.wire import ReplyEnvelope, RequestEnvelope
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.remote import Remote
 from fedtutor_server.training import rounds
@@ -89,11 +89,13 @@ class MemoryLink:
         return arrived.items()
 
     def ask(self, site, question, setup=None):
-        request = Request(body=question, setup=setup).to_bytes()
-        return Reply.from_bytes(self.gates[site].handle(request)).body
+        request = RequestEnvelope(body=question, setup=setup).to_bytes()
+        return ReplyEnvelope.from_bytes(self.gates[site].handle(request)).body
 
     def sent(self, site, kind):
-        bodies = [Reply.from_bytes(reply).body for name, reply in self.replies if name == site]
+        bodies = [
+            ReplyEnvelope.from_bytes(reply).body for name, reply in self.replies if name == site
+        ]
         return [body for body in bodies if isinstance(body, kind)]
 
 

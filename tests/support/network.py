@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from fedtutor_client.connection import agent
 from fedtutor_client.connection.flower import Refused, Unreachable, client_app
-from fedtutor_common.protocol.transport import VERSION, Hello, public_pem
+from fedtutor_common.protocol.transport import VERSION, GreetingReply, public_pem
 
 
 def wait_for(condition, seconds=180):
@@ -69,7 +69,7 @@ def relay(port, *, delay=0.0, proxy=False):
 @contextmanager
 def scripted_site(coordinator, key, folder, handle, *, version=VERSION):
     """A real connection in a thread, which answers each request with `handle`. Yields it."""
-    hello = Hello(version=version, public_key=public_pem(key).decode(), working=True)
+    hello = GreetingReply(version=version, public_key=public_pem(key).decode(), working=True)
     app = client_app(greeting=lambda _: hello.model_dump_json().encode(), request=handle)
     done = threading.Event()
     folder.mkdir(exist_ok=True)

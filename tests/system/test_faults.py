@@ -19,7 +19,7 @@ from fedtutor_client.data.exports.writing import write
 from fedtutor_client.privacy.gate import Gate
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.modelfile import ModelFile
-from fedtutor_common.protocol.wire import Part, Reply
+from fedtutor_common.protocol.wire import ReplyEnvelope, SumPart
 from fedtutor_server.jobs.history import ENDED
 from tests.support.federation import (
     assert_same_models,
@@ -87,7 +87,7 @@ def fourth_site(federation, alter=lambda reply: reply, **hello):
     gate = Gate(live_site(home), folder=home.folder, key=home.key, coordinator="test")
 
     def handle(request):
-        return alter(Reply.from_bytes(gate.handle(request))).to_bytes()
+        return alter(ReplyEnvelope.from_bytes(gate.handle(request))).to_bytes()
 
     try:
         with scripted_site(home.coordinator, home.key, home.folder, handle, **hello):
@@ -111,9 +111,9 @@ def test_a_site_joins_in_the_middle_of_a_run_and_is_revoked_in_the_middle(federa
 
 def test_a_vector_of_the_wrong_shape_is_left_out(federation):
     def shortened(reply):
-        if not isinstance(reply.body, Part):
+        if not isinstance(reply.body, SumPart):
             return reply
-        return Reply(body=reply.body.model_copy(update={"vector": reply.body.vector[1:]}))
+        return ReplyEnvelope(body=reply.body.model_copy(update={"vector": reply.body.vector[1:]}))
 
     with fourth_site(federation, shortened) as odd:
         run = until(federation, queue(federation, rounds=2))

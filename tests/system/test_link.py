@@ -36,7 +36,7 @@ from fedtutor_common.protocol.transport import (
     MAX_MESSAGE_BYTES,
     REQUEST,
     VERSION,
-    Hello,
+    GreetingReply,
     new_key,
     public_pem,
 )
@@ -250,7 +250,7 @@ def test_a_waiting_poll_gets_a_message_at_once_and_an_earlier_one_gets_nothing(
 ):
     """The earlier poll stands for that of an agent whose machine lost power."""
     key, coordinator = admit("a"), hub.home.coordinator
-    hello = Hello(version=VERSION, public_key=public_pem(key).decode(), working=True)
+    hello = GreetingReply(version=VERSION, public_key=public_pem(key).decode(), working=True)
     app = site_flower.client_app(greeting=lambda _: hello.model_dump_json().encode(), request=bytes)
     with agent.connected(coordinator, key, None, tmp_path) as dead, ThreadPoolExecutor() as pool:
         assert dead.answer_next(app, wait=True)

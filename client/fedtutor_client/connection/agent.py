@@ -28,7 +28,13 @@ from fedtutor_client.folder import CONTACT_FILE, LOCK_FILE, NODE_FILE, SiteHome,
 from fedtutor_client.folder.changes import Doubt
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol import transport
-from fedtutor_common.protocol.transport import VERSION, Coordinator, Greeting, Hello, pause_after
+from fedtutor_common.protocol.transport import (
+    VERSION,
+    Coordinator,
+    Greeting,
+    GreetingReply,
+    poll_interval,
+)
 from fedtutor_common.runtime.files import write_atomically
 from fedtutor_common.schema import Schema
 
@@ -127,7 +133,7 @@ class Agent:
                         self._say("Lost the connection; trying again.")
                     elif time.monotonic() > lost_at + QUIET_SECONDS:
                         self._say(f"{error} Still trying.")
-                time.sleep(0.1 + 4 * pause_after(time.monotonic() - lost_at))
+                time.sleep(0.1 + 4 * poll_interval(time.monotonic() - lost_at))
         finally:
             alive.unlink(missing_ok=True)
 
@@ -138,7 +144,7 @@ class Agent:
             while True:
                 if link.answer_next(self._app, wait=True):
                     busy_at = time.monotonic()
-                time.sleep(pause_after(time.monotonic() - busy_at))
+                time.sleep(poll_interval(time.monotonic() - busy_at))
 
     def _beat(self) -> NoReturn:
         while True:
@@ -146,7 +152,7 @@ class Agent:
             # gRPC raises ValueError if the main thread has closed the channel meanwhile.
             with suppress(Unreachable, ValueError, OSError):
                 if (connection := self._connection) and connection.beat():
-                    transport.show_life(self._home.folder)
+                    transport.touch_alive_file(self._home.folder)
 
     def _greeted(self, payload: bytes) -> bytes:
         contact = _contact(payload)
@@ -155,7 +161,7 @@ class Agent:
         contact = contact.model_copy(update={"seconds_ahead": self._seconds_ahead})
         with suppress(OSError):
             write_atomically(self._home.folder / CONTACT_FILE, contact.model_dump_json().encode())
-            transport.show_life(self._home.folder)
+            transport.touch_alive_file(self._home.folder)
         approved = contact.greeting.state == "approved"
         line = f"Connected, and {'ready to train' if approved else 'waiting to be approved'}."
         if contact.greeting.version != VERSION:
@@ -203,7 +209,7 @@ def exchange_greetings(connection: Connection, key: ec.EllipticCurvePrivateKey) 
             raise Unreachable("The coordinator is connected but silent; ask it to read its log.")
         if not connection.answer_next(app):
             connection.beat()
-            time.sleep(pause_after(waited + 0.3))
+            time.sleep(poll_interval(waited + 0.3))
     return heard[-1]
 
 
@@ -218,5 +224,7 @@ def _contact(payload: bytes) -> Contact:
 
 
 def _hello(key: ec.EllipticCurvePrivateKey, *, working: bool) -> bytes:
-    hello = Hello(version=VERSION, public_key=transport.public_pem(key).decode(), working=working)
+    hello = GreetingReply(
+        version=VERSION, public_key=transport.public_pem(key).decode(), working=working
+    )
     return hello.model_dump_json().encode()

@@ -35,7 +35,12 @@ from flwr.proto.fleet_pb2_grpc import FleetStub
 
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol import transport
-from fedtutor_common.protocol.calls import HEARTBEAT_HEADER, MAX_CALL_BYTES, WAIT_HEADER, put_record
+from fedtutor_common.protocol.grpc_calls import (
+    HEARTBEAT_HEADER,
+    MAX_CALL_BYTES,
+    WAIT_HEADER,
+    write_flower_record,
+)
 from fedtutor_common.protocol.transport import RECORD, Coordinator
 
 HEARTBEAT_SECONDS = constant.HEARTBEAT_MIN_INTERVAL
@@ -170,7 +175,7 @@ class Connection:
         """In one call: the content rides in the message, and its object is only announced."""
         request = fleet_pb2.PushMessagesRequest(node=self._node)
         sent = request.messages_list.add(metadata=metadata_to_proto(reply.metadata))
-        put_record(sent, reply.content.config_records[RECORD])
+        write_flower_record(sent, reply.content.config_records[RECORD])
         sent.metadata.message_id = secrets.token_hex(32)
         # On the coordinator's clock, since that is where they are judged.
         sent.metadata.created_at, sent.metadata.ttl = to.metadata.created_at, to.metadata.ttl

@@ -21,7 +21,7 @@ from fedtutor_client.folder import (
 from fedtutor_client.privacy import policy
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.protocol import transport
-from fedtutor_common.protocol.transport import Coordinator, Invitation, State
+from fedtutor_common.protocol.transport import Coordinator, Invitation, MemberState
 from fedtutor_common.runtime.files import require_format, write_atomically
 from fedtutor_common.schema import overlay
 
@@ -47,7 +47,7 @@ def read_invitation(path: Path) -> Invitation:
     return invitation
 
 
-def join(invitation: Invitation, folder: Path, **settings: Any) -> tuple[SiteHome, State]:
+def join(invitation: Invitation, folder: Path, **settings: Any) -> tuple[SiteHome, MemberState]:
     """Safe to run again: after a failure, with other `settings`, or with a fresh invitation.
 
     What site.toml says stays, unless `settings` say otherwise.
@@ -92,7 +92,7 @@ def _admitted_key(
     own_key: ec.EllipticCurvePrivateKey | None,
     proxy: str | None,
     folder: Path,
-) -> tuple[ec.EllipticCurvePrivateKey, State]:
+) -> tuple[ec.EllipticCurvePrivateKey, MemberState]:
     coordinator = invitation.coordinator
     once = transport.load_private_key(invitation.enrolment_key.encode())
     # Written before it is handed in, so a join that breaks off does not lose a registered key.
@@ -101,7 +101,7 @@ def _admitted_key(
         write_atomically(draft, transport.private_pem(own_key or transport.new_key()))
     key = transport.load_private_key(draft.read_bytes())
 
-    def state_of(key: ec.EllipticCurvePrivateKey) -> State:
+    def state_of(key: ec.EllipticCurvePrivateKey) -> MemberState:
         with agent.connected(coordinator, key, proxy, folder) as connection:
             return agent.exchange_greetings(connection, key).greeting.state
 

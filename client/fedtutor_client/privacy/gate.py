@@ -27,7 +27,14 @@ from fedtutor_common.aggregation import fixedpoint, noise
 from fedtutor_common.aggregation.noise import ALONE, Sharing
 from fedtutor_common.errors import Fault, InputError, SiteError
 from fedtutor_common.protocol.arrays import Arrays, Layout, flatten
-from fedtutor_common.protocol.between_runs import Deliver, News, Poll, Receipt, Screen, Screened
+from fedtutor_common.protocol.between_runs import (
+    AskForNewAnswers,
+    CheckData,
+    DataChecked,
+    DeliverModel,
+    ModelReceipt,
+    NewAnswersReply,
+)
 from fedtutor_common.protocol.masked_sums import MaskingRequest
 from fedtutor_common.protocol.messages import (
     BuildInitialModel,
@@ -47,7 +54,14 @@ from fedtutor_common.protocol.messages import (
 from fedtutor_common.protocol.modelfile import ModelFile, SharedModel
 from fedtutor_common.protocol.syncs import NameIds, OpenSync, Publish
 from fedtutor_common.protocol.verdicts import Decision
-from fedtutor_common.protocol.wire import Contribute, Part, Refusal, Reply, ReplyBody, Request
+from fedtutor_common.protocol.wire import (
+    Contribute,
+    ReplyBody,
+    ReplyEnvelope,
+    RequestEnvelope,
+    SiteRefusal,
+    SumPart,
+)
 from fedtutor_common.settings.run import RunSettings
 
 log = logging.getLogger(__name__)
@@ -87,11 +101,11 @@ class Gate:
         """Never raises. A failure leaves as a fixed code, as its text might quote a record."""
         run = None
         try:
-            asked = Request.from_bytes(request)
+            asked = RequestEnvelope.from_bytes(request)
             run = self._run_of(asked)
             return self._send(*self._answer(asked, self._policy()))
         except Exception as error:
-            refusal = Refusal(fault=_fault_of(error))
+            refusal = SiteRefusal(fault=_fault_of(error))
             unforeseen = refusal.fault == Fault.INTERNAL
             routine = refusal.fault in (Fault.NEEDS_SETUP, Fault.NEEDS_MODEL)
             level = logging.DEBUG if routine else logging.WARNING
@@ -100,7 +114,7 @@ class Gate:
             return self._send(refusal, {"run": run, "subject": refusal.fault.value})
         except (OSError, sqlite3.Error):
             log.exception("The audit log cannot be written, so only refusals leave.")
-            return Reply(body=refusal).to_bytes()
+            return ReplyEnvelope(body=refusal).to_bytes()
 
     def _release(self, request: Contribute, setup: Setup, policy: Policy) -> Noted:
         """All that is computed from students' answers leaves through here."""
@@ -125,7 +139,7 @@ class Gate:
         vector = fixedpoint.encode(flatten(arrays, task.layout(setup)))
         if masker:
             vector = masker.mask(vector)
-        return Part(vector=vector, report=report), {
+        return SumPart(vector=vector, report=report), {
             "run": setup.run,
             "subject": task.names(setup)[0],
             "protection": ("masked" if masked else "unmasked") + remark,
@@ -158,7 +172,7 @@ class Gate:
         return policy.send_evidence and not policy.privacy
 
     def _send(self, answer: ReplyBody, notes: dict[str, Any]) -> bytes:
-        reply = Reply(body=answer).to_bytes()
+        reply = ReplyEnvelope(body=answer).to_bytes()
         self._audit_log.record(
             Entry(
                 time=time.time(), to=self._coordinator, kind=answer.kind, bytes=len(reply), **notes
@@ -166,20 +180,20 @@ class Gate:
         )
         return reply
 
-    def _answer(self, request: Request, policy: Policy) -> Noted:
+    def _answer(self, request: RequestEnvelope, policy: Policy) -> Noted:
         match body := request.body:
-            case Poll():
+            case AskForNewAnswers():
                 news = (
-                    News(has_new_answers=None)
+                    NewAnswersReply(has_new_answers=None)
                     if self._protections.budget
-                    else self._site.news(body.since)
+                    else self._site.new_answers_reply(body.since)
                 )
                 said = {True: "new answers", False: "no new answers", None: "withheld"}
                 return news, self._coded(None, news.sits_out or said[news.has_new_answers])
-            case Screen():
+            case CheckData():
                 self._protection_for(body.settings, policy)
-                fault = self._site.screen(body.run, _usable(body.current, policy)).sat_out
-                return Screened(sits_out=fault), self._coded(body.run, fault or "takes part")
+                fault = self._site.check_data(body.run, _usable(body.current, policy)).sat_out
+                return DataChecked(sits_out=fault), self._coded(body.run, fault or "takes part")
             case DeclareIds():
                 return _noted(self._protection_for(body.settings, policy).declare(body), body.run)
             case OpenSync():
@@ -202,9 +216,9 @@ class Gate:
                 }
             case Contribute():
                 return self._release(body, self._admitted(body, request.setup, policy), policy)
-            case Deliver():
+            case DeliverModel():
                 decision = self._decision(body, policy)
-                return Receipt(decision=decision), self._coded(
+                return ModelReceipt(decision=decision), self._coded(
                     self._run_of(request), decision or ""
                 )
             case _:
@@ -217,7 +231,7 @@ class Gate:
         self._site.admitted = protection.admitted
         return protection
 
-    def _decision(self, request: Deliver, policy: Policy) -> Decision | None:
+    def _decision(self, request: DeliverModel, policy: Policy) -> Decision | None:
         self._site.models.withdraw(request.withdrawn)
         if (offer := request.offer) is None:
             return None
@@ -225,7 +239,7 @@ class Gate:
         if self._protections.budget and offer.model is None:
             raise SiteError(Fault.NEEDS_MODEL)
         shared = _admitted_model(offer.model, policy) if offer.model else None
-        decision = self._site.consider(offer, shared)
+        decision = self._site.receive_offer(offer, shared)
         return Decision.WITHHELD if self._protections.budget else decision
 
     def _coded(self, run: str | None, code: str) -> dict[str, Any]:
@@ -233,13 +247,13 @@ class Gate:
         notes = {"run": run, "subject": code.replace("_", " ")}
         return notes if self._protections.budget else notes | {"protection": "a fixed code"}
 
-    def _run_of(self, request: Request) -> str | None:
+    def _run_of(self, request: RequestEnvelope) -> str | None:
         match body := request.body:
-            case Screen() | DeclareIds() | BuildInitialModel():
+            case CheckData() | DeclareIds() | BuildInitialModel():
                 return body.run
             case OpenSync() | NameIds():
                 return body.sync
-            case Deliver():
+            case DeliverModel():
                 return body.offer.run if body.offer else None
             case Contribute() if body.setup in self._setups:
                 return self._setups[body.setup][0].run

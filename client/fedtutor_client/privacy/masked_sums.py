@@ -10,15 +10,15 @@ from fedtutor_client.privacy.policy import Policy
 from fedtutor_common.aggregation.masking import Masker, Secrets
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.masked_sums import (
-    Advertise,
+    AdvertiseKeys,
+    KeyOffer,
     MaskingReply,
     MaskingRequest,
-    Offer,
-    Plan,
     Recover,
     Recovered,
     Revealed,
-    Share,
+    ShareSecrets,
+    SumPlan,
     Unmask,
 )
 from fedtutor_common.protocol.messages import Setup
@@ -33,15 +33,15 @@ class MaskedSums:
 
     def __init__(self, site: str, key: ec.EllipticCurvePrivateKey, audit_log: AuditLog) -> None:
         self._site, self._key, self._audit_log = site, key, audit_log
-        self._offered: tuple[Offer, Secrets] | None = None
+        self._offered: tuple[KeyOffer, Secrets] | None = None
         self._masker: Masker | None = None
 
     def answer(self, request: MaskingRequest, policy: Policy) -> Noted:
         """Take one of the steps that come before or after the site's part."""
         match request:
-            case Advertise():
+            case AdvertiseKeys():
                 return self._new_offer(policy), {}
-            case Share():
+            case ShareSecrets():
                 return self._share(request, policy)
             case Recover() | Unmask():
                 return self._reveal(request, policy)
@@ -49,7 +49,7 @@ class MaskedSums:
     def run_of(self, request: MaskingRequest) -> str | None:
         """The run that `request` belongs to, where that is known."""
         match request:
-            case Share():
+            case ShareSecrets():
                 return request.plan.run
             case Recover() | Unmask() if self._masker:
                 return self._masker.session.plan.run
@@ -73,13 +73,13 @@ class MaskedSums:
         masker.receive(request.boxes)
         return masker
 
-    def _new_offer(self, policy: Policy) -> Offer:
+    def _new_offer(self, policy: Policy) -> KeyOffer:
         secrets = Secrets(self._site, self._key)
-        offer = Offer(keys=secrets.keys, min_sites=policy.min_sites, peers=policy.peers)
+        offer = KeyOffer(keys=secrets.keys, min_sites=policy.min_sites, peers=policy.peers)
         self._offered = offer, secrets
         return offer
 
-    def _share(self, request: Share, policy: Policy) -> Noted:
+    def _share(self, request: ShareSecrets, policy: Policy) -> Noted:
         offered, self._offered, self._masker = self._offered, None, None
         if offered is None:
             raise SiteError(Fault.OUT_OF_STEP)
@@ -102,7 +102,7 @@ class MaskedSums:
         self._audit_log.bind(plan.run, plan.sums, [self._site, *notes["peers"]])
         return Revealed(shares=shares, next_offer=self._new_offer(policy)), notes
 
-    def _admit(self, plan: Plan, policy: Policy, absent: Collection[str] = ()) -> dict[str, Any]:
+    def _admit(self, plan: SumPlan, policy: Policy, absent: Collection[str] = ()) -> dict[str, Any]:
         """Refuse a sum that the policy does not allow, or else return its notes for the log."""
         if plan.min_sites < policy.min_sites:
             raise SiteError(Fault.OUT_OF_STEP)

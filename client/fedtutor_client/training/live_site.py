@@ -26,7 +26,7 @@ from fedtutor_client.training.site import Site
 from fedtutor_client.training.store import SiteStore
 from fedtutor_common.errors import Fault, FedtutorError, InputError, SiteError
 from fedtutor_common.protocol.arrays import flatten
-from fedtutor_common.protocol.between_runs import News, Offer
+from fedtutor_common.protocol.between_runs import ModelOffer, NewAnswersReply
 from fedtutor_common.protocol.ledger import SyncRecord
 from fedtutor_common.protocol.messages import Setup, Train
 from fedtutor_common.protocol.modelfile import ModelFile
@@ -73,15 +73,15 @@ class LiveSite(Site):
         self._keeping = FileLock(folder / KEEPING_LOCK_FILE)
         """Held while the site may store what it has read, so that no erasure falls between."""
 
-    def news(self, since: str | None) -> News:
+    def new_answers_reply(self, since: str | None) -> NewAnswersReply:
         attempts, doubt = self.newest_answers()
         note = read_notes(self._folder).get(since or "")
         if doubt is None:
             attempts, doubt = self._admitted(attempts)
         has_news = doubt is None and (note is None or note.digest != digest(attempts))
-        return News(has_new_answers=has_news, sits_out=doubt.fault if doubt else None)
+        return NewAnswersReply(has_new_answers=has_news, sits_out=doubt.fault if doubt else None)
 
-    def screen(self, run: str, current: ModelFile | None = None) -> RunNote:
+    def check_data(self, run: str, current: ModelFile | None = None) -> RunNote:
         """Decide, once for each run, whether the school takes part. If so, take its snapshot."""
         note = read_notes(self._folder).get(run)
         if note and (note.sat_out or self._has_snapshot(run)):
@@ -130,7 +130,7 @@ class LiveSite(Site):
                 Fault.HUGE_UPDATE, self._sit_out(setup.run, Fault.HUGE_UPDATE, detail).detail
             )
 
-    def consider(self, offer: Offer, shared: ModelFile | None) -> Decision:
+    def receive_offer(self, offer: ModelOffer, shared: ModelFile | None) -> Decision:
         """Keep the offered model, judge it if that is still to do, and say what became of it."""
         kept = self.models.find(offer.run)
         if kept is None and shared is None:
@@ -147,7 +147,7 @@ class LiveSite(Site):
         self._tidy()
         return _DECISIONS.get(state, Decision.ROLLED_BACK)
 
-    def _keep_own_copy(self, shared: ModelFile, offer: Offer) -> None:
+    def _keep_own_copy(self, shared: ModelFile, offer: ModelOffer) -> None:
         """As `Finish` would have left it, but from the model file alone."""
         info, blueprint, attempts = shared.info, restore(shared).blueprint(), self._answers()
         self.learner = None  # The store keeps the state of one run at a time.
@@ -176,7 +176,7 @@ class LiveSite(Site):
     def data_of(self, run: str) -> tuple[Attempts, Split]:
         if self._loaded is None or self._loaded[0] != run:
             self._loaded = self.learner = None
-            if (note := self.screen(run)).sat_out:
+            if (note := self.check_data(run)).sat_out:
                 raise SiteError(note.sat_out, note.detail)
         if self._loaded is None:
             self._snapshot_state, copy = self._snapshot.state(), self._snapshot.load()

@@ -28,7 +28,7 @@ from fedtutor_common.aggregation.session import OWN, PAIRWISE, Session
 from fedtutor_common.aggregation.sharing import SECRET_BYTES
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.masked_sums import Boxes, Keys, Share, Shares
+from fedtutor_common.protocol.masked_sums import Boxes, MaskingKeys, SecretShares, ShareSecrets
 from fedtutor_common.protocol.transport import MAX_SITES, fingerprint, load_public_key, public_pem
 
 _SIGNING = ec.ECDSA(SHA256())
@@ -48,7 +48,9 @@ class Secrets:
         cipher = self.cipher.public_key().public_bytes_raw()
         mask = _pairwise_key(self.pairwise).public_key().public_bytes_raw()
         signature = key.sign(_signed_text(site, cipher, mask), _SIGNING)
-        self.keys = Keys(identity=public_pem(key), cipher=cipher, mask=mask, signature=signature)
+        self.keys = MaskingKeys(
+            identity=public_pem(key), cipher=cipher, mask=mask, signature=signature
+        )
 
 
 class Masker:
@@ -57,7 +59,7 @@ class Masker:
     It checks the keys of its neighbours. Each of the other participants is checked by its own.
     """
 
-    def __init__(self, secrets: Secrets, request: Share) -> None:
+    def __init__(self, secrets: Secrets, request: ShareSecrets) -> None:
         site, participants, circle = secrets.site, request.plan.participants, request.circle
         self.session = session = Session(request.plan)
         if circle.get(site) != secrets.keys or site not in participants:
@@ -82,7 +84,7 @@ class Masker:
         """No honest site helps to unmask this sum with fewer parts in it."""
         return self.session.fewest_members
 
-    def split(self, *, bound_to: tuple[tuple[str, ...], ...] = ()) -> Shares:
+    def split(self, *, bound_to: tuple[tuple[str, ...], ...] = ()) -> SecretShares:
         """Both secrets, shared among the circle. `bound_to` is passed on to the coordinator."""
         secrets, session = self._secrets, self.session
         own, pairwise = (
@@ -93,7 +95,7 @@ class Masker:
         for peer, first, second in zip(session.circle(secrets.site), own, pairwise, strict=True):
             boxes[peer] = self._box(peer, secrets.site, peer).encrypt(_NONCE, first + second, None)
             checks[peer] = check_of(first), check_of(second)
-        return Shares(boxes=boxes, checks=checks, bound_to=bound_to)
+        return SecretShares(boxes=boxes, checks=checks, bound_to=bound_to)
 
     def receive(self, boxes: Boxes) -> None:
         """A box that opens shows that its sender is live and was given the same plan."""
@@ -151,7 +153,7 @@ class Masker:
 def unmask(
     session: Session,
     total: Array,
-    members: Mapping[str, Keys],
+    members: Mapping[str, MaskingKeys],
     dropped: Collection[str],
     revealed: Mapping[str, Mapping[str, bytes]],
 ) -> Array:
@@ -173,7 +175,7 @@ def unmask(
     return _with_masks(total, masks)
 
 
-def is_sound(site: str, keys: Keys) -> bool:
+def is_sound(site: str, keys: MaskingKeys) -> bool:
     """Whether the holder of `keys.identity` made these keys under this name."""
     text = _signed_text(site, keys.cipher, keys.mask)
     try:
@@ -192,7 +194,7 @@ def _own_key(session: Session, secret: bytes) -> bytes:
 
 
 def _pairwise_masks(
-    session: Session, site: str, secret: bytes, peers: Mapping[str, Keys]
+    session: Session, site: str, secret: bytes, peers: Mapping[str, MaskingKeys]
 ) -> Iterator[_Mask]:
     """Those of `site` with `peers`. Of each pair, one adds the mask and the other subtracts it."""
     key = _pairwise_key(secret)

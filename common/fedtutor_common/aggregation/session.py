@@ -9,7 +9,7 @@ import hashlib
 import math
 from collections.abc import Collection
 
-from fedtutor_common.protocol.masked_sums import Plan
+from fedtutor_common.protocol.masked_sums import SumPlan
 from fedtutor_common.protocol.messages import pack
 
 OWN, PAIRWISE = range(2)
@@ -54,7 +54,7 @@ def fewest_members(participants: int, min_sites: int, *, spare_share: float = SP
 class Session:
     """What is public about one masked sum. Every mask and box depends on its whole plan."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: SumPlan) -> None:
         count = len(plan.participants)
         self.plan, self.id = plan, hashlib.sha256(pack(plan)).digest()
         self.thresholds = thresholds(count, plan.min_sites)

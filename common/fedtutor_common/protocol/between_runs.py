@@ -12,14 +12,14 @@ from fedtutor_common.schema import Identifier, Schema
 from fedtutor_common.settings.run import RunSettings
 
 
-class Poll(Schema):
+class AskForNewAnswers(Schema):
     """Has the site other answers than those that it trained on in run `since`?"""
 
     kind: Literal["poll"] = "poll"
     since: RunId | None
 
 
-class News(Schema):
+class NewAnswersReply(Schema):
     kind: Literal["news"] = "news"
     has_new_answers: bool | None
     """None from a site with a privacy budget."""
@@ -27,7 +27,7 @@ class News(Schema):
     """Why the site could not take part in a run now."""
 
 
-class Screen(Schema):
+class CheckData(Schema):
     """Take the run's snapshot of the export, and check it, also against the `current` model."""
 
     kind: Literal["screen"] = "screen"
@@ -36,12 +36,12 @@ class Screen(Schema):
     current: SharedModel | None
 
 
-class Screened(Schema):
+class DataChecked(Schema):
     kind: Literal["screened"] = "screened"
     sits_out: Fault | None
 
 
-class Offer(Schema):
+class ModelOffer(Schema):
     """A run's model, for the school to judge."""
 
     run: RunId
@@ -60,15 +60,15 @@ class Offer(Schema):
         return self
 
 
-class Deliver(Schema):
+class DeliverModel(Schema):
     """How the federation's models stand. It may be sent any number of times."""
 
     kind: Literal["deliver"] = "deliver"
-    offer: Offer | None
+    offer: ModelOffer | None
     withdrawn: tuple[RunId, ...] = Field(max_length=100_000)
 
 
-class Receipt(Schema):
+class ModelReceipt(Schema):
     kind: Literal["receipt"] = "receipt"
     decision: Decision | None
     """None if nothing was offered."""

@@ -1,8 +1,8 @@
 """The messages that come before and after the sites' parts in a masked sum.
 
-A sum takes three exchanges: `Share`, `Contribute` and `Unmask`. `Advertise` comes first for a site
-that left no keys at the end of the last sum. `Recover` comes before `Unmask` in a small sum from
-which a site has dropped out.
+A sum takes three exchanges: `ShareSecrets`, `Contribute` and `Unmask`. `AdvertiseKeys` comes first
+for a site that left no keys at the end of the last sum. `Recover` comes before `Unmask` in a small
+sum from which a site has dropped out.
 """
 
 from typing import Annotated, Literal
@@ -21,7 +21,7 @@ Sites = Annotated[tuple[SiteName, ...], Field(max_length=MAX_SITES)]
 SiteCount = Annotated[int, Field(ge=2, le=MAX_SITES)]
 
 
-class Keys(Schema):
+class MaskingKeys(Schema):
     """A site's public keys for one masked sum, signed with its long-term key."""
 
     identity: bytes = Field(strict=True, max_length=512)
@@ -31,23 +31,23 @@ class Keys(Schema):
     signature: bytes = Field(strict=True, max_length=256)
 
 
-class Advertise(Schema):
+class AdvertiseKeys(Schema):
     """Make keys for one masked sum."""
 
     kind: Literal["advertise"] = "advertise"
 
 
-class Offer(Schema):
+class KeyOffer(Schema):
     """A site's keys, and what its policy demands of the sum that they are used in."""
 
     kind: Literal["keys"] = "keys"
-    keys: Keys
+    keys: MaskingKeys
     min_sites: SiteCount
     peers: tuple[Identifier, ...] | None = Field(default=None, max_length=MAX_SITES)
     """The fingerprints that the site has pinned, which limit who can share its sum."""
 
 
-class Plan(Schema):
+class SumPlan(Schema):
     """What every participant is told of a sum. Sites that were told otherwise cannot take part."""
 
     run: RunId
@@ -60,16 +60,16 @@ class Plan(Schema):
     fewest_members: SiteCount
 
 
-class Share(Schema):
+class ShareSecrets(Schema):
     """Split the secrets behind your masks among your circle."""
 
     kind: Literal["share"] = "share"
-    plan: Plan
-    circle: dict[SiteName, Keys] = Field(max_length=MAX_SITES)
+    plan: SumPlan
+    circle: dict[SiteName, MaskingKeys] = Field(max_length=MAX_SITES)
     """The site and its neighbours."""
 
 
-class Shares(Schema):
+class SecretShares(Schema):
     kind: Literal["shares"] = "shares"
     boxes: Boxes
     checks: dict[SiteName, tuple[Bytes16, Bytes16]]
@@ -104,9 +104,9 @@ class Revealed(Schema):
     kind: Literal["revealed"] = "revealed"
     shares: dict[SiteName, Bytes16]
     """Of each member's own secret, and of each absent site's pairwise secret. Never of both."""
-    next_offer: Offer
+    next_offer: KeyOffer
     """This saves the next sum an exchange."""
 
 
-MaskingRequest = Advertise | Share | Recover | Unmask
-MaskingReply = Offer | Shares | Recovered | Revealed
+MaskingRequest = AdvertiseKeys | ShareSecrets | Recover | Unmask
+MaskingReply = KeyOffer | SecretShares | Recovered | Revealed

@@ -34,7 +34,7 @@ TTL_MARGIN_SECONDS = 60
 ALIVE_FILE = "alive"
 """Touched every few seconds in the folder of a coordinator or a site that is in working order."""
 
-State = Literal["invited", "pending", "approved", "revoked"]
+MemberState = Literal["invited", "pending", "approved", "revoked"]
 
 
 def new_key() -> ec.EllipticCurvePrivateKey:
@@ -78,12 +78,12 @@ def signed_part(recipient: bytes, message_type: str, payload: bytes) -> bytes:
     return recipient + message_type.encode() + hashlib.sha256(payload).digest()
 
 
-def pause_after(waited_seconds: float) -> float:
+def poll_interval(waited_seconds: float) -> float:
     """Flower's APIs can only be polled: often at first, and once a second when idle."""
     return min(0.003 + waited_seconds / 6, 0.1 + waited_seconds / 100, 1.0)
 
 
-def show_life(folder: Path) -> None:
+def touch_alive_file(folder: Path) -> None:
     (folder / ALIVE_FILE).touch()
 
 
@@ -123,14 +123,14 @@ class Greeting(Schema):
 
     version: Version
     time: float
-    state: State
+    state: MemberState
     problems: tuple[Identifier, ...] = ()
     """Those to which the latest run's curriculum gives skills."""
     skills: tuple[Identifier, ...] = ()
     """Those of the latest run. Only an approved site is told."""
 
 
-class Hello(Schema):
+class GreetingReply(Schema):
     """A site's answer to a greeting."""
 
     version: Version

@@ -7,7 +7,14 @@ from pydantic import Field, ValidationError
 
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import RingVector
-from fedtutor_common.protocol.between_runs import Deliver, News, Poll, Receipt, Screen, Screened
+from fedtutor_common.protocol.between_runs import (
+    AskForNewAnswers,
+    CheckData,
+    DataChecked,
+    DeliverModel,
+    ModelReceipt,
+    NewAnswersReply,
+)
 from fedtutor_common.protocol.masked_sums import Boxes, MaskingReply, MaskingRequest
 from fedtutor_common.protocol.messages import (
     BuildInitialModel,
@@ -37,38 +44,38 @@ class Contribute(Schema):
     """What the site needs in order to mask its part. None asks for an unmasked part."""
 
 
-class Part(Schema):
+class SumPart(Schema):
     kind: Literal["part"] = "part"
     vector: RingVector
     report: SiteReport
 
 
-class Refusal(Schema):
+class SiteRefusal(Schema):
     kind: Literal["refusal"] = "refusal"
     fault: Fault
 
 
 SyncMessage = OpenSync | NameIds | Publish
 RequestBody = (
-    Poll
-    | Screen
+    AskForNewAnswers
+    | CheckData
     | DeclareIds
     | BuildInitialModel
     | Contribute
-    | Deliver
+    | DeliverModel
     | SyncMessage
     | MaskingRequest
 )
 ReplyBody = (
-    News
-    | Screened
+    NewAnswersReply
+    | DataChecked
     | IdDeclaration
     | InitialModel
-    | Part
-    | Receipt
+    | SumPart
+    | ModelReceipt
     | SyncOpened
     | Published
-    | Refusal
+    | SiteRefusal
     | MaskingReply
 )
 
@@ -99,11 +106,11 @@ class _Envelope(Schema):
             raise SiteError(Fault.BAD_MESSAGE) from None
 
 
-class Request(_Envelope):
+class RequestEnvelope(_Envelope):
     body: Annotated[RequestBody, Field(discriminator="kind")]
     setup: Setup | None = None
     """For a site that may not have it."""
 
 
-class Reply(_Envelope):
+class ReplyEnvelope(_Envelope):
     body: Annotated[ReplyBody, Field(discriminator="kind")]

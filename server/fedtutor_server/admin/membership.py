@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from fedtutor_common.errors import InputError
-from fedtutor_common.protocol.transport import State, fingerprint
+from fedtutor_common.protocol.transport import MemberState, fingerprint
 from fedtutor_common.runtime.files import open_database
 from fedtutor_common.schema import SiteName
 
@@ -30,7 +30,7 @@ _MIGRATIONS = [
 @dataclass(frozen=True)
 class Member:
     name: str
-    state: State
+    state: MemberState
     public_key: bytes
     """The invitation's one-time key while the site is `invited`, and then its own."""
     version: str | None

@@ -12,15 +12,15 @@ from fedtutor_common.aggregation.session import OWN, PAIRWISE, SPARE_SHARE, Sess
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.masked_sums import (
-    Advertise,
-    Keys,
-    Offer,
-    Plan,
+    AdvertiseKeys,
+    KeyOffer,
+    MaskingKeys,
     Recover,
     Recovered,
     Revealed,
-    Share,
-    Shares,
+    SecretShares,
+    ShareSecrets,
+    SumPlan,
     Unmask,
 )
 from fedtutor_common.protocol.messages import (
@@ -37,7 +37,7 @@ from fedtutor_server.aggregation.link import Link
 from fedtutor_server.aggregation.peers import left_out
 from fedtutor_server.aggregation.talk import Talk
 
-Summed = tuple[Array, dict[str, SiteReport], Plan]
+Summed = tuple[Array, dict[str, SiteReport], SumPlan]
 """The plain total in fixed point, the report of each site that is in it, and the sum's plan."""
 
 
@@ -46,7 +46,7 @@ class MaskedSums:
 
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._offers: dict[str, Offer] = {}
+        self._offers: dict[str, KeyOffer] = {}
         self._spoilers: dict[str, dict[str, Fault]] = {}
         """For the latest run: the sites whose refusal has cost the others a sum."""
 
@@ -79,7 +79,7 @@ class MaskedSums:
 class _TooFewStayed(Exception):
     """The plan cannot be carried out, and nothing has been unmasked."""
 
-    plan: Plan
+    plan: SumPlan
     stayed: Collection[str]
     refused: dict[str, Fault] = field(default_factory=dict)
     """The sites that would refuse their parts again."""
@@ -88,7 +88,7 @@ class _TooFewStayed(Exception):
 @dataclass
 class _Attempt:
     link: Link
-    offers: dict[str, Offer]
+    offers: dict[str, KeyOffer]
     """Unused ones, which the sites made at the end of an earlier sum."""
     talk: Talk
     setup: Setup
@@ -130,17 +130,19 @@ class _Attempt:
             session.plan,
         )
 
-    def _share(self, sites: Sequence[str]) -> tuple[Session, dict[str, Keys], dict[str, Shares]]:
+    def _share(
+        self, sites: Sequence[str]
+    ) -> tuple[Session, dict[str, MaskingKeys], dict[str, SecretShares]]:
         """Have the sites split their secrets, with offers from the last sum where there are any."""
 
-        def is_sound(site: str, offer: Offer) -> bool:
+        def is_sound(site: str, offer: KeyOffer) -> bool:
             return masking.is_sound(site, offer.keys)
 
         talk = self.talk
         kept = {site: self.offers.pop(site) for site in sites if site in self.offers}
         offers = {site: offer for site, offer in kept.items() if is_sound(site, offer)}
-        asked = dict.fromkeys([site for site in sites if site not in offers], Advertise())
-        offers |= talk.ask(asked, Offer, fits=is_sound)
+        asked = dict.fromkeys([site for site in sites if site not in offers], AdvertiseKeys())
+        offers |= talk.ask(asked, KeyOffer, fits=is_sound)
         out = left_out(offers)
         if kept and out:  # A kept offer may state a policy that has changed since.
             return self._share(sorted(offers))
@@ -148,8 +150,8 @@ class _Attempt:
         keys = {site: offers[site].keys for site in session.plan.participants}
         circles = {site: {peer: keys[peer] for peer in session.circle(site)} for site in keys}
         shares = talk.ask(
-            {site: Share(plan=session.plan, circle=circles[site]) for site in keys},
-            Shares,
+            {site: ShareSecrets(plan=session.plan, circle=circles[site]) for site in keys},
+            SecretShares,
             fits=lambda s, reply: reply.boxes.keys() == reply.checks.keys() == circles[s].keys(),
         )
         restarted = [site for site in kept if talk.faults.get(site) == Fault.OUT_OF_STEP]
@@ -157,7 +159,7 @@ class _Attempt:
             return self._share(sorted([*shares, *restarted]))
         return session, keys, shares
 
-    def _plan(self, offers: Mapping[str, Offer], out: Mapping[str, Fault]) -> Plan:
+    def _plan(self, offers: Mapping[str, KeyOffer], out: Mapping[str, Fault]) -> SumPlan:
         """If a site demands a larger sum, wait for the absent sites that could make one."""
         talk, inside = self.talk, sorted(offers.keys() - out.keys())
         lonely = [site for site in out if out[site] == Fault.TOO_FEW_SITES]
@@ -173,7 +175,7 @@ class _Attempt:
         talk.require(inside, self.quorum)
         min_sites = max(offers[site].min_sites for site in inside)
         fewest = fewest_members(len(inside), min_sites, spare_share=self.spare_share)
-        return Plan(
+        return SumPlan(
             run=self.setup.run,
             sums=self.task.names(self.setup),
             participants={site: fingerprint(offers[site].keys.identity) for site in inside},
@@ -184,7 +186,7 @@ class _Attempt:
     def _reveal(
         self,
         session: Session,
-        shares: Mapping[str, Shares],
+        shares: Mapping[str, SecretShares],
         members: Collection[str],
         dropped: Collection[str],
     ) -> dict[str, dict[str, bytes]]:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.masked_sums import Offer
+from fedtutor_common.protocol.masked_sums import KeyOffer
 from fedtutor_common.protocol.transport import fingerprint
 
 
-def left_out(offers: Mapping[str, Offer]) -> dict[str, Fault]:
+def left_out(offers: Mapping[str, KeyOffer]) -> dict[str, Fault]:
     """The sites that must sit out, with the reason, so that all the others accept each other."""
     out = _strangers(offers)
     lonely = {s for s in offers if s not in out and offers[s].min_sites > len(offers) - len(out)}
@@ -18,7 +18,7 @@ def left_out(offers: Mapping[str, Offer]) -> dict[str, Fault]:
     return dict.fromkeys(sorted(lonely), Fault.TOO_FEW_SITES) | left_out(rest)
 
 
-def _strangers(offers: Mapping[str, Offer]) -> dict[str, Fault]:
+def _strangers(offers: Mapping[str, KeyOffer]) -> dict[str, Fault]:
     """The site with the most clashes goes first. In a tie, one that pins its peers stays."""
     prints = {site: fingerprint(offer.keys.identity) for site, offer in offers.items()}
     refuses: dict[str, set[str]] = {site: set() for site in offers}

@@ -17,12 +17,12 @@ from fedtutor_common.protocol.masked_sums import Boxes
 from fedtutor_common.protocol.messages import Setup, SiteReport, Task
 from fedtutor_common.protocol.wire import (
     Contribute,
-    Part,
-    Refusal,
-    Reply,
     ReplyBody,
-    Request,
+    ReplyEnvelope,
     RequestBody,
+    RequestEnvelope,
+    SiteRefusal,
+    SumPart,
 )
 from fedtutor_server.aggregation.backend import NoQuorum
 from fedtutor_server.aggregation.link import Link
@@ -52,7 +52,7 @@ class Talk:
         size, started = size_of(task.layout(setup)), time.perf_counter()
         total, reports = np.zeros(size, np.uint64), {}
         asked = {s: Contribute(setup=setup.digest, task=task, boxes=boxes[s]) for s in boxes}
-        for site, part in self._answers(asked, Part, setup, lambda _, p: len(p.vector) == size):
+        for site, part in self._answers(asked, SumPart, setup, lambda _, p: len(p.vector) == size):
             total += part.vector
             reports[site] = part.report
         self.working_seconds += time.perf_counter() - started
@@ -82,12 +82,12 @@ class Talk:
     ) -> Iterator[tuple[str, A]]:
         for _ in range(2):  # The second time is for the sites that have lost their set-up.
             for site, reply in self._exchange(questions, setup):
-                if isinstance(reply, Refusal):
+                if isinstance(reply, SiteRefusal):
                     self.faults[site] = reply.fault
                 elif not isinstance(reply, kind):
                     self.faults[site] = Fault.BAD_MESSAGE
                 elif not fits(site, reply):
-                    self.faults[site] = Fault.WRONG_SHAPE if kind is Part else Fault.BAD_MESSAGE
+                    self.faults[site] = Fault.WRONG_SHAPE if kind is SumPart else Fault.BAD_MESSAGE
                 else:
                     del self.faults[site]
                     yield site, reply
@@ -106,7 +106,7 @@ class Talk:
         requests = _Packed()
         for site, question in questions.items():
             news = setup if setup and self._setups.get(site) != setup.digest else None
-            requests.unpacked[site] = Request(body=question, setup=news)
+            requests.unpacked[site] = RequestEnvelope(body=question, setup=news)
             if news:
                 self._setups[site] = news.digest
         for site, reply in self._link.exchange(requests, self._timeout_seconds):
@@ -119,7 +119,7 @@ class _Packed(Mapping[str, bytes]):
     """Each site's request, which is packed when it is looked up."""
 
     def __init__(self) -> None:
-        self.unpacked: dict[str, Request] = {}
+        self.unpacked: dict[str, RequestEnvelope] = {}
         self.sizes: dict[str, int] = {}
 
     def __getitem__(self, site: str) -> bytes:
@@ -139,6 +139,6 @@ class _Packed(Mapping[str, bytes]):
 
 def _read(reply: bytes) -> ReplyBody:
     try:
-        return Reply.from_bytes(reply).body
+        return ReplyEnvelope.from_bytes(reply).body
     except SiteError as error:
-        return Refusal(fault=error.fault)
+        return SiteRefusal(fault=error.fault)

@@ -9,7 +9,13 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.transport import GREETING, VERSION, Greeting, Hello, State
+from fedtutor_common.protocol.transport import (
+    GREETING,
+    VERSION,
+    Greeting,
+    GreetingReply,
+    MemberState,
+)
 from fedtutor_server.admin.folder import ServerHome
 from fedtutor_server.admin.membership import PRESENCE_SECONDS, Member, Membership
 from fedtutor_server.flower.grid import InlineGrid, SuperLink
@@ -29,7 +35,7 @@ class Admission:
         """The sites whose agents are connected. Replaced whole, so any thread may read it."""
         self._key, self._superlink, self._grid = home.key, superlink, InlineGrid(superlink)
         self._membership, self._store = Membership(home.folder), RunStore(home.folder)
-        self._told: dict[Visit, tuple[State, str | None]] = {}
+        self._told: dict[Visit, tuple[MemberState, str | None]] = {}
         self._unanswered: dict[str, Visit] = {}
         self._agents: set[Visit] = set()
         self._recorded_at = 0.0
@@ -94,7 +100,7 @@ class Admission:
 
     def _welcome(self, visit: Visit, site: Member, payload: bytes) -> None:
         try:
-            hello = Hello.model_validate_json(payload, extra="ignore")  # It may be newer.
+            hello = GreetingReply.model_validate_json(payload, extra="ignore")  # It may be newer.
         except ValidationError:
             log.warning("%s answered the greeting with a malformed message.", site.name)
             return
@@ -118,7 +124,7 @@ class Admission:
                 self._membership.record_presence(working)
 
 
-def _greeting(state: State, catalogue: Catalogue) -> bytes:
+def _greeting(state: MemberState, catalogue: Catalogue) -> bytes:
     """Only an approved site is told the latest run's ids."""
     known = catalogue if state == "approved" else Catalogue()
     greeting = Greeting(

@@ -13,7 +13,7 @@ from flwr.app import Context, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.serverapp import Grid, ServerApp
 
-from fedtutor_common.protocol.transport import pause_after, show_life
+from fedtutor_common.protocol.transport import poll_interval, touch_alive_file
 from fedtutor_common.runtime.logs import log_to_stderr
 from fedtutor_server.admin.folder import ServerHome
 from fedtutor_server.aggregation.link import LinkError
@@ -42,8 +42,8 @@ def serve(grid: Grid, context: Context) -> None:
             busy_at = time.monotonic()
         grid.keep_alive()
         with suppress(OSError):
-            show_life(home.folder)
-        time.sleep(min(4 * pause_after(time.monotonic() - busy_at), ADMISSION_SECONDS))
+            touch_alive_file(home.folder)
+        time.sleep(min(4 * poll_interval(time.monotonic() - busy_at), ADMISSION_SECONDS))
 
 
 def main() -> None:

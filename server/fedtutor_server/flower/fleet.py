@@ -21,7 +21,7 @@ from flwr.proto import fleet_pb2, heartbeat_pb2
 from flwr.supercore.error import FlowerError
 from flwr.superlink.servicer.fleet import fleet_handlers
 
-from fedtutor_common.protocol.calls import HEARTBEAT_HEADER, MAX_CALL_BYTES, WAIT_HEADER
+from fedtutor_common.protocol.grpc_calls import HEARTBEAT_HEADER, MAX_CALL_BYTES, WAIT_HEADER
 from fedtutor_common.protocol.transport import MAX_SITES, load_public_key
 from fedtutor_server.flower.mailboxes import Mailboxes
 from fedtutor_server.flower.signing import put_message

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from fedtutor_common.protocol.transport import REQUEST, pause_after
+from fedtutor_common.protocol.transport import REQUEST, poll_interval
 from fedtutor_server.admin.folder import ServerHome
 from fedtutor_server.admin.membership import Membership
 from fedtutor_server.flower.admission import Admission
@@ -34,7 +34,7 @@ class FlowerLink:
                 if all(working.get(site) != visits[site] for site in unanswered.values()):
                     break
                 if fetched < BATCH_BYTES:  # After a full batch, more replies are waiting.
-                    time.sleep(pause_after(waited))
+                    time.sleep(poll_interval(waited))
                 replies = self._grid.pull_messages(unanswered)
                 members, fetched = set(self.members() if replies else ()), 0
                 for reply in replies:

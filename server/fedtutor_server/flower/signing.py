@@ -12,7 +12,7 @@ from flwr.common.serde_utils import metadata_to_proto
 from flwr.proto import message_pb2
 
 from fedtutor_common.errors import FedtutorError
-from fedtutor_common.protocol.calls import put_record
+from fedtutor_common.protocol.grpc_calls import write_flower_record
 from fedtutor_common.protocol.transport import (
     MAX_MESSAGE_BYTES,
     RECORD,
@@ -76,4 +76,4 @@ def payload_of(reply: Message) -> bytes | None:
 def put_message(into: message_pb2.Message, message: Message) -> None:
     """Fill in the protobuf form of a message that `signed_message` made."""
     into.metadata.CopyFrom(metadata_to_proto(message.metadata))
-    put_record(into, message.content.config_records[RECORD])
+    write_flower_record(into, message.content.config_records[RECORD])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.between_runs import Screen, Screened
+from fedtutor_common.protocol.between_runs import CheckData, DataChecked
 from fedtutor_common.protocol.messages import (
     BuildInitialModel,
     DeclareIds,
@@ -23,13 +23,13 @@ class Attendance:
         self._sites, self.sat_out = sites, dict(sat_out)
         self._screened: set[str] = set()
 
-    def screen(self, request: Callable[[], Screen]) -> None:
+    def check_data(self, request: Callable[[], CheckData]) -> None:
         """Ask the sites that have connected since the last call. The request is large to make."""
         heard = self._screened | self.sat_out.keys()
         if sites := [site for site in self._sites.online() if site not in heard]:
             asked = request()
             seconds = asked.settings.round_timeout_seconds
-            answers, faults = self._sites.ask(dict.fromkeys(sites, asked), Screened, seconds)
+            answers, faults = self._sites.ask(dict.fromkeys(sites, asked), DataChecked, seconds)
             self.note(faults | {site: a.sits_out for site, a in answers.items() if a.sits_out})
             # A site that refuses for another reason will give it again, in the step itself.
             self._screened |= {site for site in sites if faults.get(site) != Fault.NO_REPLY}

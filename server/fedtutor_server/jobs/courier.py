@@ -8,7 +8,7 @@ a school that says it lacks it.
 from collections.abc import Sequence
 
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.between_runs import Deliver, Offer, Receipt
+from fedtutor_common.protocol.between_runs import DeliverModel, ModelOffer, ModelReceipt
 from fedtutor_common.protocol.ledger import SyncRecord
 from fedtutor_common.protocol.modelfile import SharedModel
 from fedtutor_common.protocol.verdicts import Decision
@@ -60,8 +60,10 @@ class Courier:
 
         def ask(asked: Sequence[str], model: SharedModel | None) -> dict[str, Decision | Fault]:
             offers = {site: _offer(run, site, syncs, model) for site in asked}
-            requests = {site: Deliver(offer=offers[site], withdrawn=withdrawn) for site in asked}
-            receipts, faults = self._sites.ask(requests, Receipt, seconds)
+            requests = {
+                site: DeliverModel(offer=offers[site], withdrawn=withdrawn) for site in asked
+            }
+            receipts, faults = self._sites.ask(requests, ModelReceipt, seconds)
             return {site: r.decision for site, r in receipts.items() if r.decision} | faults
 
         heard = ask(sites, None)
@@ -98,10 +100,10 @@ class Courier:
 
 def _offer(
     run: Run | None, site: str, syncs: Sequence[SyncRecord], model: SharedModel | None
-) -> Offer | None:
+) -> ModelOffer | None:
     if run is None or run.verdict is None:
         return None
     own = tuple(sync.name for sync in syncs if site in sync.members)
-    return Offer(
+    return ModelOffer(
         run=run.id, verdict=run.verdict, took_part=site in run.trainers, syncs=own, model=model
     )

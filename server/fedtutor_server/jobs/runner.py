@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from fedtutor_common.errors import Fault, FedtutorError
-from fedtutor_common.protocol.between_runs import Screen
+from fedtutor_common.protocol.between_runs import CheckData
 from fedtutor_common.protocol.messages import Setup
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_server.aggregation.backend import NoQuorum, SumLost
@@ -150,14 +150,14 @@ class Runner:
         if len(self._sites.online()) >= quorum and (job.backoff.until == 0 or not _heard(run)):
             self._say(run, "running", status, {})
 
-        def request() -> Screen:
+        def request() -> CheckData:
             current = self._store.current()
             # Only a model that is known to be good can speak against a school's data.
             trusted = current and current.verdict and current.verdict.beats_constant
             model = self._store.shared_model(current) if current and trusted else None
-            return Screen(run=run.id, settings=run.settings, current=model)
+            return CheckData(run=run.id, settings=run.settings, current=model)
 
-        job.sites.screen(request)
+        job.sites.check_data(request)
 
     def _prepare(self, run: Run, job: _Job) -> None:
         earlier = ModelFile.load(self._store.model_path(run.start_from)) if run.start_from else None

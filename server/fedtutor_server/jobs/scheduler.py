@@ -4,7 +4,7 @@ import logging
 import time
 
 from fedtutor_common.errors import Fault, FedtutorError
-from fedtutor_common.protocol.between_runs import News, Poll
+from fedtutor_common.protocol.between_runs import AskForNewAnswers, NewAnswersReply
 from fedtutor_server.aggregation.remote import Remote
 from fedtutor_server.jobs import control
 from fedtutor_server.jobs.store import RunStore
@@ -42,8 +42,11 @@ class Scheduler:
             return False
 
         last = self._store.last_finished()
-        poll, seconds = Poll(since=last.id if last else None), due.settings.round_timeout_seconds
-        news, faults = self._sites.ask(dict.fromkeys(online, poll), News, seconds)
+        poll, seconds = (
+            AskForNewAnswers(since=last.id if last else None),
+            due.settings.round_timeout_seconds,
+        )
+        news, faults = self._sites.ask(dict.fromkeys(online, poll), NewAnswersReply, seconds)
         faults |= {site: each.sits_out for site, each in news.items() if each.sits_out}
         told = {each.has_new_answers for each in news.values()} - {None}
         # A school with a privacy budget does not say. If no other school does either, train.

@@ -11,7 +11,7 @@ from prometheus_client.utils import floatToGoString
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.gain import GainHistory
 from fedtutor_common.protocol.metrics import Metrics
-from fedtutor_common.protocol.transport import State
+from fedtutor_common.protocol.transport import MemberState
 from fedtutor_common.protocol.verdicts import Outcome
 from fedtutor_server.jobs.digest import SiteLog
 from fedtutor_server.jobs.history import ENDED, Phase, Run
@@ -86,7 +86,7 @@ def _federation(seen: Snapshot) -> Iterator[Metric]:
     phases = Counter(log.run.phase for log in seen.runs.values())
     states = Counter(member.state for member in seen.members)
     yield _family("runs", "Stored runs.", "phase", {p: phases[p] for p in get_args(Phase)})
-    yield _family("sites", "Known sites.", "state", {s: states[s] for s in get_args(State)})
+    yield _family("sites", "Known sites.", "state", {s: states[s] for s in get_args(MemberState)})
     yield _gauge(
         "certificate_expiry_timestamp_seconds",
         "When the coordinator's TLS certificate expires.",

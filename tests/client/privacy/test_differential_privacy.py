@@ -34,7 +34,7 @@ from fedtutor_common.protocol.messages import (
     Train,
     Validate,
 )
-from fedtutor_common.protocol.wire import Contribute, Part, Refusal
+from fedtutor_common.protocol.wire import Contribute, SiteRefusal, SumPart
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.plugins import MODELS
 from fedtutor_server.aggregation.backend import NoQuorum
@@ -225,7 +225,7 @@ def test_a_private_run_releases_no_id_score_or_time_and_selects_its_last_round(t
     settings = settings_for(model, secure_aggregation=False, personalize="finetune")
     result = train(Remote(link), settings, curriculum=CURRICULUM).result
     assert (result.best_round, result.test, result.programs) == (3, None, 0)
-    parts = link.sent("a", Part)
+    parts = link.sent("a", SumPart)
     spent = [part.report.epsilon_spent for part in parts]
     assert [part.report for part in parts] == [
         SiteReport(epsilon_spent=value, epsilon_limit=8) for value in spent
@@ -261,14 +261,14 @@ def test_replays_and_restarts_add_up_and_the_site_stops_at_its_limit(tmp_path):
     setup, progress = counted(Remote(link), settings_for("dkt"))
     task = Train(round=1, weights=progress.weights, validates=False, best_round=0)
     request, spent = Contribute(setup="digest", task=task, boxes=None), []
-    while isinstance(answer := link.ask("a", request, setup), Part):
+    while isinstance(answer := link.ask("a", request, setup), SumPart):
         spent.append(answer.report.epsilon_spent)
         link.restart("a")
-    assert answer == Refusal(fault=Fault.BUDGET_SPENT)
+    assert answer == SiteRefusal(fault=Fault.BUDGET_SPENT)
     assert len(spent) >= 3 and (np.diff(spent) > 0).all()
     assert epsilon(AuditLog(tmp_path / "a").releases()) <= 8
     last = Contribute(setup="digest", task=Finish(round=1, weights=task.weights), boxes=None)
-    assert isinstance(link.ask("a", last), Part)
+    assert isinstance(link.ask("a", last), SumPart)
 
 
 def test_weights_that_overflow_on_the_data_get_the_usual_answers(tmp_path):
@@ -279,7 +279,9 @@ def test_weights_that_overflow_on_the_data_get_the_usual_answers(tmp_path):
         Train(round=1, weights=huge, validates=True, best_round=0),
         Finish(round=1, weights=huge),
     ):
-        assert isinstance(link.ask("a", Contribute(setup="d", task=task, boxes=None), setup), Part)
+        assert isinstance(
+            link.ask("a", Contribute(setup="d", task=task, boxes=None), setup), SumPart
+        )
     assert not link.sites["a"].models.kept()
 
 

@@ -28,7 +28,7 @@ from fedtutor_common.protocol.messages import (
     Validate,
 )
 from fedtutor_common.protocol.transport import fingerprint, public_pem
-from fedtutor_common.protocol.wire import Contribute, Part, Refusal, Reply
+from fedtutor_common.protocol.wire import Contribute, ReplyEnvelope, SiteRefusal, SumPart
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.backend import NoQuorum
 from fedtutor_server.aggregation.remote import Remote
@@ -65,14 +65,14 @@ def test_a_refusal_reaches_the_coordinator_with_its_reason(tmp_path, rules, sett
     with pytest.raises(NoQuorum, match=re.escape(fault.explanation)) as caught:
         train(Remote(link), load_settings(**settings))
     assert caught.value.faults == dict.fromkeys("abc", fault)
-    assert not link.sent("a", Part)
+    assert not link.sent("a", SumPart)
 
 
 def test_an_unmasked_part_is_refused_whatever_the_settings_claim(tmp_path):
     link = schools(tmp_path)
     _, setup, progress = prepared(link)
     task = Train(round=1, weights=progress.weights, validates=True, best_round=0)
-    assert unmasked(link, "a", setup, task) == Refusal(fault=Fault.MASKING_REQUIRED)
+    assert unmasked(link, "a", setup, task) == SiteRefusal(fault=Fault.MASKING_REQUIRED)
 
 
 def test_a_huge_model_is_refused_without_being_built(tmp_path):
@@ -81,7 +81,7 @@ def test_a_huge_model_is_refused_without_being_built(tmp_path):
     answer = schools(tmp_path).ask(
         "a", BuildInitialModel(run="r", settings=settings, catalogue=catalogue)
     )
-    assert answer == Refusal(fault=Fault.TOO_MUCH_WORK)
+    assert answer == SiteRefusal(fault=Fault.TOO_MUCH_WORK)
 
 
 def test_a_tensor_that_the_model_does_not_share_is_refused(tmp_path):
@@ -91,7 +91,7 @@ def test_a_tensor_that_the_model_does_not_share_is_refused(tmp_path):
     greedy = Setup(**dict(setup) | {"blueprint": dict(setup.blueprint) | {"weights": weights}})
     longer = Train(round=1, weights=np.r_[progress.weights, [0] * 210], validates=0, best_round=0)
     for asked, task in ((greedy, longer), (setup, longer), (setup, CountStatistics())):
-        assert unmasked(link, "a", asked, task) == Refusal(fault=Fault.TENSOR_NOT_SHARED)
+        assert unmasked(link, "a", asked, task) == SiteRefusal(fault=Fault.TENSOR_NOT_SHARED)
 
 
 @pytest.mark.parametrize("held_out", [9, 10])
@@ -114,7 +114,7 @@ def test_a_school_of_nine_sends_nothing_unmasked(tmp_path):
     link = schools(tmp_path, students=9, policy="allow_unmasked = true")
     _, setup, progress = prepared(link)
     task = Train(round=1, weights=progress.weights, validates=False, best_round=0)
-    assert unmasked(link, "a", setup, task) == Refusal(fault=Fault.GROUP_TOO_SMALL)
+    assert unmasked(link, "a", setup, task) == SiteRefusal(fault=Fault.GROUP_TOO_SMALL)
 
 
 @pytest.mark.parametrize(
@@ -132,29 +132,31 @@ def test_a_failure_leaves_as_a_code_and_its_text_stays(tmp_path, caplog, error, 
 
     link = MemoryLink(tmp_path, Failing(a=None))
     answer = link.ask("a", DeclareIds(run="r", settings=load_settings(), ids=False))
-    assert answer == Refusal(fault=fault)
+    assert answer == SiteRefusal(fault=fault)
     assert "Ada Lovelace" in caplog.text
 
 
 def test_any_bytes_get_a_refusal(tmp_path):
     gate = schools(tmp_path, names="a").gates["a"]
-    envelope = {"protocol": Reply.model_fields["protocol"].default}
+    envelope = {"protocol": ReplyEnvelope.model_fields["protocol"].default}
     bodies = st.fixed_dictionaries({"kind": st.sampled_from(["declare", "share", "unmask", "x"])})
 
     @given(st.binary() | bodies.map(lambda body: msgpack.packb(envelope | {"body": body})))
     def refused(request):
-        assert Reply.from_bytes(gate.handle(request)).body == Refusal(fault=Fault.BAD_MESSAGE)
+        assert ReplyEnvelope.from_bytes(gate.handle(request)).body == SiteRefusal(
+            fault=Fault.BAD_MESSAGE
+        )
 
     refused()
     other = gate.handle(msgpack.packb({"protocol": "fedtutor/99.0", "news": 1}))
-    assert Reply.from_bytes(other).body == Refusal(fault=Fault.OTHER_VERSION)
+    assert ReplyEnvelope.from_bytes(other).body == SiteRefusal(fault=Fault.OTHER_VERSION)
 
 
 def test_nothing_leaves_that_cannot_be_logged(tmp_path):
     link = schools(tmp_path, names="a")
     link.gates["a"]._audit_log.close()
     assert isinstance(
-        link.ask("a", DeclareIds(run="r", settings=load_settings(), ids=False)), Refusal
+        link.ask("a", DeclareIds(run="r", settings=load_settings(), ids=False)), SiteRefusal
     )
 
 
@@ -166,9 +168,9 @@ def test_the_audit_log_has_every_message(tmp_path):
     assert [entry.bytes for entry in entries] == [len(r) for site, r in link.replies if site == "a"]
     part = next(entry for entry in entries if entry.kind == "part")
     assert sum(np.prod(shape) for shape in part.tensors.values()) == len(
-        link.sent("a", Part)[0].vector
+        link.sent("a", SumPart)[0].vector
     )
-    assert part.figures == link.sent("a", Part)[0].report
+    assert part.figures == link.sent("a", SumPart)[0].report
 
     app = typer.Typer()
     app.command()(audit)

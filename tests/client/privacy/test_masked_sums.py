@@ -2,10 +2,10 @@ import json
 
 from fedtutor_common.aggregation.session import Session
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.masked_sums import Advertise, Plan, Share, Unmask
+from fedtutor_common.protocol.masked_sums import AdvertiseKeys, ShareSecrets, SumPlan, Unmask
 from fedtutor_common.protocol.messages import Train
 from fedtutor_common.protocol.transport import fingerprint, public_pem
-from fedtutor_common.protocol.wire import Contribute, Refusal
+from fedtutor_common.protocol.wire import Contribute, SiteRefusal
 from fedtutor_server.training import rounds
 from tests.support.gated import MemoryLink, answers, prepared
 
@@ -16,15 +16,17 @@ def schools(folder, policy="min_sites = 2"):
 
 def by_hand(link, sites, strangers=None):
     """The request to share, for the first round of a run."""
-    circle = {site: link.ask(site, Advertise()).keys for site in sites}
+    circle = {site: link.ask(site, AdvertiseKeys()).keys for site in sites}
     prints = {site: fingerprint(keys.identity) for site, keys in circle.items()} | (strangers or {})
-    plan = Plan(run="run-1", sums=("train-1",), participants=prints, min_sites=2, fewest_members=2)
-    return Share(plan=plan, circle=circle)
+    plan = SumPlan(
+        run="run-1", sums=("train-1",), participants=prints, min_sites=2, fewest_members=2
+    )
+    return ShareSecrets(plan=plan, circle=circle)
 
 
 def test_a_site_refuses_a_plan_that_understates_its_minimum(tmp_path):
     link = schools(tmp_path, policy="min_sites = 3")
-    assert link.ask("a", by_hand(link, "abc")) == Refusal(fault=Fault.OUT_OF_STEP)
+    assert link.ask("a", by_hand(link, "abc")) == SiteRefusal(fault=Fault.OUT_OF_STEP)
 
 
 def test_pins_also_hold_for_participants_that_are_not_neighbours(tmp_path):
@@ -34,7 +36,7 @@ def test_pins_also_hold_for_participants_that_are_not_neighbours(tmp_path):
         f"min_sites = 2\npeers = {[fingerprint(public_pem(key)) for key in link.keys.values()]}",
     )
     share = by_hand(link, "abc", strangers={"far": fingerprint(b"another key")})
-    assert link.ask("a", share) == Refusal(fault=Fault.UNKNOWN_PEER)
+    assert link.ask("a", share) == SiteRefusal(fault=Fault.UNKNOWN_PEER)
 
 
 def test_a_site_masks_only_with_pinned_peers(tmp_path):
@@ -44,7 +46,7 @@ def test_a_site_masks_only_with_pinned_peers(tmp_path):
     link.set_policy("b", f"min_sites = 2\npeers = {json.dumps([prints['a']])}")
     share = by_hand(link, "abc")
     assert link.ask("a", share).boxes.keys() == set("abc")
-    assert link.ask("b", share) == Refusal(fault=Fault.UNKNOWN_PEER)
+    assert link.ask("b", share) == SiteRefusal(fault=Fault.UNKNOWN_PEER)
 
 
 def test_a_restarted_site_will_not_unmask_a_round_again_with_other_members(tmp_path):
@@ -60,4 +62,4 @@ def test_a_restarted_site_will_not_unmask_a_round_again_with_other_members(tmp_p
     boxes = {site: link.ask(site, share).boxes["a"] for site in "ab"}
     assert link.ask("a", Contribute(setup="digest", task=task, boxes=boxes), setup).vector.any()
     answer = link.ask("a", Unmask(session=Session(share.plan).id, absent=()))
-    assert answer == Refusal(fault=Fault.ROUND_REPLAYED)
+    assert answer == SiteRefusal(fault=Fault.ROUND_REPLAYED)

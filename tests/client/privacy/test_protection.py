@@ -14,7 +14,7 @@ from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.messages import DeclareIds, IdDeclaration
 from fedtutor_common.protocol.metrics import BINS, TALLY_SIZE, measure, tally
-from fedtutor_common.protocol.wire import Part, Refusal
+from fedtutor_common.protocol.wire import SiteRefusal, SumPart
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.backend import NoQuorum
 from fedtutor_server.aggregation.remote import Remote
@@ -86,7 +86,7 @@ def test_a_school_names_no_id_that_has_not_been_sifted(tmp_path):
     link = strict(tmp_path, {"a": answers(20)})
     for settings in SETTINGS, SETTINGS.changed(exact=True):
         answer = link.ask("a", DeclareIds(run="r", settings=settings, ids=True))
-        assert answer == Refusal(fault=Fault.NOISE_REQUIRED)
+        assert answer == SiteRefusal(fault=Fault.NOISE_REQUIRED)
 
 
 @pytest.mark.parametrize("model", ["tutor", "dkt", "recommender"])
@@ -132,7 +132,7 @@ def test_scores_are_close_to_exact_and_only_the_last_leaves_in_the_clear(tmp_pat
         assert 0.01 < done.result.test.margin(figure) < 0.1
     assert [each.round for each in done.validations if each.metrics.auc_margin] == [0, 1, 2]
 
-    *earlier, last = (part.report.quality.all_attempts for part in link.sent("a", Part))
+    *earlier, last = (part.report.quality.all_attempts for part in link.sent("a", SumPart))
     own = measure(tally(scored[0].chances, scored[0].labels))
     assert not any(earlier) and 0 < abs(last.metrics.log_loss - own.log_loss) < 0.015
     assert done.result.sites["c"].quality.all_attempts is None  # It has nine test students.
@@ -166,6 +166,6 @@ def test_a_pair_must_each_consent(tmp_path):
     link.set_policy("a", "min_sites = 2")
     with pytest.raises(NoQuorum, match="min_sites"):
         rounds.prepare("run-1", SETTINGS, Remote(link))
-    assert not link.sent("b", Part | IdDeclaration)
+    assert not link.sent("b", SumPart | IdDeclaration)
     link.set_policy("b", "min_sites = 2")
     assert rounds.prepare("run-2", SETTINGS, Remote(link))[0].catalogue.skills

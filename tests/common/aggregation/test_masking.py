@@ -8,7 +8,7 @@ from fedtutor_common.aggregation import fixedpoint, sharing
 from fedtutor_common.aggregation.masking import Masker, Secrets, unmask
 from fedtutor_common.aggregation.session import PAIRWISE, Session
 from fedtutor_common.errors import Fault, SiteError
-from fedtutor_common.protocol.masked_sums import Plan, Share
+from fedtutor_common.protocol.masked_sums import ShareSecrets, SumPlan
 from fedtutor_common.protocol.transport import fingerprint, new_key
 
 ZEROS = np.zeros(20_000, np.uint64)
@@ -21,14 +21,14 @@ def secrets_of(count):
 def share_of(secrets, min_sites=2, fewest_members=2, **replaced):
     """For a sum so small that every site has the same circle."""
     circle = {site: own.keys for site, own in secrets.items()} | replaced
-    plan = Plan(
+    plan = SumPlan(
         run="r",
         sums=("train-1",),
         participants={site: fingerprint(keys.identity) for site, keys in circle.items()},
         min_sites=min_sites,
         fewest_members=fewest_members,
     )
-    return Share(plan=plan, circle=circle)
+    return ShareSecrets(plan=plan, circle=circle)
 
 
 class Sum:
@@ -151,5 +151,5 @@ def test_keys_must_be_signed_by_distinct_sites_under_their_own_names():
 def test_a_neighbours_keys_must_be_those_of_the_fingerprint_in_the_plan():
     secrets = secrets_of(2)
     impostor = share_of(secrets, s1=Secrets("s1", new_key()).keys)
-    request = Share(plan=share_of(secrets).plan, circle=impostor.circle)
+    request = ShareSecrets(plan=share_of(secrets).plan, circle=impostor.circle)
     assert refusal(Masker, secrets["s0"], request) == Fault.UNKNOWN_PEER

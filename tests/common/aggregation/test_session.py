@@ -11,7 +11,7 @@ from fedtutor_common.aggregation.session import (
     fewest_members,
     thresholds,
 )
-from fedtutor_common.protocol.masked_sums import Plan
+from fedtutor_common.protocol.masked_sums import SumPlan
 from fedtutor_common.protocol.transport import MAX_SITES
 
 LARGE = np.arange(62, MAX_SITES + 1)
@@ -22,7 +22,9 @@ NEEDED = np.array([thresholds(count, 2)[OWN] for count in LARGE])
 def session_of(count, name="train-1", fewest=2):
     participants = {f"s{number}": f"key {number}" for number in range(count)}
     return Session(
-        Plan(run="r", sums=(name,), participants=participants, min_sites=2, fewest_members=fewest)
+        SumPlan(
+            run="r", sums=(name,), participants=participants, min_sites=2, fewest_members=fewest
+        )
     )
 
 

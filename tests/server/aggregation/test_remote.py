@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data.split import Role, Split
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.masked_sums import Revealed, Shares
+from fedtutor_common.protocol.masked_sums import Revealed, SecretShares
 from fedtutor_common.protocol.messages import Validate, unpack
 from fedtutor_common.protocol.metrics import TALLY_SIZE
 from fedtutor_common.protocol.transport import fingerprint, public_pem
@@ -84,7 +84,7 @@ def test_a_hundred_sites_lose_a_tenth_at_every_step_and_still_need_one_try(tmp_p
     link.kinds.clear()
     assert len(add_up(link, *run).reports) == 73
     assert link.kinds == ["advertise", "share", "contribute", "unmask"]
-    assert len(link.sent("s99", Shares)[0].boxes) == 67
+    assert len(link.sent("s99", SecretShares)[0].boxes) == 67
 
 
 @pytest.mark.parametrize(

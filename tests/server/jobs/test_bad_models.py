@@ -18,7 +18,7 @@ from fedtutor_client.training import screening
 from fedtutor_client.training.judging import Judge
 from fedtutor_client.training.rewriting import rewrite_kept
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.between_runs import News, Receipt, Screened
+from fedtutor_common.protocol.between_runs import DataChecked, ModelReceipt, NewAnswersReply
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.protocol.transport import public_pem
 from fedtutor_common.protocol.verdicts import Decision
@@ -268,9 +268,9 @@ def test_under_a_privacy_budget_no_check_or_decision_shows_outside(hub, export):
     hub.runner.work()
     run = hub.until(hub.store.next_run().id)
     assert (run.sat_out, run.trainers) == ({}, tuple("abcd"))
-    assert hub.link.sent("d", News) == [News(has_new_answers=None)]
-    assert hub.link.sent("d", Screened) == [Screened(sits_out=None)]
-    assert hub.link.sent("d", Receipt) == [Receipt(decision=Decision.WITHHELD)] * 2
+    assert hub.link.sent("d", NewAnswersReply) == [NewAnswersReply(has_new_answers=None)]
+    assert hub.link.sent("d", DataChecked) == [DataChecked(sits_out=None)]
+    assert hub.link.sent("d", ModelReceipt) == [ModelReceipt(decision=Decision.WITHHELD)] * 2
     refusals = [e.subject for e in AuditLog(hub.link.folder / "d").entries() if e.kind == "refusal"]
     assert refusals == ["needs_model"] * 2
     assert ("swapped" in command(hub, "d", "site", "models")) == (export == "swapped")

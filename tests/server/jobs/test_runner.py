@@ -6,7 +6,7 @@ import pytest
 from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.transport import fingerprint, public_pem
-from fedtutor_common.protocol.wire import Refusal, Reply
+from fedtutor_common.protocol.wire import ReplyEnvelope, SiteRefusal
 from fedtutor_server.aggregation.link import LinkError
 from fedtutor_server.jobs import runner as running
 from tests.support.coordinated import Coordinator
@@ -14,7 +14,7 @@ from tests.support.gated import MemoryLink, answers
 
 
 def refuse(hub, sites, fault):
-    refusal = Reply(body=Refusal(fault=fault)).to_bytes()
+    refusal = ReplyEnvelope(body=SiteRefusal(fault=fault)).to_bytes()
     hub.link.tamper = lambda site, kind, reply: (
         refusal if site in sites and kind == "contribute" else reply
     )

@@ -14,7 +14,7 @@ HEARTBEAT_HEADER = "fedtutor-heartbeat"
 """On every answer: the seconds of one heartbeat. A site that misses two counts as offline."""
 
 
-def put_record(message: Any, record: Mapping[str, Any]) -> None:
+def write_flower_record(message: Any, record: Mapping[str, Any]) -> None:
     """Write `record`, whose values are bytes, into the protobuf form of a Flower message.
 
     Flower's own way copies each value once for every level of the message, which is seven times.
