@@ -17,19 +17,25 @@ from fedtutor_client.privacy.policy import Policy
 from fedtutor_client.web.tokens import Tokens
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.protocol import transport
-from fedtutor_common.runtime.backups import Carried, FolderKind, Note, copy_database, joined
+from fedtutor_common.runtime.backups import (
+    FolderKind,
+    KeptOnRestore,
+    RestoreNote,
+    copy_database,
+    with_backup_attached,
+)
 
 
-def _journal(present: Path | None, staged: Path) -> Iterator[Note]:
+def _journal(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
     """Erasures, and also every answer that was acknowledged since the backup."""
     complete = False
     if present:
         complete = _join_journals(present, staged)
-        yield Note("Every erasure, recorded answer and correction that the folder had.")
+        yield RestoreNote("Every erasure, recorded answer and correction that the folder had.")
     if obstacle := erasure.finish(staged):
         raise FedtutorError(f"Cannot take erased students out of the backup: {obstacle}")
     if not complete:
-        yield Note(
+        yield RestoreNote(
             "Which students were erased since the backup, and which answers were recorded or "
             "corrected. Erase those students again, and have the platform send those answers.",
             known=False,
@@ -44,7 +50,7 @@ def _join_journals(present: Path, staged: Path) -> bool:
         Journal(each).close()
     tables = COLUMNS | PLATFORM_COLUMNS | {"erased": "digest", "erased_names": "digest"}
     del tables["rosters"]
-    with joined(present, staged, names.JOURNAL_FILE) as database:
+    with with_backup_attached(present, staged, names.JOURNAL_FILE) as database:
         for table, columns in tables.items():
             database.execute(
                 f"INSERT OR IGNORE INTO main.{table} ({columns}) SELECT {columns} "
@@ -71,17 +77,19 @@ def _join_journals(present: Path, staged: Path) -> bool:
     return not other_salts
 
 
-def _edits(present: Path | None, staged: Path) -> Iterator[Note]:
+def _edits(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
     """It comes before the journal, which then takes erased students out of the result."""
     if not present:
-        yield Note("Which files, notes and edits teachers made since the backup.", known=False)
+        yield RestoreNote(
+            "Which files, notes and edits teachers made since the backup.", known=False
+        )
         return
     for each in present, staged:
         edit_log.EditLog(each).close()
-    with joined(present, staged, names.EDITS_FILE) as database:
+    with with_backup_attached(present, staged, names.EDITS_FILE) as database:
         for table in edit_log.TABLES:
             database.execute(f"INSERT OR IGNORE INTO main.{table} SELECT * FROM backup.{table}")
-    yield Note("Every file, note and edit of a teacher that the folder had.")
+    yield RestoreNote("Every file, note and edit of a teacher that the folder had.")
 
 
 def _join_logs(database: sqlite3.Connection, table: str) -> bool:
@@ -102,33 +110,33 @@ def _join_logs(database: sqlite3.Connection, table: str) -> bool:
     return bool(database.execute(f"SELECT count(*) FROM main.{table}").fetchone()[0] == len(now))
 
 
-def _audit_log(present: Path | None, staged: Path) -> Iterator[Note]:
+def _audit_log(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
     """Every table of it, so the privacy spent and the sums that were unmasked."""
     complete = False
     if present:
         for each in present, staged:
             AuditLog(each).close()
-        with joined(present, staged, names.AUDIT_FILE) as database:
+        with with_backup_attached(present, staged, names.AUDIT_FILE) as database:
             tables = database.execute("SELECT name FROM main.sqlite_master WHERE type = 'table'")
             whole = [_join_logs(database, table) for (table,) in tables.fetchall()]
             complete = all(whole)
-        yield Note("The log of what was sent, and the privacy budget spent.")
+        yield RestoreNote("The log of what was sent, and the privacy budget spent.")
     if not complete:
-        yield Note(
+        yield RestoreNote(
             "What was sent since the backup, and the privacy budget that it spent. If "
             f"{names.POLICY_FILE} sets a budget, lower `epsilon` by what later runs may have used.",
             known=False,
         )
 
 
-def _sync_log(present: Path | None, staged: Path) -> Iterator[Note]:
+def _sync_log(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
     """Without it, the next sync tells the school that it has sent answers since the backup."""
     if present:
         (staged / names.SYNC_LOG_FILE).unlink(missing_ok=True)
-        yield Note("The record of which answers were sent.")
+        yield RestoreNote("The record of which answers were sent.")
 
 
-def _tokens(present: Path | None, staged: Path) -> Iterator[Note]:
+def _tokens(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
     with closing(Tokens(staged)) as tokens:
         earlier = tokens.listed().keys()
     if not present:
@@ -137,36 +145,38 @@ def _tokens(present: Path | None, staged: Path) -> Iterator[Note]:
         (staged / names.TOKENS_FILE).unlink()
         with closing(Tokens(present)) as tokens:
             gone = ", ".join(sorted(earlier - tokens.listed().keys()))
-        yield Note(f"The tokens as they are now{f', so none for {gone}' if gone else ''}.")
+        yield RestoreNote(f"The tokens as they are now{f', so none for {gone}' if gone else ''}.")
     elif earlier:
-        yield Note(
+        yield RestoreNote(
             f"Which tokens were revoked or replaced since the backup. These work: "
             f"{', '.join(earlier)}. End any with `fedtutor site token NAME --revoke`.",
             known=False,
         )
 
 
-def _platforms(staged: Path) -> Iterator[Note]:
+def _platforms(staged: Path) -> Iterator[RestoreNote]:
     with closing(Platforms(staged)) as platforms:
         names = [*platforms.registrations(), *platforms.followed()]
     if names:
-        yield Note(
+        yield RestoreNote(
             f"Which platforms were removed or changed since the backup. These are in use: "
             f"{', '.join(names)}. Check `fedtutor site lti` and `fedtutor site follow`.",
             known=False,
         )
 
 
-def _policy(present: Path | None, staged: Path) -> Iterator[Note]:
+def _policy(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
     try:
         usable = present and Policy.from_toml(present / names.POLICY_FILE)
     except InputError:
         usable = None
     if usable:
         (staged / names.POLICY_FILE).unlink(missing_ok=True)
-        yield Note(f"{names.POLICY_FILE} as it is now.")
+        yield RestoreNote(f"{names.POLICY_FILE} as it is now.")
     else:
-        yield Note(f"Whether {names.POLICY_FILE} was made stricter since; read it.", known=False)
+        yield RestoreNote(
+            f"Whether {names.POLICY_FILE} was made stricter since; read it.", known=False
+        )
 
 
 def _named(suffix: str) -> list[str]:
@@ -174,12 +184,12 @@ def _named(suffix: str) -> list[str]:
 
 
 CARRIED = (
-    Carried(names.EDITS_FILE, _edits),
-    Carried(names.JOURNAL_FILE, _journal),
-    Carried(names.AUDIT_FILE, _audit_log),
-    Carried(names.SYNC_LOG_FILE, _sync_log),
-    Carried(names.TOKENS_FILE, _tokens),
-    Carried(names.POLICY_FILE, _policy),
+    KeptOnRestore(names.EDITS_FILE, _edits),
+    KeptOnRestore(names.JOURNAL_FILE, _journal),
+    KeptOnRestore(names.AUDIT_FILE, _audit_log),
+    KeptOnRestore(names.SYNC_LOG_FILE, _sync_log),
+    KeptOnRestore(names.TOKENS_FILE, _tokens),
+    KeptOnRestore(names.POLICY_FILE, _policy),
 )
 
 SITE = FolderKind(

@@ -19,7 +19,7 @@ from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_common.errors import Fault, InputError
 from fedtutor_common.protocol.run_names import run_name
 from fedtutor_common.protocol.transport import ALIVE_FILE, VERSION
-from fedtutor_common.runtime.files import require_room
+from fedtutor_common.runtime.files import require_disk_space
 
 MAX_CLOCK_ERROR_SECONDS = 60
 
@@ -27,7 +27,7 @@ MAX_CLOCK_ERROR_SECONDS = 60
 def check(home: SiteHome) -> Iterator[CheckResult]:
     """The data is checked even when the coordinator cannot be reached."""
     try:
-        require_room(home.folder)
+        require_disk_space(home.folder)
     except OSError as error:  # Every other check writes there too.
         detail = f"Nothing can be written to {home.folder} ({error.strerror})"
         yield CheckResult("disk", detail, "free some space, and check the folder's owner")

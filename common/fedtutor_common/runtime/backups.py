@@ -32,14 +32,14 @@ _PASSING = ("*.lock", "*.log", "*.sqlite-wal", "*.sqlite-shm", "*.sqlite-journal
 """Never copied: they mean nothing without the process that made them."""
 
 
-class Note(NamedTuple):
+class RestoreNote(NamedTuple):
     """A sentence for whoever restores: what was kept, or else what cannot be known."""
 
     text: str
     known: bool = True
 
 
-class Carried(NamedTuple):
+class KeptOnRestore(NamedTuple):
     """Something that a restore must not undo.
 
     Args:
@@ -48,11 +48,11 @@ class Carried(NamedTuple):
             there, and the unpacked backup. It changes the backup, and says what it did.
 
     Example:
-        >>> Carried("tokens/metrics", keeping("tokens/metrics", "the token has been replaced"))
+        >>> KeptOnRestore("token", keep_current_file("token", "it has been replaced"))
     """
 
     file: str
-    carry: Callable[[Path | None, Path], Iterable[Note]]
+    carry: Callable[[Path | None, Path], Iterable[RestoreNote]]
 
 
 @dataclass(frozen=True)
@@ -65,12 +65,12 @@ class FolderKind:
     """Patterns for the product's files. A restore replaces no other file."""
     passing: Sequence[str]
     """Patterns for further files that are never copied."""
-    carried: Sequence[Carried]
+    carried: Sequence[KeptOnRestore]
 
 
 class Restored(NamedTuple):
     made_at: float
-    notes: list[Note]
+    notes: list[RestoreNote]
 
 
 def back_up(kind: FolderKind, folder: Path, out: IO[bytes]) -> int:
@@ -100,7 +100,7 @@ def restore(kind: FolderKind, backup: IO[bytes], folder: Path, *, force: bool = 
         made_at, owner = _unpack(kind, backup, staged), _key_in(kind, folder)
         if not force:
             _require_same_owner(kind, folder, staged)
-        notes: list[Note] = []
+        notes: list[RestoreNote] = []
         for name in _names(kind, staged):
             if not _matches(name, kind.own) and (folder / name).exists():
                 (staged / name).unlink()
@@ -141,20 +141,22 @@ def _scratch(place: Path) -> Iterator[Path]:
         shutil.rmtree(place, ignore_errors=True)
 
 
-def keeping(file: str, unknown: str) -> Callable[[Path | None, Path], Iterator[Note]]:
+def keep_current_file(
+    file: str, unknown: str
+) -> Callable[[Path | None, Path], Iterator[RestoreNote]]:
     """A `carry` that leaves `file` as it is now. `unknown` ends the sentence "Whether ..."."""
 
-    def carry(present: Path | None, staged: Path) -> Iterator[Note]:
+    def carry(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
         if present:
             (staged / file).unlink(missing_ok=True)
         elif (staged / file).exists():
-            yield Note(f"Whether {unknown}", known=False)
+            yield RestoreNote(f"Whether {unknown}", known=False)
 
     return carry
 
 
 @contextmanager
-def joined(present: Path, staged: Path, name: str) -> Iterator[sqlite3.Connection]:
+def with_backup_attached(present: Path, staged: Path, name: str) -> Iterator[sqlite3.Connection]:
     """Make the present database `name` the one to restore, and yield a transaction on it in which
     the backup's own is attached as `backup`. Both must have been migrated."""
     earlier = (staged / name).replace(staged / f".{name}")

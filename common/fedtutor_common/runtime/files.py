@@ -64,7 +64,7 @@ def is_full_disk(error: Exception, folder: Path) -> bool:
     return code == sqlite3.SQLITE_FULL
 
 
-def require_room(folder: Path) -> None:
+def require_disk_space(folder: Path) -> None:
     """Raises OSError unless a file can be written there. A quota shows only in the attempt."""
     with tempfile.TemporaryFile(dir=folder) as file:
         file.write(os.urandom(LEAST_FREE_BYTES))

@@ -6,7 +6,13 @@ from contextlib import closing
 from pathlib import Path
 
 from fedtutor_common.protocol.transport import ALIVE_FILE
-from fedtutor_common.runtime.backups import Carried, FolderKind, Note, joined, keeping
+from fedtutor_common.runtime.backups import (
+    FolderKind,
+    KeptOnRestore,
+    RestoreNote,
+    keep_current_file,
+    with_backup_attached,
+)
 from fedtutor_server.admin.act_log import ACTS_FILE, ActLog
 from fedtutor_server.admin.folder import CONFIG_FILE, KEY_FILE
 from fedtutor_server.admin.membership import Membership
@@ -16,35 +22,35 @@ MEMBERS_FILE = "members.sqlite"
 RUNS_FILE = "runs.sqlite"
 
 
-def _members(present: Path | None, staged: Path) -> Iterator[Note]:
+def _members(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
     """Each school stands as it does now. One that only the backup knows stands as it did then."""
     with closing(Membership(staged)) as members:
         doubtful = {site.name for site in members.sites() if site.state != "revoked"}
     if present:
         with closing(Membership(present)) as members:
             doubtful -= {site.name for site in members.sites()}
-        with joined(present, staged, MEMBERS_FILE) as database:
+        with with_backup_attached(present, staged, MEMBERS_FILE) as database:
             for table in "retired_keys", "sites":
                 database.execute(f"INSERT OR IGNORE INTO main.{table} SELECT * FROM backup.{table}")
             database.execute(  # The backup may be newer than the folder.
                 "UPDATE main.sites SET state = 'revoked' WHERE public_key IN retired_keys "
                 "OR public_key IN (SELECT public_key FROM backup.sites WHERE state = 'revoked')"
             )
-        yield Note("Every invitation, approval and revocation that the folder had.")
+        yield RestoreNote("Every invitation, approval and revocation that the folder had.")
     if doubtful:
-        yield Note(
+        yield RestoreNote(
             "Which schools were revoked since the backup. Before starting, check these with "
             f"`fedtutor server sites`: {', '.join(sorted(doubtful))}.",
             known=False,
         )
 
 
-def _runs(present: Path | None, staged: Path) -> Iterator[Note]:
+def _runs(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
     """No run is forgotten, since schools may hold its model and have sent answers to its sums."""
     if not (staged / RUNS_FILE).exists():
         return
     if present is None:
-        yield Note(
+        yield RestoreNote(
             "Which runs were made since the backup, and which models were withdrawn. Their numbers "
             "will be used again. Withdraw the models again, and have each school that uses a later "
             "one that was withdrawn run `fedtutor site rollback`.",
@@ -61,7 +67,7 @@ def _runs(present: Path | None, staged: Path) -> Iterator[Note]:
                 _add_what_the_backup_lacks(database)
     if not has_lost_runs:
         (staged / RUNS_FILE).unlink()
-    yield Note("Every run and every withdrawal of a model.")
+    yield RestoreNote("Every run and every withdrawal of a model.")
 
 
 def _add_what_the_backup_lacks(database: sqlite3.Connection) -> None:
@@ -75,23 +81,25 @@ def _add_what_the_backup_lacks(database: sqlite3.Connection) -> None:
     )
 
 
-def _acts(present: Path | None, staged: Path) -> Iterator[Note]:
+def _acts(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
     if present:
         for folder in present, staged:
             ActLog(folder).close()
-        with joined(present, staged, ACTS_FILE) as database:
+        with with_backup_attached(present, staged, ACTS_FILE) as database:
             database.execute("INSERT OR IGNORE INTO main.acts SELECT * FROM backup.acts")
-        yield Note("The whole record of acts.")
+        yield RestoreNote("The whole record of acts.")
 
 
-def _token(file: str) -> Carried:
-    return Carried(file, keeping(file, f"{file} was replaced since; if so, delete it."))
+def _token(file: str) -> KeptOnRestore:
+    return KeptOnRestore(
+        file, keep_current_file(file, f"{file} was replaced since; if so, delete it.")
+    )
 
 
 CARRIED = (
-    Carried(MEMBERS_FILE, _members),
-    Carried(RUNS_FILE, _runs),
-    Carried(ACTS_FILE, _acts),
+    KeptOnRestore(MEMBERS_FILE, _members),
+    KeptOnRestore(RUNS_FILE, _runs),
+    KeptOnRestore(ACTS_FILE, _acts),
     _token("tokens/acting"),
     _token("tokens/dashboard"),
     _token("tokens/metrics"),
