@@ -11,7 +11,7 @@ import typer
 from fedtutor.cli import options
 
 if TYPE_CHECKING:
-    from fedtutor_client.privacy.audit import Entry
+    from fedtutor_client.privacy.audit import AuditEntry
     from fedtutor_common.protocol.messages import SiteReport, SiteScore
 
 _KINDS = {
@@ -58,7 +58,7 @@ def audit(
     print(*_summarise(entries, everything), sep="\n")
 
 
-def _describe(entry: "Entry") -> Iterator[str]:
+def _describe(entry: "AuditEntry") -> Iterator[str]:
     from fedtutor_common.protocol.run_names import SYNC_PREFIX, run_name
 
     when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(entry.time))
@@ -75,7 +75,7 @@ def _describe(entry: "Entry") -> Iterator[str]:
         yield f"with: {', '.join(entry.peers)}"
 
 
-def _protection(entry: "Entry") -> str:
+def _protection(entry: "AuditEntry") -> str:
     """The stored label would suggest that a model's update has the default noise too."""
     return entry.protection.replace("shared noise", "noise on counts and scores")
 
@@ -103,7 +103,9 @@ def _figure(figure: "SiteScore | None") -> str:
     return f"{figure.students} students, {figure.metrics.predictions} answers, {metrics}"
 
 
-def _summarise(entries: Sequence["Entry"], everything: Sequence["Entry"]) -> Iterator[str]:
+def _summarise(
+    entries: Sequence["AuditEntry"], everything: Sequence["AuditEntry"]
+) -> Iterator[str]:
     yield f"{len(entries):,} messages, {sum(entry.bytes for entry in entries):,} bytes."
     for protection, count in Counter(map(_protection, entries)).items():
         yield f"    {protection}: {count:,}"

@@ -14,8 +14,13 @@ from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import MODEL_FILE, SiteHome
 from fedtutor_client.privacy.audit import AuditLog
-from fedtutor_client.privacy.sync_standing import SyncStanding
-from fedtutor_client.privacy.what_left import KINDS, Sent, WhatLeft, what_left
+from fedtutor_client.privacy.audit_summary import (
+    CONTENT_DESCRIPTIONS,
+    AuditSummary,
+    SentOfKind,
+    summarise_audit,
+)
+from fedtutor_client.privacy.sync_status import SyncStatus
 from fedtutor_client.training.groups import group_table, groups_in
 from fedtutor_client.tutoring.classes.listing import listed_by
 from fedtutor_common.errors import InputError
@@ -51,12 +56,12 @@ class SchoolReport:
     school: str
     made_at: float
     note: str
-    left: WhatLeft
+    left: AuditSummary
     model: ModelInfo | None
     gain: Row | str
     """The model in use beside one trained here alone, or why they cannot be compared."""
     groups: tuple[GroupFigures, ...]
-    syncs: SyncStanding
+    syncs: SyncStatus
 
     def document(self) -> Document:
         return Document(
@@ -155,7 +160,7 @@ class SchoolReport:
 def school_report(home: SiteHome, *, since: float = 0) -> SchoolReport:
     """It trains a model on the school's own answers. Only messages from `since` on are counted."""
     with closing(AuditLog(home.folder)) as audit_log:
-        left = what_left(entry for entry in audit_log.entries() if entry.time >= since)
+        left = summarise_audit(entry for entry in audit_log.entries() if entry.time >= since)
     path, attempts = home.folder / MODEL_FILE, load_attempts(home)
     stored = ModelFile.load(path) if path.is_file() else None
     gain: Row | str = "The school has no model in use, so none can be compared with its own."
@@ -165,7 +170,7 @@ def school_report(home: SiteHome, *, since: float = 0) -> SchoolReport:
     elif stored:
         gain, groups = _measured_gain(home), _own_groups(home, attempts, stored)
     note, model = note_on({home.name: attempts}), stored.info if stored else None
-    syncs = SyncStanding.of(home.folder, attempts)
+    syncs = SyncStatus.of(home.folder, attempts)
     return SchoolReport(home.name, time.time(), note, left, model, gain, groups, syncs)
 
 
@@ -206,7 +211,7 @@ def _gain_in_words(row: Row | str) -> str:
     return f"The shared model predicts {how} than one that the school could train alone ({size})."
 
 
-def _what_left(left: WhatLeft) -> list[Block]:
+def _what_left(left: AuditSummary) -> list[Block]:
     if not left.messages:
         return ["The log has no message."]
     size = f"{left.bytes / 1e6:,.1f} MB" if left.bytes >= 1e5 else f"{left.bytes:,} bytes"
@@ -221,7 +226,11 @@ def _what_left(left: WhatLeft) -> list[Block]:
         said += " Of its privacy budget (epsilon), it has spent {:.1f} of {:g}.".format(
             *left.budget
         )
-    kinds = [(words, left.kinds[kind]) for kind, words in KINDS.items() if kind in left.kinds]
+    kinds = [
+        (words, left.kinds[kind])
+        for kind, words in CONTENT_DESCRIPTIONS.items()
+        if kind in left.kinds
+    ]
     used = {part for _, sent in kinds for name in sent.protections for part in name.split(", ")}
     meanings = [
         (f"{_PROTECTIONS[name].capitalize()}:", meaning)
@@ -240,7 +249,7 @@ def _what_left(left: WhatLeft) -> list[Block]:
     ]
 
 
-def _cells(sent: Sent) -> list[str]:
+def _cells(sent: SentOfKind) -> list[str]:
     days = (time.strftime("%d\xa0%b\xa0%Y", time.localtime(t)) for t in (sent.first, sent.last))
     protections = (
         " and ".join(_PROTECTIONS.get(part, part) for part in name.split(", ")) + f"\xa0({times:,})"

@@ -31,7 +31,7 @@ from fedtutor_client.platforms.moodle.progress import Progress, QuizProgress
 from fedtutor_client.platforms.moodle.review import Reviewed
 from fedtutor_client.platforms.record_store import Cursor
 from fedtutor_client.platforms.registry import Moodle, Platforms, RecordStore, Registration
-from fedtutor_client.privacy.audit import AuditLog, Release
+from fedtutor_client.privacy.audit import AuditLog, DpRelease
 from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_client.web.tokens import Tokens
 from fedtutor_common.settings.loading import load_settings
@@ -122,7 +122,7 @@ def record(home):
         school.record(Answer(id="e-1", student="recorded", problem=problem, correct=True))
         school.erase(students[1])
     with closing(Tokens(home.folder)) as tokens, closing(AuditLog(home.folder)) as audit_log:
-        with audit_log.spending("earlier", Release(rate=0.5, noise=2.0, times=3)):
+        with audit_log.spending("earlier", DpRelease(rate=0.5, noise=2.0, times=3)):
             messages = len(list(audit_log.entries()))
         token = tokens.issue("teacher", ["section-1"])
     return {"erased": students[1], "token": token, "messages": messages}

@@ -19,7 +19,7 @@ from fedtutor_client.folder.copies import CopyFile
 from fedtutor_client.platforms.moodle.progress import summary
 from fedtutor_client.platforms.record_store import Cursor
 from fedtutor_client.platforms.registry import Platforms
-from fedtutor_client.privacy.audit import AuditLog, Release
+from fedtutor_client.privacy.audit import AuditLog, DpRelease
 from fedtutor_client.training.run_notes import read_notes
 from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_client.tutoring.classes import seen
@@ -76,7 +76,7 @@ def test_a_site_keeps_its_key_log_budget_answers_erasures_and_tokens(facts, tmp_
     assert "recorded" in students and facts["erased"] not in students
     with closing(AuditLog(home.folder)) as audit_log, closing(Tokens(home.folder)) as tokens:
         assert len(list(audit_log.entries())) == facts["messages"]
-        assert audit_log.releases() == [Release(rate=0.5, noise=2.0, times=3)]
+        assert audit_log.releases() == [DpRelease(rate=0.5, noise=2.0, times=3)]
         assert tokens.grant(facts["token"]) == Grant(frozenset({"section-1"}))
 
 

@@ -19,7 +19,7 @@ from fedtutor_client.answers.merging import without
 from fedtutor_client.code import cache
 from fedtutor_client.folder import CACHE_FOLDER, JOURNAL_FILE
 from fedtutor_client.folder.upload_reading import remove_unread
-from fedtutor_client.training.rewriting import rewrite_kept
+from fedtutor_client.training.stored_copies import rewrite_stored_copies
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol.catalogue import Catalogue, Skill
 from fedtutor_common.protocol.modelfile import ModelFile
@@ -150,7 +150,7 @@ def _is_alias(name: str) -> bool:
 
 def _clean_models(in_use: set[str] | None, journal: Journal) -> bool:
     """And the copies of the export that runs use."""
-    return journal.folder is None or rewrite_kept(
+    return journal.folder is None or rewrite_stored_copies(
         journal.folder,
         model=lambda stored: _clean_model(stored, journal, in_use),
         attempts=lambda table: without(table, journal.erased(table.ids("student"))),

@@ -13,7 +13,7 @@ from fedtutor_client.data.records import declare
 from fedtutor_client.data.table import LOCAL_PREFIX
 from fedtutor_client.folder import CONTACT_FILE, SiteHome, proxy_for
 from fedtutor_client.privacy.policy import Policy
-from fedtutor_client.privacy.sync_standing import SyncStanding
+from fedtutor_client.privacy.sync_status import SyncStatus
 from fedtutor_client.training.run_notes import read_notes
 from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_common.errors import Fault, InputError
@@ -134,7 +134,7 @@ def _data(home: SiteHome, contact: Contact | None) -> Iterator[CheckResult]:
     )
     if contact is None or contact.greeting.state != "approved":
         return
-    standing = SyncStanding.of(home.folder, attempts)
+    standing = SyncStatus.of(home.folder, attempts)
     yield CheckResult("questions", standing.in_words().removesuffix("."))
     theirs = contact.greeting.skills
     shared = own & set(theirs)

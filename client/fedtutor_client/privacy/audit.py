@@ -22,7 +22,7 @@ _MIGRATIONS = [
 ]
 
 
-class Entry(Schema):
+class AuditEntry(Schema):
     """One message that left the school."""
 
     time: float
@@ -39,7 +39,7 @@ class Entry(Schema):
     """The other sites in the sum, and their fingerprints."""
 
 
-class Release(NamedTuple):
+class DpRelease(NamedTuple):
     """A noisy sum over a share `rate` of the students, taken `times` times."""
 
     rate: float
@@ -59,14 +59,14 @@ class AuditLog:
     def close(self) -> None:
         self._database.close()
 
-    def record(self, entry: Entry) -> None:
+    def record(self, entry: AuditEntry) -> None:
         with self._database:
             self._database.execute("INSERT INTO messages VALUES (?)", (entry.model_dump_json(),))
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[AuditEntry]:
         """Oldest first."""
         for (entry,) in self._database.execute("SELECT entry FROM messages ORDER BY rowid"):
-            yield Entry.model_validate_json(entry)
+            yield AuditEntry.model_validate_json(entry)
 
     def bound_to(self, run: str, sums: Sequence[str]) -> tuple[tuple[str, ...], ...]:
         """The members with whom any of these sums has been unmasked."""
@@ -89,20 +89,20 @@ class AuditLog:
         run, _, own_name = name.partition("/")
         return bool(self.bound_to(run, [own_name]))
 
-    def releases(self, *, of: str | None = None, but: str | None = None) -> list[Release]:
+    def releases(self, *, of: str | None = None, but: str | None = None) -> list[DpRelease]:
         """All that was ever released under differential privacy, or that `of` one run."""
         query = (
             "SELECT rate, noise, SUM(times) FROM releases "
             "WHERE run = COALESCE(?, run) AND run IS NOT ? GROUP BY rate, noise"
         )
-        return [Release(*row) for row in self._database.execute(query, (of, but))]
+        return [DpRelease(*row) for row in self._database.execute(query, (of, but))]
 
     def paid_runs(self, *, but: str) -> int:
         query = "SELECT COUNT(DISTINCT run) FROM releases WHERE run != ?"
         return int(self._database.execute(query, (but,)).fetchone()[0])
 
     @contextmanager
-    def spending(self, run: str, release: Release) -> Iterator[None]:
+    def spending(self, run: str, release: DpRelease) -> Iterator[None]:
         """`releases` includes this one inside the block, and for good unless the block raises."""
         with self._database:
             self._database.execute("INSERT INTO releases VALUES (?, ?, ?, ?)", (run, *release))

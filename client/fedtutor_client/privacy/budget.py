@@ -11,7 +11,7 @@ from opacus.accountants.analysis.rdp import compute_rdp, get_privacy_spent
 
 from fedtutor_client.models.building import build
 from fedtutor_client.models.contract import Model
-from fedtutor_client.privacy.audit import AuditLog, Release
+from fedtutor_client.privacy.audit import AuditLog, DpRelease
 from fedtutor_client.privacy.policy import Privacy
 from fedtutor_client.statistics.contract import tables_of
 from fedtutor_common.aggregation import noise
@@ -58,9 +58,9 @@ class Work:
         """`scale` is the noise of one release over all students that costs what training does."""
         rate, each = (SHARED_SAMPLE_RATE, 1) if self.shared else (SAMPLE_RATE, STEPS_PER_ROUND)
         steps = each * (self.rounds + math.ceil(SPARE_ROUNDS * self.rounds))
-        headcount = Release(1.0, scale / math.sqrt(HEADCOUNT_SHARE), 1)
-        count = Release(1.0, scale * math.sqrt(max(self.tables, 1) / self.counts_share), 1)
-        step = Release(rate, scale * rate * math.sqrt(steps), each)
+        headcount = DpRelease(1.0, scale / math.sqrt(HEADCOUNT_SHARE), 1)
+        count = DpRelease(1.0, scale * math.sqrt(max(self.tables, 1) / self.counts_share), 1)
+        step = DpRelease(rate, scale * rate * math.sqrt(steps), each)
         whole = headcount, count._replace(times=self.tables), step._replace(times=steps)
         return Plan(scale, headcount, count, step, whole)
 
@@ -70,12 +70,12 @@ class Plan:
     """The releases of one run."""
 
     scale: float
-    headcount: Release
+    headcount: DpRelease
     """The number of students."""
-    count: Release
+    count: DpRelease
     """One table of statistics."""
-    round: Release
-    whole: tuple[Release, ...]
+    round: DpRelease
+    whole: tuple[DpRelease, ...]
     """All of them, with the spare rounds."""
 
 
@@ -124,7 +124,7 @@ class Budget:
         own = self._limits.colluders if self._limits.shared_noise else MAX_SITES
         return max(own, asked.colluders)
 
-    def spend(self, run: str, release: Release) -> None:
+    def spend(self, run: str, release: DpRelease) -> None:
         """Write down a release that is about to be computed, or refuse it."""
         with self._audit_log.spending(run, release):
             if (
@@ -138,7 +138,7 @@ class Budget:
         return self._limits.runs - self._audit_log.paid_runs(but=run) if self._limits.runs else 1
 
 
-def epsilon(releases: Iterable[Release]) -> float:
+def epsilon(releases: Iterable[DpRelease]) -> float:
     costs = [times * _renyi(rate, spread) for rate, spread, times in releases if times]
     if not costs:
         return 0.0
@@ -152,7 +152,7 @@ def _renyi(rate: float, spread: float) -> Array:
 
 @lru_cache(maxsize=16)
 def _calibrate(
-    others: tuple[Release, ...], limit: float, run_limit: float, runs: int, work: Work
+    others: tuple[DpRelease, ...], limit: float, run_limit: float, runs: int, work: Work
 ) -> Plan:
     def fits(plan: Plan) -> bool:
         to_come = [release._replace(times=runs * release.times) for release in plan.whole]

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.models.building import current
 from fedtutor_client.privacy.arrivals import Arrivals
-from fedtutor_client.privacy.audit import AuditLog, Entry
+from fedtutor_client.privacy.audit import AuditEntry, AuditLog
 from fedtutor_client.privacy.disclosure import disclosed
 from fedtutor_client.privacy.masked_sums import MaskedSums
 from fedtutor_client.privacy.policy import Policy, Privacy
@@ -174,7 +174,7 @@ class Gate:
     def _send(self, answer: ReplyBody, notes: dict[str, Any]) -> bytes:
         reply = ReplyEnvelope(body=answer).to_bytes()
         self._audit_log.record(
-            Entry(
+            AuditEntry(
                 time=time.time(), to=self._coordinator, kind=answer.kind, bytes=len(reply), **notes
             )
         )

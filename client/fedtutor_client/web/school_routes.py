@@ -19,7 +19,7 @@ from fedtutor_client.answers.erasure import ErasureUnfinished
 from fedtutor_client.data.table import Attempts, typed
 from fedtutor_client.folder import CONTACT_FILE, CURRICULUM_FILE, SiteHome
 from fedtutor_client.folder.upload_reading import MOST_FILE_BYTES, checked_name, on_disk
-from fedtutor_client.privacy.sync_standing import SyncStanding
+from fedtutor_client.privacy.sync_status import SyncStatus
 from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_client.tutoring.classes.editor import checked_text
 from fedtutor_client.tutoring.classes.grants import NotAllowed, NotFound
@@ -96,7 +96,7 @@ def routes(school: School, home: SiteHome, in_turn: Turns, back_up: BackUp | Non
             "school",
             tokens=listed,
             standing=Standing.of(home),
-            syncs=SyncStanding.of(home.folder, _questions(school)) if home.has_joined else None,
+            syncs=SyncStatus.of(home.folder, _questions(school)) if home.has_joined else None,
             kept=SchoolModels(home.folder).kept()[::-1],
             curriculum=Catalogue.from_toml(curriculum_path) if curriculum_path.exists() else None,
             folder=home.folder.resolve(),

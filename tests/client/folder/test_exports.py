@@ -22,7 +22,7 @@ from fedtutor_client.folder import (
 )
 from fedtutor_client.folder.changes import digest, doubt_about, is_new
 from fedtutor_client.folder.copies import Copy, CopyFile
-from fedtutor_client.training.rewriting import rewrite_kept
+from fedtutor_client.training.stored_copies import rewrite_stored_copies
 from fedtutor_common.errors import Fault, InputError
 from tests.support.serving import ready, served, until
 from tests.support.tutoring import model, site_folder
@@ -160,7 +160,7 @@ def test_no_copy_of_the_export_keeps_an_erased_student(home):
         def without(attempts):
             return attempts.where((attempts.frame["student"] != late).to_numpy())
 
-        return rewrite_kept(home.folder, model=lambda model: model, attempts=without)
+        return rewrite_stored_copies(home.folder, model=lambda model: model, attempts=without)
 
     with FileLock(home.folder / KEEPING_LOCK_FILE):
         assert not erase()

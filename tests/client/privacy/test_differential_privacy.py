@@ -15,7 +15,7 @@ from fedtutor_client.data import generate
 from fedtutor_client.data.records import declare
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.building import build
-from fedtutor_client.privacy.audit import AuditLog, Release
+from fedtutor_client.privacy.audit import AuditLog, DpRelease
 from fedtutor_client.privacy.budget import DELTA, ORDERS, Budget, Work, epsilon
 from fedtutor_client.privacy.policy import Privacy
 from fedtutor_client.privacy.private_learner import PrivateLearner
@@ -115,7 +115,7 @@ def test_epsilon_is_a_close_upper_bound_on_the_exact_value_for_one_gaussian():
         return cdf(mu / 2 - value / mu) - math.exp(value) * cdf(-mu / 2 - value / mu)
 
     exact = optimize.brentq(lambda value: delta(value) - DELTA, 0, 20)
-    assert exact < epsilon([Release(1.0, 2.0, 1)]) < 1.1 * exact
+    assert exact < epsilon([DpRelease(1.0, 2.0, 1)]) < 1.1 * exact
 
 
 def test_noise_is_normal_and_follows_no_seed():

@@ -20,7 +20,7 @@ from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.backup import SITE
 from fedtutor_client.folder import AUDIT_FILE, JOURNAL_FILE, MODEL_FILE, TOKENS_FILE, SiteHome
 from fedtutor_client.platforms.registry import Platforms, RecordStore
-from fedtutor_client.privacy.audit import AuditLog, Release
+from fedtutor_client.privacy.audit import AuditLog, DpRelease
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.tokens import Tokens
 from fedtutor_common.errors import FedtutorError, InputError
@@ -37,7 +37,7 @@ from tests.support.tutoring import answer, export, holding, model, site_folder, 
 
 pytestmark = pytest.mark.slow
 EXPORT = table(student=["ann", "erased-later"], correct=True, skills="area")
-ROUND = Release(rate=0.5, noise=2.0, times=1)
+ROUND = DpRelease(rate=0.5, noise=2.0, times=1)
 
 
 def restored(kind, backup, folder, *flags):

@@ -19,7 +19,7 @@ from fedtutor_client.data import generate
 from fedtutor_client.data.split import Role, stable_hash
 from fedtutor_client.folder import MODEL_FILE, SiteHome, export_files
 from fedtutor_client.privacy.audit import AuditLog
-from fedtutor_client.privacy.what_left import KINDS, Sent
+from fedtutor_client.privacy.audit_summary import CONTENT_DESCRIPTIONS, SentOfKind
 from fedtutor_client.tutoring.school import School
 from fedtutor_common.errors import Fault, InputError
 from fedtutor_common.protocol.fairness import MEASURES, Estimate, GroupFigures
@@ -139,10 +139,12 @@ def test_each_document_fits_two_pages_at_its_longest(hub, tmp_path):
         ),
         "result": run.result.model_copy(update={"groups": groups, "sites": {"a": private}}),
     }
-    sent = Sent(
+    sent = SentOfKind(
         0, 1e9, Counter({"masked, shared noise": 1000, "masked, noised": 1000, "unmasked": 10})
     )
-    left = replace(made.left, kinds=dict.fromkeys(KINDS, sent), peers=set(names), budget=(3, 8))
+    left = replace(
+        made.left, kinds=dict.fromkeys(CONTENT_DESCRIPTIONS, sent), peers=set(names), budget=(3, 8)
+    )
     documents = (
         model_card(run.model_copy(update=longest), run),
         replace(made, left=left, groups=groups).document(),

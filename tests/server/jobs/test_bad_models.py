@@ -16,7 +16,7 @@ from fedtutor_client.folder import LAST_EXPORT_FILE, export_files
 from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.training import screening
 from fedtutor_client.training.judging import Judge
-from fedtutor_client.training.rewriting import rewrite_kept
+from fedtutor_client.training.stored_copies import rewrite_stored_copies
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.between_runs import DataChecked, ModelReceipt, NewAnswersReply
 from fedtutor_common.protocol.modelfile import ModelFile
@@ -227,7 +227,7 @@ def test_a_run_keeps_its_snapshot_across_a_restart_unless_a_student_is_erased(hu
 
     run, gone = hub.queue(), schools()["b"].ids("student")[0]
     hub.until(run, lambda run: run.round == 1)
-    rewrite_kept(
+    rewrite_stored_copies(
         hub.link.folder / "b",
         model=lambda model: model,
         attempts=lambda table: table.where((table.frame["student"] != gone).to_numpy()),

@@ -15,7 +15,7 @@ from fedtutor_client.data.split import Role, Split
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.folder import SiteHome, export_files
 from fedtutor_client.privacy import syncing
-from fedtutor_client.privacy.sync_standing import SyncStanding
+from fedtutor_client.privacy.sync_status import SyncStatus
 from fedtutor_client.training.replaying import replay_estimator
 from fedtutor_common.aggregation.ledger_rows import published_tables
 from fedtutor_common.errors import Fault, InputError
@@ -79,7 +79,7 @@ class Term(Coordinator):
 
     def standing(self, name):
         home = SiteHome(self.link.folder / name)
-        return SyncStanding.of(home.folder, load_attempts(home))
+        return SyncStatus.of(home.folder, load_attempts(home))
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_common.protocol.modelfile import ModelFile
 
 
-def rewrite_kept(
+def rewrite_stored_copies(
     folder: Path,
     *,
     model: Callable[[ModelFile], ModelFile],
@@ -34,7 +34,7 @@ def rewrite_kept(
         False if the agent is about to store something that it read earlier. Call it again then.
 
     Example:
-        >>> rewrite_kept(folder, model=without_ada, attempts=rows_without_ada)  # doctest: +SKIP
+        >>> rewrite_stored_copies(folder, model=no_ada, attempts=no_ada_rows)  # doctest: +SKIP
         True
     """
     with ExitStack() as stack:

@@ -16,7 +16,7 @@ FEW_SHARED = 0.25
 
 
 @dataclass(frozen=True)
-class SyncStanding:
+class SyncStatus:
     """It is exact, and none of it leaves the school.
 
     Attributes:
@@ -34,7 +34,7 @@ class SyncStanding:
     gain: GainHistory
 
     @classmethod
-    def of(cls, folder: Path, attempts: Attempts) -> "SyncStanding":
+    def of(cls, folder: Path, attempts: Attempts) -> "SyncStatus":
         """For the site in `folder`, which has these answers."""
         evidence, by_wording = LedgerEvidence.load(folder), wording_ids(attempts.wording)
         ids = ledger_ids({problem: problem for problem in attempts.ids("problem")}, by_wording)

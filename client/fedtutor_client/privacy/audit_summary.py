@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from fedtutor_client.privacy.audit import Entry
+from fedtutor_client.privacy.audit import AuditEntry
 from fedtutor_common.protocol.run_names import SYNC_PREFIX
 from fedtutor_common.protocol.syncs import GAIN
 
-KINDS = {
+CONTENT_DESCRIPTIONS = {
     "learning": "Changes to the model, learned from students' answers",
     "counts": "Counts of answers by question and topic",
     "scores": "Totals of how well the model predicts",
@@ -30,7 +30,7 @@ _SUMS = {
 
 
 @dataclass
-class Sent:
+class SentOfKind:
     """All that left of one kind."""
 
     first: float
@@ -40,11 +40,11 @@ class Sent:
 
 
 @dataclass
-class WhatLeft:
+class AuditSummary:
     messages: int = 0
     bytes: int = 0
-    kinds: dict[str, Sent] = field(default_factory=dict)
-    """By the keys of `KINDS`. One message may hold several kinds."""
+    kinds: dict[str, SentOfKind] = field(default_factory=dict)
+    """By the keys of `CONTENT_DESCRIPTIONS`. One message may hold several kinds."""
     recipients: set[str] = field(default_factory=set)
     peers: set[str] = field(default_factory=set)
     runs: set[str] = field(default_factory=set)
@@ -54,9 +54,9 @@ class WhatLeft:
     """Epsilon spent over all runs, and its limit, as last reported."""
 
 
-def what_left(entries: Iterable[Entry]) -> WhatLeft:
+def summarise_audit(entries: Iterable[AuditEntry]) -> AuditSummary:
     """`entries` come oldest first."""
-    left = WhatLeft()
+    left = AuditSummary()
     for entry in entries:
         left.messages += 1
         left.bytes += entry.bytes
@@ -67,13 +67,13 @@ def what_left(entries: Iterable[Entry]) -> WhatLeft:
         if (report := entry.figures) and report.epsilon_spent is not None and report.epsilon_limit:
             left.budget = report.epsilon_spent, report.epsilon_limit
         for kind, protection in _contents(entry):
-            sent = left.kinds.setdefault(kind, Sent(entry.time, entry.time))
+            sent = left.kinds.setdefault(kind, SentOfKind(entry.time, entry.time))
             sent.last = entry.time
             sent.protections[protection] += 1
     return left
 
 
-def _contents(entry: Entry) -> Iterator[tuple[str, str]]:
+def _contents(entry: AuditEntry) -> Iterator[tuple[str, str]]:
     if entry.kind == "part" and entry.subject.startswith("train"):
         # Short of a budget, the noise is on the scores that ride with an update, and not on it.
         yield "learning", entry.protection.removesuffix(", shared noise")
