@@ -20,7 +20,7 @@ in a row that the student has just given to the question, up to `RETRY_KINDS` - 
 RETRY_KINDS = 5
 
 
-def floats(*names: str) -> np.dtype[np.void]:
+def float_record(*names: str) -> np.dtype[np.void]:
     """A record of numbers."""
     return np.dtype([(name, "f8") for name in names], align=True)
 
@@ -79,11 +79,11 @@ class Evidence(NamedTuple):
 
 
 def as_matrix(table: Array) -> Array:
-    """[rows, fields] a view of a table of `floats`, for arithmetic on whole rows."""
+    """[rows, fields] a view of a table of `float_record`, for arithmetic on whole rows."""
     return table.view(np.float64).reshape(len(table), table.itemsize // 8)
 
 
-def make_possible(sums: Array) -> Array:
+def clip_to_feasible(sums: Array) -> Array:
     """Change a table of `EVIDENCE` in place, where it has sums that no answers would give."""
     for count, marks in ("first_tries", "marks"), ("retries", "retry_marks"):
         sums[count] = sums[count].clip(min=0)

@@ -15,7 +15,7 @@ from fedtutor_client.estimation.evidence import (
     Evidence,
     answers_in,
     as_matrix,
-    make_possible,
+    clip_to_feasible,
 )
 from fedtutor_client.estimation.filter import add_evidence
 from fedtutor_client.statistics.contract import Statistic
@@ -104,7 +104,7 @@ def without_own_part(totals: Mapping[str, Array], own: Mapping[str, Array]) -> A
     return dict(totals) | {name: rows * (rows[:, :1] > 0.5) for name, rows in others.items()}
 
 
-def discounted(table: Array, noise_in_answers: float) -> Array:
+def shrink_noisy_rows(table: Array, noise_in_answers: float) -> Array:
     """A row of `noise_in_answers` first tries counts half, and a much larger one nearly whole."""
     tries = _sums(table)["first_tries"][:, None].clip(min=0)
     rows: Array = table * tries / (tries + noise_in_answers)
@@ -126,7 +126,7 @@ def federation_evidence(statistics: Mapping[str, Array], *, noised: bool) -> Evi
         syncs = {name: statistics[name][:, VARIANCE_COLUMN] for name in NOISE}
         skills = _denoised_marks(skills, syncs[SKILLS].clip(min=1) * _variance(SKILLS, "marks"))
         questions = _denoised_questions(questions, overall[0], syncs[QUESTIONS])
-    return Evidence(*map(make_possible, (overall, skills, questions)))
+    return Evidence(*map(clip_to_feasible, (overall, skills, questions)))
 
 
 def _sums(table: Array) -> Array:

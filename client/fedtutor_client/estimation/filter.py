@@ -17,7 +17,7 @@ import numpy as np
 
 from fedtutor_client.data.records import NONE
 from fedtutor_client.estimation.compiling import compiled, inlined
-from fedtutor_client.estimation.evidence import DAY_SECONDS, Answers, Evidence, floats
+from fedtutor_client.estimation.evidence import DAY_SECONDS, Answers, Evidence, float_record
 from fedtutor_client.estimation.parameters import PARAMETERS, Parameters
 from fedtutor_common.aggregation.statistics import USUAL_RATE
 from fedtutor_common.protocol.arrays import Array
@@ -42,7 +42,7 @@ up to `RUN_BY_LUCK` times its variance."""
 RECENT_KEPT = 0.9
 """What each further answer on a skill leaves of the weight of the recent ones."""
 
-PREDICTION = floats(
+PREDICTION = float_record(
     *("mark", "full_marks", "variance"),
     *(
         "mean_mark",
@@ -59,28 +59,30 @@ PREDICTION = floats(
 """What is known just before an answer. First come the expected mark, the chance of full marks and
 the variance of the log-odds. Then come the question, the student, and the student's answers so far
 on the question's skills, each by its weight."""
-_STUDENT = floats("ability", "ability_variance", "form", "form_variance", "covariance", "time")
-_SKILL = floats(
+_STUDENT = float_record(
+    "ability", "ability_variance", "form", "form_variance", "covariance", "time"
+)
+_SKILL = float_record(
     *("offset", "ability_share", "variance", "run", "run_variance"),
     *("answers", "lost_marks", "recent_answers", "recent_marks"),
 )
 """A student's level on a skill is `offset + ability_share * ability`, with a `variance` of its own.
 The share falls from 1 as the skill gains evidence, so work on other skills moves the level less."""
 
-Record = Any
+RecordRow = Any
 """One row of an array of records. In a compiled function, its fields are attributes."""
 
 
-class Estimates(NamedTuple):
+class FilterOutput(NamedTuple):
     predictions: Array
     """[N] of `PREDICTION`."""
     abilities: Array
     """[students, 2] the mean and the variance of each one's ability after their last answer."""
     residuals: Array
-    """[N, G] see `Groups`."""
+    """[N, G] see `ResidualGroups`."""
 
 
-class Groups(NamedTuple):
+class ResidualGroups(NamedTuple):
     """G ways to group a student's answers. For each, the filter gives the fading mean of (mark - a
     typical student's mark) over the student's earlier answers in the same group."""
 
@@ -117,9 +119,9 @@ def estimate(
     *,
     counted: Array | None = None,
     weights: Array | None = None,
-    groups: Groups | None = None,
+    groups: ResidualGroups | None = None,
     parameters: Parameters = PARAMETERS,
-) -> Estimates:
+) -> FilterOutput:
     """Read each student's answers, with the questions calibrated as they are now.
 
     Args:
@@ -145,9 +147,9 @@ def replay(
     federation: Evidence,
     *,
     later: Iterable[tuple[int, Evidence]] = (),
-    groups: Groups | None = None,
+    groups: ResidualGroups | None = None,
     parameters: Parameters = PARAMETERS,
-) -> Estimates:
+) -> FilterOutput:
     """What `estimate` would have said just before each `wanted` answer, had the answers come in
     the order of their `turn`. For each one, it reads its student's earlier answers again.
 
@@ -177,13 +179,13 @@ def _run(
     spans: Iterable[tuple[Array, Evidence]],
     school: Evidence,
     weights: Array | None,
-    groups: Groups | None,
+    groups: ResidualGroups | None,
     parameters: Parameters,
-) -> Estimates:
+) -> FilterOutput:
     count = len(answers.rows)
-    groups = groups or Groups(np.empty((count, 0), np.int64), np.empty(0))
+    groups = groups or ResidualGroups(np.empty((count, 0), np.int64), np.empty(0))
     weights = np.ones(len(school.questions)) if weights is None else weights
-    found = Estimates(
+    found = FilterOutput(
         np.zeros(count, PREDICTION),
         np.zeros((len(answers.starts) - 1, 2)),
         np.zeros(groups.previous.shape),
@@ -206,9 +208,9 @@ def _visit(
     school: Evidence,
     federation: Evidence,
     weights: Array,
-    groups: Groups,
+    groups: ResidualGroups,
     parameters: Parameters,
-    found: Estimates,
+    found: FilterOutput,
     scratch: _Scratch,
 ) -> None:
     """Each of `visits` has a student, the first row to predict, the end of the rows to read, and
@@ -270,7 +272,7 @@ def _add(
 
 
 @inlined
-def _add_answer(sums: Record, answer: Record, rest: float, sign: float) -> None:
+def _add_answer(sums: RecordRow, answer: RecordRow, rest: float, sign: float) -> None:
     mark = _exact(answer.mark)
     if answer.retry != NONE:
         sums.retries[answer.retry] += sign
@@ -292,7 +294,12 @@ def _exact(value: float) -> float:
 
 @inlined
 def _begin(
-    student: Record, skills: Array, answers: Answers, first: int, end: int, parameters: Parameters
+    student: RecordRow,
+    skills: Array,
+    answers: Answers,
+    first: int,
+    end: int,
+    parameters: Parameters,
 ) -> None:
     """Make `student`, and their `skills` in these rows, those of somebody without answers."""
     student.ability = student.form = student.covariance = 0.0
@@ -308,7 +315,7 @@ def _begin(
 
 
 @inlined
-def _age(student: Record, now: Record, time: float, parameters: Parameters) -> None:
+def _age(student: RecordRow, now: RecordRow, time: float, parameters: Parameters) -> None:
     """Fill in `now`, which is the student at the `time` of their next answer."""
     days = (time - student.time) / DAY_SECONDS - BREAK_DAYS
     days = min(days, LONGEST_GAP_DAYS) if days > 0 else 0.0
@@ -322,8 +329,8 @@ def _age(student: Record, now: Record, time: float, parameters: Parameters) -> N
 
 @inlined
 def _calibrate(
-    known: Record,
-    answer: Record,
+    known: RecordRow,
+    answer: RecordRow,
     own_skills: Array,
     school: Evidence,
     federation: Evidence,
@@ -375,13 +382,15 @@ def _calibrate(
 
 
 @inlined
-def _trust(elsewhere: Record, parameters: Parameters) -> float:
+def _trust(elsewhere: RecordRow, parameters: Parameters) -> float:
     """What one of the other schools' answers in this row counts for."""
     return float(1 / (1 + elsewhere.first_tries / parameters.federation_limit))
 
 
 @inlined
-def _mean_mark(here: Record, elsewhere: Record, prior: float, parameters: Parameters) -> float:
+def _mean_mark(
+    here: RecordRow, elsewhere: RecordRow, prior: float, parameters: Parameters
+) -> float:
     trust = _trust(elsewhere, parameters)
     marks = here.marks + trust * elsewhere.marks + parameters.skill_prior * prior
     return float(
@@ -390,7 +399,7 @@ def _mean_mark(here: Record, elsewhere: Record, prior: float, parameters: Parame
 
 
 @inlined
-def _centred_rest(sums: Record, overall: Record) -> tuple[float, float, float]:
+def _centred_rest(sums: RecordRow, overall: RecordRow) -> tuple[float, float, float]:
     """Three sums over a question's first tries: of the rest score above the usual one, of its
     squared distance from their mean, and of that distance times the mark."""
     if sums.first_tries <= 0:
@@ -405,9 +414,9 @@ def _centred_rest(sums: Record, overall: Record) -> tuple[float, float, float]:
 
 @inlined
 def _predict(
-    known: Record,
-    answer: Record,
-    now: Record,
+    known: RecordRow,
+    answer: RecordRow,
+    now: RecordRow,
     own_skills: Array,
     skills: Array,
     parameters: Parameters,
@@ -439,7 +448,7 @@ def _predict(
 
 @inlined
 def _scale_of_marks(
-    answer: Record, mean_mark: float, school: Evidence, parameters: Parameters
+    answer: RecordRow, mean_mark: float, school: Evidence, parameters: Parameters
 ) -> tuple[float, float]:
     """What one mark on the question is worth in answers that are right or wrong, and the power that
     turns an expected mark into a chance of full marks. Both are 1 without partial marks."""
@@ -459,7 +468,7 @@ def _scale_of_marks(
 
 @inlined
 def _add_residual(
-    found: Estimates, groups: Groups, sums: Array, row: int, residual: float, wanted: int
+    found: FilterOutput, groups: ResidualGroups, sums: Array, row: int, residual: float, wanted: int
 ) -> None:
     for group in range(len(groups.decays)):
         before, total, answers = groups.previous[row, group], 0.0, 0.0
@@ -473,10 +482,10 @@ def _add_residual(
 
 @inlined
 def _update(
-    known: Record,
-    answer: Record,
-    now: Record,
-    student: Record,
+    known: RecordRow,
+    answer: RecordRow,
+    now: RecordRow,
+    student: RecordRow,
     own_skills: Array,
     skills: Array,
     question_weight: float,

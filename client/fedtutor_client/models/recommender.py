@@ -20,9 +20,9 @@ from fedtutor_client.statistics.success_rates import (
     FEATURES,
     Eligibility,
     FeatureMoments,
-    Pairs,
     SkillAnswers,
     SkillRates,
+    StudentSkillPairs,
     features_from,
     standardised,
 )
@@ -129,7 +129,7 @@ class Recommender(Model):
 
     def observe(self, state: StudentState | None, records: Records) -> StudentState:
         before = state or self._new_student(self._row_of.get(records.students[0], 0))
-        pairs = Pairs.of(records, self.catalogue.skill_rows)
+        pairs = StudentSkillPairs.of(records, self.catalogue.skill_rows)
         answers, right = before.answers.copy(), before.right.copy()
         answers[pairs.skill] += pairs.answers
         right[pairs.skill] += pairs.right

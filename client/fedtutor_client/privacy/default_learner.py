@@ -12,7 +12,7 @@ from fedtutor_client.statistics.contract import count_stage, tables_of
 from fedtutor_client.training.learner import Contribution, Learner, site_rng
 from fedtutor_client.training.own_ids import shared_part, with_own_rows
 from fedtutor_common.aggregation.ledger_rows import LedgerTable
-from fedtutor_common.aggregation.statistics import without_thin_rows
+from fedtutor_common.aggregation.statistics import suppress_small_rows
 from fedtutor_common.protocol.arrays import Array, flatten
 from fedtutor_common.protocol.messages import Train
 
@@ -48,10 +48,10 @@ class DefaultLearner(Learner):
                 stored = LedgerTable.of(self.setup, name)
                 others = self.model.statistics[name] - stored.total(self._sent.own_rows(stored))
                 if table.student_column is not None:  # A row of no student is all noise.
-                    others = without_thin_rows(others, table.student_column, fewest=0.5)
+                    others = suppress_small_rows(others, table.student_column, fewest=0.5)
                 total = own + with_own_rows({name: others}, {name: np.zeros(own.shape)})[name]
                 if table.student_column is not None and table.by is None:
-                    total = without_thin_rows(total, table.student_column)
+                    total = suppress_small_rows(total, table.student_column)
                 self.model.statistics = self.model.statistics | {name: total}
 
     def _rng(self, round_number: int, purpose: int) -> np.random.Generator:

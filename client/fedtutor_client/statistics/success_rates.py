@@ -20,7 +20,7 @@ _OF_RATES = [1, 3, 4, 6]
 
 
 @dataclass(frozen=True)
-class Pairs:
+class StudentSkillPairs:
     """Each (student, skill) that has answers."""
 
     student: Array
@@ -30,7 +30,7 @@ class Pairs:
     first_row: Array
 
     @classmethod
-    def of(cls, records: Records, skill_rows: int) -> "Pairs":
+    def of(cls, records: Records, skill_rows: int) -> "StudentSkillPairs":
         rows, skills = records.questions.each_skill()
         rows, skills = rows[skills != UNSEEN], skills[skills != UNSEEN]
         keys = records.student[rows].astype(np.int64) * skill_rows + skills
@@ -40,8 +40,8 @@ class Pairs:
         right = np.bincount(pair, records.correct[rows], len(pairs))
         return cls(pairs // skill_rows, pairs % skill_rows, answers, right, rows[first])
 
-    def where(self, keep: Array) -> "Pairs":
-        return Pairs(*(column[keep] for column in vars(self).values()))
+    def where(self, keep: Array) -> "StudentSkillPairs":
+        return StudentSkillPairs(*(column[keep] for column in vars(self).values()))
 
     @property
     def rate(self) -> Array:
@@ -60,9 +60,12 @@ class Eligibility:
     catalogue: Catalogue
     limits: RecommenderOptions
 
-    def pairs(self, cohort: Cohort, totals: Arrays) -> tuple[Pairs, Array]:
+    def pairs(self, cohort: Cohort, totals: Arrays) -> tuple[StudentSkillPairs, Array]:
         """The pairs that pass, and their roles."""
-        names, pairs = cohort.records.students, Pairs.of(cohort.records, self.catalogue.skill_rows)
+        names, pairs = (
+            cohort.records.students,
+            StudentSkillPairs.of(cohort.records, self.catalogue.skill_rows),
+        )
         active = np.bincount(pairs.student, pairs.answers) >= self.limits.min_student_answers
         common = totals["skill_answers"][:, 1] >= self.limits.min_skill_answers
         pairs = pairs.where(active[pairs.student] & common[pairs.skill])
@@ -75,14 +78,14 @@ class Eligibility:
     def is_active(self, cohort: Cohort) -> Array:
         """[N] whether each answer's student passes."""
         pairs, students = (
-            Pairs.of(cohort.records, self.catalogue.skill_rows),
+            StudentSkillPairs.of(cohort.records, self.catalogue.skill_rows),
             cohort.records.students,
         )
         answers = np.bincount(pairs.student, pairs.answers, len(students))
         active: Array = answers[cohort.records.student] >= self.limits.min_student_answers
         return active
 
-    def features(self, cohort: Cohort, totals: Arrays) -> tuple[Pairs, Array, Array]:
+    def features(self, cohort: Cohort, totals: Arrays) -> tuple[StudentSkillPairs, Array, Array]:
         """Those pairs and roles, and each pair's features."""
         pairs, roles = self.pairs(cohort, totals)
         trains, rates = roles == Role.TRAIN, totals["skill_rates"]
@@ -100,7 +103,7 @@ class SkillAnswers(Statistic):
         return {"skill_answers": Table((self._rows, 2), 0, only_answers, by="skill")}
 
     def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
-        pairs = Pairs.of(cohort.records, self._rows)
+        pairs = StudentSkillPairs.of(cohort.records, self._rows)
         return {"skill_answers": pairs.by_skill(pairs.answers, self._rows)}
 
 
@@ -160,7 +163,9 @@ class FeatureMoments(Statistic):
         return {"moments": moments}
 
 
-def pair_features(pairs: Pairs, trains: Array, skill_rates: Array, *, counted: bool) -> Array:
+def pair_features(
+    pairs: StudentSkillPairs, trains: Array, skill_rates: Array, *, counted: bool
+) -> Array:
     """[pairs, 3], each from the other training pairs. `counted`: they are in `skill_rates`."""
     own = np.c_[trains, trains * pairs.rate, trains * pairs.answers]
     totals = np.stack([np.bincount(pairs.student, column) for column in own.T], 1)

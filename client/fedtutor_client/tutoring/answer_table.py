@@ -11,12 +11,14 @@ import pandas as pd
 from fedtutor_client.answers.rows import Row
 from fedtutor_client.data.records import NONE, codes
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.estimation.evidence import ANSWER, Answers, floats, marks_of, retries_of
+from fedtutor_client.estimation.evidence import ANSWER, Answers, float_record, marks_of, retries_of
 from fedtutor_client.tutoring.course.skills import Course, Kind
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 
-NUMBERS = floats("kind", "correct", "score", "compiled", "time", "moment", "retry", "first_place")
+NUMBERS = float_record(
+    "kind", "correct", "score", "compiled", "time", "moment", "retry", "first_place"
+)
 """`moment` orders a student's answers: it is their time, or that of an earlier one if that is
 later. `retry` is as in `ANSWER`. `first_place` counts the student's answers before their first try
 at the question."""

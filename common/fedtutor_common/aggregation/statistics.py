@@ -8,7 +8,7 @@ import numpy as np
 from fedtutor_common.aggregation import noise
 from fedtutor_common.protocol.arrays import Array
 
-FEWEST_IN_A_ROW = 3
+FEWEST_STUDENTS_PER_ROW = 3
 """A row of fewer students than this is thin. Its answers wait, and are not summed."""
 
 ANSWER_NOISE = 1.03
@@ -79,5 +79,7 @@ class Table:
     variance_column: int | None = None
 
 
-def without_thin_rows(table: Array, student_column: int, fewest: float = FEWEST_IN_A_ROW) -> Array:
+def suppress_small_rows(
+    table: Array, student_column: int, fewest: float = FEWEST_STUDENTS_PER_ROW
+) -> Array:
     return np.where(table[:, [student_column]] >= fewest, table, 0)

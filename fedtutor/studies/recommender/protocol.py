@@ -10,7 +10,7 @@ from sklearn.model_selection import train_test_split
 from fedtutor_client.data.records import declare, encode
 from fedtutor_client.data.split import Role
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.statistics.success_rates import Pairs, pair_features
+from fedtutor_client.statistics.success_rates import StudentSkillPairs, pair_features
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import Catalogue, Skill
@@ -31,7 +31,7 @@ _LIMITS = RecommenderOptions()
 class Cohort:
     """The pairs that pass the paper's filters. Students count from 0 and skills from 1."""
 
-    pairs: Pairs
+    pairs: StudentSkillPairs
     students: int
     catalogue: Catalogue
 
@@ -40,13 +40,13 @@ class Cohort:
         """Both limits apply together, once. Ids are numbered in rising order, as in the paper."""
         declared = declare(attempts, "data")
         records = encode(attempts, declared, "data")
-        pairs = Pairs.of(records, declared.skill_rows)
+        pairs = StudentSkillPairs.of(records, declared.skill_rows)
         active = np.bincount(pairs.student, pairs.answers) >= _LIMITS.min_student_answers
         common = np.bincount(pairs.skill, pairs.answers) >= _LIMITS.min_skill_answers
         pairs = pairs.where(active[pairs.student] & common[pairs.skill])
         student, students = _renumbered(pairs.student, list(records.students))
         skill, skills = _renumbered(pairs.skill - 1, list(declared.skills))
-        pairs = Pairs(student, skill + 1, pairs.answers, pairs.right, pairs.first_row)
+        pairs = StudentSkillPairs(student, skill + 1, pairs.answers, pairs.right, pairs.first_row)
         catalogue = Catalogue(skills=dict.fromkeys(skills, Skill()))
         cohort = cls(pairs.where(np.lexsort((skill, student))), len(students), catalogue)
         failures, successes = np.bincount(cohort.labels, minlength=2)

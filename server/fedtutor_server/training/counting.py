@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedtutor_common.aggregation.ledger_rows import LedgerTable
-from fedtutor_common.aggregation.statistics import FEWEST_IN_A_ROW, without_thin_rows
+from fedtutor_common.aggregation.statistics import FEWEST_STUDENTS_PER_ROW, suppress_small_rows
 from fedtutor_common.protocol.arrays import Array, flatten, zeros
 from fedtutor_common.protocol.catalogue import UNSEEN
 from fedtutor_common.protocol.messages import CountNewStudents, CountStatistics, Setup, Sync
@@ -38,9 +38,9 @@ def with_next_counts(
         tables, sites = {n: tables[n] + total.arrays[n] for n in layout}, sorted(total.reports)
     if not (keep_rare or setup.shared_noise):  # Under a budget, thinness is mostly noise.
         # The ledger's rows have passed a census, but noise may leave one with no student.
-        fewest = 0.5 if "default" in setup.protections else FEWEST_IN_A_ROW
+        fewest = 0.5 if "default" in setup.protections else FEWEST_STUDENTS_PER_ROW
         for name in layout.keys() & (columns := setup.blueprint.student_columns).keys():
-            tables[name] = without_thin_rows(tables[name], columns[name], fewest)
+            tables[name] = suppress_small_rows(tables[name], columns[name], fewest)
     return setup.changed(
         counts=(*setup.counts, flatten(tables, layout)), counted=(*setup.counted, tuple(sites))
     )
@@ -93,7 +93,7 @@ def _after_a_census(
         sites = sorted(census.reports)
         for name, students in census.arrays.items():
             so_far = _total(setup, name, ledger)[:, setup.blueprint.student_columns[name]]
-            enough = np.clip(LEAST_GROWTH * so_far, FEWEST_IN_A_ROW, ALWAYS_ENOUGH)
+            enough = np.clip(LEAST_GROWTH * so_far, FEWEST_STUDENTS_PER_ROW, ALWAYS_ENOUGH)
             rows[name] = np.flatnonzero(students.round() >= enough)
     rows |= {n: rows[n][rows[n] != UNSEEN] for n in rows.keys() & setup.blueprint.rows_by.keys()}
     return sites, Sync(

@@ -12,7 +12,12 @@ from fedtutor_client.data.records import look_up
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import COLUMNS, Attempts
 from fedtutor_client.models.building import build
-from fedtutor_client.statistics.success_rates import Pairs, moments_of, pair_features, standardised
+from fedtutor_client.statistics.success_rates import (
+    StudentSkillPairs,
+    moments_of,
+    pair_features,
+    standardised,
+)
 from fedtutor_common.protocol.catalogue import Catalogue, Skill
 from fedtutor_common.settings.loading import load_settings
 from tests.support.small_course import quick_settings
@@ -63,7 +68,7 @@ def test_the_layers_are_those_of_table_3():
 
 def test_features_match_a_case_worked_by_hand():
     # Student 0 has skills 1 to 3, of which 3 is held out. Student 1 has skills 1 and 2.
-    pairs = Pairs(
+    pairs = StudentSkillPairs(
         student=np.array([0, 0, 0, 1, 1]),
         skill=np.array([1, 2, 3, 1, 2]),
         answers=np.array([4, 2, 5, 2, 1]),
@@ -97,7 +102,7 @@ def test_a_pairs_own_answers_reach_its_features_only_through_the_federations_rat
     trains, right = np.ones(60, bool), rng.integers(0, 6, 60)
 
     def features(right):
-        pairs = Pairs(student, skill, np.full(60, 5), right, np.arange(60))
+        pairs = StudentSkillPairs(student, skill, np.full(60, 5), right, np.arange(60))
         return pair_features(pairs, trains, pairs.by_skill(pairs.rate, 6), counted=True)
 
     # Pairs 0 and 7 share neither student nor skill, so a swap leaves the overall rate as it was.

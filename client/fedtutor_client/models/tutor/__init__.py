@@ -42,7 +42,7 @@ class Tutor(Network):
         """The other schools' evidence. The school adds its own from its current answers."""
         if cohort.bounded_part:
             others = federation.without_own_part(self.statistics, cohort.bounded_part)
-            questions = federation.discounted(others[QUESTIONS], federation.BUDGET_NOISE)
+            questions = federation.shrink_noisy_rows(others[QUESTIONS], federation.BUDGET_NOISE)
             return others | {QUESTIONS: questions}
         holds_own = any(cohort.counted) or self.answers_until is not None
         if not holds_own or cohort.isolated:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fedtutor_client.data.records import NONE
-from fedtutor_client.estimation.filter import Estimates
+from fedtutor_client.estimation.filter import FilterOutput
 from fedtutor_client.models.tutor.contexts import KINDS, Contexts
 from fedtutor_client.models.tutor.history import RESIDUALS, SPANS, History
 from fedtutor_common.protocol.arrays import Array, Arrays
@@ -29,7 +29,7 @@ class Inputs(NamedTuple):
     """[N, features] in half precision, which is how a site holds millions of answers."""
 
     @classmethod
-    def of(cls, history: History, estimates: Estimates, features: Arrays) -> "Inputs":
+    def of(cls, history: History, estimates: FilterOutput, features: Arrays) -> "Inputs":
         steps = history.steps
         is_program = pd.notna(steps.phrases) | ~np.isnan(steps.results["compiled"])
         in_a_quiz = (steps.answers.rows["retry"] == NONE) & (
@@ -48,7 +48,7 @@ class Inputs(NamedTuple):
 
 def describe(
     history: History,
-    estimates: Estimates,
+    estimates: FilterOutput,
     wanted: Contexts,
     counts: Array,
     runs_elsewhere: Mapping[str, Array],

@@ -8,7 +8,7 @@ import numpy as np
 from fedtutor_client.data.records import NONE
 from fedtutor_client.estimation.compiling import compiled
 from fedtutor_client.estimation.evidence import DAY_SECONDS
-from fedtutor_client.estimation.filter import BREAK_DAYS, Groups
+from fedtutor_client.estimation.filter import BREAK_DAYS, ResidualGroups
 from fedtutor_client.models.tutor.steps import Steps
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import UNSEEN
@@ -61,9 +61,9 @@ class History:
         return np.where(problems == UNSEEN, NONE, problems)
 
     @property
-    def groups(self) -> Groups:
+    def groups(self) -> ResidualGroups:
         previous = np.column_stack([self.previous(group) for group, _ in RESIDUALS])
-        return Groups(previous, np.array([decay for _, decay in RESIDUALS], np.float64))
+        return ResidualGroups(previous, np.array([decay for _, decay in RESIDUALS], np.float64))
 
     def last(self, values: Array, group: str) -> Array:
         """[N] the value at the student's latest earlier answer in the group, or zero."""

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from fedtutor_client.estimation.evidence import ANSWER, Answers, Evidence
-from fedtutor_client.estimation.filter import Estimates, add_evidence, estimate, replay
+from fedtutor_client.estimation.filter import FilterOutput, add_evidence, estimate, replay
 from fedtutor_client.estimation.ledger_evidence import Refresh
 from fedtutor_client.models.tutor.contexts import Contexts, Counts, counts_so_far, own_counts
 from fedtutor_client.models.tutor.features import Inputs, describe
@@ -74,7 +74,7 @@ class Knowledge:
         features = describe(history, estimates, wanted, counts, self._runs)
         return Inputs.of(history, estimates, features).take(np.flatnonzero(rows))
 
-    def _described(self, steps: Steps, counted: Array) -> tuple[History, Estimates, Arrays]:
+    def _described(self, steps: Steps, counted: Array) -> tuple[History, FilterOutput, Arrays]:
         history = self._history(steps)
         wanted = Contexts.looked_up_for(history, np.ones(len(steps), bool))
         own = own_counts(history, Contexts.counted_in(history, steps.is_answer), wanted)

@@ -6,7 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fedtutor_client.data.records import NONE
-from fedtutor_client.estimation.evidence import ANSWER, Answers, Evidence, as_matrix, make_possible
+from fedtutor_client.estimation.evidence import (
+    ANSWER,
+    Answers,
+    Evidence,
+    as_matrix,
+    clip_to_feasible,
+)
 from fedtutor_client.estimation.filter import add_evidence, estimate
 from fedtutor_client.estimation.parameters import LEVEL_PARAMETERS
 from fedtutor_client.tutoring.answer_table import AnswerTable
@@ -127,4 +133,4 @@ def _leave_out_of_skills(evidence: Evidence, shares: Array, snapshot: Snapshot) 
     chosen, sums = shares[problem] > 0, as_matrix(evidence.questions)
     problem, skill = problem[chosen], skill[chosen]
     np.subtract.at(as_matrix(evidence.skills), skill, shares[problem, None] * sums[problem])
-    make_possible(evidence.skills)
+    clip_to_feasible(evidence.skills)
