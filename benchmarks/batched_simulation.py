@@ -27,7 +27,7 @@ from fedtutor_client.data import generate
 from fedtutor_client.data.exports import partition
 from fedtutor_client.data.exports.reading import read
 from fedtutor_client.data.split import Role, Split
-from fedtutor_client.training.learner import TRAINING, site_rng
+from fedtutor_client.training.local_trainer import TRAINING, site_rng
 from fedtutor_common.protocol.messages import Train
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.training import rounds

@@ -36,7 +36,7 @@ def pooled(hub, run):
     """A row for each test answer, and one for each student."""
     answers, students = [], []
     for name, site in hub.link.sites.items():
-        attempts, made = site.data_of(run.id)[0], site.learner.predict(Role.TEST)
+        attempts, made = site.data_of(run.id)[0], site.trainer.predict(Role.TEST)
         frame, ids, early = attempts.frame, attempts.ids("student"), early_answers(attempts)
         listed = listed_by(site.store.model, attempts.where(early))
         student = frame["student"].cat.codes.to_numpy(int)[made.rows] + sum(map(len, students))

@@ -7,7 +7,7 @@ import numpy as np
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.training.figures import Figures
-from fedtutor_client.training.learner import Contribution
+from fedtutor_client.training.local_trainer import Contribution
 from fedtutor_client.training.loop import Predictions
 from fedtutor_client.training.site import Site
 from fedtutor_common.aggregation import fixedpoint
@@ -53,8 +53,8 @@ class InProcess:
 
     def test_predictions(self) -> dict[str, Predictions]:
         """Each site's, from the model that the run has just finished with."""
-        learners = {name: site.learner for name, site in self.sites.items()}
-        return {name: learner.predict(Role.TEST) for name, learner in learners.items() if learner}
+        trainers = {name: site.trainer for name, site in self.sites.items()}
+        return {name: trainer.predict(Role.TEST) for name, trainer in trainers.items() if trainer}
 
 
 def summed(sites: Sequence[str], layout: Layout, part_of: Callable[[str], Contribution]) -> Total:

@@ -14,7 +14,7 @@ from fedtutor_client.estimation.evidence import DAY_SECONDS
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.privacy.arrivals import Arrivals
 from fedtutor_client.privacy.school_sync import SchoolSync
-from fedtutor_client.training.learner import Contribution
+from fedtutor_client.training.local_trainer import Contribution
 from fedtutor_common.aggregation.noise import Sharing
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.catalogue import Catalogue

@@ -15,7 +15,7 @@ from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.policy import Policy, Privacy
 from fedtutor_client.privacy.protection import Protections
 from fedtutor_client.privacy.sync_log import SyncLog
-from fedtutor_client.training.learner import Contribution
+from fedtutor_client.training.local_trainer import Contribution
 from fedtutor_common.aggregation.noise import Sharing
 from fedtutor_common.aggregation.session import fewest_members
 from fedtutor_common.protocol.catalogue import Catalogue

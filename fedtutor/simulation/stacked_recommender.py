@@ -21,7 +21,7 @@ from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import build
 from fedtutor_client.models.recommender import PairBatch, PairExamples, Recommender
 from fedtutor_client.statistics.contract import count_stage
-from fedtutor_client.training.learner import TRAINING, site_rng
+from fedtutor_client.training.local_trainer import TRAINING, site_rng
 from fedtutor_client.training.loop import Predictions, new_optimizer, predict
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array, size_of, unflatten

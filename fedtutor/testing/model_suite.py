@@ -20,7 +20,7 @@ from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import build, restore
 from fedtutor_client.models.contract import Model
-from fedtutor_client.training.learner import Learner
+from fedtutor_client.training.local_trainer import LocalTrainer
 from fedtutor_client.training.loop import predict
 from fedtutor_common.protocol.arrays import Arrays
 from fedtutor_common.protocol.modelfile import ModelFile
@@ -77,15 +77,15 @@ class ModelSuite:
 
     @pytest.fixture(scope="class")
     @classmethod
-    def trained(cls) -> Learner:
+    def trained(cls) -> LocalTrainer:
         """The site's learner, with noise on its weights so that no input hides behind a zero."""
         backend = in_process(semesters())
         train(backend, cls.run_settings())
-        learner, noise = backend.sites[SITE].learner, torch.Generator().manual_seed(0)
-        assert learner
-        for weights in learner.model.parameters():
+        trainer, noise = backend.sites[SITE].trainer, torch.Generator().manual_seed(0)
+        assert trainer
+        for weights in trainer.model.parameters():
             weights.data += 0.1 * torch.randn(weights.shape, generator=noise).to(weights.device)
-        return learner
+        return trainer
 
     @pytest.fixture
     def predicts_answers(self) -> None:
@@ -93,14 +93,14 @@ class ModelSuite:
             pytest.skip("This model predicts (student, skill) pairs, which have no order.")
 
     @pytest.mark.usefixtures("predicts_answers")
-    def test_every_answer_but_a_students_first_is_predicted(self, trained: Learner) -> None:
+    def test_every_answer_but_a_students_first_is_predicted(self, trained: LocalTrainer) -> None:
         answers = attempts().frame["answer"][places(attempts()) > 0]
         assert sorted(scored(trained.model, attempts()).index) == sorted(answers)
 
     @pytest.mark.usefixtures("predicts_answers")
     @pytest.mark.parametrize("place", [1, 9])
     def test_an_attempts_own_result_and_later_attempts_never_move_its_prediction(
-        self, trained: Learner, place: int
+        self, trained: LocalTrainer, place: int
     ) -> None:
         model, frame = trained.model, attempts().frame
         changed = with_other_results(attempts(), places(attempts()) >= place)
@@ -117,7 +117,9 @@ class ModelSuite:
         assert np.abs(after - before)[~earlier].mean() > 100 * ROUNDING
 
     @pytest.mark.usefixtures("predicts_answers")
-    def test_appending_attempts_never_moves_an_earlier_prediction(self, trained: Learner) -> None:
+    def test_appending_attempts_never_moves_an_earlier_prediction(
+        self, trained: LocalTrainer
+    ) -> None:
         model = trained.model
         uneven = places(attempts()) <= attempts().frame["student"].cat.codes.to_numpy() % 15
         assert_same(scored(model, attempts()), scored(model, attempts().where(uneven)))
@@ -134,14 +136,14 @@ class ModelSuite:
         for tensor, weights in first.model.weights.items():
             np.testing.assert_allclose(second.model.weights[tensor], weights, atol=1e-5)
 
-    def test_batching_and_padding_change_nothing(self, trained: Learner) -> None:
+    def test_batching_and_padding_change_nothing(self, trained: LocalTrainer) -> None:
         model, student = trained.model, attempts().frame["student"].cat.codes.to_numpy()
         uneven = places(attempts()) <= 4 + student % 15
         together = scored(model, attempts().where(uneven))
         for alone in 3, 8, 14:
             assert_same(together, scored(model, attempts().where(uneven & (student == alone))))
 
-    def test_an_epoch_holds_each_example_once(self, trained: Learner) -> None:
+    def test_an_epoch_holds_each_example_once(self, trained: LocalTrainer) -> None:
         examples = trained.examples
         shuffled, in_order = (
             np.concatenate([batch.rows for batch in examples.batches(Role.TRAIN, rng=rng)])
@@ -153,7 +155,9 @@ class ModelSuite:
             in_order[places(attempts())[in_order] > 0]
         )
 
-    def test_renaming_variables_and_adding_comments_change_nothing(self, trained: Learner) -> None:
+    def test_renaming_variables_and_adding_comments_change_nothing(
+        self, trained: LocalTrainer
+    ) -> None:
         def renamed(program: str) -> str:
             variables = r"\b(result|total|answer|out|res|i|j|k|index|x|value|item|v)\b(?!\()"
             return "// by a student\n" + re.sub(variables, r"my_own_\1", program)
@@ -167,7 +171,7 @@ class ModelSuite:
 
     @pytest.mark.usefixtures("predicts_answers")
     @pytest.mark.parametrize("step", [1, 5])
-    def test_one_answer_at_a_time_equals_a_batch(self, trained: Learner, step: int) -> None:
+    def test_one_answer_at_a_time_equals_a_batch(self, trained: LocalTrainer, step: int) -> None:
         model = trained.model.eval()
         history = attempts().where((attempts().frame["student"].cat.codes == 2).to_numpy())
         expected, records = scored(model, history), encode(history, model.catalogue, SITE)
@@ -179,7 +183,7 @@ class ModelSuite:
             assert chance == pytest.approx([expected[history.frame["answer"][row]]], abs=LIVE)
 
     def test_a_replay_equals_asking_before_each_answer_of_the_school(
-        self, trained: Learner
+        self, trained: LocalTrainer
     ) -> None:
         model = trained.model.eval()
         records = encode(attempts().where(places(attempts()) < 6), model.catalogue, SITE)
@@ -192,7 +196,7 @@ class ModelSuite:
         found = model.tracker().replay(records, np.ones(len(records), bool))
         np.testing.assert_allclose(found, expected, atol=LIVE)
 
-    def test_a_forgotten_student_is_a_new_one(self, trained: Learner) -> None:
+    def test_a_forgotten_student_is_a_new_one(self, trained: LocalTrainer) -> None:
         model = trained.model.eval()
         records, tracker = (
             encode(attempts(), model.catalogue, SITE).of_students(2, 3),
@@ -206,7 +210,7 @@ class ModelSuite:
         tracker.forget(records.students[0])
         np.testing.assert_allclose(tracker.chances(*asked), new, atol=LIVE)
 
-    def test_many_students_at_once_get_what_each_gets_alone(self, trained: Learner) -> None:
+    def test_many_students_at_once_get_what_each_gets_alone(self, trained: LocalTrainer) -> None:
         model = trained.model.eval()
         records, tracker = (
             encode(attempts(), model.catalogue, SITE).of_students(2, 7),
@@ -234,19 +238,19 @@ class ModelSuite:
         backend = in_process(semesters())
         train(backend, self.run_settings())
         site = backend.sites[SITE]
-        assert site.store.model and site.learner
+        assert site.store.model and site.trainer
         site.store.model.save(tmp_path / "model.safetensors")
         restored = restore(ModelFile.load(tmp_path / "model.safetensors"))
-        cohort = replace(site.learner.cohort, counted=(False,) * len(site.learner.cohort.counted))
+        cohort = replace(site.trainer.cohort, counted=(False,) * len(site.trainer.cohort.counted))
         if not restored.spec.predicts_mastery:
             found = predict(restored, restored.examples(cohort), Role.TEST).chances
             np.testing.assert_allclose(
-                found, site.learner.predict(Role.TEST).chances, atol=ROUNDING
+                found, site.trainer.predict(Role.TEST).chances, atol=ROUNDING
             )
         else:
-            assert_same(scored(restored, attempts()), scored(site.learner.model, attempts()))
+            assert_same(scored(restored, attempts()), scored(site.trainer.model, attempts()))
 
-    def test_unseen_ids_and_missing_cells_get_a_chance(self, trained: Learner) -> None:
+    def test_unseen_ids_and_missing_cells_get_a_chance(self, trained: LocalTrainer) -> None:
         data = edited(
             attempts(), places(attempts()) % 4 == 1, problem="new problem", skills="new skill"
         )

@@ -6,8 +6,8 @@ import pandas as pd
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import COLUMNS, Attempts
 from fedtutor_client.privacy.gate import Gate
-from fedtutor_client.training.learner import Contribution
 from fedtutor_client.training.live_site import LiveSite
+from fedtutor_client.training.local_trainer import Contribution
 from fedtutor_common.protocol.arrays import size_of, unflatten
 from fedtutor_common.protocol.messages import SiteReport, unpack
 from fedtutor_common.protocol.transport import new_key

@@ -13,7 +13,7 @@ import pandas as pd
 from fedtutor_client.data.parsing.ids import shared_title
 from fedtutor_client.data.records import codes
 from fedtutor_client.training.figures import MAX_ASSIGNMENTS
-from fedtutor_client.training.learner import Contribution, Learner
+from fedtutor_client.training.local_trainer import Contribution, LocalTrainer
 from fedtutor_common.protocol.messages import ScoreBreakdown, SiteReport, SiteScore
 
 Cell = tuple[str | None, bool]
@@ -22,15 +22,15 @@ Cells = Mapping[Cell, Collection[int]]
 """The students behind each cell that has any."""
 
 
-def disclosed(part: Contribution, learner: Learner, *, min_group: int) -> SiteReport:
+def disclosed(part: Contribution, trainer: LocalTrainer, *, min_group: int) -> SiteReport:
     """What may leave of `part.report`."""
     if part.report.quality.all_attempts is None:
         return withhold(part.report, {}, min_group=min_group)
-    frame, report, rows = learner.frame, part.report, part.scored["tally"].rows
-    exact = not learner.setup.settings.noised
+    frame, report, rows = trainer.frame, part.report, part.scored["tally"].rows
+    exact = not trainer.setup.settings.noised
     names = list(frame["assignment"].cat.categories) if "assignment" in frame else []
     labels = [*map(shared_title, names), None]
-    columns = codes(frame, "assignment"), learner.figures.is_first, codes(frame, "student")
+    columns = codes(frame, "assignment"), trainer.figures.is_first, codes(frame, "student")
     scored = pd.DataFrame({index: column[rows] for index, column in enumerate(columns)})
     cells: dict[Cell, list[int]] = {}
     for assignment, first, student in scored.drop_duplicates().itertuples(index=False):

@@ -157,7 +157,7 @@ class Gate:
             self._site.check_update(setup, task, part)
         arrays, report = part.arrays, part.report
         if not isinstance(task, FindCommonIds):
-            report = disclosed(part, self._site.learner_for(setup), min_group=policy.min_group)
+            report = disclosed(part, self._site.trainer_for(setup), min_group=policy.min_group)
         if budget := self._protections.budget:  # Seconds of work would show the number of answers.
             report = SiteReport(epsilon_spent=budget.spent(), epsilon_limit=budget.limit)
         elif sharing is ALONE:

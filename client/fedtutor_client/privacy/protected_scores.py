@@ -11,7 +11,7 @@ from dataclasses import replace
 import pandas as pd
 
 from fedtutor_client.training.figures import Figures
-from fedtutor_client.training.learner import Contribution
+from fedtutor_client.training.local_trainer import Contribution
 from fedtutor_client.training.loop import Predictions
 from fedtutor_common.aggregation import noise
 from fedtutor_common.protocol.arrays import Array

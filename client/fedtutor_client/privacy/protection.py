@@ -14,11 +14,11 @@ from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.split import Role
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.privacy.arrivals import Arrivals
-from fedtutor_client.privacy.default_learner import DefaultLearner
+from fedtutor_client.privacy.default_trainer import DefaultTrainer
 from fedtutor_client.privacy.protected_scores import FEWEST_ANSWERS, with_protected_scores
 from fedtutor_client.privacy.sent_answers import AnswerKeys, SentAnswers
 from fedtutor_client.privacy.syncing import Syncer
-from fedtutor_client.training.learner import Contribution, Learner
+from fedtutor_client.training.local_trainer import Contribution, LocalTrainer
 from fedtutor_client.training.own_ids import with_own_rows
 from fedtutor_client.training.site import Site
 from fedtutor_common.aggregation import noise
@@ -68,8 +68,8 @@ class Protection:
         self.arrivals.note(attempts)
         return attempts
 
-    def learner(self, *arguments: Any) -> Learner:
-        return Learner(*arguments)
+    def trainer(self, *arguments: Any) -> LocalTrainer:
+        return LocalTrainer(*arguments)
 
     def declare(self, request: DeclareIds) -> IdDeclaration:
         return self.site.declare(request)
@@ -87,10 +87,10 @@ class Protection:
         self, setup: Setup, task: CountNewStudents | Sync, share: float, *, sends: bool
     ) -> Contribution:
         """A school that `sends` no answers still adds its part of the others' noise."""
-        model = (learner := self.site.learner_for(setup)).model
+        model = (trainer := self.site.trainer_for(setup)).model
 
         def answers() -> tuple[Cohort, AnswerKeys]:
-            cohort = replace(learner.cohort, counted=(False,) * len(setup.counts))
+            cohort = replace(trainer.cohort, counted=(False,) * len(setup.counts))
             return cohort, AnswerKeys.of(self.site.data_of(setup.run)[0])
 
         # Only what is public may go into a later stage, and not the school's own exact counts.
@@ -128,8 +128,8 @@ class DefaultProtection(Protection):
     def admitted(self, attempts: Attempts) -> Attempts:
         return self.arrivals.admitted(attempts)[0]
 
-    def learner(self, *arguments: Any) -> Learner:
-        return DefaultLearner(*arguments, sent=self._sent(arguments[2]), order=self.order)
+    def trainer(self, *arguments: Any) -> LocalTrainer:
+        return DefaultTrainer(*arguments, sent=self._sent(arguments[2]), order=self.order)
 
     def declare(self, request: DeclareIds) -> IdDeclaration:
         if request.ids and not request.filters:
@@ -156,7 +156,7 @@ class DefaultProtection(Protection):
         return "" if isinstance(task, FindCommonIds | CountHeldOut) else ", shared noise"
 
     def _heads(self, setup: Setup) -> Contribution:
-        examples, heads = self.site.learner_for(setup).examples, {}
+        examples, heads = self.site.trainer_for(setup).examples, {}
         for name, role in ("validation", Role.VALIDATION), ("test", Role.TEST):
             is_scored = examples.size(role) >= FEWEST_ANSWERS
             heads[name] = is_scored * min(len(examples.students(role)), MOST_HELD_OUT_COUNTED)
@@ -168,7 +168,7 @@ class DefaultProtection(Protection):
     ) -> Contribution:
         seed, frame = (
             noise.seed_for(self.secret, setup.run, "scores"),
-            self.site.learner_for(setup).frame,
+            self.site.trainer_for(setup).frame,
         )
         part = with_protected_scores(part, task, frame, seed)
         if (programs := part.arrays.get("programs")) is not None and programs.any():
@@ -185,11 +185,11 @@ class BudgetedProtection(Protection):
 
     budget: "Budget"
 
-    def learner(self, *arguments: Any) -> Learner:
+    def trainer(self, *arguments: Any) -> LocalTrainer:
         # Its accountant takes seconds to import.
-        from fedtutor_client.privacy.private_learner import PrivateLearner
+        from fedtutor_client.privacy.private_trainer import PrivateTrainer
 
-        return PrivateLearner(*arguments, budget=self.budget, secret=self.secret)
+        return PrivateTrainer(*arguments, budget=self.budget, secret=self.secret)
 
     def declare(self, request: DeclareIds) -> IdDeclaration:
         self.budget.admit(request.run)
@@ -234,11 +234,11 @@ class Protections:
     def spend_from(self, budget: "Budget | None") -> None:
         """Turn differential privacy on or off."""
 
-        def learner(name: str, attempts: object, setup: Setup, *others: Any) -> Learner:
-            return self.of(setup.settings).learner(name, attempts, setup, *others)
+        def trainer(name: str, attempts: object, setup: Setup, *others: Any) -> LocalTrainer:
+            return self.of(setup.settings).trainer(name, attempts, setup, *others)
 
         self.budget = budget
-        self._given[0].learn_with(learner)
+        self._given[0].use_trainer(trainer)
 
     def of(self, settings: RunSettings) -> Protection:
         given = *self._given, self.sends_evidence

@@ -19,7 +19,7 @@ from fedtutor_client.models.isolation import using_threads
 from fedtutor_client.training import screening
 from fedtutor_client.training.groups import Lister
 from fedtutor_client.training.judging import Judge
-from fedtutor_client.training.learner import Contribution
+from fedtutor_client.training.local_trainer import Contribution
 from fedtutor_client.training.run_notes import RunNote, add_note, read_notes
 from fedtutor_client.training.school_models import SchoolModels, State
 from fedtutor_client.training.site import Site
@@ -86,7 +86,7 @@ class LiveSite(Site):
         note = read_notes(self._folder).get(run)
         if note and (note.sat_out or self._has_snapshot(run)):
             return note
-        self._loaded = self.learner = None
+        self._loaded = self.trainer = None
         with self._keeping:
             attempts, doubt = self.newest_answers()
             accepted = self._folder / ACCEPTED_FILE
@@ -115,17 +115,17 @@ class LiveSite(Site):
     def working(self, setup: Setup) -> Iterator[None]:
         with self._keeping, super().working(setup):
             if self._snapshot_state != self._snapshot.state():  # A student has been erased.
-                self._loaded = self.learner = None
+                self._loaded = self.trainer = None
             yield
 
     def check_update(self, setup: Setup, task: Train, part: Contribution) -> None:
         """Raise if the update would wreck the model. The school then sits out the run."""
-        if screening.wrecks_the_model(self.learner_for(setup), task.weights, part.arrays):
+        if screening.wrecks_the_model(self.trainer_for(setup), task.weights, part.arrays):
             detail = (
                 f"Its update in round {task.round} would have wrecked the model, and was not sent. "
                 "Either the run's learning rate is far too high, or this installation is faulty."
             )
-            self._loaded = self.learner = None
+            self._loaded = self.trainer = None
             raise SiteError(
                 Fault.HUGE_UPDATE, self._sit_out(setup.run, Fault.HUGE_UPDATE, detail).detail
             )
@@ -150,7 +150,7 @@ class LiveSite(Site):
     def _keep_own_copy(self, shared: ModelFile, offer: ModelOffer) -> None:
         """As `Finish` would have left it, but from the model file alone."""
         info, blueprint, attempts = shared.info, restore(shared).blueprint(), self._answers()
-        self.learner = None  # The store keeps the state of one run at a time.
+        self.trainer = None  # The store keeps the state of one run at a time.
         if not attempts.frame.empty:
             setup = Setup(
                 run=info.run,
@@ -169,13 +169,13 @@ class LiveSite(Site):
             with suppress(SiteError), using_threads(info.settings.threads):
                 given = self.name, attempts, setup, self.split(), self.store, self._device
                 weights = flatten(shared.weights, blueprint.weights)
-                self._learner_type(*given).keep(weights, info.round)
+                self._trainer_type(*given).keep(weights, info.round)
         if self.models.find(info.run) is None:
             self.models.receive(replace(shared, info=info.model_copy(update={"site": self.name})))
 
     def data_of(self, run: str) -> tuple[Attempts, Split]:
         if self._loaded is None or self._loaded[0] != run:
-            self._loaded = self.learner = None
+            self._loaded = self.trainer = None
             if (note := self.check_data(run)).sat_out:
                 raise SiteError(note.sat_out, note.detail)
         if self._loaded is None:

@@ -16,7 +16,7 @@ from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.folder.changes import Doubt, is_new
 from fedtutor_client.models.building import restore
 from fedtutor_client.models.isolation import using_threads
-from fedtutor_client.training.learner import Learner
+from fedtutor_client.training.local_trainer import LocalTrainer
 from fedtutor_client.training.loop import losses, predict
 from fedtutor_client.training.replaying import numbered
 from fedtutor_common.errors import Fault, SiteError
@@ -142,15 +142,15 @@ def _against_chances(
     return None
 
 
-def wrecks_the_model(learner: Learner, weights: Array, part: Arrays) -> bool:
+def wrecks_the_model(trainer: LocalTrainer, weights: Array, part: Arrays) -> bool:
     """Whether the update in `part` leaves the model far worse on the site's own examples."""
     if part["examples"] <= 0:
         return False
-    model, examples = learner.model, learner.examples
+    model, examples = trainer.model, trainer.examples
     students = examples.students(Role.TRAIN)[:CHECKED_STUDENTS]
 
     def loss_with(shared: Array) -> float:
-        learner.load_shared(shared.astype(np.float32))
+        trainer.load_shared(shared.astype(np.float32))
         try:
             return float(losses(predict(model, examples, Role.TRAIN, students)).mean())
         except SiteError:

@@ -15,7 +15,7 @@ from fedtutor_client.models.building import build, restore, untrained
 from fedtutor_client.models.isolation import using_threads
 from fedtutor_client.training.common_ids import bloom_filter_part, common_ids_of
 from fedtutor_client.training.groups import Lister, group_table
-from fedtutor_client.training.learner import Contribution, Learner
+from fedtutor_client.training.local_trainer import Contribution, LocalTrainer
 from fedtutor_client.training.store import SiteStore
 from fedtutor_common.errors import Fault, InputError, SiteError
 from fedtutor_common.protocol.arrays import flatten
@@ -68,11 +68,11 @@ class Site:
         self._load, self.split, self._device = load, split, device
         self._lister = lister
         self._loaded: tuple[str, Attempts, Split] | None = None
-        self._learner_type: Callable[..., Learner] = Learner
-        self.learner: Learner | None = None
+        self._trainer_type: Callable[..., LocalTrainer] = LocalTrainer
+        self.trainer: LocalTrainer | None = None
 
-    def learn_with(self, learner_type: Callable[..., Learner]) -> None:
-        self._learner_type, self.learner = learner_type, None
+    def use_trainer(self, trainer_type: Callable[..., LocalTrainer]) -> None:
+        self._trainer_type, self.trainer = trainer_type, None
 
     def declare(self, request: DeclareIds) -> IdDeclaration:
         attempts, _ = self.data_of(request.run)
@@ -99,18 +99,18 @@ class Site:
                 return Contribution(
                     bloom_filter_part(self.data_of(setup.run)[0], task), SiteReport()
                 )
-            learner = self.learner_for(setup)
+            trainer = self.trainer_for(setup)
             match task:
                 case CountStatistics():
-                    part = learner.count()
+                    part = trainer.count()
                 case Train():
-                    part = learner.train(task)
+                    part = trainer.train(task)
                 case Validate():
-                    part = learner.validate(task)
+                    part = trainer.validate(task)
                 case Compare():
-                    part = learner.compare(task)
+                    part = trainer.compare(task)
                 case Finish():
-                    part = self._with_groups(learner.finish(task), learner)
+                    part = self._with_groups(trainer.finish(task), trainer)
                 case _:  # The others are for a site that protects what it sends.
                     raise SiteError(Fault.BAD_MESSAGE)
         seconds = time.perf_counter() - started
@@ -122,26 +122,26 @@ class Site:
         with using_threads(setup.settings.threads):
             yield
 
-    def learner_for(self, setup: Setup) -> Learner:
-        if self.learner is None or self.learner.setup.digest != setup.digest:
-            self.learner = None  # Free the old one first.
+    def trainer_for(self, setup: Setup) -> LocalTrainer:
+        if self.trainer is None or self.trainer.setup.digest != setup.digest:
+            self.trainer = None  # Free the old one first.
             attempts, split = self.data_of(setup.run)
-            self.learner = self._learner_type(
+            self.trainer = self._trainer_type(
                 self.name, attempts, setup, split, self.store, self._device
             )
-        return self.learner
+        return self.trainer
 
     def data_of(self, run: str) -> tuple[Attempts, Split]:
         if self._loaded is None or self._loaded[0] != run:
-            self._loaded = self.learner = None
+            self._loaded = self.trainer = None
             self._loaded = run, self._load(), self.split()
         return self._loaded[1:]
 
-    def _with_groups(self, part: Contribution, learner: Learner) -> Contribution:
+    def _with_groups(self, part: Contribution, trainer: LocalTrainer) -> Contribution:
         """Adds the table of fairness, unless the learner has sent zeros in its place."""
-        groups, model = learner.setup.settings.groups, self.store.model
+        groups, model = trainer.setup.settings.groups, self.store.model
         if not groups or "groups" in part.arrays or model is None:
             return part
-        attempts, scored = self.data_of(learner.setup.run)[0], learner.predict(Role.TEST)
+        attempts, scored = self.data_of(trainer.setup.run)[0], trainer.predict(Role.TEST)
         table = group_table(groups, attempts, scored, model, self._lister)
         return replace(part, arrays=part.arrays | {"groups": table})

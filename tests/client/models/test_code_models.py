@@ -69,7 +69,7 @@ def test_sann_federates_its_encoder_first_and_then_freezes_it():
     settings, steps = quick_settings("sann-dkt", pretrain_rounds=2), []
     backend = in_process(semesters())
     train(backend, settings, watch=steps.append)
-    layout = backend.sites["semester-1"].learner.setup.blueprint.weights
+    layout = backend.sites["semester-1"].trainer.setup.blueprint.weights
     module = np.concatenate([[n.split(".")[0]] * np.prod(shape) for n, shape in layout.items()])
     weights = [step.progress.weights for step in steps]
     encoder = {"nodes", "subtrees", "fuse", "score", "classifier"}

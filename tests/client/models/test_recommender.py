@@ -43,7 +43,7 @@ def answers(students=30, skills=6):
 def trained(rows, **limits):
     backend = in_process({"school": table(rows)})
     settings = load_settings(model="recommender", rounds=2, recommender=NO_FILTERS | limits)
-    return train(backend, settings), backend.sites["school"].learner
+    return train(backend, settings), backend.sites["school"].trainer
 
 
 def role_of(student, skill):
@@ -132,11 +132,11 @@ def test_test_outcomes_change_no_weight():
 
 
 def test_the_student_embedding_is_trained_and_stays_at_the_site():
-    training, learner = trained(flipped(answers(), lambda student, skill: skill < "k3"))
-    assert "students.weight" not in learner.setup.blueprint.weights
+    training, trainer = trained(flipped(answers(), lambda student, skill: skill < "k3"))
+    assert "students.weight" not in trainer.setup.blueprint.weights
     assert "students.weight" not in training.model.weights
     assert training.model.info.students == ()
-    embedding = learner.model.students.weight
+    embedding = trainer.model.students.weight
     assert embedding[1:].any(1).all()
     assert not embedding[0].any()
 
@@ -151,15 +151,15 @@ def test_the_filters_and_the_label_are_the_papers():
         *rows("b", "rare", 1, 0),  # Counts towards b's ten answers, though the skill goes.
         *rows("c", "common", 9, 0),  # Counts towards the skill's 28, though the student goes.
     ]
-    _, learner = trained(data, min_student_answers=10, min_skill_answers=28)
-    assert learner.examples.student.tolist() == [0, 1]
-    assert learner.examples.every.labels.tolist() == [1, 0]
+    _, trainer = trained(data, min_student_answers=10, min_skill_answers=28)
+    assert trainer.examples.student.tolist() == [0, 1]
+    assert trainer.examples.every.labels.tolist() == [1, 0]
 
 
 def test_a_question_on_two_skills_gets_the_mean_of_their_chances():
-    _, learner = trained(answers())
-    asked = look_up([(None, ["k0"]), (None, ["k1"]), (None, ["k0", "k1"])], learner.model.catalogue)
-    first, second, both = learner.model.chances(None, asked)
+    _, trainer = trained(answers())
+    asked = look_up([(None, ["k0"]), (None, ["k1"]), (None, ["k0", "k1"])], trainer.model.catalogue)
+    first, second, both = trainer.model.chances(None, asked)
     assert first != second
     assert both == pytest.approx((first + second) / 2)
 
@@ -171,6 +171,6 @@ def test_the_answers_in_recommenders_test_pairs_move_no_prediction():
     for site in data, with_other_results(data, Split().by_hash(pairs) == Role.TEST):
         backend = in_process({SITE: site})
         train(backend, quick_settings("recommender"))
-        made.append(backend.sites[SITE].learner.predict(Role.TEST))
+        made.append(backend.sites[SITE].trainer.predict(Role.TEST))
     assert (made[0].labels != made[1].labels).any()
     np.testing.assert_allclose(made[1].chances, made[0].chances, atol=2e-6)

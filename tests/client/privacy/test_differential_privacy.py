@@ -18,7 +18,7 @@ from fedtutor_client.models.building import build
 from fedtutor_client.privacy.audit import AuditLog, DpRelease
 from fedtutor_client.privacy.budget import DELTA, ORDERS, Budget, Work, epsilon
 from fedtutor_client.privacy.policy import Privacy
-from fedtutor_client.privacy.private_learner import PrivateLearner
+from fedtutor_client.privacy.private_trainer import PrivateTrainer
 from fedtutor_client.privacy.protection import Protections
 from fedtutor_client.statistics.contract import tables_of
 from fedtutor_client.training.live_site import LiveSite
@@ -72,7 +72,7 @@ def private_learner(folder, attempts, setup):
     Protections(
         site, arrivals_of(["a"], seed=random.getrandbits(64))["a"], lambda _: False
     ).spend_from(Budget(AuditLog(folder), Privacy(epsilon=8)))
-    return site.learner_for(setup)
+    return site.trainer_for(setup)
 
 
 def private_schools(folder, policy=PRIVATE, students=30):
@@ -156,8 +156,8 @@ def test_one_student_moves_what_is_sent_by_no_more_than_the_noise_allows(
         monkeypatch.setattr(noise, "keyed_gaussian", lambda secret, labels, size: draw(size))
         earlier = {"counts": setup.counts[:step], "counted": setup.counted[:step]}
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
-        learner = private_learner(folder, attempts, Setup(**dict(setup) | earlier))
-        arrays = learner.count().arrays
+        trainer = private_learner(folder, attempts, Setup(**dict(setup) | earlier))
+        arrays = trainer.count().arrays
         # The heavier a table's weight, the less noise it is paid for with.
         names = sorted(arrays.keys() & bounds(model), key=lambda name: -bounds(model)[name].weight)
         return arrays, dict(zip(names, sorted(AuditLog(folder).releases()), strict=True))
@@ -189,25 +189,25 @@ def test_one_student_moves_what_is_sent_by_no_more_than_the_noise_allows(
 def test_a_sum_of_counts_that_is_repeated_sends_the_same_noise_and_pays_once(tmp_path):
     attempts = answers(12)
     setup, _ = counted(in_process({"a": attempts}), settings_for("tutor"))
-    learner = private_learner(
+    trainer = private_learner(
         tmp_path, attempts, Setup(**dict(setup) | {"counts": (), "counted": ()})
     )
-    np.testing.assert_equal(learner.count().arrays, learner.count().arrays)
-    planned = learner._plan.count._replace(times=len(bounds("tutor")))
+    np.testing.assert_equal(trainer.count().arrays, trainer.count().arrays)
+    planned = trainer._plan.count._replace(times=len(bounds("tutor")))
     assert epsilon(AuditLog(tmp_path).releases()) == pytest.approx(epsilon([planned]))
 
 
 def test_an_update_has_the_noise_and_the_sampling_that_were_paid_for(tmp_path, monkeypatch):
     attempts = answers(400, each=2)
     setup, progress = counted(in_process({"a": attempts}), settings_for("dkt"))
-    learner, sampled = private_learner(tmp_path, attempts, setup), []
+    trainer, sampled = private_learner(tmp_path, attempts, setup), []
     task = Train(round=1, weights=progress.weights, validates=True, best_round=0)
     same = np.full(len(task.weights), MODELS["dkt"].privacy.clip / math.sqrt(len(task.weights)))
-    monkeypatch.setattr(learner, "gradient", lambda student: sampled.append(student) or 1e3 * same)
+    monkeypatch.setattr(trainer, "gradient", lambda student: sampled.append(student) or 1e3 * same)
 
-    update = learner.train(task).arrays["update"]
+    update = trainer.train(task).arrays["update"]
     headcount, paid = sorted(AuditLog(tmp_path).releases(), reverse=True)
-    draws = paid.times * len(learner.examples.students(Role.TRAIN))
+    draws = paid.times * len(trainer.examples.students(Role.TRAIN))
     assert stats.binomtest(len(sampled), draws, paid.rate).pvalue > 1e-8
     step = -update.mean() / (len(sampled) * 1e3 * same[0])
     expected = step * paid.noise * MODELS["dkt"].privacy.clip * math.sqrt(paid.times)
@@ -215,7 +215,7 @@ def test_an_update_has_the_noise_and_the_sampling_that_were_paid_for(tmp_path, m
     assert (headcount.rate, headcount.times) == (1, 1)
 
     first, sampled[:] = list(sampled), []
-    assert not np.allclose(learner.train(task).arrays["update"], update)
+    assert not np.allclose(trainer.train(task).arrays["update"], update)
     assert sampled != first
 
 
@@ -338,18 +338,18 @@ def noise_of_each(link, monkeypatch, *, losing=""):
     """The variance that each member adds to one round's sum, in units of the clip."""
     setup, progress = counted(remote := Remote(link), settings_for("dkt"))
     added, contribute = {}, LiveSite.contribute
-    monkeypatch.setattr(PrivateLearner, "gradient", lambda self, student: 0)
+    monkeypatch.setattr(PrivateTrainer, "gradient", lambda self, student: 0)
 
     def measured(site, setup, task):
         """A gradient of one clip shows the scale, so that nothing is taken from the plan."""
         parts = []
         for draws, gradient in (np.ones, 0), (np.zeros, MODELS["dkt"].privacy.clip):
             with monkeypatch.context() as patch:
-                learner = site.learner_for(setup)
-                learner._students  # noqa: B018
+                trainer = site.trainer_for(setup)
+                trainer._students  # noqa: B018
                 patch.setattr(noise, "gaussian", draws)
                 patch.setattr(noise, "uniform", lambda size: np.arange(size))  # The first alone.
-                patch.setattr(learner, "gradient", lambda student, gradient=gradient: gradient)
+                patch.setattr(trainer, "gradient", lambda student, gradient=gradient: gradient)
                 patch.setattr(Budget, "spend", lambda *_: None)
                 parts.append(contribute(site, setup, task).arrays["update"][0])
         added[site.name] = (parts[0] / parts[1]) ** 2

@@ -125,7 +125,7 @@ def test_scores_are_close_to_exact_and_only_the_last_leaves_in_the_clear(tmp_pat
     roles = {s: Role(n % 3) for each in data.values() for n, s in enumerate(each.ids("student"))}
     link, settings = strict(tmp_path, data, split=Split(fixed=roles)), load_settings(rounds=2)
     done = train(Remote(link), settings)
-    scored = [site.learner.predict(Role.TEST) for site in link.sites.values()]
+    scored = [site.trainer.predict(Role.TEST) for site in link.sites.values()]
     exact = measure(sum(tally(each.chances, each.labels) for each in scored))
     for figure in "auc", "accuracy", "log_loss":
         assert 0 < abs(getattr(done.result.test, figure) - getattr(exact, figure)) < 0.007

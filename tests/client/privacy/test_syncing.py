@@ -97,7 +97,7 @@ def test_the_noise_is_whole_without_one_schools_own_part(tmp_path, names):
     schools = Federation(tmp_path, names, (range(6), range(400), 1))
     totals = schools.sync()
     site = schools.link.sites["a"]
-    seen = site.learner_for(schools.setup).model.statistics[QUESTIONS][1:]
+    seen = site.trainer_for(schools.setup).model.statistics[QUESTIONS][1:]
     for rows, variance in (totals, len(names) / (len(names) - 1)), (seen, 1):
         noise = rows[:, MARKS] - 0.65 * rows[:, TRIES] - 0.35 * 6 * len(names)
         assert noise.std() == pytest.approx(ANSWER_NOISE * math.sqrt(variance), rel=0.12)

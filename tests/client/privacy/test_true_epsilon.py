@@ -42,10 +42,10 @@ def gradients(home, text, setup, weights):
     Protections(site, arrivals_of(["a"], seed=0)["a"], lambda _: False).spend_from(
         Budget(AuditLog(None), Privacy(epsilon=8))
     )
-    learner = site.learner_for(setup.model_copy(update={"run": f"run-{len(text)}"}))
-    learner.load(weights)
-    names = learner.cohort.records.students
-    return {names[n]: learner.gradient(n) for n in learner.examples.students(Role.TRAIN)}
+    trainer = site.trainer_for(setup.model_copy(update={"run": f"run-{len(text)}"}))
+    trainer.load(weights)
+    names = trainer.cohort.records.students
+    return {names[n]: trainer.gradient(n) for n in trainer.examples.students(Role.TRAIN)}
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case not in REFUSED])

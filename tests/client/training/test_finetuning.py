@@ -58,15 +58,15 @@ def test_a_sites_own_tutor_holds_the_other_sites_evidence_and_the_run_keeps_the_
     backend = in_process(semesters())
     shared = train(backend, quick_settings("tutor", personalize="finetune")).model.statistics
     site = backend.sites[ODD_ONE]
-    learner, stored = site.learner, site.store.model
-    others = backend.sites["semester-1"].learner
+    trainer, stored = site.trainer, site.store.model
+    others = backend.sites["semester-1"].trainer
     others = count_stage(others.model.needed_statistics(), 0, others.cohort, {})[QUESTIONS]
     common = shared[QUESTIONS][:, 0] > 0
     np.testing.assert_allclose(stored.statistics[QUESTIONS][common], others[common], atol=1e-3)
-    np.testing.assert_equal(learner.model.statistics, shared)
+    np.testing.assert_equal(trainer.model.statistics, shared)
     np.testing.assert_equal(
         predict_held_out(ODD_ONE, semesters()[ODD_ONE], stored, Split()).chances,
-        learner.predict(Role.TEST).chances,
+        trainer.predict(Role.TEST).chances,
     )
 
 

@@ -156,9 +156,9 @@ def test_a_site_that_restarts_after_every_round_ends_with_the_same_model(persona
 def test_each_site_keeps_and_is_scored_with_a_model_of_its_own(name, personalize):
     backend = in_process(semesters())
     run = train(backend, quick_settings(name, personalize=personalize, fedala_rate=100))
-    top = list(backend.sites["semester-1"].learner.model.top_parameters(1))
+    top = list(backend.sites["semester-1"].trainer.model.top_parameters(1))
     kept = [site.store.model.weights for site in backend.sites.values()]
     assert any(not np.array_equal(kept[0][tensor], kept[1][tensor]) for tensor in top)
     for site_name, site in backend.sites.items():
-        np.testing.assert_equal(site.learner.model.arrays(), site.store.model.weights)
+        np.testing.assert_equal(site.trainer.model.arrays(), site.store.model.weights)
         assert run.result.sites[site_name].personalised

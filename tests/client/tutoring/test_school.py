@@ -59,7 +59,7 @@ def chances(school, student):
 def test_live_predictions_equal_the_batch_that_training_scores(name):
     """The student is alone at the school, since `tutor` also learns from classmates."""
     site, export = trained(name), semesters()[SITE]
-    student = export.frame["student"][site.learner.predict(Role.TEST).rows[0]]
+    student = export.frame["student"][site.trainer.predict(Role.TEST).rows[0]]
     export = export.where((export.frame["student"] == student).to_numpy())
     scored = predict_held_out(SITE, export, site.store.model, Split())
     batch = dict(zip(export.frame["answer"][scored.rows], scored.chances, strict=True))

@@ -77,7 +77,7 @@ def test_the_card_states_the_runs_own_figures(hub, tmp_path):
     assert "Of 3 schools that received it, 3 said that they use it" in text
     assert f"{run.result.test.auc:.1%}" in text and f"{run.result.test.predictions:,}" in text
     assert f"knows {len(hub.store.catalogue(run.id).problems)} questions" in text
-    trained_on = sum(site.learner.examples.size(Role.TRAIN) for site in hub.link.sites.values())
+    trained_on = sum(site.trainer.examples.size(Role.TRAIN) for site in hub.link.sites.values())
     assert f"It learned from {trained_on:,} results of students' work at 3 schools" in text
     assert "Totals were blurred" in text and MARKUP in text
 

@@ -61,7 +61,7 @@ def test_batched_sites_train_the_same_model_as_one_site_after_another(data, chan
         train(backend, settings(**changes), watch=steps.append)
         for backend, steps in zip(backends, seen, strict=True)
     )
-    assert all(site.learner is None for site in backends[1].sites.values())
+    assert all(site.trainer is None for site in backends[1].sites.values())
     assert np.abs(seen[0][-1].progress.weights - seen[0][0].progress.weights).max() > 0.01
     for expected, found in zip(*seen, strict=True):
         assert found.progress.weights == pytest.approx(expected.progress.weights, abs=1e-5)

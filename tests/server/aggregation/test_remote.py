@@ -209,7 +209,7 @@ def test_a_site_reads_its_split_again_for_each_run_and_points_out_unseen_ids(sch
         frame = schools.data["a"].frame
         frame[column] = frame[column].cat.rename_categories("new-{}".format)
     setup, _ = rounds.prepare("next", settings, Remote(schools), curriculum=first.info.catalogue)
-    assert set(schools.sites["a"].learner_for(setup).cohort.roles) == {Role.TEST}
+    assert set(schools.sites["a"].trainer_for(setup).cohort.roles) == {Role.TEST}
     assert "100% of the answers of a have neither a skill" in caplog.text
 
 

@@ -233,7 +233,7 @@ def test_a_run_keeps_its_snapshot_across_a_restart_unless_a_student_is_erased(hu
         attempts=lambda table: table.where((table.frame["student"] != gone).to_numpy()),
     )
     hub.until(run, lambda run: run.round == 2)
-    assert len(hub.link.sites["b"].learner.cohort.records.students) == 89
+    assert len(hub.link.sites["b"].trainer.cohort.records.students) == 89
 
 
 def test_a_turn_is_skipped_until_a_school_has_new_answers(hub):

@@ -9,7 +9,7 @@ import numpy as np
 from fedtutor_client.privacy.sent_answers import SentAnswers
 from fedtutor_client.privacy.widely_used import widely_used
 from fedtutor_client.statistics.contract import count_stage, tables_of
-from fedtutor_client.training.learner import Contribution, Learner, site_rng
+from fedtutor_client.training.local_trainer import Contribution, LocalTrainer, site_rng
 from fedtutor_client.training.own_ids import shared_part, with_own_rows
 from fedtutor_common.aggregation.ledger_rows import LedgerTable
 from fedtutor_common.aggregation.statistics import suppress_small_rows
@@ -17,7 +17,7 @@ from fedtutor_common.protocol.arrays import Array, flatten
 from fedtutor_common.protocol.messages import Train
 
 
-class DefaultLearner(Learner):
+class DefaultTrainer(LocalTrainer):
     """It changes only the weights that enough of its students use, and trains in a secret order."""
 
     def __init__(self, *arguments: Any, sent: SentAnswers, order: str) -> None:

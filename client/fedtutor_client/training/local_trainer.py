@@ -62,7 +62,7 @@ class Contribution:
     """What each tally in `arrays` is made of. It stays at the site."""
 
 
-class Learner:
+class LocalTrainer:
     def __init__(
         self,
         site: str,

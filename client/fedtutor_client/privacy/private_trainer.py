@@ -22,7 +22,7 @@ from fedtutor_client.data.split import Role
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.privacy.budget import Budget, Plan, Work
 from fedtutor_client.statistics.contract import in_stage, tables_of
-from fedtutor_client.training.learner import Contribution, Learner
+from fedtutor_client.training.local_trainer import Contribution, LocalTrainer
 from fedtutor_common.aggregation import noise
 from fedtutor_common.aggregation.statistics import Bound
 from fedtutor_common.errors import Fault, SiteError
@@ -41,7 +41,7 @@ from fedtutor_common.settings.plugins import strategy_for
 log = logging.getLogger(__name__)
 
 
-class PrivateLearner(Learner):
+class PrivateTrainer(LocalTrainer):
     def __init__(self, *arguments: Any, budget: Budget, secret: bytes) -> None:
         super().__init__(*arguments)
         if self.model.spec.privacy is None:
