@@ -20,7 +20,7 @@ import fedtutor
 from fedtutor.demo.federation import LocalFederation
 from fedtutor.reporting.progress import follow
 from fedtutor.reporting.syncs import wait_for_sync
-from fedtutor.simulation.midterm import WEEK_SECONDS, Cut
+from fedtutor.simulation.midterm import WEEK_SECONDS, Cutoff
 from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts
 from fedtutor_client.estimation.evidence import DAY_SECONDS
@@ -60,7 +60,7 @@ def main() -> None:
     parser.add_argument("--worded", action="store_true")
     given = parser.parse_args()
     data, _ = into_sites([given.data], sites=given.sites)
-    cut = Cut.at(given.after, data)
+    cut = Cutoff.at(given.after, data)
     times = np.concatenate([each.frame["time"] for each in data.values()])
     nights = (np.unique(times[times >= cut.time] // DAY_SECONDS) + 1) * DAY_SECONDS
 

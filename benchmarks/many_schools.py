@@ -30,7 +30,7 @@ import psutil
 
 from fedtutor.demo.federation import COORDINATOR, LocalFederation
 from fedtutor.reporting.syncs import wait_for_sync
-from fedtutor.simulation.trial import Trial
+from fedtutor.simulation.trial import SimulatedTrial
 from fedtutor_client.connection import agent
 from fedtutor_client.data import generate
 from fedtutor_client.data.exports.partition import into_sites
@@ -174,7 +174,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         found = federated(Path(folder), sites, settings, given.processes)
     print(f"A round took {found['round_seconds']:.1f} s. Now simulating.", file=sys.stderr)
-    found["simulated_auc"] = Trial.run(sites, Split(), settings).training.result.test.auc
+    found["simulated_auc"] = SimulatedTrial.run(sites, Split(), settings).training.result.test.auc
     lines = (f"{name.replace('_', ' ')}: {value:.6g}" for name, value in found.items())
     print(json.dumps(found, indent=2) if given.json else "\n".join(lines))
 

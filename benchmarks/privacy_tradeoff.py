@@ -14,7 +14,7 @@ import sys
 import numpy as np
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from fedtutor.simulation.trial import Trial
+from fedtutor.simulation.trial import SimulatedTrial
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.data.records import encode
@@ -30,7 +30,7 @@ EPSILONS = (None, 1, 3, 8)
 
 def trained(sites, split, settings, epsilon):
     """The exported model, the most that any site spent, and the test AUC of the sites' own."""
-    trial = Trial.run(sites, split, settings, epsilon=epsilon)
+    trial = SimulatedTrial.run(sites, split, settings, epsilon=epsilon)
     result = trial.training.result
     spent = max(report.epsilon_spent or np.inf for report in result.sites.values())
     return restore(trial.training.model), spent, result.test.auc

@@ -16,7 +16,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from fedtutor.simulation.folds import joined, splits
+from fedtutor.simulation.folds import concatenated, splits
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.models.tutor.knowledge import Knowledge
@@ -60,7 +60,7 @@ def tested(data, roles, settings):
         backend = in_process(data, split)
         train(backend, settings)
         made += backend.test_predictions().values()
-    scored = joined(made)
+    scored = concatenated(made)
     return measure(tally(scored.chances, scored.labels))
 
 

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from fedtutor.reporting.progress import RoundDisplay
 from fedtutor.reporting.summary import Summary, median_seconds, note_on
 from fedtutor.simulation.evaluation import Evaluation, evaluate_after, evaluate_stored
-from fedtutor.simulation.folds import joined, pooled_result, splits
+from fedtutor.simulation.folds import concatenated, pooled_result, splits
 from fedtutor.simulation.groups import summed_groups
-from fedtutor.simulation.midterm import Cut, When
-from fedtutor.simulation.outputs import make_room, save_models, save_predictions
-from fedtutor.simulation.preflight import require_fit, require_private_fit
-from fedtutor.simulation.trial import Trial
+from fedtutor.simulation.midterm import Cutoff, When
+from fedtutor.simulation.outputs import prepare_output_folder, save_models, save_predictions
+from fedtutor.simulation.preflight import require_settings_allow_dp, require_settings_fit_data
+from fedtutor.simulation.trial import SimulatedTrial
 from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.split import Split
@@ -42,7 +42,7 @@ class _Job:
     models: Sequence[RunSettings]
     split: Split
     folds: int | None
-    cut: Cut | None
+    cut: Cutoff | None
     seeds: int | None
     curriculum: Catalogue | None
     out: Path | None
@@ -79,16 +79,16 @@ def _read_job(
     models = load_each_model(Path(config) if config else None, **settings)
     if epsilon is not None:
         for checked in models:
-            require_private_fit(checked, epsilon)
+            require_settings_allow_dp(checked, epsilon)
     catalogue = Catalogue.from_toml(Path(curriculum)) if curriculum else None
     tables, roles = _read_sites(data, sites, site_column, split, read)
     for checked in models:
-        require_fit(checked, tables, roles)
+        require_settings_fit_data(checked, tables, roles)
     if not (sync or after):
         raise InputError("--no-sync goes with --after, since only that replays the nights.")
-    cut = Cut.at(after, tables, syncs=sync) if after else None
+    cut = Cutoff.at(after, tables, syncs=sync) if after else None
     if out:
-        make_room(Path(out), force=force)
+        prepare_output_folder(Path(out), force=force)
     return _Job(
         tables,
         models,
@@ -182,7 +182,7 @@ def _simulate_once(job: _Job) -> Summary:
         title = f"Fold {number} of {job.folds}" if job.folds else settings.model
         title += f", seed {settings.seed}" if job.seeds else ""
         with RoundDisplay(title, settings.last_round, quiet=not job.progress) as display:
-            trial = Trial.run(
+            trial = SimulatedTrial.run(
                 job.data,
                 roles,
                 settings,
@@ -204,7 +204,7 @@ def _simulate_once(job: _Job) -> Summary:
         pooled_result(first.result, job.data, predictions) if job.folds or job.cut else first.result
     )
     if job.out or groups:
-        scored = {site: joined([fold[site] for fold in predictions]) for site in job.data}
+        scored = {site: concatenated([fold[site] for fold in predictions]) for site in job.data}
         figures = summed_groups(groups, ((job.data[s], scored[s], models[s]) for s in models))
         result = result.model_copy(update={"groups": figures})
     if job.out:
@@ -270,6 +270,6 @@ def evaluate(
     tables, roles = _read_sites(data, sites, site_column, split, read)
     if after:
         return evaluate_after(
-            Path(path), tables, roles, Cut.at(after, tables), all_students=all_students
+            Path(path), tables, roles, Cutoff.at(after, tables), all_students=all_students
         )
     return evaluate_stored(Path(path), tables, roles, all_students=all_students)

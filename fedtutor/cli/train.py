@@ -44,7 +44,7 @@ def demo(
     """Run a real federation on this machine: a coordinator and sites, over gRPC with TLS."""
     from fedtutor.demo import local, weeks
     from fedtutor.reporting.progress import print_summary
-    from fedtutor.simulation.preflight import require_fit
+    from fedtutor.simulation.preflight import require_settings_fit_data
     from fedtutor_client.data.exports.partition import into_sites
     from fedtutor_client.data.split import Split
     from fedtutor_common.protocol.catalogue import Catalogue
@@ -61,7 +61,7 @@ def demo(
     else:
         made = local.generated_for(settings, sites or 3)
         tables, roles, catalogue = made.sites, Split(), catalogue or made.curriculum
-    require_fit(settings, tables, roles)
+    require_settings_fit_data(settings, tables, roles)
     in_weeks = not data and local.plays_weeks(settings, len(tables))
     with local.trained(
         out or options.new_folder("demo"),

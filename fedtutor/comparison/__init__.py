@@ -11,10 +11,10 @@ from fedtutor.comparison.results import ModelResult
 from fedtutor.reporting.progress import console
 from fedtutor.simulation.evaluation import predict_held_out
 from fedtutor.simulation.folds import splits
-from fedtutor.simulation.midterm import Cut
+from fedtutor.simulation.midterm import Cutoff
 from fedtutor.simulation.outputs import save_models
 from fedtutor.simulation.protected import all_ids
-from fedtutor.simulation.trial import Trial
+from fedtutor.simulation.trial import SimulatedTrial
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
@@ -38,7 +38,7 @@ def compare_sites(
     *,
     seeds: int | None = None,
     folds: int | None = None,
-    cut: Cut | None = None,
+    cut: Cutoff | None = None,
     curriculum: Catalogue | None = None,
     out: Path | None = None,
     progress: bool = False,
@@ -65,7 +65,9 @@ def compare_sites(
                     console(stderr=True).print(f"{where}: {doing}")
 
             say(f"training the federation of {len(data)} sites")
-            trial = Trial.run(data, fold, settings, cut=cut, curriculum=curriculum, epsilon=epsilon)
+            trial = SimulatedTrial.run(
+                data, fold, settings, cut=cut, curriculum=curriculum, epsilon=epsilon
+            )
             federated.add(trial.training, trial.predictions())
             if out and number == 1 and settings == models[0]:
                 federated.path = save_models(out, trial)
@@ -105,7 +107,7 @@ def compare_at_school(home: SiteHome, *, out: Path | None = None) -> Comparison:
 
 
 def _compared(
-    data: Mapping[str, Attempts], trained: Mapping[str, Trained], cut: Cut | None = None
+    data: Mapping[str, Attempts], trained: Mapping[str, Trained], cut: Cutoff | None = None
 ) -> Comparison:
     """A model that is tested on (student, skill) pairs has no answers in common with the others."""
     results: dict[str, ModelResult] = {}

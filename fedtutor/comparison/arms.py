@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from fedtutor.reporting.summary import Summary, median_seconds, note_on
-from fedtutor.simulation.folds import joined
-from fedtutor.simulation.in_process import tested
-from fedtutor.simulation.midterm import Cut
-from fedtutor.simulation.training import Training
-from fedtutor.simulation.trial import Trial
+from fedtutor.simulation.folds import concatenated
+from fedtutor.simulation.in_process import totals_on_test_data
+from fedtutor.simulation.midterm import Cutoff
+from fedtutor.simulation.training import TrainingOutput
+from fedtutor.simulation.trial import SimulatedTrial
 from fedtutor_client.data.records import shared_ids
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts, typed
@@ -42,18 +42,18 @@ log = logging.getLogger(__name__)
 class Arm:
     """One way to train, over all folds and sites. A `stored` model was trained elsewhere."""
 
-    trainings: list[Training] = field(default_factory=list)
+    trainings: list[TrainingOutput] = field(default_factory=list)
     scored: list[Scored] = field(default_factory=list)
     stored: ModelFile | None = None
     path: Path | None = None
     epsilon: float | None = None
 
-    def add(self, training: Training | None, scored: Scored) -> None:
+    def add(self, training: TrainingOutput | None, scored: Scored) -> None:
         self.trainings += [training] if training else []
         self.scored.append(scored)
 
     def at(self, site: str) -> Predictions:
-        return joined([NOTHING, *(part[site] for part in self.scored if site in part)])
+        return concatenated([NOTHING, *(part[site] for part in self.scored if site in part)])
 
     def of_rows(self, rows: Mapping[str, Array]) -> Scored:
         """Its predictions of these rows of each site, in rising order."""
@@ -65,7 +65,7 @@ class Arm:
 
     def summary(self, data: Mapping[str, Attempts], rows: Mapping[str, Array]) -> Summary:
         """Its rounds and programs are those of the first training."""
-        total = tested(data, self.of_rows(rows))
+        total = totals_on_test_data(data, self.of_rows(rows))
         info = (self.stored or self.trainings[0].model).info
         first = self.trainings[0].result if self.trainings else None
         once = first.sites if first and len(self.trainings) == 1 else {}
@@ -97,8 +97,8 @@ def alone(
     settings: RunSettings,
     split: Split,
     curriculum: Catalogue | None,
-    cut: Cut | None = None,
-) -> tuple[Training | None, Scored]:
+    cut: Cutoff | None = None,
+) -> tuple[TrainingOutput | None, Scored]:
     """A site with too little to train on makes no predictions."""
     if cut and cut.later(attempts).all():
         return None, {}
@@ -114,8 +114,8 @@ def pooled(
     settings: RunSettings,
     split: Split,
     catalogue: Catalogue,
-    cut: Cut | None = None,
-) -> tuple[Training, Scored]:
+    cut: Cutoff | None = None,
+) -> tuple[TrainingOutput, Scored]:
     training, scored = _in_one_place(
         "pooled", *pool(data, split, catalogue), settings, catalogue, cut
     )
@@ -199,11 +199,13 @@ def _in_one_place(
     split: Split,
     settings: RunSettings,
     catalogue: Catalogue | None,
-    cut: Cut | None,
-) -> tuple[Training, Scored]:
+    cut: Cutoff | None,
+) -> tuple[TrainingOutput, Scored]:
     """Nothing is published, so even the counts of one or two students are used."""
     own = unfederated(settings)
-    trial = Trial.run({site: attempts}, split, own, cut=cut, curriculum=catalogue, keep_rare=True)
+    trial = SimulatedTrial.run(
+        {site: attempts}, split, own, cut=cut, curriculum=catalogue, keep_rare=True
+    )
     return trial.training, trial.predictions()
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from fedtutor.reporting.summary import MidTerm, caution_on, metrics_as_json, note_on
 from fedtutor.simulation.groups import summed_groups
-from fedtutor.simulation.in_process import tested
-from fedtutor.simulation.midterm import Cut
-from fedtutor.simulation.outputs import Simulated
+from fedtutor.simulation.in_process import totals_on_test_data
+from fedtutor.simulation.midterm import Cutoff
+from fedtutor.simulation.outputs import SimulationFolder
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.exports.partition import cut_by_student
 from fedtutor_client.data.records import encode, site_in, warn_if_strange
@@ -78,7 +78,7 @@ class _Part:
 def evaluate_stored(
     path: Path, data: Mapping[str, Attempts], split: Split, *, all_students: bool
 ) -> Evaluation:
-    stored, simulated = ModelFile.load(path), Simulated.beside(path)
+    stored, simulated = ModelFile.load(path), SimulationFolder.of_model(path)
     parts = list(_parts(stored, simulated, data, split))
     tables, scored, tested_students = {}, {}, 0
     for number, part in enumerate(parts):
@@ -88,7 +88,7 @@ def evaluate_stored(
         made = predict_held_out(part.site, part.attempts, part.model, roles)
         tables[str(number)], scored[str(number)] = part.attempts, made
         tested_students += part.attempts.frame["student"].iloc[made.rows].nunique()
-    total = tested(tables, scored).arrays["tally"]
+    total = totals_on_test_data(tables, scored).arrays["tally"]
     test, constant = measure(total), constant_guess(total)
     if test is None or constant is None:
         raise InputError(
@@ -103,11 +103,11 @@ def evaluate_stored(
 
 
 def evaluate_after(
-    path: Path, data: Mapping[str, Attempts], split: Split, cut: Cut, *, all_students: bool
+    path: Path, data: Mapping[str, Attempts], split: Split, cut: Cutoff, *, all_students: bool
 ) -> Evaluation:
     """A site of the simulation that wrote the model is served by its own copy. If the model may
     have been trained on answers after the cut, its training students are not scored."""
-    stored, simulated = ModelFile.load(path), Simulated.beside(path)
+    stored, simulated = ModelFile.load(path), SimulationFolder.of_model(path)
     saw_later = (
         not all_students and (stored.info.answers_until or stored.info.trained_at or 0) >= cut.time
     )
@@ -126,7 +126,7 @@ def evaluate_after(
         sites.append((attempts, scored[name], model))
         students += student[wanted].nunique()
         left_out += student[later & ~wanted].nunique()
-    total = tested(data, scored).arrays["tally"]
+    total = totals_on_test_data(data, scored).arrays["tally"]
     test, constant = measure(total), constant_guess(total)
     if test is None or constant is None:
         raise InputError(
@@ -145,7 +145,10 @@ def predict_held_out(site: str, attempts: Attempts, stored: ModelFile, split: Sp
 
 
 def _parts(
-    stored: ModelFile, simulated: Simulated | None, data: Mapping[str, Attempts], split: Split
+    stored: ModelFile,
+    simulated: SimulationFolder | None,
+    data: Mapping[str, Attempts],
+    split: Split,
 ) -> Iterator[_Part]:
     """A simulation's students go back to their sites and roles. Anyone else is held out."""
     if simulated is None:

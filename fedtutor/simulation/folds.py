@@ -5,7 +5,7 @@ from dataclasses import astuple
 
 import numpy as np
 
-from fedtutor.simulation.in_process import tested
+from fedtutor.simulation.in_process import totals_on_test_data
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.training.loop import Predictions
@@ -24,7 +24,7 @@ def splits(split: Split, folds: int | None) -> list[Split]:
     return [Split(fold=fold, folds=folds) for fold in range(folds)]
 
 
-def joined(parts: Sequence[Predictions]) -> Predictions:
+def concatenated(parts: Sequence[Predictions]) -> Predictions:
     return Predictions(*map(np.concatenate, zip(*map(astuple, parts), strict=True)))
 
 
@@ -32,7 +32,9 @@ def pooled_result(
     first: Result, data: Mapping[str, Attempts], folds: Sequence[Mapping[str, Predictions]]
 ) -> Result:
     """The first fold's result, with its figures taken over the test predictions of all folds."""
-    total = tested(data, {site: joined([fold[site] for fold in folds]) for site in data})
+    total = totals_on_test_data(
+        data, {site: concatenated([fold[site] for fold in folds]) for site in data}
+    )
     pooled = {
         "test": measure(total.arrays["tally"]),
         "constant": constant_guess(total.arrays["tally"]),

@@ -47,7 +47,7 @@ class InProcess:
         return self.sites[sites[0]].initial_model(request)
 
     def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
-        return summed(
+        return sum_contributions(
             sites, task.layout(setup), lambda name: self.sites[name].contribute(setup, task)
         )
 
@@ -57,7 +57,9 @@ class InProcess:
         return {name: trainer.predict(Role.TEST) for name, trainer in trainers.items() if trainer}
 
 
-def summed(sites: Sequence[str], layout: Layout, part_of: Callable[[str], Contribution]) -> Total:
+def sum_contributions(
+    sites: Sequence[str], layout: Layout, part_of: Callable[[str], Contribution]
+) -> Total:
     total, reports = np.zeros(size_of(layout), np.uint64), {}
     for name in sites:
         try:
@@ -76,7 +78,9 @@ def sites_of(data: Mapping[str, Attempts], split: Split, device: str) -> list[Si
     return [site(name) for name in data]
 
 
-def tested(data: Mapping[str, Attempts], predictions: Mapping[str, Predictions]) -> Total:
+def totals_on_test_data(
+    data: Mapping[str, Attempts], predictions: Mapping[str, Predictions]
+) -> Total:
     """What `Finish` would add up to, for sites that made these predictions."""
     everything, first_attempts, reports = np.zeros(TALLY_SIZE), np.zeros(TALLY_SIZE), {}
     for site, scored in predictions.items():

@@ -18,14 +18,20 @@ from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.metrics import measure, tally
 
 WEEK_SECONDS = 7 * 86_400
-WEEKS = {"week 1": 1, "week 2": 2, "weeks 3 to 4": 4, "weeks 5 to 8": 8, "later weeks": np.inf}
+SPANS_SINCE_TRAINING = {
+    "week 1": 1,
+    "week 2": 2,
+    "weeks 3 to 4": 4,
+    "weeks 5 to 8": 8,
+    "later weeks": np.inf,
+}
 """Each span of time since training, and the week with which it ends."""
 
 When = str | date
 
 
 @dataclass(frozen=True)
-class Cut:
+class Cutoff:
     """The moment from which answers are predicted, in seconds since 1970."""
 
     time: float
@@ -33,7 +39,7 @@ class Cut:
     """Whether the sites sync each night from then on."""
 
     @classmethod
-    def at(cls, when: When, data: Mapping[str, Attempts], *, syncs: bool = True) -> "Cut":
+    def at(cls, when: When, data: Mapping[str, Attempts], *, syncs: bool = True) -> "Cutoff":
         """`when` is a date, or a share of the answers in time order, such as "40%"."""
         untimed = [site for site, attempts in data.items() if "time" not in attempts.frame]
         if untimed:
@@ -81,13 +87,18 @@ class Cut:
             }
             frames.append(pd.DataFrame(columns))
         answers = pd.concat(frames)
-        span = pd.cut(answers["weeks"], [0, *WEEKS.values()], right=False, labels=list(WEEKS))
+        span = pd.cut(
+            answers["weeks"],
+            [0, *SPANS_SINCE_TRAINING.values()],
+            right=False,
+            labels=list(SPANS_SINCE_TRAINING),
+        )
         chosen = {
             "known questions": ~answers["new question"],
             "new questions": answers["new question"],
             "known students": ~answers["new student"],
             "new students": answers["new student"],
-        } | {name: span == name for name in WEEKS}
+        } | {name: span == name for name in SPANS_SINCE_TRAINING}
         parts = {name: _part(answers[keep]) for name, keep in chosen.items() if keep.any()}
         whole = _part(answers)
         return MidTerm(datetime.fromtimestamp(self.time, UTC), whole.elo, whole.alone, parts)

@@ -6,8 +6,8 @@ from typing import cast
 
 import numpy as np
 
-from fedtutor.simulation.in_process import summed
-from fedtutor.simulation.midterm import Cut
+from fedtutor.simulation.in_process import sum_contributions
+from fedtutor.simulation.midterm import Cutoff
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.estimation.evidence import DAY_SECONDS
@@ -31,7 +31,7 @@ Received = list[tuple[int, LedgerEvidence]]
 """For each sync, the answers that a site had by then, and the rows that changed."""
 
 
-class Nights:
+class NightlySyncs:
     """A federation whose sites have, at each midnight UTC, their answers up to then.
 
     Args:
@@ -53,7 +53,7 @@ class Nights:
         self._schools = {site: school(site) for site in sorted(data)}
 
     def played(
-        self, start: Cut, ledger: Ledger, curriculum: Catalogue | None
+        self, start: Cutoff, ledger: Ledger, curriculum: Catalogue | None
     ) -> dict[str, Received]:
         """Sync at `start`, and after each later day that has answers but for the last."""
         times = np.concatenate([each.frame["time"].dropna() for each in self._data.values()])
@@ -61,7 +61,7 @@ class Nights:
         received: dict[str, Received] = {site: [] for site in self._data}
         for number, night in enumerate([start.time, *(days + 1) * DAY_SECONDS]):
             for site, attempts in self._data.items():
-                is_past = ~Cut(night).later(attempts)
+                is_past = ~Cutoff(night).later(attempts)
                 if site not in self._so_far or is_past.sum() > len(self._so_far[site].frame):
                     self._so_far[site] = attempts.where(is_past)
             held = {site: each.evidence for site, each in self._arrivals.items()}
@@ -87,7 +87,7 @@ class Nights:
         def part(site: str) -> Contribution:
             return Contribution(self._schools[site].contribute(setup, task, share), SiteReport())
 
-        return summed(sites, task.layout(setup), part)
+        return sum_contributions(sites, task.layout(setup), part)
 
     @staticmethod
     def _answer(school: SchoolSync, request: RequestBody) -> ReplyBody:
@@ -100,7 +100,7 @@ class Nights:
         return school.receive(request)
 
 
-def in_turn(received: Received) -> Iterator[tuple[int, LedgerEvidence]]:
+def cumulative_evidence(received: Received) -> Iterator[tuple[int, LedgerEvidence]]:
     """With all the rows that the site held after each sync."""
     held = LedgerEvidence()
     for answers, changes in received:

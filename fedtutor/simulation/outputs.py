@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedtutor.simulation.trial import Trial
+from fedtutor.simulation.trial import SimulatedTrial
 from fedtutor_client.data.split import Role
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
 from fedtutor_client.training.loop import Predictions
@@ -20,7 +20,7 @@ ROLES_FILE = "roles.parquet"
 SITES_FOLDER = "sites"
 
 
-def make_room(folder: Path, *, force: bool) -> None:
+def prepare_output_folder(folder: Path, *, force: bool) -> None:
     """Call it before training, so that a fault does not wait until the end."""
     if not force:
         require_absent(folder / name for name in (MODEL_FILE, PREDICTIONS_FILE, ROLES_FILE))
@@ -28,7 +28,7 @@ def make_room(folder: Path, *, force: bool) -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
 
-def save_models(folder: Path, trial: Trial) -> Path:
+def save_models(folder: Path, trial: SimulatedTrial) -> Path:
     """The shared model, each site's own where it differs, and who was trained on."""
     data, split = trial.trained_on, trial.split
     trial.shared_model().save(folder / MODEL_FILE)
@@ -65,7 +65,7 @@ def save_predictions(
 
 
 @dataclass(frozen=True)
-class Simulated:
+class SimulationFolder:
     """What lies beside the shared model that a simulation wrote."""
 
     folder: Path
@@ -73,7 +73,7 @@ class Simulated:
     """By site and student."""
 
     @classmethod
-    def beside(cls, model: Path) -> "Simulated | None":
+    def of_model(cls, model: Path) -> "SimulationFolder | None":
         path = model.with_name(ROLES_FILE)
         if model.name != MODEL_FILE or not path.is_file():
             return None

@@ -10,7 +10,7 @@ from fedtutor_common.settings.plugins import MODELS
 from fedtutor_common.settings.run import RunSettings
 
 
-def require_fit(settings: RunSettings, sites: Sized, split: Split) -> None:
+def require_settings_fit_data(settings: RunSettings, sites: Sized, split: Split) -> None:
     if (settings.min_sites or 0) > len(sites):
         raise InputError(
             f"min_sites is {settings.min_sites}, and there are {len(sites)} sites; lower it."
@@ -22,7 +22,7 @@ def require_fit(settings: RunSettings, sites: Sized, split: Split) -> None:
         )
 
 
-def require_private_fit(settings: RunSettings, epsilon: float) -> None:
+def require_settings_allow_dp(settings: RunSettings, epsilon: float) -> None:
     """Refuse what a school with this budget would."""
     Privacy.checked({"epsilon": epsilon}, "--epsilon")
     if not settings.secure_aggregation:

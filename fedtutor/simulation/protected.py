@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from fedtutor.simulation.batched import Batched
-from fedtutor.simulation.in_process import summed, tested
+from fedtutor.simulation.in_process import sum_contributions, totals_on_test_data
 from fedtutor.simulation.training import MANY_SITES, best_device
 from fedtutor_client.data.records import declare
 from fedtutor_client.data.split import Split
@@ -82,7 +82,7 @@ class Protected(Batched):
         def part(name: str) -> Contribution:
             return self._protections[name].of(setup.settings).contribute(setup, task, sharing)
 
-        return summed(sites, task.layout(setup), part)
+        return sum_contributions(sites, task.layout(setup), part)
 
     def stacks(self, setup: Setup, task: Task) -> bool:
         """Stacked sites have only a total, so they cannot protect their parts."""
@@ -91,7 +91,7 @@ class Protected(Batched):
 
     def _tested_here(self) -> Total:
         """Private sites send no score, so their own models are scored in their place."""
-        total, reports = tested(self._data, self.test_predictions()), {}
+        total, reports = totals_on_test_data(self._data, self.test_predictions()), {}
         for site, report in total.reports.items():
             budget = self._protections[site].budget
             spent = {"epsilon_spent": budget and budget.spent(), "personalised": None}

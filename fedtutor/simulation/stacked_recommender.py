@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from fedtutor.simulation.in_process import tested
+from fedtutor.simulation.in_process import totals_on_test_data
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.records import NONE, Questions, Records, encode
 from fedtutor_client.data.split import Role, Split
@@ -70,7 +70,7 @@ class RecommenderStack:
             )
         if isinstance(task, Finish):
             self._stacked[1].start_from(task.weights, task.round)
-            return tested(self._data, self.test_predictions())
+            return totals_on_test_data(self._data, self.test_predictions())
         assert isinstance(task, Train | Validate)
         return self._stacked[1].answer(sites, task)
 

@@ -26,7 +26,7 @@ Watcher = Callable[[rounds.Step], None]
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingOutput:
     """One run, from the first round to the test."""
 
     result: Result
@@ -65,7 +65,7 @@ def train(
     watch: Watcher | None = None,
     keep_rare: bool = False,
     ledger: Ledger | None = None,
-) -> Training:
+) -> TrainingOutput:
     setup, progress = rounds.prepare(
         "simulation", settings, backend, curriculum=curriculum, start_from=start_from
     )
@@ -80,4 +80,4 @@ def train(
         if watch:
             watch(step)
     result = rounds.finish(setup, progress, backend)
-    return Training(result, rounds.selected_model(setup, progress), records, validations)
+    return TrainingOutput(result, rounds.selected_model(setup, progress), records, validations)

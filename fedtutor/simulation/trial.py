@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from fedtutor.simulation.in_process import InProcess
-from fedtutor.simulation.midterm import Cut
-from fedtutor.simulation.nightly import Nights, Received, in_turn
+from fedtutor.simulation.midterm import Cutoff
+from fedtutor.simulation.nightly import NightlySyncs, Received, cumulative_evidence
 from fedtutor.simulation.protected import Protected, all_ids, arrivals_of
-from fedtutor.simulation.training import Training, Watcher, in_process, train
+from fedtutor.simulation.training import TrainingOutput, Watcher, in_process, train
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.training.loop import Predictions
@@ -19,15 +19,15 @@ from fedtutor_server.training.ledger import Ledger
 
 
 @dataclass(frozen=True)
-class Trial:
+class SimulatedTrial:
     """It is tested on held-out students or, with a `cut`, on every answer from then on."""
 
     data: Mapping[str, Attempts]
     split: Split
-    cut: Cut | None
+    cut: Cutoff | None
     trained_on: Mapping[str, Attempts]
     backend: InProcess
-    training: Training
+    training: TrainingOutput
     received: Mapping[str, Received]
     """What the nightly syncs brought each site, if there were any."""
 
@@ -38,12 +38,12 @@ class Trial:
         split: Split,
         settings: RunSettings,
         *,
-        cut: Cut | None = None,
+        cut: Cutoff | None = None,
         curriculum: Catalogue | None = None,
         watch: Watcher | None = None,
         keep_rare: bool = False,
         epsilon: float | None = None,
-    ) -> "Trial":
+    ) -> "SimulatedTrial":
         """One site shares nothing, so only two or more are protected."""
         trained_on = cut.past(data) if cut else data
         arrivals, ledger = arrivals_of(data, settings.seed), Ledger()
@@ -63,7 +63,7 @@ class Trial:
         )
         received = {}
         if cut and cut.syncs and len(data) > 1 and not epsilon:  # A budget sends no evidence.
-            received = Nights(data, split, arrivals).played(cut, ledger, curriculum)
+            received = NightlySyncs(data, split, arrivals).played(cut, ledger, curriculum)
         return cls(data, split, cut, trained_on, backend, training, received)
 
     def predictions(self) -> dict[str, Predictions]:
@@ -76,7 +76,7 @@ class Trial:
                 site,
                 attempts,
                 self.cut.later(attempts),
-                in_turn(self.received.get(site, [])),
+                cumulative_evidence(self.received.get(site, [])),
             )
             for site, attempts in self.data.items()
         }

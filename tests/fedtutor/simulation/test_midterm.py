@@ -13,8 +13,8 @@ from sklearn.metrics import roc_auc_score
 
 import fedtutor
 from fedtutor.simulation.elo import elo_chances
-from fedtutor.simulation.midterm import Cut
-from fedtutor.simulation.trial import Trial
+from fedtutor.simulation.midterm import Cutoff
+from fedtutor.simulation.trial import SimulatedTrial
 from fedtutor_client.data.exports.reading import read
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts, typed
@@ -101,7 +101,7 @@ def test_a_live_school_gives_the_same_chances_also_across_a_restart(run, tmp_pat
     answers, path = term().query("student_id < 's2'"), run.model_path.parent / model
     answers.to_csv(tmp_path / "all.csv", index=False)
     whole = read(tmp_path / "all.csv")
-    cut = Cut.at("2026-09-21", {"school": whole})
+    cut = Cutoff.at("2026-09-21", {"school": whole})
     made = replay(ModelFile.load(path), "", whole, cut.later(whole))
     expected = made.chances[whole.frame["time"].to_numpy()[made.rows].argsort()]
     first, found = len(answers) - len(expected), []
@@ -123,9 +123,9 @@ def test_no_prediction_depends_on_a_later_answer_of_any_student(export, model):
     flipped = replace(
         attempts, frame=frame.assign(correct=frame["correct"] ^ (frame["time"] >= moment))
     )
-    cut = Cut.at("40%", {"school": attempts})
+    cut = Cutoff.at("40%", {"school": attempts})
     one, other = (
-        Trial.run({"school": each}, Split(), settings, cut=cut).predictions()["school"]
+        SimulatedTrial.run({"school": each}, Split(), settings, cut=cut).predictions()["school"]
         for each in (attempts, flipped)
     )
     before = frame["time"].to_numpy()[one.rows] <= moment
