@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from fedtutor.reporting.progress import RoundDisplay
-from fedtutor.reporting.summary import Summary, median_seconds, note_on
+from fedtutor.reporting.summary import Summary, median_seconds, note_on_data
 from fedtutor.simulation.evaluation import Evaluation, evaluate_after, evaluate_stored
 from fedtutor.simulation.folds import concatenated, pooled_result, splits
 from fedtutor.simulation.groups import summed_groups
@@ -215,7 +215,7 @@ def _simulate_once(job: _Job) -> Summary:
         seconds_per_round=median_seconds([r for each in trainings for r in each.rounds]),
         secure_aggregation=False,
         model_path=model_path,
-        note=note_on(job.data),
+        note=note_on_data(job.data),
         epsilon=job.epsilon,
         mid_term=job.cut.report(job.data, predictions[0]) if job.cut else None,
     )

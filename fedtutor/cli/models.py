@@ -9,7 +9,7 @@ from fedtutor.cli import options
 
 def models(folder: options.SiteFolder = options.SITE_FOLDER, json: options.Json = False) -> None:
     """Show the models that this school has, which one is in use, and why."""
-    from fedtutor.reporting.federation import moment
+    from fedtutor.reporting.federation import format_time
     from fedtutor_client.folder import SiteHome
     from fedtutor_client.training.run_notes import read_notes
     from fedtutor_client.training.school_models import SchoolModels
@@ -33,7 +33,9 @@ def models(folder: options.SiteFolder = options.SITE_FOLDER, json: options.Json 
         )
         return
     for each in kept:
-        print(f"Run {each.name}: {each.state}. {each.model}, trained {moment(each.trained_at)}.")
+        print(
+            f"Run {each.name}: {each.state}. {each.model}, trained {format_time(each.trained_at)}."
+        )
         print(f"    {each.reason}")
     if not kept:
         print("This school has no model yet. It gets one when it is approved, or when a run ends.")

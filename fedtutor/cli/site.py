@@ -7,12 +7,12 @@ import typer
 
 from fedtutor.cli import options
 from fedtutor.cli.audit import audit
-from fedtutor.cli.board import export, report
 from fedtutor.cli.compare import compare_at_school
 from fedtutor.cli.models import accept, models, promote, rollback
 from fedtutor.cli.platforms import follow, lti
 from fedtutor.cli.reading import with_read_options
 from fedtutor.cli.serve import serve, token
+from fedtutor.cli.site_report import export, report
 from fedtutor_common.errors import FedtutorError
 
 if TYPE_CHECKING:

@@ -63,7 +63,7 @@ def demo(
         tables, roles, catalogue = made.sites, Split(), catalogue or made.curriculum
     require_settings_fit_data(settings, tables, roles)
     in_weeks = not data and local.plays_weeks(settings, len(tables))
-    with local.trained(
+    with local.trained_federation(
         out or options.new_folder("demo"),
         tables,
         settings,
@@ -82,7 +82,7 @@ def demo(
                 weeks.print_gain(store)
         if sys.stdout.isatty() and not json if stay is None else stay:
             with suppress(KeyboardInterrupt):
-                local.stay(federation, school)
+                local.serve_pages(federation, school)
 
 
 @app.command()

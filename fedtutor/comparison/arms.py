@@ -11,7 +11,7 @@ from statistics import mean
 import numpy as np
 import pandas as pd
 
-from fedtutor.reporting.summary import Summary, median_seconds, note_on
+from fedtutor.reporting.summary import Summary, median_seconds, note_on_data
 from fedtutor.simulation.folds import concatenated
 from fedtutor.simulation.in_process import totals_on_test_data
 from fedtutor.simulation.midterm import Cutoff
@@ -87,7 +87,13 @@ class Arm:
         seconds = median_seconds([record for each in self.trainings for record in each.rounds])
         masked = self.stored is not None and info.settings.secure_aggregation
         return Summary(
-            info.settings, result, seconds, masked, self.path, note_on(data), epsilon=self.epsilon
+            info.settings,
+            result,
+            seconds,
+            masked,
+            self.path,
+            note_on_data(data),
+            epsilon=self.epsilon,
         )
 
 

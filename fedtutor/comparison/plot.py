@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from fedtutor.comparison.intervals import Estimate, Row
 from fedtutor.comparison.results import ModelResult
-from fedtutor.reporting.plots import COLOURS, GREY, drawing
+from fedtutor.reporting.plots import COLOURS, GREY, styled_figure
 from fedtutor_server.training.results import Validation
 
 MARKS = {"alone": (COLOURS[1], "s"), "federated": (COLOURS[0], "o"), "pooled": (COLOURS[2], "D")}
@@ -23,7 +23,7 @@ FORMATS = ("png", "pdf", "svg")
 def draw_aucs(rows: Sequence[tuple[str, Row]], heading: str, title: str, stem: Path) -> None:
     """Each arm's AUC on the left, and the gain from federating on the right."""
     arms = [arm for arm in MARKS if arm in rows[0][1].estimates]
-    with drawing(8.5, 1.5 + 0.4 * len(rows)) as figure:
+    with styled_figure(8.5, 1.5 + 0.4 * len(rows)) as figure:
         left, right = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
         for place, (_, row) in enumerate(rows):
             for order, arm in enumerate(arms):
@@ -52,7 +52,7 @@ def draw_aucs(rows: Sequence[tuple[str, Row]], heading: str, title: str, stem: P
 def draw_curves(models: Mapping[str, ModelResult], stem: Path) -> None:
     """Validation AUC and log loss by round: a column for each arm, and a line for each model."""
     arms = [arm for arm, curves in next(iter(models.values())).curves.items() if curves]
-    with drawing(1.5 + 2.4 * len(arms), 4.6) as figure:
+    with styled_figure(1.5 + 2.4 * len(arms), 4.6) as figure:
         panels = figure.subplots(2, len(arms), sharex=True, sharey="row", squeeze=False)
         for place, (name, result) in enumerate(models.items()):
             turn, colour = divmod(place, len(COLOURS))

@@ -12,7 +12,7 @@ from rich.text import Text
 from fedtutor.comparison import tables
 from fedtutor.comparison.intervals import Estimates, Row
 from fedtutor.comparison.results import ModelResult, estimates_as_json
-from fedtutor.reporting.progress import console, print_mid_term, print_table, private_at
+from fedtutor.reporting.progress import console, print_mid_term, print_table, privacy_note
 from fedtutor.reporting.summary import Summary
 from fedtutor_common.runtime.files import write_atomically
 
@@ -148,5 +148,5 @@ class Comparison:
                 several and any(result.on_pairs for result in self.models.values())
             ),
         }
-        budget = [private_at(federated.epsilon)] if federated.epsilon else []
+        budget = [privacy_note(federated.epsilon)] if federated.epsilon else []
         return [note for note, applies in notes.items() if applies] + budget

@@ -7,7 +7,7 @@ from typing import Any
 
 from fedtutor.comparison import compare_at_school
 from fedtutor.comparison.intervals import Row
-from fedtutor.reporting.summary import note_on
+from fedtutor.reporting.summary import note_on_data
 from fedtutor.simulation.evaluation import predict_held_out
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.data.split import Role, Split
@@ -169,7 +169,7 @@ def school_report(home: SiteHome, *, since: float = 0) -> SchoolReport:
         gain = "The school has no answers yet, so it could not have trained a model alone."
     elif stored:
         gain, groups = _measured_gain(home), _own_groups(home, attempts, stored)
-    note, model = note_on({home.name: attempts}), stored.info if stored else None
+    note, model = note_on_data({home.name: attempts}), stored.info if stored else None
     syncs = SyncStatus.of(home.folder, attempts)
     return SchoolReport(home.name, time.time(), note, left, model, gain, groups, syncs)
 

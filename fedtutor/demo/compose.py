@@ -79,7 +79,7 @@ def watch() -> None:
     print_summary(summary, *_places(), "Train again: docker compose exec server fedtutor run start")
 
 
-def term() -> None:
+def play_rest_of_term() -> None:
     """Play the weeks that are left of the term, and show what the federation gained in them."""
     store = RunStore(_coordinators_folder())
     weeks.play(store, sorted(VOLUMES.glob("data-*/export/*.csv")))
@@ -107,4 +107,4 @@ def _places() -> list[str]:
 
 if __name__ == "__main__":
     children.exit_on_sigterm()
-    run_as_command({"provision": provision, "watch": watch, "term": term}[sys.argv[1]])
+    run_as_command({"provision": provision, "watch": watch, "term": play_rest_of_term}[sys.argv[1]])

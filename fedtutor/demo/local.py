@@ -10,7 +10,7 @@ from typing import Any
 from fedtutor.demo import weeks
 from fedtutor.demo.federation import LocalFederation
 from fedtutor.reporting.progress import console, follow
-from fedtutor.reporting.summary import Summary, note_on, summarise
+from fedtutor.reporting.summary import Summary, note_on_data, summarise
 from fedtutor_client.data import generate
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import POLICY_FILE, SiteHome
@@ -21,7 +21,7 @@ from fedtutor_common.settings.plugins import MODELS
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server import monitoring
 
-MAX_SITES = 50
+MOST_DEMO_SITES = 50
 """Each is a process with its own torch."""
 
 
@@ -37,7 +37,7 @@ def plays_weeks(settings: RunSettings, sites: int) -> bool:
 
 
 @contextmanager
-def trained(
+def trained_federation(
     folder: Path,
     data: Mapping[str, Attempts],
     settings: RunSettings,
@@ -50,9 +50,9 @@ def trained(
 
     With `in_weeks`, a generated term trains on its first weeks, and syncs after each other one.
     """
-    out, note = console(stderr=True), note_on(data)
-    if len(data) > MAX_SITES:
-        raise InputError(f"A demo runs at most {MAX_SITES} sites; use `fedtutor simulate`.")
+    out, note = console(stderr=True), note_on_data(data)
+    if len(data) > MOST_DEMO_SITES:
+        raise InputError(f"A demo runs at most {MOST_DEMO_SITES} sites; use `fedtutor simulate`.")
     if (folder / "sites").exists() and {p.name for p in (folder / "sites").iterdir()} != set(data):
         raise InputError(f"{folder} holds a demo with other sites; give --out another folder.")
     if len(data) == 1 and settings.secure_aggregation:
@@ -89,7 +89,7 @@ def trained(
         yield federation, summary
 
 
-def stay(federation: LocalFederation, site: SiteHome) -> None:
+def serve_pages(federation: LocalFederation, site: SiteHome) -> None:
     """Serve one school's page beside the dashboard until Ctrl-C."""
     from fedtutor_client.web.service import serving
 

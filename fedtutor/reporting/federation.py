@@ -13,7 +13,7 @@ from fedtutor_server.jobs.timetable import Schedule
 from fedtutor_server.jobs.uptake import sitting_out, taken_by, uptake, uptake_in_words
 
 
-def moment(seconds: float | None) -> str:
+def format_time(seconds: float | None) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds)) if seconds else "-"
 
 
@@ -52,7 +52,7 @@ def federation_lines(store: RunStore, members: Sequence[str]) -> Iterator[str]:
     """The current model, and the timetable if there is one."""
     if (run := store.current()) and run.verdict:
         yield (
-            f"Current model: run {run.name}, trained {moment(run.started_at)}, verdict "
+            f"Current model: run {run.name}, trained {format_time(run.started_at)}, verdict "
             f"{run.verdict.outcome}. {taken_by(run, members)} of {len(members)} schools use it."
         )
     else:
@@ -64,7 +64,7 @@ def federation_lines(store: RunStore, members: Sequence[str]) -> Iterator[str]:
 def schedule_lines(schedule: Schedule) -> Iterator[str]:
     yield (
         f"`{schedule.settings.model}` is retrained {schedule.timetable}. "
-        f"The next turn is at {moment(schedule.next_turn)}. {schedule.status}"
+        f"The next turn is at {format_time(schedule.next_turn)}. {schedule.status}"
     ).strip()
     for site, fault in sorted(schedule.sitting_out.items()):
         yield f"{site} {fault.explanation}."
@@ -78,7 +78,7 @@ def runs_table(runs: Sequence[Run], current: Run | None) -> Table:
         mark = " (current)" if run == current else " (withdrawn)" if run.withdrawn else ""
         table.add_row(
             run.name,
-            moment(run.created_at),
+            format_time(run.created_at),
             run.settings.model,
             run.phase,
             f"{run.round}/{run.settings.last_round}",

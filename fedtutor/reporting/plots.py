@@ -30,7 +30,7 @@ _STYLE = {
 
 
 @contextmanager
-def drawing(width: float, height: float) -> Iterator[Figure]:
+def styled_figure(width: float, height: float) -> Iterator[Figure]:
     """A figure of that many inches, which needs no display. Save it inside the block."""
     with matplotlib.style.context(_STYLE, after_reset=True):
         yield Figure(figsize=(width, height), layout="constrained")

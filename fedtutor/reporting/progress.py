@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fedtutor.reporting.groups import group_lines
-from fedtutor.reporting.summary import MidTerm, Part, Summary
+from fedtutor.reporting.summary import MidTerm, MidTermScores, Summary
 from fedtutor_common.protocol.metrics import MORE_STUDENTS, Metrics
 from fedtutor_server.jobs.history import ENDED, Run
 from fedtutor_server.jobs.store import RunStore
@@ -120,7 +120,7 @@ def print_summary(summary: Summary, *next_steps: str) -> None:
     if summary.note:
         out.print(summary.note)
     if summary.epsilon:
-        out.print(private_at(summary.epsilon))
+        out.print(privacy_note(summary.epsilon))
     table = scores_table({"All sites": result.test, "Constant guess": result.constant})
     sites = result.sites if len(result.sites) <= MOST_SITES_SHOWN else {}
     figures = {site: report.quality.all_attempts for site, report in sites.items()}
@@ -157,7 +157,7 @@ def print_summary(summary: Summary, *next_steps: str) -> None:
         out.print(step)
 
 
-def private_at(epsilon: float) -> str:
+def privacy_note(epsilon: float) -> str:
     return (
         f"Every site is private at epsilon {epsilon:g}, with shared noise, and is scored with its "
         "own model."
@@ -169,7 +169,7 @@ def print_mid_term(mid_term: MidTerm, test: Metrics | None, *, name: str = "Mode
     for heading in f"{name} AUC", "Alone", "Elo", "Calibration error", "Predictions":
         table.add_column(heading, justify="right")
     for title, part in (
-        {"all": Part(test, mid_term.elo, mid_term.alone)} | dict(mid_term.parts)
+        {"all": MidTermScores(test, mid_term.elo, mid_term.alone)} | dict(mid_term.parts)
     ).items():
         if part.test and part.alone and part.elo:
             aucs = [each.in_words("auc") for each in (part.test, part.alone, part.elo)]

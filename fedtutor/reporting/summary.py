@@ -25,7 +25,7 @@ FEWEST_STUDENTS, FEWEST_PREDICTIONS = 10, 200
 
 
 @dataclass(frozen=True)
-class Part:
+class MidTermScores:
     """The model, Elo and the estimator alone, on the same answers."""
 
     test: Metrics | None
@@ -47,7 +47,7 @@ class MidTerm:
     start: datetime
     elo: Metrics | None
     alone: Metrics | None
-    parts: Mapping[str, Part]
+    parts: Mapping[str, MidTermScores]
 
     def as_json(self) -> dict[str, Any]:
         parts = {
@@ -89,7 +89,9 @@ class Summary:
         """A sentence if there is too little test data to trust the figures."""
         figures = [report.quality.all_attempts for report in self.result.sites.values()]
         students = sum(figure.students for figure in figures if figure)
-        return caution_on(self.result.test, students if figures and all(figures) else None)
+        return small_sample_caution(
+            self.result.test, students if figures and all(figures) else None
+        )
 
     def as_json(self) -> dict[str, Any]:
         result = self.result
@@ -144,7 +146,7 @@ def summarise(store: RunStore, run: Run) -> Summary | None:
     )
 
 
-def note_on(data: Mapping[str, "Attempts"]) -> str:
+def note_on_data(data: Mapping[str, "Attempts"]) -> str:
     """What a reader of the figures must know about the data behind them."""
     made = [site for site, attempts in data.items() if attempts.generated]
     origin = GENERATED if len(made) == len(data) else f"Generated sites: {', '.join(made)}."
@@ -153,7 +155,7 @@ def note_on(data: Mapping[str, "Attempts"]) -> str:
     return " ".join([origin] * bool(made) + [left_out] * bool(dropped))
 
 
-def caution_on(test: Metrics | None, students: int | None) -> str:
+def small_sample_caution(test: Metrics | None, students: int | None) -> str:
     """`students` is None where some site did not say how many it tested."""
     if test is None:
         return ""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rich.table import Table
 
-from fedtutor.reporting.federation import moment
+from fedtutor.reporting.federation import format_time
 from fedtutor.reporting.progress import POLL_SECONDS, console
 from fedtutor_common.protocol.gain import NOT_MEASURED, GainHistory
 from fedtutor_server.jobs.store import RunStore
@@ -30,7 +30,7 @@ def sync_lines(state: SyncState) -> Iterator[str]:
     """The gain, the last sync and the next."""
     yield state.gain.total.in_words() if state.gain.total else NOT_MEASURED
     if last := state.last:
-        yield f"Sync {last.number}, at {moment(last.ended_at)}: {last.status}"
+        yield f"Sync {last.number}, at {format_time(last.ended_at)}: {last.status}"
         yield from (f"{site} {fault.explanation}." for site, fault in sorted(last.faults.items()))
     yield timetable_line(state)
 
@@ -40,7 +40,9 @@ def timetable_line(state: SyncState) -> str:
         return "Schools sync each night, once the coordinator has started."
     if state.schedule.timetable is None:
         return "Schools sync only on `fedtutor run sync`."
-    return f"Schools sync {state.schedule.timetable}, next at {moment(state.schedule.next_turn)}."
+    return (
+        f"Schools sync {state.schedule.timetable}, next at {format_time(state.schedule.next_turn)}."
+    )
 
 
 def syncs_table(turns: Sequence[SyncTurn]) -> Table:
@@ -48,7 +50,7 @@ def syncs_table(turns: Sequence[SyncTurn]) -> Table:
     for turn in reversed(turns):
         out = (f"{site} ({f.replace('_', ' ')})" for site, f in sorted(turn.faults.items()))
         outcome = "Withdrawn." if turn.withdrawn else turn.status
-        cells = moment(turn.asked_at), str(turn.schools), outcome, ", ".join(out)
+        cells = format_time(turn.asked_at), str(turn.schools), outcome, ", ".join(out)
         table.add_row(str(turn.number), *cells)
     return table
 

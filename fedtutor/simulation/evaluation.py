@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedtutor.reporting.summary import MidTerm, caution_on, metrics_as_json, note_on
+from fedtutor.reporting.summary import MidTerm, metrics_as_json, note_on_data, small_sample_caution
 from fedtutor.simulation.groups import summed_groups
 from fedtutor.simulation.in_process import totals_on_test_data
 from fedtutor.simulation.midterm import Cutoff
@@ -57,7 +57,7 @@ class Evaluation:
     @property
     def caution(self) -> str:
         """A sentence if there is too little data to trust the figures."""
-        return caution_on(self.test, self.students)
+        return small_sample_caution(self.test, self.students)
 
     def as_json(self) -> dict[str, Any]:
         scores = {"test": metrics_as_json(self.test), "constant": metrics_as_json(self.constant)}
@@ -99,7 +99,7 @@ def evaluate_stored(
     name = stored.info.settings.model
     sites = ((part.attempts, scored[str(n)], part.model) for n, part in enumerate(parts))
     groups = summed_groups(groups_in(data.values()), sites)
-    return Evaluation(name, test, constant, tested_students, left_out, note_on(data), groups)
+    return Evaluation(name, test, constant, tested_students, left_out, note_on_data(data), groups)
 
 
 def evaluate_after(
@@ -134,7 +134,9 @@ def evaluate_after(
         )
     name, mid_term = stored.info.settings.model, cut.report(data, scored)
     groups = summed_groups(groups_in(data.values()), sites)
-    return Evaluation(name, test, constant, students, left_out, note_on(data), groups, mid_term)
+    return Evaluation(
+        name, test, constant, students, left_out, note_on_data(data), groups, mid_term
+    )
 
 
 def predict_held_out(site: str, attempts: Attempts, stored: ModelFile, split: Split) -> Predictions:

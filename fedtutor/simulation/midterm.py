@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime
 import numpy as np
 import pandas as pd
 
-from fedtutor.reporting.summary import MidTerm, Part
+from fedtutor.reporting.summary import MidTerm, MidTermScores
 from fedtutor.simulation.elo import elo_chances
 from fedtutor_client.data.records import codes
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
@@ -109,12 +109,12 @@ def _alone(attempts: Attempts, rows: Array) -> Array:
     return replay_estimator(attempts, wanted).chances[np.flatnonzero(wanted).searchsorted(rows)]
 
 
-def _part(answers: pd.DataFrame) -> Part:
+def _part(answers: pd.DataFrame) -> MidTermScores:
     correct, student = answers["correct"].to_numpy(), answers["student"].to_numpy()
     tallies = (
         tally(answers[name].to_numpy(), correct, student) for name in ("model", "elo", "alone")
     )
-    return Part(*map(measure, tallies))
+    return MidTermScores(*map(measure, tallies))
 
 
 def _moment(when: str, times: Array) -> float:

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from rich import progress
 from rich.table import Table
 
-from fedtutor.reporting.plots import drawing
+from fedtutor.reporting.plots import styled_figure
 from fedtutor.reporting.progress import console
 from fedtutor_common.runtime.files import write_atomically
 from fedtutor_common.runtime.spreadsheet import to_csv
@@ -70,7 +70,10 @@ def plotted(height: float, draw: Callable[[Figure], None]) -> str:
     """A plot as wide as the page, as the address of an image that needs no file."""
     image = io.BytesIO()
     # The browser draws the text, so names in any script are legible.
-    with drawing(PAGE_INCHES, height) as figure, matplotlib.rc_context({"svg.fonttype": "none"}):
+    with (
+        styled_figure(PAGE_INCHES, height) as figure,
+        matplotlib.rc_context({"svg.fonttype": "none"}),
+    ):
         draw(figure)
         figure.savefig(image, format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"

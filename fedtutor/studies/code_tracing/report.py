@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fedtutor.reporting.plots import COLOURS, GREY
-from fedtutor.reporting.summary import note_on
+from fedtutor.reporting.summary import note_on_data
 from fedtutor.studies.code_tracing import analysis
 from fedtutor.studies.code_tracing.plan import MODELS, REGIMES
 from fedtutor.studies.code_tracing.study import Search, Study
@@ -119,7 +119,7 @@ class StudyResults:
         return (
             f"Cohorts: {sizes}. "
             f"{unparsed:,} of {programs:,} programs did not parse for Code-DKT and SANN-DKT. "
-            f"Rounds: {plan.rounds}. Seeds: {plan.seeds}.{brief}{parser} {note_on(cohorts)}"
+            f"Rounds: {plan.rounds}. Seeds: {plan.seeds}.{brief}{parser} {note_on_data(cohorts)}"
         ).strip()
 
     def _headline(self) -> Section:

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from fedtutor import api, cli, comparison
 from fedtutor.comparison import arms, tables
 from fedtutor.comparison.intervals import Bootstrap
-from fedtutor.reporting.summary import GENERATED, note_on
+from fedtutor.reporting.summary import GENERATED, note_on_data
 from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import places, semesters
 from fedtutor_client.data import generate
@@ -156,8 +156,8 @@ def test_pooled_data_keeps_the_commonest_language_in_any_order(caplog):
 
 def test_real_sites_are_not_called_generated():
     made = semesters()["semester-1"]
-    assert note_on({"a": made}) == GENERATED
-    assert note_on({"a": made, "b": replace(made, generated=False)}) == "Generated sites: a."
+    assert note_on_data({"a": made}) == GENERATED
+    assert note_on_data({"a": made, "b": replace(made, generated=False)}) == "Generated sites: a."
 
 
 def test_an_interval_allows_for_seeds_that_disagree():
