@@ -15,14 +15,14 @@ from fedtutor_common.protocol.messages import (
     Task,
 )
 from fedtutor_common.settings.plugins import MODELS
-from fedtutor_server.aggregation.backend import Total
+from fedtutor_server.aggregation.backend import SumResult
 
 
 class Stack(Protocol):
     """All sites of one model, as one tensor program. It is made from the sites' answers by name,
     the catalogue, the split and the device."""
 
-    def add_up(self, sites: Sequence[str], setup: Setup, task: Task) -> Total: ...
+    def add_up(self, sites: Sequence[str], setup: Setup, task: Task) -> SumResult: ...
 
     def test_predictions(self) -> dict[str, Predictions]: ...
 
@@ -36,7 +36,7 @@ class Batched(InProcess):
         self._data, self._split, self._device = {n: data[n] for n in self.sites}, split, device
         self._stack: tuple[Catalogue, Stack] | None = None
 
-    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
+    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> SumResult:
         if not self.stacks(setup, task):
             self._stack = self._stack if isinstance(task, Compare) else None
             return super().add_up(sites, setup, task, quorum=quorum)

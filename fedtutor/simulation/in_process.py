@@ -23,7 +23,7 @@ from fedtutor_common.protocol.messages import (
     Task,
 )
 from fedtutor_common.protocol.metrics import TALLY_SIZE
-from fedtutor_server.aggregation.backend import Total
+from fedtutor_server.aggregation.backend import SumResult
 
 
 class InProcess:
@@ -46,7 +46,7 @@ class InProcess:
     def initial_model(self, sites: Sequence[str], request: BuildInitialModel) -> InitialModel:
         return self.sites[sites[0]].initial_model(request)
 
-    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
+    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> SumResult:
         return sum_contributions(
             sites, task.layout(setup), lambda name: self.sites[name].contribute(setup, task)
         )
@@ -59,7 +59,7 @@ class InProcess:
 
 def sum_contributions(
     sites: Sequence[str], layout: Layout, part_of: Callable[[str], Contribution]
-) -> Total:
+) -> SumResult:
     total, reports = np.zeros(size_of(layout), np.uint64), {}
     for name in sites:
         try:
@@ -68,7 +68,7 @@ def sum_contributions(
         except SiteError as error:
             raise SiteError(error.fault, f"{name}: {error}") from None
         reports[name] = part.report
-    return Total(unflatten(fixedpoint.decode(total), layout), reports)
+    return SumResult(unflatten(fixedpoint.decode(total), layout), reports)
 
 
 def sites_of(data: Mapping[str, Attempts], split: Split, device: str) -> list[Site]:
@@ -80,7 +80,7 @@ def sites_of(data: Mapping[str, Attempts], split: Split, device: str) -> list[Si
 
 def totals_on_test_data(
     data: Mapping[str, Attempts], predictions: Mapping[str, Predictions]
-) -> Total:
+) -> SumResult:
     """What `Finish` would add up to, for sites that made these predictions."""
     everything, first_attempts, reports = np.zeros(TALLY_SIZE), np.zeros(TALLY_SIZE), {}
     for site, scored in predictions.items():
@@ -94,4 +94,4 @@ def totals_on_test_data(
             personalised=False,
         )
     arrays = {"tally": everything, "first_attempts": first_attempts, "programs": np.zeros(2)}
-    return Total(arrays, reports)
+    return SumResult(arrays, reports)

@@ -22,10 +22,10 @@ from fedtutor_common.protocol.messages import Setup, SiteReport, Task
 from fedtutor_common.protocol.run_names import SYNC_PREFIX
 from fedtutor_common.protocol.syncs import NameIds, OpenSync, Publish
 from fedtutor_common.protocol.wire import ReplyBody, RequestBody
-from fedtutor_server.aggregation.backend import NoQuorum, Total
+from fedtutor_server.aggregation.backend import NoQuorum, SumResult
 from fedtutor_server.training import syncing
 from fedtutor_server.training.ledger import Ledger
-from fedtutor_server.training.syncing import Answer
+from fedtutor_server.training.syncing import ReplyT
 
 Received = list[tuple[int, LedgerEvidence]]
 """For each sync, the answers that a site had by then, and the rows that changed."""
@@ -77,11 +77,11 @@ class NightlySyncs:
         return list(self._schools)
 
     def ask(
-        self, requests: Mapping[str, RequestBody], kind: type[Answer], timeout_seconds: float
-    ) -> tuple[dict[str, Answer], dict[str, Fault]]:
-        return {s: cast(Answer, self._answer(self._schools[s], r)) for s, r in requests.items()}, {}
+        self, requests: Mapping[str, RequestBody], kind: type[ReplyT], timeout_seconds: float
+    ) -> tuple[dict[str, ReplyT], dict[str, Fault]]:
+        return {s: cast(ReplyT, self._answer(self._schools[s], r)) for s, r in requests.items()}, {}
 
-    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
+    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> SumResult:
         share = Sharing(tuple(sites), len(sites)).share()
 
         def part(site: str) -> Contribution:

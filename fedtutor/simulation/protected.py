@@ -29,7 +29,7 @@ from fedtutor_common.protocol.messages import (
     Sync,
     Task,
 )
-from fedtutor_server.aggregation.backend import Total
+from fedtutor_server.aggregation.backend import SumResult
 from fedtutor_server.aggregation.common_ids import with_id_filters
 
 
@@ -73,7 +73,7 @@ class Protected(Batched):
             name: self._protections[name].of(request.settings).declare(request) for name in sites
         }
 
-    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
+    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> SumResult:
         if isinstance(task, Finish) or self.stacks(setup, task):
             total = super().add_up(sites, setup, task, quorum=quorum)
             return self._tested_here() if self._is_private else total
@@ -89,7 +89,7 @@ class Protected(Batched):
         is_exact = not (self._is_private or setup.settings.noised)
         return is_exact and len(self.sites) >= MANY_SITES and super().stacks(setup, task)
 
-    def _tested_here(self) -> Total:
+    def _tested_here(self) -> SumResult:
         """Private sites send no score, so their own models are scored in their place."""
         total, reports = totals_on_test_data(self._data, self.test_predictions()), {}
         for site, report in total.reports.items():

@@ -37,7 +37,7 @@ from fedtutor_common.protocol.messages import (
 )
 from fedtutor_common.protocol.metrics import TALLY_SIZE, tally
 from fedtutor_common.settings.plugins import strategy_for
-from fedtutor_server.aggregation.backend import Total
+from fedtutor_server.aggregation.backend import SumResult
 
 STUDENTS = "students.weight"
 WEIGHTS_AT_ONCE = {"cpu": 2**19, "cuda": 2**25}
@@ -54,13 +54,13 @@ class RecommenderStack:
         self._records = _end_to_end([encode(each, catalogue, site) for site, each in data.items()])
         self._stacked: tuple[Setup, StackedSites] | None = None
 
-    def add_up(self, sites: Sequence[str], setup: Setup, task: Task) -> Total:
+    def add_up(self, sites: Sequence[str], setup: Setup, task: Task) -> SumResult:
         if isinstance(task, CountStatistics):
             # Counts add up over students, so those of the pooled table are the sites' sum.
             model, cohort = self._model(setup)
             needed, stage = model.needed_statistics(), len(setup.counts)
             tables = count_stage(needed, stage, cohort, setup.statistics)
-            return Total(tables, dict.fromkeys(sites, SiteReport()))
+            return SumResult(tables, dict.fromkeys(sites, SiteReport()))
         if self._stacked is None or self._stacked[0] is not setup:
             model, cohort = self._model(setup)
             starts = np.cumsum([0, *(len(each.ids("student")) for each in self._data.values())])
@@ -112,7 +112,7 @@ class StackedSites:
         self.sizes = np.diff(self._first_pair)
         """[sites] training pairs."""
 
-    def answer(self, sites: Sequence[str], task: Train | Validate) -> Total:
+    def answer(self, sites: Sequence[str], task: Train | Validate) -> SumResult:
         """The sum over `sites`, which are all of them if the task validates."""
         self.start_from(task.weights, task.round - 1 if isinstance(task, Train) else task.round)
         arrays = {"tally": np.zeros(TALLY_SIZE)}
@@ -123,7 +123,7 @@ class StackedSites:
             chosen = np.array([self.index[site] for site in sites])
             arrays["examples"] = np.array(self.sizes[chosen].sum(), float)
             arrays["update"] = self.train(chosen, task)
-        return Total(arrays, dict.fromkeys(sites, SiteReport()))
+        return SumResult(arrays, dict.fromkeys(sites, SiteReport()))
 
     @torch.no_grad()
     def start_from(self, weights: Array, round_number: int) -> None:

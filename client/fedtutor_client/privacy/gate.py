@@ -16,7 +16,7 @@ from fedtutor_client.models.building import current
 from fedtutor_client.privacy.arrivals import Arrivals
 from fedtutor_client.privacy.audit import AuditEntry, AuditLog
 from fedtutor_client.privacy.disclosure import disclosed
-from fedtutor_client.privacy.masked_sums import MaskedSums
+from fedtutor_client.privacy.masked_sums import MaskedSumParticipant
 from fedtutor_client.privacy.policy import Policy, Privacy
 from fedtutor_client.privacy.protection import Protection, Protections
 from fedtutor_client.privacy.school_sync import SchoolSync
@@ -88,7 +88,7 @@ class Gate:
         Policy.load(folder)  # Report a mistake in it now, not at the first request.
         self._site, self._folder, self._coordinator = site, folder, coordinator
         self._audit_log = AuditLog(folder)
-        self._sums = MaskedSums(site.name, key, self._audit_log)
+        self._sums = MaskedSumParticipant(site.name, key, self._audit_log)
         self._setups: dict[str, tuple[Setup, int]] = {}
         """The latest set-up by its digest, with the size of its model."""
         self._privacy: Privacy | None = None

@@ -28,7 +28,7 @@ Noted = tuple[MaskingReply, dict[str, Any]]
 """An answer, and what the audit log says of it."""
 
 
-class MaskedSums:
+class MaskedSumParticipant:
     """The state of the one sum that is under way."""
 
     def __init__(self, site: str, key: ec.EllipticCurvePrivateKey, audit_log: AuditLog) -> None:

@@ -28,7 +28,7 @@ from fedtutor_common.protocol.messages import (
 )
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.run import RunSettings
-from fedtutor_server.aggregation.backend import Total
+from fedtutor_server.aggregation.backend import SumResult
 from fedtutor_server.training import rounds
 
 PAPER: dict[str, Any] = {
@@ -164,7 +164,7 @@ class Clients:
         weights = flatten(self.stacked.model.arrays(), layout)
         return InitialModel(blueprint=Blueprint(weights=layout, counts=()), weights=weights)
 
-    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
+    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> SumResult:
         assert isinstance(task, Train | Validate)
         return self.stacked.answer(sites, task)
 

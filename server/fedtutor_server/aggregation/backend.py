@@ -18,7 +18,7 @@ from fedtutor_common.protocol.messages import (
 
 
 @dataclass(frozen=True)
-class Total:
+class SumResult:
     arrays: Arrays
     """The decoded sum, in the task's layout."""
     reports: dict[str, SiteReport]
@@ -55,16 +55,18 @@ class SumLost(NoQuorum):
         )
 
 
-class Sums(Protocol):
+class SumBackend(Protocol):
     """Each request raises `NoQuorum` when fewer than `quorum` sites answer it."""
 
     def online(self) -> Sequence[str]:
         """The members that can be asked now, sorted."""
 
-    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total: ...
+    def add_up(
+        self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int
+    ) -> SumResult: ...
 
 
-class Backend(Sums, Protocol):
+class Backend(SumBackend, Protocol):
     """With the requests that begin a run."""
 
     def members(self) -> Sequence[str]:

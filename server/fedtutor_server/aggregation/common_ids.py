@@ -9,7 +9,7 @@ from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol.bloom_filters import MOST_FILTERS, BloomFilter, FilterShape
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import Blueprint, DeclareIds, FindCommonIds, Setup
-from fedtutor_server.aggregation.backend import Sums
+from fedtutor_server.aggregation.backend import SumBackend
 
 CERTAINTY_BITS = 32
 """An id that only one site has passes all sieves once in two to this power."""
@@ -20,7 +20,7 @@ FEWEST_CELLS = 64
 
 
 def with_id_filters(
-    request: DeclareIds, backend: Sums, sites: Sequence[str], quorum: int
+    request: DeclareIds, backend: SumBackend, sites: Sequence[str], quorum: int
 ) -> DeclareIds:
     """`request`, with the sieves that let only common ids through, if its run calls for them."""
     if not (request.ids and request.settings.noised):
@@ -33,7 +33,7 @@ def with_id_filters(
 
 
 def build_id_filters(
-    setup: Setup, backend: Sums, sites: Sequence[str], quorum: int
+    setup: Setup, backend: SumBackend, sites: Sequence[str], quorum: int
 ) -> tuple[BloomFilter, ...]:
     """They let through only the ids that two of `sites` have, and that the catalogue lacks."""
     total = backend.add_up(sites, setup, FindCommonIds(), quorum=quorum)

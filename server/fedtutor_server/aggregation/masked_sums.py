@@ -33,15 +33,15 @@ from fedtutor_common.protocol.messages import (
 )
 from fedtutor_common.protocol.transport import fingerprint
 from fedtutor_server.aggregation.backend import NoQuorum, SumLost
+from fedtutor_server.aggregation.exchanges import StepExchanges
 from fedtutor_server.aggregation.link import Link
-from fedtutor_server.aggregation.peers import left_out
-from fedtutor_server.aggregation.talk import Talk
+from fedtutor_server.aggregation.peers import incompatible_sites
 
 Summed = tuple[Array, dict[str, SiteReport], SumPlan]
 """The plain total in fixed point, the report of each site that is in it, and the sum's plan."""
 
 
-class MaskedSums:
+class MaskedSumCoordinator:
     """Takes one sum after another, and keeps what each leaves for the next."""
 
     def __init__(self, link: Link) -> None:
@@ -51,7 +51,7 @@ class MaskedSums:
         """For the latest run: the sites whose refusal has cost the others a sum."""
 
     def add_up(
-        self, talk: Talk, sites: Sequence[str], setup: Setup, task: Task, quorum: int
+        self, exchanges: StepExchanges, sites: Sequence[str], setup: Setup, task: Task, quorum: int
     ) -> Summed:
         """The sum of `task` over at least `quorum` of `sites`. It raises `NoQuorum` otherwise."""
         # Counts close only with every participant, so that no noise is added to spare.
@@ -61,9 +61,11 @@ class MaskedSums:
         spare_share = 0 if whole else SPARE_SHARE
         while True:
             spoilers = self._spoilers.get(setup.run, {})
-            talk.faults |= {site: spoilers[site] for site in sites if site in spoilers}
+            exchanges.faults |= {site: spoilers[site] for site in sites if site in spoilers}
             sites = [site for site in sites if site not in spoilers]
-            attempt = _Attempt(self._link, self._offers, talk, setup, task, quorum, spare_share)
+            attempt = _Attempt(
+                self._link, self._offers, exchanges, setup, task, quorum, spare_share
+            )
             try:
                 return attempt.add_up(sites)
             except _TooFewStayed as short:
@@ -71,7 +73,7 @@ class MaskedSums:
                     # The sites that refused may also have kept others out. Try without them.
                     self._spoilers = {setup.run: spoilers | short.refused}
                 else:
-                    talk.require(short.stayed, max(quorum, short.plan.min_sites))
+                    exchanges.require(short.stayed, max(quorum, short.plan.min_sites))
                     sites, spare_share = sorted(short.stayed), 0 if whole else 1
 
 
@@ -90,14 +92,14 @@ class _Attempt:
     link: Link
     offers: dict[str, KeyOffer]
     """Unused ones, which the sites made at the end of an earlier sum."""
-    talk: Talk
+    exchanges: StepExchanges
     setup: Setup
     task: Task
     quorum: int
     spare_share: float
 
     def add_up(self, sites: Sequence[str]) -> Summed:
-        talk = self.talk
+        exchanges = self.exchanges
         session, keys, shares = self._share(sites)
         earlier = {members for reply in shares.values() for members in reply.bound_to}
         if earlier:  # A replay must have exactly the members that it had before.
@@ -105,7 +107,9 @@ class _Attempt:
             if len(earlier) > 1 or not set(members) <= shares.keys() or len(members) < self.quorum:
                 raise SumLost(members, shares)
             if set(members) < shares.keys():
-                talk.faults |= dict.fromkeys(shares.keys() - set(members), Fault.ROUND_REPLAYED)
+                exchanges.faults |= dict.fromkeys(
+                    shares.keys() - set(members), Fault.ROUND_REPLAYED
+                )
                 session, keys, shares = self._share(members)
         if not session.can_close(shares):
             raise _TooFewStayed(session.plan, shares)
@@ -114,12 +118,12 @@ class _Attempt:
             site: {s: shares[s].boxes[site] for s in session.circle(site) if s in shares}
             for site in shares
         }
-        total, reports = talk.collect(self.setup, self.task, boxes)
+        total, reports = exchanges.collect(self.setup, self.task, boxes)
         if earlier and earlier != {tuple(sorted(reports))}:
             raise SumLost(min(earlier), reports)
         dropped = shares.keys() - reports.keys()
         if not session.can_close(reports, dropped):
-            refused = {s: talk.faults[s] for s in dropped if not talk.faults[s].temporary}
+            refused = {s: exchanges.faults[s] for s in dropped if not exchanges.faults[s].temporary}
             raise _TooFewStayed(session.plan, reports, refused)
 
         revealed = self._reveal(session, shares, reports.keys(), dropped)
@@ -138,41 +142,43 @@ class _Attempt:
         def is_sound(site: str, offer: KeyOffer) -> bool:
             return masking.is_sound(site, offer.keys)
 
-        talk = self.talk
+        exchanges = self.exchanges
         kept = {site: self.offers.pop(site) for site in sites if site in self.offers}
         offers = {site: offer for site, offer in kept.items() if is_sound(site, offer)}
         asked = dict.fromkeys([site for site in sites if site not in offers], AdvertiseKeys())
-        offers |= talk.ask(asked, KeyOffer, fits=is_sound)
-        out = left_out(offers)
+        offers |= exchanges.ask(asked, KeyOffer, fits=is_sound)
+        out = incompatible_sites(offers)
         if kept and out:  # A kept offer may state a policy that has changed since.
             return self._share(sorted(offers))
         session = Session(self._plan(offers, out))
         keys = {site: offers[site].keys for site in session.plan.participants}
         circles = {site: {peer: keys[peer] for peer in session.circle(site)} for site in keys}
-        shares = talk.ask(
+        shares = exchanges.ask(
             {site: ShareSecrets(plan=session.plan, circle=circles[site]) for site in keys},
             SecretShares,
             fits=lambda s, reply: reply.boxes.keys() == reply.checks.keys() == circles[s].keys(),
         )
-        restarted = [site for site in kept if talk.faults.get(site) == Fault.OUT_OF_STEP]
+        restarted = [site for site in kept if exchanges.faults.get(site) == Fault.OUT_OF_STEP]
         if restarted:
             return self._share(sorted([*shares, *restarted]))
         return session, keys, shares
 
     def _plan(self, offers: Mapping[str, KeyOffer], out: Mapping[str, Fault]) -> SumPlan:
         """If a site demands a larger sum, wait for the absent sites that could make one."""
-        talk, inside = self.talk, sorted(offers.keys() - out.keys())
+        exchanges, inside = self.exchanges, sorted(offers.keys() - out.keys())
         lonely = [site for site in out if out[site] == Fault.TOO_FEW_SITES]
-        talk.faults |= {site: out[site] for site in out if site not in lonely}
+        exchanges.faults |= {site: out[site] for site in out if site not in lonely}
         if lonely and len(inside) < self.quorum:
             wanted = max(offers[site].min_sites for site in lonely)
-            away = set(self.link.members()) - set(self.link.online()) | talk.faults.keys()
+            away = set(self.link.members()) - set(self.link.online()) | exchanges.faults.keys()
             if wanted <= len(inside) + len(lonely) + len(away):
-                raise NoQuorum(wanted, dict.fromkeys(away, Fault.NO_REPLY) | talk.faults)
-        talk.faults |= out
+                raise NoQuorum(wanted, dict.fromkeys(away, Fault.NO_REPLY) | exchanges.faults)
+        exchanges.faults |= out
         if lonely and not inside:
-            raise NoQuorum(max(self.quorum, min(offers[s].min_sites for s in lonely)), talk.faults)
-        talk.require(inside, self.quorum)
+            raise NoQuorum(
+                max(self.quorum, min(offers[s].min_sites for s in lonely)), exchanges.faults
+            )
+        exchanges.require(inside, self.quorum)
         min_sites = max(offers[site].min_sites for site in inside)
         fewest = fewest_members(len(inside), min_sites, spare_share=self.spare_share)
         return SumPlan(
@@ -201,22 +207,27 @@ class _Attempt:
             }
             return checks == {site: masking.check_of(share) for site, share in reply.shares.items()}
 
-        talk, absent = self.talk, tuple(s for s in session.plan.participants if s not in members)
+        exchanges, absent = (
+            self.exchanges,
+            tuple(s for s in session.plan.participants if s not in members),
+        )
         held: dict[str, dict[str, bytes]] = {}
         if dropped and session.thresholds[PAIRWISE] > session.thresholds[OWN]:
             # This takes more sites than unmasking does, so find out while the sum can start over.
             recover = dict.fromkeys(members, Recover(session=session.id, absent=absent))
-            held = {s: r.shares for s, r in talk.ask(recover, Recovered, fits=as_committed).items()}
+            held = {
+                s: r.shares for s, r in exchanges.ask(recover, Recovered, fits=as_committed).items()
+            }
             if not session.can_rebuild(PAIRWISE, dropped, held):
                 raise _TooFewStayed(session.plan, held)
 
         unmask = dict.fromkeys(members, Unmask(session=session.id, absent=absent))
-        revealed = talk.ask(unmask, Revealed, fits=as_committed)
+        revealed = exchanges.ask(unmask, Revealed, fits=as_committed)
         self.offers |= {site: reply.next_offer for site, reply in revealed.items()}
         held |= {site: reply.shares for site, reply in revealed.items()}
         if not (
             session.can_rebuild(OWN, members, revealed)
             and session.can_rebuild(PAIRWISE, dropped, held)
         ):
-            talk.require(revealed, max(session.thresholds[OWN], len(revealed) + 1))
+            exchanges.require(revealed, max(session.thresholds[OWN], len(revealed) + 1))
         return held

@@ -7,7 +7,7 @@ from fedtutor_common.protocol.masked_sums import KeyOffer
 from fedtutor_common.protocol.transport import fingerprint
 
 
-def left_out(offers: Mapping[str, KeyOffer]) -> dict[str, Fault]:
+def incompatible_sites(offers: Mapping[str, KeyOffer]) -> dict[str, Fault]:
     """The sites that must sit out, with the reason, so that all the others accept each other."""
     out = _strangers(offers)
     lonely = {s for s in offers if s not in out and offers[s].min_sites > len(offers) - len(out)}
@@ -15,7 +15,7 @@ def left_out(offers: Mapping[str, KeyOffer]) -> dict[str, Fault]:
         return out
     # The pins of those that sit out no longer count.
     rest = {site: offer for site, offer in offers.items() if site not in lonely}
-    return dict.fromkeys(sorted(lonely), Fault.TOO_FEW_SITES) | left_out(rest)
+    return dict.fromkeys(sorted(lonely), Fault.TOO_FEW_SITES) | incompatible_sites(rest)
 
 
 def _strangers(offers: Mapping[str, KeyOffer]) -> dict[str, Fault]:

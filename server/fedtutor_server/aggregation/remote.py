@@ -19,13 +19,13 @@ from fedtutor_common.protocol.messages import (
 )
 from fedtutor_common.protocol.wire import ReplyBody, RequestBody
 from fedtutor_common.settings.run import RunSettings
-from fedtutor_server.aggregation.backend import NoQuorum, Total
+from fedtutor_server.aggregation.backend import NoQuorum, SumResult
 from fedtutor_server.aggregation.common_ids import with_id_filters
+from fedtutor_server.aggregation.exchanges import StepExchanges
 from fedtutor_server.aggregation.link import Link
-from fedtutor_server.aggregation.masked_sums import MaskedSums
-from fedtutor_server.aggregation.talk import Talk
+from fedtutor_server.aggregation.masked_sums import MaskedSumCoordinator
 
-Answer = TypeVar("Answer", bound=ReplyBody)
+ReplyT = TypeVar("ReplyT", bound=ReplyBody)
 
 
 class Remote:
@@ -33,7 +33,7 @@ class Remote:
         self._link = link
         self._setups: dict[str, str] = {}
         """The digest of the set-up that each site was sent last."""
-        self._masked_sums = MaskedSums(link)
+        self._masked_sums = MaskedSumCoordinator(link)
 
     def members(self) -> Sequence[str]:
         return self._link.members()
@@ -44,44 +44,47 @@ class Remote:
     def declare(
         self, sites: Sequence[str], request: DeclareIds, *, quorum: int
     ) -> dict[str, IdDeclaration]:
-        talk, request = self._talk(request.settings), with_id_filters(request, self, sites, quorum)
-        declared = talk.ask(dict.fromkeys(sites, request), IdDeclaration)
-        talk.require(declared, quorum)
+        exchanges, request = (
+            self._new_exchanges(request.settings),
+            with_id_filters(request, self, sites, quorum),
+        )
+        declared = exchanges.ask(dict.fromkeys(sites, request), IdDeclaration)
+        exchanges.require(declared, quorum)
         return declared
 
     def initial_model(self, sites: Sequence[str], request: BuildInitialModel) -> InitialModel:
-        talk = self._talk(request.settings)
+        exchanges = self._new_exchanges(request.settings)
         for site in sites:
-            if described := talk.ask({site: request}, InitialModel):
+            if described := exchanges.ask({site: request}, InitialModel):
                 return described[site]
-        raise NoQuorum(1, talk.faults)
+        raise NoQuorum(1, exchanges.faults)
 
     def ask(
-        self, requests: Mapping[str, RequestBody], kind: type[Answer], timeout_seconds: float
-    ) -> tuple[dict[str, Answer], dict[str, Fault]]:
+        self, requests: Mapping[str, RequestBody], kind: type[ReplyT], timeout_seconds: float
+    ) -> tuple[dict[str, ReplyT], dict[str, Fault]]:
         """Outside any sum: the sites' answers, and why each of the other sites gave none."""
-        talk = Talk(self._link, self._setups, timeout_seconds)
-        return talk.ask(requests, kind), talk.faults
+        exchanges = StepExchanges(self._link, self._setups, timeout_seconds)
+        return exchanges.ask(requests, kind), exchanges.faults
 
-    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
-        talk, started = self._talk(setup.settings), time.perf_counter()
+    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> SumResult:
+        exchanges, started = self._new_exchanges(setup.settings), time.perf_counter()
         if setup.settings.secure_aggregation:
-            total, reports, plan = self._masked_sums.add_up(talk, sites, setup, task, quorum)
+            total, reports, plan = self._masked_sums.add_up(exchanges, sites, setup, task, quorum)
             share = Sharing(tuple(plan.participants), plan.fewest_members).share()
-            masking_seconds = time.perf_counter() - started - talk.working_seconds
+            masking_seconds = time.perf_counter() - started - exchanges.working_seconds
         else:
-            total, reports = talk.collect(setup, task, dict.fromkeys(sites))
-            talk.require(reports, quorum)
+            total, reports = exchanges.collect(setup, task, dict.fromkeys(sites))
+            exchanges.require(reports, quorum)
             masking_seconds, share = 0, 1
-        return Total(
+        return SumResult(
             unflatten(fixedpoint.decode(total), task.layout(setup)),
             reports=reports,
-            faults={site: fault for site, fault in talk.faults.items() if site not in reports},
-            bytes_down=dict(talk.bytes_down),
-            bytes_up=dict(talk.bytes_up),
+            faults={site: fault for site, fault in exchanges.faults.items() if site not in reports},
+            bytes_down=dict(exchanges.bytes_down),
+            bytes_up=dict(exchanges.bytes_up),
             masking_seconds=masking_seconds,
             noise=math.sqrt(share * len(reports)) if setup.settings.noised else 0,
         )
 
-    def _talk(self, settings: RunSettings) -> Talk:
-        return Talk(self._link, self._setups, settings.round_timeout_seconds)
+    def _new_exchanges(self, settings: RunSettings) -> StepExchanges:
+        return StepExchanges(self._link, self._setups, settings.round_timeout_seconds)

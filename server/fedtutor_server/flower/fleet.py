@@ -27,7 +27,7 @@ from fedtutor_server.flower.mailboxes import Mailboxes
 from fedtutor_server.flower.signing import put_message
 
 Headers = Mapping[str, Any]
-Answer = Callable[[Any, Headers], Awaitable[Any]]
+RpcHandler = Callable[[Any, Headers], Awaitable[Any]]
 
 HEARTBEATS_A_SECOND = 16
 """From all sites together. Beyond 160 sites a heartbeat grows longer, or they would queue up behind
@@ -69,7 +69,7 @@ class Fleet:
 
     async def serve(self, address: str, pem: bytes) -> None:
         """For ever. `pem` holds the TLS key and its chain."""
-        methods: dict[str, tuple[Any, Answer]] = {
+        methods: dict[str, tuple[Any, RpcHandler]] = {
             "ActivateNode": (fleet_pb2.ActivateNodeRequest, self._activate),
             "DeactivateNode": (fleet_pb2.DeactivateNodeRequest, self._deactivate),
             "SendNodeHeartbeat": (heartbeat_pb2.SendNodeHeartbeatRequest, self._beat),
@@ -95,7 +95,7 @@ class Fleet:
         finally:
             await server.stop(None)
 
-    async def _call(self, answer: Answer, _: object, context: Any) -> Any:
+    async def _call(self, answer: RpcHandler, _: object, context: Any) -> Any:
         headers = dict(context.invocation_metadata())
         try:
             node_id = self._caller(headers)

@@ -12,7 +12,7 @@ from fedtutor_common.protocol.messages import (
     Setup,
     Task,
 )
-from fedtutor_server.aggregation.backend import Total
+from fedtutor_server.aggregation.backend import SumResult
 from fedtutor_server.aggregation.remote import Remote
 
 
@@ -52,7 +52,7 @@ class Attendance:
     def initial_model(self, sites: Sequence[str], request: BuildInitialModel) -> InitialModel:
         return self._sites.initial_model(sites, request)
 
-    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> Total:
+    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> SumResult:
         total = self._sites.add_up(sites, setup, task, quorum=quorum)
         self.note(total.faults)
         return total

@@ -10,7 +10,7 @@ from fedtutor_common.protocol.arrays import Array, flatten, zeros
 from fedtutor_common.protocol.catalogue import UNSEEN
 from fedtutor_common.protocol.messages import CountNewStudents, CountStatistics, Setup, Sync
 from fedtutor_common.protocol.syncs import GAIN
-from fedtutor_server.aggregation.backend import NoQuorum, Sums
+from fedtutor_server.aggregation.backend import NoQuorum, SumBackend
 from fedtutor_server.training.ledger import Ledger, SyncRequest
 
 LEAST_GROWTH, ALWAYS_ENOUGH = 0.25, 10
@@ -20,7 +20,7 @@ until its new students are this share of those that it has, or this many."""
 
 def with_next_counts(
     setup: Setup,
-    backend: Sums,
+    backend: SumBackend,
     ledger: Ledger,
     sites: Sequence[str],
     quorum: int,
@@ -47,7 +47,7 @@ def with_next_counts(
 
 
 def sync(
-    setup: Setup, backend: Sums, ledger: Ledger, sites: Sequence[str], quorum: int
+    setup: Setup, backend: SumBackend, ledger: Ledger, sites: Sequence[str], quorum: int
 ) -> Sequence[str]:
     """Add to the ledger what `sites` have not sent before. Returns those that took part.
 
@@ -81,7 +81,7 @@ def sync(
 
 
 def _after_a_census(
-    setup: Setup, backend: Sums, ledger: Ledger, sites: Sequence[str], quorum: int
+    setup: Setup, backend: SumBackend, ledger: Ledger, sites: Sequence[str], quorum: int
 ) -> tuple[Sequence[str], Sync]:
     """The sites that answered, and the request for the rows that have enough new students."""
     rows = {

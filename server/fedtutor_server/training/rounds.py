@@ -44,7 +44,7 @@ from fedtutor_common.protocol.modelfile import ModelFile, SharedModel
 from fedtutor_common.schema import Schema
 from fedtutor_common.settings.plugins import strategy_for
 from fedtutor_common.settings.run import RunSettings
-from fedtutor_server.aggregation.backend import Backend, NoQuorum, SumLost, Total
+from fedtutor_server.aggregation.backend import Backend, NoQuorum, SumLost, SumResult
 from fedtutor_server.training.counting import with_next_counts
 from fedtutor_server.training.ledger import Ledger
 from fedtutor_server.training.results import Carried, Result, Round, SiteRound, Validation
@@ -193,10 +193,10 @@ def advance(
     detailed = progress.has_enough("validation")
     validates = progress.has_answers("validation") and not progress.skipped
 
-    def validated() -> Total:
+    def validated() -> SumResult:
         task = Validate(round=progress.round, weights=progress.weights, detailed=detailed)
         if not validates:
-            return Total({"tally": np.zeros(TALLY_SIZE)}, {})
+            return SumResult({"tally": np.zeros(TALLY_SIZE)}, {})
         return _unless_lost(backend, sites, setup, task, quorum)
 
     if last or progress.round >= settings.last_round:
@@ -243,7 +243,7 @@ def close(settings: RunSettings, progress: Progress) -> Progress:
 
 def compare(
     setup: Setup, progress: Progress, backend: Backend, current: SharedModel | None
-) -> Total:
+) -> SumResult:
     """The sums from which the selected model's verdict is read."""
     sites, quorum = _present(setup.settings, backend)
     task = Compare(
@@ -306,14 +306,14 @@ def _present(settings: RunSettings, backend: Backend) -> tuple[Sequence[str], in
 
 def _unless_lost(
     backend: Backend, sites: Sequence[str], setup: Setup, task: Task, quorum: int
-) -> Total:
+) -> SumResult:
     """A sum that its sites will not repeat counts as empty, so that the run can go on."""
     try:
         return backend.add_up(sites, setup, task, quorum=quorum)
     except SumLost as lost:
         layout = task.layout(setup)
         faults = dict.fromkeys(sites, Fault.ROUND_REPLAYED) | lost.faults
-        return Total(unflatten(np.zeros(size_of(layout)), layout), {}, faults)
+        return SumResult(unflatten(np.zeros(size_of(layout)), layout), {}, faults)
 
 
 def _sample(settings: RunSettings, number: int, sites: Sequence[str]) -> list[str]:
@@ -325,7 +325,7 @@ def _sample(settings: RunSettings, number: int, sites: Sequence[str]) -> list[st
 
 
 def _judged(
-    settings: RunSettings, progress: Progress, total: Total, undo: bool
+    settings: RunSettings, progress: Progress, total: SumResult, undo: bool
 ) -> tuple[Progress, Validation | None]:
     """`progress` once its latest weights have been validated. Without any score, they are best."""
     tally, scored = total.arrays["tally"], None
@@ -373,7 +373,7 @@ def _updated(settings: RunSettings, progress: Progress, total: Arrays) -> Progre
     return progress.model_copy(update={"weights": weights, "strategy_state": state})
 
 
-def _record(number: int, seconds: float, total: Total) -> Round:
+def _record(number: int, seconds: float, total: SumResult) -> Round:
     sites = {
         site: SiteRound(
             report=total.reports.get(site),

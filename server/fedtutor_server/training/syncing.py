@@ -20,24 +20,24 @@ from fedtutor_common.protocol.syncs import (
     sync_setup,
 )
 from fedtutor_common.protocol.wire import ReplyBody, RequestBody
-from fedtutor_server.aggregation.backend import NoQuorum, Sums
+from fedtutor_server.aggregation.backend import NoQuorum, SumBackend
 from fedtutor_server.aggregation.common_ids import build_id_filters
 from fedtutor_server.training import counting
 from fedtutor_server.training.ledger import CommonIds, Ledger, revision_of
 
 FEWEST_SENDERS = 2
 """The schools' own policies ask for more, unless they have agreed to sum as a pair."""
-TIMEOUT_SECONDS = 600
+SYNC_TIMEOUT_SECONDS = 600
 
-Answer = TypeVar("Answer", bound=ReplyBody)
+ReplyT = TypeVar("ReplyT", bound=ReplyBody)
 
 
-class Schools(Sums, Protocol):
+class SyncBackend(SumBackend, Protocol):
     """All that a sync needs of a federation."""
 
     def ask(
-        self, requests: Mapping[str, RequestBody], kind: type[Answer], timeout_seconds: float
-    ) -> tuple[dict[str, Answer], dict[str, Fault]]: ...
+        self, requests: Mapping[str, RequestBody], kind: type[ReplyT], timeout_seconds: float
+    ) -> tuple[dict[str, ReplyT], dict[str, Fault]]: ...
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class SyncOutcome:
 
 
 def sync(
-    sync_id: str, schools: Schools, ledger: Ledger, curriculum: Catalogue | None = None
+    sync_id: str, schools: SyncBackend, ledger: Ledger, curriculum: Catalogue | None = None
 ) -> SyncOutcome:
     """Add to the ledger what the connected schools have not sent before.
 
@@ -67,7 +67,7 @@ def sync(
     if not digests.items() <= known.sifted.items():
         filters = build_id_filters(sync_setup(sync_id, catalogue), schools, senders, FEWEST_SENDERS)
         request = NameIds(sync=sync_id, filters=filters)
-        named, _ = schools.ask(dict.fromkeys(senders, request), IdDeclaration, TIMEOUT_SECONDS)
+        named, _ = schools.ask(dict.fromkeys(senders, request), IdDeclaration, SYNC_TIMEOUT_SECONDS)
         found = [each.catalogue for each in named.values()]
         common, catalogue = (Catalogue.union([c, *found]) for c in (known.catalogue, catalogue))
         ledger.set_common_ids(CommonIds(catalogue=common, sifted={s: digests[s] for s in named}))
@@ -76,7 +76,7 @@ def sync(
     return SyncOutcome(members, dict.fromkeys({*senders} - {*members}, Fault.NO_REPLY) | faults)
 
 
-def finish_interrupted(schools: Schools, ledger: Ledger) -> None:
+def finish_interrupted(schools: SyncBackend, ledger: Ledger) -> None:
     """Repeat each sync that was cut off. One that needs a school which is away goes on waiting."""
     members = {record.name: record.members for record in ledger.records()}
     for name, request in ledger.unfinished().items():
@@ -90,7 +90,7 @@ def finish_interrupted(schools: Schools, ledger: Ledger) -> None:
                 continue
 
 
-def publish(schools: Schools, ledger: Ledger, sites: Sequence[str]) -> dict[str, Fault]:
+def publish(schools: SyncBackend, ledger: Ledger, sites: Sequence[str]) -> dict[str, Fault]:
     """Send `sites` the totals. Returns why any of them did not take them.
 
     A school that had the totals before the last sync is sent only the rows which that changed.
@@ -116,7 +116,7 @@ def publish(schools: Schools, ledger: Ledger, sites: Sequence[str]) -> dict[str,
             own_syncs=(),
         )
         requests = {s: totals.model_copy(update={"own_syncs": tuple(own[s])}) for s in to}
-        replies, faults = schools.ask(requests, Published, TIMEOUT_SECONDS)
+        replies, faults = schools.ask(requests, Published, SYNC_TIMEOUT_SECONDS)
         return [site for site, reply in replies.items() if not reply.is_current], faults
 
     behind, faults = send(sites, revision_of(counted[:-1]) if len(counted) > 1 else None)
@@ -124,11 +124,11 @@ def publish(schools: Schools, ledger: Ledger, sites: Sequence[str]) -> dict[str,
 
 
 def _open(
-    sync_id: str, schools: Schools, ledger: Ledger, sites: Sequence[str]
+    sync_id: str, schools: SyncBackend, ledger: Ledger, sites: Sequence[str]
 ) -> tuple[dict[str, SyncOpened], dict[str, Fault]]:
     own = _by_site(ledger.records())
     requests = {site: OpenSync(sync=sync_id, own_syncs=tuple(own[site])) for site in sites}
-    opened, faults = schools.ask(requests, SyncOpened, TIMEOUT_SECONDS)
+    opened, faults = schools.ask(requests, SyncOpened, SYNC_TIMEOUT_SECONDS)
     return opened, faults | {site: reply.fault for site, reply in opened.items() if reply.fault}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fedtutor_common.protocol.metrics import measure
 from fedtutor_common.protocol.verdicts import Gap, Outcome, Verdict
-from fedtutor_server.aggregation.backend import Total
+from fedtutor_server.aggregation.backend import SumResult
 from fedtutor_server.training.rounds import Progress
 
 MOST_OBJECTING = 0.4
@@ -15,7 +15,7 @@ NAMES_SHOWN = 3
 
 def verdict_on(
     progress: Progress,
-    total: Total | None,
+    total: SumResult | None,
     *,
     current: str | None,
     cut_short: bool,

@@ -7,7 +7,7 @@ from fedtutor_common.aggregation import fixedpoint
 from fedtutor_common.protocol.bloom_filters import hashes_of, ids_in_all_filters
 from fedtutor_common.protocol.messages import DeclareIds, SiteReport
 from fedtutor_common.settings.loading import load_settings
-from fedtutor_server.aggregation.backend import Total
+from fedtutor_server.aggregation.backend import SumResult
 from fedtutor_server.aggregation.common_ids import with_id_filters
 
 
@@ -18,13 +18,13 @@ class Holding:
     def add_up(self, sites, setup, task, *, quorum):
         reports = dict.fromkeys(sites, SiteReport())
         if task.filter_shape is None:
-            return Total({"ids": sum(map(len, self.hashed.values()))}, reports)
+            return SumResult({"ids": sum(map(len, self.hashed.values()))}, reports)
         left = [own[ids_in_all_filters(own, task.filters)] for own in self.hashed.values()]
         total = sum(
             fixedpoint.encode(task.filter_shape.marked(own, len(task.filters))) for own in left
         )
         self.totals.append(task.filter_shape.counts(fixedpoint.decode(total)))
-        return Total({"cells": fixedpoint.decode(total)}, reports)
+        return SumResult({"cells": fixedpoint.decode(total)}, reports)
 
 
 def sieves_for(backend):

@@ -9,7 +9,7 @@ from fedtutor_common.protocol.catalogue import Catalogue, Skill
 from fedtutor_common.protocol.messages import Blueprint, IdDeclaration, InitialModel, SiteReport
 from fedtutor_common.protocol.metrics import tally
 from fedtutor_common.settings.loading import load_settings
-from fedtutor_server.aggregation.backend import NoQuorum, Total
+from fedtutor_server.aggregation.backend import NoQuorum, SumResult
 from fedtutor_server.training import rounds
 
 
@@ -40,12 +40,12 @@ class Scripted:
         self.asked.append((task, list(sites)))
         reports = dict.fromkeys(sites, SiteReport())
         if task.kind == "count":
-            return Total({"skills": np.array([[2.0, 50], [3, 60]])}, reports)
+            return SumResult({"skills": np.array([[2.0, 50], [3, 60]])}, reports)
         scores = tally(1 / (1.1 + abs(task.weights - self.target)), np.ones(1))
         examples, step = np.array([self.sites[site] for site in sites]).T
         arrays = {"examples": examples.sum(), "update": np.array([examples @ step])}
         arrays |= {"tally": scores, "first_attempts": scores, "programs": np.zeros(2)}
-        return Total({name: arrays[name] for name in task.layout(setup)}, reports)
+        return SumResult({name: arrays[name] for name in task.layout(setup)}, reports)
 
 
 def plain(**changes):
@@ -89,7 +89,7 @@ class Validating(Scripted):
         loss, present = self.script[task.round - (task.kind == "train")]
         correct = np.arange(100 * len(present)) % 2
         scores = tally(np.where(correct, np.exp(-loss), 1 - np.exp(-loss)), correct)
-        return Total(total.arrays | {"tally": scores}, dict.fromkeys(present, SiteReport()))
+        return SumResult(total.arrays | {"tally": scores}, dict.fromkeys(present, SiteReport()))
 
 
 @pytest.mark.parametrize(

@@ -27,10 +27,10 @@ from fedtutor_common.protocol.wire import (
 from fedtutor_server.aggregation.backend import NoQuorum
 from fedtutor_server.aggregation.link import Link
 
-A = TypeVar("A", bound=ReplyBody)
+ReplyT = TypeVar("ReplyT", bound=ReplyBody)
 
 
-class Talk:
+class StepExchanges:
     """The exchanges of one step, with what they cost and why each missing site fell out."""
 
     def __init__(self, link: Link, setups: dict[str, str], timeout_seconds: float) -> None:
@@ -61,11 +61,11 @@ class Talk:
     def ask(
         self,
         questions: Mapping[str, RequestBody],
-        kind: type[A],
+        kind: type[ReplyT],
         setup: Setup | None = None,
         *,
-        fits: Callable[[str, A], bool] = lambda site, answer: True,
-    ) -> dict[str, A]:
+        fits: Callable[[str, ReplyT], bool] = lambda site, answer: True,
+    ) -> dict[str, ReplyT]:
         """The answers of that `kind` which pass `fits`. Every other site gets an entry in `faults`.
 
         `setup` goes with the question to each site that does not have it.
@@ -76,10 +76,10 @@ class Talk:
     def _answers(
         self,
         questions: Mapping[str, RequestBody],
-        kind: type[A],
+        kind: type[ReplyT],
         setup: Setup | None,
-        fits: Callable[[str, A], bool],
-    ) -> Iterator[tuple[str, A]]:
+        fits: Callable[[str, ReplyT], bool],
+    ) -> Iterator[tuple[str, ReplyT]]:
         for _ in range(2):  # The second time is for the sites that have lost their set-up.
             for site, reply in self._exchange(questions, setup):
                 if isinstance(reply, SiteRefusal):
