@@ -22,7 +22,7 @@ import numpy as np
 
 from benchmarks import secagg_plus
 from fedtutor_common.aggregation import fixedpoint
-from fedtutor_common.aggregation.session import OWN, circle_size, thresholds
+from fedtutor_common.aggregation.session import OWN, neighbourhood_size, thresholds
 from fedtutor_common.protocol.arrays import flatten, size_of
 from fedtutor_common.protocol.messages import Train
 from tests.support.gated import MemoryLink, NumberSite, answers, numbers, prepared
@@ -72,7 +72,7 @@ def ours(count, folder):
 
     _, *sums = [one_sum(number + 1) for number in range(REPEATS + 1)]
     found = {key: statistics.median(each[key] for each in sums) for key in sums[0]}
-    found["neighbours"] = circle_size(count) - 1
+    found["neighbours"] = neighbourhood_size(count) - 1
     if count >= 50:
         link.losing = 0.1
         found["with_drop_outs"] = one_sum(REPEATS + 2)
@@ -98,7 +98,7 @@ def main():
             results[count] = found = ours(count, Path(folder))
         if count in given.flower:
             found["flower"] = secagg_plus.timed(
-                count, VALUES, shares=circle_size(count), threshold=thresholds(count, 2)[OWN]
+                count, VALUES, shares=neighbourhood_size(count), threshold=thresholds(count, 2)[OWN]
             )
         if given.released and count == 50:
             found["released"] = released(given.released, count)

@@ -15,7 +15,7 @@ from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.privacy.arrivals import Arrivals
 from fedtutor_client.privacy.school_sync import SchoolSync
 from fedtutor_client.training.local_trainer import Contribution
-from fedtutor_common.aggregation.noise import Sharing
+from fedtutor_common.aggregation.noise import NoiseSharing
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import Setup, SiteReport, Task
@@ -82,7 +82,7 @@ class NightlySyncs:
         return {s: cast(ReplyT, self._answer(self._schools[s], r)) for s, r in requests.items()}, {}
 
     def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> SumResult:
-        share = Sharing(tuple(sites), len(sites)).share()
+        share = NoiseSharing(tuple(sites), len(sites)).share()
 
         def part(site: str) -> Contribution:
             return Contribution(self._schools[site].contribute(setup, task, share), SiteReport())

@@ -16,7 +16,7 @@ from fedtutor_client.privacy.policy import Policy, Privacy
 from fedtutor_client.privacy.protection import Protections
 from fedtutor_client.privacy.sync_log import SyncLog
 from fedtutor_client.training.local_trainer import Contribution
-from fedtutor_common.aggregation.noise import Sharing
+from fedtutor_common.aggregation.noise import NoiseSharing
 from fedtutor_common.aggregation.session import fewest_members
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import (
@@ -111,9 +111,9 @@ def all_ids(data: Mapping[str, Attempts]) -> Catalogue:
     return Catalogue.union(declare(attempts, site) for site, attempts in sorted(data.items()))
 
 
-def _sharing(sites: Sequence[str], task: Task, quorum: int) -> Sharing:
+def _sharing(sites: Sequence[str], task: Task, quorum: int) -> NoiseSharing:
     """As a coordinator plans a sum among schools with the default policy, or a consenting pair."""
     if isinstance(task, CountNewStudents | Sync | CountStatistics):
-        return Sharing(tuple(sites), len(sites))
+        return NoiseSharing(tuple(sites), len(sites))
     fewest = fewest_members(len(sites), min(Policy().min_sites, len(sites)))
-    return Sharing(tuple(sites), min(max(fewest, quorum), len(sites)))
+    return NoiseSharing(tuple(sites), min(max(fewest, quorum), len(sites)))

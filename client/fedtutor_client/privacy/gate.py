@@ -24,7 +24,7 @@ from fedtutor_client.privacy.sync_log import SyncLog
 from fedtutor_client.training.live_site import LiveSite
 from fedtutor_client.training.site import count_parameters
 from fedtutor_common.aggregation import fixedpoint, noise
-from fedtutor_common.aggregation.noise import ALONE, Sharing
+from fedtutor_common.aggregation.noise import ALONE, NoiseSharing
 from fedtutor_common.errors import Fault, InputError, SiteError
 from fedtutor_common.protocol.arrays import Arrays, Layout, flatten
 from fedtutor_common.protocol.between_runs import (
@@ -127,7 +127,7 @@ class Gate:
             task = task.model_copy(update={"current": None})
         sharing = ALONE
         if masker:
-            sharing = Sharing(tuple(masker.session.plan.participants), masker.fewest_members)
+            sharing = NoiseSharing(tuple(masker.session.plan.participants), masker.fewest_members)
         if setup.trains:
             arrays, report, remark = self._part_of_a_run(setup, task, sharing, policy)
         elif masked and self._sends_evidence(policy):
@@ -148,7 +148,7 @@ class Gate:
         }
 
     def _part_of_a_run(
-        self, setup: Setup, task: Task, sharing: Sharing, policy: Policy
+        self, setup: Setup, task: Task, sharing: NoiseSharing, policy: Policy
     ) -> tuple[Arrays, SiteReport, str]:
         """With what the audit log says of its protection."""
         protection = self._protection_for(setup.settings, policy)

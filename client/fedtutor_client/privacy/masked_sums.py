@@ -88,7 +88,9 @@ class MaskedSumParticipant:
             raise SiteError(Fault.OUT_OF_STEP)  # The coordinator then asks for a new offer.
         notes = self._admit(plan, policy)
         self._masker = Masker(secrets, request)
-        notes["peers"] = {peer: f for peer, f in notes["peers"].items() if peer in request.circle}
+        notes["peers"] = {
+            peer: f for peer, f in notes["peers"].items() if peer in request.neighbourhood
+        }
         return self._masker.split(bound_to=self._audit_log.bound_to(plan.run, plan.sums)), notes
 
     def _reveal(self, request: Recover | Unmask, policy: Policy) -> Noted:

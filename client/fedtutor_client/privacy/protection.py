@@ -22,7 +22,7 @@ from fedtutor_client.training.local_trainer import Contribution, LocalTrainer
 from fedtutor_client.training.own_ids import with_own_rows
 from fedtutor_client.training.site import Site
 from fedtutor_common.aggregation import noise
-from fedtutor_common.aggregation.noise import Sharing
+from fedtutor_common.aggregation.noise import NoiseSharing
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import zeros
 from fedtutor_common.protocol.fairness import GROUP_NOISE
@@ -74,7 +74,7 @@ class Protection:
     def declare(self, request: DeclareIds) -> IdDeclaration:
         return self.site.declare(request)
 
-    def contribute(self, setup: Setup, task: Task, sharing: Sharing) -> Contribution:
+    def contribute(self, setup: Setup, task: Task, sharing: NoiseSharing) -> Contribution:
         if isinstance(task, FindCommonIds):  # An exact run names every id.
             raise SiteError(Fault.BAD_MESSAGE)
         return self.site.contribute(setup, task)
@@ -136,7 +136,7 @@ class DefaultProtection(Protection):
             raise SiteError(Fault.NOISE_REQUIRED)
         return self.site.declare(request).model_copy(update={"protection": "default"})
 
-    def contribute(self, setup: Setup, task: Task, sharing: Sharing) -> Contribution:
+    def contribute(self, setup: Setup, task: Task, sharing: NoiseSharing) -> Contribution:
         if setup.shared_noise and self.site.name in setup.shared_noise.sites:
             raise SiteError(Fault.BAD_POLICY, "The privacy budget was turned off during a run.")
         match task:
@@ -164,7 +164,7 @@ class DefaultProtection(Protection):
         return Contribution({name: np.array(count) for name, count in heads.items()}, SiteReport())
 
     def _scored(
-        self, setup: Setup, task: ScoringTask, part: Contribution, sharing: Sharing
+        self, setup: Setup, task: ScoringTask, part: Contribution, sharing: NoiseSharing
     ) -> Contribution:
         seed, frame = (
             noise.seed_for(self.secret, setup.run, "scores"),
@@ -201,7 +201,7 @@ class BudgetedProtection(Protection):
             update={"noise_requirement": noise_requirement, "protection": "budget"}
         )
 
-    def contribute(self, setup: Setup, task: Task, sharing: Sharing) -> Contribution:
+    def contribute(self, setup: Setup, task: Task, sharing: NoiseSharing) -> Contribution:
         """Beside schools without a budget, it adds its part of their noise."""
         if isinstance(task, FindCommonIds | CountHeldOut):
             return Contribution(zeros(task.layout(setup)), SiteReport())

@@ -23,9 +23,9 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from fedtutor_common.aggregation import sharing
-from fedtutor_common.aggregation.session import OWN, PAIRWISE, Session
-from fedtutor_common.aggregation.sharing import SECRET_BYTES
+from fedtutor_common.aggregation import secret_sharing
+from fedtutor_common.aggregation.secret_sharing import SECRET_BYTES
+from fedtutor_common.aggregation.session import OWN, PAIRWISE, MaskingSession
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.masked_sums import Boxes, MaskingKeys, SecretShares, ShareSecrets
@@ -43,7 +43,11 @@ class Secrets:
     """A site's secrets for one sum, and the public `keys` that go with them."""
 
     def __init__(self, site: str, key: ec.EllipticCurvePrivateKey) -> None:
-        self.site, self.own, self.pairwise = site, sharing.new_secret(), sharing.new_secret()
+        self.site, self.own, self.pairwise = (
+            site,
+            secret_sharing.new_secret(),
+            secret_sharing.new_secret(),
+        )
         self.cipher = X25519PrivateKey.generate()
         cipher = self.cipher.public_key().public_bytes_raw()
         mask = _pairwise_key(self.pairwise).public_key().public_bytes_raw()
@@ -60,21 +64,27 @@ class Masker:
     """
 
     def __init__(self, secrets: Secrets, request: ShareSecrets) -> None:
-        site, participants, circle = secrets.site, request.plan.participants, request.circle
-        self.session = session = Session(request.plan)
-        if circle.get(site) != secrets.keys or site not in participants:
+        site, participants, neighbourhood = (
+            secrets.site,
+            request.plan.participants,
+            request.neighbourhood,
+        )
+        self.session = session = MaskingSession(request.plan)
+        if neighbourhood.get(site) != secrets.keys or site not in participants:
             raise SiteError(Fault.OUT_OF_STEP)
-        if circle.keys() != set(session.circle(site)):
+        if neighbourhood.keys() != set(session.neighbourhood(site)):
             raise SiteError(Fault.OUT_OF_STEP)
         if len(participants) < session.fewest_members:
             raise SiteError(Fault.TOO_FEW_SITES)
         if len(set(participants.values())) < len(participants) or not all(
-            fingerprint(keys.identity) == participants[peer] and is_sound(peer, keys)
-            for peer, keys in circle.items()
+            fingerprint(keys.identity) == participants[peer] and has_valid_signature(peer, keys)
+            for peer, keys in neighbourhood.items()
         ):
             raise SiteError(Fault.UNKNOWN_PEER)
-        self._secrets, self._circle = secrets, circle
-        self._agreed = {peer: _agree(secrets.cipher, keys.cipher) for peer, keys in circle.items()}
+        self._secrets, self._neighbourhood = secrets, neighbourhood
+        self._agreed = {
+            peer: _agree(secrets.cipher, keys.cipher) for peer, keys in neighbourhood.items()
+        }
         self._held: dict[str, tuple[bytes, bytes]] = {}
         self._masked = False
         self._absent: frozenset[str] | None = None
@@ -88,21 +98,25 @@ class Masker:
         """Both secrets, shared among the circle. `bound_to` is passed on to the coordinator."""
         secrets, session = self._secrets, self.session
         own, pairwise = (
-            sharing.split(secret, holders=len(self._circle), threshold=session.thresholds[kind])
+            secret_sharing.split(
+                secret, holders=len(self._neighbourhood), threshold=session.thresholds[kind]
+            )
             for kind, secret in ((OWN, secrets.own), (PAIRWISE, secrets.pairwise))
         )
         boxes, checks = {}, {}
-        for peer, first, second in zip(session.circle(secrets.site), own, pairwise, strict=True):
+        for peer, first, second in zip(
+            session.neighbourhood(secrets.site), own, pairwise, strict=True
+        ):
             boxes[peer] = self._box(peer, secrets.site, peer).encrypt(_NONCE, first + second, None)
-            checks[peer] = check_of(first), check_of(second)
+            checks[peer] = share_checksum(first), share_checksum(second)
         return SecretShares(boxes=boxes, checks=checks, bound_to=bound_to)
 
     def receive(self, boxes: Boxes) -> None:
         """A box that opens shows that its sender is live and was given the same plan."""
         site = self._secrets.site
-        if self._masked or site not in boxes or not boxes.keys() <= self._circle.keys():
+        if self._masked or site not in boxes or not boxes.keys() <= self._neighbourhood.keys():
             raise SiteError(Fault.OUT_OF_STEP)
-        self._require_enough_without(self._circle.keys() - boxes.keys())
+        self._require_enough_without(self._neighbourhood.keys() - boxes.keys())
         try:
             opened = {p: self._box(p, p, site).decrypt(_NONCE, boxes[p], None) for p in boxes}
         except InvalidTag:
@@ -115,7 +129,7 @@ class Masker:
             raise SiteError(Fault.OUT_OF_STEP)
         self._masked = True
         secrets, session = self._secrets, self.session
-        peers = {peer: self._circle[peer] for peer in self._held if peer != secrets.site}
+        peers = {peer: self._neighbourhood[peer] for peer in self._held if peer != secrets.site}
         masks = _pairwise_masks(session, secrets.site, secrets.pairwise, peers)
         return _with_masks(part, [(np.add, _own_key(session, secrets.own)), *masks])
 
@@ -125,7 +139,7 @@ class Masker:
         If it is asked again, it must be with the same sites absent.
         """
         absent = frozenset(absent)
-        unheard = self._circle.keys() - self._held.keys()
+        unheard = self._neighbourhood.keys() - self._held.keys()
         if (
             not self._masked
             or self._absent not in (None, absent)
@@ -141,8 +155,8 @@ class Masker:
 
     def _require_enough_without(self, absent: Collection[str]) -> None:
         members = self.session.plan.participants.keys() - absent
-        circle_is_enough = self.session.can_rebuild(OWN, [self._secrets.site], members)
-        if len(members) < self.fewest_members or not circle_is_enough:
+        enough_neighbours = self.session.can_rebuild(OWN, [self._secrets.site], members)
+        if len(members) < self.fewest_members or not enough_neighbours:
             raise SiteError(Fault.TOO_FEW_SITES)
 
     def _box(self, peer: str, sender: str, receiver: str) -> ChaCha20Poly1305:
@@ -151,7 +165,7 @@ class Masker:
 
 
 def unmask(
-    session: Session,
+    session: MaskingSession,
     total: Array,
     members: Mapping[str, MaskingKeys],
     dropped: Collection[str],
@@ -160,22 +174,22 @@ def unmask(
     """The plain sum, from the masked `total` of the `members`' parts.
 
     The `dropped` shared their secrets and sent no part. `revealed` has each holder's shares by
-    their owner, and enough of them for `Session.can_rebuild`.
+    their owner, and enough of them for `MaskingSession.can_rebuild`.
     """
 
     def rebuilt(kind: int, site: str) -> bytes:
-        holders = enumerate(session.circle(site))
+        holders = enumerate(session.neighbourhood(site))
         shares = [(i, revealed[h][site]) for i, h in holders if site in revealed.get(h, ())]
-        return sharing.combine(dict(shares[: session.thresholds[kind]]))
+        return secret_sharing.combine(dict(shares[: session.thresholds[kind]]))
 
     masks: list[_Mask] = [(np.subtract, _own_key(session, rebuilt(OWN, s))) for s in members]
     for site in dropped:
-        peers = {peer: members[peer] for peer in session.circle(site) if peer in members}
+        peers = {peer: members[peer] for peer in session.neighbourhood(site) if peer in members}
         masks += _pairwise_masks(session, site, rebuilt(PAIRWISE, site), peers)
     return _with_masks(total, masks)
 
 
-def is_sound(site: str, keys: MaskingKeys) -> bool:
+def has_valid_signature(site: str, keys: MaskingKeys) -> bool:
     """Whether the holder of `keys.identity` made these keys under this name."""
     text = _signed_text(site, keys.cipher, keys.mask)
     try:
@@ -185,16 +199,16 @@ def is_sound(site: str, keys: MaskingKeys) -> bool:
     return True
 
 
-def check_of(share: bytes) -> bytes:
+def share_checksum(share: bytes) -> bytes:
     return hashlib.blake2b(share, digest_size=16, person=b"fedtutor share").digest()
 
 
-def _own_key(session: Session, secret: bytes) -> bytes:
+def _own_key(session: MaskingSession, secret: bytes) -> bytes:
     return _derive(secret, "own mask", session.id)
 
 
 def _pairwise_masks(
-    session: Session, site: str, secret: bytes, peers: Mapping[str, MaskingKeys]
+    session: MaskingSession, site: str, secret: bytes, peers: Mapping[str, MaskingKeys]
 ) -> Iterator[_Mask]:
     """Those of `site` with `peers`. Of each pair, one adds the mask and the other subtracts it."""
     key = _pairwise_key(secret)

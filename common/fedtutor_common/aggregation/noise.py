@@ -13,7 +13,7 @@ from fedtutor_common.protocol.arrays import Array
 
 
 @dataclass(frozen=True)
-class Sharing:
+class NoiseSharing:
     """The sites of one sum, each of which adds a part of its noise."""
 
     participants: tuple[str, ...]
@@ -26,7 +26,7 @@ class Sharing:
         The parts make the whole even without those of the sites that may drop out, and of
         `colluders` sites that know their own. If only some sites add one, `among` names them.
 
-            >>> Sharing(tuple("abcdefghij"), fewest_members=8).share(colluders=3)
+            >>> NoiseSharing(tuple("abcdefghij"), fewest_members=8).share(colluders=3)
             0.2
         """
         adding = set(self.participants) if among is None else set(self.participants) & set(among)
@@ -34,7 +34,7 @@ class Sharing:
         return 1 / max(len(adding) - may_drop_out - colluders, 1)
 
 
-ALONE = Sharing((), 0)
+ALONE = NoiseSharing((), 0)
 """For what leaves without a mask: the site adds all of the noise."""
 
 

@@ -23,7 +23,7 @@ FEWEST_COLLUDERS = 8
 """To work out a member's part takes at least this many schools, or else all the others."""
 
 
-def circle_size(participants: int) -> int:
+def neighbourhood_size(participants: int) -> int:
     return min(participants, 2 * math.ceil(5 * math.log2(participants)) + 1)
 
 
@@ -35,9 +35,9 @@ def thresholds(participants: int, min_sites: int) -> tuple[int, int]:
         >>> thresholds(7, min_sites=3)
         (4, 6)
     """
-    circle = circle_size(participants)
-    own = max(circle // 2 + 1, min_sites - (participants - circle))
-    return own, max(own, min(circle - 1, FEWEST_COLLUDERS))
+    neighbourhood = neighbourhood_size(participants)
+    own = max(neighbourhood // 2 + 1, min_sites - (participants - neighbourhood))
+    return own, max(own, min(neighbourhood - 1, FEWEST_COLLUDERS))
 
 
 def fewest_members(participants: int, min_sites: int, *, spare_share: float = SPARE_SHARE) -> int:
@@ -51,7 +51,7 @@ def fewest_members(participants: int, min_sites: int, *, spare_share: float = SP
     return max(participants - spare, majority, min_sites, *thresholds(participants, min_sites))
 
 
-class Session:
+class MaskingSession:
     """What is public about one masked sum. Every mask and box depends on its whole plan."""
 
     def __init__(self, plan: SumPlan) -> None:
@@ -63,20 +63,20 @@ class Session:
         ring = sorted(
             plan.participants, key=lambda s: hashlib.sha256(self.id + s.encode()).digest()
         )
-        self._size, self._twice_round = circle_size(count), ring * 2
+        self._size, self._twice_round = neighbourhood_size(count), ring * 2
         self._starts = {
             site: (place - self._size // 2) % count if self._size < count else 0
             for place, site in enumerate(ring)
         }
 
-    def circle(self, site: str) -> list[str]:
+    def neighbourhood(self, site: str) -> list[str]:
         """`site` and its neighbours, in the order of their shares of its secrets."""
         return self._twice_round[self._starts[site] : self._starts[site] + self._size]
 
     def can_rebuild(self, secret: int, sites: Collection[str], holders: Collection[str]) -> bool:
         """Whether `holders` have enough shares of that `secret` of each of `sites`."""
         present, needed = set(holders), self.thresholds[secret]
-        return all(len(present.intersection(self.circle(site))) >= needed for site in sites)
+        return all(len(present.intersection(self.neighbourhood(site))) >= needed for site in sites)
 
     def can_close(self, members: Collection[str], dropped: Collection[str] = ()) -> bool:
         """Whether `members` can unmask their sum, once the `dropped` have shared and then left."""

@@ -65,7 +65,7 @@ class ShareSecrets(Schema):
 
     kind: Literal["share"] = "share"
     plan: SumPlan
-    circle: dict[SiteName, MaskingKeys] = Field(max_length=MAX_SITES)
+    neighbourhood: dict[SiteName, MaskingKeys] = Field(max_length=MAX_SITES)
     """The site and its neighbours."""
 
 

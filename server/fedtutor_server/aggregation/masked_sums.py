@@ -8,7 +8,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fedtutor_common.aggregation import masking
-from fedtutor_common.aggregation.session import OWN, PAIRWISE, SPARE_SHARE, Session, fewest_members
+from fedtutor_common.aggregation.session import (
+    OWN,
+    PAIRWISE,
+    SPARE_SHARE,
+    MaskingSession,
+    fewest_members,
+)
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.masked_sums import (
@@ -115,7 +121,7 @@ class _Attempt:
             raise _TooFewStayed(session.plan, shares)
 
         boxes = {
-            site: {s: shares[s].boxes[site] for s in session.circle(site) if s in shares}
+            site: {s: shares[s].boxes[site] for s in session.neighbourhood(site) if s in shares}
             for site in shares
         }
         total, reports = exchanges.collect(self.setup, self.task, boxes)
@@ -136,11 +142,11 @@ class _Attempt:
 
     def _share(
         self, sites: Sequence[str]
-    ) -> tuple[Session, dict[str, MaskingKeys], dict[str, SecretShares]]:
+    ) -> tuple[MaskingSession, dict[str, MaskingKeys], dict[str, SecretShares]]:
         """Have the sites split their secrets, with offers from the last sum where there are any."""
 
         def is_sound(site: str, offer: KeyOffer) -> bool:
-            return masking.is_sound(site, offer.keys)
+            return masking.has_valid_signature(site, offer.keys)
 
         exchanges = self.exchanges
         kept = {site: self.offers.pop(site) for site in sites if site in self.offers}
@@ -150,13 +156,20 @@ class _Attempt:
         out = incompatible_sites(offers)
         if kept and out:  # A kept offer may state a policy that has changed since.
             return self._share(sorted(offers))
-        session = Session(self._plan(offers, out))
+        session = MaskingSession(self._plan(offers, out))
         keys = {site: offers[site].keys for site in session.plan.participants}
-        circles = {site: {peer: keys[peer] for peer in session.circle(site)} for site in keys}
+        neighbourhoods = {
+            site: {peer: keys[peer] for peer in session.neighbourhood(site)} for site in keys
+        }
         shares = exchanges.ask(
-            {site: ShareSecrets(plan=session.plan, circle=circles[site]) for site in keys},
+            {
+                site: ShareSecrets(plan=session.plan, neighbourhood=neighbourhoods[site])
+                for site in keys
+            },
             SecretShares,
-            fits=lambda s, reply: reply.boxes.keys() == reply.checks.keys() == circles[s].keys(),
+            fits=lambda s, reply: (
+                reply.boxes.keys() == reply.checks.keys() == neighbourhoods[s].keys()
+            ),
         )
         restarted = [site for site in kept if exchanges.faults.get(site) == Fault.OUT_OF_STEP]
         if restarted:
@@ -191,7 +204,7 @@ class _Attempt:
 
     def _reveal(
         self,
-        session: Session,
+        session: MaskingSession,
         shares: Mapping[str, SecretShares],
         members: Collection[str],
         dropped: Collection[str],
@@ -202,10 +215,12 @@ class _Attempt:
             owners = dropped if isinstance(reply, Recovered) else shares
             checks = {
                 site: shares[site].checks[holder][OWN if site in members else PAIRWISE]
-                for site in session.circle(holder)
+                for site in session.neighbourhood(holder)
                 if site in owners
             }
-            return checks == {site: masking.check_of(share) for site, share in reply.shares.items()}
+            return checks == {
+                site: masking.share_checksum(share) for site, share in reply.shares.items()
+            }
 
         exchanges, absent = (
             self.exchanges,

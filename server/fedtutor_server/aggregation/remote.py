@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from fedtutor_common.aggregation import fixedpoint
-from fedtutor_common.aggregation.noise import Sharing
+from fedtutor_common.aggregation.noise import NoiseSharing
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.arrays import unflatten
 from fedtutor_common.protocol.messages import (
@@ -70,7 +70,7 @@ class Remote:
         exchanges, started = self._new_exchanges(setup.settings), time.perf_counter()
         if setup.settings.secure_aggregation:
             total, reports, plan = self._masked_sums.add_up(exchanges, sites, setup, task, quorum)
-            share = Sharing(tuple(plan.participants), plan.fewest_members).share()
+            share = NoiseSharing(tuple(plan.participants), plan.fewest_members).share()
             masking_seconds = time.perf_counter() - started - exchanges.working_seconds
         else:
             total, reports = exchanges.collect(setup, task, dict.fromkeys(sites))

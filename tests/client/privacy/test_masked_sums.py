@@ -1,6 +1,6 @@
 import json
 
-from fedtutor_common.aggregation.session import Session
+from fedtutor_common.aggregation.session import MaskingSession
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.masked_sums import AdvertiseKeys, ShareSecrets, SumPlan, Unmask
 from fedtutor_common.protocol.messages import Train
@@ -16,12 +16,14 @@ def schools(folder, policy="min_sites = 2"):
 
 def by_hand(link, sites, strangers=None):
     """The request to share, for the first round of a run."""
-    circle = {site: link.ask(site, AdvertiseKeys()).keys for site in sites}
-    prints = {site: fingerprint(keys.identity) for site, keys in circle.items()} | (strangers or {})
+    neighbourhood = {site: link.ask(site, AdvertiseKeys()).keys for site in sites}
+    prints = {site: fingerprint(keys.identity) for site, keys in neighbourhood.items()} | (
+        strangers or {}
+    )
     plan = SumPlan(
         run="run-1", sums=("train-1",), participants=prints, min_sites=2, fewest_members=2
     )
-    return ShareSecrets(plan=plan, circle=circle)
+    return ShareSecrets(plan=plan, neighbourhood=neighbourhood)
 
 
 def test_a_site_refuses_a_plan_that_understates_its_minimum(tmp_path):
@@ -61,5 +63,5 @@ def test_a_restarted_site_will_not_unmask_a_round_again_with_other_members(tmp_p
     share = by_hand(link, "ab")
     boxes = {site: link.ask(site, share).boxes["a"] for site in "ab"}
     assert link.ask("a", Contribute(setup="digest", task=task, boxes=boxes), setup).vector.any()
-    answer = link.ask("a", Unmask(session=Session(share.plan).id, absent=()))
+    answer = link.ask("a", Unmask(session=MaskingSession(share.plan).id, absent=()))
     assert answer == SiteRefusal(fault=Fault.ROUND_REPLAYED)

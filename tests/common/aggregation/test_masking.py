@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fedtutor_common.aggregation import fixedpoint, sharing
+from fedtutor_common.aggregation import fixedpoint, secret_sharing
 from fedtutor_common.aggregation.masking import Masker, Secrets, unmask
-from fedtutor_common.aggregation.session import PAIRWISE, Session
+from fedtutor_common.aggregation.session import PAIRWISE, MaskingSession
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.masked_sums import ShareSecrets, SumPlan
 from fedtutor_common.protocol.transport import fingerprint, new_key
@@ -20,22 +20,22 @@ def secrets_of(count):
 
 def share_of(secrets, min_sites=2, fewest_members=2, **replaced):
     """For a sum so small that every site has the same circle."""
-    circle = {site: own.keys for site, own in secrets.items()} | replaced
+    neighbourhood = {site: own.keys for site, own in secrets.items()} | replaced
     plan = SumPlan(
         run="r",
         sums=("train-1",),
-        participants={site: fingerprint(keys.identity) for site, keys in circle.items()},
+        participants={site: fingerprint(keys.identity) for site, keys in neighbourhood.items()},
         min_sites=min_sites,
         fewest_members=fewest_members,
     )
-    return ShareSecrets(plan=plan, circle=circle)
+    return ShareSecrets(plan=plan, neighbourhood=neighbourhood)
 
 
 class Sum:
     def __init__(self, count, **plan):
         self.secrets = secrets_of(count)
         request = share_of(self.secrets, **plan)
-        self.session, self.keys = Session(request.plan), request.circle
+        self.session, self.keys = MaskingSession(request.plan), request.neighbourhood
         self.maskers = {site: Masker(own, request) for site, own in self.secrets.items()}
         shares = {site: masker.split() for site, masker in self.maskers.items()}
         self.boxes = {to: {s: shares[s].boxes[to] for s in shares} for to in shares}
@@ -96,13 +96,13 @@ def test_a_late_part_stays_hidden_once_its_pairwise_masks_are_known():
 def test_seven_of_nine_sites_cannot_rebuild_the_secret_that_hides_a_members_part():
     one = Sum(9)
     pooled = {}
-    for place, site in enumerate(one.session.circle("s0")):
+    for place, site in enumerate(one.session.neighbourhood("s0")):
         if site != "s0":
             one.mask(site)
             pooled[place] = one.maskers[site]._held["s0"][PAIRWISE]
-    assert sharing.combine(pooled) == one.secrets["s0"].pairwise
+    assert secret_sharing.combine(pooled) == one.secrets["s0"].pairwise
     pooled.popitem()
-    assert sharing.combine(pooled) != one.secrets["s0"].pairwise
+    assert secret_sharing.combine(pooled) != one.secrets["s0"].pairwise
 
 
 @pytest.mark.parametrize("plan", [{"min_sites": 11}, {"fewest_members": 11}])
@@ -151,5 +151,5 @@ def test_keys_must_be_signed_by_distinct_sites_under_their_own_names():
 def test_a_neighbours_keys_must_be_those_of_the_fingerprint_in_the_plan():
     secrets = secrets_of(2)
     impostor = share_of(secrets, s1=Secrets("s1", new_key()).keys)
-    request = ShareSecrets(plan=share_of(secrets).plan, circle=impostor.circle)
+    request = ShareSecrets(plan=share_of(secrets).plan, neighbourhood=impostor.neighbourhood)
     assert refusal(Masker, secrets["s0"], request) == Fault.UNKNOWN_PEER

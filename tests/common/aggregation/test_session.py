@@ -6,22 +6,22 @@ from scipy import stats
 
 from fedtutor_common.aggregation.session import (
     OWN,
-    Session,
-    circle_size,
+    MaskingSession,
     fewest_members,
+    neighbourhood_size,
     thresholds,
 )
 from fedtutor_common.protocol.masked_sums import SumPlan
 from fedtutor_common.protocol.transport import MAX_SITES
 
 LARGE = np.arange(62, MAX_SITES + 1)
-CIRCLES = np.array([circle_size(count) for count in LARGE])
+CIRCLES = np.array([neighbourhood_size(count) for count in LARGE])
 NEEDED = np.array([thresholds(count, 2)[OWN] for count in LARGE])
 
 
 def session_of(count, name="train-1", fewest=2):
     participants = {f"s{number}": f"key {number}" for number in range(count)}
-    return Session(
+    return MaskingSession(
         SumPlan(
             run="r", sums=(name,), participants=participants, min_sites=2, fewest_members=fewest
         )
@@ -31,13 +31,22 @@ def session_of(count, name="train-1", fewest=2):
 @pytest.mark.parametrize(("count", "size"), [(2, 2), (61, 61), (62, 61), (143, 73), (500, 91)])
 def test_neighbours_are_mutual_and_few(count, size):
     session = session_of(count)
-    circles = {site: set(session.circle(site)) for site in session.plan.participants}
-    assert all(site in circle and len(circle) == size for site, circle in circles.items())
-    assert all(site in circles[peer] for site, circle in circles.items() for peer in circle)
+    neighbourhoods = {site: set(session.neighbourhood(site)) for site in session.plan.participants}
+    assert all(
+        site in neighbourhood and len(neighbourhood) == size
+        for site, neighbourhood in neighbourhoods.items()
+    )
+    assert all(
+        site in neighbourhoods[peer]
+        for site, neighbourhood in neighbourhoods.items()
+        for peer in neighbourhood
+    )
 
 
 def test_each_sum_has_new_neighbours():
-    assert set(session_of(200).circle("s0")) != set(session_of(200, "train-2").circle("s0"))
+    assert set(session_of(200).neighbourhood("s0")) != set(
+        session_of(200, "train-2").neighbourhood("s0")
+    )
 
 
 def test_up_to_61_sites_a_secret_needs_a_majority_of_all_and_the_strictest_minimum():

@@ -3,7 +3,7 @@ from itertools import combinations
 import numpy as np
 from scipy import stats
 
-from fedtutor_common.aggregation.sharing import PRIME, combine, new_secret, split
+from fedtutor_common.aggregation.secret_sharing import PRIME, combine, new_secret, split
 
 
 def as_bytes(number):
