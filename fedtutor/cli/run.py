@@ -205,7 +205,7 @@ def export(
     from fedtutor_server.jobs import control
 
     store = _open(folder)
-    found = control.with_model(store, run)
+    found = control.run_with_model(store, run)
     content = store.model_path(found.id).read_bytes()
     name = f"{run}.safetensors" if run == found.id else f"run-{found.name}.safetensors"
     print(write_result(out, name, content, force=force))

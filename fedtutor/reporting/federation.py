@@ -9,7 +9,7 @@ from rich.table import Table
 from fedtutor.reporting.summary import summarise
 from fedtutor_server.jobs.history import Run
 from fedtutor_server.jobs.store import RunStore
-from fedtutor_server.jobs.timetable import Schedule
+from fedtutor_server.jobs.timetable import RetrainingSchedule
 from fedtutor_server.jobs.uptake import sitting_out, taken_by, uptake, uptake_in_words
 
 
@@ -61,7 +61,7 @@ def federation_lines(store: RunStore, members: Sequence[str]) -> Iterator[str]:
         yield from schedule_lines(schedule)
 
 
-def schedule_lines(schedule: Schedule) -> Iterator[str]:
+def schedule_lines(schedule: RetrainingSchedule) -> Iterator[str]:
     yield (
         f"`{schedule.settings.model}` is retrained {schedule.timetable}. "
         f"The next turn is at {format_time(schedule.next_turn)}. {schedule.status}"
@@ -112,7 +112,7 @@ def federation_as_json(store: RunStore) -> dict[str, Any]:
     }
 
 
-def schedule_as_json(schedule: Schedule | None) -> dict[str, Any] | None:
+def schedule_as_json(schedule: RetrainingSchedule | None) -> dict[str, Any] | None:
     if schedule is None:
         return None
     turns = schedule.model_dump(mode="json", include={"next_turn", "last_turn", "status"})

@@ -11,8 +11,8 @@ from fedtutor_common.protocol.fairness import groups_as_json
 from fedtutor_common.protocol.messages import ScoreBreakdown, SiteScore
 from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.settings.run import RunSettings
-from fedtutor_server.jobs.digest import Timing
 from fedtutor_server.jobs.history import Run
+from fedtutor_server.jobs.rounds_summary import Timing
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.training.results import Result, Round
 
@@ -139,7 +139,7 @@ def summarise(store: RunStore, run: Run) -> Summary | None:
     return Summary(
         settings=run.settings,
         result=run.result,
-        seconds_per_round=median_seconds(store.digest(run.id).timings),
+        seconds_per_round=median_seconds(store.rounds_summary(run.id).timings),
         secure_aggregation=run.settings.secure_aggregation,
         model_path=None if run.pruned else store.model_path(run.id),
         note=run.note,

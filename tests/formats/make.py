@@ -38,7 +38,7 @@ from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.plugins import MODELS
 from fedtutor_server import monitoring
 from fedtutor_server.admin.act_log import ActLog
-from fedtutor_server.jobs.timetable import Schedule, Timetable
+from fedtutor_server.jobs.timetable import RetrainingSchedule, Timetable
 from tests.support.federation import made_lenient, queue, until
 from tests.support.small_course import quick_settings
 from tests.support.statements import answered, voiding
@@ -81,7 +81,9 @@ def federate(folder):
     invitation = federation.server.invite("later")
     (folder / "later.invitation").write_text(invitation.model_dump_json())
     weekly = Timetable(first=YEAR_2100, seconds=7 * 86_400)
-    schedule = Schedule(timetable=weekly, settings=load_settings(rounds=7), next_turn=YEAR_2100)
+    schedule = RetrainingSchedule(
+        timetable=weekly, settings=load_settings(rounds=7), next_turn=YEAR_2100
+    )
     federation.store.set_schedule(schedule)
     with closing(ActLog(federation.server.folder)) as acts:
         acts.add("root", "invite", "Invited later.")

@@ -49,7 +49,7 @@ from fedtutor_server.admin.supervisor import start_superlink
 from fedtutor_server.flower import grid
 from fedtutor_server.flower.admission import Admission
 from fedtutor_server.flower.link import FlowerLink
-from fedtutor_server.flower.signing import BATCH_BYTES, Visit, put_message, signed_message
+from fedtutor_server.flower.signing import BATCH_BYTES, NodeConnection, put_message, signed_message
 from tests.support.network import scripted_site, wait_for
 
 pytestmark = pytest.mark.slow
@@ -65,13 +65,13 @@ def hub(tmp_path_factory):
     superlink.take_over()
     admission, requests = Admission(home, superlink), grid.InlineGrid(superlink)
 
-    def tend():
+    def poll():
         while not done.wait(0.05):
-            admission.tend()
+            admission.poll()
             requests.keep_alive()
 
     link = FlowerLink(home, requests, admission)
-    thread = threading.Thread(target=tend, daemon=True)
+    thread = threading.Thread(target=poll, daemon=True)
     thread.start()
     yield SimpleNamespace(
         home=home,
@@ -278,7 +278,7 @@ def test_a_school_cannot_leave_messages_for_others_in_the_superlink(hub, admit):
         node = school.enter()
         unasked = signed_message(
             new_key(),
-            Visit(b"", node, ""),
+            NodeConnection(b"", node, ""),
             REQUEST,
             b"",
             run_id=hub.grid.run.run_id,

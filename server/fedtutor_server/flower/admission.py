@@ -19,7 +19,7 @@ from fedtutor_common.protocol.transport import (
 from fedtutor_server.admin.folder import ServerHome
 from fedtutor_server.admin.membership import PRESENCE_SECONDS, Member, Membership
 from fedtutor_server.flower.grid import InlineGrid, SuperLink
-from fedtutor_server.flower.signing import Visit, payload_of, signed_message
+from fedtutor_server.flower.signing import NodeConnection, payload_of, signed_message
 from fedtutor_server.jobs.store import RunStore
 
 GREETING_TIMEOUT_SECONDS = 3600
@@ -31,26 +31,28 @@ class Admission:
     """It has its own Flower run, so that a school can join in the middle of a long round."""
 
     def __init__(self, home: ServerHome, superlink: SuperLink) -> None:
-        self.working: Mapping[str, Visit] = {}
+        self.working: Mapping[str, NodeConnection] = {}
         """The sites whose agents are connected. Replaced whole, so any thread may read it."""
         self._key, self._superlink, self._grid = home.key, superlink, InlineGrid(superlink)
         self._membership, self._store = Membership(home.folder), RunStore(home.folder)
-        self._told: dict[Visit, tuple[MemberState, str | None]] = {}
-        self._unanswered: dict[str, Visit] = {}
-        self._agents: set[Visit] = set()
+        self._told: dict[NodeConnection, tuple[MemberState, str | None]] = {}
+        self._unanswered: dict[str, NodeConnection] = {}
+        self._agents: set[NodeConnection] = set()
         self._recorded_at = 0.0
 
-    def tend(self) -> bool:
+    def poll(self) -> bool:
         """One look at the membership and the nodes. Says whether anything happened."""
         self._grid.keep_alive()
-        visits = self._visits()
-        self._told = {visit: told for visit, told in self._told.items() if visit in visits}
-        busy = self._hear(visits) | self._greet(visits)
-        self._agents &= visits.keys()
-        self._publish({visits[visit].name: visit for visit in self._agents})
+        connections = self._connections()
+        self._told = {
+            connection: told for connection, told in self._told.items() if connection in connections
+        }
+        busy = self._hear(connections) | self._greet(connections)
+        self._agents &= connections.keys()
+        self._publish({connections[connection].name: connection for connection in self._agents})
         return busy
 
-    def _visits(self) -> dict[Visit, Member]:
+    def _connections(self) -> dict[NodeConnection, Member]:
         admitted = {s.public_key: s for s in self._membership.sites() if s.state != "revoked"}
         nodes = self._superlink.nodes()
         for key in admitted.keys() - nodes.keys():
@@ -58,54 +60,56 @@ class Admission:
         for key in nodes.keys() - admitted.keys():
             self._superlink.unregister(nodes.pop(key).node_id)
         return {
-            Visit(key, node.node_id, node.last_activated_at): admitted[key]
+            NodeConnection(key, node.node_id, node.last_activated_at): admitted[key]
             for key, node in nodes.items()
             if node.status == "online"
         }
 
-    def _greet(self, visits: Mapping[Visit, Member]) -> bool:
+    def _greet(self, connections: Mapping[NodeConnection, Member]) -> bool:
         latest = self._store.latest_prepared()
-        due = {v: site for v, site in visits.items() if self._told.get(v) != (site.state, latest)}
+        due = {
+            v: site for v, site in connections.items() if self._told.get(v) != (site.state, latest)
+        }
         if not due:
             return False
-        if self._grid.worn and not self._unanswered:
+        if self._grid.needs_renewal and not self._unanswered:
             self._grid.renew()
         catalogue = self._store.catalogue(latest) if latest else Catalogue()
         payloads = {state: _greeting(state, catalogue) for state in {s.state for s in due.values()}}
         messages = (
             signed_message(
                 self._key,
-                visit,
+                connection,
                 GREETING,
                 payloads[site.state],
                 run_id=self._grid.run.run_id,
                 timeout_seconds=GREETING_TIMEOUT_SECONDS,
             )
-            for visit, site in due.items()
+            for connection, site in due.items()
         )
-        self._told |= {visit: (site.state, latest) for visit, site in due.items()}
+        self._told |= {connection: (site.state, latest) for connection, site in due.items()}
         self._unanswered |= zip(self._grid.push_messages(messages), due, strict=True)
         return True
 
-    def _hear(self, visits: Mapping[Visit, Member]) -> bool:
+    def _hear(self, connections: Mapping[NodeConnection, Member]) -> bool:
         replies = self._grid.pull_messages(self._unanswered) if self._unanswered else []
         for reply in replies:
-            visit = self._unanswered.pop(reply.metadata.reply_to_message_id)
+            connection = self._unanswered.pop(reply.metadata.reply_to_message_id)
             payload = payload_of(reply)
             if payload is None:
-                self._told.pop(visit, None)
-            elif visit in visits:
-                self._welcome(visit, visits[visit], payload)
+                self._told.pop(connection, None)
+            elif connection in connections:
+                self._welcome(connection, connections[connection], payload)
         return bool(replies)
 
-    def _welcome(self, visit: Visit, site: Member, payload: bytes) -> None:
+    def _welcome(self, connection: NodeConnection, site: Member, payload: bytes) -> None:
         try:
             hello = GreetingReply.model_validate_json(payload, extra="ignore")  # It may be newer.
         except ValidationError:
             log.warning("%s answered the greeting with a malformed message.", site.name)
             return
         if site.state != "invited" and hello.working:
-            self._agents.add(visit)
+            self._agents.add(connection)
         with suppress(sqlite3.OperationalError):  # A full disk must not keep schools out.
             if hello.version != site.version:
                 self._membership.record_version(site.name, hello.version)
@@ -113,7 +117,7 @@ class Admission:
             if site.state == "invited" and self._membership.enrol(site.public_key, key):
                 log.info("%s has joined, and waits for `fedtutor server approve`.", site.name)
 
-    def _publish(self, working: dict[str, Visit]) -> None:
+    def _publish(self, working: dict[str, NodeConnection]) -> None:
         before, self.working = self.working, working
         for name in sorted(working.keys() | before.keys()):
             if working.get(name) != before.get(name):

@@ -38,7 +38,7 @@ def serve(grid: Grid, context: Context) -> None:
     threading.Thread(target=runner.serve, daemon=True).start()
     busy_at = time.monotonic()
     while True:
-        if admission.tend():
+        if admission.poll():
             busy_at = time.monotonic()
         grid.keep_alive()
         with suppress(OSError):

@@ -132,7 +132,7 @@ class InlineGrid(HttpGrid):
             self._open()
 
     @property
-    def worn(self) -> bool:
+    def needs_renewal(self) -> bool:
         return self._pushed >= MESSAGES_PER_RUN
 
     def keep_alive(self) -> None:

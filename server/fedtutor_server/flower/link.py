@@ -8,7 +8,7 @@ from fedtutor_server.admin.folder import ServerHome
 from fedtutor_server.admin.membership import Membership
 from fedtutor_server.flower.admission import Admission
 from fedtutor_server.flower.grid import InlineGrid, calling_the_superlink
-from fedtutor_server.flower.signing import BATCH_BYTES, Visit, payload_of, signed_message
+from fedtutor_server.flower.signing import BATCH_BYTES, NodeConnection, payload_of, signed_message
 
 
 class FlowerLink:
@@ -20,18 +20,20 @@ class FlowerLink:
         return self._membership.approved()
 
     def online(self) -> Sequence[str]:
-        return list(self._visits())
+        return list(self._connections())
 
     def exchange(
         self, requests: Mapping[str, bytes], timeout_seconds: float
     ) -> Iterator[tuple[str, bytes]]:
-        visits = {site: visit for site, visit in self._visits().items() if site in requests}
+        connections = {
+            site: connection for site, connection in self._connections().items() if site in requests
+        }
         started, fetched = time.monotonic(), 0
         with calling_the_superlink():
-            unanswered = self._send(visits, requests, timeout_seconds)
+            unanswered = self._send(connections, requests, timeout_seconds)
             while (waited := time.monotonic() - started) < timeout_seconds:
                 working = self._admission.working
-                if all(working.get(site) != visits[site] for site in unanswered.values()):
+                if all(working.get(site) != connections[site] for site in unanswered.values()):
                     break
                 if fetched < BATCH_BYTES:  # After a full batch, more replies are waiting.
                     time.sleep(poll_interval(waited))
@@ -42,28 +44,31 @@ class FlowerLink:
                     if site in members and (payload := payload_of(reply)) is not None:
                         fetched += len(payload)
                         yield site, payload
-            if unanswered or self._grid.worn:
+            if unanswered or self._grid.needs_renewal:
                 self._grid.renew()
 
-    def _visits(self) -> dict[str, Visit]:
+    def _connections(self) -> dict[str, NodeConnection]:
         working = self._admission.working
         return {site: working[site] for site in self.members() if site in working}
 
     def _send(
-        self, visits: Mapping[str, Visit], requests: Mapping[str, bytes], timeout_seconds: float
+        self,
+        connections: Mapping[str, NodeConnection],
+        requests: Mapping[str, bytes],
+        timeout_seconds: float,
     ) -> dict[str, str]:
         """The sites, by the id of their message."""
         messages = (
             signed_message(
                 self._key,
-                visit,
+                connection,
                 REQUEST,
                 requests[site],
                 run_id=self._grid.run.run_id,
                 timeout_seconds=timeout_seconds,
             )
-            for site, visit in visits.items()
+            for site, connection in connections.items()
         )
-        sent = dict(zip(self._grid.push_messages(messages), visits, strict=True))
+        sent = dict(zip(self._grid.push_messages(messages), connections, strict=True))
         sent.pop("", None)
         return sent

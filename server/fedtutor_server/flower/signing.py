@@ -25,7 +25,7 @@ BATCH_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
-class Visit:
+class NodeConnection:
     """One unbroken connection of a node. A site that restarts or reconnects begins another."""
 
     public_key: bytes
@@ -35,7 +35,7 @@ class Visit:
 
 def signed_message(
     key: ec.EllipticCurvePrivateKey,
-    to: Visit,
+    to: NodeConnection,
     message_type: str,
     payload: bytes,
     *,

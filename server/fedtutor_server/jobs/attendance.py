@@ -30,11 +30,13 @@ class Attendance:
             asked = request()
             seconds = asked.settings.round_timeout_seconds
             answers, faults = self._sites.ask(dict.fromkeys(sites, asked), DataChecked, seconds)
-            self.note(faults | {site: a.sits_out for site, a in answers.items() if a.sits_out})
+            self.record_faults(
+                faults | {site: a.sits_out for site, a in answers.items() if a.sits_out}
+            )
             # A site that refuses for another reason will give it again, in the step itself.
             self._screened |= {site for site in sites if faults.get(site) != Fault.NO_REPLY}
 
-    def note(self, faults: Mapping[str, Fault]) -> None:
+    def record_faults(self, faults: Mapping[str, Fault]) -> None:
         self.sat_out |= {site: fault for site, fault in faults.items() if fault.sits_out}
 
     def members(self) -> Sequence[str]:
@@ -54,5 +56,5 @@ class Attendance:
 
     def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> SumResult:
         total = self._sites.add_up(sites, setup, task, quorum=quorum)
-        self.note(total.faults)
+        self.record_faults(total.faults)
         return total

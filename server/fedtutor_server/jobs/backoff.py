@@ -15,5 +15,5 @@ class Backoff:
         self.until = time.monotonic() + self.seconds
 
     @property
-    def over(self) -> bool:
+    def has_elapsed(self) -> bool:
         return time.monotonic() >= self.until

@@ -11,7 +11,7 @@ from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.jobs.history import ENDED, Run
 from fedtutor_server.jobs.store import RunStore
-from fedtutor_server.jobs.timetable import Schedule, Timetable
+from fedtutor_server.jobs.timetable import RetrainingSchedule, Timetable
 
 Settings = Callable[[RunSettings | None], RunSettings]
 """Lays what the person chose over an earlier run's settings or, given None, over the defaults."""
@@ -40,7 +40,7 @@ def start(
     """
     if start_from is None:
         return store.queue(settings(None), curriculum=curriculum)
-    earlier = with_model(store, start_from)
+    earlier = run_with_model(store, start_from)
     chosen = settings(earlier.settings)
     if chosen.model != earlier.settings.model:
         raise InputError(
@@ -66,7 +66,7 @@ def schedule(
     settings: Settings = _DEFAULTS,
     *,
     curriculum: Catalogue | None = None,
-) -> Schedule:
+) -> RetrainingSchedule:
     """Retrain on a timetable, in place of any that there was.
 
     Args:
@@ -83,7 +83,7 @@ def schedule(
     chosen = settings(current.settings if current else None)
     if current and chosen.model != current.settings.model:
         chosen = settings(None)
-    made = Schedule(
+    made = RetrainingSchedule(
         timetable=timetable,
         settings=chosen,
         curriculum=curriculum or (store.curriculum_of(current) if current else None),
@@ -118,7 +118,7 @@ def withdraw(store: RunStore, run: str | None = None) -> tuple[Run, Run | None]:
         return store.update(target.id, withdrawn=True), store.current()
 
 
-def retrain(store: RunStore, due: Schedule) -> Run:
+def retrain(store: RunStore, due: RetrainingSchedule) -> Run:
     """Queue a timetable's run. It goes on from the current model, if that is of the same make."""
     current, carried_on = store.current(), load_settings(None, due.settings)
     same_version = carried_on.model_version == due.settings.model_version
@@ -132,7 +132,7 @@ def retrain(store: RunStore, due: Schedule) -> Run:
     )
 
 
-def with_model(store: RunStore, run: str | None = None) -> Run:
+def run_with_model(store: RunStore, run: str | None = None) -> Run:
     """The run, if it has a model file. The default is the one whose model is the current one."""
     found = store.find(run) if run else store.current()
     if found is None:

@@ -14,7 +14,7 @@ Phase = Literal["queued", "running", "waiting", "finished", "stopped", "failed"]
 ENDED: tuple[Phase, ...] = ("finished", "stopped", "failed")
 
 
-class Basis(Schema):
+class TrainingBasis(Schema):
     """What a run trained on, and how. It is kept for the model card."""
 
     skills: int
@@ -47,7 +47,7 @@ class Run(Schema):
     examples: int = 0
     """The most that one round has trained on. It is 0 where that is not known."""
     best_round: int = 0
-    basis: Basis | None = None
+    basis: TrainingBasis | None = None
     """None until it has a catalogue, and for a run of release 0.1.0, whose sums had no noise."""
     carried: Carried | None = None
     """What it took over from the run that it starts from."""

@@ -19,12 +19,12 @@ from fedtutor_server.aggregation.remote import Remote
 from fedtutor_server.jobs import upgrading
 from fedtutor_server.jobs.attendance import Attendance
 from fedtutor_server.jobs.backoff import Backoff
-from fedtutor_server.jobs.courier import Courier
 from fedtutor_server.jobs.history import Phase, Run
+from fedtutor_server.jobs.model_delivery import ModelDelivery
 from fedtutor_server.jobs.scheduler import Scheduler
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.jobs.sync_runner import SyncRunner
-from fedtutor_server.jobs.writing import Writer
+from fedtutor_server.jobs.writing import RetryingWriter
 from fedtutor_server.training import rounds
 from fedtutor_server.training.results import Result
 from fedtutor_server.training.rounds import Progress, Step
@@ -55,10 +55,10 @@ class _Job:
 class Runner:
     def __init__(self, folder: Path, link: Link) -> None:
         self._store, self._sites = RunStore(folder), Remote(link)
-        self._writer = Writer(self._store)
+        self._writer = RetryingWriter(self._store)
         self._ledger = self._store.ledger(self._writer.write)
         upgrading.begin_ledger(self._store, self._ledger)
-        self._courier = Courier(self._store, self._sites, self._writer)
+        self._delivery = ModelDelivery(self._store, self._sites, self._writer)
         self._scheduler = Scheduler(self._store, self._sites, self._writer)
         self._syncs = SyncRunner(self._store, self._sites, self._writer)
         self._job: _Job | None = None
@@ -70,19 +70,19 @@ class Runner:
 
     def work(self) -> bool:
         """Take the next step, if one can be taken now."""
-        self._courier.tend()
-        if self._syncs.tend(GRACE_SECONDS):
+        self._delivery.poll()
+        if self._syncs.poll(GRACE_SECONDS):
             return True
         run = self._store.next_run()
         if run is None:
-            return self._scheduler.tend(GRACE_SECONDS)
+            return self._scheduler.poll(GRACE_SECONDS)
         if run.stop_requested and run.round == 0:
             self._end(run, "stopped", "Stopped before its first round ended, so it has no model.")
             return True
         job = self._job_for(run)
         try:
             if upgrading.is_outdated(run):
-                self._writer.write(lambda: upgrading.renew(self._store, run))
+                self._writer.write(lambda: upgrading.upgrade_run(self._store, run))
                 return True
             if not run.stop_requested and self._holds_back(run, job):
                 return False
@@ -90,7 +90,7 @@ class Runner:
                 self._step(run, job)
                 job.backoff, job.moved_at = Backoff(60), time.monotonic()
             except NoQuorum as shortfall:
-                job.sites.note(shortfall.faults)
+                job.sites.record_faults(shortfall.faults)
                 self._fall_short(self._note_absences(job), job, shortfall)
             self._note_absences(job)
         except LinkError:
@@ -122,7 +122,7 @@ class Runner:
             return True
         job.grace_until = 0
         changed, job.online = online != job.online, online
-        return not (changed or job.backoff.over)
+        return not (changed or job.backoff.has_elapsed)
 
     def _step(self, run: Run, job: _Job) -> None:
         if job.checkpoint is None:
@@ -225,7 +225,7 @@ class Runner:
         self._save_model(job)
         # Before the run ends, so that whoever waits for it finds what the schools have decided.
         adopted, tested = run.verdict and run.verdict.adopted, result.sites if result else {}
-        self._courier.deliver(run, [s for s in self._sites.online() if adopted or s in tested])
+        self._delivery.deliver(run, [s for s in self._sites.online() if adopted or s in tested])
         kept = f"Kept the model of round {job.checkpoint[1].best_round}"
         kept += "." if result and result.test else ", with no test score."
         status = " ".join(filter(None, [job.cut_short, kept, remark]))

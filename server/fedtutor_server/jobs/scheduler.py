@@ -8,8 +8,8 @@ from fedtutor_common.protocol.between_runs import AskForNewAnswers, NewAnswersRe
 from fedtutor_server.aggregation.remote import Remote
 from fedtutor_server.jobs import control
 from fedtutor_server.jobs.store import RunStore
-from fedtutor_server.jobs.timetable import Schedule
-from fedtutor_server.jobs.writing import Writer
+from fedtutor_server.jobs.timetable import RetrainingSchedule
+from fedtutor_server.jobs.writing import RetryingWriter
 from fedtutor_server.training.rounds import quorum_of
 
 log = logging.getLogger(__name__)
@@ -18,11 +18,11 @@ log = logging.getLogger(__name__)
 class Scheduler:
     """Turns that pass while a run is under way, or the coordinator is down, become one turn."""
 
-    def __init__(self, store: RunStore, sites: Remote, writer: Writer) -> None:
+    def __init__(self, store: RunStore, sites: Remote, writer: RetryingWriter) -> None:
         self._store, self._sites, self._writer = store, sites, writer
         self._due_since: float | None = None
 
-    def tend(self, grace_seconds: float) -> bool:
+    def poll(self, grace_seconds: float) -> bool:
         """Call it while no run is open. A turn waits `grace_seconds` for absent schools.
 
         Returns whether a turn was taken.
@@ -59,7 +59,7 @@ class Scheduler:
         self._due_since = None
         return True
 
-    def _take_turn(self, due: Schedule, wanted: bool, faults: dict[str, Fault]) -> None:
+    def _take_turn(self, due: RetrainingSchedule, wanted: bool, faults: dict[str, Fault]) -> None:
         with self._store.transaction():
             if self._store.schedule() != due:  # It was changed or cancelled meanwhile.
                 return

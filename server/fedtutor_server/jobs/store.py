@@ -18,11 +18,11 @@ from fedtutor_common.protocol.modelfile import ModelFile, SharedModel
 from fedtutor_common.protocol.run_names import new_run_id
 from fedtutor_common.runtime.files import open_database
 from fedtutor_common.settings.run import RunSettings
-from fedtutor_server.jobs.digest import Digest
-from fedtutor_server.jobs.history import Basis, Phase, Run
+from fedtutor_server.jobs.history import Phase, Run, TrainingBasis
 from fedtutor_server.jobs.migrations import MIGRATIONS
+from fedtutor_server.jobs.rounds_summary import RoundsSummary
 from fedtutor_server.jobs.sync_turns import SyncTurns
-from fedtutor_server.jobs.timetable import Schedule
+from fedtutor_server.jobs.timetable import RetrainingSchedule
 from fedtutor_server.training.ledger import Ledger, Write
 from fedtutor_server.training.results import Round, Validation
 from fedtutor_server.training.rounds import Progress, Step
@@ -137,31 +137,31 @@ class RunStore:
 
     def end(self, run_id: str, phase: Phase, status: str, **changes: Any) -> None:
         ended = {"phase": phase, "status": status, "ended_at": time.time(), "faults": {}}
-        digest = self.digest(run_id).to_json()
+        summary = self.rounds_summary(run_id).to_json()
         with self.transaction():
-            self._put("digests", run_id, digest)
+            self._put("digests", run_id, summary)
             self.update(run_id, **ended | changes)
             self._prune()
 
     def ledger(self, write: Write = lambda change: change()) -> Ledger:
         return Ledger(self._database, write)
 
-    def schedule(self) -> Schedule | None:
+    def schedule(self) -> RetrainingSchedule | None:
         record = self._value("SELECT record FROM schedule")
-        return Schedule.model_validate_json(record) if record else None
+        return RetrainingSchedule.model_validate_json(record) if record else None
 
     def next_turn(self) -> float | None:
         """Without reading the rest of the schedule, whose curriculum may be large."""
         turn: float | None = self._value("SELECT next_turn FROM schedule")
         return turn
 
-    def set_schedule(self, schedule: Schedule | None) -> None:
+    def set_schedule(self, schedule: RetrainingSchedule | None) -> None:
         with self.transaction():
             self._database.execute("DELETE FROM schedule")
             if schedule:
                 self._put("schedule", schedule.next_turn, schedule.model_dump_json())
 
-    def update_schedule(self, read: Schedule, **changes: Any) -> None:
+    def update_schedule(self, read: RetrainingSchedule, **changes: Any) -> None:
         """Unless a person has changed it since it was `read`."""
         with self.transaction():
             if self.schedule() == read:
@@ -172,11 +172,11 @@ class RunStore:
         rows = self._database.execute(query, (run_id, after, limit))
         return [Round.model_validate_json(record) for (record,) in rows]
 
-    def digest(self, run_id: str, so_far: Digest | None = None) -> Digest:
+    def rounds_summary(self, run_id: str, so_far: RoundsSummary | None = None) -> RoundsSummary:
         """Of all its rounds. Given one `so_far`, only later rounds are read, and added to it."""
         if so_far is None or not so_far.timings:
             row = self._database.execute("SELECT record FROM digests WHERE run = ?", (run_id,))
-            so_far = next((Digest.from_json(record) for (record,) in row), Digest())
+            so_far = next((RoundsSummary.from_json(record) for (record,) in row), RoundsSummary())
         while records := self.rounds(run_id, after=so_far.last_round, limit=ROUNDS_AT_ONCE):
             for record in records:
                 so_far.add(record)
@@ -189,7 +189,7 @@ class RunStore:
 
     def save_setup(self, setup: Setup, progress: Progress) -> None:
         known = setup.catalogue
-        basis = Basis(
+        basis = TrainingBasis(
             skills=len(known.skills),
             problems=len(known.problems),
             noised=setup.settings.noised,
@@ -246,7 +246,9 @@ class RunStore:
         if setup.counted:
             return setup.counted[0]
         return tuple(
-            sorted(name for name, site in self.digest(setup.run).sites.items() if site.rounds)
+            sorted(
+                name for name, site in self.rounds_summary(setup.run).sites.items() if site.rounds
+            )
         )
 
     def _adopted(self, count: int) -> list[Run]:

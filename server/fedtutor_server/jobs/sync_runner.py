@@ -14,7 +14,7 @@ from fedtutor_server.aggregation.remote import Remote
 from fedtutor_server.jobs.backoff import Backoff
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.jobs.sync_turns import SyncSchedule, SyncTurn
-from fedtutor_server.jobs.writing import Writer
+from fedtutor_server.jobs.writing import RetryingWriter
 from fedtutor_server.training import syncing
 from fedtutor_server.training.ledger import revision_of
 
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 class SyncRunner:
     """All that a resume needs is in the store, so the process may be killed at any line."""
 
-    def __init__(self, store: RunStore, schools: Remote, writer: Writer) -> None:
+    def __init__(self, store: RunStore, schools: Remote, writer: RetryingWriter) -> None:
         self._store, self._schools, self._writer = store, schools, writer
         self._ledger, self._turns = store.ledger(writer.write), store.sync_turns
         self._published: dict[str, tuple[str, Backoff | None]] = {}
@@ -34,7 +34,7 @@ class SyncRunner:
         self._waiting_since: float | None = None
         self._retry, self._online = Backoff(LONGEST_PAUSE_SECONDS), list[str]()
 
-    def tend(self, grace_seconds: float) -> bool:
+    def poll(self, grace_seconds: float) -> bool:
         """A sync waits `grace_seconds` for absent schools. Returns whether one has ended."""
         self._queue_if_due()
         turns = self._turns.open()
@@ -61,7 +61,7 @@ class SyncRunner:
             self._say(turns, f"Waiting for {', '.join(absent)} to connect, for a minute at most.")
             return False
         changed, self._online = online != self._online, online
-        return changed or self._retry.over
+        return changed or self._retry.has_elapsed
 
     def _sync(self, turns: Sequence[SyncTurn]) -> bool:
         self._say(turns, "Summing the new answers.")
@@ -115,7 +115,7 @@ class SyncRunner:
             if site in online and sent[0] == revision
         }
         pauses = {site: pause for site, (_, pause) in self._published.items()}
-        due = [s for s in online if s not in pauses or ((pause := pauses[s]) and pause.over)]
+        due = [s for s in online if s not in pauses or ((pause := pauses[s]) and pause.has_elapsed)]
         faults = syncing.publish(self._schools, self._ledger, due) if due else {}
         for site in due:
             pause = (

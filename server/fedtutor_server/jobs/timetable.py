@@ -86,7 +86,7 @@ class Timetable(Schema):
         return first if self.clock is None else datetime.combine(first, self.clock)
 
 
-class Schedule(Schema):
+class RetrainingSchedule(Schema):
     timetable: Timetable
     settings: RunSettings
     curriculum: Catalogue | None = None

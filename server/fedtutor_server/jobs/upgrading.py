@@ -48,7 +48,7 @@ def is_outdated(run: Run) -> bool:
     return False
 
 
-def renew(store: RunStore, run: Run) -> None:
+def upgrade_run(store: RunStore, run: Run) -> None:
     """Give a run that has not begun the new version. End any other, and queue its successor.
 
     The successor goes on from the best model so far, which a site upgrades for it.

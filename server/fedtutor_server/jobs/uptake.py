@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_server.jobs.history import Run
-from fedtutor_server.jobs.timetable import Schedule
+from fedtutor_server.jobs.timetable import RetrainingSchedule
 
 NOT_RECEIVED = "not_received"
 UPTAKES = (*(decision.value for decision in Decision), NOT_RECEIVED)
@@ -37,7 +37,7 @@ def taken_by(run: Run, members: Sequence[str]) -> int:
     return sum(run.receipts.get(site) == Decision.IN_USE for site in members)
 
 
-def sitting_out(runs: Iterable[Run], schedule: Schedule | None) -> dict[str, Fault]:
+def sitting_out(runs: Iterable[Run], schedule: RetrainingSchedule | None) -> dict[str, Fault]:
     """As of the last run that has started, or of a turn that was skipped since."""
     last = max(runs, key=lambda run: run.started_at or 0, default=None)
     started_at = (last and last.started_at) or 0

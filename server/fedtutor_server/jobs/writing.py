@@ -17,7 +17,7 @@ RESERVE_BYTES = 2**20
 log = logging.getLogger(__name__)
 
 
-class Writer:
+class RetryingWriter:
     """On a full disk it holds on to the work, says so, and tries until there is room.
     Any other error is raised."""
 

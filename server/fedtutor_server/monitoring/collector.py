@@ -13,8 +13,8 @@ from fedtutor_common.protocol.gain import GainHistory
 from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.protocol.transport import MemberState
 from fedtutor_common.protocol.verdicts import Outcome
-from fedtutor_server.jobs.digest import SiteLog
 from fedtutor_server.jobs.history import ENDED, Phase, Run
+from fedtutor_server.jobs.rounds_summary import SiteSummary
 from fedtutor_server.jobs.sync_state import SyncState
 from fedtutor_server.jobs.uptake import UPTAKES, uptake
 from fedtutor_server.monitoring.watch import RunLog, Snapshot, Totals, Watch
@@ -188,7 +188,7 @@ def _sites(seen: Snapshot) -> Iterator[Metric]:
     moved = {(name, direction): 0 for name in members for direction in ("up", "down")}
     # A series that starts at zero lets `increase` see a site's first timeout.
     missed = Counter({(name, Fault.NO_REPLY.value): 0 for name in members})
-    latest: dict[str, SiteLog] = {}
+    latest: dict[str, SiteSummary] = {}
     for log in seen.runs.values():
         for name in members.keys() & log.sites.keys():
             site = log.sites[name]

@@ -12,10 +12,10 @@ from fedtutor_common.protocol.run_names import run_name
 from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.admin.membership import Member
-from fedtutor_server.jobs.digest import RECENT_ROUNDS, SiteLog
 from fedtutor_server.jobs.history import ENDED, Run
+from fedtutor_server.jobs.rounds_summary import RECENT_ROUNDS, SiteSummary
 from fedtutor_server.jobs.sync_state import SyncState
-from fedtutor_server.jobs.timetable import Schedule
+from fedtutor_server.jobs.timetable import RetrainingSchedule
 from fedtutor_server.jobs.uptake import taken_by, uptake, uptake_in_words
 from fedtutor_server.monitoring import diagnosis
 from fedtutor_server.monitoring.watch import STAGES, RunLog, Snapshot
@@ -81,7 +81,7 @@ def _syncs(state: SyncState) -> Json:
     }
 
 
-def _schedule(schedule: Schedule) -> Json:
+def _schedule(schedule: RetrainingSchedule) -> Json:
     turns = schedule.model_dump(include={"next_turn", "status"})
     return turns | {"timetable": str(schedule.timetable)}
 
@@ -157,7 +157,7 @@ def _state(member: Member, seen: Snapshot) -> str:
 
 def _site(member: Member, log: RunLog | None, seen: Snapshot) -> Json:
     """Its state now, and its figures in the run of `log`."""
-    site = log.sites.get(member.name, SiteLog()) if log else SiteLog()
+    site = log.sites.get(member.name, SiteSummary()) if log else SiteSummary()
     fault = log.fault_of(member.name) if log else None
     current = seen.current if member.state == "approved" else None
     remark = None

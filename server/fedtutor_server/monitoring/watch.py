@@ -14,11 +14,11 @@ from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_server.admin import certificates
 from fedtutor_server.admin.act_log import Act, ActLog
 from fedtutor_server.admin.membership import Member, Membership
-from fedtutor_server.jobs.digest import RECENT_ROUNDS, Digest, SiteLog, Timing
 from fedtutor_server.jobs.history import ENDED, Run
+from fedtutor_server.jobs.rounds_summary import RECENT_ROUNDS, RoundsSummary, SiteSummary, Timing
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.jobs.sync_state import SyncState
-from fedtutor_server.jobs.timetable import Schedule
+from fedtutor_server.jobs.timetable import RetrainingSchedule
 from fedtutor_server.jobs.uptake import sitting_out
 from fedtutor_server.training.results import Validation
 
@@ -48,7 +48,7 @@ class RunLog:
     run: Run
     timings: list[Timing] = field(default_factory=list)
     validations: list[Validation] = field(default_factory=list)
-    sites: dict[str, SiteLog] = field(default_factory=dict)
+    sites: dict[str, SiteSummary] = field(default_factory=dict)
     best: Metrics | None = None
     """The validation with the highest AUC, pretraining aside."""
     has_model: bool = False
@@ -56,8 +56,8 @@ class RunLog:
     def catch_up(self, run: Run, store: RunStore, totals: Totals) -> None:
         """Read what is new."""
         known = len(self.timings)
-        digest = store.digest(run.id, Digest(self.timings, self.sites))
-        self.timings, self.sites = digest.timings, digest.sites
+        summary = store.rounds_summary(run.id, RoundsSummary(self.timings, self.sites))
+        self.timings, self.sites = summary.timings, summary.sites
         for timing in self.timings[known:]:
             totals.add(timing)
         latest = self.validations[-1].round if self.validations else -1
@@ -68,7 +68,7 @@ class RunLog:
                 self.best = scored.metrics
         self.has_model = store.model_path(run.id).is_file()
         for name, report in run.result.sites.items() if run.result else ():
-            self.sites.setdefault(name, SiteLog()).finish(report)
+            self.sites.setdefault(name, SiteSummary()).finish(report)
         self.run = run
 
     def fault_of(self, site: str) -> Fault | None:
@@ -104,7 +104,7 @@ class Snapshot:
     certificate_expires_at: float
     current: Run | None
     """The run whose model is the current one."""
-    schedule: Schedule | None
+    schedule: RetrainingSchedule | None
     syncs: SyncState
     acts: list[Act]
     """The latest, newest first."""

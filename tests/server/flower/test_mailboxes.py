@@ -8,7 +8,7 @@ from flwr.superlink.federation import NoOpFederationManager
 
 from fedtutor_common.protocol.transport import RECORD, REQUEST, new_key
 from fedtutor_server.flower import mailboxes
-from fedtutor_server.flower.signing import Visit, payload_of, signed_message
+from fedtutor_server.flower.signing import NodeConnection, payload_of, signed_message
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def asked(state, count):
         node = state.create_node("", "", bytes([number]), 10)
         state.activate_node(node, 10)
         request = signed_message(
-            new_key(), Visit(b"", node, ""), REQUEST, b"?", run_id=run, timeout_seconds=60
+            new_key(), NodeConnection(b"", node, ""), REQUEST, b"?", run_id=run, timeout_seconds=60
         )
         sent[node] = state.store_message_ins(with_id(request))
     return run, sent

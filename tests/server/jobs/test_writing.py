@@ -19,7 +19,7 @@ def raised_by(script):
 def writer(tmp_path, monkeypatch):
     monkeypatch.setattr(writing, "time", Mock())
     with closing(RunStore(tmp_path)) as store:
-        yield writing.Writer(store)
+        yield writing.RetryingWriter(store)
 
 
 def test_a_full_disk_is_waited_for(writer):

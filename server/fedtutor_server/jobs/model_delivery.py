@@ -16,45 +16,45 @@ from fedtutor_server.aggregation.remote import Remote
 from fedtutor_server.jobs.backoff import Backoff
 from fedtutor_server.jobs.history import Run
 from fedtutor_server.jobs.store import RunStore
-from fedtutor_server.jobs.writing import Writer
+from fedtutor_server.jobs.writing import RetryingWriter
 
 ASK_AGAIN_SECONDS = 6 * 3600
 """A school may promote or roll back by hand, which the coordinator learns only by asking."""
 FIRST_PAUSE_SECONDS = 30
-TIMEOUT_SECONDS = 60
+NO_MODEL_TIMEOUT_SECONDS = 60
 """For a message that offers no model."""
 
-_Standing = tuple[str | None, tuple[str, ...]]
+_ModelStatus = tuple[str | None, tuple[str, ...]]
 """The id of the current run, and those of the withdrawn ones."""
 
 
-class Courier:
-    def __init__(self, store: RunStore, sites: Remote, writer: Writer) -> None:
+class ModelDelivery:
+    def __init__(self, store: RunStore, sites: Remote, writer: RetryingWriter) -> None:
         self._store, self._sites, self._writer = store, sites, writer
         self._revision = -1
-        self._standing: _Standing = None, ()
-        self._told: dict[str, tuple[_Standing, Backoff]] = {}
+        self._model_status: _ModelStatus = None, ()
+        self._told: dict[str, tuple[_ModelStatus, Backoff]] = {}
         """What each connected site was told last, and when to tell it that again."""
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         if (revision := self._store.revision()) != self._revision:
             current = self._store.current()
             self._revision = revision
-            self._standing = current.id if current else None, self._store.withdrawn()
-        run_id, withdrawn = self._standing
+            self._model_status = current.id if current else None, self._store.withdrawn()
+        run_id, withdrawn = self._model_status
         online = self._sites.online() if run_id or withdrawn else ()
         self._told = {
             site: told
             for site, told in self._told.items()
-            if site in online and told[0] == self._standing
+            if site in online and told[0] == self._model_status
         }
-        if due := [s for s in online if s not in self._told or self._told[s][1].over]:
+        if due := [s for s in online if s not in self._told or self._told[s][1].has_elapsed]:
             self.deliver(self._store.run(run_id) if run_id else None, due)
 
     def deliver(self, run: Run | None, sites: Sequence[str]) -> None:
         """Offer the model of `run`, which has a verdict, and record what each school does."""
         withdrawn = self._store.withdrawn()
-        seconds = run.settings.round_timeout_seconds if run else TIMEOUT_SECONDS
+        seconds = run.settings.round_timeout_seconds if run else NO_MODEL_TIMEOUT_SECONDS
         until = run.basis.synced_until if run and run.basis else 0
         syncs = [s for s in self._store.ledger().records() if s.counted and s.time <= until]
 
@@ -76,17 +76,17 @@ class Courier:
         if run:
             self._record(self._store.run(run.id), heard)
 
-    def _pause(self, site: str, standing: _Standing, heard: Decision | Fault | None) -> None:
+    def _pause(self, site: str, model_status: _ModelStatus, heard: Decision | Fault | None) -> None:
         """A school is asked again sooner, the likelier its answer is to change."""
         told, wait = self._told.get(site, (None, None))
-        if told != standing or wait is None:
+        if told != model_status or wait is None:
             wait = Backoff(ASK_AGAIN_SECONDS)
         if heard in (None, Decision.IN_USE, Decision.WITHHELD):
             wait.seconds = ASK_AGAIN_SECONDS
         elif isinstance(heard, Decision):
             wait.seconds = max(wait.seconds, FIRST_PAUSE_SECONDS)
         wait.extend()
-        self._told[site] = standing, wait
+        self._told[site] = model_status, wait
 
     def _record(self, run: Run, heard: dict[str, Decision | Fault]) -> None:
         receipts = run.receipts | {

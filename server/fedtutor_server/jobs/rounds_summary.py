@@ -38,7 +38,7 @@ class Timing(NamedTuple):
 
 
 @dataclass
-class SiteLog:
+class SiteSummary:
     """One site in one run."""
 
     rounds: int = 0
@@ -76,9 +76,9 @@ class SiteLog:
 
 
 @dataclass
-class Digest:
+class RoundsSummary:
     timings: list[Timing] = field(default_factory=list)
-    sites: dict[str, SiteLog] = field(default_factory=dict)
+    sites: dict[str, SiteSummary] = field(default_factory=dict)
 
     @property
     def last_round(self) -> int:
@@ -87,16 +87,16 @@ class Digest:
     def add(self, record: Round) -> None:
         self.timings.append(Timing.of(record))
         for name, part in record.sites.items():
-            self.sites.setdefault(name, SiteLog()).add(part)
+            self.sites.setdefault(name, SiteSummary()).add(part)
 
     def to_json(self) -> bytes:
         return _adapter().dump_json(self)
 
     @staticmethod
-    def from_json(stored: bytes) -> "Digest":
+    def from_json(stored: bytes) -> "RoundsSummary":
         return _adapter().validate_json(stored)
 
 
 @cache
-def _adapter() -> TypeAdapter[Digest]:
-    return TypeAdapter(Digest)
+def _adapter() -> TypeAdapter[RoundsSummary]:
+    return TypeAdapter(RoundsSummary)
