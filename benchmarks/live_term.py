@@ -78,7 +78,7 @@ def main() -> None:
             follow(store, store.queue(load_settings()).id, federation.check)
             for night in cut.time, *nights:
                 advance(night)
-                turn = wait_for_sync(store, store.sync_turns.ask().number, federation.check)
+                turn = wait_for_sync(store, store.sync_queue.ask().number, federation.check)
                 seconds.append((turn.ended_at or 0) - turn.asked_at)
                 if turn.faults or turn.failed:
                     print(f"Sync {turn.number}: {turn.status} {turn.faults}")

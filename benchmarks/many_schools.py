@@ -96,7 +96,7 @@ def sync_seconds(federation, sites):
             frame = typed(frames[name].sort_values("student", kind="stable", ignore_index=True))
             write(replace(attempts, frame=frame), federation.sites[name].config.data)
         time.sleep(2)  # A site waits while its export may be being written.
-        turn = wait_for_sync(store, store.sync_turns.ask().number, federation.check)
+        turn = wait_for_sync(store, store.sync_queue.ask().number, federation.check)
         assert not turn.failed, turn.status
         seconds.append(turn.ended_at - turn.asked_at)
     return seconds

@@ -106,26 +106,26 @@ def sync(
     """Sum the schools' new answers now, and wait. The coordinator also does so each night."""
     from fedtutor.reporting import syncs
     from fedtutor.reporting.progress import print_table
+    from fedtutor_server.jobs.sync_queue import SyncSchedule
     from fedtutor_server.jobs.sync_state import SyncState
-    from fedtutor_server.jobs.sync_turns import SyncSchedule
 
     if sum(map(bool, (listed, withdraw, every or at, off))) > 1:
         raise InputError("Give only one of --list, --withdraw, --off, and --every or --at.")
-    store, turn, done = _open(folder), None, None
+    store, job, done = _open(folder), None, None
     if withdraw:
         done = _acts(folder).withdraw_sync(withdraw)
     elif every or at or off:
         done = _acts(folder).schedule_syncs(SyncSchedule() if off else SyncSchedule.of(every, at))
     elif not listed:
-        turn = syncs.wait_for_sync(store, _acts(folder).sync().number)
-    if turn and turn.failed:
-        raise FedtutorError(turn.status)
+        job = syncs.wait_for_sync(store, _acts(folder).sync().number)
+    if job and job.failed:
+        raise FedtutorError(job.status)
     state = SyncState.of(store)
     if json:
         options.print_json(state.as_json())
         return
-    if listed and state.turns:
-        print_table(syncs.syncs_table(store.sync_turns.latest()))
+    if listed and state.jobs:
+        print_table(syncs.syncs_table(store.sync_queue.latest()))
     if listed and state.gain.weeks:
         print_table(syncs.gain_table(state.gain))
     print(*[done] if done else syncs.sync_lines(state), sep="\n")

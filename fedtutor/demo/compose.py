@@ -83,7 +83,7 @@ def play_rest_of_term() -> None:
     """Play the weeks that are left of the term, and show what the federation gained in them."""
     store = RunStore(_coordinators_folder())
     weeks.play(store, sorted(VOLUMES.glob("data-*/export/*.csv")))
-    if store.sync_turns.latest(1):
+    if store.sync_queue.latest(1):
         weeks.print_gain(store)
         print(*_places(), sep="\n")
 

@@ -41,10 +41,10 @@ def play(
         if waiting := [export for export in exports if _week(export, week).exists()]:
             for export in waiting:
                 _week(export, week).replace(export)
-            turn = wait_for_sync(store, store.sync_turns.ask().number, check)
-            if turn.failed:
-                raise FedtutorError(turn.status)
-            console(stderr=True).print(f"Week {WEEKS_BEFORE + week} of term: {turn.status}")
+            job = wait_for_sync(store, store.sync_queue.ask().number, check)
+            if job.failed:
+                raise FedtutorError(job.status)
+            console(stderr=True).print(f"Week {WEEKS_BEFORE + week} of term: {job.status}")
 
 
 def print_gain(store: RunStore) -> None:

@@ -9,21 +9,21 @@ from fedtutor.reporting.federation import format_time
 from fedtutor.reporting.progress import POLL_SECONDS, console
 from fedtutor_common.protocol.gain import NOT_MEASURED, GainHistory
 from fedtutor_server.jobs.store import RunStore
+from fedtutor_server.jobs.sync_queue import SyncJob
 from fedtutor_server.jobs.sync_state import SyncState
-from fedtutor_server.jobs.sync_turns import SyncTurn
 
 
 def wait_for_sync(
     store: RunStore, number: int, check: Callable[[], object] = lambda: None
-) -> SyncTurn:
+) -> SyncJob:
     """Until it ends, say why if it is held up. `check` may raise to say that it never will end."""
     said, patient_until = "", time.monotonic() + 5
-    while not (turn := store.sync_turns.find(number)).ended_at:
-        if turn.status != said and time.monotonic() > patient_until:
-            console(stderr=True).print(f"Sync {number}: {(said := turn.status)}")
+    while not (job := store.sync_queue.find(number)).ended_at:
+        if job.status != said and time.monotonic() > patient_until:
+            console(stderr=True).print(f"Sync {number}: {(said := job.status)}")
         check()
         time.sleep(POLL_SECONDS)
-    return turn
+    return job
 
 
 def sync_lines(state: SyncState) -> Iterator[str]:
@@ -45,13 +45,13 @@ def timetable_line(state: SyncState) -> str:
     )
 
 
-def syncs_table(turns: Sequence[SyncTurn]) -> Table:
+def syncs_table(jobs: Sequence[SyncJob]) -> Table:
     table = Table("Sync", "Asked", "Schools", "Outcome", "Stayed out", box=None, pad_edge=False)
-    for turn in reversed(turns):
-        out = (f"{site} ({f.replace('_', ' ')})" for site, f in sorted(turn.faults.items()))
-        outcome = "Withdrawn." if turn.withdrawn else turn.status
-        cells = format_time(turn.asked_at), str(turn.schools), outcome, ", ".join(out)
-        table.add_row(str(turn.number), *cells)
+    for job in reversed(jobs):
+        out = (f"{site} ({f.replace('_', ' ')})" for site, f in sorted(job.faults.items()))
+        outcome = "Withdrawn." if job.withdrawn else job.status
+        cells = format_time(job.asked_at), str(job.schools), outcome, ", ".join(out)
+        table.add_row(str(job.number), *cells)
     return table
 
 

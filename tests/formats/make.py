@@ -72,7 +72,7 @@ def federate(folder):
     """A finished run, and one that is cut off while its sites hold state of their own."""
     with made_lenient(LocalFederation(folder, semesters())) as federation:
         finished = until(federation, queue(federation, rounds=2))
-        assert wait_for_sync(federation.store, federation.store.sync_turns.ask().number).schools
+        assert wait_for_sync(federation.store, federation.store.sync_queue.ask().number).schools
         cut = queue(federation, rounds=12, min_sites=2, personalize="fedala", strategy="fedadam")
         until(federation, cut, lambda run: run.round >= 2)
         federation.kill(SITE)

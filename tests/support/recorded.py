@@ -90,12 +90,12 @@ class Recorded:
         }
         figures = Figures(pd.DataFrame({"student": pd.Categorical(rows // 10)}))
         sums = gain_sums(figures.sums(made), np.full(len(rows), MONDAY + (7 * week + 1) * 86_400.0))
-        ledger, number = self.store.ledger(), self.store.sync_turns.ask().number
+        ledger, number = self.store.ledger(), self.store.sync_queue.ask().number
         name = f"{SYNC_PREFIX}{new_run_id(number, time.time())}/0"
         ledger.begin(name, self.sites, SyncRequest(catalogue=Catalogue(), task=Sync(rows={})))
         ledger.complete(name, self.sites, {}, Rows(ids=("0",), values=sums))
         ended = {"ended_at": time.time(), "status": "Summed.", "schools": len(self.sites)}
-        self.store.sync_turns.update(number, **ended | changes)
+        self.store.sync_queue.update(number, **ended | changes)
 
     def finish(self, run, auc=0.79, outcome="better", **fields):
         rounds = self.store.run(run).round

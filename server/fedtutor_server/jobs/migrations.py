@@ -10,7 +10,7 @@ import numpy as np
 from fedtutor_common.protocol.run_names import queued_at
 from fedtutor_common.runtime.files import Migration
 from fedtutor_common.settings.loading import from_format_1
-from fedtutor_server.jobs import sync_turns
+from fedtutor_server.jobs import sync_queue
 from fedtutor_server.training import ledger
 from fedtutor_server.training.selection import digest_of
 
@@ -122,5 +122,5 @@ MIGRATIONS: list[Migration] = [
         "CREATE TABLE digests (run TEXT PRIMARY KEY, record BLOB NOT NULL)",
         "CREATE INDEX runs_by_phase ON runs (json_extract(record, '$.phase'))",
     ],
-    [*ledger.TABLES, *sync_turns.TABLES, _name_each_checkpoints_protections],
+    [*ledger.TABLES, *sync_queue.TABLES, _name_each_checkpoints_protections],
 ]

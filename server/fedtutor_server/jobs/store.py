@@ -21,7 +21,7 @@ from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.jobs.history import Phase, Run, TrainingBasis
 from fedtutor_server.jobs.migrations import MIGRATIONS
 from fedtutor_server.jobs.rounds_summary import RoundsSummary
-from fedtutor_server.jobs.sync_turns import SyncTurns
+from fedtutor_server.jobs.sync_queue import SyncQueue
 from fedtutor_server.jobs.timetable import RetrainingSchedule
 from fedtutor_server.training.ledger import Ledger, Write
 from fedtutor_server.training.results import Round, Validation
@@ -42,7 +42,7 @@ class RunStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._database = open_database(folder / "runs.sqlite", MIGRATIONS)
-        self.sync_turns = SyncTurns(self._database, self.transaction)
+        self.sync_queue = SyncQueue(self._database, self.transaction)
 
     def close(self) -> None:
         self._database.close()

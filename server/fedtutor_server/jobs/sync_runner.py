@@ -13,7 +13,7 @@ from fedtutor_server.aggregation.link import LinkError
 from fedtutor_server.aggregation.remote import Remote
 from fedtutor_server.jobs.backoff import Backoff
 from fedtutor_server.jobs.store import RunStore
-from fedtutor_server.jobs.sync_turns import SyncSchedule, SyncTurn
+from fedtutor_server.jobs.sync_queue import SyncJob, SyncSchedule
 from fedtutor_server.jobs.writing import RetryingWriter
 from fedtutor_server.training import syncing
 from fedtutor_server.training.ledger import revision_of
@@ -28,7 +28,7 @@ class SyncRunner:
 
     def __init__(self, store: RunStore, schools: Remote, writer: RetryingWriter) -> None:
         self._store, self._schools, self._writer = store, schools, writer
-        self._ledger, self._turns = store.ledger(writer.write), store.sync_turns
+        self._ledger, self._queue = store.ledger(writer.write), store.sync_queue
         self._published: dict[str, tuple[str, Backoff | None]] = {}
         """The revision last sent to each connected school and, if that failed, when to retry."""
         self._waiting_since: float | None = None
@@ -37,35 +37,35 @@ class SyncRunner:
     def poll(self, grace_seconds: float) -> bool:
         """A sync waits `grace_seconds` for absent schools. Returns whether one has ended."""
         self._queue_if_due()
-        turns = self._turns.open()
-        ended = bool(turns) and self._is_ready(turns, grace_seconds) and self._sync(turns)
+        jobs = self._queue.open()
+        ended = bool(jobs) and self._is_ready(jobs, grace_seconds) and self._sync(jobs)
         self._publish()
         return ended
 
     def _queue_if_due(self) -> None:
         """Nights that pass while the coordinator is down become one sync."""
-        schedule, now = self._turns.schedule(), time.time()
+        schedule, now = self._queue.schedule(), time.time()
         if schedule is None:
-            self._writer.write(lambda: self._turns.set_schedule(SyncSchedule.of()))
+            self._writer.write(lambda: self._queue.set_schedule(SyncSchedule.of()))
         elif schedule.timetable and schedule.next_turn and now >= schedule.next_turn:
             later = schedule.model_copy(update={"next_turn": schedule.timetable.turn_after(now)})
-            if len(self._schools.members()) >= USUAL_MIN_SITES and not self._turns.open():
-                self._writer.write(self._turns.ask)
-            self._writer.write(lambda: self._turns.set_schedule(later))
+            if len(self._schools.members()) >= USUAL_MIN_SITES and not self._queue.open():
+                self._writer.write(self._queue.ask)
+            self._writer.write(lambda: self._queue.set_schedule(later))
 
-    def _is_ready(self, turns: Sequence[SyncTurn], grace_seconds: float) -> bool:
+    def _is_ready(self, jobs: Sequence[SyncJob], grace_seconds: float) -> bool:
         self._waiting_since = self._waiting_since or time.monotonic()
         online = list(self._schools.online())
         absent = [site for site in self._schools.members() if site not in online]
         if absent and time.monotonic() < self._waiting_since + grace_seconds:
-            self._say(turns, f"Waiting for {', '.join(absent)} to connect, for a minute at most.")
+            self._say(jobs, f"Waiting for {', '.join(absent)} to connect, for a minute at most.")
             return False
         changed, self._online = online != self._online, online
         return changed or self._retry.has_elapsed
 
-    def _sync(self, turns: Sequence[SyncTurn]) -> bool:
-        self._say(turns, "Summing the new answers.")
-        members, number = self._schools.members(), turns[-1].number
+    def _sync(self, jobs: Sequence[SyncJob]) -> bool:
+        self._say(jobs, "Summing the new answers.")
+        members, number = self._schools.members(), jobs[-1].number
         absent = dict.fromkeys({*members} - {*self._schools.online()}, Fault.NO_REPLY)
         current, schedule = self._store.current(), self._store.schedule()
         curriculum = schedule.curriculum if schedule else None
@@ -81,8 +81,8 @@ class SyncRunner:
                 NoQuorum(max(shortfall.needed, min(USUAL_MIN_SITES, len(members))), faults)
             )
             if not any(fault.temporary for fault in faults.values()):
-                return self._end(turns, status, failed=True, faults=faults)
-            self._say(turns, status, faults=faults)
+                return self._end(jobs, status, failed=True, faults=faults)
+            self._say(jobs, status, faults=faults)
             self._retry.extend()
             return False
         except LinkError:
@@ -91,7 +91,7 @@ class SyncRunner:
             log.exception("Sync %d met an error.", number)
             unexpected = f"{type(error).__name__}; the coordinator's log has the detail."
             return self._end(
-                turns, str(error) if isinstance(error, FedtutorError) else unexpected, failed=True
+                jobs, str(error) if isinstance(error, FedtutorError) else unexpected, failed=True
             )
         self._publish()  # Before the sync ends, so that whoever waits finds the schools up to date.
         status = f"Summed the new answers of {len(outcome.members)} schools."
@@ -100,9 +100,7 @@ class SyncRunner:
             status = (
                 "Finished an interrupted sync." if was_finished else "No school had new answers."
             )
-        return self._end(
-            turns, status, schools=len(outcome.members), faults=absent | outcome.faults
-        )
+        return self._end(jobs, status, schools=len(outcome.members), faults=absent | outcome.faults)
 
     def _publish(self) -> None:
         """A school is sent the totals again whenever it connects, as its folder may be restored."""
@@ -125,17 +123,17 @@ class SyncRunner:
                 pause.extend()
             self._published[site] = revision, pause
 
-    def _say(self, turns: Sequence[SyncTurn], status: str, **changes: Any) -> None:
+    def _say(self, jobs: Sequence[SyncJob], status: str, **changes: Any) -> None:
         def update() -> None:
             with self._store.transaction():
-                for turn in turns:
-                    self._turns.update(turn.number, status=status, **changes)
+                for job in jobs:
+                    self._queue.update(job.number, status=status, **changes)
 
-        if changes or any(turn.status != status for turn in turns):
+        if changes or any(job.status != status for job in jobs):
             self._writer.write(update)
 
-    def _end(self, turns: Sequence[SyncTurn], status: str, **changes: Any) -> bool:
-        self._say(turns, status, ended_at=time.time(), **changes)
-        log.info("Sync %d has ended. %s", turns[-1].number, status)
+    def _end(self, jobs: Sequence[SyncJob], status: str, **changes: Any) -> bool:
+        self._say(jobs, status, ended_at=time.time(), **changes)
+        log.info("Sync %d has ended. %s", jobs[-1].number, status)
         self._waiting_since, self._retry = None, Backoff(LONGEST_PAUSE_SECONDS)
         return True

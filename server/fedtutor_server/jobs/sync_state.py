@@ -8,7 +8,7 @@ from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.gain import GainHistory
 from fedtutor_common.protocol.syncs import QUESTIONS
 from fedtutor_server.jobs.store import RunStore
-from fedtutor_server.jobs.sync_turns import SyncSchedule, SyncTurn
+from fedtutor_server.jobs.sync_queue import SyncJob, SyncSchedule
 from fedtutor_server.training.ledger import revision_of
 
 RECENT_SYNCS = 14
@@ -24,7 +24,7 @@ class SyncState:
         questions: The number on which the ledger has evidence.
     """
 
-    turns: list[SyncTurn]
+    jobs: list[SyncJob]
     schedule: SyncSchedule | None
     revision: str
     gain: GainHistory
@@ -33,17 +33,17 @@ class SyncState:
     @classmethod
     def of(cls, store: RunStore, earlier: "SyncState | None" = None) -> "SyncState":
         """The ledger is read again only if it has changed since `earlier`."""
-        ledger, turns = store.ledger(), store.sync_turns
-        now = turns.latest(RECENT_SYNCS), turns.schedule(), revision_of(ledger.counted())
+        ledger, jobs = store.ledger(), store.sync_queue
+        now = jobs.latest(RECENT_SYNCS), jobs.schedule(), revision_of(ledger.counted())
         if earlier and earlier.revision == now[-1]:
             return cls(*now, earlier.gain, earlier.questions)
         parts = ledger.parts(published_tables()[QUESTIONS].key)
         return cls(*now, GainHistory.of(ledger.gains()), len({i for p in parts for i in p.ids}))
 
     @property
-    def last(self) -> SyncTurn | None:
+    def last(self) -> SyncJob | None:
         """The latest that has ended."""
-        return next((turn for turn in self.turns if turn.ended_at), None)
+        return next((job for job in self.jobs if job.ended_at), None)
 
     @property
     def faults(self) -> dict[str, Fault]:
@@ -58,5 +58,5 @@ class SyncState:
             "questions": self.questions,
             "timetable": schedule and str(schedule.timetable),
             "next_turn": schedule and schedule.next_turn,
-            "syncs": [turn.model_dump(mode="json") for turn in self.turns],
+            "syncs": [job.model_dump(mode="json") for job in self.jobs],
         }

@@ -19,7 +19,7 @@ from fedtutor_server.admin.membership import Membership
 from fedtutor_server.jobs import control
 from fedtutor_server.jobs.history import Run
 from fedtutor_server.jobs.store import RunStore
-from fedtutor_server.jobs.sync_turns import SyncSchedule, SyncTurn
+from fedtutor_server.jobs.sync_queue import SyncJob, SyncSchedule
 from fedtutor_server.training.ledger import WITHDRAWABLE
 
 log = logging.getLogger(__name__)
@@ -99,26 +99,26 @@ class Acts:
         left = f"Run {now.name} is the current model." if now else "There is no current model."
         return self._record("withdraw", f"Run {withdrawn.name} is withdrawn{also}. {left}")
 
-    def sync(self) -> SyncTurn:
+    def sync(self) -> SyncJob:
         with closing(RunStore(self.folder)) as store:
-            turn = store.sync_turns.ask()
-        self._record("sync", f"Asked for sync {turn.number}.")
-        return turn
+            job = store.sync_queue.ask()
+        self._record("sync", f"Asked for sync {job.number}.")
+        return job
 
     def schedule_syncs(self, schedule: SyncSchedule) -> str:
         with closing(RunStore(self.folder)) as store:
-            store.sync_turns.set_schedule(schedule)
+            store.sync_queue.set_schedule(schedule)
         return self._record("sync", f"Schools sync {schedule.timetable or 'only when asked'}.")
 
     def withdraw_sync(self, number: int) -> str:
         with closing(RunStore(self.folder)) as store:
-            turn = store.sync_turns.find(number)
-            if not store.ledger().withdraw(f"{SYNC_PREFIX}*-{turn.number}/*"):
+            job = store.sync_queue.find(number)
+            if not store.ledger().withdraw(f"{SYNC_PREFIX}*-{job.number}/*"):
                 raise InputError(
                     f"Sync {number} cannot be withdrawn: it added nothing, has been withdrawn, "
                     f"or is not among the ledger's last {WITHDRAWABLE} entries."
                 )
-            store.sync_turns.update(number, withdrawn=True)
+            store.sync_queue.update(number, withdrawn=True)
         return self._record("withdraw", f"Sync {number} is withdrawn.")
 
     def _record(self, act: str, what: str) -> str:

@@ -22,8 +22,8 @@ from fedtutor_common.errors import Fault, InputError
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.protocol.syncs import QUESTIONS
 from fedtutor_server.jobs import runner
+from fedtutor_server.jobs.sync_queue import SyncSchedule
 from fedtutor_server.jobs.sync_state import SyncState
-from fedtutor_server.jobs.sync_turns import SyncSchedule
 from fedtutor_server.monitoring.acts import Acts
 from fedtutor_server.training import ledger
 from tests.support.coordinated import Coordinator, FolderLink
@@ -62,9 +62,9 @@ class Term(Coordinator):
             pd.concat(self.tables[name]).to_csv(self.link.folder / name / "export.csv", index=False)
 
     def sync(self):
-        number = self.store.sync_turns.ask().number
-        wait_for(lambda: self.runner.work() and self.store.sync_turns.find(number).ended_at)
-        return self.store.sync_turns.find(number)
+        number = self.store.sync_queue.ask().number
+        wait_for(lambda: self.runner.work() and self.store.sync_queue.find(number).ended_at)
+        return self.store.sync_queue.find(number)
 
     def held(self, name):
         """The other schools' first tries at each question, as this school has them."""
@@ -112,12 +112,12 @@ def test_the_clock_queues_a_sync_only_with_three_schools_and_unless_it_is_off(tm
     for names, is_off, expected in ("ab", False, 0), ("abc", True, 0), ("abc", False, 1):
         term = Term(tmp_path / f"{names}{is_off}", names)
         term.runner.work()
-        assert str(term.store.sync_turns.schedule().timetable) == "every day at 01:00"
+        assert str(term.store.sync_queue.schedule().timetable) == "every day at 01:00"
         due = SyncSchedule.of().model_copy(update={"next_turn": time.time() - 3 * 86_400})
-        term.store.sync_turns.set_schedule(SyncSchedule() if is_off else due)
+        term.store.sync_queue.set_schedule(SyncSchedule() if is_off else due)
         term.runner.work()
         term.runner.work()
-        assert len(term.store.sync_turns.latest()) == expected
+        assert len(term.store.sync_queue.latest()) == expected
 
 
 def test_a_school_that_is_away_loses_nothing_and_catches_up(tmp_path, quiet):
@@ -211,7 +211,7 @@ def test_a_crash_at_any_step_loses_no_evidence_and_counts_none_twice(tmp_path, q
             return None
 
         term.link.tamper = crash
-        term.store.sync_turns.ask()
+        term.store.sync_queue.ask()
         try:
             term.runner.work()
         except KeyboardInterrupt:

@@ -17,7 +17,7 @@ TABLES = [
 ]
 
 
-class SyncTurn(Schema):
+class SyncJob(Schema):
     number: int
     asked_at: float
     ended_at: float | None = None
@@ -43,7 +43,7 @@ class SyncSchedule(Schema):
         return cls(timetable=timetable, next_turn=timetable.first)
 
 
-class SyncTurns:
+class SyncQueue:
     """Its tables are in the run store, whose `transaction` it is given."""
 
     def __init__(
@@ -51,30 +51,30 @@ class SyncTurns:
     ) -> None:
         self._database, self._transaction = database, transaction
 
-    def ask(self) -> SyncTurn:
+    def ask(self) -> SyncJob:
         """Queue a sync, unless one is waiting to begin."""
         with self._transaction():
             last = self.latest(1)
-            if last and last[0].status == SyncTurn.model_fields["status"].default:
+            if last and last[0].status == SyncJob.model_fields["status"].default:
                 return last[0]
             return self._put(
-                SyncTurn(number=last[0].number + 1 if last else 1, asked_at=time.time())
+                SyncJob(number=last[0].number + 1 if last else 1, asked_at=time.time())
             )
 
-    def latest(self, count: int = -1) -> list[SyncTurn]:
+    def latest(self, count: int = -1) -> list[SyncJob]:
         """Newest first."""
         return self._select("TRUE ORDER BY number DESC LIMIT ?", count)
 
-    def open(self) -> list[SyncTurn]:
+    def open(self) -> list[SyncJob]:
         """Those that have not ended, oldest first."""
         return self._select("json_extract(record, '$.ended_at') IS NULL ORDER BY number")
 
-    def find(self, number: int) -> SyncTurn:
-        for turn in self._select("number = ?", number):
-            return turn
+    def find(self, number: int) -> SyncJob:
+        for job in self._select("number = ?", number):
+            return job
         raise InputError(f"There is no sync {number}; see `fedtutor run sync --list`.")
 
-    def update(self, number: int, **changes: Any) -> SyncTurn:
+    def update(self, number: int, **changes: Any) -> SyncJob:
         with self._transaction():
             return self._put(self.find(number).model_copy(update=changes))
 
@@ -88,11 +88,11 @@ class SyncTurns:
             query = "REPLACE INTO sync_timetable (rowid, record) VALUES (1, ?)"
             self._database.execute(query, (schedule.model_dump_json(),))
 
-    def _put(self, turn: SyncTurn) -> SyncTurn:
-        row = turn.number, turn.model_dump_json()
+    def _put(self, job: SyncJob) -> SyncJob:
+        row = job.number, job.model_dump_json()
         self._database.execute("REPLACE INTO sync_turns VALUES (?, ?)", row)
-        return turn
+        return job
 
-    def _select(self, condition: str, *values: object) -> list[SyncTurn]:
+    def _select(self, condition: str, *values: object) -> list[SyncJob]:
         rows = self._database.execute(f"SELECT record FROM sync_turns WHERE {condition}", values)
-        return [SyncTurn.model_validate_json(record) for (record,) in rows]
+        return [SyncJob.model_validate_json(record) for (record,) in rows]
