@@ -249,9 +249,9 @@ def _settings(flags: options.SettingFlags, groups: list[str] | None) -> "Setting
 
 
 def _members(store: "RunStore") -> list[str]:
-    from fedtutor_server.admin.membership import Membership
+    from fedtutor_server.admin.membership import MemberStore
 
-    with closing(Membership(store.folder)) as membership:
+    with closing(MemberStore(store.folder)) as membership:
         return membership.approved()
 
 

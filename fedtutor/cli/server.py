@@ -152,9 +152,9 @@ def sites(folder: options.ServerFolder = options.SERVER_FOLDER, json: options.Js
 
     from fedtutor.reporting.progress import console
     from fedtutor_server.admin.folder import ServerHome
-    from fedtutor_server.admin.membership import Membership
+    from fedtutor_server.admin.membership import MemberStore
 
-    members = Membership(ServerHome(folder).folder).sites()
+    members = MemberStore(ServerHome(folder).folder).sites()
     if json:
         keys = "name", "state", "fingerprint", "version", "online", "last_seen"
         options.print_json({"sites": [{key: getattr(m, key) for key in keys} for m in members]})

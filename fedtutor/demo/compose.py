@@ -19,7 +19,7 @@ from fedtutor_common.runtime import children, web
 from fedtutor_common.runtime.files import write_atomically
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server import monitoring
-from fedtutor_server.admin.membership import Membership
+from fedtutor_server.admin.membership import MemberStore
 from fedtutor_server.jobs.history import ENDED
 from fedtutor_server.jobs.store import RunStore
 
@@ -44,7 +44,7 @@ def provision() -> None:
     settings = load_settings(rounds=os.environ.get("FEDTUTOR_ROUNDS") or None, **SETTINGS[kind])
     made = generated_for(settings, 3)
     server = provision_server(SERVER, "server", 9092)
-    if any(site.name not in made.sites for site in Membership(SERVER).sites()):
+    if any(site.name not in made.sites for site in MemberStore(SERVER).sites()):
         raise InputError("These volumes hold the other demo; run `docker compose down --volumes`.")
     store = RunStore(SERVER)
     for number, (name, attempts) in enumerate(made.sites.items(), start=1):

@@ -17,7 +17,7 @@ from fedtutor_common.runtime.addresses import free_port
 from fedtutor_server import monitoring
 from fedtutor_server.admin import folder as server_home
 from fedtutor_server.admin.folder import ServerHome
-from fedtutor_server.admin.membership import Membership
+from fedtutor_server.admin.membership import MemberStore
 from fedtutor_server.jobs.store import RunStore
 
 COORDINATOR = ""
@@ -43,7 +43,7 @@ def provision_site(server: ServerHome, name: str, folder: Path, **settings: Any)
     key = SiteHome(folder).key if exists else transport.new_key()
     home = SiteHome.create(folder, config, coordinator, key)
     policy.write_default(folder)
-    with closing(Membership(server.folder)) as membership:
+    with closing(MemberStore(server.folder)) as membership:
         membership.admit(name, transport.public_pem(key))
     return home
 
@@ -58,7 +58,7 @@ class LocalFederation:
         """A site gets a table or the path of an export. `settings` go into every site.toml."""
         self.folder = folder = folder.resolve()
         self.server = provision_server(folder / "server", "127.0.0.1", free_port())
-        self.store, self.membership = RunStore(self.server.folder), Membership(self.server.folder)
+        self.store, self.membership = RunStore(self.server.folder), MemberStore(self.server.folder)
         self.sites: dict[str, SiteHome] = {}
         self.processes: dict[str, children.Child] = {}
         self._dashboard_port = free_port()

@@ -30,7 +30,7 @@ from fedtutor_common.runtime.addresses import free_port
 from fedtutor_server import monitoring
 from fedtutor_server.admin.act_log import ActLog
 from fedtutor_server.admin.folder import ServerHome
-from fedtutor_server.admin.membership import Membership
+from fedtutor_server.admin.membership import MemberStore
 from fedtutor_server.jobs.store import RunStore
 from tests.formats.make import MOODLE, PLATFORM, SITE, STORE, YEAR_2100, chances, push
 from tests.support.federation import made_lenient, until
@@ -58,7 +58,7 @@ def test_each_model_predicts_what_it_did(facts, tmp_path):
 def test_a_coordinator_keeps_its_members_runs_and_invitations(facts, tmp_path):
     home = ServerHome(tmp_path / "server")
     assert read_invitation(tmp_path / "later.invitation").coordinator == home.coordinator
-    with closing(Membership(home.folder)) as members, closing(RunStore(home.folder)) as store:
+    with closing(MemberStore(home.folder)) as members, closing(RunStore(home.folder)) as store:
         assert [site.state for site in members.sites()] == ["invited", "approved", "approved"]
         assert members.site(SITE).fingerprint == facts["fingerprint"]
         run = store.run(facts["finished"])

@@ -20,7 +20,7 @@ from fedtutor_common.protocol.transport import new_key, public_pem
 from fedtutor_common.protocol.verdicts import Decision, Verdict
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.admin import certificates
-from fedtutor_server.admin.membership import Membership
+from fedtutor_server.admin.membership import MemberStore
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.training.ledger import SyncRequest
 from fedtutor_server.training.results import Result, Round, SiteRound, Validation
@@ -47,7 +47,7 @@ class Recorded:
         self.folder, self.sites = folder, list(sites)
         certificates.make_authority(folder)
         certificates.issue(folder, "localhost", life=timedelta(days=certificate_days))
-        self.store, self.membership = RunStore(folder), Membership(folder)
+        self.store, self.membership = RunStore(folder), MemberStore(folder)
         for name in sites:
             self.join(name)
             self.membership.approve(name)

@@ -44,7 +44,7 @@ from fedtutor_common.runtime import children
 from fedtutor_common.runtime.addresses import free_port
 from fedtutor_server.admin import certificates
 from fedtutor_server.admin.folder import ServerHome
-from fedtutor_server.admin.membership import Membership
+from fedtutor_server.admin.membership import MemberStore
 from fedtutor_server.admin.supervisor import start_superlink
 from fedtutor_server.flower import grid
 from fedtutor_server.flower.admission import Admission
@@ -81,7 +81,7 @@ def hub(tmp_path_factory):
         link=link,
         exchange=lambda *arguments: dict(link.exchange(*arguments)),
         http_port=http_port,
-        membership=Membership(home.folder),
+        membership=MemberStore(home.folder),
     )
     done.set()
     thread.join()
@@ -347,7 +347,7 @@ def test_the_local_apis_answer_only_whoever_can_read_the_coordinators_key(path, 
             return httpx.post(url, headers=headers, verify=context, trust_env=False).status_code
 
     assert answer() is None
-    certificates.provide_local(tmp_path)
+    certificates.ensure_loopback_certificate(tmp_path)
     assert answer(tmp_path) is None
     assert answer(hub.home.folder) == 200
     assert (hub.home.folder / certificates.LOCAL_FILE).stat().st_mode & 0o077 == 0

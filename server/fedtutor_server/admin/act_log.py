@@ -13,7 +13,7 @@ _MIGRATIONS = [
 ]
 
 
-class Act(NamedTuple):
+class ActRecord(NamedTuple):
     time: float
     by: str
     """The account that gave the command, or the address that the dashboard was asked from."""
@@ -34,10 +34,10 @@ class ActLog:
 
     def add(self, by: str, act: str, what: str) -> None:
         with self._database:
-            row = Act(time.time(), by, act, what)
+            row = ActRecord(time.time(), by, act, what)
             self._database.execute("INSERT OR IGNORE INTO acts VALUES (?, ?, ?, ?)", row)
 
-    def latest(self, count: int = -1) -> list[Act]:
+    def latest(self, count: int = -1) -> list[ActRecord]:
         """Newest first. The default is all."""
         rows = self._database.execute("SELECT * FROM acts ORDER BY time DESC LIMIT ?", (count,))
-        return [Act(*row) for row in rows]
+        return [ActRecord(*row) for row in rows]

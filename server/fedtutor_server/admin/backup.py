@@ -15,7 +15,7 @@ from fedtutor_common.runtime.backups import (
 )
 from fedtutor_server.admin.act_log import ACTS_FILE, ActLog
 from fedtutor_server.admin.folder import CONFIG_FILE, KEY_FILE
-from fedtutor_server.admin.membership import Membership
+from fedtutor_server.admin.membership import MemberStore
 from fedtutor_server.jobs.store import RunStore
 
 MEMBERS_FILE = "members.sqlite"
@@ -24,10 +24,10 @@ RUNS_FILE = "runs.sqlite"
 
 def _members(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
     """Each school stands as it does now. One that only the backup knows stands as it did then."""
-    with closing(Membership(staged)) as members:
+    with closing(MemberStore(staged)) as members:
         doubtful = {site.name for site in members.sites() if site.state != "revoked"}
     if present:
-        with closing(Membership(present)) as members:
+        with closing(MemberStore(present)) as members:
             doubtful -= {site.name for site in members.sites()}
         with with_backup_attached(present, staged, MEMBERS_FILE) as database:
             for table in "retired_keys", "sites":

@@ -80,7 +80,7 @@ def issue(folder: Path, host: str, *, life: timedelta = SERVER_LIFE) -> None:
     write_atomically(folder / SERVER_FILE, private_pem(key) + _pem([certificate]))
 
 
-def provide_local(folder: Path) -> None:
+def ensure_loopback_certificate(folder: Path) -> None:
     """Make `LOCAL_FILE`, whose certificate signs itself, unless it is there."""
     if (folder / LOCAL_FILE).exists():
         return

@@ -16,7 +16,7 @@ from fedtutor_common.protocol import transport
 from fedtutor_common.runtime.files import require_format, write_atomically
 from fedtutor_common.schema import Schema, read_toml
 from fedtutor_server.admin import certificates
-from fedtutor_server.admin.membership import Membership
+from fedtutor_server.admin.membership import MemberStore
 
 FORMAT = 1
 CONFIG_FILE = "server.toml"
@@ -102,7 +102,7 @@ class ServerHome:
 
     def invite(self, name: str) -> transport.Invitation:
         key = transport.new_key()
-        with closing(Membership(self.folder)) as membership:
+        with closing(MemberStore(self.folder)) as membership:
             name = membership.invite(name, transport.public_pem(key))
         return transport.Invitation(
             name=name,

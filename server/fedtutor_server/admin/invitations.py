@@ -10,14 +10,14 @@ from pydantic import ValidationError
 from fedtutor_common.protocol.transport import Invitation
 from fedtutor_common.runtime.files import replacing, require_absent
 from fedtutor_server.admin.folder import ServerHome
-from fedtutor_server.admin.membership import Membership
+from fedtutor_server.admin.membership import MemberStore
 
 LARGEST_BYTES = 2**20
 
 
 def file_name(home: ServerHome, name: str) -> str:
     """`North-High.invitation`, with a few more letters if another school's name would give that."""
-    with closing(Membership(home.folder)) as membership:
+    with closing(MemberStore(home.folder)) as membership:
         others = [site.name for site in membership.sites() if site.name.lower() != name.lower()]
     stem = _stem(name)
     if stem.lower() in {_stem(other).lower() for other in others}:

@@ -28,7 +28,7 @@ _MIGRATIONS = [
 
 
 @dataclass(frozen=True)
-class Member:
+class MemberSite:
     name: str
     state: MemberState
     public_key: bytes
@@ -42,7 +42,7 @@ class Member:
         return None if self.state == "invited" else fingerprint(self.public_key)
 
 
-class Membership:
+class MemberStore:
     """Use one instance from one thread at a time. Any number of processes may open the folder."""
 
     def __init__(self, folder: Path) -> None:
@@ -51,19 +51,19 @@ class Membership:
     def close(self) -> None:
         self._database.close()
 
-    def sites(self) -> list[Member]:
+    def sites(self) -> list[MemberSite]:
         """In every state, sorted by name."""
         recent = time.time() - 4 * PRESENCE_SECONDS
         rows = self._database.execute("SELECT * FROM sites ORDER BY name COLLATE BINARY")
         return [
-            Member(name, state, key, version, bool(connected and seen > recent), seen)
+            MemberSite(name, state, key, version, bool(connected and seen > recent), seen)
             for name, state, key, version, connected, seen in rows
         ]
 
     def approved(self) -> list[str]:
         return [site.name for site in self.sites() if site.state == "approved"]
 
-    def site(self, name: str) -> Member:
+    def site(self, name: str) -> MemberSite:
         if site := self._named(name):
             return site
         raise InputError(f"There is no site {name!r}; see `fedtutor server sites`.")
@@ -102,7 +102,7 @@ class Membership:
                 self._database.execute("INSERT INTO retired_keys VALUES (?)", (enrolment_key,))
         return bool(row.rowcount)
 
-    def approve(self, name: str, *, expected_fingerprint: str | None = None) -> Member:
+    def approve(self, name: str, *, expected_fingerprint: str | None = None) -> MemberSite:
         with self._database:
             self._database.execute("BEGIN IMMEDIATE")
             site = self.site(name)
@@ -127,7 +127,7 @@ class Membership:
                 {"name": name, "key": public_key},
             )
 
-    def revoke(self, name: str) -> Member:
+    def revoke(self, name: str) -> MemberSite:
         query = "UPDATE sites SET state = 'revoked', connected = 0 WHERE name = ?"
         with self._database:
             self._database.execute(query, (self.site(name).name,))
@@ -145,7 +145,7 @@ class Membership:
                 [(time.time(), name) for name in connected],
             )
 
-    def _named(self, name: str) -> Member | None:
+    def _named(self, name: str) -> MemberSite | None:
         """In any case. SQLite would ignore the case of the letters A to Z alone."""
         alike = [site for site in self.sites() if site.name.lower() == name.lower()]
         return min(alike, key=lambda site: site.name != name, default=None)

@@ -22,7 +22,7 @@ from fedtutor_common.runtime import children
 from fedtutor_common.runtime.addresses import free_port, is_loopback, join_address
 from fedtutor_server.admin import certificates
 from fedtutor_server.admin.folder import ServerHome
-from fedtutor_server.admin.membership import Membership
+from fedtutor_server.admin.membership import MemberStore
 
 HUNG_AFTER_SECONDS = 120
 CERTIFICATE_CHECK_SECONDS = 3600
@@ -121,7 +121,7 @@ class Supervisor:
 
     def _mark_down(self) -> None:
         (self._folder / ALIVE_FILE).unlink(missing_ok=True)
-        with suppress(sqlite3.OperationalError), closing(Membership(self._folder)) as membership:
+        with suppress(sqlite3.OperationalError), closing(MemberStore(self._folder)) as membership:
             membership.record_presence([])
 
     def _modified(self, name: str) -> float:
@@ -159,7 +159,7 @@ class Supervisor:
 
 def start_superlink(folder: Path, fleet_address: str, http_port: int) -> children.Child:
     """Schools reach it at `fleet_address`, and the ServerApp at `http_port` on loopback."""
-    certificates.provide_local(folder)
+    certificates.ensure_loopback_certificate(folder)
     return children.spawn(
         "flower-superlink",
         "fedtutor_server.flower.superlink:main",

@@ -17,7 +17,7 @@ from fedtutor_common.protocol.transport import (
     MemberState,
 )
 from fedtutor_server.admin.folder import ServerHome
-from fedtutor_server.admin.membership import PRESENCE_SECONDS, Member, Membership
+from fedtutor_server.admin.membership import PRESENCE_SECONDS, MemberSite, MemberStore
 from fedtutor_server.flower.grid import InlineGrid, SuperLink
 from fedtutor_server.flower.signing import NodeConnection, payload_of, signed_message
 from fedtutor_server.jobs.store import RunStore
@@ -34,7 +34,7 @@ class Admission:
         self.working: Mapping[str, NodeConnection] = {}
         """The sites whose agents are connected. Replaced whole, so any thread may read it."""
         self._key, self._superlink, self._grid = home.key, superlink, InlineGrid(superlink)
-        self._membership, self._store = Membership(home.folder), RunStore(home.folder)
+        self._membership, self._store = MemberStore(home.folder), RunStore(home.folder)
         self._told: dict[NodeConnection, tuple[MemberState, str | None]] = {}
         self._unanswered: dict[str, NodeConnection] = {}
         self._agents: set[NodeConnection] = set()
@@ -52,7 +52,7 @@ class Admission:
         self._publish({connections[connection].name: connection for connection in self._agents})
         return busy
 
-    def _connections(self) -> dict[NodeConnection, Member]:
+    def _connections(self) -> dict[NodeConnection, MemberSite]:
         admitted = {s.public_key: s for s in self._membership.sites() if s.state != "revoked"}
         nodes = self._superlink.nodes()
         for key in admitted.keys() - nodes.keys():
@@ -65,7 +65,7 @@ class Admission:
             if node.status == "online"
         }
 
-    def _greet(self, connections: Mapping[NodeConnection, Member]) -> bool:
+    def _greet(self, connections: Mapping[NodeConnection, MemberSite]) -> bool:
         latest = self._store.latest_prepared()
         due = {
             v: site for v, site in connections.items() if self._told.get(v) != (site.state, latest)
@@ -91,7 +91,7 @@ class Admission:
         self._unanswered |= zip(self._grid.push_messages(messages), due, strict=True)
         return True
 
-    def _hear(self, connections: Mapping[NodeConnection, Member]) -> bool:
+    def _hear(self, connections: Mapping[NodeConnection, MemberSite]) -> bool:
         replies = self._grid.pull_messages(self._unanswered) if self._unanswered else []
         for reply in replies:
             connection = self._unanswered.pop(reply.metadata.reply_to_message_id)
@@ -102,7 +102,7 @@ class Admission:
                 self._welcome(connection, connections[connection], payload)
         return bool(replies)
 
-    def _welcome(self, connection: NodeConnection, site: Member, payload: bytes) -> None:
+    def _welcome(self, connection: NodeConnection, site: MemberSite, payload: bytes) -> None:
         try:
             hello = GreetingReply.model_validate_json(payload, extra="ignore")  # It may be newer.
         except ValidationError:

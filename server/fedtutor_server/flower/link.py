@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from fedtutor_common.protocol.transport import REQUEST, poll_interval
 from fedtutor_server.admin.folder import ServerHome
-from fedtutor_server.admin.membership import Membership
+from fedtutor_server.admin.membership import MemberStore
 from fedtutor_server.flower.admission import Admission
 from fedtutor_server.flower.grid import InlineGrid, calling_the_superlink
 from fedtutor_server.flower.signing import BATCH_BYTES, NodeConnection, payload_of, signed_message
@@ -14,7 +14,7 @@ from fedtutor_server.flower.signing import BATCH_BYTES, NodeConnection, payload_
 class FlowerLink:
     def __init__(self, home: ServerHome, grid: InlineGrid, admission: Admission) -> None:
         self._key, self._grid, self._admission = home.key, grid, admission
-        self._membership = Membership(home.folder)
+        self._membership = MemberStore(home.folder)
 
     def members(self) -> Sequence[str]:
         return self._membership.approved()

@@ -15,7 +15,7 @@ from fedtutor_common.errors import InputError
 from fedtutor_common.runtime.addresses import is_loopback
 
 
-class Tokens(NamedTuple):
+class DashboardTokens(NamedTuple):
     dashboard: str
     """Opens every page, and changes nothing."""
     metrics: str
@@ -24,11 +24,13 @@ class Tokens(NamedTuple):
     """Opens every page, and may act."""
 
 
-def tokens(folder: Path) -> Tokens:
+def tokens(folder: Path) -> DashboardTokens:
     """Made on first need, and kept in `folder/tokens`."""
     from fedtutor_common.runtime import web
 
-    return Tokens(*(web.stored_token(folder / "tokens" / name) for name in Tokens._fields))
+    return DashboardTokens(
+        *(web.stored_token(folder / "tokens" / name) for name in DashboardTokens._fields)
+    )
 
 
 def acting_link(link: str, folder: Path) -> str:
@@ -53,7 +55,7 @@ def serving(
     from fedtutor_common.runtime import web
     from fedtutor_server.monitoring.act_routes import BODY_LIMITS, add_act_routes
     from fedtutor_server.monitoring.routes import ACTING, add_routes
-    from fedtutor_server.monitoring.watch import Watch
+    from fedtutor_server.monitoring.state import StateReader
 
     links = dict(links or {})
     for url in links.values():
@@ -72,9 +74,9 @@ def serving(
         path_tokens={"/metrics": None if all(map(is_loopback, hosts)) else made.metrics},
         body_limits=BODY_LIMITS,
     )
-    with closing(Watch(folder)) as watch:
+    with closing(StateReader(folder)) as reader:
         add_act_routes(app, folder)
-        add_routes(app, watch, links)
+        add_routes(app, reader, links)
         with web.running(app, host=host, port=port) as address:
             yield web.link(public_url or address, made.dashboard)
 

@@ -26,28 +26,28 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 Done = dict[str, str]
 
 
-class Form(Schema):
+class ActForm(Schema):
     model_config = ConfigDict(defer_build=False)  # FastAPI warns of a body that is built late.
 
 
-class OfSite(Form):
+class SiteForm(ActForm):
     name: Text
 
 
-class Approval(OfSite):
+class ApprovalForm(SiteForm):
     fingerprint: Text
 
 
-class OfRun(Form):
+class RunForm(ActForm):
     run: Text
     """Always named, so that a page that is out of date cannot hit a later run."""
 
 
-class OfSync(Form):
+class SyncForm(ActForm):
     number: Annotated[int, Field(ge=1, lt=2**63)]
 
 
-class Training(Form):
+class TrainingForm(ActForm):
     model: Text | None = None
     rounds: int | None = None
     groups: list[Text] | None = None
@@ -67,11 +67,11 @@ class Training(Form):
             raise InputError(f"The curriculum is not TOML: {error}.") from None
 
 
-class Start(Training):
+class StartForm(TrainingForm):
     start_from: Text | None = None
 
 
-class Timetable(Training):
+class ScheduleForm(TrainingForm):
     every: Text
     at: Text | None = None
 
@@ -94,7 +94,7 @@ def add_act_routes(app: FastAPI, folder: Path) -> None:
         return JSONResponse({"detail": detail}, 422)
 
     @app.post("/api/acts/invite")
-    def invite(form: OfSite, acts: Acts = asked) -> Done:
+    def invite(form: SiteForm, acts: Acts = asked) -> Done:
         invitation, file = (
             acts.invite(form.name),
             invitations.file_name(ServerHome(folder), form.name),
@@ -103,24 +103,24 @@ def add_act_routes(app: FastAPI, folder: Path) -> None:
         return {"done": done, "file": file, "content": invitation}
 
     @app.post("/api/acts/approve")
-    def approve(form: Approval, acts: Acts = asked) -> Done:
+    def approve(form: ApprovalForm, acts: Acts = asked) -> Done:
         return {"done": acts.approve(form.name, form.fingerprint)}
 
     @app.post("/api/acts/revoke")
-    def revoke(form: OfSite, acts: Acts = asked) -> Done:
+    def revoke(form: SiteForm, acts: Acts = asked) -> Done:
         return {"done": acts.revoke(form.name)}
 
     @app.post("/api/acts/start")
-    def start(form: Start, acts: Acts = asked) -> Done:
+    def start(form: StartForm, acts: Acts = asked) -> Done:
         run = acts.start(form.settings(), form.catalogue(), form.start_from)
         return {"done": f"Queued run {run.name}."}
 
     @app.post("/api/acts/stop")
-    def stop(form: OfRun, acts: Acts = asked) -> Done:
+    def stop(form: RunForm, acts: Acts = asked) -> Done:
         return {"done": acts.stop(form.run)}
 
     @app.post("/api/acts/schedule")
-    def schedule(form: Timetable, acts: Acts = asked) -> Done:
+    def schedule(form: ScheduleForm, acts: Acts = asked) -> Done:
         return {"done": acts.schedule(form.every, form.at, form.settings(), form.catalogue())}
 
     @app.post("/api/acts/unschedule")
@@ -132,9 +132,9 @@ def add_act_routes(app: FastAPI, folder: Path) -> None:
         return {"done": f"Queued sync {acts.sync().number}."}
 
     @app.post("/api/acts/withdraw-sync")
-    def withdraw_sync(form: OfSync, acts: Acts = asked) -> Done:
+    def withdraw_sync(form: SyncForm, acts: Acts = asked) -> Done:
         return {"done": acts.withdraw_sync(form.number)}
 
     @app.post("/api/acts/withdraw")
-    def withdraw(form: OfRun, acts: Acts = asked) -> Done:
+    def withdraw(form: RunForm, acts: Acts = asked) -> Done:
         return {"done": acts.withdraw(form.run)}

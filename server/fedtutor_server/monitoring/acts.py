@@ -15,7 +15,7 @@ from fedtutor_common.protocol.run_names import SYNC_PREFIX
 from fedtutor_server.admin import invitations
 from fedtutor_server.admin.act_log import ActLog
 from fedtutor_server.admin.folder import ServerHome
-from fedtutor_server.admin.membership import Membership
+from fedtutor_server.admin.membership import MemberStore
 from fedtutor_server.jobs import control
 from fedtutor_server.jobs.history import Run
 from fedtutor_server.jobs.store import RunStore
@@ -55,14 +55,14 @@ class Acts:
         return made.model_dump_json(indent=2)
 
     def approve(self, name: str, fingerprint: str | None) -> str:
-        with closing(Membership(self.folder)) as members:
+        with closing(MemberStore(self.folder)) as members:
             site = members.approve(name, expected_fingerprint=fingerprint)
         checked = "" if fingerprint else " Its fingerprint was not checked."
         done = f"Approved {site.name}, with the key {site.fingerprint}.{checked}"
         return self._record("approve", done)
 
     def revoke(self, name: str) -> str:
-        with closing(Membership(self.folder)) as members:
+        with closing(MemberStore(self.folder)) as members:
             return self._record("revoke", f"Revoked {members.revoke(name).name}.")
 
     def start(

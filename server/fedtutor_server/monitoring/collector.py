@@ -17,7 +17,7 @@ from fedtutor_server.jobs.history import ENDED, Phase, Run
 from fedtutor_server.jobs.rounds_summary import SiteSummary
 from fedtutor_server.jobs.sync_state import SyncState
 from fedtutor_server.jobs.uptake import UPTAKES, uptake
-from fedtutor_server.monitoring.watch import RunLog, Snapshot, Totals, Watch
+from fedtutor_server.monitoring.state import FederationState, RoundTimeTotals, RunLog, StateReader
 
 _QUALITY = {"auc": "AUC", "log_loss": "Log loss", "f1": "F1", "accuracy": "Accuracy"}
 
@@ -27,21 +27,21 @@ _Samples = Mapping[str, float | None] | Mapping[tuple[str, str], float]
 class FederationCollector(Collector):
     """Counters are sums over the run store, so a restart does not reset them."""
 
-    def __init__(self, watch: Watch) -> None:
-        self._watch = watch
+    def __init__(self, reader: StateReader) -> None:
+        self._reader = reader
 
     def collect(self) -> Iterable[Metric]:
-        with self._watch.look() as seen:
-            at_hand = seen.at_hand
+        with self._reader.read() as state:
+            active_run = state.active_run
             return [
-                *_gain(seen.syncs.gain),
-                *_syncs(seen.syncs),
-                *_federation(seen),
-                *_rounds(seen.totals),
-                *_sites(seen),
-                *_models(seen),
-                *(_run(at_hand) if at_hand else ()),
-                *(_quality(at_hand) if at_hand else ()),
+                *_gain(state.syncs.gain),
+                *_syncs(state.syncs),
+                *_federation(state),
+                *_rounds(state.totals),
+                *_sites(state),
+                *_models(state),
+                *(_run(active_run) if active_run else ()),
+                *(_quality(active_run) if active_run else ()),
             ]
 
 
@@ -82,24 +82,24 @@ def _syncs(state: SyncState) -> Iterator[Metric]:
     yield _family("site_kept_out_of_sync", "1 if it kept answers out of it.", "site fault", out)
 
 
-def _federation(seen: Snapshot) -> Iterator[Metric]:
-    phases = Counter(log.run.phase for log in seen.runs.values())
-    states = Counter(member.state for member in seen.members)
+def _federation(state: FederationState) -> Iterator[Metric]:
+    phases = Counter(log.run.phase for log in state.runs.values())
+    states = Counter(member.state for member in state.members)
     yield _family("runs", "Stored runs.", "phase", {p: phases[p] for p in get_args(Phase)})
     yield _family("sites", "Known sites.", "state", {s: states[s] for s in get_args(MemberState)})
     yield _gauge(
         "certificate_expiry_timestamp_seconds",
         "When the coordinator's TLS certificate expires.",
-        seen.certificate_expires_at,
+        state.certificate_expires_at,
     )
 
 
-def _models(seen: Snapshot) -> Iterator[Metric]:
-    current, last = seen.current, seen.last_judged
+def _models(state: FederationState) -> Iterator[Metric]:
+    current, last = state.current, state.last_judged
     yield _gauge(
         "current_model_run",
         "The number of the run whose model is the current one.",
-        list(seen.runs).index(current.id) + 1 if current else None,
+        list(state.runs).index(current.id) + 1 if current else None,
     )
     yield _gauge(
         "current_model_trained_timestamp_seconds",
@@ -107,7 +107,7 @@ def _models(seen: Snapshot) -> Iterator[Metric]:
         current.started_at if current else None,
     )
     yield _family("current_model_verdict", "1 for its verdict.", "verdict", _verdict(current))
-    uptakes = Counter(uptake(current, site) for site in seen.approved) if current else {}
+    uptakes = Counter(uptake(current, site) for site in state.approved) if current else {}
     yield _family(
         "current_model_sites",
         "Approved sites, by what they did with it.",
@@ -117,12 +117,12 @@ def _models(seen: Snapshot) -> Iterator[Metric]:
     yield _family(
         "last_verdict", "1 for the verdict on the last run that has one.", "verdict", _verdict(last)
     )
-    out: dict[tuple[str, str], float] = {(s, f.value): 1 for s, f in seen.sitting_out.items()}
+    out: dict[tuple[str, str], float] = {(s, f.value): 1 for s, f in state.sitting_out.items()}
     yield _family("site_sitting_out", "1 while the site's data keeps it out.", "site fault", out)
     yield _gauge(
         "schedule_next_turn_timestamp_seconds",
         "When the timetable's next turn is due.",
-        seen.schedule.next_turn if seen.schedule else None,
+        state.schedule.next_turn if state.schedule else None,
     )
 
 
@@ -131,7 +131,7 @@ def _verdict(run: Run | None) -> dict[str, float]:
     return {outcome: outcome == found for outcome in get_args(Outcome)} if found else {}
 
 
-def _rounds(totals: Totals) -> Iterator[Metric]:
+def _rounds(totals: RoundTimeTotals) -> Iterator[Metric]:
     finished = totals.rounds_within[float("inf")]
     yield _family("rounds_total", "Finished rounds of all runs.", "", {"": finished})
     yield HistogramMetricFamily(
@@ -182,14 +182,14 @@ def _quality(log: RunLog) -> Iterator[Metric]:
     yield _gauge("model_best_auc", "The run's best validation AUC.", log.best_auc)
 
 
-def _sites(seen: Snapshot) -> Iterator[Metric]:
-    members = {member.name: member for member in seen.members if member.state == "approved"}
+def _sites(state: FederationState) -> Iterator[Metric]:
+    members = {member.name: member for member in state.members if member.state == "approved"}
     rounds: dict[str, float] = dict.fromkeys(members, 0)
     moved = {(name, direction): 0 for name in members for direction in ("up", "down")}
     # A series that starts at zero lets `increase` see a site's first timeout.
     missed = Counter({(name, Fault.NO_REPLY.value): 0 for name in members})
     latest: dict[str, SiteSummary] = {}
-    for log in seen.runs.values():
+    for log in state.runs.values():
         for name in members.keys() & log.sites.keys():
             site = log.sites[name]
             rounds[name] += site.rounds
@@ -200,11 +200,11 @@ def _sites(seen: Snapshot) -> Iterator[Metric]:
                 latest[name] = site
 
     blocked, auc = {}, {}
-    if at_hand := seen.at_hand:
+    if active_run := state.active_run:
         for name in members:
-            if at_hand.run.phase not in ENDED and (fault := at_hand.fault_of(name)):
+            if active_run.run.phase not in ENDED and (fault := active_run.fault_of(name)):
                 blocked[name, fault.value] = 1
-            if name in at_hand.sites and (figure := at_hand.sites[name].validation):
+            if name in active_run.sites and (figure := active_run.sites[name].validation):
                 auc[name] = figure.metrics.auc
 
     def per_site(name: str, meaning: str, values: _Samples, more: str = "") -> Metric:

@@ -10,7 +10,7 @@ from fedtutor_common.protocol.metrics import MORE_STUDENTS, Metrics
 from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_server.admin.certificates import RENEW_BEFORE
 from fedtutor_server.jobs.history import ENDED
-from fedtutor_server.monitoring.watch import RunLog, Snapshot
+from fedtutor_server.monitoring.state import FederationState, RunLog
 
 # The alert rules in deploy/prometheus use the same limits.
 FALLEN_AUC = 0.02
@@ -55,10 +55,16 @@ def headline(log: RunLog) -> Diagnosis:
     return _outcome(log) if run.phase == "finished" else _trend(log)
 
 
-def notices(seen: Snapshot) -> list[Diagnosis]:
+def notices(state: FederationState) -> list[Diagnosis]:
     """What someone should act on, worst first."""
-    found = [*_certificate(seen), *_pace(seen), *_membership(seen), *_faults(seen), *_schools(seen)]
-    found += _syncs(seen)
+    found = [
+        *_certificate(state),
+        *_pace(state),
+        *_membership(state),
+        *_faults(state),
+        *_schools(state),
+    ]
+    found += _syncs(state)
     return sorted(found, key=lambda each: ("bad", "warning", "neutral").index(each.tone))
 
 
@@ -109,8 +115,8 @@ def _against(model: Metrics, constant: Metrics) -> str:
     return f"has {1 - model.log_loss / constant.log_loss:.1%} less loss than a constant guess"
 
 
-def _certificate(seen: Snapshot) -> Iterator[Diagnosis]:
-    days = (seen.certificate_expires_at - seen.now) / 86_400
+def _certificate(state: FederationState) -> Iterator[Diagnosis]:
+    days = (state.certificate_expires_at - state.now) / 86_400
     remedy = "Renew it with `fedtutor server renew`."
     if days <= 0:
         yield Diagnosis("bad", "The TLS certificate has expired", f"No site can connect. {remedy}")
@@ -119,11 +125,11 @@ def _certificate(seen: Snapshot) -> Iterator[Diagnosis]:
         yield Diagnosis("warning", f"The TLS certificate expires within {left}", remedy)
 
 
-def _pace(seen: Snapshot) -> Iterator[Diagnosis]:
-    log = seen.at_hand
+def _pace(state: FederationState) -> Iterator[Diagnosis]:
+    log = state.active_run
     if log is None or log.run.phase != "running" or log.seconds_per_round is None:
         return
-    minutes = int((seen.now - log.advanced_at) // 60)
+    minutes = int((state.now - log.advanced_at) // 60)
     if minutes * 60 > 3 * log.seconds_per_round:
         deadline = log.run.settings.round_timeout_seconds
         yield Diagnosis(
@@ -134,24 +140,24 @@ def _pace(seen: Snapshot) -> Iterator[Diagnosis]:
         )
 
 
-def _membership(seen: Snapshot) -> Iterator[Diagnosis]:
-    if offline := [m.name for m in seen.members if m.state == "approved" and not m.online]:
+def _membership(state: FederationState) -> Iterator[Diagnosis]:
+    if offline := [m.name for m in state.members if m.state == "approved" and not m.online]:
         title = f"{_names(offline)} {'is' if len(offline) == 1 else 'are'} offline"
         remedy = "A site rejoins by itself. Its school can run `fedtutor site check`."
         yield Diagnosis("warning", title, remedy)
-    if pending := [member.name for member in seen.members if member.state == "pending"]:
+    if pending := [member.name for member in state.members if member.state == "pending"]:
         title = f"{_names(pending)} {'awaits' if len(pending) == 1 else 'await'} approval"
         yield Diagnosis("neutral", title, "Ask each school for its fingerprint, and approve it.")
 
 
-def _faults(seen: Snapshot) -> Iterator[Diagnosis]:
-    log = seen.at_hand
+def _faults(state: FederationState) -> Iterator[Diagnosis]:
+    log = state.active_run
     if log is None or log.run.phase in ENDED:
         return
     by_fault: dict[Fault, list[str]] = defaultdict(list)
     nearly_spent = []
-    for member in seen.members:
-        if member.state != "approved" or not member.online or member.name in seen.sitting_out:
+    for member in state.members:
+        if member.state != "approved" or not member.online or member.name in state.sitting_out:
             continue
         if fault := log.fault_of(member.name):
             by_fault[fault].append(member.name)
@@ -169,10 +175,10 @@ def _faults(seen: Snapshot) -> Iterator[Diagnosis]:
         )
 
 
-def _schools(seen: Snapshot) -> Iterator[Diagnosis]:
+def _schools(state: FederationState) -> Iterator[Diagnosis]:
     """Those that sit out, and those that have turned the current model down."""
     by_fault: dict[Fault, list[str]] = defaultdict(list)
-    for site, fault in seen.sitting_out.items():
+    for site, fault in state.sitting_out.items():
         by_fault[fault].append(site)
     for fault, names in by_fault.items():
         if fault != Fault.NO_ANSWERS:
@@ -180,9 +186,9 @@ def _schools(seen: Snapshot) -> Iterator[Diagnosis]:
             yield Diagnosis(
                 "bad", title, f"{'It' if len(names) == 1 else 'Each'} {fault.explanation}."
             )
-    if run := seen.current:
+    if run := state.current:
         against = (Decision.HELD_BACK, Decision.ROLLED_BACK)
-        if names := [site for site in seen.approved if run.receipts.get(site) in against]:
+        if names := [site for site in state.approved if run.receipts.get(site) in against]:
             yield Diagnosis(
                 "warning",
                 f"{_names(names)} turned down run {run.name}",
@@ -191,12 +197,12 @@ def _schools(seen: Snapshot) -> Iterator[Diagnosis]:
             )
 
 
-def _syncs(seen: Snapshot) -> Iterator[Diagnosis]:
-    if (last := seen.syncs.last) and last.failed:
+def _syncs(state: FederationState) -> Iterator[Diagnosis]:
+    if (last := state.syncs.last) and last.failed:
         yield Diagnosis("warning", f"Sync {last.number} failed", last.status)
     elif last:
         by_fault: dict[Fault, list[str]] = defaultdict(list)
-        for site, fault in sorted(seen.syncs.faults.items()):
+        for site, fault in sorted(state.syncs.faults.items()):
             by_fault[fault].append(site)
         for fault, names in by_fault.items():
             cause = f"{'It' if len(names) == 1 else 'Each'} {fault.explanation}."

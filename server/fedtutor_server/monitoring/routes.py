@@ -14,16 +14,16 @@ from fedtutor_common.settings.plugins import MODELS
 from fedtutor_server.monitoring import views
 from fedtutor_server.monitoring.card import model_card
 from fedtutor_server.monitoring.collector import FederationCollector
-from fedtutor_server.monitoring.watch import RunLog, Snapshot, Watch
+from fedtutor_server.monitoring.state import FederationState, RunLog, StateReader
 
 ACTING = "acting"
 """The grant of the token that may act."""
 _STATIC = Path(__file__).with_name("static")
 
 
-def add_routes(app: FastAPI, watch: Watch, links: Mapping[str, str]) -> None:
+def add_routes(app: FastAPI, reader: StateReader, links: Mapping[str, str]) -> None:
     registry = CollectorRegistry()
-    registry.register(FederationCollector(watch))
+    registry.register(FederationCollector(reader))
 
     @app.get("/metrics")
     def metrics() -> Response:
@@ -32,38 +32,38 @@ def add_routes(app: FastAPI, watch: Watch, links: Mapping[str, str]) -> None:
     @app.get("/api/overview")
     def overview(request: Request, run: str = "") -> Response:
         """The federation as it is now, with run `run` or else the one at hand."""
-        with watch.look() as seen:
-            shown = seen.runs.get(run, seen.at_hand)
+        with reader.read() as state:
+            shown = state.runs.get(run, state.active_run)
             page: views.Json = {"links": list(links.items()), "models": MODELS.names}
             page["may_act"] = request.state.grant == ACTING
-            return JSONResponse(views.overview(seen, shown) | page)
+            return JSONResponse(views.overview(state, shown) | page)
 
     @app.get("/api/runs/{run}/history")
     def history(run: str, timings: NonNegativeInt = 0, scores: NonNegativeInt = 0) -> Response:
         """The run's curves, less the rows that the page already holds."""
-        with watch.look() as seen:
-            return JSONResponse(views.history(_find(seen, run), timings, scores))
+        with reader.read() as state:
+            return JSONResponse(views.history(_find(state, run), timings, scores))
 
     @app.get("/api/runs/{run}/model")
     def model(run: str) -> Response:
-        with watch.look() as seen:
-            found = _find(seen, run).run
-        path = watch.model_path(found.id)
+        with reader.read() as state:
+            found = _find(state, run).run
+        path = reader.model_path(found.id)
         if not path.is_file():
             raise HTTPException(404, "This run has no model.")
         return FileResponse(path, filename=f"run-{found.name}.safetensors")
 
     @app.get("/api/runs/{run}/card")
     def card(run: str) -> Response:
-        with watch.look() as seen:
-            page = model_card(_find(seen, run).run, seen.current).html()
+        with reader.read() as state:
+            page = model_card(_find(state, run).run, state.current).html()
         policy = f"{printing.POLICY}; frame-ancestors 'none'"
         return HTMLResponse(page, headers={"Content-Security-Policy": policy})
 
     app.mount("/", StaticFiles(directory=_STATIC, html=True))
 
 
-def _find(seen: Snapshot, run: str) -> RunLog:
-    if run not in seen.runs:
+def _find(state: FederationState, run: str) -> RunLog:
+    if run not in state.runs:
         raise HTTPException(404, "There is no such run.")
-    return seen.runs[run]
+    return state.runs[run]

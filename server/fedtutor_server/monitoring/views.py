@@ -11,31 +11,31 @@ from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.protocol.run_names import run_name
 from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_common.settings.run import RunSettings
-from fedtutor_server.admin.membership import Member
+from fedtutor_server.admin.membership import MemberSite
 from fedtutor_server.jobs.history import ENDED, Run
 from fedtutor_server.jobs.rounds_summary import RECENT_ROUNDS, SiteSummary
 from fedtutor_server.jobs.sync_state import SyncState
 from fedtutor_server.jobs.timetable import RetrainingSchedule
 from fedtutor_server.jobs.uptake import taken_by, uptake, uptake_in_words
 from fedtutor_server.monitoring import diagnosis
-from fedtutor_server.monitoring.watch import STAGES, RunLog, Snapshot
+from fedtutor_server.monitoring.state import STAGES, FederationState, RunLog
 
 Json = dict[str, Any]
 
 
-def overview(seen: Snapshot, shown: RunLog | None) -> Json:
-    latest = seen.schedule or (seen.at_hand and seen.at_hand.run)
+def overview(state: FederationState, shown: RunLog | None) -> Json:
+    latest = state.schedule or (state.active_run and state.active_run.run)
     return {
-        "now": seen.now,
-        "at_hand": seen.at_hand.run.id if seen.at_hand else None,
+        "now": state.now,
+        "at_hand": state.active_run.run.id if state.active_run else None,
         "run": _summary(shown) | _detail(shown) if shown else None,
-        "runs": [_summary(log) for log in reversed(seen.runs.values())],
-        "sites": [_site(member, shown, seen) for member in seen.members],
-        "model": _model(seen.current, seen) if seen.current else None,
-        "schedule": _schedule(seen.schedule) if seen.schedule else None,
-        "syncs": _syncs(seen.syncs),
-        "notices": [each._asdict() for each in diagnosis.notices(seen)],
-        "acts": [act._asdict() for act in seen.acts],
+        "runs": [_summary(log) for log in reversed(state.runs.values())],
+        "sites": [_site(member, shown, state) for member in state.members],
+        "model": _model(state.current, state) if state.current else None,
+        "schedule": _schedule(state.schedule) if state.schedule else None,
+        "syncs": _syncs(state.syncs),
+        "notices": [each._asdict() for each in diagnosis.notices(state)],
+        "acts": [act._asdict() for act in state.acts],
         "groups": latest.settings.groups if latest else (),
     }
 
@@ -56,7 +56,7 @@ def history(log: RunLog, timings: int, scores: int) -> Json:
     }
 
 
-def _model(run: Run, seen: Snapshot) -> Json:
+def _model(run: Run, state: FederationState) -> Json:
     assert run.verdict
     return {
         "id": run.id,
@@ -64,7 +64,7 @@ def _model(run: Run, seen: Snapshot) -> Json:
         "trained_at": run.started_at or run.created_at,
         "outcome": run.verdict.outcome,
         "reason": run.verdict.reason,
-        "taken_by": taken_by(run, seen.approved),
+        "taken_by": taken_by(run, state.approved),
     }
 
 
@@ -139,33 +139,33 @@ def _seconds_left(log: RunLog) -> float | None:
     return max(pace, 0) * (log.run.settings.last_round - log.run.round)
 
 
-def _state(member: Member, seen: Snapshot) -> str:
+def _state(member: MemberSite, state: FederationState) -> str:
     if member.state != "approved":
         return member.state
     if not member.online:
         return "offline"
-    if fault := seen.sitting_out.get(member.name):
+    if fault := state.sitting_out.get(member.name):
         return "no_answers" if fault == Fault.NO_ANSWERS else "sits_out"
-    log = seen.at_hand
+    log = state.active_run
     if log is None or log.run.phase in ENDED:
-        in_use = seen.current and uptake(seen.current, member.name) == Decision.IN_USE
+        in_use = state.current and uptake(state.current, member.name) == Decision.IN_USE
         return "has_model" if in_use else "online"
     if log.fault_of(member.name):
         return "left_out"
     return "training" if log.run.phase == "running" else "online"
 
 
-def _site(member: Member, log: RunLog | None, seen: Snapshot) -> Json:
+def _site(member: MemberSite, log: RunLog | None, state: FederationState) -> Json:
     """Its state now, and its figures in the run of `log`."""
     site = log.sites.get(member.name, SiteSummary()) if log else SiteSummary()
     fault = log.fault_of(member.name) if log else None
-    current = seen.current if member.state == "approved" else None
+    current = state.current if member.state == "approved" else None
     remark = None
     if current and uptake(current, member.name) != Decision.IN_USE:
         remark = f"Run {current.name}: it {uptake_in_words(current, member.name)}."
     return {
         "name": member.name,
-        "state": _state(member, seen),
+        "state": _state(member, state),
         "online": member.online,
         "admitted": member.state == "approved",
         "last_seen": member.last_seen,

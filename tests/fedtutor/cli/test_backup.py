@@ -29,7 +29,7 @@ from fedtutor_common.runtime import backups
 from fedtutor_common.runtime.files import write_atomically
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.admin.folder import ServerHome
-from fedtutor_server.admin.membership import Membership
+from fedtutor_server.admin.membership import MemberStore
 from fedtutor_server.jobs.store import RunStore
 from tests.support.commands import run
 from tests.support.interrupted import interrupted
@@ -234,10 +234,10 @@ def test_a_revoked_school_stays_revoked_and_one_approved_since_stays_approved(tm
     home = ServerHome.create(folder, "localhost", 9092)
 
     def states(place):
-        with closing(Membership(place)) as members:
+        with closing(MemberStore(place)) as members:
             return {site.name: site.state for site in members.sites()}
 
-    with closing(Membership(folder)) as members:
+    with closing(MemberStore(folder)) as members:
         members.admit("north", transport.public_pem(transport.new_key()))
         home.invite("east")
         backup.write_bytes(run("server", "backup", "-", "--dir", folder).stdout_bytes)

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from fedtutor.cli.server import app
 from fedtutor_common.errors import InputError
-from fedtutor_server.admin.membership import Membership
+from fedtutor_server.admin.membership import MemberStore
 
 
 def server(*arguments):
@@ -17,7 +17,7 @@ def server(*arguments):
 def members(tmp_path):
     with chdir(tmp_path):
         server("init", "127.0.0.1")
-        yield Membership(tmp_path / "fedtutor-server")
+        yield MemberStore(tmp_path / "fedtutor-server")
 
 
 def invited(folder):

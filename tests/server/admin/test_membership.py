@@ -4,7 +4,7 @@ import pytest
 
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.transport import fingerprint, new_key, public_pem
-from fedtutor_server.admin.membership import Membership
+from fedtutor_server.admin.membership import MemberStore
 
 
 def key():
@@ -13,7 +13,7 @@ def key():
 
 @pytest.fixture
 def members(tmp_path):
-    return Membership(tmp_path)
+    return MemberStore(tmp_path)
 
 
 def test_a_site_takes_part_only_between_approval_and_revocation(members):

@@ -23,7 +23,7 @@ from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.protocol.transport import public_pem
 from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_common.settings.loading import load_settings
-from fedtutor_server.admin.membership import Membership
+from fedtutor_server.admin.membership import MemberStore
 from fedtutor_server.jobs import control, runner
 from tests.support.coordinated import (
     Coordinator,
@@ -76,7 +76,7 @@ def without_last(site, hundreds):
 
 
 def command(hub, folder, *words):
-    with closing(Membership(hub.store.folder)) as members:
+    with closing(MemberStore(hub.store.folder)) as members:
         for site, key in hub.link.keys.items():
             members.admit(site, public_pem(key))
     arguments = [*words, "--dir", str(hub.link.folder / folder)]

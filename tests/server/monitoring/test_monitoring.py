@@ -14,7 +14,7 @@ from fedtutor_server.jobs import control
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.monitoring import views
 from fedtutor_server.monitoring.collector import FederationCollector
-from fedtutor_server.monitoring.watch import Watch
+from fedtutor_server.monitoring.state import StateReader
 from fedtutor_server.training.results import SiteRound
 from tests.support.recorded import Recorded, answered, scored
 
@@ -26,7 +26,7 @@ def recorded(tmp_path):
 
 @pytest.fixture
 def watch(recorded):
-    with closing(Watch(recorded.folder)) as watch:
+    with closing(StateReader(recorded.folder)) as watch:
         yield watch
 
 
@@ -41,8 +41,8 @@ def samples(watch):
 
 
 def overview(watch):
-    with watch.look() as seen:
-        return views.overview(seen, seen.at_hand)
+    with watch.read() as seen:
+        return views.overview(seen, seen.active_run)
 
 
 def test_metrics_add_up_over_runs_and_survive_a_restart(recorded, watch):
@@ -86,7 +86,7 @@ def test_metrics_add_up_over_runs_and_survive_a_restart(recorded, watch):
         "site_privacy_limit_epsilon north": None,
     }
     assert {name: found.get(name) for name in expected} == expected
-    with closing(Watch(recorded.folder)) as restarted:
+    with closing(StateReader(recorded.folder)) as restarted:
         assert samples(restarted) == found
 
 
@@ -133,7 +133,7 @@ def test_after_a_restart_an_ended_run_shows_the_same_without_its_rounds_being_re
         samples(watch)
     recorded.store.end(run, "failed", "As recorded.")
     monkeypatch.setattr(RunStore, "rounds", lambda *_, **__: [])
-    with closing(Watch(recorded.folder)) as restarted:
+    with closing(StateReader(recorded.folder)) as restarted:
         assert samples(restarted) == samples(watch)
         assert overview(restarted)["sites"] == overview(watch)["sites"]
         assert samples(restarted)["site_faults_total west no_code"] == 12
@@ -213,7 +213,7 @@ def test_what_is_wrong_comes_worst_first(tmp_path):
     recorded.membership.record_presence("abc")
     refused, spent = SiteRound(fault=Fault.NO_CODE), answered(epsilon_spent=7.5, epsilon_limit=8)
     recorded.add_round(recorded.start(), a=refused, b=spent)
-    with closing(Watch(tmp_path)) as watch:
+    with closing(StateReader(tmp_path)) as watch:
         assert [notice["title"] for notice in overview(watch)["notices"]] == [
             "a is left out",
             "The TLS certificate expires within 10 days",

@@ -12,8 +12,8 @@ from statistics import median
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_server.admin import certificates
-from fedtutor_server.admin.act_log import Act, ActLog
-from fedtutor_server.admin.membership import Member, Membership
+from fedtutor_server.admin.act_log import ActLog, ActRecord
+from fedtutor_server.admin.membership import MemberSite, MemberStore
 from fedtutor_server.jobs.history import ENDED, Run
 from fedtutor_server.jobs.rounds_summary import RECENT_ROUNDS, RoundsSummary, SiteSummary, Timing
 from fedtutor_server.jobs.store import RunStore
@@ -28,7 +28,7 @@ DURATION_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 
 
 
 @dataclass
-class Totals:
+class RoundTimeTotals:
     """Over every round of every run."""
 
     rounds_within: dict[float, int] = field(
@@ -53,7 +53,7 @@ class RunLog:
     """The validation with the highest AUC, pretraining aside."""
     has_model: bool = False
 
-    def catch_up(self, run: Run, store: RunStore, totals: Totals) -> None:
+    def catch_up(self, run: Run, store: RunStore, totals: RoundTimeTotals) -> None:
         """Read what is new."""
         known = len(self.timings)
         summary = store.rounds_summary(run.id, RoundsSummary(self.timings, self.sites))
@@ -95,18 +95,18 @@ class RunLog:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class FederationState:
     now: float
     runs: dict[str, RunLog]
     """Oldest first."""
-    totals: Totals
-    members: list[Member]
+    totals: RoundTimeTotals
+    members: list[MemberSite]
     certificate_expires_at: float
     current: Run | None
     """The run whose model is the current one."""
     schedule: RetrainingSchedule | None
     syncs: SyncState
-    acts: list[Act]
+    acts: list[ActRecord]
     """The latest, newest first."""
 
     @property
@@ -124,7 +124,7 @@ class Snapshot:
         return next((run for run in runs if run.verdict and run.phase in ENDED), None)
 
     @property
-    def at_hand(self) -> RunLog | None:
+    def active_run(self) -> RunLog | None:
         """The run at hand: the one under way, else the next in the queue, else the last."""
         logs = list(self.runs.values())
         open_ = [log for log in logs if log.run.phase not in ENDED]
@@ -132,13 +132,13 @@ class Snapshot:
         return next(iter(under_way or open_ or reversed(logs)), None)
 
 
-class Watch:
+class StateReader:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._store, self._membership = RunStore(folder), Membership(folder)
+        self._store, self._membership = RunStore(folder), MemberStore(folder)
         self._acts = ActLog(folder)
         self._runs: dict[str, RunLog] = {}
-        self._totals, self._revision = Totals(), 0
+        self._totals, self._revision = RoundTimeTotals(), 0
         self._current: Run | None = None
         self._syncs: SyncState | None = None
         self._lock = threading.Lock()
@@ -153,7 +153,7 @@ class Watch:
         return self._store.model_path(run_id)
 
     @contextmanager
-    def look(self) -> Iterator[Snapshot]:
+    def read(self) -> Iterator[FederationState]:
         """The snapshot holds still until the block ends."""
         with self._lock:
             if (revision := self._store.revision()) != self._revision:
@@ -164,7 +164,7 @@ class Watch:
                     )
                 self._revision = revision
             self._syncs = SyncState.of(self._store, self._syncs)
-            yield Snapshot(
+            yield FederationState(
                 now=time.time(),
                 runs=self._runs,
                 totals=self._totals,
