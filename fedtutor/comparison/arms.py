@@ -28,7 +28,7 @@ from fedtutor_common.protocol.metrics import Metrics, constant_guess, measure
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.run import RunSettings
-from fedtutor_server.training.results import Result
+from fedtutor_server.training.results import RunResult
 
 Scored = dict[str, Predictions]
 """Test predictions, by site."""
@@ -69,7 +69,7 @@ class Arm:
         info = (self.stored or self.trainings[0].model).info
         first = self.trainings[0].result if self.trainings else None
         once = first.sites if first and len(self.trainings) == 1 else {}
-        result = Result(
+        result = RunResult(
             rounds=first.rounds if first else info.round,
             best_round=info.round,
             test=measure(total.arrays["tally"]),

@@ -17,7 +17,7 @@ from fedtutor_common.protocol.metrics import MORE_STUDENTS, Metrics
 from fedtutor_server.jobs.history import ENDED, Run
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.training.results import Round, Validation
-from fedtutor_server.training.rounds import Step
+from fedtutor_server.training.rounds import RoundStep
 
 POLL_SECONDS = 0.1
 MOST_SITES_SHOWN = 50
@@ -56,7 +56,7 @@ class RoundDisplay(AbstractContextManager["RoundDisplay"]):
         if not self._bar.disable:
             self._bar.stop()
 
-    def step(self, step: Step) -> None:
+    def step(self, step: RoundStep) -> None:
         if step.validation:
             self.validation(step.validation)
         if step.round:

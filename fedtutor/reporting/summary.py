@@ -14,7 +14,7 @@ from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.jobs.history import Run
 from fedtutor_server.jobs.rounds_summary import Timing
 from fedtutor_server.jobs.store import RunStore
-from fedtutor_server.training.results import Result, Round
+from fedtutor_server.training.results import Round, RunResult
 
 if TYPE_CHECKING:
     from fedtutor_client.data.table import Attempts
@@ -75,7 +75,7 @@ class Summary:
     """
 
     settings: RunSettings
-    result: Result
+    result: RunResult
     seconds_per_round: float | None
     secure_aggregation: bool
     model_path: Path | None

@@ -11,7 +11,7 @@ from fedtutor_client.data.table import Attempts
 from fedtutor_client.training.loop import Predictions
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.metrics import constant_guess, measure
-from fedtutor_server.training.results import Result
+from fedtutor_server.training.results import RunResult
 
 
 def splits(split: Split, folds: int | None) -> list[Split]:
@@ -29,8 +29,8 @@ def concatenated(parts: Sequence[Predictions]) -> Predictions:
 
 
 def pooled_result(
-    first: Result, data: Mapping[str, Attempts], folds: Sequence[Mapping[str, Predictions]]
-) -> Result:
+    first: RunResult, data: Mapping[str, Attempts], folds: Sequence[Mapping[str, Predictions]]
+) -> RunResult:
     """The first fold's result, with its figures taken over the test predictions of all folds."""
     total = totals_on_test_data(
         data, {site: concatenated([fold[site] for fold in folds]) for site in data}

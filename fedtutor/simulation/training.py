@@ -17,19 +17,19 @@ from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.aggregation.backend import Backend
 from fedtutor_server.training import rounds
 from fedtutor_server.training.ledger import Ledger
-from fedtutor_server.training.results import Result, Round, Validation
+from fedtutor_server.training.results import Round, RunResult, Validation
 
 MANY_SITES = 50
 """From here up, sites are batched. Below, a simulation has the same bits as a federation."""
 
-Watcher = Callable[[rounds.Step], None]
+Watcher = Callable[[rounds.RoundStep], None]
 
 
 @dataclass(frozen=True)
 class TrainingOutput:
     """One run, from the first round to the test."""
 
-    result: Result
+    result: RunResult
     model: ModelFile
     rounds: list[Round]
     validations: list[Validation]
@@ -46,8 +46,8 @@ def in_process(data: Mapping[str, Attempts], split: Split | None = None) -> InPr
 
 
 def steps(
-    setup: Setup, progress: rounds.Progress, backend: Backend, *, undo: bool = False
-) -> Iterator[rounds.Step]:
+    setup: Setup, progress: rounds.TrainingState, backend: Backend, *, undo: bool = False
+) -> Iterator[rounds.RoundStep]:
     """Without `undo`, every round stands, as in the protocol of a paper."""
     while not progress.closed:
         with using_threads(setup.settings.threads):

@@ -60,6 +60,6 @@ class StrategySuite:
             setup = rounds.count(setup, backend, Ledger())
         taken = list(steps(setup, start, backend))
         assert taken[-1].progress.best_round > 0
-        stored = rounds.Progress.model_validate(unpack(pack(taken[1].progress)))
+        stored = rounds.TrainingState.model_validate(unpack(pack(taken[1].progress)))
         *_, last = steps(setup, stored, backend)
         np.testing.assert_array_equal(last.progress.weights, taken[-1].progress.weights)

@@ -23,8 +23,8 @@ from fedtutor_server.admin import certificates
 from fedtutor_server.admin.membership import MemberStore
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.training.ledger import SyncRequest
-from fedtutor_server.training.results import Result, Round, SiteRound, Validation
-from fedtutor_server.training.rounds import Progress, Step
+from fedtutor_server.training.results import Round, RunResult, SiteRound, Validation
+from fedtutor_server.training.rounds import RoundStep, TrainingState
 
 
 def scored(auc, log_loss=0.5, f1=0.8):
@@ -75,9 +75,9 @@ class Recorded:
             masking_seconds=masking,
             sites=dict.fromkeys(self.sites, answered()) | parts,
         )
-        progress = Progress(round=number, weights=weights, best_weights=weights)
+        progress = TrainingState(round=number, weights=weights, best_weights=weights)
         validation = Validation(round=number - 1, metrics=metrics, constant=CONSTANT)
-        self.store.save_step(run, Step(progress, record, validation))
+        self.store.save_step(run, RoundStep(progress, record, validation))
 
     def add_sync(self, week, *, blur=1.0, **changes):
         """On 4,000 generated answers, whose chances alone are `blur` further off in log-odds."""
@@ -99,7 +99,7 @@ class Recorded:
 
     def finish(self, run, auc=0.79, outcome="better", **fields):
         rounds = self.store.run(run).round
-        result = Result(
+        result = RunResult(
             rounds=rounds,
             best_round=rounds,
             test=scored(auc),

@@ -18,7 +18,7 @@ from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import Blueprint, Setup
 from fedtutor_common.runtime.addresses import free_port
 from fedtutor_common.settings.loading import load_settings
-from fedtutor_server.training.rounds import Progress
+from fedtutor_server.training.rounds import TrainingState
 from tests.support.gated import answers
 from tests.support.institution import institution_certificate
 from tests.support.network import relay
@@ -173,7 +173,7 @@ def test_check_compares_the_skills_with_the_latest_runs(hub, school, fedtutor):
             setup = Setup(
                 run=run.id, settings=run.settings, catalogue=catalogue, blueprint=blueprint
             )
-            hub.store.save_setup(setup, Progress(weights=b"", best_weights=b""))
+            hub.store.save_setup(setup, TrainingState(weights=b"", best_weights=b""))
 
     trained_on("Fractions")
     assert "'Fractions' where this site has 'k0'" in failures(fedtutor)["skills"]

@@ -139,7 +139,7 @@ class Clients:
         examples = PairExamples(every, pairs.student, roles, model.settings.batch_size)
         return cls(kind(model, examples, _names(cohort), np.arange(cohort.students + 1)))
 
-    def train(self) -> Iterator[rounds.Step]:
+    def train(self) -> Iterator[rounds.RoundStep]:
         """The round loop, which reads no test pair."""
         setup, progress = rounds.prepare("study", self.stacked.model.settings, self)
         return steps(setup, progress, self)

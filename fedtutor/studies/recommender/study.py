@@ -12,7 +12,7 @@ from fedtutor.studies.recommender.protocol import Cohort, student_means
 from fedtutor_client.data.split import Role
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.metrics import Metrics, measure, tally
-from fedtutor_server.training.rounds import Progress
+from fedtutor_server.training.rounds import TrainingState
 
 STRATEGIES: dict[str, dict[str, Any]] = {
     "fedavg": {"strategy": "fedavg"},
@@ -100,7 +100,7 @@ class Study:
     def ours(self, recipe: dict[str, Any], features: Features, roles: Array) -> Row:
         """Like `boosted`. The test pairs are read once, at the end."""
 
-        def trained(roles: Array, rounds: int) -> tuple[Clients, Progress]:
+        def trained(roles: Array, rounds: int) -> tuple[Clients, TrainingState]:
             settings = settings_for(self.cohort, rounds=rounds, seed=self.seed, **recipe)
             clients = Clients.of_ours(self.cohort, features(roles), roles, settings)
             *_, last = clients.train()

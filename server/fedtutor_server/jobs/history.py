@@ -8,7 +8,7 @@ from fedtutor_common.protocol.run_names import run_name
 from fedtutor_common.protocol.verdicts import Decision, Verdict
 from fedtutor_common.schema import Schema
 from fedtutor_common.settings.run import RunSettings
-from fedtutor_server.training.results import Carried, Result
+from fedtutor_server.training.results import RunResult, WarmStart
 
 Phase = Literal["queued", "running", "waiting", "finished", "stopped", "failed"]
 ENDED: tuple[Phase, ...] = ("finished", "stopped", "failed")
@@ -49,11 +49,11 @@ class Run(Schema):
     best_round: int = 0
     basis: TrainingBasis | None = None
     """None until it has a catalogue, and for a run of release 0.1.0, whose sums had no noise."""
-    carried: Carried | None = None
+    carried: WarmStart | None = None
     """What it took over from the run that it starts from."""
     sat_out: dict[str, Fault] = {}
     """The schools that found something wrong with their own data or work, and what."""
-    result: Result | None = None
+    result: RunResult | None = None
     verdict: Verdict | None = None
     trainers: tuple[str, ...] = ()
     """The schools whose answers went into the model."""

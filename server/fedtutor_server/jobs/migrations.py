@@ -12,7 +12,7 @@ from fedtutor_common.runtime.files import Migration
 from fedtutor_common.settings.loading import from_format_1
 from fedtutor_server.jobs import sync_queue
 from fedtutor_server.training import ledger
-from fedtutor_server.training.selection import digest_of
+from fedtutor_server.training.selection import hash_of_sites
 
 
 def _keep_only_each_models_own_options(database: sqlite3.Connection) -> None:
@@ -59,7 +59,7 @@ def _keep_each_checkpoints_best_loss_by_its_schools(database: sqlite3.Connection
             sites = [
                 site for site, part in json.loads(record[0])["sites"].items() if part["report"]
             ]
-            progress["standing"] = {"best_losses": {digest_of(sites): loss}}
+            progress["standing"] = {"best_losses": {hash_of_sites(sites): loss}}
         progress["carried_over"] = run["start_from"] is not None
         statement = "UPDATE checkpoints SET progress = ? WHERE run = ?"
         database.execute(statement, (msgpack.packb(progress), run_id))

@@ -26,8 +26,8 @@ from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.jobs.sync_runner import SyncRunner
 from fedtutor_server.jobs.writing import RetryingWriter
 from fedtutor_server.training import rounds
-from fedtutor_server.training.results import Result
-from fedtutor_server.training.rounds import Progress, Step
+from fedtutor_server.training.results import RunResult
+from fedtutor_server.training.rounds import RoundStep, TrainingState
 from fedtutor_server.training.verdict import verdict_on
 
 IDLE_SECONDS = 0.1
@@ -42,7 +42,7 @@ class _Job:
     """What is held in memory of the run in training."""
 
     id: str
-    checkpoint: tuple[Setup, Progress] | None
+    checkpoint: tuple[Setup, TrainingState] | None
     sites: Attendance
     grace_until: float
     cut_short: str = ""
@@ -170,7 +170,7 @@ class Runner:
             trained_at=time.time(),
         )
         if earlier:
-            self._writer.update(run, carried=rounds.what_was_carried(earlier, setup, progress))
+            self._writer.update(run, carried=rounds.warm_start_of(earlier, setup, progress))
         self._save_setup(job, setup, progress)
 
     def _judge(self, run: Run, job: _Job, *, ask: bool) -> Run:
@@ -202,7 +202,9 @@ class Runner:
             if progress.closed and (hurried or hopeless):
                 return self._conclude(run, job, None, str(shortfall))
             if hurried or (hopeless and progress.round >= run.settings.last_round):
-                return self._save_step(job, Step(rounds.close(run.settings, progress), None, None))
+                return self._save_step(
+                    job, RoundStep(rounds.stop_training(run.settings, progress), None, None)
+                )
             if hopeless and Fault.BUDGET_SPENT in shortfall.faults.values():
                 job.cut_short = f"Ended after round {progress.round}: privacy budgets are spent."
                 return None
@@ -219,7 +221,7 @@ class Runner:
         all_heard = lasting == shortfall.faults.keys() and members <= set(self._sites.online())
         return bool(lasting) and (len(members - lasting) < shortfall.needed or all_heard)
 
-    def _conclude(self, run: Run, job: _Job, result: Result | None, remark: str = "") -> None:
+    def _conclude(self, run: Run, job: _Job, result: RunResult | None, remark: str = "") -> None:
         assert job.checkpoint
         run = run if run.verdict else self._judge(run, job, ask=False)
         self._save_model(job)
@@ -254,11 +256,11 @@ class Runner:
             run = self._writer.update(run, sat_out=dict(job.sites.sat_out))
         return run
 
-    def _save_setup(self, job: _Job, setup: Setup, progress: Progress) -> None:
+    def _save_setup(self, job: _Job, setup: Setup, progress: TrainingState) -> None:
         self._writer.write(lambda: self._store.save_setup(setup, progress))
         job.checkpoint = setup, progress
 
-    def _save_step(self, job: _Job, step: Step) -> None:
+    def _save_step(self, job: _Job, step: RoundStep) -> None:
         assert job.checkpoint
         self._writer.write(lambda: self._store.save_step(job.id, step))
         job.checkpoint = job.checkpoint[0], step.progress

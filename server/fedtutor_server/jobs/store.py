@@ -25,7 +25,7 @@ from fedtutor_server.jobs.sync_queue import SyncQueue
 from fedtutor_server.jobs.timetable import RetrainingSchedule
 from fedtutor_server.training.ledger import Ledger, Write
 from fedtutor_server.training.results import Round, Validation
-from fedtutor_server.training.rounds import Progress, Step
+from fedtutor_server.training.rounds import RoundStep, TrainingState
 
 KEPT_MODELS = 5
 """Of the timetable's runs, this many of the latest keep their models, as do the latest adopted."""
@@ -187,7 +187,7 @@ class RunStore:
         rows = self._database.execute(query, (run_id, after))
         return [Validation.model_validate_json(record) for (record,) in rows]
 
-    def save_setup(self, setup: Setup, progress: Progress) -> None:
+    def save_setup(self, setup: Setup, progress: TrainingState) -> None:
         known = setup.catalogue
         basis = TrainingBasis(
             skills=len(known.skills),
@@ -200,7 +200,7 @@ class RunStore:
             self._put("setups", setup.run, pack(setup))
             self._put("checkpoints", setup.run, pack(progress))
 
-    def save_step(self, run_id: str, step: Step) -> None:
+    def save_step(self, run_id: str, step: RoundStep) -> None:
         """The checkpoint and the history move on together, or not at all."""
         progress = step.progress
         with self.transaction():
@@ -214,12 +214,12 @@ class RunStore:
                 run_id, round=progress.round, best_round=progress.best_round, examples=examples
             )
 
-    def checkpoint(self, run_id: str) -> tuple[Setup, Progress] | None:
+    def checkpoint(self, run_id: str) -> tuple[Setup, TrainingState] | None:
         query = "SELECT setup, progress FROM setups JOIN checkpoints USING (run) WHERE run = ?"
         row = self._database.execute(query, (run_id,)).fetchone()
         if row is None:
             return None
-        return Setup.model_validate(unpack(row[0])), Progress.model_validate(unpack(row[1]))
+        return Setup.model_validate(unpack(row[0])), TrainingState.model_validate(unpack(row[1]))
 
     def latest_prepared(self) -> str | None:
         """The id of the last run that has agreed on a catalogue."""

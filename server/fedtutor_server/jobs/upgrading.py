@@ -58,7 +58,7 @@ def upgrade_run(store: RunStore, run: Run) -> None:
         store.update(run.id, settings=settings)
         return
     setup, progress = checkpoint
-    progress = progress if progress.closed else rounds.close(run.settings, progress)
+    progress = progress if progress.closed else rounds.stop_training(run.settings, progress)
     status = f"Ended early, as `{settings.model}` was upgraded."
     ending: dict[str, object] = {}
     if has_model := progress.round > 0 and progress.is_trained:

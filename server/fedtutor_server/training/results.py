@@ -40,7 +40,7 @@ class Validation(Schema):
     """The round hurt the model so much that training went back to the best round."""
 
 
-class Carried(Schema):
+class WarmStart(Schema):
     """What a run took over from the model that it starts from."""
 
     weights: bool
@@ -49,7 +49,7 @@ class Carried(Schema):
     new_problems: int
 
 
-class Result(Schema):
+class RunResult(Schema):
     """The selected model on test data. A figure is None where no site released a score."""
 
     rounds: int

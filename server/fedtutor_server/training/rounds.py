@@ -1,6 +1,6 @@
 """The round loop: state in, state out, against a backend that returns sums.
 
-`prepare`, then `advance` until `Progress.closed`, then `compare` and `finish`. Any of them may
+`prepare`, then `advance` until `TrainingState.closed`, then `compare` and `finish`. Any of them may
 raise `NoQuorum`, which changes nothing, so the caller can wait and call it again.
 
 A masked sum that was interrupted is repeated only with the same sites. Without them, the run goes
@@ -47,11 +47,11 @@ from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.aggregation.backend import Backend, NoQuorum, SumLost, SumResult
 from fedtutor_server.training.counting import with_next_counts
 from fedtutor_server.training.ledger import Ledger
-from fedtutor_server.training.results import Carried, Result, Round, SiteRound, Validation
-from fedtutor_server.training.selection import Standing
+from fedtutor_server.training.results import Round, RunResult, SiteRound, Validation, WarmStart
+from fedtutor_server.training.selection import RoundSelection
 
 
-class Progress(Schema):
+class TrainingState(Schema):
     """With the run's `Setup`, all that a resume needs."""
 
     round: int = 0
@@ -63,7 +63,7 @@ class Progress(Schema):
     best_weights: Float32Vector
     heads: dict[str, float] | None = None
     """The sum of `CountHeldOut`, where sites protect their scores."""
-    standing: Standing = Standing()
+    standing: RoundSelection = RoundSelection()
     undone: tuple[int, ...] = ()
     """The rounds that hurt validation. After each, the coordinator takes steps of half the size."""
     skipped: bool = False
@@ -93,8 +93,8 @@ class Progress(Schema):
 
 
 @dataclass(frozen=True)
-class Step:
-    progress: Progress
+class RoundStep:
+    progress: TrainingState
     round: Round | None
     validation: Validation | None
 
@@ -111,7 +111,7 @@ def prepare(
     curriculum: Catalogue | None = None,
     start_from: ModelFile | None = None,
     trained_at: float | None = None,
-) -> tuple[Setup, Progress]:
+) -> tuple[Setup, TrainingState]:
     """Agree on the catalogue and get the first weights. The set-up has no statistics yet.
 
     Without a `curriculum`, the catalogue has the ids that the sites name and those of `start_from`.
@@ -149,12 +149,14 @@ def prepare(
         shared_noise=_shared_noise(declared),
     )
     weights = model.weights
-    return setup, Progress(weights=weights, best_weights=weights, carried_over=model.carried_over)
+    return setup, TrainingState(
+        weights=weights, best_weights=weights, carried_over=model.carried_over
+    )
 
 
-def what_was_carried(earlier: ModelFile, setup: Setup, progress: Progress) -> Carried:
+def warm_start_of(earlier: ModelFile, setup: Setup, progress: TrainingState) -> WarmStart:
     now, before = setup.catalogue, earlier.info.catalogue
-    return Carried(
+    return WarmStart(
         weights=progress.carried_over,
         new_skills=len(now.skills.keys() - before.skills.keys()),
         new_problems=len(now.problems.keys() - before.problems.keys()),
@@ -173,12 +175,12 @@ def count(setup: Setup, backend: Backend, ledger: Ledger, *, keep_rare: bool = F
 
 def advance(
     setup: Setup,
-    progress: Progress,
+    progress: TrainingState,
     backend: Backend,
     *,
     last: bool = False,
     undo: bool = True,
-) -> Step:
+) -> RoundStep:
     """One more round or, if `last` or the rounds are used up, the last model's validation.
 
     If that validation shows that the round before has hurt the model, and `undo`, this round's
@@ -202,7 +204,7 @@ def advance(
     if last or progress.round >= settings.last_round:
         progress, validation = _judged(settings, progress, validated(), undo)
         closed = {"closed": True, "cut_short": progress.round < settings.last_round}
-        return Step(progress.model_copy(update=closed), None, validation)
+        return RoundStep(progress.model_copy(update=closed), None, validation)
 
     number = progress.round + 1
     chosen = _sample(settings, number, sites)
@@ -229,10 +231,10 @@ def advance(
     if not skipped:
         progress = _updated(settings, progress, total.arrays)
     progress = progress.model_copy(update={"round": number, "skipped": skipped})
-    return Step(progress, _record(number, time.perf_counter() - started, total), validation)
+    return RoundStep(progress, _record(number, time.perf_counter() - started, total), validation)
 
 
-def close(settings: RunSettings, progress: Progress) -> Progress:
+def stop_training(settings: RunSettings, progress: TrainingState) -> TrainingState:
     """Close without validating the last weights. They still beat an untrained model."""
     unknown = not progress.is_trained or not progress.standing.best_losses
     latest = {"best_round": progress.round, "best_weights": progress.weights}
@@ -242,7 +244,7 @@ def close(settings: RunSettings, progress: Progress) -> Progress:
 
 
 def compare(
-    setup: Setup, progress: Progress, backend: Backend, current: SharedModel | None
+    setup: Setup, progress: TrainingState, backend: Backend, current: SharedModel | None
 ) -> SumResult:
     """The sums from which the selected model's verdict is read."""
     sites, quorum = _present(setup.settings, backend)
@@ -255,7 +257,7 @@ def compare(
     return _unless_lost(backend, sites, setup, task, quorum)
 
 
-def finish(setup: Setup, progress: Progress, backend: Backend) -> Result:
+def finish(setup: Setup, progress: TrainingState, backend: Backend) -> RunResult:
     """Hand the selected model to the sites, and read the test data for the only time."""
     sites, quorum = _present(setup.settings, backend)
     detailed = progress.has_enough("test")
@@ -263,7 +265,7 @@ def finish(setup: Setup, progress: Progress, backend: Backend) -> Result:
     total = _unless_lost(backend, sites, setup, task, quorum)
     programs, unparsed = total.arrays["programs"].clip(min=0)
     groups, by_group = setup.settings.groups, total.arrays.get("groups", np.zeros(0))
-    return Result(
+    return RunResult(
         rounds=progress.round,
         best_round=progress.best_round,
         test=measure(total.arrays["tally"]),
@@ -276,7 +278,7 @@ def finish(setup: Setup, progress: Progress, backend: Backend) -> Result:
     )
 
 
-def selected_model(setup: Setup, progress: Progress) -> ModelFile:
+def selected_model(setup: Setup, progress: TrainingState) -> ModelFile:
     return setup.shared_model(progress.best_weights, progress.best_round)
 
 
@@ -325,8 +327,8 @@ def _sample(settings: RunSettings, number: int, sites: Sequence[str]) -> list[st
 
 
 def _judged(
-    settings: RunSettings, progress: Progress, total: SumResult, undo: bool
-) -> tuple[Progress, Validation | None]:
+    settings: RunSettings, progress: TrainingState, total: SumResult, undo: bool
+) -> tuple[TrainingState, Validation | None]:
     """`progress` once its latest weights have been validated. Without any score, they are best."""
     tally, scored = total.arrays["tally"], None
     if (metrics := measure(tally)) and (constant := constant_guess(tally)):
@@ -341,12 +343,12 @@ def _judged(
         is_best = standing.is_best
     if is_best:
         changes |= {"best_round": progress.round, "best_weights": progress.weights}
-    elif scored and undo and standing.is_hurt(scored):
+    elif scored and undo and standing.has_diverged(scored):
         scored = scored.model_copy(update={"undone": True})
         changes |= {
             "weights": progress.best_weights,
             "strategy_state": {},
-            "standing": Standing(best_losses=standing.best_losses),
+            "standing": RoundSelection(best_losses=standing.best_losses),
             "undone": (*progress.undone, progress.round),
         }
     stalled = not is_best and 0 < settings.patience <= progress.round - progress.best_round
@@ -354,7 +356,7 @@ def _judged(
     return progress.model_copy(update=changes | {"closed": stalled}), reported
 
 
-def _updated(settings: RunSettings, progress: Progress, total: Arrays) -> Progress:
+def _updated(settings: RunSettings, progress: TrainingState, total: Arrays) -> TrainingState:
     if total["examples"] <= 0:
         raise InputError(
             f"The sites in this round have nothing for `{settings.model}` to train on; "

@@ -16,13 +16,13 @@ ABSENCE_FACTOR = 1.1
 """A school's coming or going may raise the loss, as a share of a constant guess's, by this much."""
 HURT_FACTOR = 1.25
 """Ordinary rounds overshoot the best loss by less than this."""
-FEWEST_PREDICTIONS = 200
+FEWEST_PREDICTIONS_TO_UNDO = 200
 """With fewer, the loss jumps about too much to say that a round has hurt."""
 LOSS_DIFFERENCE_SPREAD = 0.15
 """The standard deviation, over answers, of the difference between two rounds' losses."""
 
 
-class Standing(Schema):
+class RoundSelection(Schema):
     """Where the round that was validated last stands."""
 
     best_losses: dict[str, float] = {}
@@ -35,13 +35,13 @@ class Standing(Schema):
 
     def after(
         self, scored: Validation, sites: Collection[str], *, anneals: bool = False
-    ) -> "Standing":
+    ) -> "RoundSelection":
         """With one more round, which `sites` have validated.
 
         A run that `anneals` is at its best near its end, so an earlier round must be far better.
         """
         doubt = anneals * LOSS_DIFFERENCE_SPREAD / math.sqrt(scored.metrics.predictions)
-        key, loss = digest_of(sites), max(scored.metrics.log_loss, 1e-9)
+        key, loss = hash_of_sites(sites), max(scored.metrics.log_loss, 1e-9)
         share = loss / max(scored.constant.log_loss, 1e-9)
         if not self.best_losses:
             behind, is_best, losses = 1.0, True, {key: loss}
@@ -55,11 +55,15 @@ class Standing(Schema):
             change = share / (self.share_of_constant or share)
             behind = self.behind * max(change / ABSENCE_FACTOR, 1)
             is_best, losses = behind <= 1 and change < 1, self.best_losses | {key: loss / behind}
-        return Standing(best_losses=losses, behind=behind, share_of_constant=share, is_best=is_best)
+        return RoundSelection(
+            best_losses=losses, behind=behind, share_of_constant=share, is_best=is_best
+        )
 
-    def is_hurt(self, scored: Validation) -> bool:
-        return self.behind > HURT_FACTOR and scored.metrics.predictions >= FEWEST_PREDICTIONS
+    def has_diverged(self, scored: Validation) -> bool:
+        return (
+            self.behind > HURT_FACTOR and scored.metrics.predictions >= FEWEST_PREDICTIONS_TO_UNDO
+        )
 
 
-def digest_of(sites: Collection[str]) -> str:
+def hash_of_sites(sites: Collection[str]) -> str:
     return hashlib.sha256("\n".join(sorted(sites)).encode()).hexdigest()[:16]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fedtutor_common.protocol.metrics import measure
 from fedtutor_common.protocol.verdicts import Gap, Outcome, Verdict
 from fedtutor_server.aggregation.backend import SumResult
-from fedtutor_server.training.rounds import Progress
+from fedtutor_server.training.rounds import TrainingState
 
 MOST_OBJECTING = 0.4
 """A school with swapped outcomes gains so much from a model that fits them that it outweighs the
@@ -14,7 +14,7 @@ NAMES_SHOWN = 3
 
 
 def verdict_on(
-    progress: Progress,
+    progress: TrainingState,
     total: SumResult | None,
     *,
     current: str | None,

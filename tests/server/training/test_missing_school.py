@@ -6,7 +6,7 @@ import pytest
 from fedtutor_common.protocol.metrics import tally
 from fedtutor_common.protocol.verdicts import gap_sums
 from fedtutor_server.aggregation.backend import SumResult
-from fedtutor_server.training.rounds import Progress
+from fedtutor_server.training.rounds import TrainingState
 from fedtutor_server.training.verdict import verdict_on
 
 
@@ -16,6 +16,8 @@ def test_a_tie_is_adopted_only_if_the_run_went_on_from_an_earlier_model(carried_
     scores = tally(np.tile([0.2, 0.8], 10), np.tile([0, 1], 10), np.arange(20))
     sums = dict.fromkeys(["tally", "earlier_tally"], scores)
     sums |= {"gap": tie, "objecting": np.zeros(())}
-    ended = Progress(weights=weights, best_weights=weights, best_round=1, carried_over=carried_over)
+    ended = TrainingState(
+        weights=weights, best_weights=weights, best_round=1, carried_over=carried_over
+    )
     verdict = verdict_on(ended, SumResult(sums, {}), current="1", cut_short=False, missing=["c"])
     assert (verdict.outcome, verdict.adopted) == ("same", carried_over)
