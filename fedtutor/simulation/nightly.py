@@ -12,7 +12,7 @@ from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.estimation.evidence import DAY_SECONDS
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
-from fedtutor_client.privacy.arrivals import Arrivals
+from fedtutor_client.privacy.arrivals import AnswerArrivals
 from fedtutor_client.privacy.school_sync import SchoolSync
 from fedtutor_client.training.local_trainer import Contribution
 from fedtutor_common.aggregation.noise import NoiseSharing
@@ -41,7 +41,7 @@ class NightlySyncs:
     """
 
     def __init__(
-        self, data: Mapping[str, Attempts], split: Split, arrivals: Mapping[str, Arrivals]
+        self, data: Mapping[str, Attempts], split: Split, arrivals: Mapping[str, AnswerArrivals]
     ) -> None:
         self._data, self._arrivals, self._so_far = data, arrivals, dict[str, Attempts]()
 

@@ -10,7 +10,7 @@ from fedtutor_client.data.records import declare
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
-from fedtutor_client.privacy.arrivals import Arrivals
+from fedtutor_client.privacy.arrivals import AnswerArrivals
 from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.policy import Policy, Privacy
 from fedtutor_client.privacy.protection import Protections
@@ -48,7 +48,7 @@ class Protected(Batched):
         self,
         data: Mapping[str, Attempts],
         split: Split,
-        arrivals: Mapping[str, Arrivals],
+        arrivals: Mapping[str, AnswerArrivals],
         *,
         epsilon: float | None = None,
     ) -> None:
@@ -99,10 +99,10 @@ class Protected(Batched):
         return replace(total, reports=reports)
 
 
-def arrivals_of(sites: Iterable[str], seed: int) -> dict[str, Arrivals]:
+def arrivals_of(sites: Iterable[str], seed: int) -> dict[str, AnswerArrivals]:
     """For sites that have sent nothing yet, and draw their noise from the `seed`."""
     return {
-        site: Arrivals(site, None, SyncLog(None), f"{seed} {site}".encode(), LedgerEvidence())
+        site: AnswerArrivals(site, None, SyncLog(None), f"{seed} {site}".encode(), LedgerEvidence())
         for site in sites
     }
 

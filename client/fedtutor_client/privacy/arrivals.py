@@ -18,7 +18,7 @@ from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.folder import ACCEPTED_FILE, MODEL_FILE
 from fedtutor_client.folder.changes import Doubt
 from fedtutor_client.privacy.protected_scores import NoisedFigures
-from fedtutor_client.privacy.sent_answers import EVERY_TABLE, AnswerKeys
+from fedtutor_client.privacy.sent_answers import EVERY_TABLE, AnswerHashes
 from fedtutor_client.privacy.sync_log import SyncLog
 from fedtutor_client.privacy.widely_used import FEWEST_STUDENTS
 from fedtutor_client.training import screening
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Arrivals:
+class AnswerArrivals:
     """Without a `folder`, as in a simulation, nothing is scored."""
 
     site: str
@@ -46,10 +46,10 @@ class Arrivals:
     evidence: LedgerEvidence
     """What the school holds now."""
 
-    def note(self, attempts: Attempts, keys: AnswerKeys | None = None) -> None:
+    def note(self, attempts: Attempts, keys: AnswerHashes | None = None) -> None:
         """Record and score the answers that were not seen before. The school's first answers are
         not scored, since its model may have been trained on them."""
-        keys, earlier = keys or AnswerKeys.of(attempts), self.sync_log.arrivals()
+        keys, earlier = keys or AnswerHashes.of(attempts), self.sync_log.arrivals()
         is_new = ~keys.among([each.answers for each in earlier])
         if is_new.any():
             # A school that was restored from a backup may have scored some of them before.
@@ -62,7 +62,7 @@ class Arrivals:
 
     def admitted(self, attempts: Attempts) -> tuple[Attempts, Doubt | None]:
         """The answers that may be used now, and what is wrong with any of the others."""
-        self.note(attempts, keys := AnswerKeys.of(attempts))
+        self.note(attempts, keys := AnswerHashes.of(attempts))
         arrivals, doubt = self.sync_log.arrivals(), None
         is_admitted = keys.among([each.answers for each in arrivals if each.state == "admitted"])
         is_sound, sound = np.zeros_like(is_admitted), []

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.models.building import current
-from fedtutor_client.privacy.arrivals import Arrivals
+from fedtutor_client.privacy.arrivals import AnswerArrivals
 from fedtutor_client.privacy.audit import AuditEntry, AuditLog
 from fedtutor_client.privacy.disclosure import disclosed
 from fedtutor_client.privacy.masked_sums import MaskedSumParticipant
@@ -93,7 +93,7 @@ class Gate:
         """The latest set-up by its digest, with the size of its model."""
         self._privacy: Privacy | None = None
         held, was_unmasked = LedgerEvidence.load(folder), self._audit_log.was_unmasked
-        arrivals = Arrivals(site.name, folder, SyncLog(folder), secret_of(key), held)
+        arrivals = AnswerArrivals(site.name, folder, SyncLog(folder), secret_of(key), held)
         self._protections = Protections(site, arrivals, was_unmasked, order=order_of(key))
         self._syncs = SchoolSync(arrivals, site.newest_answers, site.split, was_unmasked)
 

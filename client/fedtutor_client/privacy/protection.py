@@ -13,11 +13,11 @@ import numpy as np
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.split import Role
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.privacy.arrivals import Arrivals
+from fedtutor_client.privacy.arrivals import AnswerArrivals
 from fedtutor_client.privacy.default_trainer import DefaultTrainer
+from fedtutor_client.privacy.ledger_contribution import LedgerContribution
 from fedtutor_client.privacy.protected_scores import FEWEST_ANSWERS, with_protected_scores
-from fedtutor_client.privacy.sent_answers import AnswerKeys, SentAnswers
-from fedtutor_client.privacy.syncing import Syncer
+from fedtutor_client.privacy.sent_answers import AnswerHashes, SentAnswers
 from fedtutor_client.training.local_trainer import Contribution, LocalTrainer
 from fedtutor_client.training.own_ids import with_own_rows
 from fedtutor_client.training.site import Site
@@ -55,7 +55,7 @@ class Protection:
     """The exact form. It changes nothing, and the other two build on it."""
 
     site: Site
-    arrivals: Arrivals
+    arrivals: AnswerArrivals
     """With the school's log of syncs, and the secret that it draws its noise from."""
     was_unmasked: Callable[[str], bool]
     order: str
@@ -89,13 +89,13 @@ class Protection:
         """A school that `sends` no answers still adds its part of the others' noise."""
         model = (trainer := self.site.trainer_for(setup)).model
 
-        def answers() -> tuple[Cohort, AnswerKeys]:
+        def answers() -> tuple[Cohort, AnswerHashes]:
             cohort = replace(trainer.cohort, counted=(False,) * len(setup.counts))
-            return cohort, AnswerKeys.of(self.site.data_of(setup.run)[0])
+            return cohort, AnswerHashes.of(self.site.data_of(setup.run)[0])
 
         # Only what is public may go into a later stage, and not the school's own exact counts.
         room = {name: np.zeros(table.shape) for name, table in model.statistics.items()}
-        syncer = Syncer(
+        contribution = LedgerContribution(
             setup,
             model.needed_statistics(),
             with_own_rows(setup.statistics, room),
@@ -104,7 +104,7 @@ class Protection:
             self.secret,
             share,
         )
-        return Contribution(syncer.part(task), SiteReport())
+        return Contribution(contribution.part(task), SiteReport())
 
     @property
     def secret(self) -> bytes:
@@ -223,7 +223,7 @@ class Protections:
     def __init__(
         self,
         site: Site,
-        arrivals: Arrivals,
+        arrivals: AnswerArrivals,
         was_unmasked: Callable[[str], bool],
         *,
         order: str = "",

@@ -14,10 +14,10 @@ from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
 from fedtutor_client.estimation.federation import SharedEvidence, without_own_part
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.folder.changes import Doubt
-from fedtutor_client.privacy.arrivals import Arrivals
-from fedtutor_client.privacy.sent_answers import AnswerKeys, SentAnswers
-from fedtutor_client.privacy.sync_log import Arrival, Batch
-from fedtutor_client.privacy.syncing import Syncer
+from fedtutor_client.privacy.arrivals import AnswerArrivals
+from fedtutor_client.privacy.ledger_contribution import LedgerContribution
+from fedtutor_client.privacy.sent_answers import AnswerHashes, SentAnswers
+from fedtutor_client.privacy.sync_log import AnswerArrival, SentBatch
 from fedtutor_client.training import common_ids
 from fedtutor_common.aggregation import noise
 from fedtutor_common.aggregation.ledger_rows import LedgerTable, published_tables
@@ -59,7 +59,7 @@ class _Opened:
     id: str
     attempts: Attempts
     sent: SentAnswers
-    counted: dict[str, tuple[Cohort, AnswerKeys]] = field(default_factory=dict)
+    counted: dict[str, tuple[Cohort, AnswerHashes]] = field(default_factory=dict)
     """The attempts by the digest of a set-up, and numbered for it."""
 
 
@@ -75,7 +75,7 @@ class SchoolSync:
 
     def __init__(
         self,
-        arrivals: Arrivals,
+        arrivals: AnswerArrivals,
         read: Callable[[], tuple[Attempts, Doubt | None]],
         split: Callable[[], Split],
         was_unmasked: Callable[[str], bool],
@@ -91,7 +91,7 @@ class SchoolSync:
             self._note_new_answers()
             return SyncOpened(sends=False)
         attempts, unusable = self._read()
-        sent.cover_lost_batches(lambda: AnswerKeys.of(attempts))
+        sent.cover_lost_batches(lambda: AnswerHashes.of(attempts))
         attempts, doubted = self._arrivals.admitted(attempts)
         fault = doubt.fault if (doubt := unusable or doubted) else None
         if attempts.frame.empty:
@@ -117,8 +117,8 @@ class SchoolSync:
         if setup.digest not in opened.counted:
             records = encode(opened.attempts, setup.catalogue, self._arrivals.site)
             cohort = Cohort(records, self._split())
-            opened.counted = {setup.digest: (cohort, AnswerKeys.of(opened.attempts))}
-        syncer = Syncer(
+            opened.counted = {setup.digest: (cohort, AnswerHashes.of(opened.attempts))}
+        contribution = LedgerContribution(
             setup,
             [SharedEvidence(setup.catalogue, (Role.TRAIN, Role.VALIDATION))],
             {},
@@ -128,9 +128,9 @@ class SchoolSync:
             share,
         )
         if isinstance(task, CountNewStudents) or GAIN not in task.rows:
-            return syncer.part(task)
+            return contribution.part(task)
         evidence = Sync(rows={name: rows for name, rows in task.rows.items() if name != GAIN})
-        return syncer.part(evidence) | {GAIN: self._gain(setup)[None]}
+        return contribution.part(evidence) | {GAIN: self._gain(setup)[None]}
 
     def receive(self, request: Publish) -> Published:
         """Keep the totals without the school's own part, where its teachers' pages find them."""
@@ -166,7 +166,7 @@ class SchoolSync:
             if name != earlier_release.ENTRY or self._log.batch(key, entry.name):
                 continue
             attempts = self._read()[0]
-            sent.cover_lost_batches(partial(AnswerKeys.of, attempts))
+            sent.cover_lost_batches(partial(AnswerHashes.of, attempts))
             frame = attempts.frame.reindex(columns=["student", "problem", "correct", "time"])
             is_trainer = self._split().of_students(frame["student"]) == Role.TRAIN
             took_part = self._was_unmasked(f"{run}/count-0")
@@ -178,7 +178,7 @@ class SchoolSync:
                 by_problem.size().to_numpy(),
                 by_problem["correct"].sum().to_numpy(),
             )
-            self._log.add_batch(Batch(entry.name, key, np.empty(0), rows, 0))
+            self._log.add_batch(SentBatch(entry.name, key, np.empty(0), rows, 0))
 
     def _note_new_answers(self) -> None:
         with suppress(FedtutorError):  # A sync in which the school sends will report it.
@@ -192,7 +192,7 @@ class SchoolSync:
             raise SiteError(Fault.OUT_OF_STEP)
         return self._opened
 
-    def _arrivals_not_in(self, table: str, setup: Setup) -> list[Arrival]:
+    def _arrivals_not_in(self, table: str, setup: Setup) -> list[AnswerArrival]:
         """The admitted ones that no earlier batch of the table with this key has."""
         batches = self._under_way(setup.run).sent.batches(table, but=setup.sync_name)
         numbers = set(np.concatenate([*batches, []]).tolist())
@@ -203,9 +203,9 @@ class SchoolSync:
     def _gain(self, setup: Setup) -> Array:
         """Also record that the sync has had the admitted arrivals."""
 
-        def add(table: str, arrivals: Sequence[Arrival], rows: Rows) -> None:
+        def add(table: str, arrivals: Sequence[AnswerArrival], rows: Rows) -> None:
             numbers = np.array([each.number for each in arrivals])
-            self._log.add_batch(Batch(setup.sync_name, table, numbers, rows, 0))
+            self._log.add_batch(SentBatch(setup.sync_name, table, numbers, rows, 0))
 
         table = LedgerTable.of(setup, GAIN)
         if batch := self._log.batch(table.key, setup.sync_name):

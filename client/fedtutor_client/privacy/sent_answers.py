@@ -13,7 +13,7 @@ import pandas as pd
 from fedtutor_client.data.records import NONE, codes
 from fedtutor_client.data.split import stable_hash
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.privacy.sync_log import Batch, SyncLog
+from fedtutor_client.privacy.sync_log import SentBatch, SyncLog
 from fedtutor_common.aggregation.ledger_rows import LedgerTable
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.ledger import Rows, SyncRecord
@@ -21,7 +21,7 @@ from fedtutor_common.protocol.ledger import Rows, SyncRecord
 EVERY_TABLE = "*"
 
 
-class AnswerKeys(NamedTuple):
+class AnswerHashes(NamedTuple):
     """Two digests of each answer, neither of which depends on its outcome. An answer has been sent
     if either is known, so it is recognised after a shift of the clock or a backdated try."""
 
@@ -32,7 +32,7 @@ class AnswerKeys(NamedTuple):
     time: Array
 
     @classmethod
-    def of(cls, attempts: Attempts) -> "AnswerKeys":
+    def of(cls, attempts: Attempts) -> "AnswerHashes":
         frame = attempts.frame
 
         def hashes(column: str) -> Array:
@@ -73,7 +73,7 @@ class SentAnswers:
         self.log, self._was_unmasked = log, was_unmasked
         self._own_syncs = {sync.name: sync for sync in own_syncs}
 
-    def unsent(self, table: LedgerTable, keys: AnswerKeys, *, but: str) -> Array:
+    def unsent(self, table: LedgerTable, keys: AnswerHashes, *, but: str) -> Array:
         """[N] whether each answer is in no sync of `table`, `but` for the one that is under way."""
         self.cover_lost_batches(lambda: keys)
         return ~keys.among([*self.batches(table.key, but=but), *self.batches(EVERY_TABLE, but=but)])
@@ -91,7 +91,7 @@ class SentAnswers:
         counted = {name for name, sync in self._own_syncs.items() if sync.counted}
         return self.log.sent_rows(table.key, counted)
 
-    def cover_lost_batches(self, keys: Callable[[], AnswerKeys]) -> None:
+    def cover_lost_batches(self, keys: Callable[[], AnswerHashes]) -> None:
         """A school that was restored from a backup does not know what it has sent since. So all
         answers up to the time of such a sync count as sent."""
         logged = self.log.syncs()
@@ -104,7 +104,7 @@ class SentAnswers:
         earlier = np.flatnonzero(~(known.time > latest.time))
         for sync in lost:
             answers = known.at(earlier if sync is latest else earlier[:0])
-            self.log.add_batch(Batch(sync.name, EVERY_TABLE, answers, Rows(), 0))
+            self.log.add_batch(SentBatch(sync.name, EVERY_TABLE, answers, Rows(), 0))
 
 
 def _mixed(one: Array, other: Array) -> Array:

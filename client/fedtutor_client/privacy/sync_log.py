@@ -22,7 +22,7 @@ _MIGRATIONS = [
 ]
 
 
-class Batch(NamedTuple):
+class SentBatch(NamedTuple):
     """The school's part of one table in one sync."""
 
     sync: str
@@ -35,7 +35,7 @@ class Batch(NamedTuple):
     """The part of the noise's variance that they have."""
 
 
-class Arrival(NamedTuple):
+class AnswerArrival(NamedTuple):
     """The answers that the school first saw at one time."""
 
     number: int
@@ -60,16 +60,16 @@ class SyncLog:
     def close(self) -> None:
         self._database.close()
 
-    def add_batch(self, batch: Batch) -> None:
+    def add_batch(self, batch: SentBatch) -> None:
         """It stands in for any earlier batch of its sync and table."""
         values = batch.table, batch.sync, _packed(batch.answers), batch.share, pack(batch.rows)
         with self._database:
             self._database.execute("REPLACE INTO batches VALUES (?, ?, ?, ?, ?)", values)
 
-    def batch(self, table: str, sync: str) -> Batch | None:
+    def batch(self, table: str, sync: str) -> SentBatch | None:
         query = "SELECT answers, rows, share FROM batches WHERE tab = ? AND sync = ?"
         for answers, rows, share in self._database.execute(query, (table, sync)):
-            return Batch(sync, table, np.frombuffer(answers, "<u8"), _rows(rows), share)
+            return SentBatch(sync, table, np.frombuffer(answers, "<u8"), _rows(rows), share)
         return None
 
     def sent_answers(self, table: str) -> dict[str, Array]:
@@ -108,11 +108,11 @@ class SyncLog:
                 "INSERT INTO arrivals VALUES (NULL, ?, 'waiting', ?, ?, ?)", values
             )
 
-    def arrivals(self) -> list[Arrival]:
+    def arrivals(self) -> list[AnswerArrival]:
         """Oldest first."""
         rows = self._database.execute("SELECT * FROM arrivals ORDER BY number")
         kinds = "<u8", "<f8", "<f8"
-        return [Arrival(*row[:3], *map(np.frombuffer, row[3:], kinds)) for row in rows]
+        return [AnswerArrival(*row[:3], *map(np.frombuffer, row[3:], kinds)) for row in rows]
 
     def set_state(self, arrivals: Collection[int], state: str) -> None:
         """The scores of a doubted arrival are dropped, since its outcomes may yet be mended."""

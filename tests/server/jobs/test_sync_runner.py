@@ -14,7 +14,7 @@ from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.folder import SiteHome, export_files
-from fedtutor_client.privacy import syncing
+from fedtutor_client.privacy import ledger_contribution
 from fedtutor_client.privacy.sync_status import SyncStatus
 from fedtutor_client.training.replaying import replay_estimator
 from fedtutor_common.aggregation.ledger_rows import published_tables
@@ -90,7 +90,7 @@ def no_waiting(monkeypatch):
 
 @pytest.fixture
 def quiet(monkeypatch):
-    monkeypatch.setattr(syncing, "ANSWER_NOISE", 1e-4)
+    monkeypatch.setattr(ledger_contribution, "ANSWER_NOISE", 1e-4)
 
 
 def each_question(count, *quizzes):

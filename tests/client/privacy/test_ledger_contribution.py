@@ -22,7 +22,7 @@ from fedtutor_client.estimation.federation import (
     VARIANCE_COLUMN,
     SharedEvidence,
 )
-from fedtutor_client.privacy import syncing
+from fedtutor_client.privacy import ledger_contribution
 from fedtutor_common.aggregation.statistics import ANSWER_NOISE
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.backend import NoQuorum
@@ -85,7 +85,7 @@ class Federation:
 
 @pytest.fixture
 def quiet(monkeypatch):
-    monkeypatch.setattr(syncing, "ANSWER_NOISE", 1e-4)
+    monkeypatch.setattr(ledger_contribution, "ANSWER_NOISE", 1e-4)
 
 
 def tries(totals):

@@ -10,8 +10,8 @@ import pandas as pd
 
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.records import Records
-from fedtutor_client.privacy.sent_answers import AnswerKeys, SentAnswers
-from fedtutor_client.privacy.sync_log import Batch
+from fedtutor_client.privacy.sent_answers import AnswerHashes, SentAnswers
+from fedtutor_client.privacy.sync_log import SentBatch
 from fedtutor_client.statistics.contract import Statistic
 from fedtutor_client.training.own_ids import shared_part
 from fedtutor_common.aggregation import noise
@@ -24,14 +24,14 @@ from fedtutor_common.protocol.messages import CountNewStudents, Setup, Sync
 
 
 @dataclass(frozen=True)
-class Syncer:
+class LedgerContribution:
     """For the next sum of statistics that `setup` lacks."""
 
     setup: Setup
     statistics: Sequence[Statistic]
     earlier: Arrays
     """The federation's totals from the stages before."""
-    answers: Callable[[], tuple[Cohort, AnswerKeys]] | None
+    answers: Callable[[], tuple[Cohort, AnswerHashes]] | None
     """None for a school that sends no answers. It still adds its part of the others' noise."""
     sent: SentAnswers
     secret: bytes
@@ -59,7 +59,7 @@ class Syncer:
             chosen = self._within(table, rows, self._unsent(name))
             keys = self._answers[1].at(chosen) if self.answers else np.empty(0, np.uint64)
             exact = stored.named(rows, self._counted(name, chosen)[rows])
-            batch = Batch(self.setup.sync_name, stored.key, keys, exact, share=0)
+            batch = SentBatch(self.setup.sync_name, stored.key, keys, exact, share=0)
         values: Array = stored.total([batch.rows]).reshape(len(stored.ids), -1)[rows]
         # Other schools rely on this one's noise, also in a row that its first try did not have.
         is_noised = pd.Index(stored.ids)[rows].isin(batch.rows.ids)
@@ -118,7 +118,7 @@ class Syncer:
         return {n: (each, table) for each in self.statistics for n, table in each.tables().items()}
 
     @cached_property
-    def _answers(self) -> tuple[Cohort, AnswerKeys]:
+    def _answers(self) -> tuple[Cohort, AnswerHashes]:
         assert self.answers
         return self.answers()
 
