@@ -13,7 +13,7 @@ from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.privacy.arrivals import AnswerArrivals
 from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.policy import Policy, Privacy
-from fedtutor_client.privacy.protection import Protections
+from fedtutor_client.privacy.protection import ProtectionChooser
 from fedtutor_client.privacy.sync_log import SyncLog
 from fedtutor_client.training.local_trainer import Contribution
 from fedtutor_common.aggregation.noise import NoiseSharing
@@ -54,7 +54,7 @@ class Protected(Batched):
     ) -> None:
         super().__init__(data, split, best_device())
         self._protections = {
-            name: Protections(site, arrivals[name], lambda _: False)
+            name: ProtectionChooser(site, arrivals[name], lambda _: False)
             for name, site in self.sites.items()
         }
         self._is_private = epsilon is not None

@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 
 from fedtutor_client.connection import agent
-from fedtutor_client.connection.flower import Refused, Unreachable, client_app
+from fedtutor_client.connection.flower import KeyRefused, Unreachable, client_app
 from fedtutor_common.protocol.transport import VERSION, GreetingReply, public_pem
 
 
@@ -81,7 +81,7 @@ def scripted_site(coordinator, key, folder, handle, *, version=VERSION):
                 connection.beat()
 
     def once_registered():
-        with suppress(Refused):
+        with suppress(KeyRefused):
             return stack.enter_context(agent.connected(coordinator, key, None, folder))
 
     with ExitStack() as stack:

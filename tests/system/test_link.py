@@ -30,7 +30,7 @@ from flwr.proto import fleet_pb2
 
 from fedtutor_client.connection import agent
 from fedtutor_client.connection import flower as site_flower
-from fedtutor_client.connection.flower import ClockOff, Refused, Unreachable
+from fedtutor_client.connection.flower import ClockOff, KeyRefused, Unreachable
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol.transport import (
     MAX_MESSAGE_BYTES,
@@ -174,7 +174,7 @@ def test_a_copy_of_a_sites_folder_cannot_connect_beside_it(hub, site, admit, tmp
     key = admit("a")
     with site("a", bytes, key):
         copy = shutil.copytree(tmp_path / "a", tmp_path / "copy")
-        with pytest.raises(Refused), agent.connected(hub.home.coordinator, key, None, copy):
+        with pytest.raises(KeyRefused), agent.connected(hub.home.coordinator, key, None, copy):
             pass
         assert hub.exchange({"a": b"1"}, LONG) == {"a": b"1"}
 
@@ -184,7 +184,7 @@ def test_an_unregistered_or_revoked_key_is_refused(hub, admit, tmp_path):
     hub.membership.revoke("gone")
     wait_for(lambda: public_pem(revoked) not in hub.superlink.nodes())
     for key in new_key(), revoked:
-        with pytest.raises(Refused), agent.connected(hub.home.coordinator, key, None, tmp_path):
+        with pytest.raises(KeyRefused), agent.connected(hub.home.coordinator, key, None, tmp_path):
             pass
 
 
@@ -266,15 +266,15 @@ def test_a_waiting_poll_gets_a_message_at_once_and_an_earlier_one_gets_nothing(
 def test_nobody_else_can_bring_a_schools_node_online(caller, hub, admit, site):
     school, key = admit("a"), new_key() if caller == "a stranger" else admit("b")
     request = fleet_pb2.ActivateNodeRequest(public_key=public_pem(school), heartbeat_interval=1800)
-    with closing(site_flower.Connection(hub.home.coordinator, key, None)) as other:
-        with pytest.raises(Refused):
+    with closing(site_flower.FleetConnection(hub.home.coordinator, key, None)) as other:
+        with pytest.raises(KeyRefused):
             other._call(other._fleet.ActivateNode, request)
         with site("a", bytes, school):
             assert hub.exchange({"a": b"1"}, LONG) == {"a": b"1"}
 
 
 def test_a_school_cannot_leave_messages_for_others_in_the_superlink(hub, admit):
-    with closing(site_flower.Connection(hub.home.coordinator, admit("a"), None)) as school:
+    with closing(site_flower.FleetConnection(hub.home.coordinator, admit("a"), None)) as school:
         node = school.enter()
         unasked = signed_message(
             new_key(),
@@ -287,7 +287,7 @@ def test_a_school_cannot_leave_messages_for_others_in_the_superlink(hub, admit):
         request = fleet_pb2.PushMessagesRequest(node={"node_id": node})
         put_message(sent := request.messages_list.add(), unasked)
         sent.metadata.message_id = request.message_object_trees.add(object_id="0" * 64).object_id
-        with pytest.raises(Refused):
+        with pytest.raises(KeyRefused):
             school._call(school._fleet.PushMessages, request)
 
 

@@ -22,7 +22,7 @@ from fedtutor_client.data.exports.writing import write
 from fedtutor_client.data.records import codes
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.training.judging import Judge
-from fedtutor_client.training.school_models import KEPT_MODELS, SchoolModels
+from fedtutor_client.training.school_models import MODELS_KEPT_AT_SCHOOL, SchoolModels
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.metrics import measure
 from fedtutor_common.protocol.modelfile import ModelFile
@@ -149,6 +149,6 @@ def test_a_year(tmp_path, weeks, settings):
     for name, home in sites.items():
         assert in_use(name).run in [run.id for run in finished[-4:]]
         assert year.auc(home.folder / "model.safetensors") > first + 0.01
-        assert len(SchoolModels(home.folder).kept()) <= 1 + 2 * KEPT_MODELS
+        assert len(SchoolModels(home.folder).kept()) <= 1 + 2 * MODELS_KEPT_AT_SCHOOL
     assert len(list(federation.server.folder.glob("models/*"))) <= 2 * store.KEPT_MODELS
     assert sizes[-1] < 1.3 * sizes[bad_week]

@@ -18,7 +18,7 @@ from fedtutor_client.answers import erasure
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.connection.flower import (
     HEARTBEAT_SECONDS,
-    Connection,
+    FleetConnection,
     Handler,
     Unreachable,
     client_app,
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
 EXPORT_WAIT_SECONDS = 60
 """A run waits this long for an export that is being written."""
-QUIET_SECONDS = 10
+EXPLAIN_OUTAGE_AFTER_SECONDS = 10
 """A coordinator that restarts is back within this, so a shorter failure is not explained."""
 GREETING_SECONDS = 30
 
@@ -54,7 +54,7 @@ class Busy(FedtutorError):
     """Another process holds the site's connection."""
 
 
-class Contact(Schema):
+class LastGreeting(Schema):
     """What the coordinator said last. A running agent leaves it for `site check`."""
 
     greeting: Greeting
@@ -114,7 +114,7 @@ def live_site(home: SiteHome) -> "LiveSite":
 class Agent:
     def __init__(self, home: SiteHome, handle: Handler) -> None:
         self._home, self._app = home, client_app(greeting=self._greeted, request=handle)
-        self._connection: Connection | None = None
+        self._connection: FleetConnection | None = None
         self._said, self._seconds_ahead = "", math.inf
 
     def serve(self) -> NoReturn:
@@ -131,7 +131,7 @@ class Agent:
                         self._connection, lost_at = None, time.monotonic()
                         alive.unlink(missing_ok=True)
                         self._say("Lost the connection; trying again.")
-                    elif time.monotonic() > lost_at + QUIET_SECONDS:
+                    elif time.monotonic() > lost_at + EXPLAIN_OUTAGE_AFTER_SECONDS:
                         self._say(f"{error} Still trying.")
                 time.sleep(0.1 + 4 * poll_interval(time.monotonic() - lost_at))
         finally:
@@ -178,7 +178,7 @@ class Agent:
 @contextmanager
 def connected(
     coordinator: Coordinator, key: ec.EllipticCurvePrivateKey, proxy: str | None, folder: Path
-) -> Iterator[Connection]:
+) -> Iterator[FleetConnection]:
     """The node id is kept in `folder`, so that a restarted agent can sign the old one off at once.
 
     The id is stored with the folder's inode, so that a copy of the folder cannot sign off an
@@ -187,7 +187,7 @@ def connected(
     earlier, place = None, f" in {folder.stat().st_ino}"
     with suppress(OSError, ValueError):
         earlier = int((folder / NODE_FILE).read_text().removesuffix(place))
-    with closing(Connection(coordinator, key, proxy)) as connection:
+    with closing(FleetConnection(coordinator, key, proxy)) as connection:
         node_id = connection.enter(earlier)
         if node_id != earlier:
             with suppress(OSError):
@@ -195,9 +195,11 @@ def connected(
         yield connection
 
 
-def exchange_greetings(connection: Connection, key: ec.EllipticCurvePrivateKey) -> Contact:
+def exchange_greetings(
+    connection: FleetConnection, key: ec.EllipticCurvePrivateKey
+) -> LastGreeting:
     """Wait for the coordinator's greeting, and answer with the public half of `key`."""
-    heard: list[Contact] = []
+    heard: list[LastGreeting] = []
 
     def greeted(payload: bytes) -> bytes:
         heard.append(_contact(payload))
@@ -213,14 +215,14 @@ def exchange_greetings(connection: Connection, key: ec.EllipticCurvePrivateKey) 
     return heard[-1]
 
 
-def _contact(payload: bytes) -> Contact:
+def _contact(payload: bytes) -> LastGreeting:
     try:
         greeting = Greeting.model_validate_json(payload, extra="ignore")  # It may be newer.
     except ValidationError:
         raise Unreachable(
             "The coordinator's greeting cannot be read; install its version."
         ) from None
-    return Contact(greeting=greeting, seconds_ahead=time.time() - greeting.time)
+    return LastGreeting(greeting=greeting, seconds_ahead=time.time() - greeting.time)
 
 
 def _hello(key: ec.EllipticCurvePrivateKey, *, working: bool) -> bytes:

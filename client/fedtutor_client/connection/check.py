@@ -5,8 +5,8 @@ from collections.abc import Generator, Iterator
 
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.connection import agent, network
-from fedtutor_client.connection.agent import Contact
-from fedtutor_client.connection.flower import HEARTBEAT_SECONDS, ClockOff, Refused, Unreachable
+from fedtutor_client.connection.agent import LastGreeting
+from fedtutor_client.connection.flower import HEARTBEAT_SECONDS, ClockOff, KeyRefused, Unreachable
 from fedtutor_client.connection.network import CheckResult
 from fedtutor_client.connection.sources_check import check_sources
 from fedtutor_client.data.records import declare
@@ -47,13 +47,13 @@ def check(home: SiteHome) -> Iterator[CheckResult]:
     yield _model(home)
 
 
-def _standing(home: SiteHome) -> Generator[CheckResult, None, Contact | None]:
+def _standing(home: SiteHome) -> Generator[CheckResult, None, LastGreeting | None]:
     try:
         contact = _contact(home)
     except ClockOff:
         yield _clock_off("Minutes")
         return None
-    except Refused:
+    except KeyRefused:
         detail = "The coordinator refuses this site's key"
         remedy = "if it was revoked, ask for a new invitation; if it runs elsewhere too, stop that"
         yield CheckResult("approval", detail, remedy)
@@ -85,7 +85,7 @@ def _clock_off(by: str) -> CheckResult:
     return CheckResult("clock", f"{by} away from the coordinator's", "turn on time synchronisation")
 
 
-def _contact(home: SiteHome) -> Contact:
+def _contact(home: SiteHome) -> LastGreeting:
     try:
         with (
             agent.exclusively(home.folder, wait_seconds=0),
@@ -98,17 +98,17 @@ def _contact(home: SiteHome) -> Contact:
         return _agents_contact(home)
 
 
-def _agents_contact(home: SiteHome) -> Contact:
+def _agents_contact(home: SiteHome) -> LastGreeting:
     """A running agent holds the one connection, so what it last heard has to do."""
     alive = home.folder / ALIVE_FILE
     for _ in range(2 * HEARTBEAT_SECONDS):
         if alive.exists() and time.time() - alive.stat().st_mtime < HEARTBEAT_SECONDS:
-            return Contact.model_validate_json((home.folder / CONTACT_FILE).read_bytes())
+            return LastGreeting.model_validate_json((home.folder / CONTACT_FILE).read_bytes())
         time.sleep(1)
-    raise Refused
+    raise KeyRefused
 
 
-def _data(home: SiteHome, contact: Contact | None) -> Iterator[CheckResult]:
+def _data(home: SiteHome, contact: LastGreeting | None) -> Iterator[CheckResult]:
     try:
         attempts = load_attempts(home)
         home.load_split()

@@ -59,7 +59,7 @@ class Unreachable(FedtutorError):
     """No connection, or a broken one."""
 
 
-class Refused(Unreachable):
+class KeyRefused(Unreachable):
     """The SuperLink answered, and will not have this key or this reply."""
 
 
@@ -82,7 +82,7 @@ def client_app(*, greeting: Handler, request: Handler | None = None) -> ClientAp
     return app
 
 
-class Connection:
+class FleetConnection:
     """Every method raises `Unreachable`. `beat` may be called from a second thread."""
 
     def __init__(
@@ -182,7 +182,7 @@ class Connection:
         request.message_object_trees.add(object_id=sent.metadata.message_id)
         try:
             self._call(self._fleet.PushMessages, request, TRANSFER_SECONDS)
-        except Refused:
+        except KeyRefused:
             log.info("A reply came after the coordinator had stopped waiting for it.")
 
     def _sign_off(self, node_id: int, timeout: float = CALL_SECONDS) -> None:
@@ -221,7 +221,7 @@ class Connection:
                 "turn on time synchronisation."
             )
         if code.name in ("UNAUTHENTICATED", "PERMISSION_DENIED", "FAILED_PRECONDITION"):
-            return Refused(
+            return KeyRefused(
                 f"{address} refuses this site's key: it is not registered, has been revoked, or is "
                 "in use by another agent."
             )

@@ -10,7 +10,7 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedtutor_client.connection import agent, network
-from fedtutor_client.connection.flower import Refused, Unreachable
+from fedtutor_client.connection.flower import KeyRefused, Unreachable
 from fedtutor_client.folder import (
     CONFIG_FILE,
     DRAFT_KEY_FILE,
@@ -70,7 +70,7 @@ def join(invitation: Invitation, folder: Path, **settings: Any) -> tuple[SiteHom
     with agent.exclusively(folder, wait_seconds=0):
         try:
             key, state = _admitted_key(invitation, earlier, own_key, proxy_for(config), folder)
-        except Refused:
+        except KeyRefused:
             raise FedtutorError(
                 "The coordinator refuses this invitation: it has been used, replaced or revoked. "
                 "Ask for a new one."
@@ -106,14 +106,14 @@ def _admitted_key(
             return agent.exchange_greetings(connection, key).greeting.state
 
     for known in [earlier.key, key] if earlier else [key]:
-        with suppress(Refused):
+        with suppress(KeyRefused):
             return known, state_of(known)
     give_up_at = time.monotonic() + REGISTRATION_SECONDS
     while True:
         try:
             _hand_in(key, once, coordinator, proxy, folder)
             return key, state_of(key)
-        except Refused:
+        except KeyRefused:
             if time.monotonic() > give_up_at:
                 raise
             time.sleep(0.3)
@@ -130,6 +130,6 @@ def _hand_in(
     with agent.connected(coordinator, once, proxy, folder) as connection:
         agent.exchange_greetings(connection, key)
         deadline = time.monotonic() + agent.GREETING_SECONDS
-        with suppress(Refused):
+        with suppress(KeyRefused):
             while connection.beat() and time.monotonic() < deadline:
                 time.sleep(0.1)

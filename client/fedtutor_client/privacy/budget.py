@@ -37,7 +37,7 @@ NEARLY_SPENT = 0.9
 
 
 @dataclass(frozen=True)
-class Work:
+class DpWorkload:
     """What a run releases. It follows from the settings, and not from the data."""
 
     rounds: int
@@ -48,13 +48,13 @@ class Work:
     """Only the sum over sites has all of the noise, so a site can take only one step from it."""
 
     @classmethod
-    def of(cls, model: Model, *, shared: bool) -> "Work":
+    def of(cls, model: Model, *, shared: bool) -> "DpWorkload":
         if (recipe := model.spec.privacy) is None:
             raise SiteError(Fault.PRIVACY_UNSUPPORTED)
         tables = sum(t.bound is not None for t in tables_of(model.needed_statistics()).values())
         return cls(model.settings.last_round, tables, recipe.counts_share, shared)
 
-    def plan(self, scale: float) -> "Plan":
+    def plan(self, scale: float) -> "NoisePlan":
         """`scale` is the noise of one release over all students that costs what training does."""
         rate, each = (SHARED_SAMPLE_RATE, 1) if self.shared else (SAMPLE_RATE, STEPS_PER_ROUND)
         steps = each * (self.rounds + math.ceil(SPARE_ROUNDS * self.rounds))
@@ -62,11 +62,11 @@ class Work:
         count = DpRelease(1.0, scale * math.sqrt(max(self.tables, 1) / self.counts_share), 1)
         step = DpRelease(rate, scale * rate * math.sqrt(steps), each)
         whole = headcount, count._replace(times=self.tables), step._replace(times=steps)
-        return Plan(scale, headcount, count, step, whole)
+        return NoisePlan(scale, headcount, count, step, whole)
 
 
 @dataclass(frozen=True)
-class Plan:
+class NoisePlan:
     """The releases of one run."""
 
     scale: float
@@ -97,7 +97,7 @@ class Budget:
         if runs_left < 1 or epsilon(self._audit_log.releases(but=run)) > most:
             raise SiteError(Fault.BUDGET_SPENT)
 
-    def plan(self, run: str, work: Work) -> Plan:
+    def plan(self, run: str, work: DpWorkload) -> NoisePlan:
         """The least noise with which this run fits, and as many more like it as are planned."""
         self.admit(run)
         others = tuple(self._audit_log.releases(but=run))
@@ -110,7 +110,7 @@ class Budget:
         if not (self._limits.shared_noise and settings.secure_aggregation):
             return None
         if run not in self._requirements:
-            plan = self.plan(run, Work.of(build(settings, Catalogue()), shared=True))
+            plan = self.plan(run, DpWorkload.of(build(settings, Catalogue()), shared=True))
             self.spend(run, plan.headcount)
             noised = students + plan.headcount.noise * noise.gaussian(1)[0]
             noise_requirement = NoiseRequirement(
@@ -152,9 +152,9 @@ def _renyi(rate: float, spread: float) -> Array:
 
 @lru_cache(maxsize=16)
 def _calibrate(
-    others: tuple[DpRelease, ...], limit: float, run_limit: float, runs: int, work: Work
-) -> Plan:
-    def fits(plan: Plan) -> bool:
+    others: tuple[DpRelease, ...], limit: float, run_limit: float, runs: int, work: DpWorkload
+) -> NoisePlan:
+    def fits(plan: NoisePlan) -> bool:
         to_come = [release._replace(times=runs * release.times) for release in plan.whole]
         return epsilon(plan.whole) <= run_limit and epsilon([*others, *to_come]) <= limit
 

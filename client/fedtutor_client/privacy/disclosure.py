@@ -16,9 +16,9 @@ from fedtutor_client.training.figures import MAX_ASSIGNMENTS
 from fedtutor_client.training.local_trainer import Contribution, LocalTrainer
 from fedtutor_common.protocol.messages import ScoreBreakdown, SiteReport, SiteScore
 
-Cell = tuple[str | None, bool]
+ScoreCell = tuple[str | None, bool]
 """An assignment, if any, and whether the answers are first attempts."""
-Cells = Mapping[Cell, Collection[int]]
+StudentsByCell = Mapping[ScoreCell, Collection[int]]
 """The students behind each cell that has any."""
 
 
@@ -32,7 +32,7 @@ def disclosed(part: Contribution, trainer: LocalTrainer, *, min_group: int) -> S
     labels = [*map(shared_title, names), None]
     columns = codes(frame, "assignment"), trainer.figures.is_first, codes(frame, "student")
     scored = pd.DataFrame({index: column[rows] for index, column in enumerate(columns)})
-    cells: dict[Cell, list[int]] = {}
+    cells: dict[ScoreCell, list[int]] = {}
     for assignment, first, student in scored.drop_duplicates().itertuples(index=False):
         cells.setdefault((labels[assignment], first), []).append(student)
     if exact and report.personalised is not None and len(names) <= MAX_ASSIGNMENTS:
@@ -44,12 +44,12 @@ def disclosed(part: Contribution, trainer: LocalTrainer, *, min_group: int) -> S
     return withhold(report, cells, min_group=min_group)
 
 
-def withhold(report: SiteReport, cells: Cells, *, min_group: int) -> SiteReport:
+def withhold(report: SiteReport, cells: StudentsByCell, *, min_group: int) -> SiteReport:
     """`report` with None for each figure that must stay. Broad figures have the first claim."""
     block_of = dict.fromkeys(cells, 0)
     blocks = [set(cells)]
 
-    def large_enough(group: Collection[Cell]) -> bool:
+    def large_enough(group: Collection[ScoreCell]) -> bool:
         students: set[int] = set()
         for cell in group:
             students.update(cells[cell])
@@ -57,7 +57,7 @@ def withhold(report: SiteReport, cells: Cells, *, min_group: int) -> SiteReport:
                 return True
         return not group
 
-    def release(figure: SiteScore | None, covered: set[Cell]) -> SiteScore | None:
+    def release(figure: SiteScore | None, covered: set[ScoreCell]) -> SiteScore | None:
         if figure is None or not covered or figure.students < min_group:
             return None
         cuts = {index: covered & blocks[index] for index in {block_of[cell] for cell in covered}}
@@ -69,7 +69,7 @@ def withhold(report: SiteReport, cells: Cells, *, min_group: int) -> SiteReport:
             blocks.append(cut)
         return figure
 
-    def breakdown(figures: ScoreBreakdown, covered: set[Cell]) -> ScoreBreakdown:
+    def breakdown(figures: ScoreBreakdown, covered: set[ScoreCell]) -> ScoreBreakdown:
         return ScoreBreakdown(
             all_attempts=release(figures.all_attempts, covered),
             first_attempts=release(figures.first_attempts, {c for c in covered if c[1]}),

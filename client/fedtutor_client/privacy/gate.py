@@ -18,7 +18,7 @@ from fedtutor_client.privacy.audit import AuditEntry, AuditLog
 from fedtutor_client.privacy.disclosure import disclosed
 from fedtutor_client.privacy.masked_sums import MaskedSumParticipant
 from fedtutor_client.privacy.policy import Policy, Privacy
-from fedtutor_client.privacy.protection import Protection, Protections
+from fedtutor_client.privacy.protection import Protection, ProtectionChooser
 from fedtutor_client.privacy.school_sync import SchoolSync
 from fedtutor_client.privacy.sync_log import SyncLog
 from fedtutor_client.training.live_site import LiveSite
@@ -70,15 +70,15 @@ Noted = tuple[ReplyBody, dict[str, Any]]
 """An answer, and what the audit log says of it."""
 
 
-def secret_of(key: ec.EllipticCurvePrivateKey) -> bytes:
+def noise_secret(key: ec.EllipticCurvePrivateKey) -> bytes:
     """What a site draws its noise from. It follows from the site's key, so a backup keeps it."""
     number = key.private_numbers().private_value.to_bytes(66)
     return hmac.digest(number, b"fedtutor noise", "sha256")
 
 
-def order_of(key: ec.EllipticCurvePrivateKey) -> str:
+def shuffle_secret(key: ec.EllipticCurvePrivateKey) -> str:
     """What keeps a site's order of training secret."""
-    return noise.seed_for(secret_of(key), "training").hex()
+    return noise.seed_for(noise_secret(key), "training").hex()
 
 
 class Gate:
@@ -93,8 +93,10 @@ class Gate:
         """The latest set-up by its digest, with the size of its model."""
         self._privacy: Privacy | None = None
         held, was_unmasked = LedgerEvidence.load(folder), self._audit_log.was_unmasked
-        arrivals = AnswerArrivals(site.name, folder, SyncLog(folder), secret_of(key), held)
-        self._protections = Protections(site, arrivals, was_unmasked, order=order_of(key))
+        arrivals = AnswerArrivals(site.name, folder, SyncLog(folder), noise_secret(key), held)
+        self._protections = ProtectionChooser(
+            site, arrivals, was_unmasked, order=shuffle_secret(key)
+        )
         self._syncs = SchoolSync(arrivals, site.newest_answers, site.split, was_unmasked)
 
     def handle(self, request: bytes) -> bytes:

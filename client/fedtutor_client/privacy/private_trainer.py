@@ -20,7 +20,7 @@ import torch
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.split import Role
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.privacy.budget import Budget, Plan, Work
+from fedtutor_client.privacy.budget import Budget, DpWorkload, NoisePlan
 from fedtutor_client.statistics.contract import in_stage, tables_of
 from fedtutor_client.training.local_trainer import Contribution, LocalTrainer
 from fedtutor_common.aggregation import noise
@@ -169,8 +169,8 @@ class PrivateTrainer(LocalTrainer):
             yield from ((name, bound, totals[name]) for name, bound in bounds.items())
 
     @cached_property
-    def _plan(self) -> Plan:
-        work = Work.of(self.model, shared=self._shared is not None)
+    def _plan(self) -> NoisePlan:
+        work = DpWorkload.of(self.model, shared=self._shared is not None)
         own = self._budget.plan(self.setup.run, work)
         return work.plan(max(own.scale, self._shared.scale)) if self._shared else own
 

@@ -217,7 +217,7 @@ class BudgetedProtection(Protection):
         return ", noised"
 
 
-class Protections:
+class ProtectionChooser:
     """Chooses the form for each run of one site, and has the site learn under it."""
 
     def __init__(

@@ -21,7 +21,7 @@ from fedtutor_client.training.groups import Lister
 from fedtutor_client.training.judging import Judge
 from fedtutor_client.training.local_trainer import Contribution
 from fedtutor_client.training.run_notes import RunNote, add_note, read_notes
-from fedtutor_client.training.school_models import SchoolModels, State
+from fedtutor_client.training.school_models import ModelState, SchoolModels
 from fedtutor_client.training.site import Site
 from fedtutor_client.training.store import SiteStore
 from fedtutor_common.errors import Fault, FedtutorError, InputError, SiteError
@@ -33,11 +33,11 @@ from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.protocol.run_names import run_name
 from fedtutor_common.protocol.verdicts import Decision
 
-Read = Callable[[bool], tuple[Attempts, Doubt | None]]
+ReadAnswers = Callable[[bool], tuple[Attempts, Doubt | None]]
 """The school's answers now, and what is wrong with its newest export. Given true, the last good
 export stands in for a bad one."""
 
-_DECISIONS: dict[State, Decision] = {
+_DECISIONS: dict[ModelState, Decision] = {
     "in use": Decision.IN_USE,
     "held back": Decision.HELD_BACK,
     "awaiting promotion": Decision.AWAITING_PROMOTION,
@@ -51,7 +51,7 @@ class LiveSite(Site):
         self,
         name: str,
         folder: Path,
-        read: Read,
+        read: ReadAnswers,
         *,
         split: Callable[[], Split] = Split,
         by_hand: Callable[[], bool] = lambda: False,

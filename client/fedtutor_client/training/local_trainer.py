@@ -20,7 +20,7 @@ from fedtutor_client.training.judging import Judge
 from fedtutor_client.training.loop import Predictions, fit, predict
 from fedtutor_client.training.own_ids import (
     OWN_PREFIX,
-    only_gains_rows,
+    differs_only_in_id_rows,
     shared_part,
     with_own_ids,
     with_own_rows,
@@ -129,7 +129,7 @@ class LocalTrainer:
         if not all(np.isfinite(array).all() for array in trained.values()):
             raise SiteError(Fault.NOT_FINITE)
         if not model.pretraining:
-            kept = {name: trained[name] for name in personalisation.kept_names(model)}
+            kept = {name: trained[name] for name in personalisation.local_tensor_names(model)}
             kept |= {OWN_PREFIX + name: trained[name] for name in self._own_rows}
             self._store.save_state(task.round, kept | blend, best_round=task.best_round)
         size = self.examples.size(Role.TRAIN)
@@ -196,7 +196,11 @@ class LocalTrainer:
             return shared
         own = with_own_ids(shared, attempts, self.site)
         self._require_blueprint(model := build(settings, shared))
-        return own if own != shared and only_gains_rows(model, build(settings, own)) else shared
+        return (
+            own
+            if own != shared and differs_only_in_id_rows(model, build(settings, own))
+            else shared
+        )
 
     def _require_blueprint(self, model: Model) -> None:
         own, given = model.blueprint(), self.setup.blueprint

@@ -36,7 +36,7 @@ def with_own_ids(shared: Catalogue, attempts: Attempts, site: str) -> Catalogue:
     )
 
 
-def only_gains_rows(shared: Model, own: Model) -> bool:
+def differs_only_in_id_rows(shared: Model, own: Model) -> bool:
     """Whether the model with the school's catalogue differs in nothing but its tables over ids."""
     tables, layout = tables_of(own.needed_statistics()), own.shared_layout()
     by_id = {*own.by_skill, *own.by_problem, *(name for name in tables if tables[name].by)}

@@ -22,7 +22,7 @@ MAX_PASSES = 30
 """The authors' start phase has no upper limit, and can stick."""
 
 
-def kept_names(model: Model) -> list[str]:
+def local_tensor_names(model: Model) -> list[str]:
     """The tensors that a site carries from one round to the next."""
     personal = model.settings.personalize in ("fedala", "fedper")
     return [

@@ -31,7 +31,7 @@ def replay(
     Each of `syncs` has the number of answers that the school had by then, and what it received.
     """
     model = restore(stored)
-    records, refresh = numbered(attempts, model.catalogue, site)
+    records, refresh = encode_with_ledger(attempts, model.catalogue, site)
     with using_threads(model.settings.threads):
         later = ((turn, refresh(evidence)) for turn, evidence in syncs)
         chances = model.tracker().replay_with_syncs(records, wanted, later)
@@ -44,14 +44,14 @@ def replay_estimator(
     attempts: Attempts, wanted: Array, evidence: LedgerEvidence | None = None
 ) -> Predictions:
     """The same for a school without a model. Without `evidence`, it has no federation at all."""
-    records, refresh = numbered(attempts, Catalogue(), "")
+    records, refresh = encode_with_ledger(attempts, Catalogue(), "")
     federation = refresh(evidence or LedgerEvidence())(Evidence.empty())
     found = estimator.replay(answers_in(records), records.turn, wanted, federation)
     labels = records.correct[wanted].astype(np.float64)
     return Predictions(np.flatnonzero(wanted), found.predictions["full_marks"][wanted], labels)
 
 
-def numbered(
+def encode_with_ledger(
     attempts: Attempts, catalogue: Catalogue, site: str
 ) -> tuple[Records, Callable[[LedgerEvidence], Refresh]]:
     """The attempts' records, and what gives the ledger's evidence the same numbers."""

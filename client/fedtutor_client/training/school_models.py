@@ -18,13 +18,13 @@ from fedtutor_common.runtime.files import write_atomically
 from fedtutor_common.schema import Schema
 
 FORMAT = 1
-KEPT_MODELS = 3
+MODELS_KEPT_AT_SCHOOL = 3
 """A school keeps this many models that it can roll back to, and this many of the others."""
 
-State = Literal[
+ModelState = Literal[
     "candidate", "held back", "awaiting promotion", "in use", "replaced", "rolled back", "withdrawn"
 ]
-Judge = Callable[[ModelFile, ModelFile | None], tuple[bool, str]]
+PromotionTest = Callable[[ModelFile, ModelFile | None], tuple[bool, str]]
 """From a candidate and the model in use: whether the candidate is good enough, and why."""
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class KeptModel(Schema):
     trained_at: float | None
     received_at: float | None
     """None for a file that was found in the folder. Such a file is never deleted."""
-    state: State = "candidate"
+    state: ModelState = "candidate"
     reason: str = "The federation has not sent its verdict yet."
     promoted_at: float = 0
     withdrawn: bool = False
@@ -89,7 +89,7 @@ class SchoolModels:
                 self._store()  # First, or after a crash the file would never be pruned.
                 model.save(self._path(run))
 
-    def judge(self, run: str, judge: Judge, *, by_hand: bool = False) -> KeptModel:
+    def judge(self, run: str, judge: PromotionTest, *, by_hand: bool = False) -> KeptModel:
         """Promote a candidate if `judge` finds it good enough, unless the school does so `by_hand`.
 
         A model that was held back in favour of another is judged again once that one is gone.
@@ -205,7 +205,7 @@ class SchoolModels:
             self._kept[each.run] = each.model_copy(update={"state": "replaced"})
         self._set(run, "in use", reason, promoted_at=time.time())
 
-    def _set(self, run: str, state: State, reason: str, **changes: object) -> None:
+    def _set(self, run: str, state: ModelState, reason: str, **changes: object) -> None:
         changes |= {"state": state, "reason": reason}
         self._kept[run] = self._kept[run].model_copy(update=changes)
         level = logging.WARNING if state in ("held back", "withdrawn") else logging.INFO
@@ -214,11 +214,14 @@ class SchoolModels:
     def _prune(self) -> None:
         others = [k for k in self._kept.values() if k.state not in ("in use", "replaced")]
         others.sort(key=lambda each: each.received_at or 0, reverse=True)
-        for each in (*self._with_state("replaced")[KEPT_MODELS:], *others[KEPT_MODELS:]):
+        for each in (
+            *self._with_state("replaced")[MODELS_KEPT_AT_SCHOOL:],
+            *others[MODELS_KEPT_AT_SCHOOL:],
+        ):
             if each.received_at is not None:
                 self._path(self._kept.pop(each.run).run).unlink()
 
-    def _with_state(self, state: State) -> list[KeptModel]:
+    def _with_state(self, state: ModelState) -> list[KeptModel]:
         """The one that was promoted last comes first."""
         found = [each for each in self._kept.values() if each.state == state]
         return sorted(found, key=lambda each: (each.promoted_at, each.run), reverse=True)

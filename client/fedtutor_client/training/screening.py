@@ -18,7 +18,7 @@ from fedtutor_client.models.building import restore
 from fedtutor_client.models.isolation import using_threads
 from fedtutor_client.training.local_trainer import LocalTrainer
 from fedtutor_client.training.loop import losses, predict
-from fedtutor_client.training.replaying import numbered
+from fedtutor_client.training.replaying import encode_with_ledger
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import Catalogue
@@ -80,7 +80,7 @@ def doubt_about_new_answers(
     Swapped outcomes show even on questions that nobody had set before, since the strong students
     then fail. `accepted` is as for `contradiction`.
     """
-    records, refresh = numbered(attempts, Catalogue(), "")
+    records, refresh = encode_with_ledger(attempts, Catalogue(), "")
     answers, federation = answers_in(records), refresh(evidence)(Evidence.empty())
     remedy = "ask the coordinator whether another school's sync was faulty"
     if swapped_log_odds(answers, is_new, federation) > SWAPPED_LOG_ODDS:

@@ -16,10 +16,10 @@ from fedtutor_client.data.records import declare
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.building import build
 from fedtutor_client.privacy.audit import AuditLog, DpRelease
-from fedtutor_client.privacy.budget import DELTA, ORDERS, Budget, Work, epsilon
+from fedtutor_client.privacy.budget import DELTA, ORDERS, Budget, DpWorkload, epsilon
 from fedtutor_client.privacy.policy import Privacy
 from fedtutor_client.privacy.private_trainer import PrivateTrainer
-from fedtutor_client.privacy.protection import Protections
+from fedtutor_client.privacy.protection import ProtectionChooser
 from fedtutor_client.statistics.contract import tables_of
 from fedtutor_client.training.live_site import LiveSite
 from fedtutor_common.aggregation import fixedpoint, noise
@@ -69,7 +69,7 @@ def counted(backend, settings, run="run-1", curriculum=CURRICULUM):
 
 def private_learner(folder, attempts, setup):
     site = in_process({"a": attempts}).sites["a"]
-    Protections(
+    ProtectionChooser(
         site, arrivals_of(["a"], seed=random.getrandbits(64))["a"], lambda _: False
     ).spend_from(Budget(AuditLog(folder), Privacy(epsilon=8)))
     return site.trainer_for(setup)
@@ -103,7 +103,9 @@ def reference_epsilon(releases):
 
 @pytest.mark.parametrize("limit", [1, 8])
 def test_a_runs_epsilon_agrees_with_a_second_accountant(tmp_path, limit):
-    plan = Budget(AuditLog(tmp_path), Privacy(epsilon=limit)).plan("r", Work(rounds=40, tables=2))
+    plan = Budget(AuditLog(tmp_path), Privacy(epsilon=limit)).plan(
+        "r", DpWorkload(rounds=40, tables=2)
+    )
     run = [plan.headcount, plan.count, plan.count, plan.round._replace(times=40 * plan.round.times)]
     assert epsilon(run) == pytest.approx(reference_epsilon(run), rel=1e-4)
     assert 0.95 * limit < epsilon(run) < limit
@@ -316,7 +318,9 @@ def test_a_budget_is_spread_evenly_over_the_planned_runs(tmp_path):
     audit_log, scales = AuditLog(tmp_path), []
     budget = Budget(audit_log, Privacy(epsilon=8, runs=12))
     for run in map(str, range(12)):
-        scales.append((plan := budget.plan(run, Work(rounds=30, tables=2, shared=True))).scale)
+        scales.append(
+            (plan := budget.plan(run, DpWorkload(rounds=30, tables=2, shared=True))).scale
+        )
         for release in plan.whole:
             budget.spend(run, release)
     assert max(scales) < 1.1 * min(scales) and 7.9 < budget.spent() <= 8

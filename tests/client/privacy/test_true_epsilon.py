@@ -15,7 +15,7 @@ from fedtutor_client.folder import CHOICES_FILE, SiteHome
 from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.budget import Budget
 from fedtutor_client.privacy.policy import Privacy
-from fedtutor_client.privacy.protection import Protections
+from fedtutor_client.privacy.protection import ProtectionChooser
 from fedtutor_common.errors import InputError
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.training import rounds
@@ -39,7 +39,7 @@ def gradients(home, text, setup, weights):
     site.has_budget = True
     students = read(home.config.export(home.folder).path, home.config.read).ids("student")
     site._split = lambda: Split(fixed=dict.fromkeys(students, Role.TRAIN))
-    Protections(site, arrivals_of(["a"], seed=0)["a"], lambda _: False).spend_from(
+    ProtectionChooser(site, arrivals_of(["a"], seed=0)["a"], lambda _: False).spend_from(
         Budget(AuditLog(None), Privacy(epsilon=8))
     )
     trainer = site.trainer_for(setup.model_copy(update={"run": f"run-{len(text)}"}))

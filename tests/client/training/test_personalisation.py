@@ -99,7 +99,7 @@ def test_fedala_learns_on_a_share_of_the_training_students(share, students):
 
 def test_fedper_keeps_the_top_layers_and_takes_the_rest():
     model = Line(personalize="fedper")
-    assert personalisation.kept_names(model) == ["output.weight"]
+    assert personalisation.local_tensor_names(model) == ["output.weight"]
     assert adapt(model, OneBatch(), OWN, np.random.default_rng(0)) == {}
     assert (model.output.weight.tolist(), model.lower.weight.item()) == ([[1, 2, -6]], 1)
 
@@ -107,7 +107,7 @@ def test_fedper_keeps_the_top_layers_and_takes_the_rest():
 @pytest.mark.parametrize(("layers", "modules"), [(1, {"output"}), (2, {"output", "lstm"})])
 def test_layers_are_counted_by_name(layers, modules):
     settings = quick_settings("code-dkt", personalize="fedala", personal_layers=layers)
-    kept = personalisation.kept_names(build(settings, Catalogue()))
+    kept = personalisation.local_tensor_names(build(settings, Catalogue()))
     assert {name.split(".")[0] for name in kept} == modules
 
 

@@ -11,7 +11,7 @@ from fedtutor.simulation.training import train
 from fedtutor_client.data.exports.writing import write_sites
 from fedtutor_client.data.split import Split
 from fedtutor_client.privacy import gate
-from fedtutor_client.privacy.gate import secret_of
+from fedtutor_client.privacy.gate import noise_secret
 from fedtutor_common.errors import InputError
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.remote import Remote
@@ -23,12 +23,12 @@ def schools(count=3, students=20):
 
 
 def test_with_the_same_secrets_a_simulation_gives_a_federations_model(tmp_path, monkeypatch):
-    monkeypatch.setattr(gate, "order_of", lambda key: "")
+    monkeypatch.setattr(gate, "shuffle_secret", lambda key: "")
     data, settings = schools(5), load_settings(rounds=2)
     link = MemoryLink(tmp_path, data, strict=True)
     arrivals = arrivals_of(data, seed=0)
     for name, key in link.keys.items():
-        arrivals[name].secret = secret_of(key)
+        arrivals[name].secret = noise_secret(key)
     real = train(Remote(link), settings).model
     simulated = train(Protected(data, Split(), arrivals), settings).model
     assert (real.statistics["question evidence"] % 1).any()

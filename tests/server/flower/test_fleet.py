@@ -4,7 +4,7 @@ from contextlib import closing
 from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
 from flwr.superlink.federation import NoOpFederationManager
 
-from fedtutor_client.connection.flower import Connection
+from fedtutor_client.connection.flower import FleetConnection
 from fedtutor_common.protocol.transport import new_key, public_pem
 from fedtutor_common.runtime.addresses import free_port
 from fedtutor_server.admin import certificates
@@ -20,7 +20,7 @@ def test_in_a_crowd_a_site_is_given_longer_and_beats_less_often(tmp_path, monkey
     node = state.nodes[state.create_node("", "", public_pem(key), 10)]
 
     def site():
-        with closing(Connection(home.coordinator, key, None)) as connection:
+        with closing(FleetConnection(home.coordinator, key, None)) as connection:
             connection.enter()
             assert connection.beat() and node.heartbeat_interval == 40
             online_until = node.online_until
