@@ -26,10 +26,10 @@ import numpy as np
 from fedtutor_client.data.exports.reading import read
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.folder import LAST_EXPORT_FILE, MODEL_FILE, SiteHome, export_files
-from fedtutor_client.training.judging import Judge
+from fedtutor_client.scoring.judging import Judge
 from fedtutor_client.training.run_notes import read_notes
-from fedtutor_common.protocol.metrics import measure, tally
 from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.scoring.metrics import measure, tally
 from fedtutor_server.jobs import control, runner
 from tests.support.coordinated import (
     Coordinator,

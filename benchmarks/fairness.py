@@ -22,10 +22,10 @@ from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.split import Role
 from fedtutor_client.folder import export_files
-from fedtutor_client.training.groups import did_badly, early_answers, groups_in
+from fedtutor_client.scoring.groups import did_badly, early_answers, groups_in
 from fedtutor_client.tutoring.classes.listing import listed_by
-from fedtutor_common.protocol.fairness import GROUP_NOISE, MEASURES, group_figures, group_row
 from fedtutor_common.protocol.fairness_words import findings
+from fedtutor_common.scoring.fairness import GROUP_NOISE, MEASURES, group_figures, group_row
 from fedtutor_server.jobs import runner
 from tests.support.coordinated import Coordinator, FolderLink
 

@@ -37,8 +37,8 @@ from fedtutor_client.data.table import typed
 from fedtutor_client.models.building import restore
 from fedtutor_common.aggregation import fixedpoint
 from fedtutor_common.protocol.arrays import unflatten
-from fedtutor_common.protocol.metrics import BINS
 from fedtutor_common.protocol.modelfile import SharedModel
+from fedtutor_common.scoring.metrics import BINS
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.plugins import MODELS
 from fedtutor_server.aggregation.remote import Remote

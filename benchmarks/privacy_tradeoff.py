@@ -20,8 +20,8 @@ from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.data.records import encode
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.building import restore
-from fedtutor_client.training.loop import predict
-from fedtutor_common.protocol.metrics import measure, tally
+from fedtutor_client.scoring.predictions import predict
+from fedtutor_common.scoring.metrics import measure, tally
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.run import DEFAULT_MODEL
 

@@ -19,7 +19,7 @@ from fedtutor.simulation.training import train
 from fedtutor_client.data import generate
 from fedtutor_client.data.exports.reading import read
 from fedtutor_client.training.live_site import LiveSite
-from fedtutor_common.protocol.metrics import measure
+from fedtutor_common.scoring.metrics import measure
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.remote import Remote
 from fedtutor_server.monitoring.diagnosis import FALLEN_AUC

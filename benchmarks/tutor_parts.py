@@ -16,12 +16,13 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from fedtutor.simulation.folds import concatenated, splits
+from fedtutor.simulation.folds import splits
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.models.tutor.knowledge import Knowledge
 from fedtutor_client.models.tutor.network import Network
-from fedtutor_common.protocol.metrics import measure, tally
+from fedtutor_client.scoring.predictions import concatenated
+from fedtutor_common.scoring.metrics import measure, tally
 from fedtutor_common.settings.loading import load_settings
 
 PARTS = {

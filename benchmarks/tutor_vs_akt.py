@@ -20,7 +20,7 @@ from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.data.records import declare, encode
 from fedtutor_client.data.split import Role
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.metrics import measure, tally
+from fedtutor_common.scoring.metrics import measure, tally
 from fedtutor_common.settings.loading import load_settings
 
 WINDOW = 200

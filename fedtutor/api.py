@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from fedtutor.reporting.progress import RoundDisplay
 from fedtutor.reporting.summary import Summary, median_seconds, note_on_data
 from fedtutor.simulation.evaluation import Evaluation, evaluate_after, evaluate_stored
-from fedtutor.simulation.folds import concatenated, pooled_result, splits
+from fedtutor.simulation.folds import pooled_result, splits
 from fedtutor.simulation.groups import summed_groups
 from fedtutor.simulation.midterm import Cutoff, When
 from fedtutor.simulation.outputs import prepare_output_folder, save_models, save_predictions
@@ -20,7 +20,8 @@ from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.training.groups import groups_in
+from fedtutor_client.scoring.groups import groups_in
+from fedtutor_client.scoring.predictions import concatenated
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.settings.loading import load_each_model

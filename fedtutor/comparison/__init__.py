@@ -9,7 +9,6 @@ from fedtutor.comparison.intervals import Bootstrap, Estimate, Estimates
 from fedtutor.comparison.report import Comparison
 from fedtutor.comparison.results import ModelResult
 from fedtutor.reporting.progress import console
-from fedtutor.simulation.evaluation import predict_held_out
 from fedtutor.simulation.folds import splits
 from fedtutor.simulation.midterm import Cutoff
 from fedtutor.simulation.outputs import save_models
@@ -19,6 +18,7 @@ from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import MODEL_FILE, SiteHome
+from fedtutor_client.scoring.predictions import predict_held_out
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.modelfile import ModelFile

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from fedtutor.reporting.summary import Summary, median_seconds, note_on_data
-from fedtutor.simulation.folds import concatenated
 from fedtutor.simulation.in_process import totals_on_test_data
 from fedtutor.simulation.midterm import Cutoff
 from fedtutor.simulation.training import TrainingOutput
@@ -20,12 +19,12 @@ from fedtutor.simulation.trial import SimulatedTrial
 from fedtutor_client.data.records import shared_ids
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts, typed
-from fedtutor_client.training.loop import Predictions
+from fedtutor_client.scoring.predictions import Predictions, concatenated
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.metrics import Metrics, constant_guess, measure
 from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.scoring.metrics import Metrics, constant_guess, measure
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.training.results import RunResult

@@ -10,7 +10,7 @@ from fedtutor.comparison.arms import Scored
 from fedtutor_client.data.records import codes
 from fedtutor_client.data.table import Attempts
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.metrics import BINS
+from fedtutor_common.scoring.metrics import BINS
 
 RESAMPLES = 1000
 FEWEST_STUDENTS = 5

@@ -8,7 +8,6 @@ from typing import Any
 from fedtutor.comparison import compare_at_school
 from fedtutor.comparison.intervals import Row
 from fedtutor.reporting.summary import note_on_data
-from fedtutor.simulation.evaluation import predict_held_out
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
@@ -21,13 +20,14 @@ from fedtutor_client.privacy.audit_summary import (
     summarise_audit,
 )
 from fedtutor_client.privacy.sync_status import SyncStatus
-from fedtutor_client.training.groups import group_table, groups_in
+from fedtutor_client.scoring.groups import group_table, groups_in
+from fedtutor_client.scoring.predictions import predict_held_out
 from fedtutor_client.tutoring.classes.listing import listed_by
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol import fairness_words
-from fedtutor_common.protocol.fairness import GroupFigures, group_figures, groups_as_json
 from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo
 from fedtutor_common.runtime.printing import Block, Document, Grid, Points, counted, day, some_of
+from fedtutor_common.scoring.fairness import GroupFigures, group_figures, groups_as_json
 
 FEWEST_TESTED = 10
 """With fewer students in the test, the report states no gain."""

@@ -14,7 +14,7 @@ from fedtutor.reporting.summary import Summary, note_on_data, summarise
 from fedtutor_client.data import generate
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import POLICY_FILE, SiteHome
-from fedtutor_client.training.groups import groups_in
+from fedtutor_client.scoring.groups import groups_in
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.settings.plugins import MODELS

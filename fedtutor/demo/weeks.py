@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from fedtutor.reporting.progress import console, print_table
 from fedtutor.reporting.syncs import gain_table, wait_for_sync
 from fedtutor_common.errors import FedtutorError
-from fedtutor_common.protocol.gain import NOT_MEASURED
+from fedtutor_common.scoring.gain import NOT_MEASURED
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.jobs.sync_state import SyncState
 

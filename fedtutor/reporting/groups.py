@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from fedtutor_common.protocol.fairness import GroupFigures
 from fedtutor_common.protocol.fairness_words import findings, group_cells
+from fedtutor_common.scoring.fairness import GroupFigures
 
 _HEADINGS = "Group", "Students", "AUC", "Overrated by (points)", "Missed by the list"
 

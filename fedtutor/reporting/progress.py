@@ -13,7 +13,7 @@ from rich.text import Text
 
 from fedtutor.reporting.groups import group_lines
 from fedtutor.reporting.summary import MidTerm, MidTermScores, Summary
-from fedtutor_common.protocol.metrics import MORE_STUDENTS, Metrics
+from fedtutor_common.scoring.metrics import MORE_STUDENTS, Metrics
 from fedtutor_server.jobs.history import ENDED, Run
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.training.results import Round, Validation

@@ -7,9 +7,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedtutor_common.protocol.fairness import groups_as_json
 from fedtutor_common.protocol.messages import ScoreBreakdown, SiteScore
-from fedtutor_common.protocol.metrics import Metrics
+from fedtutor_common.scoring.fairness import groups_as_json
+from fedtutor_common.scoring.metrics import Metrics
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.jobs.history import Run
 from fedtutor_server.jobs.rounds_summary import Timing

@@ -7,7 +7,7 @@ from rich.table import Table
 
 from fedtutor.reporting.federation import format_time
 from fedtutor.reporting.progress import POLL_SECONDS, console
-from fedtutor_common.protocol.gain import NOT_MEASURED, GainHistory
+from fedtutor_common.scoring.gain import NOT_MEASURED, GainHistory
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.jobs.sync_queue import SyncJob
 from fedtutor_server.jobs.sync_state import SyncState

@@ -7,7 +7,7 @@ from typing import Protocol
 from fedtutor.simulation.in_process import InProcess, sites_of
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.training.loop import Predictions
+from fedtutor_client.scoring.predictions import Predictions
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import (
     Compare,

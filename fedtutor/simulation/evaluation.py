@@ -11,20 +11,18 @@ from fedtutor.simulation.groups import summed_groups
 from fedtutor.simulation.in_process import totals_on_test_data
 from fedtutor.simulation.midterm import Cutoff
 from fedtutor.simulation.outputs import SimulationFolder
-from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.exports.partition import cut_by_student
-from fedtutor_client.data.records import encode, site_in, warn_if_strange
+from fedtutor_client.data.records import site_in, warn_if_strange
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.models.building import restore
-from fedtutor_client.training.groups import groups_in
-from fedtutor_client.training.judging import judged_answers
-from fedtutor_client.training.loop import Predictions, predict
-from fedtutor_client.training.replaying import replay
+from fedtutor_client.scoring.groups import groups_in
+from fedtutor_client.scoring.judging import judged_answers
+from fedtutor_client.scoring.predictions import predict_held_out
+from fedtutor_client.scoring.replaying import replay
 from fedtutor_common.errors import InputError
-from fedtutor_common.protocol.fairness import GroupFigures, groups_as_json
-from fedtutor_common.protocol.metrics import Metrics, constant_guess, measure
 from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.scoring.fairness import GroupFigures, groups_as_json
+from fedtutor_common.scoring.metrics import Metrics, constant_guess, measure
 
 NEW_STUDENTS = "new students"
 """The site of those whom a simulation did not have."""
@@ -137,13 +135,6 @@ def evaluate_after(
     return Evaluation(
         name, test, constant, students, left_out, note_on_data(data), groups, mid_term
     )
-
-
-def predict_held_out(site: str, attempts: Attempts, stored: ModelFile, split: Split) -> Predictions:
-    model = restore(stored)
-    counted = (False,) * len(model.blueprint().counts)
-    cohort = Cohort(encode(attempts, model.catalogue, site), split, counted)
-    return predict(model, model.examples(cohort), Role.TEST)
 
 
 def _parts(

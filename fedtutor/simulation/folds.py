@@ -1,16 +1,13 @@
 """Cross-validation by student: each is tested once, and the folds' predictions are pooled."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple
-
-import numpy as np
 
 from fedtutor.simulation.in_process import totals_on_test_data
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.training.loop import Predictions
+from fedtutor_client.scoring.predictions import Predictions, concatenated
 from fedtutor_common.errors import InputError
-from fedtutor_common.protocol.metrics import constant_guess, measure
+from fedtutor_common.scoring.metrics import constant_guess, measure
 from fedtutor_server.training.results import RunResult
 
 
@@ -22,10 +19,6 @@ def splits(split: Split, folds: int | None) -> list[Split]:
     if folds < 2:
         raise InputError("Cross-validation needs at least 2 folds.")
     return [Split(fold=fold, folds=folds) for fold in range(folds)]
-
-
-def concatenated(parts: Sequence[Predictions]) -> Predictions:
-    return Predictions(*map(np.concatenate, zip(*map(astuple, parts), strict=True)))
 
 
 def pooled_result(

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.training.groups import group_table
-from fedtutor_client.training.loop import Predictions
+from fedtutor_client.scoring.groups import group_table
+from fedtutor_client.scoring.predictions import Predictions
 from fedtutor_client.tutoring.classes.listing import listed_by
-from fedtutor_common.protocol.fairness import GroupFigures, group_figures
 from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.scoring.fairness import GroupFigures, group_figures
 
 
 def summed_groups(

@@ -6,9 +6,9 @@ import numpy as np
 
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.training.figures import Figures
+from fedtutor_client.scoring.predictions import Predictions
+from fedtutor_client.scoring.scorer import Scorer
 from fedtutor_client.training.local_trainer import Contribution
-from fedtutor_client.training.loop import Predictions
 from fedtutor_client.training.site import Site
 from fedtutor_common.aggregation import fixedpoint
 from fedtutor_common.errors import SiteError
@@ -22,7 +22,7 @@ from fedtutor_common.protocol.messages import (
     SiteReport,
     Task,
 )
-from fedtutor_common.protocol.metrics import TALLY_SIZE
+from fedtutor_common.scoring.metrics import TALLY_SIZE
 from fedtutor_server.aggregation.backend import SumResult
 
 
@@ -84,13 +84,13 @@ def totals_on_test_data(
     """What `Finish` would add up to, for sites that made these predictions."""
     everything, first_attempts, reports = np.zeros(TALLY_SIZE), np.zeros(TALLY_SIZE), {}
     for site, scored in predictions.items():
-        figures = Figures(data[site].frame)
-        first = figures.is_first[scored.rows]
-        everything += figures.tally(scored)
-        first_attempts += figures.tally(scored.take(first))
+        scorer = Scorer(data[site].frame)
+        first = scorer.is_first[scored.rows]
+        everything += scorer.tally(scored)
+        first_attempts += scorer.tally(scored.take(first))
         reports[site] = SiteReport(
-            quality=figures.breakdown(scored, np.arange(len(first))),
-            assignments=figures.by_assignment(scored),
+            quality=scorer.breakdown(scored, np.arange(len(first))),
+            assignments=scorer.by_assignment(scored),
             personalised=False,
         )
     arrays = {"tally": everything, "first_attempts": first_attempts, "programs": np.zeros(2)}

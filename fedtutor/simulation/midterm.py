@@ -11,11 +11,11 @@ from fedtutor.reporting.summary import MidTerm, MidTermScores
 from fedtutor.simulation.elo import elo_chances
 from fedtutor_client.data.records import codes
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
-from fedtutor_client.training.loop import Predictions
-from fedtutor_client.training.replaying import replay_estimator
+from fedtutor_client.scoring.predictions import Predictions
+from fedtutor_client.scoring.replaying import replay_estimator
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.metrics import measure, tally
+from fedtutor_common.scoring.metrics import measure, tally
 
 WEEK_SECONDS = 7 * 86_400
 SPANS_SINCE_TRAINING = {

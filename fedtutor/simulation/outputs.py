@@ -9,7 +9,7 @@ import pandas as pd
 from fedtutor.simulation.trial import SimulatedTrial
 from fedtutor_client.data.split import Role
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
-from fedtutor_client.training.loop import Predictions
+from fedtutor_client.scoring.predictions import Predictions
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.runtime.files import require_absent, write_atomically
 from fedtutor_common.runtime.spreadsheet import to_csv

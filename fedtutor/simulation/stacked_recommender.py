@@ -20,9 +20,10 @@ from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import build
 from fedtutor_client.models.recommender import PairBatch, PairExamples, Recommender
+from fedtutor_client.scoring.predictions import Predictions, predict
 from fedtutor_client.statistics.contract import count_stage
 from fedtutor_client.training.local_trainer import TRAINING, site_rng
-from fedtutor_client.training.loop import Predictions, new_optimizer, predict
+from fedtutor_client.training.loop import new_optimizer
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array, size_of, unflatten
 from fedtutor_common.protocol.catalogue import Catalogue
@@ -35,7 +36,7 @@ from fedtutor_common.protocol.messages import (
     Train,
     Validate,
 )
-from fedtutor_common.protocol.metrics import TALLY_SIZE, tally
+from fedtutor_common.scoring.metrics import TALLY_SIZE, tally
 from fedtutor_common.settings.plugins import strategy_for
 from fedtutor_server.aggregation.backend import SumResult
 

@@ -10,8 +10,8 @@ from fedtutor.simulation.protected import Protected, all_ids, arrivals_of
 from fedtutor.simulation.training import TrainingOutput, Watcher, in_process, train
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.training.loop import Predictions
-from fedtutor_client.training.replaying import replay
+from fedtutor_client.scoring.predictions import Predictions
+from fedtutor_client.scoring.replaying import replay
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.run import RunSettings

@@ -20,8 +20,8 @@ from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import build, restore
 from fedtutor_client.models.contract import Model
+from fedtutor_client.scoring.predictions import predict
 from fedtutor_client.training.local_trainer import LocalTrainer
-from fedtutor_client.training.loop import predict
 from fedtutor_common.protocol.arrays import Arrays
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.loading import load_settings

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from fedtutor_client.training.figures import Figures
-from fedtutor_client.training.loop import Predictions
+from fedtutor_client.scoring.predictions import Predictions
+from fedtutor_client.scoring.scorer import Scorer
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.gain import gain_sums
 from fedtutor_common.protocol.ledger import Rows
 from fedtutor_common.protocol.messages import ScoreBreakdown, SiteReport, SiteScore, Sync
-from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.protocol.run_names import SYNC_PREFIX, new_run_id
 from fedtutor_common.protocol.transport import new_key, public_pem
-from fedtutor_common.protocol.verdicts import Decision, Verdict
+from fedtutor_common.scoring.gain import gain_sums
+from fedtutor_common.scoring.metrics import Metrics
+from fedtutor_common.scoring.verdicts import Decision, Verdict
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.admin import certificates
 from fedtutor_server.admin.membership import MemberStore
@@ -88,7 +88,7 @@ class Recorded:
             name: Predictions(rows, expit(log_odds + spread * errors), labels)
             for name, spread in {"tally": 0, "earlier_tally": blur}.items()
         }
-        figures = Figures(pd.DataFrame({"student": pd.Categorical(rows // 10)}))
+        figures = Scorer(pd.DataFrame({"student": pd.Categorical(rows // 10)}))
         sums = gain_sums(figures.sums(made), np.full(len(rows), MONDAY + (7 * week + 1) * 86_400.0))
         ledger, number = self.store.ledger(), self.store.sync_queue.ask().number
         name = f"{SYNC_PREFIX}{new_run_id(number, time.time())}/0"

@@ -21,11 +21,11 @@ from fedtutor_client.data.exports.reading import read
 from fedtutor_client.data.exports.writing import write
 from fedtutor_client.data.records import codes
 from fedtutor_client.data.split import Role, Split
-from fedtutor_client.training.judging import Judge
+from fedtutor_client.scoring.judging import Judge
 from fedtutor_client.training.school_models import MODELS_KEPT_AT_SCHOOL, SchoolModels
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.metrics import measure
 from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.scoring.metrics import measure
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.jobs import control, store
 from tests.support.coordinated import swapped

@@ -17,18 +17,18 @@ from fedtutor_client.data.table import Attempts
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.folder import ACCEPTED_FILE, MODEL_FILE
 from fedtutor_client.folder.changes import Doubt
-from fedtutor_client.privacy.protected_scores import NoisedFigures
+from fedtutor_client.privacy.protected_scores import NoisedScorer
 from fedtutor_client.privacy.sent_answers import EVERY_TABLE, AnswerHashes
 from fedtutor_client.privacy.sync_log import SyncLog
 from fedtutor_client.privacy.widely_used import FEWEST_STUDENTS
+from fedtutor_client.scoring.replaying import replay, replay_estimator
+from fedtutor_client.scoring.scorer import Scorer
 from fedtutor_client.training import screening
-from fedtutor_client.training.figures import Figures
-from fedtutor_client.training.replaying import replay, replay_estimator
 from fedtutor_common.aggregation import noise
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.gain import gain_sums
 from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.scoring.gain import gain_sums
 
 UNSCORED = np.empty(0), np.empty(0)
 
@@ -103,8 +103,8 @@ class AnswerArrivals:
         scored = {"tally": federated, "earlier_tally": replay_estimator(attempts, wanted)}
         frame, seed = attempts.frame, noise.seed_for(self.secret, "gain", answers.tobytes())
         times = frame["time"].to_numpy(float)[wanted] if "time" in frame else np.empty(0)
-        noised = NoisedFigures(frame, len(federated.rows), seed, detailed=True)
-        return gain_sums(Figures(frame).sums(scored), times), gain_sums(noised.sums(scored), times)
+        noised = NoisedScorer(frame, len(federated.rows), seed, detailed=True)
+        return gain_sums(Scorer(frame).sums(scored), times), gain_sums(noised.sums(scored), times)
 
 
 def _only(attempts: Attempts, keep: Array) -> Attempts:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from fedtutor_client.data.parsing.ids import shared_title
 from fedtutor_client.data.records import codes
-from fedtutor_client.training.figures import MAX_ASSIGNMENTS
+from fedtutor_client.scoring.scorer import MAX_ASSIGNMENTS
 from fedtutor_client.training.local_trainer import Contribution, LocalTrainer
 from fedtutor_common.protocol.messages import ScoreBreakdown, SiteReport, SiteScore
 
@@ -30,7 +30,7 @@ def disclosed(part: Contribution, trainer: LocalTrainer, *, min_group: int) -> S
     exact = not trainer.setup.settings.noised
     names = list(frame["assignment"].cat.categories) if "assignment" in frame else []
     labels = [*map(shared_title, names), None]
-    columns = codes(frame, "assignment"), trainer.figures.is_first, codes(frame, "student")
+    columns = codes(frame, "assignment"), trainer.scorer.is_first, codes(frame, "student")
     scored = pd.DataFrame({index: column[rows] for index, column in enumerate(columns)})
     cells: dict[ScoreCell, list[int]] = {}
     for assignment, first, student in scored.drop_duplicates().itertuples(index=False):

@@ -53,7 +53,6 @@ from fedtutor_common.protocol.messages import (
 )
 from fedtutor_common.protocol.modelfile import ModelFile, SharedModel
 from fedtutor_common.protocol.syncs import NameIds, OpenSync, Publish
-from fedtutor_common.protocol.verdicts import Decision
 from fedtutor_common.protocol.wire import (
     Contribute,
     ReplyBody,
@@ -62,6 +61,7 @@ from fedtutor_common.protocol.wire import (
     SiteRefusal,
     SumPart,
 )
+from fedtutor_common.scoring.verdicts import Decision
 from fedtutor_common.settings.run import RunSettings
 
 log = logging.getLogger(__name__)

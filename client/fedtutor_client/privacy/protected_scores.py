@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import pandas as pd
 
-from fedtutor_client.training.figures import Figures
+from fedtutor_client.scoring.predictions import Predictions
+from fedtutor_client.scoring.scorer import Scorer
 from fedtutor_client.training.local_trainer import Contribution
-from fedtutor_client.training.loop import Predictions
 from fedtutor_common.aggregation import noise
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.messages import (
@@ -22,20 +22,20 @@ from fedtutor_common.protocol.messages import (
     Train,
     Validate,
 )
-from fedtutor_common.protocol.metrics import compact, expanded, loss_only
+from fedtutor_common.scoring.metrics import compact, expanded, loss_only
 
 WEIGHT_NOISE = 0.07
 """The standard deviation of an answer's weight about 1. A score is then off by this share of the
 standard error that it would have if answers were independent."""
 LEAST_NOISE = 1.5
 """On a school's number of answers. With few answers to score, their weights vary more."""
-FEWEST_ANSWERS = 10
+FEWEST_ANSWERS_TO_SCORE = 10
 """A school with fewer to score adds nothing to a tally."""
 _TALLIES = {"all_attempts": ("tally", "earlier_tally"), "first_attempts": ("first_attempts",)}
 _SCORES = "tally", "earlier_tally", "first_attempts", "gap", "objecting"
 
 
-class NoisedFigures(Figures):
+class NoisedScorer(Scorer):
     def __init__(self, frame: pd.DataFrame, answers: int, seed: bytes, *, detailed: bool) -> None:
         """`answers` is how many of the `frame` will be scored."""
         spread = max(WEIGHT_NOISE, LEAST_NOISE / math.sqrt(answers))
@@ -56,12 +56,12 @@ def with_protected_scores(
     for kind, names in _TALLIES.items():
         scored = {name: part.scored[name] for name in names if name in part.scored}
         answers = len(scored[names[0]].rows) if scored else 0
-        if answers >= FEWEST_ANSWERS and (task.detailed or validates):
+        if answers >= FEWEST_ANSWERS_TO_SCORE and (task.detailed or validates):
             # Each set of answers has weights of its own, so that no two can be subtracted.
             own_seed = noise.seed_for(seed, validates or type(task).__name__, kind)
-            figures = NoisedFigures(frame, answers, own_seed, detailed=task.detailed)
-            arrays |= figures.sums(scored)
+            scorer = NoisedScorer(frame, answers, own_seed, detailed=task.detailed)
+            arrays |= scorer.sums(scored)
             if isinstance(task, Finish):
-                quality[kind] = figures.figure(scored[names[0]])
+                quality[kind] = scorer.site_score(scored[names[0]])
     withheld = {"quality": ScoreBreakdown(**quality), "assignments": {}}
     return replace(part, arrays=arrays, report=part.report.model_copy(update=withheld))

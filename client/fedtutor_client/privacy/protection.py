@@ -16,7 +16,7 @@ from fedtutor_client.data.table import Attempts
 from fedtutor_client.privacy.arrivals import AnswerArrivals
 from fedtutor_client.privacy.default_trainer import DefaultTrainer
 from fedtutor_client.privacy.ledger_contribution import LedgerContribution
-from fedtutor_client.privacy.protected_scores import FEWEST_ANSWERS, with_protected_scores
+from fedtutor_client.privacy.protected_scores import FEWEST_ANSWERS_TO_SCORE, with_protected_scores
 from fedtutor_client.privacy.sent_answers import AnswerHashes, SentAnswers
 from fedtutor_client.training.local_trainer import Contribution, LocalTrainer
 from fedtutor_client.training.own_ids import with_own_rows
@@ -25,7 +25,6 @@ from fedtutor_common.aggregation import noise
 from fedtutor_common.aggregation.noise import NoiseSharing
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import zeros
-from fedtutor_common.protocol.fairness import GROUP_NOISE
 from fedtutor_common.protocol.messages import (
     ENOUGH_HELD_OUT_ANSWERS,
     MOST_HELD_OUT_COUNTED,
@@ -41,6 +40,7 @@ from fedtutor_common.protocol.messages import (
     Sync,
     Task,
 )
+from fedtutor_common.scoring.fairness import GROUP_NOISE
 from fedtutor_common.settings.run import RunSettings
 
 if TYPE_CHECKING:
@@ -158,7 +158,7 @@ class DefaultProtection(Protection):
     def _heads(self, setup: Setup) -> Contribution:
         examples, heads = self.site.trainer_for(setup).examples, {}
         for name, role in ("validation", Role.VALIDATION), ("test", Role.TEST):
-            is_scored = examples.size(role) >= FEWEST_ANSWERS
+            is_scored = examples.size(role) >= FEWEST_ANSWERS_TO_SCORE
             heads[name] = is_scored * min(len(examples.students(role)), MOST_HELD_OUT_COUNTED)
             heads[f"{name} answers"] = is_scored * min(examples.size(role), ENOUGH_HELD_OUT_ANSWERS)
         return Contribution({name: np.array(count) for name, count in heads.items()}, SiteReport())

@@ -25,7 +25,6 @@ from fedtutor_common.errors import Fault, FedtutorError, SiteError
 from fedtutor_common.protocol import earlier_release
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.gain import GAIN_SIZE, answers_in_gain
 from fedtutor_common.protocol.ledger import Rows, SyncRecord, total_at
 from fedtutor_common.protocol.messages import (
     CountNewStudents,
@@ -45,6 +44,7 @@ from fedtutor_common.protocol.syncs import (
     SyncOpened,
     sync_setup,
 )
+from fedtutor_common.scoring.gain import GAIN_SIZE, answers_in_gain
 
 FEWEST_SCORED = 100
 """A school's gain waits until it is of this many answers, among which each one is hidden."""

@@ -9,7 +9,7 @@ from fedtutor_client.data.table import Attempts
 from fedtutor_client.data.wording import wording_ids
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.privacy.sync_log import SyncLog
-from fedtutor_common.protocol.gain import GainHistory
+from fedtutor_common.scoring.gain import GainHistory
 
 FEW_SHARED = 0.25
 """Below this share of its questions, a school is told how to match more of them."""

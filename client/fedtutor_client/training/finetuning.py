@@ -7,7 +7,8 @@ import numpy as np
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.contract import Examples, Model
-from fedtutor_client.training.loop import fit, losses, predict
+from fedtutor_client.scoring.predictions import losses, predict
+from fedtutor_client.training.loop import fit
 from fedtutor_common.protocol.arrays import Array
 
 ENOUGH_EXAMPLES = 30_000

@@ -16,9 +16,9 @@ from fedtutor_client.folder.copies import Copy, CopyFile
 from fedtutor_client.folder.export_files import no_answers
 from fedtutor_client.models.building import restore
 from fedtutor_client.models.isolation import using_threads
+from fedtutor_client.scoring.groups import AttentionLister
+from fedtutor_client.scoring.judging import Judge
 from fedtutor_client.training import screening
-from fedtutor_client.training.groups import Lister
-from fedtutor_client.training.judging import Judge
 from fedtutor_client.training.local_trainer import Contribution
 from fedtutor_client.training.run_notes import RunNote, add_note, read_notes
 from fedtutor_client.training.school_models import ModelState, SchoolModels
@@ -31,7 +31,7 @@ from fedtutor_common.protocol.ledger import SyncRecord
 from fedtutor_common.protocol.messages import Setup, Train
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.protocol.run_names import run_name
-from fedtutor_common.protocol.verdicts import Decision
+from fedtutor_common.scoring.verdicts import Decision
 
 ReadAnswers = Callable[[bool], tuple[Attempts, Doubt | None]]
 """The school's answers now, and what is wrong with its newest export. Given true, the last good
@@ -56,7 +56,7 @@ class LiveSite(Site):
         split: Callable[[], Split] = Split,
         by_hand: Callable[[], bool] = lambda: False,
         tidy: Callable[[], object] = lambda: None,
-        lister: Lister | None = None,
+        lister: AttentionLister | None = None,
     ) -> None:
         """`by_hand` says whether the school promotes models only by hand. `tidy` is called after
         each model arrives, to finish any erasure that the work stood in the way of."""

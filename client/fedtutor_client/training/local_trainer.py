@@ -12,12 +12,13 @@ from fedtutor_client.data.split import Role, Split, stable_hash
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import build
 from fedtutor_client.models.contract import Examples, Model
+from fedtutor_client.scoring.judging import Judge
+from fedtutor_client.scoring.predictions import Predictions, predict
+from fedtutor_client.scoring.scorer import Scorer
 from fedtutor_client.statistics.contract import count_stage
 from fedtutor_client.training import personalisation
-from fedtutor_client.training.figures import Figures
 from fedtutor_client.training.finetuning import personalise
-from fedtutor_client.training.judging import Judge
-from fedtutor_client.training.loop import Predictions, fit, predict
+from fedtutor_client.training.loop import fit
 from fedtutor_client.training.own_ids import (
     OWN_PREFIX,
     differs_only_in_id_rows,
@@ -38,8 +39,8 @@ from fedtutor_common.protocol.messages import (
     Train,
     Validate,
 )
-from fedtutor_common.protocol.metrics import TALLY_SIZE
 from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.scoring.metrics import TALLY_SIZE
 from fedtutor_common.settings.plugins import MODELS, strategy_for
 
 ADAPTING, TRAINING, FINALISING = range(3)
@@ -91,7 +92,7 @@ class LocalTrainer:
         self._use_own_counts()
         shapes, untrained = setup.blueprint.weights, self.model.arrays()
         self._own_rows = {n: untrained[n] for n in shapes if untrained[n].shape != shapes[n]}
-        self.frame, self.figures = attempts.frame, Figures(attempts.frame)
+        self.frame, self.scorer = attempts.frame, Scorer(attempts.frame)
         self._judge = Judge(site, attempts, split, store.cache)
         self._untrained = {n: a for n, a in untrained.items() if n in self.model.local}
         students = "\n".join(records.students) if self.model.local else ""
@@ -146,7 +147,7 @@ class LocalTrainer:
         new = self.setup.shared_model(task.weights, task.round)
         current = task.current.unpacked() if task.current else None
         scored = self._judge.scored(new, current)
-        sums = zeros(task.layout(self.setup)) | self.figures.sums(scored)
+        sums = zeros(task.layout(self.setup)) | self.scorer.sums(scored)
         return Contribution(sums, SiteReport(), scored)
 
     def keep(self, weights: Array, round_number: int) -> bool:
@@ -168,12 +169,12 @@ class LocalTrainer:
     def finish(self, task: Finish) -> Contribution:
         personalised = self.keep(task.weights, task.round)
         scored = self.predict(Role.TEST)
-        first = self.figures.is_first[scored.rows]
+        first = self.scorer.is_first[scored.rows]
         tallied = {"tally": scored, "first_attempts": scored.take(first)}
-        arrays = self.figures.sums(tallied) | {"programs": np.array(self.examples.programs)}
+        arrays = self.scorer.sums(tallied) | {"programs": np.array(self.examples.programs)}
         report = SiteReport(
-            quality=self.figures.breakdown(scored, np.arange(len(first))),
-            assignments=self.figures.by_assignment(scored),
+            quality=self.scorer.breakdown(scored, np.arange(len(first))),
+            assignments=self.scorer.by_assignment(scored),
             personalised=personalised,
         )
         return Contribution(arrays, report, tallied)
@@ -212,8 +213,8 @@ class LocalTrainer:
 
     def _validation(self) -> Contribution:
         scored = self.predict(Role.VALIDATION)
-        report = SiteReport(quality=ScoreBreakdown(all_attempts=self.figures.figure(scored)))
-        return Contribution({"tally": self.figures.tally(scored)}, report, {"tally": scored})
+        report = SiteReport(quality=ScoreBreakdown(all_attempts=self.scorer.site_score(scored)))
+        return Contribution({"tally": self.scorer.tally(scored)}, report, {"tally": scored})
 
     def _start_from(self, weights: Array, round_number: int) -> Arrays:
         """Load this site's model as of the end of a round. Returns FedALA's blend, if any."""

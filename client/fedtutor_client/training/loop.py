@@ -1,37 +1,17 @@
-"""Local training and scoring, the same for every model."""
+"""Local training, the same for every model."""
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import nn
 from torch.optim import SGD, AdamW, Optimizer
 
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.contract import Examples, Model
-from fedtutor_client.models.isolation import seeded, using_threads
-from fedtutor_common.errors import Fault, SiteError
-from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.metrics import log_losses
+from fedtutor_client.models.isolation import seeded
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_common.settings.strategies import Strategy
-
-
-@dataclass(frozen=True)
-class Predictions:
-    rows: Array
-    chances: Array
-    labels: Array
-
-    def take(self, keep: Array | slice) -> "Predictions":
-        return Predictions(self.rows[keep], self.chances[keep], self.labels[keep])
-
-
-def losses(made: Predictions) -> Array:
-    """[P] the log loss of each prediction."""
-    return log_losses(made.chances, made.labels)
 
 
 def new_optimizer(parameters: Iterable[nn.Parameter], settings: RunSettings) -> Optimizer:
@@ -72,19 +52,3 @@ def fit(
                 optimizer.param_groups[0]["lr"] = share * model.settings.learning_rate
                 optimizer.step()
                 done += len(batch.labels)
-
-
-@torch.no_grad()
-def predict(
-    model: Model, examples: Examples, role: Role, students: Array | None = None
-) -> Predictions:
-    model.eval()
-    parts: list[tuple[Array, ...]] = [(np.empty(0, np.int64), *np.empty((2, 0), np.float32))]
-    with using_threads(model.settings.threads):
-        for batch in examples.batches(role, students=students):
-            chances = model(batch).sigmoid()
-            parts.append((batch.rows, chances.numpy(force=True), batch.labels.numpy(force=True)))
-    predictions = Predictions(*map(np.concatenate, zip(*parts, strict=True)))
-    if not np.isfinite(predictions.chances).all():
-        raise SiteError(Fault.NOT_FINITE)
-    return predictions

@@ -16,9 +16,9 @@ from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.folder.changes import Doubt, is_new
 from fedtutor_client.models.building import restore
 from fedtutor_client.models.isolation import using_threads
+from fedtutor_client.scoring.predictions import losses, predict
+from fedtutor_client.scoring.replaying import encode_with_ledger
 from fedtutor_client.training.local_trainer import LocalTrainer
-from fedtutor_client.training.loop import losses, predict
-from fedtutor_client.training.replaying import encode_with_ledger
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import Catalogue

@@ -13,8 +13,8 @@ from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import build, restore, untrained
 from fedtutor_client.models.isolation import using_threads
+from fedtutor_client.scoring.groups import AttentionLister, group_table
 from fedtutor_client.training.common_ids import bloom_filter_part, common_ids_of
-from fedtutor_client.training.groups import Lister, group_table
 from fedtutor_client.training.local_trainer import Contribution, LocalTrainer
 from fedtutor_client.training.store import SiteStore
 from fedtutor_common.errors import Fault, InputError, SiteError
@@ -61,7 +61,7 @@ class Site:
         store: SiteStore | None = None,
         split: Callable[[], Split] = Split,
         device: str = "cpu",
-        lister: Lister | None = None,
+        lister: AttentionLister | None = None,
     ) -> None:
         """`load` and `split` are called once for each run, so the next picks up newer files."""
         self.name, self.store = name, store or SiteStore()

@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.modelfile import SharedModel
 from fedtutor_common.protocol.run_names import RunId
-from fedtutor_common.protocol.verdicts import Decision, Verdict
 from fedtutor_common.schema import Identifier, Schema
+from fedtutor_common.scoring.verdicts import Decision, Verdict
 from fedtutor_common.settings.run import RunSettings
 
 

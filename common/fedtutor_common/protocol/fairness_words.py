@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from fedtutor_common.protocol.fairness import MEASURES, Estimate, GroupFigures
 from fedtutor_common.runtime.printing import Block, Grid, some_of
+from fedtutor_common.scoring.fairness import MEASURES, GroupEstimate, GroupFigures
 
 TOO_FEW = "too few to tell"
 GROUPS_PRINTED = 6
@@ -86,13 +86,13 @@ def _gap(pair: Sequence[GroupFigures], measure: str) -> str:
     return f"For “{worse.name}”, the model {words} than for “{other.name}”."
 
 
-def _share(figure: Estimate | None) -> str:
+def _share(figure: GroupEstimate | None) -> str:
     if figure is None:
         return TOO_FEW
     return f"{figure.value:.0%} ({100 * figure.low:.0f} to {100 * figure.high:.0f})"
 
 
-def _points(figure: Estimate | None) -> str:
+def _points(figure: GroupEstimate | None) -> str:
     if figure is None:
         return TOO_FEW
     value, low, high = (round(100 * x) for x in (figure.value, figure.low, figure.high))

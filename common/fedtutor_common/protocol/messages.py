@@ -19,13 +19,13 @@ from fedtutor_common.protocol.arrays import (
 )
 from fedtutor_common.protocol.bloom_filters import MOST_FILTERS, BloomFilter, FilterShape
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.fairness import ROW_SIZE
 from fedtutor_common.protocol.ledger import SyncRecord
-from fedtutor_common.protocol.metrics import TALLY_SIZE, Metrics
 from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo, SharedModel
 from fedtutor_common.protocol.run_names import RunId
-from fedtutor_common.protocol.verdicts import GAP_SIZE
 from fedtutor_common.schema import Identifier, Schema, SiteName
+from fedtutor_common.scoring.fairness import ROW_SIZE
+from fedtutor_common.scoring.metrics import TALLY_SIZE, Metrics
+from fedtutor_common.scoring.verdicts import DIFFERENCE_SIZE
 from fedtutor_common.settings.run import RunSettings
 
 
@@ -319,10 +319,10 @@ class Compare(ScoringTask):
         return ("compare",)
 
     def layout(self, setup: Setup) -> Layout:
-        """`gap` holds the `gap_sums`. `objecting` is the site's scored answers if it finds the
-        selected model much worse by itself, and otherwise zero."""
+        """`gap` has the `difference_sums`. `objecting` is the number of scored answers if the site
+        finds the selected model much worse on its own answers, and otherwise zero."""
         tallies: Layout = {"tally": (TALLY_SIZE,), "earlier_tally": (TALLY_SIZE,)}
-        return tallies | {"gap": (GAP_SIZE,), "objecting": ()}
+        return tallies | {"gap": (DIFFERENCE_SIZE,), "objecting": ()}
 
 
 class Finish(ScoringTask):

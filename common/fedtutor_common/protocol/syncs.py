@@ -8,11 +8,11 @@ from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.arrays import Layout
 from fedtutor_common.protocol.bloom_filters import MOST_FILTERS, BloomFilter
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.gain import GAIN_SIZE
 from fedtutor_common.protocol.ledger import Rows, SyncRecord
 from fedtutor_common.protocol.messages import Blueprint, Setup
 from fedtutor_common.protocol.run_names import RunId
 from fedtutor_common.schema import Identifier, Schema
+from fedtutor_common.scoring.gain import GAIN_SIZE
 from fedtutor_common.settings.loading import load_settings
 
 SKILLS, QUESTIONS = "skill evidence", "question evidence"

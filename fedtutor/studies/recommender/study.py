@@ -11,7 +11,7 @@ from fedtutor.studies.recommender.clients import OURS, PAPER, Clients, settings_
 from fedtutor.studies.recommender.protocol import Cohort, student_means
 from fedtutor_client.data.split import Role
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.metrics import Metrics, measure, tally
+from fedtutor_common.scoring.metrics import Metrics, measure, tally
 from fedtutor_server.training.rounds import TrainingState
 
 STRATEGIES: dict[str, dict[str, Any]] = {

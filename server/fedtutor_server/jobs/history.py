@@ -5,8 +5,8 @@ from typing import Literal
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.run_names import run_name
-from fedtutor_common.protocol.verdicts import Decision, Verdict
 from fedtutor_common.schema import Schema
+from fedtutor_common.scoring.verdicts import Decision, Verdict
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.training.results import RunResult, WarmStart
 

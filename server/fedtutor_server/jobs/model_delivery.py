@@ -11,7 +11,7 @@ from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.between_runs import DeliverModel, ModelOffer, ModelReceipt
 from fedtutor_common.protocol.ledger import SyncRecord
 from fedtutor_common.protocol.modelfile import SharedModel
-from fedtutor_common.protocol.verdicts import Decision
+from fedtutor_common.scoring.verdicts import Decision
 from fedtutor_server.aggregation.remote import Remote
 from fedtutor_server.jobs.backoff import Backoff
 from fedtutor_server.jobs.history import Run

@@ -5,8 +5,8 @@ from typing import Any
 
 from fedtutor_common.aggregation.ledger_rows import published_tables
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.gain import GainHistory
 from fedtutor_common.protocol.syncs import QUESTIONS
+from fedtutor_common.scoring.gain import GainHistory
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.jobs.sync_queue import SyncJob, SyncSchedule
 from fedtutor_server.training.ledger import revision_of

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.verdicts import Decision
+from fedtutor_common.scoring.verdicts import Decision
 from fedtutor_server.jobs.history import Run
 from fedtutor_server.jobs.timetable import RetrainingSchedule
 

@@ -4,10 +4,10 @@ from collections import Counter
 
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol import fairness_words
-from fedtutor_common.protocol.metrics import MORE_STUDENTS, Metrics
 from fedtutor_common.protocol.run_names import run_name
-from fedtutor_common.protocol.verdicts import Decision, Verdict
 from fedtutor_common.runtime.printing import Block, Document, Grid, Points, counted, day, some_of
+from fedtutor_common.scoring.metrics import MORE_STUDENTS, Metrics
+from fedtutor_common.scoring.verdicts import Decision, Verdict
 from fedtutor_server.jobs.history import ENDED, Run
 
 _FINAL, _FIRST = "This model, in its final test", "The same, on first tries only"

@@ -9,10 +9,10 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.gain import GainHistory
-from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.protocol.transport import MemberState
-from fedtutor_common.protocol.verdicts import Outcome
+from fedtutor_common.scoring.gain import GainHistory
+from fedtutor_common.scoring.metrics import Metrics
+from fedtutor_common.scoring.verdicts import VerdictOutcome
 from fedtutor_server.jobs.history import ENDED, Phase, Run
 from fedtutor_server.jobs.rounds_summary import SiteSummary
 from fedtutor_server.jobs.sync_state import SyncState
@@ -128,7 +128,7 @@ def _models(state: FederationState) -> Iterator[Metric]:
 
 def _verdict(run: Run | None) -> dict[str, float]:
     found = run.verdict.outcome if run and run.verdict else None
-    return {outcome: outcome == found for outcome in get_args(Outcome)} if found else {}
+    return {outcome: outcome == found for outcome in get_args(VerdictOutcome)} if found else {}
 
 
 def _rounds(totals: RoundTimeTotals) -> Iterator[Metric]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.metrics import MORE_STUDENTS, Metrics
-from fedtutor_common.protocol.verdicts import Decision
+from fedtutor_common.scoring.metrics import MORE_STUDENTS, Metrics
+from fedtutor_common.scoring.verdicts import Decision
 from fedtutor_server.admin.certificates import RENEW_BEFORE
 from fedtutor_server.jobs.history import ENDED
 from fedtutor_server.monitoring.state import FederationState, RunLog

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.metrics import Metrics
+from fedtutor_common.scoring.metrics import Metrics
 from fedtutor_server.admin import certificates
 from fedtutor_server.admin.act_log import ActLog, ActRecord
 from fedtutor_server.admin.membership import MemberSite, MemberStore

@@ -6,10 +6,10 @@ from statistics import median
 from typing import Any
 
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.gain import NOT_MEASURED, Gain
-from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.protocol.run_names import run_name
-from fedtutor_common.protocol.verdicts import Decision
+from fedtutor_common.scoring.gain import NOT_MEASURED, Gain
+from fedtutor_common.scoring.metrics import Metrics
+from fedtutor_common.scoring.verdicts import Decision
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.admin.membership import MemberSite
 from fedtutor_server.jobs.history import ENDED, Run

@@ -1,10 +1,10 @@
 """What the round loop reports: each round, each validation, and the result on test data."""
 
 from fedtutor_common.errors import Fault
-from fedtutor_common.protocol.fairness import GroupFigures
 from fedtutor_common.protocol.messages import SiteReport
-from fedtutor_common.protocol.metrics import Metrics
 from fedtutor_common.schema import Schema
+from fedtutor_common.scoring.fairness import GroupFigures
+from fedtutor_common.scoring.metrics import Metrics
 
 
 class SiteRound(Schema):

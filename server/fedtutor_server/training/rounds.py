@@ -23,7 +23,6 @@ from fedtutor_common.protocol.arrays import (
     unflatten,
 )
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.fairness import GROUP_NOISE, group_figures
 from fedtutor_common.protocol.messages import (
     ENOUGH_HELD_OUT_ANSWERS,
     ENOUGH_HELD_OUT_STUDENTS,
@@ -39,9 +38,10 @@ from fedtutor_common.protocol.messages import (
     Train,
     Validate,
 )
-from fedtutor_common.protocol.metrics import TALLY_SIZE, constant_guess, measure
 from fedtutor_common.protocol.modelfile import ModelFile, SharedModel
 from fedtutor_common.schema import Schema
+from fedtutor_common.scoring.fairness import GROUP_NOISE, group_figures
+from fedtutor_common.scoring.metrics import TALLY_SIZE, constant_guess, measure
 from fedtutor_common.settings.plugins import strategy_for
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.aggregation.backend import Backend, NoQuorum, SumLost, SumResult

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from fedtutor_common.protocol.metrics import measure
-from fedtutor_common.protocol.verdicts import Gap, Outcome, Verdict
+from fedtutor_common.scoring.metrics import measure
+from fedtutor_common.scoring.verdicts import LossDifference, Verdict, VerdictOutcome
 from fedtutor_server.aggregation.backend import SumResult
 from fedtutor_server.training.rounds import TrainingState
 
@@ -44,11 +44,11 @@ def verdict_on(
         more = f" and {len(missing) - NAMES_SHOWN} more" * (len(missing) > NAMES_SHOWN)
         doubts.append(f"It was trained without {', '.join(missing[:NAMES_SHOWN])}{more}.")
     sums = total.arrays if total else None
-    gap = Gap.of(sums["gap"]) if sums else None
-    to_constant = Gap.to_constant(sums["tally"]) if sums else None
+    gap = LossDifference.of(sums["gap"]) if sums else None
+    to_constant = LossDifference.to_constant(sums["tally"]) if sums else None
     new, earlier = (measure(sums[n]) if sums else None for n in ("tally", "earlier_tally"))
 
-    outcome: Outcome
+    outcome: VerdictOutcome
     beats_constant = to_constant is not None and to_constant.outcome() == "better"
     # An untrained model may predict from the counts alone, and on small data that can be best.
     if not progress.is_trained and (doubts or not beats_constant):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fedtutor_client.privacy.disclosure import withhold
 from fedtutor_common.protocol.messages import ScoreBreakdown, SiteReport, SiteScore
-from fedtutor_common.protocol.metrics import measure, tally
+from fedtutor_common.scoring.metrics import measure, tally
 
 METRICS = measure(tally(np.array([0.5]), np.array([1])))
 

@@ -13,8 +13,8 @@ from fedtutor_client.models.building import build
 from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.messages import DeclareIds, IdDeclaration
-from fedtutor_common.protocol.metrics import BINS, TALLY_SIZE, measure, tally
 from fedtutor_common.protocol.wire import SiteRefusal, SumPart
+from fedtutor_common.scoring.metrics import BINS, TALLY_SIZE, measure, tally
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.backend import NoQuorum
 from fedtutor_server.aggregation.remote import Remote

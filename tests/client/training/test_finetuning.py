@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedtutor.simulation.evaluation import predict_held_out
 from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import semesters
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.estimation.federation import QUESTIONS
+from fedtutor_client.scoring.predictions import predict_held_out
 from fedtutor_client.statistics.contract import count_stage
 from fedtutor_common.settings.plugins import MODELS
 from tests.support.small_course import quick_settings

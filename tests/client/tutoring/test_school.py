@@ -7,7 +7,6 @@ from functools import cache
 import numpy as np
 import pytest
 
-from fedtutor.simulation.evaluation import predict_held_out
 from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import semesters
 from fedtutor_client.answers.export import Export
@@ -17,6 +16,7 @@ from fedtutor_client.answers.rows import Entries
 from fedtutor_client.answers.types import Answer
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import SKILL_SEPARATOR
+from fedtutor_client.scoring.predictions import predict_held_out
 from fedtutor_client.tutoring import snapshot
 from fedtutor_client.tutoring.course.lists import Lists
 from fedtutor_client.tutoring.live_model import LiveModel

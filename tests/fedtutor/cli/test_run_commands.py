@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from fedtutor import cli
 from fedtutor_common.errors import InputError
-from fedtutor_common.protocol.verdicts import Verdict
+from fedtutor_common.scoring.verdicts import Verdict
 from fedtutor_server.admin.folder import ServerHome
 from fedtutor_server.jobs.store import RunStore
 

@@ -22,7 +22,7 @@ from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.audit_summary import CONTENT_DESCRIPTIONS, SentOfKind
 from fedtutor_client.tutoring.school import School
 from fedtutor_common.errors import Fault, InputError
-from fedtutor_common.protocol.fairness import MEASURES, Estimate, GroupFigures
+from fedtutor_common.scoring.fairness import MEASURES, GroupEstimate, GroupFigures
 from fedtutor_server import monitoring
 from fedtutor_server.jobs import runner
 from fedtutor_server.monitoring.card import model_card
@@ -121,7 +121,7 @@ def test_each_document_fits_two_pages_at_its_longest(hub, tmp_path):
     names = tuple(
         f"The {number}th Community Secondary School of the Valley" for number in range(500)
     )
-    figures = dict.fromkeys(MEASURES, Estimate(value=0.15, low=0.11, high=0.22, noise=0))
+    figures = dict.fromkeys(MEASURES, GroupEstimate(value=0.15, low=0.11, high=0.22, noise=0))
     differs = dict.fromkeys(MEASURES, "lower")
     groups = tuple(
         GroupFigures(name=f"Speaks language {n} at home", students=1234, differs=differs, **figures)

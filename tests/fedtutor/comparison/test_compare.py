@@ -21,7 +21,7 @@ from fedtutor_client.data import generate
 from fedtutor_client.data.exports.writing import write_sites
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts, typed
-from fedtutor_client.training.loop import Predictions
+from fedtutor_client.scoring.predictions import Predictions
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.settings.loading import as_keywords, load_settings

@@ -18,7 +18,7 @@ from fedtutor.simulation.trial import SimulatedTrial
 from fedtutor_client.data.exports.reading import read
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts, typed
-from fedtutor_client.training.replaying import replay
+from fedtutor_client.scoring.replaying import replay
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.loading import load_settings

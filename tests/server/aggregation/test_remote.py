@@ -12,8 +12,8 @@ from fedtutor_client.data.split import Role, Split
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.masked_sums import Revealed, SecretShares
 from fedtutor_common.protocol.messages import Validate, unpack
-from fedtutor_common.protocol.metrics import TALLY_SIZE
 from fedtutor_common.protocol.transport import fingerprint, public_pem
+from fedtutor_common.scoring.metrics import TALLY_SIZE
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.backend import NoQuorum, SumLost
 from fedtutor_server.aggregation.remote import Remote

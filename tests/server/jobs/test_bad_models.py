@@ -14,14 +14,14 @@ from fedtutor_client.data import generate
 from fedtutor_client.data.split import Split
 from fedtutor_client.folder import LAST_EXPORT_FILE, export_files
 from fedtutor_client.privacy.audit import AuditLog
+from fedtutor_client.scoring.judging import Judge
 from fedtutor_client.training import screening
-from fedtutor_client.training.judging import Judge
 from fedtutor_client.training.stored_copies import rewrite_stored_copies
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.between_runs import DataChecked, ModelReceipt, NewAnswersReply
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.protocol.transport import public_pem
-from fedtutor_common.protocol.verdicts import Decision
+from fedtutor_common.scoring.verdicts import Decision
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.admin.membership import MemberStore
 from fedtutor_server.jobs import control, runner

@@ -16,7 +16,7 @@ from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.folder import SiteHome, export_files
 from fedtutor_client.privacy import ledger_contribution
 from fedtutor_client.privacy.sync_status import SyncStatus
-from fedtutor_client.training.replaying import replay_estimator
+from fedtutor_client.scoring.replaying import replay_estimator
 from fedtutor_common.aggregation.ledger_rows import published_tables
 from fedtutor_common.errors import Fault, InputError
 from fedtutor_common.protocol.modelfile import ModelFile

@@ -8,7 +8,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from fedtutor_common.errors import Fault, InputError
-from fedtutor_common.protocol.verdicts import Decision
+from fedtutor_common.scoring.verdicts import Decision
 from fedtutor_server import monitoring
 from fedtutor_server.jobs import control
 from fedtutor_server.jobs.store import RunStore

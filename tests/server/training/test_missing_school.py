@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from fedtutor_common.protocol.metrics import tally
-from fedtutor_common.protocol.verdicts import gap_sums
+from fedtutor_common.scoring.metrics import tally
+from fedtutor_common.scoring.verdicts import difference_sums
 from fedtutor_server.aggregation.backend import SumResult
 from fedtutor_server.training.rounds import TrainingState
 from fedtutor_server.training.verdict import verdict_on
@@ -12,7 +12,7 @@ from fedtutor_server.training.verdict import verdict_on
 
 @pytest.mark.parametrize("carried_over", [False, True])
 def test_a_tie_is_adopted_only_if_the_run_went_on_from_an_earlier_model(carried_over):
-    tie, weights = gap_sums(np.arange(20), np.zeros(20)), np.zeros(1)
+    tie, weights = difference_sums(np.arange(20), np.zeros(20)), np.zeros(1)
     scores = tally(np.tile([0.2, 0.8], 10), np.tile([0, 1], 10), np.arange(20))
     sums = dict.fromkeys(["tally", "earlier_tally"], scores)
     sums |= {"gap": tie, "objecting": np.zeros(())}

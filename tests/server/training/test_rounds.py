@@ -7,7 +7,7 @@ from fedtutor.simulation.training import train
 from fedtutor_common.errors import Fault, InputError
 from fedtutor_common.protocol.catalogue import Catalogue, Skill
 from fedtutor_common.protocol.messages import Blueprint, IdDeclaration, InitialModel, SiteReport
-from fedtutor_common.protocol.metrics import tally
+from fedtutor_common.scoring.metrics import tally
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.backend import NoQuorum, SumResult
 from fedtutor_server.training import rounds

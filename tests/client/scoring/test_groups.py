@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from fedtutor_client.data.table import Attempts, typed
-from fedtutor_client.training.groups import early_answers, group_table, groups_in
-from fedtutor_client.training.loop import Predictions
+from fedtutor_client.scoring.groups import early_answers, group_table, groups_in
+from fedtutor_client.scoring.predictions import Predictions
 
 GROUPS = ["Girl", " girl", "girl", "girl", "girl", "boy", "boy", "boy", "other", None]
 

@@ -12,12 +12,12 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.metrics import ERROR_RATE, WIDEST_MARGIN, t_quantile
 from fedtutor_common.schema import Schema
+from fedtutor_common.scoring.metrics import ERROR_RATE, WIDEST_MARGIN, t_quantile
 
-BINS = 20
+GROUP_BINS = 20
 BATCHES = 16
-_BATCHED = slice(2 * BINS, 2 * BINS + 4 * BATCHES)
+_BATCHED = slice(2 * GROUP_BINS, 2 * GROUP_BINS + 4 * BATCHES)
 _OVERESTIMATE, _STUDENTS, _FOUND, _MISSED, ROW_SIZE = range(_BATCHED.stop, _BATCHED.stop + 5)
 ANSWER_BOUND = 3.0
 """The most that one answer's outcome moves the table, in length, while the predictions and the
@@ -25,7 +25,7 @@ other students' places on the attention list stay as they are."""
 GROUP_NOISE = 8.0
 """By default, the least noise on each number of the table. A group may be a single student."""
 
-FEWEST_STUDENTS = 20
+FEWEST_IN_GROUP = 20
 """Behind any figure. With fewer, an interval cannot be trusted either."""
 
 Measure = Literal["auc", "overestimate", "missed"]
@@ -36,7 +36,7 @@ _NEGLIGIBLE = 0.01
 """A smaller gap between groups is no finding, however many students there are."""
 
 
-class Estimate(Schema):
+class GroupEstimate(Schema):
     value: float
     low: float
     high: float
@@ -55,10 +55,10 @@ class GroupFigures(Schema):
     predictions: int | None = None
     did_badly: int | None = None
     """The students behind `missed`."""
-    auc: Estimate | None = None
-    overestimate: Estimate | None = None
+    auc: GroupEstimate | None = None
+    overestimate: GroupEstimate | None = None
     """Calibration: the mean predicted chance of a right answer, less the share that was right."""
-    missed: Estimate | None = None
+    missed: GroupEstimate | None = None
     """Of the students who later did badly, the share who were not on the attention list."""
     differs: dict[Measure, Literal["higher", "lower"]] = {}
     """Where the group is unlike all others together. If no group truly is, a whole table has a
@@ -76,10 +76,10 @@ def group_row(student: Array, batch: Array, chances: Array, correct: Array, list
         listed: For each student who later did badly, whether they were on the attention list.
     """
     chances, right = chances.astype(np.float64), correct.astype(np.int64)
-    bins = np.minimum((chances * BINS).astype(np.int64), BINS - 1) + BINS * right
+    bins = np.minimum((chances * GROUP_BINS).astype(np.int64), GROUP_BINS - 1) + GROUP_BINS * right
     cell = (batch % BATCHES).astype(np.int64) + BATCHES * right
     row: Array = np.r_[
-        np.bincount(bins, minlength=2 * BINS),
+        np.bincount(bins, minlength=2 * GROUP_BINS),
         np.bincount(cell, minlength=2 * BATCHES),
         np.bincount(cell, 2 * chances - 1, minlength=2 * BATCHES),
         (chances - right).sum(),
@@ -116,7 +116,7 @@ def groups_as_json(groups: Sequence[GroupFigures]) -> dict[str, dict[str, Any]]:
     for group in groups:
         found[group.name] = flat = group.model_dump(exclude={"name"})
         for measure in MEASURES:
-            figure: Estimate | None = getattr(group, measure)
+            figure: GroupEstimate | None = getattr(group, measure)
             flat[measure] = figure and figure.value
             flat[f"{measure}_interval"] = figure and [figure.low, figure.high]
             flat[f"{measure}_noise"] = figure and figure.noise
@@ -148,14 +148,17 @@ def _figures(
 ) -> GroupFigures:
     found: dict[str, Any] = {"name": name, "differs": {}}
     if "overestimate" in own:
-        found |= {"students": round(row[_STUDENTS]), "predictions": round(row[: 2 * BINS].sum())}
+        found |= {
+            "students": round(row[_STUDENTS]),
+            "predictions": round(row[: 2 * GROUP_BINS].sum()),
+        }
     if "missed" in own:
         found["did_badly"] = round(row[_FOUND] + row[_MISSED])
     for measure, mine in own.items():
         ends = mine.value + np.array([0, -mine.margin, mine.margin])
         value, low, high = ends.clip(*_RANGE[measure]).tolist()
         noise = t_quantile(ERROR_RATE, math.inf) * math.sqrt(mine.by_noise) + mine.by_bins
-        found[measure] = Estimate(value=value, low=low, high=high, noise=noise)
+        found[measure] = GroupEstimate(value=value, low=low, high=high, noise=noise)
         if others := rest.get(measure):
             gap, variance = mine.value - others.value, mine.variance + others.variance
             doubt = sum(each.variance**2 / each.freedom for each in (mine, others))
@@ -168,19 +171,19 @@ def _figures(
 def _readings(row: Array, noise: float) -> dict[Measure, _Reading]:
     """Those that have enough students behind them."""
     found: dict[Measure, _Reading] = {}
-    outcomes = row[: 2 * BINS].reshape(2, BINS).sum(1)
-    if min(row[_STUDENTS] - 2 * noise, outcomes.sum()) >= FEWEST_STUDENTS:
+    outcomes = row[: 2 * GROUP_BINS].reshape(2, GROUP_BINS).sum(1)
+    if min(row[_STUDENTS] - 2 * noise, outcomes.sum()) >= FEWEST_IN_GROUP:
         found["overestimate"] = _overestimate(row, noise)
-        if outcomes.min() >= FEWEST_STUDENTS + 2 * noise * math.sqrt(BINS):
+        if outcomes.min() >= FEWEST_IN_GROUP + 2 * noise * math.sqrt(GROUP_BINS):
             found["auc"] = _auc(row, noise)
-    if row[_FOUND] + row[_MISSED] - 2 * noise >= FEWEST_STUDENTS:
+    if row[_FOUND] + row[_MISSED] - 2 * noise >= FEWEST_IN_GROUP:
         found["missed"] = _missed(row, noise)
     return {measure: one for measure, one in found.items() if one.margin <= _WIDEST[measure]}
 
 
 def _auc(row: Array, noise: float) -> _Reading:
     """DeLong's variance, and what is added by answers coming in clusters."""
-    counts = row[: 2 * BINS].reshape(2, BINS)
+    counts = row[: 2 * GROUP_BINS].reshape(2, GROUP_BINS)
     totals = counts.sum(1, keepdims=True)
     shares = counts / totals
     below = shares.cumsum(1) - shares / 2
@@ -189,9 +192,9 @@ def _auc(row: Array, noise: float) -> _Reading:
     pull = (outranks - value) / totals  # What one more answer in a bin adds to the AUC.
 
     # The batches know only their sums of chances, so the pull is taken as a line in the chance.
-    weights, middles = np.maximum(counts, 1e-9), (2 * np.arange(BINS) + 1) / BINS - 1
+    weights, middles = np.maximum(counts, 1e-9), (2 * np.arange(GROUP_BINS) + 1) / GROUP_BINS - 1
     centre = (weights @ middles / weights.sum(1))[:, None]
-    spread = (weights * (middles - centre) ** 2).sum(1) + weights.sum(1) / (3 * BINS**2)
+    spread = (weights * (middles - centre) ** 2).sum(1) + weights.sum(1) / (3 * GROUP_BINS**2)
     slope = (weights * (middles - centre) * pull).sum(1) / spread
     batched = _batch_variance(row, np.stack([-slope * centre[:, 0], slope]), noise)
     clustering = max(batched - float(slope**2 @ spread), 0)
@@ -202,14 +205,14 @@ def _auc(row: Array, noise: float) -> _Reading:
 
 
 def _overestimate(row: Array, noise: float) -> _Reading:
-    counts = row[: 2 * BINS].reshape(2, BINS)
+    counts = row[: 2 * GROUP_BINS].reshape(2, GROUP_BINS)
     answers = counts.sum()
     value = float(row[_OVERESTIMATE] / answers)
-    errors = (np.arange(BINS) + 0.5) / BINS - np.array([[0], [1]])
+    errors = (np.arange(GROUP_BINS) + 0.5) / GROUP_BINS - np.array([[0], [1]])
     if_independent = float((np.maximum(counts, 0) * (errors - value) ** 2).sum() / answers**2)
     pull = np.array([[0.5 - value, -0.5 - value], [0.5, 0.5]]) / answers
     by_chance = max(_batch_variance(row, pull, noise), if_independent)
-    by_noise = float((noise / answers) ** 2 * (1 + 2 * BINS * value**2))
+    by_noise = float((noise / answers) ** 2 * (1 + 2 * GROUP_BINS * value**2))
     return _Reading(value, by_chance, by_noise, _freedom(row))
 
 

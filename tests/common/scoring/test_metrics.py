@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
-from fedtutor_common.protocol.metrics import TALLY_SIZE, constant_guess, measure, tally
+from fedtutor_common.scoring.metrics import TALLY_SIZE, constant_guess, measure, tally
 
 
 def answers(seed, count=3000):

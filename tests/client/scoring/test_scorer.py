@@ -4,9 +4,9 @@ import pytest
 
 from fedtutor_client.data.parsing.ids import digest
 from fedtutor_client.data.table import typed
-from fedtutor_client.training import figures
-from fedtutor_client.training.figures import Figures
-from fedtutor_client.training.loop import Predictions
+from fedtutor_client.scoring import scorer
+from fedtutor_client.scoring.predictions import Predictions
+from fedtutor_client.scoring.scorer import Scorer
 from fedtutor_common.protocol.messages import SiteReport
 
 COLUMNS = ["student", "problem", "assignment", "correct", "chance"]
@@ -32,7 +32,7 @@ def summary(figure):
 
 
 def test_figures_by_assignment_by_hand():
-    found = Figures(typed(ROWS)).by_assignment(PREDICTIONS)
+    found = Scorer(typed(ROWS)).by_assignment(PREDICTIONS)
     assert found.keys() == {"one", "two"}
     assert summary(found["one"].all_attempts) == (2, 4, 2 / 3)
     assert summary(found["one"].first_attempts) == (2, 2, 1)  # A return to q is not a first.
@@ -43,18 +43,18 @@ def test_skills_tell_first_attempts_only_where_there_is_no_problem():
     frame = pd.DataFrame(
         {"student": "a", "problem": ["p", "p", None, None, None], "skills": list("xyxyx")}
     )
-    assert Figures(typed(frame)).is_first.tolist() == [True, False, True, True, False]
+    assert Scorer(typed(frame)).is_first.tolist() == [True, False, True, True, False]
 
 
 @pytest.mark.parametrize("name", ["x" * 600, "Catch-up for mia@example.org"])
 def test_a_report_holds_the_largest_assignments_under_names_that_may_leave(monkeypatch, name):
-    monkeypatch.setattr(figures, "MAX_ASSIGNMENTS", 1)
+    monkeypatch.setattr(scorer, "MAX_ASSIGNMENTS", 1)
     frame = typed(ROWS.replace({"one": name}))
-    report = SiteReport(assignments=Figures(frame).by_assignment(PREDICTIONS))
+    report = SiteReport(assignments=Scorer(frame).by_assignment(PREDICTIONS))
     assert list(report.assignments) == [digest(name)]
 
 
 def test_nothing_to_score_gives_no_figure():
     nothing = Predictions(np.empty(0, int), np.empty(0), np.empty(0))
-    assert Figures(typed(ROWS)).by_assignment(nothing) == {}
-    assert Figures(typed(ROWS)).figure(nothing) is None
+    assert Scorer(typed(ROWS)).by_assignment(nothing) == {}
+    assert Scorer(typed(ROWS)).figure(nothing) is None

@@ -12,7 +12,7 @@ from fedtutor_client.estimation.evidence import Evidence, answers_in
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence, Refresh
 from fedtutor_client.models.building import restore
 from fedtutor_client.models.isolation import using_threads
-from fedtutor_client.training.loop import Predictions
+from fedtutor_client.scoring.predictions import Predictions
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import Catalogue

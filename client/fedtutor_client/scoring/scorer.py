@@ -9,11 +9,11 @@ import pandas as pd
 
 from fedtutor_client.data.parsing.ids import shared_title
 from fedtutor_client.data.records import NONE, codes
-from fedtutor_client.training.loop import Predictions, losses
+from fedtutor_client.scoring.predictions import Predictions, losses
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.messages import ScoreBreakdown, SiteScore
-from fedtutor_common.protocol.metrics import measure, tally
-from fedtutor_common.protocol.verdicts import Gap, gap_sums
+from fedtutor_common.scoring.metrics import measure, tally
+from fedtutor_common.scoring.verdicts import LossDifference, difference_sums
 
 MAX_ASSIGNMENTS = 10_000
 """What a `SiteReport` holds. Past it, a run must not fail at its very end."""
@@ -21,7 +21,7 @@ MUCH_WORSE = 0.01
 """A site objects to a model that has clearly this much more log loss than the earlier one."""
 
 
-class Figures:
+class Scorer:
     def __init__(self, frame: pd.DataFrame, weights: Array | None = None) -> None:
         """`weights` say what each answer counts for. By default, 1."""
         self._frame, self._student = frame, codes(frame, "student")
@@ -39,8 +39,10 @@ class Figures:
                 scored["tally"].rows,
                 losses(scored["tally"]) - losses(scored["earlier_tally"]),
             )
-            sums["gap"] = gap_sums(self._student[rows], extra, self._weights[rows])
-            objects = (gap := Gap.of(sums["gap"])) and gap.loss > max(gap.margin, MUCH_WORSE)
+            sums["gap"] = difference_sums(self._student[rows], extra, self._weights[rows])
+            objects = (gap := LossDifference.of(sums["gap"])) and gap.loss > max(
+                gap.margin, MUCH_WORSE
+            )
             sums["objecting"] = np.array(self._weights[rows].sum() if objects else 0)
         return sums
 
@@ -51,7 +53,9 @@ class Figures:
         asked = np.where(problem == NONE, NONE - codes(self._frame, "skills") - 1, problem)
         return ~pd.DataFrame({"student": self._student, "asked": asked}).duplicated().to_numpy()
 
-    def figure(self, scored: Predictions, keep: Array | slice = slice(None)) -> SiteScore | None:
+    def site_score(
+        self, scored: Predictions, keep: Array | slice = slice(None)
+    ) -> SiteScore | None:
         metrics = measure(self.tally(scored.take(keep)))
         students = len(np.unique(self._student[scored.rows[keep]]))
         return SiteScore(metrics=metrics, students=students) if metrics else None
@@ -59,8 +63,8 @@ class Figures:
     def breakdown(self, scored: Predictions, keep: Array) -> ScoreBreakdown:
         """`keep` indexes the predictions."""
         return ScoreBreakdown(
-            all_attempts=self.figure(scored, keep),
-            first_attempts=self.figure(scored, keep[self.is_first[scored.rows[keep]]]),
+            all_attempts=self.site_score(scored, keep),
+            first_attempts=self.site_score(scored, keep[self.is_first[scored.rows[keep]]]),
         )
 
     def by_assignment(self, scored: Predictions) -> dict[str, ScoreBreakdown]:

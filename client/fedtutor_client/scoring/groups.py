@@ -12,11 +12,11 @@ from fedtutor_client.data.records import NONE, codes
 from fedtutor_client.data.split import stable_hash
 from fedtutor_client.data.table import Attempts
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.fairness import ROW_SIZE, group_row
 from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.scoring.fairness import ROW_SIZE, group_row
 
 if TYPE_CHECKING:  # It imports torch, which `groups_in` does not need.
-    from fedtutor_client.training.loop import Predictions
+    from fedtutor_client.scoring.predictions import Predictions
 
 MOST_GROUPS, LONGEST_NAME = 32, 64
 """What a run's settings take."""
@@ -25,7 +25,7 @@ EARLY_SHARE = 0.4
 BOTTOM_SHARE = 0.2
 FEWEST_LATER_ANSWERS = 3
 
-Lister = Callable[[ModelFile, Attempts], Collection[str]]
+AttentionLister = Callable[[ModelFile, Attempts], Collection[str]]
 """The students whom a model puts on the attention lists, given these answers alone."""
 
 
@@ -48,7 +48,7 @@ def group_table(
     attempts: Attempts,
     scored: "Predictions",
     model: ModelFile,
-    lister: Lister | None,
+    lister: AttentionLister | None,
 ) -> Array:
     """[groups, ROW_SIZE]. A student who is in none of `groups` adds nothing.
 

@@ -6,19 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.records import codes, encode
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.models.building import restore
-from fedtutor_client.training.figures import Figures
-from fedtutor_client.training.loop import Predictions, predict
-from fedtutor_client.training.replaying import replay
+from fedtutor_client.scoring.predictions import Predictions, predict_held_out
+from fedtutor_client.scoring.replaying import replay
+from fedtutor_client.scoring.scorer import Scorer
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.metrics import measure
 from fedtutor_common.protocol.modelfile import ModelFile
-from fedtutor_common.protocol.verdicts import Gap, Verdict
+from fedtutor_common.scoring.metrics import measure
+from fedtutor_common.scoring.verdicts import LossDifference, Verdict
 from fedtutor_common.settings.plugins import MODELS
 
 log = logging.getLogger(__name__)
@@ -77,13 +75,13 @@ class Judge:
             scored = self.scored(candidate, in_use) or self.scored(candidate, None)
         except FedtutorError as error:
             return False, f"It cannot predict this school's answers. {error}"
-        sums = Figures(self.attempts.frame).sums(scored)
-        new, to_constant = measure(sums["tally"]), Gap.to_constant(sums["tally"])
+        sums = Scorer(self.attempts.frame).sums(scored)
+        new, to_constant = measure(sums["tally"]), LossDifference.to_constant(sums["tally"])
         if to_constant is None:
             return True, f"This school has too few held-out students to tell, {goes_by_verdict}"
         here = f"On {to_constant.students:,} held-out students of this school, it"
         gap, beats_nothing = (
-            Gap.of(sums["gap"]) if "gap" in sums else None,
+            LossDifference.of(sums["gap"]) if "gap" in sums else None,
             to_constant.outcome() == "worse",
         )
         if gap is None or in_use is None or beats_nothing:
@@ -105,13 +103,10 @@ class Judge:
             return replay(
                 stored, self.site, self.attempts, judged_answers(self.attempts, self.split)
             )
-        model = restore(stored)
-        counted = (False,) * len(model.blueprint().counts)
-        records = encode(self.attempts, model.catalogue, self.site)
-        examples = model.examples(Cohort(records, self.split, counted, self.cache))
-        parts = [predict(model, examples, role) for role in (Role.VALIDATION, Role.TEST)]
-        columns = zip(*(vars(part).values() for part in parts), strict=True)
-        return Predictions(*map(np.concatenate, columns))
+        roles = Role.VALIDATION, Role.TEST
+        return predict_held_out(
+            self.site, self.attempts, stored, self.split, roles=roles, cache=self.cache
+        )
 
 
 def _predicts_mastery(stored: ModelFile) -> bool:

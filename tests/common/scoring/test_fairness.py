@@ -5,8 +5,8 @@ import pytest
 from fairlearn.metrics import MetricFrame, false_negative_rate
 from sklearn.metrics import roc_auc_score
 
-from fedtutor_common.protocol import fairness
-from fedtutor_common.protocol.fairness import group_figures, group_row, groups_as_json
+from fedtutor_common.scoring import fairness
+from fedtutor_common.scoring.fairness import group_figures, group_row, groups_as_json
 
 NAMES = "a", "b"
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from fedtutor_common.protocol.arrays import Array, Arrays, Layout, flatten, size_of, unflatten
-from fedtutor_common.protocol.metrics import COMPACT_SIZE, Metrics, compact, expanded, measure
-from fedtutor_common.protocol.verdicts import GAP_SIZE, Gap, Outcome
+from fedtutor_common.scoring.metrics import COMPACT_SIZE, Metrics, compact, expanded, measure
+from fedtutor_common.scoring.verdicts import DIFFERENCE_SIZE, LossDifference, VerdictOutcome
 
 _LAYOUT: Layout = {
     "federated": (COMPACT_SIZE,),
     "alone": (COMPACT_SIZE,),
-    "gap": (GAP_SIZE,),
+    "gap": (DIFFERENCE_SIZE,),
     "dated answers": (),
     "years": (),
 }
@@ -63,14 +63,14 @@ class Gain:
 
     federated: Metrics
     alone: Metrics
-    gap: Gap
+    gap: LossDifference
 
     @classmethod
     def of(cls, sums: Array) -> "Gain | None":
         """From `gain_sums` or their total. None if too few students were scored to tell."""
         parts = unflatten(sums, _LAYOUT)
         federated, alone = (measure(expanded(parts[name])) for name in ("federated", "alone"))
-        gap = Gap.of(parts["gap"])
+        gap = LossDifference.of(parts["gap"])
         return cls(federated, alone, gap) if federated and alone and gap else None
 
     @property
@@ -84,7 +84,7 @@ class Gain:
         return self.gap.margin / self.alone.log_loss
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> VerdictOutcome:
         return self.gap.outcome()
 
     def in_words(self) -> str:

@@ -22,7 +22,7 @@ from fedtutor_common.schema import Schema
 BINS = 2000
 CALIBRATION_BINS = 10
 ERROR_RATE = 0.05
-FEWEST_STUDENTS = 3
+FEWEST_STUDENTS_FOR_MARGIN = 3
 """With fewer, there is no interval."""
 WIDEST_MARGIN = 0.15
 """A figure that may be further off than this tells nothing, and is not shown."""
@@ -32,7 +32,7 @@ _CLIP = 1e-7
 _MIDDLES = (np.arange(BINS) + 0.5) / BINS
 
 
-class Totals(NamedTuple):
+class StudentTotals(NamedTuple):
     """Sums over one student's answers, or the coefficients of a figure that is linear in them."""
 
     wrong: float = 0
@@ -44,7 +44,7 @@ class Totals(NamedTuple):
     loss: float = 0
 
 
-_TOTALS = len(Totals._fields)
+_TOTALS = len(StudentTotals._fields)
 _PRODUCTS = slice(2 * BINS, 2 * BINS + _TOTALS**2)
 _STUDENTS, _LOSS, TALLY_SIZE = range(_PRODUCTS.stop, _PRODUCTS.stop + 3)
 _COARSE_EDGES = np.rint(BINS * np.sin(np.linspace(0, np.pi / 2, 41)) ** 2).astype(np.int64)
@@ -165,7 +165,7 @@ def measure(total: Array) -> Metrics | None:
         calibration_error=_share(miscalibrated, count),
         predictions=round(count),
     )
-    if students_in(total) < FEWEST_STUDENTS:
+    if students_in(total) < FEWEST_STUDENTS_FOR_MARGIN:
         return metrics
     return metrics.model_copy(update=_margins(metrics, total))
 
@@ -191,11 +191,11 @@ def students_in(total: Array) -> int:
 
 
 def loss_sums(total: Array) -> Array:
-    """The `verdicts.gap_sums` of the tally's predictions beside the constant guess."""
+    """The `verdicts.difference_sums` of the tally's predictions beside the constant guess."""
     wrong, right = _histograms(total).sum(1)
     rate = min(max(_share(right, wrong + right), _CLIP), 1 - _CLIP)
-    extra = Totals(wrong=math.log(1 - rate), right=math.log(rate), loss=1)
-    pair = np.array([Totals(wrong=1, right=1), extra])
+    extra = StudentTotals(wrong=math.log(1 - rate), right=math.log(rate), loss=1)
+    pair = np.array([StudentTotals(wrong=1, right=1), extra])
     gap = total[_LOSS] + extra.wrong * wrong + extra.right * right
     sums: Array = np.r_[
         total[_STUDENTS], wrong + right, gap, (pair @ _products(total) @ pair.T).flat
@@ -225,7 +225,7 @@ def _margins(metrics: Metrics, total: Array) -> dict[str, float]:
     negatives, positives = histograms.sum(1)
     count, said_right = negatives + positives, histograms[:, BINS // 2 :].sum()
 
-    def variance(coefficients: Totals, denominator: float) -> float:
+    def variance(coefficients: StudentTotals, denominator: float) -> float:
         """Of a ratio, from its numerator less the ratio times its denominator."""
         vector = np.array(coefficients)
         return float(vector @ products @ vector) / max(denominator, 1) ** 2
@@ -233,16 +233,20 @@ def _margins(metrics: Metrics, total: Array) -> dict[str, float]:
     loss, accuracy, precision = metrics.log_loss, metrics.accuracy, metrics.precision
     recall, f1 = metrics.recall, metrics.f1
     variances = {
-        "log_loss": variance(Totals(wrong=-loss, right=-loss, loss=1), count),
+        "log_loss": variance(StudentTotals(wrong=-loss, right=-loss, loss=1), count),
         "accuracy": variance(
-            Totals(wrong=1 - accuracy, right=-accuracy, false_positives=-1, true_positives=1), count
+            StudentTotals(
+                wrong=1 - accuracy, right=-accuracy, false_positives=-1, true_positives=1
+            ),
+            count,
         ),
         "precision": variance(
-            Totals(false_positives=-precision, true_positives=1 - precision), said_right
+            StudentTotals(false_positives=-precision, true_positives=1 - precision), said_right
         ),
-        "recall": variance(Totals(right=-recall, true_positives=1), positives),
+        "recall": variance(StudentTotals(right=-recall, true_positives=1), positives),
         "f1": variance(
-            Totals(right=-f1, false_positives=-f1, true_positives=2 - f1), said_right + positives
+            StudentTotals(right=-f1, false_positives=-f1, true_positives=2 - f1),
+            said_right + positives,
         ),
     }
     if metrics.auc is not None:
@@ -257,7 +261,7 @@ def _margins(metrics: Metrics, total: Array) -> dict[str, float]:
     return {f"{name}_margin": quantile * math.sqrt(max(v, 0)) for name, v in variances.items()}
 
 
-def _auc_influence(histograms: Array, auc: float) -> tuple[Totals, float]:
+def _auc_influence(histograms: Array, auc: float) -> tuple[StudentTotals, float]:
     """What each answer adds to the AUC (DeLong et al., 1988), as a line in its chance, and the
     variance that the line leaves unexplained."""
     counts = histograms.sum(1, keepdims=True)
@@ -269,7 +273,7 @@ def _auc_influence(histograms: Array, auc: float) -> tuple[Totals, float]:
     spread = (histograms * departure**2).sum(1)
     slope = (histograms * departure * influence).sum(1) / np.maximum(spread, 1e-12)
     remainder = (histograms * (influence - slope[:, None] * departure) ** 2).sum()
-    return Totals(*(-slope * mean_chance), *slope), float(remainder)
+    return StudentTotals(*(-slope * mean_chance), *slope), float(remainder)
 
 
 def _histograms(total: Array) -> Array:

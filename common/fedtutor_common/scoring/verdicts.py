@@ -9,18 +9,18 @@ import numpy as np
 from pydantic import StringConstraints
 
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.metrics import PRODUCT_UNIT, Metrics, clustered_quantile, loss_sums
 from fedtutor_common.schema import Schema
+from fedtutor_common.scoring.metrics import PRODUCT_UNIT, Metrics, clustered_quantile, loss_sums
 
-GAP_SIZE = 7
-FEWEST_STUDENTS = 5
+DIFFERENCE_SIZE = 7
+FEWEST_STUDENTS_TO_COMPARE = 5
 NEGLIGIBLE_LOSS = 0.001
 """A gap in log loss that is about 0.001 of AUC. A smaller one never counts."""
 
-Outcome = Literal["better", "same", "worse", "untested"]
+VerdictOutcome = Literal["better", "same", "worse", "untested"]
 
 
-def gap_sums(student: Array, extra_loss: Array, weights: Array | None = None) -> Array:
+def difference_sums(student: Array, extra_loss: Array, weights: Array | None = None) -> Array:
     """[GAP_SIZE] the students, their answers and extra loss, and the products of those two.
 
     Args:
@@ -36,7 +36,7 @@ def gap_sums(student: Array, extra_loss: Array, weights: Array | None = None) ->
 
 
 @dataclass(frozen=True)
-class Gap:
+class LossDifference:
     """How much more log loss a new model has for each answer. Below zero, it is the better one."""
 
     students: int
@@ -45,10 +45,10 @@ class Gap:
     """How far from the true gap chance alone may have put `loss`, 95 times in 100."""
 
     @classmethod
-    def of(cls, sums: Array) -> "Gap | None":
-        """From the `gap_sums` of one site, or their total. None for too few students to tell."""
+    def of(cls, sums: Array) -> "LossDifference | None":
+        """From one site's `difference_sums`, or their total. None if there are too few students."""
         (students, answers, extra), products = sums[:3], sums[3:].reshape(2, 2) * PRODUCT_UNIT**2
-        if round(students) < FEWEST_STUDENTS or min(answers, products[0, 0]) <= 0:
+        if round(students) < FEWEST_STUDENTS_TO_COMPARE or min(answers, products[0, 0]) <= 0:
             return None
         departure = np.array([-extra / answers, 1])
         error = math.sqrt(max(departure @ products @ departure, 0)) / answers
@@ -56,11 +56,11 @@ class Gap:
         return cls(round(students), float(extra / answers), max(float(margin), NEGLIGIBLE_LOSS))
 
     @classmethod
-    def to_constant(cls, tally: Array) -> "Gap | None":
+    def to_constant(cls, tally: Array) -> "LossDifference | None":
         """Of a model beside the constant guess on the same answers."""
         return cls.of(loss_sums(tally))
 
-    def outcome(self, *, strict: bool = False) -> Outcome:
+    def outcome(self, *, strict: bool = False) -> VerdictOutcome:
         """If `strict`, there is reason to expect a worse model, so chance does not excuse it."""
         if self.loss > (NEGLIGIBLE_LOSS if strict else self.margin):
             return "worse"
@@ -82,7 +82,7 @@ class Gap:
 class Verdict(Schema):
     """The federation's finding on a run's model."""
 
-    outcome: Outcome
+    outcome: VerdictOutcome
     adopted: bool
     """The model takes the place of the federation's current one."""
     reason: Annotated[str, StringConstraints(max_length=1000, pattern=r"^\P{C}*$")]

@@ -1,0 +1,1 @@
+"""How predictions are scored, from sums that add up over sites: AUC, margins, fairness and gain."""
