@@ -10,11 +10,11 @@ from fedtutor.comparison.arms import Scored
 from fedtutor_client.data.records import codes
 from fedtutor_client.data.table import Attempts
 from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.scoring.auc import auc_of, histogram_cells
 from fedtutor_common.scoring.metrics import BINS
+from fedtutor_common.scoring.verdicts import FEWEST_STUDENTS_TO_COMPARE
 
 RESAMPLES = 1000
-FEWEST_STUDENTS = 5
-"""An interval from fewer would look far surer than it is."""
 
 
 @dataclass(frozen=True)
@@ -78,17 +78,17 @@ class Bootstrap:
         )
 
     def _aucs_of_seed(self, scored: Scored) -> Array:
-        (everyone, smaller), sites = np.zeros((2, 1 + RESAMPLES, 2 * BINS)), []
+        (everyone, smaller), sites = np.zeros((2, 1 + RESAMPLES, 2, BINS)), []
         for site, draws in self._draws.items():
-            chances, labels = scored[site].chances.astype(np.float64), scored[site].labels
-            bins = ((chances * BINS).clip(max=BINS - 1) + BINS * labels).astype(np.int64)
+            bins = histogram_cells(scored[site].chances, scored[site].labels, BINS)
             cells = np.ones(len(bins), np.float32), (self._student[site], bins)
-            histograms = draws @ sparse.csr_array(cells, (draws.shape[1], 2 * BINS))
+            by_student = sparse.csr_array(cells, (draws.shape[1], 2 * BINS))
+            histograms = (draws @ by_student).reshape(-1, 2, BINS)
             everyone += histograms
             if site != self._largest:
                 smaller += histograms
-            sites.append(_aucs(histograms))
-        return np.array([_aucs(everyone), _aucs(smaller), *sites])
+            sites.append(auc_of(histograms))
+        return np.array([auc_of(everyone), auc_of(smaller), *sites])
 
 
 def _draws(count: int, rng: np.random.Generator) -> Array:
@@ -99,15 +99,6 @@ def _draws(count: int, rng: np.random.Generator) -> Array:
     return draws
 
 
-def _aucs(histograms: Array) -> Array:
-    """NaN for a resample in which all answers have the same outcome."""
-    wrong, right = np.split(histograms.astype(np.float64), 2, axis=1)
-    ordered = (right * (wrong.cumsum(1) - wrong / 2)).sum(1)
-    pairs = wrong.sum(1) * right.sum(1)
-    aucs: Array = ordered / np.where(pairs > 0, pairs, np.nan)
-    return aucs
-
-
 def _estimate(aucs: Array, students: int) -> Estimate:
     """Each resample also draws the seeds anew, so the interval allows for the luck of training."""
     means = (_draws(len(aucs), np.random.default_rng(1)).T * aucs).mean(0)
@@ -116,6 +107,6 @@ def _estimate(aucs: Array, students: int) -> Estimate:
     low, high = np.nanquantile(means[1:], [0.025, 0.975]).tolist()
     return Estimate(
         float(means[0]),
-        (low, high) if students >= FEWEST_STUDENTS else None,
+        (low, high) if students >= FEWEST_STUDENTS_TO_COMPARE else None,
         float(aucs[:, 0].std(ddof=1)) if len(aucs) > 1 else None,
     )

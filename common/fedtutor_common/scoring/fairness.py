@@ -13,6 +13,7 @@ import numpy as np
 
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.schema import Schema
+from fedtutor_common.scoring.auc import auc_influence, auc_of, histogram_cells
 from fedtutor_common.scoring.metrics import ERROR_RATE, WIDEST_MARGIN, t_quantile
 
 GROUP_BINS = 20
@@ -76,7 +77,7 @@ def group_row(student: Array, batch: Array, chances: Array, correct: Array, list
         listed: For each student who later did badly, whether they were on the attention list.
     """
     chances, right = chances.astype(np.float64), correct.astype(np.int64)
-    bins = np.minimum((chances * GROUP_BINS).astype(np.int64), GROUP_BINS - 1) + GROUP_BINS * right
+    bins = histogram_cells(chances, right, GROUP_BINS)
     cell = (batch % BATCHES).astype(np.int64) + BATCHES * right
     row: Array = np.r_[
         np.bincount(bins, minlength=2 * GROUP_BINS),
@@ -100,8 +101,8 @@ def group_figures(names: Sequence[str], table: Array, noise: float = 0) -> tuple
     """
     if not names:
         return ()
-    own = [_readings(row, noise) for row in table]
-    rest = [_readings(table.sum(0) - row, noise * math.sqrt(len(table) - 1)) for row in table]
+    own = [_measurements(row, noise) for row in table]
+    rest = [_measurements(table.sum(0) - row, noise * math.sqrt(len(table) - 1)) for row in table]
     pairs = sum(len(a.keys() & b.keys()) for a, b in zip(own, rest, strict=True))
     tests = max(pairs // 2 if len(names) == 2 else pairs, 1)  # Two groups make each test twice.
     return tuple(
@@ -124,7 +125,7 @@ def groups_as_json(groups: Sequence[GroupFigures]) -> dict[str, dict[str, Any]]:
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _Measurement:
     value: float
     by_chance: float
     """The variance that comes of having these students and not others."""
@@ -144,7 +145,11 @@ class _Reading:
 
 
 def _figures(
-    name: str, row: Array, own: dict[Measure, _Reading], rest: dict[Measure, _Reading], rate: float
+    name: str,
+    row: Array,
+    own: dict[Measure, _Measurement],
+    rest: dict[Measure, _Measurement],
+    rate: float,
 ) -> GroupFigures:
     found: dict[str, Any] = {"name": name, "differs": {}}
     if "overestimate" in own:
@@ -168,9 +173,9 @@ def _figures(
     return GroupFigures(**found)
 
 
-def _readings(row: Array, noise: float) -> dict[Measure, _Reading]:
+def _measurements(row: Array, noise: float) -> dict[Measure, _Measurement]:
     """Those that have enough students behind them."""
-    found: dict[Measure, _Reading] = {}
+    found: dict[Measure, _Measurement] = {}
     outcomes = row[: 2 * GROUP_BINS].reshape(2, GROUP_BINS).sum(1)
     if min(row[_STUDENTS] - 2 * noise, outcomes.sum()) >= FEWEST_IN_GROUP:
         found["overestimate"] = _overestimate(row, noise)
@@ -181,53 +186,52 @@ def _readings(row: Array, noise: float) -> dict[Measure, _Reading]:
     return {measure: one for measure, one in found.items() if one.margin <= _WIDEST[measure]}
 
 
-def _auc(row: Array, noise: float) -> _Reading:
+def _auc(row: Array, noise: float) -> _Measurement:
     """DeLong's variance, and what is added by answers coming in clusters."""
     counts = row[: 2 * GROUP_BINS].reshape(2, GROUP_BINS)
-    totals = counts.sum(1, keepdims=True)
-    shares = counts / totals
-    below = shares.cumsum(1) - shares / 2
-    outranks = np.stack([1 - below[1], below[0]])  # A bin's share of pairs in the right order.
-    value = float(shares[1] @ outranks[1])
-    pull = (outranks - value) / totals  # What one more answer in a bin adds to the AUC.
+    shares = counts / counts.sum(1, keepdims=True)
+    value, influence = float(auc_of(counts)), auc_influence(counts)
 
-    # The batches know only their sums of chances, so the pull is taken as a line in the chance.
+    # A batch has only its sums of chances, so the influence is taken as linear in the chance.
     weights, middles = np.maximum(counts, 1e-9), (2 * np.arange(GROUP_BINS) + 1) / GROUP_BINS - 1
     centre = (weights @ middles / weights.sum(1))[:, None]
     spread = (weights * (middles - centre) ** 2).sum(1) + weights.sum(1) / (3 * GROUP_BINS**2)
-    slope = (weights * (middles - centre) * pull).sum(1) / spread
+    slope = (weights * (middles - centre) * influence).sum(1) / spread
     batched = _batch_variance(row, np.stack([-slope * centre[:, 0], slope]), noise)
     clustering = max(batched - float(slope**2 @ spread), 0)
-    by_chance = float((weights * pull**2).sum()) + clustering
+    by_chance = float((weights * influence**2).sum()) + clustering
     tied = max(float(shares[0] @ shares[1]), 0)  # Within a bin, pairs count as a coin toss.
-    by_noise = noise**2 * float((pull**2).sum())
-    return _Reading(value, by_chance, by_noise, _freedom(row), by_bins=tied / 10)
+    by_noise = noise**2 * float((influence**2).sum())
+    return _Measurement(value, by_chance, by_noise, _freedom(row), by_bins=tied / 10)
 
 
-def _overestimate(row: Array, noise: float) -> _Reading:
+def _overestimate(row: Array, noise: float) -> _Measurement:
     counts = row[: 2 * GROUP_BINS].reshape(2, GROUP_BINS)
     answers = counts.sum()
     value = float(row[_OVERESTIMATE] / answers)
     errors = (np.arange(GROUP_BINS) + 0.5) / GROUP_BINS - np.array([[0], [1]])
     if_independent = float((np.maximum(counts, 0) * (errors - value) ** 2).sum() / answers**2)
-    pull = np.array([[0.5 - value, -0.5 - value], [0.5, 0.5]]) / answers
-    by_chance = max(_batch_variance(row, pull, noise), if_independent)
+    influence = np.array([[0.5 - value, -0.5 - value], [0.5, 0.5]]) / answers
+    by_chance = max(_batch_variance(row, influence, noise), if_independent)
     by_noise = float((noise / answers) ** 2 * (1 + 2 * GROUP_BINS * value**2))
-    return _Reading(value, by_chance, by_noise, _freedom(row))
+    return _Measurement(value, by_chance, by_noise, _freedom(row))
 
 
-def _missed(row: Array, noise: float) -> _Reading:
+def _missed(row: Array, noise: float) -> _Measurement:
     students = float(row[_FOUND] + row[_MISSED])
     value = float(np.clip(row[_MISSED] / students, 0, 1))
     steadied = (value * students + 2) / (students + 4)  # Agresti and Coull's, for shares near 1.
     by_noise = (noise / students) ** 2 * (value**2 + (1 - value) ** 2)
-    return _Reading(value, steadied * (1 - steadied) / students, by_noise)
+    return _Measurement(value, steadied * (1 - steadied) / students, by_noise)
 
 
-def _batch_variance(row: Array, pull: Array, noise: float) -> float:
-    """Of a sum over the batches, less the noise's part. `pull` is [count or chances, outcome]."""
-    parts = np.einsum("ko,kob->b", pull, row[_BATCHED].reshape(2, 2, BATCHES))
-    return float(BATCHES * (parts.var(ddof=1) - noise**2 * (pull**2).sum()))
+def _batch_variance(row: Array, influence: Array, noise: float) -> float:
+    """The variance of a weighted sum over the batches, without the part that is noise.
+
+    `influence` has the weights, by [count or sum of chances, outcome].
+    """
+    parts = np.einsum("ko,kob->b", influence, row[_BATCHED].reshape(2, 2, BATCHES))
+    return float(BATCHES * (parts.var(ddof=1) - noise**2 * (influence**2).sum()))
 
 
 def _freedom(row: Array) -> float:

@@ -18,6 +18,7 @@ from pydantic import Field
 
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.schema import Schema
+from fedtutor_common.scoring.auc import auc_influence, auc_of, histogram_cells
 
 BINS = 2000
 CALIBRATION_BINS = 10
@@ -112,7 +113,7 @@ def tally(
     chances, right = np.clip(chances.astype(np.float64), _CLIP, 1 - _CLIP), correct.astype(bool)
     weights = np.ones(len(chances)) if weights is None else weights
     losses, total = log_losses(chances, right), np.zeros(TALLY_SIZE)
-    bins = (chances * BINS).astype(np.int64) + BINS * right
+    bins = histogram_cells(chances, right, BINS)
     total[: 2 * BINS], total[_LOSS] = np.bincount(bins, weights, 2 * BINS), weights @ losses
     if student is not None:
         students, index = np.unique(student, return_inverse=True)
@@ -151,12 +152,11 @@ def measure(total: Array) -> Metrics | None:
     if count < 0.5:
         return None
     hits, false_alarms = right[BINS // 2 :].sum(), wrong[BINS // 2 :].sum()
-    ordered_pairs = right @ (np.cumsum(wrong) - wrong / 2)
     overestimate = (wrong + right) * _MIDDLES - right
     miscalibrated = np.abs(overestimate.reshape(CALIBRATION_BINS, -1).sum(1)).sum()
     both_outcomes = min(positives, negatives) > 0
     metrics = Metrics(
-        auc=_share(ordered_pairs, positives * negatives) if both_outcomes else None,
+        auc=float(auc_of(_histograms(total)).clip(0, 1)) if both_outcomes else None,
         log_loss=max(0, total[_LOSS]) / count,
         accuracy=_share(hits + negatives - false_alarms, count),
         precision=_share(hits, hits + false_alarms),
@@ -250,7 +250,7 @@ def _margins(metrics: Metrics, total: Array) -> dict[str, float]:
         ),
     }
     if metrics.auc is not None:
-        line, remainder = _auc_influence(histograms, metrics.auc)
+        line, remainder = _linear_auc_influence(histograms)
         variances["auc"] = variance(line, 1) + remainder
     # The error is a sum of distances, so it is off by no more than the sum of what each is off by.
     coin_flips = histograms.sum(0) * _MIDDLES * (1 - _MIDDLES)
@@ -261,13 +261,10 @@ def _margins(metrics: Metrics, total: Array) -> dict[str, float]:
     return {f"{name}_margin": quantile * math.sqrt(max(v, 0)) for name, v in variances.items()}
 
 
-def _auc_influence(histograms: Array, auc: float) -> tuple[StudentTotals, float]:
-    """What each answer adds to the AUC (DeLong et al., 1988), as a line in its chance, and the
+def _linear_auc_influence(histograms: Array) -> tuple[StudentTotals, float]:
+    """A straight line, in an answer's chance, fitted to its influence on the AUC. Also returns the
     variance that the line leaves unexplained."""
-    counts = histograms.sum(1, keepdims=True)
-    shares = histograms / counts
-    below = shares.cumsum(1) - shares / 2
-    influence = (np.stack([1 - below[1], below[0]]) - auc) / counts
+    shares, influence = histograms / histograms.sum(1, keepdims=True), auc_influence(histograms)
     mean_chance = shares @ _MIDDLES
     departure = _MIDDLES - mean_chance[:, None]
     spread = (histograms * departure**2).sum(1)

@@ -14,6 +14,7 @@ from fedtutor_common.scoring.metrics import PRODUCT_UNIT, Metrics, clustered_qua
 
 DIFFERENCE_SIZE = 7
 FEWEST_STUDENTS_TO_COMPARE = 5
+"""With fewer, an interval on the difference between two models would look far too narrow."""
 NEGLIGIBLE_LOSS = 0.001
 """A gap in log loss that is about 0.001 of AUC. A smaller one never counts."""
 
