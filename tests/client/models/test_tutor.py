@@ -102,7 +102,7 @@ def test_counts_add_up_over_sites():
     whole, _ = counted(course())
     odd = course().frame["student"].cat.codes.to_numpy() % 2 == 1
     parts = [counted(course().where(k), catalogue=whole.catalogue)[0] for k in (odd, ~odd)]
-    assert whole.statistics.keys() == {SKILLS, QUESTIONS, "depth"}
+    assert whole.statistics.keys() == {SKILLS, QUESTIONS, "depth", "order"}
     for name, table in whole.statistics.items():
         np.testing.assert_allclose(sum(part.statistics[name] for part in parts), table, atol=1e-4)
 
@@ -171,6 +171,10 @@ def test_trust_fades_beyond_the_histories_that_were_trained_on():
     first, hundredth = depth.trust(short, answers, in_a_quiz)
     assert first > 0.9 and hundredth == 0
     assert (depth.trust({}, answers, in_a_quiz) == 1).all()
+    out_of_turn = depth.is_out_of_turn(np.array([5, 7, 40, 2, 9]), np.array([4, 4, 4, 4, 0]))
+    in_one_order, in_any = ({"order": np.array([1000.0, jumps])} for jumps in (0, 500))
+    assert depth.trust_in_order(in_one_order, out_of_turn).tolist() == [1, 1, 0, 0, 1]
+    assert (depth.trust_in_order(in_any, out_of_turn) > 0.99).all()
 
 
 def test_the_time_spent_on_an_answer_is_not_used_to_predict_it_but_a_long_break_is():

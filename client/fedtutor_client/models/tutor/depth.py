@@ -1,7 +1,8 @@
-"""How far into a student's history the network was trained.
+"""How far into a student's history the network was trained, and in what order of problems.
 
 Early in a term, no training student has many answers. The network knows nothing of what lies
-beyond, so there its correction fades and the estimator's chance is left.
+beyond, so there its correction fades and the estimator's chance is left. It also fades on
+a problem out of turn, as in a short check, if the training students all kept to one order.
 """
 
 from collections.abc import Mapping
@@ -15,8 +16,9 @@ from fedtutor_client.estimation.evidence import answers_in
 from fedtutor_client.statistics.contract import Statistic
 from fedtutor_common.aggregation.statistics import Table
 from fedtutor_common.protocol.arrays import Array, Arrays
+from fedtutor_common.protocol.catalogue import UNSEEN
 
-TABLE = "depth"
+TABLE, ORDER = "depth", "order"
 EDGES = np.array([0, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64, 90])
 """Numbers of earlier answers. Beyond the last, the features of a history hardly change."""
 HALF_TRUST_IN_A_QUIZ = 12_000
@@ -24,24 +26,49 @@ HALF_TRUST_IN_A_QUIZ = 12_000
 there if training had this many first tries at that depth or beyond."""
 HALF_TRUST_OTHERWISE = 80
 """On retries and programs it leaves much. The same holds there for this many retries."""
+LONGEST_STEP = 3
+"""A problem is in turn if it is at most so many places after the last. Some may be skipped."""
+HALF_TRUST_OUT_OF_TURN = 0.02
+"""Half of the correction counts there if this share of training's first tries were out of turn."""
 
 
 class Depth(Statistic):
     """For each of `EDGES`: the training students who passed it, and their first tries and their
-    retries from there on. It holds no outcome."""
+    retries from there on. `ORDER` has their first tries in turn and out of turn. Neither holds an
+    outcome."""
 
     def tables(self) -> dict[str, Table]:
-        return {TABLE: Table((len(EDGES), 3), blur=1.0)}
+        return {TABLE: Table((len(EDGES), 3), blur=1.0), ORDER: Table((2,))}
 
     def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
         whole, rows = cohort.whole or (cohort.records, np.arange(len(cohort.records)))
         rows = rows[(cohort.roles == Role.TRAIN)[cohort.records.student]]
         depth = rows - whole.starts[whole.student[rows]]
         band = EDGES.searchsorted(depth, "right") - 1
-        is_first = answers_in(whole).rows["retry"][rows] == NONE
+        answers = answers_in(whole).rows
+        is_first, question = answers["retry"][rows] == NONE, answers["question"]
+        is_jump = is_out_of_turn(question[rows], question[rows - 1] * (depth > 0))
         students = np.bincount(band, depth == EDGES[band], len(EDGES))
         tries = (np.bincount(band, kind, len(EDGES)) for kind in (is_first, ~is_first))
-        return {TABLE: np.column_stack([students, *(each[::-1].cumsum()[::-1] for each in tries)])}
+        return {
+            TABLE: np.column_stack([students, *(each[::-1].cumsum()[::-1] for each in tries)]),
+            ORDER: np.bincount(is_jump, is_first, 2),
+        }
+
+
+def is_out_of_turn(problem: Array, last: Array) -> Array:
+    """[N] for a student whose `last` answer was to that problem, or else `UNSEEN`."""
+    is_next = (problem > last) & (problem <= last + LONGEST_STEP)
+    return np.asarray(~is_next & (problem != UNSEEN) & (last != UNSEEN))
+
+
+def trust_in_order(statistics: Mapping[str, Array], out_of_turn: Array) -> Array:
+    """[N] from 0 to 1. It is 1 where the order was not counted."""
+    counts = statistics.get(ORDER, np.zeros(2)).clip(min=0)
+    if not counts.any():
+        return np.ones(len(out_of_turn), np.float32)
+    ratio = counts[1] / counts.sum() / HALF_TRUST_OUT_OF_TURN
+    return np.where(out_of_turn, ratio**2 / (1 + ratio**2), 1).astype(np.float32)
 
 
 def trust(statistics: Mapping[str, Array], depth: Array, in_a_quiz: Array) -> Array:

@@ -9,6 +9,7 @@ import pandas as pd
 from fedtutor_client.data.records import NONE
 from fedtutor_client.estimation.filter import FilterOutput
 from fedtutor_client.models.tutor.contexts import KINDS, Contexts
+from fedtutor_client.models.tutor.depth import is_out_of_turn
 from fedtutor_client.models.tutor.history import RESIDUALS, SPANS, History
 from fedtutor_common.protocol.arrays import Array, Arrays
 
@@ -25,6 +26,8 @@ class Inputs(NamedTuple):
     """[N] the student's earlier answers."""
     in_a_quiz: Array
     """[N] whether it is a first try, by a student who has submitted no program."""
+    out_of_turn: Array
+    """[N] whether it is such a try, and not at one of the next problems."""
     features: Array
     """[N, features] in half precision, which is how a site holds millions of answers."""
 
@@ -39,6 +42,7 @@ class Inputs(NamedTuple):
             _logit(estimates.predictions["full_marks"]).astype(np.float32),
             history.place.astype(np.int32),
             in_a_quiz,
+            in_a_quiz & is_out_of_turn(steps.question, history.last(steps.question, "student")),
             np.array(list(features.values()), np.float32).clip(-6, 6).T.astype(np.float16, "C"),
         )
 

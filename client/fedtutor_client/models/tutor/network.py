@@ -59,9 +59,9 @@ class Network(Model):
 
     def batch(self, inputs: Inputs, questions: Questions) -> TutorBatch:
         """Without rows and labels. In training, the whole correction counts."""
-        trust = depth.trust(
-            {} if self.training else self.statistics, inputs.depth, inputs.in_a_quiz
-        )
+        statistics = {} if self.training else self.statistics
+        trust = depth.trust(statistics, inputs.depth, inputs.in_a_quiz)
+        trust *= depth.trust_in_order(statistics, inputs.out_of_turn)
         return TutorBatch(
             np.empty(0, np.int64),
             torch.empty(0),
