@@ -1,6 +1,6 @@
 """What the coordinator and one school can learn together from a year of runs, under the defaults.
 
-    python -m benchmarks.privacy_attack [MODEL...] [--runs 26] [--targets 200] [--json]
+    python -m benchmarks.privacy_attack [MODEL...] [--runs 26] [--targets 200] [--options] [--json]
 
 Three generated schools of 40 have real gates with the default policy. Each run goes on from the one
 before, with two rounds of a small model. The attacker keeps every sum, takes its own school's part
@@ -13,6 +13,10 @@ these. It is fitted to other targets of the same kind, whose outcomes it is told
 
 Problems: a new student tries 20 problems between two runs. The attacker lists the 20 whose rows
 have changed most, and is scored by the share of them that are the student's.
+
+Options: each target is the only student of their school on a question, and tosses a coin between
+two options. The attacker's own students answer it too, so that a sync opens its row. It reads the
+question's evidence and option counts without its own part. This needs release 0.3.0.
 """
 
 import argparse
@@ -33,7 +37,7 @@ from sklearn.preprocessing import StandardScaler
 from fedtutor_client.data import generate
 from fedtutor_client.data.records import look_up
 from fedtutor_client.data.split import Role, Split
-from fedtutor_client.data.table import typed
+from fedtutor_client.data.table import Attempts, typed
 from fedtutor_client.models.building import restore
 from fedtutor_common.aggregation import fixedpoint
 from fedtutor_common.protocol.arrays import unflatten
@@ -248,16 +252,56 @@ def attack(folder, model, runs, targets):
     return found
 
 
+def attack_options(targets):
+    from fedtutor.simulation.nightly import NightlySyncs
+    from fedtutor.simulation.protected import arrivals_of
+    from fedtutor_common.aggregation.ledger_rows import published_tables
+    from fedtutor_common.protocol.ledger import total_at
+    from fedtutor_common.protocol.syncs import FEWEST_NEW_STUDENTS, OPTIONS, QUESTIONS
+
+    rng, problems = np.random.default_rng(0), [f"planted-{n:05}" for n in range(2 * targets)]
+    pairs, coins = np.repeat([[*"AB"], [*"BC"]], targets, 0), rng.integers(2, size=2 * targets)
+
+    def table(students, problems, responses):
+        frame = pd.DataFrame({"student": students, "problem": problems, "response": responses})
+        return Attempts(typed(frame.assign(key="A", correct=frame["response"] == "A")))
+
+    own = np.repeat([f"a{n}" for n in range(FEWEST_NEW_STUDENTS[OPTIONS] + 10)], len(problems))
+    chosen = pairs[np.arange(len(pairs)), coins]
+    sites = {
+        "a": table(own, np.resize(problems, len(own)), rng.choice([*"ABCD"], len(own))),
+        "b": table([f"b{n}" for n in range(len(problems))], problems, chosen),
+        "c": table(["c0"], ["another"], ["A"]),
+    }
+    split = Split(fixed={s: Role.TRAIN for each in sites.values() for s in each.ids("student")})
+    arrivals, ledger = arrivals_of(sites, 0), rounds.Ledger()
+    nights = NightlySyncs(sites, split, arrivals)
+    nights.sync_everything(ledger, None)
+    features = []
+    for name in QUESTIONS, OPTIONS:
+        key = published_tables()[name].key
+        (total,), (part,) = (
+            ledger.parts(key),
+            arrivals["a"].sync_log.sent_rows(key, {*ledger.counted()}),
+        )
+        assert {*total.ids} == {*problems}
+        features.append(np.subtract(*(total_at(problems, [r], r.width) for r in (total, part))))
+    halves = zip(np.split(np.hstack(features), 2), np.split(coins, 2), strict=True)
+    names = "the right option or a wrong one", "one wrong option or another"
+    return {name: share_guessed(*half) for name, half in zip(names, halves, strict=True)}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS.built_in)
     parser.add_argument("--runs", type=int, default=26)
     parser.add_argument("--targets", type=int, default=200, help="Of most kinds.")
+    parser.add_argument("--options", action="store_true", help="Attack the option counts alone.")
     parser.add_argument("--json", action="store_true")
     given = parser.parse_args()
     logging.disable(logging.WARNING)
-    found = {}
-    for model in given.models:
+    found = {"options": attack_options(given.targets)} if given.options else {}
+    for model in () if given.options else given.models:
         with tempfile.TemporaryDirectory() as folder:
             found[model] = attack(Path(folder), model, given.runs, given.targets)
     if given.json:

@@ -73,6 +73,12 @@ class NightlySyncs:
                 received[site].append((len(self._so_far[site].frame), changes))
         return received
 
+    def sync_everything(self, ledger: Ledger, curriculum: Catalogue | None) -> None:
+        """One sync, at which the sites have all their answers."""
+        self._so_far = dict(self._data)
+        with suppress(NoQuorum):
+            syncing.sync(f"{SYNC_PREFIX}0", self, ledger, curriculum)
+
     def online(self) -> Sequence[str]:
         return list(self._schools)
 

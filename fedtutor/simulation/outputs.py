@@ -31,11 +31,11 @@ def prepare_output_folder(folder: Path, *, force: bool) -> None:
 def save_models(folder: Path, trial: SimulatedTrial) -> Path:
     """The shared model, each site's own where it differs, and who was trained on."""
     data, split = trial.trained_on, trial.split
-    trial.shared_model().save(folder / MODEL_FILE)
+    trial.with_option_counts(trial.shared_model()).save(folder / MODEL_FILE)
     for name in trial.data:
         own, path = trial.own_model(name), _own_model(folder, name)
         if own and (trial.cut or _differs(own, trial.training.model)):
-            own.save(path)
+            trial.with_option_counts(own).save(path)
         else:
             path.unlink(missing_ok=True)  # An earlier simulation's must not pass for this one's.
     roles = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from fedtutor.simulation.in_process import InProcess
 from fedtutor.simulation.midterm import Cutoff
@@ -12,8 +13,11 @@ from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.scoring.predictions import Predictions
 from fedtutor_client.scoring.replaying import replay
+from fedtutor_common.aggregation.ledger_rows import published_tables
 from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.ledger import Rows, total_at
 from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.protocol.syncs import OPTION_COLUMNS, OPTIONS
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.training.ledger import Ledger
 
@@ -30,6 +34,8 @@ class SimulatedTrial:
     training: TrainingOutput
     received: Mapping[str, Received]
     """What the nightly syncs brought each site, if there were any."""
+    sums_options: bool
+    """Whether the sites have responses, and would count their options in a sync."""
 
     @classmethod
     def run(
@@ -64,7 +70,9 @@ class SimulatedTrial:
         received = {}
         if cut and cut.syncs and len(data) > 1 and not epsilon:  # A budget sends no evidence.
             received = NightlySyncs(data, split, arrivals).played(cut, ledger, curriculum)
-        return cls(data, split, cut, trained_on, backend, training, received)
+        sums_options = len(trained_on) > 1 and not epsilon and (cut is None or cut.syncs)
+        sums_options &= any("response" in attempts.frame for attempts in data.values())
+        return cls(data, split, cut, trained_on, backend, training, received, sums_options)
 
     def predictions(self) -> dict[str, Predictions]:
         """By site. Each learns from its own later answers, and from the nightly syncs."""
@@ -83,6 +91,24 @@ class SimulatedTrial:
 
     def own_model(self, site: str) -> ModelFile | None:
         return self.backend.sites[site].store.model if site in self.backend.sites else None
+
+    def with_option_counts(self, model: ModelFile) -> ModelFile:
+        """A real school has these from the ledger. No prediction rests on them."""
+        if not self._option_counts:
+            return model
+        table = total_at(["", *model.info.catalogue.problems], self._option_counts, OPTION_COLUMNS)
+        return replace(model, statistics=model.statistics | {OPTIONS: table})
+
+    @cached_property
+    def _option_counts(self) -> list[Rows]:
+        if not self.sums_options:
+            return []
+        info = self.training.model.info
+        nights = NightlySyncs(
+            self.trained_on, self.split, arrivals_of(self.data, info.settings.seed)
+        )
+        nights.sync_everything(ledger := Ledger(), info.catalogue)
+        return ledger.parts(published_tables()[OPTIONS].key)
 
     def shared_model(self) -> ModelFile:
         """It says up to when its counts hold these sites' answers."""

@@ -12,9 +12,17 @@ from fedtutor_client.estimation.evidence import Evidence, as_matrix
 from fedtutor_client.estimation.federation import federation_evidence
 from fedtutor_client.folder import EVIDENCE_FILE
 from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.ledger import Rows
 from fedtutor_common.protocol.messages import pack, unpack
-from fedtutor_common.protocol.syncs import EVIDENCE_COLUMNS, QUESTIONS, SKILLS
+from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.protocol.syncs import (
+    EVIDENCE_COLUMNS,
+    OPTION_COLUMNS,
+    OPTIONS,
+    QUESTIONS,
+    SKILLS,
+)
 from fedtutor_common.runtime.files import require_format, write_atomically
 from fedtutor_common.schema import Schema
 
@@ -70,6 +78,21 @@ class LedgerEvidence(Schema):
         rows = [self._index[QUESTIONS].get(name, 0) for name in ids]
         return bool(self._evidence.questions["first_tries"][rows].any())
 
+    def option_counts(self, ids: Sequence[str]) -> Array | None:
+        """The sum of the rows that have these ids, which are those of one question."""
+        rows = [self._option_rows[name] for name in ids if name in self._option_rows]
+        return (
+            self.tables[OPTIONS].values.reshape(-1, OPTION_COLUMNS)[rows].sum(0) if rows else None
+        )
+
+    def with_options_of(self, model: ModelFile | None) -> "LedgerEvidence":
+        """A simulation has no ledger to leave behind, so its model carries the option counts."""
+        if model is None or OPTIONS not in model.statistics or self.ids(OPTIONS):
+            return self
+        ids, table = tuple(model.info.catalogue.problems), model.statistics[OPTIONS]
+        tables = self.tables | {OPTIONS: Rows(ids=ids, values=table[1:].ravel())}
+        return LedgerEvidence(revision=self.revision, synced_at=self.synced_at, tables=tables)
+
     def over(
         self,
         base: Evidence,
@@ -106,6 +129,10 @@ class LedgerEvidence(Schema):
             as_matrix(table)[rows] = 0
             np.add.at(as_matrix(table), rows, as_matrix(sums)[sources])
         return found
+
+    @cached_property
+    def _option_rows(self) -> dict[str, int]:
+        return {id: row for row, id in enumerate(self.ids(OPTIONS))}
 
     @cached_property
     def _index(self) -> dict[str, dict[str, int]]:

@@ -13,6 +13,7 @@ from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
 from fedtutor_client.estimation.federation import SharedEvidence, without_own_part
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
+from fedtutor_client.estimation.option_counts import OptionCounts
 from fedtutor_client.folder.changes import Doubt
 from fedtutor_client.privacy.arrivals import AnswerArrivals
 from fedtutor_client.privacy.ledger_contribution import LedgerContribution
@@ -59,7 +60,7 @@ class _Opened:
     id: str
     attempts: Attempts
     sent: SentAnswers
-    counted: dict[str, tuple[Cohort, AnswerHashes]] = field(default_factory=dict)
+    counted: dict[str, tuple[Cohort, AnswerHashes, OptionCounts]] = field(default_factory=dict)
     """The attempts by the digest of a set-up, and numbered for it."""
 
 
@@ -117,12 +118,14 @@ class SchoolSync:
         if setup.digest not in opened.counted:
             records = encode(opened.attempts, setup.catalogue, self._arrivals.site)
             cohort = Cohort(records, self._split())
-            opened.counted = {setup.digest: (cohort, AnswerHashes.of(opened.attempts))}
+            options = OptionCounts(setup.catalogue, opened.attempts, records)
+            opened.counted = {setup.digest: (cohort, AnswerHashes.of(opened.attempts), options)}
+        cohort, keys, options = opened.counted[setup.digest]
         contribution = LedgerContribution(
             setup,
-            [SharedEvidence(setup.catalogue, (Role.TRAIN, Role.VALIDATION))],
+            [SharedEvidence(setup.catalogue, (Role.TRAIN, Role.VALIDATION)), options],
             {},
-            lambda: opened.counted[setup.digest],
+            lambda: (cohort, keys),
             opened.sent,
             self._arrivals.secret,
             share,

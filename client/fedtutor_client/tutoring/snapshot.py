@@ -29,6 +29,7 @@ from fedtutor_client.tutoring.questions.thirds import rest_scores, thirds
 from fedtutor_client.tutoring.totals import Totals
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.modelfile import ModelInfo
+from fedtutor_common.protocol.syncs import OPTIONS
 
 MOST_SKILLS_OFFERED = 500
 
@@ -184,6 +185,17 @@ class Snapshot:
     @cached_property
     def _rest_scores(self) -> Array:
         return rest_scores(self.everyone, self.suspicions.is_fair)
+
+    @cached_property
+    def option_counts(self) -> dict[int, Array]:
+        """By problem, the other schools' row of them."""
+        ledger, course = self.setting.ledger, self.course
+        if not ledger.ids(OPTIONS):
+            return {}
+        other_ids = course.ledger_ids()
+        asked = (course.asked(each.cell, None)[0] or "" for each in course.problems)
+        rows = (ledger.option_counts(other_ids.get(id, (id,))) for id in asked)
+        return {number: row for number, row in enumerate(rows) if row is not None}
 
     @cached_property
     def keys(self) -> dict[int, list[str]]:

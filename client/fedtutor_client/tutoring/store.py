@@ -122,11 +122,10 @@ class _Follower:
             classes=tuple((student(id), name) for id, name in lists.classes),
         )
         trained_with = self.model.evidence_for if self.model else _no_evidence
+        ledger = self._ledger.with_options_of(self.stored)
         people = histories.people
         class_lists = ClassLists(histories.edits, people.links, journal.erased)
-        return Setting(
-            sources, lists, info, trained_with, self._ledger, people.classes, class_lists
-        )
+        return Setting(sources, lists, info, trained_with, ledger, people.classes, class_lists)
 
     def names_in_use(self) -> set[str]:
         plan = self.lists.curriculum

@@ -18,6 +18,10 @@ from fedtutor_common.settings.loading import load_settings
 SKILLS, QUESTIONS = "skill evidence", "question evidence"
 """The tables that schools are sent. `tutor` has them among its statistics, by the same names."""
 EVIDENCE_COLUMNS = 17
+OPTIONS, OPTION_COLUMNS = "option counts", 52
+"""Schools are sent this table too. It counts who chose each listed option of a question."""
+FEWEST_NEW_STUDENTS = {OPTIONS: 160}
+"""Its noise is far larger than the others', so a row waits for this many."""
 GAIN = "gain"
 
 
@@ -26,13 +30,14 @@ def sync_setup(sync: str, catalogue: Catalogue) -> Setup:
     tables: Layout = {
         SKILLS: (catalogue.skill_rows, EVIDENCE_COLUMNS),
         QUESTIONS: (catalogue.problem_rows, EVIDENCE_COLUMNS),
+        OPTIONS: (catalogue.problem_rows, OPTION_COLUMNS),
         GAIN: (GAIN_SIZE,),
     }
     blueprint = Blueprint(
         weights={},
         counts=(tables,),
-        student_columns={SKILLS: 0, QUESTIONS: 0},
-        rows_by={SKILLS: "skill", QUESTIONS: "problem"},
+        student_columns={SKILLS: 0, QUESTIONS: 0, OPTIONS: 0},
+        rows_by={SKILLS: "skill", QUESTIONS: "problem", OPTIONS: "problem"},
     )
     return Setup(
         run=sync,

@@ -9,7 +9,7 @@ from fedtutor_common.aggregation.statistics import FEWEST_STUDENTS_PER_ROW, supp
 from fedtutor_common.protocol.arrays import Array, flatten, zeros
 from fedtutor_common.protocol.catalogue import UNSEEN
 from fedtutor_common.protocol.messages import CountNewStudents, CountStatistics, Setup, Sync
-from fedtutor_common.protocol.syncs import GAIN
+from fedtutor_common.protocol.syncs import FEWEST_NEW_STUDENTS, GAIN
 from fedtutor_server.aggregation.backend import NoQuorum, SumBackend
 from fedtutor_server.training.ledger import Ledger, SyncRequest
 
@@ -94,6 +94,7 @@ def _after_a_census(
         for name, students in census.arrays.items():
             so_far = _total(setup, name, ledger)[:, setup.blueprint.student_columns[name]]
             enough = np.clip(LEAST_GROWTH * so_far, FEWEST_STUDENTS_PER_ROW, ALWAYS_ENOUGH)
+            enough = enough.clip(min=FEWEST_NEW_STUDENTS.get(name, 0))
             rows[name] = np.flatnonzero(students.round() >= enough)
     rows |= {n: rows[n][rows[n] != UNSEEN] for n in rows.keys() & setup.blueprint.rows_by.keys()}
     return sites, Sync(

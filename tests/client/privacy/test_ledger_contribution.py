@@ -14,6 +14,7 @@ from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.records import declare, encode
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts, typed
+from fedtutor_client.estimation import option_counts
 from fedtutor_client.estimation.federation import (
     LARGEST_REST,
     NOISE,
@@ -232,6 +233,7 @@ def test_the_derived_bound_holds_for_any_student_and_a_second_accountant_agrees(
         skills = SKILL_SEPARATOR.join("abcdef"[: rng.integers(1, 7)])
         found.append(squared_distance(skills, rng.random(size) < rng.random(), rng.integers(size)))
     assert 0.95 * bound < max(found) <= bound
+    bound += 2 * (ANSWER_NOISE * option_counts.NOISE) ** -2  # Another option moves two cells.
     best_guess = NormalDist().cdf(math.sqrt(bound) / 2)
     assert best_guess < 0.7
     # At an epsilon of zero, delta is the distance between the two distributions.

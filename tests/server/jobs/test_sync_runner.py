@@ -12,6 +12,7 @@ from sklearn.metrics import log_loss
 from fedtutor import School
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.data.split import Role, Split
+from fedtutor_client.estimation import option_counts
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.folder import SiteHome, export_files
 from fedtutor_client.privacy import ledger_contribution
@@ -20,7 +21,7 @@ from fedtutor_client.scoring.replaying import replay_estimator
 from fedtutor_common.aggregation.ledger_rows import published_tables
 from fedtutor_common.errors import Fault, InputError
 from fedtutor_common.protocol.modelfile import ModelFile
-from fedtutor_common.protocol.syncs import QUESTIONS
+from fedtutor_common.protocol.syncs import FEWEST_NEW_STUDENTS, OPTIONS, QUESTIONS
 from fedtutor_server.jobs import runner
 from fedtutor_server.jobs.sync_queue import SyncSchedule
 from fedtutor_server.jobs.sync_state import SyncState
@@ -282,3 +283,31 @@ def test_what_the_last_release_summed_starts_the_ledger_and_is_not_sent_again(tm
     term.sync()
     trained = each_question(term.sending("bc", Role.TRAIN), 0)
     assert term.held("a") == trained | each_question(term.sending("bc"), 1)
+
+
+@pytest.mark.slow
+def test_listed_options_wait_for_enough_students_and_free_text_stays(tmp_path, quiet, monkeypatch):
+    monkeypatch.setitem(FEWEST_NEW_STUDENTS, OPTIONS, 100)
+    monkeypatch.setattr(option_counts, "NOISE", 0.5)
+
+    def with_responses(school, table):
+        is_free = table["problem_id"] == "quiz0-1"
+        response = np.select([is_free, table["correct"] == 1], ["my secret", "A"], "C")
+        return table.assign(response=response, key=np.where(is_free, "a word", "A"))
+
+    term = Term(tmp_path, "abcdefg")
+    term.take("abc", 0, with_responses)
+    term.sync()
+    assert not LedgerEvidence.load(tmp_path / "a").ids(OPTIONS)
+    term.take("defg", 0, with_responses)
+    term.sync()
+    term.take("abcdefg", 1)
+    term.sync()
+    home, held = SiteHome(tmp_path / "a"), LedgerEvidence.load(tmp_path / "a")
+    assert held.option_counts(["quiz0-1"]) is None
+    assert held.option_counts(["quiz0-2"])[0] == pytest.approx(term.sending("bcdefg"), abs=0.1)
+    others = pd.concat(quiz(name, 0) for name in "bcdefg").query("problem_id == 'quiz0-2'")
+    right = others["correct"][home.load_split().of_students([*others["student_id"]]) < 2].mean()
+    with School(None, load_attempts(home), folder=home.folder) as school:
+        shares = {each.response: each.federation for each in school.questions()[2].responses}
+    assert shares == pytest.approx({"A": right, "B": 0, "C": 1 - right}, abs=0.01)

@@ -4,18 +4,21 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from textwrap import shorten
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.bank.options import lettered, option_texts
+from fedtutor_client.data.bank.options import canonical, lettered, option_texts
+from fedtutor_client.data.drafts.marking import is_accepted
 from fedtutor_client.estimation.evidence import DAY_SECONDS
+from fedtutor_client.estimation.option_counts import option_shares
 from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_client.tutoring.course.order import units_in_order
 from fedtutor_client.tutoring.questions.flags import FEWEST_ELSEWHERE
 from fedtutor_client.tutoring.questions.other_schools import Comparisons, OtherSchools
 from fedtutor_client.tutoring.questions.reliability import item_rest
-from fedtutor_client.tutoring.questions.responses import Group, bank_key, grouped, spelt
+from fedtutor_client.tutoring.questions.responses import Canonical, Group, bank_key, grouped, spelt
 from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_client.tutoring.types import Flag
 from fedtutor_common.protocol.arrays import Array
@@ -184,17 +187,30 @@ def key_of(snapshot: Snapshot, number: int) -> str | None:
 
 
 def responses(snapshot: Snapshot, number: int, groups: Sequence[Group]) -> tuple[Response, ...]:
-    """One for each of the problem's `groups`, in their order."""
-    options = option_texts(snapshot.course.bank_question(number)) if groups else ()
-    return tuple(
-        Response(each.spelling, each.students, each.is_right, None, _option(each, options))
-        for each in groups
+    """One for each of the problem's `groups`, in their order. Then come the options that were
+    chosen only at other schools."""
+    row = snapshot.option_counts.get(number)
+    if not groups and row is None:
+        return ()
+    options, seen = (
+        option_texts(snapshot.course.bank_question(number)),
+        [g.canonical for g in groups],
     )
+    choices = [each for each in seen if not isinstance(each, str)]
+    elsewhere: dict[Any, float] = {} if row is None else option_shares(row, options, choices)
+    key = key_of(snapshot, number)
 
+    def described(same: Canonical, text: str, students: int, is_right: bool) -> Response:
+        option = spelt(same, options) if options and lettered(text) == same else None
+        return Response(text, students, is_right, elsewhere.get(same), option)
 
-def _option(group: Group, options: tuple[str, ...]) -> str | None:
-    is_letter = options and lettered(group.spelling) == group.canonical
-    return spelt(group.canonical, options) if is_letter else None
+    found = [described(g.canonical, g.spelling, g.students, g.is_right) for g in groups]
+    in_letters = not options or any(each.option for each in found)
+    for same in sorted(elsewhere.keys() - {*seen}, key=lambda each: (-elsewhere[each], each)):
+        text = spelt(same, () if in_letters else options)
+        is_right = key is not None and (canonical(key, options) == same or is_accepted(text, key))
+        found.append(described(same, text, 0, is_right))
+    return tuple(found)
 
 
 def assignments(table: AnswerTable) -> Sequence[str]:
@@ -243,7 +259,7 @@ def _flag(
     if snapshot.has_marks[number]:
         result = f"The school's {students} students got {mark:.0%} of the marks"
     if likely := snapshot.likely_keys.get(number):
-        (chosen,), key = responses(snapshot, number, [likely.group]), key_of(snapshot, number)
+        chosen, key = responses(snapshot, number, [likely.group])[0], key_of(snapshot, number)
         keyed = f"the key, {_quoted(key)}" if key else "a response that was marked right"
         return Flag.MISKEYED, (
             f"Strong students chose {_quoted(chosen.text)}: {likely.strong_share:.0%} of the "
