@@ -15,14 +15,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.early_warning import three_sites
 from fedtutor import School
+from fedtutor.simulation.trial import SimulatedTrial
 from fedtutor_client.data import read
+from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import SKILL_SEPARATOR
 from fedtutor_client.tutoring.questions.other_schools import Verdict
+from fedtutor_common.settings.loading import load_settings
 
 LOST = (0.3, 0.5)
 STUDENTS, MOST_CLASSES, FEWEST_ANSWERS = 25, 40, 50
+
+
+def noised_model(attempts):
+    """What these students would train as three schools, with the default noise."""
+    site = attempts.frame["student"].cat.codes.to_numpy() % 3
+    sites = {f"site-{number}": attempts.where(site == number) for number in range(3)}
+    return SimulatedTrial.run(sites, Split(), load_settings()).training.model
 
 
 def class_of_rows(attempts, rng):
@@ -59,7 +68,7 @@ def main():
     for name in "forget_se", "dbe_kt22", "timss":
         attempts = read(data / name / "answers.csv.gz")
         classes = class_of_rows(attempts, rng)
-        model, rows = three_sites(attempts.where(classes % 2 == 0)), []
+        model, rows = noised_model(attempts.where(classes % 2 == 0)), []
         for number in np.unique(classes[classes % 2 == 1])[:MOST_CLASSES]:
             rows += trials(model, attempts.where(classes == number), rng)
         found = pd.DataFrame(rows, columns=["case", "verdict"])

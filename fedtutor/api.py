@@ -16,6 +16,7 @@ from fedtutor.simulation.midterm import Cutoff, When
 from fedtutor.simulation.outputs import prepare_output_folder, save_models, save_predictions
 from fedtutor.simulation.preflight import require_settings_allow_dp, require_settings_fit_data
 from fedtutor.simulation.trial import SimulatedTrial
+from fedtutor_client.data.bank.reading import read_curriculum
 from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.split import Split
@@ -81,7 +82,7 @@ def _read_job(
     if epsilon is not None:
         for checked in models:
             require_settings_allow_dp(checked, epsilon)
-    catalogue = Catalogue.from_toml(Path(curriculum)) if curriculum else None
+    catalogue = read_curriculum([Path(curriculum)]) if curriculum else None
     tables, roles = _read_sites(data, sites, site_column, split, read)
     for checked in models:
         require_settings_fit_data(checked, tables, roles)

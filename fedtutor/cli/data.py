@@ -109,6 +109,37 @@ def split(
 
 
 @app.command()
+def bank(
+    files: Annotated[
+        list[Path],
+        typer.Argument(help="Spreadsheets of questions, Moodle XML, or a curriculum to add to."),
+    ],
+    out: Annotated[Path, typer.Option(help="The file to write.")] = Path("curriculum.toml"),
+    encoding: Annotated[str | None, typer.Option(help="Of CSV files, such as cp1252.")] = None,
+    force: options.Force = False,
+    json: options.Json = False,
+) -> None:
+    """Make a curriculum with each question's wording, options, key and skills."""
+    from fedtutor_client.data.bank.reading import read_curriculum
+    from fedtutor_client.data.exports.writing import write_curriculum
+    from fedtutor_common.runtime.files import require_absent
+
+    if out.suffix.lower() != ".toml" or out.is_dir():
+        raise InputError(f"--out {out}: name a file that ends in .toml.")
+    require_absent([] if force else [out])
+    made = read_curriculum(files, encoding)
+    write_curriculum(made, out, comment="It has the questions' keys, so keep it from students.")
+    questions, skills = len(made.questions), len(made.skills)
+    keyed = sum(bool(each.key) for each in made.questions.values())
+    if json:
+        counts = {"questions": questions, "with_key": keyed, "skills": skills}
+        options.print_json({"path": str(out)} | counts)
+    else:
+        print(f"{out}: {questions:,} questions, {keyed:,} with a key, and {skills:,} skills")
+        print(f"Give --curriculum {out} to any command for teachers, or to a run.")
+
+
+@app.command()
 def generate(
     out: Folder = Path("generated"),
     kind: Annotated[

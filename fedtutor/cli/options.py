@@ -39,7 +39,7 @@ Rounds = Annotated[int | None, typer.Option(help="The most rounds to train.")]
 Seed = Annotated[int | None, typer.Option(help="Decides the first weights and the batches.")]
 Parser = Annotated[str | None, typer.Option(help="For srcml-dkt: srcml or tree-sitter.")]
 Curriculum = Annotated[
-    Path | None, typer.Option(help="A TOML file of skills, prerequisites and problems.")
+    Path | None, typer.Option(help="A TOML file of skills, prerequisites and questions.")
 ]
 Language = Annotated[
     str | None, typer.Option(help="java, python or c, where the data does not say.")

@@ -123,6 +123,47 @@ def questions(
 
 @app.command()
 @with_read_options
+def quiz(
+    sources: Sources,
+    classes: Classes = None,
+    skills: Annotated[
+        list[str] | None, typer.Option("--skill", help="An id or a name. By default, all.")
+    ] = None,
+    count: Annotated[int, typer.Option(help="How many questions.")] = 8,
+    out: Annotated[Path | None, typer.Option(help="Also save it here, as Moodle XML.")] = None,
+    curriculum: options.Curriculum = None,
+    roster: Roster = None,
+    force: options.Force = False,
+    json: options.Json = False,
+    *,
+    reading: "ReadOptions",
+) -> None:
+    """Put together a short quiz of the questions that would tell most about a class."""
+    from fedtutor_client.data.bank.options import letter, option_texts
+    from fedtutor_client.tutoring.questions.short_quiz import as_moodle_xml
+    from fedtutor_common.runtime.files import require_absent, write_atomically
+
+    if out and (out.suffix.lower() != ".xml" or out.is_dir()):
+        raise InputError(f"--out {out}: name a file that ends in .xml.")
+    require_absent([out] if out and not force else [])
+    with _open(sources, reading, curriculum=curriculum, roster=roster) as school:
+        students = (each for own in _classes(school.classes(), classes).values() for each in own)
+        found, course = school.short_quiz(students, skills or (), count), school.course
+    if not found:
+        raise InputError("The school has no question on this; give a --curriculum with a bank.")
+    if out:
+        write_atomically(out, as_moodle_xml(course, found))
+    if json:
+        rows = [asdict(each) | {"question": each.question.model_dump()} for each in found]
+        options.print_json({"questions": rows})
+        return
+    for number, each in enumerate(found, start=1):
+        listed = enumerate(option_texts(each.question))
+        _show(f"{number}. {each.name}", *(f"   {letter(at)}. {text}" for at, text in listed), "")
+
+
+@app.command()
+@with_read_options
 def predict(
     sources: Sources,
     students: Students = None,

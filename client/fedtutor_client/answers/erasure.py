@@ -136,6 +136,7 @@ def _renamed(stored: ModelFile, names: Mapping[str, str]) -> ModelFile:
     catalogue = Catalogue(
         skills={names.get(s, s): Skill() if s in names else own for s, own in known.skills.items()},
         problems={names.get(p, p): skills for p, skills in known.problems.items()},
+        questions={p: own for p, own in known.questions.items() if p not in names},
     )
     return replace(stored, info=stored.info.model_copy(update={"catalogue": catalogue}))
 

@@ -30,11 +30,17 @@ from fedtutor_client.tutoring.course.prerequisites import Hypothesis
 from fedtutor_client.tutoring.course.skills import Course
 from fedtutor_client.tutoring.questions.other_schools import Comparisons, OtherSchools
 from fedtutor_client.tutoring.questions.quizzes import QuizReport, quiz_reports
+from fedtutor_client.tutoring.questions.short_quiz import LENGTH, QuizQuestion, short_quiz
 from fedtutor_client.tutoring.questions.statistics import QuestionReport, reports
 from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_client.tutoring.store import Store
 from fedtutor_client.tutoring.students.chances import problem_chances
-from fedtutor_client.tutoring.students.next_problems import NextProblem, next_problems
+from fedtutor_client.tutoring.students.next_problems import (
+    NextProblem,
+    Purpose,
+    for_a_check,
+    for_practice,
+)
 from fedtutor_client.tutoring.students.steps import Advice
 from fedtutor_client.tutoring.students.student import Student
 from fedtutor_client.tutoring.types import (
@@ -101,7 +107,8 @@ class School(AbstractContextManager["School"]):
             model: A model file, or None. One in a site's folder brings its recorded answers and
                 erasures.
             export: A file, folder or zip of the school's answers.
-            curriculum: A TOML file of skills, prerequisites and problems.
+            curriculum: A TOML file of skills, prerequisites and questions, or a question bank
+                in a spreadsheet or in Moodle XML.
             resources: A table with the columns `skill`, `title` and `url`.
             roster: A table with the columns `student_id`, `name` and `class`.
             options: How to read the export, where it cannot say.
@@ -220,13 +227,37 @@ class School(AbstractContextManager["School"]):
         return Advice(self._student(student)).steps(count)
 
     def next_problems(
-        self, student: str, count: int = STEPS, skills: Sequence[str] = ()
+        self,
+        student: str,
+        count: int = STEPS,
+        skills: Sequence[str] = (),
+        *,
+        purpose: Purpose = "practice",
+        among: Sequence[str] = (),
     ) -> list[NextProblem]:
         """Up to `count` problems to show next, the best first.
 
-        They are on the recommended skills, or else on `skills`, which are ids or names.
+        Args:
+            student: Their id.
+            count: At most so many are given.
+            skills: Ids or names. By default, the recommended ones, or in a check all.
+            purpose: "practice" gives problems of a fitting difficulty. "check" gives those that
+                would tell most, and says when enough is known.
+            among: The problems to choose from. By default, all that the school knows.
         """
-        return next_problems(self._student(student), count, skills)
+        if (choose := {"practice": for_practice, "check": for_a_check}.get(purpose)) is None:
+            raise Refused("The purpose is either practice or check.")
+        skills, among = ([each] if isinstance(each, str) else [*each] for each in (skills, among))
+        return choose(self._student(student), count, skills, among)
+
+    def short_quiz(
+        self, students: Iterable[str], skills: Sequence[str] = (), count: int = LENGTH
+    ) -> list[QuizQuestion]:
+        """Up to `count` questions that would tell most about `students`, the easiest first.
+
+        They are spread evenly over `skills`, which are ids or names, and by default all.
+        """
+        return short_quiz(self.snapshot, sorted({*students}), skills, count)
 
     def overview(self, student: str) -> tuple[list[Mastery], list[Alert]]:
         """The skills that the student has practised, in the order they began, and their alerts."""

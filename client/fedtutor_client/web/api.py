@@ -17,7 +17,7 @@ from fedtutor_client.tutoring.classes.classroom import Classroom
 from fedtutor_client.tutoring.classes.findings import Finding
 from fedtutor_client.tutoring.course.prerequisites import Hypothesis
 from fedtutor_client.tutoring.school import STEPS, School
-from fedtutor_client.tutoring.students.next_problems import NextProblem
+from fedtutor_client.tutoring.students.next_problems import NextProblem, Purpose
 from fedtutor_client.tutoring.types import Alert, Mastery, PastAnswer, ProblemChance, Step
 from fedtutor_client.web import access
 
@@ -136,10 +136,16 @@ def student_routes(school: School) -> APIRouter:
         student: Id,
         count: Count = STEPS,
         skill: Skills = (),
+        purpose: Purpose = "practice",
+        among: Annotated[tuple[Id, ...], Query(max_length=1000)] = (),
     ) -> list[NextProblem]:
         """The problems to show next, the best first: on the recommended skills, and of a fitting
-        difficulty. With `skill`, only on those skills."""
-        return await ask(request, school.next_problems, student, count, skill)
+        difficulty. With `skill`, only on those skills, and with `among`, only those problems.
+
+        With `purpose=check`, those that would tell most about the student. `enough_known` says
+        when the check may stop."""
+        choose = partial(school.next_problems, purpose=purpose, among=among)
+        return await ask(request, choose, student, count, skill)
 
     @router.get(f"{STUDENT}/alerts")
     async def alerts(request: Request, student: Id) -> list[Alert]:

@@ -14,6 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from fedtutor_client.answers.edit_log import Edit
+from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_client.estimation.evidence import DAY_SECONDS
 from fedtutor_client.tutoring.classes.attention import Attention
 from fedtutor_client.tutoring.classes.classroom import Classroom, class_title
@@ -22,6 +23,7 @@ from fedtutor_client.tutoring.classes.notes import with_results
 from fedtutor_client.tutoring.programs.mistakes import Mistake
 from fedtutor_client.tutoring.questions.other_schools import OtherSchools, Verdict
 from fedtutor_client.tutoring.questions.quizzes import QuizReport, results
+from fedtutor_client.tutoring.questions.short_quiz import LONGEST, usable
 from fedtutor_client.tutoring.questions.statistics import QuestionReport
 from fedtutor_client.tutoring.school import STEPS, School
 from fedtutor_client.tutoring.types import Level, Mastery, counted, day, listing, percent, titled
@@ -83,6 +85,7 @@ class Links(Protocol):
     def question(self, classroom: str, problem: str) -> str | None: ...
     def quiz(self, classroom: str, assignment: str) -> str: ...
     def quiz_csv(self, classroom: str, assignment: str) -> str: ...
+    def short_quiz(self, classroom: str, skills: Sequence[str] = ()) -> str | None: ...
     def student(self, classroom: str, student: str) -> str: ...
     def csv(self, classroom: str) -> str: ...
     def toggle_names(self) -> str | None: ...
@@ -192,6 +195,20 @@ class Pages:
             quiz=room.quizzes[assignment],
             questions=dict(islice(questions.items(), MOST_QUESTIONS)),
             results=results(room.answers, questions, room.labels),
+        )
+
+    def short_quiz(self, room: Classroom, skills: Sequence[str], count: int) -> str:
+        course, questions = room.course, self.school.short_quiz(room.labels, skills, count)
+        on = (course.problems[number].skills for number in usable(room.snapshot).tolist())
+        offered = {skill for own in on for skill in own} - course.stand_ins
+        return self.render(
+            "short_quiz",
+            room=room,
+            questions=[(each, question_views.wording(each.question, None)) for each in questions],
+            offered=sorted(offered, key=lambda skill: natural_order(course.name(skill))),
+            chosen={course.skill_id(skill) for skill in skills},
+            count=count,
+            longest=LONGEST,
         )
 
     def question(self, room: Classroom, item: int) -> str:

@@ -72,6 +72,9 @@ class _Files:
     def quiz_csv(self, classroom: str, assignment: str) -> str:
         return self.quiz(classroom, assignment).replace(".html", ".csv")
 
+    def short_quiz(self, classroom: str, skills: Sequence[str] = ()) -> None:
+        return None
+
     def seen(self, classroom: str, student: str, *, seen: bool) -> None:
         return None
 

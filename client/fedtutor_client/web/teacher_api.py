@@ -13,6 +13,7 @@ from fedtutor_client.tutoring.classes.lesson import Lesson, lesson
 from fedtutor_client.tutoring.programs.mistakes import Mistakes
 from fedtutor_client.tutoring.questions.other_schools import OtherSchools
 from fedtutor_client.tutoring.questions.quizzes import QuizReport
+from fedtutor_client.tutoring.questions.short_quiz import LENGTH, QuizQuestion
 from fedtutor_client.tutoring.questions.statistics import QuestionReport
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web import access
@@ -20,6 +21,7 @@ from fedtutor_client.web.api import new_router
 from fedtutor_common.schema import Schema
 
 ClassName = Annotated[str, Query(alias="class")]
+QuizSkills = Annotated[tuple[Id, ...], Query(max_length=1000)]
 AnyClass = Annotated[str | None, Query(alias="class", description="By default, all.")]
 
 
@@ -86,6 +88,14 @@ def routes(school: School) -> APIRouter:
         return Questions(
             school.questions(students), school.quizzes(students), school.other_schools(students)
         )
+
+    @router.get("/short-quiz")
+    def short_quiz(
+        request: Request, name: ClassName, skill: QuizSkills = (), count: int = LENGTH
+    ) -> dict[str, list[QuizQuestion]]:
+        """Under `questions`, those that would tell most about the class, with their keys."""
+        students = classes_for(school, request, name)[name]
+        return {"questions": school.short_quiz(students, skill, count)}
 
     @router.get("/mistakes")
     def mistakes(

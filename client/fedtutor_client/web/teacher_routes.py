@@ -12,10 +12,11 @@ from fedtutor_client.answers.edit_log import Edit
 from fedtutor_client.tutoring.classes.classroom import Classroom, as_csv
 from fedtutor_client.tutoring.classes.grants import Grant
 from fedtutor_client.tutoring.classes.lesson import lesson
+from fedtutor_client.tutoring.questions.short_quiz import LENGTH, as_moodle_xml
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web import access, teacher_api
 from fedtutor_client.web.pages import Pages, page_count
-from fedtutor_client.web.teacher_api import ClassName, classes_for, number_in, room_for
+from fedtutor_client.web.teacher_api import ClassName, QuizSkills, classes_for, number_in, room_for
 
 WRITTEN_BY_TEACHERS = ("/seen", "/v1/attention/seen")
 """A token that only reads may still POST to these paths. Each checks the class for itself."""
@@ -64,6 +65,10 @@ class _Addresses:
     def quiz_csv(self, classroom: str, assignment: str) -> str:
         return self._to("quiz.csv", {"class": classroom, "assignment": assignment})
 
+    def short_quiz(self, classroom: str, skills: Sequence[str] = ()) -> str:
+        chosen = (f"&{urlencode({'skill': skill})}" for skill in skills)
+        return self._to("short-quiz", {"class": classroom}) + "".join(chosen)
+
     def seen(self, classroom: str, student: str, *, seen: bool) -> str:
         key = self.key(student, self.hide_names)
         return self._to("seen", {"class": classroom, "key": key, "seen": f"{seen:d}"})
@@ -75,14 +80,14 @@ class _Addresses:
         return self._to("class.csv", {"class": classroom})
 
     def toggle_names(self) -> str:
+        given = self.request.query_params
         query = {
-            k: v
-            for k, v in self.request.query_params.items()
-            if k not in ("names", "token", "done")
+            name: given.getlist(name) for name in given if name not in ("names", "token", "done")
         }
         if self.shown:
-            query["key"] = self.key(self.shown, not self.hide_names)
-        return "?" + urlencode(query if self.hide_names else query | {"names": "hidden"})
+            query["key"] = [self.key(self.shown, not self.hide_names)]
+        query |= {} if self.hide_names else {"names": ["hidden"]}
+        return "?" + urlencode(query, doseq=True)
 
     def key(self, student: str, hide_names: bool) -> str:
         return student_key(self.school, student, hide_names=hide_names)
@@ -213,6 +218,20 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
         headers = {"Content-Disposition": 'attachment; filename="quiz.csv"'}
         content = room.quiz_csv(assignment, hide_names=links.hide_names)
         return Response(content, media_type="text/csv", headers=headers)
+
+    @page("/short-quiz")
+    def short_quiz(
+        request: Request, name: ClassName, skill: QuizSkills = (), count: int = LENGTH
+    ) -> Response:
+        return HTMLResponse(pages(school, request).short_quiz(room_of(request, name), skill, count))
+
+    @page("/short-quiz.xml")
+    def short_quiz_for_moodle(
+        request: Request, name: ClassName, skill: QuizSkills = (), count: int = LENGTH
+    ) -> Response:
+        questions = school.short_quiz(room_of(request, name).labels, skill, count)
+        headers = {"Content-Disposition": 'attachment; filename="short-quiz.xml"'}
+        return Response(as_moodle_xml(school.course, questions), 200, headers, "application/xml")
 
     @page("/student")
     def student(request: Request, name: ClassName, key: str) -> Response:

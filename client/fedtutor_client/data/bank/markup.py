@@ -38,7 +38,7 @@ def safe_html(text: str, *, is_html: bool) -> str:
     if not is_html:
         return escape(text).replace("\n", "<br>")
     writer = _Writer()
-    writer.feed(text)
+    writer.feed(text.replace("<![", "<! ["))  # Python's parser fails on some marked sections.
     writer.close()
     return "".join([*writer.parts, *(f"</{tag}>" for tag in reversed(writer.open))]).strip()
 

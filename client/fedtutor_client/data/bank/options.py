@@ -25,15 +25,17 @@ def from_wording(wording: str) -> BankQuestion:
 def in_own_words(listed: BankQuestion, exported: BankQuestion) -> BankQuestion:
     """A curriculum's question. The school's own wording takes its place only if it has other words,
     since a platform's export loses tables and pictures."""
-    known = {*re.findall(r"\w+", " ".join(map(str.casefold, _texts(listed))))}
+    known = {*re.findall(r"\w+", as_wording(listed).casefold())}
     if known.issuperset(re.findall(r"\w+", exported.wording.casefold())):
         return listed
     wording = safe_html(exported.wording, is_html=False) if listed.html else exported.wording
     return listed.model_copy(update={"wording": wording})
 
 
-def _texts(question: BankQuestion) -> list[str]:
-    return [one_line(question.wording, is_html=question.html), *option_texts(question)]
+def as_wording(question: BankQuestion) -> str:
+    """As an export has it."""
+    stem = one_line(question.wording, is_html=question.html)
+    return OPTION_SEPARATOR.join([stem, *option_texts(question)])
 
 
 @lru_cache(2**14)
@@ -74,3 +76,19 @@ def canonical(response: str, options: tuple[str, ...] = ()) -> tuple[int, ...] |
     return "; ".join(
         sorted(filter(None, (comparable(one.strip()) for one in _PARTS.split(response))))
     )
+
+
+def with_key(question: BankQuestion, key: str | None) -> BankQuestion:
+    """With the key that its answers were marked by, where the question can hold that."""
+    if key is None or (question.key and not question.options):
+        return question
+    if not question.options:
+        if key.casefold() in ("true", "false"):
+            return question.model_copy(update={"options": ("True", "False"), "key": (key.title(),)})
+        # One of several parts, such as pairs to match, is no answer that a student would type.
+        return question if _PARTS.search(key) else question.model_copy(update={"key": (key,)})
+    places = chosen(key, option_texts(question))
+    if not places or {*places} == {*question.right_options}:
+        return question
+    right = tuple(question.options[place] for place in places)
+    return question.model_copy(update={"key": right, "multiple": len(right) > 1})

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+from fedtutor_client.data.bank.reading import read_curriculum
 from fedtutor_client.data.formats import plain
 from fedtutor_client.data.formats.markbook import words
 from fedtutor_client.data.parsing import ids
@@ -86,7 +87,7 @@ class Lists:
         if roster and not (names or classes):
             raise InputError(f"{roster} gives no names or classes; add a column 'name' or 'class'.")
         return cls(
-            Catalogue.from_toml(Path(curriculum)) if curriculum else None,
+            read_curriculum([Path(curriculum)], encoding) if curriculum else None,
             tuple(dict.fromkeys(_resources(Path(resources), encoding))) if resources else (),
             names,
             classes,

@@ -1,7 +1,7 @@
 """The questions that a school has set, the skills that they are on, and a number for each."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from heapq import nlargest
@@ -11,8 +11,9 @@ import numpy as np
 
 from fedtutor_client.answers.export import Export
 from fedtutor_client.answers.rows import Question, Row
+from fedtutor_client.answers.types import Refused
 from fedtutor_client.data.bank.markup import one_line
-from fedtutor_client.data.bank.options import from_wording, in_own_words
+from fedtutor_client.data.bank.options import as_wording, from_wording, in_own_words
 from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_client.data.records import NONE, Asked, ledger_ids, shared_id
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
@@ -89,6 +90,7 @@ class Course:
         self.plan = plan = sources.curriculum or known
         self._mapped = known.problems | {p: skills for p, skills in plan.problems.items() if skills}
         self._bank = known.questions | plan.questions
+        self._bank_ids = _ids_in_bank(self._bank, self._wording_ids)
         self._is_untagged = not any(kind.tags for kind in self.kinds) and (
             bool(self.kinds) or known.skills.keys() == known.problems.keys()
         )
@@ -146,13 +148,15 @@ class Course:
         return found
 
     def _other_problems(self, answered: list[Problem]) -> list[Problem]:
-        """Those that nobody here has answered, and whose skills are known."""
+        """Those that nobody here has answered, and whose skills or wording are known."""
         mapped = {problem: skills for problem, skills in self._mapped.items() if skills}
         unused = self._unused_stand_ins() | {*self.sources.hidden}
         for problem in self._catalogues_stand_ins() - unused - mapped.keys():
             mapped[problem] = (problem,)
             self.stand_ins.add(problem)
+        mapped = dict.fromkeys(self._bank, ()) | mapped
         taken = {name for each in answered for name in (each.id, self._shared(each.cell))}
+        taken.update(self._bank_ids.get(each.cell, "") for each in answered)
         return [
             Problem(problem, None, None, tuple(sorted(skills)), False)
             for problem, skills in mapped.items()
@@ -186,7 +190,9 @@ class Course:
         if problem in self.sources.export.edits.tags:
             tags = self.sources.export.edits.tags[problem]
         elif problem:
-            planned = shared_id(problem, self.sources.site, self.plan)
+            planned = self._bank_ids.get(problem) or shared_id(
+                problem, self.sources.site, self.plan
+            )
             mapped = self._mapped.get(planned) or self._mapped.get(self._shared(problem))
         return tuple(sorted(mapped or (tags.split(SKILL_SEPARATOR) if tags else ())))
 
@@ -198,6 +204,13 @@ class Course:
     def number_of(self, problem: str | None) -> int:
         """Of the problem in this cell, or `UNSEEN`."""
         return self.problem_numbers.get((problem or "").removeprefix(LOCAL_PREFIX), UNSEEN)
+
+    def skill_id(self, given: str) -> str:
+        """Of a skill's id or name."""
+        named = (s for s in self.skill_numbers if self.name(s).casefold() == given.casefold())
+        if skill := given if given in self.skill_numbers else next(named, None):
+            return skill
+        raise Refused("The school has no such skill; /v1/skills lists them.")
 
     def skills_of(self, problem: str | None, tags: str | None) -> tuple[str, ...]:
         return self._tagged(problem, tags) or self.problems[self.number_of(problem)].skills
@@ -236,7 +249,7 @@ class Course:
 
     def _bank_question(self, problem: str) -> BankQuestion:
         exported = from_wording(self.sources.export.attempts.wording.get(problem, ""))
-        listed = self._bank.get(problem.removeprefix(LOCAL_PREFIX))
+        listed = self._bank.get(self._bank_ids.get(problem) or problem.removeprefix(LOCAL_PREFIX))
         return in_own_words(listed, exported) if listed else exported
 
     @cached_property
@@ -295,6 +308,19 @@ class Course:
         sizes = np.bincount(self.links[1], minlength=len(self.skills))
         chosen = nlargest(MOST_SKILLS_COMPARED, used[used > UNSEEN].tolist(), key=sizes.__getitem__)
         return np.array(sorted(chosen), np.int64)
+
+
+def _ids_in_bank(bank: Mapping[str, BankQuestion], by_wording: Mapping[str, str]) -> dict[str, str]:
+    """For each of the school's problems that the bank has by its wording alone, its id there."""
+    if not (bank and by_wording):
+        return {}
+    texts = {id: as_wording(question) for id, question in bank.items()}
+    listed = {wording_id: id for id, wording_id in wording_ids(texts).items()}
+    return {
+        problem: listed[wording_id]
+        for problem, wording_id in by_wording.items()
+        if wording_id in listed and problem.removeprefix(LOCAL_PREFIX) not in bank
+    }
 
 
 def _in_order(problem: Problem) -> tuple[str, str]:

@@ -1,23 +1,26 @@
 """Which of the school's problems to show a student next.
 
-The advice says which skills to work on. On each, the problem is one that the student has not tried
-and should get right about seven times in ten. A question that looks faulty, and a program that the
-student has solved, are never offered.
+For practice, the advice says which skills to work on. On each, the problem is one that the student
+has not tried and should get right about seven times in ten. A check is for finding their level. A
+question that looks faulty, and a program that the student has solved, are never offered.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
+from typing import Literal
 
 import numpy as np
 
-from fedtutor_client.answers.types import Refused
 from fedtutor_client.tutoring.course.skills import Course
+from fedtutor_client.tutoring.questions.checks import Candidates, for_student
 from fedtutor_client.tutoring.students.chances import estimated
 from fedtutor_client.tutoring.students.steps import Advice
 from fedtutor_client.tutoring.students.student import Student
 from fedtutor_client.tutoring.types import Move, percent
 from fedtutor_common.protocol.arrays import Array
+
+Purpose = Literal["practice", "check"]
 
 AIM = 0.7
 FITTING = 0.15
@@ -31,7 +34,10 @@ SPARE_STEPS = 5
 @dataclass(frozen=True, slots=True)
 class NextProblem:
     """`skill` is what it was chosen for, and `answers` are the student's on this problem so far.
-    Where the problem gives partial marks, `chance` is the expected mark."""
+    Where the problem gives partial marks, `chance` is the expected mark.
+
+    In a check, `enough_known` says that the student's level is clear without this problem.
+    """
 
     problem: str
     name: str
@@ -39,17 +45,53 @@ class NextProblem:
     chance: float
     answers: int
     reason: str
+    enough_known: bool = False
 
 
-def next_problems(student: Student, count: int, skills: Sequence[str] = ()) -> list[NextProblem]:
+def for_a_check(
+    student: Student, count: int, skills: Sequence[str], among: Sequence[str]
+) -> list[NextProblem]:
+    """See `School.next_problems`."""
+    snapshot, course = student.snapshot, student.course
+    wanted = [course.skill_numbers[course.skill_id(skill)] for skill in skills]
+    names = [*dict.fromkeys(among)]
+    problems = _numbers(course, names) if names else np.arange(1, len(course.problems))
+    kept = np.flatnonzero(snapshot.suspicions.is_fair[problems])
+    candidates = Candidates(course, problems[kept], wanted)
+    picks, outlook = for_student(student, candidates, count)
+    is_enough = bool(outlook.is_known.all())
+
+    def described(place: int, skill: int) -> NextProblem:
+        problem, chance = course.problems[candidates.problems[place]], float(outlook.chance[place])
+        id, name = problem.id, course.problem_name(problem.cell)
+        if not id:
+            id = name = names[kept[place]]
+        about = f"{course.name(course.skills[skill])}: " if skill else ""
+        reason = f"{about}This problem would tell much about the student's level."
+        if is_enough:
+            reason = f"{about}Enough is known already. This problem would tell a little more."
+        checked = course.skills[skill] or next(iter(problem.skills), "")
+        return NextProblem(id, name, checked, chance, 0, reason, is_enough)
+
+    return [described(*pick) for pick in picks]
+
+
+def for_practice(
+    student: Student, count: int, skills: Sequence[str], among: Sequence[str]
+) -> list[NextProblem]:
     """See `School.next_problems`."""
     snapshot, course, own = student.snapshot, student.course, student.answers
-    wanted = dict.fromkeys((_skill_id(course, skill) for skill in skills), ("", False))
+    wanted = dict.fromkeys((course.skill_id(skill) for skill in skills), ("", False))
     for step in () if skills else Advice(student).steps(count + SPARE_STEPS):
         wanted.setdefault(step.skill, (f"{step.reason} ", step.move == Move.START))
     tries = np.bincount(own.question, minlength=len(course.problems))
     is_open = snapshot.suspicions.is_fair.copy()
     is_open[own.question[own.is_program & (own["correct"] > 0)]] = False
+    if among:
+        is_open &= np.isin(np.arange(len(is_open)), _numbers(course, among))
+        problem, on = course.links
+        for number in () if skills else on[is_open[problem]].tolist():
+            wanted.setdefault(course.skills[number], ("", False))
     takers = snapshot.totals.outcomes.questions["first_tries"]
 
     offered: dict[str, Array] = {}
@@ -90,6 +132,10 @@ def next_problems(student: Student, count: int, skills: Sequence[str] = ()) -> l
     return list(chosen.values())[:count]
 
 
+def _numbers(course: Course, problems: Sequence[str]) -> Array:
+    return np.array([course.number_of(course.question(each)[0]) for each in problems], np.int64)
+
+
 def _fit(chance: float, answers: int, has_marks: bool) -> str:
     tried = {0: "not tried yet", 1: "tried once"}.get(answers, f"tried {answers} times")
     fit = "on the easy side" if chance > AIM else "on the hard side"
@@ -97,10 +143,3 @@ def _fit(chance: float, answers: int, has_marks: bool) -> str:
         fit = "of a fitting difficulty"
     measure = "expected mark" if has_marks else "chance of a right answer"
     return f"This problem is {fit} ({measure}: {percent(chance)}%), and {tried}."
-
-
-def _skill_id(course: Course, given: str) -> str:
-    named = (s for s in course.skill_numbers if course.name(s).casefold() == given.casefold())
-    if skill := given if given in course.skill_numbers else next(named, None):
-        return skill
-    raise Refused("The school has no such skill; /v1/skills lists them.")

@@ -1,0 +1,71 @@
+"""A short quiz for a class, put together from the questions that the school knows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedtutor_client.data.bank import moodle_xml
+from fedtutor_client.data.bank.options import with_key
+from fedtutor_client.tutoring.course.skills import Course
+from fedtutor_client.tutoring.questions.checks import Candidates, for_class
+from fedtutor_client.tutoring.questions.statistics import key_of
+from fedtutor_client.tutoring.snapshot import Snapshot
+from fedtutor_client.tutoring.students.student import Student
+from fedtutor_common.errors import InputError
+from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.catalogue import BankQuestion
+
+LENGTH, LONGEST = 8, 50
+
+
+@dataclass(frozen=True, slots=True)
+class QuizQuestion:
+    """`chance` is the class's expected mark, and `met` counts those who have answered it before."""
+
+    problem: str
+    name: str
+    skills: tuple[str, ...]
+    chance: float
+    met: int
+    question: BankQuestion
+
+
+def short_quiz(
+    snapshot: Snapshot, students: Sequence[str], skills: Sequence[str], count: int
+) -> list[QuizQuestion]:
+    """See `School.short_quiz`."""
+    if not 1 <= count <= LONGEST:
+        raise InputError(f"A short quiz has from 1 to {LONGEST} questions.")
+    course, table = snapshot.course, snapshot.table_of(students)
+    wanted = [course.skill_numbers[course.skill_id(skill)] for skill in skills]
+    candidates = Candidates(course, usable(snapshot), wanted)
+    known = [Student(snapshot, each) for each in students or [""]]
+    picks, outlook = for_class(known, candidates, count)
+    met = np.bincount(table.efforts["question"], minlength=len(course.problems))
+
+    def described(place: int) -> QuizQuestion:
+        problem = course.problems[number := int(candidates.problems[place])]
+        question = with_key(course.bank_question(number), key_of(snapshot, number))
+        name, chance = course.problem_name(problem.cell), float(outlook.chance[place])
+        return QuizQuestion(problem.id, name, problem.skills, chance, int(met[number]), question)
+
+    return sorted((described(pick.place) for pick in picks), key=lambda each: -each.chance)
+
+
+def as_moodle_xml(course: Course, questions: Sequence[QuizQuestion]) -> bytes:
+    """Each has its skills' names as tags."""
+    own = course.topics | course.stand_ins
+    return moodle_xml.write(
+        (each.problem, each.question, [course.name(s) for s in each.skills if s not in own])
+        for each in questions
+    )
+
+
+def usable(snapshot: Snapshot) -> Array:
+    """The problems that have no flag. If the school has any wording, they must have some."""
+    course = snapshot.course
+    is_sound = snapshot.suspicions.is_fair & ~snapshot.is_faulty
+    sound = np.flatnonzero(is_sound)[1:]
+    worded = [number for number in sound.tolist() if course.bank_question(number).wording]
+    return np.array(worded) if worded else sound
