@@ -4,7 +4,7 @@
 
 Without files, it makes four long layouts and three wide ones, each with 5 million answers and with
 a tenth of that. Each side is a process, timed from start to exit. "Calls" is `read`, which also
-sorts, without start-up and imports on either side.
+sorts, in CPU time without start-up and imports on either side.
 """
 
 import argparse
@@ -21,9 +21,9 @@ WIDE = {"markbook": 100, "matrix": 2000, "moodle": 20}
 LAYOUTS = ("narrow", "assistments", "platform", "spreadsheet", *WIDE)
 TIMED = """
 import sys, time, {module}
-started = time.perf_counter()
+started = time.process_time()
 {call}
-print(time.perf_counter() - started)
+print(time.process_time() - started)
 """
 BARE = TIMED.format(module="pandas", call="pandas.read_csv(sys.argv[1], sep=sys.argv[2])")
 CALL = TIMED.format(
