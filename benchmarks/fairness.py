@@ -24,7 +24,7 @@ from fedtutor_client.data.split import Role
 from fedtutor_client.folder import export_files
 from fedtutor_client.scoring.groups import did_badly, early_answers, groups_in
 from fedtutor_client.tutoring.classes.listing import listed_by
-from fedtutor_common.protocol.fairness_words import findings
+from fedtutor_common.documents.fairness_words import fairness_findings
 from fedtutor_common.scoring.fairness import GROUP_NOISE, MEASURES, group_figures, group_row
 from fedtutor_server.jobs import runner
 from tests.support.coordinated import Coordinator, FolderLink
@@ -118,7 +118,7 @@ def main():
                     f"off by {abs(figure.value - truth):.4f}, stated noise {figure.noise:.4f}"
                 )
             print(f"{group.name:8}{measure:14}fairlearn {truth:7.4f}; summed {summed}")
-    print(*findings(run.result.groups), sep="\n")
+    print(*fairness_findings(run.result.groups), sep="\n")
 
     noise = GROUP_NOISE * (given.sites / max(given.sites - 2, 1)) ** 0.5
     for name, bias in {

@@ -9,7 +9,7 @@ from fedtutor.cli import options
 
 def models(folder: options.SiteFolder = options.SITE_FOLDER, json: options.Json = False) -> None:
     """Show the models that this school has, which one is in use, and why."""
-    from fedtutor.reporting.federation import format_time
+    from fedtutor.reporting.terminal import format_time
     from fedtutor_client.folder import SiteHome
     from fedtutor_client.training.run_notes import read_notes
     from fedtutor_client.training.school_models import SchoolModels

@@ -105,7 +105,7 @@ def sync(
 ) -> None:
     """Sum the schools' new answers now, and wait. The coordinator also does so each night."""
     from fedtutor.reporting import syncs
-    from fedtutor.reporting.progress import print_table
+    from fedtutor.reporting.terminal import print_table
     from fedtutor_server.jobs.sync_queue import SyncSchedule
     from fedtutor_server.jobs.sync_state import SyncState
 
@@ -154,7 +154,7 @@ def list_runs(
 ) -> None:
     """List all runs, oldest first."""
     from fedtutor.reporting.federation import federation_as_json, federation_lines, runs_table
-    from fedtutor.reporting.progress import print_table
+    from fedtutor.reporting.terminal import print_table
 
     store = _open(folder)
     if json:

@@ -148,9 +148,8 @@ def revoke(name: Name, folder: options.ServerFolder = options.SERVER_FOLDER) -> 
 @app.command()
 def sites(folder: options.ServerFolder = options.SERVER_FOLDER, json: options.Json = False) -> None:
     """List the schools, and whether they are connected."""
-    from rich.table import Table
 
-    from fedtutor.reporting.progress import console
+    from fedtutor.reporting.terminal import console, format_time, text_table
     from fedtutor_server.admin.folder import ServerHome
     from fedtutor_server.admin.membership import MemberStore
 
@@ -159,18 +158,20 @@ def sites(folder: options.ServerFolder = options.SERVER_FOLDER, json: options.Js
         keys = "name", "state", "fingerprint", "version", "online", "last_seen"
         options.print_json({"sites": [{key: getattr(m, key) for key in keys} for m in members]})
         return
-    table = Table("Site", "State", "Connected", "Version", "Fingerprint", box=None, pad_edge=False)
-    table.columns[-1].no_wrap = True
+    rows = []
     for site in members:
-        seen = site.last_seen and time.strftime("%Y-%m-%d %H:%M", time.localtime(site.last_seen))
-        connected = "now" if site.online else seen or "never"
-        table.add_row(site.name, site.state, connected, site.version, site.fingerprint)
+        seen = format_time(site.last_seen) if site.last_seen else "never"
+        connected = "now" if site.online else seen
+        rows.append([site.name, site.state, connected, site.version or "", site.fingerprint or ""])
+    table = text_table(["Site", "State", "Connected", "Version", "Fingerprint"], rows)
+    table.columns[-1].no_wrap = True
     console().print(table if members else "No sites yet. Run `fedtutor server invite NAME`.")
 
 
 @app.command()
 def acts(folder: options.ServerFolder = options.SERVER_FOLDER, json: options.Json = False) -> None:
     """List what was done to the federation, by command or from the dashboard, oldest first."""
+    from fedtutor.reporting.terminal import format_time
     from fedtutor_server.admin.act_log import ActLog
     from fedtutor_server.admin.folder import ServerHome
 
@@ -179,7 +180,7 @@ def acts(folder: options.ServerFolder = options.SERVER_FOLDER, json: options.Jso
         options.print_json({"acts": [act._asdict() for act in record]})
         return
     for act in record:
-        print(f"{time.strftime('%Y-%m-%d %H:%M', time.localtime(act.time))} {act.what} ({act.by})")
+        print(f"{format_time(act.time)} {act.what} ({act.by})")
     if not record:
         print("Nothing has been done yet.")
 

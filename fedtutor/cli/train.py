@@ -133,7 +133,8 @@ def evaluate(
     """Score a stored model on students whom it was not trained on."""
     from fedtutor import api
     from fedtutor.reporting.groups import group_lines
-    from fedtutor.reporting.progress import console, print_mid_term, scores_table
+    from fedtutor.reporting.progress import print_mid_term, scores_table
+    from fedtutor.reporting.terminal import console
 
     scored = api.evaluate(
         model,

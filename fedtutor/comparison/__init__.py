@@ -8,7 +8,7 @@ from fedtutor.comparison.arms import Arm
 from fedtutor.comparison.intervals import Bootstrap, Estimate, Estimates
 from fedtutor.comparison.report import Comparison
 from fedtutor.comparison.results import ModelResult
-from fedtutor.reporting.progress import console
+from fedtutor.reporting.terminal import console
 from fedtutor.simulation.folds import splits
 from fedtutor.simulation.midterm import Cutoff
 from fedtutor.simulation.outputs import save_models

@@ -6,14 +6,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
-from rich.table import Table
-from rich.text import Text
-
 from fedtutor.comparison import tables
 from fedtutor.comparison.intervals import Estimates, Row
 from fedtutor.comparison.results import ModelResult, estimates_as_json
-from fedtutor.reporting.progress import console, print_mid_term, print_table, privacy_note
+from fedtutor.reporting.progress import print_mid_term, privacy_note
 from fedtutor.reporting.summary import Summary
+from fedtutor.reporting.terminal import console, number_table, print_table
 from fedtutor_common.runtime.files import write_atomically
 
 FEW_STUDENTS = 30
@@ -82,14 +80,9 @@ class Comparison:
         out, federated = console(), self.arms["federated"]
         out.print(f"\n{self._title}\n{federated.note}".rstrip(), style="bold")
         for place, (headings, *rows) in enumerate(self._tables()):
-            table = Table(box=None, pad_edge=False)
-            for column, heading in enumerate(headings):
-                table.add_column(Text(heading), justify="right" if column else "left")
-            for row in rows:
-                table.add_row(*map(Text, row))
             if place:
                 out.print()
-            print_table(table)
+            print_table(number_table(headings, rows))
         for note in self._notes():
             out.print(note)
         if mid_term := self._first.mid_term:

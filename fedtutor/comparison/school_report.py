@@ -23,10 +23,11 @@ from fedtutor_client.privacy.sync_status import SyncStatus
 from fedtutor_client.scoring.groups import group_table, groups_in
 from fedtutor_client.scoring.predictions import predict_held_out
 from fedtutor_client.tutoring.classes.listing import listed_by
+from fedtutor_common.documents import fairness_words
+from fedtutor_common.documents.document import Block, Document, ListBlock, TableBlock
+from fedtutor_common.documents.phrases import count_of, join_names, long_date
 from fedtutor_common.errors import InputError
-from fedtutor_common.protocol import fairness_words
 from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo
-from fedtutor_common.runtime.printing import Block, Document, Grid, Points, counted, day, some_of
 from fedtutor_common.scoring.fairness import GroupFigures, group_figures, groups_as_json
 
 FEWEST_TESTED = 10
@@ -66,7 +67,7 @@ class SchoolReport:
     def document(self) -> Document:
         return Document(
             title=f"School report: {self.school}",
-            origin=f"From this school's own records, on {day(self.made_at)}. {self.note}",
+            origin=f"From this school's own records, on {long_date(self.made_at)}. {self.note}",
             summary=self._summary(),
             sections={
                 "What this is": [
@@ -105,9 +106,9 @@ class SchoolReport:
     def _summary(self) -> str:
         sent = "Nothing has left the school."
         if self.left.messages:
-            syncs = f" and {counted(len(self.left.syncs), 'sync')}" if self.left.syncs else ""
+            syncs = f" and {count_of(len(self.left.syncs), 'sync')}" if self.left.syncs else ""
             sent = (
-                f"The school took part in {counted(len(self.left.runs), 'training run')}{syncs}. "
+                f"The school took part in {count_of(len(self.left.runs), 'training run')}{syncs}. "
                 "No student's name, id, list of answers or program left it."
             )
         fared = ""
@@ -128,7 +129,7 @@ class SchoolReport:
         return [
             f"{history.total.in_words()} Each new answer was predicted before it was seen: as "
             "teachers' pages did, and from this school's answers alone. " + shared,
-            *([Grid(headings, rows)] if rows else []),
+            *([TableBlock(headings, rows)] if rows else []),
         ]
 
     def _gain(self) -> list[Block]:
@@ -139,12 +140,14 @@ class SchoolReport:
             found = self.gain.estimates[arm]
             assert found.auc is not None and found.interval
             rows.append([name, f"{found.auc:.1%}", " to ".join(f"{x:.1%}" for x in found.interval)])
-        trained = f", trained on {day(self.model.trained_at)}" if self.model.trained_at else ""
+        trained = (
+            f", trained on {long_date(self.model.trained_at)}" if self.model.trained_at else ""
+        )
         return [
             f"Teachers now use the model of run {self.model.name}{trained}. For this report, "
             "another was trained on this school's answers alone. Both were tested on the same "
             f"{self.gain.students:,} students, whose answers were kept out of training.",
-            Grid([("", ""), ("Ranking score", ""), ("Very likely (95%) within", "")], rows),
+            TableBlock([("", ""), ("Ranking score", ""), ("Very likely (95%) within", "")], rows),
             f"{_gain_in_words(self.gain)} {fairness_words.RANKING_SCORE}",
         ]
 
@@ -154,7 +157,11 @@ class SchoolReport:
             return [f"This was not measured, as {cause}."]
         explained = fairness_words.RANKING_SCORE * isinstance(self.gain, str)
         pooled = "One school often has too few students to tell. The coordinator's model card can "
-        return [*fairness_words.printed(self.groups), explained, pooled + "add up all schools."]
+        return [
+            *fairness_words.fairness_blocks(self.groups),
+            explained,
+            pooled + "add up all schools.",
+        ]
 
 
 def school_report(home: SiteHome, *, since: float = 0) -> SchoolReport:
@@ -216,12 +223,12 @@ def _what_left(left: AuditSummary) -> list[Block]:
         return ["The log has no message."]
     size = f"{left.bytes / 1e6:,.1f} MB" if left.bytes >= 1e5 else f"{left.bytes:,} bytes"
     said = (
-        f"The school sent {counted(left.messages, 'message')} ({size}), all to the coordinator at "
-        f"{some_of(sorted(left.recipients))}."
+        f"The school sent {count_of(left.messages, 'message')} ({size}), all to the coordinator at "
+        f"{join_names(sorted(left.recipients))}."
     )
     if left.peers:
-        others = counted(len(left.peers), "other school")
-        said += f" Its totals were added to those of {others}: {some_of(sorted(left.peers))}."
+        others = count_of(len(left.peers), "other school")
+        said += f" Its totals were added to those of {others}: {join_names(sorted(left.peers))}."
     if left.budget:
         said += " Of its privacy budget (epsilon), it has spent {:.1f} of {:g}.".format(
             *left.budget
@@ -244,8 +251,8 @@ def _what_left(left: AuditSummary) -> list[Block]:
     ]
     return [
         said,
-        Grid(headings, [[words, *_cells(sent)] for words, sent in kinds]),
-        Points(meanings),
+        TableBlock(headings, [[words, *_cells(sent)] for words, sent in kinds]),
+        ListBlock(meanings),
     ]
 
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from fedtutor.demo import weeks
 from fedtutor.demo.federation import LocalFederation
-from fedtutor.reporting.progress import console, follow
+from fedtutor.reporting.progress import follow
 from fedtutor.reporting.summary import Summary, note_on_data, summarise
+from fedtutor.reporting.terminal import console
 from fedtutor_client.data import generate
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import POLICY_FILE, SiteHome

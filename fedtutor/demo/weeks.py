@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedtutor.reporting.progress import console, print_table
 from fedtutor.reporting.syncs import gain_table, wait_for_sync
+from fedtutor.reporting.terminal import console, print_table
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.scoring.gain import NOT_MEASURED
 from fedtutor_server.jobs.store import RunStore

@@ -1,20 +1,17 @@
 """A coordinator's runs, current model and timetable, as `fedtutor run` prints them."""
 
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.table import Table
 
 from fedtutor.reporting.summary import summarise
+from fedtutor.reporting.terminal import format_time, text_table
+from fedtutor_common.errors import Fault
 from fedtutor_server.jobs.history import Run
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.jobs.timetable import RetrainingSchedule
 from fedtutor_server.jobs.uptake import sitting_out, taken_by, uptake, uptake_in_words
-
-
-def format_time(seconds: float | None) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds)) if seconds else "-"
 
 
 def state_of(run: Run) -> str:
@@ -71,23 +68,27 @@ def schedule_lines(schedule: RetrainingSchedule) -> Iterator[str]:
 
 
 def runs_table(runs: Sequence[Run], current: Run | None) -> Table:
-    headings = "Run", "Queued", "Model", "Phase", "Round", "Test AUC", "Verdict", "Taken by"
-    table = Table(*headings, "Sat out", box=None, pad_edge=False)
-    for run in runs:
-        auc = run.result.test.in_words("auc") if run.result and run.result.test else "-"
+    def cells(run: Run) -> list[str]:
         mark = " (current)" if run == current else " (withdrawn)" if run.withdrawn else ""
-        table.add_row(
+        return [
             run.name,
             format_time(run.created_at),
             run.settings.model,
             run.phase,
             f"{run.round}/{run.settings.last_round}",
-            auc,
+            run.result.test.in_words("auc") if run.result and run.result.test else "-",
             run.verdict.outcome + mark if run.verdict else "-",
             f"{len(run.taken_by)} of {len(run.delivered)}" if run.delivered else "-",
-            ", ".join(f"{s} ({f.replace('_', ' ')})" for s, f in sorted(run.sat_out.items())),
-        )
-    return table
+            faults_cell(run.sat_out),
+        ]
+
+    headings = "Run", "Queued", "Model", "Phase", "Round", "Test AUC", "Verdict", "Taken by"
+    return text_table([*headings, "Sat out"], map(cells, runs))
+
+
+def faults_cell(faults: Mapping[str, Fault]) -> str:
+    """Such as "alder (no reply), birch (disk full)"."""
+    return ", ".join(f"{site} ({f.replace('_', ' ')})" for site, f in sorted(faults.items()))
 
 
 def run_as_json(store: RunStore, run: Run, current: Run | None) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fedtutor_common.protocol.fairness_words import findings, group_cells
+from fedtutor_common.documents.fairness_words import fairness_findings, group_cells
 from fedtutor_common.scoring.fairness import GroupFigures
 
 _HEADINGS = "Group", "Students", "AUC", "Overrated by (points)", "Missed by the list"
@@ -15,4 +15,4 @@ def group_lines(groups: Sequence[GroupFigures]) -> list[str]:
     rows = [_HEADINGS, *((group.name, *group_cells(group)) for group in groups)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return ["", *table, *findings(groups)]
+    return ["", *table, *fairness_findings(groups)]

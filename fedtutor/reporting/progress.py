@@ -7,12 +7,12 @@ from contextlib import AbstractContextManager
 from typing import Self
 
 from rich import progress
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from fedtutor.reporting.groups import group_lines
 from fedtutor.reporting.summary import MidTerm, MidTermScores, Summary
+from fedtutor.reporting.terminal import console, number_table, print_table
 from fedtutor_common.scoring.metrics import MORE_STUDENTS, Metrics
 from fedtutor_server.jobs.history import ENDED, Run
 from fedtutor_server.jobs.store import RunStore
@@ -21,11 +21,6 @@ from fedtutor_server.training.rounds import RoundStep
 
 POLL_SECONDS = 0.1
 MOST_SITES_SHOWN = 50
-
-
-def console(*, stderr: bool = False) -> Console:
-    """Site names and paths are printed as they are: no markup, and no line breaks put in."""
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 class RoundDisplay(AbstractContextManager["RoundDisplay"]):
@@ -165,35 +160,24 @@ def privacy_note(epsilon: float) -> str:
 
 
 def print_mid_term(mid_term: MidTerm, test: Metrics | None, *, name: str = "Model") -> None:
-    table = Table(f"Answers from {mid_term.start:%Y-%m-%d}", box=None, pad_edge=False)
-    for heading in f"{name} AUC", "Alone", "Elo", "Calibration error", "Predictions":
-        table.add_column(heading, justify="right")
-    for title, part in (
-        {"all": MidTermScores(test, mid_term.elo, mid_term.alone)} | dict(mid_term.parts)
-    ).items():
+    parts = {"all": MidTermScores(test, mid_term.elo, mid_term.alone)} | dict(mid_term.parts)
+    rows = []
+    for title, part in parts.items():
         if part.test and part.alone and part.elo:
             aucs = [each.in_words("auc") for each in (part.test, part.alone, part.elo)]
             error = part.test.in_words("calibration_error")
-            table.add_row(title.capitalize(), *aucs, error, f"{part.test.predictions:,}")
+            rows.append([title.capitalize(), *aucs, error, f"{part.test.predictions:,}"])
+    start = f"Answers from {mid_term.start:%Y-%m-%d}"
+    headings = start, f"{name} AUC", "Alone", "Elo", "Calibration error", "Predictions"
     console().print()
-    print_table(table)
-
-
-def print_table(table: Table) -> None:
-    """At its full width where the output is piped, so that no cell is cut short."""
-    out = console()
-    if not out.is_terminal:
-        out.width = 1000
-    out.print(table)
+    print_table(number_table(headings, rows))
 
 
 def scores_table(rows: Mapping[str, Metrics | None]) -> Table:
     """The first row is the headline."""
-    table = Table("Test data", box=None, pad_edge=False)
-    for heading in ("AUC", "Log loss", "Accuracy", "F1", "Predictions"):
-        table.add_column(heading, justify="right")
-    for name, metrics in rows.items():
-        table.add_row(Text(name), *_cells(metrics), style=None if table.rows else "bold")
+    headings = "Test data", "AUC", "Log loss", "Accuracy", "F1", "Predictions"
+    table = number_table(headings, ([name, *_cells(metrics)] for name, metrics in rows.items()))
+    table.rows[0].style = "bold"
     return table
 
 

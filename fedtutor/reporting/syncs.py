@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rich.table import Table
 
-from fedtutor.reporting.federation import format_time
-from fedtutor.reporting.progress import POLL_SECONDS, console
+from fedtutor.reporting.federation import faults_cell
+from fedtutor.reporting.progress import POLL_SECONDS
+from fedtutor.reporting.terminal import console, format_time, number_table, text_table
 from fedtutor_common.scoring.gain import NOT_MEASURED, GainHistory
 from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.jobs.sync_queue import SyncJob
@@ -46,21 +47,29 @@ def timetable_line(state: SyncState) -> str:
 
 
 def syncs_table(jobs: Sequence[SyncJob]) -> Table:
-    table = Table("Sync", "Asked", "Schools", "Outcome", "Stayed out", box=None, pad_edge=False)
-    for job in reversed(jobs):
-        out = (f"{site} ({f.replace('_', ' ')})" for site, f in sorted(job.faults.items()))
-        outcome = "Withdrawn." if job.withdrawn else job.status
-        cells = format_time(job.asked_at), str(job.schools), outcome, ", ".join(out)
-        table.add_row(str(job.number), *cells)
-    return table
+    rows = (
+        [
+            str(job.number),
+            format_time(job.asked_at),
+            str(job.schools),
+            "Withdrawn." if job.withdrawn else job.status,
+            faults_cell(job.faults),
+        ]
+        for job in reversed(jobs)
+    )
+    return text_table(["Sync", "Asked", "Schools", "Outcome", "Stayed out"], rows)
 
 
 def gain_table(history: GainHistory) -> Table:
-    table = Table("Week of", box=None, pad_edge=False)
-    for heading in "Less error", "AUC with the federation", "Alone", "Answers":
-        table.add_column(heading, justify="right")
-    for monday, gain in history.weeks.items():
-        aucs = gain.federated.in_words("auc"), gain.alone.in_words("auc")
-        share = f"{gain.share:.1%} ± {gain.margin:.1%}"
-        table.add_row(str(monday), share, *aucs, f"{gain.federated.predictions:,}")
-    return table
+    rows = (
+        [
+            str(monday),
+            f"{gain.share:.1%} ± {gain.margin:.1%}",
+            gain.federated.in_words("auc"),
+            gain.alone.in_words("auc"),
+            f"{gain.federated.predictions:,}",
+        ]
+        for monday, gain in history.weeks.items()
+    )
+    headings = "Week of", "Less error", "AUC with the federation", "Alone", "Answers"
+    return number_table(headings, rows)

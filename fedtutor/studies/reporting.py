@@ -1,23 +1,26 @@
 """What a study shows: its progress, one self-contained page, and its numbers as CSV."""
 
-import base64
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 from rich import progress
-from rich.table import Table
 
 from fedtutor.reporting.plots import styled_figure
-from fedtutor.reporting.progress import console
+from fedtutor.reporting.terminal import console, text_table
+from fedtutor_common.documents.document import (
+    Block,
+    Document,
+    FileLinksBlock,
+    ImageBlock,
+    TableBlock,
+)
 from fedtutor_common.runtime.files import write_atomically
 from fedtutor_common.runtime.spreadsheet import to_csv
 
@@ -30,8 +33,13 @@ class Section:
     text: str
     """Each line is a paragraph."""
     table: pd.DataFrame | None = None
-    plot: str | None = None
+    plot: bytes | None = None
     """From `plotted`."""
+
+    def blocks(self) -> list[Block]:
+        plot = [ImageBlock(self.plot, self.title)] if self.plot else []
+        table = [] if self.table is None else [_table(self.table)]
+        return [*self.text.splitlines(), *plot, *table]
 
 
 @dataclass(frozen=True)
@@ -48,26 +56,25 @@ class Report:
         for name, frame in self.numbers.items():
             rows = (record.values() for record in records(frame))
             write_atomically(folder / f"{name}.csv", to_csv(frame.columns, rows), mode=0o644)
-        source = resources.files(__package__).joinpath("report.html").read_text("utf-8")
-        template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
-        page = template.render(report=self, cells=_cells, is_number=_is_number)
+        sections: dict[str, Sequence[Block]] = {each.title: each.blocks() for each in self.sections}
+        files = FileLinksBlock([f"{name}.csv" for name in self.numbers])
+        sections["The numbers"] = ["In the same folder as this page:", files]
+        page = Document(self.title, "", self.summary, sections).html()
         write_atomically(folder / "report.html", page.encode(), mode=0o644)
         return folder / "report.html"
 
     def print_headline(self) -> None:
         out, first = console(), self.sections[0]
         assert first.table is not None
-        table = Table(box=None, pad_edge=False)
-        for name, column in first.table.items():
-            table.add_column(str(name), justify="right" if _is_number(column) else "left")
-        for row in _cells(first.table):
-            table.add_row(*row)
+        block = _table(first.table)
+        titles = [title for title, _ in block.headings]
+        table = text_table(titles, block.rows, number_columns=block.number_columns)
         out.print(f"\n{self.summary}\n", soft_wrap=False)
         out.print(table, soft_wrap=False)
 
 
-def plotted(height: float, draw: Callable[[Figure], None]) -> str:
-    """A plot as wide as the page, as the address of an image that needs no file."""
+def plotted(height: float, draw: Callable[[Figure], None]) -> bytes:
+    """A plot as wide as the page, as SVG."""
     image = io.BytesIO()
     # The browser draws the text, so names in any script are legible.
     with (
@@ -76,7 +83,7 @@ def plotted(height: float, draw: Callable[[Figure], None]) -> str:
     ):
         draw(figure)
         figure.savefig(image, format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+    return image.getvalue()
 
 
 def records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
@@ -105,14 +112,14 @@ def counting(runs: int) -> Iterator[Callable[[str], None]]:
         yield done
 
 
-def _is_number(column: "pd.Series[Any]") -> bool:
-    return pd.api.types.is_numeric_dtype(column)
-
-
-def _cells(frame: pd.DataFrame) -> list[list[str]]:
+def _table(frame: pd.DataFrame) -> TableBlock:
     def text(value: object) -> str:
         if isinstance(value, float):
             return f"{value:.0e}" if 0 < value < 5e-5 else f"{value:.4f}"
         return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
 
-    return [[text(value) for value in row.values()] for row in records(frame)]
+    return TableBlock(
+        [(str(name), "") for name in frame.columns],
+        [[text(value) for value in row.values()] for row in records(frame)],
+        [index for index, kind in enumerate(frame.dtypes) if pd.api.types.is_numeric_dtype(kind)],
+    )

@@ -2,10 +2,11 @@
 
 from collections import Counter
 
+from fedtutor_common.documents import fairness_words
+from fedtutor_common.documents.document import Block, Document, ListBlock, TableBlock
+from fedtutor_common.documents.phrases import count_of, join_names, long_date
 from fedtutor_common.errors import InputError
-from fedtutor_common.protocol import fairness_words
 from fedtutor_common.protocol.run_names import run_name
-from fedtutor_common.runtime.printing import Block, Document, Grid, Points, counted, day, some_of
 from fedtutor_common.scoring.metrics import MORE_STUDENTS, Metrics
 from fedtutor_common.scoring.verdicts import Decision, Verdict
 from fedtutor_server.jobs.history import ENDED, Run
@@ -23,7 +24,7 @@ def model_card(run: Run, current: Run | None) -> Document:
     """`current` is the run whose model is the current one. Every figure is from `run`."""
     if run.phase not in ENDED or run.verdict is None:
         raise InputError(f"Run {run.name} has no model card, as it has not ended with a verdict.")
-    trained = day(run.started_at or run.created_at)
+    trained = long_date(run.started_at or run.created_at)
     kind = f"A fedtutor model of the kind “{run.settings.model}”"
     return Document(
         title=f"Model card: run {run.name}",
@@ -56,7 +57,7 @@ def _summary(run: Run, verdict: Verdict, current: Run | None) -> str:
         receipts = Counter(run.receipts.values())
         silent = receipts[Decision.WITHHELD]
         state = (
-            f"This is the current model. Of {counted(len(run.delivered), 'school')} that "
+            f"This is the current model. Of {count_of(len(run.delivered), 'school')} that "
             f"received it, {receipts[Decision.IN_USE]:,} said that they use it"
             + (f", and {silent:,} keep that private." if silent else ".")
         )
@@ -74,20 +75,20 @@ def _summary(run: Run, verdict: Verdict, current: Run | None) -> str:
 def _data(run: Run) -> list[Block]:
     said = []
     if run.trainers:
-        schools = counted(len(run.trainers), "school")
-        said.append(f"It learned from {_amount(run)} at {schools}: {some_of(run.trainers)}.")
+        schools = count_of(len(run.trainers), "school")
+        said.append(f"It learned from {_amount(run)} at {schools}: {join_names(run.trainers)}.")
     if run.basis:
         known = (
-            f"{counted(run.basis.problems, 'question')} and {counted(run.basis.skills, 'topic')}"
+            f"{count_of(run.basis.problems, 'question')} and {count_of(run.basis.skills, 'topic')}"
         )
         said.append(f"The shared model knows {known}.")
     origin = (
         f", going on from the model of run {run_name(run.start_from)}" if run.start_from else ""
     )
-    said.append(f"Training took {counted(run.round, 'round')}{origin}.")
+    said.append(f"Training took {count_of(run.round, 'round')}{origin}.")
     if run.sat_out:
         said.append(
-            f"{counted(len(run.sat_out), 'school')} sat out: {some_of(sorted(run.sat_out))}."
+            f"{count_of(len(run.sat_out), 'school')} sat out: {join_names(sorted(run.sat_out))}."
         )
     return [
         " ".join(said),
@@ -132,7 +133,7 @@ def _quality(run: Run, verdict: Verdict) -> list[Block]:
         "It was tested on answers that were kept out of its training. “As used” goes through "
         "a school's answers in the order that they were given, where it records times, and "
         f"predicts each from what was known by then. {found} {verdict.reason}",
-        Grid(headings, rows),
+        TableBlock(headings, rows),
         f"{fairness_words.RANKING_SCORE} If chances are off by 2%, then of the answers that were "
         "given a chance of 70%, about 68% or 72% were right. Log loss measures surprise, so lower "
         "is better. With other students, a figure would lie within its ± 95 times in 100.",
@@ -147,7 +148,7 @@ def _cells(metrics: Metrics) -> list[str]:
 
 def _fairness(run: Run) -> list[Block]:
     if run.result and run.result.groups:
-        return fairness_words.printed(run.result.groups)
+        return fairness_words.fairness_blocks(run.result.groups)
     if run.settings.groups:
         return ["This is not known, as the run ended before the groups' figures came in."]
     return [
@@ -186,8 +187,8 @@ def _privacy(run: Run) -> list[Block]:
             f"student. Lower is stricter, and the highest reached so far is {max(spent):.1f}. "
             "These schools add nothing to the scores above."
         )
-        points.append((f"{counted(len(spent), 'school')} also had a privacy budget.", budget))
-    return [Points(points)]
+        points.append((f"{count_of(len(spent), 'school')} also had a privacy budget.", budget))
+    return [ListBlock(points)]
 
 
 def _limits(run: Run) -> list[Block]:
@@ -215,4 +216,4 @@ def _limits(run: Run) -> list[Block]:
     ]
     if run.phase == "stopped":
         points.insert(0, ("Training was stopped early.", "The model may be unfinished."))
-    return [Points(points)]
+    return [ListBlock(points)]

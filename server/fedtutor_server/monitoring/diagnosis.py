@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from fedtutor_common.documents.phrases import join_names
 from fedtutor_common.errors import Fault
 from fedtutor_common.scoring.metrics import MORE_STUDENTS, Metrics
 from fedtutor_common.scoring.verdicts import Decision
@@ -210,6 +211,4 @@ def _syncs(state: FederationState) -> Iterator[Diagnosis]:
 
 
 def _names(names: Sequence[str]) -> str:
-    if len(names) > _NAMES_SHOWN:
-        names = [*names[: _NAMES_SHOWN - 1], f"{len(names) - _NAMES_SHOWN + 1} more sites"]
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+    return join_names(names, most=_NAMES_SHOWN, more="more sites")

@@ -9,7 +9,7 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 from pydantic import NonNegativeInt
 
-from fedtutor_common.runtime import printing
+from fedtutor_common.documents import document
 from fedtutor_common.settings.plugins import MODELS
 from fedtutor_server.monitoring import views
 from fedtutor_server.monitoring.card import model_card
@@ -57,7 +57,7 @@ def add_routes(app: FastAPI, reader: StateReader, links: Mapping[str, str]) -> N
     def card(run: str) -> Response:
         with reader.read() as state:
             page = model_card(_find(state, run).run, state.current).html()
-        policy = f"{printing.POLICY}; frame-ancestors 'none'"
+        policy = f"{document.CONTENT_SECURITY_POLICY}; frame-ancestors 'none'"
         return HTMLResponse(page, headers={"Content-Security-Policy": policy})
 
     app.mount("/", StaticFiles(directory=_STATIC, html=True))

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from fedtutor_common.runtime.printing import Block, Grid, some_of
+from fedtutor_common.documents.document import Block, TableBlock
+from fedtutor_common.documents.phrases import join_names
 from fedtutor_common.scoring.fairness import MEASURES, GroupEstimate, GroupFigures
 
 TOO_FEW = "too few to tell"
@@ -37,16 +38,16 @@ def group_cells(group: GroupFigures) -> list[str]:
     return [students, _share(group.auc), _points(group.overestimate), _share(group.missed)]
 
 
-def printed(groups: Sequence[GroupFigures]) -> list[Block]:
+def fairness_blocks(groups: Sequence[GroupFigures]) -> list[Block]:
     """For a document. Of many groups, those that differ come first, and then the largest."""
     ranked = sorted(groups, key=lambda group: (not group.differs, -(group.students or 0)))
     shown = [group for group in groups if group in ranked[:GROUPS_PRINTED]]
-    others, found = [group.name for group in ranked[GROUPS_PRINTED:]], findings(groups)
+    others, found = [group.name for group in ranked[GROUPS_PRINTED:]], fairness_findings(groups)
     more = len(found) - FINDINGS_PRINTED
     return [
         " ".join(found[:FINDINGS_PRINTED]) + f" {more} more groups differ too." * (more > 0),
-        Grid(_HEADINGS, [[group.name, *group_cells(group)] for group in shown]),
-        f"There is no room here for {some_of(others)}; --json gives every group." * bool(others),
+        TableBlock(_HEADINGS, [[group.name, *group_cells(group)] for group in shown]),
+        f"There is no room here for {join_names(others)}; --json gives every group." * bool(others),
         "The true figure very likely (95%) lies in the range in brackets. A group is “overrated” "
         "by 2 points if the model expects 62% of its answers to be right and 60% are; below 0, it "
         "is underrated. “Struggling students” ended in their school's bottom fifth on later work. "
@@ -56,7 +57,7 @@ def printed(groups: Sequence[GroupFigures]) -> list[Block]:
     ]
 
 
-def findings(groups: Sequence[GroupFigures]) -> list[str]:
+def fairness_findings(groups: Sequence[GroupFigures]) -> list[str]:
     """A sentence for each group that is unlike the rest, or one that says that none is."""
     if len(groups) == 2 and groups[0].differs:  # Each gap is told once, of whoever fares worse.
         return [_gap(groups, measure) for measure in MEASURES if measure in groups[0].differs]

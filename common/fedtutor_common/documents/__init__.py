@@ -1,0 +1,1 @@
+"""Printed documents: the one renderer, and the wording that several documents share."""
