@@ -77,7 +77,12 @@ def _describe(entry: "AuditEntry") -> Iterator[str]:
 
 def _protection(entry: "AuditEntry") -> str:
     """The stored label would suggest that a model's update has the default noise too."""
-    return entry.protection.replace("shared noise", "noise on counts and scores")
+    from fedtutor_client.privacy.audit import Noise, ProtectionLabel
+
+    label = entry.protection
+    if label.noise != Noise.DEFAULT:
+        return label
+    return f"{ProtectionLabel.of(masked=label.is_masked)}, noise on counts and scores"
 
 
 def _figures(report: "SiteReport") -> Iterator[str]:

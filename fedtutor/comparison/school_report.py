@@ -12,7 +12,7 @@ from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import MODEL_FILE, SiteHome
-from fedtutor_client.privacy.audit import AuditLog
+from fedtutor_client.privacy.audit import AuditLog, Noise, ProtectionLabel
 from fedtutor_client.privacy.audit_summary import (
     CONTENT_DESCRIPTIONS,
     AuditSummary,
@@ -33,20 +33,14 @@ from fedtutor_common.scoring.fairness import GroupFigures, group_figures, groups
 FEWEST_TESTED = 10
 """With fewer students in the test, the report states no gain."""
 
-_PROTECTIONS = {
-    "masked": "masked",
-    "unmasked": "readable",
-    "shared noise": "blurred",
-    "noised": "within the budget",
-    "no student data": "holds nothing about students",
-}
+_NOISE_WORDS = {Noise.NONE: [], Noise.DEFAULT: ["blurred"], Noise.BUDGET: ["within the budget"]}
 _MEANINGS = {
     "masked": "scrambled, so that the coordinator can read only the sum over several schools, "
     "and never this school's part.",
-    "shared noise": "small random amounts were added, to hide how any one answer went.",
-    "noised": "enough was added at random to set a mathematical limit on what anyone can learn "
-    "of one student.",
-    "unmasked": "encrypted on its way, but the coordinator can read it and knows whose it is.",
+    "blurred": "small random amounts were added, to hide how any one answer went.",
+    "within the budget": "enough was added at random to set a mathematical limit on what anyone "
+    "can learn of one student.",
+    "readable": "encrypted on its way, but the coordinator can read it and knows whose it is.",
 }
 
 
@@ -238,12 +232,8 @@ def _what_left(left: AuditSummary) -> list[Block]:
         for kind, words in CONTENT_DESCRIPTIONS.items()
         if kind in left.kinds
     ]
-    used = {part for _, sent in kinds for name in sent.protections for part in name.split(", ")}
-    meanings = [
-        (f"{_PROTECTIONS[name].capitalize()}:", meaning)
-        for name, meaning in _MEANINGS.items()
-        if name in used
-    ]
+    used = {word for _, sent in kinds for label in sent.protections for word in _words_for(label)}
+    meanings = [(f"{word.capitalize()}:", text) for word, text in _MEANINGS.items() if word in used]
     headings = [
         ("What", "one message may hold several"),
         ("When", ""),
@@ -256,11 +246,17 @@ def _what_left(left: AuditSummary) -> list[Block]:
     ]
 
 
+def _words_for(label: ProtectionLabel) -> list[str]:
+    if label == ProtectionLabel.NO_STUDENT_DATA:
+        return ["holds nothing about students"]
+    return ["masked" if label.is_masked else "readable", *_NOISE_WORDS[label.noise]]
+
+
 def _cells(sent: SentOfKind) -> list[str]:
     days = (time.strftime("%d\xa0%b\xa0%Y", time.localtime(t)) for t in (sent.first, sent.last))
     protections = (
-        " and ".join(_PROTECTIONS.get(part, part) for part in name.split(", ")) + f"\xa0({times:,})"
-        for name, times in sent.protections.most_common()
+        " and ".join(_words_for(label)) + f"\xa0({times:,})"
+        for label, times in sent.protections.most_common()
     )
     when = " to ".join(dict.fromkeys(one.lstrip("0") for one in days))
     return [when, "; ".join(protections).capitalize()]

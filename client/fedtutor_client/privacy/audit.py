@@ -1,10 +1,14 @@
 """The school's own record: what was sent, each sum unmasked, and the privacy spent."""
 
 import json
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from pydantic import model_validator
 
 from fedtutor_client.folder import AUDIT_FILE
 from fedtutor_common.errors import Fault, SiteError
@@ -19,7 +23,56 @@ _MIGRATIONS = [
         "CREATE TABLE sums (run TEXT, name TEXT, members TEXT NOT NULL, PRIMARY KEY (run, name))",
         "CREATE TABLE releases (run TEXT, rate REAL, noise REAL, times INTEGER)",
     ],
+    [],  # From here on, entries may have `task` and `ids`.
 ]
+
+
+class Noise(StrEnum):
+    """The noise that a message has."""
+
+    NONE = "none"
+    DEFAULT = "default"
+    """Slight noise on counts and scores, to which each school in the sum adds a part."""
+    BUDGET = "budget"
+    """Differential privacy, under the school's privacy budget."""
+
+
+class ProtectionLabel(StrEnum):
+    """How a message was protected. The values are stored, and must not change."""
+
+    NO_STUDENT_DATA = "no student data"
+    FIXED_CODE = "a fixed code"
+    MASKED = "masked"
+    MASKED_DEFAULT_NOISE = "masked, shared noise"
+    MASKED_BUDGET_NOISE = "masked, noised"
+    UNMASKED = "unmasked"
+    UNMASKED_DEFAULT_NOISE = "unmasked, shared noise"
+    UNMASKED_BUDGET_NOISE = "unmasked, noised"
+
+    @staticmethod
+    def of(*, masked: bool, noise: Noise = Noise.NONE) -> "ProtectionLabel":
+        return _LABELS[masked, noise]
+
+    @property
+    def is_masked(self) -> bool:
+        return any(masked for (masked, _), label in _LABELS.items() if label is self)
+
+    @property
+    def noise(self) -> Noise:
+        return next((noise for (_, noise), label in _LABELS.items() if label is self), Noise.NONE)
+
+
+_LABELS = {
+    (True, Noise.NONE): ProtectionLabel.MASKED,
+    (True, Noise.DEFAULT): ProtectionLabel.MASKED_DEFAULT_NOISE,
+    (True, Noise.BUDGET): ProtectionLabel.MASKED_BUDGET_NOISE,
+    (False, Noise.NONE): ProtectionLabel.UNMASKED,
+    (False, Noise.DEFAULT): ProtectionLabel.UNMASKED_DEFAULT_NOISE,
+    (False, Noise.BUDGET): ProtectionLabel.UNMASKED_BUDGET_NOISE,
+}
+
+AuditFields = dict[str, Any]
+"""Some fields of an `AuditEntry`. The gate adds the time, the recipient, the kind and the size."""
 
 
 class AuditEntry(Schema):
@@ -31,12 +84,27 @@ class AuditEntry(Schema):
     bytes: int
     run: str | None = None
     subject: str = ""
-    """Such as the name of the sum, or the reason for a refusal."""
-    protection: str = "no student data"
+    """For people to read, such as the name of the sum or the reason for a refusal."""
+    task: str | None = None
+    """For a part of a sum, the `kind` of its task."""
+    ids: int | None = None
+    """For a declaration, the number of skill and problem ids in it."""
+    protection: ProtectionLabel = ProtectionLabel.NO_STUDENT_DATA
     tensors: Layout = {}
     figures: SiteReport | None = None
     peers: dict[str, str] = {}
     """The other sites in the sum, and their fingerprints."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade_format_1(cls, stored: Any) -> Any:
+        """Format 1 had `task` and `ids` only in `subject`. Stored entries are never rewritten."""
+        if stored["kind"] == "part" and "task" not in stored:
+            name = stored["subject"].partition("-")[0]
+            return stored | {"task": "sift" if name == "ids" else name}
+        if stored["kind"] == "declaration" and "ids" not in stored:
+            return stored | {"ids": sum(map(int, re.findall(r"\d+", stored["subject"])))}
+        return stored
 
 
 class DpRelease(NamedTuple):
@@ -66,7 +134,7 @@ class AuditLog:
     def entries(self) -> Iterator[AuditEntry]:
         """Oldest first."""
         for (entry,) in self._database.execute("SELECT entry FROM messages ORDER BY rowid"):
-            yield AuditEntry.model_validate_json(entry)
+            yield AuditEntry.model_validate(json.loads(entry))
 
     def bound_to(self, run: str, sums: Sequence[str]) -> tuple[tuple[str, ...], ...]:
         """The members with whom any of these sums has been unmasked."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from fedtutor_client.privacy.audit import AuditEntry
+from fedtutor_client.privacy.audit import AuditEntry, Noise, ProtectionLabel
 from fedtutor_common.protocol.run_names import SYNC_PREFIX
 from fedtutor_common.protocol.syncs import GAIN
 
@@ -20,13 +20,14 @@ CONTENT_DESCRIPTIONS = {
     "codes": "Status notes, such as “takes part”, “in use” or seconds of work",
     "other": "Keys for masking, and other technical messages",
 }
-_SUMS = {
+_CONTENT_OF_TASK = {
     "count": "counts",
     "census": "counts",
     "sync": "counts",
     "headcount": "counts",
-    "ids": "common",
+    "sift": "common",
 }
+"""Any other task's sum has scores."""
 
 
 @dataclass
@@ -35,8 +36,8 @@ class SentOfKind:
 
     first: float
     last: float
-    protections: Counter[str] = field(default_factory=Counter)
-    """How many times it left under each, as the log names them."""
+    protections: Counter[ProtectionLabel] = field(default_factory=Counter)
+    """How many times it left under each protection."""
 
 
 @dataclass
@@ -73,31 +74,35 @@ def summarise_audit(entries: Iterable[AuditEntry]) -> AuditSummary:
     return left
 
 
-def _contents(entry: AuditEntry) -> Iterator[tuple[str, str]]:
-    if entry.kind == "part" and entry.subject.startswith("train"):
-        # Short of a budget, the noise is on the scores that ride with an update, and not on it.
-        yield "learning", entry.protection.removesuffix(", shared noise")
-        yield "scores", entry.protection
-    elif entry.kind == "part":
-        yield _SUMS.get(entry.subject.partition("-")[0], "scores"), entry.protection
+def _contents(entry: AuditEntry) -> Iterator[tuple[str, ProtectionLabel]]:
+    """Each kind of content in a message, with the protection that this content had."""
+    label, unmasked = entry.protection, ProtectionLabel.UNMASKED
+    if entry.task == "train":
+        # The default noise is on the scores that are sent with an update, and not on the update.
+        on_update = Noise.NONE if label.noise == Noise.DEFAULT else label.noise
+        yield "learning", ProtectionLabel.of(masked=label.is_masked, noise=on_update)
+        yield "scores", label
+    elif entry.task:
+        yield _CONTENT_OF_TASK.get(entry.task, "scores"), label
         if GAIN in entry.tensors:
-            yield "scores", entry.protection
-        if "groups" in entry.tensors and entry.protection.startswith("masked"):
-            yield "groups", entry.protection
-    elif entry.kind == "declaration" and not entry.subject.startswith("0 skill ids and 0 "):
-        yield "ids", "unmasked"
-    elif entry.protection == "a fixed code":
-        yield "codes", "unmasked"
-    elif entry.kind == "declaration" and "noised" in entry.protection:
-        yield "counts", entry.protection  # The number of students, for sharing the noise.
+            yield "scores", label
+        if "groups" in entry.tensors and label.is_masked:
+            yield "groups", label
+    elif entry.ids:
+        yield "ids", unmasked
+    elif label == ProtectionLabel.FIXED_CODE:
+        yield "codes", unmasked
+    elif label == ProtectionLabel.UNMASKED_BUDGET_NOISE:
+        yield "counts", label  # The number of students, which is declared for sharing the noise.
     else:
-        yield "other", "no student data"
+        yield "other", ProtectionLabel.NO_STUDENT_DATA
+
     if report := entry.figures:
         parts = report.quality, *report.assignments.values()
         if any(part.all_attempts or part.first_attempts for part in parts):
-            noise = ", shared noise" * entry.protection.endswith("shared noise")
-            yield "own scores", f"unmasked{noise}"
+            is_noised = label.noise == Noise.DEFAULT
+            yield "own scores", ProtectionLabel.UNMASKED_DEFAULT_NOISE if is_noised else unmasked
         if report.assignments:
-            yield "assignments", "unmasked"
+            yield "assignments", unmasked
         if report.seconds:
-            yield "codes", "unmasked"
+            yield "codes", unmasked

@@ -6,7 +6,6 @@ import logging
 import sqlite3
 import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -14,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.models.building import current
 from fedtutor_client.privacy.arrivals import AnswerArrivals
-from fedtutor_client.privacy.audit import AuditEntry, AuditLog
+from fedtutor_client.privacy.audit import AuditEntry, AuditFields, AuditLog, Noise, ProtectionLabel
 from fedtutor_client.privacy.disclosure import disclosed
 from fedtutor_client.privacy.masked_sums import MaskedSumParticipant
 from fedtutor_client.privacy.policy import Policy, Privacy
@@ -66,8 +65,7 @@ from fedtutor_common.settings.run import RunSettings
 
 log = logging.getLogger(__name__)
 
-Noted = tuple[ReplyBody, dict[str, Any]]
-"""An answer, and what the audit log says of it."""
+AuditedReply = tuple[ReplyBody, AuditFields]
 
 
 def noise_secret(key: ec.EllipticCurvePrivateKey) -> bytes:
@@ -118,7 +116,7 @@ class Gate:
             log.exception("The audit log cannot be written, so only refusals leave.")
             return ReplyEnvelope(body=refusal).to_bytes()
 
-    def _release(self, request: Contribute, setup: Setup, policy: Policy) -> Noted:
+    def _release(self, request: Contribute, setup: Setup, policy: Policy) -> AuditedReply:
         """All that is computed from students' answers leaves through here."""
         task, masker = request.task, self._sums.masker_for(request, setup)
         masked = masker is not None
@@ -131,10 +129,10 @@ class Gate:
         if masker:
             sharing = NoiseSharing(tuple(masker.session.plan.participants), masker.fewest_members)
         if setup.trains:
-            arrays, report, remark = self._part_of_a_run(setup, task, sharing, policy)
+            arrays, report, added = self._part_of_a_run(setup, task, sharing, policy)
         elif masked and self._sends_evidence(policy):
             arrays, report = self._syncs.contribute(setup, task, sharing.share()), SiteReport()
-            remark = "" if isinstance(task, FindCommonIds) else ", shared noise"
+            added = Noise.NONE if isinstance(task, FindCommonIds) else Noise.DEFAULT
         else:
             raise SiteError(Fault.OUT_OF_STEP if masked else Fault.MASKING_REQUIRED)
 
@@ -144,15 +142,16 @@ class Gate:
         return SumPart(vector=vector, report=report), {
             "run": setup.run,
             "subject": task.names(setup)[0],
-            "protection": ("masked" if masked else "unmasked") + remark,
+            "task": task.kind,
+            "protection": ProtectionLabel.of(masked=masked, noise=added),
             "tensors": _tensors(request, setup),
             "figures": report,
         }
 
     def _part_of_a_run(
         self, setup: Setup, task: Task, sharing: NoiseSharing, policy: Policy
-    ) -> tuple[Arrays, SiteReport, str]:
-        """With what the audit log says of its protection."""
+    ) -> tuple[Arrays, SiteReport, Noise]:
+        """The site's part of the sum, the report that may go with it, and the noise it has."""
         protection = self._protection_for(setup.settings, policy)
         part = protection.contribute(setup, task, sharing)
         if isinstance(task, Train) and not self._protections.budget:
@@ -168,12 +167,12 @@ class Gate:
             # Without a mask, a tally shows as much as a figure, so it is withheld when that is.
             shown = _shown_unmasked(task, arrays, report, policy)
             arrays = {n: a if shown.get(n, True) else np.zeros_like(a) for n, a in arrays.items()}
-        return arrays, report, protection.in_the_log(task)
+        return arrays, report, protection.noise_on(task)
 
     def _sends_evidence(self, policy: Policy) -> bool:
         return policy.send_evidence and not policy.privacy
 
-    def _send(self, answer: ReplyBody, notes: dict[str, Any]) -> bytes:
+    def _send(self, answer: ReplyBody, notes: AuditFields) -> bytes:
         reply = ReplyEnvelope(body=answer).to_bytes()
         self._audit_log.record(
             AuditEntry(
@@ -182,7 +181,7 @@ class Gate:
         )
         return reply
 
-    def _answer(self, request: RequestEnvelope, policy: Policy) -> Noted:
+    def _answer(self, request: RequestEnvelope, policy: Policy) -> AuditedReply:
         match body := request.body:
             case AskForNewAnswers():
                 news = (
@@ -191,20 +190,24 @@ class Gate:
                     else self._site.new_answers_reply(body.since)
                 )
                 said = {True: "new answers", False: "no new answers", None: "withheld"}
-                return news, self._coded(None, news.sits_out or said[news.has_new_answers])
+                return news, self._code_fields(None, news.sits_out or said[news.has_new_answers])
             case CheckData():
                 self._protection_for(body.settings, policy)
                 fault = self._site.check_data(body.run, _usable(body.current, policy)).sat_out
-                return DataChecked(sits_out=fault), self._coded(body.run, fault or "takes part")
+                return DataChecked(sits_out=fault), self._code_fields(
+                    body.run, fault or "takes part"
+                )
             case DeclareIds():
-                return _noted(self._protection_for(body.settings, policy).declare(body), body.run)
+                return _audited_declaration(
+                    self._protection_for(body.settings, policy).declare(body), body.run
+                )
             case OpenSync():
                 opened = self._syncs.open(body, sends=self._sends_evidence(policy))
                 has = "new answers" if opened.has_new_answers else "no new answers"
                 code = opened.fault or (has if opened.sends else "only receives")
-                return opened, self._coded(body.sync, code)
+                return opened, self._code_fields(body.sync, code)
             case NameIds():
-                return _noted(self._syncs.name_ids(body), body.sync)
+                return _audited_declaration(self._syncs.name_ids(body), body.sync)
             case Publish():
                 return self._syncs.receive(body), {"subject": "other schools' evidence"}
             case BuildInitialModel():
@@ -220,7 +223,7 @@ class Gate:
                 return self._release(body, self._admitted(body, request.setup, policy), policy)
             case DeliverModel():
                 decision = self._decision(body, policy)
-                return ModelReceipt(decision=decision), self._coded(
+                return ModelReceipt(decision=decision), self._code_fields(
                     self._run_of(request), decision or ""
                 )
             case _:
@@ -244,10 +247,11 @@ class Gate:
         decision = self._site.receive_offer(offer, shared)
         return Decision.WITHHELD if self._protections.budget else decision
 
-    def _coded(self, run: str | None, code: str) -> dict[str, Any]:
+    def _code_fields(self, run: str | None, code: str) -> AuditFields:
         """What the audit log says of an answer that is one fixed code."""
         notes = {"run": run, "subject": code.replace("_", " ")}
-        return notes if self._protections.budget else notes | {"protection": "a fixed code"}
+        label = {} if self._protections.budget else {"protection": ProtectionLabel.FIXED_CODE}
+        return notes | label
 
     def _run_of(self, request: RequestEnvelope) -> str | None:
         match body := request.body:
@@ -304,12 +308,14 @@ class Gate:
         return setup
 
 
-def _noted(declaration: IdDeclaration, run: str) -> Noted:
+def _audited_declaration(declaration: IdDeclaration, run: str) -> AuditedReply:
     ids = declaration.catalogue
+    added = Noise.BUDGET if declaration.noise_requirement else Noise.NONE
     return declaration, {
         "run": run,
         "subject": f"{len(ids.skills)} skill ids and {len(ids.problems)} problem ids",
-        "protection": "unmasked, noised" if declaration.noise_requirement else "unmasked",
+        "ids": len(ids.skills) + len(ids.problems),
+        "protection": ProtectionLabel.of(masked=False, noise=added),
     }
 
 

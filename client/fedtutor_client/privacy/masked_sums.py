@@ -1,11 +1,10 @@
 """A school's side of masked sums, under its policy. The gate sends and logs what this returns."""
 
 from collections.abc import Collection
-from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from fedtutor_client.privacy.audit import AuditLog
+from fedtutor_client.privacy.audit import AuditFields, AuditLog
 from fedtutor_client.privacy.policy import Policy
 from fedtutor_common.aggregation.masking import Masker, Secrets
 from fedtutor_common.errors import Fault, SiteError
@@ -24,9 +23,6 @@ from fedtutor_common.protocol.masked_sums import (
 from fedtutor_common.protocol.messages import Setup
 from fedtutor_common.protocol.wire import Contribute
 
-Noted = tuple[MaskingReply, dict[str, Any]]
-"""An answer, and what the audit log says of it."""
-
 
 class MaskedSumParticipant:
     """The state of the one sum that is under way."""
@@ -36,7 +32,7 @@ class MaskedSumParticipant:
         self._offered: tuple[KeyOffer, Secrets] | None = None
         self._masker: Masker | None = None
 
-    def answer(self, request: MaskingRequest, policy: Policy) -> Noted:
+    def answer(self, request: MaskingRequest, policy: Policy) -> tuple[MaskingReply, AuditFields]:
         """Take one of the steps that come before or after the site's part."""
         match request:
             case AdvertiseKeys():
@@ -79,7 +75,7 @@ class MaskedSumParticipant:
         self._offered = offer, secrets
         return offer
 
-    def _share(self, request: ShareSecrets, policy: Policy) -> Noted:
+    def _share(self, request: ShareSecrets, policy: Policy) -> tuple[MaskingReply, AuditFields]:
         offered, self._offered, self._masker = self._offered, None, None
         if offered is None:
             raise SiteError(Fault.OUT_OF_STEP)
@@ -93,7 +89,9 @@ class MaskedSumParticipant:
         }
         return self._masker.split(bound_to=self._audit_log.bound_to(plan.run, plan.sums)), notes
 
-    def _reveal(self, request: Recover | Unmask, policy: Policy) -> Noted:
+    def _reveal(
+        self, request: Recover | Unmask, policy: Policy
+    ) -> tuple[MaskingReply, AuditFields]:
         if self._masker is None or self._masker.session.id != request.session:
             raise SiteError(Fault.OUT_OF_STEP)
         plan, shares = self._masker.session.plan, self._masker.reveal(request.absent)
@@ -104,7 +102,7 @@ class MaskedSumParticipant:
         self._audit_log.bind(plan.run, plan.sums, [self._site, *notes["peers"]])
         return Revealed(shares=shares, next_offer=self._new_offer(policy)), notes
 
-    def _admit(self, plan: SumPlan, policy: Policy, absent: Collection[str] = ()) -> dict[str, Any]:
+    def _admit(self, plan: SumPlan, policy: Policy, absent: Collection[str] = ()) -> AuditFields:
         """Refuse a sum that the policy does not allow, or else return its notes for the log."""
         if plan.min_sites < policy.min_sites:
             raise SiteError(Fault.OUT_OF_STEP)

@@ -14,6 +14,7 @@ from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.split import Role
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.privacy.arrivals import AnswerArrivals
+from fedtutor_client.privacy.audit import Noise
 from fedtutor_client.privacy.default_trainer import DefaultTrainer
 from fedtutor_client.privacy.ledger_contribution import LedgerContribution
 from fedtutor_client.privacy.protected_scores import FEWEST_ANSWERS_TO_SCORE, with_protected_scores
@@ -79,9 +80,9 @@ class Protection:
             raise SiteError(Fault.BAD_MESSAGE)
         return self.site.contribute(setup, task)
 
-    def in_the_log(self, task: Task) -> str:
-        """What the audit log says of a part, after "masked" or "unmasked"."""
-        return ""
+    def noise_on(self, task: Task) -> Noise:
+        """The noise that the site's part of `task` has, for the audit log."""
+        return Noise.NONE
 
     def _synced(
         self, setup: Setup, task: CountNewStudents | Sync, share: float, *, sends: bool
@@ -152,8 +153,8 @@ class DefaultProtection(Protection):
                 return self._scored(setup, task, self.site.contribute(setup, task), sharing)
         return self.site.contribute(setup, task)
 
-    def in_the_log(self, task: Task) -> str:
-        return "" if isinstance(task, FindCommonIds | CountHeldOut) else ", shared noise"
+    def noise_on(self, task: Task) -> Noise:
+        return Noise.NONE if isinstance(task, FindCommonIds | CountHeldOut) else Noise.DEFAULT
 
     def _heads(self, setup: Setup) -> Contribution:
         examples, heads = self.site.trainer_for(setup).examples, {}
@@ -213,8 +214,8 @@ class BudgetedProtection(Protection):
         beside_others = "default" in setup.protections
         return self._with_noised_groups(part, setup, sharing.share() * beside_others)
 
-    def in_the_log(self, task: Task) -> str:
-        return ", noised"
+    def noise_on(self, task: Task) -> Noise:
+        return Noise.BUDGET
 
 
 class ProtectionChooser:

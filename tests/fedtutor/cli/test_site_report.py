@@ -18,7 +18,7 @@ from fedtutor_client.answers.types import Answer
 from fedtutor_client.data import generate
 from fedtutor_client.data.split import Role, stable_hash
 from fedtutor_client.folder import MODEL_FILE, SiteHome, export_files
-from fedtutor_client.privacy.audit import AuditLog
+from fedtutor_client.privacy.audit import AuditLog, ProtectionLabel
 from fedtutor_client.privacy.audit_summary import CONTENT_DESCRIPTIONS, SentOfKind
 from fedtutor_client.tutoring.school import School
 from fedtutor_common.errors import Fault, InputError
@@ -139,9 +139,8 @@ def test_each_document_fits_two_pages_at_its_longest(hub, tmp_path):
         ),
         "result": run.result.model_copy(update={"groups": groups, "sites": {"a": private}}),
     }
-    sent = SentOfKind(
-        0, 1e9, Counter({"masked, shared noise": 1000, "masked, noised": 1000, "unmasked": 10})
-    )
+    labels = {"masked, shared noise": 1000, "masked, noised": 1000, "unmasked": 10}
+    sent = SentOfKind(0, 1e9, Counter({ProtectionLabel(name): n for name, n in labels.items()}))
     left = replace(
         made.left, kinds=dict.fromkeys(CONTENT_DESCRIPTIONS, sent), peers=set(names), budget=(3, 8)
     )
