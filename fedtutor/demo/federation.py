@@ -1,11 +1,13 @@
 """A real federation on this machine: a coordinator and sites as processes, with TLS and keys."""
 
+import socket
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Self
 
+from fedtutor.reporting.exiting import ERROR_PREFIX
 from fedtutor_client.data.exports.writing import write_sites
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import CONFIG_FILE, SiteConfig, SiteHome
@@ -122,7 +124,7 @@ class LocalFederation:
         """Raise, with its last words, if a process has ended by itself."""
         for name, process in self.processes.items():
             if process.poll() is not None:
-                last = self.log(name).strip().rpartition("\n")[2].removeprefix("Error: ")
+                last = self.log(name).strip().rpartition("\n")[2].removeprefix(ERROR_PREFIX)
                 error = (
                     InputError if process.returncode == InputError.exit_status else FedtutorError
                 )
@@ -135,7 +137,8 @@ class LocalFederation:
         def connected() -> bool:
             online = {site.name for site in self.membership.sites() if site.online}
             serving = (self.server.folder / transport.ALIVE_FILE).exists()
-            dashboard = "Dashboard:" in self.log(COORDINATOR)
+            with socket.socket() as probe:
+                dashboard = probe.connect_ex(("127.0.0.1", self._dashboard_port)) == 0
             return serving and dashboard and online >= self.processes.keys() - {COORDINATOR}
 
         self.wait_until(connected, START_SECONDS)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from fedtutor_common.errors import FedtutorError
 
+ERROR_PREFIX = "Error: "
 _EXTRAS = {
     "site": ("torch", "pandas", "pyarrow", "numba", "opacus", "scipy", "tree_sitter"),
     "research": ("matplotlib", "sklearn", "xgboost"),
@@ -30,5 +31,5 @@ def run_as_command(command: Callable[[], object]) -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    print(f"Error: {message}", file=sys.stderr)
+    print(ERROR_PREFIX + message, file=sys.stderr)
     sys.exit(status)

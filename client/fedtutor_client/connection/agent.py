@@ -208,7 +208,7 @@ def exchange_greetings(
     app, started = client_app(greeting=greeted), time.monotonic()
     while not heard:
         if (waited := time.monotonic() - started) > GREETING_SECONDS:
-            raise Unreachable("The coordinator is connected but silent; ask it to read its log.")
+            raise Unreachable("The coordinator is connected but silent", "ask it to read its log")
         if not connection.answer_next(app):
             connection.beat()
             time.sleep(poll_interval(waited + 0.3))
@@ -220,7 +220,7 @@ def _contact(payload: bytes) -> LastGreeting:
         greeting = Greeting.model_validate_json(payload, extra="ignore")  # It may be newer.
     except ValidationError:
         raise Unreachable(
-            "The coordinator's greeting cannot be read; install its version."
+            "The coordinator's greeting cannot be read", "install its version"
         ) from None
     return LastGreeting(greeting=greeting, seconds_ahead=time.time() - greeting.time)
 

@@ -41,7 +41,7 @@ def check(home: SiteHome) -> Iterator[CheckResult]:
         Policy.load(home.folder)
         yield CheckResult("policy", "policy.toml is valid")
     except InputError as error:
-        yield CheckResult("policy", str(error).removesuffix("."), "see docs/privacy.md")
+        yield CheckResult("policy", str(error), "see docs/privacy.md")
     yield from _data(home, contact)
     yield from check_sources(home)
     yield _model(home)
@@ -60,7 +60,7 @@ def _standing(home: SiteHome) -> Generator[CheckResult, None, LastGreeting | Non
         return None
     except Unreachable as error:
         remedy = "let HTTP/2 pass any firewall or proxy on the way, and read the coordinator's log"
-        yield CheckResult("connection", str(error).partition(";")[0], remedy)
+        yield CheckResult("connection", error.cause, remedy)
         return None
     greeting = contact.greeting
     error_seconds = abs(contact.seconds_ahead)
@@ -114,12 +114,12 @@ def _data(home: SiteHome, contact: LastGreeting | None) -> Iterator[CheckResult]
         home.load_split()
     except InputError as error:
         remedy = "mend the export, or `data` and `[read]` in site.toml"
-        yield CheckResult("data", str(error).removesuffix("."), remedy)
+        yield CheckResult("data", str(error), remedy)
         return
     if doubt := home.doubt:
         remedy = "mend the export or, if it is right, run `fedtutor site accept`"
         remedy = "mend the export" if doubt.fault == Fault.BAD_DATA else remedy
-        yield CheckResult("data", f"The export is set aside. {doubt.detail}".rstrip("."), remedy)
+        yield CheckResult("data", f"The export is set aside. {doubt.detail}", remedy)
         return
     if attempts.frame.empty:
         yield CheckResult(
@@ -135,7 +135,7 @@ def _data(home: SiteHome, contact: LastGreeting | None) -> Iterator[CheckResult]
     if contact is None or contact.greeting.state != "approved":
         return
     standing = SyncStatus.of(home.folder, attempts)
-    yield CheckResult("questions", standing.in_words().removesuffix("."))
+    yield CheckResult("questions", standing.in_words())
     theirs = contact.greeting.skills
     shared = own & set(theirs)
     problems = {problem.removeprefix(LOCAL_PREFIX) for problem in attempts.ids("problem")}

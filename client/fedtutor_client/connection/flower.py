@@ -6,6 +6,7 @@ the only one that ever runs, and no bundle is asked for.
 
 import os
 
+from fedtutor_common.protocol.grpc_calls import INVALID_TIMESTAMP
 from fedtutor_common.protocol.transport import FLOWER_ENVIRONMENT
 
 os.environ.update(FLOWER_ENVIRONMENT)
@@ -56,7 +57,11 @@ log = logging.getLogger(__name__)
 
 
 class Unreachable(FedtutorError):
-    """No connection, or a broken one."""
+    """No connection, or a broken one. `cause` and `remedy` have no full stop."""
+
+    def __init__(self, cause: str = "", remedy: str = "") -> None:
+        super().__init__(f"{cause}; {remedy}." if remedy else f"{cause}.")
+        self.cause = cause
 
 
 class KeyRefused(Unreachable):
@@ -215,22 +220,22 @@ class FleetConnection:
 
     def _explained(self, error: grpc.RpcError) -> Unreachable:
         code, address = error.code(), self._coordinator.address
-        if code == grpc.StatusCode.UNAUTHENTICATED and "timestamp" in error.details():
+        if code == grpc.StatusCode.UNAUTHENTICATED and error.details() == INVALID_TIMESTAMP:
             return ClockOff(
-                f"This machine's clock is over {CLOCK_TOLERANCE_SECONDS} s from the coordinator's; "
-                "turn on time synchronisation."
+                f"This machine's clock is over {CLOCK_TOLERANCE_SECONDS} s from the coordinator's",
+                "turn on time synchronisation",
             )
         if code.name in ("UNAUTHENTICATED", "PERMISSION_DENIED", "FAILED_PRECONDITION"):
             return KeyRefused(
                 f"{address} refuses this site's key: it is not registered, has been revoked, or is "
-                "in use by another agent."
+                "in use by another agent"
             )
         cause = (
             "TLS"
             if re.search("handshake|verification|peer name", error.details(), re.I)
             else code.name
         )
-        return Unreachable(f"Cannot connect to {address} ({cause}); run `fedtutor site check`.")
+        return Unreachable(f"Cannot connect to {address} ({cause})", "run `fedtutor site check`")
 
 
 def _field(message: Message, name: str) -> bytes:

@@ -16,12 +16,17 @@ TIMEOUT_SECONDS = 10
 _OUT_OF_DATE, _OTHER_NAME = (9, 10), (62, 64)  # OpenSSL's X509_V_ERR codes.
 
 
-@dataclass(frozen=True)
+@dataclass
 class CheckResult:
+    """One line of `site check`. `detail` may be a whole sentence, and loses its full stop."""
+
     subject: str
     detail: str
     remedy: str | None = None
     """Only a failure has one."""
+
+    def __post_init__(self) -> None:
+        self.detail = self.detail.rstrip(". ")
 
     def __str__(self) -> str:
         return f"{self.detail}; {self.remedy}." if self.remedy else f"{self.detail}."

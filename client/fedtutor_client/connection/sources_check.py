@@ -22,7 +22,7 @@ def check_sources(home: SiteHome) -> Iterator[CheckResult]:
     with closing(Journal(home.folder)) as journal, closing(Platforms(home.folder)) as platforms:
         for name, source in platforms.followed().items():
             _, progress, trouble = status(journal, name, source)
-            detail = f"'{name}': {progress}. {trouble}".rstrip(". ")
+            detail = f"'{name}': {progress}. {trouble}"
             yield CheckResult("platform", detail, "see docs/platforms.md" if trouble else None)
         try:
             exported = students_in(read_export(home))

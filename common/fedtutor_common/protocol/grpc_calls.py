@@ -12,6 +12,8 @@ WAIT_HEADER = "fedtutor-wait"
 """A poll with this header is answered when a message comes, or else after one heartbeat."""
 HEARTBEAT_HEADER = "fedtutor-heartbeat"
 """On every answer: the seconds of one heartbeat. A site that misses two counts as offline."""
+INVALID_TIMESTAMP = "Invalid timestamp"
+"""The details of the gRPC error for a site whose clock is wrong. They are Flower's own."""
 
 
 def write_flower_record(message: Any, record: Mapping[str, Any]) -> None:

@@ -21,7 +21,12 @@ from flwr.proto import fleet_pb2, heartbeat_pb2
 from flwr.supercore.error import FlowerError
 from flwr.superlink.servicer.fleet import fleet_handlers
 
-from fedtutor_common.protocol.grpc_calls import HEARTBEAT_HEADER, MAX_CALL_BYTES, WAIT_HEADER
+from fedtutor_common.protocol.grpc_calls import (
+    HEARTBEAT_HEADER,
+    INVALID_TIMESTAMP,
+    MAX_CALL_BYTES,
+    WAIT_HEADER,
+)
 from fedtutor_common.protocol.transport import MAX_SITES, load_public_key
 from fedtutor_server.flower.mailboxes import Mailboxes
 from fedtutor_server.flower.signing import put_message
@@ -123,7 +128,7 @@ class Fleet:
             raise _NotAllowed("Invalid signature") from None
         leeway = constant.SYSTEM_TIME_TOLERANCE
         if not -leeway < age < constant.TIMESTAMP_TOLERANCE + leeway:
-            raise _NotAllowed("Invalid timestamp")
+            raise _NotAllowed(INVALID_TIMESTAMP)
         return node_id
 
     def _node_in(self, request: Any) -> int | None:

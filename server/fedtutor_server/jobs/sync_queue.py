@@ -20,6 +20,8 @@ TABLES = [
 class SyncJob(Schema):
     number: int
     asked_at: float
+    started: bool = False
+    """The coordinator has taken it up, so answers that come later may miss it."""
     ended_at: float | None = None
     status: str = "Queued."
     """One line on whom it waits for, or on what came of it."""
@@ -55,7 +57,7 @@ class SyncQueue:
         """Queue a sync, unless one is waiting to begin."""
         with self._transaction():
             last = self.latest(1)
-            if last and last[0].status == SyncJob.model_fields["status"].default:
+            if last and not (last[0].started or last[0].ended_at):
                 return last[0]
             return self._put(
                 SyncJob(number=last[0].number + 1 if last else 1, asked_at=time.time())

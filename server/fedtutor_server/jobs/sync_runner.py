@@ -127,7 +127,7 @@ class SyncRunner:
         def update() -> None:
             with self._store.transaction():
                 for job in jobs:
-                    self._queue.update(job.number, status=status, **changes)
+                    self._queue.update(job.number, started=True, status=status, **changes)
 
         if changes or any(job.status != status for job in jobs):
             self._writer.write(update)
