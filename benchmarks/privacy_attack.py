@@ -256,7 +256,7 @@ def attack_options(targets):
     from fedtutor.simulation.nightly import NightlySyncs
     from fedtutor.simulation.protected import arrivals_of
     from fedtutor_common.aggregation.ledger_rows import published_tables
-    from fedtutor_common.protocol.ledger import total_at
+    from fedtutor_common.protocol.ledger import sum_by_id
     from fedtutor_common.protocol.syncs import FEWEST_NEW_STUDENTS, OPTIONS, QUESTIONS
 
     rng, problems = np.random.default_rng(0), [f"planted-{n:05}" for n in range(2 * targets)]
@@ -285,7 +285,7 @@ def attack_options(targets):
             arrivals["a"].sync_log.sent_rows(key, {*ledger.counted()}),
         )
         assert {*total.ids} == {*problems}
-        features.append(np.subtract(*(total_at(problems, [r], r.width) for r in (total, part))))
+        features.append(np.subtract(*(sum_by_id(problems, [r], r.width) for r in (total, part))))
     halves = zip(np.split(np.hstack(features), 2), np.split(coins, 2), strict=True)
     names = "the right option or a wrong one", "one wrong option or another"
     return {name: share_guessed(*half) for name, half in zip(names, halves, strict=True)}

@@ -20,7 +20,7 @@ from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import Setup, SiteReport, Task
 from fedtutor_common.protocol.run_names import SYNC_PREFIX
-from fedtutor_common.protocol.syncs import NameIds, OpenSync, Publish
+from fedtutor_common.protocol.syncs import DeclareCommonIds, OpenSync, Publish
 from fedtutor_common.protocol.wire import ReplyBody, RequestBody
 from fedtutor_server.aggregation.backend import NoQuorum, SumResult
 from fedtutor_server.training import syncing
@@ -100,8 +100,8 @@ class NightlySyncs:
         match request:
             case OpenSync():
                 return school.open(request, sends=True)
-            case NameIds():
-                return school.name_ids(request)
+            case DeclareCommonIds():
+                return school.declare_common_ids(request)
         assert isinstance(request, Publish)
         return school.receive(request)
 

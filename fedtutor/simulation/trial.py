@@ -15,7 +15,7 @@ from fedtutor_client.scoring.predictions import Predictions
 from fedtutor_client.scoring.replaying import replay
 from fedtutor_common.aggregation.ledger_rows import published_tables
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.ledger import Rows, total_at
+from fedtutor_common.protocol.ledger import LedgerRows, sum_by_id
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.protocol.syncs import OPTION_COLUMNS, OPTIONS
 from fedtutor_common.settings.run import RunSettings
@@ -96,11 +96,11 @@ class SimulatedTrial:
         """A real school has these from the ledger. No prediction rests on them."""
         if not self._option_counts:
             return model
-        table = total_at(["", *model.info.catalogue.problems], self._option_counts, OPTION_COLUMNS)
+        table = sum_by_id(["", *model.info.catalogue.problems], self._option_counts, OPTION_COLUMNS)
         return replace(model, statistics=model.statistics | {OPTIONS: table})
 
     @cached_property
-    def _option_counts(self) -> list[Rows]:
+    def _option_counts(self) -> list[LedgerRows]:
         if not self.sums_options:
             return []
         info = self.training.model.info

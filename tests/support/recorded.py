@@ -11,7 +11,7 @@ from scipy.special import expit
 from fedtutor_client.scoring.predictions import Predictions
 from fedtutor_client.scoring.scorer import Scorer
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.ledger import Rows
+from fedtutor_common.protocol.ledger import LedgerRows
 from fedtutor_common.protocol.messages import ScoreBreakdown, SiteReport, SiteScore, Sync
 from fedtutor_common.protocol.run_names import SYNC_PREFIX, new_run_id
 from fedtutor_common.protocol.transport import new_key, public_pem
@@ -93,7 +93,7 @@ class Recorded:
         ledger, number = self.store.ledger(), self.store.sync_queue.ask().number
         name = f"{SYNC_PREFIX}{new_run_id(number, time.time())}/0"
         ledger.begin(name, self.sites, SyncRequest(catalogue=Catalogue(), task=Sync(rows={})))
-        ledger.complete(name, self.sites, {}, Rows(ids=("0",), values=sums))
+        ledger.complete(name, self.sites, {}, LedgerRows(ids=("0",), values=sums))
         ended = {"ended_at": time.time(), "status": "Summed.", "schools": len(self.sites)}
         self.store.sync_queue.update(number, **ended | changes)
 

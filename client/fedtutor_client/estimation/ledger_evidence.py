@@ -13,7 +13,7 @@ from fedtutor_client.estimation.federation import federation_evidence
 from fedtutor_client.folder import EVIDENCE_FILE
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.ledger import Rows
+from fedtutor_common.protocol.ledger import LedgerRows
 from fedtutor_common.protocol.messages import pack, unpack
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.protocol.syncs import (
@@ -38,7 +38,7 @@ class LedgerEvidence(Schema):
     format: int = FORMAT
     revision: str = ""
     synced_at: float = 0
-    tables: dict[str, Rows] = {}
+    tables: dict[str, LedgerRows] = {}
 
     @classmethod
     def load(cls, folder: Path | None) -> Self:
@@ -58,14 +58,15 @@ class LedgerEvidence(Schema):
     def with_changes(self, changes: "LedgerEvidence") -> "LedgerEvidence":
         """`changes`, and also the rows that it lacks."""
         tables = {
-            name: rows.over(self.tables.get(name, Rows())) for name, rows in changes.tables.items()
+            name: rows.laid_over(self.tables.get(name, LedgerRows()))
+            for name, rows in changes.tables.items()
         }
         return LedgerEvidence(revision=changes.revision, synced_at=changes.synced_at, tables=tables)
 
     def changes_since(self, earlier: "LedgerEvidence") -> "LedgerEvidence":
         """Without the rows that `earlier` has too."""
         tables = {
-            name: rows.unlike(earlier.tables.get(name, Rows()))
+            name: rows.changed_from(earlier.tables.get(name, LedgerRows()))
             for name, rows in self.tables.items()
         }
         return LedgerEvidence(revision=self.revision, synced_at=self.synced_at, tables=tables)
@@ -90,10 +91,10 @@ class LedgerEvidence(Schema):
         if model is None or OPTIONS not in model.statistics or self.ids(OPTIONS):
             return self
         ids, table = tuple(model.info.catalogue.problems), model.statistics[OPTIONS]
-        tables = self.tables | {OPTIONS: Rows(ids=ids, values=table[1:].ravel())}
+        tables = self.tables | {OPTIONS: LedgerRows(ids=ids, values=table[1:].ravel())}
         return LedgerEvidence(revision=self.revision, synced_at=self.synced_at, tables=tables)
 
-    def over(
+    def laid_over(
         self,
         base: Evidence,
         skills: Sequence[str],
@@ -141,7 +142,7 @@ class LedgerEvidence(Schema):
     @cached_property
     def _evidence(self) -> Evidence:
         tables = {
-            name: np.r_[np.zeros(EVIDENCE_COLUMNS), self.tables.get(name, Rows()).values]
+            name: np.r_[np.zeros(EVIDENCE_COLUMNS), self.tables.get(name, LedgerRows()).values]
             for name in (SKILLS, QUESTIONS)
         }
         shaped = {name: values.reshape(-1, EVIDENCE_COLUMNS) for name, values in tables.items()}

@@ -51,7 +51,7 @@ from fedtutor_common.protocol.messages import (
     Train,
 )
 from fedtutor_common.protocol.modelfile import ModelFile, SharedModel
-from fedtutor_common.protocol.syncs import NameIds, OpenSync, Publish
+from fedtutor_common.protocol.syncs import DeclareCommonIds, OpenSync, Publish
 from fedtutor_common.protocol.wire import (
     Contribute,
     ReplyBody,
@@ -206,8 +206,8 @@ class Gate:
                 has = "new answers" if opened.has_new_answers else "no new answers"
                 code = opened.fault or (has if opened.sends else "only receives")
                 return opened, self._code_fields(body.sync, code)
-            case NameIds():
-                return _audited_declaration(self._syncs.name_ids(body), body.sync)
+            case DeclareCommonIds():
+                return _audited_declaration(self._syncs.declare_common_ids(body), body.sync)
             case Publish():
                 return self._syncs.receive(body), {"subject": "other schools' evidence"}
             case BuildInitialModel():
@@ -257,7 +257,7 @@ class Gate:
         match body := request.body:
             case CheckData() | DeclareIds() | BuildInitialModel():
                 return body.run
-            case OpenSync() | NameIds():
+            case OpenSync() | DeclareCommonIds():
                 return body.sync
             case DeliverModel():
                 return body.offer.run if body.offer else None

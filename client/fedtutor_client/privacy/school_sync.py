@@ -26,7 +26,7 @@ from fedtutor_common.errors import Fault, FedtutorError, SiteError
 from fedtutor_common.protocol import earlier_release
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.ledger import Rows, SyncRecord, total_at
+from fedtutor_common.protocol.ledger import LedgerRows, SyncRecord, sum_by_id
 from fedtutor_common.protocol.messages import (
     CountNewStudents,
     FindCommonIds,
@@ -38,7 +38,7 @@ from fedtutor_common.protocol.messages import (
 from fedtutor_common.protocol.syncs import (
     GAIN,
     QUESTIONS,
-    NameIds,
+    DeclareCommonIds,
     OpenSync,
     Publish,
     Published,
@@ -102,7 +102,7 @@ class SchoolSync:
         has_news = bool(self._arrivals_not_in(_OFFERED, sync_setup(request.sync, Catalogue())))
         return SyncOpened(sends=True, has_new_answers=has_news, ids_digest=ids.hex(), fault=fault)
 
-    def name_ids(self, request: NameIds) -> IdDeclaration:
+    def declare_common_ids(self, request: DeclareCommonIds) -> IdDeclaration:
         found = common_ids.common_ids_of(self._under_way(request.sync).attempts, request.filters)
         return IdDeclaration(catalogue=found, protection="default")
 
@@ -147,10 +147,10 @@ class SchoolSync:
         sent, tables = self._sent(request.own_syncs), {}
         self._log_earlier_release(request.own_syncs, sent)
         for name, table in published_tables().items():
-            new = request.tables.get(name, Rows())
-            own = total_at(new.ids, sent.own_rows(table), table.width)
-            others = without_own_part({name: total_at(new.ids, [new], table.width)}, {name: own})
-            tables[name] = Rows(ids=new.ids, values=others[name].ravel())
+            new = request.tables.get(name, LedgerRows())
+            own = sum_by_id(new.ids, sent.own_rows(table), table.width)
+            others = without_own_part({name: sum_by_id(new.ids, [new], table.width)}, {name: own})
+            tables[name] = LedgerRows(ids=new.ids, values=others[name].ravel())
         sent_now = LedgerEvidence(
             revision=request.revision, synced_at=request.synced_at, tables=tables
         )
@@ -206,7 +206,7 @@ class SchoolSync:
     def _gain(self, setup: Setup) -> Array:
         """Also record that the sync has had the admitted arrivals."""
 
-        def add(table: str, arrivals: Sequence[AnswerArrival], rows: Rows) -> None:
+        def add(table: str, arrivals: Sequence[AnswerArrival], rows: LedgerRows) -> None:
             numbers = np.array([each.number for each in arrivals])
             self._log.add_batch(SentBatch(setup.sync_name, table, numbers, rows, 0))
 
@@ -217,6 +217,6 @@ class SchoolSync:
         if sum(answers_in_gain(each.gain) for each in scored) < FEWEST_SCORED:
             scored = []
         total = sum((each.noised_gain for each in scored), np.zeros(GAIN_SIZE))
-        add(_OFFERED, self._arrivals_not_in(_OFFERED, setup), Rows())
+        add(_OFFERED, self._arrivals_not_in(_OFFERED, setup), LedgerRows())
         add(table.key, scored, table.named([0], total))
         return total

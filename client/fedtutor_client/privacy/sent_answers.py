@@ -16,7 +16,7 @@ from fedtutor_client.data.table import Attempts
 from fedtutor_client.privacy.sync_log import SentBatch, SyncLog
 from fedtutor_common.aggregation.ledger_rows import LedgerTable
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.ledger import Rows, SyncRecord
+from fedtutor_common.protocol.ledger import LedgerRows, SyncRecord
 
 EVERY_TABLE = "*"
 
@@ -86,7 +86,7 @@ class SentAnswers:
             if sync != but and (sync in self._own_syncs or self._was_unmasked(sync))
         ]
 
-    def own_rows(self, table: LedgerTable) -> list[Rows]:
+    def own_rows(self, table: LedgerTable) -> list[LedgerRows]:
         """What the school has added to the ledger's total, noise and all."""
         counted = {name for name, sync in self._own_syncs.items() if sync.counted}
         return self.log.sent_rows(table.key, counted)
@@ -104,7 +104,7 @@ class SentAnswers:
         earlier = np.flatnonzero(~(known.time > latest.time))
         for sync in lost:
             answers = known.at(earlier if sync is latest else earlier[:0])
-            self.log.add_batch(SentBatch(sync.name, EVERY_TABLE, answers, Rows(), 0))
+            self.log.add_batch(SentBatch(sync.name, EVERY_TABLE, answers, LedgerRows(), 0))
 
 
 def _mixed(one: Array, other: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedtutor_client.folder import SYNC_LOG_FILE
 from fedtutor_common.protocol.arrays import Array
-from fedtutor_common.protocol.ledger import SETTLED, Rows
+from fedtutor_common.protocol.ledger import SETTLED, LedgerRows
 from fedtutor_common.protocol.messages import pack, unpack
 from fedtutor_common.runtime.files import open_database
 
@@ -29,7 +29,7 @@ class SentBatch(NamedTuple):
     table: str
     answers: Array
     """The `AnswerKeys` of those that are in it. For the gain, the numbers of its arrivals."""
-    rows: Rows
+    rows: LedgerRows
     """As they leave, with their noise."""
     share: float
     """The part of the noise's variance that they have."""
@@ -77,7 +77,7 @@ class SyncLog:
         rows = self._database.execute("SELECT sync, answers FROM batches WHERE tab = ?", (table,))
         return {sync: np.frombuffer(answers, "<u8") for sync, answers in rows}
 
-    def sent_rows(self, table: str, syncs: Collection[str]) -> list[Rows]:
+    def sent_rows(self, table: str, syncs: Collection[str]) -> list[LedgerRows]:
         """Those of the batches of `syncs`, and of all settled syncs."""
         query = "SELECT sync, rows FROM batches WHERE tab = ? AND rows NOT NULL ORDER BY rowid"
         found = self._database.execute(query, (table,))
@@ -91,7 +91,7 @@ class SyncLog:
         """Add together the rows of these syncs, which can no longer be withdrawn."""
         apart = self._database.execute("SELECT tab, sync FROM batches WHERE rows NOT NULL")
         for table, sync in [each for each in apart if each[1] in syncs]:
-            total = pack(Rows.summed(self.sent_rows(table, [sync])))
+            total = pack(LedgerRows.summed(self.sent_rows(table, [sync])))
             with self._database:
                 self._database.execute("BEGIN IMMEDIATE")
                 self._database.execute(
@@ -129,5 +129,5 @@ def _packed(answers: Array) -> bytes:
     return answers.astype("<u8").tobytes()
 
 
-def _rows(packed: bytes | None) -> Rows:
-    return Rows.model_validate(unpack(packed)) if packed else Rows()
+def _rows(packed: bytes | None) -> LedgerRows:
+    return LedgerRows.model_validate(unpack(packed)) if packed else LedgerRows()

@@ -58,4 +58,4 @@ def encode_with_ledger(
     records = encode(attempts, catalogue, site, numbering := Numbering(catalogue))
     skills, problems = numbering.skills, numbering.problems
     other_ids = ledger_ids(shared_ids(attempts, site, catalogue), wording_ids(attempts.wording))
-    return records, lambda held: lambda base: held.over(base, skills, problems, other_ids)
+    return records, lambda held: lambda base: held.laid_over(base, skills, problems, other_ids)

@@ -62,7 +62,7 @@ class Setting:
         """All that the other schools know of the course's skills and problems."""
         problems = [course.asked(each.cell, None)[0] or "" for each in course.problems]
         base = self.trained_with(course)
-        return self.ledger.over(base, course.skills, problems, course.ledger_ids())
+        return self.ledger.laid_over(base, course.skills, problems, course.ledger_ids())
 
     @cached_property
     def roster(self) -> dict[str, frozenset[str]] | None:

@@ -36,7 +36,7 @@ class TrackedSchool:
         ledger, other_ids = snapshot.setting.ledger, snapshot.course.ledger_ids()
         self._numbering.reserve(ledger.ids(SKILLS), ledger.ids(QUESTIONS))
         skills, problems = self._numbering.skills, self._numbering.problems
-        self._tracker.refresh(lambda base: ledger.over(base, skills, problems, other_ids))
+        self._tracker.refresh(lambda base: ledger.laid_over(base, skills, problems, other_ids))
 
     def is_numbered_for(self, course: Course) -> bool:
         """The school's own problems are numbered in the order of their ids, as in training."""

@@ -7,7 +7,7 @@ from functools import cache
 
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.ledger import Rows, total_at
+from fedtutor_common.protocol.ledger import LedgerRows, sum_by_id
 from fedtutor_common.protocol.messages import Setup
 from fedtutor_common.protocol.syncs import sync_setup
 
@@ -33,12 +33,12 @@ class LedgerTable:
     def width(self) -> int:
         return math.prod(self.shape) // len(self.ids)
 
-    def named(self, rows: Iterable[int], values: Array) -> Rows:
-        return Rows(ids=tuple(self.ids[row] for row in rows), values=values.ravel())
+    def named(self, rows: Iterable[int], values: Array) -> LedgerRows:
+        return LedgerRows(ids=tuple(self.ids[row] for row in rows), values=values.ravel())
 
-    def total(self, parts: Iterable[Rows]) -> Array:
+    def total(self, parts: Iterable[LedgerRows]) -> Array:
         """In the table's shape. Rows whose ids it lacks are left out."""
-        return total_at(self.ids, parts, self.width).reshape(self.shape)
+        return sum_by_id(self.ids, parts, self.width).reshape(self.shape)
 
 
 @cache

@@ -27,7 +27,7 @@ class SyncRecord(Schema):
     """It is too old to be withdrawn, so nobody need keep its rows apart."""
 
 
-class Rows(Schema):
+class LedgerRows(Schema):
     """Rows of a summed table that are kept by id, so that they outlast any one catalogue."""
 
     ids: tuple[str, ...] = ()
@@ -41,34 +41,34 @@ class Rows(Schema):
         return self
 
     @classmethod
-    def summed(cls, parts: Iterable["Rows"]) -> "Rows":
+    def summed(cls, parts: Iterable["LedgerRows"]) -> "LedgerRows":
         """With a row for each id that any of the `parts` has."""
         filled = [part for part in parts if part.ids]
         ids = tuple(dict.fromkeys(name for part in filled for name in part.ids))
-        return cls(ids=ids, values=total_at(ids, filled, filled[0].width if filled else 0).ravel())
+        return cls(ids=ids, values=sum_by_id(ids, filled, filled[0].width if filled else 0).ravel())
 
     @property
     def width(self) -> int:
         return len(self.values) // max(len(self.ids), 1)
 
-    def over(self, earlier: "Rows") -> "Rows":
+    def laid_over(self, earlier: "LedgerRows") -> "LedgerRows":
         """These rows, and those of `earlier` that have other ids."""
         if not self.ids:
             return earlier
         ids = tuple(dict.fromkeys([*self.ids, *earlier.ids]))
-        values = total_at(ids, [earlier], self.width).ravel()
+        values = sum_by_id(ids, [earlier], self.width).ravel()
         values[: len(self.values)] = self.values
-        return Rows(ids=ids, values=values)
+        return LedgerRows(ids=ids, values=values)
 
-    def unlike(self, earlier: "Rows") -> "Rows":
+    def changed_from(self, earlier: "LedgerRows") -> "LedgerRows":
         """Those that `earlier` lacks, or has with other values."""
         known, values = set(earlier.ids), self.values.reshape(len(self.ids), self.width)
-        differs = (values != total_at(self.ids, [earlier], self.width)).any(1)
+        differs = (values != sum_by_id(self.ids, [earlier], self.width)).any(1)
         differs |= np.array([name not in known for name in self.ids], bool)
-        return Rows(ids=tuple(compress(self.ids, differs)), values=values[differs].ravel())
+        return LedgerRows(ids=tuple(compress(self.ids, differs)), values=values[differs].ravel())
 
 
-def total_at(ids: Sequence[str], parts: Iterable[Rows], width: int) -> Array:
+def sum_by_id(ids: Sequence[str], parts: Iterable[LedgerRows], width: int) -> Array:
     """[ids, width] the sum of the `parts`. Their rows with other ids are left out."""
     index = {name: row for row, name in enumerate(ids)}
     total = np.zeros((len(ids) + 1, width))

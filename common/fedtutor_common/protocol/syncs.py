@@ -8,7 +8,7 @@ from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.arrays import Layout
 from fedtutor_common.protocol.bloom_filters import MOST_FILTERS, BloomFilter
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.ledger import Rows, SyncRecord
+from fedtutor_common.protocol.ledger import LedgerRows, SyncRecord
 from fedtutor_common.protocol.messages import Blueprint, Setup
 from fedtutor_common.protocol.run_names import RunId
 from fedtutor_common.schema import Identifier, Schema
@@ -69,7 +69,7 @@ class SyncOpened(Schema):
     """Why some answers, or all, stay at the school."""
 
 
-class NameIds(Schema):
+class DeclareCommonIds(Schema):
     """Name the skills and problems that pass all `filters`, which another school has too."""
 
     kind: Literal["name ids"] = "name ids"
@@ -85,7 +85,7 @@ class Publish(Schema):
     since: Identifier | None
     """`tables` have only the rows that changed after this revision. Without it, they have all."""
     synced_at: float
-    tables: dict[str, Rows]
+    tables: dict[str, LedgerRows]
     own_syncs: tuple[SyncRecord, ...]
 
 

@@ -27,7 +27,13 @@ from fedtutor_common.protocol.messages import (
     pack,
     unpack,
 )
-from fedtutor_common.protocol.syncs import NameIds, OpenSync, Publish, Published, SyncOpened
+from fedtutor_common.protocol.syncs import (
+    DeclareCommonIds,
+    OpenSync,
+    Publish,
+    Published,
+    SyncOpened,
+)
 from fedtutor_common.protocol.transport import MAX_MESSAGE_BYTES, VERSION
 from fedtutor_common.schema import Identifier, Schema
 
@@ -55,7 +61,7 @@ class SiteRefusal(Schema):
     fault: Fault
 
 
-SyncMessage = OpenSync | NameIds | Publish
+SyncMessage = OpenSync | DeclareCommonIds | Publish
 RequestBody = (
     AskForNewAnswers
     | CheckData

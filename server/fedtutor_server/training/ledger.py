@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.ledger import SETTLED, Rows, SyncRecord
+from fedtutor_common.protocol.ledger import SETTLED, LedgerRows, SyncRecord
 from fedtutor_common.protocol.messages import Sync, pack, unpack
 from fedtutor_common.schema import Schema
 
@@ -81,7 +81,7 @@ class Ledger:
         rows = self._database.execute("SELECT name, request FROM syncs WHERE state = 'begun'")
         return {name: SyncRequest.model_validate(unpack(request)) for name, request in rows}
 
-    def parts(self, table: str, sync: str | None = None) -> list[Rows]:
+    def parts(self, table: str, sync: str | None = None) -> list[LedgerRows]:
         """Those that add up to the total of the table with this key, or else that of one `sync`."""
         query = (
             "SELECT rows FROM sync_rows LEFT JOIN syncs ON sync = name "
@@ -89,19 +89,19 @@ class Ledger:
             "ORDER BY syncs.rowid"
         )
         found = self._database.execute(query, (table, sync, SETTLED))
-        return [Rows.model_validate(unpack(rows)) for (rows,) in found]
+        return [LedgerRows.model_validate(unpack(rows)) for (rows,) in found]
 
     def withdrawn_ids(self, table: str) -> set[str]:
         """Of the rows that a withdrawn sync had added to."""
         query = "SELECT rows FROM sync_rows JOIN syncs ON sync = name WHERE tab = ? AND state = ?"
         found = self._database.execute(query, (table, "withdrawn"))
-        return {name for (rows,) in found for name in Rows.model_validate(unpack(rows)).ids}
+        return {name for (rows,) in found for name in LedgerRows.model_validate(unpack(rows)).ids}
 
     def gains(self) -> list[tuple[float, Array]]:
         """The time and the `gain_sums` of each sync in the totals that has them."""
         query = f"SELECT time, gain FROM syncs WHERE gain NOT NULL AND {_IN_THE_TOTALS}"
         rows = self._database.execute(query)
-        return [(when, Rows.model_validate(unpack(gain)).values) for when, gain in rows]
+        return [(when, LedgerRows.model_validate(unpack(gain)).values) for when, gain in rows]
 
     def common_ids(self) -> CommonIds:
         row = self._database.execute("SELECT record FROM common_ids").fetchone()
@@ -110,7 +110,9 @@ class Ledger:
     def set_common_ids(self, ids: CommonIds) -> None:
         self._change(("REPLACE INTO common_ids (rowid, record) VALUES (1, ?)", (pack(ids),)))
 
-    def enter(self, name: str, when: float, members: Sequence[str], key: str, rows: Rows) -> None:
+    def enter(
+        self, name: str, when: float, members: Sequence[str], key: str, rows: LedgerRows
+    ) -> None:
         """Add a sum that was taken without a sync, of the table with this `key`."""
         record = name, when, json.dumps(list(members))
         self._change(
@@ -129,7 +131,11 @@ class Ledger:
         self._change(("DELETE FROM syncs WHERE name = ?", (name,)))
 
     def complete(
-        self, name: str, members: Sequence[str], sums: Mapping[str, Rows], gain: Rows | None
+        self,
+        name: str,
+        members: Sequence[str],
+        sums: Mapping[str, LedgerRows],
+        gain: LedgerRows | None,
     ) -> None:
         """`sums` are by the keys of their tables."""
         update = (
@@ -154,7 +160,9 @@ class Ledger:
         if (old := self._database.execute(query, (WITHDRAWABLE,)).fetchone()) is None:
             return []
         tables = self._database.execute("SELECT tab FROM sync_rows WHERE sync = ?", old).fetchall()
-        sums = {t: Rows.summed([*self.parts(t, SETTLED), *self.parts(t, *old)]) for (t,) in tables}
+        sums = {
+            t: LedgerRows.summed([*self.parts(t, SETTLED), *self.parts(t, *old)]) for (t,) in tables
+        }
         return [
             ("UPDATE syncs SET state = 'settled' WHERE name = ?", old),
             ("DELETE FROM sync_rows WHERE sync = ?", old),

@@ -45,10 +45,10 @@ from fedtutor_common.scoring.metrics import TALLY_SIZE, constant_guess, measure
 from fedtutor_common.settings.plugins import strategy_for
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.aggregation.backend import Backend, NoQuorum, SumLost, SumResult
-from fedtutor_server.training.counting import with_next_counts
 from fedtutor_server.training.ledger import Ledger
 from fedtutor_server.training.results import Round, RunResult, SiteRound, Validation, WarmStart
 from fedtutor_server.training.selection import RoundSelection
+from fedtutor_server.training.summed_statistics import with_next_counts
 
 
 class TrainingState(Schema):

@@ -8,11 +8,11 @@ from typing import Protocol, TypeVar
 from fedtutor_common.aggregation.ledger_rows import published_tables
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.catalogue import Catalogue
-from fedtutor_common.protocol.ledger import Rows, SyncRecord, total_at
+from fedtutor_common.protocol.ledger import LedgerRows, SyncRecord, sum_by_id
 from fedtutor_common.protocol.messages import IdDeclaration
 from fedtutor_common.protocol.run_names import SYNC_PREFIX
 from fedtutor_common.protocol.syncs import (
-    NameIds,
+    DeclareCommonIds,
     OpenSync,
     Publish,
     Published,
@@ -22,7 +22,7 @@ from fedtutor_common.protocol.syncs import (
 from fedtutor_common.protocol.wire import ReplyBody, RequestBody
 from fedtutor_server.aggregation.backend import NoQuorum, SumBackend
 from fedtutor_server.aggregation.common_ids import build_id_filters
-from fedtutor_server.training import counting
+from fedtutor_server.training import summed_statistics
 from fedtutor_server.training.ledger import CommonIds, Ledger, revision_of
 
 FEWEST_SENDERS = 2
@@ -66,13 +66,13 @@ def sync(
     digests = {site: opened[site].ids_digest for site in senders}
     if not digests.items() <= known.sifted.items():
         filters = build_id_filters(sync_setup(sync_id, catalogue), schools, senders, FEWEST_SENDERS)
-        request = NameIds(sync=sync_id, filters=filters)
+        request = DeclareCommonIds(sync=sync_id, filters=filters)
         named, _ = schools.ask(dict.fromkeys(senders, request), IdDeclaration, SYNC_TIMEOUT_SECONDS)
         found = [each.catalogue for each in named.values()]
         common, catalogue = (Catalogue.union([c, *found]) for c in (known.catalogue, catalogue))
         ledger.set_common_ids(CommonIds(catalogue=common, sifted={s: digests[s] for s in named}))
     setup = sync_setup(sync_id, catalogue)
-    members = counting.sync(setup, schools, ledger, senders, FEWEST_SENDERS)
+    members = summed_statistics.sync(setup, schools, ledger, senders, FEWEST_SENDERS)
     return SyncOutcome(members, dict.fromkeys({*senders} - {*members}, Fault.NO_REPLY) | faults)
 
 
@@ -85,7 +85,7 @@ def finish_interrupted(schools: SyncBackend, ledger: Ledger) -> None:
             sites = [*_open(sync_id, schools, ledger, [s for s in members[name] if s in online])[0]]
             try:
                 setup = sync_setup(sync_id, request.catalogue)
-                counting.sync(setup, schools, ledger, sites, FEWEST_SENDERS)
+                summed_statistics.sync(setup, schools, ledger, sites, FEWEST_SENDERS)
             except NoQuorum:
                 continue
 
@@ -106,8 +106,8 @@ def publish(schools: SyncBackend, ledger: Ledger, sites: Sequence[str]) -> dict[
             ids = {row for part in changed for row in part.ids}
             # A row that is empty again must still take the place of a model's copy of it.
             listed = sorted(ids if since else ids | ledger.withdrawn_ids(table.key))
-            values = total_at(listed, parts[name], table.width).ravel()
-            tables[name] = Rows(ids=tuple(listed), values=values)
+            values = sum_by_id(listed, parts[name], table.width).ravel()
+            tables[name] = LedgerRows(ids=tuple(listed), values=values)
         totals = Publish(
             revision=revision_of(counted),
             since=since,
