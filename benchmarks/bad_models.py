@@ -207,7 +207,7 @@ def main():
     parser.add_argument("seeds", type=int, nargs="?", default=20)
     given = parser.parse_args()
     logging.disable(logging.WARNING)
-    runner.GRACE_SECONDS = export_files.QUIET_SECONDS = 0
+    runner.WAIT_FOR_ABSENT_SECONDS = export_files.QUIET_SECONDS = 0
     with tempfile.TemporaryDirectory() as scratch:
         if given.what == "accidents":
             accidents(read(given.data), Path(scratch))

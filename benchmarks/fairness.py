@@ -99,7 +99,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=6)
     given = parser.parse_args()
     logging.disable(logging.WARNING)
-    runner.GRACE_SECONDS = export_files.QUIET_SECONDS = 0
+    runner.WAIT_FOR_ABSENT_SECONDS = export_files.QUIET_SECONDS = 0
     options = ReadOptions(columns={"group": given.column})
     data, _ = into_sites([given.data], sites=given.sites, options=options)
     with tempfile.TemporaryDirectory() as scratch:

@@ -64,10 +64,10 @@ def server_backup(
     json: options.Json = False,
 ) -> None:
     """Copy the coordinator's folder into one file, also while it runs. It holds private keys."""
-    from fedtutor_server.admin.backup import COORDINATOR
+    from fedtutor_server.admin.backup import COORDINATOR_FOLDER
     from fedtutor_server.admin.folder import ServerHome
 
-    _back_up(COORDINATOR, ServerHome(folder).folder, file, force=force, json=json)
+    _back_up(COORDINATOR_FOLDER, ServerHome(folder).folder, file, force=force, json=json)
 
 
 @server.app.command("restore")
@@ -78,9 +78,9 @@ def server_restore(
     json: options.Json = False,
 ) -> None:
     """Put a backup back. Schools stay approved or revoked as they are now."""
-    from fedtutor_server.admin.backup import COORDINATOR
+    from fedtutor_server.admin.backup import COORDINATOR_FOLDER
 
-    _restore(COORDINATOR, file, folder, force=force, json=json)
+    _restore(COORDINATOR_FOLDER, file, folder, force=force, json=json)
 
 
 def _fail_on_sigterm() -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fedtutor.comparison import compare_at_school
 from fedtutor.comparison.intervals import Row
-from fedtutor.reporting.summary import note_on_data
+from fedtutor.reporting.summary import STUDENTS_TO_TRUST_A_SCORE, note_on_data
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
@@ -29,9 +29,6 @@ from fedtutor_common.documents.phrases import count_of, join_names, long_date
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo
 from fedtutor_common.scoring.fairness import GroupFigures, group_figures, groups_as_json
-
-FEWEST_TESTED = 10
-"""With fewer students in the test, the report states no gain."""
 
 _NOISE_WORDS = {Noise.NONE: [], Noise.DEFAULT: ["blurred"], Noise.BUDGET: ["within the budget"]}
 _MEANINGS = {
@@ -180,7 +177,9 @@ def _measured_gain(home: SiteHome) -> Row | str:
         row = compare_at_school(home).estimates.overall
     except InputError as error:
         return f"The gain from joining could not be measured. {error}"
-    if row.students < FEWEST_TESTED or not all(e.interval for e in row.estimates.values()):
+    if row.students < STUDENTS_TO_TRUST_A_SCORE or not all(
+        e.interval for e in row.estimates.values()
+    ):
         return "The school has too few students to tell what it gained by joining."
     return row
 

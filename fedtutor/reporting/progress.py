@@ -19,7 +19,7 @@ from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.training.results import Round, Validation
 from fedtutor_server.training.rounds import RoundStep
 
-POLL_SECONDS = 0.1
+STORE_POLL_SECONDS = 0.1
 MOST_SITES_SHOWN = 50
 
 
@@ -99,7 +99,7 @@ def follow(store: RunStore, run_id: str, check: Callable[[], object] = lambda: N
                 return run
             display.status(run.status if run.phase == "waiting" else "")
             check()
-            time.sleep(POLL_SECONDS)
+            time.sleep(STORE_POLL_SECONDS)
 
 
 def print_summary(summary: Summary, *next_steps: str) -> None:

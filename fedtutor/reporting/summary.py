@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from fedtutor_client.data.table import Attempts
 
 GENERATED = "The data is generated: no school or student in it is real."
-FEWEST_STUDENTS, FEWEST_PREDICTIONS = 10, 200
+STUDENTS_TO_TRUST_A_SCORE, PREDICTIONS_TO_TRUST_A_SCORE = 10, 200
 """A figure that rests on fewer of either is given with a caution."""
 
 
@@ -159,9 +159,9 @@ def small_sample_caution(test: Metrics | None, students: int | None) -> str:
     """`students` is None where some site did not say how many it tested."""
     if test is None:
         return ""
-    if students is not None and students < FEWEST_STUDENTS:
+    if students is not None and students < STUDENTS_TO_TRUST_A_SCORE:
         few = "one student" if students == 1 else f"{students} students"
-    elif test.predictions < FEWEST_PREDICTIONS:
+    elif test.predictions < PREDICTIONS_TO_TRUST_A_SCORE:
         few = f"{test.predictions} answers"
     else:
         return ""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from rich.table import Table
 
 from fedtutor.reporting.federation import faults_cell
-from fedtutor.reporting.progress import POLL_SECONDS
+from fedtutor.reporting.progress import STORE_POLL_SECONDS
 from fedtutor.reporting.terminal import console, format_time, number_table, text_table
 from fedtutor_common.scoring.gain import NOT_MEASURED, GainHistory
 from fedtutor_server.jobs.store import RunStore
@@ -23,7 +23,7 @@ def wait_for_sync(
         if job.status != said and time.monotonic() > patient_until:
             console(stderr=True).print(f"Sync {number}: {(said := job.status)}")
         check()
-        time.sleep(POLL_SECONDS)
+        time.sleep(STORE_POLL_SECONDS)
     return job
 
 

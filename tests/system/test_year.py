@@ -150,5 +150,5 @@ def test_a_year(tmp_path, weeks, settings):
         assert in_use(name).run in [run.id for run in finished[-4:]]
         assert year.auc(home.folder / "model.safetensors") > first + 0.01
         assert len(SchoolModels(home.folder).kept()) <= 1 + 2 * MODELS_KEPT_AT_SCHOOL
-    assert len(list(federation.server.folder.glob("models/*"))) <= 2 * store.KEPT_MODELS
+    assert len(list(federation.server.folder.glob("models/*"))) <= 2 * store.SCHEDULED_MODELS_KEPT
     assert sizes[-1] < 1.3 * sizes[bad_week]

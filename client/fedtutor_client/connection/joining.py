@@ -25,7 +25,6 @@ from fedtutor_common.protocol.transport import Coordinator, Invitation, MemberSt
 from fedtutor_common.runtime.files import require_format, write_atomically
 from fedtutor_common.schema import overlay
 
-MAX_INVITATION_BYTES = 2**20
 REGISTRATION_SECONDS = 10
 """A coordinator takes a moment to accept an invitation that it has only just written."""
 
@@ -33,7 +32,7 @@ REGISTRATION_SECONDS = 10
 def read_invitation(path: Path) -> Invitation:
     try:
         with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
-            stated = json.loads(file.read(MAX_INVITATION_BYTES))
+            stated = json.loads(file.read(transport.MAX_INVITATION_BYTES))
         require_format(path, stated["format"], transport.INVITATION_FORMAT)
         invitation = Invitation.model_validate(stated)
         transport.load_private_key(invitation.enrolment_key.encode())

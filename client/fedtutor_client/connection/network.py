@@ -12,7 +12,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 from fedtutor_common.protocol.transport import Coordinator
 
-TIMEOUT_SECONDS = 10
+PROBE_TIMEOUT_SECONDS = 10
 _OUT_OF_DATE, _OTHER_NAME = (9, 10), (62, 64)  # OpenSSL's X509_V_ERR codes.
 
 
@@ -57,8 +57,10 @@ def probe(coordinator: Coordinator, proxy: str | None) -> Iterator[CheckResult]:
 
 def _client(coordinator: Coordinator, via: SplitResult | None) -> http.client.HTTPConnection:
     if via is None:
-        return http.client.HTTPConnection(coordinator.host, coordinator.port, TIMEOUT_SECONDS)
-    client = http.client.HTTPConnection(via.netloc.rpartition("@")[2], timeout=TIMEOUT_SECONDS)
+        return http.client.HTTPConnection(coordinator.host, coordinator.port, PROBE_TIMEOUT_SECONDS)
+    client = http.client.HTTPConnection(
+        via.netloc.rpartition("@")[2], timeout=PROBE_TIMEOUT_SECONDS
+    )
     login = base64.b64encode(unquote(f"{via.username}:{via.password or ''}").encode()).decode()
     headers = {"Proxy-Authorization": f"Basic {login}"} if via.username else {}
     client.set_tunnel(coordinator.host, coordinator.port, headers)

@@ -19,7 +19,13 @@ from fedtutor_client.estimation.evidence import (
 )
 from fedtutor_client.estimation.filter import add_evidence
 from fedtutor_client.statistics.contract import Statistic
-from fedtutor_common.aggregation.statistics import ANSWER_NOISE, USUAL_RATE, Bound, Table
+from fedtutor_common.aggregation.statistics import (
+    ANSWER_NOISE,
+    HALF_A_STUDENT,
+    USUAL_RATE,
+    Bound,
+    Table,
+)
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.syncs import EVIDENCE_COLUMNS, QUESTIONS, SKILLS
@@ -101,7 +107,9 @@ def without_own_part(totals: Mapping[str, Array], own: Mapping[str, Array]) -> A
     """The other schools' part of the federation's `totals`. A row in which they have no student is
     withheld or all noise, and becomes zero."""
     others = {name: totals[name] - part for name, part in own.items()}
-    return dict(totals) | {name: rows * (rows[:, :1] > 0.5) for name, rows in others.items()}
+    return dict(totals) | {
+        name: rows * (rows[:, :1] > HALF_A_STUDENT) for name, rows in others.items()
+    }
 
 
 def shrink_noisy_rows(table: Array, noise_in_answers: float) -> Array:

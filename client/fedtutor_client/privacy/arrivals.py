@@ -20,7 +20,7 @@ from fedtutor_client.folder.changes import Doubt
 from fedtutor_client.privacy.protected_scores import NoisedScorer
 from fedtutor_client.privacy.sent_answers import EVERY_TABLE, AnswerHashes
 from fedtutor_client.privacy.sync_log import SyncLog
-from fedtutor_client.privacy.widely_used import FEWEST_STUDENTS
+from fedtutor_client.privacy.widely_used import FEWEST_STUDENTS_TO_HIDE_ONE
 from fedtutor_client.scoring.replaying import replay, replay_estimator
 from fedtutor_client.scoring.scorer import Scorer
 from fedtutor_client.training import screening
@@ -81,7 +81,10 @@ class AnswerArrivals:
             elif (doubt := found) and arrival.state != "doubted":
                 log.warning("%d new answers stay at the school. %s", is_new.sum(), found)
                 self.sync_log.set_state([arrival.number], "doubted")
-        if len(np.unique(codes(attempts.frame, "student")[is_sound])) >= FEWEST_STUDENTS:
+        if (
+            len(np.unique(codes(attempts.frame, "student")[is_sound]))
+            >= FEWEST_STUDENTS_TO_HIDE_ONE
+        ):
             self.sync_log.set_state(sound, "admitted")
             is_admitted |= is_sound
         return _only(attempts, is_admitted), doubt

@@ -32,8 +32,6 @@ HEADCOUNT_SHARE = 0.01
 """Of a run's budget, relative to what its training steps take."""
 SPARE_ROUNDS = 0.05
 """Room, as a share of the run, for rounds that are played again."""
-NEARLY_SPENT = 0.9
-"""Past this share of its limit a school starts no run: it could add little but noise."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +91,7 @@ class Budget:
     def admit(self, run: str) -> None:
         """Under a plan of several runs, the last ones are meant to start near the limit."""
         runs_left = self._runs_left(run)
-        most = self.limit * (1 - (1 - NEARLY_SPENT) / (self._limits.runs or 1))
+        most = self.limit * (1 - (1 - noise.BUDGET_NEARLY_SPENT) / (self._limits.runs or 1))
         if runs_left < 1 or epsilon(self._audit_log.releases(but=run)) > most:
             raise SiteError(Fault.BUDGET_SPENT)
 

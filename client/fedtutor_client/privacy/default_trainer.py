@@ -12,7 +12,7 @@ from fedtutor_client.statistics.contract import count_stage, tables_of
 from fedtutor_client.training.local_trainer import Contribution, LocalTrainer, site_rng
 from fedtutor_client.training.own_ids import shared_part, with_own_rows
 from fedtutor_common.aggregation.ledger_rows import LedgerTable
-from fedtutor_common.aggregation.statistics import suppress_small_rows
+from fedtutor_common.aggregation.statistics import HALF_A_STUDENT, suppress_small_rows
 from fedtutor_common.protocol.arrays import Array, flatten
 from fedtutor_common.protocol.messages import Train
 
@@ -48,7 +48,9 @@ class DefaultTrainer(LocalTrainer):
                 stored = LedgerTable.of(self.setup, name)
                 others = self.model.statistics[name] - stored.total(self._sent.own_rows(stored))
                 if table.student_column is not None:  # A row of no student is all noise.
-                    others = suppress_small_rows(others, table.student_column, fewest=0.5)
+                    others = suppress_small_rows(
+                        others, table.student_column, fewest=HALF_A_STUDENT
+                    )
                 total = own + with_own_rows({name: others}, {name: np.zeros(own.shape)})[name]
                 if table.student_column is not None and table.by is None:
                     total = suppress_small_rows(total, table.student_column)

@@ -12,9 +12,8 @@ import pandas as pd
 
 from fedtutor_client.data.parsing.ids import shared_title
 from fedtutor_client.data.records import codes
-from fedtutor_client.scoring.scorer import MAX_ASSIGNMENTS
 from fedtutor_client.training.local_trainer import Contribution, LocalTrainer
-from fedtutor_common.protocol.messages import ScoreBreakdown, SiteReport, SiteScore
+from fedtutor_common.protocol.messages import MAX_ASSIGNMENTS, ScoreBreakdown, SiteReport, SiteScore
 
 ScoreCell = tuple[str | None, bool]
 """An assignment, if any, and whether the answers are first attempts."""

@@ -47,7 +47,7 @@ from fedtutor_common.protocol.syncs import (
 )
 from fedtutor_common.scoring.gain import GAIN_SIZE, answers_in_gain
 
-FEWEST_SCORED = 100
+FEWEST_ANSWERS_IN_GAIN = 100
 """A school's gain waits until it is of this many answers, among which each one is hidden."""
 _OFFERED = "offered"
 """Stands for a table in the sync log. Its batches have the arrivals that a sync could draw on."""
@@ -214,7 +214,7 @@ class SchoolSync:
         if batch := self._log.batch(table.key, setup.sync_name):
             return batch.rows.values
         scored = [each for each in self._arrivals_not_in(table.key, setup) if len(each.gain)]
-        if sum(answers_in_gain(each.gain) for each in scored) < FEWEST_SCORED:
+        if sum(answers_in_gain(each.gain) for each in scored) < FEWEST_ANSWERS_IN_GAIN:
             scored = []
         total = sum((each.noised_gain for each in scored), np.zeros(GAIN_SIZE))
         add(_OFFERED, self._arrivals_not_in(_OFFERED, setup), LedgerRows())

@@ -16,6 +16,7 @@ from fedtutor_client.data.table import Attempts
 from fedtutor_client.privacy.sync_log import SentBatch, SyncLog
 from fedtutor_common.aggregation.ledger_rows import LedgerTable
 from fedtutor_common.protocol.arrays import Array
+from fedtutor_common.protocol.bloom_filters import splitmix64
 from fedtutor_common.protocol.ledger import LedgerRows, SyncRecord
 
 EVERY_TABLE = "*"
@@ -108,9 +109,5 @@ class SentAnswers:
 
 
 def _mixed(one: Array, other: Array) -> Array:
-    """64 bits for each pair, the same in every release (the finaliser of SplitMix64)."""
-    mixed: Array = one * np.uint64(0x9E3779B97F4A7C15) + other
-    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
-        mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
-    mixed ^= mixed >> np.uint64(31)
-    return mixed
+    """A 64-bit hash of each pair. It is stored, so it must be the same in every release."""
+    return splitmix64(one * np.uint64(0x9E3779B97F4A7C15) + other)

@@ -12,17 +12,20 @@ from fedtutor_client.models.contract import Examples, Model
 from fedtutor_client.models.isolation import seeded
 from fedtutor_common.protocol.arrays import Arrays
 
-FEWEST_STUDENTS = 5
+FEWEST_STUDENTS_TO_HIDE_ONE = 5
 """Of one school, behind any weight that it changes, and behind any change in what it works on."""
-MOST_GROUPS = 32
+MOST_GRADIENT_GROUPS = 32
 """A larger school tries its students in this many groups, which can only count too few."""
 
 
 def widely_used(model: Model, examples: Examples) -> Arrays:
-    """For each shared parameter, whether `FEWEST_STUDENTS` training students use each element."""
+    """For each element of each shared parameter, whether enough training students use it."""
     students, kept = examples.students(Role.TRAIN), model.arrays()
     parameters = {name: model.get_parameter(name) for name in model.shared_layout()}
-    groups = [students[start::MOST_GROUPS] for start in range(min(len(students), MOST_GROUPS))]
+    groups = [
+        students[start::MOST_GRADIENT_GROUPS]
+        for start in range(min(len(students), MOST_GRADIENT_GROUPS))
+    ]
     users = {name: torch.zeros_like(each, dtype=torch.int32) for name, each in parameters.items()}
     with seeded(0, next(model.parameters()).device):
         _switch_every_unit_on(model.train())
@@ -36,7 +39,9 @@ def widely_used(model: Model, examples: Examples) -> Arrays:
                 if each.grad is not None:
                     users[name] += each.grad != 0
     model.load_arrays(kept)
-    return {name: np.asarray(each.cpu() >= FEWEST_STUDENTS) for name, each in users.items()}
+    return {
+        name: np.asarray(each.cpu() >= FEWEST_STUDENTS_TO_HIDE_ONE) for name, each in users.items()
+    }
 
 
 @torch.no_grad()

@@ -14,12 +14,11 @@ from fedtutor_client.data.table import Attempts
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.scoring.fairness import ROW_SIZE, group_row
+from fedtutor_common.settings.run import MAX_GROUP_NAME, MAX_GROUPS
 
 if TYPE_CHECKING:  # It imports torch, which `groups_in` does not need.
     from fedtutor_client.scoring.predictions import Predictions
 
-MOST_GROUPS, LONGEST_NAME = 32, 64
-"""What a run's settings take."""
 EARLY_SHARE = 0.4
 """The attention list is drawn up as it would have been after this share of a class's answers."""
 BOTTOM_SHARE = 0.2
@@ -30,17 +29,17 @@ AttentionLister = Callable[[ModelFile, Attempts], Collection[str]]
 
 
 def groups_in(data: Iterable[Attempts]) -> tuple[str, ...]:
-    """The names of the `MOST_GROUPS` largest groups, in alphabetical order."""
+    """The names of the `MAX_GROUPS` largest groups, in alphabetical order."""
     sizes: Counter[str] = Counter()
     spelt: dict[str, str] = {}
     for attempts in data:
         for name, students in _group_of_students(attempts).value_counts().items():
             sizes[spelt.setdefault(_key(str(name)), str(name))] += students
-    names = [name for name, _ in sizes.most_common() if len(name) <= LONGEST_NAME]
-    if left_out := len(sizes) - len(names[:MOST_GROUPS]):
+    names = [name for name, _ in sizes.most_common() if len(name) <= MAX_GROUP_NAME]
+    if left_out := len(sizes) - len(names[:MAX_GROUPS]):
         message = "%d groups are left out: only the %d largest with short names are compared."
-        logging.getLogger(__name__).warning(message, left_out, MOST_GROUPS)
-    return tuple(sorted(names[:MOST_GROUPS]))
+        logging.getLogger(__name__).warning(message, left_out, MAX_GROUPS)
+    return tuple(sorted(names[:MAX_GROUPS]))
 
 
 def group_table(

@@ -11,12 +11,10 @@ from fedtutor_client.data.parsing.ids import shared_title
 from fedtutor_client.data.records import NONE, codes
 from fedtutor_client.scoring.predictions import Predictions, losses
 from fedtutor_common.protocol.arrays import Array, Arrays
-from fedtutor_common.protocol.messages import ScoreBreakdown, SiteScore
+from fedtutor_common.protocol.messages import MAX_ASSIGNMENTS, ScoreBreakdown, SiteScore
 from fedtutor_common.scoring.metrics import measure, tally
 from fedtutor_common.scoring.verdicts import LossDifference, difference_sums
 
-MAX_ASSIGNMENTS = 10_000
-"""What a `SiteReport` holds. Past it, a run must not fail at its very end."""
 MUCH_WORSE = 0.01
 """A site objects to a model that has clearly this much more log loss than the earlier one."""
 

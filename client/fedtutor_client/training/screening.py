@@ -28,7 +28,7 @@ LEAST_SLOPE = 0.2
 """Outcomes follow a model's chances with a slope near 1. It is near 0 where ids are shuffled, and
 near -1 where right and wrong are swapped."""
 STANDARD_ERRORS = 3
-FEWEST_QUESTIONS = 8
+FEWEST_QUESTIONS_FOR_SLOPE = 8
 """Of those to which the model gives different chances."""
 FEWEST_TRIES_ELSEWHERE = 10
 """A question with fewer says too little about a school's answers to it."""
@@ -172,7 +172,7 @@ def _slope(chance: Array, correct: Array, groups: Array) -> tuple[float, float]:
         return departures
 
     x, y, question = centred(chance), centred(correct), np.unique(chance, return_inverse=True)[1]
-    if len(np.unique(question[np.abs(x) > 1e-6])) < FEWEST_QUESTIONS:
+    if len(np.unique(question[np.abs(x) > 1e-6])) < FEWEST_QUESTIONS_FOR_SLOPE:
         return 0.0, math.inf
     slope = x @ y / (x @ x)
     scores = x * (y - slope * x)

@@ -11,6 +11,9 @@ import numpy as np
 
 from fedtutor_common.protocol.arrays import Array
 
+BUDGET_NEARLY_SPENT = 0.9
+"""Past this share of its epsilon, a school starts no run, since it could add little but noise."""
+
 
 @dataclass(frozen=True)
 class NoiseSharing:

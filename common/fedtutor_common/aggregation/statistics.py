@@ -11,6 +11,8 @@ from fedtutor_common.protocol.arrays import Array
 FEWEST_STUDENTS_PER_ROW = 3
 """A row of fewer students than this is thin. Its answers wait, and are not summed."""
 
+HALF_A_STUDENT = 0.5
+"""A row whose noised count of students is below this is taken to hold nothing but noise."""
 ANSWER_NOISE = 1.03
 """The noise that hides one answer, as a standard deviation in answers."""
 

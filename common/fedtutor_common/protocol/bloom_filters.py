@@ -46,10 +46,7 @@ class FilterShape(Schema):
     def cells_of(self, hashed: Array, step: int) -> Array:
         """[ids, hashes], by the SplitMix64 finaliser. Each step has hashes of its own."""
         turns = np.arange(64 * step, 64 * step + self.hashes, dtype=np.uint64)
-        mixed = hashed[:, :1] + turns * hashed[:, 1:]
-        for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
-            mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
-        cells: Array = (mixed ^ mixed >> np.uint64(31)) % np.uint64(self.cells)
+        cells: Array = splitmix64(hashed[:, :1] + turns * hashed[:, 1:]) % np.uint64(self.cells)
         return cells.astype(np.int64)
 
     def marked(self, hashed: Array, step: int) -> Array:
@@ -86,6 +83,14 @@ class BloomFilter(Schema):
         if len(self.shared) != math.ceil(self.filter_shape.cells / 8):
             raise ValueError("the bits do not fit the cells")
         return self
+
+
+def splitmix64(values: Array) -> Array:
+    """SplitMix64's finaliser, which scrambles 64-bit integers. Stored hashes depend on it."""
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        values = (values ^ values >> np.uint64(shift)) * np.uint64(factor)
+    mixed: Array = values ^ values >> np.uint64(31)
+    return mixed
 
 
 def hashes_of(texts: Iterable[str]) -> Array:

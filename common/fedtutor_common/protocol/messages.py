@@ -370,12 +370,16 @@ class ScoreBreakdown(Schema):
     first_attempts: SiteScore | None = None
 
 
+MAX_ASSIGNMENTS = 10_000
+"""The most that a report has scores for. A site that has more reports on the largest."""
+
+
 class SiteReport(Schema):
     """What a site says of itself beside its part of a sum."""
 
     seconds: float = Field(default=0, ge=0)
     quality: ScoreBreakdown = ScoreBreakdown()
-    assignments: dict[Identifier, ScoreBreakdown] = Field(default={}, max_length=10_000)
+    assignments: dict[Identifier, ScoreBreakdown] = Field(default={}, max_length=MAX_ASSIGNMENTS)
     personalised: bool | None = None
     """With the final model: whether the site uses one of its own."""
     epsilon_spent: float | None = Field(default=None, ge=0)

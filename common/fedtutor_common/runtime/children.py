@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO
 
 Child = subprocess.Popen[bytes]
-GRACE_SECONDS = 5
+WAIT_FOR_EXIT_SECONDS = 5
 
 
 def spawn(
@@ -37,7 +37,7 @@ def spawn(
     )
 
 
-def stop(children: Iterable[Child], *, grace_seconds: float = GRACE_SECONDS) -> None:
+def stop(children: Iterable[Child], *, grace_seconds: float = WAIT_FOR_EXIT_SECONDS) -> None:
     """Ask them all to end, and kill those that do not."""
     children = list(children)
     for child in children:

@@ -8,7 +8,9 @@ from fedtutor_common.schema import Schema, overlay
 
 DEFAULT_MODEL = "tutor"
 Personalisation = Literal["none", "fedala", "fedper", "finetune", "auto"]
-GroupName = Annotated[str, StringConstraints(min_length=1, max_length=64)]
+MAX_GROUPS, MAX_GROUP_NAME = 32, 64
+"""The most groups of students that a run compares, and the most characters in a name."""
+GroupName = Annotated[str, StringConstraints(min_length=1, max_length=MAX_GROUP_NAME)]
 
 
 class GeneralSettings(Schema):
@@ -30,7 +32,7 @@ class GeneralSettings(Schema):
     secure_aggregation: bool = True
     exact: bool = False
     """Sum counts and scores without noise. Each school must allow it in its policy."""
-    groups: tuple[GroupName, ...] = Field(default=(), max_length=32)
+    groups: tuple[GroupName, ...] = Field(default=(), max_length=MAX_GROUPS)
     """The groups of students to compare, as the schools' `group` column names them."""
 
     # At the coordinator.

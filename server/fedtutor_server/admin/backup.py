@@ -15,11 +15,8 @@ from fedtutor_common.runtime.backups import (
 )
 from fedtutor_server.admin.act_log import ACTS_FILE, ActLog
 from fedtutor_server.admin.folder import CONFIG_FILE, KEY_FILE
-from fedtutor_server.admin.membership import MemberStore
-from fedtutor_server.jobs.store import RunStore
-
-MEMBERS_FILE = "members.sqlite"
-RUNS_FILE = "runs.sqlite"
+from fedtutor_server.admin.membership import MEMBERS_FILE, MemberStore
+from fedtutor_server.jobs.store import RUN_STORE_FILE, RunStore
 
 
 def _members(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
@@ -47,7 +44,7 @@ def _members(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
 
 def _runs(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
     """No run is forgotten, since schools may hold its model and have sent answers to its sums."""
-    if not (staged / RUNS_FILE).exists():
+    if not (staged / RUN_STORE_FILE).exists():
         return
     if present is None:
         yield RestoreNote(
@@ -59,14 +56,14 @@ def _runs(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
         return
     for folder in present, staged:
         RunStore(folder).close()
-    with closing(sqlite3.connect(staged / RUNS_FILE)) as database:
-        database.execute("ATTACH ? AS present", (str(present / RUNS_FILE),))
+    with closing(sqlite3.connect(staged / RUN_STORE_FILE)) as database:
+        database.execute("ATTACH ? AS present", (str(present / RUN_STORE_FILE),))
         lost = "SELECT 1 FROM main.runs WHERE id NOT IN (SELECT id FROM present.runs)"
         if has_lost_runs := bool(database.execute(lost).fetchall()):
             with database:
                 _add_what_the_backup_lacks(database)
     if not has_lost_runs:
-        (staged / RUNS_FILE).unlink()
+        (staged / RUN_STORE_FILE).unlink()
     yield RestoreNote("Every run and every withdrawal of a model.")
 
 
@@ -98,14 +95,14 @@ def _token(file: str) -> KeptOnRestore:
 
 CARRIED = (
     KeptOnRestore(MEMBERS_FILE, _members),
-    KeptOnRestore(RUNS_FILE, _runs),
+    KeptOnRestore(RUN_STORE_FILE, _runs),
     KeptOnRestore(ACTS_FILE, _acts),
     _token("tokens/acting"),
     _token("tokens/dashboard"),
     _token("tokens/metrics"),
 )
 
-COORDINATOR = FolderKind(
+COORDINATOR_FOLDER = FolderKind(
     name="coordinator",
     config_file=CONFIG_FILE,
     key_file=KEY_FILE,

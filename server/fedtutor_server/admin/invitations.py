@@ -7,12 +7,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from fedtutor_common.protocol.transport import Invitation
+from fedtutor_common.protocol.transport import MAX_INVITATION_BYTES, Invitation
 from fedtutor_common.runtime.files import replacing, require_absent
 from fedtutor_server.admin.folder import ServerHome
 from fedtutor_server.admin.membership import MemberStore
-
-LARGEST_BYTES = 2**20
 
 
 def file_name(home: ServerHome, name: str) -> str:
@@ -43,7 +41,7 @@ def _stem(name: str) -> str:
 
 
 def _invites(path: Path, home: ServerHome, name: str) -> bool:
-    if not path.is_file() or path.stat().st_size > LARGEST_BYTES:
+    if not path.is_file() or path.stat().st_size > MAX_INVITATION_BYTES:
         return False
     try:
         earlier = Invitation.model_validate_json(path.read_bytes())

@@ -15,6 +15,7 @@ from fedtutor_common.protocol.transport import MemberState, fingerprint
 from fedtutor_common.runtime.files import open_database
 from fedtutor_common.schema import SiteName
 
+MEMBERS_FILE = "members.sqlite"
 PRESENCE_SECONDS = 5
 """How often a running coordinator records who is connected."""
 
@@ -46,7 +47,7 @@ class MemberStore:
     """Use one instance from one thread at a time. Any number of processes may open the folder."""
 
     def __init__(self, folder: Path) -> None:
-        self._database = open_database(folder / "members.sqlite", _MIGRATIONS)
+        self._database = open_database(folder / MEMBERS_FILE, _MIGRATIONS)
 
     def close(self) -> None:
         self._database.close()

@@ -23,7 +23,7 @@ from fedtutor_server.admin import certificates
 from fedtutor_server.aggregation.link import LinkError
 from fedtutor_server.flower.signing import BATCH_BYTES, payload_of, put_message
 
-CALL_SECONDS = 60
+SUPERLINK_CALL_SECONDS = 60
 MESSAGES_PER_RUN = 2000
 TASK_HEARTBEAT_SECONDS = 10
 
@@ -55,7 +55,9 @@ class SuperLink:
         self._trust.load_verify_locations(folder / certificates.LOCAL_FILE)
         self._trust.load_cert_chain(folder / certificates.LOCAL_FILE)
         self._url = f"https://127.0.0.1:{port}"
-        self._control = ControlHttpClient(self._url, verify=self._trust, timeout=CALL_SECONDS)
+        self._control = ControlHttpClient(
+            self._url, verify=self._trust, timeout=SUPERLINK_CALL_SECONDS
+        )
         self._starting = threading.Lock()
 
     def take_over(self) -> None:
@@ -101,7 +103,7 @@ class SuperLink:
 
     def _runtime(self, *interceptors: RuntimeTokenHttpInterceptor) -> RuntimeHttpClient:
         return RuntimeHttpClient(
-            self._url, interceptors=interceptors, verify=self._trust, timeout=CALL_SECONDS
+            self._url, interceptors=interceptors, verify=self._trust, timeout=SUPERLINK_CALL_SECONDS
         )
 
 

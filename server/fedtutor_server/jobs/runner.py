@@ -31,7 +31,7 @@ from fedtutor_server.training.rounds import RoundStep, TrainingState
 from fedtutor_server.training.verdict import verdict_on
 
 IDLE_SECONDS = 0.1
-GRACE_SECONDS = 60
+WAIT_FOR_ABSENT_SECONDS = 60
 """How long a run waits for every member, at its start and when it resumes."""
 
 log = logging.getLogger(__name__)
@@ -71,11 +71,11 @@ class Runner:
     def work(self) -> bool:
         """Take the next step, if one can be taken now."""
         self._delivery.poll()
-        if self._syncs.poll(GRACE_SECONDS):
+        if self._syncs.poll(WAIT_FOR_ABSENT_SECONDS):
             return True
         run = self._store.next_run()
         if run is None:
-            return self._scheduler.poll(GRACE_SECONDS)
+            return self._scheduler.poll(WAIT_FOR_ABSENT_SECONDS)
         if run.stop_requested and run.round == 0:
             self._end(run, "stopped", "Stopped before its first round ended, so it has no model.")
             return True
@@ -104,7 +104,7 @@ class Runner:
 
     def _job_for(self, run: Run) -> _Job:
         if self._job is None or self._job.id != run.id:
-            grace = min(GRACE_SECONDS, run.settings.round_timeout_seconds)
+            grace = min(WAIT_FOR_ABSENT_SECONDS, run.settings.round_timeout_seconds)
             if run.scheduled and not run.started_at:
                 grace = 0  # Its turn has waited already.
             sites, checkpoint = Attendance(self._sites, run.sat_out), self._store.checkpoint(run.id)

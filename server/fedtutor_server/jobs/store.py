@@ -27,7 +27,8 @@ from fedtutor_server.training.ledger import Ledger, Write
 from fedtutor_server.training.results import Round, Validation
 from fedtutor_server.training.rounds import RoundStep, TrainingState
 
-KEPT_MODELS = 5
+RUN_STORE_FILE = "runs.sqlite"
+SCHEDULED_MODELS_KEPT = 5
 """Of the timetable's runs, this many of the latest keep their models, as do the latest adopted."""
 ROUNDS_AT_ONCE = 20
 """A whole run's records could take hundreds of megabytes."""
@@ -41,7 +42,7 @@ class RunStore:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._database = open_database(folder / "runs.sqlite", MIGRATIONS)
+        self._database = open_database(folder / RUN_STORE_FILE, MIGRATIONS)
         self.sync_queue = SyncQueue(self._database, self.transaction)
 
     def close(self) -> None:
@@ -268,9 +269,9 @@ class RunStore:
             for table in ("setups", "checkpoints") if run_id not in needed else ():
                 self._database.execute(f"DELETE FROM {table} WHERE run = ?", (run_id,))
         needed |= {run.start_from for run in open_runs}
-        needed |= {run.id for run in self._adopted(KEPT_MODELS)}
+        needed |= {run.id for run in self._adopted(SCHEDULED_MODELS_KEPT)}
         scheduled = f"{_field('scheduled')} AND {_field('pruned')} IS NOT 1 ORDER BY rowid DESC"
-        for run in self._select(scheduled)[KEPT_MODELS:]:
+        for run in self._select(scheduled)[SCHEDULED_MODELS_KEPT:]:
             if run.id not in needed:
                 self.update(run.id, pruned=True)
                 self.model_path(run.id).unlink(missing_ok=True)

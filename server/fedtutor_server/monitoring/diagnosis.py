@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from fedtutor_common.aggregation.noise import BUDGET_NEARLY_SPENT
 from fedtutor_common.documents.phrases import join_names
 from fedtutor_common.errors import Fault
 from fedtutor_common.scoring.metrics import MORE_STUDENTS, Metrics
@@ -13,9 +14,8 @@ from fedtutor_server.admin.certificates import RENEW_BEFORE
 from fedtutor_server.jobs.history import ENDED
 from fedtutor_server.monitoring.state import FederationState, RunLog
 
-# The alert rules in deploy/prometheus use the same limits.
+# The alert rules in deploy/prometheus use this limit and `BUDGET_NEARLY_SPENT`.
 FALLEN_AUC = 0.02
-BUDGET_WARNING_SHARE = 0.9
 
 _TREND_ROUNDS = 5
 _NAMES_SHOWN = 3
@@ -164,7 +164,7 @@ def _faults(state: FederationState) -> Iterator[Diagnosis]:
             by_fault[fault].append(member.name)
         elif (site := log.sites.get(member.name)) and site.epsilon_limit:
             share = (site.epsilon_spent or 0) / site.epsilon_limit
-            nearly_spent += [member.name] if share >= BUDGET_WARNING_SHARE else []
+            nearly_spent += [member.name] if share >= BUDGET_NEARLY_SPENT else []
     for fault, names in by_fault.items():
         title = f"{_names(names)} {'is' if len(names) == 1 else 'are'} left out"
         cause = f"{'It' if len(names) == 1 else 'Each'} {fault.explanation}."
@@ -172,7 +172,7 @@ def _faults(state: FederationState) -> Iterator[Diagnosis]:
     if nearly_spent:
         title = f"{_names(nearly_spent)} will soon stop training"
         yield Diagnosis(
-            "warning", title, f"{BUDGET_WARNING_SHARE:.0%} of the privacy budget is spent."
+            "warning", title, f"{BUDGET_NEARLY_SPENT:.0%} of the privacy budget is spent."
         )
 
 

@@ -5,7 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedtutor_common.aggregation.ledger_rows import LedgerTable
-from fedtutor_common.aggregation.statistics import FEWEST_STUDENTS_PER_ROW, suppress_small_rows
+from fedtutor_common.aggregation.statistics import (
+    FEWEST_STUDENTS_PER_ROW,
+    HALF_A_STUDENT,
+    suppress_small_rows,
+)
 from fedtutor_common.protocol.arrays import Array, flatten, zeros
 from fedtutor_common.protocol.catalogue import UNSEEN
 from fedtutor_common.protocol.messages import CountNewStudents, CountStatistics, Setup, Sync
@@ -38,7 +42,7 @@ def with_next_counts(
         tables, sites = {n: tables[n] + total.arrays[n] for n in layout}, sorted(total.reports)
     if not (keep_rare or setup.shared_noise):  # Under a budget, thinness is mostly noise.
         # The ledger's rows have passed a census, but noise may leave one with no student.
-        fewest = 0.5 if "default" in setup.protections else FEWEST_STUDENTS_PER_ROW
+        fewest = HALF_A_STUDENT if "default" in setup.protections else FEWEST_STUDENTS_PER_ROW
         for name in layout.keys() & (columns := setup.blueprint.student_columns).keys():
             tables[name] = suppress_small_rows(tables[name], columns[name], fewest)
     return setup.changed(

@@ -10,7 +10,7 @@ from fedtutor_server.training.rounds import TrainingState
 MOST_OBJECTING = 0.4
 """A school with swapped outcomes gains so much from a model that fits them that it outweighs the
 others' loss. So a model is also worse if schools with this share of the answers find it so."""
-NAMES_SHOWN = 3
+MISSING_SCHOOLS_NAMED = 3
 
 
 def verdict_on(
@@ -41,8 +41,10 @@ def verdict_on(
             "learning rate may be too high, or a school's updates faulty."
         )
     if missing:
-        more = f" and {len(missing) - NAMES_SHOWN} more" * (len(missing) > NAMES_SHOWN)
-        doubts.append(f"It was trained without {', '.join(missing[:NAMES_SHOWN])}{more}.")
+        more = f" and {len(missing) - MISSING_SCHOOLS_NAMED} more" * (
+            len(missing) > MISSING_SCHOOLS_NAMED
+        )
+        doubts.append(f"It was trained without {', '.join(missing[:MISSING_SCHOOLS_NAMED])}{more}.")
     sums = total.arrays if total else None
     gap = LossDifference.of(sums["gap"]) if sums else None
     to_constant = LossDifference.to_constant(sums["tally"]) if sums else None

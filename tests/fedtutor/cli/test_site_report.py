@@ -48,7 +48,7 @@ def schools():
 @pytest.fixture(scope="module")
 def hub(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runner, "GRACE_SECONDS", 0)
+        patch.setattr(runner, "WAIT_FOR_ABSENT_SECONDS", 0)
         patch.setattr(export_files, "QUIET_SECONDS", 0)
         link = FolderLink(tmp_path_factory.mktemp("trained"), dict(schools()), strict=True)
         hub = Coordinator(link, rounds=3, exact=False, groups=("day", MARKUP))

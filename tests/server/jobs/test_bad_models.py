@@ -49,7 +49,7 @@ def schools():
 @pytest.fixture(scope="module", autouse=True)
 def without_waiting():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runner, "GRACE_SECONDS", 0)
+        patch.setattr(runner, "WAIT_FOR_ABSENT_SECONDS", 0)
         patch.setattr(export_files, "QUIET_SECONDS", 0)
         yield
 

@@ -22,7 +22,7 @@ def refuse(hub, sites, fault):
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    monkeypatch.setattr(running, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(running, "WAIT_FOR_ABSENT_SECONDS", 0)
     link = MemoryLink(tmp_path, {name: answers(30, seed=seed) for seed, name in enumerate("abc")})
     return Coordinator(link, model="dkt", rounds=3, patience=0, tracing={"hidden_size": 4})
 
@@ -44,7 +44,7 @@ def test_runs_queued_within_a_second_have_ids_in_order(hub):
 
 
 def test_a_run_gives_every_member_time_to_connect(hub, monkeypatch):
-    monkeypatch.setattr(running, "GRACE_SECONDS", 600)
+    monkeypatch.setattr(running, "WAIT_FOR_ABSENT_SECONDS", 600)
     hub.link.offline = {"c"}
     run = hub.queue(rounds=1)
     assert not hub.runner.work()

@@ -86,7 +86,7 @@ class Term(Coordinator):
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
     monkeypatch.setattr(export_files, "QUIET_SECONDS", 0)
-    monkeypatch.setattr(runner, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(runner, "WAIT_FOR_ABSENT_SECONDS", 0)
 
 
 @pytest.fixture

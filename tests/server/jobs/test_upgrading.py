@@ -51,7 +51,7 @@ def hub(tmp_path, monkeypatch):
             hub.link.restart(site)
         hub.restart()
 
-    monkeypatch.setattr(runner, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(runner, "WAIT_FOR_ABSENT_SECONDS", 0)
     install(1, Dkt)
     data = {name: answers(40, seed=seed) for seed, name in enumerate("abc")}
     hub = Coordinator(MemoryLink(tmp_path, data, policy='models = ["mine"]'), model="mine")
