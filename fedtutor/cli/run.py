@@ -207,8 +207,7 @@ def export(
     store = _open(folder)
     found = control.run_with_model(store, run)
     content = store.model_path(found.id).read_bytes()
-    name = f"{run}.safetensors" if run == found.id else f"run-{found.name}.safetensors"
-    print(write_result(out, name, content, force=force))
+    print(write_result(out, f"run-{found.name}.safetensors", content, force=force))
 
 
 @app.command()

@@ -277,7 +277,6 @@ def report(
         found = {
             room.name: {
                 "students": len(room.members),
-                "stuck_now": len(room.listed),
                 "attention": [
                     {"name": room.labels[each.student], "reasons": each.reasons}
                     for each in room.listed

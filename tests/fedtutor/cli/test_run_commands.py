@@ -71,7 +71,7 @@ def test_export_takes_the_current_model(store, tmp_path):
 def test_export_takes_a_runs_number_and_replaces_no_other_file(store, tmp_path):
     first, second = with_a_model(store), with_a_model(store)
     assert run("export", "1") == run("export", "1") == "run-1.safetensors\n"
-    assert run("export", first) == f"{first}.safetensors\n"
+    assert run("export", first) == "run-1.safetensors\n"
     with pytest.raises(InputError, match="exists"):
         run("export", "--out", "run-1.safetensors")
     assert (tmp_path / "run-1.safetensors").read_text() == first
