@@ -70,7 +70,8 @@ class Fault(StrEnum):
 
     @property
     def sits_out(self) -> bool:
-        """Whether the school found it in its own data or work, and stays out of the whole run."""
+        """Whether the fault is in the school's own data or update, and keeps it out of the whole
+        run."""
         return self in _SITTING_OUT
 
 

@@ -52,7 +52,7 @@ class Schema(BaseModel):
 
 
 def overlay(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """Table by table. None leaves what is under it."""
+    """Merge nested dictionaries. A value in `over` wins, unless it is None."""
     merged = dict(under)
     for key, value in over.items():
         if isinstance(value, Mapping) and isinstance(merged.get(key, {}), Mapping):

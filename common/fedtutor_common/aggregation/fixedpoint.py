@@ -1,7 +1,7 @@
 """How every sum is encoded, masked or not: fixed point in the integers modulo 2**64.
 
-Integer sums are exact and take no notice of order, so a simulation, a federation and a resumed
-federation all arrive at the same bits.
+Integer sums are exact in any order, so a simulation, a federation and a resumed federation all
+get the same bits.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""One of a model's summed tables, as the ledger knows it."""
+"""Maps one of a model's summed tables to the ledger, which stores rows by id."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -15,9 +15,9 @@ from fedtutor_common.protocol.syncs import sync_setup
 @dataclass(frozen=True)
 class LedgerTable:
     key: str
-    """It is the same in every run whose table means the same."""
+    """The table's name in the ledger. Runs that count the same thing have the same key."""
     ids: Sequence[str]
-    """Of its rows: skills, problems, or else their numbers."""
+    """The id of each row: a skill, a problem, or else the row's number."""
     shape: tuple[int, ...]
 
     @classmethod
@@ -34,15 +34,16 @@ class LedgerTable:
         return math.prod(self.shape) // len(self.ids)
 
     def named(self, rows: Iterable[int], values: Array) -> LedgerRows:
+        """The `values` of the rows with these indices, labelled with the rows' ids."""
         return LedgerRows(ids=tuple(self.ids[row] for row in rows), values=values.ravel())
 
     def total(self, parts: Iterable[LedgerRows]) -> Array:
-        """In the table's shape. Rows whose ids it lacks are left out."""
+        """The sum of `parts`, in the table's shape. Rows with unknown ids are left out."""
         return sum_by_id(self.ids, parts, self.width).reshape(self.shape)
 
 
 @cache
 def published_tables() -> dict[str, LedgerTable]:
-    """By name, those whose totals every school is sent."""
+    """The tables whose totals are sent to every school, by name."""
     setup = sync_setup("any", Catalogue())
     return {name: LedgerTable.of(setup, name) for name in setup.blueprint.rows_by}

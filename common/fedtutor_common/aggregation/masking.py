@@ -1,9 +1,10 @@
 """Secure aggregation (Bonawitz et al., 2017): the coordinator learns a sum and none of its parts.
 
 A site adds two kinds of mask to its part. Pairwise masks, one for each neighbour, cancel in the
-sum. The site's own mask hides a part that arrives late. The secret behind each kind is split among
-the site's circle, which reveals one of the two and never both: the own secret of a site whose part
-is in the sum, and the pairwise secret of one that dropped out.
+sum. The site's own mask hides a part that arrives late. The secret behind each kind is split into
+shares, which are sent to the neighbours in encrypted boxes. They reveal one of the two secrets and
+never both: the own secret of a site whose part is in the sum, and the pairwise secret of one that
+dropped out.
 
 A site does not hand over its own secret, although that would save rebuilding it. A coordinator
 could then tell it that its part had arrived, tell its neighbours the opposite, and get both.
@@ -32,7 +33,7 @@ from fedtutor_common.protocol.masked_sums import Boxes, MaskingKeys, SecretShare
 from fedtutor_common.protocol.transport import MAX_SITES, fingerprint, load_public_key, public_pem
 
 _SIGNING = ec.ECDSA(SHA256())
-_NONCE = bytes(12)  # Each box has a key of its own.
+_NONCE = bytes(12)  # A fixed nonce is safe, since each key encrypts only one box.
 _identity = lru_cache(maxsize=MAX_SITES)(load_public_key)
 
 _Mask = tuple[np.ufunc, bytes]
@@ -60,7 +61,7 @@ class Secrets:
 class Masker:
     """A site's side of one sum: `split`, `receive`, `mask` and `reveal`, in that order.
 
-    It checks the keys of its neighbours. Each of the other participants is checked by its own.
+    It checks only its neighbours' keys. Every other participant has neighbours that check it.
     """
 
     def __init__(self, secrets: Secrets, request: ShareSecrets) -> None:
@@ -95,7 +96,7 @@ class Masker:
         return self.session.fewest_members
 
     def split(self, *, bound_to: tuple[tuple[str, ...], ...] = ()) -> SecretShares:
-        """Both secrets, shared among the circle. `bound_to` is passed on to the coordinator."""
+        """Split both secrets among the neighbourhood. `bound_to` is copied into the reply."""
         secrets, session = self._secrets, self.session
         own, pairwise = (
             secret_sharing.split(
@@ -112,7 +113,7 @@ class Masker:
         return SecretShares(boxes=boxes, checks=checks, bound_to=bound_to)
 
     def receive(self, boxes: Boxes) -> None:
-        """A box that opens shows that its sender is live and was given the same plan."""
+        """Decrypt the neighbours' shares. A box decrypts only if its sender has the same plan."""
         site = self._secrets.site
         if self._masked or site not in boxes or not boxes.keys() <= self._neighbourhood.keys():
             raise SiteError(Fault.OUT_OF_STEP)
@@ -124,7 +125,7 @@ class Masker:
         self._held = {p: (both[:SECRET_BYTES], both[SECRET_BYTES:]) for p, both in opened.items()}
 
     def mask(self, part: Array) -> Array:
-        """`part`, which is in fixed point, under this sum's masks. They are used only once."""
+        """Add this sum's masks to `part`, which is in fixed point. It can be called only once."""
         if self._masked or not self._held:
             raise SiteError(Fault.OUT_OF_STEP)
         self._masked = True
@@ -171,10 +172,15 @@ def unmask(
     dropped: Collection[str],
     revealed: Mapping[str, Mapping[str, bytes]],
 ) -> Array:
-    """The plain sum, from the masked `total` of the `members`' parts.
+    """Remove the masks from a sum.
 
-    The `dropped` shared their secrets and sent no part. `revealed` has each holder's shares by
-    their owner, and enough of them for `MaskingSession.can_rebuild`.
+    Args:
+        session: The sum's public plan.
+        total: The sum of the members' masked parts.
+        members: The keys of each site whose part is in `total`.
+        dropped: The sites that shared their secrets and then sent no part.
+        revealed: The shares, by their holder and then by their owner. There must be enough for
+            `MaskingSession.can_rebuild`.
     """
 
     def rebuilt(kind: int, site: str) -> bytes:
@@ -210,7 +216,7 @@ def _own_key(session: MaskingSession, secret: bytes) -> bytes:
 def _pairwise_masks(
     session: MaskingSession, site: str, secret: bytes, peers: Mapping[str, MaskingKeys]
 ) -> Iterator[_Mask]:
-    """Those of `site` with `peers`. Of each pair, one adds the mask and the other subtracts it."""
+    """The masks of `site` with each peer. In each pair, one adds and the other subtracts."""
     key = _pairwise_key(secret)
     for peer, keys in peers.items():
         agreed = _derive(_agree(key, keys.mask), "pairwise mask", session.id)

@@ -24,10 +24,11 @@ class NoiseSharing:
     """The sum cannot be unmasked with fewer parts in it."""
 
     def share(self, *, colluders: int = 1, among: Iterable[str] | None = None) -> float:
-        """The part of the noise's variance that each site adds.
+        """The share of the noise's variance that each site adds.
 
-        The parts make the whole even without those of the sites that may drop out, and of
-        `colluders` sites that know their own. If only some sites add one, `among` names them.
+        The sum has the full noise even if the most sites that may drop out do so, and
+        `colluders` sites subtract their own noise. If only some sites add noise, `among` names
+        them.
 
             >>> NoiseSharing(tuple("abcdefghij"), fewest_members=8).share(colluders=3)
             0.2
@@ -56,12 +57,17 @@ def gaussian(*shape: int, seed: bytes | None = None) -> Array:
 
 
 def seed_for(secret: bytes, *purpose: object) -> bytes:
-    """A step that is repeated after a crash draws the same numbers, and no other step does."""
+    """A secret seed for one `purpose`, so that a step repeated after a crash draws the same
+    noise."""
     return hmac.digest(secret, repr(purpose).encode(), "sha256")
 
 
 def clipped(vector: Array, bound: float) -> Array:
-    """No longer than `bound`. What is not finite becomes zero: an error would be a message too."""
+    """`vector`, scaled down to a length of at most `bound`.
+
+    A vector that is not finite becomes zero, since raising an error would reveal something about
+    it.
+    """
     vector = vector.astype(np.float64)
     norm = float(np.linalg.norm(vector))
     return vector * (bound / max(norm, bound)) if math.isfinite(norm) else np.zeros_like(vector)

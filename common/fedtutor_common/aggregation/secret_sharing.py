@@ -57,7 +57,7 @@ def _powers(holders: int, threshold: int) -> Array:
 
 @lru_cache(maxsize=8)
 def _weights(holders: tuple[int, ...]) -> Array:
-    """Lagrange's weights at 0. Where nobody has dropped out, all secrets have the same ones."""
+    """Lagrange's weights at 0. They are cached, since most secrets have the same holders."""
     points = [holder + 1 for holder in holders]
     product = math.prod(points) % PRIME
     gaps = [math.prod([other - point or point for other in points]) for point in points]

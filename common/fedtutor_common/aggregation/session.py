@@ -1,8 +1,9 @@
 """Who masks with whom in one sum, and how many it takes to unmask it.
 
-The participants stand in a ring, in an order that is new for each sum. Each masks with its nearest
-neighbours on both sides, whose number grows with the logarithm of the ring's size (Bell et al.,
-2020). Up to 61 participants, all are neighbours. A site and its neighbours are its circle.
+The participants are placed in a ring, in an order that is new for each sum. Each masks with its
+nearest neighbours on both sides, whose number grows with the logarithm of the ring's size (Bell
+et al., 2020). With up to 61 participants, all are neighbours. A site's neighbourhood includes
+the site itself.
 """
 
 import hashlib
@@ -18,9 +19,9 @@ OWN, PAIRWISE = range(2)
 USUAL_MIN_SITES = 3
 """The fewest sites in a masked sum, unless all of their policies allow two."""
 SPARE_SHARE = 0.2
-"""This share of the participants may drop out before their parts arrive, at no cost to the rest."""
+"""The share of the participants that may drop out without the sum having to start again."""
 FEWEST_COLLUDERS = 8
-"""To work out a member's part takes at least this many schools, or else all the others."""
+"""At least this many schools, or else all the others, must collude to unmask one school's part."""
 
 
 def neighbourhood_size(participants: int) -> int:
@@ -28,7 +29,7 @@ def neighbourhood_size(participants: int) -> int:
 
 
 def thresholds(participants: int, min_sites: int) -> tuple[int, int]:
-    """How many of a site's circle it takes to rebuild its own secret, and its pairwise secret.
+    """The numbers of shares that rebuild a site's own secret, and its pairwise secret.
 
     Every member's own secret is rebuilt, so it is the pairwise one that hides a member's part.
 
@@ -41,7 +42,8 @@ def thresholds(participants: int, min_sites: int) -> tuple[int, int]:
 
 
 def fewest_members(participants: int, min_sites: int, *, spare_share: float = SPARE_SHARE) -> int:
-    """The fewest parts that a sum may close with, if `spare_share` of them can be done without.
+    """The fewest parts with which a sum may be unmasked, if `spare_share` of them may be
+    missing.
 
     >>> [fewest_members(participants, min_sites=3) for participants in (3, 4, 9, 50)]
     [3, 3, 8, 40]
@@ -74,12 +76,19 @@ class MaskingSession:
         return self._twice_round[self._starts[site] : self._starts[site] + self._size]
 
     def can_rebuild(self, secret: int, sites: Collection[str], holders: Collection[str]) -> bool:
-        """Whether `holders` have enough shares of that `secret` of each of `sites`."""
+        """Whether `holders` have enough shares to rebuild one secret of each of `sites`.
+
+        Args:
+            secret: `OWN` or `PAIRWISE`.
+            sites: The secrets' owners.
+            holders: The sites that will reveal their shares.
+        """
         present, needed = set(holders), self.thresholds[secret]
         return all(len(present.intersection(self.neighbourhood(site))) >= needed for site in sites)
 
     def can_close(self, members: Collection[str], dropped: Collection[str] = ()) -> bool:
-        """Whether `members` can unmask their sum, once the `dropped` have shared and then left."""
+        """Whether `members` can unmask their sum, after the `dropped` sites shared secrets and
+        left."""
         return (
             len(members) >= self.fewest_members
             and self.can_rebuild(OWN, members, members)

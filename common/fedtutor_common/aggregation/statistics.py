@@ -9,7 +9,7 @@ from fedtutor_common.aggregation import noise
 from fedtutor_common.protocol.arrays import Array
 
 FEWEST_STUDENTS_PER_ROW = 3
-"""A row of fewer students than this is thin. Its answers wait, and are not summed."""
+"""A row with fewer students is not summed. Its answers wait until more students have some."""
 
 HALF_A_STUDENT = 0.5
 """A row whose noised count of students is below this is taken to hold nothing but noise."""
@@ -17,29 +17,31 @@ ANSWER_NOISE = 1.03
 """The noise that hides one answer, as a standard deviation in answers."""
 
 USUAL_RATE = 0.65
-"""Right answers are bounded as a departure from this, which is smaller and needs less noise."""
+"""A typical share of right answers. Marks are centred on it, so that they need less noise."""
 
 
 @dataclass(frozen=True)
 class Bound:
     """The most that one student adds to a table under differential privacy.
 
-    A few measures of each row get the noise, and the row is rebuilt from them. The guarantee holds
-    whatever is chosen here, which decides only how useful the table is.
+    Each row is projected onto a few linear measures, which are clipped and noised. The row is
+    then rebuilt from them. The guarantee holds for any choice here, which affects only the
+    accuracy.
     """
 
     measure: Array
     """[measures, columns]. The first measure is the row's size."""
     rebuild: Array
-    """[measures, columns]"""
+    """[measures, columns] turns the noised measures back into a row."""
     cap: float
     """A student's row is scaled down to this size."""
     norm: float
-    """And all their rows together to this length."""
+    """All of one student's rows together are scaled down to this L2 norm."""
     damping: float = 0
-    """Added to each row's size, in standard deviations of the noise, to steady the rare rows."""
+    """Added to each row's size, in standard deviations of the noise. It shrinks rare rows'
+    rates."""
     weight: float = 1
-    """The table's claim on the budget, beside the other tables'."""
+    """The table's share of the budget, relative to the other tables' weights."""
 
     def bounded(self, own: Array) -> Array:
         """[rows, measures] from one student's table."""
@@ -47,6 +49,8 @@ class Bound:
         return noise.clipped(rows * self.cap / np.maximum(rows[:, :1], self.cap), self.norm)
 
     def rebuilt(self, noised: Array, spread: float) -> Array:
+        """[rows, columns] from the `noised` measures, whose noise has the standard deviation
+        `spread`."""
         table: Array = noised @ self.rebuild + self.damping * spread * self.rebuild[0]
         return table
 
@@ -84,4 +88,5 @@ class Table:
 def suppress_small_rows(
     table: Array, student_column: int, fewest: float = FEWEST_STUDENTS_PER_ROW
 ) -> Array:
+    """`table`, with zeros in each row whose `student_column` is below `fewest`."""
     return np.where(table[:, [student_column]] >= fewest, table, 0)

@@ -13,7 +13,7 @@ from fedtutor_common.settings.run import RunSettings
 
 
 class AskForNewAnswers(Schema):
-    """Has the site other answers than those that it trained on in run `since`?"""
+    """Ask whether the site's answers have changed since it trained in run `since`."""
 
     kind: Literal["poll"] = "poll"
     since: RunId | None
@@ -28,7 +28,7 @@ class NewAnswersReply(Schema):
 
 
 class CheckData(Schema):
-    """Take the run's snapshot of the export, and check it, also against the `current` model."""
+    """Copy the export for this run and check it, also against the `current` model."""
 
     kind: Literal["screen"] = "screen"
     run: RunId
@@ -49,7 +49,7 @@ class ModelOffer(Schema):
     took_part: bool
     """The site's own answers went into the model."""
     syncs: tuple[Identifier, ...] = ()
-    """Those in the model's totals to which the site added a part."""
+    """The syncs in the model's totals to which the site added a part."""
     model: SharedModel | None = None
     """Sent only to a site that has answered `NEEDS_MODEL`."""
 
@@ -61,7 +61,7 @@ class ModelOffer(Schema):
 
 
 class DeliverModel(Schema):
-    """How the federation's models stand. It may be sent any number of times."""
+    """The current model and the withdrawn ones. It is safe to send more than once."""
 
     kind: Literal["deliver"] = "deliver"
     offer: ModelOffer | None

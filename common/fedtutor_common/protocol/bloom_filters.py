@@ -1,9 +1,9 @@
-"""How sites find the ids that they have in common, before any id is named.
+"""Counting Bloom filters, with which sites find their common ids before any id is named.
 
-Each site marks the cells that its ids hash to, and a masked sum counts the sites in each cell. An
-id stays in play only if all its cells hold two sites or more. About half of the cells are kept
-full, so a marked cell says little about any one id, and each hash halves the chance that an id of
-one site alone stays in play.
+Each site marks the cells that its ids hash to, and a masked sum counts the sites in each cell.
+An id passes a filter only if all its cells were marked by two sites or more. A filter is sized
+so that about half of its cells are marked. So a marked cell says little about any one id, and
+each hash halves the chance that an id which only one site has will pass.
 """
 
 import hashlib
@@ -22,11 +22,11 @@ MOST_VALUES = 2**23
 _EXACT_BITS = 52
 """Counters are packed side by side into this many bits of each number that is summed."""
 _UNIT = 2.0**-24
-"""The least that fixed point can hold, and so the lowest of those bits."""
+"""The smallest step of fixed point, which is the value of the lowest of those bits."""
 
 
 class FilterShape(Schema):
-    """The shape of one sieve."""
+    """The size of one Bloom filter."""
 
     hashes: int = Field(ge=1, le=64)
     cells: int = Field(ge=1)
@@ -41,10 +41,12 @@ class FilterShape(Schema):
 
     @property
     def values(self) -> int:
+        """The length of the vector into which its counters are packed."""
         return math.ceil(self.cells / self._per_value)
 
     def cells_of(self, hashed: Array, step: int) -> Array:
-        """[ids, hashes], by the SplitMix64 finaliser. Each step has hashes of its own."""
+        """[ids, hashes] the cells of each id. `step` is the filter's place, which changes the
+        hashes."""
         turns = np.arange(64 * step, 64 * step + self.hashes, dtype=np.uint64)
         cells: Array = splitmix64(hashed[:, :1] + turns * hashed[:, 1:]) % np.uint64(self.cells)
         return cells.astype(np.int64)
@@ -59,7 +61,7 @@ class FilterShape(Schema):
         return packed * _UNIT
 
     def counts(self, total: Array) -> Array:
-        """[cells] the sites in each, from the sum of their parts."""
+        """[cells] the number of sites that marked each cell, from the sum of their parts."""
         packed, counts = np.rint(total / _UNIT).astype(np.int64), []
         for place in range(self._per_value):
             count = packed >> place * self.counter_bits & 2**self.counter_bits - 1
@@ -72,7 +74,7 @@ class FilterShape(Schema):
 
 
 class BloomFilter(Schema):
-    """What a sum has shown."""
+    """The result of one masked sum of the sites' marks."""
 
     filter_shape: FilterShape
     shared: bytes = Field(strict=True)
@@ -94,14 +96,14 @@ def splitmix64(values: Array) -> Array:
 
 
 def hashes_of(texts: Iterable[str]) -> Array:
-    """[texts, 2]"""
+    """[texts, 2] two 64-bit hashes of each text, from which all its cells are derived."""
     digests = [hashlib.blake2b(text.encode(), digest_size=16).digest() for text in texts]
     hashed: Array = np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2) | np.uint64(1)
     return hashed
 
 
 def ids_in_all_filters(hashed: Array, filters: Sequence[BloomFilter]) -> Array:
-    """The places in `hashed` of the ids that are still in play."""
+    """The indices in `hashed` of the ids that pass every filter."""
     left = np.arange(len(hashed))
     for step, bloom in enumerate(filters):
         shared = np.unpackbits(np.frombuffer(bloom.shared, np.uint8))

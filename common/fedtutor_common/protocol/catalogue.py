@@ -59,7 +59,8 @@ class BankQuestion(Schema):
 
     @property
     def right_options(self) -> list[int]:
-        """Their places. An option's text wins over the same letter."""
+        """The indices of the right options. A key that is both a text and a letter is read as
+        the text."""
         places = {chr(ord("A") + at): at for at in range(len(self.options))}
         places |= {text: at for at, text in enumerate(self.options)}
         return sorted({places[each] for each in self.key if each in places})
@@ -107,7 +108,8 @@ class Catalogue(Schema):
 
     @classmethod
     def union(cls, catalogues: Iterable[Self]) -> Self:
-        """Sorted by id. Where two name one skill differently, the first name stands."""
+        """All their skills and problems, sorted by id. If a skill has two names, the first is
+        kept."""
         skills: dict[str, Skill] = {}
         problems: dict[str, tuple[str, ...]] = {}
         questions: dict[str, BankQuestion] = {}

@@ -22,13 +22,14 @@ class SyncRecord(Schema):
     members: tuple[SiteName, ...]
     """The sites whose parts are in it, or may be. They never send those answers again."""
     counted: bool
-    """It is in the totals. It is not if it was interrupted, or has been withdrawn."""
+    """Whether it is in the totals. An interrupted or a withdrawn sync is not."""
     settled: bool = False
-    """It is too old to be withdrawn, so nobody need keep its rows apart."""
+    """It is too old to be withdrawn, so its rows have been added to those of other old syncs."""
 
 
 class LedgerRows(Schema):
-    """Rows of a summed table that are kept by id, so that they outlast any one catalogue."""
+    """Rows of a summed table, labelled by id, so that they stay valid when the catalogue
+    changes."""
 
     ids: tuple[str, ...] = ()
     values: Float64Vector = np.empty(0)
@@ -42,7 +43,7 @@ class LedgerRows(Schema):
 
     @classmethod
     def summed(cls, parts: Iterable["LedgerRows"]) -> "LedgerRows":
-        """With a row for each id that any of the `parts` has."""
+        """The sum of the `parts`, with a row for each id that any of them has."""
         filled = [part for part in parts if part.ids]
         ids = tuple(dict.fromkeys(name for part in filled for name in part.ids))
         return cls(ids=ids, values=sum_by_id(ids, filled, filled[0].width if filled else 0).ravel())
@@ -61,7 +62,7 @@ class LedgerRows(Schema):
         return LedgerRows(ids=ids, values=values)
 
     def changed_from(self, earlier: "LedgerRows") -> "LedgerRows":
-        """Those that `earlier` lacks, or has with other values."""
+        """The rows that `earlier` lacks, or has with other values."""
         known, values = set(earlier.ids), self.values.reshape(len(self.ids), self.width)
         differs = (values != sum_by_id(self.ids, [earlier], self.width)).any(1)
         differs |= np.array([name not in known for name in self.ids], bool)

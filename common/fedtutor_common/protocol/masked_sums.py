@@ -48,20 +48,21 @@ class KeyOffer(Schema):
 
 
 class SumPlan(Schema):
-    """What every participant is told of a sum. Sites that were told otherwise cannot take part."""
+    """What every participant is told about a sum. Keys depend on it, so all must get the same
+    plan."""
 
     run: RunId
     sums: tuple[Identifier, ...] = Field(min_length=1, max_length=2)
     """The task's `names`."""
     participants: dict[SiteName, Identifier] = Field(min_length=1, max_length=MAX_SITES)
-    """Each one's fingerprint."""
+    """Each site's fingerprint, by its name."""
     min_sites: SiteCount
-    """The most that any participant demands."""
+    """The highest `min_sites` in any participant's policy."""
     fewest_members: SiteCount
 
 
 class ShareSecrets(Schema):
-    """Split the secrets behind your masks among your circle."""
+    """Split the secrets behind your masks among your neighbourhood."""
 
     kind: Literal["share"] = "share"
     plan: SumPlan
@@ -105,7 +106,7 @@ class Revealed(Schema):
     shares: dict[SiteName, Bytes16]
     """Of each member's own secret, and of each absent site's pairwise secret. Never of both."""
     next_offer: KeyOffer
-    """This saves the next sum an exchange."""
+    """The site's keys for the next sum, which then needs no `AdvertiseKeys`."""
 
 
 MaskingRequest = AdvertiseKeys | ShareSecrets | Recover | Unmask

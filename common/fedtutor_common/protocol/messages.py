@@ -39,22 +39,23 @@ def unpack(packed: bytes) -> object:
 
 
 class Blueprint(Schema):
-    """The shapes of a model: a function of the settings and the catalogue alone."""
+    """The shapes of a model's weights and tables. They depend only on the settings and the
+    catalogue."""
 
     weights: Layout
     counts: tuple[Layout, ...]
     """One layout for each sum of statistics that comes before training."""
     student_columns: dict[str, NonNegativeInt] = {}
-    """For each table whose thin rows are withheld, the column that counts a row's students."""
+    """For each table whose small rows are withheld, the column that counts a row's students."""
     rows_by: dict[str, Literal["skill", "problem"]] = {}
-    """The tables whose rows are the catalogue's."""
+    """The tables that have a row for each skill, or for each problem, of the catalogue."""
 
     @property
     def tables(self) -> Layout:
         return {name: shape for layout in self.counts for name, shape in layout.items()}
 
     def rows_in(self, table: str) -> int:
-        """A plain vector is one row."""
+        """The number of rows in `table`. A plain vector is one row."""
         shape = self.tables[table]
         return shape[0] if len(shape) > 1 or table in self.rows_by else 1
 
@@ -68,17 +69,18 @@ class Blueprint(Schema):
 
 
 class NoiseRequirement(Schema):
-    """A school with a privacy budget will add a part of the noise, if the others do too."""
+    """The noise that a school with a privacy budget needs, if it shares noise with other
+    schools."""
 
     scale: float = Field(gt=0, le=10_000)
     """The least noise with which the run fits the school's budget."""
     colluders: PositiveInt
     students: float = Field(allow_inf_nan=False)
-    """How many train, with the school's own full noise."""
+    """The school's number of training students, with the full noise of its budget added."""
 
 
 class SharedNoise(NoiseRequirement):
-    """What meets every pledge: the most noise and colluders, and the students of all."""
+    """What satisfies every school: the most noise, the most colluders, and the sum of students."""
 
     sites: tuple[SiteName, ...]
 
@@ -102,12 +104,12 @@ class Setup(Schema):
     common_ids_only: bool = False
     """The catalogue has no id that one site has alone, although there is no curriculum."""
     protections: tuple[ProtectionName, ...] = ("exact",)
-    """Those that the sites use."""
+    """The forms of protection that at least one site uses."""
     syncs: tuple[SyncRecord, ...] = ()
     """The ledger, as it was when `counts` were read from it."""
     shared_noise: SharedNoise | None = None
     trains: bool = True
-    """If not, it is that of a sync between runs, and `run` is the sync's id."""
+    """False for a sync between runs. `run` is then the sync's id."""
 
     @model_validator(mode="after")
     def _counts_fit_the_blueprint(self) -> Self:
@@ -117,12 +119,13 @@ class Setup(Schema):
         return self
 
     def changed(self, **changes: object) -> "Setup":
-        """Unlike a copy, it has a digest of its own."""
+        """A copy with these changes. `model_copy` would keep the cached `digest`, and this does
+        not."""
         return Setup(**{name: getattr(self, name) for name in Setup.model_fields} | changes)
 
     @property
     def sync_name(self) -> str:
-        """Of the sync that comes next."""
+        """The ledger's name for the next sum of statistics."""
         return f"{self.run}/sync-{len(self.counts)}"
 
     @cached_property
@@ -208,7 +211,7 @@ class FindCommonIds(Schema):
 
 
 class CountNewStudents(Schema):
-    """Before a `Sync`: how many students have answers for each row that have not been sent."""
+    """Before a `Sync`: for each row, count the students who have answers that were not sent."""
 
     kind: Literal["census"] = "census"
 
@@ -262,17 +265,17 @@ class CountHeldOut(Schema):
 
 
 MOST_HELD_OUT_COUNTED, ENOUGH_HELD_OUT_STUDENTS = 4, 7
-"""So enough students in all means at least three who are outside any one school."""
+"""A site counts at most 4 students, so a total of 7 has at least three from other schools."""
 ENOUGH_HELD_OUT_ANSWERS = 50
-"""With fewer in all, nothing is scored."""
+"""If the sites have fewer held-out answers in all, nothing is scored."""
 
 
 class ScoringTask(Schema):
-    """A task whose sum has a tally."""
+    """A task whose sum includes a tally of scored predictions."""
 
     detailed: bool = True
-    """There are enough students to hide one. If not, a site that protects its scores sends none,
-    but for its validation loss and its numbers of right and wrong validation answers."""
+    """Whether there are enough held-out students to hide any one. If not, a site that protects
+    its scores sends only its validation loss and its numbers of right and wrong answers."""
 
 
 class Train(ScoringTask):
@@ -357,7 +360,7 @@ Task = Annotated[
 
 
 class SiteScore(Schema):
-    """Quality over one group of a site's students. It leaves unmasked, if the policy lets it."""
+    """A site's metrics on one set of its students. It leaves unmasked, if the policy allows."""
 
     metrics: Metrics
     students: PositiveInt
@@ -375,7 +378,7 @@ MAX_ASSIGNMENTS = 10_000
 
 
 class SiteReport(Schema):
-    """What a site says of itself beside its part of a sum."""
+    """What a site sends unmasked, with its part of a sum."""
 
     seconds: float = Field(default=0, ge=0)
     quality: ScoreBreakdown = ScoreBreakdown()

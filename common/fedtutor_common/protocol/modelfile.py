@@ -45,11 +45,11 @@ class ModelInfo(Schema):
     split: str | None = None
     """In a school's own copy, a digest of the fixed roles that its students had."""
     students: tuple[str, ...] = ()
-    """In a school's own copy, whose rows its per-student tensors hold."""
+    """In a school's own copy, the student of each row of its per-student tensors."""
 
     @property
     def name(self) -> str:
-        """Of the run, as the coordinator's commands and dashboard show it, such as "12"."""
+        """The run's name, as the coordinator's commands and dashboard show it, such as "12"."""
         return run_name(self.run)
 
 

@@ -75,12 +75,14 @@ def fingerprint(public_key: bytes) -> str:
 
 
 def signed_part(recipient: bytes, message_type: str, payload: bytes) -> bytes:
-    """What the coordinator signs. A SuperLink would also relay one node's message to another."""
+    """The bytes that the coordinator signs. They name the recipient, so that a SuperLink cannot
+    pass one site's message to another."""
     return recipient + message_type.encode() + hashlib.sha256(payload).digest()
 
 
 def poll_interval(waited_seconds: float) -> float:
-    """Flower's APIs can only be polled: often at first, and once a second when idle."""
+    """The seconds to sleep before the next poll. They grow with the time waited, up to one
+    second."""
     return min(0.003 + waited_seconds / 6, 0.1 + waited_seconds / 100, 1.0)
 
 
@@ -95,7 +97,7 @@ Version = Annotated[str, StringConstraints(pattern=r"^[0-9][0-9A-Za-z.+!-]{0,31}
 
 
 class Coordinator(Schema):
-    """How a site finds its coordinator, and knows it."""
+    """How a site finds its coordinator, and checks its identity."""
 
     host: str = Field(min_length=1)
     port: int = Field(ge=1, le=65535)
@@ -116,7 +118,7 @@ class Invitation(Schema):
     name: SiteName
     coordinator: Coordinator
     enrolment_key: str
-    """A private key that is good for one thing, once: handing in the site's own public key."""
+    """A private key that can be used once, and only to register the site's own public key."""
 
 
 class Greeting(Schema):
@@ -126,9 +128,9 @@ class Greeting(Schema):
     time: float
     state: MemberState
     problems: tuple[Identifier, ...] = ()
-    """Those to which the latest run's curriculum gives skills."""
+    """The problems to which the latest run's curriculum gives skills."""
     skills: tuple[Identifier, ...] = ()
-    """Those of the latest run. Only an approved site is told."""
+    """The skills of the latest run. Only an approved site is told."""
 
 
 class GreetingReply(Schema):

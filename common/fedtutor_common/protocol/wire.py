@@ -42,6 +42,8 @@ PROTOCOL = "fedtutor/" + ".".join(VERSION.split(".")[:2])
 
 
 class Contribute(Schema):
+    """Ask a site for its part of a sum."""
+
     kind: Literal["contribute"] = "contribute"
     setup: Identifier
     """The digest of the set-up."""

@@ -29,7 +29,7 @@ DATABASE_SUFFIX = ".sqlite"
 MOST_PASSES = 5
 
 _PASSING = ("*.lock", "*.log", "*.sqlite-wal", "*.sqlite-shm", "*.sqlite-journal", ".*", "*/.*")
-"""Never copied: they mean nothing without the process that made them."""
+"""Patterns for temporary files, which are never copied."""
 
 
 class RestoreNote(NamedTuple):
@@ -57,6 +57,8 @@ class KeptOnRestore(NamedTuple):
 
 @dataclass(frozen=True)
 class FolderKind:
+    """What a backup needs to know about a site's folder, or a coordinator's."""
+
     name: str
     config_file: str
     key_file: str
@@ -111,7 +113,8 @@ def restore(kind: FolderKind, backup: IO[bytes], folder: Path, *, force: bool = 
         for name in _names(kind, staged):
             (folder / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             for log in ("-wal", "-shm") if name.endswith(DATABASE_SUFFIX) else ():
-                (folder / f"{name}{log}").unlink(missing_ok=True)  # Or it would be replayed.
+                # SQLite would apply it to the new file.
+                (folder / f"{name}{log}").unlink(missing_ok=True)
             with (staged / name).open("rb+") as file_to_move:
                 os.fsync(file_to_move.fileno())
             shutil.move(staged / name, folder / name)
@@ -144,7 +147,10 @@ def _scratch(place: Path) -> Iterator[Path]:
 def keep_current_file(
     file: str, unknown: str
 ) -> Callable[[Path | None, Path], Iterator[RestoreNote]]:
-    """A `carry` that leaves `file` as it is now. `unknown` ends the sentence "Whether ..."."""
+    """A `carry` that keeps the folder's `file`, and not the backup's.
+
+    If the folder has lost the file, the restore notes "Whether " followed by `unknown`.
+    """
 
     def carry(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
         if present:
@@ -157,8 +163,16 @@ def keep_current_file(
 
 @contextmanager
 def with_backup_attached(present: Path, staged: Path, name: str) -> Iterator[sqlite3.Connection]:
-    """Make the present database `name` the one to restore, and yield a transaction on it in which
-    the backup's own is attached as `backup`. Both must have been migrated."""
+    """Restore the folder's own database, and let the caller merge the backup's into it.
+
+    It yields a transaction in which the backup's database is attached as `backup`. Both databases
+    must have been migrated.
+
+    Args:
+        present: The folder that is being replaced.
+        staged: The unpacked backup.
+        name: The database's file name.
+    """
     earlier = (staged / name).replace(staged / f".{name}")
     copy_database(present / name, staged / name)
     with closing(sqlite3.connect(staged / name)) as database:
@@ -168,10 +182,11 @@ def with_backup_attached(present: Path, staged: Path, name: str) -> Iterator[sql
 
 
 def _copy(kind: FolderKind, folder: Path, target: Path) -> list[str]:
-    """Copy until no file but a database has changed during a pass.
+    """Copy the folder again until no file but a database has changed during a pass.
 
-    Other files are only ever replaced whole, and the databases go first. So even if the folder
-    never rests, each file is whole, and none is older than a database that refers to it.
+    Other files are only ever replaced whole, and the databases are copied first. So even if the
+    folder keeps changing, each file is whole, and none is older than a database that refers to
+    it.
     """
     copied: dict[str, object] = {}
 
@@ -202,7 +217,7 @@ def _copy(kind: FolderKind, folder: Path, target: Path) -> list[str]:
 
 
 def copy_database(source: Path, target: Path) -> None:
-    """As of one moment, and without what was deleted from it."""
+    """Copy a consistent snapshot of a database, with no trace of its deleted rows."""
     target.parent.mkdir(parents=True, exist_ok=True)
     target.unlink(missing_ok=True)
     target.touch(mode=0o600)
@@ -291,7 +306,7 @@ def _stopped(folder: Path) -> Iterator[None]:
             try:
                 with closing(sqlite3.connect(path, timeout=0)) as database:
                     database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE")
-            except sqlite3.DatabaseError as error:  # A damaged one is what a restore is for.
+            except sqlite3.DatabaseError as error:  # A damaged database does not stop a restore.
                 if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
                     raise in_use from None
         yield

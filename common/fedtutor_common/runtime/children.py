@@ -26,7 +26,15 @@ def spawn(
     environment: Mapping[str, str] | None = None,
     output: IO[bytes] | None = None,
 ) -> Child:
-    """Run `module:function` as if it were the command `name`. Ctrl-C reaches only the parent."""
+    """Start a Python function in a child process. Ctrl-C reaches only the parent.
+
+    Args:
+        name: What the child sees as `sys.argv[0]`.
+        function: Such as "package.module:main".
+        arguments: The rest of its `sys.argv`.
+        environment: Variables to add to the parent's.
+        output: The file for its standard output and error. By default, the parent's.
+    """
     return subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, function, name, *map(str, arguments)],
         env={**os.environ, **(environment or {})},
@@ -52,7 +60,10 @@ def stop(children: Iterable[Child], *, grace_seconds: float = WAIT_FOR_EXIT_SECO
 
 
 def exit_on_sigterm() -> None:
-    """Leave through `finally` blocks. The first process of a container would ignore the signal."""
+    """Raise `SystemExit` on SIGTERM, so that `finally` blocks run.
+
+    Without a handler, the first process of a container ignores the signal.
+    """
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
 

@@ -45,7 +45,10 @@ def replacing(path: Path, *, mode: int = 0o600) -> Iterator[IO[bytes]]:
 
 
 def remove_old_drafts(drafts: Iterable[Path]) -> bool:
-    """Whether none is left. `replacing` names a draft of `file` like `.file.*`."""
+    """Delete those of `drafts` that a crash left. Returns whether all are gone.
+
+    `replacing` names a draft of `file` like `.file.*`.
+    """
     found = list(drafts)
     for path in found:
         with suppress(FileNotFoundError):
@@ -65,7 +68,7 @@ def is_full_disk(error: Exception, folder: Path) -> bool:
 
 
 def require_disk_space(folder: Path) -> None:
-    """Raises OSError unless a file can be written there. A quota shows only in the attempt."""
+    """Raise OSError unless a file can be written in `folder`. Only writing reveals a full quota."""
     with tempfile.TemporaryFile(dir=folder) as file:
         file.write(os.urandom(LEAST_FREE_BYTES))
         file.flush()
@@ -82,7 +85,15 @@ def require_absent(paths: Iterable[Path]) -> None:
 def write_result(
     out: Path | None, name: str, content: bytes, *, force: bool, mode: int = 0o644
 ) -> Path:
-    """Write to a command's --out, which may be a folder. `name` is the default name of the file."""
+    """Write a command's result, and return the path.
+
+    Args:
+        out: The command's --out: a file, a folder, or None for the working directory.
+        name: The file's name, unless `out` gives one.
+        content: What to write.
+        force: Whether to replace a file that has other content.
+        mode: The file's permissions.
+    """
     target = out / name if out and out.is_dir() else out or Path(name)
     if not (target.is_file() and target.read_bytes() == content):
         require_absent([] if force else [target])
@@ -91,6 +102,7 @@ def write_result(
 
 
 def require_format(path: Path, found: int, known: int) -> None:
+    """Refuse the file at `path` if its format, `found`, is newer than the `known` one."""
     if found > known:
         raise InputError(
             f"{path} has format {found}, and this release reads up to {known}; upgrade fedtutor."
@@ -142,7 +154,7 @@ def scrub(database: sqlite3.Connection) -> bool:
 
     database.execute(f"PRAGMA busy_timeout = {1000 * SCRUB_WAIT_SECONDS:.0f}")
     try:
-        if not empty_the_log():  # Or each try would add a copy of the whole file to the log.
+        if not empty_the_log():  # Each VACUUM would add a copy of the whole file to the log.
             return False
         database.execute("VACUUM")
         return empty_the_log()

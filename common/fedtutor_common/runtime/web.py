@@ -48,7 +48,7 @@ def stored_token(path: Path) -> str:
 
 
 def link(address: str, token: str | None) -> str:
-    """What to print, so that a click opens the page at `address`."""
+    """The address of a page with its token, for a user to click."""
     return f"{address.rstrip('/')}/" + (f"?token={token}" if token else "")
 
 

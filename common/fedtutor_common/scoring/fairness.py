@@ -27,7 +27,7 @@ GROUP_NOISE = 8.0
 """By default, the least noise on each number of the table. A group may be a single student."""
 
 FEWEST_IN_GROUP = 20
-"""Behind any figure. With fewer, an interval cannot be trusted either."""
+"""A group with fewer students has no figures, since their intervals would not be reliable."""
 
 Measure = Literal["auc", "overestimate", "missed"]
 MEASURES: tuple[Measure, ...] = get_args(Measure)
@@ -48,22 +48,22 @@ class GroupEstimate(Schema):
 
 
 class GroupFigures(Schema):
-    """None stands for too few to tell."""
+    """One group's figures of fairness. A figure is None if the group is too small."""
 
     name: str
     students: int | None = None
-    """Whose answers were scored."""
+    """The number of students whose answers were scored."""
     predictions: int | None = None
     did_badly: int | None = None
-    """The students behind `missed`."""
+    """The number of students over whom `missed` is measured."""
     auc: GroupEstimate | None = None
     overestimate: GroupEstimate | None = None
     """Calibration: the mean predicted chance of a right answer, less the share that was right."""
     missed: GroupEstimate | None = None
     """Of the students who later did badly, the share who were not on the attention list."""
     differs: dict[Measure, Literal["higher", "lower"]] = {}
-    """Where the group is unlike all others together. If no group truly is, a whole table has a
-    finding at most `ERROR_RATE` of the time."""
+    """The measures on which the group differs significantly from all other students. If no group
+    truly differs, a whole table has a false finding at most `ERROR_RATE` of the time."""
 
 
 def group_row(student: Array, batch: Array, chances: Array, correct: Array, listed: Array) -> Array:
@@ -128,7 +128,7 @@ def groups_as_json(groups: Sequence[GroupFigures]) -> dict[str, dict[str, Any]]:
 class _Measurement:
     value: float
     by_chance: float
-    """The variance that comes of having these students and not others."""
+    """The sampling variance, which comes from having these students and not others."""
     by_noise: float
     freedom: float = math.inf
     """The degrees of freedom behind `by_chance`."""
@@ -174,7 +174,7 @@ def _figures(
 
 
 def _measurements(row: Array, noise: float) -> dict[Measure, _Measurement]:
-    """Those that have enough students behind them."""
+    """The measures for which this row has enough students."""
     found: dict[Measure, _Measurement] = {}
     outcomes = row[: 2 * GROUP_BINS].reshape(2, GROUP_BINS).sum(1)
     if min(row[_STUDENTS] - 2 * noise, outcomes.sum()) >= FEWEST_IN_GROUP:
@@ -187,7 +187,7 @@ def _measurements(row: Array, noise: float) -> dict[Measure, _Measurement]:
 
 
 def _auc(row: Array, noise: float) -> _Measurement:
-    """DeLong's variance, and what is added by answers coming in clusters."""
+    """The AUC, with DeLong's variance plus a term for one student's answers being alike."""
     counts = row[: 2 * GROUP_BINS].reshape(2, GROUP_BINS)
     shares = counts / counts.sum(1, keepdims=True)
     value, influence = float(auc_of(counts)), auc_influence(counts)
@@ -235,5 +235,5 @@ def _batch_variance(row: Array, influence: Array, noise: float) -> float:
 
 
 def _freedom(row: Array) -> float:
-    """Few students fill the batches unevenly, which tells less of their spread."""
+    """The degrees of freedom of the batches' variance. Few students fill batches unevenly."""
     return float((BATCHES - 1) / (1 + BATCHES / row[_STUDENTS]))

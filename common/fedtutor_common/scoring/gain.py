@@ -75,12 +75,12 @@ class Gain:
 
     @property
     def share(self) -> float:
-        """Of the log loss alone, the share that the federation takes away."""
+        """The share of the school's own log loss that the federation saves."""
         return -self.gap.loss / self.alone.log_loss
 
     @property
     def margin(self) -> float:
-        """Of `share`, 95 times in 100."""
+        """Half the width of the 95% interval of `share`."""
         return self.gap.margin / self.alone.log_loss
 
     @property
@@ -113,8 +113,11 @@ class GainHistory:
 
     @classmethod
     def of(cls, scored: Iterable[tuple[float, Array]]) -> "GainHistory":
-        """Each of `scored` has a time, and `gain_sums`. It goes into the week of its answers' mean
-        time or, if they have none, of that time."""
+        """From pairs of a time and `gain_sums`.
+
+        Each pair counts in the week of its answers' mean time. If they have no times, the pair's
+        own time is used.
+        """
         by_week = defaultdict[date, Array](lambda: np.zeros(GAIN_SIZE))
         for time, sums in scored:
             *_, dated, years = sums.tolist()

@@ -28,7 +28,7 @@ FEWEST_STUDENTS_FOR_MARGIN = 3
 WIDEST_MARGIN = 0.15
 """A figure that may be further off than this tells nothing, and is not shown."""
 MORE_STUDENTS = "A score needs about ten held-out students, so about 100 students in all."
-"""What would give a figure where there is none."""
+"""What users are told when there is no score."""
 _CLIP = 1e-7
 _MIDDLES = (np.arange(BINS) + 0.5) / BINS
 
@@ -81,11 +81,17 @@ class Metrics(Schema):
         return margin
 
     def shown(self, figure: str) -> float | None:
-        """None if it is too uncertain to tell anything."""
+        """The metric that is named `figure`, or None if its margin is too wide to be useful."""
         return getattr(self, figure) if (self.margin(figure) or 0) <= WIDEST_MARGIN else None
 
     def in_words(self, figure: str, style: str = ".3f", absent: str = "-") -> str:
-        """The figure with its margin, such as "0.781 ± 0.019"."""
+        """A metric with its margin, such as "0.781 ± 0.019".
+
+        Args:
+            figure: The metric's name, such as "auc".
+            style: The format of both numbers.
+            absent: What to write if there is no value, or its margin is too wide.
+        """
         value, margin = self.shown(figure), self.margin(figure)
         if value is None:
             return absent
@@ -145,7 +151,7 @@ def loss_only(total: Array) -> Array:
 
 
 def measure(total: Array) -> Metrics | None:
-    """None for an empty tally."""
+    """The metrics of one site's tally, or of a sum of tallies. None if it is empty."""
     wrong, right = _histograms(total)
     negatives, positives = wrong.sum(), right.sum()
     count = negatives + positives
@@ -171,7 +177,7 @@ def measure(total: Array) -> Metrics | None:
 
 
 def constant_guess(total: Array) -> Metrics | None:
-    """The best that one number can do on the same answers: their own success rate."""
+    """The metrics of predicting the overall success rate for each answer in this tally."""
     outcomes = _histograms(total).sum(1)
     if not outcomes.any():
         return None
@@ -186,7 +192,7 @@ def constant_guess(total: Array) -> Metrics | None:
 
 
 def students_in(total: Array) -> int:
-    """Zero if the tally does not say."""
+    """The number of students in a tally, or zero if it was made without their ids."""
     return round(float(total[_STUDENTS]))
 
 

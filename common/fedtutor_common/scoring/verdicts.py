@@ -38,12 +38,12 @@ def difference_sums(student: Array, extra_loss: Array, weights: Array | None = N
 
 @dataclass(frozen=True)
 class LossDifference:
-    """How much more log loss a new model has for each answer. Below zero, it is the better one."""
+    """A new model's mean log loss, less another's on the same answers. Below zero is better."""
 
     students: int
     loss: float
     margin: float
-    """How far from the true gap chance alone may have put `loss`, 95 times in 100."""
+    """Half the width of the 95% interval of `loss`."""
 
     @classmethod
     def of(cls, sums: Array) -> "LossDifference | None":
@@ -58,17 +58,24 @@ class LossDifference:
 
     @classmethod
     def to_constant(cls, tally: Array) -> "LossDifference | None":
-        """Of a model beside the constant guess on the same answers."""
+        """The difference between the tally's model and the constant guess."""
         return cls.of(loss_sums(tally))
 
     def outcome(self, *, strict: bool = False) -> VerdictOutcome:
-        """If `strict`, there is reason to expect a worse model, so chance does not excuse it."""
+        """Better, the same or worse. If `strict`, any loss above `NEGLIGIBLE_LOSS` is worse,
+        even within the margin."""
         if self.loss > (NEGLIGIBLE_LOSS if strict else self.margin):
             return "worse"
         return "better" if self.loss < -self.margin else "same"
 
     def in_words(self, rival: str, new: Metrics | None, *, strict: bool = False) -> str:
-        """The end of a sentence about the `new` model, with the figures that decide it."""
+        """The end of a sentence, such as "is better than run 3: log loss 0.512 against 0.530, ...".
+
+        Args:
+            rival: What the new model is compared with.
+            new: The new model's metrics. Without them, no figures are given.
+            strict: As for `outcome`.
+        """
         words = {"better": "is better than", "same": "is as good as", "worse": "is worse than"}
         said = f"{words[self.outcome(strict=strict)]} {rival}"
         if new is None:

@@ -24,7 +24,7 @@ _FOR_ANY_VERSION = {
     "exact",
     "groups",
 }
-"""The other settings were chosen for one version of a model, and may not suit the next."""
+"""The settings that a run inherits from an older version of its model."""
 
 
 def load_settings(
@@ -69,7 +69,7 @@ def load_settings(
 
 
 def load_each_model(config: Path | None = None, /, **flags: Any) -> list[RunSettings]:
-    """As `load_settings`, for each of the models if `model` is a list. Each counts once."""
+    """Like `load_settings`, but `model` may be a list. Returns settings for each distinct model."""
     given = overlay(read_toml(config) if config else {}, flags)
     if not isinstance(given.get("model"), list | tuple):
         return [load_settings(config, **flags)]

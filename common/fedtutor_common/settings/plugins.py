@@ -79,7 +79,8 @@ def strategy_for(settings: RunSettings) -> Strategy:
 
 
 def model_name(model: str | ModelSpec | type) -> str:
-    """The name by which settings refer to `model`. A caller's own is registered under it."""
+    """The name by which settings refer to `model`. A class or a specification is registered
+    first."""
     if isinstance(model, type):
         model = _spec_of(model)
     if isinstance(model, ModelSpec):

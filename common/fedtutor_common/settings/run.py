@@ -82,7 +82,7 @@ class RunSettings(GeneralSettings):
 
     @property
     def noised(self) -> bool:
-        """Whether counts and scores get noise. The schools' parts of it need masks to add up."""
+        """Whether counts and scores get noise. Schools can share noise only inside a masked sum."""
         return self.secure_aggregation and not self.exact
 
     def rate_shares(self, round_number: int) -> tuple[float, float]:
@@ -92,4 +92,5 @@ class RunSettings(GeneralSettings):
         return ((left + 1) / self.rounds, left / self.rounds) if annealing else (1.0, 1.0)
 
     def changed(self, **changes: Any) -> "RunSettings":
+        """A checked copy, with these settings changed. A value of None changes nothing."""
         return RunSettings.checked(overlay(self.model_dump(), changes), "Settings")

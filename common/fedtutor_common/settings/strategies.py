@@ -62,8 +62,11 @@ class Strategy(ABC):
 
     @property
     def amplification(self) -> float:
-        """How much further the weights go than a steady update. Private sites take smaller steps
-        to make up for it."""
+        """The server's step divided by the mean update, once that update has been constant for
+        long.
+
+        Sites with a privacy budget take smaller steps to make up for it.
+        """
         return 1.0
 
     @property
