@@ -20,7 +20,8 @@ from fedtutor_server.jobs.store import RUN_STORE_FILE, RunStore
 
 
 def _members(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
-    """Each school stands as it does now. One that only the backup knows stands as it did then."""
+    """Keep each school's present state. A school that only the backup has keeps its state from
+    there."""
     with closing(MemberStore(staged)) as members:
         doubtful = {site.name for site in members.sites() if site.state != "revoked"}
     if present:
@@ -68,7 +69,7 @@ def _runs(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
 
 
 def _add_what_the_backup_lacks(database: sqlite3.Connection) -> None:
-    """The present store is older than the backup, or has begun afresh."""
+    """Merge the folder's runs into the backup's. The folder's store is older, or was made anew."""
     tables = "SELECT name FROM main.sqlite_master WHERE type = 'table' AND name != 'schedule'"
     for (table,) in database.execute(tables).fetchall():
         database.execute(f"INSERT OR IGNORE INTO main.{table} SELECT * FROM present.{table}")

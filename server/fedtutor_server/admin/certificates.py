@@ -101,7 +101,15 @@ def renew_if_due(folder: Path, host: str) -> None:
 
 
 def install(folder: Path, host: str, *, certificate: Path, key: Path, authority: Path) -> None:
-    """Use the institution's certificate, if the sites would accept it."""
+    """Use the institution's certificate, after checking that sites would accept it.
+
+    Args:
+        folder: The coordinator's folder.
+        host: The name or address that the certificate must have.
+        certificate: A PEM file of the certificate, followed by its chain.
+        key: A PEM file of its private key.
+        authority: A PEM file of the root that sites will trust.
+    """
     chain, roots = _chain(certificate), _chain(authority)
     try:
         private = serialization.load_pem_private_key(_read(key), None)

@@ -91,7 +91,7 @@ class MemberStore:
         return name
 
     def enrol(self, enrolment_key: bytes, public_key: bytes) -> bool:
-        """Trade an invitation's key for the site's own, unless that key has been here before."""
+        """Replace an invitation's key by the site's own. False if either key was used before."""
         with self._database:
             row = self._database.execute(
                 "UPDATE OR IGNORE sites SET state = 'pending', public_key = :own "
@@ -147,11 +147,12 @@ class MemberStore:
             )
 
     def _named(self, name: str) -> MemberSite | None:
-        """In any case. SQLite would ignore the case of the letters A to Z alone."""
+        """The site with this name, ignoring case. SQLite's NOCASE covers only the letters A to
+        Z."""
         alike = [site for site in self.sites() if site.name.lower() == name.lower()]
         return min(alike, key=lambda site: site.name != name, default=None)
 
     def _retire_key(self, name: str) -> None:
-        """A SuperLink never takes back a key that it has dropped."""
+        """Never accept this site's key again, since a SuperLink cannot register a key twice."""
         query = "REPLACE INTO retired_keys SELECT public_key FROM sites WHERE name = ?"
         self._database.execute(query, (name,))

@@ -1,4 +1,5 @@
-"""Keeps the SuperLink and the ServerApp running. All that matters is in the folder."""
+"""Keeps the SuperLink and the ServerApp running. Both can be restarted, as their state is on
+disk."""
 
 import logging
 import os

@@ -29,7 +29,7 @@ class SumResult:
     masking_seconds: float = 0
     """Spent on the exchanges of keys and shares around the sites' work."""
     noise: float = 0
-    """The noise on its table of fairness, as a multiple of the least that protects an answer."""
+    """The noise on the table of fairness in this sum, as a multiple of `GROUP_NOISE`."""
 
 
 class NoQuorum(FedtutorError):
@@ -61,20 +61,27 @@ class SumBackend(Protocol):
     def online(self) -> Sequence[str]:
         """The members that can be asked now, sorted."""
 
-    def add_up(
-        self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int
-    ) -> SumResult: ...
+    def add_up(self, sites: Sequence[str], setup: Setup, task: Task, *, quorum: int) -> SumResult:
+        """Ask sites for their parts of a task, and return the sum.
+
+        Args:
+            sites: The names of the sites to ask.
+            setup: The run's or the sync's.
+            task: What each site computes.
+            quorum: The fewest sites that must be in the sum.
+        """
 
 
 class Backend(SumBackend, Protocol):
-    """With the requests that begin a run."""
+    """A `SumBackend` that also has the two requests with which a run begins."""
 
     def members(self) -> Sequence[str]:
         """Every site that may take part, sorted."""
 
     def declare(
         self, sites: Sequence[str], request: DeclareIds, *, quorum: int
-    ) -> dict[str, IdDeclaration]: ...
+    ) -> dict[str, IdDeclaration]:
+        """Ask each of `sites` for its skill and problem ids. At least `quorum` must answer."""
 
     def initial_model(self, sites: Sequence[str], request: BuildInitialModel) -> InitialModel:
-        """The answer of any one of `sites`."""
+        """Have any one of `sites` build the starting model."""

@@ -14,7 +14,8 @@ from fedtutor_server.aggregation.backend import SumBackend
 CERTAINTY_BITS = 32
 """An id that only one site has passes all sieves once in two to this power."""
 FIRST_HASHES = 1, 3
-"""Few, so that most ids of one site alone drop out before they have marked many cells."""
+"""The hashes of the first two filters. They are few, so that most ids which only one site has
+are dropped before they have marked many cells."""
 CELLS_PER_MARK = 1.5
 FEWEST_CELLS = 64
 
@@ -22,7 +23,7 @@ FEWEST_CELLS = 64
 def with_id_filters(
     request: DeclareIds, backend: SumBackend, sites: Sequence[str], quorum: int
 ) -> DeclareIds:
-    """`request`, with the sieves that let only common ids through, if its run calls for them."""
+    """`request`, with the Bloom filters that only common ids pass. An exact run needs none."""
     if not (request.ids and request.settings.noised):
         return request
     nothing = Blueprint(weights={}, counts=())
@@ -35,7 +36,7 @@ def with_id_filters(
 def build_id_filters(
     setup: Setup, backend: SumBackend, sites: Sequence[str], quorum: int
 ) -> tuple[BloomFilter, ...]:
-    """They let through only the ids that two of `sites` have, and that the catalogue lacks."""
+    """Bloom filters that pass only the ids which two of `sites` have, and the catalogue lacks."""
     total = backend.add_up(sites, setup, FindCommonIds(), quorum=quorum)
     most = float(total.arrays["ids"])
     ids, bits, filters = most / len(total.reports), 0.0, list[BloomFilter]()
@@ -57,7 +58,7 @@ def build_id_filters(
         full, shared = float(np.mean(counts > 0)), float(np.mean(counts > 1))
         if not shared or (bits := bits - hashes * math.log2(full)) >= CERTAINTY_BITS:
             return tuple(filters)
-        # Those still in play: the ids that would fill so many cells, less those that were alone.
+        # Estimate the ids that still pass, from the marked cells that are shared.
         marks = -math.log1p(-full) * cells * shared / full if full < 1 else math.inf
         ids = min(marks / hashes, most)
     raise FedtutorError("The sites' ids cannot be told apart; give the run a --curriculum.")

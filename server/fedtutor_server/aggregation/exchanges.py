@@ -31,10 +31,11 @@ ReplyT = TypeVar("ReplyT", bound=ReplyBody)
 
 
 class StepExchanges:
-    """The exchanges of one step, with what they cost and why each missing site fell out."""
+    """The requests and replies of one step, with their bytes and each missing site's fault."""
 
     def __init__(self, link: Link, setups: dict[str, str], timeout_seconds: float) -> None:
-        """`setups` has the digest of the set-up that each site was sent last, and is kept so."""
+        """`setups` has the digest of the set-up that each site was sent last. It is updated in
+        place."""
         self._link, self._setups, self._timeout_seconds = link, setups, timeout_seconds
         self.faults: dict[str, Fault] = {}
         self.bytes_down: Counter[str] = Counter()
@@ -42,6 +43,7 @@ class StepExchanges:
         self.working_seconds = 0.0
 
     def require(self, answered: Collection[str], needed: int) -> None:
+        """Raise `NoQuorum` if fewer than `needed` sites have `answered`."""
         if len(answered) < needed:
             raise NoQuorum(needed, {s: f for s, f in self.faults.items() if s not in answered})
 
@@ -66,9 +68,13 @@ class StepExchanges:
         *,
         fits: Callable[[str, ReplyT], bool] = lambda site, answer: True,
     ) -> dict[str, ReplyT]:
-        """The answers of that `kind` which pass `fits`. Every other site gets an entry in `faults`.
+        """Send requests, and return the valid replies. Every other site gets an entry in `faults`.
 
-        `setup` goes with the question to each site that does not have it.
+        Args:
+            questions: The request for each site.
+            kind: The class of a valid reply.
+            setup: Sent with the request to each site that does not have it.
+            fits: A further check of a site's reply.
         """
         answers = dict(self._answers(questions, kind, setup, fits))
         return {site: answers[site] for site in questions if site in answers}

@@ -1,7 +1,7 @@
 """The coordinator's side of masked sums.
 
-A sum is planned to close with nearly all of its participants. If too many drop out, it is begun
-again among those that stayed. That gives nothing away, as the first try is still under its masks.
+A sum is planned to need nearly all of its participants. If too many drop out, it starts again
+among those that stayed. That reveals nothing, since the first attempt is never unmasked.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -48,19 +48,19 @@ Summed = tuple[Array, dict[str, SiteReport], SumPlan]
 
 
 class MaskedSumCoordinator:
-    """Takes one sum after another, and keeps what each leaves for the next."""
+    """Takes one masked sum after another, and keeps the keys that sites offer for the next."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
         self._offers: dict[str, KeyOffer] = {}
         self._spoilers: dict[str, dict[str, Fault]] = {}
-        """For the latest run: the sites whose refusal has cost the others a sum."""
+        """For the latest run, the sites whose refusal made a sum fail. They are not asked again."""
 
     def add_up(
         self, exchanges: StepExchanges, sites: Sequence[str], setup: Setup, task: Task, quorum: int
     ) -> Summed:
         """The sum of `task` over at least `quorum` of `sites`. It raises `NoQuorum` otherwise."""
-        # Counts close only with every participant, so that no noise is added to spare.
+        # A sum of counts needs every participant, so none adds noise to cover for dropouts.
         whole = setup.settings.noised and isinstance(
             task, CountNewStudents | Sync | CountStatistics
         )
@@ -97,7 +97,7 @@ class _TooFewStayed(Exception):
 class _Attempt:
     link: Link
     offers: dict[str, KeyOffer]
-    """Unused ones, which the sites made at the end of an earlier sum."""
+    """Unused keys, which the sites made at the end of an earlier sum."""
     exchanges: StepExchanges
     setup: Setup
     task: Task
@@ -228,7 +228,8 @@ class _Attempt:
         )
         held: dict[str, dict[str, bytes]] = {}
         if dropped and session.thresholds[PAIRWISE] > session.thresholds[OWN]:
-            # This takes more sites than unmasking does, so find out while the sum can start over.
+            # Recovery needs more sites than unmasking, so try it while the sum can still start
+            # again.
             recover = dict.fromkeys(members, Recover(session=session.id, absent=absent))
             held = {
                 s: r.shares for s, r in exchanges.ask(recover, Recovered, fits=as_committed).items()

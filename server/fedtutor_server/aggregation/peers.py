@@ -19,7 +19,11 @@ def incompatible_sites(offers: Mapping[str, KeyOffer]) -> dict[str, Fault]:
 
 
 def _strangers(offers: Mapping[str, KeyOffer]) -> dict[str, Fault]:
-    """The site with the most clashes goes first. In a tie, one that pins its peers stays."""
+    """The sites to leave out because of pinned keys.
+
+    The site with the most conflicts is left out first. In a tie, a site that pins its peers
+    stays.
+    """
     prints = {site: fingerprint(offer.keys.identity) for site, offer in offers.items()}
     refuses: dict[str, set[str]] = {site: set() for site in offers}
     clashes: dict[str, set[str]] = {site: set() for site in offers}

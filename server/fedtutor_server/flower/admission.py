@@ -28,7 +28,8 @@ log = logging.getLogger(__name__)
 
 
 class Admission:
-    """It has its own Flower run, so that a school can join in the middle of a long round."""
+    """Admits sites. It uses a Flower run of its own, so that a school can join during a long
+    round."""
 
     def __init__(self, home: ServerHome, superlink: SuperLink) -> None:
         self.working: Mapping[str, NodeConnection] = {}
@@ -41,7 +42,8 @@ class Admission:
         self._recorded_at = 0.0
 
     def poll(self) -> bool:
-        """One look at the membership and the nodes. Says whether anything happened."""
+        """Register keys, read replies and greet new connections. Returns whether a message
+        moved."""
         self._grid.keep_alive()
         connections = self._connections()
         self._told = {
@@ -104,7 +106,8 @@ class Admission:
 
     def _welcome(self, connection: NodeConnection, site: MemberSite, payload: bytes) -> None:
         try:
-            hello = GreetingReply.model_validate_json(payload, extra="ignore")  # It may be newer.
+            # The site may run a later release.
+            hello = GreetingReply.model_validate_json(payload, extra="ignore")
         except ValidationError:
             log.warning("%s answered the greeting with a malformed message.", site.name)
             return

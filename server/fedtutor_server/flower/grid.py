@@ -48,7 +48,7 @@ def calling_the_superlink() -> Iterator[None]:
 
 
 class SuperLink:
-    """The operator's side of a SuperLink. Safe to share between threads."""
+    """A client of a SuperLink's Control API. It is safe to share between threads."""
 
     def __init__(self, folder: Path, port: int) -> None:
         self._trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

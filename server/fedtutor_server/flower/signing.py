@@ -42,6 +42,16 @@ def signed_message(
     run_id: int,
     timeout_seconds: float,
 ) -> Message:
+    """A Flower message that the coordinator has signed for one site.
+
+    Args:
+        key: The coordinator's private key.
+        to: The site's connection.
+        message_type: `GREETING` or `REQUEST`.
+        payload: The message's content.
+        run_id: The id of the Flower run, which is not a training run.
+        timeout_seconds: How long the coordinator will wait for the reply.
+    """
     if len(payload) > MAX_MESSAGE_BYTES:
         raise FedtutorError(
             f"A message of {len(payload) >> 20} MiB is over the limit of "

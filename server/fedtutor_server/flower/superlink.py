@@ -1,7 +1,7 @@
 """The process that runs Flower's SuperLink, with its state in memory.
 
-`fleet.py` serves the port for schools. The Control and Runtime APIs ask nobody's name, so their
-port is on loopback and takes only a client that holds a key from the coordinator's folder.
+`fleet.py` serves the port for schools. The Control and Runtime APIs have no authentication, so
+their port is on loopback and requires a client certificate from the coordinator's folder.
 """
 
 import asyncio
@@ -46,7 +46,7 @@ def main() -> None:
 
     logging.getLogger("flwr").setLevel(logging.CRITICAL)  # Or it makes a record of every poll.
     _allow_open_files()
-    gc.freeze()  # So that a collection passes over the modules.
+    gc.freeze()  # Later collections then skip the objects that imports made.
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
         runner.run(serve())
 

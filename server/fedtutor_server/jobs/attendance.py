@@ -17,14 +17,15 @@ from fedtutor_server.aggregation.remote import Remote
 
 
 class Attendance:
-    """A `Backend` for one run."""
+    """A `Backend` for one run, which asks only the sites that passed the check of their data."""
 
     def __init__(self, sites: Remote, sat_out: Mapping[str, Fault]) -> None:
         self._sites, self.sat_out = sites, dict(sat_out)
         self._screened: set[str] = set()
 
     def check_data(self, request: Callable[[], CheckData]) -> None:
-        """Ask the sites that have connected since the last call. The request is large to make."""
+        """Have newly connected sites check their data. `request` is called only if there are
+        any."""
         heard = self._screened | self.sat_out.keys()
         if sites := [site for site in self._sites.online() if site not in heard]:
             asked = request()

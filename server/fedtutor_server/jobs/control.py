@@ -14,7 +14,8 @@ from fedtutor_server.jobs.store import RunStore
 from fedtutor_server.jobs.timetable import RetrainingSchedule, Timetable
 
 Settings = Callable[[RunSettings | None], RunSettings]
-"""Lays what the person chose over an earlier run's settings or, given None, over the defaults."""
+"""Gives a run's settings: the user's choices over an earlier run's, or over the defaults for
+None."""
 
 _DEFAULTS: Settings = partial(load_settings, None)
 
@@ -50,7 +51,7 @@ def start(
 
 
 def stop(store: RunStore, run: str | None = None) -> Run:
-    """Have a run end after the step at hand. The default is the one in training."""
+    """Have a run end after its current step. The default is the run in training."""
     with store.transaction():
         candidates = [store.find(run)] if run else store.open_runs()
         target = next((each for each in candidates if each.phase not in ENDED), None)
@@ -119,7 +120,8 @@ def withdraw(store: RunStore, run: str | None = None) -> tuple[Run, Run | None]:
 
 
 def retrain(store: RunStore, due: RetrainingSchedule) -> Run:
-    """Queue a timetable's run. It goes on from the current model, if that is of the same make."""
+    """Queue a scheduled run. It continues the current model, if that has the same name and
+    options."""
     current, carried_on = store.current(), load_settings(None, due.settings)
     same_version = carried_on.model_version == due.settings.model_version
     fresh = due.settings if same_version else carried_on

@@ -41,7 +41,7 @@ class Run(Schema):
     status: str = ""
     """One line on what the run is doing, whom it waits for, or why it failed."""
     faults: dict[str, Fault] = {}
-    """Why sites are missing from the step at hand."""
+    """Why sites are missing from the current step."""
     stop_requested: bool = False
     round: int = 0
     examples: int = 0

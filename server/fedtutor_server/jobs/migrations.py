@@ -80,7 +80,8 @@ def _adopt_the_models_that_were_delivered(database: sqlite3.Connection) -> None:
 
 
 def _name_each_checkpoints_protections(database: sqlite3.Connection) -> None:
-    """An `edition` meant that some school had no budget. Counts that were cut short start again."""
+    """Replace `edition`, which meant that some school had no budget. Unfinished counts start
+    again."""
     query = "SELECT run, setup, progress FROM setups JOIN checkpoints USING (run)"
     for run_id, *packed in database.execute(query).fetchall():
         setup, progress = map(msgpack.unpackb, packed)

@@ -77,7 +77,7 @@ class ModelDelivery:
             self._record(self._store.run(run.id), heard)
 
     def _pause(self, site: str, model_status: _ModelStatus, heard: Decision | Fault | None) -> None:
-        """A school is asked again sooner, the likelier its answer is to change."""
+        """Set when to ask the school again: sooner if its decision is likely to change."""
         told, wait = self._told.get(site, (None, None))
         if told != model_status or wait is None:
             wait = Backoff(ASK_AGAIN_SECONDS)

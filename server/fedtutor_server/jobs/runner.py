@@ -106,7 +106,7 @@ class Runner:
         if self._job is None or self._job.id != run.id:
             grace = min(WAIT_FOR_ABSENT_SECONDS, run.settings.round_timeout_seconds)
             if run.scheduled and not run.started_at:
-                grace = 0  # Its turn has waited already.
+                grace = 0  # The scheduler has already waited for absent sites.
             sites, checkpoint = Attendance(self._sites, run.sat_out), self._store.checkpoint(run.id)
             self._job = _Job(run.id, checkpoint, sites, time.monotonic() + grace)
             log.info("Run %s %s.", run.name, "resumes" if run.started_at else "starts")
@@ -114,6 +114,7 @@ class Runner:
         return self._job
 
     def _holds_back(self, run: Run, job: _Job) -> bool:
+        """Whether to wait, for absent sites or for the pause after a failed step."""
         online = list(self._sites.online())
         absent = [site for site in self._sites.members() if site not in online]
         if absent and time.monotonic() < job.grace_until:
@@ -152,7 +153,7 @@ class Runner:
 
         def request() -> CheckData:
             current = self._store.current()
-            # Only a model that is known to be good can speak against a school's data.
+            # Data is checked only against a model that beat a constant guess.
             trusted = current and current.verdict and current.verdict.beats_constant
             model = self._store.shared_model(current) if current and trusted else None
             return CheckData(run=run.id, settings=run.settings, current=model)
@@ -193,6 +194,7 @@ class Runner:
         return self._writer.update(run, verdict=verdict, trainers=trainers)
 
     def _fall_short(self, run: Run, job: _Job, shortfall: NoQuorum) -> None:
+        """Too few sites answered. End the run with what it has, fail it, or wait and try again."""
         if job.sites.sat_out and not isinstance(shortfall, SumLost):
             shortfall = NoQuorum(shortfall.needed, shortfall.faults | job.sites.sat_out)
         hopeless = self._hopeless(job, shortfall)
@@ -215,7 +217,7 @@ class Runner:
         return self._say(run, "waiting", str(shortfall), shortfall.faults)
 
     def _hopeless(self, job: _Job, shortfall: NoQuorum) -> bool:
-        """Whether only a person could bring the quorum about."""
+        """Whether the quorum cannot be reached until a person changes something."""
         members = set(job.sites.members())
         lasting = {site for site, fault in shortfall.faults.items() if not fault.temporary}
         all_heard = lasting == shortfall.faults.keys() and members <= set(self._sites.online())
@@ -278,5 +280,5 @@ class Runner:
 
 
 def _heard(run: Run) -> bool:
-    """Whether a site has given a reason that the next try may meet again."""
+    """Whether a site has refused, and not merely failed to reply."""
     return any(fault is not Fault.NO_REPLY for fault in run.faults.values())

@@ -1,4 +1,5 @@
-"""Takes the timetable's turns: asks the schools for news, and queues a run if there is any."""
+"""Retrains on the timetable: asks the schools for new answers, and queues a run if there are
+any."""
 
 import logging
 import time

@@ -67,6 +67,16 @@ class RunStore:
         note: str = "",
         scheduled: bool = False,
     ) -> Run:
+        """Add a run to the queue.
+
+        Args:
+            settings: The run's settings.
+            curriculum: Its catalogue. By default, that of `start_from`, or else the sites' common
+                ids.
+            start_from: The id of the run whose model it continues.
+            note: Shown with the run, such as that its data is generated.
+            scheduled: Whether the timetable queued it. Such a run's model may be deleted later.
+        """
         with self.transaction():
             number, now = self._value("SELECT COUNT(*) + 1 FROM runs"), time.time()
             run = Run(
@@ -110,7 +120,7 @@ class RunStore:
         return next(iter(self._select(f"{_IS_OPEN} {order}")), None)
 
     def current(self) -> Run | None:
-        """The run whose model the federation stands by: the last adopted and not withdrawn."""
+        """The run of the current model, which is the last that was adopted and not withdrawn."""
         return next(iter(self._adopted(1)), None)
 
     def last(self) -> Run | None:
@@ -152,7 +162,8 @@ class RunStore:
         return RetrainingSchedule.model_validate_json(record) if record else None
 
     def next_turn(self) -> float | None:
-        """Without reading the rest of the schedule, whose curriculum may be large."""
+        """When the next scheduled run is due. It does not read the curriculum, which may be
+        large."""
         turn: float | None = self._value("SELECT next_turn FROM schedule")
         return turn
 
@@ -163,7 +174,7 @@ class RunStore:
                 self._put("schedule", schedule.next_turn, schedule.model_dump_json())
 
     def update_schedule(self, read: RetrainingSchedule, **changes: Any) -> None:
-        """Unless a person has changed it since it was `read`."""
+        """Apply `changes`, unless the stored schedule is no longer the one that was `read`."""
         with self.transaction():
             if self.schedule() == read:
                 self.set_schedule(read.model_copy(update=changes))
@@ -174,7 +185,8 @@ class RunStore:
         return [Round.model_validate_json(record) for (record,) in rows]
 
     def rounds_summary(self, run_id: str, so_far: RoundsSummary | None = None) -> RoundsSummary:
-        """Of all its rounds. Given one `so_far`, only later rounds are read, and added to it."""
+        """The summary of all the run's rounds. Given one `so_far`, only later rounds are added
+        to it."""
         if so_far is None or not so_far.timings:
             row = self._database.execute("SELECT record FROM digests WHERE run = ?", (run_id,))
             so_far = next((RoundsSummary.from_json(record) for (record,) in row), RoundsSummary())
@@ -235,7 +247,8 @@ class RunStore:
         return self.folder / "models" / f"{run_id}.safetensors"
 
     def shared_model(self, run: Run) -> SharedModel | None:
-        """Ready to send. None, with a line in the log, if its file is lost or damaged."""
+        """The run's model as a message. None, with a line in the log, if its file is lost or
+        damaged."""
         try:
             return SharedModel.of(ModelFile.load(self.model_path(run.id)))
         except InputError as error:

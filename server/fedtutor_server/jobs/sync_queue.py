@@ -27,7 +27,7 @@ class SyncJob(Schema):
     """One line on whom it waits for, or on what came of it."""
     failed: bool = False
     schools: int = 0
-    """Those in its sums."""
+    """The number of schools in its sums."""
     faults: dict[str, Fault] = {}
     """Why a school's answers, or some of them, stayed out."""
     withdrawn: bool = False
@@ -40,7 +40,8 @@ class SyncSchedule(Schema):
 
     @classmethod
     def of(cls, every: str | None = None, at: str | None = None) -> "SyncSchedule":
-        """`every` and `at` are as for a `Timetable`. Without either, it is the usual night."""
+        """`every` and `at` are as for `Timetable.parse`. Without either, it is daily at
+        `USUAL_TIME`."""
         timetable = Timetable.parse(every or "day", at if every else at or USUAL_TIME, time.time())
         return cls(timetable=timetable, next_turn=timetable.first)
 

@@ -1,4 +1,4 @@
-"""How a federation's syncs stand, for the commands, the dashboard and Prometheus."""
+"""The state of a federation's syncs, for the commands, the dashboard and Prometheus."""
 
 from dataclasses import dataclass
 from typing import Any

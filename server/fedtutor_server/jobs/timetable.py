@@ -19,7 +19,7 @@ LONGEST_PERIOD_DAYS = 366
 
 
 class Timetable(Schema):
-    """Whole days go by the coordinator's own clock, so 02:00 stays 02:00 in summer."""
+    """A repeating time. Whole days follow local time, so 02:00 stays 02:00 in summer."""
 
     first: float
     seconds: int = Field(ge=1)
@@ -63,7 +63,7 @@ class Timetable(Schema):
         return cls(first=first.timestamp(), seconds=seconds, clock=clock)
 
     def turn_after(self, now: float) -> float:
-        """The first that is later than `now`."""
+        """The first scheduled time that is later than `now`."""
         count = max(int((now - self.first) // self.seconds), 0)
         while (turn := self._turn(count)) <= now:
             count += 1

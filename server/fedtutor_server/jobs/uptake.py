@@ -27,7 +27,7 @@ def uptake(run: Run, site: str) -> str:
 
 
 def uptake_in_words(run: Run, site: str) -> str:
-    """To follow the school's name."""
+    """What `site` did with the run's model, as words that follow the school's name."""
     if isinstance(receipt := run.receipts.get(site), Fault):
         return f"refused it: it {receipt.explanation}"
     return _WORDS[uptake(run, site)]
@@ -38,7 +38,8 @@ def taken_by(run: Run, members: Sequence[str]) -> int:
 
 
 def sitting_out(runs: Iterable[Run], schedule: RetrainingSchedule | None) -> dict[str, Fault]:
-    """As of the last run that has started, or of a turn that was skipped since."""
+    """The schools that sat out the latest run, or a later scheduled time that was skipped, and
+    why."""
     last = max(runs, key=lambda run: run.started_at or 0, default=None)
     started_at = (last and last.started_at) or 0
     if schedule and (schedule.last_turn or 0) > started_at:

@@ -18,8 +18,10 @@ log = logging.getLogger(__name__)
 
 
 class RetryingWriter:
-    """On a full disk it holds on to the work, says so, and tries until there is room.
-    Any other error is raised."""
+    """Writes to the run store. On a full disk, it reports that and retries until there is space.
+
+    Any other error is raised.
+    """
 
     def __init__(self, store: RunStore) -> None:
         self._store, self._reserve = store, store.folder / "reserve"
@@ -52,6 +54,6 @@ class RetryingWriter:
             self._keep_a_reserve()
 
     def _keep_a_reserve(self) -> None:
-        """Room that is given up when the disk is full, so that the store can say that it is."""
+        """Keep a spare file. Deleting it on a full disk makes room to store the run's status."""
         with suppress(OSError):
             self._reserve.write_bytes(secrets.token_bytes(RESERVE_BYTES))

@@ -34,7 +34,7 @@ def tokens(folder: Path) -> DashboardTokens:
 
 
 def acting_link(link: str, folder: Path) -> str:
-    """From the link that only watches. A browser sends nothing that follows the "#" to a server."""
+    """Add the acting token to the read-only `link`. A browser never sends what follows the "#"."""
     return f"{link}#act={tokens(folder).acting}"
 
 
@@ -47,10 +47,14 @@ def serving(
     public_url: str | None = None,
     links: Mapping[str, str] | None = None,
 ) -> Iterator[str]:
-    """Serve the dashboard, `/metrics` and `/health` from a thread, and yield the link to watch.
+    """Serve the dashboard, `/metrics` and `/health` from a thread, and yield the read-only link.
 
-    `public_url` is where a browser finds them, if a container or a proxy stands between. `links`
-    maps labels to other pages that the dashboard points to.
+    Args:
+        folder: The coordinator's folder.
+        host: The address to listen on.
+        port: The port to listen on. 0 takes any free one.
+        public_url: Where a browser finds the dashboard, if it is in a container or behind a proxy.
+        links: Other pages that the dashboard points to, by their labels.
     """
     from fedtutor_common.runtime import web
     from fedtutor_server.monitoring.act_routes import BODY_LIMITS, add_act_routes

@@ -40,7 +40,7 @@ class ApprovalForm(SiteForm):
 
 class RunForm(ActForm):
     run: Text
-    """Always named, so that a page that is out of date cannot hit a later run."""
+    """Required, so that a page that is out of date cannot act on a later run."""
 
 
 class SyncForm(ActForm):

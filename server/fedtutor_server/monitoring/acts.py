@@ -125,6 +125,6 @@ class Acts:
         try:
             with closing(ActLog(self.folder)) as acts:
                 acts.add(self.by, act, what)
-        except (OSError, sqlite3.Error) as error:  # The act stands, so it must not seem to fail.
+        except (OSError, sqlite3.Error) as error:  # The act was done, so the command must not fail.
             log.error("This is missing from the record of acts (%s): %s", error, what)
         return what

@@ -1,4 +1,4 @@
-"""The coordinator's folder as it is now. Each stored round is read once, however often we look."""
+"""Reads the coordinator's state from its folder. Each stored round is read only once."""
 
 import threading
 import time
@@ -72,7 +72,7 @@ class RunLog:
         self.run = run
 
     def fault_of(self, site: str) -> Fault | None:
-        """Why `site` is missing from the step at hand, or missed its last round."""
+        """Why `site` is missing from the current step, or missed its last round."""
         log = self.sites.get(site)
         return (
             self.run.sat_out.get(site) or self.run.faults.get(site) or (log.fault if log else None)
@@ -125,7 +125,7 @@ class FederationState:
 
     @property
     def active_run(self) -> RunLog | None:
-        """The run at hand: the one under way, else the next in the queue, else the last."""
+        """The run that is under way, or else the next in the queue, or else the last."""
         logs = list(self.runs.values())
         open_ = [log for log in logs if log.run.phase not in ENDED]
         under_way = [log for log in open_ if log.run.phase != "queued"]
@@ -154,7 +154,7 @@ class StateReader:
 
     @contextmanager
     def read(self) -> Iterator[FederationState]:
-        """The snapshot holds still until the block ends."""
+        """Yield the state, which does not change until the block ends."""
         with self._lock:
             if (revision := self._store.revision()) != self._revision:
                 self._current = self._store.current()

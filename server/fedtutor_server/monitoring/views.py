@@ -41,7 +41,7 @@ def overview(state: FederationState, shown: RunLog | None) -> Json:
 
 
 def history(log: RunLog, timings: int, scores: int) -> Json:
-    """Rows from the given positions on. Stored rows never change, so a page only appends."""
+    """The run's curves, without the first `timings` and `scores` rows, which the page has."""
     return {
         "settings": _settings(log.run.settings)
         | {"start_from": log.run.start_from and run_name(log.run.start_from)},
@@ -133,7 +133,7 @@ def _seconds_left(log: RunLog) -> float | None:
     recent = log.timings[-RECENT_ROUNDS:]
     if log.run.phase != "running" or not recent:
         return None
-    # From end to end includes the checkpoint. Two gaps are too few to outvote a pause.
+    # The time between rounds' ends includes the checkpoint. A median needs three.
     gaps = [later.ended_at - earlier.ended_at for earlier, later in pairwise(recent)]
     pace = median(gaps) if len(gaps) > 2 else recent[-1].seconds
     return max(pace, 0) * (log.run.settings.last_round - log.run.round)

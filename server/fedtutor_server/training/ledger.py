@@ -39,7 +39,7 @@ class CommonIds(Schema):
 
     catalogue: Catalogue = Catalogue()
     sifted: dict[str, str] = {}
-    """The `ids_digest` of each school that took part when they were last sought."""
+    """The `ids_digest` of each school, from the last time that common ids were looked for."""
 
 
 class Ledger:
@@ -82,7 +82,7 @@ class Ledger:
         return {name: SyncRequest.model_validate(unpack(request)) for name, request in rows}
 
     def parts(self, table: str, sync: str | None = None) -> list[LedgerRows]:
-        """Those that add up to the total of the table with this key, or else that of one `sync`."""
+        """The rows that each counted sync, or only `sync`, added to the table with this key."""
         query = (
             "SELECT rows FROM sync_rows LEFT JOIN syncs ON sync = name "
             "WHERE tab = ? AND sync = COALESCE(?, sync) AND (state = 'counted' OR sync = ?) "
@@ -92,7 +92,7 @@ class Ledger:
         return [LedgerRows.model_validate(unpack(rows)) for (rows,) in found]
 
     def withdrawn_ids(self, table: str) -> set[str]:
-        """Of the rows that a withdrawn sync had added to."""
+        """The ids of the rows to which a withdrawn sync had added."""
         query = "SELECT rows FROM sync_rows JOIN syncs ON sync = name WHERE tab = ? AND state = ?"
         found = self._database.execute(query, (table, "withdrawn"))
         return {name for (rows,) in found for name in LedgerRows.model_validate(unpack(rows)).ids}
@@ -113,7 +113,15 @@ class Ledger:
     def enter(
         self, name: str, when: float, members: Sequence[str], key: str, rows: LedgerRows
     ) -> None:
-        """Add a sum that was taken without a sync, of the table with this `key`."""
+        """Add a sum that was taken without a sync.
+
+        Args:
+            name: The entry's name.
+            when: Its time, in seconds since 1970.
+            members: The schools whose answers are in it.
+            key: The key of its table.
+            rows: The sum.
+        """
         record = name, when, json.dumps(list(members))
         self._change(
             ("INSERT INTO syncs VALUES (?, ?, ?, 'counted', NULL, NULL)", record),
@@ -126,7 +134,7 @@ class Ledger:
         self._change(("INSERT INTO syncs VALUES (?, ?, ?, 'begun', ?, NULL)", row))
 
     def abandon(self, name: str) -> None:
-        """The coordinator has no sum of it. A site sends its answers again unless it has helped
+        """Forget a sync that has no sum. Its sites send their answers again, unless they helped
         to unmask them."""
         self._change(("DELETE FROM syncs WHERE name = ?", (name,)))
 
@@ -137,7 +145,14 @@ class Ledger:
         sums: Mapping[str, LedgerRows],
         gain: LedgerRows | None,
     ) -> None:
-        """`sums` are by the keys of their tables."""
+        """Store the sum of a sync that was begun.
+
+        Args:
+            name: The sync's name.
+            members: The schools in the sum.
+            sums: The summed rows, by the keys of their tables.
+            gain: The summed `gain_sums`, if the sync had them.
+        """
         update = (
             "UPDATE syncs SET members = ?, state = 'counted', request = NULL, gain = ? "
             "WHERE name = ?"
@@ -184,5 +199,5 @@ class Ledger:
 
 
 def revision_of(counted: Sequence[str]) -> str:
-    """A name for the totals of these syncs."""
+    """A hash that identifies the totals of these syncs."""
     return hashlib.sha256("\n".join(counted).encode()).hexdigest()[:32]

@@ -30,7 +30,7 @@ class Round(Schema):
 class Validation(Schema):
     """The quality of the model that round `round` ended with. Round 0 is the starting model.
 
-    It usually rides on the next round's sum, so it is known one round later.
+    It is usually summed together with the next round's update, so it is known one round later.
     """
 
     round: int

@@ -52,7 +52,7 @@ from fedtutor_server.training.summed_statistics import with_next_counts
 
 
 class TrainingState(Schema):
-    """With the run's `Setup`, all that a resume needs."""
+    """A run's checkpoint. With the run's `Setup`, it is all that is needed to resume."""
 
     round: int = 0
     weights: Float32Vector
@@ -62,7 +62,8 @@ class TrainingState(Schema):
     best_round: int = 0
     best_weights: Float32Vector
     heads: dict[str, float] | None = None
-    """The sum of `CountHeldOut`, where sites protect their scores."""
+    """The numbers of held-out students and answers. None unless sites use the default
+    protection."""
     standing: RoundSelection = RoundSelection()
     undone: tuple[int, ...] = ()
     """The rounds that hurt validation. After each, the coordinator takes steps of half the size."""
@@ -114,7 +115,14 @@ def prepare(
 ) -> tuple[Setup, TrainingState]:
     """Agree on the catalogue and get the first weights. The set-up has no statistics yet.
 
-    Without a `curriculum`, the catalogue has the ids that the sites name and those of `start_from`.
+    Args:
+        run: The run's id.
+        settings: The run's settings.
+        backend: Reaches the sites.
+        curriculum: The catalogue. By default, the ids that the sites name and those of
+            `start_from`.
+        start_from: A model whose weights to continue from.
+        trained_at: The time to record in the model file. None for a simulation.
     """
     sites, quorum = _present(settings, backend)
     request = DeclareIds(run=run, settings=settings, ids=curriculum is None)
@@ -181,10 +189,15 @@ def advance(
     last: bool = False,
     undo: bool = True,
 ) -> RoundStep:
-    """One more round or, if `last` or the rounds are used up, the last model's validation.
+    """Train one round or, if the rounds are used up, validate the last weights.
 
-    If that validation shows that the round before has hurt the model, and `undo`, this round's
-    update is dropped too and the next round starts from the best weights.
+    Args:
+        setup: The run's, with all its statistics.
+        progress: The state after the round before.
+        backend: Reaches the sites.
+        last: Whether to end training now, although rounds are left.
+        undo: Whether to go back to the best weights, and drop this round's update, if validation
+            shows that the round before made the model much worse.
     """
     settings = setup.settings
     started = time.perf_counter()
@@ -225,7 +238,7 @@ def advance(
         temporary = all(fault.temporary for fault in shortfall.faults.values())
         if together or (temporary and shortfall.needed <= len(chosen)):
             raise
-        total = _unless_lost(backend, sites, setup, task, quorum)  # The others make it up.
+        total = _unless_lost(backend, sites, setup, task, quorum)  # Ask all sites instead.
     progress, validation = _judged(settings, progress, scores or total, undo)
     skipped = not total.reports or bool(validation and validation.undone)
     if not skipped:
@@ -235,7 +248,8 @@ def advance(
 
 
 def stop_training(settings: RunSettings, progress: TrainingState) -> TrainingState:
-    """Close without validating the last weights. They still beat an untrained model."""
+    """End training without validating the last weights. They are selected if no trained round
+    has been validated, and none was undone."""
     unknown = not progress.is_trained or not progress.standing.best_losses
     latest = {"best_round": progress.round, "best_weights": progress.weights}
     chosen = latest if unknown and not progress.undone else {}
@@ -258,7 +272,8 @@ def compare(
 
 
 def finish(setup: Setup, progress: TrainingState, backend: Backend) -> RunResult:
-    """Hand the selected model to the sites, and read the test data for the only time."""
+    """Send the selected model to the sites, and score it on the test data. This happens only
+    once."""
     sites, quorum = _present(setup.settings, backend)
     detailed = progress.has_enough("test")
     task = Finish(round=progress.best_round, weights=progress.best_weights, detailed=detailed)
@@ -329,7 +344,11 @@ def _sample(settings: RunSettings, number: int, sites: Sequence[str]) -> list[st
 def _judged(
     settings: RunSettings, progress: TrainingState, total: SumResult, undo: bool
 ) -> tuple[TrainingState, Validation | None]:
-    """`progress` once its latest weights have been validated. Without any score, they are best."""
+    """`progress` after the validation of its latest weights, and that validation if it may be
+    shown.
+
+    If no round has a score, the latest weights count as the best.
+    """
     tally, scored = total.arrays["tally"], None
     if (metrics := measure(tally)) and (constant := constant_guess(tally)):
         scored = Validation(round=progress.round, metrics=metrics, constant=constant)
@@ -367,7 +386,7 @@ def _updated(settings: RunSettings, progress: TrainingState, total: Arrays) -> T
     # Momentum from pretraining would go on moving an encoder that is now frozen.
     state = {} if progress.round == settings.pretrain_rounds else progress.strategy_state
     change, after = strategy_for(settings).server_step(total["update"] / total["examples"], state)
-    # As they are stored, so that a run goes on in the same way whether or not it is resumed.
+    # Round to float32 as a checkpoint does, so that resuming changes nothing.
     state = {name: np.ravel(vector).astype(np.float32) for name, vector in after.items()}
     weights = (progress.weights + change / 2 ** len(progress.undone)).astype(np.float32)
     if not np.isfinite(weights).all():

@@ -13,9 +13,9 @@ from fedtutor_common.schema import Schema
 from fedtutor_server.training.results import Validation
 
 ABSENCE_FACTOR = 1.1
-"""A school's coming or going may raise the loss, as a share of a constant guess's, by this much."""
+"""When a school joins or leaves, the loss relative to a constant guess may rise by this factor."""
 HURT_FACTOR = 1.25
-"""Ordinary rounds overshoot the best loss by less than this."""
+"""A round has diverged if its loss is more than this multiple of the best round's."""
 FEWEST_PREDICTIONS_TO_UNDO = 200
 """With fewer, the loss jumps about too much to say that a round has hurt."""
 LOSS_DIFFERENCE_SPREAD = 0.15
@@ -23,14 +23,14 @@ LOSS_DIFFERENCE_SPREAD = 0.15
 
 
 class RoundSelection(Schema):
-    """Where the round that was validated last stands."""
+    """How the latest validated round compares with the best one. It is stored in checkpoints."""
 
     best_losses: dict[str, float] = {}
     """The best round's loss on each set of schools, by the set's digest."""
     behind: float = 1
-    """Its loss, as a multiple of the best round's."""
+    """The latest round's loss, as a multiple of the best round's."""
     share_of_constant: float | None = None
-    """Its loss, as a share of a constant guess's on the same answers."""
+    """The latest round's loss, as a share of a constant guess's on the same answers."""
     is_best: bool = True
 
     def after(
@@ -51,7 +51,7 @@ class RoundSelection(Schema):
             lowest = min(loss, self.best_losses[key])
             behind, losses = (1.0, {key: lowest}) if is_best else (behind, self.best_losses)
         else:
-            # It stands where the round before did, unless it is worse than an absence can explain.
+            # The sites have changed. Keep the last ratio, unless the loss rose too far for that.
             change = share / (self.share_of_constant or share)
             behind = self.behind * max(change / ABSENCE_FACTOR, 1)
             is_best, losses = behind <= 1 and change < 1, self.best_losses | {key: loss / behind}

@@ -18,8 +18,8 @@ from fedtutor_server.aggregation.backend import NoQuorum, SumBackend
 from fedtutor_server.training.ledger import Ledger, SyncRequest
 
 LEAST_GROWTH, ALWAYS_ENOUGH = 0.25, 10
-"""Each sync adds its noise to a row, which a few more students would not repay. So a row waits
-until its new students are this share of those that it has, or this many."""
+"""Each sync adds noise to a row, which outweighs a few new students. So a row waits until its
+new students are this share of those that it has, or at least this many."""
 
 
 def with_next_counts(
@@ -31,6 +31,16 @@ def with_next_counts(
     *,
     keep_rare: bool,
 ) -> Setup:
+    """`setup`, with the next stage of the model's statistics summed.
+
+    Args:
+        setup: The run's, with the earlier stages.
+        backend: Takes the sums.
+        ledger: Under the default protection, new answers are added to it, and its totals are used.
+        sites: The sites to ask.
+        quorum: The fewest sites that must answer.
+        keep_rare: Whether to keep the rows of very few students, for a model that is not shared.
+    """
     layout = CountStatistics().layout(setup)
     tables = zeros(layout)
     if "default" in setup.protections:
@@ -40,8 +50,9 @@ def with_next_counts(
     if setup.protections != ("default",):
         total = backend.add_up(sites, setup, CountStatistics(), quorum=quorum)
         tables, sites = {n: tables[n] + total.arrays[n] for n in layout}, sorted(total.reports)
-    if not (keep_rare or setup.shared_noise):  # Under a budget, thinness is mostly noise.
-        # The ledger's rows have passed a census, but noise may leave one with no student.
+    # Under a budget, a row's count of students is mostly noise.
+    if not (keep_rare or setup.shared_noise):
+        # A ledger's row had enough students, but noise may leave its count near zero.
         fewest = HALF_A_STUDENT if "default" in setup.protections else FEWEST_STUDENTS_PER_ROW
         for name in layout.keys() & (columns := setup.blueprint.student_columns).keys():
             tables[name] = suppress_small_rows(tables[name], columns[name], fewest)

@@ -53,7 +53,13 @@ def sync(
 ) -> SyncOutcome:
     """Add to the ledger what the connected schools have not sent before.
 
-    It raises `NoQuorum` if too few take part. Each call needs a `sync_id` of its own.
+    It raises `NoQuorum` if too few take part.
+
+    Args:
+        sync_id: An id that no other sync has had.
+        schools: Reaches the schools.
+        ledger: The federation's.
+        curriculum: Skills and problems to count, in addition to those that two schools have.
     """
     opened, faults = _open(sync_id, schools, ledger, schools.online())
     senders = [site for site, reply in opened.items() if reply.sends]

@@ -8,8 +8,9 @@ from fedtutor_server.aggregation.backend import SumResult
 from fedtutor_server.training.rounds import TrainingState
 
 MOST_OBJECTING = 0.4
-"""A school with swapped outcomes gains so much from a model that fits them that it outweighs the
-others' loss. So a model is also worse if schools with this share of the answers find it so."""
+"""A model is worse if schools with this share of the answers each find it much worse. The total
+loss would miss this, since a school with swapped outcomes gains greatly from a model that fits
+them."""
 MISSING_SCHOOLS_NAMED = 3
 
 
