@@ -64,7 +64,7 @@ class LastGreeting(Schema):
 
 @contextmanager
 def exclusively(folder: Path, *, wait_seconds: float) -> Iterator[None]:
-    """One process at a time speaks for a site, or they would take each other's messages."""
+    """Hold the site's connection lock. Two connected processes would take each other's messages."""
     lock = FileLock(folder / LOCK_FILE)
     try:
         lock.acquire(timeout=wait_seconds)
@@ -179,9 +179,10 @@ class Agent:
 def connected(
     coordinator: Coordinator, key: ec.EllipticCurvePrivateKey, proxy: str | None, folder: Path
 ) -> Iterator[FleetConnection]:
-    """The node id is kept in `folder`, so that a restarted agent can sign the old one off at once.
+    """Yield a connection on which the site is online.
 
-    The id is stored with the folder's inode, so that a copy of the folder cannot sign off an
+    The node id is kept in `folder`, so that a restarted agent can take the old one offline at
+    once. It is stored with the folder's inode, so that a copy of the folder cannot do that to an
     agent that is still running.
     """
     earlier, place = None, f" in {folder.stat().st_ino}"
@@ -217,7 +218,8 @@ def exchange_greetings(
 
 def _contact(payload: bytes) -> LastGreeting:
     try:
-        greeting = Greeting.model_validate_json(payload, extra="ignore")  # It may be newer.
+        # It may run a later release.
+        greeting = Greeting.model_validate_json(payload, extra="ignore")
     except ValidationError:
         raise Unreachable(
             "The coordinator's greeting cannot be read", "install its version"

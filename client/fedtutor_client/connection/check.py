@@ -99,7 +99,7 @@ def _contact(home: SiteHome) -> LastGreeting:
 
 
 def _agents_contact(home: SiteHome) -> LastGreeting:
-    """A running agent holds the one connection, so what it last heard has to do."""
+    """The greeting that the running agent stored. Only one process can be connected at a time."""
     alive = home.folder / ALIVE_FILE
     for _ in range(2 * HEARTBEAT_SECONDS):
         if alive.exists() and time.time() - alive.stat().st_mtime < HEARTBEAT_SECONDS:
@@ -159,7 +159,7 @@ def _data(home: SiteHome, contact: LastGreeting | None) -> Iterator[CheckResult]
 
 
 def _model(home: SiteHome) -> CheckResult:
-    """It never fails: what is past does not keep the school out of the next run."""
+    """Which model is in use. This check never fails, since it does not affect the next run."""
     kept, notes = SchoolModels(home.folder).kept(), list(read_notes(home.folder).values())
     in_use = next((each for each in kept if each.state == "in use"), None)
     facts = [f"That of run {in_use.name} is in use" if in_use else "None is in use yet"]

@@ -65,11 +65,11 @@ class Unreachable(FedtutorError):
 
 
 class KeyRefused(Unreachable):
-    """The SuperLink answered, and will not have this key or this reply."""
+    """The SuperLink answered, and refused this key or this reply."""
 
 
 class ClockOff(Unreachable):
-    """The SuperLink will not have the time that this machine signed."""
+    """The SuperLink refused the time that this machine signed."""
 
 
 def client_app(*, greeting: Handler, request: Handler | None = None) -> ClientApp:
@@ -134,7 +134,10 @@ class FleetConnection:
         self._channel.close()
 
     def beat(self) -> bool:
-        """Stay online, unless a request is past its deadline: no round should wait for us then."""
+        """Send a heartbeat if one is due, and return whether the site is still online.
+
+        It sends none while a request is past its deadline, so that no round waits for this site.
+        """
         if time.monotonic() > self._due:
             return False
         if time.monotonic() < self._next_beat:
@@ -177,7 +180,7 @@ class FleetConnection:
         return kind in (transport.GREETING, transport.REQUEST)
 
     def _send(self, reply: Message, to: Message) -> None:
-        """In one call: the content rides in the message, and its object is only announced."""
+        """Send a reply in one call. Its content is inline, and its object id is only announced."""
         request = fleet_pb2.PushMessagesRequest(node=self._node)
         sent = request.messages_list.add(metadata=metadata_to_proto(reply.metadata))
         write_flower_record(sent, reply.content.config_records[RECORD])

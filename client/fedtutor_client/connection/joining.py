@@ -125,7 +125,8 @@ def _hand_in(
     proxy: str | None,
     folder: Path,
 ) -> None:
-    """The coordinator confirms by dropping the invitation's key, once it has registered ours."""
+    """Register `key` with the invitation's key, `once`. The coordinator confirms by refusing
+    `once`."""
     with agent.connected(coordinator, once, proxy, folder) as connection:
         agent.exchange_greetings(connection, key)
         deadline = time.monotonic() + agent.GREETING_SECONDS

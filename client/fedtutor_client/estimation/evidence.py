@@ -21,7 +21,7 @@ RETRY_KINDS = 5
 
 
 def float_record(*names: str) -> np.dtype[np.void]:
-    """A record of numbers."""
+    """A record type whose fields, with these names, are float64."""
     return np.dtype([(name, "f8") for name in names], align=True)
 
 
@@ -36,11 +36,14 @@ EVIDENCE = np.dtype(
     ],
     align=True,
 )
-"""Sums over the first tries at a question or a skill. Two are over its retries, by their kind.
+"""Sums over the first tries at a question or a skill. `retries` and `retry_marks` are over the
+later tries, by their kind.
 
-The *rest score* of a first try is the student's mean mark on their other first tries. It is taken
-less `USUAL_RATE`, and so is the mark in `rest_by_mark`. `partial_marks` sums the marks that are not
-full, and `mark_spread` sums mark * (1 - mark). Both are zero if every answer is right or wrong."""
+The *rest score* of a first try is the student's mean mark on their other first tries.
+`USUAL_RATE` is subtracted from it, and from the mark in `rest_by_mark`. `partial_marks` sums the
+marks that are not full, and `mark_spread` sums mark * (1 - mark). Both are zero if every answer
+is right or wrong.
+"""
 
 
 class Answers(NamedTuple):
@@ -84,7 +87,7 @@ def as_matrix(table: Array) -> Array:
 
 
 def clip_to_feasible(sums: Array) -> Array:
-    """Change a table of `EVIDENCE` in place, where it has sums that no answers would give."""
+    """Clip a noised table of `EVIDENCE`, in place, to sums that real answers could give."""
     for count, marks in ("first_tries", "marks"), ("retries", "retry_marks"):
         sums[count] = sums[count].clip(min=0)
         sums[marks] = sums[marks].clip(0, sums[count])
@@ -95,7 +98,7 @@ def clip_to_feasible(sums: Array) -> Array:
 
 
 def answers_in(records: Records) -> Answers:
-    """By the school's own numbering, in which every skill and problem has a row."""
+    """The records as the filter's input, numbered so that each of the school's ids has a row."""
     questions = records.as_numbered_at_school().questions
     is_program = (records.program != NONE) | ~np.isnan(records.compiled)
     mark = marks_of(records.correct, records.score, is_program)

@@ -43,7 +43,7 @@ LARGEST_REST = 0.2
 """Shared rest scores are kept this near to zero, so that little noise can hide an outcome."""
 USUAL_REST_VARIANCE = 0.015
 TAKERS_REST_VARIANCE = 0.003
-"""Of the mean rest score of a question's takers, from one question to another."""
+"""The variance, over questions, of the mean rest score of the students who answered each."""
 BUDGET_NOISE = 5
 """Under a privacy budget, a question's row of this many answers counts half."""
 
@@ -113,7 +113,7 @@ def without_own_part(totals: Mapping[str, Array], own: Mapping[str, Array]) -> A
 
 
 def shrink_noisy_rows(table: Array, noise_in_answers: float) -> Array:
-    """A row of `noise_in_answers` first tries counts half, and a much larger one nearly whole."""
+    """Scale each row down by its size: by half if it has `noise_in_answers` first tries."""
     tries = _sums(table)["first_tries"][:, None].clip(min=0)
     rows: Array = table * tries / (tries + noise_in_answers)
     return rows
@@ -148,7 +148,8 @@ def _variance(table: str, field: str) -> float:
 
 
 def _denoised_marks(noised: Array, variance: Array) -> Array:
-    """Each sum of marks counts for as many answers as it is worth."""
+    """Scale each count and sum of marks to the number of noiseless answers that is as
+    informative."""
     sums = np.zeros(len(noised), EVIDENCE)
     for count, marks in ("first_tries", "marks"), ("retries", "retry_marks"):
         size = noised[count].clip(min=0)
@@ -158,7 +159,8 @@ def _denoised_marks(noised: Array, variance: Array) -> Array:
 
 
 def _denoised_questions(noised: Array, overall: Array, syncs: Array) -> Array:
-    """Also their rest scores, which are taken to be what is usual as far as noise hides them."""
+    """Like `_denoised_marks`, and also shrink rest scores towards the overall mean by their
+    noise."""
     variance = {name: syncs.clip(min=1) * _variance(QUESTIONS, name) for name in NOISE[QUESTIONS]}
     sums = _denoised_marks(noised, variance["marks"])
     size, tries = noised["first_tries"].clip(min=1), sums["first_tries"]
@@ -186,7 +188,8 @@ def _row(students: float = 0, **values: float | Array) -> Array:
 
 
 def _blur(table: str) -> Array:
-    """The first draws hide a student or a retry, and leave the mean marks as they are."""
+    """The `Table.blur` of a table. Its first rows hide a student or a retry, and keep the mean
+    marks."""
     return np.array(
         [
             _row(students=1, first_tries=1, marks=USUAL_RATE),

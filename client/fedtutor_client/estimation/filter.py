@@ -33,14 +33,15 @@ LARGEST_LOG_ODDS = 8.0
 LEAST_DISPERSION = 0.25
 """A mark out of many counts as at most four answers that are right or wrong."""
 BREAK_DAYS = 1 / 24
-"""A shorter wait for the coming answer is time on task, which nobody knows in advance."""
+"""Gaps up to this length are ignored. They are time on task, which is not known before an
+answer."""
 LONGEST_GAP_DAYS = 30.0
 RUN_KEPT, RUN_BY_LUCK, LARGEST_CHANGE = 0.85, 2.0, 4.0
-"""A run is a fading sum of a student's surprises on one skill. Luck explains one whose square is
-up to `RUN_BY_LUCK` times its variance."""
+"""A run is a decaying sum of a student's prediction errors on one skill. It is taken as a real
+change only by as much as its square exceeds `RUN_BY_LUCK` times its variance."""
 
 RECENT_KEPT = 0.9
-"""What each further answer on a skill leaves of the weight of the recent ones."""
+"""With each further answer on a skill, the weight of the recent answers is multiplied by this."""
 
 PREDICTION = float_record(
     *("mark", "full_marks", "variance"),
@@ -150,10 +151,18 @@ def replay(
     groups: ResidualGroups | None = None,
     parameters: Parameters = PARAMETERS,
 ) -> FilterOutput:
-    """What `estimate` would have said just before each `wanted` answer, had the answers come in
-    the order of their `turn`. For each one, it reads its student's earlier answers again.
+    """What `estimate` would have said just before each wanted answer was given.
 
-    Each of `later` has a turn, and what takes the place of `federation` from then on.
+    For each such answer, it reads the student's earlier answers again.
+
+    Args:
+        answers: All of a school's answers.
+        turn: [N] each answer's place in the order in which the school got them.
+        wanted: [N] whether to predict each answer.
+        federation: The other schools' evidence at the start.
+        later: Pairs of a turn and the evidence that replaces `federation` from then on.
+        groups: The residuals to work out.
+        parameters: The filter's constants.
     """
     students, first = np.arange(len(answers.starts) - 1), answers.starts[:-1]
     student, begins = (
@@ -383,7 +392,8 @@ def _calibrate(
 
 @inlined
 def _trust(elsewhere: RecordRow, parameters: Parameters) -> float:
-    """What one of the other schools' answers in this row counts for."""
+    """The weight of one answer from another school in this row, relative to one from this
+    school."""
     return float(1 / (1 + elsewhere.first_tries / parameters.federation_limit))
 
 

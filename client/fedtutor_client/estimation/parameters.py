@@ -11,7 +11,7 @@ class Parameters(NamedTuple):
     ability_drift: float = 0.0052
     """The variance that a day adds to it."""
     form_variance: float = 0.18
-    """Of a student's form, which is how well they do just now beside their ability."""
+    """Of a student's form, which is a short-lived offset from their ability."""
     form_kept: float = 0.97
     """The share of their form that lasts until their next answer."""
     form_days: float = 0.5
@@ -23,7 +23,7 @@ class Parameters(NamedTuple):
     change_drift: float = 0.25
     """The further variance that a run of surprising answers adds, since the student has changed."""
     practice_gain: float = 0.0
-    """What a right answer adds to the level on its skill, beyond what it shows."""
+    """How much a right answer raises the level on its skill through practice itself."""
     retry_discrimination: float = 0.33
     """The share of a question's discrimination that is left at another try straight away."""
     question_prior: float = 3.9
@@ -33,7 +33,8 @@ class Parameters(NamedTuple):
     retry_prior: float = 9.2
     """The mean mark of a question's retries starts from a guess, with this weight."""
     retry_likeness: float = 0.58
-    """That guess lies this far from the mean mark of all retries to that of its first tries."""
+    """That guess is the mean mark of all retries, moved by this share towards the question's
+    own."""
     federation_limit: float = 95.0
     """Schools differ, so other schools' answers to a question count as at most this many."""
     ease_stretch: float = 0.21
@@ -49,6 +50,6 @@ class Parameters(NamedTuple):
 
 PARAMETERS = Parameters()
 LEVEL_PARAMETERS = PARAMETERS._replace(practice_gain=0.06, skill_drift=0.03, form_variance=0.03)
-"""For the levels, which decide when a student moves on. The fitted values put a run of right
-answers down to form, and would keep a student at a skill long after they have learned it. These
-were chosen with `benchmarks/advice_simulation.py`, at a small cost in the grid's log loss."""
+"""The constants for the levels, which decide when a student moves on. The fitted values explain
+a run of right answers as form, and would keep a student at a skill long after they have learned
+it. These were chosen with `benchmarks/advice_simulation.py`, at a small cost in log loss."""

@@ -1,8 +1,8 @@
 """What happens to new answers before a run or a sync may use them.
 
-They are scored at once, by what the school knew before it saw them. Then they are checked against
-that knowledge, and wait until several students have some. Otherwise all that differed between two
-sums would be a few students' doing.
+They are first predicted from what the school knew before, which measures the gain. Then they are
+checked for signs of a faulty export, and held until several students have new answers. Without
+that wait, the difference between two sums could come from a few students.
 """
 
 import logging
@@ -37,14 +37,15 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class AnswerArrivals:
-    """Without a `folder`, as in a simulation, nothing is scored."""
+    """Records, scores and admits one school's new answers. Without a `folder`, nothing is
+    scored."""
 
     site: str
     folder: Path | None
     sync_log: SyncLog
     secret: bytes
     evidence: LedgerEvidence
-    """What the school holds now."""
+    """The other schools' evidence, from the last sync."""
 
     def note(self, attempts: Attempts, keys: AnswerHashes | None = None) -> None:
         """Record and score the answers that were not seen before. The school's first answers are

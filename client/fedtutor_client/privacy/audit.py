@@ -108,7 +108,8 @@ class AuditEntry(Schema):
 
 
 class DpRelease(NamedTuple):
-    """A noisy sum over a share `rate` of the students, taken `times` times."""
+    """A sum with Gaussian noise, over a sampled share `rate` of the students, taken `times`
+    times."""
 
     rate: float
     noise: float
@@ -117,7 +118,7 @@ class DpRelease(NamedTuple):
 
 
 class AuditLog:
-    """Every write is on the disk when it returns, which is before the message leaves."""
+    """The school's log. Each write is on the disk when it returns, before the message is sent."""
 
     def __init__(self, folder: Path | None) -> None:
         """Without a folder, as in a simulation, it is kept in memory."""
@@ -137,13 +138,16 @@ class AuditLog:
             yield AuditEntry.model_validate(json.loads(entry))
 
     def bound_to(self, run: str, sums: Sequence[str]) -> tuple[tuple[str, ...], ...]:
-        """The members with whom any of these sums has been unmasked."""
+        """The members with whom the school has helped to unmask any of these sums."""
         query = "SELECT members FROM sums WHERE run = ? AND name = ?"
         found = {row[0] for name in sums for row in self._database.execute(query, (run, name))}
         return tuple(tuple(json.loads(members)) for members in sorted(found))
 
     def bind(self, run: str, sums: Sequence[str], members: Collection[str]) -> None:
-        """Two totals of one sum with different members would give away those who differ."""
+        """Record the members of these sums, or refuse if they had other members before.
+
+        Two totals of one sum with different members would give away those who differ.
+        """
         ordered = tuple(sorted(set(members)))
         with self._database:
             self._database.execute("BEGIN IMMEDIATE")
@@ -158,7 +162,8 @@ class AuditLog:
         return bool(self.bound_to(run, [own_name]))
 
     def releases(self, *, of: str | None = None, but: str | None = None) -> list[DpRelease]:
-        """All that was ever released under differential privacy, or that `of` one run."""
+        """The releases under differential privacy: all, only those `of` one run, or all `but`
+        one run's."""
         query = (
             "SELECT rate, noise, SUM(times) FROM releases "
             "WHERE run = COALESCE(?, run) AND run IS NOT ? GROUP BY rate, noise"
@@ -166,12 +171,14 @@ class AuditLog:
         return [DpRelease(*row) for row in self._database.execute(query, (of, but))]
 
     def paid_runs(self, *, but: str) -> int:
+        """The number of runs, other than `but`, that have spent some of the budget."""
         query = "SELECT COUNT(DISTINCT run) FROM releases WHERE run != ?"
         return int(self._database.execute(query, (but,)).fetchone()[0])
 
     @contextmanager
     def spending(self, run: str, release: DpRelease) -> Iterator[None]:
-        """`releases` includes this one inside the block, and for good unless the block raises."""
+        """Record `release`, and roll that back if the block raises. Inside it, `releases`
+        includes it."""
         with self._database:
             self._database.execute("INSERT INTO releases VALUES (?, ?, ?, ?)", (run, *release))
             yield

@@ -32,7 +32,7 @@ _CONTENT_OF_TASK = {
 
 @dataclass
 class SentOfKind:
-    """All that left of one kind."""
+    """When one kind of content was first and last sent, and how it was protected."""
 
     first: float
     last: float
@@ -49,8 +49,9 @@ class AuditSummary:
     recipients: set[str] = field(default_factory=set)
     peers: set[str] = field(default_factory=set)
     runs: set[str] = field(default_factory=set)
-    """Those to which the school added something, like `syncs`."""
+    """The runs to whose sums the school added a part."""
     syncs: set[str] = field(default_factory=set)
+    """The syncs to whose sums it did."""
     budget: tuple[float, float] | None = None
     """Epsilon spent over all runs, and its limit, as last reported."""
 

@@ -29,9 +29,9 @@ SAMPLE_RATE = 0.125
 STEPS_PER_ROUND = 4
 SHARED_SAMPLE_RATE = 0.25
 HEADCOUNT_SHARE = 0.01
-"""Of a run's budget, relative to what its training steps take."""
+"""The budget for counting the students, relative to that for the training steps."""
 SPARE_ROUNDS = 0.05
-"""Room, as a share of the run, for rounds that are played again."""
+"""Extra budget, as a share of the run's rounds, for rounds that have to be repeated."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class DpWorkload:
     counts_share: float = 1
     """What the tables take of the budget, relative to the training steps."""
     shared: bool = False
-    """Only the sum over sites has all of the noise, so a site can take only one step from it."""
+    """Whether noise is shared. A site then takes one step a round, as only the sum is private."""
 
     @classmethod
     def of(cls, model: Model, *, shared: bool) -> "DpWorkload":
@@ -53,7 +53,11 @@ class DpWorkload:
         return cls(model.settings.last_round, tables, recipe.counts_share, shared)
 
     def plan(self, scale: float) -> "NoisePlan":
-        """`scale` is the noise of one release over all students that costs what training does."""
+        """The run's releases at one level of noise.
+
+        `scale` is the noise multiplier of a single release over all students that would cost as
+        much privacy as all the training steps.
+        """
         rate, each = (SHARED_SAMPLE_RATE, 1) if self.shared else (SAMPLE_RATE, STEPS_PER_ROUND)
         steps = each * (self.rounds + math.ceil(SPARE_ROUNDS * self.rounds))
         headcount = DpRelease(1.0, scale / math.sqrt(HEADCOUNT_SHARE), 1)
@@ -74,22 +78,25 @@ class NoisePlan:
     """One table of statistics."""
     round: DpRelease
     whole: tuple[DpRelease, ...]
-    """All of them, with the spare rounds."""
+    """All the run's releases, including the spare rounds."""
 
 
 class Budget:
+    """A school's privacy budget: it plans each run's noise, and records what is spent."""
+
     def __init__(self, audit_log: AuditLog, limits: Privacy) -> None:
         self._audit_log, self._limits, self.limit = audit_log, limits, limits.epsilon
         self._run_limit = limits.epsilon_per_run or limits.epsilon
         self._requirements: dict[str, NoiseRequirement] = {}
         self.sharing = ALONE
-        """Of the sum that is under way."""
+        """How the noise of the current sum is shared."""
 
     def spent(self) -> float:
         return epsilon(self._audit_log.releases())
 
     def admit(self, run: str) -> None:
-        """Under a plan of several runs, the last ones are meant to start near the limit."""
+        """Refuse a run if the budget is nearly spent. A budget that is spread over several runs
+        lets them start closer to the limit."""
         runs_left = self._runs_left(run)
         most = self.limit * (1 - (1 - noise.BUDGET_NEARLY_SPENT) / (self._limits.runs or 1))
         if runs_left < 1 or epsilon(self._audit_log.releases(but=run)) > most:
@@ -118,7 +125,8 @@ class Budget:
         return self._requirements[run]
 
     def colluders(self, asked: SharedNoise) -> int:
-        """How many the school's part allows for. Where it wants no shared noise, that is all."""
+        """The number of colluders that the school's noise must allow for. It is all other
+        schools if its policy does not share noise."""
         own = self._limits.colluders if self._limits.shared_noise else MAX_SITES
         return max(own, asked.colluders)
 
@@ -132,11 +140,12 @@ class Budget:
                 raise SiteError(Fault.BUDGET_SPENT)
 
     def _runs_left(self, run: str) -> int:
-        """With this one."""
+        """The planned runs that are left, including this one."""
         return self._limits.runs - self._audit_log.paid_runs(but=run) if self._limits.runs else 1
 
 
 def epsilon(releases: Iterable[DpRelease]) -> float:
+    """The privacy that these releases cost together, at `DELTA`."""
     costs = [times * _renyi(rate, spread) for rate, spread, times in releases if times]
     if not costs:
         return 0.0

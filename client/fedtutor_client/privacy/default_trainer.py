@@ -47,7 +47,7 @@ class DefaultTrainer(LocalTrainer):
                 table = tables_of(needed)[name]
                 stored = LedgerTable.of(self.setup, name)
                 others = self.model.statistics[name] - stored.total(self._sent.own_rows(stored))
-                if table.student_column is not None:  # A row of no student is all noise.
+                if table.student_column is not None:  # A row with no student holds only noise.
                     others = suppress_small_rows(
                         others, table.student_column, fewest=HALF_A_STUDENT
                     )
@@ -57,5 +57,6 @@ class DefaultTrainer(LocalTrainer):
                 self.model.statistics = self.model.statistics | {name: total}
 
     def _rng(self, round_number: int, purpose: int) -> np.random.Generator:
-        """Nobody else can then repeat an update, to see which answers would give it."""
+        """Seeded with a secret, so that nobody else can repeat the training to test guesses of
+        answers."""
         return site_rng(self.setup.settings.seed, self.site + self._order, round_number, purpose)

@@ -1,9 +1,9 @@
-"""Which quality figures may leave unmasked: none from which a small group's could be worked out.
+"""Decides which scores may leave unmasked, so that no small group's score can be worked out.
 
-Scored answers fall into cells, by assignment and by first or repeated attempt, and every figure
-covers whole cells. Adding and subtracting figures can isolate no less than one of the blocks into
-which the released figures cut the cells. So a figure is released only if, with it, every block
-still holds enough students.
+Scored answers are divided into cells, by assignment and by first or repeated attempt. Each score
+covers whole cells. The released scores divide the cells into blocks, and adding or subtracting
+scores cannot isolate anything smaller than a block. So a score is released only if every block
+then still has enough students.
 """
 
 from collections.abc import Collection, Mapping
@@ -35,7 +35,7 @@ def disclosed(part: Contribution, trainer: LocalTrainer, *, min_group: int) -> S
     for assignment, first, student in scored.drop_duplicates().itertuples(index=False):
         cells.setdefault((labels[assignment], first), []).append(student)
     if exact and report.personalised is not None and len(names) <= MAX_ASSIGNMENTS:
-        # The final report names every assignment, so none stands out for having been tried.
+        # The final report names every assignment, so it does not show which were attempted.
         every = {
             label: report.assignments.get(label, ScoreBreakdown()) for label in labels if label
         }
@@ -44,7 +44,13 @@ def disclosed(part: Contribution, trainer: LocalTrainer, *, min_group: int) -> S
 
 
 def withhold(report: SiteReport, cells: StudentsByCell, *, min_group: int) -> SiteReport:
-    """`report` with None for each figure that must stay. Broad figures have the first claim."""
+    """`report`, with None for each score that must stay. Overall scores are considered first.
+
+    Args:
+        report: The site's scores.
+        cells: The students in each cell.
+        min_group: The fewest students that a block may have.
+    """
     block_of = dict.fromkeys(cells, 0)
     blocks = [set(cells)]
 

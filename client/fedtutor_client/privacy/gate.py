@@ -69,17 +69,27 @@ AuditedReply = tuple[ReplyBody, AuditFields]
 
 
 def noise_secret(key: ec.EllipticCurvePrivateKey) -> bytes:
-    """What a site draws its noise from. It follows from the site's key, so a backup keeps it."""
+    """The secret that seeds a site's noise. It is derived from the site's key, so a backup has
+    it."""
     number = key.private_numbers().private_value.to_bytes(66)
     return hmac.digest(number, b"fedtutor noise", "sha256")
 
 
 def shuffle_secret(key: ec.EllipticCurvePrivateKey) -> str:
-    """What keeps a site's order of training secret."""
+    """The secret that seeds the order in which a site trains on its examples."""
     return noise.seed_for(noise_secret(key), "training").hex()
 
 
 class Gate:
+    """Answers the coordinator's requests, within the school's policy.
+
+    Args:
+        site: Does the work on the school's answers.
+        folder: The site's folder, which has its policy and its logs.
+        key: The site's private key.
+        coordinator: Its address, for the audit log.
+    """
+
     def __init__(
         self, site: LiveSite, *, folder: Path, key: ec.EllipticCurvePrivateKey, coordinator: str
     ) -> None:
@@ -268,7 +278,7 @@ class Gate:
         return request.setup.run if request.setup else None
 
     def _policy(self) -> Policy:
-        """As the file is now, with the site set to learn as it says."""
+        """Read the policy file again, and apply any change to the privacy budget."""
         try:
             policy = Policy.load(self._folder)
         except InputError as error:
@@ -327,7 +337,7 @@ def _shown_unmasked(
         quality = report.quality
         tallies = {"tally": quality.all_attempts, "first_attempts": quality.first_attempts}
         return {**tallies, "groups": False}
-    # Less the validation tally of the same weights, these tallies would show the test students'.
+    # Subtracting the validation tally from these would show the test students' tally.
     enough = arrays["gap"][0] >= policy.min_group
     return {"tally": False, "earlier_tally": False, "gap": enough, "objecting": enough}
 

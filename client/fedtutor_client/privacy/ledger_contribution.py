@@ -25,7 +25,7 @@ from fedtutor_common.protocol.messages import CountNewStudents, Setup, Sync
 
 @dataclass(frozen=True)
 class LedgerContribution:
-    """For the next sum of statistics that `setup` lacks."""
+    """Computes a school's part of the next sum of statistics that `setup` lacks."""
 
     setup: Setup
     statistics: Sequence[Statistic]
@@ -50,7 +50,11 @@ class LedgerContribution:
         return noised
 
     def _batch(self, name: str, rows: Array) -> Array:
-        """[rows, width] as it was stored, with more noise if fewer schools now share that."""
+        """[rows, width] the school's noised part of table `name`.
+
+        It is stored before it is sent. A repeated sync gets the stored part, with more noise if
+        fewer schools now share the noise.
+        """
         table, stored = self._tables[name][1], LedgerTable.of(self.setup, name)
         if rows.max() >= len(stored.ids):
             raise SiteError(Fault.BAD_MESSAGE)
@@ -61,7 +65,7 @@ class LedgerContribution:
             exact = stored.named(rows, self._counted(name, chosen)[rows])
             batch = SentBatch(self.setup.sync_name, stored.key, keys, exact, share=0)
         values: Array = stored.total([batch.rows]).reshape(len(stored.ids), -1)[rows]
-        # Other schools rely on this one's noise, also in a row that its first try did not have.
+        # Other schools rely on this noise, also in rows that an earlier attempt did not have.
         is_noised = pd.Index(stored.ids)[rows].isin(batch.rows.ids)
         if (lacking := (self.share - batch.share * is_noised).clip(min=0)).any():
             blur = (
@@ -86,7 +90,8 @@ class LedgerContribution:
         return rows[self._tables[name][0].ready(cohort.only(rows))] if len(rows) else rows
 
     def _within(self, table: Table, open_rows: Array, answers: Array) -> Array:
-        """Those of `answers` whose shared rows of `table` are all open. The others wait."""
+        """The `answers` that add only to requested rows of `table`. The others wait for a later
+        sync."""
         if table.by is None or not len(answers):
             return answers
         answer, row = _rows_of(self._answers[0].records, answers, table)

@@ -25,7 +25,7 @@ from fedtutor_common.protocol.wire import Contribute
 
 
 class MaskedSumParticipant:
-    """The state of the one sum that is under way."""
+    """Holds a school's keys and masks for the one sum that is under way."""
 
     def __init__(self, site: str, key: ec.EllipticCurvePrivateKey, audit_log: AuditLog) -> None:
         self._site, self._key, self._audit_log = site, key, audit_log

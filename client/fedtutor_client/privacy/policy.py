@@ -18,7 +18,8 @@ from fedtutor_common.settings.plugins import MODELS, STRATEGIES, Registry
 from fedtutor_common.settings.run import RunSettings
 
 PRIVATE_PERSONALISATIONS = ("none", "finetune", "auto")
-"""These start after the last round. The others carry un-noised weights into the next update."""
+"""The methods that run only after the last round. The others would carry weights without noise
+into the next update."""
 STEP_SETTINGS = "learning_rate", "optimizer", "local_epochs", "batch_size", "weight_decay", "anneal"
 """Under differential privacy, the model's recipe takes the place of these."""
 
@@ -47,7 +48,7 @@ class Limits(Schema):
     @model_validator(mode="before")
     @classmethod
     def _has_no_budget(cls, given: Any) -> Any:
-        """The template puts it here if its own heading is left as a comment."""
+        """`epsilon` ends up here if a user uncomments it but not the [privacy] heading."""
         if isinstance(given, dict) and "epsilon" in given:
             raise ValueError("epsilon belongs under [privacy]; uncomment that heading too")
         return given
@@ -110,7 +111,7 @@ class Policy(Schema):
 
 
 def require_private(settings: RunSettings) -> None:
-    """Refuse settings that differential privacy cannot carry out, or would pass over."""
+    """Refuse settings that differential privacy does not support, or would ignore."""
     if (
         MODELS[settings.model].privacy is None
         or settings.personalize not in PRIVATE_PERSONALISATIONS

@@ -70,7 +70,7 @@ class PrivateTrainer(LocalTrainer):
                 self._budget.spend(self.setup.run, release)
                 self._paid_for.add(name)
             spread = release.noise * bound.norm
-            # An erasure is the one change that a run's answers can undergo.
+            # Only an erasure changes a run's answers, so the number of students is in the seed.
             asked = self.setup.digest, name, spread, share, len(self.cohort.records.students)
             draws = noise.gaussian(*exact.shape, seed=noise.seed_for(self._secret, *asked))
             noised = exact + spread * math.sqrt(share) * draws
@@ -88,7 +88,8 @@ class PrivateTrainer(LocalTrainer):
         return Contribution(zeros(task.layout(self.setup)), SiteReport())
 
     def keep(self, weights: Array, round_number: int) -> bool:
-        """Weights can be built to overflow on one student, so that failure is not reported."""
+        """Store the school's own model. An overflow is not reported, since a coordinator could
+        choose weights that overflow on just one student."""
         isolated, stages = self.cohort, np.flatnonzero(self._exact_cohort.counted).tolist()
         try:
             # Nothing of this leaves, so the school's own copy may learn from all of its answers.
@@ -131,14 +132,15 @@ class PrivateTrainer(LocalTrainer):
         return Contribution(zeros(task.layout(self.setup)) | arrays, SiteReport())
 
     def load(self, weights: Array) -> None:
-        """Local tensors stay untrained, and dropout is off: either could tie students together."""
+        """Load the shared weights. Local tensors stay untrained and dropout is off, since either
+        could make one student's gradient depend on another's."""
         if len(weights) != size_of(self.setup.blueprint.weights):
             raise SiteError(Fault.TENSOR_NOT_SHARED)
         self.model.load_arrays(self._untrained | unflatten(weights, self.setup.blueprint.weights))
         self.model.eval()
 
     def gradient(self, student: int) -> Array:
-        """Of one student's loss, clipped."""
+        """The clipped gradient of one student's loss."""
         batches = list(self.examples.batches(Role.TRAIN, students=np.array([student])))
         weight = max(sum(len(batch.labels) for batch in batches), self._recipe.full_weight)
         with torch.backends.cudnn.flags(enabled=False):  # cuDNN has no gradients outside training.
@@ -176,7 +178,8 @@ class PrivateTrainer(LocalTrainer):
 
     @property
     def _share(self) -> float:
-        """Of the noise's variance. It is all, if the others add less than this school needs."""
+        """The share of the noise's variance that this school adds. It is 1 if the shared noise
+        is too weak for its budget."""
         if self._shared is None or self._shared.scale < self._plan.scale:
             return 1
         colluders = self._budget.colluders(self._shared)

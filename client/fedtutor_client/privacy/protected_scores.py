@@ -1,8 +1,8 @@
-"""Scores under the default protection. A crowd of answers hides each one, so the noise is slight.
+"""Scores under the default protection. Each is over many answers, so it needs little noise.
 
-Each answer counts with a secret random weight, which lasts for one run. So rounds compare exactly,
-all figures of a run agree with each other, and two runs cannot be subtracted to leave one answer.
-A fine histogram would show each answer's chance, so a coarse one leaves.
+Each answer counts with a secret random weight, which is fixed for one run. So the rounds and
+figures of a run can be compared exactly, but subtracting two runs cannot isolate one answer.
+Only a coarse histogram is sent, since a fine one would show each answer's chance.
 """
 
 import math
@@ -28,7 +28,8 @@ WEIGHT_NOISE = 0.07
 """The standard deviation of an answer's weight about 1. A score is then off by this share of the
 standard error that it would have if answers were independent."""
 LEAST_NOISE = 1.5
-"""On a school's number of answers. With few answers to score, their weights vary more."""
+"""The least standard deviation of a school's weighted number of answers. With few answers, each
+weight varies more."""
 FEWEST_ANSWERS_TO_SCORE = 10
 """A school with fewer to score adds nothing to a tally."""
 _TALLIES = {"all_attempts": ("tally", "earlier_tally"), "first_attempts": ("first_attempts",)}
@@ -37,7 +38,14 @@ _SCORES = "tally", "earlier_tally", "first_attempts", "gap", "objecting"
 
 class NoisedScorer(Scorer):
     def __init__(self, frame: pd.DataFrame, answers: int, seed: bytes, *, detailed: bool) -> None:
-        """`answers` is how many of the `frame` will be scored."""
+        """A scorer that gives each answer a random weight.
+
+        Args:
+            frame: All of the site's answers.
+            answers: How many of them will be scored.
+            seed: The secret seed of the weights.
+            detailed: Whether a tally has a histogram. If not, it has only the loss and two counts.
+        """
         spread = max(WEIGHT_NOISE, LEAST_NOISE / math.sqrt(answers))
         super().__init__(frame, (1 + spread * noise.gaussian(len(frame), seed=seed)).clip(0, 2))
         self._detailed = detailed
@@ -50,7 +58,8 @@ class NoisedScorer(Scorer):
 def with_protected_scores(
     part: Contribution, task: ScoringTask, frame: pd.DataFrame, seed: bytes
 ) -> Contribution:
-    """Without enough students in the federation, only what selects a round is sent."""
+    """`part`, with its scores noised. If the federation has too few held-out students, only the
+    validation loss is sent."""
     validates = isinstance(task, Train | Validate)
     arrays, quality = {n: a * (n not in _SCORES) for n, a in part.arrays.items()}, {}
     for kind, names in _TALLIES.items():

@@ -1,6 +1,6 @@
-"""What stands between a site's exact work and its mask. A gate and a simulation both run this.
+"""Protects a site's part of a sum before it is masked. A gate and a simulation both run this.
 
-A run is protected in one of three forms: not at all, by the defaults, or by a privacy budget.
+A run has one of three forms of protection: none, the defaults, or a privacy budget.
 """
 
 import math
@@ -53,14 +53,14 @@ PROGRAM_NOISE = 3.0
 
 @dataclass(frozen=True)
 class Protection:
-    """The exact form. It changes nothing, and the other two build on it."""
+    """No protection, for an exact run. The other two forms are its subclasses."""
 
     site: Site
     arrivals: AnswerArrivals
     """With the school's log of syncs, and the secret that it draws its noise from."""
     was_unmasked: Callable[[str], bool]
     order: str
-    """What it draws its order of training from, beside the run's seed."""
+    """The secret that seeds the order of training, together with the run's seed."""
     sends_evidence: bool
     """Whether the school's policy lets its answers go into the ledger."""
 
@@ -76,6 +76,13 @@ class Protection:
         return self.site.declare(request)
 
     def contribute(self, setup: Setup, task: Task, sharing: NoiseSharing) -> Contribution:
+        """The site's protected part of a sum.
+
+        Args:
+            setup: The run's.
+            task: What the coordinator asked for.
+            sharing: The sites that share the sum's noise.
+        """
         if isinstance(task, FindCommonIds):  # An exact run names every id.
             raise SiteError(Fault.BAD_MESSAGE)
         return self.site.contribute(setup, task)
@@ -87,7 +94,8 @@ class Protection:
     def _synced(
         self, setup: Setup, task: CountNewStudents | Sync, share: float, *, sends: bool
     ) -> Contribution:
-        """A school that `sends` no answers still adds its part of the others' noise."""
+        """The school's part of a sync. If `sends` is false, it is only the school's share of the
+        noise."""
         model = (trainer := self.site.trainer_for(setup)).model
 
         def answers() -> tuple[Cohort, AnswerHashes]:
@@ -124,7 +132,8 @@ class Protection:
 
 
 class DefaultProtection(Protection):
-    """Counts go through the ledger, no weight rests on a few students, and scores are coarse."""
+    """Counts go through the ledger, weights that few students use are not sent, and scores are
+    noised."""
 
     def admitted(self, attempts: Attempts) -> Attempts:
         return self.arrivals.admitted(attempts)[0]
@@ -219,7 +228,7 @@ class BudgetedProtection(Protection):
 
 
 class ProtectionChooser:
-    """Chooses the form for each run of one site, and has the site learn under it."""
+    """Chooses the protection for each run of one site, and gives the site the matching trainer."""
 
     def __init__(
         self,

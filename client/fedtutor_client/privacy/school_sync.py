@@ -48,9 +48,9 @@ from fedtutor_common.protocol.syncs import (
 from fedtutor_common.scoring.gain import GAIN_SIZE, answers_in_gain
 
 FEWEST_ANSWERS_IN_GAIN = 100
-"""A school's gain waits until it is of this many answers, among which each one is hidden."""
+"""A school sends its gain only once it covers this many answers, so that none stands out."""
 _OFFERED = "offered"
-"""Stands for a table in the sync log. Its batches have the arrivals that a sync could draw on."""
+"""The name of a pseudo-table in the sync log. It records which arrivals each sync could use."""
 
 
 @dataclass
@@ -61,7 +61,7 @@ class _Opened:
     attempts: Attempts
     sent: SentAnswers
     counted: dict[str, tuple[Cohort, AnswerHashes, OptionCounts]] = field(default_factory=dict)
-    """The attempts by the digest of a set-up, and numbered for it."""
+    """The attempts, encoded with a set-up's catalogue, by that set-up's digest."""
 
 
 class SchoolSync:
@@ -136,7 +136,8 @@ class SchoolSync:
         return contribution.part(evidence) | {GAIN: self._gain(setup)[None]}
 
     def receive(self, request: Publish) -> Published:
-        """Keep the totals without the school's own part, where its teachers' pages find them."""
+        """Subtract the school's own part from the totals, and store the rest for the teacher's
+        pages."""
         held, opened, self._opened = self._arrivals.evidence, self._opened, None
         if request.revision == held.revision:
             return Published(is_current=True)
@@ -196,7 +197,7 @@ class SchoolSync:
         return self._opened
 
     def _arrivals_not_in(self, table: str, setup: Setup) -> list[AnswerArrival]:
-        """The admitted ones that no earlier batch of the table with this key has."""
+        """The admitted arrivals that are in no earlier batch of the table with this key."""
         batches = self._under_way(setup.run).sent.batches(table, but=setup.sync_name)
         numbers = set(np.concatenate([*batches, []]).tolist())
         return [
@@ -204,7 +205,7 @@ class SchoolSync:
         ]
 
     def _gain(self, setup: Setup) -> Array:
-        """Also record that the sync has had the admitted arrivals."""
+        """The noised `gain_sums` of the arrivals not yet reported. It records them as sent."""
 
         def add(table: str, arrivals: Sequence[AnswerArrival], rows: LedgerRows) -> None:
             numbers = np.array([each.number for each in arrivals])

@@ -23,13 +23,16 @@ EVERY_TABLE = "*"
 
 
 class AnswerHashes(NamedTuple):
-    """Two digests of each answer, neither of which depends on its outcome. An answer has been sent
-    if either is known, so it is recognised after a shift of the clock or a backdated try."""
+    """Two hashes that identify each answer, neither of which depends on its outcome.
+
+    An answer counts as sent if either hash is known. So it is still recognised if the export's
+    times shift, or if an earlier try is added.
+    """
 
     by_try: Array
-    """[N] of the student, the question and the number of the try."""
+    """[N] the hash of the student, the question and the number of the try."""
     by_time: Array
-    """[N] of the student, the question and the time. Without a time, it is `by_try`."""
+    """[N] the hash of the student, the question and the time. Without a time, it is `by_try`."""
     time: Array
 
     @classmethod
@@ -48,6 +51,7 @@ class AnswerHashes(NamedTuple):
         return cls(by_try, np.where(np.isnan(time), by_try, _mixed(pair, time.view("u8"))), time)
 
     def at(self, rows: Array) -> Array:
+        """The hashes of the answers in these rows, as one sorted set."""
         return np.union1d(self.by_try[rows], self.by_time[rows])
 
     def among(self, known: Sequence[Array]) -> Array:
@@ -75,12 +79,13 @@ class SentAnswers:
         self._own_syncs = {sync.name: sync for sync in own_syncs}
 
     def unsent(self, table: LedgerTable, keys: AnswerHashes, *, but: str) -> Array:
-        """[N] whether each answer is in no sync of `table`, `but` for the one that is under way."""
+        """[N] whether each answer has yet to be sent for `table`. The sync named `but` is
+        ignored."""
         self.cover_lost_batches(lambda: keys)
         return ~keys.among([*self.batches(table.key, but=but), *self.batches(EVERY_TABLE, but=but)])
 
     def batches(self, table: str, *, but: str) -> list[Array]:
-        """The `answers` of those that have left, `but` for that of one sync."""
+        """The `answers` of each batch of `table` that was sent. The sync named `but` is ignored."""
         return [
             answers
             for sync, answers in self.log.sent_answers(table).items()
@@ -93,8 +98,11 @@ class SentAnswers:
         return self.log.sent_rows(table.key, counted)
 
     def cover_lost_batches(self, keys: Callable[[], AnswerHashes]) -> None:
-        """A school that was restored from a backup does not know what it has sent since. So all
-        answers up to the time of such a sync count as sent."""
+        """Mark as sent all answers up to the time of any sync that the school's log lacks.
+
+        That happens when a school is restored from a backup, and no longer knows what it has
+        sent.
+        """
         logged = self.log.syncs()
         lost = [
             sync for name, sync in self._own_syncs.items() if sync.counted and name not in logged

@@ -28,9 +28,9 @@ class SentBatch(NamedTuple):
     sync: str
     table: str
     answers: Array
-    """The `AnswerKeys` of those that are in it. For the gain, the numbers of its arrivals."""
+    """The `AnswerHashes` of the answers in it. For the gain, the numbers of its arrivals."""
     rows: LedgerRows
-    """As they leave, with their noise."""
+    """The rows as they are sent, with their noise."""
     share: float
     """The part of the noise's variance that they have."""
 
@@ -50,7 +50,7 @@ class AnswerArrival(NamedTuple):
 
 
 class SyncLog:
-    """Every write is on the disk when it returns, which is before the message leaves."""
+    """Each write is on the disk when it returns, before the message is sent."""
 
     def __init__(self, folder: Path | None) -> None:
         """Without a folder, as in a simulation, it is kept in memory."""
@@ -61,7 +61,7 @@ class SyncLog:
         self._database.close()
 
     def add_batch(self, batch: SentBatch) -> None:
-        """It stands in for any earlier batch of its sync and table."""
+        """Store `batch`, in place of any earlier one for the same sync and table."""
         values = batch.table, batch.sync, _packed(batch.answers), batch.share, pack(batch.rows)
         with self._database:
             self._database.execute("REPLACE INTO batches VALUES (?, ?, ?, ?, ?)", values)
@@ -78,13 +78,13 @@ class SyncLog:
         return {sync: np.frombuffer(answers, "<u8") for sync, answers in rows}
 
     def sent_rows(self, table: str, syncs: Collection[str]) -> list[LedgerRows]:
-        """Those of the batches of `syncs`, and of all settled syncs."""
+        """The rows that were sent for `table` in `syncs`, and in all settled syncs."""
         query = "SELECT sync, rows FROM batches WHERE tab = ? AND rows NOT NULL ORDER BY rowid"
         found = self._database.execute(query, (table,))
         return [_rows(rows) for sync, rows in found if sync in syncs or sync == SETTLED]
 
     def syncs(self) -> set[str]:
-        """Those that have a batch."""
+        """The names of the syncs that have a batch."""
         return {sync for (sync,) in self._database.execute("SELECT sync FROM batches")}
 
     def settle(self, syncs: Collection[str]) -> None:

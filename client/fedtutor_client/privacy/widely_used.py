@@ -1,7 +1,6 @@
-"""Which weights enough of a school's students have a part in. Changes to the others stay here.
+"""Finds the weights that enough of a school's students use. Changes to the others are not sent.
 
-This is found by trying, so it holds for any model: a student has a part in a weight if their loss
-has a gradient there.
+A student uses a weight if their loss has a gradient there. That test works for any model.
 """
 
 import numpy as np
@@ -13,9 +12,10 @@ from fedtutor_client.models.isolation import seeded
 from fedtutor_common.protocol.arrays import Arrays
 
 FEWEST_STUDENTS_TO_HIDE_ONE = 5
-"""Of one school, behind any weight that it changes, and behind any change in what it works on."""
+"""A school sends a change to a weight, or admits new answers, only if this many of its students
+contribute."""
 MOST_GRADIENT_GROUPS = 32
-"""A larger school tries its students in this many groups, which can only count too few."""
+"""A larger school takes gradients for this many groups of students, which can only undercount."""
 
 
 def widely_used(model: Model, examples: Examples) -> Arrays:
@@ -46,7 +46,8 @@ def widely_used(model: Model, examples: Examples) -> Arrays:
 
 @torch.no_grad()
 def _switch_every_unit_on(model: Model) -> None:
-    """A weight of zero, or a ReLU that is off, would hide what lies before it."""
+    """Set small random weights, since a zero weight or an inactive ReLU would block the
+    gradient."""
     for parameter in model.parameters():
         if parameter.ndim > 1:
             parameter.normal_(std=0.001)

@@ -92,8 +92,11 @@ def early_answers(attempts: Attempts) -> Array:
 
 
 def did_badly(attempts: Attempts, later: Array) -> Array:
-    """[students] the school's bottom fifth on the `later` answers, allowing for which questions
-    each was asked. Only those count who also have an earlier answer."""
+    """[students] whether each is in the school's bottom fifth on the `later` answers.
+
+    Each answer is compared with its question's mean. A student with no earlier answer is left
+    out.
+    """
     frame, size = attempts.frame, len(attempts.ids("student"))
     student, right = codes(frame, "student"), frame["correct"].astype(float)
     usual = right.groupby([codes(frame, "problem"), codes(frame, "skills")]).transform("mean")

@@ -31,7 +31,7 @@ def judged_answers(attempts: Attempts, split: Split) -> Array:
 
 @dataclass(frozen=True)
 class Judge:
-    """A school's answers, as a test of models. Nothing here trains or leaves the school."""
+    """Tests models on a school's held-out answers. It trains nothing, and sends nothing."""
 
     site: str
     attempts: Attempts
@@ -39,7 +39,8 @@ class Judge:
     cache: Path | None = None
 
     def scored(self, new: ModelFile, earlier: ModelFile | None) -> dict[str, Predictions]:
-        """What the tallies of `Compare` are made of. Nothing, if `earlier` cannot be used here."""
+        """The predictions behind the tallies of `Compare`. Empty if `earlier` cannot be used
+        here."""
         by_pair = all(_predicts_mastery(each) for each in (new, earlier) if each)
         made = self._predicted(new, by_pair)
         if earlier is None:

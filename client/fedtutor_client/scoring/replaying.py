@@ -26,9 +26,15 @@ def replay(
     wanted: Array,
     syncs: Iterable[tuple[int, LedgerEvidence]] = (),
 ) -> Predictions:
-    """What the school's server would have said before each answer at which `wanted` is true.
+    """Predict answers as the school's server would have, each before it was given.
 
-    Each of `syncs` has the number of answers that the school had by then, and what it received.
+    Args:
+        stored: The model.
+        site: The site's name.
+        attempts: All of its answers.
+        wanted: [N] whether to predict each answer.
+        syncs: For each sync, the number of answers that the school had by then, and the evidence
+            that it held afterwards.
     """
     model = restore(stored)
     records, refresh = encode_with_ledger(attempts, model.catalogue, site)
@@ -43,7 +49,7 @@ def replay(
 def replay_estimator(
     attempts: Attempts, wanted: Array, evidence: LedgerEvidence | None = None
 ) -> Predictions:
-    """The same for a school without a model. Without `evidence`, it has no federation at all."""
+    """Like `replay`, with the estimator and no model. Without `evidence`, the school is alone."""
     records, refresh = encode_with_ledger(attempts, Catalogue(), "")
     federation = refresh(evidence or LedgerEvidence())(Evidence.empty())
     found = estimator.replay(answers_in(records), records.turn, wanted, federation)
@@ -54,7 +60,8 @@ def replay_estimator(
 def encode_with_ledger(
     attempts: Attempts, catalogue: Catalogue, site: str
 ) -> tuple[Records, Callable[[LedgerEvidence], Refresh]]:
-    """The attempts' records, and what gives the ledger's evidence the same numbers."""
+    """The attempts as records, and a function that numbers the ledger's evidence in the same
+    way."""
     records = encode(attempts, catalogue, site, numbering := Numbering(catalogue))
     skills, problems = numbering.skills, numbering.problems
     other_ids = ledger_ids(shared_ids(attempts, site, catalogue), wording_ids(attempts.wording))

@@ -20,6 +20,8 @@ MUCH_WORSE = 0.01
 
 
 class Scorer:
+    """Turns predictions of one site's answers into tallies and scores."""
+
     def __init__(self, frame: pd.DataFrame, weights: Array | None = None) -> None:
         """`weights` say what each answer counts for. By default, 1."""
         self._frame, self._student = frame, codes(frame, "student")

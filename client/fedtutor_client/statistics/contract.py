@@ -41,11 +41,23 @@ class Statistic(ABC):
         """
 
     def ready(self, cohort: Cohort) -> Array:
-        """[N] which of the answers that have not been sent can be counted. The others wait."""
+        """[N] whether each answer can be counted now. The others wait for a later sync.
+
+        Args:
+            cohort: The answers that have not been sent.
+        """
         return np.ones(len(cohort.records), bool)
 
     def part_of(self, student: int, cohort: Cohort, earlier: Arrays) -> Arrays:
-        """One student's part, worked out without a look at any other student's answers."""
+        """One student's part of the tables, computed without any other student's answers.
+
+        Differential privacy clips it. Override it only if that can be done faster than by `count`.
+
+        Args:
+            student: The student's index in `cohort.records.students`.
+            cohort: All of the site's answers.
+            earlier: As for `count`.
+        """
         alone = replace(cohort, records=cohort.records.of_students(student, student + 1))
         return self.count(alone, earlier)
 
@@ -70,6 +82,6 @@ def tables_of(statistics: Sequence[Statistic]) -> dict[str, Table]:
 def count_stage(
     statistics: Sequence[Statistic], stage: int, cohort: Cohort, earlier: Arrays
 ) -> Arrays:
-    """A site's part of one sum."""
+    """A site's part of each table of the statistics in one `stage`."""
     parts = [statistic.count(cohort, earlier) for statistic in in_stage(statistics, stage)]
     return {name: table for part in parts for name, table in part.items()}

@@ -15,7 +15,7 @@ from fedtutor_common.settings.builtin.recommender import RecommenderOptions
 
 FEATURES = 3
 TYPICAL_PAIR = 1, 0.65, 5, 0.65, 0.65**2 + 0.15**2, 5**2 + 1, 0.65**2 + 0.15**2
-"""Its `moments_of`."""
+"""The `moments_of` one typical pair."""
 _OF_RATES = [1, 3, 4, 6]
 
 
@@ -166,7 +166,14 @@ class FeatureMoments(Statistic):
 def pair_features(
     pairs: StudentSkillPairs, trains: Array, skill_rates: Array, *, counted: bool
 ) -> Array:
-    """[pairs, 3], each from the other training pairs. `counted`: they are in `skill_rates`."""
+    """[pairs, 3] each pair's features, computed from the other training pairs.
+
+    Args:
+        pairs: The site's pairs.
+        trains: [pairs] whether each is a training pair.
+        skill_rates: The federation's table of that name.
+        counted: Whether the site's training pairs are in `skill_rates`, and so must be subtracted.
+    """
     own = np.c_[trains, trains * pairs.rate, trains * pairs.answers]
     totals = np.stack([np.bincount(pairs.student, column) for column in own.T], 1)
     classmates = np.maximum(skill_rates[pairs.skill] - counted * own[:, :2], 0)

@@ -15,7 +15,7 @@ from fedtutor_common.protocol.messages import FindCommonIds
 def bloom_filter_part(
     attempts: Attempts, task: FindCommonIds, known: Catalogue | None = None
 ) -> Arrays:
-    """The site's part of the sum. Ids that are `known` to be common are left out."""
+    """The site's marks in one Bloom filter, or its number of ids. Ids in `known` are left out."""
     ids: Mapping[str, Container[str]]
     ids = {"problem": known.problems, "skill": known.skills, "name": known.skills} if known else {}
     items = (item for item in shareable_ids(attempts) if item[1] not in ids.get(item[0], ()))
@@ -30,8 +30,11 @@ def bloom_filter_part(
 
 
 def common_ids_of(attempts: Attempts, filters: Sequence[BloomFilter]) -> Catalogue:
-    """The ids that another site has too. A skill has its name only if another site gives it too.
-    A problem whose own id is common does not also go by its wording."""
+    """The site's ids that pass the `filters`, and so are at another site too.
+
+    A skill's name is included only if another site has the same name. A problem whose own id is
+    common is not also listed by its wording.
+    """
     items = shareable_ids(attempts)
     left = [items[place] for place in ids_in_all_filters(hashes_of(map(repr, items)), filters)]
     common, by_wording = {id for _, id, _ in left}, wording_ids(attempts.wording)
@@ -46,7 +49,11 @@ def common_ids_of(attempts: Attempts, filters: Sequence[BloomFilter]) -> Catalog
 
 
 def shareable_ids(attempts: Attempts) -> list[tuple[str, str, str]]:
-    """Without skills, problems stand for them. A local id means nothing elsewhere, so it stays."""
+    """(kind, id, name) for each problem, skill and skill name that another site might have.
+
+    If the export has no skills, each problem is a skill. Ids that are local to the site are left
+    out.
+    """
     own, by_wording = attempts.ids("problem"), wording_ids(attempts.wording)
     problems = sorted(
         {p for p in own if not p.startswith(LOCAL_PREFIX)}

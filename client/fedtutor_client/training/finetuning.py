@@ -13,12 +13,15 @@ from fedtutor_common.protocol.arrays import Array
 
 ENOUGH_EXAMPLES = 30_000
 BLEND = 0.5
-"""The site's model lies this far from the shared weights to its own.
-Halfway keeps three quarters of a real gain, and a quarter of the harm of overfitting."""
+"""The share of the fine-tuned change in the weights that the site keeps. Half keeps three
+quarters of a real gain, and a quarter of the harm of overfitting."""
 
 
 def personalise(model: Model, examples: Examples, cohort: Cohort, rng: np.random.Generator) -> bool:
-    """Turn the selected model into the one that the site will use. True if that is its own."""
+    """Fine-tune the selected model in place, if its settings say so.
+
+    Returns whether the site ends up with a personalised model.
+    """
     settings, chooses = model.settings, model.settings.personalize == "auto"
     if settings.personalize not in ("finetune", "auto"):
         return settings.personalize != "none"
@@ -26,7 +29,7 @@ def personalise(model: Model, examples: Examples, cohort: Cohort, rng: np.random
         return False
     shared, before = model.arrays(), _validation_losses(model, examples)
     size, wanted, blend = examples.size(Role.TRAIN), ENOUGH_EXAMPLES, BLEND
-    if cohort.bounded_part is not None:  # Noise has left the shared weights much to learn.
+    if cohort.bounded_part is not None:  # Under a privacy budget, fine-tuning gains more.
         wanted, blend = 10 * wanted, max(size / (size + ENOUGH_EXAMPLES / 10), blend)
     enough = math.ceil(wanted / size)
     fit(model, examples, rng, epochs=min(enough, settings.finetune_epochs), shares=(1, 0))

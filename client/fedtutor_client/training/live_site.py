@@ -34,8 +34,8 @@ from fedtutor_common.protocol.run_names import run_name
 from fedtutor_common.scoring.verdicts import Decision
 
 ReadAnswers = Callable[[bool], tuple[Attempts, Doubt | None]]
-"""The school's answers now, and what is wrong with its newest export. Given true, the last good
-export stands in for a bad one."""
+"""Reads the school's answers, and says what is wrong with its newest export. If its argument is
+true, the last good export is read in place of a bad one."""
 
 _DECISIONS: dict[ModelState, Decision] = {
     "in use": Decision.IN_USE,
@@ -58,8 +58,17 @@ class LiveSite(Site):
         tidy: Callable[[], object] = lambda: None,
         lister: AttentionLister | None = None,
     ) -> None:
-        """`by_hand` says whether the school promotes models only by hand. `tidy` is called after
-        each model arrives, to finish any erasure that the work stood in the way of."""
+        """Open the site in `folder`.
+
+        Args:
+            name: The site's name.
+            folder: The site's folder.
+            read: Reads its answers.
+            split: Gives the students' roles.
+            by_hand: Says whether the school promotes models only by hand.
+            tidy: Called after each model arrives, to finish any erasure that had to wait.
+            lister: Gives the attention list, for the figures of fairness.
+        """
         super().__init__(
             name, lambda: read(True)[0], store=SiteStore(folder), split=split, lister=lister
         )
@@ -71,7 +80,8 @@ class LiveSite(Site):
         self._folder, self._read, self._by_hand, self._tidy = folder, read, by_hand, tidy
         self._snapshot, self._snapshot_state = CopyFile(folder / SNAPSHOT_FILE), (0, 0)
         self._keeping = FileLock(folder / KEEPING_LOCK_FILE)
-        """Held while the site may store what it has read, so that no erasure falls between."""
+        """Held from reading answers until storing what came of them, so that no erasure is
+        missed."""
 
     def new_answers_reply(self, since: str | None) -> NewAnswersReply:
         attempts, doubt = self.newest_answers()
@@ -148,7 +158,7 @@ class LiveSite(Site):
         return _DECISIONS.get(state, Decision.ROLLED_BACK)
 
     def _keep_own_copy(self, shared: ModelFile, offer: ModelOffer) -> None:
-        """As `Finish` would have left it, but from the model file alone."""
+        """Make the school's own copy of a model from its file, as `Finish` would have done."""
         info, blueprint, attempts = shared.info, restore(shared).blueprint(), self._answers()
         self.trainer = None  # The store keeps the state of one run at a time.
         if not attempts.frame.empty:
@@ -191,7 +201,7 @@ class LiveSite(Site):
         return (self._snapshot.label() or "").startswith(f"{run} ")
 
     def newest_answers(self) -> tuple[Attempts, Doubt | None]:
-        """With what is wrong, if the last good export has to stand in or there are none."""
+        """The school's answers now, and any fault that made it use the last good export or none."""
         try:
             attempts, doubt = self._read(not self.has_budget)
         except InputError as error:
@@ -208,7 +218,8 @@ class LiveSite(Site):
         return attempts, few if attempts.frame.empty else None
 
     def _answers(self) -> Attempts:
-        """For a model that arrives, which must not wait for the export to be mended."""
+        """The answers on which to judge a new model. There are none if the export cannot be
+        read."""
         try:
             return self._load()
         except InputError as error:

@@ -50,7 +50,8 @@ log = logging.getLogger(__name__)
 
 
 def site_rng(seed: int, site: str, round_number: int, purpose: int) -> np.random.Generator:
-    """A round that is played again after a fault draws the same numbers."""
+    """A generator for one site, round and purpose, so that a repeated round draws the same
+    numbers."""
     return np.random.default_rng([seed, stable_hash(site), round_number, purpose])
 
 
@@ -60,10 +61,21 @@ class Contribution:
     """The site's part of a sum, in the task's layout."""
     report: SiteReport
     scored: dict[str, Predictions] = field(default_factory=dict)
-    """What each tally in `arrays` is made of. It stays at the site."""
+    """The predictions behind each tally in `arrays`. They stay at the site."""
 
 
 class LocalTrainer:
+    """Trains and scores one run's model at one site.
+
+    Args:
+        site: The site's name.
+        attempts: Its answers.
+        setup: The run's catalogue, settings and summed statistics.
+        split: The students' roles.
+        store: Keeps the site's own tensors between rounds, and its final model.
+        device: The torch device.
+    """
+
     def __init__(
         self,
         site: str,
@@ -184,7 +196,8 @@ class LocalTrainer:
         return predict(self.model, self.examples, role)
 
     def load_shared(self, weights: Array, own_rows: Arrays | None = None) -> None:
-        """The rows of the site's own ids become `own_rows`, or stay as they are."""
+        """Load the shared weights. The rows of the site's own ids become `own_rows`, or are
+        kept."""
         if own_rows is None:
             own_rows = {n: a for n, a in self.model.arrays().items() if n in self._own_rows}
         shared = unflatten(weights, self.setup.blueprint.weights)
@@ -209,7 +222,8 @@ class LocalTrainer:
             raise SiteError(Fault.TENSOR_NOT_SHARED)
 
     def _use_own_counts(self) -> None:
-        """Bring in what the site knows exactly, where the federation's totals lack it."""
+        """Replace the site's noised part of the totals by its exact counts. Subclasses override
+        it."""
 
     def _validation(self) -> Contribution:
         scored = self.predict(Role.VALIDATION)

@@ -35,7 +35,16 @@ def fit(
     strategy: Strategy | None = None,
     shares: tuple[float, float] = (1.0, 1.0),
 ) -> None:
-    """The share of the learning rate goes in a straight line from one of `shares` to the other."""
+    """Train `model` in place on the training examples.
+
+    Args:
+        model: Its settings give the optimiser and the learning rate.
+        examples: From `model.examples`.
+        rng: Decides the order of the batches, and the dropout.
+        epochs: The number of passes.
+        strategy: Its `site_step` adjusts each gradient of the shared weights.
+        shares: The share of the learning rate at the start and at the end. It changes linearly.
+    """
     optimizer = new_optimizer(model.train().parameters(), model.settings)
     adjusted = model.shared_layout() if strategy and strategy.has_site_step else {}
     starts = {weights: weights.detach().clone() for weights in map(model.get_parameter, adjusted)}

@@ -18,10 +18,11 @@ from fedtutor_common.protocol.arrays import Array, Arrays, Layout
 from fedtutor_common.protocol.catalogue import MAX_PROBLEMS, MAX_SKILLS, Catalogue, Skill
 
 OWN_PREFIX = "own/"
-"""In a site's state, it marks a table of which the own rows count."""
+"""In a site's stored state, it marks a table that is kept for the rows of the site's own ids."""
 
 
 def with_own_ids(shared: Catalogue, attempts: Attempts, site: str) -> Catalogue:
+    """The `shared` catalogue, followed by the skills and problems that only `site` has."""
     problems = list(shared_ids(attempts, site, shared).values())
     # The skills that an earlier curriculum gave a problem win over the export's.
     tagged = np.array([*(bool(shared.problems.get(problem)) for problem in problems), False])
@@ -50,6 +51,7 @@ def differs_only_in_id_rows(shared: Model, own: Model) -> bool:
 
 
 def shared_part(arrays: Mapping[str, Array], layout: Layout) -> Arrays:
+    """The leading block of each array, in the shapes of `layout`."""
     return {n: arrays[n].ravel()[: math.prod(shape)].reshape(shape) for n, shape in layout.items()}
 
 

@@ -19,7 +19,7 @@ BLEND_PREFIX = "fedala/"
 SETTLED_PASSES = 10
 SETTLED_SPREAD = 0.01
 MAX_PASSES = 30
-"""The authors' start phase has no upper limit, and can stick."""
+"""A limit on FedALA's start phase, which has none in the paper and may never settle."""
 
 
 def local_tensor_names(model: Model) -> list[str]:

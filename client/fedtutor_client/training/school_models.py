@@ -1,4 +1,4 @@
-"""The models that a school has received, and its say over which one its teachers see."""
+"""The models that a school has received, and which of them its teachers see."""
 
 import logging
 import shutil
@@ -90,9 +90,14 @@ class SchoolModels:
                 model.save(self._path(run))
 
     def judge(self, run: str, judge: PromotionTest, *, by_hand: bool = False) -> KeptModel:
-        """Promote a candidate if `judge` finds it good enough, unless the school does so `by_hand`.
+        """Test a candidate, promote it if it passes, and return its record.
 
-        A model that was held back in favour of another is judged again once that one is gone.
+        A model that was held back in favour of another is tested again once that one is gone.
+
+        Args:
+            run: The id of the candidate's run.
+            judge: The test.
+            by_hand: If true, a model that passes only awaits promotion.
         """
         states = {each.run: each.state for each in self.kept()}
         before, has_one = states[run], "in use" in states.values()

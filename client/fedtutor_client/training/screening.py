@@ -29,7 +29,7 @@ LEAST_SLOPE = 0.2
 near -1 where right and wrong are swapped."""
 STANDARD_ERRORS = 3
 FEWEST_QUESTIONS_FOR_SLOPE = 8
-"""Of those to which the model gives different chances."""
+"""The slope is tested only if the model gives this many questions different chances."""
 FEWEST_TRIES_ELSEWHERE = 10
 """A question with fewer says too little about a school's answers to it."""
 SWAPPED_LOG_ODDS = 6
@@ -47,14 +47,19 @@ def contradiction(
     *,
     accepted: bool = False,
 ) -> Doubt | None:
-    """Whether the questions that the `current` model finds easy are not the easier ones here.
+    """A doubt, if the questions that a model finds easy are not the easier ones at this school.
 
-    The model is asked about a new student. With a history it would adapt to swapped outcomes, and
-    hide them. The answers that `trained_on` lacks are also tested alone, since a week of bad ones
-    would be lost among a year of good ones.
+    The model predicts for a new student. With a history it would adapt to swapped outcomes, and
+    hide them.
 
-    If the school has `accepted` its export, only swapped outcomes count. No sound export looks like
-    that, and training on one would harm the other schools.
+    Args:
+        site: The site's name.
+        attempts: Its answers now.
+        current: The federation's current model.
+        trained_on: Its answers at the last run. Those added since are also tested alone, since a
+            week of bad answers would not show among a year of good ones.
+        accepted: The school has accepted its export, so only swapped outcomes count. No sound
+            export looks swapped, and training on one would harm the other schools.
     """
     model = restore(current)
     records = encode(attempts, model.catalogue, site)
@@ -161,9 +166,9 @@ def wrecks_the_model(trainer: LocalTrainer, weights: Array, part: Arrays) -> boo
 
 
 def _slope(chance: Array, correct: Array, groups: Array) -> tuple[float, float]:
-    """Of outcomes on chances within each group, and its standard error.
+    """The regression slope of outcomes on chances within each group, and its standard error.
 
-    Answers with one chance are of one question or skill, so their errors are not independent.
+    Answers with the same chance are to one question or skill, so their errors are clustered.
     """
 
     def centred(values: Array) -> Array:

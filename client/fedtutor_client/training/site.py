@@ -39,7 +39,8 @@ from fedtutor_common.settings.run import RunSettings
 
 
 def count_parameters(settings: RunSettings, catalogue: Catalogue, *, limit: int) -> int:
-    """A model that passes `limit` is refused there and then, before its weights are filled in."""
+    """The number of the model's parameters. It raises as soon as that passes `limit`, before the
+    weights are initialised."""
     sizes: list[int] = []
 
     def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
@@ -63,7 +64,16 @@ class Site:
         device: str = "cpu",
         lister: AttentionLister | None = None,
     ) -> None:
-        """`load` and `split` are called once for each run, so the next picks up newer files."""
+        """`load` and `split` are called once for each run, so the next run gets newer files.
+
+        Args:
+            name: The site's name.
+            load: Gives its answers.
+            store: Keeps its state and models. By default, in memory.
+            split: Gives the students' roles.
+            device: The torch device.
+            lister: Gives the attention list, for the figures of fairness.
+        """
         self.name, self.store = name, store or SiteStore()
         self._load, self.split, self._device = load, split, device
         self._lister = lister
@@ -118,7 +128,7 @@ class Site:
 
     @contextmanager
     def working(self, setup: Setup) -> Iterator[None]:
-        """Around all work on a run's answers."""
+        """The context in which all work on a run's answers is done."""
         with using_threads(setup.settings.threads):
             yield
 

@@ -32,7 +32,7 @@ class SiteStore:
         return self.folder / CACHE_FOLDER if self.folder else None
 
     def open_run(self, run: str, students_digest: str) -> None:
-        """State that was saved for other students is passed over, as its rows no longer fit."""
+        """Load the run's saved state, unless it was saved for other students, whose rows differ."""
         if self._key == (run, students_digest):
             return
         self._key, self._states = (run, students_digest), {}
@@ -46,11 +46,12 @@ class SiteStore:
                     }
 
     def state_after(self, round_number: int) -> Arrays:
-        """From the last round, up to this one, in which the site trained."""
+        """The site's state after this round or, if it missed that, the last one that it trained
+        in."""
         return self._states.get(self._latest(round_number), {})
 
     def save_state(self, round_number: int, state: Arrays, *, best_round: int) -> None:
-        """Also keeps what a replay of this round needs, and the state of the best round so far."""
+        """Store this round's state. Only it, the one before and that of `best_round` are kept."""
         if not state:
             return
         needed = {self._latest(best_round), self._latest(round_number - 1), round_number}
@@ -65,7 +66,7 @@ class SiteStore:
         self._states[round_number] = state
 
     def save_model(self, model: ModelFile) -> None:
-        """As a candidate, which teachers do not see until the school promotes it."""
+        """Store `model` as a candidate, which teachers do not see until the school promotes it."""
         self.model = model
         if self.folder:
             SchoolModels(self.folder).receive(model)

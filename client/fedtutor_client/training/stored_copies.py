@@ -1,4 +1,4 @@
-"""The way by which erasure reaches all that training has left in a site's folder."""
+"""Lets an erasure rewrite every model and every copy of the export that training has stored."""
 
 import shutil
 from collections.abc import Callable
