@@ -84,7 +84,8 @@ def server_restore(
 
 
 def _fail_on_sigterm() -> None:
-    """Leave through the blocks that delete the copies, with the status of a shell's own."""
+    """On SIGTERM, run the blocks that delete temporary copies, and exit with 128 plus the
+    signal."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 

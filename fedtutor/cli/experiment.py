@@ -32,7 +32,11 @@ class Experiment:
     def keywords(
         self, command: str, flags: options.SettingFlags, reading: "ReadOptions", **more: Any
     ) -> dict[str, Any]:
-        """Call it before importing the API, so that a misspelt setting need not wait for torch."""
+        """The keywords for `api.simulate` or `api.compare`.
+
+        It checks the settings. Call it before importing the API, so that a misspelt setting is
+        reported without waiting for torch.
+        """
         from fedtutor_common.settings.loading import load_each_model
 
         settings = flags.as_settings() | more

@@ -115,13 +115,13 @@ class LocalFederation:
         children.stop([self.processes.pop(name) for name in names])
 
     def kill(self, name: str) -> None:
-        """With no chance to tidy up."""
+        """Kill a process without letting it clean up."""
         process = self.processes.pop(name)
         process.kill()
         process.communicate()
 
     def check(self) -> None:
-        """Raise, with its last words, if a process has ended by itself."""
+        """If a process has ended by itself, raise an error with the last line of its log."""
         for name, process in self.processes.items():
             if process.poll() is not None:
                 last = self.log(name).strip().rpartition("\n")[2].removeprefix(ERROR_PREFIX)

@@ -33,7 +33,7 @@ def generated_for(settings: RunSettings, sites: int) -> generate.Generated:
 
 
 def plays_weeks(settings: RunSettings, sites: int) -> bool:
-    """The semesters of the generated course share no weeks, and one site has no sync."""
+    """Whether the demo goes on week by week. It needs several sites that share one calendar."""
     return sites > 1 and not MODELS[settings.model].needs_code
 
 
@@ -47,9 +47,15 @@ def trained_federation(
     in_weeks: bool = False,
     **site_settings: Any,
 ) -> Iterator[tuple[LocalFederation, Summary]]:
-    """Start the federation and train once. It stays up until the block is left.
+    """Start a federation and train once. It stays up until the block is left.
 
-    With `in_weeks`, a generated term trains on its first weeks, and syncs after each other one.
+    Args:
+        folder: Where the coordinator's and the sites' folders go.
+        data: Each site's answers.
+        settings: The run's settings.
+        curriculum: The catalogue. By default, the ids that two sites have.
+        in_weeks: Whether to train on a generated term's first weeks, and sync after each later one.
+        site_settings: Settings for every site.toml.
     """
     out, note = console(stderr=True), note_on_data(data)
     if len(data) > MOST_DEMO_SITES:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 WEEKS = 4
 WEEKS_BEFORE = 6
-"""Of the generated term. The first run trains on these, and the last week takes all the rest."""
+"""The weeks of the generated term that the first run trains on. The last sync adds all the rest."""
 WEEK_SECONDS = 7 * 86_400
 
 

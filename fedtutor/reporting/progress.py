@@ -84,7 +84,8 @@ class RoundDisplay(AbstractContextManager["RoundDisplay"]):
 
 
 def follow(store: RunStore, run_id: str, check: Callable[[], object] = lambda: None) -> Run:
-    """Show a stored run until it ends. `check` may raise to say that it never will."""
+    """Show a stored run until it ends. `check` is called between polls, and may raise to give
+    up."""
     settings, round_number, validated = store.run(run_id).settings, 0, -1
     with RoundDisplay(settings.model, settings.last_round) as display:
         while True:

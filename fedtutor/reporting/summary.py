@@ -1,4 +1,4 @@
-"""What a finished run comes to, as `demo`, `simulate` and `run status` report it."""
+"""The summary of a finished run, as `demo`, `simulate` and `run status` report it."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -156,7 +156,7 @@ def note_on_data(data: Mapping[str, "Attempts"]) -> str:
 
 
 def small_sample_caution(test: Metrics | None, students: int | None) -> str:
-    """`students` is None where some site did not say how many it tested."""
+    """A warning if `test` rests on too little data. `students` is None if the number is unknown."""
     if test is None:
         return ""
     if students is not None and students < STUDENTS_TO_TRUST_A_SCORE:

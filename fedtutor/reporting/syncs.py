@@ -17,7 +17,7 @@ from fedtutor_server.jobs.sync_state import SyncState
 def wait_for_sync(
     store: RunStore, number: int, check: Callable[[], object] = lambda: None
 ) -> SyncJob:
-    """Until it ends, say why if it is held up. `check` may raise to say that it never will end."""
+    """Wait for a sync to end, and print why if it is slow. `check` may raise to give up."""
     said, patient_until = "", time.monotonic() + 5
     while not (job := store.sync_queue.find(number)).ended_at:
         if job.status != said and time.monotonic() > patient_until:

@@ -19,8 +19,10 @@ from fedtutor_server.aggregation.backend import SumResult
 
 
 class Stack(Protocol):
-    """All sites of one model, as one tensor program. It is made from the sites' answers by name,
-    the catalogue, the split and the device."""
+    """Trains all sites of one model at once, with a leading axis of sites on each tensor.
+
+    It is constructed from the sites' answers by name, the catalogue, the split and the device.
+    """
 
     def add_up(self, sites: Sequence[str], setup: Setup, task: Task) -> SumResult: ...
 

@@ -25,7 +25,7 @@ from fedtutor_common.scoring.fairness import GroupFigures, groups_as_json
 from fedtutor_common.scoring.metrics import Metrics, constant_guess, measure
 
 NEW_STUDENTS = "new students"
-"""The site of those whom a simulation did not have."""
+"""The name of the site for students who were not in the simulation."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,14 @@ class _Part:
 def evaluate_stored(
     path: Path, data: Mapping[str, Attempts], split: Split, *, all_students: bool
 ) -> Evaluation:
+    """Score a stored model on held-out students.
+
+    Args:
+        path: The model file. A simulation's roles are read from the same folder.
+        data: Each site's answers.
+        split: The students' roles, where no simulation recorded them.
+        all_students: Whether to score every student, since the model was trained on none of them.
+    """
     stored, simulated = ModelFile.load(path), SimulationFolder.of_model(path)
     parts = list(_parts(stored, simulated, data, split))
     tables, scored, tested_students = {}, {}, 0
@@ -103,8 +111,12 @@ def evaluate_stored(
 def evaluate_after(
     path: Path, data: Mapping[str, Attempts], split: Split, cut: Cutoff, *, all_students: bool
 ) -> Evaluation:
-    """A site of the simulation that wrote the model is served by its own copy. If the model may
-    have been trained on answers after the cut, its training students are not scored."""
+    """Score a stored model on each answer after a cutoff, before it has seen that answer.
+
+    A site of the simulation that wrote the model uses its own copy. If the model may have been
+    trained on answers after the cutoff, its training students are not scored. The other
+    arguments are as for `evaluate_stored`.
+    """
     stored, simulated = ModelFile.load(path), SimulationFolder.of_model(path)
     saw_later = (
         not all_students and (stored.info.answers_until or stored.info.trained_at or 0) >= cut.time

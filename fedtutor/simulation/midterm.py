@@ -57,12 +57,13 @@ class Cutoff:
         return cut
 
     def later(self, attempts: Attempts) -> Array:
-        """[N] An answer without a time goes with its student's answer before it."""
+        """[N] whether each answer is after the cutoff. One without a time follows the answer
+        before it."""
         frame = attempts.frame
         return (frame["time"] >= self.time).groupby(codes(frame, "student")).cummax().to_numpy()
 
     def past(self, data: Mapping[str, Attempts]) -> dict[str, Attempts]:
-        """A site that begins later is left out."""
+        """Each site's answers before the cutoff. A site that has none is left out."""
         earlier = {site: ~self.later(attempts) for site, attempts in data.items()}
         return {site: data[site].where(keep) for site, keep in earlier.items() if keep.any()}
 

@@ -55,7 +55,10 @@ class NightlySyncs:
     def played(
         self, start: Cutoff, ledger: Ledger, curriculum: Catalogue | None
     ) -> dict[str, Received]:
-        """Sync at `start`, and after each later day that has answers but for the last."""
+        """Sync at `start`, and after each later day with answers except the last.
+
+        Returns what each site received.
+        """
         times = np.concatenate([each.frame["time"].dropna() for each in self._data.values()])
         days = np.unique(times[times >= start.time] // DAY_SECONDS)[:-1]
         received: dict[str, Received] = {site: [] for site in self._data}
@@ -107,7 +110,7 @@ class NightlySyncs:
 
 
 def cumulative_evidence(received: Received) -> Iterator[tuple[int, LedgerEvidence]]:
-    """With all the rows that the site held after each sync."""
+    """For each sync, the site's number of answers, and all the evidence that it then held."""
     held = LedgerEvidence()
     for answers, changes in received:
         yield answers, (held := held.with_changes(changes))

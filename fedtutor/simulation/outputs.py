@@ -21,7 +21,8 @@ SITES_FOLDER = "sites"
 
 
 def prepare_output_folder(folder: Path, *, force: bool) -> None:
-    """Call it before training, so that a fault does not wait until the end."""
+    """Make `folder`, and refuse to replace results in it unless `force`. Call it before
+    training."""
     if not force:
         require_absent(folder / name for name in (MODEL_FILE, PREDICTIONS_FILE, ROLES_FILE))
         require_absent((folder / SITES_FOLDER).glob("*.safetensors"))
@@ -66,7 +67,7 @@ def save_predictions(
 
 @dataclass(frozen=True)
 class SimulationFolder:
-    """What lies beside the shared model that a simulation wrote."""
+    """The roles and the sites' own models that a simulation saved with its shared model."""
 
     folder: Path
     roles: dict[str, dict[str, Role]]

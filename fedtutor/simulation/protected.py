@@ -85,7 +85,8 @@ class Protected(Batched):
         return sum_contributions(sites, task.layout(setup), part)
 
     def stacks(self, setup: Setup, task: Task) -> bool:
-        """Stacked sites have only a total, so they cannot protect their parts."""
+        """Only exact runs are stacked, since a stack has no separate part for each site to
+        protect."""
         is_exact = not (self._is_private or setup.settings.noised)
         return is_exact and len(self.sites) >= MANY_SITES and super().stacks(setup, task)
 

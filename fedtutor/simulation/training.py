@@ -20,7 +20,8 @@ from fedtutor_server.training.ledger import Ledger
 from fedtutor_server.training.results import Round, RunResult, Validation
 
 MANY_SITES = 50
-"""From here up, sites are batched. Below, a simulation has the same bits as a federation."""
+"""With this many sites or more, they are batched. With fewer, results equal a federation's
+exactly."""
 
 Watcher = Callable[[rounds.RoundStep], None]
 
@@ -48,7 +49,7 @@ def in_process(data: Mapping[str, Attempts], split: Split | None = None) -> InPr
 def steps(
     setup: Setup, progress: rounds.TrainingState, backend: Backend, *, undo: bool = False
 ) -> Iterator[rounds.RoundStep]:
-    """Without `undo`, every round stands, as in the protocol of a paper."""
+    """Yield each round until training ends. Unless `undo`, a round that diverges is kept."""
     while not progress.closed:
         with using_threads(setup.settings.threads):
             step = rounds.advance(setup, progress, backend, undo=undo)
@@ -66,6 +67,17 @@ def train(
     keep_rare: bool = False,
     ledger: Ledger | None = None,
 ) -> TrainingOutput:
+    """Run a whole training, from the catalogue to the final test.
+
+    Args:
+        backend: Reaches the sites.
+        settings: The run's settings.
+        curriculum: The catalogue. By default, the ids that the sites name.
+        start_from: A model whose weights to continue from.
+        watch: Called after each round.
+        keep_rare: Whether to keep the rows of very few students, for a model that is not shared.
+        ledger: The ledger to add the counts to. By default, a new one.
+    """
     setup, progress = rounds.prepare(
         "simulation", settings, backend, curriculum=curriculum, start_from=start_from
     )

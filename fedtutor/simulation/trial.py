@@ -50,7 +50,18 @@ class SimulatedTrial:
         keep_rare: bool = False,
         epsilon: float | None = None,
     ) -> "SimulatedTrial":
-        """One site shares nothing, so only two or more are protected."""
+        """Train on `data`. With two sites or more, they protect what they share as real schools do.
+
+        Args:
+            data: Each site's answers.
+            split: The students' roles.
+            settings: The run's settings.
+            cut: If given, only earlier answers are trained on, and later ones are predicted.
+            curriculum: The catalogue. By default, the ids that two sites have.
+            watch: Called after each round.
+            keep_rare: As for `train`.
+            epsilon: Gives every site this privacy budget, with shared noise.
+        """
         trained_on = cut.past(data) if cut else data
         arrivals, ledger = arrivals_of(data, settings.seed), Ledger()
         if len(trained_on) > 1 or epsilon:
@@ -75,7 +86,8 @@ class SimulatedTrial:
         return cls(data, split, cut, trained_on, backend, training, received, sums_options)
 
     def predictions(self) -> dict[str, Predictions]:
-        """By site. Each learns from its own later answers, and from the nightly syncs."""
+        """Each site's test predictions. After a cutoff, a site also learns from each answer and
+        sync."""
         if self.cut is None:
             return self.backend.test_predictions()
         return {
@@ -111,7 +123,7 @@ class SimulatedTrial:
         return ledger.parts(published_tables()[OPTIONS].key)
 
     def shared_model(self) -> ModelFile:
-        """It says up to when its counts hold these sites' answers."""
+        """The federation's model, with the time of the latest answer that it was trained on."""
         frames = [attempts.frame for attempts in self.trained_on.values()]
         until = max((frame["time"].max() for frame in frames if "time" in frame), default=0.0)
         model = self.training.model

@@ -32,7 +32,7 @@ from fedtutor_common.settings.run import RunSettings
 SITE = "semester-1"
 ROUNDING = 2e-6
 LIVE = 1e-4
-"""Sums that are taken in another order round differently."""
+"""The tolerance for a tracker's chances, whose sums are taken in another order than a batch's."""
 
 
 def attempts() -> Attempts:
@@ -73,12 +73,14 @@ class ModelSuite:
 
     @classmethod
     def run_settings(cls, **changes: Any) -> RunSettings:
+        """Settings for a quick run of the model, with `changes` applied last."""
         return load_settings(model=cls.model, **QUICK | cls.settings | changes)
 
     @pytest.fixture(scope="class")
     @classmethod
     def trained(cls) -> LocalTrainer:
-        """The site's learner, with noise on its weights so that no input hides behind a zero."""
+        """The site's trainer, with noise added to its weights so that no input has a weight of
+        zero."""
         backend = in_process(semesters())
         train(backend, cls.run_settings())
         trainer, noise = backend.sites[SITE].trainer, torch.Generator().manual_seed(0)
