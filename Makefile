@@ -28,7 +28,7 @@ soak: .venv/dev
 	$(BIN)/pytest -m soak $(ARGS)
 
 bench: .venv/dev
-	$(INSTALL) --no-deps pykt-toolkit==0.0.38
+	$(INSTALL) --no-deps pykt-toolkit==0.0.38 girth==0.8.0
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/dev

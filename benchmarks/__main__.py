@@ -14,7 +14,7 @@ from pathlib import Path
 GENERATED = (
     *("interfaces", "start_up", "round_overhead", "masked_sum", "batched_simulation"),
     *("dkt_epoch", "code_dkt_epoch", "data_check", "tutor_scale", "programs_scale"),
-    *("serving_latency", "dashboard", "dropout"),
+    *("serving_latency", "dashboard", "dropout", "calibration"),
 )
 
 
@@ -29,6 +29,7 @@ def plan(data, stock):
             "batched_simulation": [assistments / "uncorrected.csv.gz"],
             "dkt_epoch": [assistments / "corrected.csv.gz"],
             "code_dkt_epoch": [data / "codeworkout" / "s19-17-problems", "439"],
+            "calibration": [data / name / "answers.csv.gz" for name in ("medical", "timss")],
             "tutor_vs_akt": [assistments / "corrected.csv.gz", assistments / "split.csv"],
         }
     return runs
