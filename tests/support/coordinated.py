@@ -30,11 +30,11 @@ def swapped(attempts):
     return edited(attempts, correct=~attempts.frame["correct"])
 
 
-def own_ids(attempts):
+def own_ids(attempts, mark="own"):
     """The same answers, at a school whose skills and problems no other school has."""
 
     def marked(ids):
-        return SKILL_SEPARATOR.join(f"own-{each}" for each in ids.split(SKILL_SEPARATOR))
+        return SKILL_SEPARATOR.join(f"{mark}-{each}" for each in ids.split(SKILL_SEPARATOR))
 
     columns = {c: attempts.frame[c].cat.rename_categories(marked) for c in ("problem", "skills")}
     return replace(edited(attempts, **columns), skill_names={})

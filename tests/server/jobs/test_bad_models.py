@@ -28,6 +28,7 @@ from fedtutor_server.jobs import control, runner
 from tests.support.coordinated import (
     Coordinator,
     FolderLink,
+    edited,
     multiply_updates,
     own_ids,
     shuffled_problems,
@@ -302,11 +303,24 @@ def test_of_three_schools_one_that_sits_out_or_is_away_costs_only_that_week(hub)
     assert hub.until(run.id).trainers == tuple("abc") and hub.store.run(run.id).phase == "finished"
 
 
-def test_retraining_moves_the_weights_in_proportion_to_what_is_new(hub):
+def test_a_new_years_export_of_the_same_size_trains_like_any_new_answers(hub):
     def moved(run):
         now, before = (hub.weights(each)["input.weight"] for each in (run.id, run.start_from))
         return np.linalg.norm(now - before)
 
-    asked_for_more = hub.train("1", rounds=1)
-    hub.link.export("a", without_last("a", 1))
-    assert 0 < moved(hub.train("1", rounds=1)) < 0.1 * moved(asked_for_more)
+    same_year = hub.train("1", rounds=1)
+    for site, attempts in zip(
+        "abc", generate.schools(3, students=90, seed=1).sites.values(), strict=True
+    ):
+        students = attempts.frame["student"].cat.rename_categories("new-{}".format)
+        hub.link.export(site, edited(attempts, student=students))
+    assert moved(hub.train("1", rounds=1)) > 0.5 * moved(same_year) > 0
+
+
+def test_schools_with_no_question_in_common_get_verdicts_that_agree_with_their_figures(tmp_path):
+    data = {name: own_ids(schools()[name], mark=name) for name in "abc"}
+    hub = Coordinator(FolderLink(tmp_path, data, strict=True), exact=False, **QUICK)
+    first, second = hub.train().verdict, hub.train("1").verdict
+    assert first.outcome == "better" and first.new.log_loss < first.earlier.log_loss
+    assert f"{first.new.log_loss:.3f} against {first.earlier.log_loss:.3f}" in first.reason
+    assert second.outcome != "worse" and second.adopted

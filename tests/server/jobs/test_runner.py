@@ -9,6 +9,7 @@ from fedtutor_common.protocol.transport import fingerprint, public_pem
 from fedtutor_common.protocol.wire import ReplyEnvelope, SiteRefusal
 from fedtutor_server.aggregation.link import LinkError
 from fedtutor_server.jobs import runner as running
+from fedtutor_server.monitoring.acts import Acts
 from tests.support.coordinated import Coordinator
 from tests.support.gated import MemoryLink, answers
 
@@ -183,3 +184,15 @@ def test_a_broken_transport_does_not_fail_the_run(hub):
     with pytest.raises(LinkError):
         hub.runner.work()
     assert hub.store.run(run).phase == "running"
+
+
+def test_a_run_with_no_school_approved_says_that_three_are_needed(tmp_path):
+    hub = Coordinator(MemoryLink(tmp_path, {}))
+    assert "needs 3" in hub.until(hub.queue(), lambda run: run.phase == "waiting").status
+
+
+def test_a_run_can_be_withdrawn_with_its_evidence(hub):
+    run = hub.train(model="tutor", tracing=None, exact=False, rounds=1)
+    assert hub.store.ledger().counted() == [f"{run.id}/sync-0"]
+    Acts(hub.store.folder, "a test").withdraw(run.name, evidence=True)
+    assert hub.store.ledger().counted() == []
