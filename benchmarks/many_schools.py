@@ -83,11 +83,11 @@ class Meter:
         }
 
 
-def sync_seconds(federation, sites):
-    """Of a sync with nothing new, and of those after the first and the second day of a quiz."""
-    rng, store, seconds = np.random.default_rng(0), federation.store, []
+def sync_costs(federation, sites, meter):
+    """Wall and CPU seconds of the syncs after the first and the second day of a quiz."""
+    rng, store, costs = np.random.default_rng(0), federation.store, {}
     frames = {name: each.frame.astype({"student": str}) for name, each in sites.items()}
-    for day in range(3):
+    for day, name_of_day in enumerate(["nothing_new", "new_questions", "known_questions"]):
         for name, attempts in sites.items() if day else ():
             takers = attempts.ids("student")[day - 1 :: 2]
             quiz = pd.DataFrame(product(takers, QUIZ), columns=["student", "problem"])
@@ -96,10 +96,16 @@ def sync_seconds(federation, sites):
             frame = typed(frames[name].sort_values("student", kind="stable", ignore_index=True))
             write(replace(attempts, frame=frame), federation.sites[name].config.data)
         time.sleep(2)  # A site waits while its export may be being written.
+        before = meter.read()
         turn = wait_for_sync(store, store.sync_queue.ask().number, federation.check)
         assert not turn.failed, turn.status
-        seconds.append(turn.ended_at - turn.asked_at)
-    return seconds
+        cpu = {side: seconds - before[side] for side, seconds in meter.read().items()}
+        costs |= {
+            f"sync_with_{name_of_day}_seconds": turn.ended_at - turn.asked_at,
+            f"sync_with_{name_of_day}_coordinator_cpu_seconds": cpu["coordinator"],
+            f"sync_with_{name_of_day}_school_cpu_seconds": cpu["schools"] / len(sites),
+        }
+    return {name: value for name, value in costs.items() if "nothing_new" not in name}
 
 
 def federated(folder, sites, settings, processes):
@@ -130,7 +136,7 @@ def federated(folder, sites, settings, processes):
         before = meter.read()
         time.sleep(IDLE_SECONDS)
         idle = (meter.read()["coordinator"] - before["coordinator"]) / IDLE_SECONDS
-        _, new_questions, known_questions = sync_seconds(federation, sites)
+        syncs = sync_costs(federation, sites, meter)
     finally:
         federation.close()
 
@@ -146,14 +152,12 @@ def federated(folder, sites, settings, processes):
         "connecting_seconds": connecting,
         "run_seconds": done.ended_at - done.started_at,
         "round_seconds": statistics.median(b.ended_at - a.ended_at for a, b in pairwise(rounds)),
-        "sync_seconds_with_new_questions": new_questions,
-        "sync_seconds_with_known_questions": known_questions,
         "coordinator_cpu_seconds_a_round": cpu["coordinator"],
         "school_cpu_seconds_a_round": cpu["schools"] / len(sites),
         "school_bytes_a_round": max(s.bytes_down + s.bytes_up for s in rounds[-1].sites.values()),
         "coordinator_mebibytes": meter.coordinator_mebibytes,
         "idle_coordinator_share_of_a_core": idle,
-    }
+    } | syncs
 
 
 def main():
