@@ -57,4 +57,4 @@ def test_a_report_holds_the_largest_assignments_under_names_that_may_leave(monke
 def test_nothing_to_score_gives_no_figure():
     nothing = Predictions(np.empty(0, int), np.empty(0), np.empty(0))
     assert Scorer(typed(ROWS)).by_assignment(nothing) == {}
-    assert Scorer(typed(ROWS)).figure(nothing) is None
+    assert Scorer(typed(ROWS)).site_score(nothing) is None
