@@ -20,7 +20,7 @@ from fedtutor.simulation.trial import SimulatedTrial
 from fedtutor_client.data import read
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import SKILL_SEPARATOR
-from fedtutor_client.tutoring.questions.other_schools import Verdict
+from fedtutor_client.tutoring.questions.other_schools import SkillAssessment
 from fedtutor_common.settings.loading import load_settings
 
 LOST = (0.3, 0.5)
@@ -72,7 +72,7 @@ def main():
         for number in np.unique(classes[classes % 2 == 1])[:MOST_CLASSES]:
             rows += trials(model, attempts.where(classes == number), rng)
         found = pd.DataFrame(rows, columns=["case", "verdict"])
-        is_gap = (found["verdict"] == Verdict.GAP).groupby(found["case"])
+        is_gap = (found["verdict"] == SkillAssessment.GAP).groupby(found["case"])
         print(name, is_gap.agg(["mean", "size"]).round(3), sep="\n", flush=True)
 
 

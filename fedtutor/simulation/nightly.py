@@ -21,11 +21,10 @@ from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import Setup, SiteReport, Task
 from fedtutor_common.protocol.run_names import SYNC_PREFIX
 from fedtutor_common.protocol.syncs import DeclareCommonIds, OpenSync, Publish
-from fedtutor_common.protocol.wire import ReplyBody, RequestBody
+from fedtutor_common.protocol.wire import ReplyBody, ReplyT, RequestBody
 from fedtutor_server.aggregation.backend import NoQuorum, SumResult
 from fedtutor_server.training import syncing
 from fedtutor_server.training.ledger import Ledger
-from fedtutor_server.training.syncing import ReplyT
 
 Received = list[tuple[int, LedgerEvidence]]
 """For each sync, the answers that a site had by then, and the rows that changed."""
@@ -52,7 +51,7 @@ class NightlySyncs:
 
         self._schools = {site: school(site) for site in sorted(data)}
 
-    def played(
+    def sync_each_night(
         self, start: Cutoff, ledger: Ledger, curriculum: Catalogue | None
     ) -> dict[str, Received]:
         """Sync at `start`, and after each later day with answers except the last.

@@ -1,7 +1,7 @@
 """Many small sites of `recommender`, trained as one tensor program.
 
 Each parameter gets a leading axis of sites, and `torch.func.vmap` runs the model's own loss along
-it. Every site sees the batches, and takes the steps, that `Learner` would give it.
+it. Every site sees the batches, and takes the steps, that `LocalTrainer` would give it.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

@@ -80,7 +80,7 @@ class SimulatedTrial:
         )
         received = {}
         if cut and cut.syncs and len(data) > 1 and not epsilon:  # A budget sends no evidence.
-            received = NightlySyncs(data, split, arrivals).played(cut, ledger, curriculum)
+            received = NightlySyncs(data, split, arrivals).sync_each_night(cut, ledger, curriculum)
         sums_options = len(trained_on) > 1 and not epsilon and (cut is None or cut.syncs)
         sums_options &= any("response" in attempts.frame for attempts in data.values())
         return cls(data, split, cut, trained_on, backend, training, received, sums_options)

@@ -130,9 +130,9 @@ class Agent:
                     if self._connection:
                         self._connection, lost_at = None, time.monotonic()
                         alive.unlink(missing_ok=True)
-                        self._say("Lost the connection; trying again.")
+                        self._log_once("Lost the connection; trying again.")
                     elif time.monotonic() > lost_at + EXPLAIN_OUTAGE_AFTER_SECONDS:
-                        self._say(f"{error} Still trying.")
+                        self._log_once(f"{error} Still trying.")
                 time.sleep(0.1 + 4 * poll_interval(time.monotonic() - lost_at))
         finally:
             alive.unlink(missing_ok=True)
@@ -166,10 +166,10 @@ class Agent:
         line = f"Connected, and {'ready to train' if approved else 'waiting to be approved'}."
         if contact.greeting.version != VERSION:
             line += f" The coordinator runs {contact.greeting.version}, and this site {VERSION}."
-        self._say(line)
+        self._log_once(line)
         return _hello(self._home.key, working=True)
 
-    def _say(self, line: str) -> None:
+    def _log_once(self, line: str) -> None:
         if line != self._said:
             log.info("%s", line)
         self._said = line

@@ -36,7 +36,7 @@ def check(home: SiteHome) -> Iterator[CheckResult]:
     for finding in network.probe(home.coordinator, proxy_for(home.config)):
         reachable = finding.remedy is None
         yield finding
-    contact = (yield from _standing(home)) if reachable else None
+    contact = (yield from _coordinator_checks(home)) if reachable else None
     try:
         Policy.load(home.folder)
         yield CheckResult("policy", "policy.toml is valid")
@@ -47,7 +47,7 @@ def check(home: SiteHome) -> Iterator[CheckResult]:
     yield _model(home)
 
 
-def _standing(home: SiteHome) -> Generator[CheckResult, None, LastGreeting | None]:
+def _coordinator_checks(home: SiteHome) -> Generator[CheckResult, None, LastGreeting | None]:
     try:
         contact = _contact(home)
     except ClockOff:

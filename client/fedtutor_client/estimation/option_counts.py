@@ -33,10 +33,10 @@ LARGEST_ERROR = 0.1
 SURELY_CHOSEN = 3.0
 """A cell is taken for more than noise from this many standard deviations."""
 
-Choice = tuple[int, ...]
+ChosenOptions = tuple[int, ...]
 """The places of the chosen options."""
 _STUDENTS, _VARIANCE, _FIRST_CELL = range(3)
-_CHOICES: list[Choice] = [(place,) for place in range(MOST_OPTIONS)]
+_CHOICES: list[ChosenOptions] = [(place,) for place in range(MOST_OPTIONS)]
 _CHOICES += [c for n in range(2, MOST_COMBINED + 1) for c in combinations(range(MOST_COMBINED), n)]
 _BY_LETTER = {choice: _FIRST_CELL + place for place, choice in enumerate(_CHOICES)}
 _BY_TEXT = range(_FIRST_CELL + len(_CHOICES), OPTION_COLUMNS)
@@ -96,8 +96,8 @@ class OptionCounts(Statistic):
 
 
 def option_shares(
-    row: Array, options: tuple[str, ...], seen: Sequence[Choice]
-) -> dict[Choice, float]:
+    row: Array, options: tuple[str, ...], seen: Sequence[ChosenOptions]
+) -> dict[ChosenOptions, float]:
     """Of the other schools' students who chose listed options, the share who made each choice.
 
     Args:
@@ -124,12 +124,12 @@ def option_shares(
 
 
 @lru_cache(2**14)
-def _cells(options: tuple[str, ...]) -> dict[Choice, int]:
+def _cells(options: tuple[str, ...]) -> dict[ChosenOptions, int]:
     """The column of each choice. With `options`, it follows from their texts, in any order."""
     if not options:
         return _BY_LETTER
     texts = [comparable(option) for option in options]
-    order, found = sorted(range(len(texts)), key=texts.__getitem__), dict[Choice, int]()
+    order, found = sorted(range(len(texts)), key=texts.__getitem__), dict[ChosenOptions, int]()
     for ranks in (each for each in _CHOICES if max(each) < len(order)):
         start = stable_hash("\n".join(texts[order[rank]] for rank in ranks))
         cells = (_BY_TEXT[(start + step) % len(_BY_TEXT)] for step in range(len(_BY_TEXT)))

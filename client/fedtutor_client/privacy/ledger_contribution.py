@@ -40,10 +40,10 @@ class LedgerContribution:
 
     def part(self, task: CountNewStudents | Sync) -> Arrays:
         if isinstance(task, CountNewStudents):
-            return {name: self._census(name) for name in task.layout(self.setup)}
+            return {name: self._new_students(name) for name in task.layout(self.setup)}
         return {name: self._batch(name, np.array(rows)) for name, rows in task.rows.items()}
 
-    def _census(self, name: str) -> Array:
+    def _new_students(self, name: str) -> Array:
         students = self._counted(name, self._unsent(name))[:, self._tables[name][1].student_column]
         draws = self._draws(students.shape, "census", name, self.share)
         noised: Array = students + ANSWER_NOISE * math.sqrt(self.share) * draws

@@ -157,7 +157,7 @@ class DefaultProtection(Protection):
                 return Contribution(zeros(task.layout(setup)), SiteReport())
             case CountHeldOut():
                 with self.site.working(setup):
-                    return self._heads(setup)
+                    return self._held_out_counts(setup)
             case ScoringTask():
                 return self._scored(setup, task, self.site.contribute(setup, task), sharing)
         return self.site.contribute(setup, task)
@@ -165,7 +165,7 @@ class DefaultProtection(Protection):
     def noise_on(self, task: Task) -> Noise:
         return Noise.NONE if isinstance(task, FindCommonIds | CountHeldOut) else Noise.DEFAULT
 
-    def _heads(self, setup: Setup) -> Contribution:
+    def _held_out_counts(self, setup: Setup) -> Contribution:
         examples, heads = self.site.trainer_for(setup).examples, {}
         for name, role in ("validation", Role.VALIDATION), ("test", Role.TEST):
             is_scored = examples.size(role) >= FEWEST_ANSWERS_TO_SCORE

@@ -148,7 +148,7 @@ class Site:
         return self._loaded[1:]
 
     def _with_groups(self, part: Contribution, trainer: LocalTrainer) -> Contribution:
-        """Adds the table of fairness, unless the learner has sent zeros in its place."""
+        """Adds the table of fairness, unless the trainer has sent zeros in its place."""
         groups, model = trainer.setup.settings.groups, self.store.model
         if not groups or "groups" in part.arrays or model is None:
             return part

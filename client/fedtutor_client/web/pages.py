@@ -21,7 +21,7 @@ from fedtutor_client.tutoring.classes.classroom import Classroom, class_title
 from fedtutor_client.tutoring.classes.lesson import Lesson
 from fedtutor_client.tutoring.classes.notes import with_results
 from fedtutor_client.tutoring.programs.mistakes import Mistake
-from fedtutor_client.tutoring.questions.other_schools import OtherSchools, Verdict
+from fedtutor_client.tutoring.questions.other_schools import OtherSchools, SkillAssessment
 from fedtutor_client.tutoring.questions.quizzes import QuizReport, results
 from fedtutor_client.tutoring.questions.short_quiz import LONGEST, usable
 from fedtutor_client.tutoring.questions.statistics import QuestionReport
@@ -288,7 +288,9 @@ def _compared(room: Classroom, skills: Iterable[str]) -> dict[str, OtherSchools]
     """Gaps come first. A skill that is only a quiz or a problem has its figures elsewhere."""
     own = {*skills} - room.course.topics - room.course.stand_ins
     found = [(skill, each) for skill, each in room.other_schools.items() if skill in own]
-    found.sort(key=lambda pair: (pair[1].verdict != Verdict.GAP, pair[1].mark - pair[1].expected))
+    found.sort(
+        key=lambda pair: (pair[1].verdict != SkillAssessment.GAP, pair[1].mark - pair[1].expected)
+    )
     return dict(found[:MOST_COLUMNS])
 
 

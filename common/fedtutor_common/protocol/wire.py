@@ -1,6 +1,6 @@
 """Every message between the coordinator and a site, and the envelope that it travels in."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 import msgpack
 from pydantic import Field, ValidationError
@@ -86,6 +86,7 @@ ReplyBody = (
     | SiteRefusal
     | MaskingReply
 )
+ReplyT = TypeVar("ReplyT", bound=ReplyBody)
 
 
 class _Envelope(Schema):

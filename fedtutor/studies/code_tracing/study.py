@@ -34,7 +34,7 @@ FORMAT = 1
 """Part of a run's file name, so that files of another format are passed over."""
 
 
-class Run(Schema):
+class StudyRun(Schema):
     """One model under one regime, with one seed and one choice from the grid."""
 
     validation_loss: float
@@ -50,9 +50,9 @@ class Search:
 
     model: str
     regime: str
-    tried: list[tuple[Choice, Run]]
+    tried: list[tuple[Choice, StudyRun]]
     chosen: Choice
-    runs: list[Run]
+    runs: list[StudyRun]
     """With the chosen settings, one for each seed."""
 
 
@@ -107,7 +107,7 @@ class Study:
         """Runs whatever `folder` lacks. `done` is told of each run."""
 
         def search(model: str, regime: str, grid: list[Choice]) -> Search:
-            def run(choice: Choice, seed: int) -> Run:
+            def run(choice: Choice, seed: int) -> StudyRun:
                 result = self._stored(folder, regime, self._settings(model, regime, choice, seed))
                 done(f"{model}, {REGIMES[regime]}, seed {seed}")
                 return result
@@ -139,15 +139,15 @@ class Study:
             **given,
         )
 
-    def _stored(self, folder: Path, regime: str, settings: RunSettings) -> Run:
+    def _stored(self, folder: Path, regime: str, settings: RunSettings) -> StudyRun:
         key = json.dumps([FORMAT, version("fedtutor"), self.data_digest, settings.model_dump()])
         digest = hashlib.sha256(key.encode()).hexdigest()[:16]
         path = folder / f"{settings.model}-{regime}-{digest}.json"
         if not path.exists():
             write_atomically(path, self._run(regime, settings).model_dump_json().encode())
-        return Run.model_validate_json(path.read_bytes())
+        return StudyRun.model_validate_json(path.read_bytes())
 
-    def _run(self, regime: str, settings: RunSettings) -> Run:
+    def _run(self, regime: str, settings: RunSettings) -> StudyRun:
         started, split = time.process_time(), stratified_split(self.cohorts, settings.seed)
         apart = [{name: attempts} for name, attempts in self.cohorts.items()]
         alone = regime == "alone"
@@ -166,7 +166,7 @@ class Study:
                 "No validation student has a second attempt; give the study more data."
             )
         loss = sum(metrics.log_loss * metrics.predictions for metrics in selected)
-        return Run(
+        return StudyRun(
             validation_loss=loss / sum(metrics.predictions for metrics in selected),
             cohorts={n: report for each in trainings for n, report in each.result.sites.items()},
             cpu_seconds=time.process_time() - started,

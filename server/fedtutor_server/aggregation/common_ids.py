@@ -12,7 +12,7 @@ from fedtutor_common.protocol.messages import Blueprint, DeclareIds, FindCommonI
 from fedtutor_server.aggregation.backend import SumBackend
 
 CERTAINTY_BITS = 32
-"""An id that only one site has passes all sieves once in two to this power."""
+"""An id that only one site has passes all filters with a chance of 2 to the minus this."""
 FIRST_HASHES = 1, 3
 """The hashes of the first two filters. They are few, so that most ids which only one site has
 are dropped before they have marked many cells."""

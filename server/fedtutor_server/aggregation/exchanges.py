@@ -7,7 +7,6 @@ step needs does not grow with the number of sites times the size of the model.
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from fedtutor_common.protocol.wire import (
     Contribute,
     ReplyBody,
     ReplyEnvelope,
+    ReplyT,
     RequestBody,
     RequestEnvelope,
     SiteRefusal,
@@ -26,8 +26,6 @@ from fedtutor_common.protocol.wire import (
 )
 from fedtutor_server.aggregation.backend import NoQuorum
 from fedtutor_server.aggregation.link import Link
-
-ReplyT = TypeVar("ReplyT", bound=ReplyBody)
 
 
 class StepExchanges:

@@ -53,7 +53,7 @@ class MaskedSumCoordinator:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._offers: dict[str, KeyOffer] = {}
-        self._spoilers: dict[str, dict[str, Fault]] = {}
+        self._refusing: dict[str, dict[str, Fault]] = {}
         """For the latest run, the sites whose refusal made a sum fail. They are not asked again."""
 
     def add_up(
@@ -66,9 +66,9 @@ class MaskedSumCoordinator:
         )
         spare_share = 0 if whole else SPARE_SHARE
         while True:
-            spoilers = self._spoilers.get(setup.run, {})
-            exchanges.faults |= {site: spoilers[site] for site in sites if site in spoilers}
-            sites = [site for site in sites if site not in spoilers]
+            refusing = self._refusing.get(setup.run, {})
+            exchanges.faults |= {site: refusing[site] for site in sites if site in refusing}
+            sites = [site for site in sites if site not in refusing]
             attempt = _Attempt(
                 self._link, self._offers, exchanges, setup, task, quorum, spare_share
             )
@@ -77,7 +77,7 @@ class MaskedSumCoordinator:
             except _TooFewStayed as short:
                 if short.refused and len(sites) - len(short.refused) >= quorum:
                     # The sites that refused may also have kept others out. Try without them.
-                    self._spoilers = {setup.run: spoilers | short.refused}
+                    self._refusing = {setup.run: refusing | short.refused}
                 else:
                     exchanges.require(short.stayed, max(quorum, short.plan.min_sites))
                     sites, spare_share = sorted(short.stayed), 0 if whole else 1
@@ -179,17 +179,17 @@ class _Attempt:
     def _plan(self, offers: Mapping[str, KeyOffer], out: Mapping[str, Fault]) -> SumPlan:
         """If a site demands a larger sum, wait for the absent sites that could make one."""
         exchanges, inside = self.exchanges, sorted(offers.keys() - out.keys())
-        lonely = [site for site in out if out[site] == Fault.TOO_FEW_SITES]
-        exchanges.faults |= {site: out[site] for site in out if site not in lonely}
-        if lonely and len(inside) < self.quorum:
-            wanted = max(offers[site].min_sites for site in lonely)
+        too_few_peers = [site for site in out if out[site] == Fault.TOO_FEW_SITES]
+        exchanges.faults |= {site: out[site] for site in out if site not in too_few_peers}
+        if too_few_peers and len(inside) < self.quorum:
+            wanted = max(offers[site].min_sites for site in too_few_peers)
             away = set(self.link.members()) - set(self.link.online()) | exchanges.faults.keys()
-            if wanted <= len(inside) + len(lonely) + len(away):
+            if wanted <= len(inside) + len(too_few_peers) + len(away):
                 raise NoQuorum(wanted, dict.fromkeys(away, Fault.NO_REPLY) | exchanges.faults)
         exchanges.faults |= out
-        if lonely and not inside:
+        if too_few_peers and not inside:
             raise NoQuorum(
-                max(self.quorum, min(offers[s].min_sites for s in lonely)), exchanges.faults
+                max(self.quorum, min(offers[s].min_sites for s in too_few_peers)), exchanges.faults
             )
         exchanges.require(inside, self.quorum)
         min_sites = max(offers[site].min_sites for site in inside)

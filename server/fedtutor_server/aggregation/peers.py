@@ -9,16 +9,18 @@ from fedtutor_common.protocol.transport import fingerprint
 
 def incompatible_sites(offers: Mapping[str, KeyOffer]) -> dict[str, Fault]:
     """The sites that must sit out, with the reason, so that all the others accept each other."""
-    out = _strangers(offers)
-    lonely = {s for s in offers if s not in out and offers[s].min_sites > len(offers) - len(out)}
-    if not lonely:
+    out = _pinning_conflicts(offers)
+    too_few_peers = {
+        s for s in offers if s not in out and offers[s].min_sites > len(offers) - len(out)
+    }
+    if not too_few_peers:
         return out
     # The pins of those that sit out no longer count.
-    rest = {site: offer for site, offer in offers.items() if site not in lonely}
-    return dict.fromkeys(sorted(lonely), Fault.TOO_FEW_SITES) | incompatible_sites(rest)
+    rest = {site: offer for site, offer in offers.items() if site not in too_few_peers}
+    return dict.fromkeys(sorted(too_few_peers), Fault.TOO_FEW_SITES) | incompatible_sites(rest)
 
 
-def _strangers(offers: Mapping[str, KeyOffer]) -> dict[str, Fault]:
+def _pinning_conflicts(offers: Mapping[str, KeyOffer]) -> dict[str, Fault]:
     """The sites to leave out because of pinned keys.
 
     The site with the most conflicts is left out first. In a tie, a site that pins its peers

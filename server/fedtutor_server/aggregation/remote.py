@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 from fedtutor_common.aggregation import fixedpoint
 from fedtutor_common.aggregation.noise import NoiseSharing
@@ -17,15 +16,13 @@ from fedtutor_common.protocol.messages import (
     Setup,
     Task,
 )
-from fedtutor_common.protocol.wire import ReplyBody, RequestBody
+from fedtutor_common.protocol.wire import ReplyT, RequestBody
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_server.aggregation.backend import NoQuorum, SumResult
 from fedtutor_server.aggregation.common_ids import with_id_filters
 from fedtutor_server.aggregation.exchanges import StepExchanges
 from fedtutor_server.aggregation.link import Link
 from fedtutor_server.aggregation.masked_sums import MaskedSumCoordinator
-
-ReplyT = TypeVar("ReplyT", bound=ReplyBody)
 
 
 class Remote:

@@ -84,14 +84,14 @@ class Runner:
             if upgrading.is_outdated(run):
                 self._writer.write(lambda: upgrading.upgrade_run(self._store, run))
                 return True
-            if not run.stop_requested and self._holds_back(run, job):
+            if not run.stop_requested and self._must_wait(run, job):
                 return False
             try:
                 self._step(run, job)
                 job.backoff, job.moved_at = Backoff(60), time.monotonic()
             except NoQuorum as shortfall:
                 job.sites.record_faults(shortfall.faults)
-                self._fall_short(self._note_absences(job), job, shortfall)
+                self._handle_no_quorum(self._note_absences(job), job, shortfall)
             self._note_absences(job)
         except LinkError:
             raise
@@ -113,13 +113,13 @@ class Runner:
             self._writer.update(run, started_at=run.started_at or time.time())
         return self._job
 
-    def _holds_back(self, run: Run, job: _Job) -> bool:
+    def _must_wait(self, run: Run, job: _Job) -> bool:
         """Whether to wait, for absent sites or for the pause after a failed step."""
         online = list(self._sites.online())
         absent = [site for site in self._sites.members() if site not in online]
         if absent and time.monotonic() < job.grace_until:
             status = f"Waiting for {', '.join(absent)} to connect, for a minute at most."
-            self._say(run, "waiting", status, dict.fromkeys(absent, Fault.NO_REPLY))
+            self._set_status(run, "waiting", status, dict.fromkeys(absent, Fault.NO_REPLY))
             return True
         job.grace_until = 0
         changed, job.online = online != job.online, online
@@ -148,8 +148,10 @@ class Runner:
         """Show `status`, and have the sites that are new to the run check their data."""
         quorum = rounds.quorum_of(run.settings, len(job.sites.members()))
         # A run that is waiting goes on saying so, if this try will most likely fail too.
-        if len(self._sites.online()) >= quorum and (job.backoff.until == 0 or not _heard(run)):
-            self._say(run, "running", status, {})
+        if len(self._sites.online()) >= quorum and (
+            job.backoff.until == 0 or not _has_refusal(run)
+        ):
+            self._set_status(run, "running", status, {})
 
         def request() -> CheckData:
             current = self._store.current()
@@ -193,7 +195,7 @@ class Runner:
         )
         return self._writer.update(run, verdict=verdict, trainers=trainers)
 
-    def _fall_short(self, run: Run, job: _Job, shortfall: NoQuorum) -> None:
+    def _handle_no_quorum(self, run: Run, job: _Job, shortfall: NoQuorum) -> None:
         """Too few sites answered. End the run with what it has, fail it, or wait and try again."""
         if job.sites.sat_out and not isinstance(shortfall, SumLost):
             shortfall = NoQuorum(shortfall.needed, shortfall.faults | job.sites.sat_out)
@@ -214,7 +216,7 @@ class Runner:
         if hopeless or lost_for > run.settings.round_timeout_seconds:
             return self._fail(run, job, str(shortfall), faults=shortfall.faults)
         job.backoff.extend()
-        return self._say(run, "waiting", str(shortfall), shortfall.faults)
+        return self._set_status(run, "waiting", str(shortfall), shortfall.faults)
 
     def _hopeless(self, job: _Job, shortfall: NoQuorum) -> bool:
         """Whether the quorum cannot be reached until a person changes something."""
@@ -272,13 +274,13 @@ class Runner:
         model = rounds.selected_model(*job.checkpoint)
         self._writer.write(lambda: model.save(self._store.model_path(job.id)))
 
-    def _say(self, run: Run, phase: Phase, status: str, faults: dict[str, Fault]) -> None:
+    def _set_status(self, run: Run, phase: Phase, status: str, faults: dict[str, Fault]) -> None:
         if (run.phase, run.status, run.faults) != (phase, status, faults):
             if phase == "waiting":
                 log.info("Run %s waits. %s", run.name, status)
             self._writer.update(run, phase=phase, status=status, faults=faults)
 
 
-def _heard(run: Run) -> bool:
+def _has_refusal(run: Run) -> bool:
     """Whether a site has refused, and not merely failed to reply."""
     return any(fault is not Fault.NO_REPLY for fault in run.faults.values())

@@ -58,13 +58,15 @@ class SyncRunner:
         online = list(self._schools.online())
         absent = [site for site in self._schools.members() if site not in online]
         if absent and time.monotonic() < self._waiting_since + grace_seconds:
-            self._say(jobs, f"Waiting for {', '.join(absent)} to connect, for a minute at most.")
+            self._set_status(
+                jobs, f"Waiting for {', '.join(absent)} to connect, for a minute at most."
+            )
             return False
         changed, self._online = online != self._online, online
         return changed or self._retry.has_elapsed
 
     def _sync(self, jobs: Sequence[SyncJob]) -> bool:
-        self._say(jobs, "Summing the new answers.")
+        self._set_status(jobs, "Summing the new answers.")
         members, number = self._schools.members(), jobs[-1].number
         absent = dict.fromkeys({*members} - {*self._schools.online()}, Fault.NO_REPLY)
         current, schedule = self._store.current(), self._store.schedule()
@@ -82,7 +84,7 @@ class SyncRunner:
             )
             if not any(fault.temporary for fault in faults.values()):
                 return self._end(jobs, status, failed=True, faults=faults)
-            self._say(jobs, status, faults=faults)
+            self._set_status(jobs, status, faults=faults)
             self._retry.extend()
             return False
         except LinkError:
@@ -123,7 +125,7 @@ class SyncRunner:
                 pause.extend()
             self._published[site] = revision, pause
 
-    def _say(self, jobs: Sequence[SyncJob], status: str, **changes: Any) -> None:
+    def _set_status(self, jobs: Sequence[SyncJob], status: str, **changes: Any) -> None:
         def update() -> None:
             with self._store.transaction():
                 for job in jobs:
@@ -133,7 +135,7 @@ class SyncRunner:
             self._writer.write(update)
 
     def _end(self, jobs: Sequence[SyncJob], status: str, **changes: Any) -> bool:
-        self._say(jobs, status, ended_at=time.time(), **changes)
+        self._set_status(jobs, status, ended_at=time.time(), **changes)
         log.info("Sync %d has ended. %s", jobs[-1].number, status)
         self._waiting_since, self._retry = None, Backoff(LONGEST_PAUSE_SECONDS)
         return True

@@ -31,7 +31,7 @@ def add_routes(app: FastAPI, reader: StateReader, links: Mapping[str, str]) -> N
 
     @app.get("/api/overview")
     def overview(request: Request, run: str = "") -> Response:
-        """The federation as it is now, with run `run` or else the one at hand."""
+        """The federation as it is now, with run `run` or else the active one."""
         with reader.read() as state:
             shown = state.runs.get(run, state.active_run)
             page: views.Json = {"links": list(links.items()), "models": MODELS.names}

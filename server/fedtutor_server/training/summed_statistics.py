@@ -77,7 +77,7 @@ def sync(
     if begun:
         task = begun.task
     else:
-        sites, task = _after_a_census(setup, backend, ledger, sites, quorum)
+        sites, task = _request_for_ready_rows(setup, backend, ledger, sites, quorum)
         if not task.rows:
             return sites
         ledger.begin(name, sites, SyncRequest(catalogue=setup.catalogue, task=task))
@@ -95,7 +95,7 @@ def sync(
     return members
 
 
-def _after_a_census(
+def _request_for_ready_rows(
     setup: Setup, backend: SumBackend, ledger: Ledger, sites: Sequence[str], quorum: int
 ) -> tuple[Sequence[str], Sync]:
     """The sites that answered, and the request for the rows that have enough new students."""
@@ -104,9 +104,9 @@ def _after_a_census(
         for table in CountStatistics().layout(setup)
     }
     if CountNewStudents().layout(setup):
-        census = backend.add_up(sites, setup, CountNewStudents(), quorum=quorum)
-        sites = sorted(census.reports)
-        for name, students in census.arrays.items():
+        new_students = backend.add_up(sites, setup, CountNewStudents(), quorum=quorum)
+        sites = sorted(new_students.reports)
+        for name, students in new_students.arrays.items():
             so_far = _total(setup, name, ledger)[:, setup.blueprint.student_columns[name]]
             enough = np.clip(LEAST_GROWTH * so_far, FEWEST_STUDENTS_PER_ROW, ALWAYS_ENOUGH)
             enough = enough.clip(min=FEWEST_NEW_STUDENTS.get(name, 0))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from fedtutor_common.aggregation.ledger_rows import published_tables
 from fedtutor_common.errors import Fault
@@ -19,7 +19,7 @@ from fedtutor_common.protocol.syncs import (
     SyncOpened,
     sync_setup,
 )
-from fedtutor_common.protocol.wire import ReplyBody, RequestBody
+from fedtutor_common.protocol.wire import ReplyT, RequestBody
 from fedtutor_server.aggregation.backend import NoQuorum, SumBackend
 from fedtutor_server.aggregation.common_ids import build_id_filters
 from fedtutor_server.training import summed_statistics
@@ -28,8 +28,6 @@ from fedtutor_server.training.ledger import CommonIds, Ledger, revision_of
 FEWEST_SENDERS = 2
 """The schools' own policies ask for more, unless they have agreed to sum as a pair."""
 SYNC_TIMEOUT_SECONDS = 600
-
-ReplyT = TypeVar("ReplyT", bound=ReplyBody)
 
 
 class SyncBackend(SumBackend, Protocol):

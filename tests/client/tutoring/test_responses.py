@@ -11,7 +11,7 @@ import pytest
 
 from fedtutor import Answer, School
 from fedtutor_client.tutoring.classes.lesson import lesson
-from fedtutor_client.tutoring.questions.other_schools import Verdict
+from fedtutor_client.tutoring.questions.other_schools import SkillAssessment
 from fedtutor_client.tutoring.types import Flag
 from tests.support.classes import model_of, quizzes, room_of, school_of, with_options
 
@@ -114,8 +114,11 @@ def test_a_gap_is_told_from_a_hard_skill_and_from_a_weak_class():
     here.loc[(here["skills"] == "Quiz 4") & (rng.random(len(here)) < 0.45), "correct"] = False
     school = school_of(here, model_of(frame[~is_here]))
     verdicts = {skill: each.verdict for skill, each in school.other_schools().items()}
-    assert (verdicts.pop("Quiz 2"), verdicts.pop("Quiz 4")) == (Verdict.HARD, Verdict.GAP)
-    assert {*verdicts.values()} == {Verdict.USUAL}
-    assert school.quizzes()[3].other_schools.verdict == Verdict.GAP
+    assert (verdicts.pop("Quiz 2"), verdicts.pop("Quiz 4")) == (
+        SkillAssessment.HARD,
+        SkillAssessment.GAP,
+    )
+    assert {*verdicts.values()} == {SkillAssessment.USUAL}
+    assert school.quizzes()[3].other_schools.verdict == SkillAssessment.GAP
     assert any("Quiz 4 is a gap in this class" in each.text for each in room_of(school).findings)
     assert school_of(here).other_schools() == {}

@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from fedtutor_client.data.drafts.assembly import Draft, concatenate, finish
-from fedtutor_client.data.exports.summary import Summary, summarise
+from fedtutor_client.data.exports.summary import ExportSummary, summarise
 from fedtutor_client.data.exports.tagging import tag
 from fedtutor_client.data.formats import keys, markbook, plain, progsnap2, research, unknown, xapi
 from fedtutor_client.data.formats.layouts import reader_of
@@ -58,7 +58,7 @@ def read(
     return replace(attempts, choices=options.model_copy(update={"fixed": choices.to_fix()}))
 
 
-def check(path: Path | str, options: ReadOptions | None = None) -> Summary:
+def check(path: Path | str, options: ReadOptions | None = None) -> ExportSummary:
     """`summarise(read(path))`, without the sorting that no count needs."""
     options = options or ReadOptions()
     whole = _whole(Path(path), options, choices := Choices(options.fixed))

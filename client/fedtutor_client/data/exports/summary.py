@@ -9,7 +9,7 @@ from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.schema import Schema
 
 
-class Summary(Schema):
+class ExportSummary(Schema):
     format: str
     generated: bool
     rows: int
@@ -54,10 +54,10 @@ class Summary(Schema):
         return "\n".join(f"{label:<15}{fact}" for label, fact in lines)
 
 
-def summarise(attempts: Attempts) -> Summary:
+def summarise(attempts: Attempts) -> ExportSummary:
     frame = attempts.frame
     first = frame["time"].min() if "time" in frame else np.nan
-    return Summary(
+    return ExportSummary(
         format=attempts.format,
         generated=attempts.generated,
         rows=len(frame) + sum(attempts.dropped.values()),

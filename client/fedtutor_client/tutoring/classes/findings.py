@@ -11,7 +11,7 @@ from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_client.tutoring.course.skills import Course
 from fedtutor_client.tutoring.programs.messages import kind_of
 from fedtutor_client.tutoring.programs.rejections import causes
-from fedtutor_client.tutoring.questions.other_schools import OtherSchools, Verdict
+from fedtutor_client.tutoring.questions.other_schools import OtherSchools, SkillAssessment
 from fedtutor_client.tutoring.questions.statistics import QuestionReport
 from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_client.tutoring.types import Alert, Level, Mastery
@@ -61,7 +61,7 @@ def on_questions(questions: Iterable[QuestionReport], size: int) -> Iterator[Fin
 def on_gaps(course: Course, skills: Mapping[str, OtherSchools], size: int) -> Iterator[Finding]:
     """Where the class does worse than students like them at other schools."""
     for skill, each in skills.items():
-        if each.verdict == Verdict.GAP and skill not in course.stand_ins:
+        if each.verdict == SkillAssessment.GAP and skill not in course.stand_ins:
             name, about = course.name(skill), About.OTHER_SCHOOLS
             text = (
                 f"{name} is a gap in this class: it got {each.mark:.0%}, where students like them "

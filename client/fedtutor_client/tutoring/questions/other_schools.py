@@ -34,7 +34,7 @@ HARD_BELOW = 0.55
 NEWTON_STEPS = 6
 
 
-class Verdict(StrEnum):
+class SkillAssessment(StrEnum):
     GAP = "a gap in this class"
     HARD = "hard for everyone"
     AHEAD = "better than expected"
@@ -55,7 +55,7 @@ class OtherSchools:
     expected: float
     everyone: float
     margin: float
-    verdict: Verdict
+    verdict: SkillAssessment
 
 
 class _FirstTries(NamedTuple):
@@ -208,9 +208,9 @@ def _chance(log_odds: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-log_odds)))
 
 
-def _verdict(mark: float, expected: float, everyone: float, margin: float) -> Verdict:
+def _verdict(mark: float, expected: float, everyone: float, margin: float) -> SkillAssessment:
     if expected - mark > max(margin, LEAST_DIFFERENCE):
-        return Verdict.GAP
+        return SkillAssessment.GAP
     if mark - expected > AHEAD_BY * max(margin, LEAST_DIFFERENCE):
-        return Verdict.AHEAD
-    return Verdict.HARD if max(mark, everyone) < HARD_BELOW else Verdict.USUAL
+        return SkillAssessment.AHEAD
+    return SkillAssessment.HARD if max(mark, everyone) < HARD_BELOW else SkillAssessment.USUAL
