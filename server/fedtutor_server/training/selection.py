@@ -10,6 +10,7 @@ import math
 from collections.abc import Collection
 
 from fedtutor_common.schema import Schema
+from fedtutor_common.scoring.metrics import Metrics
 from fedtutor_server.training.results import Validation
 
 ABSENCE_FACTOR = 1.1
@@ -40,7 +41,7 @@ class RoundSelection(Schema):
 
         A run that `anneals` is at its best near its end, so an earlier round must be far better.
         """
-        doubt = anneals * LOSS_DIFFERENCE_SPREAD / math.sqrt(scored.metrics.predictions)
+        doubt = anneals * _doubt(scored.metrics)
         key, loss = hash_of_sites(sites), max(scored.metrics.log_loss, 1e-9)
         share = loss / max(scored.constant.log_loss, 1e-9)
         if not self.best_losses:
@@ -63,6 +64,14 @@ class RoundSelection(Schema):
         return (
             self.behind > HURT_FACTOR and scored.metrics.predictions >= FEWEST_PREDICTIONS_TO_UNDO
         )
+
+
+def _doubt(metrics: Metrics) -> float:
+    """By how much a round may seem worse through luck. A student's answers are alike, so it is at
+    least the loss's standard error over students. Too few students for one show only real harm."""
+    margin = metrics.log_loss_margin
+    over_students = (HURT_FACTOR - 1) * metrics.log_loss if margin is None else margin / 2
+    return max(LOSS_DIFFERENCE_SPREAD / math.sqrt(metrics.predictions), over_students)
 
 
 def hash_of_sites(sites: Collection[str]) -> str:
