@@ -88,6 +88,25 @@ def question(
     return {"type": type, "html": html, "state": state, "mark": mark, "maxmark": most}
 
 
+def coderunner(code, mark, *steps, state="gradedright", error="", finished_at=0):
+    """A step is its action, its state and its mark. They are a minute apart, in Moodle's zone."""
+    box = f'<textarea class="coderunner-answer edit_code" data-lang="Python3">\n{escape(code)}'
+    shown = f'<p>Write double(n).</p><div class="prompt">Answer:</div>{box}</textarea>'
+    steps = [("Started", "Not complete", ""), *steps, ("Attempt finished", "Correct", mark)]
+    rows = "".join(
+        f"<tr><td><a>{n + 1}</a></td><td>3/02/25, 23:{n:02}:10</td>"
+        + "".join(f"<td>{escape(cell)}</td>" for cell in step)
+        + "</tr>"
+        for n, step in enumerate(steps)
+    )
+    mode = "adaptive_adapted_for_coderunner"
+    found = question(shown, mark, type="coderunner", state=state, key="secret", mode=mode)
+    said = f'<pre class="pre_syntax_error">{escape(error)}</pre>' * bool(error)
+    html = found["html"].replace("<tr><td>Started</td></tr>", f"<tbody>{rows}</tbody>")
+    html = html.replace('<div class="rightanswer">', f'{said}<div class="rightanswer">')
+    return found | {"html": html, "lastactiontime": finished_at}
+
+
 def sums(*marks):
     return [question(typed(f"What is {n} + {n}?", "7"), mark) for n, mark in enumerate(marks, 1)]
 

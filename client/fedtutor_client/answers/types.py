@@ -23,6 +23,7 @@ from fedtutor_common.schema import Schema
 MOST_ID_CHARACTERS = 512
 MOST_SKILLS = 32
 MOST_CODE_CHARACTERS = 200_000
+MOST_ERROR_CHARACTERS = 10_000
 MOST_RESPONSE_CHARACTERS = 1000
 CLOCK_SKEW_SECONDS = 86_400
 
@@ -126,7 +127,7 @@ class Answer(Mark):
     class_name: Id | None = Field(default=None, alias="class")
     code: str | None = Field(default=None, max_length=MOST_CODE_CHARACTERS)
     compiled: bool | None = None
-    error: str | None = Field(default=None, max_length=10_000)
+    error: str | None = Field(default=None, max_length=MOST_ERROR_CHARACTERS)
     """The compiler's first message."""
     response: str | None = Field(default=None, max_length=MOST_RESPONSE_CHARACTERS)
     """What the student chose or wrote."""

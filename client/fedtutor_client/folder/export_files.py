@@ -18,8 +18,8 @@ QUIET_SECONDS = 1.0
 """An export that has not changed for this long is taken to be written."""
 
 
-def no_answers() -> Attempts:
-    return Attempts(typed(pd.DataFrame(columns=["student", "correct"])))
+def no_answers(language: str | None = None) -> Attempts:
+    return Attempts(typed(pd.DataFrame(columns=["student", "correct"])), language=language)
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,11 @@ class ExportFiles:
         """An empty file, an empty folder or a header alone gives a table with no answers."""
         path = self.path
         if path is None or (path.exists() and not any(f.stat().st_size for f in _files_in(path))):
-            return no_answers()
+            return no_answers(self.options.language)
         try:
             return read(path, self.options)
         except NoAnswers:
-            return no_answers()
+            return no_answers(self.options.language)
 
     def state(self) -> str:
         """A digest that changes whenever one of the files is written to."""

@@ -12,7 +12,16 @@ import pyarrow as pa
 from fedtutor_client.data.drafts.assembly import Draft, concatenate, finish
 from fedtutor_client.data.exports.summary import ExportSummary, summarise
 from fedtutor_client.data.exports.tagging import tag
-from fedtutor_client.data.formats import keys, markbook, plain, progsnap2, research, unknown, xapi
+from fedtutor_client.data.formats import (
+    autograder,
+    keys,
+    markbook,
+    plain,
+    progsnap2,
+    research,
+    unknown,
+    xapi,
+)
 from fedtutor_client.data.formats.layouts import reader_of
 from fedtutor_client.data.options import ReadOptions, flags
 from fedtutor_client.data.parsing.choices import Choices
@@ -118,6 +127,14 @@ class _Export:
         if self._alone and progsnap2.is_main_table(files[0]):
             yield progsnap2.read_data_set(files[0], progsnap2.beside(self._path), options, choices)
             return
+        found = (file for file in files if file.path.name == autograder.METADATA)
+        for metadata in sorted(found, key=lambda file: len(file.path.parts)):
+            if metadata in files:  # Else a student has submitted it.
+                own = {file: None for file in files if autograder.belongs_to(metadata, file)}
+                files = [file for file in files if file not in own]
+                folder = self._path.resolve().parent if self._alone else self._path.resolve()
+                title = metadata.path.parent.name or folder.name.removesuffix(".zip")
+                yield autograder.read(metadata, [*own], title, options, choices)
         mains = sorted(filter(progsnap2.is_main_table, files), key=lambda one: -len(one.path.parts))
         data_sets = {}
         for main in mains:

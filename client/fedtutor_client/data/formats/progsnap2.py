@@ -47,7 +47,7 @@ NAMES = {
     "skills": "X-Skills",
     "skill_names": "X-SkillNames",
 }
-_SOURCES = {".java": "java", ".py": "python", ".c": "c", ".h": "c"}
+SOURCES = {".java": "java", ".py": "python", ".c": "c", ".h": "c"}
 
 
 def is_main_table(file: File) -> bool:
@@ -178,7 +178,7 @@ def _programs(
 
     programs, languages = {}, set()
     for id, parts in sections.items():
-        source = {name: _SOURCES.get(PurePosixPath(name).suffix.lower()) for name in sorted(parts)}
+        source = {name: SOURCES.get(PurePosixPath(name).suffix.lower()) for name in sorted(parts)}
         chosen = [*filter(source.get, source)] or source
         programs[id] = "\n".join(text(parts[name]) for name in chosen)
         languages |= set(source.values()) - {None}

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 
 from fedtutor_client.answers import intake
@@ -11,6 +12,7 @@ from fedtutor_client.answers.routes import followed_id
 from fedtutor_client.answers.rows import Entries, Label, Revision, Sitting
 from fedtutor_client.answers.types import MOST_RESPONSE_CHARACTERS, Answer
 from fedtutor_client.data.parsing import ids
+from fedtutor_client.platforms.moodle.coderunner import Programs
 from fedtutor_client.platforms.moodle.review import Reviewed
 
 
@@ -30,21 +32,30 @@ def problem_id(quiz: str, question: Reviewed) -> str:
 def answered(sitting: Sitting, quiz: str, topic: str, at: int, found: Sequence[Reviewed]) -> Read:
     """`at` is when the sitting was finished."""
     marked = [each for each in found if each.mark is not None]
-    answers = [
-        Answer(
-            id=followed_id(sitting.source, sitting.id, each.slot, problem_id(quiz, each)),
-            student=sitting.student,
-            problem=problem_id(quiz, each),
-            score=each.mark,
-            time=datetime.fromtimestamp(at, UTC),
-            assignment=topic,
-            response=each.response[:MOST_RESPONSE_CHARACTERS],
-            key=each.key[:MOST_RESPONSE_CHARACTERS],
+    answers, wordings = list[Answer](), list[str]()
+    for each in marked:
+        problem = problem_id(quiz, each)
+        id = followed_id(sitting.source, sitting.id, each.slot, problem)
+        common = partial(Answer, student=sitting.student, problem=problem, assignment=topic)
+        _, code, error, earlier = each.programs or Programs(None, None, None, [])
+        for step, time, program, score in earlier:
+            moment = datetime.fromtimestamp(min(time or at, at), UTC)
+            answers.append(common(id=f"{id}.{step}", score=score, time=moment, code=program))
+        answers.append(
+            common(
+                id=id,
+                score=each.mark,
+                time=datetime.fromtimestamp(at, UTC),
+                response=each.response[:MOST_RESPONSE_CHARACTERS],
+                key=each.key[:MOST_RESPONSE_CHARACTERS],
+                code=code,
+                error=error,
+                compiled=False if error else None,
+            )
         )
-        for each in marked
-    ]
+        wordings += [each.wording] * (len(earlier) + 1)
     sitting = sitting._replace(state="read", unmarked=len(found) - len(marked))
-    return Read(sitting, answers, [each.wording for each in marked])
+    return Read(sitting, answers, wordings)
 
 
 def entries_for(read: Sequence[Read], histories: Histories) -> Entries:

@@ -27,6 +27,8 @@ class Progress(BaseModel):
     read_until: int = 0
     trouble: str = ""
     """What the last pass had to leave out."""
+    languages: set[str] = set()
+    """Of its CodeRunner questions."""
 
     @classmethod
     def of(cls, journal: Journal, moodle: Moodle) -> "Progress":

@@ -99,6 +99,9 @@ class MoodleReader:
             self._ask_in_turn(unlisted)
         except (Lacking, MoodleRefused) as error:
             troubles.append(str(error))
+        if progress.languages and not self._school.course.language:
+            setting = f'language = "{min(progress.languages)}"'
+            troubles.append(f"To compare its programs, put `{setting}` under [read] in site.toml.")
         more = f" So do {len(troubles) - 1} more courses fail." * (len(troubles) > 1)
         if (trouble := "".join(troubles[:1]) + more) and trouble != progress.trouble:
             log.warning("Not all of %s can be read. %s", self._source, trouble)
@@ -258,6 +261,8 @@ class MoodleReader:
         if facts["state"] != "finished":
             return Read(sitting._replace(state="unfinished", unmarked=0), [])
         found = questions_in(review)
+        languages = (each.programs.language for each in found if each.programs)
+        self._progress.languages.update(filter(None, languages))
         named = self._named(course, quiz, found)
         return answered(sitting, named.name, named.topic, facts["timefinish"], found)
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from bs4 import BeautifulSoup, Tag
 
 from fedtutor_client.data.formats.statements import plain_text
+from fedtutor_client.platforms.moodle.coderunner import Programs, programs_in
 from fedtutor_client.platforms.moodle.service import Lacking, MoodleRefused, Service
 
 GAP = "___"
@@ -38,6 +39,7 @@ class Reviewed(NamedTuple):
     key: str
     mark: float | None
     """From 0 to 1. None if it awaits grading, or the question is worth no marks."""
+    programs: Programs | None = None
 
 
 def review_of(service: Service, sitting: int) -> Mapping[str, Any]:
@@ -60,10 +62,19 @@ def questions_in(review: Mapping[str, Any]) -> list[Reviewed]:
             identity, wording, response = _shown(sections["formulation"], question["type"])
             seen[identity] += 1
             identity, key = f"{identity} {seen[identity]}", _key(sections.get("outcome", ""))
-            found.append(
-                Reviewed(question["slot"], identity, wording, response, key, _mark(question))
-            )
+            each = Reviewed(question["slot"], identity, wording, response, key, _mark(question))
+            is_program = question["type"] == "coderunner" and each.mark is not None
+            found.append(_as_program(each, question) if is_program else each)
     return found
+
+
+def _as_program(reviewed: Reviewed, question: Mapping[str, Any]) -> Reviewed:
+    """Moodle's mark is the best try's, less penalties. Here the last try counts as it went."""
+    programs, state, mark = programs_in(question), question.get("state"), reviewed.mark
+    if state == "gradedright" or (state == "gradedwrong" and programs.earlier):
+        mark = float(state == "gradedright")
+    wording = reviewed.wording.partition(f" {GAP}")[0]
+    return reviewed._replace(wording=wording, response="", key="", mark=mark, programs=programs)
 
 
 def _mark(question: Mapping[str, Any]) -> float | None:

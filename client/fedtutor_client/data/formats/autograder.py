@@ -1,0 +1,151 @@
+"""Gradescope's "Export Submissions" of a programming assignment.
+
+`submission_metadata.yml` has the results of every submission. Each student's active submission
+also has a folder with its files.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import yaml
+
+from fedtutor_client.data.drafts import meanings
+from fedtutor_client.data.drafts.assembly import Draft
+from fedtutor_client.data.formats.progsnap2 import MAX_PROGRAM_BYTES, SOURCES
+from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.parsing import ids
+from fedtutor_client.data.parsing.choices import Choices
+from fedtutor_client.data.parsing.limits import require_count
+from fedtutor_client.data.parsing.sheets import Sheet, in_memory
+from fedtutor_client.data.parsing.sources import File
+from fedtutor_common.errors import InputError
+
+METADATA = "submission_metadata.yml"
+MAX_DEPTH = 100
+_COLUMNS = "student name local_problem answer time score failed code".split()  # noqa: SIM905
+_NO_AUTOGRADER = "This assignment does not have an autograder configured."
+
+Entry = Mapping[str, Any]
+
+
+def belongs_to(metadata: File, file: File) -> bool:
+    """Whether it is the metadata or part of a submission, which may hold tables of its own."""
+    root = metadata.path.parent
+    return file.path.is_relative_to(root) and file.path.relative_to(root).parts[0].startswith(
+        "submission_"
+    )
+
+
+def read(
+    metadata: File, files: Sequence[File], title: str, options: ReadOptions, choices: Choices
+) -> Draft:
+    """One assignment is one problem, and every submission is a try at it.
+
+    Args:
+        metadata: The export's `METADATA`.
+        files: Those that belong to it.
+        title: The name of its folder.
+        options: `max_score` takes the place of the tests' own full marks.
+        choices: Those of the whole export.
+    """
+    problem = ids.shared_title(title.removesuffix("_export"))
+    programs, language = _programs(metadata, files)
+    most = None if options.max_score == "highest" else options.max_score
+    choices.applied.update(["max_score"] if most else [])
+    answers, dropped = list[tuple[object, ...]](), Counter[str]()
+    try:
+        for folder, active in _loaded(metadata, options, choices).items():
+            for id, entry in _submissions(folder, active):
+                if (outcome := _outcome(entry, most, metadata)) is None:
+                    dropped["not graded"] += 1
+                    continue
+                code = programs.get(folder, "") if entry is active else ""
+                time = entry[":created_at"].replace(" Z", "Z")
+                for person in active[":submitters"]:
+                    student = (person.get(":email") or person.get(":sid", "")).strip()
+                    name = person.get(":name", "").strip()
+                    answers.append((student, name, problem, id, time, *outcome, code))
+            require_count(metadata.name, len(answers))
+    except (yaml.YAMLError, LookupError, TypeError, AttributeError, ValueError):
+        raise InputError(f"{metadata.name} is not as Gradescope writes it; export again.") from None
+    grid = partial(in_memory, answers or [[""] * len(_COLUMNS)], 0)
+    table = Sheet(metadata.name, problem, _COLUMNS, 0, grid, choices.within(problem))
+    rows = table.load({meaning: at for at, meaning in enumerate(_COLUMNS)})
+    rows.dropped.update(dropped)
+    shares = options.model_copy(update={"max_score": None})
+    draft = meanings.draft(table, rows, shares, "gradescope-autograder")
+    return replace(draft, notes=[], language=draft.language or language)
+
+
+def _loaded(metadata: File, options: ReadOptions, choices: Choices) -> Mapping[str, Entry]:
+    """Every value stays text, and Ruby's tags are passed over."""
+    text, depth = metadata.utf8(metadata.encoding(options.encoding, choices)), 0
+    for event in yaml.parse(text, yaml.CBaseLoader):  # Loading recurses in C, and would crash.
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise ValueError("It is nested too deeply.")
+    loaded: Mapping[str, Entry] = yaml.load(text, yaml.CBaseLoader)
+    return loaded
+
+
+def _submissions(folder: str, active: Entry) -> Iterator[tuple[str, Entry]]:
+    """With their ids. A student may have made an earlier one the active one."""
+    own = folder.removeprefix("submission_")
+    yield own, active
+    for entry in active.get(":history") or ():
+        if (id := entry.get(":id", "").strip()) != own:
+            yield id, entry
+
+
+def _outcome(entry: Entry, most: float | None, metadata: File) -> tuple[float, str] | None:
+    """The share of the autograder's marks, and the tests that failed. None if it did not run."""
+    results = entry.get(":results")
+    if entry.get(":status") != "processed" or not results:
+        return None
+    if results.get("output") == _NO_AUTOGRADER:
+        return None
+    tests = results.get("tests") or []
+    failed = [test.get("name") or str(n) for n, test in enumerate(tests, 1) if _fails(test)]
+    score = _number(results, "score") if results.get("score") else _total(tests, "score")
+    if most := most or _total(tests, "max_score"):
+        return min(max(score / most, 0), 1), ", ".join(failed)
+    if verdicts := sum(bool(test.get("status")) for test in tests):
+        return 1 - len(failed) / verdicts, ", ".join(failed)
+    if score > 0:
+        raise InputError(f"{metadata.name} has a score without full marks; give --max-score.")
+    return 0, ""
+
+
+def _fails(test: Entry) -> bool:
+    if status := test.get("status"):
+        return bool(status == "failed")
+    return _number(test, "score") < _number(test, "max_score")
+
+
+def _number(entry: Entry, name: str) -> float:
+    return float(entry.get(name) or 0)
+
+
+def _total(tests: Sequence[Entry], name: str) -> float:
+    return round(sum(_number(test, name) for test in tests), 9)
+
+
+def _programs(metadata: File, files: Sequence[File]) -> tuple[dict[str, str], str | None]:
+    """By folder, its source files end to end in order of name, and the commonest language.
+
+    One student's stray byte must not stop the whole class from being read.
+    """
+    texts, languages = defaultdict[str, list[str]](list), Counter[str]()
+    for file in files:
+        is_link = file.on_disk and file.on_disk.is_symlink()
+        if file.suffix in SOURCES and file.size <= MAX_PROGRAM_BYTES and not is_link:
+            with file.open() as stream:
+                text = stream.read(MAX_PROGRAM_BYTES).decode("utf-8-sig", "replace")
+            texts[file.path.relative_to(metadata.path.parent).parts[0]].append(text)
+            languages[SOURCES[file.suffix]] += 1
+    programs = {folder: "\n".join(own) for folder, own in texts.items()}
+    return programs, max(languages, key=languages.__getitem__, default=None)

@@ -1,0 +1,80 @@
+"""The programs that a student submitted to a CodeRunner question, from its review.
+
+The answer box has the last one. The response history has a row for each earlier press of "Check",
+which only its English words tell from a precheck or a save.
+"""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from bs4 import BeautifulSoup
+
+from fedtutor_client.answers.types import MOST_CODE_CHARACTERS, MOST_ERROR_CHARACTERS
+
+LANGUAGES = {"Python": "python", "Python3": "python", "Java": "java", "C": "c"}
+_CHECKED = "Submit: "
+_SCORES = {"Correct": 1.0, "Incorrect": 0.0, "Partially correct": None}
+_TIME_FORMATS = ("%d/%m/%y, %H:%M:%S", "%d/%m/%y, %H:%M")
+
+
+class Check(NamedTuple):
+    step: int
+    time: int | None
+    code: str
+    score: float
+
+
+class Programs(NamedTuple):
+    """`code` is the last program, and `error` what its compiler said."""
+
+    language: str | None
+    code: str | None
+    error: str | None
+    earlier: list[Check]
+
+
+def programs_in(question: Mapping[str, Any]) -> Programs:
+    page = BeautifulSoup(question["html"], "html.parser")
+    box = page.select_one(".formulation textarea.coderunner-answer")
+    if box is None or question.get("state") == "gaveup":
+        return Programs(None, None, None, [])
+    code, message = _code(box.get_text()), page.select_one(".outcome pre.pre_syntax_error")
+    rows = (row.find_all("td", recursive=False) for row in page.select(".history tbody tr"))
+    steps = [[cell.get_text() for cell in row] for row in rows if len(row) == 5]
+    earlier = [
+        Check(number, _time(when, steps[-1][1], question), _code(action[len(_CHECKED) :]), score)
+        for number, (_, when, action, state, mark) in enumerate(steps, start=1)
+        if action.startswith(_CHECKED) and (score := _score(state, mark, question)) is not None
+    ]
+    if earlier and earlier[-1].code == code:
+        earlier.pop()
+    error = message.get_text()[:MOST_ERROR_CHARACTERS] if message else None
+    return Programs(LANGUAGES.get(str(box.get("data-lang"))), code or None, error, earlier)
+
+
+def _code(answer: str) -> str:
+    """The Scratchpad editor keeps the program inside a JSON object."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        answer = str(json.loads(answer)["answer_code"][0]).encode(errors="replace").decode()
+    return answer.replace("\r\n", "\n").strip("\n")[:MOST_CODE_CHARACTERS]
+
+
+def _score(state: str, mark: str, question: Mapping[str, Any]) -> float | None:
+    """A row's mark is the best so far, less penalties, so it serves only for a partial result."""
+    if state not in _SCORES or not float(question["maxmark"]):
+        return None
+    if (score := _SCORES[state]) is None:
+        score = min(max(float(mark) / float(question["maxmark"]), 0.01), 0.99)
+    return score
+
+
+def _time(shown: str, last_shown: str, question: Mapping[str, Any]) -> int | None:
+    """The rows show no time zone, but the time of the last is known."""
+    for form in _TIME_FORMATS:
+        with suppress(ValueError):
+            before = datetime.strptime(last_shown, form) - datetime.strptime(shown, form)
+            return int(question["lastactiontime"] - before.total_seconds())
+    return None
