@@ -2,7 +2,8 @@
 
     make bench [ARGS="--data DATA --stock STOCK_FOLDER --only NAME..."]
 
-Without --data, which docs/results.md describes, the inputs are generated and AKT is left out.
+Without --data, which docs/results.md describes, the inputs are generated and AKT and pyBKT
+are left out.
 Without --stock, a round is timed with nothing beside it.
 """
 
@@ -30,7 +31,8 @@ def plan(data, stock):
             "dkt_epoch": [assistments / "corrected.csv.gz"],
             "code_dkt_epoch": [data / "codeworkout" / "s19-17-problems", "439"],
             "calibration": [data / name / "answers.csv.gz" for name in ("medical", "timss")],
-            "tutor_vs_akt": [assistments / "corrected.csv.gz", assistments / "split.csv"],
+            "beside_pykt": [assistments / "corrected.csv.gz", assistments / "split.csv"],
+            "beside_pybkt": [assistments / "corrected.csv.gz", assistments / "split.csv"],
         }
     return runs
 

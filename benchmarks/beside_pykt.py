@@ -1,14 +1,15 @@
-"""How soon `tutor` passes the best validation AUC of pyKT's AKT, both on pooled data.
+"""How soon `simplekt` and `tutor` reach the score of pyKT's AKT, all on pooled data.
 
-    python -m benchmarks.tutor_vs_akt DATA/assist2009/corrected.csv.gz DATA/assist2009/split.csv
+    python -m benchmarks.beside_pykt DATA/assist2009/corrected.csv.gz DATA/assist2009/split.csv
 
-It takes 5 to 10 minutes, nearly all of them AKT's; a third argument limits AKT's epochs. Both sides
-run on one thread, and both clocks include validation. Only tutor's includes preparing the data.
-AKT is scored as pyKT does it, in windows of 200 answers without the first of each.
+It takes 5 to 10 minutes, nearly all of them AKT's; a third argument limits AKT's epochs. All run on
+one thread, and the clocks are of CPU time and include validation. Only ours include preparing the
+data. AKT is scored as pyKT does it, in windows of 200 answers without the first of each.
 """
 
 import sys
 import time
+from copy import deepcopy
 
 import numpy as np
 import torch
@@ -42,11 +43,11 @@ def windows(records, roles, role):
 
 
 def akt_curve(attempts, split, most_epochs):
-    """(seconds, validation AUC) after each epoch, until it stops improving."""
+    """(seconds, validation AUC) after each epoch, while it improves, and the test AUC."""
     catalogue = declare(attempts, "pooled")
     records = encode(attempts, catalogue, "pooled")
     roles = split.of_students(records.students)
-    training, validation = (windows(records, roles, r) for r in (Role.TRAIN, Role.VALIDATION))
+    training, validation, test = (windows(records, roles, role) for role in Role)
     torch.manual_seed(0)
     model = model_file("akt").AKT(
         *(len(records.questions.skill_sets), catalogue.problem_rows),
@@ -61,7 +62,12 @@ def akt_curve(attempts, split, most_epochs):
         chances, penalty = model(skills, outcomes, problems)
         return chances[scored > 0], outcomes[scored > 0].float(), penalty
 
-    curve, started = [], time.perf_counter()
+    @torch.no_grad()
+    def auc_on(held_out):
+        parts = [run(batch) for batch in held_out.split(BATCH)]
+        return measure(sum(tally(part[0].numpy(), part[1].numpy()) for part in parts)).auc
+
+    curve, weights, started = [], [], time.process_time()
     while len(curve) < most_epochs:
         model.train()
         for batch in training[torch.randperm(len(training))].split(BATCH):
@@ -70,41 +76,41 @@ def akt_curve(attempts, split, most_epochs):
             (torch.nn.functional.binary_cross_entropy(chances, labels) + penalty).backward()
             optimizer.step()
         model.eval()
-        with torch.no_grad():
-            parts = [run(batch) for batch in validation.split(BATCH)]
-        auc = measure(sum(tally(part[0].numpy(), part[1].numpy()) for part in parts)).auc
-        curve.append((time.perf_counter() - started, auc))
+        auc = auc_on(validation)
+        weights.append(deepcopy(model.state_dict()))
+        curve.append((time.process_time() - started, auc))
         print(f"AKT epoch {len(curve)}: AUC {auc:.4f} at {curve[-1][0]:.0f} s", flush=True)
         if len(curve) - 1 - np.argmax([auc for _, auc in curve]) >= PATIENCE:
             break
-    return curve
+    model.load_state_dict(weights[np.argmax([auc for _, auc in curve])])
+    return curve, auc_on(test)
 
 
-def tutor_curve(attempts, split):
-    """A round is validated as part of the next, so each time includes one round too many."""
-    curve, started = [], time.perf_counter()
+def our_curve(model, attempts, split):
+    """With the test AUC. A round is validated in the next, so each time has one round too many."""
+    curve, started = [], time.process_time()
 
     def watch(step):
-        curve.append((time.perf_counter() - started, step.validation.metrics.auc))
+        curve.append((time.process_time() - started, step.validation.metrics.auc))
 
-    backend = in_process({"pooled": attempts}, split)
-    train(backend, unfederated(load_settings()), watch=watch, keep_rare=True)
-    return curve
+    backend, settings = in_process({"pooled": attempts}, split), load_settings(model=model)
+    return curve, train(backend, unfederated(settings), watch=watch, keep_rare=True).result.test.auc
 
 
 def main(data, split_file, most_epochs=100):
     torch.set_num_threads(1)
     attempts, split = pool(*into_sites([data], split_file=split_file), Catalogue())
-    ours = tutor_curve(attempts, split)
-    needed, best = max(akt_curve(attempts, split, int(most_epochs)), key=lambda point: point[1])
-    print(f"AKT: best validation AUC {best:.4f} after {needed:.1f} s")
-    print(
-        "tutor: best validation AUC {1:.4f} after {0:.1f} s".format(*max(ours, key=lambda p: p[1]))
-    )
-    passed = next((seconds for seconds, auc in ours if auc > best), None)
-    if passed is None:
-        raise SystemExit("tutor did not pass AKT")
-    print(f"tutor passes AKT after {passed:.1f} s: {passed / needed:.3f} of AKT's time")
+    curves = {model: our_curve(model, attempts, split) for model in ("simplekt", "tutor")}
+    curves["AKT"] = akt_curve(attempts, split, int(most_epochs))
+    needed, target = max(curves["AKT"][0], key=lambda point: point[1])
+    for name, (curve, test) in curves.items():
+        seconds, best = max(curve, key=lambda point: point[1])
+        passed = next((seconds for seconds, auc in curve if auc >= target), None)
+        reached = (
+            f"after {passed:.1f} s, {needed / passed:.1f} times as fast" if passed else "never"
+        )
+        print(f"{name}: test AUC {test:.4f}, best validation AUC {best:.4f} after {seconds:.1f} s")
+        print(f"  It reaches AKT's best {reached}.")
 
 
 if __name__ == "__main__":
