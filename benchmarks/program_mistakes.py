@@ -11,13 +11,18 @@ import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from fedtutor_client.code.distance import WorkingPrograms, token_strings
+from fedtutor_client.code.programs import read_programs
 from fedtutor_client.data import generate, read
 from fedtutor_client.data.generate.exercises import EXERCISES
+from fedtutor_client.data.records import encode
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.tutoring.classes.classroom import Classroom
 from fedtutor_client.tutoring.programs import mistakes
+from fedtutor_client.tutoring.programs.distances import Closeness
 from fedtutor_client.tutoring.programs.mistakes import Sign
 from fedtutor_client.tutoring.school import School
+from fedtutor_common.protocol.catalogue import Catalogue
 
 TOP = 5
 FEWEST_STUDENTS = 5
@@ -82,6 +87,28 @@ def coverage(attempts: Attempts, show: int) -> str:
     return f"{covered.total() / failing:.0%} of {failing:,} failing submissions ({parts})"
 
 
+def closeness(attempts: Attempts) -> str:
+    """Each failing try meets the working programs that came before it."""
+    records = encode(attempts, Catalogue(), "").as_numbered_at_school()
+    tokens = [*token_strings(read_programs(records.programs, records.language)), ""]
+    efforts, working, soon = defaultdict(list), defaultdict(WorkingPrograms), defaultdict(list)
+    keys = list(zip(records.student.tolist(), records.questions.problem.tolist(), strict=True))
+    for key, correct in zip(keys, records.correct, strict=True):
+        efforts[key].append(correct)
+    tries = Counter()
+    for row in records.turn.argsort():
+        key, program = keys[row], tokens[records.program[row]]
+        tries[key] += 1
+        outcomes, others = efforts[key], working[key[1]]
+        if program and records.correct[row]:
+            others.add(program)
+        elif program and len(others) and not any(outcomes[: tries[key]]):
+            share = others.distance(program, {}) / len(program)
+            group = Closeness.of(share, tries[key], len(others))
+            soon[group].append(any(outcomes[tries[key] :][:2]))
+    return ", ".join(f"{k} {sum(own) / len(own):.0%} of {len(own)}" for k, own in soon.items())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("exports", type=Path, nargs="*")
@@ -94,6 +121,7 @@ def main() -> None:
     )
     for path in given.exports:
         print(f"{path.name}: the top {TOP} groups cover {coverage(read(path), given.show)}")
+        print(f"  Solved within two more tries: {closeness(read(path))}")
 
 
 if __name__ == "__main__":

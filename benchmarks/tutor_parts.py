@@ -4,8 +4,9 @@
         --split DATA/assist2009/split.csv
     python -m benchmarks.tutor_parts DATA/codeworkout/s19-17-problems --sites 2 --folds 5
 
-Each line trains again with one part held at zero, and gives the test AUC. The last replaces the
-outcomes with coin flips. It takes about five minutes on ASSISTments; --only runs some of the lines.
+Each line trains again with one part held at zero, and gives the test AUC. The last two deal
+the programs out at random, and replace the outcomes with coin flips.
+It takes about five minutes on ASSISTments; --only runs some of the lines.
 """
 
 import argparse
@@ -33,7 +34,8 @@ PARTS = {
     "history overall": r"^student",
     "transitions": r"^transition",
     "scores": r"^situation|score|compiled",
-    "code": r"^phrase",
+    "code": r"^phrase|^program",
+    "distances between programs": r"^program",
     "embeddings": r"embedding",
     "the whole network": r"",
 }
@@ -73,13 +75,28 @@ def flipped(data):
     }
 
 
+def shuffled(data):
+    """Among the answers that have a program, so that its absence still says what it did."""
+    rng = np.random.default_rng(0)
+
+    def dealt(code):
+        code = code.copy()
+        code[code.notna()] = rng.permutation(code.dropna().to_numpy())
+        return code
+
+    return {
+        name: replace(site, frame=site.frame.assign(code=dealt(site.frame["code"])))
+        for name, site in data.items()
+    }
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("data", nargs="+")
     parser.add_argument("--split")
     for flag in "--sites", "--folds", "--rounds":
         parser.add_argument(flag, type=int)
-    parser.add_argument("--only", nargs="+", default=[*PARTS, "coin flips"])
+    parser.add_argument("--only", nargs="+", default=[*PARTS, "shuffled code", "coin flips"])
     given = parser.parse_args()
     data, split = into_sites(given.data, sites=given.sites, split_file=given.split)
     roles, settings = splits(split, given.folds), load_settings(rounds=given.rounds, exact=True)
@@ -88,6 +105,9 @@ def main():
             test = tested(flipped(data), roles, settings)
             error = (3 * test.predictions) ** -0.5
             print(f"coin flips: AUC {test.auc:.4f}, where one standard error is {error:.4f}")
+        elif name == "shuffled code":
+            if all("code" in site.frame for site in data.values()):
+                print(f"{name}: AUC {tested(shuffled(data), roles, settings).auc:.4f}")
         else:
             with without(PARTS[name]):
                 print(f"without {name}: AUC {tested(data, roles, settings).auc:.4f}", flush=True)

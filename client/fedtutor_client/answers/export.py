@@ -5,7 +5,7 @@ import re
 import time
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
@@ -13,6 +13,8 @@ import numpy as np
 
 from fedtutor_client.answers.question_edits import QuestionEdits
 from fedtutor_client.answers.rows import ByStudent, Label, Question, Recorded, Row
+from fedtutor_client.code.constructs import constructs
+from fedtutor_client.code.programs import read_programs
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.records import codes
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR, Attempts
@@ -24,6 +26,7 @@ SAME_DAY_SECONDS = 86_400
 """An export may give a whole quiz one time, or leave out its time zone."""
 JUST_NOW_SECONDS = 600
 SPELLINGS_KEPT = 100_000
+FEWEST_SOLVERS, MOST_SOLVERS = 3, 25
 
 _UNFIT_FOR_AN_ID = re.compile(rf"[\x00-\x1f\ud800-\udfff]|{ids.EMAIL}")
 
@@ -118,6 +121,25 @@ class Export(ByStudent):
         moment, title = recorded.time if self.timed else None, assignment and _title(assignment)
         question = self.question(problem, skills)
         return Row._make((student, correct, *question, answer, moment, score, title, *rest))
+
+    @cached_property
+    def constructs(self) -> dict[str, Sequence[str]]:
+        """By problem, what its first solvers' programs use, once there are enough of them."""
+        frame, language = self.attempts.frame, self.attempts.language
+        if not {"problem", "code"} <= set(frame):
+            return {}
+        solved = frame[frame["correct"]].dropna(subset=["problem", "code"])
+        solved = solved.sort_values("time", kind="stable") if "time" in solved else solved
+        solved = (
+            solved.drop_duplicates(["problem", "student"]).groupby("problem").head(MOST_SOLVERS)
+        )
+        solved = solved[solved.groupby("problem")["student"].transform("size") >= FEWEST_SOLVERS]
+        programs = read_programs(solved["code"].tolist(), language)
+        found, problems = (
+            constructs(programs, codes(solved, "problem")),
+            self.attempts.ids("problem"),
+        )
+        return {problems[number]: names for number, names in found.items()}
 
     @cached_property
     def failed_tests(self) -> dict[tuple[str, str], str]:

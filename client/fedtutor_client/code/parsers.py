@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import tree_sitter
 
 from fedtutor_client.code.labels import BROKEN, MISSING, SOUND, TEXT, anonymous, label_id, normalise
+from fedtutor_client.code.listings import packed_listing
 
 MAX_NODES = 30_000
 MAX_DEPTH = 200
@@ -47,9 +48,13 @@ def packed_tree(nodes: Iterator[Node], language: str) -> bytes:
     return packed.tobytes()
 
 
-def tree_sitter_walk(language: str) -> Walk:
+def _tree_sitter(language: str) -> tree_sitter.Parser:
     grammar = importlib.import_module(f"tree_sitter_{language}").language()
-    parser = tree_sitter.Parser(tree_sitter.Language(grammar))
+    return tree_sitter.Parser(tree_sitter.Language(grammar))
+
+
+def tree_sitter_walk(language: str) -> Walk:
+    parser = _tree_sitter(language)
 
     def walk(text: str) -> Iterator[Node]:
         source = text.encode()
@@ -106,3 +111,13 @@ def srcml_walk(language: str) -> Walk:
 
 
 WALKS = {"tree-sitter": tree_sitter_walk, "srcml": srcml_walk}
+LISTING = "listing"
+
+
+def packer(parser: str, language: str) -> Callable[[str], bytes]:
+    """What packs a program's tree by one of `WALKS`, or else its `LISTING`."""
+    if parser == LISTING:
+        parse = _tree_sitter(language).parse
+        return lambda text: packed_listing(parse(text.encode()).root_node, text.encode(), language)
+    walk = WALKS[parser](language)
+    return lambda text: packed_tree(walk(text), language)

@@ -1,7 +1,7 @@
 """A site's programs, parsed: the way in for every model that reads code."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import metadata
@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from fedtutor_client.code import cache as tree_cache
-from fedtutor_client.code import worker
+from fedtutor_client.code import listings, worker
 from fedtutor_client.code.labels import BROKEN, RESERVED, label_id
+from fedtutor_client.code.parsers import LISTING
 from fedtutor_client.code.ragged import Ragged
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array
@@ -94,6 +95,16 @@ def read_programs(
     """Empty, enormous, deeply nested or binary code is unparsed, as is an unknown language."""
     if language not in RESERVED:
         return Programs([b""] * len(texts))
+    return Programs(_packed(texts, language, parser, cache))
+
+
+def read_listings(texts: Iterable[str], language: str | None) -> Iterator[listings.Listing]:
+    """Of the start of each program. An unknown language is read as C."""
+    starts = [text[: listings.MOST_CHARACTERS] for text in texts]
+    return map(listings.Listing.unpacked, _packed(starts, language or "c", LISTING, None))
+
+
+def _packed(texts: Sequence[str], language: str, parser: str, cache: Path | None) -> list[bytes]:
     reader = _reader(parser, language)
     digests = [tree_cache.digest(text) for text in texts]
     trees = tree_cache.load(cache, reader, digests)
@@ -104,7 +115,7 @@ def read_programs(
         for index, tree in zip(batch, parsed, strict=True):
             trees[index] = tree
         tree_cache.save(cache, reader, dict(zip((digests[i] for i in batch), parsed, strict=True)))
-    return Programs([tree or b"" for tree in trees])
+    return [tree or b"" for tree in trees]
 
 
 @cache
@@ -113,7 +124,8 @@ def _reader(parser: str, language: str) -> str:
         raise SiteError(Fault.NO_CODE, "srcML does not read Python; use --parser tree-sitter.")
     package = "srcml-caller" if parser == "srcml" else f"tree-sitter-{language}"
     try:
-        return f"{package} {metadata.version(package)} {language} {NORMALISATION}"
+        form = LISTING if parser == LISTING else NORMALISATION
+        return f"{package} {metadata.version(package)} {language} {form}"
     except metadata.PackageNotFoundError:
         if parser != "srcml":
             raise

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from fedtutor_client.code.parsers import WALKS, packed_tree
+from fedtutor_client.code.parsers import packer
 from fedtutor_common.errors import Fault, SiteError
 
 LIMIT_SECONDS = 1.0
@@ -101,12 +101,12 @@ def _serve(parser: str, language: str) -> None:
         marshal.dump(tree, replies)
         replies.flush()
 
-    walk = WALKS[parser](language)
+    pack = packer(parser, language)
     reply(b"")
     while True:
         for text in marshal.load(sys.stdin.buffer):
             _die_after(LIMIT_SECONDS)
-            reply(packed_tree(walk(text), language))
+            reply(pack(text))
         _die_after(0)
 
 

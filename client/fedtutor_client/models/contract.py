@@ -43,6 +43,8 @@ class Examples(ABC):
 
     programs: tuple[int, int] = (0, 0)
     """Distinct programs that the model read, and how many of them did not parse."""
+    decay_factor: float = 1.0
+    """What multiplies the run's `weight_decay` in training on these."""
 
     @abstractmethod
     def students(self, role: Role) -> Array:

@@ -46,6 +46,7 @@ def fit(
         shares: The share of the learning rate at the start and at the end. It changes linearly.
     """
     optimizer = new_optimizer(model.train().parameters(), model.settings)
+    optimizer.param_groups[0]["weight_decay"] *= examples.decay_factor
     adjusted = model.shared_layout() if strategy and strategy.has_site_step else {}
     starts = {weights: weights.detach().clone() for weights in map(model.get_parameter, adjusted)}
     done, total = 0, epochs * examples.size(Role.TRAIN)

@@ -104,7 +104,7 @@ class LiveModel:
     @cached_property
     def _evidence(self) -> Evidence | None:
         settings, statistics = self._stored.info.settings, self._stored.statistics
-        if QUESTIONS in statistics and settings.model_version == spec_for(settings).version:
+        if QUESTIONS in statistics and settings.model_version <= spec_for(settings).version:
             return federation_evidence(statistics, noised=settings.noised)
         return None
 

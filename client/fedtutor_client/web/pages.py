@@ -20,6 +20,7 @@ from fedtutor_client.tutoring.classes.attention import Attention
 from fedtutor_client.tutoring.classes.classroom import Classroom, class_title
 from fedtutor_client.tutoring.classes.lesson import Lesson
 from fedtutor_client.tutoring.classes.notes import with_results
+from fedtutor_client.tutoring.programs.distances import Closeness
 from fedtutor_client.tutoring.programs.mistakes import Mistake
 from fedtutor_client.tutoring.questions.other_schools import OtherSchools, SkillAssessment
 from fedtutor_client.tutoring.questions.quizzes import QuizReport, results
@@ -215,8 +216,12 @@ class Pages:
         report = room.questions[item]
         tries = room.unsolved.by_problem.get(item, {})
         unsolved = sorted(filter(tries.__contains__, room.labels), key=lambda each: -tries[each])
+        by_closeness = {closeness.value: list[Markup]() for closeness in Closeness}
+        for each in room.distances(item).values():
+            by_closeness[each.closeness].append(self._student_link(room, each.student, each.tries))
         return self.render(
             "question",
+            by_closeness=by_closeness,
             room=room,
             question=report,
             wording=question_views.wording(room.course.bank_question(item), report.key),

@@ -10,6 +10,7 @@ from fedtutor_client.answers.types import Id
 from fedtutor_client.tutoring.classes.attention import Attention
 from fedtutor_client.tutoring.classes.classroom import Classroom, labels
 from fedtutor_client.tutoring.classes.lesson import Lesson, lesson
+from fedtutor_client.tutoring.programs.distances import Distance
 from fedtutor_client.tutoring.programs.mistakes import Mistakes
 from fedtutor_client.tutoring.questions.other_schools import OtherSchools
 from fedtutor_client.tutoring.questions.quizzes import QuizReport
@@ -106,6 +107,12 @@ def routes(school: School) -> APIRouter:
         if not room.questions[number := number_in(room, problem)].is_program:
             raise HTTPException(404, "That question has no programs.")
         return room.mistakes(number, hide_names=hide_names)
+
+    @router.get("/distances")
+    def distances(request: Request, name: ClassName, problem: Id) -> dict[str, list[Distance]]:
+        """Under `students`, how far those who have not solved an exercise are from a solution."""
+        room = room_for(school, request, name)
+        return {"students": list(room.distances(number_in(room, problem)).values())}
 
     @router.get("/lesson")
     def next_lesson(request: Request, name: ClassName, assignment: str | None = None) -> Lesson:

@@ -23,6 +23,7 @@ from fedtutor_client.estimation.federation import QUESTIONS, SKILLS
 from fedtutor_client.models.building import build
 from fedtutor_client.models.tutor import depth, steps
 from fedtutor_client.models.tutor.history import History
+from fedtutor_client.models.tutor.knowledge import Knowledge
 from fedtutor_client.statistics.contract import count_stage
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.settings.loading import load_settings
@@ -227,3 +228,30 @@ def test_coin_flips_cannot_be_predicted(subject):
     }
     test = train(in_process(flipped, Split(folds=3)), load_settings(rounds=4)).result.test
     assert abs(test.auc - 0.5) < 3 / np.sqrt(3 * test.predictions)  # Three standard errors.
+
+
+def test_a_program_is_compared_with_other_students_working_programs_only():
+    def code(expression):
+        return f"int f(int a) {{ return {expression}; }}"
+
+    tries = [
+        ("a", "a + 1 + 1", False),
+        ("a", "a + 1 + 2", True),
+        ("b", "a * 3", True),
+        ("c", "a + 1 + 1", True),
+    ]
+    frame = pd.DataFrame(tries, columns=["student", "code", "correct"]).assign(problem="p")
+    attempts = Attempts(typed(frame.assign(code=frame["code"].map(code))), language="java")
+    model, cohort = counted(attempts, {"c": Role.TEST})
+    found = dict(
+        zip(Knowledge.feature_names(), model.examples(cohort).inputs.features[1], strict=True)
+    )
+    # Of `a + 1 + 1`, two tokens change and two go. Their own later program is one token away.
+    assert found["program distance"] == pytest.approx(np.log1p(4) - 2.3, abs=0.01)
+
+
+def test_a_small_federations_weights_decay_faster():
+    model, cohort = counted(course())
+    assert model.examples(cohort).decay_factor > 10
+    model.statistics = {name: 1000 * table for name, table in model.statistics.items()}
+    assert model.examples(cohort).decay_factor == 1

@@ -106,7 +106,7 @@ def test_a_student_on_the_roster_who_has_never_answered_is_listed():
 def test_many_tries_are_a_concern_only_while_the_exercise_is_unsolved():
     quick = {f"s{number}": [("x", 0.5), ("y", 1)] for number in range(10)}
     frame = submissions(stuck=[("x", 0.5)] * 9, slow=[("x", 0.5)] * 30 + [("y", 1)], **quick)
-    reason = "None of the last 8 submissions on sum passed."
+    reason = "None of the last 8 submissions on Expressions passed."
     assert listed(frame) == {"stuck": {Concern.STUCK: reason}}
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from fedtutor_client.code import habits
 from fedtutor_client.data.table import Attempts, typed
 from fedtutor_client.tutoring.programs import rejections
 from fedtutor_client.tutoring.school import School
@@ -15,14 +16,14 @@ def main(body):
 @pytest.mark.parametrize(
     ("code", "habit"),
     [
-        (main("for (int i = 0; i < n; i++) n--;"), rejections.IN_FOR),
-        (main("n++; int k = 1; n += k;"), rejections.LATE),
-        (main("int list[n]; list[0] = 1;"), rejections.SIZE),
-        (main("int k, list[MOST]; list[0] = 1;"), rejections.UNUSED),
-        (main("int twice(int k) { return 2 * k; }"), rejections.NESTED),
-        (main("n++; // one more"), rejections.SLASHES),
-        ("int main() {\n  if (1) {\n  return 0;\n}", rejections.UNMATCHED),
-        ("int main() {\n\n\n  work(); }", rejections.NO_RETURN),
+        (main("for (int i = 0; i < n; i++) n--;"), habits.IN_FOR),
+        (main("n++; int k = 1; n += k;"), habits.LATE),
+        (main("int list[n]; list[0] = 1;"), habits.SIZE),
+        (main("int k, list[MOST]; list[0] = 1;"), habits.UNUSED),
+        (main("int twice(int k) { return 2 * k; }"), habits.NESTED),
+        (main("n++; // one more"), habits.SLASHES),
+        ("int main() {\n  if (1) {\n  return 0;\n}", habits.UNMATCHED),
+        ("int main() {\n\n\n  work(); }", habits.NO_RETURN),
     ],
 )
 def test_each_habit_is_found_with_its_line(code, habit):
@@ -55,7 +56,7 @@ def room_where_compiled(body):
 def test_a_habit_that_no_compiled_program_has_is_the_cause_on_any_exercise():
     room = room_where_compiled("")
     (group,) = room.mistakes(room.number_of("sum"), hide_names=True).groups
-    assert (group.title, group.students) == (f"Does not compile. {rejections.IN_FOR}", 3)
+    assert (group.title, group.students) == (f"Does not compile. {habits.IN_FOR}", 3)
     assert ">   for (int i = 0; i < n; i++) name" in group.excerpt and "Cy" not in str(group)
     assert "inside for (…)” stopped 3 of the 3 submissions" in room.messages[0].text
 

@@ -154,7 +154,7 @@ def test_what_happens_while_a_new_model_loads_is_not_lost(monkeypatch):
 
 
 def test_without_skills_or_assignments_each_problem_stands_for_a_skill():
-    gone = ["skills", "assignment"]
+    gone = ["skills", "assignment", "code"]
     sites = {n: replace(a, frame=a.frame.drop(columns=gone)) for n, a in semesters().items()}
     school = School(train(in_process(sites), quick_settings("tutor")).model, sites[SITE])
     problem = sites[SITE].ids("problem")[0]

@@ -91,3 +91,15 @@ def test_the_pages_work_by_keyboard_fit_a_phone_and_pass_axe(school):
                 page.set_viewport_size({"width": width, "height": 800})
                 assert page.evaluate("document.documentElement.scrollWidth") == width
                 assert not axe.run(page).response["violations"], (path, width)
+
+
+@pytest.mark.slow
+def test_an_exercise_shows_who_is_nearly_there(school):
+    client, headers = school
+    problem = client.get(f"/v1/questions?{CLASS}", headers=headers).json()["questions"][0][
+        "problem"
+    ]
+    found = client.get(f"/v1/distances?{CLASS}&problem={problem}", headers=headers).json()
+    assert ("s1-001", "nearly there") in [(s["student"], s["closeness"]) for s in found["students"]]
+    page = client.get(f"question?{CLASS}&problem={problem}", headers=headers).text
+    assert html.escape(MARKUP) in page.partition("<h3>Nearly there")[2].partition("</ul>")[0]

@@ -13,6 +13,7 @@ from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.estimation import federation
 from fedtutor_client.estimation.evidence import Evidence
 from fedtutor_client.models.carrying import NEW, earlier_rows
+from fedtutor_client.models.tutor import distances
 from fedtutor_client.models.tutor.depth import Depth
 from fedtutor_client.models.tutor.examples import TutorExamples
 from fedtutor_client.models.tutor.history import run_of
@@ -21,10 +22,23 @@ from fedtutor_client.models.tutor.tracker import SchoolTracker
 from fedtutor_client.statistics.contract import Statistic
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import Catalogue
+from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.protocol.syncs import QUESTIONS
 
 
 class Tutor(Network):
+    @classmethod
+    def upgraded(cls, stored: ModelFile) -> ModelFile:
+        """Version 3 lacked the last features, so they get weights of zero."""
+        widened = {
+            name: np.pad(weights, [(0, 0), (0, len(distances.FEATURES))])
+            for name, weights in stored.weights.items()
+            if name in ("input.weight", "output.weight")
+        }
+        settings = stored.info.settings.changed(model_version=4)
+        info = stored.info.model_copy(update={"settings": settings})
+        return ModelFile(info, stored.weights | widened, stored.statistics)
+
     def moves_from(self, earlier: Catalogue, parameter: str) -> tuple[Array, int] | None:
         """New problems shift the runs. Each takes the row that its middle known problem had."""
         if parameter != "neighbours.weight":

@@ -28,16 +28,16 @@ class Contexts(NamedTuple):
     @classmethod
     def counted_in(cls, history: History, chosen: Array) -> "Contexts":
         """Those that the `chosen` answers add their outcomes to, each with its own phrases."""
-        return cls._of(history, chosen, history.steps.phrases)
+        return cls._of(history, chosen, history.steps.programs)
 
     @classmethod
     def looked_up_for(cls, history: History, chosen: Array) -> "Contexts":
         """Those that say something of the `chosen` steps, each with the last try's phrases."""
-        phrases = np.append(history.steps.phrases, np.full(1, None))
-        return cls._of(history, chosen, phrases[history.previous("problem")])
+        programs = np.append(history.steps.programs, np.full(1, None))
+        return cls._of(history, chosen, programs[history.previous("problem")])
 
     @classmethod
-    def _of(cls, history: History, chosen: Array, phrases: Array) -> "Contexts":
+    def _of(cls, history: History, chosen: Array, programs: Array) -> "Contexts":
         question, results = history.steps.question, history.steps.results
         outcome = np.nan_to_num(results["correct"]) + 1
         result = outcome + 4 * np.nan_to_num(results["compiled"] + 1)
@@ -46,13 +46,14 @@ class Contexts(NamedTuple):
         situation = history.last(result, "problem") * 16 + misses
         went_well = (history.misses == 0) & (results["correct"] == 1)
         transition = history.before_tries(2 * question + went_well) * 16 + misses
-        every, coded = np.flatnonzero(chosen), np.flatnonzero(chosen & pd.notna(phrases))
-        of_phrase = np.repeat(coded, np.fromiter(map(len, phrases[coded]), int))
+        every, coded = np.flatnonzero(chosen), np.flatnonzero(chosen & programs.astype(bool))
+        phrases = [program.phrases for program in programs[coded]]
+        of_phrase = np.repeat(coded, np.fromiter(map(len, phrases), int))
         parts = [
             *((every, runs[every], np.ones_like(every)) for runs in history.runs.values()),
             (every, question[every], situation[every]),
             (every, question[every], transition[every]),
-            (of_phrase, question[of_phrase], np.concatenate([*phrases[coded], every[:0]])),
+            (of_phrase, question[of_phrase], np.concatenate([*phrases, every[:0]])),
         ]
         kind = np.repeat(np.arange(len(parts)), [len(part[0]) for part in parts])
         row, subject, detail = (

@@ -19,6 +19,8 @@ from fedtutor_common.protocol.arrays import Array
 MOST_BLANKED = 0.3
 """Training blanks a share of the features: one over the fourth root of the federation's answers,
 and at most this."""
+ENOUGH_ANSWERS, MOST_DECAY_FACTOR = 70_000, 30
+"""A federation with fewer answers would overfit, so its weights decay faster in proportion."""
 
 
 class TutorExamples(RowExamples):
@@ -45,13 +47,14 @@ class TutorExamples(RowExamples):
         for students, part in by_students(records):
             steps, failed = Steps.of(part, cohort.cache)
             rows = slice(records.starts[students.start], records.starts[students.stop])
-            found = knowledge.inputs(steps, counted[students])
+            found = knowledge.inputs(steps, np.ones(len(steps), bool), counted[students])
             for column, values in zip(self.inputs, found, strict=True):
                 column[rows] = values
             unparsed |= failed
         self.programs = len(records.programs), len(unparsed)
         elsewhere = federation.overall["first_tries"].sum() + federation.overall["retries"].sum()
         self._answers = max(elsewhere + self.size(Role.TRAIN), 1)
+        self.decay_factor = float(np.clip(ENOUGH_ANSWERS / self._answers, 1, MOST_DECAY_FACTOR))
 
     @cached_property
     def _masks(self) -> Tensor:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from fedtutor_client.data.records import NONE
 from fedtutor_client.estimation.filter import FilterOutput
@@ -34,7 +33,7 @@ class Inputs(NamedTuple):
     @classmethod
     def of(cls, history: History, estimates: FilterOutput, features: Arrays) -> "Inputs":
         steps = history.steps
-        is_program = pd.notna(steps.phrases) | ~np.isnan(steps.results["compiled"])
+        is_program = steps.has_program | ~np.isnan(steps.results["compiled"])
         in_a_quiz = (steps.answers.rows["retry"] == NONE) & (
             history.summed(is_program, 1, "student") == 0
         )

@@ -9,6 +9,7 @@ from fedtutor_client.estimation.evidence import ANSWER, Answers, Evidence
 from fedtutor_client.estimation.filter import FilterOutput, add_evidence, estimate, replay
 from fedtutor_client.estimation.ledger_evidence import Refresh
 from fedtutor_client.models.tutor.contexts import Contexts, Counts, counts_so_far, own_counts
+from fedtutor_client.models.tutor.distances import Solutions, features_so_far
 from fedtutor_client.models.tutor.features import Inputs, describe
 from fedtutor_client.models.tutor.history import SPANS, History, run_of
 from fedtutor_client.models.tutor.steps import RESULT, Steps
@@ -25,6 +26,7 @@ class Knowledge:
     def __init__(self, federation: Evidence) -> None:
         self._federation = self._trained_with = federation
         self._school = Evidence.empty(len(federation.skills), len(federation.questions))
+        self._solutions = Solutions()
         self._counts, self._runs, questions = Counts(), {}, federation.questions
         answers = questions["first_tries"] + questions["retries"].sum(1)
         marks = questions["marks"] + questions["retry_marks"].sum(1)
@@ -38,27 +40,28 @@ class Knowledge:
 
     def add(self, steps: Steps, sign: int = 1) -> None:
         """Count whole students, or with a `sign` of -1 take them out."""
-        self._count_contexts(steps, np.ones(len(steps), bool), sign)
+        self._count(steps, np.ones(len(steps), bool), sign)
         add_evidence(self._school, steps.answers, float(sign))
 
     def extend(self, steps: Steps, is_new: Array) -> None:
         """The same as adding whole students whose steps were counted, but for some last ones."""
-        self._count_contexts(steps, is_new, 1)
+        self._count(steps, is_new, 1)
         rows, starts, skill_sets = steps.answers
         old = np.flatnonzero(~is_new)
         add_evidence(self._school, Answers(rows[old], old.searchsorted(starts), skill_sets), -1.0)
         add_evidence(self._school, steps.answers)
 
-    def _count_contexts(self, steps: Steps, chosen: Array, sign: int) -> None:
+    def _count(self, steps: Steps, chosen: Array, sign: int) -> None:
         contexts = Contexts.counted_in(self._history(steps), chosen)
         self._counts.add(contexts.key, steps.results["correct"][contexts.row], sign)
+        self._solutions.add(steps, chosen, sign)
 
-    def inputs(self, steps: Steps, counted: Array) -> Inputs:
-        """From each student's earlier answers, and all that the other students have answered.
+    def inputs(self, steps: Steps, rows: Array, counted: Array) -> Inputs:
+        """Of these `rows`, from each student's earlier answers and all of the other students'.
 
         `counted` says of each student whether they were added.
         """
-        return Inputs.of(*self._described(steps, counted))
+        return Inputs.of(*self._described(steps, rows, counted)).take(np.flatnonzero(rows))
 
     def replayed_inputs(
         self, steps: Steps, turn: Array, rows: Array, syncs: Iterable[tuple[int, Refresh]]
@@ -72,17 +75,21 @@ class Knowledge:
             steps.answers, turn, rows, self._federation, later=later, groups=history.groups
         )
         features = describe(history, estimates, wanted, counts, self._runs)
+        features |= features_so_far(history, rows, turn)
         return Inputs.of(history, estimates, features).take(np.flatnonzero(rows))
 
-    def _described(self, steps: Steps, counted: Array) -> tuple[History, FilterOutput, Arrays]:
+    def _described(
+        self, steps: Steps, rows: Array, counted: Array
+    ) -> tuple[History, FilterOutput, Arrays]:
         history = self._history(steps)
-        wanted = Contexts.looked_up_for(history, np.ones(len(steps), bool))
+        wanted = Contexts.looked_up_for(history, rows)
         own = own_counts(history, Contexts.counted_in(history, steps.is_answer), wanted)
         counts = self._counts.at(wanted.key) - own * counted[steps.student[wanted.row], None]
         estimates = estimate(
             steps.answers, self._school, self._federation, counted=counted, groups=history.groups
         )
-        return history, estimates, describe(history, estimates, wanted, counts, self._runs)
+        features = describe(history, estimates, wanted, counts, self._runs)
+        return history, estimates, features | self._solutions.features(history, rows, counted)
 
     def _history(self, steps: Steps) -> History:
         """The evidence first gains a row for each skill and problem that is new."""
@@ -101,4 +108,5 @@ class Knowledge:
         """In their order."""
         answers = Answers(np.zeros(1, ANSWER), np.arange(2), np.zeros((1, 1), np.int32))
         steps = Steps(answers, np.zeros(1, RESULT), np.full(1, None))
-        return tuple(Knowledge(Evidence.empty())._described(steps, np.zeros(1, bool))[2])
+        none = np.zeros(1, bool)
+        return tuple(Knowledge(Evidence.empty())._described(steps, none, none)[2])

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedtutor_client.code.distance import token_strings
 from fedtutor_client.code.programs import read_programs
 from fedtutor_client.data.records import NONE, Records
 from fedtutor_client.estimation.evidence import Answers, answer_rows, answers_in, previous_in_group
@@ -20,6 +21,16 @@ CHUNK_PROGRAMS = 4_000
 """A site is worked through in parts of about this size, which bounds the memory."""
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Program:
+    tokens: str
+    """As `token_strings` gives them."""
+    phrases: Array
+    """Its distinct runs of three normalised tokens."""
+    is_broken: bool
+    """Whether it has a syntax error."""
+
+
 @dataclass(frozen=True)
 class Steps:
     """N steps of some students. Skills and problems go by the school's own numbering."""
@@ -27,8 +38,8 @@ class Steps:
     answers: Answers
     results: Array
     """[N] of `RESULT`."""
-    phrases: Array
-    """[N] for a program, an array of its distinct runs of three normalised tokens. Else None."""
+    programs: Array
+    """[N] of `Program`, or None where there are fewer than three tokens to read."""
 
     @classmethod
     def of(cls, records: Records, cache: Path | None = None) -> "tuple[Steps, set[int]]":
@@ -37,18 +48,19 @@ class Steps:
         for name in RESULT.names or ():
             results[name] = getattr(records, name)
         used = np.unique(records.program[records.program != NONE]).tolist()
-        phrases, unparsed = np.full(len(used) + 1, None), set[int]()
+        read, unparsed = np.full(len(used) + 1, None), set[int]()
         if used:
             texts = [records.programs[index] for index in used]
             programs = read_programs(texts, records.language, cache=cache)
-            tokens = programs.tokens()
+            tokens, strings = programs.tokens(), token_strings(programs)
             for place, index in enumerate(used):
                 own = tokens[place].astype(np.int64) + 1
                 if len(own) >= 3:
-                    phrases[place] = np.unique((own[:-2] << 34) + (own[1:-1] << 17) + own[2:])
+                    phrases = np.unique((own[:-2] << 34) + (own[1:-1] << 17) + own[2:])
+                    read[place] = Program(strings[place], phrases, programs.broken[place])
                 unparsed.update([] if programs.parsed[place] else [index])
         place_of = np.where(records.program == NONE, NONE, np.searchsorted(used, records.program))
-        return cls(answers_in(records), results, phrases[place_of]), unparsed
+        return cls(answers_in(records), results, read[place_of]), unparsed
 
     @classmethod
     def of_students(cls, students: Sequence[Sequence["Steps"]], skill_sets: Array) -> "Steps":
@@ -61,7 +73,7 @@ class Steps:
         return cls(
             Answers(rows, np.cumsum([0, *lengths]), skill_sets),
             np.concatenate([part.results for part in parts]),
-            np.concatenate([part.phrases for part in parts]),
+            np.concatenate([part.programs for part in parts]),
         )
 
     def __len__(self) -> int:
@@ -71,7 +83,7 @@ class Steps:
         """Some of one student's."""
         own = self.answers.rows[rows]
         answers = Answers(own, np.array([0, len(own)]), self.answers.skill_sets)
-        return Steps(answers, self.results[rows], self.phrases[rows])
+        return Steps(answers, self.results[rows], self.programs[rows])
 
     @cached_property
     def student(self) -> Array:
@@ -87,6 +99,10 @@ class Steps:
     def is_answer(self) -> Array:
         is_answer: Array = ~np.isnan(self.answers.rows["mark"])
         return is_answer
+
+    @cached_property
+    def has_program(self) -> Array:
+        return self.programs.astype(bool)
 
     def previous(self, group: Array) -> Array:
         """[N] the row of the student's latest earlier answer in the same group, or `NONE`."""

@@ -58,9 +58,8 @@ class SchoolTracker(Tracker):
         asked, chances = Steps(answers, results, np.full(len(rows), None)), []
         for student, rows["time"] in zip(students, times, strict=True):
             steps = Steps.of_students([[*self._steps_of(student), asked]], self._skill_sets)
-            inputs = self._knowledge.inputs(steps, np.ones(1, bool))
-            own = inputs.take(np.flatnonzero(~steps.is_answer))
-            chances.append(self._predicted(own, questions))
+            inputs = self._knowledge.inputs(steps, ~steps.is_answer, np.ones(1, bool))
+            chances.append(self._predicted(inputs, questions))
         return np.reshape(chances, (len(students), len(questions)))
 
     def replay(self, records: Records, wanted: Array) -> Array:

@@ -12,6 +12,7 @@ from fedtutor_client.tutoring.classes import findings
 from fedtutor_client.tutoring.classes.attention import Attention
 from fedtutor_client.tutoring.classes.findings import About, Finding
 from fedtutor_client.tutoring.classes.working import Working, working
+from fedtutor_client.tutoring.programs.distances import Distance, distances
 from fedtutor_client.tutoring.programs.mistakes import MOST_STUDENTS, Mistakes, exercise, mistakes
 from fedtutor_client.tutoring.questions.other_schools import Comparisons, OtherSchools
 from fedtutor_client.tutoring.questions.quizzes import QuizReport, quiz_reports, results_csv
@@ -185,6 +186,15 @@ class Classroom:
     def mistakes(self, problem: int, *, hide_names: bool) -> Mistakes:
         whole = exercise(self.snapshot, problem, self.peers)
         return mistakes(whole, self.labels, hide_names=hide_names)
+
+    def distances(self, problem: int) -> dict[str, Distance]:
+        """By student, the nearest to a working program first."""
+        if not self.course.is_program[problem]:
+            return {}
+        found = distances(self.snapshot, self.answers, problem)
+        places = {student: place for place, student in enumerate(self.labels)}
+        found.sort(key=lambda each: (each.tokens, places[each.student]))
+        return {each.student: each for each in found}
 
     @cached_property
     def stops(self) -> dict[str, findings.Stops]:

@@ -75,8 +75,9 @@ class Sources:
 class Course:
     """It follows from the kinds of answer that the school has, in whatever order they came.
 
-    A problem without skills is on the topic of its quiz or assignment. If it has none either, and
-    the school has no skills at all, it stands for its own skill.
+    A problem without skills is on the topic of its quiz or assignment. If the school has no skills
+    at all, the constructs of an exercise's working programs are its topics instead, and a problem
+    with neither stands for its own skill.
 
     Problems and skills are numbered from 1, as the estimator wants them. The set of skills with a
     skill's number holds that skill alone.
@@ -139,6 +140,8 @@ class Course:
             assignment = min(filter(None, (kind.assignment for kind in kinds)), default=None)
             tags = min(filter(None, (kind.tags for kind in kinds)), default=None)
             tagged = sorted({skill for kind in kinds for skill in self._tagged(cell, kind.tags)})
+            if not tagged and self._is_untagged:
+                self.topics.update(tagged := sorted(self.sources.export.constructs.get(cell, ())))
             if not tagged and (assignment or self._is_untagged):
                 tagged = [assignment or self._shared(cell)]
                 (self.topics if assignment else self.stand_ins).update(tagged)

@@ -8,7 +8,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby, pairwise
 
-from fedtutor_client.tutoring.programs.edits import VARIABLE, Token
+from fedtutor_client.code.listings import Token
+from fedtutor_client.tutoring.programs.edits import VARIABLE
 
 FEWEST_STUDENTS = 3
 FEWEST_WORKING = 8

@@ -5,8 +5,9 @@ from collections.abc import Container, Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-MOST_CHARACTERS = 20_000
-MOST_TOKENS = 1_500
+from fedtutor_client.code.listings import MOST_CHARACTERS, Listing, Token
+from fedtutor_client.code.programs import read_listings
+
 LONGEST_EDIT = 10
 """In tokens, on either side. More than that is a rewrite, which no two students share."""
 CONTEXT_LINES = 2
@@ -32,21 +33,7 @@ TYPES = {
     "String",
 }
 _FRAME = {"else", "{", "}"}
-_STRING = r"""(?P<string>"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')"""
-_REST = r"(?P<word>\w+)|(?P<sign>[-+*/%<>=!]=|&&|\|\||\+\+|--|\S)"
-_C_LIKE = re.compile(rf"(?P<comment>//[^\n]*|/\*(?s:.*?)(?:\*/|\Z))|{_STRING}|{_REST}")
-_PYTHON = re.compile(
-    rf"""(?P<comment>#[^\n]*|(?s:\"{{3}}.*?\"{{3}}|'{{3}}.*?'{{3}}))|{_STRING}|{_REST}"""
-)
-_PIECE = re.compile(r"\\.|%[-\d.]*[a-z]+|\w+|.")
 _WORD = re.compile(r"\\[nt]|%[-\d.]*l?[a-z]|(\w+)")
-
-
-class Token(NamedTuple):
-    text: str
-    kind: str
-    """"comment", "string" for a piece of one, "variable", "word" or "sign"."""
-    line: int
 
 
 class Edit(NamedTuple):
@@ -59,21 +46,12 @@ class Edit(NamedTuple):
     line_after: int
 
 
+def listing(code: str, language: str | None) -> Listing:
+    return next(read_listings([code], language))
+
+
 def tokens(code: str, language: str | None) -> list[Token]:
-    found, line, at, code = [], 0, 0, code[:MOST_CHARACTERS]
-    for match in _pattern(language).finditer(code):
-        line, at = line + code.count("\n", at, match.start()), match.start()
-        text, kind = match[0], match.lastgroup or "sign"
-        if kind == "string":
-            found += [Token(piece, kind, line) for piece in _PIECE.findall(text)]
-            continue
-        if kind == "comment":
-            text = text[:2] if text[0] == "/" else "#"
-        elif kind == "word" and text not in KEYWORDS and not text[0].isdigit():
-            is_call = code[match.end() : match.end() + 8].lstrip().startswith("(")
-            kind = "word" if is_call or code[at - 1 : at] == "." else "variable"
-        found.append(Token(text, kind, line))
-    return found[:MOST_TOKENS]
+    return listing(code, language).tokens
 
 
 def edits(before: list[Token], after: list[Token], shared: Container[str]) -> Iterator[Edit]:
@@ -140,7 +118,7 @@ def _family(old: list[Token], new: list[Token]) -> str | None:
     ):
         if texts <= members:
             return f"Fixed by changing {what}"
-    if all(text.isdecimal() or text in "+-." for text in texts):
+    if all(text.strip("+-.f").replace(".", "").isdecimal() or text in "+-." for text in texts):
         return "Fixed by changing a number"
     for signs, what in (
         ({"for", "while"}, "a loop"),
@@ -186,7 +164,7 @@ def _aligned(rows: list[tuple[str, str]]) -> str:
 
 def words(code: str, language: str | None) -> set[str]:
     """Those outside comments."""
-    return set(_WORD.findall(_without_comments(code, language)))
+    return set(_WORD.findall(listing(code, language).without_comments))
 
 
 def masked(
@@ -196,7 +174,7 @@ def masked(
 
     `stand_ins` is added to, so that two versions of a program get the same.
     """
-    return masked_words(_without_comments(code, language), common, stand_ins)
+    return masked_words(listing(code, language).without_comments, common, stand_ins)
 
 
 def masked_words(text: str, common: Container[str], stand_ins: dict[str, str]) -> str:
@@ -208,17 +186,3 @@ def masked_words(text: str, common: Container[str], stand_ins: dict[str, str]) -
         return stand_ins.setdefault(word, f"name{len(stand_ins) + 1}")
 
     return _WORD.sub(shown, text)
-
-
-def _without_comments(code: str, language: str | None) -> str:
-    def kept(match: re.Match[str]) -> str:
-        if match.lastgroup != "comment":
-            return match[0]
-        mark = {"//": "// …", "/*": "/* … */"}.get(match[0][:2], "# …")
-        return mark + "\n" * match[0].count("\n")
-
-    return _pattern(language).sub(kept, code[:MOST_CHARACTERS])
-
-
-def _pattern(language: str | None) -> re.Pattern[str]:
-    return _PYTHON if language == "python" else _C_LIKE

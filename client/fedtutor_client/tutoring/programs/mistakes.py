@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from fedtutor_client.code.programs import read_listings
 from fedtutor_client.tutoring.programs import edits, rejections
 from fedtutor_client.tutoring.programs.contrasts import Contrast, phrases, remedy, syntax
 from fedtutor_client.tutoring.programs.edits import Edit
@@ -101,14 +102,17 @@ _Key = tuple[Sign, str]
 class Exercise:
     def __init__(self, histories: list[list[Submission]], language: str | None) -> None:
         self.language, self.histories = language, histories
+        written = [each for own in histories for each in own if each.code]
+        listings = zip(
+            written, read_listings((s.code or "" for s in written), language), strict=True
+        )
+        found = {each: phrases(listing.tokens) for each, listing in listings}
         last = (next((s.code for s in own[::-1] if s.code), "") for own in histories)
         uses = Counter(word for code in last for word in edits.words(code, language))
         self._shared = {word for word, count in uses.items() if count > 0.7 * len(histories)}
         self.failing = [each for own in histories for each in own if not each.correct]
         for own in histories:
             self._trace(own)
-        written = (each for own in histories for each in own)
-        found = {s: phrases(edits.tokens(s.code, language)) for s in written if s.code}
         self._contrasts = _contrasts(found)
         self.groups: dict[_Key, list[Submission]] = defaultdict(list)
         left = self.failing

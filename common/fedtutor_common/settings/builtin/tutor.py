@@ -19,7 +19,7 @@ class LegacyTutorOptions(TutorOptions):
 TUTOR = ModelSpec(
     name="tutor",
     implementation="fedtutor_client.models.tutor:Tutor",
-    version=3,
+    version=4,
     options=TutorOptions,
     defaults={
         "rounds": 30,

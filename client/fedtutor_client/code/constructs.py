@@ -1,0 +1,57 @@
+"""What an exercise practises, from the constructs that its working programs use."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedtutor_client.code.labels import label_id
+from fedtutor_client.code.programs import Forest, Programs
+from fedtutor_common.protocol.arrays import Array
+
+SIMPLEST, LOOPS, NESTED_LOOPS = "Expressions", "Loops", "Nested loops"
+CONSTRUCTS = {
+    "Conditions": "if_statement switch_statement switch_expression ternary_expression",
+    "Boolean logic": "&& || and or",
+    "Remainders": "%",
+    LOOPS: "for_statement enhanced_for_statement while_statement do_statement for_in_clause",
+    "Strings": """charAt substring indexOf startsWith endsWith strlen strcmp strcpy strcat getchar
+        fgets split strip join lower upper""",
+    "Arrays and lists": "array_access array_creation_expression subscript_expression list append",
+    NESTED_LOOPS: "",
+    "Dictionaries": "dictionary dictionary_comprehension dict put",
+    "Exceptions": "try_statement",
+    "Structures and classes": "struct_specifier class_definition constructor_declaration",
+    "Dynamic memory": "malloc calloc realloc",
+}
+"""The labels in a syntax tree that show each, in the order of a usual first course."""
+MOST_NAMED = 2
+
+
+def constructs(programs: Programs, exercise: Array) -> dict[int, Sequence[str]]:
+    """For each exercise, the most advanced that over half of its programs use.
+
+    Args:
+        programs: Working ones. An exercise with none that is parsed is left out.
+        exercise: [programs] the number of the exercise that each solves.
+    """
+    uses, found = np.concatenate([_uses(forest) for forest in programs.forests()]), {}
+    for number in np.unique(exercise[programs.parsed]).tolist():
+        shares = uses[programs.parsed & (exercise == number)].mean(0)
+        usual = [name for name, share in zip(CONSTRUCTS, shares, strict=True) if share > 0.5]
+        found[number] = usual[-MOST_NAMED:] or [SIMPLEST]
+    return dict(found)
+
+
+def _uses(forest: Forest) -> Array:
+    """[programs, constructs]"""
+    shows = {
+        name: np.isin(forest.label, [*map(label_id, labels.split())])
+        for name, labels in CONSTRUCTS.items()
+    }
+    loops = above = np.flatnonzero(shows[LOOPS])
+    while len(loops):
+        above = forest.parent[above]
+        loops, above = loops[above >= 0], above[above >= 0]
+        shows[NESTED_LOOPS][loops[shows[LOOPS][above]]] = True
+    counts = [np.bincount(forest.program[own], minlength=forest.programs) for own in shows.values()]
+    return np.column_stack(counts) > 0

@@ -1,0 +1,82 @@
+"""The habits in a C program that a course's compiler may be set to refuse."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tree_sitter import Node
+
+IN_FOR = "Declares a variable inside `for (…)`"
+LATE = "Declares a variable after a statement"
+NO_RETURN = "`main` has no `return`"
+SIZE = "Gives an array a variable as its size"
+UNUSED = "Declares a variable and never uses it"
+NESTED = "Defines a function inside another"
+SLASHES = "Has a `//` comment"
+UNMATCHED = "Its braces or brackets do not match"
+
+
+def habits_in(root: Node) -> dict[str, int]:
+    """Each with the line, from 0, where it first shows."""
+    nodes = [node for node in _below(root) if not node.is_missing]
+    comments = (node for node in nodes if node.type == "comment")
+    found = [(SLASHES, _line(each)) for each in comments if (each.text or b"").startswith(b"//")]
+    kinds = Counter(node.type for node in nodes)
+    if any(kinds[left] != kinds[right] for left, right in ("()", "[]", "{}")):
+        return dict([*reversed(found), (UNMATCHED, _line(nodes[-1]))])
+    constants = {
+        _name(node, "name") for node in nodes if node.type in ("preproc_def", "enumerator")
+    }
+    for function in (node for node in nodes if node.type == "function_definition"):
+        found += _in_function(function, constants)
+    return dict(reversed(found))
+
+
+def _in_function(function: Node, constants: set[bytes | None]) -> Iterator[tuple[str, int]]:
+    body = function.child_by_field_name("body") or function
+    nodes = list(_below(body))
+    uses = Counter(node.text for node in nodes if node.type == "identifier")
+    if _name(function) == b"main" and not any(node.type == "return" for node in nodes):
+        yield NO_RETURN, body.end_point[0]
+    for node in nodes:
+        if node.type == "function_definition" and node != function:
+            if _declarators(node)[0].type == "function_declarator":
+                yield NESTED, _line(node)
+        elif node.type == "compound_statement":
+            has_statement = False
+            for part in node.named_children:
+                if part.type == "declaration" and has_statement:
+                    yield LATE, _line(part)
+                has_statement |= part.type.endswith("_statement")
+        elif node.type == "declaration":
+            if node.parent and node.parent.type == "for_statement":
+                yield IN_FOR, _line(node)
+            for each in _declarators(node):
+                if uses[_name(each)] == 1 and each.type != "function_declarator":
+                    yield UNUSED, _line(each)
+        elif node.type == "array_declarator":
+            size = node.child_by_field_name("size")
+            if size and size.type == "identifier" and size.text not in constants:
+                yield SIZE, _line(node)
+
+
+def _declarators(node: Node) -> list[Node]:
+    return node.children_by_field_name("declarator") or [node]
+
+
+def _name(node: Node, field: str = "declarator") -> bytes | None:
+    """What it declares, under any pointers, sizes and first values."""
+    while inner := node.child_by_field_name(field):
+        node = inner
+    return node.text
+
+
+def _line(node: Node) -> int:
+    return node.start_point[0]
+
+
+def _below(root: Node) -> Iterator[Node]:
+    """In preorder."""
+    pending = [root]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(node.children)
