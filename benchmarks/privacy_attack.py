@@ -42,13 +42,14 @@ from fedtutor_client.models.building import restore
 from fedtutor_common.aggregation import fixedpoint
 from fedtutor_common.protocol.arrays import unflatten
 from fedtutor_common.protocol.modelfile import SharedModel
-from fedtutor_common.scoring.metrics import BINS
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.plugins import MODELS
 from fedtutor_server.aggregation.remote import Remote
 from fedtutor_server.training import rounds
 from tests.support.gated import MemoryLink
 
+BINS = 2000
+"""Of a tally. It is not imported, since release 0.2.0 has it in another module."""
 KINDS = {
     # Students at the target's school, students at the attacker's, and targets as a multiple.
     "one student": (1, 1, 1),

@@ -25,7 +25,7 @@ from fedtutor_client.scoring.judging import Judge
 from fedtutor_client.training.school_models import MODELS_KEPT_AT_SCHOOL, SchoolModels
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.modelfile import ModelFile
-from fedtutor_common.scoring.metrics import measure
+from fedtutor_common.scoring.metrics import measure, tally
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.jobs import control, store
 from tests.support.coordinated import swapped
@@ -60,7 +60,8 @@ class Year:
     def auc(self, path):
         unseen = self.schools["unseen"]
         split = Split(fixed=dict.fromkeys(unseen.ids("student"), Role.TEST))
-        return measure(Judge("", unseen, split).compare(ModelFile.load(path), None)["tally"]).auc
+        scored = Judge("", unseen, split).scored(ModelFile.load(path), None)["tally"]
+        return measure(tally(scored.chances, scored.labels)).auc
 
 
 def put(path, attempts):

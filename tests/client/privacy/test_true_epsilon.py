@@ -38,7 +38,7 @@ def gradients(home, text, setup, weights):
     site = live_site(home)
     site.has_budget = True
     students = read(home.config.export(home.folder).path, home.config.read).ids("student")
-    site._split = lambda: Split(fixed=dict.fromkeys(students, Role.TRAIN))
+    site.split = lambda: Split(fixed=dict.fromkeys(students, Role.TRAIN))
     ProtectionChooser(site, arrivals_of(["a"], seed=0)["a"], lambda _: False).spend_from(
         Budget(AuditLog(None), Privacy(epsilon=8))
     )
