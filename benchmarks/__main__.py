@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 GENERATED = (
-    *("interfaces", "start_up", "round_overhead", "masked_sum", "batched_simulation"),
+    *("interfaces", "opening", "start_up", "round_overhead", "masked_sum", "batched_simulation"),
     *("dkt_epoch", "code_dkt_epoch", "data_check", "tutor_scale", "programs_scale"),
     *("serving_latency", "dashboard", "dropout", "calibration"),
 )

@@ -55,7 +55,7 @@ def join(
     print(f"{home.name} has joined {home.coordinator.address}. Its folder is {folder}.")
     print(f"Fingerprint: {home.fingerprint}")
     if home.config.data is None:
-        print("It has no export. Name one as `data` in site.toml, or let a platform post answers.")
+        print("It has no export, and uses what its teachers add and its platforms send.")
     if state != "approved":
         print("Give the fingerprint to the coordinator, who then approves the school.")
     print("Next, run `fedtutor site check` and `fedtutor site start`.")

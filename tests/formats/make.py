@@ -26,6 +26,7 @@ from fedtutor_client.answers import statements
 from fedtutor_client.answers.rosters import Listed
 from fedtutor_client.answers.rows import Sitting
 from fedtutor_client.data.exports.reading import read
+from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.platforms.moodle import entries
 from fedtutor_client.platforms.moodle.progress import Progress, QuizProgress
 from fedtutor_client.platforms.moodle.review import Reviewed
@@ -33,6 +34,10 @@ from fedtutor_client.platforms.record_store import Cursor
 from fedtutor_client.platforms.registry import Moodle, Platforms, RecordStore, Registration
 from fedtutor_client.privacy.audit import AuditLog, DpRelease
 from fedtutor_client.training.school_models import SchoolModels
+from fedtutor_client.tutoring.classes import previews
+from fedtutor_client.tutoring.classes.editor import Editor
+from fedtutor_client.tutoring.classes.grants import Grant
+from fedtutor_client.tutoring.classes.previews import SentFile
 from fedtutor_client.web.tokens import Tokens
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.plugins import MODELS
@@ -45,6 +50,7 @@ from tests.support.statements import answered, voiding
 
 SITE = "semester-1"
 PASSING = ("*.log", "*.lock", "alive", "reserve", "flower", "contact.json", "node-id")
+BY_HAND = ReadOptions(columns={"student": "Who"}, max_score=2)
 YEAR_2100 = 4_102_444_800
 STORE = RecordStore(endpoint="https://lrs.example/xapi", user="school", password="no", added_at=1)
 MOODLE = Moodle(address="https://moodle.example", token="no", added_at=1)
@@ -159,6 +165,29 @@ def connect(home):
     return facts | {"judged": kept.reason}
 
 
+def teach(home):
+    """What a teacher and the school's page leave in a site's folder."""
+    (home.folder / site_folder.CURRICULUM_FILE).write_text("[skills.area]\n")
+    with School.open(home.folder / "model.safetensors", home.folder / "export") as school:
+        editor = Editor(school, Grant(frozenset({"7A"}), edits=True, name="teacher"), "7A")
+        rows = "Name,Q1,Q2,Q3\nKEY,A,B,C\nAnn Lee,A,D,C\nAnne Lee,,,A\nCy,B,B,B\nDi,A,A,A\n"
+        for file in (
+            SentFile("week 1.csv", rows.encode(), "7A"),
+            SentFile("week 2.csv", b"Who,Q1,Q2\nAnn Lee,2,1\n", "7A", options=BY_HAND),
+        ):
+            previews.add(editor, previews.preview(editor, file))
+        ann, anne, cy, _ = editor.members
+        editor.tag(["week 1/Q. 1"], "area")
+        editor.word("week 1/Q. 1", "Which is larger?")
+        editor.dismiss_flag("week 1/Q. 1")
+        editor.correct_key("week 1/Q. 2", "D")
+        editor.leave_out(["week 1/Q. 3"])
+        editor.merge(ann, anne)
+        editor.remove([cy])
+        previews.add_class_list(editor, {"Ed": ""})
+        editor.note(ann, "Ask again in May")
+
+
 def left_out(folder):
     """The files that a site can keep and no site has, and the tables that are empty everywhere.
 
@@ -167,6 +196,7 @@ def left_out(folder):
     kept = {value for name, value in vars(site_folder).items() if name.endswith("_FILE")}
     kept -= {path.name for path in folder.glob("sites/*/*")}
     kept -= {site_folder.DRAFT_KEY_FILE, site_folder.PAGE_TOKEN_FILE}  # A key, and a line of text.
+    kept -= {site_folder.ADMIN_TOKEN_FILE, site_folder.OPEN_ADDRESS_FILE}  # Lines of text.
     tables, filled = set(), set()
     for path in folder.rglob("*.sqlite"):
         with closing(sqlite3.connect(path)) as database:
@@ -181,6 +211,7 @@ def main():
         folder = Path(scratch, "made")
         home, facts = federate(folder)
         facts |= record(home) | connect(home) | {"fingerprint": home.fingerprint, "chances": {}}
+        teach(home)
         assert not left_out(folder), left_out(folder)
         sites = {name: read(folder / "sites" / name / "export") for name in semesters()}
         for model in MODELS.built_in:

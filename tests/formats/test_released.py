@@ -151,3 +151,17 @@ def test_an_interrupted_run_finishes(facts, tmp_path):
     with made_lenient(federation):  # The upgrade step for a pair of schools.
         run = until(federation, federation.store.runs()[-1].id)
     assert (run.phase, run.round, len(run.delivered)) == ("finished", 12, 2)
+
+
+@pytest.mark.parametrize("facts", ARCHIVES[2:], indirect=True)
+def test_a_site_keeps_its_teachers_files_changes_and_notes(facts, tmp_path):
+    folder = tmp_path / "sites" / SITE
+    if not (folder / "edits.sqlite").exists():
+        pytest.skip("This archive was made before teachers could edit")
+    with School.open(folder / "model.safetensors", folder / "export") as school:
+        ann, *others = school.classes()["7A"]
+        assert [*map(school.snapshot.name_of, [ann, *others])] == ["Ann Lee", "Di", "Ed"]
+        assert [row.score for row in school.history(ann)] == [1, 1, 1, 0.5]
+        first = school.questions([ann])
+        assert any((each.name, each.skills) == ("Which is larger?", ("area",)) for each in first)
+        assert [each.text for each in school.store.edit_log.edits("note")] == ["Ask again in May"]

@@ -11,6 +11,7 @@ import pytest
 
 from fedtutor import cli
 from fedtutor.demo.federation import COORDINATOR, LocalFederation
+from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.connection import check
 from fedtutor_client.data.exports.writing import write
 from fedtutor_client.folder import SiteHome
@@ -22,6 +23,8 @@ from fedtutor_server.training.rounds import TrainingState
 from tests.support.gated import answers
 from tests.support.institution import institution_certificate
 from tests.support.network import relay
+from tests.support.serving import until
+from tests.support.teaching import book, opened_school, text_of
 
 pytestmark = pytest.mark.slow
 
@@ -199,6 +202,28 @@ def test_a_school_connects_through_its_proxy(hub, fedtutor, monkeypatch):
             assert "Basic cHVwaWw6c2VjcmV0" in head
         proxy.status = "403 Forbidden"
         assert "403 Forbidden" in failures(fedtutor)["proxy"]
+
+
+def test_a_school_that_began_alone_joins_with_its_files_links_and_key(hub, fedtutor, tmp_path):
+    with opened_school(tmp_path / "fedtutor-site") as school:
+        teacher, home = school.colleague("Kim", "7A"), SiteHome(school.folder)
+        teacher.put("week 1.csv", book(*(f"Pupil {n},1,0,{n % 2}" for n in range(12))))
+        assert "no federation" in fedtutor("site", "check", status=2)
+        fedtutor("server", "invite", "late", "--out", "invitation")
+        assert home.fingerprint in fedtutor("site", "join", "invitation")
+        fedtutor("server", "approve", "late")
+        assert "36 answers of 12 students" in fedtutor("site", "check")
+        hub.sites["late"] = SiteHome(home.folder)
+        hub.start("late")
+        try:
+            hub.wait_until(lambda: "ready to train" in hub.log("late"))
+            until(lambda: "It is connected now" in text_of(school.get("school")))
+            assert (
+                "late has joined" in (said := text_of(school.get("school"))) and "approved" in said
+            )
+        finally:
+            hub.stop("late")
+        assert len(teacher.students()) == len(load_attempts(home).ids("student")) == 12
 
 
 def test_a_folder_has_one_coordinator(hub):

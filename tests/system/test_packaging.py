@@ -57,6 +57,32 @@ def test_the_wheel_runs_the_demo(programs, tmp_path):
     assert_the_demo_serves_its_pages(programs, tmp_path)
 
 
+def test_the_teachers_install_has_no_torch_and_advises_on_a_file(programs, tmp_path):
+    (wheel,), place = programs.parents[1].glob("*.whl"), tmp_path / "env"
+    subprocess.run([*UV, "venv", "--python", sys.executable, place], check=True)
+    subprocess.run([*UV, "pip", "install", "--python", place, f"{wheel}[teacher]"], check=True)
+    assert not [*place.glob("lib/*/site-packages/torch")]
+    environment = {n: v for n, v in os.environ.items() if not n.startswith("PYTHON")}
+    command = [place / "bin" / "fedtutor", "open", "--no-browser", "--port", "0"]
+    with (
+        subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE) as served,
+        httpx.Client(follow_redirects=True, trust_env=False, timeout=120) as browser,
+    ):
+        try:
+            link = served.stdout.readline().split()[-1].decode()
+            browser.get(link).raise_for_status()
+            browser.base_url = link.partition("?")[0]
+            browser.put("v1/files/a.csv?class=7A", content="Name,Q1,Q2\nAnn,1,0\nBo,0,0\n")
+            assert "Who needs attention" in browser.get("").text
+            for path in "teacher.js", "school", "v1/students/Ann/problems?problem=a/Q. 1":
+                assert browser.get(path).status_code == 200
+            assert browser.delete("v1/students/Bo").json() == {"known": True}
+            again = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True)
+            assert link in again.stdout.decode()
+        finally:
+            served.terminate()
+
+
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="This copy is not a git repository")
 def test_pip_installs_from_a_git_url(programs, tmp_path):
     pip = [programs / "python", "-m", "pip", "--quiet"]

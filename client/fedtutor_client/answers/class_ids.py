@@ -31,13 +31,17 @@ def is_personal(written: str) -> bool:
     return "@" in written or sum(map(str.isdigit, written)) >= (4 if written.isdigit() else 3)
 
 
-def same_person(student: str, own_ids: Collection[str], names: Mapping[str, str]) -> list[str]:
+def same_person(
+    student: str, own_ids: Collection[str], names: Mapping[str, str], from_files: Collection[str]
+) -> list[str]:
     """The other records that were written with one of the student's ids, and are surely theirs.
 
     Args:
         student: The id that was asked for.
         own_ids: All that are linked to it.
         names: Of all the school's records, by id. One may be blank.
+        from_files: The ids that came with a class's file or list. Any other that is no roll number
+            is from the school's export or a platform, and so is one person's.
     """
     written = {as_written(id) for id in own_ids}
     alike = [id for id in names if id not in own_ids and as_written(id) in written]
@@ -48,10 +52,12 @@ def same_person(student: str, own_ids: Collection[str], names: Mapping[str, str]
     def name(id: str) -> str:
         return "" if names.get(id, "").lower() == as_written(id) else names.get(id, "")
 
+    official = {id.lower() for id in (*own_ids, *alike) if not (id in from_files or id.isdigit())}
     return [
         id
         for id in alike
-        if is_personal(as_written(id)) and may_be_one_name(name(id), name(student))
+        if (is_personal(as_written(id)) or as_written(id) in official)
+        and may_be_one_name(name(id), name(student))
     ]
 
 

@@ -196,7 +196,8 @@ class School(AbstractContextManager["School"]):
         # Those who are only in a file that was removed are in no class.
         names = {id: name for e in edits for id, name in e.students.items()}
         names |= {id: snapshot.name_of(links.student(id)) or "" for id in everyone}
-        return [student, *same_person(student, links.ids(student), names)]
+        from_files = {id for each in edits for id in each.joined}
+        return [student, *same_person(student, links.ids(student), names, from_files)]
 
     def mastery(self, student: str) -> list[Mastery]:
         """The student's chance and level on every skill."""

@@ -250,6 +250,10 @@ class Store:
                 self._save_erased_names()
         self._clean()
 
+    def rename(self, site: str) -> None:
+        """The school's name applies from the next `take_up`."""
+        self._site = site
+
     def take_in_edits(self) -> None:
         """Load the school anew, with the edit log as it is now."""
         with self._loading:

@@ -67,6 +67,8 @@ class Totals:
         self, table: AnswerTable, uses: Mapping[str, Sequence[Use]], library: Library, sign: int
     ) -> None:
         """Add the table's students, or with a `sign` of -1 take them out. Call it on a copy."""
+        if not len(table):  # An empty school then starts without compiling anything.
+            return
         course = table.course
         self.answers[:] += sign * np.bincount(table.kind, minlength=len(self.answers))
         add_evidence(self.outcomes, table.outcomes, float(sign))

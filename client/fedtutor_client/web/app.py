@@ -4,10 +4,12 @@ import sqlite3
 from collections.abc import Callable
 from importlib.metadata import version
 
+import anyio
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException as Refused
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fedtutor_client.answers.batches import MOST_BATCH_BYTES, Turns
 from fedtutor_client.answers.types import Conflict, Erased, NoSuchAnswer, explain
@@ -15,9 +17,8 @@ from fedtutor_client.data.split import stable_hash
 from fedtutor_client.folder import SiteHome
 from fedtutor_client.folder.upload_reading import MOST_FILE_BYTES
 from fedtutor_client.platforms import xapi
-from fedtutor_client.platforms.lti import routes as lti
 from fedtutor_client.platforms.lti.pages import notice
-from fedtutor_client.platforms.lti.sessions import InSession, Sessions
+from fedtutor_client.platforms.lti.sessions import OPEN_PATHS, InSession, Sessions
 from fedtutor_client.platforms.registry import Platforms
 from fedtutor_client.tutoring.classes.grants import Grant, NotAllowed, NotFound
 from fedtutor_client.tutoring.school import School
@@ -29,6 +30,7 @@ from fedtutor_client.web import (
     file_routes,
     recording,
     school_routes,
+    teacher_api,
     teacher_routes,
 )
 from fedtutor_client.web.forms import MOST_FORM_BYTES
@@ -45,6 +47,7 @@ _STATUS = {
     InputError: 422,
     NoModelYet: 503,
 }
+_API_PREFIXES = "/v1", "/xapi", "/lti", "/openapi.json"
 _SENDING_PATHS = recording.ANSWERS_PATH, xapi.STATEMENTS_PATH
 _FILE_PATHS = file_api.FILES_PATH, file_routes.UPLOAD_PATH, school_routes.CURRICULUM_PATH
 """The body of a request to one of these is a file, and a script reads the reply."""
@@ -60,13 +63,14 @@ def new_app(
     back_up: school_routes.BackUp | None,
 ) -> FastAPI:
     """`waiting` gives the title and text of the page that shows until there is a model."""
+    place = school.name if home.has_joined else str(home.folder.resolve())
     sessions, in_turn = Sessions(platforms), Turns()
     app = web.new_app(
         grants=lambda token: sessions.grant(token) or grants(token),
-        open_paths=(xapi.ABOUT_PATH, *lti.OPEN_PATHS),
+        open_paths=(xapi.ABOUT_PATH, *OPEN_PATHS),
         may_write=lambda grant: grant.writes or grant.edits,
         written_by_readers=teacher_routes.WRITTEN_BY_TEACHERS,
-        cookie=f"fedtutor-school-{stable_hash(school.name):016x}",
+        cookie=f"fedtutor-school-{stable_hash(place):016x}",
         body_limits=dict.fromkeys(_SENDING_PATHS, MOST_BATCH_BYTES)
         | dict.fromkeys(_FILE_PATHS, MOST_FILE_BYTES)
         | {edit_routes.EDIT_PATH: MOST_FORM_BYTES},
@@ -77,17 +81,27 @@ def new_app(
     app.title, app.version = "fedtutor school API", version("fedtutor")
     for router in (
         teacher_routes.routes(school, waiting),
-        recording.routes(school, in_turn),
-        file_api.routes(school, in_turn),
         file_routes.routes(school, in_turn),
         edit_routes.routes(school, in_turn),
         school_routes.routes(school, home, in_turn, back_up),
-        api.student_routes(school),
-        api.school_routes(school),
-        xapi.routes(school, in_turn),
-        lti.routes(school, platforms, sessions),
     ):
         app.include_router(router)
+
+    def add_api() -> None:
+        from fedtutor_client.platforms.lti import routes as lti
+
+        for router in (
+            teacher_api.routes(school),
+            recording.routes(school, in_turn),
+            file_api.routes(school, in_turn),
+            api.student_routes(school),
+            api.school_routes(school),
+            xapi.routes(school, in_turn),
+            lti.routes(school, platforms, sessions),
+        ):
+            app.include_router(router)
+
+    app.add_middleware(_ApiOnFirstUse, add_api=add_api)
 
     @app.get(f"/{STYLESHEET.name}", include_in_schema=False)
     def stylesheet() -> Response:
@@ -125,6 +139,21 @@ def new_app(
     for kind in (*_STATUS, Refused, RequestValidationError, sqlite3.OperationalError):
         app.add_exception_handler(kind, refuse)
     return app
+
+
+class _ApiOnFirstUse:
+    """The API's routes take a quarter of the start to make, and the pages need none of them."""
+
+    def __init__(self, app: ASGIApp, add_api: Callable[[], None]) -> None:
+        self._app, self._add_api, self._lock, self._is_added = app, add_api, anyio.Lock(), False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not self._is_added and scope.get("path", "").startswith(_API_PREFIXES):
+            async with self._lock:
+                if not self._is_added:
+                    await anyio.to_thread.run_sync(self._add_api)
+                    self._is_added = True
+        await self._app(scope, receive, send)
 
 
 async def _keep_tokens_to_their_paths(request: Request) -> None:

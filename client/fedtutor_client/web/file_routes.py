@@ -57,9 +57,11 @@ class Sample(NamedTuple):
             cells["problem"].fillna(cells["skills"]),
             cells["score"].fillna(own["correct"]),
         )
-        chosen, first = [*dict.fromkeys(asked)][:SAMPLE_QUESTIONS], dict[str, dict[str, float]]()
+        chosen, first = list[str](), dict[str, dict[str, float]]()
         for student, question, mark in zip(own["student"], asked, marks, strict=True):
             first.setdefault(student, {}).setdefault(question, float(mark))
+        for student in sorted(first, key=lambda each: -len(first[each])):
+            chosen = [*dict.fromkeys([*chosen, *first[student]])][:SAMPLE_QUESTIONS]
 
         def label(id: str) -> str:
             plain = id.rpartition("/")[2] if id[0] == LOCAL_PREFIX else id

@@ -22,7 +22,6 @@ from fedtutor_client.folder import (
     PAGE_TOKEN_FILE,
     SiteHome,
 )
-from fedtutor_client.platforms.following import following
 from fedtutor_client.platforms.registry import Platforms
 from fedtutor_client.tutoring.classes.grants import Grant
 from fedtutor_client.tutoring.course.lists import Lists
@@ -31,6 +30,7 @@ from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.app import new_app
 from fedtutor_client.web.school_routes import BackUp
 from fedtutor_client.web.tokens import ADMIN_NAME, Tokens
+from fedtutor_client.web.warming import warm_up
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.runtime import web
@@ -114,6 +114,8 @@ class _Follower:
 
     def run(self) -> None:
         due = self._model.content is not None and not self._load_first_model()
+        if not self.school.snapshot.tables and not self.stop.wait(POLL_SECONDS):
+            warm_up()  # After the first page, and while a teacher looks for their first file.
         gc.freeze()  # Or the collector would stop some request to walk through every module.
         while not self.stop.is_set():
             try:
@@ -156,6 +158,9 @@ class _Follower:
 
     def _take_up(self) -> None:
         model = self._model.content
+        if (name := self._home.config.name) != self.school.name:  # It has joined a federation.
+            self.school.name = name
+            self.school.store.rename(name)
         self._link_ids()
         self.school.take_up(model, self._export.content, self._lists.content)
         self._trouble = ""
@@ -197,17 +202,29 @@ def serving(
                 return Grant(writes=True, edits=True, administers=True, name=ADMIN_NAME)
             return Grant() if web.same_token(token, own) else tokens.grant(token)
 
+        def follow_platforms() -> None:
+            """The first page does not wait for their readers to be imported."""
+            if not follower.stop.wait(POLL_SECONDS):
+                from fedtutor_client.platforms.following import following
+
+                with following(follower.school, known):
+                    follower.stop.wait()
+
         app = new_app(follower.school, home, grants, known, follower.waiting, back_up)
         with web.running(app, host=host, port=port, certificate=certificate, key=key) as address:
-            thread = threading.Thread(target=follower.run, name="follower", daemon=True)
-            thread.start()
+            threads = [
+                threading.Thread(target=follower.run, name="follower", daemon=True),
+                threading.Thread(target=follow_platforms, name="platforms", daemon=True),
+            ]
+            for thread in threads:
+                thread.start()
             try:
-                with following(follower.school, known):
-                    yield web.link(address, own)
+                yield web.link(address, own)
             finally:
                 follower.stop.set()
+                threads[1].join()
                 follower.school.close()  # Which cuts short any loading.
-                thread.join()
+                threads[0].join()
                 gc.unfreeze()
 
 

@@ -14,7 +14,7 @@ from fedtutor_client.tutoring.classes.grants import Grant
 from fedtutor_client.tutoring.classes.lesson import lesson
 from fedtutor_client.tutoring.questions.short_quiz import LENGTH, as_moodle_xml
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.web import access, teacher_api
+from fedtutor_client.web import access
 from fedtutor_client.web.pages import Pages, page_count
 from fedtutor_client.web.teacher_api import ClassName, QuizSkills, classes_for, number_in, room_for
 
@@ -114,7 +114,8 @@ class _Addresses:
         return f"{address}{'&' if '?' in address else '?'}{done}" if edits else address
 
     def just_done(self) -> list[Edit]:
-        if not (ids := self.request.query_params.getlist("done")) or not self.editing("", None):
+        ids = self.request.query_params.getlist("done")
+        if not ids or self.hide_names or not self.grant.edits:
             return []
         edits = self.school.store.edit_log.edits()
         return [each for each in edits if each.id in ids and self.grant.covers([each.classroom])]
@@ -146,7 +147,6 @@ def pages(school: School, request: Request, shown: str | None = None) -> Pages:
 def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
     """`waiting` gives the title and text of the page that shows until there is anything to show."""
     router = APIRouter()
-    router.include_router(teacher_api.routes(school))
     page = partial(router.get, include_in_schema=False)
 
     def room_of(request: Request, name: str) -> Classroom:

@@ -209,7 +209,7 @@ def test_a_token_that_only_sends_reads_corrects_and_erases_nothing(school):
     requests += [("get", path) for path in ("/", "/class.csv?class=class-1", "/openapi.json")]
     for method, path in requests:
         if path not in (PATH, "/v1/answers", "/xapi/about", "/health"):
-            address = path.format(student="sent@lms.example", answer=id_of(80))
+            address = path.format(student="sent@lms.example", answer=id_of(80), file="a.csv")
             reply = client.request(method, address, json={}, headers=sender)
             assert reply.status_code == 403 and "class-1" not in reply.text, path
     assert kept(client, "sent") == [id_of(80)]

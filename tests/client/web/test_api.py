@@ -160,6 +160,7 @@ def test_no_request_that_the_description_suggests_is_a_server_error(tmp_path):
         operations = [result.ok() for result in described.get_all_operations()]
         paths = {operation.path for operation in operations}
         assert len(operations) > 15 and {"/xapi/statements", "/v1/students/{student}/next"} <= paths
+        assert {"/v1/files", "/v1/files/{file}"} <= paths
         for operation in operations:
             cases = [operation.as_strategy(mode) for mode in schemathesis.GenerationMode]
 

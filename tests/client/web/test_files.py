@@ -12,7 +12,8 @@ import pytest
 
 from fedtutor_client import data
 from fedtutor_client.answers.journal import load_attempts
-from fedtutor_client.folder import SiteHome, upload_reading
+from fedtutor_client.folder import CURRICULUM_FILE, SiteHome, upload_reading
+from fedtutor_client.tutoring.course.lists import Lists
 from fedtutor_client.web import service
 from fedtutor_common.errors import InputError
 from tests.support.exports import GRADEBOOKS, SAMPLES
@@ -51,6 +52,12 @@ def test_files_add_up_and_a_new_copy_replaces_only_its_quiz_and_keeps_its_place(
     done(school.edit("7A", "put back", id=copy["id"]))
     assert school.marks("7A")["Ann Lee"] == "111000"
     assert school.request("DELETE", "v1/files/week 9.csv").status_code == 404
+
+
+def test_a_quiz_may_have_one_question(school):
+    school.put("exit.csv", book("Ann Lee,1", "Bob Ray,0", header="Name,Q1"), "7A")
+    assert school.marks("7A") == {"Ann Lee": "1", "Bob Ray": "0"}
+    assert school.put("b.csv", book("Ann Lee,1", "Bob Ray,0", header="Name,Bus")).status_code == 422
 
 
 def test_logs_add_up_and_an_answer_in_two_of_them_counts_once(school):
@@ -144,6 +151,19 @@ def test_a_file_can_be_the_curriculums_quiz_for_two_teachers(school):
         ]
     refused = teacher.put("b.csv", book("Ann Lee,1,0", header="Name,Square,Kite"), quiz="shapes")
     assert "do not match" in refused.text
+
+
+def test_a_moodle_question_bank_is_taken_as_the_curriculum(school, tmp_path):
+    (bank := tmp_path / "bank.xml").write_text(
+        '<quiz><question type="truefalse"><name><text>Nine</text></name>'
+        "<questiontext><text>Nine is prime</text></questiontext>"
+        '<answer fraction="0"><text>true</text></answer>'
+        '<answer fraction="100"><text>false</text></answer></question></quiz>'
+    )
+    sent = school.request("POST", "curriculum", query={"file": "b.xml"}, content=bank.read_bytes())
+    assert sent.status_code == 204
+    stored = Lists.read(curriculum=school.folder / CURRICULUM_FILE).curriculum
+    assert stored.questions and stored == Lists.read(curriculum=bank).curriculum
 
 
 def test_moodles_responses_are_read_with_its_grades(school):

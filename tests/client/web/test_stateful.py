@@ -7,7 +7,7 @@ import io
 import os
 import signal
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -18,13 +18,15 @@ from unittest.mock import Mock
 
 import pytest
 
-from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.answers.class_ids import class_id
+from fedtutor_client.answers.journal import Journal, load_attempts
 from fedtutor_client.backup import SITE
 from fedtutor_client.folder import JOURNAL_FILE, SiteHome
 from fedtutor_client.web import service
 from fedtutor_common.runtime import backups
 from tests.support.interrupted import interrupted
 from tests.support.serving import ready, served, token, until
+from tests.support.teaching import Person, book
 from tests.support.tutoring import holding, model, site_folder, table
 
 STUDENTS = ["pupil-ann", "pupil-bob", "pupil-cat", "pupil-dan"]
@@ -36,6 +38,8 @@ NEXT_YEAR = 3000
 """The day on which five new students take over the first class."""
 RETRIER = "pupil-eve"
 """She is only in the export. Her rows have no id, and come as pairs of tries with one time."""
+OWN_PUPIL = "Own Pupil"
+"""Each class has one of this name, who is only in its teacher's files."""
 
 
 class Given(NamedTuple):
@@ -71,6 +75,14 @@ class Recorded:
     deleted_tries: set = field(default_factory=set)
 
 
+@dataclass
+class Uploaded:
+    id: str
+    quiz: str
+    marks: list
+    counts: bool = True
+
+
 class Service:
     def __init__(self, folder, running, seed):
         self.folder, self.running, self.rng = folder, running, Random(seed)
@@ -84,7 +96,20 @@ class Service:
         self.write_export()
         self.start()
         self.teachers = {name: token(folder, name, [name]) for name in CLASSES}
+        self.editors = {
+            name: self.head.colleague(f"editor {name}", name).headers for name in CLASSES
+        }
+        self.files, self.omitted = {name: [] for name in CLASSES}, {name: {} for name in CLASSES}
         self.back_up()
+
+    @property
+    def head(self):
+        return Person(self.client, service.admin_token(self.folder), self.folder)
+
+    def editor(self, room):
+        person = self.head
+        person.headers = self.editors[room]
+        return person
 
     def start(self):
         serving = served(self.folder, roster=self.folder / "roster.csv")
@@ -226,6 +251,62 @@ class Service:
         until(lambda: self.client.delete(path).status_code == 200)
         self.recorded.erased.add(student)
 
+    def upload(self):
+        """A quiz, or a new copy of one. It also names students who are not in the class."""
+        room, quiz = self.rng.choice(CLASSES), self.rng.choice(["first", "second"])
+        marks = [self.rng.randint(0, 1) for _ in range(2)]
+        strangers = [student for student in STUDENTS if self.class_of(student) != room]
+        rows = (f"{who},{marks[0]},{marks[1]}" for who in [OWN_PUPIL, *strangers])
+        reply = self.editor(room).put(f"{room} {quiz}.csv", book(*rows, header="Student,Q1,Q2"))
+        self.files[room].append(Uploaded(reply.raise_for_status().json()["id"], quiz, marks))
+
+    def remove_or_put_back_a_file(self):
+        room, other = self.rng.sample(CLASSES, 2)
+        for file in self.rng.sample(self.files[room], min(1, len(self.files[room]))):
+            action = "undo" if file.counts else "put back"
+            for name in CLASSES:
+                assert self.editor(other).edit(name, action, id=file.id).status_code == 404
+            assert self.editor(room).edit(room, action, id=file.id).status_code == 303
+            file.counts = not file.counts
+
+    def leave_out_a_question_or_undo_that(self):
+        room = self.rng.choice(CLASSES)
+        editor, omitted = self.editor(room), self.omitted[room]
+        for quiz in self.some({each.quiz for each in self.files[room] if each.counts}, 1):
+            if quiz in omitted:
+                assert editor.edit(room, "undo", id=omitted.pop(quiz)).status_code == 303
+            else:
+                reply = editor.edit(room, "leave out", problem=f"{room} {quiz}/Q. 1")
+                omitted[quiz] = reply.headers["location"].partition("done=")[2]
+
+    def write_a_note(self):
+        """It names its student, so a file that kept it after an erasure would be found."""
+        for student in self.some({s for s in STUDENTS if self.class_of(s)}, 1):
+            room = self.class_of(student)
+            with closing(Journal(self.folder)) as journal:
+                key = journal.pseudonym(student, "link")[:16]
+            other = next(name for name in CLASSES if name != room)
+            for name, status in (other, 404), (room, 303):
+                reply = self.editor(name).edit(name, "note", student=key, text=f"On {student}")
+                assert reply.status_code == status
+
+    def each_class_has_the_latest_copy_of_each_of_its_quizzes(self):
+        frame = load_attempts(SiteHome(self.folder)).frame
+        for room, other in CLASSES, CLASSES[::-1]:
+            latest = {each.quiz: each.marks for each in self.files[room] if each.counts}
+            expected = {
+                f"{room} {quiz}/Q. {number}": bool(mark)
+                for quiz, marks in latest.items()
+                for number, mark in enumerate(marks, start=1)
+                if number == 2 or quiz not in self.omitted[room]
+            }
+            path = f"v1/students/{class_id(room, OWN_PUPIL)}/answers"
+            found = self.head.get(path).json()["items"]
+            assert {each["problem"]: each["correct"] for each in found} == expected
+            assert (frame["student"] == class_id(room, OWN_PUPIL)).sum() == len(expected)
+            assert self.editor(other).get(path).status_code == 403
+            assert len(self.editor(room).files()) == len(self.files[room])
+
     def replace_token(self):
         name = self.rng.choice(CLASSES)
         self.revoked.append(self.teachers[name])
@@ -267,7 +348,7 @@ class Service:
     def each_answer_counts_once_and_only_the_present_teacher_sees_it(self):
         for student in STUDENTS:
             path, own = f"/v1/students/{student}/mastery", self.expected(student)
-            for name, headers in self.teachers.items():
+            for name, headers in (*self.teachers.items(), *self.editors.items()):
                 status = self.client.get(path, headers=headers).status_code
                 assert status == (200 if name == self.class_of(student) else 403)
             reply = self.client.get(path)
@@ -301,6 +382,10 @@ EVENTS = {
     Service.begin_next_year: 1,
     Service.new_roster: 2,
     Service.erase: 2,
+    Service.upload: 5,
+    Service.remove_or_put_back_a_file: 3,
+    Service.leave_out_a_question_or_undo_that: 2,
+    Service.write_a_note: 2,
     Service.replace_token: 1,
     Service.restart: 1,
     Service.back_up: 2,
@@ -322,4 +407,5 @@ def test_any_sequence_of_events_leaves_what_the_simple_model_has(tmp_path, monke
             print(event.__name__)
             event(school)
             school.each_answer_counts_once_and_only_the_present_teacher_sees_it()
+            school.each_class_has_the_latest_copy_of_each_of_its_quizzes()
             school.the_next_run_reads_the_same_and_no_file_holds_an_erased_student()

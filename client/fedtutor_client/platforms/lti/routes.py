@@ -27,8 +27,6 @@ from fedtutor_client.platforms.registry import Platforms, Registration, StudentI
 from fedtutor_client.tutoring.classes.grants import Enrolment, Grant
 from fedtutor_client.tutoring.school import School
 
-OPEN_PATHS = LOGIN_PATH, LAUNCH_PATH, KEYS_PATH, LEARNER_PATH
-"""They need no token: each makes its own checks."""
 SIGN_IN_SECONDS = 300
 CHECKED_AT_ONCE = 8
 """Launches that wait for a slow platform do not take the threads that readers need."""

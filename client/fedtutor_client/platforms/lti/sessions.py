@@ -17,6 +17,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from fedtutor_client.platforms.lti import KEYS_PATH, LAUNCH_PATH, LOGIN_PATH
 from fedtutor_client.platforms.registry import Platforms, Registration
 from fedtutor_client.tutoring.classes.grants import Grant
 from fedtutor_common.runtime.web import same_token
@@ -25,6 +26,8 @@ SESSION_SECONDS = 2 * 3600
 MOST_KEPT = 50_000
 COOKIE = "fedtutor-session"
 LEARNER_PATH = "/lti/learner"
+OPEN_PATHS = LOGIN_PATH, LAUNCH_PATH, KEYS_PATH, LEARNER_PATH
+"""They need no token: each makes its own checks."""
 
 _IN_SESSION = re.compile(r"/lti/s/([0-9a-f]{32})(/.*)", re.DOTALL)
 

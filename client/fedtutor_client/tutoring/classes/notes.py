@@ -48,7 +48,9 @@ def with_results(notes: Sequence[Edit], student: str, classroom: AnswerTable) ->
 
     found = []
     for note in notes:
-        is_before = np.asarray(earlier_tries < own.map(note.tries).fillna(0))
+        is_before = np.asarray(
+            earlier_tries < np.array([note.tries.get(each, 0) for each in own], int)
+        )
         found.append(Note(note, results(is_before), results(~is_before)))
     return found
 

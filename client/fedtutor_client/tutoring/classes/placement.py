@@ -21,7 +21,7 @@ from fedtutor_client.data.formats.quizzes import without_copy_mark
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_client.data.records import codes
-from fedtutor_client.data.table import LOCAL_PREFIX, Attempts, typed
+from fedtutor_client.data.table import LOCAL_PREFIX, Attempts, compact, typed
 from fedtutor_client.folder.export_files import no_answers
 from fedtutor_client.tutoring.classes.editor import Editor
 from fedtutor_client.tutoring.course.skills import Course
@@ -183,11 +183,15 @@ def title_for(editor: Editor, name: str) -> str:
 def curriculum_quizzes(course: Course) -> dict[str, list[str]]:
     """The problems of each quiz. Their ids are the quiz's name, a slash and a question."""
     quizzes: dict[str, list[str]] = {}
-    site_wide = course.sources.curriculum is None
+    is_models = course.sources.curriculum is None
     for problem, skills in course.plan.problems.items():
         quiz = problem.rpartition("/")[0]
-        # A model also lists schools' own questions, and only a curriculum gives problems skills.
-        if quiz and "://" not in quiz and (skills or not site_wide):
+        # A model also lists schools' own questions, which have neither skills nor wording there.
+        if (
+            quiz
+            and "://" not in quiz
+            and (skills or problem in course.plan.questions or not is_models)
+        ):
             quizzes.setdefault(quiz, []).append(problem)
     return dict(sorted(quizzes.items(), key=lambda pair: natural_order(pair[0])))
 
@@ -327,8 +331,11 @@ def _leaving_shared_questions(editor: Editor, answers: Attempts) -> Attempts:
     for column, field in ("skills", "tags"), ("assignment", "assignment"):
         cells = problem.map({cell: getattr(each, field) for cell, each in known.items()})
         frame[column] = frame[column].astype("str").mask(problem.isin(known), cells).astype("str")
+    is_no_program = problem.isin([cell for cell, each in known.items() if not each.is_program])
+    for column in frame.columns.intersection(["code", "compiled", "error"]):
+        frame[column] = frame[column].mask(is_no_program)
     wording = {cell: text for cell, text in answers.wording.items() if cell not in known}
-    frame = typed(frame.dropna(axis="columns", how="all"))
+    frame = compact(typed(frame.dropna(axis="columns", how="all")))
     answers = replace(answers, frame=frame, wording=wording, skill_names=names)
     return _renamed(answers, "problem", {cell: each.cell for cell, each in known.items()})
 

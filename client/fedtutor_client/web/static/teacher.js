@@ -129,4 +129,12 @@ for (const button of document.querySelectorAll("button[data-tick-shown]")) {
     for (const box of boxes) box.checked = tick && shown.includes(box);
   });
 }
+// "Add all" adds the files as they were previewed, and would miss what has been typed since.
+document.addEventListener("input", (event) => {
+  const all = document.querySelector("button[value='add all']");
+  if (all && event.target.closest(".preview")) {
+    all.disabled = true;
+    all.textContent = "Update the changed preview first";
+  }
+});
 document.querySelector("[data-focus]")?.focus();

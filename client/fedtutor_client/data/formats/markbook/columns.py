@@ -15,6 +15,7 @@ from fedtutor_client.data.formats.markbook.book import Book
 from fedtutor_client.data.formats.markbook.heading import Cells, Heading
 from fedtutor_client.data.formats.quizzes import DATE, IDENTITIES, is_wanted, numbered_again
 from fedtutor_client.data.options import ReadOptions
+from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.cells import Column
 from fedtutor_common.protocol.arrays import Array
 
@@ -42,7 +43,7 @@ class Columns:
             self.named = [at for at in self.free if not words.is_no_question(header[at])]
         several = sum(bool(re.match(r"(?i)q\W*\d", header[at])) for at in self.named) > 2
         is_long = plain.names_a_problem(sheet, options) or (sheet.has("correct") and not several)
-        if not options.questions and (len(self.named) < 2 or is_long):
+        if not options.questions and (not self._are_enough(self.named) or is_long):
             raise self.unrecognised()
         if not self.named:
             raise sheet.lacks(f"that fits --questions {options.questions[0]!r}", "check the name")
@@ -208,11 +209,15 @@ class Columns:
         )
         if len(likely) > 1 and 2 * len(likely) >= sum(at < end for at in left):
             left = sorted(likely)
-        if len(left) < 2:
+        if not self._are_enough(left):
             raise self.unrecognised()
         if not (stated or keyed or self.options.max_score):
             self._require_no_times(left)
         return left
+
+    def _are_enough(self, places: list[int]) -> bool:
+        """One column of numbers may be anything, unless it is headed like `Q1`."""
+        return len(places) > 1 or any(ids.numbered(self.sheet.header[at]) for at in places)
 
     def _require_no_times(self, questions: list[int]) -> None:
         """Where each column of 0 and 1 has a twin with larger numbers, those may be times."""
