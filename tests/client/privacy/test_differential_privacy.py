@@ -155,7 +155,7 @@ def test_one_student_moves_what_is_sent_by_no_more_than_the_noise_allows(
     setup, _ = counted(in_process({"a": stacked}), settings_for(model))
 
     def sent(attempts, step, draw):
-        monkeypatch.setattr(noise, "keyed_gaussian", lambda secret, labels, size: draw(size))
+        monkeypatch.setattr(noise, "gaussian", lambda *shape, seed=None: draw(shape))
         earlier = {"counts": setup.counts[:step], "counted": setup.counted[:step]}
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
         trainer = private_learner(folder, attempts, Setup(**dict(setup) | earlier))
@@ -244,7 +244,8 @@ def test_a_private_site_declares_nothing_and_trains_beside_open_ones(tmp_path):
     link = private_schools(tmp_path, policy="")
     link.set_policy("a", PRIVATE)
     training = train(Remote(link), settings_for("tutor", exact=True))
-    assert link.sent("a", IdDeclaration) == [IdDeclaration(catalogue=Catalogue())]
+    nothing = IdDeclaration(catalogue=Catalogue(), protection="budget")
+    assert link.sent("a", IdDeclaration) == [nothing]
     assert training.result.test.predictions > 0
     assert training.rounds[0].sites.keys() == {"a", "b"}
 
