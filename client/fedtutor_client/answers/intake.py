@@ -64,12 +64,13 @@ def revision(histories: Histories, student: str, answer: str, mark: Mark | None)
     known_as = sorted(filter(None, {found.row.answer, found.exported_as}))
     exported, earlier = histories.export.rows(student), histories.entries(student).revisions
     described = {each.answer: each.row for each in earlier if each.row}
+    keys = {each.answer: each.key for each in earlier}
     for at, row in enumerate(with_ids(exported, earlier)):
         if row.answer in known_as and not exported[at].answer:
             described[row.answer] = describe(exported, at)
     return Entries(
         revisions=[
-            Revision(histories.holder(student, id), id, *outcome, described.get(id))
+            Revision(histories.holder(student, id), id, *outcome, described.get(id), keys.get(id))
             for id in known_as
         ]
     )

@@ -195,12 +195,16 @@ class Journal:
         query += " AND state = ?" * bool(state)
         return list(map(Sitting._make, self._read(query, source, quiz, *filter(None, [state]))))
 
-    def marks(self, student: str, answers: Iterable[str]) -> dict[str, float | None]:
-        """The present score of each of these answers that is recorded, or None if it is deleted."""
-        query = f"""SELECT answer, iif(revisions.number IS NULL, answers.score, revisions.score)
+    def marks(self, student: str, answers: Iterable[str]) -> dict[str, Revision]:
+        """By id, the present mark and key of each of these answers that is recorded."""
+        query = f"""SELECT student, answer,
+            iif(revisions.number IS NULL, answers.correct, revisions.correct),
+            iif(revisions.number IS NULL, answers.score, revisions.score),
+            NULL, coalesce(revisions.key, answers.key)
             FROM answers LEFT JOIN revisions USING (student, answer)
             WHERE student = ? AND answer {_AMONG}"""
-        return dict(self._read(query, student, json.dumps([*answers])))
+        found = _entries([], self._read(query, student, json.dumps([*answers])), []).revisions
+        return {each.answer: each for each in found}
 
     def sitting_counts(self, source: str) -> dict[str, int]:
         """By state."""

@@ -128,7 +128,10 @@ def _revised(merged: Merged, revisions: Mapping[str, Revision]) -> Merged:
         return merged
     if revision.correct is None:
         return merged._replace(deleted=True)
-    return merged._replace(row=row._replace(correct=revision.correct, score=revision.score))
+    key = revision.key or row.key
+    return merged._replace(
+        row=row._replace(correct=revision.correct, score=revision.score, key=key)
+    )
 
 
 def _copies(

@@ -72,4 +72,5 @@ MIGRATIONS: list[Migration] = [
         "CREATE INDEX sittings_by_quiz ON sittings (source, quiz, state)",
         "CREATE INDEX sittings_without_a_mark ON sittings (student) WHERE unmarked > 0",
     ],
+    ["ALTER TABLE revisions ADD COLUMN key TEXT"],
 ]

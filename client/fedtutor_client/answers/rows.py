@@ -67,6 +67,8 @@ class Revision(NamedTuple):
     score: float | None = None
     row: str | None = None
     """For an exported row without an id of its own: a `row_ids.Description` of it, as JSON."""
+    key: str | None = None
+    """The right answer, where the platform has changed it."""
 
 
 class Use(NamedTuple):

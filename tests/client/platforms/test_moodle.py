@@ -23,7 +23,7 @@ from fedtutor_client.tutoring.school import School
 from fedtutor_client.web import service as web_service
 from fedtutor_common.errors import InputError
 from tests.support.commands import run
-from tests.support.moodle import TOKEN, essay, question, running, sums, typed
+from tests.support.moodle import TOKEN, chosen, essay, question, running, sums, typed
 from tests.support.serving import served, token, until
 from tests.support.statements import answered
 from tests.support.tutoring import holding
@@ -261,6 +261,28 @@ def test_the_schools_own_corrections_stand_until_moodle_changes_that_mark(site, 
     assert site.marks(1) == [0.25, 1]
 
 
+def test_a_key_that_is_corrected_in_moodle_is_the_one_that_teachers_see(site, moodle):
+    def sitting(put, key):
+        shown = chosen("Half of 8?", "246", put)
+        return [question(shown, int(put == key), type="multichoice", key=key)]
+
+    quiz, responses = moodle.quiz(moodle.maths, "Sums"), {1: "2", 2: "4", 3: "6"}
+    sittings = {moodle.sit(quiz, user, sitting(put, "2")): put for user, put in responses.items()}
+    site.read()
+    (answer,) = site.school.answers(student := moodle.account(3))
+    site.school.correct_answer(student, answer.id, score=0.25)
+    for id, put in sittings.items():
+        moodle.change(id, sitting(put, "4"))
+    site.read()
+    assert [site.marks(user) for user in responses] == [[0], [1], [0.25]]
+    site.school.correct_answer(student, answer.id, score=0.5)
+    site.restart()
+    (report,) = site.school.questions()
+    assert (report.name, report.key) == ("Half of 8?", "4")
+    course = site.school.course
+    assert course.bank_question(course.problem_numbers[report.problem]).options == tuple("246")
+
+
 def test_an_erased_student_stays_erased_under_every_id(site, moodle):
     quiz = moodle.quiz(moodle.maths, "Sums")
     sittings = [
@@ -325,6 +347,8 @@ def test_a_sitting_by_export_plug_in_and_web_service_counts_once(site, moodle, f
     ],
 )
 def test_a_capability_that_the_token_lacks_is_named(site, moodle, capability):
+    for number in range(6):
+        moodle.quiz(moodle.maths, f"Week {number}")
     moodle.sit(
         moodle.quiz(moodle.maths, "Sums", separate_groups=True, hides_marks=True), 1, sums(1)
     )
@@ -404,6 +428,7 @@ def test_the_server_follows_and_a_teachers_token_opens_the_course(site, moodle, 
     "sat", [pytest.param(1, marks=pytest.mark.slow), pytest.param(50, marks=pytest.mark.soak)]
 )
 @pytest.mark.parametrize("is_listable", [True, False])
+@pytest.mark.timeout(3600)
 def test_with_2000_students_and_50_quizzes_a_pass_with_nothing_new_is_short(
     site, moodle, sat, is_listable
 ):

@@ -42,12 +42,18 @@ def cloze(response):
             "<yes>",
         ),
         ("calculated", typed("Twice 2.5?", "5"), typed("Twice 14?", "3"), "Twice 2.5?", "5"),
-        ("multichoice", chosen("Most?", "xy", "y"), chosen("Most?", "yx", "x"), "Most?", "y"),
+        (
+            "multichoice",
+            chosen("Most?", "xy", "y"),
+            chosen("Most?", "yx", "x"),
+            "Most?\n• x\n• y",
+            "y",
+        ),
         (
             "multichoice",
             chosen("All?", "zxy", *"zy", kind="checkbox"),
             chosen("All?", "xyz", kind="checkbox"),
-            "All?",
+            "All?\n• z\n• x\n• y",
             "y; z",
         ),
         (
@@ -86,6 +92,13 @@ def test_a_question_is_the_same_for_everyone_whatever_they_put(type, one, other,
     (first,), (second,) = (read(question(each, 1, type=type, key="4")) for each in (one, other))
     assert (first.wording, first.response, first.key) == (wording, response, "4")
     assert first.identity == second.identity
+
+
+def test_the_key_of_a_matching_question_is_written_like_a_right_response():
+    shown = paired("Pair", {"1/4": "25%", "0,5": "half, or 50%"}, ["25%", "half, or 50%"])
+    for key in "1/4 → 25%, 0,5 → half, or 50%", "0,5 → half, or 50%, 1/4 → 25%":
+        (found,) = read(question(shown, 1, type="match", key=key))
+        assert found.key == found.response == "0,5 -> half, or 50%; 1/4 -> 25%"
 
 
 def test_questions_that_a_random_slot_may_draw_are_told_apart():

@@ -1,7 +1,7 @@
 """From sittings, as Moodle now has them, to entries for the journal."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
@@ -73,14 +73,11 @@ def entries_for(read: Sequence[Read], histories: Histories) -> Entries:
             marks = {answer.id: answer.score for answer in answers}
             stored = journal.marks(student, marks)
             for answer, text in zip(answers, texts, strict=True):
-                id, mark = answer.id, answer.score
-                if id not in stored:
+                if answer.id not in stored:
                     new.append(answer)
                     wordings.setdefault(answer.problem or "", text[: intake.MOST_LABEL_CHARACTERS])
-                elif stored[id] != mark and (
-                    id not in before or (stored[id] is not None and before[id] != mark)
-                ):
-                    revisions.append(Revision(student, id, answer.is_right, mark))
+                elif (revised := _revised(stored[answer.id], answer, before)) != stored[answer.id]:
+                    revisions.append(revised)
             revisions += [Revision(student, id) for id in before if id not in marks]
             sitting = sitting._replace(marks=json.dumps(marks))
         sittings.append(sitting)
@@ -91,3 +88,12 @@ def entries_for(read: Sequence[Read], histories: Histories) -> Entries:
     return Entries(
         intake.answers(histories, new).answers, revisions, labels=labels, sittings=sittings
     )
+
+
+def _revised(stored: Revision, answer: Answer, before: Mapping[str, float]) -> Revision:
+    """`before` has the marks that Moodle gave for this sitting when it was last read."""
+    if stored.correct is None and answer.id in before:
+        return stored
+    if before.get(answer.id) != answer.score:
+        stored = stored._replace(correct=answer.is_right, score=answer.score)
+    return stored._replace(key=answer.key or stored.key)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from bs4 import BeautifulSoup, Tag
 
 from fedtutor_client.data.formats.statements import plain_text
+from fedtutor_client.data.table import OPTION_SEPARATOR
 from fedtutor_client.platforms.moodle.coderunner import Programs, programs_in
 from fedtutor_client.platforms.moodle.service import Lacking, MoodleRefused, Service
 
@@ -23,6 +24,8 @@ _NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][-+]?\d+)?")
 _SECTION = re.compile(r'<div class="(formulation|outcome|comment|history)\b')
 _QUESTIONS_FILE = re.compile(r"(?:/|%2F)question(?:/|%2F)\w+(?:(?:/|%2F)\d+){2}(.*)")
 """Its address has the sitting and the slot, and then the id of the question or option."""
+_BEFORE_A_PAIR = re.compile(r", (?=(?:(?!, ).)* → )")
+"""The key of a matching question lists its pairs in another order for each student."""
 _NOT_THE_QUESTION = {
     *("accesshide", "sr-only", "visually-hidden", "answernumber", "prompt", "icon"),
     *("specificfeedback", "feedbacktrigger", "feedbackspan", "im-controls", "validationerror"),
@@ -106,6 +109,7 @@ def _shown(section: str, kind: str) -> tuple[str, str, str]:
         each.extract()
     for each in page.find_all(class_=_NOT_THE_QUESTION.__contains__):
         each.extract()
+    listed = [_text(box.parent) for box in _boxes(page) if box.parent and kind == "multichoice"]
     options = _take_choices(page, responses) + _take_pairs(page, responses, kind)
     options += _take_gaps(page, responses) + _take_dragged(page, responses)
     stem = page.find(class_="qtext") or page
@@ -113,16 +117,20 @@ def _shown(section: str, kind: str) -> tuple[str, str, str]:
     identity = " | ".join([wording, *_files(stem), *sorted(options)])
     return (
         _NUMBER.sub("#", identity) if _VARIED_NUMBERS.fullmatch(kind) else identity,
-        wording,
+        OPTION_SEPARATOR.join([wording, *listed]) if all(listed) else wording,
         "; ".join(filter(None, responses)),
     )
+
+
+def _boxes(page: Tag) -> list[Tag]:
+    return page.find_all("input", type=["radio", "checkbox"])
 
 
 def _take_choices(page: Tag, responses: list[str]) -> list[str]:
     """Like the next three, it takes its controls out of the page, adds what the student put to
     `responses`, and returns the options."""
     options, chosen = [], []
-    for box in page.find_all("input", type=["radio", "checkbox"]):
+    for box in _boxes(page):
         if row := box.parent:
             options.append(" ".join([text := _text(row), *_files(row)]))
             chosen += [text] * box.has_attr("checked")
@@ -174,7 +182,8 @@ def _key(section: str) -> str:
     """It follows a lead such as "The correct answer is:", or is in quotes, in any language."""
     found = _parsed(section).find(class_="rightanswer") if "rightanswer" in section else None
     key = re.search(r"[:\uff1a]\s*(.+)|['\"«„“](.+)['\"»“”]", _text(found) if found else "")
-    return (key[1] or key[2]).strip() if key else ""
+    pairs = _BEFORE_A_PAIR.split((key[1] or key[2]).strip() if key else "")
+    return "; ".join(sorted(pairs)).replace(" → ", " -> ") if len(pairs) > 1 else pairs[0]
 
 
 def _parsed(section: str) -> Tag:

@@ -27,7 +27,8 @@ def try_out(moodle: Moodle) -> str:
             raise no_learners()
         for course, enrolled in tried:
             users = [each.user for each in enrolled.values()][:MOST_LEARNERS]
-            for quiz in course.quizzes[:MOST_QUIZZES]:
+            # A quiz with separate groups needs one more capability, so those come first.
+            for quiz in sorted(course.quizzes, key=lambda q: q.grouping is None)[:MOST_QUIZZES]:
                 due = (sitting for user in users for sitting in changes.of_learner(quiz, user, {}))
                 if sitting := next(due, None):
                     with suppress(MoodleRefused, LookupError, ValueError):
