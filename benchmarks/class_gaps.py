@@ -2,7 +2,7 @@
 
     python -m benchmarks.class_gaps DATA
 
-Half of the students are the other schools, and sync with the default noise. The rest are classes:
+Half of the students are the other schools, and train with the default noise. The rest are classes:
 the real ones of `timss`, and otherwise 25 students at random. In each class, each right answer on
 one skill is made wrong with a chance of `LOST`. The skill is one on which the class has given at
 least `FEWEST_ANSWERS` first answers.
@@ -27,11 +27,11 @@ LOST = (0.3, 0.5)
 STUDENTS, MOST_CLASSES, FEWEST_ANSWERS = 25, 40, 50
 
 
-def noised_model(attempts):
+def noised_model(attempts, **settings):
     """What these students would train as three schools, with the default noise."""
     site = attempts.frame["student"].cat.codes.to_numpy() % 3
     sites = {f"site-{number}": attempts.where(site == number) for number in range(3)}
-    return SimulatedTrial.run(sites, Split(), load_settings()).training.model
+    return SimulatedTrial.run(sites, Split(), load_settings(**settings)).training.model
 
 
 def class_of_rows(attempts, rng):
@@ -68,7 +68,7 @@ def main():
     for name in "forget_se", "dbe_kt22", "timss":
         attempts = read(data / name / "answers.csv.gz")
         classes = class_of_rows(attempts, rng)
-        model, rows = noised_model(attempts.where(classes % 2 == 0)), []
+        model, rows = noised_model(attempts.where(classes % 2 == 0), rounds=1), []
         for number in np.unique(classes[classes % 2 == 1])[:MOST_CLASSES]:
             rows += trials(model, attempts.where(classes == number), rng)
         found = pd.DataFrame(rows, columns=["case", "verdict"])

@@ -1,6 +1,6 @@
 """How well a short check predicts a student's other answers.
 
-    python -m benchmarks.short_checks DATA [--students 300]
+    python -m benchmarks.short_checks DATA [--students N]
 
 On `medical`, a school has the answers of 30 students, and three other schools those of 1,500. Each
 further student answers what `School.next_problems` chooses, one question at a time, or questions at
@@ -47,7 +47,7 @@ def replayed(school, answers, count, *, chosen):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--students", type=int, default=300)
+    parser.add_argument("--students", type=int, default=862)
     given = parser.parse_args()
     attempts = read(given.data / "medical/answers.csv.gz")
     student = attempts.frame["student"].cat.codes.to_numpy()
@@ -60,7 +60,7 @@ def main():
         if len(own) >= SET_ASIDE + 20
     }
     for title, model in ("With the federation", federation), ("Alone", None):
-        for count, chosen in (10, True), (10, False), (20, False):
+        for count, chosen in (10, True), (20, False):
             with School(model, attempts.where(place < 0)) as school:
                 found = replayed(school, answers, count, chosen=chosen)
             print(f"{title}, {count} {'chosen' if chosen else 'at random'}: {found}", flush=True)

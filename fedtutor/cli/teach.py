@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from json import dumps
 from pathlib import Path
-from textwrap import shorten
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -92,6 +91,8 @@ def questions(
     reading: "ReadOptions",
 ) -> None:
     """How each question is doing, and which look miskeyed, broken or far too hard."""
+    from fedtutor_client.tutoring.types import abridged
+
     with _open(sources, reading, curriculum=curriculum, roster=roster) as school:
         chosen = _classes(school.classes(), classes).values()
         students = [student for own in chosen for student in own] if classes else None
@@ -109,15 +110,15 @@ def questions(
     for each in found:
         thirds = " " * 12 if each.strong is None else f"{each.strong:6.0%}  {each.weak:4.0%}"
         shares = f"{each.first_mark:8.0%}  {each.solved:10.0%}"
-        _show(
-            f"{each.students:8}  {shares}  {each.tries:5.1f}  {thirds}  {shorten(each.name, 200)}"
-        )
+        _show(f"{each.students:8}  {shares}  {each.tries:5.1f}  {thirds}  {abridged(each.name)}")
         if wrong := each.shared_wrong_answer:
-            _show(f"{'':53}{wrong.students:,} put {shorten(wrong.text, 80)}")
+            _show(f"{'':53}{wrong.students:,} put {abridged(wrong.text, 80)}")
     reliable = [f"{q.alpha:11.2f}  {q.name}" for q in quizzes if q.alpha is not None]
     if reliable:
         _show("", "Reliability  Quiz", *reliable)
-    flagged = [f"{each.name} looks {each.flags[0]}. {each.note}" for each in found if each.flags]
+    flagged = [
+        f"{abridged(each.name)} looks {each.flags[0]}. {each.note}" for each in found if each.flags
+    ]
     _show("", *(flagged or ["No question looks miskeyed, broken or far too hard."]))
 
 

@@ -10,7 +10,7 @@ from fedtutor_common.protocol.syncs import GAIN
 
 CONTENT_DESCRIPTIONS = {
     "learning": "Changes to the model, learned from students' answers",
-    "counts": "Counts of answers by question and topic",
+    "counts": "Counts of answers by question, topic and chosen option",
     "scores": "Totals of how well the model predicts",
     "groups": "The same totals for each group of students",
     "common": "Marks that find the questions that schools have in common",

@@ -302,7 +302,7 @@ class Store:
         follower.snapshot.library.warn_if_strange(follower.snapshot.course)
         named = {"The model": model and model.info.catalogue, "The curriculum": lists.curriculum}
         for name, catalogue in named.items():
-            if isinstance(catalogue, Catalogue):
+            if isinstance(catalogue, Catalogue) and not follower.snapshot.course.bank_ids:
                 warn_if_strange(export.attempts, catalogue, self._site, name)
         return follower
 

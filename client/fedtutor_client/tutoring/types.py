@@ -178,6 +178,14 @@ def percent(chance: float) -> int:
     return int(100 * chance) or 1
 
 
+def abridged(name: str, most: int = 120) -> str:
+    """A long question keeps its end. That is what it asks, and several may begin alike."""
+    if len(name) <= most:
+        return name
+    start, end = name[: most // 4], name[most // 4 - most :]
+    return f"{start.rpartition(' ')[0] or start} … {end.partition(' ')[2] or end}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

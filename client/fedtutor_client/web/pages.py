@@ -27,7 +27,16 @@ from fedtutor_client.tutoring.questions.quizzes import QuizReport, results
 from fedtutor_client.tutoring.questions.short_quiz import LONGEST, usable
 from fedtutor_client.tutoring.questions.statistics import QuestionReport
 from fedtutor_client.tutoring.school import STEPS, School
-from fedtutor_client.tutoring.types import Level, Mastery, counted, day, listing, percent, titled
+from fedtutor_client.tutoring.types import (
+    Level,
+    Mastery,
+    abridged,
+    counted,
+    day,
+    listing,
+    percent,
+    titled,
+)
 from fedtutor_client.web import cells, question_views
 from fedtutor_client.web.trajectory import Trajectory
 
@@ -71,6 +80,7 @@ _templates.filters.update(
     chance=percent,
     percent=lambda share: f"{share:.0%}",
     counted=counted,
+    abridged=abridged,
     number="{:,}".format,
     day=lambda moment: day(moment.timestamp()),
     moment=lambda seconds: time.strftime("%d %b %Y, %H:%M", time.localtime(seconds)).lstrip("0"),
@@ -290,13 +300,12 @@ class Pages:
 
 
 def _compared(room: Classroom, skills: Iterable[str]) -> dict[str, OtherSchools]:
-    """Gaps come first. A skill that is only a quiz or a problem has its figures elsewhere."""
-    own = {*skills} - room.course.topics - room.course.stand_ins
+    """Gaps come first, and then what is hard for everyone. A skill that is only a quiz or a problem
+    has its figures elsewhere."""
+    own, order = {*skills} - room.course.topics - room.course.stand_ins, [*SkillAssessment]
     found = [(skill, each) for skill, each in room.other_schools.items() if skill in own]
-    found.sort(
-        key=lambda pair: (pair[1].verdict != SkillAssessment.GAP, pair[1].mark - pair[1].expected)
-    )
-    return dict(found[:MOST_COLUMNS])
+    found.sort(key=lambda pair: (order.index(pair[1].verdict), pair[1].mark - pair[1].expected))
+    return dict(found[:MOST_QUESTIONS])
 
 
 def _has_too_little_evidence(masteries: Sequence[Mastery]) -> bool:

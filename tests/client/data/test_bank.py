@@ -84,6 +84,19 @@ Angles,2,Primes?,2,3,4,"a, b",
     }
 
 
+def test_option_columns_go_by_their_letters_and_a_row_of_totals_is_no_question(tmp_path):
+    bank = read(tmp_path, bank_csv="id,B,A,wording,key\nq,two,one,Which?,A\nTotal,,,,\n")
+    assert [(q.options, q.key) for q in bank.questions.values()] == [(("one", "two"), ("one",))]
+
+
+def test_options_may_share_a_cell_and_their_number_is_none(tmp_path):
+    bank = read(tmp_path, bank_csv="id,title,options,key\na,Which?,x | y,B\nb,Which?,4,B\n")
+    assert [(each.options, each.key) for each in bank.questions.values()] == [
+        (("x", "y"), ("y",)),
+        ((), ("B",)),
+    ]
+
+
 def test_options_may_have_their_own_table_and_a_curriculum_may_be_added_to(tmp_path):
     bank = read(
         tmp_path,
@@ -113,8 +126,9 @@ def test_a_bad_bank_is_refused(tmp_path, name, text, message):
 
 def test_tables_and_formulas_are_kept():
     text = '<table onclick="x"><tr><td>a<td><img src="//a.test/tex?T_{1}\\div x^2"></table>'
-    assert safe_html(text + "<script>x</script><b>", is_html=True) == (
-        "<table><tr><td>a</td><td><i>T<sub>1</sub>÷ x<sup>2</sup></i></td></tr></table><b></b>"
+    assert safe_html(text + "<script>x</script></br><br/><b>", is_html=True) == (
+        "<table><tr><td>a</td><td><i>T<sub>1</sub>÷ x<sup>2</sup></i></td></tr></table>"
+        "<br><br><b></b>"
     )
 
 

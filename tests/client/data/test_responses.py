@@ -34,7 +34,7 @@ BEN = ["2/4", "False", "", "1.8", "3/6; 2/4", "1/5 -> 25%; 1/4 -> 20%; 1/2 -> 50
 
 def test_moodles_responses_join_their_grades_in_any_order(tmp_path):
     header, *rows = rows_of(RESPONSES)
-    attempts = moodle(tmp_path, [header, *rows[::-1]])
+    attempts = moodle(tmp_path, [[*row, ""] for row in (header, *rows[::-1])])
     assert given(attempts) == BEN
     assert given(attempts, column="key")[:4] == ["3/4", "False", "denominator", "0.125"]
     first = attempts.frame[attempts.frame["problem"].str.endswith("Q. 1")]
@@ -65,6 +65,7 @@ def test_a_missing_sitting_a_regrade_and_a_random_question(tmp_path):
     attempts = moodle(tmp_path, [header, ben, *rows])
     assert given(attempts) == BEN and given(attempts, "s1@example.invalid") == [""] * 6
     assert "\x1eM7-Fractions/Q. 2" not in attempts.wording
+    assert "lacks 1 of the sittings" in attempts.notes[-1]
 
 
 def test_another_quizs_responses_are_not_taken(tmp_path):

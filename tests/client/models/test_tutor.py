@@ -171,9 +171,11 @@ def test_trust_fades_beyond_the_histories_that_were_trained_on():
     assert first > 0.9 and hundredth == 0
     assert (depth.trust({}, answers, in_a_quiz) == 1).all()
     out_of_turn = depth.is_out_of_turn(np.array([5, 7, 40, 2, 9]), np.array([4, 4, 4, 4, 0]))
-    in_one_order, in_any = ({"order": np.array([1000.0, jumps])} for jumps in (0, 500))
-    assert depth.trust_in_order(in_one_order, out_of_turn).tolist() == [1, 1, 0, 0, 1]
-    assert (depth.trust_in_order(in_any, out_of_turn) > 0.99).all()
+    assert out_of_turn.tolist() == [False, False, True, True, False]
+    in_one_order, in_any = ({"order": np.array([1000.0, jumps])} for jumps in (100, 2000))
+    shares = np.array([0, 0.4, 0.9])
+    assert depth.trust_in_order(in_one_order, shares) == pytest.approx([1, 1, 0], abs=0.06)
+    assert (depth.trust_in_order(in_any, shares) > 0.99).all()
 
 
 def test_the_time_spent_on_an_answer_is_not_used_to_predict_it_but_a_long_break_is():

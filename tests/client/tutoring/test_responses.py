@@ -76,7 +76,7 @@ def test_a_wrong_key_is_named_and_a_misconception_is_not():
     frame.loc[hard, ["response", "correct"]] = "C", False
     (flagged,) = (each for each in school_of(frame).questions() if each.flags)
     assert (flagged.problem, flagged.flags, flagged.likely_key) == ("q7", (Flag.MISKEYED,), "B")
-    assert flagged.note.startswith("Strong students chose B") and "the key, D" in flagged.note
+    assert flagged.note.startswith("Strong students chose B") and "the key (D)" in flagged.note
 
 
 def test_the_lesson_leads_with_a_shared_wrong_answer_and_follows_the_api():

@@ -22,10 +22,10 @@ _TEX_SIGNS |= {"cup": "∪", "cap": "∩", "subset": "⊂", "subseteq": "⊆", "
 _TEX_SIGNS |= {"pi": "π", "sigma": "σ", "rho": "ρ", "bowtie": "⋈", "wedge": "∧", "vee": "∨"}  # noqa: RUF001
 _TEX_SIGNS |= {"left": "", "right": "", "{": "{", "}": "}", ",": " ", " ": " ", "_": "_"}
 _TEX = re.compile(r"([_^])(?:\{((?:[^{}\\]|\\.)*)\}|(\w))|\\([A-Za-z]+|.)")
-_MARKUP = re.compile(
-    r"(?i)</(p|div|span|b|i|u|em|strong|su[bp]|td|li|pre|code)>|<(br|img)\b[^<>]*>"
-)
+_TEX_STYLE = re.compile(r"\\color\{\w+\}|\\(bf|it|rm|large|small|displaystyle)\b ?")
+_MARKUP = re.compile(r"(?i)</[a-z][a-z\d]*>|<(br|img)\b[^<>]*>")
 DEEPEST = 40
+MISSING_PICTURE = "[picture"
 
 
 def looks_like_html(text: str) -> bool:
@@ -73,9 +73,15 @@ class _Writer(HTMLParser):
                 self.open.append(tag)
                 self.parts.append(f"<{tag}>")
 
+    def handle_startendtag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag in ("br", "img"):
+            self.handle_starttag(tag, attrs)
+
     def handle_endtag(self, tag: str) -> None:
         if self._skipping:
             self._skipping *= tag != self._skipping
+        elif tag == "br":
+            self.parts.append("<br>")  # Browsers take </br> for a line break.
         elif tag in self.open:
             while (last := self.open.pop()) != tag:
                 self.parts.append(f"</{last}>")
@@ -90,8 +96,9 @@ def _picture(address: str, description: str) -> str:
     if _EMBEDDED.fullmatch(address):
         return f'<img src="{address}" alt="{escape(description)}">'
     if formula := _FORMULA.fullmatch(address):
-        return f"<i>{_formula(escape(unquote(formula[1]).replace('&space;', ' ')))}</i>"
-    return f"[picture: {escape(description)}]" if description else "[picture]"
+        tex = _TEX_STYLE.sub("", unquote(formula[1]).replace("&space;", " "))
+        return f"<i>{_formula(escape(tex))}</i>"
+    return f"{MISSING_PICTURE}{description and ': '}{escape(description)}]"
 
 
 def _formula(escaped_tex: str) -> str:

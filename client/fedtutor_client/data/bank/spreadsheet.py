@@ -13,7 +13,7 @@ from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.cells import as_marks
 from fedtutor_client.data.parsing.choices import Choices
 from fedtutor_client.data.parsing.sheets import Sheet, by_names, sheets_in
-from fedtutor_client.data.parsing.sources import files_in
+from fedtutor_client.data.parsing.sources import files_in, natural_order
 from fedtutor_client.data.table import LOCAL_PREFIX
 from fedtutor_common.errors import InputError
 
@@ -32,7 +32,7 @@ _OPTIONS = {
     "right": "is_correct is_right correct right",
     "feedback": "feedback",
 }
-_NUMBERED = re.compile(r"(?:option|choice|answer)([a-z]|\d\d?)|([a-h])")
+_NUMBERED = re.compile(r"(?:option|choice|answer)([a-l]|\d\d?)|([a-h])")
 _Row = dict[str, str]
 
 
@@ -58,7 +58,8 @@ def read(paths: Sequence[Path], encoding: str | None) -> Iterator[tuple[str, dic
     for sheet in tables:
         for number, row, listed in _rows(sheet):
             listed = options.get(row["id"]) or listed
-            yield _id(row), _fields(row, listed, f"{sheet.name}, row {number}")
+            if listed or row["wording"] or row["key"]:
+                yield _id(row), _fields(row, listed, f"{sheet.name}, row {number}")
 
 
 def _rows(sheet: Sheet) -> Iterator[tuple[int, _Row, list[_Row]]]:
@@ -68,6 +69,7 @@ def _rows(sheet: Sheet) -> Iterator[tuple[int, _Row, list[_Row]]]:
         at["id"] = place or 0
     found = ((place, _NUMBERED.fullmatch(name)) for place, name in enumerate(sheet.keys))
     labels = {each[1] or each[2]: place for place, each in found if each}
+    labels = {label: labels[label] for label in sorted(labels, key=natural_order)}
     for label, place in labels.items():
         at[f"option {label}"] = place
         at |= plain.locate(sheet, {f"feedback {label}": f"feedback_{label}"})

@@ -95,14 +95,16 @@ def _with_responses(wide: Wide, sheet: Sheet, options: ReadOptions) -> Draft:
     if not reports:
         return wide(sheet, options)
     report, name = max(reports, key=lambda pair: len(pair[0].sittings))
+    notes: list[str] = []
 
     def prepare(rows: Rows) -> None:
         wide.prepare(rows)
-        report.add_to(rows)
+        if lacking := report.add_to(rows):
+            notes.append(f"{name} lacks {lacking:,} of the sittings; download both reports again.")
 
     questions = [one._replace(wording=report.wording(n)) for n, one in enumerate(wide.questions)]
     draft = replace(wide, questions=questions, prepare=prepare)(sheet, options)
-    return replace(draft, read_beside={name})
+    return replace(draft, notes=draft.notes + notes, read_beside={name})
 
 
 def _place_of_grade(sheet: Sheet) -> int:

@@ -40,10 +40,13 @@ class Report:
     @classmethod
     def read(cls, sheet: Sheet, grade: int, questions: int) -> "Report | None":
         """None unless it has as many `questions`."""
-        each, spare = divmod(len(sheet.header) - grade - 1, questions)
+        numbered = [
+            at for at, name in enumerate(sheet.header) if at > grade and re.search(r" \d", name)
+        ]
+        each, spare = divmod(len(numbered), questions)
         if spare or not 1 <= each <= len(_ENGLISH):
             return None
-        places = {str(n): [*range(grade + 1 + n, len(sheet.header), each)] for n in range(each)}
+        places = {str(n): numbered[n::each] for n in range(each)}
         rows = sheet.load({"lead": [*range(1, grade)], "grade": grade, **places})
         columns = [rows[name] for name in places]
         words = [re.match(r"\D*", sheet.keys[at[0]])[0] for at in places.values()]  # type: ignore[index]
@@ -63,8 +66,8 @@ class Report:
         given = (self.columns[each].pick([question]) for each in self.columns.keys() - {"wording"})
         return _with_options(texts[0], [text for each in given for text in each.texts])
 
-    def add_to(self, rows: Rows) -> None:
-        """Give the Grades report's `rows` their responses and keys."""
+    def add_to(self, rows: Rows) -> int:
+        """Give the Grades report's `rows` their responses and keys. Returns how many it lacks."""
         source = _matching(_sittings(rows), self.sittings)
         for meaning in self.columns.keys() & {"response", "key"}:
             column = self.columns[meaning]
@@ -72,6 +75,7 @@ class Report:
             texts = pd.concat([column.texts, pd.Series([""], dtype="str")], ignore_index=True)
             padded = replace(column, texts=texts, codes=np.vstack([column.codes, blank]))
             rows.columns[meaning] = padded.where(source, rows.numbers)
+        return int((source < 0).sum())
 
 
 def _with_options(text: str, responses: list[str]) -> str:

@@ -1,8 +1,8 @@
 """How far into a student's history the network was trained, and in what order of problems.
 
 Early in a term, no training student has many answers. The network knows nothing of what lies
-beyond, so there its correction fades and the estimator's chance is left. It also fades on
-a problem out of turn, as in a short check, if the training students all kept to one order.
+beyond, so there its correction fades and the estimator's chance is left. It also fades for
+a student who takes problems out of turn, as in a short check, if the training students did not.
 """
 
 from collections.abc import Mapping
@@ -28,8 +28,9 @@ HALF_TRUST_OTHERWISE = 80
 """On retries and programs it leaves much. The same holds there for this many retries."""
 LONGEST_STEP = 3
 """A problem is in turn if it is at most so many places after the last. Some may be skipped."""
-HALF_TRUST_OUT_OF_TURN = 0.02
-"""Half of the correction counts there if this share of training's first tries were out of turn."""
+HALF_TRUST_OUT_OF_TURN = 0.6
+"""Half of the correction counts if a student's share of answers out of turn is this far above the
+training students' share."""
 
 
 class Depth(Statistic):
@@ -63,12 +64,12 @@ def is_out_of_turn(problem: Array, last: Array) -> Array:
 
 
 def trust_in_order(statistics: Mapping[str, Array], out_of_turn: Array) -> Array:
-    """[N] from 0 to 1. It is 1 where the order was not counted."""
+    """[N] from 0 to 1, for students who have this share of their answers `out_of_turn`. It is 1
+    where the order was not counted."""
     counts = statistics.get(ORDER, np.zeros(2)).clip(min=0)
-    if not counts.any():
-        return np.ones(len(out_of_turn), np.float32)
-    ratio = counts[1] / counts.sum() / HALF_TRUST_OUT_OF_TURN
-    return np.where(out_of_turn, ratio**2 / (1 + ratio**2), 1).astype(np.float32)
+    usual = counts[1] / counts.sum() if counts.any() else 1
+    ratio = (out_of_turn - usual).clip(min=0) / HALF_TRUST_OUT_OF_TURN
+    return np.asarray(1 / (1 + ratio**10), np.float32)
 
 
 def trust(statistics: Mapping[str, Array], depth: Array, in_a_quiz: Array) -> Array:

@@ -42,7 +42,7 @@ class TutorExamples(RowExamples):
             knowledge.add(Steps.of(training, cohort.cache)[0])
         count, width, unparsed = len(records), len(Knowledge.feature_names()), set[int]()
         self.inputs = Inputs(
-            *(np.empty(count, kind) for kind in ("f4", "i4", "?", "?", (np.float16, width)))
+            *(np.empty(count, kind) for kind in ("f4", "i4", "?", "f2", (np.float16, width)))
         )
         for students, part in by_students(records):
             steps, failed = Steps.of(part, cohort.cache)

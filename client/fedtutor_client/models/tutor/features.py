@@ -26,7 +26,7 @@ class Inputs(NamedTuple):
     in_a_quiz: Array
     """[N] whether it is a first try, by a student who has submitted no program."""
     out_of_turn: Array
-    """[N] whether it is such a try, and not at one of the next problems."""
+    """[N] at such a try, the share of the student's tries that were not at a next problem."""
     features: Array
     """[N, features] in half precision, which is how a site holds millions of answers."""
 
@@ -37,11 +37,13 @@ class Inputs(NamedTuple):
         in_a_quiz = (steps.answers.rows["retry"] == NONE) & (
             history.summed(is_program, 1, "student") == 0
         )
+        is_jump = is_out_of_turn(steps.question, history.last(steps.question, "student"))
+        jumps = history.summed(is_jump, 1, "student") + is_jump
         return cls(
             _logit(estimates.predictions["full_marks"]).astype(np.float32),
             history.place.astype(np.int32),
             in_a_quiz,
-            in_a_quiz & is_out_of_turn(steps.question, history.last(steps.question, "student")),
+            (in_a_quiz * jumps / (history.place + 1)).astype(np.float16),
             np.array(list(features.values()), np.float32).clip(-6, 6).T.astype(np.float16, "C"),
         )
 

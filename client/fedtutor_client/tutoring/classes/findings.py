@@ -14,7 +14,7 @@ from fedtutor_client.tutoring.programs.rejections import causes
 from fedtutor_client.tutoring.questions.other_schools import OtherSchools, SkillAssessment
 from fedtutor_client.tutoring.questions.statistics import QuestionReport
 from fedtutor_client.tutoring.snapshot import Snapshot
-from fedtutor_client.tutoring.types import Alert, Level, Mastery
+from fedtutor_client.tutoring.types import Alert, Level, Mastery, abridged
 
 FEWEST_STUDENTS = 3
 """Behind a compiler's message, so that its words name nobody."""
@@ -49,7 +49,10 @@ def on_questions(questions: Iterable[QuestionReport], size: int) -> Iterator[Fin
     for each in questions:
         wrong = round(each.students * (1 - each.success))
         if each.flags:
-            about, text = About.QUESTION, f"{each.name} looks {each.flags[0]}. {each.note}"
+            about, text = (
+                About.QUESTION,
+                f"{abridged(each.name)} looks {each.flags[0]}. {each.note}",
+            )
         elif each.is_program and wrong >= max(FEWEST_STUDENTS, UNSOLVED_SHARE * each.students):
             about = About.EXERCISE
             text = f"{wrong} of the {each.students} who tried {each.name} have not solved it."

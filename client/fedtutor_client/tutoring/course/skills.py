@@ -91,7 +91,7 @@ class Course:
         self.plan = plan = sources.curriculum or known
         self._mapped = known.problems | {p: skills for p, skills in plan.problems.items() if skills}
         self._bank = known.questions | plan.questions
-        self._bank_ids = _ids_in_bank(self._bank, self._wording_ids)
+        self.bank_ids = _ids_in_bank(self._bank, self._wording_ids)
         self._is_untagged = not any(kind.tags for kind in self.kinds) and (
             bool(self.kinds) or known.skills.keys() == known.problems.keys()
         )
@@ -159,7 +159,7 @@ class Course:
             self.stand_ins.add(problem)
         mapped = dict.fromkeys(self._bank, ()) | mapped
         taken = {name for each in answered for name in (each.id, self._shared(each.cell))}
-        taken.update(self._bank_ids.get(each.cell, "") for each in answered)
+        taken.update(self.bank_ids.get(each.cell, "") for each in answered)
         return [
             Problem(problem, None, None, tuple(sorted(skills)), False)
             for problem, skills in mapped.items()
@@ -193,9 +193,7 @@ class Course:
         if problem in self.sources.export.edits.tags:
             tags = self.sources.export.edits.tags[problem]
         elif problem:
-            planned = self._bank_ids.get(problem) or shared_id(
-                problem, self.sources.site, self.plan
-            )
+            planned = self.bank_ids.get(problem) or shared_id(problem, self.sources.site, self.plan)
             mapped = self._mapped.get(planned) or self._mapped.get(self._shared(problem))
         return tuple(sorted(mapped or (tags.split(SKILL_SEPARATOR) if tags else ())))
 
@@ -252,7 +250,7 @@ class Course:
 
     def _bank_question(self, problem: str) -> BankQuestion:
         exported = from_wording(self.sources.export.attempts.wording.get(problem, ""))
-        listed = self._bank.get(self._bank_ids.get(problem) or problem.removeprefix(LOCAL_PREFIX))
+        listed = self._bank.get(self.bank_ids.get(problem) or problem.removeprefix(LOCAL_PREFIX))
         return in_own_words(listed, exported) if listed else exported
 
     @cached_property

@@ -20,6 +20,8 @@ from fedtutor_common.protocol.catalogue import UNSEEN
 
 NEARLY_LEAST_KNOWN = 0.9
 """A skill takes its turn once its level's variance is this share of the largest."""
+USUAL_INFORMATION = 0.25
+"""What each chosen question is taken to tell of its skill, so that the skills take equal turns."""
 DRAWN_FROM, NEARLY_BEST = 4, 0.6
 """A student's question is drawn from so many of the best, so that neighbours get different ones.
 Each must give this share of the best one's information."""
@@ -100,7 +102,7 @@ class Candidates:
             link = best[draw(turn) % len(best)]
             place = int(self._place[link])
             is_open[place], own = False, self._skill[self._place == place]
-            variance[own] = 1 / (1 / variance[own] + outlook.information[place] / len(own))
+            variance[own] = 1 / (1 / variance[own] + USUAL_INFORMATION / len(own))
             yield Pick(place, int(self.skills[self._skill[link]]))
 
 
@@ -116,14 +118,16 @@ def for_student(student: Student, candidates: Candidates, count: int) -> tuple[l
 
 
 def for_class(
-    students: Sequence[Student], candidates: Candidates, count: int
+    students: Sequence[Student], candidates: Candidates, count: int, weights: Array
 ) -> tuple[list[Pick], Outlook]:
     """The same questions for all. The skills take equal turns, and a question counts for less the
-    more of the class have met it."""
+    more of the class have met it. Its information is also multiplied by its `weights`."""
     students = students[:: 1 + (len(students) - 1) // MOST_STUDENTS]
     outlooks = [candidates.outlook(each) for each in students]
     met = np.mean([np.isin(candidates.problems, each.answers.question) for each in students], 0)
     chance, information, *_ = (np.mean(column, 0) for column in zip(*outlooks, strict=True))
     skills = len(candidates.skills)
-    mean = Outlook(chance, information * (1 - 0.8 * met), np.ones(skills), np.zeros(skills, bool))
+    mean = Outlook(
+        chance, weights * information * (1 - 0.8 * met), np.ones(skills), np.zeros(skills, bool)
+    )
     return list(islice(candidates.in_turn(mean, np.ones(len(met), bool)), count)), mean

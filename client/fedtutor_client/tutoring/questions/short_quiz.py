@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedtutor_client.data.bank import moodle_xml
+from fedtutor_client.data.bank.markup import MISSING_PICTURE, safe_html
 from fedtutor_client.data.bank.options import with_key
 from fedtutor_client.tutoring.course.skills import Course
 from fedtutor_client.tutoring.questions.checks import Candidates, for_class
@@ -17,6 +18,8 @@ from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import BankQuestion
 
 LENGTH, LONGEST = 8, 50
+INCOMPLETE = 0.1
+"""What a question counts for if it has no key, or lacks a picture that is kept elsewhere."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +44,8 @@ def short_quiz(
     wanted = [course.skill_numbers[course.skill_id(skill)] for skill in skills]
     candidates = Candidates(course, usable(snapshot), wanted)
     known = [Student(snapshot, each) for each in students or [""]]
-    picks, outlook = for_class(known, candidates, count)
+    weights = np.array([_worth(snapshot, number) for number in candidates.problems.tolist()])
+    picks, outlook = for_class(known, candidates, count, weights)
     met = np.bincount(table.efforts["question"], minlength=len(course.problems))
 
     def described(place: int) -> QuizQuestion:
@@ -51,6 +55,12 @@ def short_quiz(
         return QuizQuestion(problem.id, name, problem.skills, chance, int(met[number]), question)
 
     return sorted((described(pick.place) for pick in picks), key=lambda each: -each.chance)
+
+
+def _worth(snapshot: Snapshot, number: int) -> float:
+    question = snapshot.course.bank_question(number)
+    lacks_picture = MISSING_PICTURE in safe_html(question.wording, is_html=question.html)
+    return 1 if key_of(snapshot, number) and not lacks_picture else INCOMPLETE
 
 
 def as_moodle_xml(course: Course, questions: Sequence[QuizQuestion]) -> bytes:

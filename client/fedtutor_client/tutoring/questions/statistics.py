@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from textwrap import shorten
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from fedtutor_client.tutoring.questions.other_schools import Comparisons, OtherS
 from fedtutor_client.tutoring.questions.reliability import item_rest
 from fedtutor_client.tutoring.questions.responses import Canonical, Group, bank_key, grouped, spelt
 from fedtutor_client.tutoring.snapshot import Snapshot
-from fedtutor_client.tutoring.types import Flag
+from fedtutor_client.tutoring.types import Flag, abridged
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 
@@ -30,6 +29,8 @@ EARLIER_SECONDS = 60 * DAY_SECONDS
 FAR_FEWER = 0.2
 """A mean mark that is this far under the other schools' is worth a flag by itself."""
 MOST_RESPONSES = 20
+LEAST_SHARE = 0.001
+"""Noise may leave every wrong option at zero. They then share the wrong answers equally."""
 FEWEST_SHARING, SHARED_BY = 3, 0.2
 
 
@@ -112,6 +113,11 @@ class QuestionReport:
     def success(self) -> float:
         """A program is judged by whether it was solved, and any other by the first answer."""
         return self.solved if self.is_program else self.first_mark
+
+    @property
+    def key_text(self) -> str | None:
+        """With its option's wording, where the key is a letter."""
+        return next((each.text for each in self.responses if each.response == self.key), self.key)
 
     @property
     def shared_wrong_answer(self) -> Response | None:
@@ -210,7 +216,27 @@ def responses(snapshot: Snapshot, number: int, groups: Sequence[Group]) -> tuple
         text = spelt(same, () if in_letters else options)
         is_right = key is not None and (canonical(key, options) == same or is_accepted(text, key))
         found.append(described(same, text, 0, is_right))
-    return tuple(found)
+    sums = snapshot.federation.questions[number]
+    if sums["first_tries"] < FEWEST_ELSEWHERE or snapshot.has_marks[number]:
+        return tuple(found)
+    return _anchored(found, float(sums["marks"] / sums["first_tries"]))
+
+
+def _anchored(found: list[Response], right: float) -> tuple[Response, ...]:
+    """The other schools' share who were `right` has far less noise than their shares of options.
+    So those are scaled to fit it, unless it is too far off to be of the same key."""
+    totals = {True: 0.0, False: 0.0}
+    for each in found:
+        totals[each.is_right] += 0 if each.federation is None else each.federation + LEAST_SHARE
+    if not all(totals.values()) or abs(totals[True] - right) > FAR_FEWER:
+        return tuple(found)
+    scale = {True: right / totals[True], False: (1 - right) / totals[False]}
+    return tuple(
+        each
+        if each.federation is None
+        else replace(each, federation=(each.federation + LEAST_SHARE) * scale[each.is_right])
+        for each in found
+    )
 
 
 def assignments(table: AnswerTable) -> Sequence[str]:
@@ -260,7 +286,7 @@ def _flag(
         result = f"The school's {students} students got {mark:.0%} of the marks"
     if likely := snapshot.likely_keys.get(number):
         chosen, key = responses(snapshot, number, [likely.group])[0], key_of(snapshot, number)
-        keyed = f"the key, {_quoted(key)}" if key else "a response that was marked right"
+        keyed = f"the key ({_quoted(key)})" if key else "a response that was marked right"
         return Flag.MISKEYED, (
             f"Strong students chose {_quoted(chosen.text)}: {likely.strong_share:.0%} of the "
             f"strongest third, while {likely.strong_right:.0%} chose {keyed}. {result}.{beside} "
@@ -288,4 +314,4 @@ def _flag(
 
 
 def _quoted(response: str) -> str:
-    return response if lettered(response) else f"“{shorten(response, 80, placeholder='…')}”"
+    return response if lettered(response) else f"“{abridged(response, 80)}”"
