@@ -1,6 +1,8 @@
 """How soon `fedtutor open` shows its first page and a class's advice, against importing torch.
 
-    python -m benchmarks.opening
+    python -m benchmarks.opening [PYTHON]
+
+PYTHON is that of a `teacher` install, and by default this one.
 
 A class of 25 has ten weeks of generated mark books, and then sends the eleventh. The first start
 after an install has nothing compiled yet. Each figure is a median of interleaved runs, in seconds
@@ -21,6 +23,7 @@ import httpx
 import numpy as np
 import psutil
 
+PYTHON = sys.argv[1] if __name__ == "__main__" and sys.argv[1:] else sys.executable
 REPEATS = 3
 STUDENTS, QUESTIONS, WEEKS = 25, 10, 11
 CHOOSING_SECONDS = 10
@@ -41,7 +44,7 @@ def used(process):
 @contextmanager
 def opened(folder, cache):
     """Yield the process, a client, and the seconds to the first page."""
-    command = [sys.executable, "-m", "fedtutor", "open", "--no-browser", "--port", "0"]
+    command = [PYTHON, "-m", "fedtutor", "open", "--no-browser", "--port", "0"]
     environment = os.environ | {"NUMBA_CACHE_DIR": cache}
     with httpx.Client(follow_redirects=True, trust_env=False, timeout=300) as client:
         started = time.perf_counter()
