@@ -37,7 +37,10 @@ class ModelResult:
                 site: whole["sites"].get(site, {}) | own["sites"][site] for site in own["sites"]
             }
             report[name] = whole | own | {"test": whole["test"] | own["test"], "sites": sites}
-        report |= self.mid_term.as_json() if self.mid_term else {}
+        if self.mid_term:
+            later = self.mid_term.as_json()
+            # An arm and the estimator are both called `alone`, so their keys share one object.
+            report |= later | {"alone": later["alone"] | report["alone"]}
         return report | {"epsilon": self.arms["federated"].epsilon}
 
     def rows(self) -> list[tuple[str, Row]]:

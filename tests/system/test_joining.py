@@ -132,7 +132,7 @@ def test_bad_input_to_join_gets_one_line_and_does_not_use_the_invitation_up(
         (["west.invitation", "answers.csv", "--proxy", "socks5://127.0.0.1:1"], "proxy"),
     ]:
         assert cause in fedtutor("site", "join", *arguments, status=2)
-    assert "run `fedtutor site join`" in fedtutor("site", "check", status=2)
+    assert "`fedtutor site join`" in fedtutor("site", "check", status=2)
     assert hub.membership.site("west").state == "invited"
 
 

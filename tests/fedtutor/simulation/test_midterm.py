@@ -147,6 +147,7 @@ def test_compare_scores_all_three_arms_on_the_later_answers(run, export):
     report = fedtutor.compare(export, sites=3, after="2026-09-21", rounds=2).as_json()
     assert {report[arm]["test"]["predictions"] for arm in ("alone", "federated", "pooled")} == {536}
     assert report["elo"] == run.as_json()["elo"]
+    assert report["alone"]["auc"] == run.as_json()["alone"]["auc"]
     assert report["federated"]["test"]["log_loss"] == pytest.approx(run.result.test.log_loss)
 
 
