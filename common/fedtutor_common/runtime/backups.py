@@ -48,7 +48,7 @@ class KeptOnRestore(NamedTuple):
             there, and the unpacked backup. It changes the backup, and says what it did.
 
     Example:
-        >>> KeptOnRestore("token", keep_current_file("token", "it has been replaced"))
+        >>> kept = KeptOnRestore("token", keep_current_file("token", "it has been replaced"))
     """
 
     file: str
