@@ -64,7 +64,8 @@ def test_a_teacher_walks_from_the_class_to_a_student_to_a_recommendation(tmp_pat
         step = page.locator("#steps li").first
         expect(step).to_contain_text("Go back to Multiplication")
         expect(step.get_by_role("link")).to_have_attribute("href", "https://example.org/tables")
-        expect(page.get_by_role("img", name="share of right answers")).to_be_visible()
+        expect(page.locator(".chart")).to_have_count(0)  # Nine wrong answers draw a flat line.
+        expect(page.locator("#thin")).to_contain_text("1 skill with too little evidence")
 
         page.get_by_role("link", name="Hide names").click()
         expect(page.locator("h1")).to_contain_text("Student ")

@@ -154,6 +154,17 @@ def test_a_note_shows_how_the_student_has_done_since_and_is_hidden_with_the_name
     assert teacher.edit("7A", "note", student=key, text="x" * 2001).status_code == 422
 
 
+def test_a_chart_is_drawn_only_if_it_moves_and_a_thin_quiz_is_folded_away(school):
+    header = "Name," + ",".join(f"Q{number}" for number in range(1, 25))
+    rising, steady = "Ann Lee" + ",0" * 12 + ",1" * 12, "Bob Ray" + ",0,1" * 12
+    school.put("long.csv", book(rising, steady, header=header), "7A")
+    school.put("short.csv", book("Ann Lee,1", "Bob Ray,0", header="Name,Q1"), "7A")
+    pages = [school.get("student", "7A", key=key).text for key in school.keys("7A").values()]
+    assert ["The share of right answers" in page for page in pages] == [True, False]
+    shown, _, folded = school.get("class", "7A").text.partition('id="thin"')
+    assert 'title="long"' in shown and 'title="short"' in folded and 'title="short"' not in shown
+
+
 def test_naming_another_classs_student_or_question_neither_gains_nor_changes_them(school, teacher):
     header = "student_id,name,problem_id,skill,correct,class"
     school.put(
