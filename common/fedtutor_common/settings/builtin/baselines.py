@@ -49,12 +49,12 @@ BKT = ModelSpec(
     implementation="fedtutor_client.models.bkt:Bkt",
     options=BktOptions,
     defaults={
-        "rounds": 12,
+        "rounds": 8,
         "patience": 4,
         "strategy": "fedavgm",
         "server_momentum": 0.5,
         "batch_size": 32_768,
-        "learning_rate": 0.05,
+        "learning_rate": 0.07,
         "anneal": True,
     },
 )
