@@ -21,6 +21,8 @@ FEWEST_PREDICTIONS_TO_UNDO = 200
 """With fewer, the loss jumps about too much to say that a round has hurt."""
 LOSS_DIFFERENCE_SPREAD = 0.15
 """The standard deviation, over answers, of the difference between two rounds' losses."""
+VAGUE_SHARE = 0.1
+"""A loss whose margin is a larger share of it than this rests on too few students."""
 
 
 class RoundSelection(Schema):
@@ -67,11 +69,11 @@ class RoundSelection(Schema):
 
 
 def _doubt(metrics: Metrics) -> float:
-    """By how much a round may seem worse through luck. A student's answers are alike, so it is at
-    least the loss's standard error over students. Too few students for one show only real harm."""
+    """By how much a round may seem worse through luck. A few students can show only real harm."""
     margin = metrics.log_loss_margin
-    over_students = (HURT_FACTOR - 1) * metrics.log_loss if margin is None else margin / 2
-    return max(LOSS_DIFFERENCE_SPREAD / math.sqrt(metrics.predictions), over_students)
+    if margin is None or margin > VAGUE_SHARE * metrics.log_loss:
+        return (HURT_FACTOR - 1) * metrics.log_loss
+    return LOSS_DIFFERENCE_SPREAD / math.sqrt(metrics.predictions)
 
 
 def hash_of_sites(sites: Collection[str]) -> str:
