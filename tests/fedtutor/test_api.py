@@ -66,7 +66,7 @@ def test_predictions_and_evaluate_give_the_figure_of_the_run(exports, tmp_path, 
     rows, test = pd.read_csv(tmp_path / "predictions.csv"), run.result.test
     assert list(rows) == ["site", "student", "problem", "correct", "chance"]
     assert len(rows) == test.predictions
-    assert roc_auc_score(rows["correct"], rows["chance"]) == pytest.approx(test.auc, abs=2e-3)
+    assert roc_auc_score(rows["correct"], rows["chance"]) == pytest.approx(test.auc, abs=5e-4)
     again = fedtutor.evaluate(run.model_path, exports[0])
     for name, figure in test.model_dump().items():
         # A run's margins come from products that were rounded to fixed point.

@@ -26,7 +26,7 @@ COLUMNS = {
     "skills": "category",
     # Present only where the source has them. Any cell may be missing.
     "answer": "str",  # The source's own id for this answer.
-    "time": "float64",  # Seconds since 1970, UTC.
+    "time": "float64",  # Seconds since 1970, UTC. All answers of one quiz may share a time.
     "score": "float32",  # From 0 to 1.
     "response": "category",  # What the student chose or wrote, as the source has it.
     "key": "category",  # The right answer, as the source has it for this row.

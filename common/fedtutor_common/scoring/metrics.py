@@ -1,8 +1,8 @@
 """Prediction quality from a tally: a vector that adds up across sites.
 
 A tally holds a histogram of predicted chances for wrong answers, one for right answers, the summed
-log loss, and what the intervals need. AUC and calibration are read from the bins; every other
-metric is exact.
+log loss, and what the intervals need. AUC and calibration are read from the bins; the other
+metrics are not. A tally that leaves a school has `compact` bins, or with `loss_only` none at all.
 
 One student's answers are alike, so the intervals go by students and not by answers. Each student
 has a few totals, and the tally sums their products. That gives the cluster-robust variance of any
@@ -56,7 +56,10 @@ PRODUCT_UNIT = 100.0
 
 
 class Metrics(Schema):
-    """A right answer is the positive class, predicted at a chance of 0.5 or more."""
+    """A right answer is the positive class, predicted at a chance of 0.5 or more.
+
+    Stored runs hold these, so a new metric needs a default. It also needs a field for its margin.
+    """
 
     auc: float | None = Field(ge=0, le=1)
     """None where all answers had the same outcome."""

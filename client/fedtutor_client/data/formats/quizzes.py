@@ -213,6 +213,7 @@ class Long:
 
     format: str
     names: plain.Names
+    """By the keys of `plain.NAMES`, `username` and `number`. `_` matches a header's space."""
     prepare: Callable[[Rows], None] = lambda _: None
     """May drop rows and change columns. It sets `made_problem` if questions have true ids."""
     quiz: str = ""

@@ -32,6 +32,12 @@ SLIPPING_ERRORS = 2.6
 
 
 class Concern(StrEnum):
+    """A reason to list a student. It does not change their risk.
+
+    Each has a function that gives its students and sentences, an attribute of `_Signs`, and a row
+    in `_ranked`, whose order is the one in which reasons are shown.
+    """
+
     FAILING = "failing broadly"
     STOPPED = "stopped working"
     BEHIND = "falling behind"

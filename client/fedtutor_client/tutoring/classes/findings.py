@@ -16,7 +16,7 @@ from fedtutor_client.tutoring.questions.statistics import QuestionReport
 from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_client.tutoring.types import Alert, Level, Mastery, abridged
 
-FEWEST_STUDENTS = 3
+FEWEST_STUDENTS_IN_FINDING = 3
 """Behind a compiler's message, so that its words name nobody."""
 MOST_MESSAGES = 3
 UNSOLVED_SHARE = 0.25
@@ -53,7 +53,9 @@ def on_questions(questions: Iterable[QuestionReport], size: int) -> Iterator[Fin
                 About.QUESTION,
                 f"{abridged(each.name)} looks {each.flags[0]}. {each.note}",
             )
-        elif each.is_program and wrong >= max(FEWEST_STUDENTS, UNSOLVED_SHARE * each.students):
+        elif each.is_program and wrong >= max(
+            FEWEST_STUDENTS_IN_FINDING, UNSOLVED_SHARE * each.students
+        ):
             about = About.EXERCISE
             text = f"{wrong} of the {each.students} who tried {each.name} have not solved it."
         else:
@@ -101,7 +103,9 @@ def on_messages(stopped: Collection[Stops], size: int) -> Iterator[Finding]:
     """The commonest causes of not compiling, over all exercises. `stopped` is by student."""
     counts = sum((own.causes for own in stopped), Counter[str]())
     students = Counter(cause for own in stopped for cause in own.causes)
-    shared = [pair for pair in counts.most_common() if students[pair[0]] >= FEWEST_STUDENTS]
+    shared = [
+        pair for pair in counts.most_common() if students[pair[0]] >= FEWEST_STUDENTS_IN_FINDING
+    ]
     total = sum(own.total for own in stopped)
     for cause, count in shared[:MOST_MESSAGES]:
         text = (

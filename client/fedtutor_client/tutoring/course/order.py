@@ -9,7 +9,7 @@ from fedtutor_common.protocol.arrays import Array
 
 RARE = 0.1
 """A unit that a smaller share of the students have begun is not part of the course's order."""
-FEWEST_STUDENTS = 10
+FEWEST_STUDENTS_FOR_ORDER = 10
 SAME_COURSE = 0.2
 """One skill goes with another if this share of its students have begun the other too."""
 
@@ -60,7 +60,7 @@ def of_other_courses(before: Array, is_begun: Array) -> Array:
     `before[a, b]` counts the students who began a before b, and `before[a, a]` all who began a.
     """
     students = before.diagonal()
-    is_common = students >= FEWEST_STUDENTS
+    is_common = students >= FEWEST_STUDENTS_FOR_ORDER
     own = np.flatnonzero(is_begun & is_common)
     both = before[:, own] + before[own].T
     is_other: Array = is_common & ~(both >= SAME_COURSE * students[:, None]).any(1) & (len(own) > 0)

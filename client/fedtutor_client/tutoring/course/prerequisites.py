@@ -20,7 +20,7 @@ from fedtutor_common.protocol.arrays import Array
 
 COLUMNS = 4
 FIRST_ANSWERS = 5
-FEWEST_STUDENTS = 20
+FEWEST_STUDENTS_FOR_PREREQUISITE = 20
 FEWEST_WITHOUT, LEAST_SHARE_WITHOUT = 5, 0.05
 """Transfer shows only beside students who came to a skill without the other. A smaller share of
 them is just the absentees of a course that everyone takes in one order."""
@@ -43,12 +43,12 @@ class Hypothesis:
 
 def infer(table: Array, skills: list[str]) -> list[Hypothesis]:
     """The strongest first, and never a loop. `skills` name the rows of `add_pairs`' `table`."""
-    if table[:, :, 0].max(initial=0) < FEWEST_STUDENTS:
+    if table[:, :, 0].max(initial=0) < FEWEST_STUDENTS_FOR_PREREQUISITE:
         return []
     strength, students = _strengths(table)
     needs: dict[str, list[str]] = defaultdict(list)
     found = []
-    tested = np.triu(students >= FEWEST_STUDENTS, 1).sum()
+    tested = np.triu(students >= FEWEST_STUDENTS_FOR_PREREQUISITE, 1).sum()
     bar = NormalDist().inv_cdf(1 - FALSE_ALARMS / max(tested, 20))
     pairs = np.argwhere(strength >= bar).tolist()
     for a, b in sorted(pairs, key=lambda pair: -round(strength[*pair], 9)):
@@ -117,7 +117,7 @@ def _strengths(table: Array) -> tuple[Array, Array]:
     order = np.sqrt(((before - before.T) / np.maximum(both, 1)).clip(0, 1))
     can_compare = took - before >= np.maximum(FEWEST_WITHOUT, LEAST_SHARE_WITHOUT * took)
     agree = can_compare & (np.minimum(association, transfer) >= LEAST_SIGN)
-    return strength * order * ((both >= FEWEST_STUDENTS) & agree), both
+    return strength * order * ((both >= FEWEST_STUDENTS_FOR_PREREQUISITE) & agree), both
 
 
 def _rests_on(skill: str, other: str, needs: dict[str, list[str]]) -> bool:

@@ -11,7 +11,7 @@ from itertools import groupby, pairwise
 from fedtutor_client.code.listings import Token
 from fedtutor_client.tutoring.programs.edits import VARIABLE
 
-FEWEST_STUDENTS = 3
+FEWEST_STUDENTS_WITH_CONTRAST = 3
 FEWEST_WORKING = 8
 BY_LUCK = 0.004
 """How seldom a harmless phrase may fall on the failing side alone. Many phrases are tried."""
@@ -59,7 +59,7 @@ class Contrast:
             telling = {
                 phrase
                 for phrase, who in students.items()
-                if len(who) >= FEWEST_STUDENTS and share ** len(who) <= BY_LUCK
+                if len(who) >= FEWEST_STUDENTS_WITH_CONTRAST and share ** len(who) <= BY_LUCK
             }
             # A pair says nothing more than a token of it that is telling by itself.
             for phrase in telling:

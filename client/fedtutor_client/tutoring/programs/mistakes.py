@@ -24,7 +24,7 @@ from fedtutor_client.tutoring.programs.edits import Edit
 from fedtutor_client.tutoring.programs.messages import family_of, kind_of, verdict
 from fedtutor_client.tutoring.snapshot import Snapshot
 
-FEWEST_STUDENTS = 2
+FEWEST_STUDENTS_WITH_MISTAKE = 2
 MOST_EDITS = 6
 """A fix with more edits than this does not show which of them mattered."""
 COMMON_TO = 3
@@ -190,7 +190,7 @@ class Exercise:
                 holders[key].append(each)
         for key in sorted(holders, key=lambda key: (-_weight(holders[key]), key)):
             free = [each for each in holders[key] if each not in taken]
-            if key in self.groups or _students(free) >= FEWEST_STUDENTS:
+            if key in self.groups or _students(free) >= FEWEST_STUDENTS_WITH_MISTAKE:
                 self.groups[key] += free
                 taken.update(free)
         return [each for each in left if each not in taken]

@@ -9,7 +9,7 @@ from fedtutor_client.tutoring.course.skills import Course
 from fedtutor_common.aggregation.statistics import USUAL_RATE
 from fedtutor_common.protocol.arrays import Array
 
-FEWEST_STUDENTS = 10
+FEWEST_STUDENTS_TO_FLAG = 10
 FEWEST_ELSEWHERE = 5
 BROKEN_SHARE = 0.02
 TOO_HARD_SHARE = 0.1
@@ -89,7 +89,7 @@ class _Fit(NamedTuple):
 
 
 def suspicions(
-    school: Evidence, federation: Evidence, course: Course, fewest: int = FEWEST_STUDENTS
+    school: Evidence, federation: Evidence, course: Course, fewest: int = FEWEST_STUDENTS_TO_FLAG
 ) -> Suspicions:
     """Only questions that the `fewest` students of the school have answered are judged."""
     count = len(school.questions)

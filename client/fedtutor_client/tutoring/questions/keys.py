@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedtutor_client.tutoring.questions.flags import FEWEST_ELSEWHERE, FEWEST_STUDENTS
+from fedtutor_client.tutoring.questions.flags import FEWEST_ELSEWHERE, FEWEST_STUDENTS_TO_FLAG
 from fedtutor_client.tutoring.questions.responses import Group
 from fedtutor_common.protocol.arrays import Array
 
@@ -57,7 +57,9 @@ def likely_keys(
         elsewhere: The other schools' `EVIDENCE` on each problem.
     """
     tallies = {number: _Tally.of(own, rest) for number, own in groups.items()}
-    tallies = {n: each for n, each in tallies.items() if each.counts.sum() >= FEWEST_STUDENTS}
+    tallies = {
+        n: each for n, each in tallies.items() if each.counts.sum() >= FEWEST_STUDENTS_TO_FLAG
+    }
     if not tallies:
         return {}
     shares = [each.counts[0] / each.counts.sum() for each in tallies.values()]

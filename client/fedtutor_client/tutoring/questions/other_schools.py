@@ -23,7 +23,7 @@ from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 
-FEWEST_STUDENTS = 5
+FEWEST_STUDENTS_FOR_GAP = 5
 CLASS_VARIANCE = 0.15
 """In log-odds, of the mean ability from one class to another."""
 SURE_ERRORS, LEAST_DIFFERENCE = 2.0, 0.1
@@ -183,7 +183,7 @@ class Comparisons:
         return {
             number: OtherSchools(students, *figures, _verdict(*figures))  # type: ignore[call-arg]
             for number, students, *figures in zip(*(c.tolist() for c in columns), strict=True)
-            if students >= FEWEST_STUDENTS
+            if students >= FEWEST_STUDENTS_FOR_GAP
         }
 
     def _abilities(self, place: Array, pair: Array, pairs: Array) -> tuple[Array, ...]:

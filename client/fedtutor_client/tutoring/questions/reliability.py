@@ -7,7 +7,7 @@ from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 
-FEWEST_STUDENTS = 3
+FEWEST_STUDENTS_FOR_CORRELATION = 3
 MOST_QUESTIONS = 500
 NO_VARIANCE = 1e-12
 
@@ -41,7 +41,7 @@ def item_rest(table: AnswerTable) -> Array:
     both, of_mark, of_rest = (
         np.bincount(question, each, count) for each in (mark * rest, mark**2, rest**2)
     )
-    is_known = np.bincount(question, minlength=count) >= FEWEST_STUDENTS
+    is_known = np.bincount(question, minlength=count) >= FEWEST_STUDENTS_FOR_CORRELATION
     is_known &= np.minimum(of_mark, of_rest) > NO_VARIANCE
     correlation = both / np.sqrt(of_mark * of_rest).clip(NO_VARIANCE)
     return np.where(is_known, correlation.clip(-1, 1), np.nan)
@@ -62,7 +62,7 @@ def alpha(student: Array, question: Array, mark: Array) -> float | None:
     cells = row[kept], (is_common.cumsum() - 1)[column[kept]]
     marks[cells], answered[cells] = mark[kept], 1
     both, sums = answered.T @ answered, marks.T @ answered
-    if both.min() < FEWEST_STUDENTS:
+    if both.min() < FEWEST_STUDENTS_FOR_CORRELATION:
         return None
     covariance = (marks.T @ marks - sums * sums.T / both) / (both - 1)
     if covariance.sum() < NO_VARIANCE:

@@ -6,7 +6,7 @@ from fedtutor_client.estimation.filter import REST_PRIOR
 from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_common.protocol.arrays import Array
 
-FEWEST_STUDENTS = 9
+FEWEST_STUDENTS_FOR_THIRDS = 9
 SCORE_STEPS = 2**20
 """Scores that differ by less than one over this are tied."""
 
@@ -39,4 +39,4 @@ def thirds(table: AnswerTable, score: Array) -> Array:
     end, third = sizes.cumsum() - (takers.cumsum() - takers)[question], takers[question] / 3
     places = (end - 2 * third).clip(0, sizes), (third - (end - sizes)).clip(0, sizes)
     found = np.array([np.bincount(question, each * means / third, len(takers)) for each in places])
-    return np.where(takers >= FEWEST_STUDENTS, found.round(9), np.nan)
+    return np.where(takers >= FEWEST_STUDENTS_FOR_THIRDS, found.round(9), np.nan)

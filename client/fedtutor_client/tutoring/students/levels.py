@@ -17,7 +17,7 @@ from fedtutor_client.estimation.filter import add_evidence, estimate
 from fedtutor_client.estimation.parameters import LEVEL_PARAMETERS
 from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_client.tutoring.course.skills import Course
-from fedtutor_client.tutoring.questions.flags import FEWEST_STUDENTS, suspicions
+from fedtutor_client.tutoring.questions.flags import FEWEST_STUDENTS_TO_FLAG, suspicions
 from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_client.tutoring.types import Level
 from fedtutor_common.protocol.arrays import Array
@@ -58,7 +58,7 @@ def levels(snapshot: Snapshot, own: AnswerTable, skills: Array, places: Array) -
     others = snapshot.totals.outcomes.copy()
     add_evidence(others, own.outcomes, -1.0)
     federation, course = snapshot.federation_outcomes, snapshot.course
-    weights = suspicions(others, federation, course, FEWEST_STUDENTS - 1).weights
+    weights = suspicions(others, federation, course, FEWEST_STUDENTS_TO_FLAG - 1).weights
     _leave_out_of_skills(others, 1 - weights, snapshot)
 
     def read(outcomes: Array, asked: Array, after: Array) -> Array:
