@@ -16,7 +16,7 @@ import pandas as pd
 
 from fedtutor import School
 from fedtutor_client.data import read
-from fedtutor_client.tutoring.questions.flags import FEWEST_STUDENTS
+from fedtutor_client.tutoring.questions.flags import FEWEST_STUDENTS_TO_FLAG
 from fedtutor_client.tutoring.types import Flag
 
 SHARE = 0.05
@@ -29,7 +29,7 @@ def with_wrong_keys(attempts, rng):
     """Also returns the true key of each changed question."""
     frame, true = attempts.frame.astype({"key": object}), {}
     by_problem = frame.groupby("problem", observed=True).indices
-    common = [each for each, rows in by_problem.items() if len(rows) >= FEWEST_STUDENTS]
+    common = [each for each, rows in by_problem.items() if len(rows) >= FEWEST_STUDENTS_TO_FLAG]
     for problem in rng.choice(common, round(SHARE * len(common)), replace=False):
         own = frame.iloc[by_problem[problem]]
         true[problem] = key = own["key"].iloc[0]

@@ -11,6 +11,7 @@ from fedtutor.reporting.summary import MidTerm, MidTermScores
 from fedtutor.simulation.elo import elo_chances
 from fedtutor_client.data.records import codes
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
+from fedtutor_client.estimation.evidence import DAY_SECONDS
 from fedtutor_client.scoring.predictions import Predictions
 from fedtutor_client.scoring.replaying import replay_estimator
 from fedtutor_common.errors import InputError
@@ -36,7 +37,8 @@ class Cutoff:
 
     time: float
     syncs: bool = True
-    """Whether the sites sync each night from then on."""
+    """Whether the sites sync from then on, at midnight UTC and after each `sync_seconds`."""
+    sync_seconds: float = DAY_SECONDS
 
     @classmethod
     def at(cls, when: When, data: Mapping[str, Attempts], *, syncs: bool = True) -> "Cutoff":

@@ -10,7 +10,6 @@ from fedtutor.simulation.in_process import sum_contributions
 from fedtutor.simulation.midterm import Cutoff
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.estimation.evidence import DAY_SECONDS
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.privacy.arrivals import AnswerArrivals
 from fedtutor_client.privacy.school_sync import SchoolSync
@@ -59,9 +58,9 @@ class NightlySyncs:
         Returns what each site received.
         """
         times = np.concatenate([each.frame["time"].dropna() for each in self._data.values()])
-        days = np.unique(times[times >= start.time] // DAY_SECONDS)[:-1]
+        days = np.unique(times[times >= start.time] // start.sync_seconds)[:-1]
         received: dict[str, Received] = {site: [] for site in self._data}
-        for number, night in enumerate([start.time, *(days + 1) * DAY_SECONDS]):
+        for number, night in enumerate([start.time, *(days + 1) * start.sync_seconds]):
             for site, attempts in self._data.items():
                 is_past = ~Cutoff(night).later(attempts)
                 if site not in self._so_far or is_past.sum() > len(self._so_far[site].frame):
