@@ -156,8 +156,6 @@ def test_an_interrupted_run_finishes(facts, tmp_path):
 @pytest.mark.parametrize("facts", ARCHIVES[2:], indirect=True)
 def test_a_site_keeps_its_teachers_files_changes_and_notes(facts, tmp_path):
     folder = tmp_path / "sites" / SITE
-    if not (folder / "edits.sqlite").exists():
-        pytest.skip("This archive was made before teachers could edit")
     with School.open(folder / "model.safetensors", folder / "export") as school:
         ann, *others = school.classes()["7A"]
         assert [*map(school.snapshot.name_of, [ann, *others])] == ["Ann Lee", "Di", "Ed"]

@@ -23,23 +23,23 @@ StudentsByCell = Mapping[ScoreCell, Collection[int]]
 
 def disclosed(part: Contribution, trainer: LocalTrainer, *, min_group: int) -> SiteReport:
     """What may leave of `part.report`."""
-    if part.report.quality.all_attempts is None:
-        return withhold(part.report, {}, min_group=min_group)
-    frame, report, rows = trainer.frame, part.report, part.scored["tally"].rows
+    frame, report = trainer.frame, part.report
     exact = not trainer.setup.settings.noised
     names = list(frame["assignment"].cat.categories) if "assignment" in frame else []
     labels = [*map(shared_title, names), None]
-    columns = codes(frame, "assignment"), trainer.scorer.is_first, codes(frame, "student")
-    scored = pd.DataFrame({index: column[rows] for index, column in enumerate(columns)})
-    cells: dict[ScoreCell, list[int]] = {}
-    for assignment, first, student in scored.drop_duplicates().itertuples(index=False):
-        cells.setdefault((labels[assignment], first), []).append(student)
     if exact and report.personalised is not None and len(names) <= MAX_ASSIGNMENTS:
         # The final report names every assignment, so it does not show which were attempted.
         every = {
             label: report.assignments.get(label, ScoreBreakdown()) for label in labels if label
         }
         report = report.model_copy(update={"assignments": every})
+    cells: dict[ScoreCell, list[int]] = {}
+    if report.quality.all_attempts:
+        rows = part.scored["tally"].rows
+        columns = codes(frame, "assignment"), trainer.scorer.is_first, codes(frame, "student")
+        scored = pd.DataFrame({index: column[rows] for index, column in enumerate(columns)})
+        for assignment, first, student in scored.drop_duplicates().itertuples(index=False):
+            cells.setdefault((labels[assignment], first), []).append(student)
     return withhold(report, cells, min_group=min_group)
 
 

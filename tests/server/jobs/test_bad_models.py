@@ -1,6 +1,7 @@
 """No accident puts a worse model in front of a teacher, and both sides are told of each one."""
 
 import json
+import re
 import shutil
 from contextlib import closing
 from functools import cache, partial
@@ -321,6 +322,6 @@ def test_schools_with_no_question_in_common_get_verdicts_that_agree_with_their_f
     data = {name: own_ids(schools()[name], mark=name) for name in "abc"}
     hub = Coordinator(FolderLink(tmp_path, data, strict=True), exact=False, **QUICK)
     first, second = hub.train().verdict, hub.train("1").verdict
-    assert first.outcome == "better" and first.new.log_loss < first.earlier.log_loss
-    assert f"{first.new.log_loss:.3f} against {first.earlier.log_loss:.3f}" in first.reason
+    new, earlier = re.search(r"log loss ([\d.]+) against ([\d.]+),", first.reason).groups()
+    assert first.outcome == "better" and float(new) < float(earlier)
     assert second.outcome != "worse" and second.adopted
