@@ -211,8 +211,8 @@ def test_a_school_that_began_alone_joins_with_its_files_links_and_key(hub, fedtu
         assert "no federation" in fedtutor("site", "check", status=2)
         fedtutor("server", "invite", "late", "--out", "invitation")
         assert home.fingerprint in fedtutor("site", "join", "invitation")
+        assert "36 answers of 12 students" in fedtutor("site", "check", status=1)  # Not approved.
         fedtutor("server", "approve", "late")
-        assert "36 answers of 12 students" in fedtutor("site", "check")
         hub.sites["late"] = SiteHome(home.folder)
         hub.start("late")
         try:
