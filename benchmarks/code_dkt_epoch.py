@@ -20,7 +20,7 @@ from fedtutor_client.data.exports.reading import read
 from fedtutor_client.data.records import declare, encode
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.models.building import build
-from fedtutor_client.training.loop import fit, new_optimizer
+from fedtutor_client.training.loop import Optimizer, fit
 from fedtutor_common.settings.loading import load_settings
 from tests.support import dense_code_dkt
 
@@ -38,7 +38,7 @@ def compare(attempts, name, sizes):
     batches = sum(1 for _ in examples.batches(Role.TRAIN, rng=rng))
 
     def dense_epoch():
-        optimizer = new_optimizer(model.train().parameters(), model.settings)
+        optimizer = Optimizer(model.train().parameters(), model.settings)
         for batch in torch.randperm(len(students)).tensor_split(batches):
             optimizer.zero_grad()
             dense_code_dkt.loss(model, *(tensor[batch] for tensor in tensors)).backward()

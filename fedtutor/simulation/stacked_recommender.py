@@ -11,7 +11,6 @@ from typing import cast
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from fedtutor.simulation.in_process import totals_on_test_data
 from fedtutor_client.data.cohort import Cohort
@@ -23,7 +22,7 @@ from fedtutor_client.models.recommender import PairBatch, PairExamples, Recommen
 from fedtutor_client.scoring.predictions import Predictions, predict
 from fedtutor_client.statistics.contract import count_stage
 from fedtutor_client.training.local_trainer import TRAINING, site_rng
-from fedtutor_client.training.loop import new_optimizer
+from fedtutor_client.training.loop import Optimizer
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array, size_of, unflatten
 from fedtutor_common.protocol.catalogue import Catalogue
@@ -163,7 +162,7 @@ class StackedSites:
         first[STUDENTS] = embedding[rows]
         trained = {n: w.clone(memory_format=torch.contiguous_format) for n, w in first.items()}
         working = {name: nn.Parameter(weights) for name, weights in trained.items()}
-        optimizer = new_optimizer(working.values(), settings)
+        optimizer = Optimizer(working.values(), settings)
         strategy = strategy_for(settings)
         anchored = first if self.anchors_students else shared
 

@@ -1,5 +1,7 @@
 """What is particular to `tutor`. The model suite covers what it shares with the other models."""
 
+import subprocess
+import sys
 from dataclasses import replace
 from functools import cache
 
@@ -196,6 +198,18 @@ def test_counts_that_are_absent_or_pure_noise_give_finite_features(noise):
     rng, records = np.random.default_rng(0), cohort.records.of_students(0, 1)
     noised = {n: noise * rng.normal(size=t.shape) for n, t in model.statistics.items()}
     assert np.isfinite(features_after(records, noised, records.questions)).all()
+
+
+@pytest.mark.slow
+def test_training_does_not_import_torchs_compiler():
+    script = (
+        "import sys; from fedtutor.simulation import training as s;"
+        "from fedtutor_client.data import generate;"
+        "from fedtutor_common.settings.loading import load_settings;"
+        "s.train(s.in_process(generate.schools(1, students=12).sites), load_settings(rounds=1));"
+        "print('torch._dynamo' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
 
 
 @pytest.mark.slow

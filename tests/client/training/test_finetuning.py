@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import semesters
@@ -11,6 +12,8 @@ from fedtutor_client.data.split import Role, Split
 from fedtutor_client.estimation.federation import QUESTIONS
 from fedtutor_client.scoring.predictions import predict_held_out
 from fedtutor_client.statistics.contract import count_stage
+from fedtutor_client.training.loop import Optimizer
+from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.plugins import MODELS
 from tests.support.small_course import quick_settings
 
@@ -76,3 +79,19 @@ def test_auto_works_for_every_model(model):
     result = train(in_process(semesters()), quick_settings(model, personalize="auto")).result
     assert all(report.personalised is not None for report in result.sites.values())
     assert result.test.predictions
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "kind"), [("adam", torch.optim.AdamW), ("sgd", torch.optim.SGD)])
+def test_the_optimiser_takes_the_steps_that_torchs_does(name, kind):
+    ours, theirs = (torch.nn.Parameter(torch.linspace(-1, 2, 7)) for _ in range(2))
+    settings = load_settings(optimizer=name, learning_rate=0.1, weight_decay=0.2)
+    for weights, optimizer in (
+        (ours, Optimizer([ours], settings)),
+        (theirs, kind([theirs], lr=0.1, weight_decay=0.2)),
+    ):
+        for _ in range(5):
+            optimizer.zero_grad()
+            weights.sin().sum().backward()
+            optimizer.step()
+    torch.testing.assert_close(ours, theirs)
