@@ -1,4 +1,4 @@
-"""One module for each layout. Each turns a sheet, or a data set's files, into a `Draft`.
+"""Readers of exports, one module for each layout. Each turns a sheet or files into a `Draft`.
 
 `layouts.py` lists the layouts, in the order in which they are tried.
 """

@@ -32,7 +32,10 @@ Entry = Mapping[str, Any]
 
 
 def belongs_to(metadata: File, file: File) -> bool:
-    """Whether it is the metadata or part of a submission, which may hold tables of its own."""
+    """Return whether `file` is the export's `metadata` file or part of one of its submissions.
+
+    A submission may contain tables, which must not be read as exports.
+    """
     root = metadata.path.parent
     return file.path.is_relative_to(root) and file.path.relative_to(root).parts[0].startswith(
         "submission_"
@@ -42,24 +45,24 @@ def belongs_to(metadata: File, file: File) -> bool:
 def read(
     metadata: File, files: Sequence[File], title: str, options: ReadOptions, choices: Choices
 ) -> Draft:
-    """One assignment is one problem, and every submission is a try at it.
+    """Read the export. The assignment is one problem, and every submission is a try at it.
 
     Args:
-        metadata: The export's `METADATA`.
-        files: Those that belong to it.
-        title: The name of its folder.
+        metadata: The export's `METADATA` file.
+        files: The files that belong to the export.
+        title: The name of the export's folder.
         options: `max_score` takes the place of the tests' own full marks.
-        choices: Those of the whole export.
+        choices: The choices made for the whole export.
     """
     problem = ids.shared_title(title.removesuffix("_export"))
     programs, language = _programs(metadata, files)
-    most = None if options.max_score == "highest" else options.max_score
-    choices.applied.update(["max_score"] if most else [])
+    full_marks = None if options.max_score == "highest" else options.max_score
+    choices.applied.update(["max_score"] if full_marks else [])
     answers, dropped = list[tuple[object, ...]](), Counter[str]()
     try:
-        for folder, active in _loaded(metadata, options, choices).items():
+        for folder, active in _load_metadata(metadata, options, choices).items():
             for id, entry in _submissions(folder, active):
-                if (outcome := _outcome(entry, most, metadata)) is None:
+                if (outcome := _outcome(entry, full_marks, metadata)) is None:
                     dropped["not graded"] += 1
                     continue
                 code = programs.get(folder, "") if entry is active else ""
@@ -80,10 +83,11 @@ def read(
     return replace(draft, notes=[], language=draft.language or language)
 
 
-def _loaded(metadata: File, options: ReadOptions, choices: Choices) -> Mapping[str, Entry]:
-    """Every value stays text, and Ruby's tags are passed over."""
+def _load_metadata(metadata: File, options: ReadOptions, choices: Choices) -> Mapping[str, Entry]:
+    """Parse the metadata's YAML. Every value stays text, and Ruby's tags are ignored."""
     text, depth = metadata.utf8(metadata.encoding(options.encoding, choices)), 0
-    for event in yaml.parse(text, yaml.CBaseLoader):  # Loading recurses in C, and would crash.
+    # Check the depth first: loading recurses in C, and deep nesting would crash the process.
+    for event in yaml.parse(text, yaml.CBaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
@@ -93,7 +97,10 @@ def _loaded(metadata: File, options: ReadOptions, choices: Choices) -> Mapping[s
 
 
 def _submissions(folder: str, active: Entry) -> Iterator[tuple[str, Entry]]:
-    """With their ids. A student may have made an earlier one the active one."""
+    """Yield the id and the entry of each of a student's submissions, once each.
+
+    The history may list the active submission too, as a student can reactivate an earlier one.
+    """
     own = folder.removeprefix("submission_")
     yield own, active
     for entry in active.get(":history") or ():
@@ -101,8 +108,8 @@ def _submissions(folder: str, active: Entry) -> Iterator[tuple[str, Entry]]:
             yield id, entry
 
 
-def _outcome(entry: Entry, most: float | None, metadata: File) -> tuple[float, str] | None:
-    """The share of the autograder's marks, and the tests that failed. None if it did not run."""
+def _outcome(entry: Entry, full_marks: float | None, metadata: File) -> tuple[float, str] | None:
+    """Return the share of full marks and the failed tests. None if the autograder did not run."""
     results = entry.get(":results")
     if entry.get(":status") != "processed" or not results:
         return None
@@ -111,8 +118,8 @@ def _outcome(entry: Entry, most: float | None, metadata: File) -> tuple[float, s
     tests = results.get("tests") or []
     failed = [test.get("name") or str(n) for n, test in enumerate(tests, 1) if _fails(test)]
     score = _number(results, "score") if results.get("score") else _total(tests, "score")
-    if most := most or _total(tests, "max_score"):
-        return min(max(score / most, 0), 1), ", ".join(failed)
+    if full_marks := full_marks or _total(tests, "max_score"):
+        return min(max(score / full_marks, 0), 1), ", ".join(failed)
     if verdicts := sum(bool(test.get("status")) for test in tests):
         return 1 - len(failed) / verdicts, ", ".join(failed)
     if score > 0:
@@ -135,9 +142,10 @@ def _total(tests: Sequence[Entry], name: str) -> float:
 
 
 def _programs(metadata: File, files: Sequence[File]) -> tuple[dict[str, str], str | None]:
-    """By folder, its source files end to end in order of name, and the commonest language.
+    """Return each submission folder's program, and the most common language.
 
-    One student's stray byte must not stop the whole class from being read.
+    A program is the folder's source files, joined in order of name. Invalid UTF-8 is replaced, so
+    that one student's file cannot stop the whole class from being read.
     """
     texts, languages = defaultdict[str, list[str]](list), Counter[str]()
     for file in files:

@@ -5,22 +5,31 @@ from fedtutor_client.data.parsing.cells import Rows, first_filled
 from fedtutor_client.data.parsing.sheets import Sheet
 
 NAMES = PEOPLE | {"student": "Username", "order": "Attempt", "time": "Date Attempt_Date"}
-_ACROSS = {"problem": "Question ID", "wording": "Question", "max_score": "Possible Points"}
-_ACROSS |= {"score": "Auto Score", "manual": "Manual Score"}
+_HEADERS_PER_QUESTION = {
+    "problem": "Question ID",
+    "wording": "Question",
+    "max_score": "Possible Points",
+}
+_HEADERS_PER_QUESTION |= {"score": "Auto Score", "manual": "Manual Score"}
 
 
 def reader(sheet: Sheet) -> Long | None:
-    ends = [key.removeprefix("autoscore") for key in sheet.keys if key.startswith("autoscore")]
-    ends.sort(key=lambda end: (len(end), end))
-    if not ends or not all(sheet.has(name + end) for name in _ACROSS.values() for end in ends):
+    suffixes = [key.removeprefix("autoscore") for key in sheet.keys if key.startswith("autoscore")]
+    suffixes.sort(key=lambda suffix: (len(suffix), suffix))
+    if not suffixes or not all(
+        sheet.has(name + suffix) for name in _HEADERS_PER_QUESTION.values() for suffix in suffixes
+    ):
         return None
-    across = {to: [sheet.require(f"{name} {n}") for n in ends] for to, name in _ACROSS.items()}
-    if all(sheet.has(f"Answer {end}") for end in ends):
-        across["response"] = [sheet.require(f"Answer {end}") for end in ends]
+    across = {
+        to: [sheet.require(f"{name} {n}") for n in suffixes]
+        for to, name in _HEADERS_PER_QUESTION.items()
+    }
+    if all(sheet.has(f"Answer {suffix}") for suffix in suffixes):
+        across["response"] = [sheet.require(f"Answer {suffix}") for suffix in suffixes]
     return Long("blackboard", NAMES, _prepare, across=across)
 
 
 def _prepare(rows: Rows) -> None:
-    """A teacher's mark wins. Words, such as "Needs Grading", are no mark."""
+    """Prefer a teacher's mark to the automatic one. Words, such as "Needs Grading", are no mark."""
     score = first_filled(rows.some("manual", "score"))
     rows.columns["score"] = score.mapped(lambda cell: cell * any(map(str.isdigit, cell)))

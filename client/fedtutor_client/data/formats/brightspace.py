@@ -16,7 +16,7 @@ def reader(sheet: Sheet) -> Long | None:
 
 
 def _prepare(rows: Rows) -> None:
-    """The row with the highest mark stands for its question."""
+    """Keep one row for each question of a sitting: the one with the highest mark."""
     rows.drop(rows["problem"].blank, "not a question")
     best_first = (-rows["score"].numbers()).argsort(kind="stable")
     rows.drop(rows.earlier("student", "order", "problem", by=best_first) > 0, MERGED)

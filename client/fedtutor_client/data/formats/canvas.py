@@ -12,17 +12,21 @@ from fedtutor_client.data.parsing.sheets import Sheet
 NAMES = {"student": "id", "number": "sis_id", "name": "name", "wrong": "n_incorrect"}
 NAMES |= {"class": "section SectionNames", "sections": "section_id SectionIDs", "order": "attempt"}
 NAMES["time"] = "submitted"
-# The place of the section, by how many columns come before the questions. Some are optional.
-_SECTION = {5: 2, 6: 2, 7: 3, 8: 3, 9: 4}
+# Maps the number of columns before the questions to the position of the section's column. The
+# number varies because some of those columns are optional.
+_SECTION_POSITION = {5: 2, 6: 2, 7: 3, 8: 3, 9: 4}
 
 
 def reader(sheet: Sheet) -> Wide | None:
     quiz = re.sub(r"( Quiz)? Student Analysis Report.*", "", sheet.title)
-    return _classic(sheet, quiz) or _new(sheet, quiz)
+    return _classic_quiz(sheet, quiz) or _new_quiz(sheet, quiz)
 
 
-def _classic(sheet: Sheet, quiz: str) -> Wide | None:
-    """A question is `ID: text` and its full marks. Last come `n correct`, `n incorrect`, ..."""
+def _classic_quiz(sheet: Sheet, quiz: str) -> Wide | None:
+    """Each question has two headers: `ID: text`, and then its full marks.
+
+    After the questions come `n correct`, `n incorrect` and the score.
+    """
     asked = (re.match(r"(?s)(\d{1,30}):(.*)", name) for name in sheet.header[2:-3])
     questions = [
         Question(found[1], at, re.sub(r"(?<=\.\d)\.\d+$", "", sheet.header[at]), found[2].strip())
@@ -34,9 +38,15 @@ def _classic(sheet: Sheet, quiz: str) -> Wide | None:
     lead = questions[0].position - 1
     more = {"lead": [*range(lead)], "time": DATE, "wrong": questions[-1].position + 2}
     more["response"] = [one.position - 1 for one in questions]
-    # An anonymous quiz has at most five columns there, and the second is the section's id.
-    if not sheet.has("section") and lead in _SECTION and (lead > 5 or sheet.has("id")):
-        more |= {"name": 0, "student": 1, "class": _SECTION[lead], "sections": _SECTION[lead] + 1}
+    # An anonymous quiz has at most five columns before the questions, and its second column is the
+    # section's id, not a student's.
+    if not sheet.has("section") and lead in _SECTION_POSITION and (lead > 5 or sheet.has("id")):
+        more |= {
+            "name": 0,
+            "student": 1,
+            "class": _SECTION_POSITION[lead],
+            "sections": _SECTION_POSITION[lead] + 1,
+        }
     full_marks = {at for at, name in enumerate(sheet.header) if re.fullmatch(NUMBER, name)}
     unread = [at - 1 for at in sorted(full_marks - {one.position for one in questions})]
     prepare = partial(_prepare, questions)
@@ -44,30 +54,45 @@ def _classic(sheet: Sheet, quiz: str) -> Wide | None:
 
 
 def _prepare(questions: list[Question], rows: Rows) -> None:
-    """An essay that awaits grading has 0, like a wrong answer, but is not counted among those."""
-    _first_section(rows)
+    """Blank the marks of essays that await grading.
+
+    Canvas gives such an essay 0, like a wrong answer, but does not count it in `n incorrect`.
+    """
+    _keep_first_section(rows)
     marks, labels = rows["marks"], np.array([question.id for question in questions])
     zero = (marks.numbers() == 0) & [bool(question.most.strip("0.,")) for question in questions]
-    spare = np.nan_to_num(zero.sum(1) - rows["wrong"].numbers()).clip(0)
-    certain = zero & (spare == zero.sum(1))[:, None]
+    ungraded_count = np.nan_to_num(zero.sum(1) - rows["wrong"].numbers()).clip(0)
+    surely_ungraded = zero & (ungraded_count == zero.sum(1))[:, None]
 
     def guess() -> list[str]:
-        """Then come those whose zeros are least often all counted as wrong."""
-        likely = np.lexsort((-zero[spare > 0].sum(0), zero[spare == 0].sum(0), ~certain.any(0)))
-        most = max(int(spare.max(initial=0)), certain.any(0).sum())
+        """Return the ids of the questions that are most likely graded by hand.
+
+        Questions with a zero that is certainly ungraded come first. Next come those with the fewest
+        zeros in rows where every zero is counted as incorrect.
+        """
+        likely = np.lexsort(
+            (
+                -zero[ungraded_count > 0].sum(0),
+                zero[ungraded_count == 0].sum(0),
+                ~surely_ungraded.any(0),
+            )
+        )
+        most = max(int(ungraded_count.max(initial=0)), surely_ungraded.any(0).sum())
         return [questions[at].id for at in sorted(likely[:most])]
 
     by_hand = np.isin(labels, marks.choices.choose("graded by hand", guess, []))
-    rows.columns["marks"] = marks.without(certain | (zero & by_hand & (spare > 0)[:, None]))
+    rows.columns["marks"] = marks.without(
+        surely_ungraded | (zero & by_hand & (ungraded_count > 0)[:, None])
+    )
 
 
-def _new(sheet: Sheet, quiz: str) -> Wide | None:
-    """A question is `ItemID`, `ItemType`, its text, `EarnedPoints` and `Status`."""
-    keys = [key.rstrip("0123456789") for key in sheet.keys]  # pandas numbers those that recur.
+def _new_quiz(sheet: Sheet, quiz: str) -> Wide | None:
+    """Each question has the columns `ItemID`, `ItemType`, its text, `EarnedPoints` and `Status`."""
+    keys = [key.rstrip("0123456789") for key in sheet.keys]  # pandas numbers repeated headers.
     marks = [at for at in range(1, len(keys)) if keys[at : at + 2] == ["earnedpoints", "status"]]
 
     def prepare(rows: Rows) -> None:
-        _first_section(rows)
+        _keep_first_section(rows)
         waiting = rows["status"].texts.str.match(r"(?i)(not|un).?graded|waiting|pending|needs")
         rows.columns["marks"] = rows["marks"].without(rows["status"].cells(waiting))
 
@@ -77,8 +102,12 @@ def _new(sheet: Sheet, quiz: str) -> Wide | None:
     return found if marks else None
 
 
-def _first_section(rows: Rows) -> None:
-    """Canvas lists a student's sections and their ids between commas. A name may hold one too."""
+def _keep_first_section(rows: Rows) -> None:
+    """Keep only each student's first section.
+
+    Canvas separates sections, and their ids, with commas. A section's name may contain a comma too,
+    so the names are split only if they have as many commas as the ids.
+    """
     if "class" in rows and "sections" in rows:
         rows.columns["class"] = joined(
             rows.some("class", "sections"),

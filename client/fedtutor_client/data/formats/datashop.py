@@ -26,10 +26,10 @@ NAMES = {
     "class": "Class",
     "part": "Sample Sample_Name",
 }
-_MODEL = re.compile(r"KC ?[(\uff08].*", re.IGNORECASE)
+_SKILL_MODEL_HEADER = re.compile(r"KC ?[(\uff08].*", re.IGNORECASE)
 _LEVEL = re.compile(r"Level ?\((.+)\)", re.IGNORECASE)
-# DataShop makes these two itself: one skill for everything, and one for each step.
-_AUTOMATIC = ("kcsinglekc", "kcuniquestep")
+# DataShop generates these two skill models: one skill for everything, and one for each step.
+_AUTOMATIC_SKILL_MODELS = ("kcsinglekc", "kcuniquestep")
 
 
 def reader(sheet: Sheet) -> plain.Reader | None:
@@ -41,21 +41,23 @@ def read(sheet: Sheet, options: ReadOptions) -> Draft:
     named = {meaning: name for meaning, name in options.columns.items() if meaning != "skills"}
     at = plain.locate(sheet, NAMES, options.model_copy(update={"columns": named}))
     plain.require_answers(sheet, at, options)
-    models = list(dict.fromkeys(filter(_MODEL.fullmatch, sheet.header)))
-    best = min(models, key=lambda m: (key(m) in _AUTOMATIC, key(m) != "kcdefault"), default="")
+    models = list(dict.fromkeys(filter(_SKILL_MODEL_HEADER.fullmatch, sheet.header)))
+    best = min(
+        models, key=lambda m: (key(m) in _AUTOMATIC_SKILL_MODELS, key(m) != "kcdefault"), default=""
+    )
     model = options.columns.get("skills", best)
     # A transaction export repeats the header for each further skill.
     skills = {f"skill {n}": n for n, name in enumerate(sheet.keys) if model and name == key(model)}
     if model and not skills:
         sheet.require(model)
     levels = {name: n for n, name in enumerate(sheet.header) if _LEVEL.fullmatch(name)}
-    # DataShop leaves a student's quotation marks open.
+    # DataShop does not escape the quotation marks that a student types, so they may be unbalanced.
     rows = plain.load(sheet, at | skills | levels, options, quoted=False)
     for meaning, column in rows.columns.items():
         if column.texts.str.startswith('"').any():
             rows.columns[meaning] = column.mapped(_unquoted)
 
-    if levels:  # As a student-step export joins them.
+    if levels:  # Join the levels in the way that a student-step export does.
         kinds = [_LEVEL.sub(r"\1", name) for name in levels]
         rows.columns["unit"] = joined(
             rows.some(*levels),
@@ -76,7 +78,7 @@ def read(sheet: Sheet, options: ReadOptions) -> Draft:
     parts = [ids.shareable(column) for column in rows.some("unit", "problem", "step")]
     options = options.model_copy(update={"skill_separator": options.skill_separator or "~~"})
     format = "datashop-transactions" if transactions else "datashop-steps"
-    rows.columns["made_problem"] = joined(parts, _problem)
+    rows.columns["made_problem"] = joined(parts, _problem_id)
     draft = meanings.draft(sheet, rows, options, format)
     if len(models) > 1:
         draft.notes.append(f"The skill models are {models}; --column skills=NAME picks another.")
@@ -101,13 +103,16 @@ def _keep_first_attempts(rows: Rows) -> None:
 
 
 def _outcome(outcome: str, response: str = "") -> str:
-    """Asking for a hint is a wrong answer."""
+    """Translate DataShop's outcome to 1, 0 or blank. Asking for a hint is a wrong answer."""
     if "hint" in outcome.lower() or response.upper() == "HINT_REQUEST":
         return "0"
     known = {"ok": "1", "error": "0", "bug": "0", "unknown": "", "ungraded": ""}
     return known.get(outcome.lower(), outcome)
 
 
-def _problem(*names: str) -> str:
-    """A step's name is often the equation that it solves."""
+def _problem_id(*names: str) -> str:
+    """Join the unit's, problem's and step's names into a problem id.
+
+    A step's name is often the equation that it solves, so such text is replaced with a digest.
+    """
     return "/".join(ids.without_text(name, words=4) for name in names if name)

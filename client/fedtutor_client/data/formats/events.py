@@ -1,4 +1,4 @@
-"""From ProgSnap2's events to submissions, each with its score and what the compiler said."""
+"""Turns ProgSnap2's events into submissions, each with its score and its compiler error."""
 
 from dataclasses import replace
 from typing import Any
@@ -14,7 +14,11 @@ _LINKS = ("student", "answer", "parent", "execution", "state", "message", "score
 
 
 def submissions(events: Rows) -> Rows:
-    """A student's `Submit` events if any leads to a score, or else their `Run.Program` events."""
+    """Reduce `events` in place to the submissions, and return it.
+
+    A student's submissions are their `Submit` events if any of those has a score, and otherwise
+    their `Run.Program` events.
+    """
     kind = events["type"]
     cells = {name: events[name].strings() if name in events else None for name in _LINKS}
     links = pd.DataFrame(cells, index=range(len(events.numbers)), dtype="str")
@@ -28,7 +32,7 @@ def submissions(events: Rows) -> Rows:
     events.columns.setdefault("compiled", _column(compiled, kind))
     events.columns.setdefault("error", _column(error, kind))
     if "fail_mask" in events:
-        events.columns.setdefault("failed", events["fail_mask"].mapped(_numbers_of_ones))
+        events.columns.setdefault("failed", events["fail_mask"].mapped(_failed_tests_in_mask))
     if "verdicts" in events:
         events.columns.setdefault("failed", events["verdicts"].mapped(_failures))
     if "test" in events and "verdict" in events:
@@ -43,7 +47,7 @@ def _column(cells: "pd.Series[str]", like: Column) -> Column:
 
 
 def _scores_of_children(events: Rows, links: pd.DataFrame) -> "pd.Series[float]":
-    """For each event, the score of its run, or else the mean of its tests."""
+    """Return for each event the score of its run, or else the mean score of its tests."""
     score = pd.Series(as_numbers(links["score"].fillna("")))
     tested = score
     if "verdict" in events:
@@ -52,22 +56,26 @@ def _scores_of_children(events: Rows, links: pd.DataFrame) -> "pd.Series[float]"
     found = pd.Series(np.nan, links.index)
     for name, values, how in (("run.program", score, "last"), ("run.test", tested, "mean")):
         kind: Array = events["type"].among(name)
-        for theirs, ours in (("parent", "answer"), ("execution", "execution")):
-            found = found.fillna(_linked(links, values[kind], theirs, ours, how).mask(kind))
+        for their_column, own_column in (("parent", "answer"), ("execution", "execution")):
+            found = found.fillna(
+                _aggregate_linked(links, values[kind], their_column, own_column, how).mask(kind)
+            )
     return found
 
 
 def _failed_tests(events: Rows, links: pd.DataFrame) -> "pd.Series[str]":
-    """For each event, the ids of its tests that did not succeed."""
+    """Return for each event the ids of its tests that did not succeed."""
     verdict = events["verdict"]
     failed = events["type"].among("run.test") & ~verdict.blank & ~verdict.among("success")
     tests, found = links["test"][failed], pd.Series(None, links.index, "str")
-    for theirs, ours in (("parent", "answer"), ("execution", "execution")):
-        found = found.fillna(_linked(links, tests, theirs, ours, _in_order))
+    for their_column, own_column in (("parent", "answer"), ("execution", "execution")):
+        found = found.fillna(
+            _aggregate_linked(links, tests, their_column, own_column, _join_in_order)
+        )
     return found
 
 
-def _in_order(tests: "pd.Series[str]") -> str:
+def _join_in_order(tests: "pd.Series[str]") -> str:
     return ", ".join(sorted(set(tests), key=natural_order))
 
 
@@ -75,33 +83,44 @@ def _failures(verdicts: str) -> str:
     return ", ".join(each for each in verdicts.split("|") if each.lower() != "accepted")
 
 
-def _numbers_of_ones(mask: str) -> str:
-    """`0110` says that tests 2 and 3 failed."""
+def _failed_tests_in_mask(mask: str) -> str:
+    """Return the numbers of the failed tests in a mask: `0110` gives `2, 3`."""
     return ", ".join(str(number) for number, bit in enumerate(mask, start=1) if bit == "1")
 
 
 def _compilation(events: Rows, links: pd.DataFrame) -> tuple["pd.Series[str]", "pd.Series[str]"]:
-    """Whether each event's code compiled, and the first error.
+    """Return for each event whether its code compiled, and the first compiler error.
 
-    Both pass from an error to its compilation to its submission, and to all with the same code.
+    Both values are copied from an error event to its compile event, from there to the submission,
+    and then to all of the student's events with the same code state.
     """
     compiled = pd.Series(None, links.index, "str").mask(events["type"].among("compile.error"), "0")
     for result in events.some("result"):
         compiled = compiled.mask(result.among("error"), "0")
         compiled = compiled.mask(result.among("success", "warning"), "1")
     error = links["message"].where(compiled == "0")
-    for theirs, ours in (("parent", "answer"), ("parent", "answer"), ("state", "state")):
-        compiled = compiled.fillna(_linked(links, compiled, theirs, ours, "first"))
-        error = error.fillna(_linked(links, error, theirs, ours, "first"))
+    for their_column, own_column in (
+        ("parent", "answer"),
+        ("parent", "answer"),
+        ("state", "state"),
+    ):
+        compiled = compiled.fillna(
+            _aggregate_linked(links, compiled, their_column, own_column, "first")
+        )
+        error = error.fillna(_aggregate_linked(links, error, their_column, own_column, "first"))
     return compiled, error.where(compiled == "0")
 
 
-def _linked(
-    links: pd.DataFrame, values: "pd.Series[Any]", theirs: str, ours: str, how: Any
+def _aggregate_linked(
+    links: pd.DataFrame, values: "pd.Series[Any]", their_column: str, own_column: str, how: Any
 ) -> "pd.Series[Any]":
-    """For each event, `values` over that student's events whose `theirs` is its `ours`."""
-    known = links[["student", theirs]].assign(value=values).dropna()
+    """Return for each event an aggregate of `values` over the events that are linked to it.
+
+    An event is linked if it is the same student's, and its `their_column` equals this event's
+    `own_column`. `how` is the pandas aggregation.
+    """
+    known = links[["student", their_column]].assign(value=values).dropna()
     if known.empty:
         return values[:0].reindex(links.index)
-    summary = known.groupby(["student", theirs], sort=False)["value"].agg(how)
-    return links[["student", ours]].join(summary, on=["student", ours])["value"]
+    summary = known.groupby(["student", their_column], sort=False)["value"].agg(how)
+    return links[["student", own_column]].join(summary, on=["student", own_column])["value"]

@@ -1,7 +1,7 @@
-"""A whole course's gradebook, in which each piece of work is one question.
+"""Reads a whole course's gradebook, in which each piece of work is one question.
 
-These are Canvas's, Blackboard's, Gradescope's, Moodle's, nbgrader's and GitHub Classroom's. Work
-that was never handed in is left out.
+The gradebooks of Canvas, Blackboard, Gradescope, Moodle, nbgrader and GitHub Classroom are
+recognised. Work that was never handed in is left out.
 """
 
 import re
@@ -43,7 +43,7 @@ def reader(sheet: Sheet) -> plain.Reader | None:
 
 
 def _canvas(sheet: Sheet, title: str) -> Wide | None:
-    """An assignment is `Name (ID)`. A row without a student's ID states its points."""
+    """An assignment's header is `Name (ID)`. A row without a student's ID states full marks."""
     if not (sheet.has("ID") and (sheet.has("SIS Login ID") or sheet.has("Student", "Section"))):
         return None
     found = (
@@ -57,9 +57,9 @@ def _canvas(sheet: Sheet, title: str) -> Wide | None:
     )
 
     def prepare(rows: Rows) -> Array | None:
-        nobody, marks = rows["id"].blank, rows["marks"]
-        points = as_numbers(marks.texts)[marks.codes[nobody]]
-        rows.drop(nobody, "full marks")
+        has_no_id, marks = rows["id"].blank, rows["marks"]
+        points = as_numbers(marks.texts)[marks.codes[has_no_id]]
+        rows.drop(has_no_id, "full marks")
         for login in rows.some("login"):  # Canvas makes up the login of its test student.
             rows.drop(login.cells(login.texts.str.fullmatch("[0-9a-f]{40}")), "not a student")
         rows.columns["marks"] = rows["marks"].mapped(lambda cell: cell * (cell != "EX"))
@@ -73,7 +73,7 @@ def _canvas(sheet: Sheet, title: str) -> Wide | None:
 
 
 def _blackboard(sheet: Sheet, title: str) -> Wide | None:
-    """A column is `Name [Total Pts: 10 Score] |ID`. One that is calculated has `up to 10`."""
+    """A header is `Name [Total Pts: 10 Score] |ID`. A calculated column has `up to 10`."""
     questions, unread = [], []
     for at, header in enumerate(sheet.header):
         if not (found := _BLACKBOARD.fullmatch(header)) or not (found[5] or "Total Pts" in header):
@@ -86,7 +86,8 @@ def _blackboard(sheet: Sheet, title: str) -> Wide | None:
             questions.append(Question(id or by_text(name, at).id, at, points, name))
 
     def mark(cell: str) -> str:
-        """Words such as "Needs Grading" are no mark, even with a provisional one in brackets."""
+        """Return the mark. Words such as "Needs Grading" give none, even with a provisional mark in
+        brackets."""
         known = {"complete": marking.RIGHT, "incomplete": marking.WRONG}
         return known.get(cell.lower(), cell * (not cell[0].isalpha()))
 
@@ -103,7 +104,7 @@ def _blackboard(sheet: Sheet, title: str) -> Wide | None:
 
 
 def _gradescope(sheet: Sheet, title: str) -> Wide | None:
-    """After an assignment's score come its `- Max Points` and its `- Submission Time`."""
+    """Each assignment has a score column, then `Name - Max Points` and `Name - Submission Time`."""
     places = {name.lower(): at for at, name in enumerate(sheet.header)}
     names = [name for name in places if f"{name} - max points" in places]
     more = {"most": [places[f"{name} - max points"] for name in names]}
@@ -123,7 +124,7 @@ def _gradescope(sheet: Sheet, title: str) -> Wide | None:
 
 
 def _moodle(sheet: Sheet, title: str) -> plain.Reader | None:
-    """A column is `Quiz: Name (Real)`, in any language. The last is the time of the download."""
+    """A header is `Quiz: Name (Real)`, in any language. The last column is the download time."""
     found = {at: one for at, name in enumerate(sheet.header) if (one := _MOODLE.fullmatch(name))}
     if not found or min(found) < 3:
         return None
@@ -138,13 +139,16 @@ def _moodle(sheet: Sheet, title: str) -> plain.Reader | None:
 def _read_moodle(
     found: dict[int, re.Match[str]], title: str, sheet: Sheet, options: ReadOptions
 ) -> Draft:
-    """A grade may be shown in several ways, of which only the percentage needs no full marks."""
+    """Read one of the display types that the export has for each grade.
+
+    The percentage is preferred, since it is the only one that needs no full marks.
+    """
     displays = [one[2] for one in found.values()]
     display = next(
         (one for one in displays if re.match(r"(?i)p[eo]u?rc|pro[cz]", one)), displays[0]
     )
     names = {at: one[1] for at, one in found.items() if one[2] == display}
-    # Only an activity has its kind before a colon. A category's total has none.
+    # An activity's header starts with its kind and a colon. A category total's header does not.
     names = {
         at: name for at, name in names.items() if ": " in name or not words.is_no_question(name)
     }
@@ -192,7 +196,8 @@ def _github_classroom(sheet: Sheet, _title: str) -> Long | None:
 
 
 def _drop_not_handed_in(rows: Rows) -> None:
-    """Both give such work a mark of 0 and no time."""
+    """Drop work with a mark of 0 and no time, which nbgrader and GitHub Classroom use for work that
+    was not handed in."""
     for time in rows.some("time"):
         no_mark = rows["score"].cells(~(as_numbers(rows["score"].texts) > 0))
         rows.drop(no_mark & time.among("", "none", "na"), NOT_HANDED_IN)

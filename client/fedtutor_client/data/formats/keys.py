@@ -1,4 +1,4 @@
-"""A file, or a workbook's sheet, of right answers."""
+"""Reads an answer key: a file, or a workbook's sheet, that lists the right answers."""
 
 import re
 from collections.abc import Iterable
@@ -17,11 +17,15 @@ NAMES = {
 }
 _TITLE = re.compile(r"(?is)(.*?)[\W_]*(?<![a-z])(answers?[ _-]?)?keys?")
 Key = dict[tuple[str, str], str]
-"""By the start of a sheet's title, which may be blank, and by question."""
+"""Maps (quiz, question) to the right answer. The quiz is the start of the title of the sheets that
+the answer applies to, and may be blank."""
 
 
 def found_in(sheet: Sheet) -> Key:
-    """Nothing, unless the sheet is named like `Angles key` or has questions and no students."""
+    """Return the answer key that the sheet holds, or an empty one if it is not a key.
+
+    A sheet is a key if it is named like `Angles key`, or has questions and keys but no students.
+    """
     has = {one: any(map(sheet.has, names.split())) for one, names in plain.NAMES.items()}
     if named := _TITLE.fullmatch(sheet.title):
         with suppress(InputError):
@@ -32,6 +36,7 @@ def found_in(sheet: Sheet) -> Key:
 
 
 def read(sheet: Sheet, quiz: str = "") -> Key:
+    """Read the sheet as an answer key. `quiz` is used unless a column names the quiz."""
     at, key = plain.locate(sheet, NAMES), Key()
     if "problem" in at and "key" in at:
         rows = sheet.load(at)
@@ -48,7 +53,10 @@ def read(sheet: Sheet, quiz: str = "") -> Key:
 
 
 def _without_usual_headers(sheet: Sheet) -> Iterable[tuple[str, str]]:
-    """Questions and answers in two rows or two columns, or the answers alone in one."""
+    """Return (question, answer) pairs from a sheet whose headers are not recognised.
+
+    The sheet has questions and answers in two rows or two columns, or only answers in one.
+    """
     bare = sheet.headed_by(0) if sheet.top else sheet
     cells = bare.load({"cells": [*range(len(bare.header))]})["cells"]
     table = cells.cells(cells.texts)[:, ~cells.blank.all(0)]
@@ -64,7 +72,11 @@ def _without_usual_headers(sheet: Sheet) -> Iterable[tuple[str, str]]:
 
 
 def for_sheet(key: Key, title: str) -> dict[str, str]:
-    """The key with the longest name that fits wins. `Quiz 1` does not fit `Quiz 10`."""
+    """Return the right answers, by question, for the sheet with this title.
+
+    They are those of the longest quiz name that the title starts with. The name must not end within
+    a word, so `Quiz 1` does not match `Quiz 10`.
+    """
     names = title.casefold(), title.casefold().rpartition("/")[2]
     quizzes = {quiz: re.escape(quiz.casefold()) + r"(?![^\W_])" * bool(quiz) for quiz, _ in key}
     fitting = [

@@ -1,7 +1,8 @@
 """The formats that a sheet may have. To add one, write its module and name it in `PLATFORMS`.
 
-A module has one function, `reader(sheet)`, which looks at the header alone. It returns None if the
-sheet is not of its format. `gradescope` is a short wide example, and `kahoot` a long one.
+A format's module has the function `reader(sheet)`, which looks only at the header. It returns a
+callable that reads the sheet, or None if the sheet has another format. `gradescope` is a short
+example with a column for each question, and `kahoot` is one with a row for each answer.
 """
 
 from importlib import import_module
@@ -16,6 +17,9 @@ _MODULES = [import_module(f"{__package__}.{name}") for name in PLATFORMS.split()
 
 
 def reader_of(sheet: Sheet, options: ReadOptions) -> plain.Reader | None:
-    """None if the header is no platform's, and not that of a table with one answer to a row."""
+    """Return the reader for the sheet's format.
+
+    Returns None if the header matches neither a platform nor a table with one answer to a row.
+    """
     found = next(filter(None, (module.reader(sheet) for module in _MODULES)), None)
     return found or (plain.read if plain.has_answers(sheet, options) else None)

@@ -32,13 +32,14 @@ PEOPLE = {
 PEOPLE |= {"surname": "Surname Last_name", "first_name": "First_name", "class": "Group Groups"}
 NAMES = PEOPLE | {"time": "Completed", "state": "State Status"}
 _GRADE = re.compile(rf"[^/\d]{{0,60}}[^/\d ]/ ?{NUMBER}")
-# "Q. 2a /1.00" is "F 2a /1,00" or "Pyt. 2a /1,00" elsewhere. A teacher may choose the number.
+# In other languages, "Q. 2a /1.00" is "F 2a /1,00" or "Pyt. 2a /1,00". A teacher may choose the
+# question's number.
 _QUESTION = rf"(?:[^\W\d]+(?:[.:] ?| |(?=\d)))?([^/]{{1,30}}?)(?:(?<=\d)| )/ ?({NUMBER})"
 _ABOUT_THE_SITTING = "state", "status", "started", "completed", "timetaken", "duration", "grade"
 _ID = re.compile(r"\bID\b|[Ii]dentif")
 # Moodle names the file COURSE-QUIZ-grades.
 _FILE = re.compile(r"(?i)(.+)-(grades|bewertung(en)?|notes|calificaciones)")
-# R puts a dot for each space and sign, as in "Grade.15.00" and "Q..1..5.00".
+# R replaces each space and symbol with a dot, as in "Grade.15.00" and "Q..1..5.00".
 _SAVED_BY_R = re.compile(r"(Grade|Q\.*\d+\w?)\.\.?(\d+\.\d+)")
 
 
@@ -46,11 +47,11 @@ def reader(sheet: Sheet) -> plain.Reader | None:
     english = sheet.has("First name") or (
         sheet.has("Completed") and any(map(sheet.has, NAMES["state"].split()))
     )
-    header = list(enumerate(map(_restored, sheet.header)))
+    header = list(enumerate(map(_original_header, sheet.header)))
     grade = _place_of_grade(sheet)
     found = ((at, re.fullmatch(_QUESTION, name[:99])) for at, name in header)
     questions = [Question(f"Q. {one[1]}", at, one[2]) for at, one in found if one]
-    if not questions and (report := _other_report(sheet, grade)):
+    if not questions and (report := _report_without_marks(sheet, grade)):
         return partial(_refuse, report)
     if not questions or not (grade >= 6 or (english and sheet.keys[grade].startswith("grade"))):
         return None
@@ -64,14 +65,16 @@ def reader(sheet: Sheet) -> plain.Reader | None:
     more["number"] = next((n for n in added.values() if _ID.search(sheet.header[n])), [])
 
     def prepare(rows: Rows) -> None:
-        for lead in rows.some("lead"):  # An average has a label in the first column, and no more.
+        for lead in rows.some("lead"):  # A row of averages is blank from column 2 to the grade.
             rows.drop(lead.blank.all(1), TOTAL)
         for state in rows.some("state"):
             rows.drop(state.among("in progress", "never submitted", "overdue"), "quiz not finished")
         rows.drop(rows["grade"].among("-", "'-"), "quiz not finished")
-        if added:  # One may be a username or a department, so they only tell namesakes apart.
+        # An added column may hold a username or only a department, so it is not used as an id.
+        # It only separates students who have the same name.
+        if added:
             rows.columns["known_as"] = spaced(rows.some("first_name", "surname", *added))
-        # A dash is a skipped question, which Moodle grades 0. Words say that it awaits grading.
+        # A dash is a skipped question, which Moodle grades 0. Words mean "not yet graded".
         marks = rows["marks"].mapped(lambda cell: "0" if cell in ("-", "'-") else cell)
         rows.columns["marks"] = marks.mapped(lambda cell: cell * any(map(str.isdigit, cell)))
 
@@ -82,8 +85,11 @@ def reader(sheet: Sheet) -> plain.Reader | None:
 
 
 def _with_responses(wide: Wide, sheet: Sheet, options: ReadOptions) -> Draft:
-    """Both reports' names are the same up to the last hyphen. Of several downloads of the
-    Responses report, the one with most sittings is read."""
+    """Read the Grades report, with the responses from its Responses report if there is one.
+
+    The two reports' file names are the same up to the last hyphen. If the Responses report was
+    downloaded several times, the copy with the most sittings is read.
+    """
     start = sheet.title[: without_copy_mark(sheet.title).rfind("-") + 1]
     reports = [
         (report, other.name)
@@ -109,16 +115,17 @@ def _with_responses(wide: Wide, sheet: Sheet, options: ReadOptions) -> Draft:
 
 def _place_of_grade(sheet: Sheet) -> int:
     return next(
-        (at for at, name in enumerate(sheet.header) if _GRADE.fullmatch(_restored(name))), 0
+        (at for at, name in enumerate(sheet.header) if _GRADE.fullmatch(_original_header(name))), 0
     )
 
 
-def _restored(header: str) -> str:
+def _original_header(header: str) -> str:
+    """Return the header as Moodle wrote it, undoing the dots that R puts in when it saves one."""
     found = _SAVED_BY_R.fullmatch(header)
     return f"{re.sub(r'^Q[.]*', 'Q. ', found[1])}/{found[2]}" if found else header
 
 
-def _other_report(sheet: Sheet, grade: int) -> str | None:
+def _report_without_marks(sheet: Sheet, grade: int) -> str | None:
     if sheet.has("Quiz name", "Course name", "Average grade of first attempts"):
         return "Statistics"
     return "Responses" if moodle_responses.is_report(sheet, grade) else None

@@ -1,7 +1,7 @@
-"""Moodle's Responses report. It has no marks, so it is read beside its quiz's Grades report.
+"""Moodle's Responses report. It has no marks, so it is read together with the Grades report.
 
-Both have the same columns up to the grade. Then each question has up to three here: its text, the
-student's response and the right answer.
+Both reports have the same columns up to the grade. After the grade, this report has up to three
+columns for each question: its text, the student's response and the right answer.
 """
 
 import re
@@ -21,7 +21,11 @@ _ENGLISH = {"question": "wording", "response": "response", "rightanswer": "key"}
 
 
 def is_report(sheet: Sheet, grade: int) -> bool:
-    """It has `Response 1` and the like after the column at `grade`, in any language."""
+    """Return whether the sheet is a Responses report, in any language.
+
+    Such a report has headers like `Response 1` after the grade, whose column is at position
+    `grade`.
+    """
     if sheet.has("First name") and (sheet.has("Response 1") or sheet.has("Right answer 1")):
         return True
     last, below = sheet.header[grade + 1 :], sheet.top[sheet.header_row : sheet.header_row + 1]
@@ -35,27 +39,36 @@ class Report:
     sittings: list[tuple[str, ...]]
     """Each row's cells, from the first name to the grade."""
     columns: dict[str, Column]
-    """Those of `wording`, `response` and `key` that it has, each with a column for a question."""
+    """Whichever of `wording`, `response` and `key` the report has, each as [rows, questions]."""
 
     @classmethod
     def read(cls, sheet: Sheet, grade: int, questions: int) -> "Report | None":
-        """None unless it has as many `questions`."""
+        """Read the report. Returns None if its columns do not fit the number of questions.
+
+        Args:
+            sheet: The Responses report.
+            grade: The position of the grade's column.
+            questions: How many questions the Grades report has.
+        """
         numbered = [
             at for at, name in enumerate(sheet.header) if at > grade and re.search(r" \d", name)
         ]
-        each, spare = divmod(len(numbered), questions)
-        if spare or not 1 <= each <= len(_ENGLISH):
+        per_question, left_over = divmod(len(numbered), questions)
+        if left_over or not 1 <= per_question <= len(_ENGLISH):
             return None
-        places = {str(n): numbered[n::each] for n in range(each)}
+        places = {str(n): numbered[n::per_question] for n in range(per_question)}
         rows = sheet.load({"lead": [*range(1, grade)], "grade": grade, **places})
         columns = [rows[name] for name in places]
         words = [re.match(r"\D*", sheet.keys[at[0]])[0] for at in places.values()]  # type: ignore[index]
         meanings = [_ENGLISH.get(word, "") for word in words]
-        meanings = meanings if all(meanings) else _meanings(columns)
+        meanings = meanings if all(meanings) else _guess_meanings(columns)
         return cls(_sittings(rows), dict(zip(meanings, columns, strict=True)))
 
     def wording(self, question: int) -> str:
-        """Blank if students had different questions in this place, as with random ones."""
+        """Return the text of the question at this index.
+
+        The text is blank if students were asked different questions there, as with random ones.
+        """
         if "wording" not in self.columns:
             return ""
         texts = sorted({*self.columns["wording"].pick([question]).texts} - {"", "-", "'-"})
@@ -67,8 +80,11 @@ class Report:
         return _with_options(texts[0], [text for each in given for text in each.texts])
 
     def add_to(self, rows: Rows) -> int:
-        """Give the Grades report's `rows` their responses and keys. Returns how many it lacks."""
-        source = _matching(_sittings(rows), self.sittings)
+        """Add responses and keys to the Grades report's `rows`.
+
+        Returns how many of those rows have no matching sitting in this report.
+        """
+        source = _match_sittings(_sittings(rows), self.sittings)
         for meaning in self.columns.keys() & {"response", "key"}:
             column = self.columns[meaning]
             blank = np.full((1, len(column.names)), len(column.texts))
@@ -79,7 +95,10 @@ class Report:
 
 
 def _with_options(text: str, responses: list[str]) -> str:
-    """Moodle writes `stem: option; option`. It is read so if every response is among those."""
+    """Split Moodle's `stem: option; option` into the stem and the options.
+
+    The text is returned unchanged unless every response is one of the options.
+    """
     given = {part.strip() for each in responses for part in each.split("; ")} - {"", "-", "'-"}
     for colon in reversed([*re.finditer(": ", text)]):
         options = sorted(part.strip() for part in text[colon.end() :].split("; "))
@@ -88,8 +107,12 @@ def _with_options(text: str, responses: list[str]) -> str:
     return text
 
 
-def _meanings(columns: list[Column]) -> list[str]:
-    """Of two columns for each question, the second is the key if everybody has the same."""
+def _guess_meanings(columns: list[Column]) -> list[str]:
+    """Guess what each question's columns hold, for headers that are not in English.
+
+    If there are two, the second is taken for the key if it is the same for all students on at least
+    half of the questions.
+    """
     if len(columns) != 2:
         return ["response"] if len(columns) == 1 else [*_ENGLISH.values()]
     codes = columns[1].distinct().codes
@@ -102,9 +125,12 @@ def _sittings(rows: Rows) -> list[tuple[str, ...]]:
     return [*map(tuple, np.column_stack(cells).tolist())]
 
 
-def _matching(wanted: list[tuple[str, ...]], sittings: list[tuple[str, ...]]) -> Array:
-    """The place of each among `sittings`, or -1. The grade only tells two of one minute apart,
-    since a sitting may have been graded between the two downloads."""
+def _match_sittings(wanted: list[tuple[str, ...]], sittings: list[tuple[str, ...]]) -> Array:
+    """Return the index in `sittings` of each sitting in `wanted`, or -1 if it is not there.
+
+    The grade is compared only to choose between sittings of the same student and minute, since a
+    sitting may have been graded between the two downloads.
+    """
     places, found = defaultdict(list), []
     for place, sitting in enumerate(sittings):
         places[sitting[:-1]].append(place)

@@ -1,4 +1,7 @@
-"""A table with one answer to a row. ASSISTments is one, and other layouts reduce to one."""
+"""Reads a table with one answer to a row, such as ASSISTments. Other formats use its helpers.
+
+A "meaning" is what a column holds, such as `student` or `score`. The keys of `NAMES` are meanings.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -13,7 +16,7 @@ from fedtutor_client.data.parsing.sheets import Sheet, key
 
 Reader = Callable[[Sheet, ReadOptions], Draft]
 Names = Mapping[str, str]
-"""For each meaning, the headers that have it, best first and between spaces."""
+"""For each meaning, the headers that such a column may have: space-separated, preferred first."""
 
 NAMES: Names = {
     "student": "student_id user_id anon_student_id learner_id pupil_id subject_id student_number "
@@ -41,7 +44,7 @@ NAMES: Names = {
     "key": "key correct_answer right_answer answer_key correct_option correct_response",
     "assignment": "assignment_id assignment quiz_id quiz quiz_name",
     "class": "class_id student_class_id class section_id section class_name",
-    "group": "fedtutor_group",  # As `write` heads it. No other header is taken for a group.
+    "group": "fedtutor_group",  # The header that `write` uses. No other is read as a group.
     "code": "source_code code",
     "compiled": "compiled",
     "error": "compiler_error",
@@ -49,10 +52,11 @@ NAMES: Names = {
     "language": "code_language",
     "generated": "generated",
 }
-# There, answer_id is the option that was chosen. The 2015 set has only sequences for skills.
+# In ASSISTments, answer_id is the option that was chosen, so it does not identify an answer.
+# The 2015 data set has no skills, so its sequence ids are used as skills.
 _ASSISTMENTS = {**NAMES, "answer": "order_id log_id problem_log_id"}
 _ASSISTMENTS["skills"] = "skill_id skill sequence_id"
-_NEEDED = {
+_REQUIRED_COLUMNS = {
     "for the student, such as student_id": ["student"],
     "for the outcome, such as correct or score": ["correct", "score", "response"],
     "for the problem or the skill, such as problem_id": ["problem", "local_problem", "skills"],
@@ -64,11 +68,17 @@ class Unrecognised(Refusal):
 
 
 class Companion(Refusal):
-    """A platform's report that has no marks. It is passed over if it comes with one that has."""
+    """Raised for a platform's report that has no marks.
+
+    The report is skipped if the export also has a report with marks.
+    """
 
 
 def has_answers(sheet: Sheet, options: ReadOptions) -> bool:
-    """Whether a row has an outcome and what was asked. Then the student must be found too."""
+    """Return whether the sheet has one answer to a row: an outcome, and a problem or a skill.
+
+    The student's column is not checked here. `read` requires it later.
+    """
     return not options.questions and set(lacking(sheet, options).values()) <= {"student"}
 
 
@@ -77,14 +87,21 @@ def names_a_problem(sheet: Sheet, options: ReadOptions) -> bool:
 
 
 def lacking(sheet: Sheet, options: ReadOptions) -> dict[str, str]:
-    """What a table with one answer to a row would still need: in words, and as a meaning."""
+    """Return the columns that the sheet lacks to be a table with one answer to a row.
+
+    The result maps a description for the user to the column's meaning.
+    """
     given = dict[str, str](options.columns.items())
 
     def has(meaning: str) -> bool:
         names = [given[meaning]] if meaning in given else NAMES[meaning].split()
         return FILE_NAME in names or any(map(sheet.has, names))
 
-    return {what: either[0] for what, either in _NEEDED.items() if not any(map(has, either))}
+    return {
+        what: accepted[0]
+        for what, accepted in _REQUIRED_COLUMNS.items()
+        if not any(map(has, accepted))
+    }
 
 
 def read(sheet: Sheet, options: ReadOptions) -> Draft:
@@ -113,16 +130,16 @@ def read(sheet: Sheet, options: ReadOptions) -> Draft:
     for flag in rows.some("chosen"):
         rows.drop(flag.cells(as_marks(flag.texts) == 0), "an option that was not chosen")
     if not rows.some("correct", "score"):
-        _mark(sheet, rows, options)
+        _mark_responses(sheet, rows, options)
     outcome = "correct" if "correct" in rows else "score"
     rows.columns[outcome] = marking.settle_minus_one(rows[outcome], options.minus_one)
     if assistments and "skills" in rows:
-        rows.columns["skills"] = ids.shareable(rows["skills"]).mapped(_uncollapsed)
+        rows.columns["skills"] = ids.shareable(rows["skills"]).mapped(_split_joined_skill_ids)
     return meanings.draft(sheet, rows, options, "assistments" if assistments else "table")
 
 
-def _mark(sheet: Sheet, rows: Rows, options: ReadOptions) -> None:
-    """By the table's own column of keys, or else by another file."""
+def _mark_responses(sheet: Sheet, rows: Rows, options: ReadOptions) -> None:
+    """Mark the responses against the table's key column, or else against a separate key file."""
     responses, problems = rows["response"], rows.some("problem", "local_problem")
     if "key" not in rows and problems and (listed := sheet.answer_key(sheet.title)):
         keys = problems[0].mapped(lambda name: listed.get(marking.question_name(name), ""))
@@ -144,12 +161,19 @@ def _mark(sheet: Sheet, rows: Rows, options: ReadOptions) -> None:
     rows.columns["correct"] = marking.marked(responses, keys, options)
 
 
-def _uncollapsed(cell: str) -> str:
+def _split_joined_skill_ids(cell: str) -> str:
+    """Turn ASSISTments' joined skill ids, such as `10_12` or `10,12`, into `10~~12`."""
     return re.sub("[_,]", "~~", cell) if re.fullmatch(r"\d+([_,]\d+)+", cell) else cell
 
 
 def locate(sheet: Sheet, names: Names, options: ReadOptions | None = None) -> dict[str, int]:
-    """The column for each meaning: the one that the user named, or else one with a usual name."""
+    """Return the position of the column for each meaning that the sheet has.
+
+    Args:
+        sheet: The sheet whose header is searched.
+        names: The usual headers for each meaning.
+        options: A column that the user named in `options.columns` is preferred to a usual header.
+    """
     given = dict[str, str](options.columns.items() if options else ())
     headers = {to: name for to, name in given.items() if name not in ("", FILE_NAME, NAME)}
     at = {meaning: sheet.require(header) for meaning, header in headers.items()}
@@ -166,7 +190,15 @@ def locate(sheet: Sheet, names: Names, options: ReadOptions | None = None) -> di
 def load(
     sheet: Sheet, at: Mapping[str, int | list[int]], options: ReadOptions, *, quoted: bool = True
 ) -> Rows:
-    """`Sheet.load`, with what the user said about codes and about who the students are."""
+    """Load columns with `Sheet.load`, and apply the user's options for codes and student ids.
+
+    Args:
+        sheet: The sheet to load from.
+        at: For each meaning, the position of its column, or a list of positions.
+        options: May say what codes stand for, and that the file's name or the student's name serves
+            as the student's id.
+        quoted: If False, a tab ends a cell even within quotation marks.
+    """
     rows, student = sheet.load(at, quoted=quoted), options.columns.get("student")
     marking.decode(rows, options)
     if student == FILE_NAME:
@@ -180,21 +212,30 @@ def load(
 
 
 def require_answers(sheet: Sheet, at: Mapping[str, object], options: ReadOptions) -> None:
+    """Raise `Refusal` unless there is a column for the student, the outcome and the problem.
+
+    A column of skills may take the place of the problem's.
+
+    Args:
+        sheet: The sheet that the message names.
+        at: The columns that were found, by meaning. Only the keys are used.
+        options: The meanings in `options.columns` count as found.
+    """
     given = {*at, *(meaning for meaning, header in options.columns.items() if header)}
-    for what, either in _NEEDED.items():
-        if given & {*either}:
+    for what, accepted in _REQUIRED_COLUMNS.items():
+        if given & {*accepted}:
             continue
-        if either != ["student"]:
-            raise sheet.lacks(what, f"name it by --column {either[0]}=NAME")
+        if accepted != ["student"]:
+            raise sheet.lacks(what, f"name it by --column {accepted[0]}=NAME")
         named = NAME if at.keys() & {"name", "surname"} else FILE_NAME
         condition = "no two have one name" if named == NAME else "each file is one student's"
-        answer = Alternative(condition=condition, options={"columns": {"student": named}})
+        alternative = Alternative(condition=condition, options={"columns": {"student": named}})
         problem = sheet.lacking(what, "name it by --column student=NAME")
-        raise Refusal(sheet.name, problem, alternatives=[answer])
+        raise Refusal(sheet.name, problem, alternatives=[alternative])
 
 
 def refuse_columns(sheet: Sheet, options: ReadOptions, *meanings: str) -> None:
-    """A layout has no use for columns with these meanings."""
+    """Raise `Refusal` if the user named a column for any of `meanings`, which the layout lacks."""
     for meaning, header in options.columns.items():
         if header and meaning in meanings:
             raise Refusal(

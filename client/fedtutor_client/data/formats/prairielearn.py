@@ -7,7 +7,8 @@ from fedtutor_client.data.parsing.sheets import Sheet
 
 NAMES = {"student": "UID SubmitStudent", "name": "Name", "role": "Role", "problem": "Question"}
 NAMES |= {"assignment": "Assessment", "answer": "submission_id", "time": "Submission_date Date"}
-# "Max points" belongs to the question's points so far. A submission's score runs from 0 to 1.
+# "Max points" is not read: it is the maximum of the question's accumulated points, whereas a
+# submission's score runs from 0 to 1.
 NAMES |= {"score": "Score Highest_submission_score", "tries": "Number_attempts"}
 
 

@@ -1,4 +1,4 @@
-"""ProgSnap2: a main table of events, the code at each, and some metadata."""
+"""Reads ProgSnap2: a main table of events, the code at each event, and some metadata."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ def is_main_table(file: File) -> bool:
 
 
 def beside(main: Path) -> list[File]:
-    """The rest of the data set, given the path of its main table."""
+    """Return the data set's other files, given the path of its main table."""
     parts = ("codestate", "datasetmetadata", "linktables")
     near = [path for path in main.parent.iterdir() if key(path.name).startswith(parts)]
     return [
@@ -70,12 +70,20 @@ def reader(sheet: Sheet) -> plain.Reader | None:
 
 
 def read_data_set(main: File, files: list[File], options: ReadOptions, choices: Choices) -> Draft:
-    """`files` are those of the data set that `main` is in."""
+    """Read a whole data set.
+
+    Args:
+        main: The main table's file.
+        files: The files of the data set that `main` is in.
+        options: The options that the user gave.
+        choices: The choices made for the whole export.
+    """
     files = [replace(file, path=file.path.relative_to(main.path.parent)) for file in files]
     return read(_sheet(main, options, choices), options, files)
 
 
 def read(sheet: Sheet, options: ReadOptions, files: Sequence[File] = ()) -> Draft:
+    """Read the main table. `files` are the data set's files, with paths relative to its folder."""
     at = plain.locate(sheet, NAMES, options)
     if not {"score", "correct"} & {*at, *options.columns}:
         at |= plain.locate(sheet, {"correct": "Correct X-Correct"})
@@ -95,7 +103,7 @@ def read(sheet: Sheet, options: ReadOptions, files: Sequence[File] = ()) -> Draf
         teams = joined(rows.some("student", "team"), lambda one, team: "team" * (one == team))
         rows.drop(~teams.blank, "a team's work")
     if "zone" in rows and rows["zone"].texts.str.match(r"[+-]\d").any():
-        rows.columns["time"] = joined(rows.some("time", "zone"), _zoned)
+        rows.columns["time"] = joined(rows.some("time", "zone"), _with_time_zone)
 
     language, notes = None, []
     if "state" in rows and "code" not in rows:
@@ -110,7 +118,7 @@ def read(sheet: Sheet, options: ReadOptions, files: Sequence[File] = ()) -> Draf
     within = {key(name) for name in metadata.get("eventorderscopecolumns", "").split(";")}
     draft.trust_order = scope == "global" or (scope == "restricted" and within == {"subjectid"})
     if not draft.trust_order and "time" not in rows and "order" in rows:
-        _order_of_limited_scope(draft.frame)
+        _order_across_scopes(draft.frame)
         notes.append("Order is not declared to hold across a student's work, and there is no time.")
     draft.notes += notes
     return draft
@@ -121,13 +129,13 @@ def _sheet(file: File, options: ReadOptions, choices: Choices) -> Sheet:
     return sheets_in(file, fit, options.encoding, choices)[0]
 
 
-def _named(files: Sequence[File], stem: str) -> File | None:
+def _table_named(files: Sequence[File], stem: str) -> File | None:
     found = (file for file in files if key(file.unpacked.stem) == stem and file.suffix in SUFFIXES)
     return min(found, key=lambda file: len(file.path.parts), default=None)
 
 
 def _metadata(files: Sequence[File], options: ReadOptions, choices: Choices) -> dict[str, str]:
-    if not (file := _named(files, "datasetmetadata")):
+    if not (file := _table_named(files, "datasetmetadata")):
         return {}
     sheet = _sheet(file, options, choices)
     rows = sheet.load({"property": sheet.require("Property"), "value": sheet.require("Value")})
@@ -135,13 +143,16 @@ def _metadata(files: Sequence[File], options: ReadOptions, choices: Choices) -> 
     return {key(name): value for name, value in pairs}
 
 
-def _zoned(time: str, zone: str) -> str:
+def _with_time_zone(time: str, zone: str) -> str:
     local = time and zone.startswith(("+", "-")) and not set(time[10:]) & set("+-Z")
     return time + zone if local else time
 
 
-def _order_of_limited_scope(frame: pd.DataFrame) -> None:
-    """If a student's count starts afresh for each assignment or problem, those keep file order."""
+def _order_across_scopes(frame: pd.DataFrame) -> None:
+    """Rewrite `order` so that it runs across all of a student's work.
+
+    If a student's order restarts for each assignment or problem, those are taken in file order.
+    """
     start = pd.Series(0, frame.index)
     for scope in frame.columns.intersection(["assignment", "problem"]).sort_values():
         repeats = frame.assign(start=start).duplicated(["student", "start", "order"])
@@ -153,9 +164,12 @@ def _order_of_limited_scope(frame: pd.DataFrame) -> None:
 def _programs(
     files: Sequence[File], wanted: set[str], options: ReadOptions, choices: Choices
 ) -> tuple[dict[str, str], str | None]:
-    """The code of each state, its files in order of name, and the language that they suggest."""
+    """Return the code of each `wanted` code state, and the language that the file names suggest.
+
+    A state's files are joined in order of name.
+    """
     sections: dict[str, dict[str, str | File]] = defaultdict(dict)
-    if table := _named(files, "codestates") or _named(files, "codestate"):
+    if table := _table_named(files, "codestates") or _table_named(files, "codestate"):
         sheet = _sheet(table, options, choices)
         state = sheet.find("CodeStateID", "ID") or 0
         at = {"state": state, "code": sheet.require("Code")}
@@ -186,7 +200,11 @@ def _programs(
 
 
 def _state_of(file: File, wanted: set[str]) -> str | None:
-    """Ids are matched against the files that are there, so none can lead out of the data set."""
+    """Return the id of the `wanted` code state that the file belongs to, if any.
+
+    Ids are compared with existing files and never used as paths, so that an id cannot name a file
+    outside the data set.
+    """
     top, *below = file.path.parts
     if key(top) != "codestates" or (file.on_disk and file.on_disk.is_symlink()):
         return None

@@ -1,4 +1,7 @@
-"""The two shapes of a quiz's export. A format describes its own as a `Wide` or a `Long`."""
+"""The two shapes of a quiz's export: a column for each question, or a row for each answer.
+
+A format's module describes its export by building a `Wide` or a `Long`.
+"""
 
 import re
 from collections import Counter
@@ -37,17 +40,28 @@ _IN_A_LONG_TABLE = ("problem", "correct", "score", "max_score", "response", "key
 
 
 class Question(NamedTuple):
+    """One question of a sheet that has a column for each question."""
+
     id: str
-    """Within its quiz."""
+    """The question's id, which has a meaning only within its quiz."""
     position: int
-    """Of its column of marks."""
+    """The position of the column that holds the question's marks."""
     most: str = ""
     """Full marks, if the header states them."""
     wording: str = ""
 
 
 def by_text(text: str, position: int, most: str = "") -> Question:
-    """A question that goes by its number if it has one, and else by its name or a digest."""
+    """Return a `Question` whose id is derived from its text.
+
+    The id is the question's number if the text is one, such as `Q3`. Otherwise it is the text if
+    that is a one-word name, or else a digest of the text.
+
+    Args:
+        text: The question's header or wording.
+        position: The position of the column that holds the question's marks.
+        most: The question's full marks as written, or blank if they are not stated.
+    """
     if number := ids.numbered(text := ids.as_read(text), bare=True):
         return Question(number, position, most)
     is_name = ids.without_text(text, words=1) == text and "/" not in text
@@ -55,7 +69,7 @@ def by_text(text: str, position: int, most: str = "") -> Question:
 
 
 def is_wanted(sheet: Sheet, options: ReadOptions, *names: str) -> bool:
-    """Whether `--questions` picks a question that has these names. Without it, all are."""
+    """Return whether `--questions` matches any of a question's `names`, or was not given."""
     patterns = {one: re.escape(one).replace(r"\*", ".*") for one in options.questions}
     fitting = [
         one for one, to in patterns.items() if any(re.fullmatch(to, n, re.DOTALL) for n in names)
@@ -65,13 +79,13 @@ def is_wanted(sheet: Sheet, options: ReadOptions, *names: str) -> bool:
 
 
 def without_copy_mark(title: str) -> str:
-    """A browser or a file manager marks a second copy of a file."""
+    """Remove the suffix that a browser or a file manager adds to a copy, such as ` (1)`."""
     return re.sub(r"(?i)( ?\(\d+\)|( -)? [ck]op(y|ie|ia)( \d+)?)+$", "", title)
 
 
 @dataclass(frozen=True)
 class Wide:
-    """A row for each sitting, and a column of marks for each question.
+    """Reads a sheet with a row for each sitting, and a column of marks for each question.
 
     >>> Wide("mine", {"student": "Email"}, [Question("Q. 1", position=3, most="2")])
     """
@@ -80,38 +94,49 @@ class Wide:
     names: plain.Names
     questions: Sequence[Question]
     more: Mapping[str, Any] = field(default_factory=dict)
-    """For a meaning that no header gives: its position, several, or a pattern. That is sought in
-    each row's cells under the meaning `lead`, and the last that fits is taken.
+    """Where to find each meaning that `names` does not find by its header.
 
-    These meanings have a position for each question: `most` (full marks), `times`, `response` and
-    `key`."""
+    A value is a column's position, a list of positions, or a regular expression. An expression is
+    matched against each row's cells in the columns listed under `lead`, and the last match is used.
+
+    These meanings take a list with one position for each question: `most` (full marks), `times`,
+    `response` and `key`.
+    """
     prepare: Callable[[Rows], Array | None] = lambda _: None
-    """May drop rows, change `rows["marks"]`, and return each question's full marks."""
+    """Called with the loaded rows. It may drop rows, change `rows["marks"]`, and return each
+    question's full marks."""
     quiz: str = ""
-    """If it is not the file's name."""
+    """The quiz's name. If blank, the sheet's title is used."""
     scope: str = ""
-    """Takes the quiz's place in the questions' ids."""
+    """If given, the questions' ids start with this text instead of the quiz's name."""
     unread: Sequence[int] = ()
-    """Columns that look like marks, but are not among the questions."""
+    """The positions of columns that look like marks, but are not read as questions."""
     takes_highest: bool = False
-    """The platform never states full marks, so a question's highest mark stands for them."""
+    """True if the platform never states full marks, so that a question's highest mark is used."""
     is_whole: bool = False
-    """It has a student's only mark for each question, so a later download replaces it."""
+    """True if the export holds each student's only mark for each question, so that a later download
+    replaces the mark."""
     hint: str = ""
-    """How the file could state full marks, if it does not."""
+    """Advice for the user on how to state full marks, shown if the file lacks them."""
 
     def __call__(self, sheet: Sheet, options: ReadOptions) -> Draft:
-        """From here on, and in the counts of what is dropped, a row is one mark."""
+        """Read the sheet. The draft has one row for each mark, and counts dropped rows in marks."""
         rows, quiz = self._load(sheet, options), self.quiz or sheet.title
         labels = numbered_again(question.id for question in self.questions)
-        most, notes = self._full_marks(self.prepare(rows)), _identify(sheet, rows)
-        order = self._wanted(sheet, options, labels)
+        most, notes = self._full_marks(self.prepare(rows)), _identify_students(sheet, rows)
+        order = self._wanted_questions(sheet, options, labels)
         labels, width = [labels[at] for at in order], len(order)
-        each = {one: rows.columns.pop(one).pick(order) for one in _FOR_EACH_QUESTION if one in rows}
-        most = each["most"].numbers() if "most" in each else most[order]
-        score = self._shares(each["marks"], most, options, labels, notes).ravel()
-        scopes = self._scopes(
-            rows, rows.columns.setdefault("assignment", each["marks"].filled_with(quiz)), quiz
+        per_question = {
+            one: rows.columns.pop(one).pick(order) for one in _FOR_EACH_QUESTION if one in rows
+        }
+        most = per_question["most"].numbers() if "most" in per_question else most[order]
+        score = self._shares_of_full_marks(
+            per_question["marks"], most, options, labels, notes
+        ).ravel()
+        scopes = self._id_prefixes(
+            rows,
+            rows.columns.setdefault("assignment", per_question["marks"].filled_with(quiz)),
+            quiz,
         )
         draft = meanings.draft(sheet, rows, options, self.format)
         problems = pd.Series(
@@ -125,10 +150,12 @@ class Wide:
             "score": score,
         }
         columns |= {
-            one: meanings.as_written(each[one].flat()) for one in ("response", "key") if one in each
+            one: meanings.as_written(per_question[one].flat())
+            for one in ("response", "key")
+            if one in per_question
         }
-        if "times" in each and "time" not in options.columns:
-            columns["time"] = times.seconds(each["times"].flat(), options.date_order)
+        if "times" in per_question and "time" not in options.columns:
+            columns["time"] = times.seconds(per_question["times"].flat(), options.date_order)
         frame = pd.DataFrame(columns, copy=False)
         texts = [self.questions[at].wording for at in order] * len(scopes.texts)
         draft.wording = {id: text for id, text in zip(problems, texts, strict=True) if text}
@@ -155,8 +182,8 @@ class Wide:
         meanings.drop_totals(rows, *IDENTITIES)
         return rows
 
-    def _wanted(self, sheet: Sheet, options: ReadOptions, labels: list[str]) -> list[int]:
-        """The questions to read, in the order of their numbers if they all have one."""
+    def _wanted_questions(self, sheet: Sheet, options: ReadOptions, labels: list[str]) -> list[int]:
+        """Return the indices of the questions to read, sorted by number if they all have one."""
         order = [
             at
             for at, one in enumerate(self.questions)
@@ -170,8 +197,8 @@ class Wide:
         numbered = all(label.startswith("Q. ") for label in labels)
         return sorted(order, key=lambda at: natural_order(labels[at])) if numbered else order
 
-    def _scopes(self, rows: Rows, quizzes: Column, quiz: str) -> Column:
-        """What stands before each row's questions in their ids. Each version has its own."""
+    def _id_prefixes(self, rows: Rows, quizzes: Column, quiz: str) -> Column:
+        """Return each row's prefix for question ids. Each version of a test has its own prefix."""
 
         def scope(name: str, version: str = "") -> str:
             return (self.scope or name or quiz) + (version and f" (version {version})")
@@ -182,9 +209,10 @@ class Wide:
         most = as_numbers(pd.Series([question.most for question in self.questions], dtype="str"))
         return most if found is None else np.where(found >= 0, found, most)
 
-    def _shares(
+    def _shares_of_full_marks(
         self, marks: Column, most: Array, options: ReadOptions, labels: list[str], notes: list[str]
     ) -> Array:
+        """Return each mark as a share of full marks. `most` is NaN where those are not stated."""
         given, choices = (
             options.max_score or ("highest" if self.takes_highest else None),
             marks.choices,
@@ -196,9 +224,9 @@ class Wide:
             points = np.where(marking.needs_full_marks(marks.texts), as_numbers(marks.texts), 0)
             highest = dict(zip(labels, marks.cells(points).max(0, initial=0).tolist(), strict=True))
             unusual = {label: top for label, top in highest.items() if top not in (0, 1)}
-            tops = choices.choose(f"full marks in {choices.place}", lambda: unusual, {})
+            highest_marks = choices.choose(f"full marks in {choices.place}", lambda: unusual, {})
             notes.append("Where full marks are not stated, a question's highest mark is taken.")
-            most = np.where(unstated, [tops.get(label, 1) for label in labels], most)
+            most = np.where(unstated, [highest_marks.get(label, 1) for label in labels], most)
         elif given:
             most = np.where(unstated, given, most)
         return marking.shares(marks, most, wide=True, strict=given != "highest", hint=self.hint)
@@ -206,20 +234,24 @@ class Wide:
 
 @dataclass(frozen=True)
 class Long:
-    """A row for each answer. A question goes by its text, since its number may be shuffled.
+    """Reads a sheet with a row for each answer.
+
+    A question is identified by its text, since its number may differ if questions are shuffled.
 
     >>> Long("mine", {"student": "User", "problem": "No.", "wording": "Text", "score": "Mark"})
     """
 
     format: str
     names: plain.Names
-    """By the keys of `plain.NAMES`, `username` and `number`. `_` matches a header's space."""
+    """The headers for each meaning. The meanings are the keys of `plain.NAMES`, and also `username`
+    and `number`. `_` matches a space in a header."""
     prepare: Callable[[Rows], None] = lambda _: None
-    """May drop rows and change columns. It sets `made_problem` if questions have true ids."""
+    """Called with the loaded rows. It may drop rows and change columns. If the platform gives
+    questions their own ids, it puts them in the column `made_problem`."""
     quiz: str = ""
-    """If it is not the file's name."""
+    """The quiz's name. If blank, the sheet's title is used."""
     across: Mapping[str, list[int]] = field(default_factory=dict)
-    """The columns of each meaning, where one row holds several answers side by side."""
+    """If one row holds several answers side by side, the positions of each meaning's columns."""
     is_whole: bool = False
     """As in `Wide`."""
 
@@ -232,7 +264,7 @@ class Long:
         for meaning, column in rows.columns.items():
             codes = column.codes.ravel() if meaning in self.across else column.codes.repeat(width)
             rows.columns[meaning] = replace(column, rows=rows.numbers).at(codes, column.name)
-        notes = _identify(sheet, rows)
+        notes = _identify_students(sheet, rows)
         plain.require_answers(sheet, rows.columns, options)
         self.prepare(rows)
         if options.questions:
@@ -250,15 +282,18 @@ class Long:
             counts = pd.Series(range(earlier.max(initial=0) + 1)).astype("str")
             rows.columns["made_problem"] = joined(
                 [asked, replace(asked, texts=counts, codes=earlier)],
-                lambda id, count: id and ids.local(quiz, _numbered(id, count)),
+                lambda id, count: id and ids.local(quiz, _with_repeat_number(id, count)),
             )
         draft = meanings.draft(sheet, rows, options, self.format)
         frame = draft.frame.assign(is_whole=1.0) if self.is_whole else draft.frame
         return replace(draft, frame=frame, notes=draft.notes + notes)
 
 
-def _identify(sheet: Sheet, rows: Rows) -> list[str]:
-    """A student goes by the first of these that their row has: id, username, number and name."""
+def _identify_students(sheet: Sheet, rows: Rows) -> list[str]:
+    """Fill the `student` column, and return notes for the user.
+
+    A student is identified by the first of these that their row has: id, username, number, name.
+    """
     known, notes = rows.some("student", "username", "number"), []
     lacking = not known or np.logical_and.reduce([column.blank for column in known]).any()
     if lacking and (name := rows.columns.get("known_as") or meanings.full_names(rows)):
@@ -273,11 +308,11 @@ def _identify(sheet: Sheet, rows: Rows) -> list[str]:
 
 
 def numbered_again(names: Iterable[str]) -> list[str]:
-    """Distinct names: the second `Q1` is `Q1 (2)`."""
+    """Return the names with repeats made distinct: the second `Q1` becomes `Q1 (2)`."""
     listed = pd.Series([*names], dtype="str")
-    return [*map(_numbered, listed, listed.groupby(listed).cumcount())]
+    return [*map(_with_repeat_number, listed, listed.groupby(listed).cumcount())]
 
 
-def _numbered(id: str, earlier: int | str) -> str:
-    """A quiz may have one text, or one number, twice."""
+def _with_repeat_number(id: str, earlier: int | str) -> str:
+    """Add a suffix to an id that occurred `earlier` times before, as a quiz may repeat one."""
     return f"{id} ({int(earlier) + 1})" if int(earlier) else id

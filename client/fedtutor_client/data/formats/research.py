@@ -29,9 +29,10 @@ _THREE_LINES = "a student has three lines: how many answers, their skills, and 1
 
 
 def is_three_lines(sheet: Sheet) -> bool:
-    """A short line, two lines with as many numbers as each other, and soon a short line again.
+    """Return whether the sheet looks like DKT's format of three lines for each student.
 
-    This also fits its variants with more lines, so that they are refused and not read as marks.
+    That is a short line, two lines with equally many numbers, and soon another short line. Variants
+    with more lines also match, so that they are refused instead of being read as marks.
     """
     lines = [cells for _, cells in _lines(map(" ".join, sheet.top))]
     if len(lines) < 3 or not all(_NUMBER.fullmatch(cell) for cell in chain(*lines[:3])):
@@ -42,16 +43,17 @@ def is_three_lines(sheet: Sheet) -> bool:
 
 
 def _lines(text: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
-    """Each line's number and cells, without blank lines and a title."""
+    """Yield each line's number and cells, skipping blank lines and any title."""
     numbered = enumerate(map(_CELL.findall, text), start=1)
     filled = ((number, cells) for number, cells in numbered if cells)
     return dropwhile(lambda line: not _NUMBER.fullmatch(line[1][0]), filled)
 
 
 def read_three_lines(file: File, sheet: Sheet, options: ReadOptions) -> Draft:
-    """The file names no students, so each goes by a digest of their answers.
+    """Read DKT's format. It has no student ids, so a student's id is a digest of their answers.
 
-    Some copies have the student's number in place of the count, so the first line is not used.
+    A student's first line is not used, since some copies have the student's number there in place
+    of the number of answers.
     """
     lines = _lines(file.text(sheet.encoding))
     skills, outcomes, numbers, digests = [], [], [], []
@@ -92,9 +94,8 @@ def read_py_irt(file: File, options: ReadOptions, choices: Choices) -> Draft:
                 subject = json.loads(line)
                 answers += [(subject["subject_id"], *one) for one in subject["responses"].items()]
                 numbers += [number] * len(subject["responses"])
-                json.dumps(
-                    subject, ensure_ascii=False
-                ).encode()  # An escape may be half a character.
+                # This raises if a JSON escape is an unpaired surrogate.
+                json.dumps(subject, ensure_ascii=False).encode()
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise InputError(
                 f"{file.name}, line {number}: not a subject_id with responses."

@@ -1,4 +1,4 @@
-"""What one xAPI statement means, wherever it came from."""
+"""Interprets one xAPI statement, whether it came from a file, a platform or a record store."""
 
 import html
 import re
@@ -10,12 +10,12 @@ from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.limits import MAX_ID_LENGTH
 
 UUID = re.compile("[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
-_PERSON = r"(?i)\b(user|learner|student|pupil|actor|uid)s?[_-]?(id|name)?[=/]"
-_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+_LEARNER_LABEL = r"(?i)\b(user|learner|student|pupil|actor|uid)s?[_-]?(id|name)?[=/]"
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
 class Answered(NamedTuple):
-    """A text that the statement lacks is blank."""
+    """A marked answer. A text field is blank if the statement lacks it."""
 
     id: str
     student: str
@@ -29,7 +29,7 @@ class Answered(NamedTuple):
     time: datetime | None
     response: str
     stored: datetime | None
-    """Orders answers that have one time."""
+    """When the statement was stored. This orders answers that have the same `time`."""
 
 
 class Unmarked(NamedTuple):
@@ -41,12 +41,14 @@ class Unmarked(NamedTuple):
 
 
 class Voiding(NamedTuple):
+    """A statement that withdraws an earlier statement."""
+
     id: str
-    """Of the statement that is taken back."""
+    """The id of the statement that is withdrawn."""
 
 
 def interpret(statement: Any) -> Answered | Unmarked | Voiding | None:
-    """One student's answer, a voiding, or None for any other statement.
+    """Return one student's answer, a voiding, or None for any other statement.
 
     `statement` is parsed JSON. Raises ValueError if it is not xAPI.
 
@@ -84,7 +86,7 @@ def _answer(statement: dict[str, Any], verb: str) -> Answered | Unmarked | None:
         problem=_problem(id_text(activity["id"]), student.partition("@")[0]),
         wording=_title(activity, "description") or _title(activity, "name"),
         assignment=_quiz(context.get("contextActivities") or {}),
-        correct=_TRUTH[str(success).lower()] if score is None else score == 1,
+        correct=_BOOLEANS[str(success).lower()] if score is None else score == 1,
         score=score,
         time=_time(statement.get("timestamp")) or stored,
         response=plain_text(result.get("response")),
@@ -93,19 +95,22 @@ def _answer(statement: dict[str, Any], verb: str) -> Answered | Unmarked | None:
 
 
 def plain_text(value: object) -> str:
-    """A JSON value as one line that can be stored. Null is blank."""
+    """Return a JSON value as one line of text that can be stored. Null becomes blank."""
     text = "" if value is None else str(value)
     return ids.as_read(re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]+", " ", text))
 
 
 def id_text(value: object) -> str:
-    """The same for an id. Raises ValueError if it has half a character, which would change it."""
+    """Return an id as `plain_text` does.
+
+    Raises ValueError if the id has an unpaired surrogate, since removing that would change the id.
+    """
     str(value).encode()
     return plain_text(value)
 
 
 def _id(value: object) -> str:
-    """Letter case does not make another UUID."""
+    """Return a statement's id. A UUID is lower-cased, since its letter case has no meaning."""
     text = id_text(value)
     return text.lower() if UUID.fullmatch(text) else text
 
@@ -116,7 +121,10 @@ def _time(text: str | None) -> datetime | None:
 
 
 def student_of(actor: dict[str, Any]) -> str:
-    """The student's id. An account's name is unique only at its home page."""
+    """Return the student's id for an xAPI actor.
+
+    An account's id includes its home page, since account names are unique only within that.
+    """
     if account := actor.get("account"):
         home = re.sub(r"^\w+://", "", account.get("homePage", "")).rstrip("/")
         name = id_text(account["name"])
@@ -126,12 +134,15 @@ def student_of(actor: dict[str, Any]) -> str:
 
 
 def _problem(activity: str, student: str) -> str:
-    """Some players put the question's text, or the learner, into the activity's address."""
+    """Return the problem's id: the activity's URL, or a digest of it if it is private or too long.
+
+    Some content players put the question's text, or the learner's id, into the URL.
+    """
     end = unquote(activity.rpartition("/")[2])
     is_key = re.fullmatch(r"[\w-]*block-v\d:\S+", end)  # Open edX joins a key's parts with +.
     words = 0 if is_key else ids.words_in(re.sub("[_+]", " ", end))
-    # A number is the learner's only where the address says so, since questions have numbers too.
-    before = _PERSON if student.isdecimal() else "[/?&=#]"
+    # Questions have numbers too, so a number is the learner's id only after a label like "user=".
+    before = _LEARNER_LABEL if student.isdecimal() else "[/?&=#]"
     has_learner = len(student) > 3 and re.search(
         f"{before}{re.escape(student)}($|[/?&#])", activity
     )
@@ -140,7 +151,7 @@ def _problem(activity: str, student: str) -> str:
 
 
 def _title(activity: dict[str, Any], which: str) -> str:
-    """In the first of its languages, without markup."""
+    """Return the activity's `name` or `description` in its first language, without markup."""
     texts = (activity.get("definition") or {}).get(which) or {}
     return without_markup(next(iter(texts.values()), "") if isinstance(texts, dict) else texts)
 
@@ -151,7 +162,11 @@ def without_markup(value: object) -> str:
 
 
 def _quiz(related: dict[str, Any]) -> str:
-    """Moodle lists the sitting before the quiz, as parents or in a grouping."""
+    """Return the name of the quiz among a statement's context activities.
+
+    Moodle lists the sitting before the quiz, as parents or in a grouping, so the first may be
+    wrong.
+    """
     lists = [related.get(kind) or [] for kind in ("parent", "grouping")]
     parents, groups = ([one] if isinstance(one, dict) else one for one in lists)
     tests = [one for one in parents + groups if _kind(one) == "assessment"]

@@ -19,7 +19,10 @@ _ROLES = {"student": "a student", "problem": "a question", "correct": "right or 
 
 
 def is_linked_to_a_form(sheet: Sheet) -> bool:
-    """Its rows start with a time, and soon have a score such as `2 / 3`."""
+    """Return whether the sheet looks like the spreadsheet that is linked to a Google Form.
+
+    Such a sheet's rows start with a time, and have a score such as `2 / 3` in column 2 or 3.
+    """
     if sheet.keys[:1] == ["timestamp"] and "score" in sheet.keys[:3]:
         return True
     rows = [row for row in sheet.top[sheet.header_row :] if row and re.match(DATE, row[0])]
@@ -30,7 +33,15 @@ def is_linked_to_a_form(sheet: Sheet) -> bool:
 
 
 def refusal(sheet: Sheet, options: ReadOptions, *, has_header: bool = True) -> plain.Unrecognised:
-    """Says what a table with one answer to a row would need, and which columns might do."""
+    """Return the error for a sheet in no known layout.
+
+    The error says which column a table with one answer to a row would need, and suggests columns.
+
+    Args:
+        sheet: The sheet that was not recognised.
+        options: The options that the user gave.
+        has_header: If False, the suggested options also say that the sheet has no header.
+    """
     if is_linked_to_a_form(sheet):
         problem = (
             "this looks like the spreadsheet that is linked to a Google Form, which has responses "
@@ -61,7 +72,11 @@ def refusal(sheet: Sheet, options: ReadOptions, *, has_header: bool = True) -> p
 
 
 def _likely_columns(sheet: Sheet, options: ReadOptions, meanings: list[str]) -> dict[str, Cell]:
-    """A cell of each: outcomes are 0 or 1, and students and questions recur, in that order."""
+    """Guess a column for each of `meanings`, and return one example cell of each.
+
+    The outcome is the only column of 0 and 1. Columns whose values recur are taken for the student
+    and the question, in that order. Returns nothing unless every meaning gets a column.
+    """
     taken = plain.locate(sheet, plain.NAMES, options)
     cells = sheet.load({"cells": [*range(len(sheet.header))]})["cells"]
     sample, values = cells.codes[:SAMPLE_ROWS], as_marks(cells.texts)

@@ -25,7 +25,7 @@ MAX_BYTES = 1 << 30
 MORE = "The record store says that more pages follow; save each of them in one folder."
 # The meaning of each field of `Answered`.
 _MEANINGS = "answer student name made_problem wording assignment correct score time response order"
-_GAP = re.compile(r"[\s\ufeff]*")
+_WHITESPACE = re.compile(r"[\s\ufeff]*")
 
 
 def read(file: File, options: ReadOptions, choices: Choices) -> Draft:
@@ -58,7 +58,11 @@ def read(file: File, options: ReadOptions, choices: Choices) -> Draft:
 
 
 def _wording(senders: Mapping[str, set[str]]) -> str:
-    """One that a single student sent may name them, and would outlast their erasure."""
+    """Return a problem's wording, given the students whose statements had each wording.
+
+    If several students answered, a wording that only one of them sent is not used. It may name that
+    student, and would remain after their data is erased.
+    """
     fewest = min(2, len(set().union(*senders.values())))
     return next((text for text, own in senders.items() if text and len(own) >= fewest), "")
 
@@ -72,7 +76,7 @@ def _statements(file: File, encoding: str, notes: list[str]) -> Iterator[Any]:
             pieces.append(piece)
     text, position, decoder = "".join(pieces), 0, json.JSONDecoder()
     del pieces
-    while (gap := _GAP.match(text, position)) and gap.end() < len(text):
+    while (gap := _WHITESPACE.match(text, position)) and gap.end() < len(text):
         try:
             value, position = decoder.raw_decode(text, gap.end())
         except (ValueError, RecursionError) as error:

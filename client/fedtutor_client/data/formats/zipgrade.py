@@ -30,7 +30,7 @@ def _read(numbers: list[str], sheet: Sheet, options: ReadOptions) -> Draft:
     }
 
     def prepare(rows: Rows) -> None:
-        """ZipGrade's own verdict wins, since it knows the answers that are accepted as well."""
+        """Prefer ZipGrade's own verdict to the key, since ZipGrade knows alternative answers."""
         for student in rows.some("student"):  # An id that was not bubbled in is 0.
             rows.columns["student"] = student.mapped(lambda cell: cell * bool(cell.strip("0")))
         marks = marking.marked(rows["response"], rows["key"], options)

@@ -1,7 +1,7 @@
-"""A teacher's own table: a row for each student, and a column for each question.
+"""Reads a teacher's own table: a row for each student, and a column for each question.
 
-Its cells are marks, or responses if there is a key. This finds out which rows and columns are
-which, and then describes the sheet as a `Wide`.
+The cells are marks, or responses if there is a key. This package works out what each row and column
+holds, and then describes the sheet as a `Wide`.
 """
 
 from dataclasses import replace
@@ -25,7 +25,7 @@ from fedtutor_common.protocol.arrays import Array
 _REASONS = {"key": "the key", "full-marks": "full marks", "ignore": meanings.TOTAL}
 _HINT = "add a row named 'Out of' with them (or one named KEY, if the numbers are chosen options)"
 Keys = dict[str, Cells]
-"""The right answers, for each version of a test. A test without versions has the one ''."""
+"""The right answers for each version of a test. A test without versions has the version ''."""
 
 
 def read(sheet: Sheet, options: ReadOptions) -> Draft:
@@ -33,15 +33,19 @@ def read(sheet: Sheet, options: ReadOptions) -> Draft:
     columns = Columns(head, options)
     sheet, role = head.sheet, columns.roles()
     keys = {name: columns.answers_in(row) for name, row in _keys(head, columns, role).items()}
-    stated = {at: words.split_full_marks(name)[1] for at, name in enumerate(sheet.header)}
+    full_marks = {at: words.split_full_marks(name)[1] for at, name in enumerate(sheet.header)}
     for cells in [*columns.cells_of(role == "full-marks")[:1], head.full_marks]:
         found = {at: words.FULL_MARKS_CELL.fullmatch(cell) for at, cell in cells.items()}
-        stated |= {at: number[1] for at, number in found.items() if number}
+        full_marks |= {at: number[1] for at, number in found.items() if number}
     keyed = {at for cells in keys.values() for at in cells}
-    chosen = columns.questions(role == "student", keyed, {at for at in stated if stated[at]})
-    questions = [_question(head, at, number, stated[at]) for number, at in enumerate(chosen, 1)]
-    keys = keys if keyed & {*chosen} else {}
-    naming = {f"lead {at}": at for at in columns.naming(role == "student", chosen)}
+    question_columns = columns.questions(
+        role == "student", keyed, {at for at in full_marks if full_marks[at]}
+    )
+    questions = [
+        _question(head, at, number, full_marks[at]) for number, at in enumerate(question_columns, 1)
+    ]
+    keys = keys if keyed & {*question_columns} else {}
+    name_columns = {f"lead {at}": at for at in columns.naming(role == "student", question_columns)}
     notes = [f"{sheet.name} seems to have no header; --header-row names one."] * head.is_missing
     for meaning, reason in _REASONS.items():
         if numbers := columns.rows.numbers[role == meaning].tolist():
@@ -50,9 +54,11 @@ def read(sheet: Sheet, options: ReadOptions) -> Draft:
     def prepare(rows: Rows) -> None:
         for meaning, reason in _REASONS.items():
             rows.drop(np.isin(rows.numbers, columns.rows.numbers[role == meaning]), reason)
-        if naming:
-            rows.columns["known_as"] = spaced(rows.some(*naming))
-        _settle_codes(rows, options, np.array([at not in keyed for at in chosen]), questions)
+        if name_columns:
+            rows.columns["known_as"] = spaced(rows.some(*name_columns))
+        _resolve_codes(
+            rows, options, np.array([at not in keyed for at in question_columns]), questions
+        )
         if not rows.some(*IDENTITIES):
             marks = rows["marks"]
             hashes = pd.util.hash_array(marks.texts.to_numpy(object))[marks.codes]
@@ -64,10 +70,10 @@ def read(sheet: Sheet, options: ReadOptions) -> Draft:
         elif options.repeats != "keep":
             _require_one_row_each(rows, columns, role == "student")
         if keys:
-            _mark(rows, keys, chosen, options)
+            _mark_responses(rows, keys, question_columns, options)
 
-    more = naming | ({"response": chosen} if keys else {})
-    unread = sorted({*columns.free} - {*chosen, *naming.values()})
+    more = name_columns | ({"response": question_columns} if keys else {})
+    unread = sorted({*columns.free} - {*question_columns, *name_columns.values()})
     names = words.NAMES | (words.VERSION if keys else words.KEY_VERSION)
     draft = Wide("markbook", names, questions, more, prepare, unread=unread, hint=_HINT)(
         sheet, options
@@ -81,7 +87,7 @@ def _question(head: Heading, at: int, number: int, most: str) -> Question:
 
 
 def _keys(head: Heading, columns: Columns, role: Array) -> Keys:
-    """From the sheet's own rows, or else from another file."""
+    """Return the answer keys from the sheet's own rows, or else from another file."""
     sheet, keys = head.sheet, Keys()
     rows = columns.cells_of(role == "key")
     versions = columns.rows["version"].listed() if "version" in columns.rows else [""] * len(role)
@@ -105,21 +111,27 @@ def _keys(head: Heading, columns: Columns, role: Array) -> Keys:
     return {"": cells} if cells else {}
 
 
-def _mark(rows: Rows, keys: Keys, chosen: list[int], options: ReadOptions) -> None:
-    """A question that has no key keeps its cells as marks."""
-    responses, which = rows["response"], np.zeros(len(rows.numbers), np.int32)
-    if len(chosen) == 1:
+def _mark_responses(
+    rows: Rows, keys: Keys, question_columns: list[int], options: ReadOptions
+) -> None:
+    """Mark the responses against the keys. A question that has no key keeps its cells as marks."""
+    responses, version_index = rows["response"], np.zeros(len(rows.numbers), np.int32)
+    if len(question_columns) == 1:
         responses.refuse(
             responses.texts.str.fullmatch(words.OPTIONS_IN_A_ROW).to_numpy(),
             "seems to be the answers to a whole test; give each question a column of its own",
         )
     if (version := rows.columns.get("version")) and len({*version.texts} | {*keys} - {""}) > 1:
         same = Alternative(condition="all have one key", options={"columns": {"version": ""}})
-        which = version.cells(pd.Index([*keys]).get_indexer(pd.Index(version.texts)))
+        version_index = version.cells(pd.Index([*keys]).get_indexer(pd.Index(version.texts)))
         cause = "is a version that has no key; add a row KEY for it"
-        version.refuse_cells((which < 0) & ~responses.blank.all(1), cause, lambda _: [same])
-    texts = pd.Series([cells.get(at, "") for cells in keys.values() for at in chosen], dtype="str")
-    codes = which.clip(0)[:, None] * len(chosen) + np.arange(len(chosen))
+        version.refuse_cells((version_index < 0) & ~responses.blank.all(1), cause, lambda _: [same])
+    texts = pd.Series(
+        [cells.get(at, "") for cells in keys.values() for at in question_columns], dtype="str"
+    )
+    codes = version_index.clip(0)[:, None] * len(question_columns) + np.arange(
+        len(question_columns)
+    )
     rows.columns["key"] = key = replace(responses, texts=texts, codes=codes).where(
         ..., rows.numbers
     )
@@ -127,10 +139,10 @@ def _mark(rows: Rows, keys: Keys, chosen: list[int], options: ReadOptions) -> No
     rows.columns["marks"] = marking.marked(responses, key, options).unless(key.blank, rows["marks"])
 
 
-def _settle_codes(
+def _resolve_codes(
     rows: Rows, options: ReadOptions, is_mark: Array, questions: list[Question]
 ) -> None:
-    """Blank the codes for absence, and ask about numbers that are usual as codes."""
+    """Blank the codes for absence, and ask about numbers such as -1 or 99 that are often codes."""
     has_grades = "b" in map(str.lower, options.codes)
     absent = [code for code in words.ABSENT if code != "a" or not has_grades]
     marks = rows["marks"].mapped(lambda cell: "" if cell.lower() in absent else cell)
@@ -151,7 +163,11 @@ def _settle_codes(
 
 
 def _require_one_row_each(rows: Rows, columns: Columns, students: Array) -> None:
-    """Two rows with one id are two sittings, but not if the id is a name or has two names."""
+    """Raise `Refusal` if two rows with the same identity may be two different students.
+
+    Two rows with one id are accepted as two sittings, unless they have different names. If the only
+    identity is a name, they are accepted only if the sheet also has times.
+    """
     name = rows.columns.get("known_as") or meanings.full_names(rows)
     known: list[Column] = [*rows.some("student", "number"), *filter(None, [name])]
     who = Rows({**rows.columns, "id": first_filled(known)}, rows.numbers)

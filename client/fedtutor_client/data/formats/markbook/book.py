@@ -1,4 +1,4 @@
-"""The rows under a mark book's header, and what can be seen in them."""
+"""The rows under a mark book's header, and tests that help to tell students from other rows."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,8 +12,9 @@ from fedtutor_client.data.parsing.cells import Column, as_numbers, spaced
 from fedtutor_common.protocol.arrays import Array
 
 SHARE_WITH_EXTRA_CREDIT = 0.02
+"""The largest share of marks that may exceed a row of full marks."""
 SHARE_WITH_EXTRA_CREDIT_IF_NAMED = 0.25
-"""Of marks, those that may be above a row that is named like full marks."""
+"""The same limit for a row whose label suggests full marks."""
 _CONDITIONS = {
     "student": "it is a student",
     "key": "that row has the right answers",
@@ -25,15 +26,15 @@ _CONDITIONS = {
 @dataclass(frozen=True)
 class Book:
     identities: list[Column]
-    """The cells that say whose a row is. A name in two columns is one."""
+    """The columns that identify each row. A first name and a surname are joined into one column."""
     remarks: list[Column]
-    """Other cells before the marks."""
+    """The other columns before the marks."""
     cells: Column
-    """[rows, columns that may be questions]"""
+    """The cells of the columns that may be questions, as [rows, columns]."""
 
     @cached_property
     def labels(self) -> Array:
-        """What `--row` calls each row: the text that says whose it is, or else its number."""
+        """Each row's name for `--row`: the text that identifies the row, or else its number."""
         numbers = self.cells.rows.astype(str).astype(object)
         if not self.identities:
             return numbers
@@ -59,12 +60,17 @@ class Book:
 
     @cached_property
     def is_nameless(self) -> Array:
-        """In a bare matrix, no row counts as such."""
+        """Whether each row's identity is blank. All False if the sheet has no identity columns."""
         blanks = [column.blank for column in self.identities]
         return np.all(blanks, 0) if blanks else np.zeros(len(self.labels), bool)
 
     def says(self, label: str, *, anywhere: bool = False) -> Array:
-        """The rows that have this label among their identities, or `anywhere` before the marks."""
+        """Return for each row whether one of its identity cells matches `label`.
+
+        Args:
+            label: A regular expression that must match the whole cell.
+            anywhere: Whether to search the remarks too.
+        """
         found = np.zeros(len(self.cells.rows), bool)
         for column in self._single_spaced[: None if anywhere else len(self.identities)]:
             found |= column.cells(column.texts.str.fullmatch(label))
@@ -79,7 +85,11 @@ class Book:
         ]
 
     def is_odd(self, among: Array) -> Array:
-        """Rows that lack what most of those have: an id, a name, a digit, or a second word."""
+        """Return for each row whether its identity is unlike those of the rows in the mask `among`.
+
+        A row is unlike them if it lacks what most of them have (an id, a name, a digit, or a second
+        word), or has a placeholder id such as 000 or 99999.
+        """
         odd = self.says("0{3,}|9{5,}")
         for column in self.identities:
             for pattern in r"\S", r"\d", r"\S\s+\S":
@@ -88,13 +98,20 @@ class Book:
         return odd
 
     def has_only_remark(self, row: int) -> bool:
-        """Whether it has words in a column that every other row leaves blank."""
+        """Return whether the row has words in a column that every other row leaves blank."""
         worded = self.filled[:, np.isnan(self.marks[row])].T
         filled = [*worded, *(~column.blank for column in self.remarks)]
         return any(cells[row] and cells.sum() == 1 for cells in filled)
 
     def tops(self, row: int, among: Array, *, is_named_so: bool = False) -> bool:
-        """Whether it could state their full marks: few are higher, and it is not their sum."""
+        """Return whether the row could state full marks: few marks are higher, and it is no sum.
+
+        Args:
+            row: The index of the row.
+            among: A mask of the rows to compare it with.
+            is_named_so: Whether the row's label suggests full marks. If so, the row may contain
+                zeros, and more marks may exceed it.
+        """
         others = among & (np.arange(len(among)) != row)
         own, marks = self.marks[row], self.marks[others]
         stated = self.is_number[row] & (own > 0)
@@ -107,11 +124,19 @@ class Book:
         return not (is_sum or (has_zero and not is_named_so) or (marks > own).mean() > allowed)
 
     def alternative(self, row: int, meaning: RowMeaning) -> Alternative:
+        """Return the option that tells the reader that this row has this meaning."""
         return Alternative(
             condition=_CONDITIONS[meaning], options={"rows": {self.labels[row]: meaning}}
         )
 
     def ask(self, row: int, problem: str, *meanings: RowMeaning) -> Refusal:
+        """Return an error that asks the user what a row is.
+
+        Args:
+            row: The index of the row.
+            problem: The end of the message, which says why the row is in doubt.
+            *meanings: The answers to offer, in order.
+        """
         label, cells = self.labels[row], np.zeros_like(self.filled)
         cells[row] = self.filled[row]
         shown = self.cells.shown(cells)

@@ -21,14 +21,26 @@ from fedtutor_common.protocol.arrays import Array
 
 SAMPLE_ROWS = 1000
 MOST_IN_A_LONG_TABLE = 6
-"""Columns, where numbers alone have to show that a row is one answer."""
+"""The most columns that a sheet of only numbers may have to be taken for one answer to a row."""
 ABOVE_ANY_MARK = 10_000
-"""Such a number is an id, a spreadsheet's date or a Unix time."""
+"""A number this large is an id, a spreadsheet's date or a Unix time."""
 _TIME = rf"{DATE}|\d+[./-]\d+[./-]\d+$|\d+:\d\d|\d+ ?(min|sec|hour)"
 
 
 class Columns:
-    """Positions are the sheet's. What is decided from the cells goes through `Choices`."""
+    """Classifies a mark book's columns, which are identified by their positions in the sheet.
+
+    Every decision that depends on the cells is made through `Choices`.
+
+    Attributes:
+        known: The columns whose headers have a known meaning, such as the student, by meaning.
+        free: All other columns.
+        named: The free columns whose headers could be questions, or that `--questions` picks.
+        of_marks: The named columns that hold marks.
+        of_options: The named columns that hold letters of chosen options.
+        lead: The free columns before the first likely question.
+        after_lead: The named columns from the first likely question on.
+    """
 
     def __init__(self, head: Heading, options: ReadOptions) -> None:
         self.head, self.sheet, self.options = head, head.sheet, options
@@ -43,7 +55,7 @@ class Columns:
             self.named = [at for at in self.free if not words.is_no_question(header[at])]
         several = sum(bool(re.match(r"(?i)q\W*\d", header[at])) for at in self.named) > 2
         is_long = plain.names_a_problem(sheet, options) or (sheet.has("correct") and not several)
-        if not options.questions and (not self._are_enough(self.named) or is_long):
+        if not options.questions and (not self._are_enough_questions(self.named) or is_long):
             raise self.unrecognised()
         if not self.named:
             raise sheet.lacks(f"that fits --questions {options.questions[0]!r}", "check the name")
@@ -51,9 +63,11 @@ class Columns:
         self.cells = marking.decoded(self.rows["cells"], options)
         self.values, self.is_word = words.values_and_words(self.cells.texts)
         self.is_option = np.asarray(self.cells.texts.str.fullmatch(words.OPTION))
-        other = [] if options.questions else self._choose("columns without marks", self._no_marks)
+        other = (
+            [] if options.questions else self._choose("columns without marks", self._without_marks)
+        )
         self.of_marks = [at for at in self.named if at not in other]
-        self.of_options = self._choose("columns of options", self._with_options)
+        self.of_options = self._choose("columns of options", self._columns_of_options)
         starts = [at for at in self.named if at in {*self.of_marks, *self.of_options}]
         starts += [at for at in self.named if re.search(r"\d", header[at])]
         self.has_identity = bool(self.known.keys() & IDENTITIES)
@@ -65,7 +79,7 @@ class Columns:
         return unknown.refusal(self.sheet, self.options, has_header=not self.head.is_missing)
 
     def _choose(self, what: str, guess: Callable[[], list[int]]) -> list[int]:
-        """A choice lists columns by name, so that it holds when another is inserted."""
+        """Choose columns. They are stored by name, so the choice survives an inserted column."""
         names = numbered_again(self.sheet.header)
         chosen = {*self.sheet.choices.choose(what, lambda: [names[at] for at in guess()], [])}
         return [at for at, name in enumerate(names) if name in chosen]
@@ -75,22 +89,23 @@ class Columns:
         return self.cells.codes[:SAMPLE_ROWS]
 
     def _count(self, by_text: "Array | pd.Series[bool]") -> Array:
+        """Return for each column how many sampled cells have a text for which `by_text` is true."""
         return np.asarray(np.asarray(by_text)[self._sample].sum(0))
 
-    def _no_marks(self) -> list[int]:
-        """Words, times, and before the marks also ids and serial numbers."""
+    def _without_marks(self) -> list[int]:
+        """Return the columns of words or times, and those of ids or serial numbers before marks."""
         small = self._count(np.abs(self.values) < ABOVE_ANY_MARK)
         other = self._count(self.is_word | (self.values >= ABOVE_ANY_MARK)) > small
         other |= (self._count(self.is_option) > 0) & (self._count(self.is_word) > 0) & (small == 0)
         for at in self.named:
             if not other[at]:
                 later = [one for one in self.named if one > at and not other[one]]
-                other[at] = not self._is_numbered(at) and self._numbers_the_rows(at, later)
+                other[at] = not self._has_question_name(at) and self._holds_row_ids(at, later)
             if not other[at]:
                 break
         return [at for at in self.named if other[at]]
 
-    def _numbers_the_rows(self, at: int, later: list[int]) -> bool:
+    def _holds_row_ids(self, at: int, later: list[int]) -> bool:
         values = self.values[self._sample[:, at]]
         values = values[~np.isnan(values)]
         if len(values) < 3 or len({*values}) < 0.9 * len(values) or (values % 1).any():
@@ -100,8 +115,8 @@ class Columns:
         )
         return bool((np.diff(values) == 1).mean() > 0.7 or values.min() > 2 * usual)
 
-    def _with_options(self) -> list[int]:
-        """Columns of letters such as A to E."""
+    def _columns_of_options(self) -> list[int]:
+        """Return the columns that hold letters such as A to E."""
         lettered = 2 * self._count(self.is_option) > self._count(self.cells.texts != "")
         lettered &= self._count(self.is_option & self.is_word) > 0
         return [at for at in self.named if lettered[at]]
@@ -118,9 +133,11 @@ class Columns:
         return Book([*filter(None, identities)], lead, cells)
 
     def roles(self) -> Array:
-        """Each row's `RowMeaning`."""
+        """Return each row's `RowMeaning`."""
         choose, header = self.sheet.choices.choose, self.sheet.header
-        if not self.options.questions and choose("has one answer to a row", self._is_long, False):
+        if not self.options.questions and choose(
+            "has one answer to a row", self._is_long_table, False
+        ):
             raise self.unrecognised()
         stated = [
             *self.head.full_marks,
@@ -128,10 +145,10 @@ class Columns:
         ]
         return roles.of_rows(self._book, self.options, states_full_marks=any(stated))
 
-    def _is_long(self) -> bool:
-        """With no numbered questions and students who recur, a row is more likely one answer."""
+    def _is_long_table(self) -> bool:
+        """Return whether a row is probably one answer: students recur, and no column is like Q1."""
         sample = self._sample
-        if any(map(self._is_numbered, self.after_lead)) or "assignment" in self.known:
+        if any(map(self._has_question_name, self.after_lead)) or "assignment" in self.known:
             return False
         if known := [self.known[one] for one in IDENTITIES if one in self.known]:
             return 2 * len(np.unique(sample[:, known], axis=0)) <= len(sample) > 3
@@ -146,7 +163,7 @@ class Columns:
         shares = [len({*sample[:, at]}) / len(sample) for at in people if len(sample) > 3]
         return bool(shares) and min(shares) <= 0.5 and max(shares) < 0.8
 
-    def _is_numbered(self, at: int) -> bool:
+    def _has_question_name(self, at: int) -> bool:
         return not self.head.is_missing and words.names_work(self.sheet.header[at])
 
     @cached_property
@@ -158,7 +175,7 @@ class Columns:
         return 2 * self._count(self.cells.texts.str.match(_TIME)) > len(self._sample)
 
     def cells_of(self, rows: Array) -> list[Cells]:
-        """The filled cells of these rows, but for those that say what the row is."""
+        """Return the filled cells of each row in the mask `rows`, without the row's label."""
         cells, texts = self.rows["cells"], self.rows["cells"].texts.tolist()
         places = self.named if self.has_identity else self.after_lead
         found = [{at: texts[codes[at]] for at in places} for codes in cells.codes[rows]]
@@ -172,22 +189,35 @@ class Columns:
         ]
 
     def answers_in(self, key: Cells) -> Cells:
-        """A scanner scores the key's row too. Among letters, that score is no right answer."""
+        """Return a key's cells without the score that a scanner also gives the key's row.
+
+        The score is removed only if most of the key is letters.
+        """
         letters = len(key.keys() & self.of_options)
         if 2 * letters <= len(key):
             return key
         scores = {str(letters), str(len(key) - 1), "100", "100%"}
-        return {at: cell for at, cell in key.items() if cell not in scores or self._is_numbered(at)}
+        return {
+            at: cell
+            for at, cell in key.items()
+            if cell not in scores or self._has_question_name(at)
+        }
 
     def questions(self, students: Array, keyed: set[int], stated: set[int]) -> list[int]:
-        """`keyed` are the columns that have a right answer, and `stated` those with full marks."""
+        """Return the positions of the columns that are questions.
+
+        Args:
+            students: A mask of the rows that are students.
+            keyed: The columns that have a right answer in the key.
+            stated: The columns whose full marks are stated.
+        """
         header = self.sheet.header
         if not keyed:
             self._require_no_responses(students)
         if self.options.questions:
             return self.named
         marks = [at for at in self.of_marks if at not in keyed and at not in self.lead]
-        if keyed:  # Beside responses, only what is plainly a question has marks.
+        if keyed:  # With a key, other columns count only if they are clearly questions.
             marks = [at for at in marks if at in stated or re.match(r"(?i)q\w*\W*\d", header[at])]
 
         def derived() -> list[int]:
@@ -197,30 +227,31 @@ class Columns:
             ]
             return [marks[at] for at in totals.derived(values, names)]
 
-        worked_out = self._choose("totals", derived)
-        left = sorted({*marks, *(keyed & {*self.named})} - {*worked_out})
+        total_columns = self._choose("totals", derived)
+        left = sorted({*marks, *(keyed & {*self.named})} - {*total_columns})
         likely = {at for at in left if at in stated or words.names_work(header[at])}
         if any("midterm" in name for name in self.sheet.keys):  # Otherwise it may be the total.
             likely |= {at for at in left if self.sheet.keys[at] == "final"}
-        # Columns without a number are questions only where they are the rule, before any total.
-        passed = [*worked_out, *(at for at in self.free if at not in self.named)]
+        # Columns that are not named like questions are kept only if they are the majority of the
+        # columns before the final totals, or if at most one column is named like a question.
+        skipped = [*total_columns, *(at for at in self.free if at not in self.named)]
         end = min(
-            (at for at in passed if at > max(likely, default=len(header))), default=len(header)
+            (at for at in skipped if at > max(likely, default=len(header))), default=len(header)
         )
         if len(likely) > 1 and 2 * len(likely) >= sum(at < end for at in left):
             left = sorted(likely)
-        if not self._are_enough(left):
+        if not self._are_enough_questions(left):
             raise self.unrecognised()
         if not (stated or keyed or self.options.max_score):
             self._require_no_times(left)
         return left
 
-    def _are_enough(self, places: list[int]) -> bool:
-        """One column of numbers may be anything, unless it is headed like `Q1`."""
+    def _are_enough_questions(self, places: list[int]) -> bool:
+        """Return whether there are enough questions: several, or one with a header like `Q1`."""
         return len(places) > 1 or any(ids.numbered(self.sheet.header[at]) for at in places)
 
     def _require_no_times(self, questions: list[int]) -> None:
-        """Where each column of 0 and 1 has a twin with larger numbers, those may be times."""
+        """Raise `Refusal` if each column of 0 and 1 is paired with one that may hold times."""
         series: dict[str, list[int]] = {}
         for at in questions:
             series.setdefault(totals.stem_of(self.sheet.header[at]), []).append(at)
@@ -239,23 +270,29 @@ class Columns:
             )
 
     def _require_no_responses(self, students: Array) -> None:
-        """Letters, or the true and false of a form's responses, mean nothing without a key."""
+        """Raise `Refusal` if the cells are letters or a form's responses, which need a key."""
         numeric = self._count(marking.needs_full_marks(self.cells.texts)) > 0
         of_numbers = [at for at in self.of_marks if numeric[at]]
         lettered = [at for at in self.of_options if at >= self.after_lead[0]]
         if unknown.is_linked_to_a_form(self.sheet):
             raise self.unrecognised()
-        numbered = [at for at in lettered if self.head.is_missing or self._is_numbered(at)]
+        numbered = [at for at in lettered if self.head.is_missing or self._has_question_name(at)]
         only_words = len(of_numbers) == 0 or self.options.questions
         if not (len(lettered) > max(len(of_numbers), 1) or (numbered and only_words)):
             return
         first = int(students.argmax())
-        is_told = "student" in self.options.rows.values()
-        if not is_told and self._book.is_odd(students)[first] and self._book.is_option[first].any():
+        student_given = "student" in self.options.rows.values()
+        if (
+            not student_given
+            and self._book.is_odd(students)[first]
+            and self._book.is_option[first].any()
+        ):
             raise self._book.ask(first, "may be the key", "key", "student")
         at_fault = np.zeros(self.cells.codes.shape, bool)
         at_fault[first : first + 1, lettered] = True
-        as_key = [self._book.alternative(first, "key")] if students.any() and not is_told else []
+        as_key = (
+            [self._book.alternative(first, "key")] if students.any() and not student_given else []
+        )
         raise Refusal(
             self.sheet.name,
             "the cells look like chosen options, and there is no key; add a row named KEY with "
@@ -265,7 +302,12 @@ class Columns:
         )
 
     def naming(self, students: Array, questions: list[int]) -> list[int]:
-        """Where no header names the student, the columns before the questions that do."""
+        """Return the columns before the questions that identify the student, if no header does.
+
+        Args:
+            students: A mask of the rows that are students.
+            questions: The positions of the questions, in order.
+        """
         before = [at for at in self.free if at < questions[0]]
         if self.has_identity or self.options.columns.get("student") == "":
             return []
@@ -285,7 +327,7 @@ class Columns:
         return [at for at in before if at not in passed_over]
 
     def distinct(self, students: Array) -> list[str]:
-        """The headers of the columns that could be students' ids."""
+        """Return the headers of columns that could be ids for the rows in the mask `students`."""
         places = sorted({*self.lead, *self.known.values(), *self.named} - {*self.of_marks})
         filled = students & ~self.cells.blank.all(1)
         cells = (self._column(at).where(filled, self.rows.numbers[filled]) for at in places)

@@ -1,4 +1,4 @@
-"""Which rows of a mark book are no students: full marks, keys, and footers.
+"""Finds the rows of a mark book that are not students: full marks, keys, and footers.
 
 A row's role is a `RowMeaning`. Until it is known, it is `UNKNOWN` or `TOTAL_OR_FULL_MARKS`.
 """
@@ -22,15 +22,19 @@ MOST_COLUMNS_COMPARED = 20
 FEWEST_IN_A_CLASS = 5
 """Fewer rows than this after a total are more likely footers than the next class."""
 SIGNS_TO_ASK, SIGNS_TO_LEAVE_OUT = 2, 3
+"""How many signs of a footer a row needs for the user to be asked, and for it to be left out."""
 _CHOICES = {"key": "rows of keys", "full-marks": "rows of full marks", "ignore": "footers"}
 _LOWEST = r"(?i)(min(imum|\.)?|lowest) ?(marks?|points?|pts|score)?\W*"
 _HIGHEST = r"(?i)max(imum|\.)? ?(marks?|points?|pts|score)?\W*"
 
 
 def of_rows(book: Book, options: ReadOptions, *, states_full_marks: bool) -> Array:
-    """By what the user said, by each row's label, and by its numbers, in that order.
+    """Return each row's role, decided by the user's options, else its label, else its numbers.
 
-    `states_full_marks` says whether the header does.
+    Args:
+        book: The rows under the header.
+        options: `options.rows` has the roles that the user gave.
+        states_full_marks: Whether the header states full marks.
     """
     roles, choices = _by_label(book), book.cells.choices
     labels = pd.Series(book.labels, dtype="str")
@@ -40,8 +44,8 @@ def of_rows(book: Book, options: ReadOptions, *, states_full_marks: bool) -> Arr
             choices.applied.add(f"rows {label}")
             roles[found] = meaning
     is_open = np.isin(roles, (UNKNOWN, TOTAL_OR_FULL_MARKS))
-    has_scale = states_full_marks or "full-marks" in roles or bool(options.max_score)
-    guessed = cache(partial(_by_numbers, book, roles.copy(), has_scale))
+    knows_full_marks = states_full_marks or "full-marks" in roles or bool(options.max_score)
+    guessed = cache(partial(_by_numbers, book, roles.copy(), knows_full_marks))
 
     def guess(role: str) -> list[str]:
         return [*labels[is_open & (guessed() == role)]]
@@ -59,85 +63,108 @@ def _by_label(book: Book) -> Array:
     roles[book.says(words.MAYBE_FULL_MARKS) & (roles == "ignore")] = TOTAL_OR_FULL_MARKS
     roles[stated := book.says(words.FULL_MARKS, anywhere=True)] = "full-marks"
     roles[keys := book.says(words.KEY, anywhere=True)] = "key"
-    # Under the students, a row of "Correct answers" may count them, and "Max score" be the best.
+    # Below the students, "Correct answers" may be a count of right answers instead of the key, and
+    # "Max score" may be the highest mark instead of full marks.
     below, counts = np.cumsum(roles == UNKNOWN) > 1, (book.is_number == book.filled).all(1)
     roles[below & keys & counts & ~book.says("(?i).*key.*", anywhere=True)] = "ignore"
     roles[below & stated & book.says(_HIGHEST)] = TOTAL_OR_FULL_MARKS
     return roles
 
 
-def _by_numbers(book: Book, roles: Array, has_scale: bool) -> Array:
-    """Changes `roles`. A row that could be a student or not is asked about."""
-    if not _students(book, roles).any():
+def _by_numbers(book: Book, roles: Array, knows_full_marks: bool) -> Array:
+    """Decide the remaining roles from the cells. This modifies `roles`.
+
+    Raises `Refusal`, which asks the user, for a row that may or may not be a student.
+    """
+    if not _possible_students(book, roles).any():
         return roles
-    odd = book.is_odd(_students(book, roles))
-    _find_notes(book, roles, odd)
-    _find_first_rows(book, roles, odd, has_scale)
-    _find_footers(book, roles, odd)
+    is_unusual = book.is_odd(_possible_students(book, roles))
+    _find_notes(book, roles, is_unusual)
+    _find_first_rows(book, roles, is_unusual, knows_full_marks)
+    _find_footers(book, roles, is_unusual)
     if not book.says(_LOWEST).any():
         for row in np.flatnonzero((roles == TOTAL_OR_FULL_MARKS) & book.says(_HIGHEST)).tolist():
-            roles[row] = "full-marks" if book.tops(row, _students(book, roles)) else "ignore"
+            roles[row] = (
+                "full-marks" if book.tops(row, _possible_students(book, roles)) else "ignore"
+            )
     return np.where(roles == TOTAL_OR_FULL_MARKS, "ignore", roles)
 
 
-def _students(book: Book, roles: Array) -> Array:
-    """As far as is known. A row with no name or no marks gives no answers in any case."""
+def _possible_students(book: Book, roles: Array) -> Array:
+    """Return a mask of the rows that may still be students.
+
+    Rows with no name or no marks are left out, since they give no answers in any case.
+    """
     maybe = (roles == UNKNOWN) | (roles == "student")
     return np.asarray(maybe & book.filled.any(1) & ~book.is_nameless)
 
 
-def _find_notes(book: Book, roles: Array, odd: Array) -> None:
-    """A row of topics, or a signature, has only words where the students have numbers."""
+def _find_notes(book: Book, roles: Array, is_unusual: Array) -> None:
+    """Ignore rows with only words where students have numbers, such as topics or a signature."""
     if 2 * book.is_number.sum() > book.filled.sum():
         is_word = book.cells.cells(words.values_and_words(book.cells.texts)[1])
-        only_words = _students(book, roles) & (is_word == book.filled).all(1)
-        roles[only_words & odd & (roles == UNKNOWN)] = "ignore"
+        only_words = _possible_students(book, roles) & (is_word == book.filled).all(1)
+        roles[only_words & is_unusual & (roles == UNKNOWN)] = "ignore"
 
 
-def _find_first_rows(book: Book, roles: Array, odd: Array, has_scale: bool) -> None:
-    """Full marks and a key stand above the students, under any name or none."""
-    students, is_lettered = _students(book, roles), 2 * book.is_option.sum() > book.filled.sum()
+def _find_first_rows(book: Book, roles: Array, is_unusual: Array, knows_full_marks: bool) -> None:
+    """Find full marks and a key in the rows above the students, whatever their labels are."""
+    students, is_lettered = (
+        _possible_students(book, roles),
+        2 * book.is_option.sum() > book.filled.sum(),
+    )
     named_so = book.says(words.MAYBE_FULL_MARKS, anywhere=True)
     is_open = np.isin(roles, (UNKNOWN, TOTAL_OR_FULL_MARKS)) & book.filled.any(1)
     for row in np.flatnonzero(is_open[: students.argmax() + 1]).tolist():
         if book.is_nameless[row] and is_lettered and book.is_option[row].any():
             roles[row] = roles[row] if "key" in roles else "key"
-        elif not book.tops(row, students & ~odd, is_named_so=named_so[row]):
+        elif not book.tops(row, students & ~is_unusual, is_named_so=named_so[row]):
             is_student = not named_so[row] or book.labels[row].lower() == "max"
             roles[row] = roles[row] if is_student else "ignore"
         elif named_so[row] or book.is_nameless[row]:
-            roles[row], has_scale = "full-marks", True
-        elif odd[row] or (not has_scale and book.has_only_remark(row)):
+            roles[row], knows_full_marks = "full-marks", True
+        elif is_unusual[row] or (not knows_full_marks and book.has_only_remark(row)):
             raise book.ask(row, "nobody has more", "full-marks", "student")
         elif (
-            not (has_scale or re.search(r"[\d@]", book.labels[row])) and (book.marks[row] > 1).any()
+            not (knows_full_marks or re.search(r"[\d@]", book.labels[row]))
+            and (book.marks[row] > 1).any()
         ):
             raise book.ask(row, "nobody has more", "student", "full-marks")
 
 
-def _find_footers(book: Book, roles: Array, odd: Array) -> None:
-    """Any one sign of a footer may be a student's by accident, so the signs are counted."""
-    students, extreme = _students(book, roles), book.says(_LOWEST) | book.says(_HIGHEST)
+def _find_footers(book: Book, roles: Array, is_unusual: Array) -> None:
+    """Find footers by counting signs of one, since a student's row may show one by chance."""
+    students, extreme = _possible_students(book, roles), book.says(_LOWEST) | book.says(_HIGHEST)
     rows = np.flatnonzero(students & (roles == UNKNOWN))
-    for row in np.union1d(rows[-MOST_FOOTERS:], rows[odd[rows]][:MOST_FOOTERS]).tolist():
+    for row in np.union1d(rows[-MOST_FOOTERS:], rows[is_unusual[rows]][:MOST_FOOTERS]).tolist():
         if not len(above := np.flatnonzero(students[:row])):
             continue
-        is_odd, is_last = bool(odd[row] or extreme[row]), (rows >= row).sum() < FEWEST_IN_A_CLASS
+        is_odd, is_last = (
+            bool(is_unusual[row] or extreme[row]),
+            (rows >= row).sum() < FEWEST_IN_A_CLASS,
+        )
         after_gap = book.cells.rows[row] > book.cells.rows[row - 1] + 1
         after_total = np.isin(roles[above[-1] : row], ("ignore", TOTAL_OR_FULL_MARKS)).any()
-        signs = int(odd[row]) + int(extreme[row]) + is_last * int(2 if after_total else after_gap)
+        signs = (
+            int(is_unusual[row])
+            + int(extreme[row])
+            + is_last * int(2 if after_total else after_gap)
+        )
         signs += _signs_in_marks(book, row, above, is_odd) if is_odd or is_last else 0
-        tops = is_odd and is_last and book.tops(row, students)
+        could_be_full_marks = is_odd and is_last and book.tops(row, students)
         if signs >= SIGNS_TO_LEAVE_OUT:
             roles[row], students[row] = TOTAL_OR_FULL_MARKS if extreme[row] else "ignore", False
-        elif tops:
+        elif could_be_full_marks:
             raise book.ask(row, "nobody has more", "full-marks", "ignore", "student")
         elif signs >= SIGNS_TO_ASK:
             raise book.ask(row, "may be no student", "ignore", "student")
 
 
 def _signs_in_marks(book: Book, row: int, above: Array, is_odd: bool) -> int:
-    """Marks that no student has, and marks that are a statistic of the rows `above`."""
+    """Count the signs of a footer in a row's marks.
+
+    The signs are marks that no student has, and marks that are a statistic of the rows `above`.
+    """
     columns = np.flatnonzero(book.is_number[row])[:MOST_COLUMNS_COMPARED]
     if not len(columns := columns[2 * book.filled[np.ix_(above, columns)].sum(0) > len(above)]):
         return 0

@@ -19,9 +19,10 @@ NAMES["number"] += " roll usn netid zipgrade_id matrikelnummer"
 NAMES["time"] = "timestamp date_time date"
 VERSION = {"version": "version key_version test_version exam_version test_form exam_form variant"}
 KEY_VERSION = {"version": "key_version"}
-"""A scanner's column. Even beside marks, it says that the same number is not the same question."""
+"""A scanner's column for the test's version. It is read even if the cells are marks, since the same
+question number in two versions is not the same question."""
 
-# None of these is a person's name, as "Sum" and "Mean" are.
+# "Sum" and "Mean" are left out of this list, because they can also be people's names.
 _TOTALS = r"(sub)?totals?|totale|totaal|summe|gesamt\w*|averages?|avg|median|\w*durchschnitt|"
 _TOTALS += r"mittelwert|moyenne|promedio|média|gemiddelde|percent(age)?|pct"
 _NO_QUESTION = re.compile(
@@ -49,7 +50,8 @@ FULL_MARKS_CELL = re.compile(
 
 OPTION = r"[A-Ha-h]|[A-H]{2,5}|[A-Ha-h]([,;|] ?[A-Ha-h])+"
 OPTIONS_IN_A_ROW = r"[A-E]{6,}"
-"""A scanner's answers to a whole test. The options chosen for one question have no letter twice."""
+"""Matches a scanner's answers to a whole test in one cell. The options chosen for one question have
+no letter twice, so they are shorter."""
 KEY = (
     r"(?i)\W*((the|answer|answers|exam|test|master|correct|right|scoring) )*"
     r"(keys?|answers?|answerkey|solutions?|gabarito|clave|lösung(en)?|corrigé)"
@@ -63,7 +65,7 @@ MAYBE_FULL_MARKS = (
     r"(?i)(max(imum)?|total|(total )?(points|marks?|score|pts)|possible|value|worth|"
     r"(max\w*\.? ?)?(punkte|punktzahl|puntos|punten)|erreichbar|barème)\W*"
 )
-"""Full marks if the row stands above the students and no mark is higher."""
+"""Labels that mean full marks only if the row is above the students and no mark is higher."""
 SUMMARY = (
     rf"(?i)[^@]*(\b({_TOTALS}|"
     r"deviation|std|stdev|(no\.?|number) of|students|"
@@ -77,7 +79,10 @@ ABSENT += ["--", "\u2013", "\u2014"]
 
 
 def is_no_question(header: str) -> bool:
-    """By its name alone. A question's own text may well ask for a mean or a total."""
+    """Return whether the header alone shows that a column is not a question, such as `Total`.
+
+    Returns False for a header that looks like a question's text, which may ask for a mean or total.
+    """
     name = " ".join(split_full_marks(header)[0].replace("_", " ").split())
     name = re.sub(r"(?<=[a-z])(\.(?=[A-Za-z])|(?=[A-Z][a-z]))", " ", name)
     is_text = "?" in name or len(name.split()) > _MOST_WORDS_IN_A_NAME
@@ -85,18 +90,21 @@ def is_no_question(header: str) -> bool:
 
 
 def names_work(header: str) -> bool:
-    """Whether it has a number, or a word such as "exam"."""
+    """Return whether the header names a piece of work: it has a digit, or a word such as "exam"."""
     return bool(_WORK.search(header))
 
 
 def split_full_marks(header: str) -> tuple[str, str]:
-    """A question's name, and its full marks or a blank."""
+    """Split a header into the question's name and its full marks, which are blank if not stated."""
     name = " ".join(header[:400].split())
     found = _BRIGHTSPACE_ITEM.fullmatch(name) or _WITH_FULL_MARKS.fullmatch(name)
     return (found[1], found[2]) if found else (header, "")
 
 
 def values_and_words(texts: "pd.Series[str]") -> tuple[Array, Array]:
-    """Each text as a mark or NaN, and whether it is neither a mark nor says that there is none."""
+    """Return each text as a mark or NaN, and whether each text is a word.
+
+    A word is any text that is neither a mark nor a code for a missing mark.
+    """
     values = as_marks(texts.str.replace(rf" ?/ ?{NUMBER}$", "", regex=True))
     return values, np.isnan(values) & ~texts.str.lower().isin([*MISSING, *ABSENT]).to_numpy()
