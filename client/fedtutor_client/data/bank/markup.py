@@ -1,7 +1,7 @@
-"""A question's HTML as markup that is safe to show, or as plain text.
+"""Converts a question's HTML to markup that is safe to show, or to plain text.
 
-Nothing of the source is copied through. Text is escaped again, and each tag is written anew from a
-short list, without attributes. So the result runs nothing, and loads nothing from elsewhere.
+No markup is copied from the source. Text is escaped again, and only tags from a short list are
+written, without attributes. So the result runs no script, and loads nothing from elsewhere.
 """
 
 import re
@@ -12,10 +12,10 @@ from urllib.parse import unquote
 
 _INLINE = {"b", "strong", "i", "em", "u", "s", "sub", "sup", "code"}
 _BLOCKS = {"p", "div", "pre", "blockquote", "ul", "ol", "li", "table", "tr", "td", "th"}
-_UNSEEN = {"script", "style", "template", "title"}
+_HIDDEN_TAGS = {"script", "style", "template", "title"}
 _EMBEDDED = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+")
 _FORMULA = re.compile(r"(?is)[^?]*\b(?:latex|tex)\b[^?]*\?(.+)")
-"""Services that draw a formula take its TeX as the query of a picture's address."""
+"""Matches the URL of a picture from a service that draws formulas. The query is the TeX."""
 _TEX_SIGNS = {"times": "×", "rightarrow": "→", "to": "→", "in": "∈", "notin": "∉", "neq": "≠"}  # noqa: RUF001
 _TEX_SIGNS |= {"leq": "≤", "geq": "≥", "le": "≤", "ge": "≥", "cdot": "·", "div": "÷", "pm": "±"}
 _TEX_SIGNS |= {"cup": "∪", "cap": "∩", "subset": "⊂", "subseteq": "⊆", "emptyset": "∅"}  # noqa: RUF001
@@ -29,15 +29,22 @@ MISSING_PICTURE = "[picture"
 
 
 def looks_like_html(text: str) -> bool:
-    """`x < 3` and `What does <b> do?` do not."""
+    """Return whether the text has HTML markup. `x < 3` and `What does <b> do?` have none."""
     return bool(_MARKUP.search(text))
 
 
 def safe_html(text: str, *, is_html: bool) -> str:
-    """Tables, lists and emphasis are kept, and so is a picture whose bytes are in the text."""
+    """Return the text as HTML that is safe to show.
+
+    Tables, lists, emphasis and pictures embedded as `data:` URLs are kept.
+
+    Args:
+        text: A question's wording, option or feedback.
+        is_html: Whether `text` is HTML. If not, it is escaped and its line breaks are kept.
+    """
     if not is_html:
         return escape(text).replace("\n", "<br>")
-    writer = _Writer()
+    writer = _Sanitiser()
     writer.feed(text.replace("<![", "<! ["))  # Python's parser fails on some marked sections.
     writer.close()
     return "".join([*writer.parts, *(f"</{tag}>" for tag in reversed(writer.open))]).strip()
@@ -45,6 +52,7 @@ def safe_html(text: str, *, is_html: bool) -> str:
 
 @lru_cache(2**14)
 def one_line(text: str, *, is_html: bool) -> str:
+    """Return the text as one line of plain text. If `is_html`, its markup is removed."""
     if is_html:
         text = safe_html(text, is_html=True).replace("<sup>", "^")
         text = re.sub(rf"</?({'|'.join(_INLINE)})>", "", text)
@@ -52,7 +60,7 @@ def one_line(text: str, *, is_html: bool) -> str:
     return " ".join(text.split())
 
 
-class _Writer(HTMLParser):
+class _Sanitiser(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.parts: list[str] = []
@@ -60,7 +68,7 @@ class _Writer(HTMLParser):
         self._skipping = ""
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if self._skipping or tag in _UNSEEN:
+        if self._skipping or tag in _HIDDEN_TAGS:
             self._skipping = self._skipping or tag
         elif tag == "br":
             self.parts.append("<br>")
@@ -102,7 +110,7 @@ def _picture(address: str, description: str) -> str:
 
 
 def _formula(escaped_tex: str) -> str:
-    """Common signs and indices are drawn, and the rest stays as it is written."""
+    """Convert common TeX symbols, subscripts and superscripts to HTML. Other TeX is kept."""
 
     def drawn(found: re.Match[str]) -> str:
         if found[4]:

@@ -17,13 +17,16 @@ from fedtutor_common.protocol.catalogue import BankQuestion
 GAP = "_____"
 MOST_NAME_CHARACTERS = 100
 _GAPS = re.compile(r"\{\d*:[A-Z_]+:(?:\\.|[^\\}])*\}|\[\[\d+\]\]")
-"""A cloze question's text has its answers between braces."""
+"""Matches the gaps of a cloze question, whose text has the answers between braces."""
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _NUMBER = re.compile(r"[+-]?\d*\.?\d+")
 
 
 def read(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each question's ID number or name, and its fields. Tags, or its category, are its skills."""
+    """Yield each question's ID number or else its name, and its fields for a `BankQuestion`.
+
+    A question's skills are its tags, or else its category.
+    """
     try:
         root = ElementTree.parse(path).getroot()
     except OSError as error:
@@ -77,7 +80,7 @@ def _text(entry: Element, part: str) -> str:
 
 
 def _html(part: Element | None) -> str:
-    """With its own pictures in it."""
+    """Return the element's text as HTML, with its attached pictures embedded as `data:` URLs."""
     if part is None:
         return ""
     text = _text(part, ".")
@@ -96,7 +99,11 @@ def _html(part: Element | None) -> str:
 
 
 def write(questions: Iterable[tuple[str, BankQuestion, Sequence[str]]]) -> bytes:
-    """Of each question's name, content and skills. One without a key becomes an essay."""
+    """Return a Moodle XML file. A question without a key becomes an essay.
+
+    Args:
+        questions: Each question's name, content and skills.
+    """
     root = Element("quiz")
     for name, question, skills in questions:
         entry = SubElement(root, "question", type=_kind(question))
@@ -127,7 +134,10 @@ def _kind(question: BankQuestion) -> str:
 
 
 def _add_options(entry: Element, question: BankQuestion) -> None:
-    """Where several are to be ticked, they share the mark, and each wrong one takes a share off."""
+    """Add a multiple-choice question's options.
+
+    If several must be ticked, they share the mark equally, and each wrong one deducts one share.
+    """
     right = question.right_options
     SubElement(entry, "single").text = "false" if question.multiple else "true"
     SubElement(entry, "shuffleanswers").text = "false"  # An option may be "both of the above".
@@ -148,5 +158,5 @@ def _add(parent: Element, tag: str, text: str, **attributes: str) -> Element:
 
 
 def _add_html(parent: Element, tag: str, text: str, question: BankQuestion) -> Element:
-    """Moodle runs any script in a question, so only safe markup is written."""
+    """Add the text as safe HTML only, since Moodle runs any script that a question contains."""
     return _add(parent, tag, safe_html(text, is_html=question.html), format="html")

@@ -10,21 +10,28 @@ from fedtutor_client.data.table import OPTION_SEPARATOR
 from fedtutor_common.protocol.catalogue import BankQuestion
 
 _PARTS = re.compile(r";|\[,\]")
-"""Moodle and both Forms put the first between the parts of a response, and xAPI the second."""
+"""Separates the parts of a response: `;` in Moodle, Google Forms and Microsoft Forms, and `[,]` in
+xAPI."""
 _LETTERS = re.compile(r"[A-H]{1,8}|[A-Ha-h]([\s,;&+]+[A-Ha-h])*")
 
 
 @lru_cache(2**14)
 def from_wording(wording: str) -> BankQuestion:
-    """Of an export's wording, which may list options."""
+    """Return a question built from an export's wording, which may list options after the stem."""
     stem, *options = wording.split(OPTION_SEPARATOR)
     return BankQuestion.model_construct(wording=stem, options=tuple(options))
 
 
 @lru_cache(2**14)
 def in_own_words(listed: BankQuestion, exported: BankQuestion) -> BankQuestion:
-    """A curriculum's question. The school's own wording takes its place only if it has other words,
-    since a platform's export loses tables and pictures."""
+    """Return the curriculum's question, with the export's wording if that has additional words.
+
+    Otherwise the curriculum's wording is kept, since a platform's export loses tables and pictures.
+
+    Args:
+        listed: The question as the curriculum has it.
+        exported: The question as the school's export has it.
+    """
     known = {*re.findall(r"\w+", as_wording(listed).casefold())}
     if known.issuperset(re.findall(r"\w+", exported.wording.casefold())):
         return listed
@@ -33,7 +40,7 @@ def in_own_words(listed: BankQuestion, exported: BankQuestion) -> BankQuestion:
 
 
 def as_wording(question: BankQuestion) -> str:
-    """As an export has it."""
+    """Return the question as an export words it: the stem and then the options, in plain text."""
     stem = one_line(question.wording, is_html=question.html)
     return OPTION_SEPARATOR.join([stem, *option_texts(question)])
 
@@ -48,7 +55,10 @@ def letter(place: int) -> str:
 
 
 def lettered(response: str) -> tuple[int, ...]:
-    """The places of the options in a response such as `B` or `d, a`. Any other has none."""
+    """Return the indices of the options in a response of letters, such as `B` or `d, a`.
+
+    The result is empty for any other response.
+    """
     if not _LETTERS.fullmatch(response):
         return ()
     places = [ord(each) - ord("A") for each in response.upper() if each.isalpha()]
@@ -56,8 +66,10 @@ def lettered(response: str) -> tuple[int, ...]:
 
 
 def chosen(response: str, options: Sequence[str]) -> tuple[int, ...]:
-    """The places of the `options` that the response names, by their text or else their letters.
-    There are none unless all of it is options."""
+    """Return the indices of the `options` that the response names, by text or else by letter.
+
+    The result is empty unless every part of the response is an option.
+    """
     places = {comparable(option): place for place, option in enumerate(options)}
     for parts in [response], _PARTS.split(response), response.split(","):
         texts = {comparable(part.strip()) for part in parts if part.strip()}
@@ -69,8 +81,11 @@ def chosen(response: str, options: Sequence[str]) -> tuple[int, ...]:
 
 @lru_cache(2**17)
 def canonical(response: str, options: tuple[str, ...] = ()) -> tuple[int, ...] | str:
-    """Equal responses give the same: the places of their options, or else a text. Letter case,
-    spacing, the way to write a number and the order of parts make no difference."""
+    """Return a value that is the same for equivalent responses.
+
+    The value is the indices of the chosen options, or else a normalised text. Letter case, spacing,
+    the way that a number is written and the order of parts make no difference.
+    """
     if places := chosen(response, options) if options else lettered(response):
         return places
     return "; ".join(
@@ -79,13 +94,16 @@ def canonical(response: str, options: tuple[str, ...] = ()) -> tuple[int, ...] |
 
 
 def with_key(question: BankQuestion, key: str | None) -> BankQuestion:
-    """With the key that its answers were marked by, where the question can hold that."""
+    """Return the question with the key that its answers were marked against.
+
+    The question is returned unchanged if `key` is None or does not fit the question.
+    """
     if key is None or (question.key and not question.options):
         return question
     if not question.options:
         if key.casefold() in ("true", "false"):
             return question.model_copy(update={"options": ("True", "False"), "key": (key.title(),)})
-        # One of several parts, such as pairs to match, is no answer that a student would type.
+        # A key of several parts, such as pairs to match, is not something a student would type.
         return question if _PARTS.search(key) else question.model_copy(update={"key": (key,)})
     places = chosen(key, option_texts(question))
     if not places or {*places} == {*question.right_options}:

@@ -1,4 +1,4 @@
-"""A curriculum from its own TOML file, from Moodle XML or from spreadsheets."""
+"""Reads a curriculum from its own TOML file, from Moodle XML or from spreadsheets."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,11 +11,12 @@ from fedtutor_common.protocol.catalogue import Catalogue
 
 
 def read_curriculum(paths: Sequence[Path], encoding: str | None = None) -> Catalogue:
-    """Of one file or several.
+    """Read one or several files into one curriculum.
 
     Args:
-        paths: Where two have one skill or question, a TOML file wins, and then the earlier file.
-        encoding: Of spreadsheets that are text.
+        paths: The files. If two define the same skill or question, a TOML file is preferred, and
+            then the earlier file.
+        encoding: The encoding of spreadsheets that are text files, such as CSV.
     """
     tables = [path for path in paths if path.suffix.lower() in SUFFIXES]
     banks = [path for path in paths if path.suffix.lower() == ".xml"]

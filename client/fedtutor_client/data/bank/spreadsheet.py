@@ -37,7 +37,7 @@ _Row = dict[str, str]
 
 
 def read(paths: Sequence[Path], encoding: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each question's id, and its fields."""
+    """Yield each question's id, and its fields for a `BankQuestion`."""
     fit = by_names([*_QUESTIONS.values(), *_OPTIONS.values()])
     files = (file for path in paths for file in files_in(path))
     sheets = [sheet for file in files for sheet in sheets_in(file, fit, encoding, Choices())]
@@ -63,7 +63,7 @@ def read(paths: Sequence[Path], encoding: str | None) -> Iterator[tuple[str, dic
 
 
 def _rows(sheet: Sheet) -> Iterator[tuple[int, _Row, list[_Row]]]:
-    """Each one's number and cells, and the options among those."""
+    """Yield each row's number, its cells by meaning, and the options that the row lists."""
     at = plain.locate(sheet, _QUESTIONS)
     if "id" not in at and (place := sheet.find("question")) not in (None, at["wording"]):
         at["id"] = place or 0
@@ -89,14 +89,20 @@ def _rows(sheet: Sheet) -> Iterator[tuple[int, _Row, list[_Row]]]:
 
 
 def _id(row: _Row) -> str:
-    """As an export would give it: `Q. 3` or `3` means nothing without its quiz."""
+    """Return the id that an export would give the question.
+
+    A number such as `Q. 3` or `3` identifies a question only together with its quiz.
+    """
     if row["quiz"] and (number := ids.numbered(row["id"], bare=True)):
         return ids.local(row["quiz"], number).removeprefix(LOCAL_PREFIX)
     return row["id"] or (row["wording"] and ids.digest(row["wording"]))
 
 
 def _fields(row: _Row, listed: list[_Row], where: str) -> dict[str, Any]:
-    """A key may be `B`, an option's text or number, `A|B` for either, or `BD` for both."""
+    """Return a question's fields for a `BankQuestion`.
+
+    A key may be `B`, an option's text or number, `A|B` for either, or `BD` for both.
+    """
     options, feedback = ([each.get(name, "") for each in listed] for name in ("option", "feedback"))
     key = [each["option"] for each in listed if each.get("right")]
     multiple = len(key) > 1

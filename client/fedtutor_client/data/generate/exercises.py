@@ -1,6 +1,7 @@
 """The generated course's exercises: small Java methods, each solved in several ways.
 
-`$name` is a variable that each student names. `«right¦wrong¦...»` is a place for a bug.
+In a solution, `$name` is a variable for which each student picks a name. `«right¦wrong¦...»` marks
+a place where a bug may be inserted: the right code comes first, followed by the wrong versions.
 """
 
 from typing import NamedTuple
@@ -12,7 +13,7 @@ class Exercise(NamedTuple):
     difficulty: float
     signature: str
     solutions: tuple[str, ...]
-    """From the most fluent to the most laboured."""
+    """Templates of the method's body, ordered from the most skilled to the least."""
 
 
 SKILLS = {

@@ -42,15 +42,20 @@ _SCHOOLS = (
 
 
 def _subject() -> Subject:
-    """The same for every seed, so that a model trained on one seed's schools serves another's."""
+    """Build the skills and problems.
+
+    They do not depend on the seed, so a model trained on one seed's schools can serve another's.
+    """
     rng = Random("mathematics")
     problems: dict[str, tuple[str, ...]] = {}
     difficulty = {}
-    for skill, (_, needed) in _SKILLS.items():
+    for skill, (_, prerequisites) in _SKILLS.items():
         typical = rng.gauss(0, 0.3)
         for number in range(1, PROBLEMS_PER_SKILL + 1):
             problem = f"{skill}-{number:02}"
-            problems[problem] = (skill, *needed[:1]) if number == PROBLEMS_PER_SKILL else (skill,)
+            problems[problem] = (
+                (skill, *prerequisites[:1]) if number == PROBLEMS_PER_SKILL else (skill,)
+            )
             difficulty[problem] = rng.gauss(typical, 0.8)
     skills = {key: Skill(name=name, prerequisites=pre) for key, (name, pre) in _SKILLS.items()}
     return Subject(Catalogue(skills=skills, problems=problems), difficulty)
@@ -60,13 +65,19 @@ MATHEMATICS = _subject()
 
 
 def schools(count: int = 3, *, seed: int = 0, students: int | None = None) -> Generated:
-    """`students` is for each school. By default sizes differ, and each school has enough
-    validation and test students to report on them."""
+    """Generate schools, each with a term of answers.
+
+    Args:
+        count: The number of schools.
+        seed: The seed for the students and their answers.
+        students: The number of students at each school. By default sizes differ, and each school
+            has enough validation and test students to report on them.
+    """
     sites = {}
     for index in range(count):
-        lap, place = divmod(index, len(_SCHOOLS))
+        repeat, place = divmod(index, len(_SCHOOLS))
         name, size, ability = _SCHOOLS[place]
-        name = f"{name}-{lap + 1}".lower() if lap else name.lower()
+        name = f"{name}-{repeat + 1}".lower() if repeat else name.lower()
         sites[name] = _school(roll(name, size, exactly=students), ability, Random(f"{seed} {name}"))
     return Generated(sites, MATHEMATICS.curriculum)
 
@@ -92,14 +103,20 @@ def _school(pupils: list[str], ability: float, rng: Random) -> Attempts:
 
 
 def _shuffled(skills: list[str], spread: float, rng: Random) -> list[str]:
-    """Roughly in order. Skills often come before their prerequisites, which reveals the graph."""
+    """Return the skills roughly in order, each moved by noise with `spread` places of deviation.
+
+    A skill is then often practised before its prerequisites, which lets them be found in the data.
+    """
     return sorted(skills, key=lambda skill: rng.gauss(skills.index(skill), spread))
 
 
 def _term(
     student: Student, plan: list[str], hour: int, rng: Random
 ) -> Iterator[tuple[str, bool, int]]:
-    """A lesson ends at three right in a row. One that ends otherwise may be taken again."""
+    """Yield the problem, outcome and time of each of a student's answers in one term.
+
+    A lesson ends at three right answers in a row. A lesson that ends without them may be repeated.
+    """
     lessons = _shuffled(plan, 2.5, rng)[: rng.randint(9, len(plan))]
     day, answers, enough = 0, 0, rng.randint(55, 90)
     while answers < enough:

@@ -30,7 +30,7 @@ _VARIABLES = {
     "x": ("x", "value", "item", "v"),
 }
 _BUG = re.compile("«(.*?)»")
-# What is left out, and what the compiler says.
+# Each typo is a pattern for the text that is deleted, and the compiler's message about it.
 _TYPOS = (
     (r";$", "';' expected"),
     (r"\)(?= \{|;$)", "')' expected"),
@@ -41,7 +41,14 @@ _TYPOS = (
 
 
 def course(count: int = 3, *, seed: int = 0, students: int | None = None) -> Generated:
-    """One site for each of `count` semesters. `students` is as for `schools`."""
+    """Generate a Java course with one site for each semester.
+
+    Args:
+        count: The number of semesters.
+        seed: The seed for the students and their programs.
+        students: The number of students in each semester. By default sizes differ, and each
+            semester has enough validation and test students to report on them.
+    """
     sites = {}
     for index in range(count):
         name = f"semester-{index + 1}"
@@ -71,7 +78,7 @@ def _semester(student: Student, start: int, rng: Random) -> Iterator[dict[str, o
     for problem in sorted(EXERCISES, key=lambda name: (EXERCISES[name].assignment, rng.random())):
         exercise = EXERCISES[problem]
         time += rng.randrange(600, 3 * DAY)
-        for code, score, error in _work(student, problem, names, rng):
+        for code, score, error in _submissions(student, problem, names, rng):
             time += 10 + int(rng.lognormvariate(4.5, 0.8))
             yield {
                 "correct": score == 1,
@@ -86,10 +93,13 @@ def _semester(student: Student, start: int, rng: Random) -> Iterator[dict[str, o
             }
 
 
-def _work(
+def _submissions(
     student: Student, problem: str, names: dict[str, str], rng: Random
 ) -> Iterator[tuple[str, float, str | None]]:
-    """Submissions until one passes or the student gives up. A bug stays until it is found."""
+    """Yield the code, score and compiler error of each try, until one passes or the student stops.
+
+    A bug stays in later submissions until the student finds it.
+    """
     exercise, chance = EXERCISES[problem], student.chance(problem)
     solution = exercise.solutions[sum(rng.random() > chance for _ in exercise.solutions[1:])]
     places = [place.split("¦") for place in _BUG.findall(solution)]

@@ -1,4 +1,4 @@
-"""A subject with planted prerequisites, and a simulated student who obeys them."""
+"""A subject with known prerequisites, and a simulated student whose learning depends on them."""
 
 import math
 from collections.abc import Mapping
@@ -27,36 +27,39 @@ class Generated:
 @dataclass(frozen=True)
 class Subject:
     curriculum: Catalogue
-    """Lists each skill after its prerequisites."""
+    """The skills and problems. Each skill is listed after its prerequisites."""
     difficulty: Mapping[str, float]
-    """Of each problem, in log-odds."""
+    """Each problem's difficulty, in log-odds."""
 
 
 class Student:
-    """A weak prerequisite lowers the chance of a right answer, and slows learning to a crawl."""
+    """A simulated student.
+
+    A weak prerequisite lowers the chance of a right answer, and makes learning much slower.
+    """
 
     def __init__(self, subject: Subject, rng: Random, *, ability: float = 0.0) -> None:
-        """`ability` is the mean of the student's school, in log-odds."""
+        """Draw a student. `ability` is the mean ability at the student's school, in log-odds."""
         self.subject, self._rng = subject, rng
         self.ability = rng.gauss(ability, 0.5)
         self.pace = min(0.6, 0.24 * math.exp(rng.gauss(0.3 * self.ability, 0.25)))
         self.mastery: dict[str, float] = {}
-        """The truth about each skill, from 0 to 1."""
+        """The true mastery of each skill, from 0 to 1."""
         for skill in subject.curriculum.skills:
             met_before = rng.random() < _sigmoid(self.ability + 0.3) * self.readiness(skill)
             self.mastery[skill] = rng.uniform(0.8, 1) if met_before else rng.uniform(0, 0.25)
 
     def readiness(self, skill: str) -> float:
-        """Mastery of the skill's weakest prerequisite."""
+        """Return the mastery of the skill's weakest prerequisite, or 1 if it has none."""
         needed = self.subject.curriculum.skills[skill].prerequisites
         return min((self.mastery[other] for other in needed), default=1.0)
 
     def chance(self, problem: str) -> float:
-        """The true probability of a right answer now."""
+        """Return the true probability that the student answers the problem correctly now."""
         skills = self.subject.curriculum.problems[problem]
         level = min(3.6 * self.mastery[skill] + 2.0 * self.readiness(skill) for skill in skills)
-        odds = level - 2.7 + self.ability - self.subject.difficulty[problem]
-        return GUESS + (1 - GUESS - SLIP) * _sigmoid(odds)
+        log_odds = level - 2.7 + self.ability - self.subject.difficulty[problem]
+        return GUESS + (1 - GUESS - SLIP) * _sigmoid(log_odds)
 
     def learn(self, problem: str) -> None:
         for skill in self.subject.curriculum.problems[problem]:
@@ -71,7 +74,14 @@ class Student:
 
 
 def roll(prefix: str, size: int, *, exactly: int | None) -> list[str]:
-    """Student ids: `exactly` so many, or from `size` up until each role has enough of them."""
+    """Return student ids for one site.
+
+    Args:
+        prefix: The text that each id starts with.
+        size: The smallest number of ids. More are added until training, validation and test each
+            have `STUDENTS_PER_ROLE` students.
+        exactly: If given, the number of ids, whatever the roles.
+    """
     size = exactly or size
     while True:
         ids = [f"{prefix}-{number:0{max(3, len(str(size)))}}" for number in range(1, size + 1)]
@@ -80,5 +90,5 @@ def roll(prefix: str, size: int, *, exactly: int | None) -> list[str]:
         size += 1
 
 
-def _sigmoid(odds: float) -> float:
-    return 1 / (1 + math.exp(-odds))
+def _sigmoid(log_odds: float) -> float:
+    return 1 / (1 + math.exp(-log_odds))
