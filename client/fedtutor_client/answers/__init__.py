@@ -1,2 +1,5 @@
-"""Live answers. Sources check them (`intake`) and write them to the `journal`. Readers follow it
-(`histories`), and see each student's answers merged with the export."""
+"""Answers that reach a school live, from a platform or through the API.
+
+`intake` checks them, and they are then written to the `journal`. `histories` reads the journal, and
+gives each student's answers merged with the school's export.
+"""

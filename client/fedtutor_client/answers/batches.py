@@ -1,4 +1,4 @@
-"""What the two ways of sending answers over HTTP share: the school's own API, and xAPI."""
+"""Helpers for both ways of sending answers over HTTP: the school's own API, and xAPI."""
 
 import json
 from collections.abc import Callable
@@ -17,14 +17,18 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Refusal:
-    """`index` is the place in a batch of the answer at fault, from 0."""
+    """Why a request was refused. `index` is the position of the faulty answer in its batch,
+    counting from 0."""
 
     detail: str
     index: int | None = None
 
 
 class Turns:
-    """Changes wait here for their turn, and not in the threads that readers need."""
+    """Runs writes in a worker thread, one at a time.
+
+    A waiting write holds no thread, so the thread pool stays free for requests that only read.
+    """
 
     def __init__(self) -> None:
         self._one_at_a_time = anyio.CapacityLimiter(1)
@@ -34,6 +38,7 @@ class Turns:
 
 
 def parsed(body: bytes) -> object:
+    """Parse a request's body as JSON. Raises `Refused` if it is not JSON."""
     try:
         return json.loads(body)
     except (ValueError, RecursionError) as error:

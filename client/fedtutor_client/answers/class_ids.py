@@ -1,6 +1,6 @@
-"""Ids for students whom only one class knows.
+"""Ids for students who are known only from one class's file or list.
 
-A teacher's file may name anybody, and two classes may both number their students from 1. So a
+A teacher's file may contain any id, and two classes may both number their students from 1. So a
 student who is new to a class gets an id that no other class or source can have.
 """
 
@@ -13,7 +13,7 @@ _PREFIX = re.compile(r"class-[0-9a-f]{16}:")
 
 
 def class_id(classroom: str, written: str) -> str:
-    """For the student whom a file or list of `classroom` calls `written`."""
+    """Return the id for the student who appears as `written` in a file or list of `classroom`."""
     return f"class-{stable_hash(classroom):016x}:{written.lower()}"
 
 
@@ -22,26 +22,31 @@ def is_class_id(id: str) -> bool:
 
 
 def as_written(id: str) -> str:
-    """The id in lower case, without its class."""
+    """Return the id in lower case, without its class prefix."""
     return (id.partition(":")[2] if is_class_id(id) else id).lower()
 
 
 def is_personal(written: str) -> bool:
-    """An address or a long number is one person's in any class. A name or a roll number is not."""
+    """Whether an id means the same person in every class.
+
+    An e-mail address or a long number does. A name or a roll number does not.
+    """
     return "@" in written or sum(map(str.isdigit, written)) >= (4 if written.isdigit() else 3)
 
 
 def same_person(
     student: str, own_ids: Collection[str], names: Mapping[str, str], from_files: Collection[str]
 ) -> list[str]:
-    """The other records that were written with one of the student's ids, and are surely theirs.
+    """Return the ids of other records that certainly belong to the student.
+
+    Only records that were written with one of the student's ids are considered.
 
     Args:
-        student: The id that was asked for.
-        own_ids: All that are linked to it.
-        names: Of all the school's records, by id. One may be blank.
-        from_files: The ids that came with a class's file or list. Any other that is no roll number
-            is from the school's export or a platform, and so is one person's.
+        student: The student's id, as the caller gave it.
+        own_ids: All the ids that are linked to `student`.
+        names: The name on each of the school's student records, by id. A name may be blank.
+        from_files: The ids that came from a class's file or list. Any other id, unless it is a roll
+            number, comes from the school's export or a platform, and so identifies one person.
     """
     written = {as_written(id) for id in own_ids}
     alike = [id for id in names if id not in own_ids and as_written(id) in written]
@@ -62,6 +67,9 @@ def same_person(
 
 
 def may_be_one_name(one: str | None, other: str | None) -> bool:
-    """Whether one is missing, or has all of the other's words in some order."""
+    """Whether two names may be the same person's.
+
+    They may be if either is missing, or if one has all of the other's words, in any order.
+    """
     first, second = (set(re.findall(r"\w\w+", (name or "").casefold())) for name in (one, other))
     return first <= second or second <= first

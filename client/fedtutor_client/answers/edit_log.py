@@ -1,7 +1,7 @@
 """What teachers have added or changed through the pages, and a record of who did what.
 
-An uploaded file is kept as the table that was read from it, and never as it came. So an erased
-student can be taken out of it.
+An uploaded file is stored only as the table that was read from it, so that an erased student's rows
+can be removed. The original file is never kept.
 """
 
 import secrets
@@ -39,11 +39,11 @@ EditKind = Literal[
     "note",
 ]  # fmt: skip
 _FEWEST_STUDENTS = {"upload": 1, "merge": 2, "enrolment": 1, "removal": 1, "note": 1}
-"""An edit of such a kind is deleted when erasures leave it with fewer."""
+"""An edit of one of these kinds is deleted when erasures leave it with fewer students than this."""
 
 
 def _new_id() -> str:
-    """Random, so that a restore can join two files."""
+    """Return a random id, so that ids do not collide when a restore merges two edit logs."""
     return secrets.token_hex(12)
 
 
@@ -51,15 +51,15 @@ class Edit(Schema):
     """One thing that a teacher added or changed.
 
     Args:
-        author: The name of the token that made it.
-        classroom: The class that it was made in. Blank for a file that names its own classes.
+        author: The name of the token that made the edit.
+        classroom: The class that the edit was made in. Blank for a file that names its own classes.
         by_school: Whether that token was for the whole school.
-        students: Their names by their ids. For a teacher's key or omission, it has the students
-            to whom it applies.
-        joined: Those of `students` whom it puts in the class.
-        problems: As the table of attempts spells them.
-        text: A file's name, a wording, a key or a note.
-        title: An upload's name without its extension, and without the mark of a second copy.
+        students: The students' names, by id. For a teacher's key or omission, these are the
+            students to whom the edit applies.
+        joined: The ids in `students` that the edit adds to the class.
+        problems: Problem ids, spelt as in the table of attempts.
+        text: A file's name, a question's wording, an answer key or a note.
+        title: An upload's file name, without its extension or any suffix that marks a second copy.
         tries: For a note, how often the student had tried each question by then.
     """
 
@@ -80,7 +80,10 @@ class Edit(Schema):
 
 
 class Act(NamedTuple):
-    """Its `text` names no student and no file, so it outlasts an erasure."""
+    """One entry in the record of who did what.
+
+    `text` names no student and no file, so the entry can be kept after an erasure.
+    """
 
     time: float
     author: str
@@ -89,7 +92,9 @@ class Act(NamedTuple):
 
 
 class EditLog:
-    """Each change is on the disk when its method returns. Threads may share it.
+    """The SQLite database of teachers' edits and uploads.
+
+    Each change is on the disk when its method returns. Threads may share one instance.
 
     Args:
         folder: The site's folder. Without one, the log is kept in memory.
@@ -110,7 +115,10 @@ class EditLog:
             self._database.close()
 
     def version(self) -> int:
-        """It changes when another connection has written to the file."""
+        """Return a number that changes whenever another connection has written to the file.
+
+        If it has changed, the cached edits are reloaded.
+        """
         with self._lock:
             (version,) = self._database.execute("PRAGMA data_version").fetchone()
             if version != self._version:
@@ -121,27 +129,34 @@ class EditLog:
             return self._version
 
     def edits(self, *kinds: EditKind) -> list[Edit]:
-        """The oldest first, with those that were undone. Without `kinds`, of every kind."""
+        """Return the edits of these kinds, or of all kinds, oldest first, including undone ones."""
         with self._lock:
             self.version()
             return [each for each in self._edits.values() if not kinds or each.kind in kinds]
 
     def in_force(self, *kinds: EditKind) -> list[Edit]:
+        """Return the edits of these kinds, or of all kinds, that are not undone, oldest first."""
         return [each for each in self.edits(*kinds) if not each.is_undone]
 
     def uploads(self) -> list[tuple[Edit, Attempts]]:
-        """Those in force, the oldest first, each with its answers."""
+        """Return the uploads that are not undone, oldest first, each with its answers."""
         with self._lock, self._database:
             self._database.execute("BEGIN")  # Another connection may be erasing a student.
             return [(each, self._table(each.id)) for each in self.in_force("upload")]
 
     def answers(self, upload: Edit) -> Attempts:
-        """Those of one upload, in force or not."""
+        """Return the answers of one upload, even if it was undone."""
         with self._lock:
             return self._table(upload.id)
 
     def save(self, edit: Edit, act: str, answers: Attempts | None = None) -> None:
-        """Store a new edit, with its `answers` if it is an upload, and record the `act`."""
+        """Store a new edit.
+
+        Args:
+            edit: The edit to store.
+            act: A description for the record of who did what. It must name no student and no file.
+            answers: For an upload, the table that was read from the file.
+        """
         with self._lock:
             with self._database:
                 self._write(edit, answers)
@@ -149,7 +164,7 @@ class EditLog:
             self._edits[edit.id] = edit
 
     def set_undone(self, edit: Edit, is_undone: bool, author: str, act: str) -> None:
-        """Undo an edit or put it back, and record that as `author`'s `act`."""
+        """Undo or redo an edit, and record that `author` did so, with `act` as the description."""
         edit = edit.model_copy(update={"is_undone": is_undone})
         with self._lock:
             with self._database:
@@ -158,7 +173,8 @@ class EditLog:
             self._edits[edit.id] = edit
 
     def delete(self, edit: Edit, author: str, act: str) -> None:
-        """Delete an edit for good, and record that as `author`'s `act`."""
+        """Delete an edit for good, and record that `author` did so, with `act` as the
+        description."""
         with self._lock:
             with self._database:
                 self._delete(edit.id)
@@ -168,29 +184,37 @@ class EditLog:
                 self._database.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def record(self, author: str, act: str) -> None:
-        """Record an act that is no edit, such as making a link."""
+        """Record an action that is not an edit, such as making a link. `act` describes it."""
         with self._lock, self._database:
             self._record(author, None, act)
 
     def acts(self, most: int) -> list[Act]:
-        """The latest first."""
+        """Return up to `most` entries of the record of who did what, latest first."""
         query = "SELECT time, author, classroom, text FROM acts ORDER BY time DESC LIMIT ?"
         with self._lock:
             return list(map(Act._make, self._database.execute(query, (most,))))
 
     def remembered(self, author: str) -> dict[str, str]:
-        """What `author` has answered the reader, by the digest of each answer, the latest first."""
+        """Return `author`'s saved replies to questions about how to read a file.
+
+        They are keyed by digest, latest first.
+        """
         query = "SELECT digest, value FROM remembered WHERE author = ? ORDER BY time DESC"
         with self._lock:
             return dict(self._database.execute(query, (author,)))
 
     def remember(self, author: str, answers: dict[str, str]) -> None:
+        """Save `author`'s replies to questions about how to read a file, keyed by digest."""
         rows = [(author, digest, value, time.time()) for digest, value in answers.items()]
         with self._lock, self._database:
             self._database.executemany("REPLACE INTO remembered VALUES (?, ?, ?, ?)", rows)
 
     def forget(self, erased: Callable[[Iterable[str]], set[str]]) -> bool:
-        """Take out the students whom `erased` picks from some ids. False if there were none."""
+        """Remove erased students from all edits and uploads. Returns whether there were any.
+
+        Args:
+            erased: A function that takes student ids and returns the ids that were erased.
+        """
         with self._lock, self._database:
             self._database.execute("BEGIN IMMEDIATE")
             edits = self.edits()
@@ -207,7 +231,7 @@ class EditLog:
         return bool(gone)
 
     def scrub(self) -> bool:
-        """Remove every trace of what was deleted. False if another connection is in the way."""
+        """Remove all traces of deleted rows from disk. False if another connection prevents it."""
         with self._lock:
             return scrub(self._database)
 

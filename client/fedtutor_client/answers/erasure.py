@@ -1,7 +1,7 @@
-"""Erased students, taken out of every file that a site has derived from their records.
+"""Removes erased students from every file that a site has derived from their records.
 
-`Journal.erase` stops a student from counting. `finish` then cleans the files. It can be held up by
-another process, so the journal remembers what is left, and any later call goes on from there.
+`Journal.erase` stops a student's answers from counting. `finish` then cleans the files. Another
+process can block that work, so the journal records what is left, and a later call continues.
 """
 
 import sqlite3
@@ -31,9 +31,9 @@ ALIAS_LENGTH = len(ALIAS_PREFIX) + 32
 
 
 class ErasureUnfinished(FedtutorError):
-    """The student no longer counts, but a file may still hold something of theirs.
+    """The student's answers no longer count, but a file may still hold some of their data.
 
-    A running `site serve` or `site start` finishes the work, and so does erasing them again.
+    A running `site serve` or `site start` finishes the work, and so does erasing the student again.
     `known` is what `School.erase` would have returned.
     """
 
@@ -43,7 +43,10 @@ class ErasureUnfinished(FedtutorError):
 
 
 def finish(folder: Path) -> str | None:
-    """Clean a site's folder of its erased students. Returns what is in the way, if anything is."""
+    """Remove erased students' data from a site's folder.
+
+    Returns the reason why that could not be completed, or None if it was.
+    """
     if not (folder / JOURNAL_FILE).exists():
         return None
     try:
@@ -54,20 +57,25 @@ def finish(folder: Path) -> str | None:
 
 
 def clean(journal: Journal, in_use: set[str] | None = None) -> str | None:
-    """`finish`, for a journal that is open. `in_use` are all of the school's skills and problems,
-    if the caller knows them."""
+    """Do the same as `finish`, with a journal that is already open.
+
+    Args:
+        journal: The site's journal.
+        in_use: All of the school's skills and problems, if the caller knows them.
+    """
     if not (erasures := journal.position().erased):
         return None
     # Every call looks at the models, since a run that began before the erasure may have ended.
-    obstacle = _try("the models", partial(_clean_models, in_use), journal)
-    obstacle = _try("a backup's copies", _remove_copies, journal) or obstacle
-    obstacle = _try("the teachers' files", _clean_edits, journal) or obstacle
+    obstacle = _try_to_clean("the models", partial(_clean_models, in_use), journal)
+    obstacle = _try_to_clean("a backup's copies", _remove_copies, journal) or obstacle
+    obstacle = _try_to_clean("the teachers' files", _clean_edits, journal) or obstacle
     if obstacle or not journal.is_clean("files"):
-        other = _try("the parse cache", _empty_cache, journal)
-        obstacle = _try("a model", _remove_drafts, journal) or obstacle or other
+        other = _try_to_clean("the parse cache", _empty_cache, journal)
+        obstacle = _try_to_clean("a model", _remove_drafts, journal) or obstacle or other
         journal.mark_clean("files", 0 if obstacle else erasures)
-    if not journal.is_clean("journal"):  # Marked apart, since it rewrites the whole file.
-        if other := _try("the journal", Journal.scrub, journal):
+    # The journal has its own mark, because cleaning it rewrites the whole file.
+    if not journal.is_clean("journal"):
+        if other := _try_to_clean("the journal", Journal.scrub, journal):
             return other
         journal.mark_clean("journal", erasures)
     return obstacle
@@ -77,7 +85,10 @@ def is_finished(journal: Journal) -> bool:
     return journal.is_clean("files") and journal.is_clean("journal")
 
 
-def _try(place: str, clean_place: Callable[[Journal], bool], journal: Journal) -> str | None:
+def _try_to_clean(
+    place: str, clean_place: Callable[[Journal], bool], journal: Journal
+) -> str | None:
+    """Call `clean_place`. Returns why `place` could not be cleaned, or None if it was."""
     try:
         return None if clean_place(journal) else f"another process is using {place}."
     except (sqlite3.Error, OSError, ValueError, FedtutorError) as error:
@@ -85,9 +96,14 @@ def _try(place: str, clean_place: Callable[[Journal], bool], journal: Journal) -
 
 
 def hidden_names(journal: Journal, catalogue: Catalogue, orphans: set[str]) -> set[str]:
-    """The skills and problems of a model that only erased students had, and their aliases.
+    """Return a model's skill and problem ids that only erased students had, and their aliases.
 
-    What a curriculum links to other skills was written by a person, and stays.
+    An id that a curriculum links to other skills was written by a person, so it is not hidden.
+
+    Args:
+        journal: The site's journal, which has the hashes of erased students' skills and problems.
+        catalogue: The model's catalogue.
+        orphans: Further ids that the caller knows only erased students had.
     """
     names = {*catalogue.skills, *catalogue.problems}
     hidden = journal.erased_names(names) | (orphans & names) | set(filter(_is_alias, names))
@@ -99,22 +115,29 @@ def hidden_names(journal: Journal, catalogue: Catalogue, orphans: set[str]) -> s
 
 
 def with_names_back(stored: ModelFile, journal: Journal, in_use: set[str]) -> ModelFile:
-    """Once another student uses a name, what the model knew of it under its alias applies again."""
+    """Return the model with the real id in place of the alias of each id in `in_use`.
+
+    Once another student uses a hidden skill or problem, what the model learned of it applies again.
+    """
     catalogue = stored.info.catalogue
     if not any(map(_is_alias, (*catalogue.skills, *catalogue.problems))):
         return stored
-    return _renamed(stored, {_alias(journal, name): name for name in in_use})
+    return _rename_in_catalogue(stored, {_alias(journal, name): name for name in in_use})
 
 
 def _clean_model(stored: ModelFile, journal: Journal, in_use: set[str] | None) -> ModelFile:
-    """Without erased students' rows, and their names under aliases. The same object if clean."""
+    """Return the model without erased students' rows, and with aliases for ids that only they had.
+
+    The same object is returned if there is nothing to change.
+    """
     catalogue, run, unused = stored.info.catalogue, stored.info.run, set[str]()
     if in_use is not None and queued_at(run) and run_name(run) == run:
-        # Release 0.1.0 made it, and did not note which names were an erased student's own.
+        # This model is from release 0.1.0, which did not record which ids only an erased student
+        # had.
         unused = {*catalogue.skills, *catalogue.problems} - in_use
     hidden = hidden_names(journal, catalogue, unused)
     if aliases := {name: _alias(journal, name) for name in hidden if not _is_alias(name)}:
-        stored = _renamed(stored, aliases)
+        stored = _rename_in_catalogue(stored, aliases)
     students = stored.info.students
     if not (erased := journal.erased(students)):
         return stored
@@ -129,8 +152,8 @@ def _clean_model(stored: ModelFile, journal: Journal, in_use: set[str] | None) -
     return replace(stored, info=info, weights=weights)
 
 
-def _renamed(stored: ModelFile, names: Mapping[str, str]) -> ModelFile:
-    """Each id keeps its place in the catalogue, and so its rows in the model."""
+def _rename_in_catalogue(stored: ModelFile, names: Mapping[str, str]) -> ModelFile:
+    """Rename skills and problems. Each keeps its position, and so its rows in the weights."""
     known = stored.info.catalogue
     names = {a: b for a, b in names.items() if b not in known.skills and b not in known.problems}
     catalogue = Catalogue(
@@ -150,7 +173,7 @@ def _is_alias(name: str) -> bool:
 
 
 def _clean_models(in_use: set[str] | None, journal: Journal) -> bool:
-    """And the copies of the export that runs use."""
+    """Clean the stored models, and the copies of the export that runs use."""
     return journal.folder is None or rewrite_stored_copies(
         journal.folder,
         model=lambda stored: _clean_model(stored, journal, in_use),
@@ -159,7 +182,7 @@ def _clean_models(in_use: set[str] | None, journal: Journal) -> bool:
 
 
 def _clean_edits(journal: Journal) -> bool:
-    """Uploads, notes and class lists, and any upload that was being read during a crash."""
+    """Clean uploads, notes and class lists, and any upload that was being read during a crash."""
     if journal.folder is None:
         return True
     erasures = journal.position().erased
@@ -180,5 +203,8 @@ def _remove_copies(journal: Journal) -> bool:
 
 
 def _empty_cache(journal: Journal) -> bool:
-    """It cannot say whose a program is, and the export may no longer have the student."""
+    """Empty the whole parse cache.
+
+    The cache does not record whose a program is, and the export may no longer have the student.
+    """
     return cache.empty(journal.folder and journal.folder / CACHE_FOLDER)

@@ -1,4 +1,7 @@
-"""The export as a live answer meets it: how it spells ids, how far it has got, and what it has."""
+"""An index of the school's export, for matching live answers with it.
+
+It says how the export spells ids, where each student's rows end, and which answers it has.
+"""
 
 import math
 import re
@@ -23,7 +26,8 @@ from fedtutor_common.protocol.arrays import Array
 MOST_WORDS_IN_AN_ID = 4
 SAME_MOMENT_SECONDS = 1
 SAME_DAY_SECONDS = 86_400
-"""An export may give a whole quiz one time, or leave out its time zone."""
+"""How far apart two copies of an answer may be in time. An export may give one time to a whole
+quiz, or leave out its time zone."""
 JUST_NOW_SECONDS = 600
 SPELLINGS_KEPT = 100_000
 FEWEST_SOLVERS, MOST_SOLVERS = 3, 25
@@ -32,31 +36,42 @@ _UNFIT_FOR_AN_ID = re.compile(rf"[\x00-\x1f\ud800-\udfff]|{ids.EMAIL}")
 
 
 class Export(ByStudent):
-    """Its rows are as they came. Whoever shows or trains on them lays `edits` over them."""
+    """The school's export, indexed by student, question and answer id.
+
+    The rows are unedited. Code that shows them or trains on them must first apply `edits`.
+    """
 
     def __init__(self, attempts: Attempts, edits: QuestionEdits | None = None) -> None:
         self.edits = edits or QuestionEdits()
         self._own_wording = attempts.wording | self.edits.wording
         super().__init__(replace(attempts, wording=dict(self._own_wording)))
         self.wordings: dict[str, dict[str, str]] = {}
-        """For each problem that a platform has named: its wordings, by the student who sent it."""
+        """For each problem that a platform has named: its wordings, keyed by the student who sent
+        each. The key is blank for a wording that is not specific to one student."""
         frame = attempts.frame
         self.timed = "time" in frame or frame.empty
         self.takes_skills = "skills" in frame or frame.empty
-        self.questions = _questions_in(attempts)
-        """The number of rows with each."""
+        self.questions = _count_questions(attempts)
+        """The number of rows for each question."""
         self.problems = {p.removeprefix(LOCAL_PREFIX): (p, tags) for p, tags in self.questions if p}
-        """By the name that users know: the problem's two cells."""
+        """Each problem's `problem` and `skills` cells, keyed by its id without `LOCAL_PREFIX`."""
         self._has_ids = "answer" in frame
         self._skills = set(attempts.skills)
-        self._named = {name.casefold(): skill for skill, name in attempts.skill_names.items()}
+        self._skill_by_name = {
+            name.casefold(): skill for skill, name in attempts.skill_names.items()
+        }
         self._spellings: dict[Question, Question] = {}
         times = frame["time"].to_numpy() if "time" in frame else np.full(len(frame), np.nan)
-        self._times: Array = np.fmax(times, -math.inf)  # A blank comes first.
-        self._reach = {student: _reach(self._times[span]) for student, span in self.spans.items()}
+        self._times: Array = np.fmax(times, -math.inf)  # A missing time sorts first.
+        self._last_time_and_count = {
+            student: _last_time_and_count(self._times[span]) for student, span in self.spans.items()
+        }
 
     def take_wording(self, labels: Iterable[Label]) -> None:
-        """The export's own wording goes first, and then one that is no single student's."""
+        """Add the problem wordings that platforms have sent.
+
+        The export's own wording is preferred, and then one that is not specific to one student.
+        """
         for student, problem, text in (label for label in labels if label.problem):
             given = self.wordings.setdefault(problem, {})
             given[student] = text
@@ -66,20 +81,21 @@ class Export(ByStudent):
             self._spellings = {}
 
     def reach(self, student: str) -> tuple[float, int]:
-        """The time of the student's last row, and how many of their rows have that time."""
-        return self._reach.get(student, (-math.inf, 0))
+        """Return the time of the student's last row, and how many of their rows have that time."""
+        return self._last_time_and_count.get(student, (-math.inf, 0))
 
     def placed(self, row: Row) -> Recorded:
-        """An answer that arrives now, with how far this export has got for its student."""
+        """Return an answer that arrives now, together with where its student's exported rows
+        end."""
         (until, then), now = self.reach(row.student), time.time()
         live = now - (row.time or now) < JUST_NOW_SECONDS
         return Recorded(row, until, then, live and now < until < now + SAME_DAY_SECONDS)
 
     def row_with_id_of(self, row: Row) -> Row | None:
-        """The row that this export has for the same student under the same answer id."""
+        """Return the exported row with the same student and answer id as `row`, if there is one."""
         if row.student not in self.spans or not self._has_ids:
             return None
-        hashes, places = self._ids
+        hashes, places = self._answer_id_index
         at = bisect_left(hashes, wanted := hash((row.student, row.answer)))
         if at == len(hashes) or hashes[at] != wanted:
             return None
@@ -87,7 +103,10 @@ class Export(ByStudent):
         return found if (found.student, found.answer) == (row.student, row.answer) else None
 
     def may_have(self, recorded: Recorded) -> bool:
-        """False if it certainly has no copy of the answer. This reads no history."""
+        """Whether the export may have a copy of the answer. If False, it certainly has none.
+
+        This is a quick check that does not read the student's history.
+        """
         row, (until, then) = recorded.row, self.reach(recorded.row.student)
         if not then:
             return False
@@ -100,7 +119,8 @@ class Export(ByStudent):
         return self.row_with_id_of(row) is not None
 
     def spelt(self, problem: str | None, skills: str | None) -> Question:
-        """A question as it was sent, with this export's ids for its problem and skills."""
+        """Return a question that a source sent, with this export's ids for its problem and
+        skills."""
         if (found := self._spellings.get((problem, skills))) is None:
             if len(self._spellings) > SPELLINGS_KEPT:
                 self._spellings.clear()
@@ -109,14 +129,17 @@ class Export(ByStudent):
         return found
 
     def question(self, problem: str | None, skills: str | None = None) -> Question:
-        """As this export would hold it: with the problem's own skills if none were sent, and with
-        none at all if the export has none, since the model was then trained without them."""
+        """Return the `problem` and `skills` cells that this export would have for a question.
+
+        If no skills were sent, the problem's own are used. If the export has no skills, none are
+        returned, because the model was then trained without them.
+        """
         problem, skills = self.spelt(problem, skills)
         _, tags = self.problems.get((problem or "").removeprefix(LOCAL_PREFIX), (None, None))
         return problem, (skills or tags) if self.takes_skills else None
 
     def conform(self, recorded: Recorded) -> Row:
-        """A recorded answer as a row of this export. It has a time only if the export has times."""
+        """Convert a recorded answer to a row of this export, with a time only if it has times."""
         student, correct, problem, skills, answer, _, score, assignment, *rest = recorded.row
         moment, title = recorded.time if self.timed else None, assignment and _title(assignment)
         question = self.question(problem, skills)
@@ -124,7 +147,7 @@ class Export(ByStudent):
 
     @cached_property
     def constructs(self) -> dict[str, Sequence[str]]:
-        """By problem, what its first solvers' programs use, once there are enough of them."""
+        """For each problem with enough solvers, the constructs in its first solvers' programs."""
         frame, language = self.attempts.frame, self.attempts.language
         if not {"problem", "code"} <= set(frame):
             return {}
@@ -143,13 +166,13 @@ class Export(ByStudent):
 
     @cached_property
     def failed_tests(self) -> dict[tuple[str, str], str]:
-        """By problem and code. Only an export says which tests a program failed."""
+        """The tests that each program failed, keyed by problem and code. Only exports have this."""
         columns = ["problem", "code", "failed"]
         rows = self.attempts.frame.reindex(columns=columns).dropna().itertuples(index=False)
         return {(problem, code): tests for problem, code, tests in rows}
 
     @cached_property
-    def _ids(self) -> tuple[memoryview, Array]:
+    def _answer_id_index(self) -> tuple[memoryview, Array]:
         """The sorted hashes of each row's student and answer id, and the row that each is from."""
         column = self.attempts.frame["answer"].array
         keys = (hash((student, id)) for student, at in self.spans.items() for id in column[at])
@@ -158,16 +181,19 @@ class Export(ByStudent):
         return hashes[order].data, order
 
     def _skills_for(self, tags: str | None) -> str | None:
-        """A platform may give a skill's name for its id, or several in one as an export does."""
+        """Return the `skills` cell for the tags that a platform sent.
+
+        A tag may be a skill's name instead of its id, or may list several skills as an export does.
+        """
         given = [
             skill
             for tag in (tags.split(SKILL_SEPARATOR) if tags else ())
-            for skill in ([tag] if self._skill_id(tag) else _listed_in(tag))
+            for skill in ([tag] if self._skill_id(tag) else _skills_listed_in(tag))
         ]
         return ids.skill_set([self._skill_id(skill) or skill for skill in given]) or None
 
     def _skill_id(self, tag: str) -> str | None:
-        return tag if tag in self._skills else self._named.get(tag.casefold())
+        return tag if tag in self._skills else self._skill_by_name.get(tag.casefold())
 
     def _problem_for(self, problem: str | None) -> str | None:
         if problem is None:
@@ -176,7 +202,8 @@ class Export(ByStudent):
         if problem not in self.problems:  # Ids are shared, and a question's text must not be.
             if (digest := ids.digest(problem)) in self.problems:
                 problem = digest
-            elif problem not in self.wordings:  # Those have passed the rule for xAPI files.
+            # A problem in `wordings` has already passed the check that xAPI files get.
+            elif problem not in self.wordings:
                 problem = ids.without_text(problem, words=MOST_WORDS_IN_AN_ID)
         return self.problems[problem][0] if problem in self.problems else problem
 
@@ -184,8 +211,11 @@ class Export(ByStudent):
 _title = lru_cache(ids.shared_title)
 
 
-def _listed_in(tag: str) -> list[str]:
-    """Escapes in a JSON list can stand for what no id may hold. Such a tag is taken as it is."""
+def _skills_listed_in(tag: str) -> list[str]:
+    """Split a tag that lists several skills.
+
+    Escapes in a JSON list can decode to text that no id may contain. Such a tag is not split.
+    """
     try:
         skills = ids.skills_in(tag, None)
     except UnicodeError:
@@ -193,12 +223,12 @@ def _listed_in(tag: str) -> list[str]:
     return [tag] if any(map(_UNFIT_FOR_AN_ID.search, skills)) else skills
 
 
-def _reach(times: Array) -> tuple[float, int]:
+def _last_time_and_count(times: Array) -> tuple[float, int]:
     last = int(times.argmax())
     return float(times[last]), len(times) - last
 
 
-def _questions_in(attempts: Attempts) -> Counter[Question]:
+def _count_questions(attempts: Attempts) -> Counter[Question]:
     frame = attempts.frame
     problems, tags = ([None, *attempts.ids(name)] for name in ("problem", "skills"))
     keys = (codes(frame, "problem") + np.int64(1)) * len(tags) + codes(frame, "skills") + 1

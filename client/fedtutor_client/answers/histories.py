@@ -1,4 +1,4 @@
-"""A reader of the journal: every student's history as of one position, and the news since."""
+"""Reads the journal: each student's history as of one position, and the changes since then."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,15 +20,17 @@ BACKLOG_ANSWERS = 20_000
 
 
 class News(NamedTuple):
-    """What the journal has gained, up to `position`."""
+    """What has been added to the journal, up to `position`."""
 
     position: Position
     added: list[Row]
     """The answers that are certainly new, in the order of their arrival."""
     rewritten: set[str]
-    """The students whose history is not just the old one and `added`, in time order. One of their
-    answers was corrected or deleted, may have come by another route too, or came late to an export
-    without times. Or their ids were linked."""
+    """The students whose history cannot be updated by just appending `added` in time order.
+
+    Either their ids were linked, or one of their answers was corrected or deleted, may also have
+    come by another route, or arrived late while the export has no times.
+    """
     users: set[str]
     """The students who have used a resource."""
     questions: Counter[Question]
@@ -36,13 +38,16 @@ class News(NamedTuple):
 
 
 class Histories:
-    """The export and the journal as one. It reads the journal on demand and holds no copy of it.
+    """Each student's answers, merged from the export and the journal.
+
+    The journal is read on demand, and no copy of it is held.
 
     Args:
-        journal: What to follow, from where it stands now.
+        journal: The journal to read, starting at its current position.
         attempts: The export. Erased students are taken out of it.
         site: The school's name, which the catalogue puts before the ids of its own quizzes.
-        edits: The teachers', of those in force. `of` and the news have them applied.
+        edits: The teachers' edits that are not undone. They are applied to the rows that `of`,
+            `advance` and `backlog` return.
 
     Example:
         >>> if news := histories.advance():
@@ -58,37 +63,44 @@ class Histories:
         self.people = self._people_at(self.position)
         self.export = self._export_of(self.people)
         self.questions = self.export.questions.copy()
-        """The number of answers to each, exported or recorded."""
+        """The number of answers to each question, exported or recorded."""
         self.skills: set[str] = set()
         self.problems: set[str] = set()
         self.orphans: set[str] = set()
-        """Skills and problems that were seen here to belong to erased students alone."""
+        """The skills and problems that this reader has found only erased students had."""
         self._latest: dict[str, float] = {}
-        self._count_afresh()
+        self._recount_questions()
         if self._exported is not attempts:
             self.orphans = self._names_in(Export(attempts).questions) - self.names()
 
     def of(self, student: str) -> list[Row]:
+        """Return the student's answers that count, in time order, with teachers' edits applied."""
         return self.export.edits.rows(merging.history(self.export, student, self.entries(student)))
 
     def entries(self, student: str) -> Entries:
-        """There are none for an id whose record goes by another."""
+        """Return the journal's entries under all of the student's ids.
+
+        `student` must be the id of the student's record. Any other linked id gives no entries.
+        """
         ids = self.people.links.ids(student)
         return self.people.entries(self.journal.of(ids * (ids[0] == student), self.position))
 
     def holder(self, student: str, answer: str) -> str:
-        """The one of the student's ids under which `answer` was recorded, or else `student`."""
+        """Return the student's id under which the answer id was recorded, or else `student`."""
         ids = self.people.links.groups.get(student, ())
         return next((id for id in ids if self.journal.has(Row(id, False, answer=answer))), student)
 
     def answers(self, student: str) -> list[merging.Merged]:
-        """Like `of`, but each answer has an id, and deleted ones are listed."""
+        """Return the student's answers, each with an id, including deleted ones.
+
+        Unlike `of`, this does not apply teachers' edits.
+        """
         entries = self.entries(student)
         exported = with_ids(self.export.rows(student), entries.revisions)
         return merging.merge(self.export, exported, entries)
 
     def advance(self) -> News | None:
-        """Move on to where the journal stands now. None if it has gained nothing."""
+        """Move to the journal's current position. Returns the changes, or None if it has none."""
         start, end = self.position, self.journal.position()
         if start == end:
             return None
@@ -98,30 +110,33 @@ class Histories:
             erased = self.journal.erased(self._exported.ids("student"))
             self._exported = merging.without(self._exported, erased)
         if erasures or end.rosters > start.rosters or not all(e.problem for e in entries.labels):
-            relinked = self._link_afresh(end, erasures)
-        self.export.take_wording(entries.labels)  # They decide how the answers' problems are spelt.
+            relinked = self._relink_students(end, erasures)
+        # The labels decide how the answers' problem ids are spelt.
+        self.export.take_wording(entries.labels)
         news = self._news(self.people.entries(entries), end)
         self.position = end
-        self._note(news.questions)
+        self._add_question_counts(news.questions)
         if erasures:
-            self._count_afresh()
+            self._recount_questions()
         return news._replace(
             rewritten=news.rewritten | relinked, users=news.users | relinked, erasures=erasures
         )
 
     def backlog(self) -> Iterator[News]:
-        """All that the journal held when this reader began, for some students at a time. That
-        bounds the memory, and the time for which other threads wait."""
+        """Yield all that the journal held when this reader was created, some students at a time.
+
+        Working in parts bounds the memory, and the time for which other threads wait.
+        """
         ids = self.journal.students("answers", "revisions", "uses")
         students = sorted(set(map(self.people.links.student, ids)))
         parts = min(self.position.answers // BACKLOG_ANSWERS + 1, len(students))
         for part in range(parts):
             by_kind = zip(*map(self.entries, students[part::parts]), strict=True)
             entries = Entries._make([*chain.from_iterable(each)] for each in by_kind)
-            yield self._news(entries, self.position, are_all=True)
+            yield self._news(entries, self.position, is_whole_history=True)
 
-    def _news(self, entries: Entries, end: Position, *, are_all: bool = False) -> News:
-        """`are_all` says that the students of `entries` have no others."""
+    def _news(self, entries: Entries, end: Position, *, is_whole_history: bool = False) -> News:
+        """Summarise `entries`. `is_whole_history` means that their students have no others."""
         export = self.export
         added, rewritten = [], {revision.student for revision in entries.revisions}
         questions, routes = Counter[Question](), dict[str, object]()
@@ -131,7 +146,7 @@ class Histories:
             if not (doubtful := export.may_have(each)):
                 added.append(row)
             if route := route_of(row):
-                is_only_route = are_all and routes.setdefault(row.student, route) == route
+                is_only_route = is_whole_history and routes.setdefault(row.student, route) == route
                 doubtful = doubtful or not is_only_route or row.student in export.spans
             if late or doubtful:
                 rewritten.add(row.student)
@@ -145,8 +160,8 @@ class Histories:
         labels = self.journal.labels(position)
         return People(self.journal.rosters(), labels, students_in(self._exported))
 
-    def _link_afresh(self, end: Position, erasures: bool) -> set[str]:
-        """Returns the students whose records have gained or lost an id."""
+    def _relink_students(self, end: Position, erasures: bool) -> set[str]:
+        """Rebuild the id links. Returns the students whose records have gained or lost an id."""
         before, after = self.people, self._people_at(end)
         moved = before.differences(after)
         if erasures or not moved.isdisjoint(self._exported.ids("student")):
@@ -157,21 +172,22 @@ class Histories:
         self._latest.clear()
         return {people.links.student(id) for id in moved for people in (before, after)}
 
-    def _count_afresh(self) -> None:
+    def _recount_questions(self) -> None:
         before = self.names()
         self.export.take_wording(self.journal.labels(self.position))
         self.questions, self.skills, self.problems = Counter(), set(), set()
-        self._note(self.export.questions)
+        self._add_question_counts(self.export.questions)
         for problem, skills, answers in self.journal.questions(self.position):
-            self._note({self.export.question(problem, skills): answers})
+            self._add_question_counts({self.export.question(problem, skills): answers})
         self.orphans |= before - self.names()
 
     def names(self) -> set[str]:
-        """The skills and problems in use, in each spelling that a catalogue may have."""
+        """Return the ids of the skills and problems in use, in each spelling a catalogue may
+        have."""
         return self._names_in([*self.questions, *self.export.edits.tags.items()])
 
     def names_only_of(self, student: str) -> set[str]:
-        """Those of `names` that no other student has used."""
+        """Return the ids of the skills and problems that only this student has used."""
         rows = [
             *self.export.rows(student),
             *map(self.export.conform, self.entries(student).answers),
@@ -179,7 +195,7 @@ class Histories:
         own = Counter((row.problem, row.skills) for row in rows)
         return self._names_in(own) - self._names_in(self.questions - own)
 
-    def _note(self, questions: dict[Question, int]) -> None:
+    def _add_question_counts(self, questions: dict[Question, int]) -> None:
         for (problem, tags), answers in questions.items():
             if (problem, tags) not in self.questions:
                 self.skills.update(tags.split(SKILL_SEPARATOR) if tags else ())
@@ -196,7 +212,7 @@ class Histories:
         return names
 
     def _is_late(self, recorded: Recorded) -> bool:
-        """Whether it is dated before another of the student's answers."""
+        """Whether the answer is dated before another of the student's answers."""
         student, moment = recorded.row.student, recorded.time
         if (latest := self._latest.get(student)) is None:
             exported, _ = self.export.reach(student)

@@ -1,4 +1,4 @@
-"""From what a source sends to entries for the journal. What would not count is refused here."""
+"""Converts what a source sends into journal entries, and refuses answers that would not count."""
 
 from collections.abc import Iterable, Mapping
 
@@ -24,7 +24,10 @@ MOST_LABEL_CHARACTERS = 1000
 
 
 def answers(histories: Histories, sent: Iterable[Answer]) -> Entries:
-    """Raises `Refused` for the first answer that could not be loaded again, or would be lost."""
+    """Return the journal entries for a batch of answers.
+
+    Raises `Refused` for the first answer that could not be loaded again, or would be lost.
+    """
     export, recorded = histories.export, []
     skills, problems = set[str](), set[str]()
     for index, row in enumerate(map(_row, sent)):
@@ -33,12 +36,14 @@ def answers(histories: Histories, sent: Iterable[Answer]) -> Entries:
             listed = tags.split(SKILL_SEPARATOR) if tags else []
             skills.update(skill for skill in listed if skill not in histories.skills)
             problems.update([problem] if problem and problem not in histories.problems else [])
-            if fault := _fault(histories, problem, len(listed), len(skills), len(problems)):
+            if fault := _reason_to_refuse(
+                histories, problem, len(listed), len(skills), len(problems)
+            ):
                 raise Refused(fault, index)
         kept = row._replace(student=histories.holder(row.student, row.answer or ""))
         row = row._replace(student=histories.people.links.student(row.student))
         exported = export.row_with_id_of(row)
-        if exported and not histories.journal.has(kept):  # The journal itself judges a retry.
+        if exported and not histories.journal.has(kept):  # The journal checks retries.
             if not _is_copy(export, exported, row):
                 raise Conflict(
                     "The export has a different answer of this student with this id; use a new "
@@ -51,7 +56,14 @@ def answers(histories: Histories, sent: Iterable[Answer]) -> Entries:
 
 
 def revision(histories: Histories, student: str, answer: str, mark: Mark | None) -> Entries:
-    """A new mark for one of the student's answers, or without `mark` its deletion."""
+    """Return the journal entries that correct or delete one answer. Raises `NoSuchAnswer`.
+
+    Args:
+        histories: The school's current answers.
+        student: Any of the student's ids.
+        answer: The answer's id, as recorded or as exported.
+        mark: The new mark, or None to delete the answer.
+    """
     student = histories.people.links.student(student)
     named = (m for m in histories.answers(student) if answer in (m.row.answer, m.exported_as))
     found = next(named, None)
@@ -77,7 +89,12 @@ def revision(histories: Histories, student: str, answer: str, mark: Mark | None)
 
 
 def names(histories: Histories, given: Mapping[str, str]) -> list[Label]:
-    """Those of the students' names that the school does not have yet."""
+    """Return labels for the student names that the school does not have yet.
+
+    Args:
+        histories: The school's current answers and students.
+        given: The names that a source sent, by student id.
+    """
     people, exported = histories.people, histories.export.attempts.student_names
     short = {who: name[:MOST_LABEL_CHARACTERS] for who, name in given.items() if name != who}
     new = {
@@ -90,7 +107,7 @@ def names(histories: Histories, given: Mapping[str, str]) -> list[Label]:
     return [Label(who, "", short[who]) for who in sorted(new - histories.journal.erased(new))]
 
 
-def _fault(
+def _reason_to_refuse(
     histories: Histories, problem: str | None, tags: int, new_skills: int, new_problems: int
 ) -> str | None:
     if not (problem or histories.export.takes_skills):
@@ -109,7 +126,7 @@ def _fault(
 
 
 def _is_copy(export: Export, exported: Row, sent: Row) -> bool:
-    """Whether the exported row says all that the answer does, so that nothing would be lost."""
+    """Whether the exported row agrees with the sent answer, so that merging them loses nothing."""
 
     def agree(one: float | None, other: float | None, within: float) -> bool:
         return one is None or other is None or abs(one - other) <= within

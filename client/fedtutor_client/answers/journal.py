@@ -1,7 +1,7 @@
-"""What the school's sources have told it: answers, new marks, resources used, and erasures.
+"""Stores what the school's sources send: answers, new marks, uses of resources, and erasures.
 
-A source writes a batch of entries with `Journal.write`. A reader remembers its `Position`, and
-asks for the entries that have come since, whichever process wrote them.
+A source writes a batch of entries with `Journal.write`. A reader remembers its `Position`, and asks
+for the entries that have come since, whichever process wrote them.
 """
 
 import hashlib
@@ -52,12 +52,12 @@ PLATFORM_COLUMNS = {
     "voided": "answer",
     "sittings": ", ".join(Sitting._fields),
 }
-_AMONG = "IN (SELECT value FROM json_each(?))"
+_IN_JSON_LIST = "IN (SELECT value FROM json_each(?))"
 _POSITION = "SELECT name, seq FROM sqlite_sequence"
 
 
 class Position(NamedTuple):
-    """The number of the last entry of each kind."""
+    """A point in the journal, given by the sequence number of the last entry of each kind."""
 
     answers: int = 0
     revisions: int = 0
@@ -68,11 +68,13 @@ class Position(NamedTuple):
 
 
 Announce = Callable[[Position, Position], None]
-"""It is given the positions before and after a change, before any reader can see the change."""
+"""A callback that gets the positions before and after a change, before readers can see it."""
 
 
 class Journal:
-    """Each change is on the disk when its method returns. Any threads and processes may share it.
+    """The SQLite database of a school's live answers, rosters and erasures.
+
+    Each change is on the disk when its method returns. Threads and processes may share it.
 
     Args:
         folder: The site's folder. Without one, the journal is kept in memory.
@@ -108,11 +110,11 @@ class Journal:
             self._writer.close()
 
     def write(self, entries: Entries, announce: Announce | None = None) -> list[bool]:
-        """Store all of the entries or none. Says of each answer whether it is new.
+        """Store all of the entries or none. Returns, for each answer, whether it is new.
 
-        Answers without a time get the present one, a microsecond apart so that they keep their
-        order. One that repeats a stored answer changes nothing. Raises `Erased`, or `Conflict` if
-        an answer's id is taken.
+        Answers without a time get the current time, a microsecond apart so that they keep their
+        order. An answer that repeats a stored one changes nothing. Raises `Erased` for an erased
+        student, or `Conflict` if an answer's id is taken.
         """
         answers, now = entries.answers, time.time()
         cells = [
@@ -123,7 +125,11 @@ class Journal:
             self._refuse_erased(entries)
             before = self.position()
             added = self._insert("INSERT", "answers", cells, "ON CONFLICT DO NOTHING")
-            new = [True] * added if added == len(answers) else self._new(answers, before.answers)
+            new = (
+                [True] * added
+                if added == len(answers)
+                else self._which_are_new(answers, before.answers)
+            )
             if answers and before.revisions:
                 self._refuse_revised(answers, before.answers)
             self._insert("REPLACE", "revisions", entries.revisions)
@@ -147,7 +153,7 @@ class Journal:
             return Position(**dict(self._poller.execute(_POSITION).fetchall()))
 
     def between(self, start: Position, end: Position) -> Entries:
-        """The entries after `start`, up to and including `end`."""
+        """Return the entries after `start`, up to and including `end`."""
         answers, revisions, uses, labels = (
             self._select(table, "number > ? AND number <= ?", first, last) if first < last else []
             for table, first, last in zip(Entries._fields[:4], start, end, strict=False)
@@ -161,11 +167,16 @@ class Journal:
         return list(map(RosterEntry._make, self._select("rosters", "TRUE")))
 
     def of(self, ids: Sequence[str], until: Position) -> Entries:
-        """The answers under one student's `ids` up to `until`, and all their revisions and uses."""
+        """Return the answers under a student's `ids` up to `until`, and all revisions and uses."""
         listed = json.dumps(ids)
         return _entries(
-            self._select("answers", f"student {_AMONG} AND number <= ?", listed, until.answers),
-            *(self._select(table, f"student {_AMONG}", listed) for table in ("revisions", "uses")),
+            self._select(
+                "answers", f"student {_IN_JSON_LIST} AND number <= ?", listed, until.answers
+            ),
+            *(
+                self._select(table, f"student {_IN_JSON_LIST}", listed)
+                for table in ("revisions", "uses")
+            ),
         )
 
     def has(self, row: Row) -> bool:
@@ -173,14 +184,15 @@ class Journal:
         return bool(self._select("answers", "student = ? AND answer = ?", row.student, row.answer))
 
     def statements(self, ids: Iterable[str]) -> tuple[dict[str, Statement], set[str]]:
-        """Of these xAPI statements: those that are stored, by id, and the ids of the voided."""
+        """Look up xAPI statements. Returns the stored ones by id, and the ids of voided ones."""
         listed, columns = json.dumps([*ids]), PLATFORM_COLUMNS["statements"]
-        stored = self._read(f"SELECT {columns} FROM statements WHERE id {_AMONG}", listed)
-        voided = self._read(f"SELECT answer FROM voided WHERE answer {_AMONG}", listed)
+        stored = self._read(f"SELECT {columns} FROM statements WHERE id {_IN_JSON_LIST}", listed)
+        voided = self._read(f"SELECT answer FROM voided WHERE answer {_IN_JSON_LIST}", listed)
         return {row[0]: Statement._make(row) for row in stored}, {id for (id,) in voided}
 
     def statements_like(self, row: Row) -> list[Statement]:
-        """Those that stand and have this row's student, problem, time, mark and response."""
+        """Return the unvoided statements with this row's student, problem, time, mark and
+        response."""
         query = """
             SELECT id, statements.student, statements.answer, has_own_id
             FROM answers CROSS JOIN statements ON id = answers.answer
@@ -190,29 +202,35 @@ class Journal:
         return list(map(Statement._make, self._read(query, *cells)))
 
     def sittings(self, source: str, quiz: int, state: str | None = None) -> list[Sitting]:
-        """Those of one quiz. Without `state`, in any."""
+        """Return a quiz's sittings that are in `state`, or all of them if `state` is None.
+
+        Args:
+            source: The address of the platform.
+            quiz: The platform's id for the quiz.
+            state: One of the values of `SittingState`.
+        """
         query = f"SELECT {PLATFORM_COLUMNS['sittings']} FROM sittings WHERE source = ? AND quiz = ?"
         query += " AND state = ?" * bool(state)
         return list(map(Sitting._make, self._read(query, source, quiz, *filter(None, [state]))))
 
     def marks(self, student: str, answers: Iterable[str]) -> dict[str, Revision]:
-        """By id, the present mark and key of each of these answers that is recorded."""
+        """Return the current mark and key for each of these answer ids that is recorded."""
         query = f"""SELECT student, answer,
             iif(revisions.number IS NULL, answers.correct, revisions.correct),
             iif(revisions.number IS NULL, answers.score, revisions.score),
             NULL, coalesce(revisions.key, answers.key)
             FROM answers LEFT JOIN revisions USING (student, answer)
-            WHERE student = ? AND answer {_AMONG}"""
+            WHERE student = ? AND answer {_IN_JSON_LIST}"""
         found = _entries([], self._read(query, student, json.dumps([*answers])), []).revisions
         return {each.answer: each for each in found}
 
     def sitting_counts(self, source: str) -> dict[str, int]:
-        """By state."""
+        """Return the number of the source's sittings in each state."""
         query = "SELECT state, count(*) FROM sittings WHERE source = ? GROUP BY state"
         return dict(self._read(query, source))
 
     def unmarked(self) -> dict[str, int]:
-        """By student, the answers that have arrived without a mark."""
+        """Return, for each student, the number of answers that arrived without a mark."""
         query = """SELECT student, sum(answers) FROM (
             SELECT student, 1 AS answers FROM statements WHERE answer IS NULL AND id NOT IN voided
             UNION ALL SELECT student, unmarked FROM sittings WHERE unmarked > 0) GROUP BY student"""
@@ -224,7 +242,10 @@ class Journal:
         return bool(self._select("revisions", where, row.student, row.answer))
 
     def cursor(self, source: str) -> str | None:
-        """How far `source` has been read. It is kept here, so that it is lost with the answers."""
+        """Return the saved record of how far `source` has been read.
+
+        It is kept in the journal so that, if the answers are lost, the source is read again.
+        """
         found = self._read("SELECT cursor FROM cursors WHERE source = ?", source)
         return found[0][0] if found else None
 
@@ -233,7 +254,7 @@ class Journal:
             database.execute("REPLACE INTO cursors VALUES (?, ?)", (source, cursor))
 
     def latest(self, student: str, until: Position) -> float:
-        """The greatest `Recorded.time` of the student's answers up to `until`, or zero."""
+        """Return the greatest `Recorded.time` of the student's answers up to `until`, or zero."""
         query = (
             "SELECT max(max(time, iif(follows, exported_until, 0))) FROM answers "
             "WHERE student = ? AND number <= ?"
@@ -241,12 +262,12 @@ class Journal:
         return self._read(query, student, until.answers)[0][0] or 0.0
 
     def students(self, *tables: str) -> set[str]:
-        """Those with entries of the given kinds, which are the fields of `Entries`."""
+        """Return the students who have entries in any of `tables`, which are `Entries` fields."""
         query = " UNION ".join(f"SELECT DISTINCT student FROM {table}" for table in tables)
         return {student for (student,) in self._read(query)}
 
     def questions(self, until: Position) -> list[tuple[str | None, str | None, int]]:
-        """Each problem and set of skills as it was sent, with its number of answers."""
+        """Return each problem and set of skills as it was sent, with its number of answers."""
         return self._read(
             "SELECT problem, skills, count(*) FROM answers WHERE number <= ? "
             "GROUP BY problem, skills ORDER BY min(number)",
@@ -254,18 +275,25 @@ class Journal:
         )
 
     def erase(self, student: str, names: Iterable[str], announce: Announce | None = None) -> None:
-        """Drop the entries under all of the student's ids. Salted hashes of those ids and of
-        `names` take their place.
+        """Delete the entries under all of the student's ids.
 
-        `names` are the skills and problems that nobody else has. See `erasure.finish` for the rest.
+        Only salted hashes of those ids and of `names` are kept. `erasure.finish` cleans the site's
+        other files.
+
+        Args:
+            student: Any of the student's ids.
+            names: The ids of the skills and problems that no other student has used.
+            announce: Called before readers can see the change.
         """
         with self._transaction(announce) as database:
             ids = Links(self.rosters()).ids(student)
             for table in *COLUMNS, "statements":
-                database.execute(f"DELETE FROM {table} WHERE student {_AMONG}", (json.dumps(ids),))
+                database.execute(
+                    f"DELETE FROM {table} WHERE student {_IN_JSON_LIST}", (json.dumps(ids),)
+                )
             database.execute(
                 "UPDATE sittings SET state = 'left out', student = '', marks = '{}', unmarked = 0 "
-                f"WHERE student {_AMONG}",
+                f"WHERE student {_IN_JSON_LIST}",
                 (json.dumps(ids),),
             )
             database.execute(
@@ -280,18 +308,23 @@ class Journal:
         return bool(self.erased([student]))
 
     def erased(self, students: Iterable[str]) -> set[str]:
-        """Those of `students` who were erased."""
+        """Return the ids in `students` that were erased."""
         if (count := self.position().erased) != self._erased[0]:
             self._erased = count, {digest for (digest,) in self._read("SELECT digest FROM erased")}
-        return self._among(students, self._erased[1])
+        return self._with_digest_in(students, self._erased[1])
 
     def erased_names(self, names: Iterable[str]) -> set[str]:
-        """Those of the skills and problems in `names` that only erased students had."""
+        """Return the skill and problem ids in `names` that only erased students had."""
         digests = {digest for (digest,) in self._read("SELECT digest FROM erased_names")}
-        return self._among(names, digests, b"name")
+        return self._with_digest_in(names, digests, b"name")
 
     def update_erased_names(self, *, erased: Iterable[str], in_use: Iterable[str]) -> None:
-        """A name that some other student has since used is no longer an erased student's own."""
+        """Update the record of the skills and problems that only erased students had.
+
+        Args:
+            erased: Skill and problem ids to add to the record.
+            in_use: Ids that other students now use, which are removed from the record.
+        """
         back = self.erased_names(in_use)
         digests = [(self._digest(name, b"name", salt),) for name in back for salt in self._salts]
         with self._transaction() as database:
@@ -299,7 +332,12 @@ class Journal:
             database.executemany("DELETE FROM erased_names WHERE digest = ?", digests)
 
     def pseudonym(self, text: str, purpose: str) -> str:
-        """A stand-in for `text` that nobody can work out without the site's folder."""
+        """Return a salted hash of `text`, which nobody can compute without the site's folder.
+
+        Args:
+            text: What the pseudonym replaces.
+            purpose: A label of up to 16 bytes. Each purpose gives different pseudonyms.
+        """
         return self._digest(text, purpose.encode()).hex()
 
     def is_clean(self, place: str) -> bool:
@@ -308,12 +346,17 @@ class Journal:
         return self.position().erased <= (done[0][0] if done else 0)
 
     def mark_clean(self, place: str, erasures: int) -> None:
-        """`place` holds nothing of the students of the first so many erasures."""
+        """Record that a place no longer holds erased students' data.
+
+        Args:
+            place: The name of what was cleaned, such as "files" or "journal".
+            erasures: The value of `Position.erased` when the cleaning began, or 0 if it failed.
+        """
         with self._transaction() as database:
             database.execute("REPLACE INTO cleaned VALUES (?, ?)", (place, erasures))
 
     def scrub(self) -> bool:
-        """Remove every trace of deleted entries from the disk. False if a reader is in the way."""
+        """Remove all traces of deleted entries from the disk. False if a reader prevents it."""
         with self._writing:
             return scrub(self._writer)
 
@@ -337,7 +380,10 @@ class Journal:
             self._writer.execute("UPDATE sqlite_sequence SET seq = seq + 1 WHERE name = 'rosters'")
 
     def _refuse_revised(self, answers: Sequence[Recorded], after: int) -> None:
-        """A new answer under such an id would at once be deleted, or given another's mark."""
+        """Raise `Conflict` if a newly inserted answer has an id that already has a revision.
+
+        The revision would at once delete the answer, or give it another answer's mark.
+        """
         query = (
             "SELECT student, answer FROM answers CROSS JOIN revisions USING (student, answer) "
             "WHERE answers.number > ?"
@@ -346,8 +392,11 @@ class Journal:
             index = [(each.row.student, each.row.answer) for each in answers].index(taken)
             raise Conflict("An answer with this id was corrected or deleted; use a new id.", index)
 
-    def _new(self, answers: Sequence[Recorded], after: int) -> list[bool]:
-        """Some were not inserted. Each of those must repeat the answer that has its id."""
+    def _which_are_new(self, answers: Sequence[Recorded], after: int) -> list[bool]:
+        """Return whether each answer was inserted after the sequence number `after`.
+
+        Raises `Conflict` if an answer differs from the stored answer that has its id.
+        """
         query = f"""
             SELECT answers.number, revisions.number NOT NULL AND revisions.correct IS NULL,
             {", ".join(f"answers.{column}" for column in ROW_COLUMNS)}
@@ -360,7 +409,8 @@ class Journal:
             ).fetchone()
             stored = Row._make(cells)
             row = row._replace(code=stored.code, error=stored.error) if deleted else row
-            if stored.response is None:  # A deletion drops it, and earlier releases kept none.
+            # A deleted answer has no stored response, and nor has one from an earlier release.
+            if stored.response is None:
                 row = row._replace(response=None)
             if stored != row._replace(time=row.time or stored.time):
                 raise Conflict(
@@ -374,8 +424,13 @@ class Journal:
         digests = [(self._digest(name, b"name"),) for name in names]
         self._writer.executemany("INSERT OR IGNORE INTO erased_names VALUES (?)", digests)
 
-    def _among(self, texts: Iterable[str], digests: set[bytes], purpose: bytes = b"") -> set[str]:
-        """A journal has a second salt if a restore has joined it with one that began afresh."""
+    def _with_digest_in(
+        self, texts: Iterable[str], digests: set[bytes], purpose: bytes = b""
+    ) -> set[str]:
+        """Return the texts whose digest, with any of the journal's salts, is in `digests`.
+
+        A journal has a second salt if a restore has merged it with a newly created journal.
+        """
         pairs = ((text, salt) for text in texts for salt in self._salts) if digests else ()
         return {text for text, salt in pairs if self._digest(text, purpose, salt) in digests}
 
@@ -409,7 +464,7 @@ class Journal:
 
 
 def _entries(answers: list[Any], revisions: list[Any], uses: list[Any]) -> Entries:
-    """SQLite gives truth values back as 0 and 1."""
+    """Convert database rows to `Entries`. SQLite returns booleans as 0 and 1."""
     truth = {None: None, 0: False, 1: True}
     return Entries(
         [
@@ -422,8 +477,14 @@ def _entries(answers: list[Any], revisions: list[Any], uses: list[Any]) -> Entri
 
 
 def with_recorded(attempts: Attempts, folder: Path) -> Attempts:
-    """A site's export, with the answers recorded in `folder` and its teachers' files and edits,
-    and without its erased students."""
+    """Return a site's export with its recorded answers and its teachers' uploads and edits.
+
+    Erased students are left out.
+
+    Args:
+        attempts: The export.
+        folder: The site's folder, which has the journal and the edit log.
+    """
     if not any((folder / name).exists() for name in (JOURNAL_FILE, EDITS_FILE)):
         return attempts
     with closing(EditLog(folder)) as log:
@@ -448,7 +509,7 @@ def with_recorded(attempts: Attempts, folder: Path) -> Attempts:
 
 
 def read_export(home: SiteHome) -> Attempts:
-    """The site's newest good export. The copy of it that the site keeps has no erased student."""
+    """Return the site's newest good export. The site's copy of it omits erased students."""
     if not (home.folder / JOURNAL_FILE).exists():
         return home.read_export(lambda _: False)
     with closing(Journal(home.folder)) as journal:
@@ -456,5 +517,5 @@ def read_export(home: SiteHome) -> Attempts:
 
 
 def load_attempts(home: SiteHome) -> Attempts:
-    """What the site trains on: its export as it is now, brought up to date by its journal."""
+    """Return what the site trains on: its current export, brought up to date by its journal."""
     return with_recorded(read_export(home), home.folder)

@@ -1,4 +1,4 @@
-"""Which ids belong to one student, by what platforms and the school's roster have stated."""
+"""Which ids belong to the same student, according to platforms and the school's roster."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,8 +7,10 @@ from fedtutor_client.answers.rows import RosterEntry
 
 
 class Links:
-    """A student's record goes by the first of their ids to have been stated, so it keeps its id
-    when more are linked to it. An id that one source gives to two students links nobody.
+    """Groups the ids that belong to the same student.
+
+    A student's record uses the first of their ids that any source stated, so the record keeps its
+    id when more ids are linked. An id that one source gives to two students is not linked.
 
     Example:
         >>> stated = [("7@lms", "ann@school"), ("7@lms", "7@lms")]
@@ -27,15 +29,16 @@ class Links:
         self.shared = {other for (_, other), students in holders.items() if len(students) > 1}
         """The ids that a source gives to more than one student."""
         self.groups: dict[str, tuple[str, ...]] = {}
-        """For each id that is linked to another, all of the student's."""
+        """For each id that is linked to another, all of that student's ids."""
         for student, source, _, other in stated:
             if len(holders[source, other]) == 1 and other not in self.ids(student):
                 group = tuple(sorted({*self.ids(student), *self.ids(other)}, key=rank.__getitem__))
                 self.groups.update(dict.fromkeys(group, group))
 
     def ids(self, id: str) -> tuple[str, ...]:
+        """Return all ids of the student who has this id. The first is the id of their record."""
         return self.groups.get(id, (id,))
 
     def student(self, id: str) -> str:
-        """The id of their record."""
+        """Return the id of the record of the student who has this id."""
         return self.ids(id)[0]

@@ -1,4 +1,4 @@
-"""A student's exported rows and their entries in the journal, as one history."""
+"""Merges a student's exported rows and their journal entries into one history."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -18,7 +18,7 @@ from fedtutor_client.answers.rows import ROW_COLUMNS, Entries, Recorded, Revisio
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts, typed
 
 ROWS_TOGETHER = 50_000
-"""Rows become a table in parts of this size, which bounds the memory."""
+"""Rows are converted to a data frame in chunks of this size, which bounds the memory."""
 
 
 class Merged(NamedTuple):
@@ -30,7 +30,7 @@ class Merged(NamedTuple):
 
 
 def history(export: Export, student: str, entries: Entries) -> list[Row]:
-    """The answers that count, in time order."""
+    """Return the student's exported and recorded answers in time order, without deleted ones."""
     exported = export.rows(student)
     if not (entries.answers or entries.revisions):
         return exported
@@ -40,11 +40,17 @@ def history(export: Export, student: str, entries: Entries) -> list[Row]:
 
 
 def merge(export: Export, exported: list[Row], entries: Entries) -> list[Merged]:
-    """Each answer once, in time order, with its latest mark. Deleted ones are still listed."""
+    """Return each answer once, in time order, with its latest mark. Deleted ones are included.
+
+    Args:
+        export: The school's export.
+        exported: One student's rows in the export. A row needs an id for a revision to apply to it.
+        entries: The same student's entries in the journal.
+    """
     revisions = {revision.answer: revision for revision in entries.revisions}
     moments = [*accumulate((row.time or -math.inf for row in exported), max)]
-    copies = _copies(export, exported, moments, entries.answers, revisions)
-    exported = _told_apart(exported, entries.answers, copies)
+    copies = _find_exported_copies(export, exported, moments, entries.answers, revisions)
+    exported = _rename_clashing_ids(exported, entries.answers, copies)
     merged = list(map(Merged, exported))
     # Without times, a recorded answer follows the rows that are known to have come before it.
     order = [(moment, 0.0) for moment in (moments if export.timed else range(len(exported)))]
@@ -66,14 +72,14 @@ def merge(export: Export, exported: list[Row], entries: Entries) -> list[Merged]
     merged = [merged[index] for index in sorted(range(len(merged)), key=order.__getitem__)]
     if copied := repeated([each.row for each in merged]):
         merged = [each for place, each in enumerate(merged) if place not in copied]
-    return [_revised(each, revisions) for each in merged] if revisions else merged
+    return [_apply_revision(each, revisions) for each in merged] if revisions else merged
 
 
 def is_same_answer(export: Export, exported: Row, recorded: Row) -> bool:
-    """Whether two rows of one student with one id are one answer, or only share the id.
+    """Whether two rows with the same student and answer id are really the same answer.
 
-    They are one if the question is the same. A platform may also have a name of its own for the
-    problem; then the outcome and the day must agree.
+    They are if the question is the same. A platform may have its own id for the problem, which the
+    export does not know. In that case the outcome and the day must agree.
     """
     problem, skills = export.spelt(recorded.problem, recorded.skills)
     if not (exported.problem and problem):
@@ -84,22 +90,30 @@ def is_same_answer(export: Export, exported: Row, recorded: Row) -> bool:
 
 
 def without(attempts: Attempts, students: Collection[str]) -> Attempts:
-    """`attempts` less `students`. The same object if it has none of them."""
+    """Return `attempts` without the rows of `students`, or the same object if it has none."""
     gone = [student for student in attempts.ids("student") if student in students]
     return attempts.where(~attempts.frame["student"].isin(gone).to_numpy()) if gone else attempts
 
 
 def merged_table(export: Export, students: set[str], entries: Callable[[str], Entries]) -> Attempts:
-    """The export, with the histories of `students` brought up to date by their `entries`."""
+    """Return the export as a table, with the journal's entries merged in.
+
+    Args:
+        export: The school's export.
+        students: The students who have entries in the journal.
+        entries: A function that returns one student's entries.
+    """
     if not students:
         return export.attempts
     frame, kept = export.attempts.frame, without(export.attempts, students).frame
     rows = (row for who in sorted(students) for row in history(export, who, entries(who)))
     joined = pd.concat([kept, *_frames(rows)], ignore_index=True)
-    for name in frame.columns.intersection(["group", "site"]):  # They are the student's.
+    # These columns have one value for each student.
+    for name in frame.columns.intersection(["group", "site"]):
         own = frame.groupby("student")[name].first().to_dict()
         joined[name] = joined["student"].astype("str").map(own)
-    # The students keep their order, so that training draws the batches that it would without this.
+    # The students keep their order, so that merging does not change the batches that training
+    # draws.
     order = pd.Index([*export.spans, *sorted(students - export.spans.keys())])
     joined = joined.iloc[np.argsort(order.get_indexer(pd.Index(joined["student"])), kind="stable")]
     return replace(export.attempts, frame=typed(joined).reset_index(drop=True))
@@ -110,10 +124,13 @@ def _frames(rows: Iterator[Row]) -> Iterator[pd.DataFrame]:
         yield pd.DataFrame(part, columns=ROW_COLUMNS).dropna(axis="columns", how="all")
 
 
-def _told_apart(
+def _rename_clashing_ids(
     exported: list[Row], recorded: Sequence[Recorded], copies: list[int | None]
 ) -> list[Row]:
-    """A row that only shares its id with a recorded answer gets another, so each can be revised."""
+    """Give a new id to each exported row that has the id of a different recorded answer.
+
+    Each of the two can then be revised separately.
+    """
     copy_of = {each.row.answer: place for each, place in zip(recorded, copies, strict=True)}
     return [
         row if copy_of.get(row.answer, at) == at else row._replace(answer=f"export-{row.answer}")
@@ -121,7 +138,7 @@ def _told_apart(
     ]
 
 
-def _revised(merged: Merged, revisions: Mapping[str, Revision]) -> Merged:
+def _apply_revision(merged: Merged, revisions: Mapping[str, Revision]) -> Merged:
     row = merged.row
     revision = revisions.get(row.answer or "") or revisions.get(merged.exported_as or "")
     if revision is None:
@@ -134,17 +151,18 @@ def _revised(merged: Merged, revisions: Mapping[str, Revision]) -> Merged:
     )
 
 
-def _copies(
+def _find_exported_copies(
     export: Export,
     exported: list[Row],
     moments: list[float],
     recorded: Sequence[Recorded],
     revisions: Mapping[str, Revision],
 ) -> list[int | None]:
-    """For each recorded answer, the place of its copy among one student's exported rows.
+    """Return, for each recorded answer, the index of its copy in `exported`, or None.
 
-    A copy has the same id. Failing that it has the same question and outcome, and either the same
-    time or a place among the rows that the export has gained since. It is a copy of one answer.
+    A copy has the same id. Failing that, it has the same question and outcome, and either has the
+    same time or was added to the export after the answer was recorded. Each exported row is the
+    copy of at most one answer.
     """
     with_id = {row.answer: place for place, row in enumerate(exported)}
     copies = [with_id.get(each.row.answer) for each in recorded]

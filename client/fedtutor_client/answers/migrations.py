@@ -1,4 +1,4 @@
-"""The formats of the journal, each as the steps from the one before."""
+"""The journal's schema, as the SQL that upgrades each version to the next."""
 
 from fedtutor_common.runtime.files import Migration
 
@@ -56,10 +56,11 @@ MIGRATIONS: list[Migration] = [
         "ALTER TABLE statements ADD COLUMN has_own_id INTEGER NOT NULL DEFAULT 1",
         "UPDATE statements SET answer = id",
         "CREATE INDEX statements_without_a_mark ON statements (student) WHERE answer IS NULL",
-        # A statement's mark now decides whether it is right, so a retry must still be the same.
+        # From this version on, a statement's score decides whether it is correct. Stored answers
+        # are updated so that a retry still matches them.
         """UPDATE answers SET correct = (score = 1)
             WHERE score NOT NULL AND answer IN (SELECT id FROM statements)""",
-        # A problem had the wording of its first answer.
+        # A stored wording came with the problem's first answer, so assign it to that student.
         """INSERT INTO labels (student, problem, text) SELECT first.student, problem, text
             FROM labels JOIN (SELECT student, problem, min(number) FROM answers GROUP BY problem)
             AS first USING (problem) WHERE labels.student = '' AND text != ''""",

@@ -1,4 +1,4 @@
-"""The students behind the ids that a school's sources use. Each has one record."""
+"""Maps the ids that a school's sources use to students, so that each student has one record."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -12,11 +12,13 @@ from fedtutor_client.answers.rows import Entries, Label, RosterEntry
 from fedtutor_client.data.table import Attempts, typed
 
 ROSTER = "roster"
-"""The source of what the school's own roster file states."""
+"""The `source` of the entries that come from the school's own roster file."""
 
 
 class People:
-    """Entries stay under the id that they came with, and are linked as they are read.
+    """The school's students, with their linked ids, names and classes.
+
+    Journal entries stay stored under the id that they came with. Ids are linked only on reading.
 
     Args:
         rosters: What the platforms and the school's roster state.
@@ -30,7 +32,7 @@ class People:
         self.rosters, self.links = rosters, Links(rosters)
         student = self.links.student
         self.given_names = {who: text for who, problem, text in labels if who and not problem}
-        """By the id that the platform used."""
+        """The student names that platforms have given, keyed by the id that the platform used."""
         named = {who: name for who, name in exported.items() if name}
         self.names = {student(who): name for who, name in (self.given_names | named).items()}
         self._sources, classes = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
@@ -39,22 +41,22 @@ class People:
             if field == "class":
                 classes[student(who)].add(value)
         self.classes = {who: frozenset(own) for who, own in classes.items()}
-        """The courses that followed platforms have them in."""
-        self.held_back = self._look_alikes(named, set(map(student, exported)))
-        """Students whose answers do not count, each with the student that they seem to double."""
+        """For each student, the courses that followed platforms list them in."""
+        self.held_back = self._find_likely_duplicates(named, set(map(student, exported)))
+        """Maps each likely duplicate, whose answers do not count, to the student it matches."""
 
     def counted_as(self, id: str) -> str | None:
-        """The student for whom the answers under this id count."""
+        """Return the student for whom this id's answers count, or None if they are held back."""
         student = self.links.student(id)
         return None if student in self.held_back else student
 
     def differences(self, other: "People") -> set[str]:
-        """The ids that count for another student there, or for none."""
+        """Return the ids for which `counted_as` gives a different result in `other`."""
         ids = {id for each in (self, other) for id in (*each.links.groups, *each.held_back)}
         return {id for id in ids if self.counted_as(id) != other.counted_as(id)}
 
     def entries(self, entries: Entries) -> Entries:
-        """Those that count, each under the id of its student's record."""
+        """Return the entries that count, each under the id of its student's record."""
         if not (self.links.groups or self.held_back):
             return entries
         counted_as = self.counted_as
@@ -74,7 +76,8 @@ class People:
         )
 
     def table(self, attempts: Attempts) -> Attempts:
-        """The export under the same ids. It is the same object if none of them changes."""
+        """Return the export with the ids of students' records, or the same object if none
+        changes."""
         new = {id: self.links.student(id) for id in attempts.ids("student")}
         if all(id == student for id, student in new.items()):
             return attempts
@@ -86,9 +89,14 @@ class People:
         names = {new[id]: name for id, name in attempts.student_names.items()}
         return replace(attempts, frame=frame.reset_index(drop=True), student_names=names)
 
-    def _look_alikes(self, named: Mapping[str, str], exported: Collection[str]) -> dict[str, str]:
-        """A namesake with another kind of id is most likely the same person from another source.
-        The record that the export has counts, or else the one that a roster lists."""
+    def _find_likely_duplicates(
+        self, named: Mapping[str, str], exported: Collection[str]
+    ) -> dict[str, str]:
+        """Map each likely duplicate record to the record that counts instead.
+
+        Two records with the same name and different kinds of id are most likely one person from two
+        sources. The record in the export counts, or else the one that a roster lists.
+        """
         # A teacher's file must not be able to hold back a student of another class.
         ids = (id for id in (*named, *self.given_names) if not is_class_id(id))
         first_id = {self.links.student(id): id for id in ids}
@@ -99,14 +107,18 @@ class People:
             parts = (id.partition("@") for id in (first_id[student], *addresses))
             return {(domain, name.isdecimal()) for name, _, domain in parts}
 
-        def may_be_one(one: str, other: str) -> bool:
+        def may_be_same_person(one: str, other: str) -> bool:
             listed_apart = self._sources.get(one, set()) & self._sources.get(other, set())
             return not listed_apart and kinds(one).isdisjoint(kinds(other))
 
         for student in sorted(first_id, key=lambda s: (s not in exported, s not in self._sources)):
             words = self.names[student].casefold().replace(",", " ").split()
             namesakes = by_name[tuple(sorted(words))]
-            alike = () if student in exported else (s for s in namesakes if may_be_one(s, student))
+            alike = (
+                ()
+                if student in exported
+                else (s for s in namesakes if may_be_same_person(s, student))
+            )
             if other := next(iter(alike), None):
                 held_back[student] = other
             else:
@@ -115,5 +127,5 @@ class People:
 
 
 def students_in(attempts: Attempts) -> dict[str, str]:
-    """Each with their name, or a blank."""
+    """Return each student's name by id, with a blank for a missing name."""
     return dict.fromkeys(attempts.ids("student"), "") | attempts.student_names

@@ -1,4 +1,4 @@
-"""What teachers have changed about questions, laid over the answers however those arrived."""
+"""Applies teachers' changes to questions to all answers, whichever source they came from."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -19,22 +19,25 @@ if TYPE_CHECKING:
 
 
 class QuestionEdits:
-    """A later edit of a question wins. A teacher's key or omission applies to their class alone:
-    to those who were in it then, and to those in its files.
+    """Teachers' changes to questions' skills, wording and keys, and the questions that they omit.
+
+    A later edit of a question overrides an earlier one. A teacher's key or omission applies only to
+    their class: the students who were in it at the time, and the students in its uploaded files.
 
     Args:
-        edits: Those in force, the oldest first.
+        edits: The edits that are not undone, oldest first.
         links: Gives the id of each student's record.
     """
 
     def __init__(self, edits: Sequence["Edit"] = (), links: "Links | None" = None) -> None:
         self.tags: dict[str, str] = {}
-        """By problem, its cell in the `skills` column."""
+        """For each problem whose skills were edited, its new cell in the `skills` column."""
         self.wording: dict[str, str] = {}
         self.dismissed: set[str] = set()
         """The problems that a teacher has found to be sound."""
         self._marking = defaultdict[str, list[tuple[set[str] | None, str | None]]](list)
-        """By problem: whose answers, or None for everyone's, and their key, or None to omit."""
+        """For each problem, a list of (students, key). `students` is None if the edit applies to
+        everyone, and `key` is None if the problem is omitted."""
         in_files = defaultdict[str, set[str]](set)
         for edit in edits:
             if edit.kind == "upload":
@@ -53,11 +56,11 @@ class QuestionEdits:
                     self._marking[problem].append((whose, edit.text or None))
 
     def rows(self, rows: Iterable[Row]) -> list[Row]:
-        """The same answers as teachers have left them."""
+        """Return the rows with the edits applied, without those whose question is omitted."""
         return list(filter(None, map(self.row, rows)) if self.tags or self._marking else rows)
 
     def row(self, row: Row) -> Row | None:
-        """None if its question is left out."""
+        """Return the row with the edits applied, or None if its question is omitted."""
         if tags := self.tags.get(row.problem or ""):
             row = row._replace(skills=tags)
         for whose, key in self._marking.get(row.problem or "", ()):
@@ -70,7 +73,7 @@ class QuestionEdits:
         return row
 
     def table(self, attempts: Attempts) -> Attempts:
-        """`rows`, for a whole table. It is the same object if no edit applies."""
+        """Return the table with the edits applied, or the same object if no edit applies."""
         edited = [each for each in attempts.ids("problem") if each in self.tags]
         edited += [each for each in attempts.ids("problem") if each in self._marking]
         if not edited:

@@ -1,4 +1,4 @@
-"""From a list of students, a platform's or the school's own, to entries for the journal."""
+"""Converts a platform's roster, or the school's own, into journal entries."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from fedtutor_client.answers.rows import Entries, RosterEntry
 
 
 class Listed(NamedTuple):
-    """What a list says of one student."""
+    """What a roster says about one student."""
 
     other_ids: Collection[str] = ()
     name: str = ""
@@ -19,20 +19,29 @@ class Listed(NamedTuple):
 
 
 Roster = Mapping[str, Listed]
-"""By the id that its source knows each student by."""
+"""A list of students, keyed by the id that the roster's source uses for each."""
 
 
 def changes(histories: Histories, source: str, roster: Roster) -> tuple[Entries, set[str]]:
-    """What is new in `roster`, and the ids that it shows to be those of erased students.
+    """Compare `roster` with what its source stated before.
 
-    The school's own roster replaces all that it said before. A platform's replaces its classes,
-    but a student keeps a former id, which old exports have, until another student is given it.
+    Returns the journal entries for the differences, and the ids that are not yet erased but that
+    the roster links to an erased student.
+
+    The school's own roster replaces everything that it stated before. A platform's roster replaces
+    its classes, but a student keeps a former id until another student is given it, because old
+    exports have that id.
+
+    Args:
+        histories: The school's current answers and students.
+        source: `people.ROSTER` for the school's own roster, or else the platform's name.
+        roster: The students that the source lists now.
     """
     before, journal = histories.people.rosters, histories.journal
     recorded = journal.students("answers") if roster.keys() - {e.student for e in before} else ()
 
     def lacks_answers(id: str) -> tuple[bool, bool]:
-        """The id that has answers is stated first, and so remains that of the record."""
+        """Sort key that puts an id with answers first, so that it remains the id of the record."""
         return id not in histories.export.spans, id not in recorded
 
     stated = dict.fromkeys(

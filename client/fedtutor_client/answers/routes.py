@@ -1,6 +1,7 @@
-"""One sitting of a Moodle quiz, where it arrives by more than one route.
+"""Finds duplicates when one sitting of a Moodle quiz arrives by more than one route.
 
-The routes name its questions differently, so its answers cannot be matched one by one.
+The routes are Moodle's web services, its Grades report and its xAPI plug-in. Each names the
+questions differently, so whole sittings are matched instead of single answers.
 """
 
 import re
@@ -19,12 +20,12 @@ SAME_MINUTE_SECONDS = 60
 FEWEST_MARKS_TO_RECOGNISE = 3
 MARK_ROUNDING = 0.02
 
-_FOLLOWED = re.compile(r"moodle-[0-9a-f]{8}\.\d+\.\d+\.[0-9a-f]{8}")
+_WEB_SERVICE_ANSWER_ID = re.compile(r"moodle-[0-9a-f]{8}\.\d+\.\d+\.[0-9a-f]{8}")
 _PLUG_IN = re.compile(r"/question(/question\.php)?\?")
 
 
 class Route(IntEnum):
-    """The most complete comes first."""
+    """How a Moodle answer reached the school. A lower value gives more complete data."""
 
     WEB_SERVICE = 1
     REPORT = 2
@@ -32,15 +33,23 @@ class Route(IntEnum):
 
 
 def followed_id(platform: str, sitting: int, slot: int, problem: str) -> str:
-    """The id of an answer that was read from Moodle's web services."""
+    """Return the id for an answer that was read from Moodle's web services.
+
+    Args:
+        platform: The address of the Moodle site.
+        sitting: Moodle's id for the quiz attempt.
+        slot: The question's slot number in the quiz.
+        problem: The problem's id.
+    """
     home, question = (f"{stable_hash(text) % 2**32:08x}" for text in (platform, problem))
     return f"moodle-{home}.{sitting}.{slot}.{question}"
 
 
 def route_of(row: Row) -> Route | None:
+    """Return the route that the row came by, judging by its ids, or None if it matches none."""
     if not (row.assignment and row.problem):
         return None
-    if _FOLLOWED.fullmatch(row.answer or ""):
+    if _WEB_SERVICE_ANSWER_ID.fullmatch(row.answer or ""):
         return Route.WEB_SERVICE
     if row.problem.startswith(LOCAL_PREFIX) and "/Q. " in row.problem:
         return Route.REPORT
@@ -56,12 +65,12 @@ class _Sitting:
     problems: set[str | None] = field(default_factory=set)
     marks: list[float] = field(default_factory=list)
     covers: set[Route] = field(default_factory=set)
-    """The other routes whose copy of it has been found."""
+    """The other routes in which a copy of this sitting has been found."""
 
     def gap(self, time: float | None) -> float:
         return 0 if self.time is None or time is None else abs(self.time - time)
 
-    def is_also(self, other: "_Sitting") -> bool:
+    def is_same_sitting(self, other: "_Sitting") -> bool:
         gap = self.gap(other.time)
         off = min(gap % TIME_ZONE_STEP_SECONDS, -gap % TIME_ZONE_STEP_SECONDS)
         if gap > MOST_CLOCK_SHIFT_SECONDS + SAME_MINUTE_SECONDS or off >= SAME_MINUTE_SECONDS:
@@ -71,7 +80,7 @@ class _Sitting:
         return is_named_alike or (other.route == Route.REPORT and self._has_the_marks_of(other))
 
     def _has_the_marks_of(self, other: "_Sitting") -> bool:
-        """For a report whose file, or whose quiz, has been renamed."""
+        """Whether the marks match. This identifies a report whose file or quiz was renamed."""
         if None in (self.time, other.time) or len(self.marks) != len(other.marks):
             return False
         pairs = zip(sorted(self.marks), sorted(other.marks), strict=True)
@@ -81,7 +90,7 @@ class _Sitting:
 
 
 def repeated(rows: Sequence[Row]) -> set[int]:
-    """The places in one student's history of the answers that a more complete route also has."""
+    """Return the indices of the rows in a student's history that a more complete route also has."""
     routes = list(map(route_of, rows))
     if len(set(routes) - {None}) < 2:
         return set()
@@ -92,7 +101,7 @@ def repeated(rows: Sequence[Row]) -> set[int]:
         quiz = row.assignment or ""
         own = latest.get((route, quiz))
         if not own or row.problem in own.problems or own.gap(row.time) >= SAME_MINUTE_SECONDS:
-            sittings.append(own := _Sitting(route, _letters(quiz), row.time))
+            sittings.append(own := _Sitting(route, _normalised_quiz_name(quiz), row.time))
             latest[route, quiz] = own
         own.places.append(place)
         own.problems.add(row.problem)
@@ -100,7 +109,7 @@ def repeated(rows: Sequence[Row]) -> set[int]:
     kept, places = list[_Sitting](), set[int]()
     for each in sorted(sittings, key=lambda sitting: sitting.route):
         better = (s for s in kept if s.route < each.route and each.route not in s.covers)
-        if same := next((sitting for sitting in better if sitting.is_also(each)), None):
+        if same := next((sitting for sitting in better if sitting.is_same_sitting(each)), None):
             same.covers.add(each.route)
             places.update(each.places)
         else:
@@ -108,6 +117,10 @@ def repeated(rows: Sequence[Row]) -> set[int]:
     return places
 
 
-def _letters(quiz: str) -> str:
-    """A file's name lacks some signs, and a followed quiz may have its course in brackets."""
+def _normalised_quiz_name(quiz: str) -> str:
+    """Reduce a quiz's name to lower-case letters and digits, without a final part in brackets.
+
+    A name taken from a file name lacks some punctuation, and a quiz read from the web services may
+    have its course in brackets.
+    """
     return "".join(filter(str.isalnum, re.sub(r"(?<=.) \(.*\)$", "", quiz).casefold())) or quiz

@@ -1,4 +1,4 @@
-"""Ids for exported rows that have none, and how a revised one is found again in a later export."""
+"""Gives ids to exported rows that have none, and finds a revised row again in a later export."""
 
 import json
 from collections import Counter
@@ -21,14 +21,16 @@ class Description(NamedTuple):
     time: float | None
     correct: bool
     peers: str
-    """The outcome of each, as 0 or 1."""
+    """The outcome of each peer, as a string of 0s and 1s."""
     place: int
-    """Its own among them."""
+    """The index of this row among its peers."""
     is_alone: bool
-    """It has a time, which no other row on the question has."""
+    """Whether the row has a time, and no other row on the question has the same time."""
 
 
 def describe(exported: Sequence[Row], at: int) -> str:
+    """Return the `Description`, as JSON, of the row at index `at` of one student's exported
+    rows."""
     row = exported[at]
     peers = _peers(exported, question := row.questions[:1], row.time)
     outcomes = "".join(f"{exported[place].correct:d}" for place in peers)
@@ -39,12 +41,16 @@ def describe(exported: Sequence[Row], at: int) -> str:
 
 
 def with_ids(exported: Sequence[Row], revisions: Sequence[Revision]) -> list[Row]:
-    """A revised row keeps the id that it had then, and no other row ever takes that id. The others
-    get one from their question and time, so that later exports give the same."""
+    """Return one student's exported rows, each with an answer id.
+
+    A revised row keeps the id that it had when it was revised, and no other row ever gets that id.
+    Other rows without an id get one from their question and time, so that it is the same in later
+    exports.
+    """
     described = {each.answer: Description(*json.loads(each.row)) for each in revisions if each.row}
     found, removed = dict[int, str](), dict[str, list[int]]()
     for id, then in described.items():
-        if (at := _find(exported, then, removed)) is not None:
+        if (at := _find_described_row(exported, then, removed)) is not None:
             found.setdefault(at, id)
     seen, rows = Counter[str](), []
     for at, row in enumerate(exported):
@@ -57,11 +63,13 @@ def with_ids(exported: Sequence[Row], revisions: Sequence[Revision]) -> list[Row
     return rows
 
 
-def _find(exported: Sequence[Row], then: Description, removed: dict[str, list[int]]) -> int | None:
-    """Its place now, or None if the source has removed it.
+def _find_described_row(
+    exported: Sequence[Row], then: Description, removed: dict[str, list[int]]
+) -> int | None:
+    """Return the current index of the row that `then` describes, or None if it has been removed.
 
-    Where rows that cannot be told apart have become fewer, the revised ones are taken to have gone.
-    `removed` collects their places, for the descriptions that follow.
+    If there are now fewer of several identical rows, the revised ones are assumed to be those that
+    were removed. `removed` collects their places, for later calls.
     """
     peers = _peers(exported, then.question, then.time)
     if then.is_alone and (same := [at for at in peers if exported[at].time == then.time]):
@@ -75,7 +83,7 @@ def _find(exported: Sequence[Row], then: Description, removed: dict[str, list[in
         gone.append(then.place)
         return None
     earlier = then.peers[: then.place].count(outcome) - sum(place < then.place for place in gone)
-    # Rows are removed, or added at the end. So one that is further down is a later try.
+    # Rows are only removed or appended, so a match at a higher index is a later try.
     return peers[alike[earlier]] if alike[earlier:] and alike[earlier] <= then.place else None
 
 

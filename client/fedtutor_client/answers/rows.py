@@ -1,4 +1,4 @@
-"""Single answers as plain tuples: as the table of attempts holds them, and as the journal does."""
+"""Named tuples for single rows of the table of attempts, and for the journal's entries."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -33,7 +33,7 @@ class Row(NamedTuple):
 
     @property
     def questions(self) -> list[str]:
-        """What was asked, from the most exact name to the least."""
+        """Keys that identify the question, most specific first: by problem, then by skills."""
         problem = self.problem and f"problem {self.problem.removeprefix(LOCAL_PREFIX)}"
         return [name for name in (problem, self.skills and f"skills {self.skills}") if name]
 
@@ -42,19 +42,21 @@ ROW_COLUMNS = [name.rstrip("_") for name in Row._fields]
 
 
 class Recorded(NamedTuple):
-    """An answer as it was sent, and how far the export had got for its student at that moment."""
+    """An answer as it was sent, and where its student's exported rows ended at that moment."""
 
     row: Row
     exported_until: float
     """The time of the student's last row in the export."""
     exported_then: int
-    """Their rows of that time, or all of them in an export without times. A copy comes later."""
+    """How many of the student's rows had that time, or all their rows if the export has no times.
+    An exported copy of this answer will come after those rows."""
     follows: bool
-    """It was given just now, so it follows those rows even if the export's clock is ahead."""
+    """Whether the answer was given just before it arrived, and so must be put after those rows
+    although the export's clock is ahead."""
 
     @property
     def time(self) -> float:
-        """On the export's clock, as far as that is known."""
+        """The answer's time on the export's clock, as far as that is known."""
         return max(self.row.time or 0, self.exported_until if self.follows else 0)
 
 
@@ -77,13 +79,14 @@ class Use(NamedTuple):
     student: str
     resource: str
     after: int
-    """The answers that the student had given by then."""
+    """The number of answers that the student had given by then."""
 
 
 class Label(NamedTuple):
-    """A student's name, or with `problem` its wording, as a platform gave it.
+    """Text from a platform: a student's name, or a problem's wording if `problem` is set.
 
-    A wording has the `student` who alone has sent it, since it may name them.
+    While only one student has sent a wording, it is stored under that `student`, because it may
+    contain their name.
     """
 
     student: str
@@ -95,14 +98,17 @@ class RosterEntry(NamedTuple):
     """A platform or the school's roster says that a student has this id, or is in this class."""
 
     student: str
-    """By the id that `source` knows them by."""
+    """The student's id in `source`."""
     source: str
     field: Literal["id", "class"]
     value: str
 
 
 class Statement(NamedTuple):
-    """An xAPI statement that answers a question. A voiding has only its id to go by."""
+    """A stored xAPI statement that answers a question.
+
+    It is kept because a voiding identifies an answer only by the statement's id.
+    """
 
     id: str
     student: str
@@ -114,28 +120,30 @@ class Statement(NamedTuple):
 SittingState = Literal[
     "due", "read", "unfinished", "unreadable", "deleted", "not enrolled", "left out"
 ]
-"""A preview is left out, and so is the sitting of an erased student."""
+"""The state "left out" is for a preview, and for the sitting of an erased student."""
 
 
 class Sitting(NamedTuple):
-    """How far one student's attempt at a quiz has been read from a followed platform."""
+    """One student's attempt at a quiz on a followed platform, and whether it has been read."""
 
     source: str
     id: int
     quiz: int
     state: SittingState = "due"
     student: str = ""
-    """Blank until it has been read. While they are not enrolled, it is a pseudonym."""
+    """Blank until the sitting has been read. A pseudonym while the student is not enrolled."""
     modified: int = 0
-    """When the platform last changed it."""
+    """When the platform last changed the sitting."""
     marks: str = "{}"
-    """By answer id, as the platform last gave them, in JSON."""
+    """The marks that the platform last gave, as a JSON object keyed by answer id."""
     unmarked: int = 0
 
 
 class Entries(NamedTuple):
-    """Part of a journal, each kind in the order of its arrival. Those after `labels` are written
-    with the rest, but are not read back as news."""
+    """A batch of journal entries, each kind in order of arrival.
+
+    The fields after `labels` are written with the rest, but `Journal.between` does not return them.
+    """
 
     answers: Sequence[Recorded] = ()
     revisions: Sequence[Revision] = ()
@@ -145,7 +153,7 @@ class Entries(NamedTuple):
     retracted: Sequence[RosterEntry] = ()
     statements: Sequence[Statement] = ()
     voided: Sequence[str] = ()
-    """The ids of statements that were taken back."""
+    """The ids of the xAPI statements that were voided."""
     sittings: Sequence[Sitting] = ()
 
 
@@ -159,7 +167,7 @@ class ByStudent:
         ).tolist()
         students = frame["student"].iloc[starts[:-1]].tolist()
         self.spans = dict(zip(students, map(slice, starts, starts[1:]), strict=True))
-        self._readers = [_reader(frame, name) for name in ROW_COLUMNS]
+        self._readers = [_column_reader(frame, name) for name in ROW_COLUMNS]
 
     def rows(self, student: str) -> list[Row]:
         return self.rows_in(self.spans.get(student, slice(0, 0)))
@@ -168,8 +176,8 @@ class ByStudent:
         return list(map(Row._make, zip(*(read(span) for read in self._readers), strict=True)))
 
 
-def _reader(frame: pd.DataFrame, name: str) -> Callable[[slice], list[Any]]:
-    """Reads part of a column as plain values, without turning the whole of it into objects."""
+def _column_reader(frame: pd.DataFrame, name: str) -> Callable[[slice], list[Any]]:
+    """Return a function that reads a slice of a column as plain values, converting no others."""
     if name not in frame:
         return lambda part: [None] * (part.stop - part.start)
     if isinstance(frame[name].dtype, pd.CategoricalDtype):

@@ -1,4 +1,4 @@
-"""From xAPI statements to entries for the journal, whether they were pushed or pulled."""
+"""Converts xAPI statements, whether pushed to the school or fetched, into journal entries."""
 
 import json
 import math
@@ -26,13 +26,16 @@ from fedtutor_client.data.parsing import ids
 
 Meaning = Answered | Unmarked | Voiding
 Meant = Mapping[int, Meaning]
-"""The statements that matter, each under its place in its batch."""
+"""The statements that are answers or voidings, keyed by their index in the batch."""
 
 _NAMESPACE = uuid.UUID("6f1d0c0e-5a57-4d0b-9c43-0b6a7c1f52aa")
 
 
 def identified(statements: Sequence[Any]) -> Iterator[Any]:
-    """Each statement with an id. One that has a time but no id gets the same id at every retry."""
+    """Yield the statements, adding an id to each that has none.
+
+    A statement that has a timestamp gets the same id each time that it is sent.
+    """
     seen = Counter[str]()
     for statement in statements:
         if isinstance(statement, dict) and statement.get("id") is None:
@@ -46,11 +49,15 @@ def identified(statements: Sequence[Any]) -> Iterator[Any]:
 
 
 def lacking_ids(statements: Sequence[Any]) -> set[int]:
-    """Their places."""
+    """Return the indices of the statements that have no id."""
     return {n for n, s in enumerate(statements) if isinstance(s, dict) and s.get("id") is None}
 
 
 def meaning(statement: Any, index: int) -> Meaning | None:
+    """Return the answer or voiding that a statement holds, or None if it is of another kind.
+
+    Raises `Refused`, with `index` as the position in the batch, if the statement is malformed.
+    """
     try:
         return interpret(statement)
     except (ValueError, RecursionError) as error:
@@ -62,18 +69,22 @@ def store(
     meant: Meant,
     without_ids: Collection[int] = (),
 ) -> None:
-    """Store all or none, by a `Store.write`. Raises `Refused` with the place of the one at fault.
+    """Store all of the statements or none. Raises `Refused` with the index of a faulty one.
 
-    An erased student's statements are dropped, since a platform that is refused a batch sends it
-    again for ever. A voiding stands whether it comes before or after its answer. `without_ids` are
-    the places of the statements whose id `identified` has made.
+    An erased student's statements are dropped without an error, because a platform resends a
+    refused batch for ever. A voiding applies whether it arrives before or after its answer.
+
+    Args:
+        write: The school's `Store.write`.
+        meant: The answers and voidings, keyed by their index in the batch.
+        without_ids: The indices of the statements whose id was made by `identified`.
     """
     answers = {i: _answer(each, i) for i, each in meant.items() if isinstance(each, Answered)}
     places: list[int] = []
 
     def entries(histories: Histories) -> Entries:
-        spelt = {index: _as_known(histories, each) for index, each in meant.items()}
-        counting, others = _sorted_out(histories, spelt, without_ids)
+        spelt = {index: _with_known_problem_id(histories, each) for index, each in meant.items()}
+        counting, others = _split_statements(histories, spelt, without_ids)
         places.extend(counting)
         labels = _wordings(histories, counting.values())
         labels += intake.names(histories, {each.student: each.name for each in counting.values()})
@@ -84,13 +95,17 @@ def store(
         if meant:
             write(entries)
     except Refused as refusal:
-        if places and refusal.index is not None:  # It counts only the answers that were passed on.
+        # Convert an index among the answers that were passed on to an index in the whole batch.
+        if places and refusal.index is not None:
             refusal.index = places[refusal.index]
         raise
 
 
-def _as_known(histories: Histories, meaning: Meaning) -> Meaning:
-    """Release 0.2.0 stored some ordinary addresses as digests. Such a problem keeps that id."""
+def _with_known_problem_id(histories: Histories, meaning: Meaning) -> Meaning:
+    """Use the digest of the problem's id if the problem is already stored under that digest.
+
+    Release 0.2.0 stored some ordinary addresses as digests.
+    """
     known = histories.export.wordings
     if isinstance(meaning, Answered) and meaning.problem not in known:
         digest = ids.digest(meaning.problem)
@@ -98,14 +113,15 @@ def _as_known(histories: Histories, meaning: Meaning) -> Meaning:
     return meaning
 
 
-def _sorted_out(
+def _split_statements(
     histories: Histories, meant: Meant, without_ids: Collection[int]
 ) -> tuple[dict[int, Answered], Entries]:
-    """The answers to record, in the order that their source stored them, and the other entries."""
+    """Return the answers to record, in the order their source stored them, and the other
+    entries."""
     journal = histories.journal
     known, voided = journal.statements(each.id for each in meant.values())
     voiding = {each.id for each in meant.values() if isinstance(each, Voiding)} - voided
-    revisions = _taken_back(histories, voiding, known)
+    revisions = _deletions_for_voidings(histories, voiding, known)
     given = [(index, each) for index, each in meant.items() if not isinstance(each, Voiding)]
     given.sort(key=lambda pair: pair[1].stored.timestamp() if pair[1].stored else math.inf)
     erased = journal.erased({each.student for _, each in given})
@@ -124,7 +140,7 @@ def _sorted_out(
             known[each.id] = Statement(each.id, each.student, answer, has_own_id)
             statements.append(known[each.id])
             if answer and (each.id in voided or each.id in voiding):
-                revisions.append(Revision(each.student, answer))  # An export may have it.
+                revisions.append(Revision(each.student, answer))  # An export may have this answer.
         stands = known[each.id].answer == each.id and not (each.id in voided or each.id in voiding)
         if isinstance(each, Answered) and stands and not _was_revised_in_export(histories, each):
             counting[index] = each
@@ -134,8 +150,10 @@ def _sorted_out(
 def _earlier_copy(
     journal: Journal, sent: Answered, has_own_id: bool, taken: set[str]
 ) -> str | None:
-    """The id of the stored answer that it repeats. Statements that each came with an id of their
-    own are different ones, however alike they are."""
+    """Return the id of the stored answer that `sent` repeats, if there is one.
+
+    Two statements that each came with their own id are different answers, however alike they are.
+    """
     if sent.time is None:
         return None
     row = Row(
@@ -148,7 +166,10 @@ def _earlier_copy(
 
 
 def _wordings(histories: Histories, answered: Iterable[Answered]) -> list[Label]:
-    """A wording belongs to the student who sent it, until a second student sends the same."""
+    """Return labels for the new wordings.
+
+    A wording is stored under the student who sent it, until a second student sends the same text.
+    """
     known, labels = dict[str, dict[str, str]](), []
     for each in answered:
         if each.problem not in known:
@@ -162,10 +183,10 @@ def _wordings(histories: Histories, answered: Iterable[Answered]) -> list[Label]
     return labels
 
 
-def _taken_back(
+def _deletions_for_voidings(
     histories: Histories, voiding: set[str], known: Mapping[str, Statement]
 ) -> list[Revision]:
-    """The deletion of each of these answers that the school has, recorded or exported."""
+    """Return a deletion for each voided answer that the school has, recorded or exported."""
     stored, frame = (known[id] for id in voiding & known.keys()), histories.export.attempts.frame
     found = {(each.student, each.answer) for each in stored if each.answer}
     if (others := voiding - known.keys()) and "answer" in frame:
@@ -175,13 +196,13 @@ def _taken_back(
     for student, id in sorted(found):
         try:
             revisions += intake.revision(histories, student, id, None).revisions
-        except NoSuchAnswer:  # It does not count now, but may once its student's ids are linked.
+        except NoSuchAnswer:  # The answer may count later, once its student's ids are linked.
             revisions.append(Revision(student, id))
     return revisions
 
 
 def _was_revised_in_export(histories: Histories, answered: Answered) -> bool:
-    """Its exported copy was corrected or deleted, and that stands."""
+    """Whether the answer's exported copy was corrected or deleted. That revision is then kept."""
     row, journal = Row(answered.student, answered.correct, answer=answered.id), histories.journal
     linked = row._replace(student=histories.people.links.student(row.student))
     exported = histories.export.row_with_id_of(linked)

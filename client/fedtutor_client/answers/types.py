@@ -30,7 +30,7 @@ CLOCK_SKEW_SECONDS = 86_400
 _EMAIL = re.compile(ids.EMAIL)
 
 
-def _as_read(given: str) -> str:
+def _normalised_id(given: str) -> str:
     spelt = ids.as_read(given)
     if not 0 < len(spelt) <= MOST_ID_CHARACTERS:  # Normalising can change the length.
         raise ValueError(f"an id has from 1 to {MOST_ID_CHARACTERS} characters")
@@ -45,13 +45,16 @@ Id = Annotated[
         max_length=MOST_ID_CHARACTERS,
         pattern=r"^[^\x00-\x1f]*$",
     ),
-    AfterValidator(_as_read),
+    AfterValidator(_normalised_id),
 ]
-"""Spelt as it would be after reading an export."""
+"""An id, normalised in the same way as the ids that are read from an export."""
 
 
 class Refused(InputError):
-    """Nothing was stored. `index` is the place in its batch of the answer at fault, from 0."""
+    """A request was refused, and nothing was stored.
+
+    `index` is the position of the faulty answer in its batch, counting from 0.
+    """
 
     def __init__(self, reason: str, index: int | None = None) -> None:
         super().__init__(reason)
@@ -64,7 +67,12 @@ class Refused(InputError):
 
 
 def explain(place: Iterable[object], message: str) -> str:
-    """One of pydantic's errors as a line, which does not repeat the value that was sent."""
+    """Format a pydantic error as one line that does not repeat the value that was sent.
+
+    Args:
+        place: The error's `loc`, which is the path to the field.
+        message: The error's `msg`.
+    """
     where = ".".join(map(str, place))[:100].encode(errors="backslashreplace").decode()
     cause = message.removeprefix("Value error, ")
     return f"{where}: {cause}." if where else f"{cause[:1].upper()}{cause[1:]}."
@@ -85,7 +93,7 @@ class NoSuchAnswer(Refused):
 
 
 class Mark(Schema):
-    """How an answer went. It needs `correct`, `score`, or both."""
+    """The outcome of an answer. It needs `correct`, `score`, or both."""
 
     model_config = ConfigDict(defer_build=False, use_attribute_docstrings=True)
 
@@ -115,12 +123,12 @@ class Answer(Mark):
     model_config = ConfigDict(coerce_numbers_to_str=True, validate_by_name=True)
 
     id: Id
-    """Unique among the student's answers. Sending it again changes nothing. Use the export's own
-    id for the answer, where it has one."""
+    """The answer's id, unique among the student's answers. Sending the same answer again changes
+    nothing. If the export has an id for the answer, use that id."""
     student: Annotated[Id, AfterValidator(ids.student)]
     problem: Id | None = None
     skills: tuple[Id, ...] = Field(default=(), max_length=MOST_SKILLS, fail_fast=True)
-    """Ids, or the names that the export gives them."""
+    """The skills' ids, or the names that the export gives them."""
     time: AwareDatetime | None = None
     """By default, now."""
     assignment: Id | None = None
@@ -136,7 +144,7 @@ class Answer(Mark):
 
     @field_validator("skills", mode="before")
     @classmethod
-    def _may_be_one(cls, given: object) -> object:
+    def _accept_a_single_skill(cls, given: object) -> object:
         return [given] if isinstance(given, str) else given
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""What has reached a school and does not count, so that it can be said."""
+"""Finds the answers that have reached a school but do not count, so that they can be reported."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -9,22 +9,23 @@ from fedtutor_client.answers.people import People
 
 class Uncounted(NamedTuple):
     unmarked: int
-    """Answers that came without a mark."""
+    """The number of answers that came without a mark."""
     doubles: dict[str, str]
-    """Ids whose answers are held back, each with the student that it seems to be a second id of."""
+    """Maps each id whose answers are held back to the student that it seems to duplicate."""
 
 
 def uncounted(journal: Journal, people: People, among: Collection[str] | None = None) -> Uncounted:
-    """Of the students in `among`, or else of all."""
+    """Return what does not count, for the students in `among`, or for all students if it is
+    None."""
 
-    def is_meant(id: str) -> bool:
+    def is_selected(id: str) -> bool:
         return among is None or people.links.student(id) in among
 
     def has_answers(student: str) -> bool:
         return any(journal.latest(id, journal.position()) for id in people.links.ids(student))
 
-    pairs = (pair for pair in people.held_back.items() if any(map(is_meant, pair)))
+    pairs = (pair for pair in people.held_back.items() if any(map(is_selected, pair)))
     return Uncounted(
-        sum(count for id, count in journal.unmarked().items() if is_meant(id)),
+        sum(count for id, count in journal.unmarked().items() if is_selected(id)),
         {double: student for double, student in pairs if has_answers(double)},
     )

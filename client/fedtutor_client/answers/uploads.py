@@ -18,7 +18,7 @@ Uploads = Sequence[tuple[Edit, Attempts]]
 class Combined(NamedTuple):
     attempts: Attempts
     counted: Counter[str]
-    """By the id of each upload, its answers that no later one has replaced."""
+    """For each upload's id, the number of its answers that no later upload has replaced."""
 
 
 def combine(export: Attempts, uploads: Uploads) -> Combined:
@@ -68,7 +68,13 @@ def combine(export: Attempts, uploads: Uploads) -> Combined:
 
 
 def _is_replaced(frame: pd.DataFrame, part: Array, title: Array) -> Array:
-    """[N] `part` is the file of each row, and `title` is the same for the copies of one file."""
+    """Return an [N] mask of the rows that a later file replaces.
+
+    Args:
+        frame: The N rows of all the files.
+        part: [N] The number of each row's file, oldest file first.
+        title: [N] A code that is the same for the rows of all copies of one file.
+    """
 
     def numbers(name: str) -> Array:
         return pd.factorize(frame[name])[0] if name in frame else np.full(len(frame), -1)
