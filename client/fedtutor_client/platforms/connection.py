@@ -13,13 +13,13 @@ from fedtutor_common.errors import FedtutorError
 from fedtutor_common.runtime.addresses import is_loopback
 
 TIMEOUT_SECONDS = 120.0
-"""For a whole reply, however slowly its bytes come."""
+"""The time limit for a whole reply, however slowly its bytes come."""
 MOST_REPLY_BYTES = 32 * 2**20
 AUTHORITY_VARIABLES = "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"
 
 
 class PlatformFailed(FedtutorError):
-    """`status` is that of the platform's reply, if it gave one."""
+    """A request to a platform failed. `status` is the HTTP status, if the platform replied."""
 
     def __init__(self, reason: str, status: int | None = None) -> None:
         super().__init__(reason)
@@ -33,7 +33,7 @@ class Reply(NamedTuple):
 
 
 def authorities() -> str:
-    """The file of the certificates to trust: one that the environment names, or the system's."""
+    """Return the path of the CA bundle to trust: the one the environment names, or the system's."""
     named = filter(None, map(os.environ.get, AUTHORITY_VARIABLES))
     return next(named, None) or ssl.get_default_verify_paths().cafile or DEFAULT_CA_BUNDLE_PATH
 
@@ -44,7 +44,14 @@ def uses_proxy(address: str) -> bool:
 
 
 class Connection:
-    """Use it from one thread. It follows no redirection, since a secret would go along."""
+    """An HTTP client for one platform. Use it from one thread only.
+
+    It follows no redirects, because the credentials would be sent to the new address.
+
+    Args:
+        address: The platform's URL, which decides whether a proxy is used.
+        **options: Passed to `httpx.AsyncClient`.
+    """
 
     def __init__(self, address: str, **options: Any) -> None:
         try:
@@ -61,7 +68,8 @@ class Connection:
             self._runner.run(self._client.aclose())
 
     def ask(self, address: str, form: dict[str, str] | None = None) -> Reply:
-        """By POST if there is a `form`. Raises `PlatformFailed` unless a whole reply comes."""
+        """Send a GET, or a POST if there is a `form`. Raises `PlatformFailed` without a full
+        reply."""
         try:
             return self._runner.run(self._ask(address, form))
         except TimeoutError:

@@ -28,6 +28,7 @@ class Status(NamedTuple):
 
 
 def status(journal: Journal, name: str, source: RecordStore | Moodle) -> Status:
+    """Return how far a followed platform has been read, and any current error."""
     trouble = journal.cursor(_trouble_key(name, source)) or ""
     if isinstance(source, Moodle):
         progress, lasting = summary(journal, source)
@@ -37,11 +38,11 @@ def status(journal: Journal, name: str, source: RecordStore | Moodle) -> Status:
 
 @contextmanager
 def following(school: School, platforms: Platforms) -> Iterator[None]:
-    """Follow every platform that `platforms` has, or gains meanwhile."""
+    """While the context is open, read every followed platform, including any added meanwhile."""
     stop = threading.Event()
     running: dict[tuple[str, RecordStore | Moodle], threading.Event] = {}
 
-    def keep_up() -> None:
+    def start_and_stop_threads() -> None:
         wanted = platforms.followed().items()
         for ended in running.keys() - wanted:
             running.pop(ended).set()
@@ -53,12 +54,13 @@ def following(school: School, platforms: Platforms) -> Iterator[None]:
     def run() -> None:
         while not stop.is_set():
             try:
-                keep_up()
+                start_and_stop_threads()
             except Exception as error:
                 log.error("Cannot read which platforms are followed: %r", error)
                 stop.wait(RETRY_SECONDS)
             stop.wait(POLL_SECONDS)
-        for own_stop in running.values():  # One that hangs does not hold up the end.
+        # Do not join these threads, so that one that hangs cannot block shutdown.
+        for own_stop in running.values():
             own_stop.set()
 
     thread = threading.Thread(target=run, name="following", daemon=True)
@@ -72,7 +74,7 @@ def following(school: School, platforms: Platforms) -> Iterator[None]:
 
 def _follow(school: School, name: str, source: RecordStore | Moodle, stop: threading.Event) -> None:
     reader: StoreReader | MoodleReader | None = None
-    said = None
+    reported_trouble = None
     with ExitStack() as stack:
         while not stop.is_set():
             try:
@@ -86,16 +88,16 @@ def _follow(school: School, name: str, source: RecordStore | Moodle, stop: threa
                 pause, trouble = reader.read(), ""
             except PlatformFailed as error:
                 pause, trouble = RETRY_SECONDS, str(error)
-            except Exception as error:  # Such as a full disk. The reader's place has not moved.
+            except Exception as error:  # For example a full disk. The cursor has not moved.
                 pause, trouble = RETRY_SECONDS, f"Its answers cannot be stored ({error!r})."
-            if trouble != said and not stop.is_set():
+            if trouble != reported_trouble and not stop.is_set():
                 if trouble:
                     log.warning("Cannot read '%s'. %s It will be tried again.", name, trouble)
-                elif said:
+                elif reported_trouble:
                     log.info("'%s' can be read again.", name)
                 with suppress(Exception):
                     school.store.journal.save_cursor(_trouble_key(name, source), trouble)
-                    said = trouble
+                    reported_trouble = trouble
             stop.wait(pause)
 
 

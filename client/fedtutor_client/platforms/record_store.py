@@ -1,8 +1,8 @@
-"""Follows a record store, page by page, from a cursor that outlasts any outage.
+"""Reads an xAPI record store page by page, with a saved cursor that survives any outage.
 
-A pass reads every statement since some moment. The moment moves only when a pass has ended, so a
-store may give its pages in any order. Passes overlap, which costs nothing but time: a statement
-that is stored already changes nothing.
+A pass reads every statement since a start time. The start time advances only when a pass has ended,
+so a store may give its pages in any order. Passes overlap, which is harmless: a statement that is
+already stored changes nothing.
 """
 
 import json
@@ -24,26 +24,31 @@ from fedtutor_client.tutoring.school import School
 POLL_SECONDS = 15.0
 PAGE_SIZE = 500
 OVERLAP_SECONDS = 300
-"""A store may show a statement a little after it has stored it."""
+"""How far passes overlap, because a store may list a statement a little after it has stored it."""
 LONG_OVERLAP_SECONDS = 7 * 86_400
 LONG_OVERLAP_EVERY_SECONDS = 6 * 3600
-"""Ralph takes `since` to mean when an answer was given, and so would hide one that came late."""
+"""How often a pass uses the long overlap. The Ralph record store compares `since` with when an
+answer was given, not when it was stored, so a short overlap would miss an answer that came late."""
 
 log = logging.getLogger(__name__)
 
 
 class Cursor(NamedTuple):
+    """How far one record store has been read. Times are Unix times in seconds."""
+
     added_at: float = 0
     read_until: float = 0
     """When the newest statement of the finished passes was stored."""
     more: str | None = None
-    """The next page of a pass that is under way."""
+    """The URL of the next page, while a pass is under way."""
     newest: float = 0
     """What `read_until` will be when that pass ends."""
     looked_back_at: float = 0
+    """When the last pass with the long overlap began."""
 
     @classmethod
     def of(cls, journal: Journal, name: str, store: RecordStore) -> "Cursor":
+        """Load the saved cursor, or return a new one if the store has since been added again."""
         fields = json.loads(journal.cursor(name) or "{}")
         saved = cls(**{field: fields[field] for field in fields.keys() & cls._fields})
         return saved if saved.added_at == store.added_at else cls(store.added_at)
@@ -60,6 +65,7 @@ def connect(store: RecordStore) -> Connection:
 
 
 def first_page(store: RecordStore, since: float = 0) -> str:
+    """Return the URL of the first page of statements since a Unix time, or of all if it is 0."""
     query = {"ascending": "true", "limit": str(PAGE_SIZE)}
     if since > 0:
         query["since"] = datetime.fromtimestamp(since, UTC).isoformat(timespec="seconds")
@@ -67,7 +73,7 @@ def first_page(store: RecordStore, since: float = 0) -> str:
 
 
 def fetch(connection: Connection, address: str) -> tuple[list[Any], str | None]:
-    """A page's statements, and the address of the next page. Raises `PlatformFailed`."""
+    """Return a page's statements and the URL of the next page. Raises `PlatformFailed`."""
     status, _, body = connection.ask(address)
     if status != 200:
         remedy = {401: "user and password", 403: "user's rights"}.get(status, "address")
@@ -86,7 +92,7 @@ def fetch(connection: Connection, address: str) -> tuple[list[Any], str | None]:
 
 
 class StoreReader:
-    """Reads one store into the school."""
+    """Copies the answers in one record store into the school's journal."""
 
     def __init__(self, school: School, name: str, store: RecordStore) -> None:
         self._school, self._name, self.store = school, name, store
@@ -117,15 +123,18 @@ class StoreReader:
             address = first_page(self.store, cursor.read_until - overlap)
         found, more = fetch(self._connection, address)
         self._asked.add(address)
-        self._take(found)
+        self._store_statements(found)
         if more in self._asked:
             raise PlatformFailed("Its pages lead in a circle.", 200)
         newest = max([cursor.newest, *(min(_stored_at(each), now) for each in found)])
         until = cursor.read_until if more else newest
         self._save(cursor._replace(read_until=until, more=more, newest=newest))
 
-    def _take(self, found: list[Any]) -> None:
-        """Nobody can mend a statement in a store, so one that is refused holds up no other."""
+    def _store_statements(self, found: list[Any]) -> None:
+        """Store a page's statements, skipping each one that is refused.
+
+        Nobody can correct a statement in a record store, so a bad one must not block the others.
+        """
         meant, refusals = dict[int, statements.Meaning](), []
         for index, statement in enumerate(statements.identified(found)):
             try:

@@ -17,12 +17,13 @@ from fedtutor_common.runtime.addresses import is_loopback
 from fedtutor_common.schema import Identifier, Schema
 
 StudentId = Literal["account", "email", "user-id", "sourced-id", "custom"]
-"""What of a platform's user is their id at the school. An account is as xAPI statements name it."""
+"""Which field of a platform's user is their student id at the school. "account" is the id that xAPI
+statements give them."""
 
 _ADDRESS = re.compile(r"https?://([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(:\d{1,5})?([/?][!-~]*)?")
 
 
-def _safe(address: str) -> str:
+def _checked_address(address: str) -> str:
     if not _ADDRESS.fullmatch(address):
         raise ValueError("give an address such as https://lms.example.org")
     if address.startswith("http:") and not is_loopback(urlsplit(address).hostname or ""):
@@ -30,20 +31,22 @@ def _safe(address: str) -> str:
     return address
 
 
-Address = Annotated[str, AfterValidator(_safe)]
+Address = Annotated[str, AfterValidator(_checked_address)]
 BaseAddress = Annotated[Address, AfterValidator(lambda address: address.rstrip("/"))]
 
 
 def origin(address: str) -> str:
-    """Its scheme, host and port, as a browser writes them."""
+    """Return the URL's scheme, host and port, as a browser writes them."""
     parts = urlsplit(address.lower())
     usual = ":443" if parts.scheme == "https" else ":80"
     return f"{parts.scheme}://{parts.netloc.removesuffix(usual)}"
 
 
 class Tool(Schema):
+    """The school's server, in its role as an LTI tool."""
+
     address: BaseAddress
-    """Of the school's server, as browsers reach it."""
+    """The URL at which browsers reach the school's server."""
 
 
 class Registration(Tool):
@@ -56,14 +59,15 @@ class Registration(Tool):
     token_url: Address
     keys_url: Address
     origins: tuple[Address, ...] = ()
-    """Further places at which the platform runs."""
+    """Further URLs at which the platform runs."""
     student_id: StudentId = "account"
     courses: dict[Identifier, Identifier] = {}
-    """The school's class for a course's id. The platform's own roster is then not asked for."""
+    """Maps a course's id to the school's class. The platform is not asked for the roster of a
+    course that is listed here."""
 
     @property
     def source(self) -> str:
-        """Its name in the journal's rosters."""
+        """The name of this platform in the journal's roster entries."""
         return f"{self.issuer} {self.client_id}"
 
     @property
@@ -73,27 +77,30 @@ class Registration(Tool):
 
 class RecordStore(Schema):
     endpoint: BaseAddress
-    """What comes before `/statements`."""
+    """The part of the store's URL before `/statements`."""
     user: str
     password: str = Field(repr=False)
     added_at: float
-    """A store that is added again is read again from its start."""
+    """When the store was added. A store that is added again is read again from its start."""
 
 
 class Moodle(Schema):
     address: BaseAddress
     token: str = Field(repr=False)
     student_id: Literal["email", "username", "sourced-id"] = "email"
-    """What the school's exports and roster name a student by."""
+    """The field of a Moodle user that the school's exports and roster use as the student id."""
     added_at: float
 
     def account(self, user: int) -> str:
-        """A user's id, as this Moodle's xAPI statements and launches give it."""
+        """Return the student id that this Moodle's xAPI statements and LTI launches give a user."""
         return student_of({"account": {"homePage": self.address, "name": str(user)}})
 
 
 class Platforms:
-    """A running server sees each change at once. Any threads and processes may share it."""
+    """The database of a site's LTI registrations and followed platforms.
+
+    A running server sees each change at once. Threads and processes may share it.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._database, self._lock = open_tokens_file(folder), threading.Lock()
@@ -143,7 +150,10 @@ class Platforms:
             self._run(f"DELETE FROM {table} WHERE name = ?", name)
 
     def signing_key(self) -> tuple[str, str]:
-        """The private and the public key, in PEM, with which the school asks for a roster."""
+        """Return the private and public key, in PEM, with which the school asks for a roster.
+
+        The key is generated on first use.
+        """
         pem, query = serialization.Encoding.PEM, "SELECT pem FROM signing_key"
         if not self._run(query):
             new = rsa.generate_private_key(public_exponent=65537, key_size=2048).private_bytes(
@@ -154,7 +164,7 @@ class Platforms:
         key = serialization.load_pem_private_key(
             private.encode(),
             None,
-            unsafe_skip_rsa_key_validation=True,  # It was made here.
+            unsafe_skip_rsa_key_validation=True,  # This method generated the key.
         )
         public = key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
         return private, public.decode()

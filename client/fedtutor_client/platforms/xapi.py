@@ -1,4 +1,4 @@
-"""Takes xAPI 1.0.3 statements as a record store does. It gives none back, so it is not one."""
+"""Accepts xAPI 1.0.3 statements as a record store does, but offers no way to read them back."""
 
 import base64
 from contextlib import suppress
@@ -38,31 +38,36 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def _with(**properties: object) -> dict[str, object]:
+def _object_schema(**properties: object) -> dict[str, object]:
     return {"type": "object", "properties": properties, "required": [*properties]}
 
 
 _TEXT = {"type": "string"}
 _VERBS = [f"http://adlnet.gov/expapi/verbs/{verb}" for verb in ("answered", "voided")]
-_ONE = {
+_STATEMENT_SCHEMA = {
     "type": "object",
     "description": "An xAPI statement. Only the parts that make an answer are described here.",
     "required": ["actor", "verb", "object"],
     "properties": {
         "id": _TEXT | {"format": "uuid"},
-        "actor": {"anyOf": [_with(mbox=_TEXT), _with(account=_with(homePage=_TEXT, name=_TEXT))]},
-        "verb": _with(id={"anyOf": [{"enum": _VERBS}, _TEXT]}),
-        "object": _with(id=_TEXT),
+        "actor": {
+            "anyOf": [
+                _object_schema(mbox=_TEXT),
+                _object_schema(account=_object_schema(homePage=_TEXT, name=_TEXT)),
+            ]
+        },
+        "verb": _object_schema(id={"anyOf": [{"enum": _VERBS}, _TEXT]}),
+        "object": _object_schema(id=_TEXT),
         "result": {
             "anyOf": [
-                _with(success={"type": "boolean"}),
-                _with(score=_with(scaled={"type": "number"})),
+                _object_schema(success={"type": "boolean"}),
+                _object_schema(score=_object_schema(scaled={"type": "number"})),
             ]
         },
         "timestamp": _TEXT | {"format": "date-time"},
     },
 }
-_SEVERAL = {"type": "array", "items": _ONE, "maxItems": MOST_BATCH_ANSWERS}
+_BATCH_SCHEMA = {"type": "array", "items": _STATEMENT_SCHEMA, "maxItems": MOST_BATCH_ANSWERS}
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,10 @@ class About:
 
 @dataclass(frozen=True)
 class Conventions:
-    """Under `PREFIX`, a token may come as a Basic password, and every reply names its version."""
+    """Middleware for the paths under `PREFIX`.
+
+    It accepts a token as an HTTP Basic password, and adds the xAPI version header to every reply.
+    """
 
     app: ASGIApp
 
@@ -97,13 +105,20 @@ class Conventions:
         return await self.app(scope, receive, send_with_version)
 
 
-class _Described(HTTPBasic):
-    """For the description alone: `Conventions` has read the password."""
+class _BasicAuthForOpenApi(HTTPBasic):
+    """Only declares Basic authentication in the OpenAPI schema. `Conventions` reads the
+    password."""
 
     async def __call__(self, request: Request) -> None: ...
 
 
 def routes(school: School, in_turn: Turns) -> APIRouter:
+    """Return the xAPI routes.
+
+    Args:
+        school: The school that stores the answers.
+        in_turn: The queue that runs the server's writes one at a time.
+    """
     router = APIRouter()
 
     async def checked(
@@ -116,7 +131,10 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
     def taking(schema: object) -> dict[str, Any]:
         content = {"application/json": {"schema": schema}}
         return {
-            "dependencies": [Depends(checked), Depends(_Described(scheme_name="HTTPBasic"))],
+            "dependencies": [
+                Depends(checked),
+                Depends(_BasicAuthForOpenApi(scheme_name="HTTPBasic")),
+            ],
             "responses": _REFUSALS,
             "openapi_extra": {"requestBody": {"required": True, "content": content}},
         }
@@ -128,29 +146,34 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
                 raise Refused("PUT takes one statement, whose id is `statementId`.")
             sent["id"] = under
         listed = sent if isinstance(sent, list) else [sent]
-        ids, meant = _batch(listed)
+        ids, meant = _check_batch(listed)
         statements.store(school.store.write, meant, statements.lacking_ids(listed))
         return ids
 
-    @router.post(STATEMENTS_PATH, response_model=list[str], **taking({"oneOf": [_ONE, _SEVERAL]}))
+    @router.post(
+        STATEMENTS_PATH,
+        response_model=list[str],
+        **taking({"oneOf": [_STATEMENT_SCHEMA, _BATCH_SCHEMA]}),
+    )
     async def post_statements(request: Request) -> Response:
-        """One statement, or a list that is taken whole or not at all. Answers and voidings are on
-        the disk before the reply, and the others are not kept. Returns their ids. Safe to retry."""
+        """Store one statement or a list, and return their ids. A list is accepted whole or not at
+        all. Answers and voidings are on the disk before the reply, and other statements are not
+        kept. It is safe to retry."""
         body, kind = await request.body(), request.headers.get("content-type", "")
         return JSONResponse(await in_turn(partial(store, body, kind)))
 
-    @router.put(STATEMENTS_PATH, status_code=204, **taking(_ONE))
+    @router.put(STATEMENTS_PATH, status_code=204, **taking(_STATEMENT_SCHEMA))
     async def put_statement(
         request: Request,
         id: Annotated[str, Query(alias="statementId", pattern=f"^{UUID.pattern}$")],
     ) -> None:
-        """One statement, under the given id. Safe to retry."""
+        """Store one statement under the given id. It is safe to retry."""
         body, kind = await request.body(), request.headers.get("content-type", "")
         await in_turn(partial(store, body, kind, id))
 
     @router.get(ABOUT_PATH)
     async def about() -> About:
-        """The version of xAPI that is spoken. It needs no token."""
+        """Return the supported version of xAPI. This needs no token."""
         return About([VERSION])
 
     router.head(ABOUT_PATH, include_in_schema=False)(about)
@@ -158,7 +181,10 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
 
 
 def _first_part(body: bytes, kind: str) -> bytes:
-    """With attachments, the statements are the first part of several. The others are not read."""
+    """Return the part of the body that has the statements. `kind` is the Content-Type header.
+
+    A request with attachments is multipart, with the statements first. Other parts are not read.
+    """
     headers = Headers()
     headers["Content-Type"] = kind
     if headers.get_content_type() != "multipart/mixed":
@@ -170,8 +196,8 @@ def _first_part(body: bytes, kind: str) -> bytes:
     return parts[1].partition(b"\r\n\r\n")[2]
 
 
-def _batch(sent: list[Any]) -> tuple[list[str], statements.Meant]:
-    """Every statement's id, and what those mean that are answers or voidings."""
+def _check_batch(sent: list[Any]) -> tuple[list[str], statements.Meant]:
+    """Validate a batch. Returns every statement's id, and the answers and voidings among them."""
     if len(sent) > MOST_BATCH_ANSWERS:
         raise Refused(f"A batch may have up to {MOST_BATCH_ANSWERS:,} statements; split it.")
     ids, meant = dict[str, str](), dict[int, statements.Meaning]()

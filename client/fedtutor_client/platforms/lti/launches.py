@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 class LaunchRefused(FedtutorError):
-    """The message is for the person who tried to sign in."""
+    """An LTI sign-in failed. The message is shown to the person who tried to sign in."""
 
     def __init__(self, reason: str, status: int = 403) -> None:
         super().__init__(reason)
@@ -41,7 +41,7 @@ class LaunchRefused(FedtutorError):
 
 
 class Part(Enum):
-    """What a person is in a course."""
+    """A person's role in a course."""
 
     TEACHER = auto()
     LEARNER = auto()
@@ -49,14 +49,17 @@ class Part(Enum):
 
 class Person(NamedTuple):
     ids: dict[str, str]
-    """Their id at the school for each `StudentId`. It is blank if the platform did not share it."""
+    """The person's id of each kind in `StudentId`, blank if the platform did not share it."""
     name: str
     part: Part | None
 
 
 def part_in(roles: list[str]) -> Part | None:
-    """Only roles in the course count. Open edX makes a forum's moderators, who are learners,
-    teaching assistants too."""
+    """Return the course role that a list of LTI roles gives, or None. Other roles are ignored.
+
+    A learner's role overrides an instructor's sub-role, because Open edX also makes learners who
+    moderate a forum teaching assistants.
+    """
     own = {role.removeprefix(_IN_A_COURSE).removeprefix("#") for role in roles}
     if own & {"Instructor", "Administrator"}:
         return Part.TEACHER
@@ -65,8 +68,8 @@ def part_in(roles: list[str]) -> Part | None:
     return Part.TEACHER if any(role.startswith("/Instructor#") for role in own) else None
 
 
-class _Patient(requests.Session):
-    """The library would wait for a platform for ever."""
+class _SessionWithTimeout(requests.Session):
+    """Adds a timeout and the CA bundle to each request. pylti1p3 would otherwise wait for ever."""
 
     def request(self, *given: Any, **named: Any) -> requests.Response:
         named |= {"timeout": TIMEOUT_SECONDS, "verify": authorities()}
@@ -74,7 +77,7 @@ class _Patient(requests.Session):
 
 
 class _Connector(ServiceConnector):
-    """It keeps its access token for the pages of one roster."""
+    """Caches the access token, so that all pages of one roster use the same token."""
 
     _token: str | None = None
 
@@ -86,7 +89,10 @@ class _Connector(ServiceConnector):
 
 
 class _Message(MessageLaunch[Any, Any, Any, Any]):
-    """The library's checks of an id token. Its own sessions let a launch be used twice."""
+    """Runs pylti1p3's checks of an id token.
+
+    The library's own session handling is not used, because it lets a launch be used twice.
+    """
 
     def __init__(self, token: str, tool: ToolConfDict, web: requests.Session) -> None:
         unused: Any = object()
@@ -100,7 +106,8 @@ class _Message(MessageLaunch[Any, Any, Any, Any]):
         )
         self._token = token
         self.set_auto_validation(False)
-        # The nonce shows that it is fresh, so a platform's clock may be ahead of the school's.
+        # The nonce proves that the token is fresh, so its issue time is not checked. A platform's
+        # clock may then be ahead of the school's.
         self.set_jwt_verify_options({"verify_aud": False, "verify_iat": False, "require": ["exp"]})
 
     def _get_request_param(self, key: str) -> str:
@@ -108,7 +115,9 @@ class _Message(MessageLaunch[Any, Any, Any, Any]):
 
 
 class Launch:
-    """A launch that `platform` has signed for this sign-in. Raises `LaunchRefused`.
+    """A verified launch, which `platform` has signed for this sign-in.
+
+    The constructor raises `LaunchRefused` if the token is not valid.
 
     Args:
         token: The `id_token` that the browser brought.
@@ -119,10 +128,10 @@ class Launch:
     def __init__(
         self, token: str, nonce: str, platform: Registration, keys: tuple[str, str]
     ) -> None:
-        self._platform, self._web = platform, _Patient()
+        self._platform, self._web = platform, _SessionWithTimeout()
         self._web.trust_env = uses_proxy(platform.keys_url)
-        self._message = message = _Message(token, _tool(platform, keys), self._web)
-        with self._refusing("The platform's message is not valid.", 403):
+        self._message = message = _Message(token, _tool_config(platform, keys), self._web)
+        with self._refuse_on_error("The platform's message is not valid.", 403):
             claims: Mapping[str, Any] = message.validate_jwt_format().get_launch_data()
             self._claims = claims
             if not secrets.compare_digest(claims["nonce"], nonce):
@@ -141,8 +150,8 @@ class Launch:
             self.person = self._person({**claims, **given})
 
     def learners(self) -> list[Person] | None:
-        """The course's active learners, or None if the platform does not offer Names and Roles."""
-        with self._refusing("The platform did not give the course's roster.", 502):
+        """Return the course's active learners, or None if the platform lacks Names and Roles."""
+        with self._refuse_on_error("The platform did not give the course's roster.", 502):
             address = (self._claims.get(_ROSTER_CLAIM) or {}).get("context_memberships_url")
             if not address:
                 return None
@@ -179,8 +188,8 @@ class Launch:
         return Person(own, name, part_in(member["roles"]))
 
     @contextmanager
-    def _refusing(self, reason: str, status: int) -> Iterator[None]:
-        """On a malformed message, the library raises errors of any kind."""
+    def _refuse_on_error(self, reason: str, status: int) -> Iterator[None]:
+        """Convert any error to `LaunchRefused`. A malformed message can make pylti1p3 raise any."""
         try:
             with self._web:
                 yield
@@ -190,7 +199,7 @@ class Launch:
             raise LaunchRefused(f"{reason} {advice}", status) from None
 
 
-def _tool(platform: Registration, keys: tuple[str, str]) -> ToolConfDict:
+def _tool_config(platform: Registration, keys: tuple[str, str]) -> ToolConfDict:
     settings: Any = {
         "client_id": platform.client_id,
         "deployment_ids": list(platform.deployments),

@@ -1,4 +1,4 @@
-"""A learner's own page, and the notices of signing in. Neither says a word about anybody else."""
+"""A learner's progress page, and the sign-in notices. Neither shows data about anybody else."""
 
 import base64
 import hashlib
@@ -11,7 +11,8 @@ from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Level
 
 _STYLE = (Path(__file__).parent / "learner.css").read_text()
-# The style is in the page, which is served at several depths and to people without a session.
+# The style is inline, because the page is served under several paths and to people without a
+# session.
 _POLICY = (
     "default-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; style-src "
     f"'sha256-{base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()}'"
@@ -33,7 +34,8 @@ def notice(title: str, text: str, status: int = 200) -> HTMLResponse:
 
 def progress(school: School, student: str) -> HTMLResponse:
     (practised, _), problems = school.overview(student), school.course.stand_ins
-    # A problem's name may be its wording, and its quiz may be still to come. A reason may name one.
+    # Where a problem stands in for a skill, its name may give away the wording of a future quiz. So
+    # hide such problems until the student has tried them, and hide the reasons, which may name one.
     tried = {each.skill for each in practised}
     steps = [s for s in school.recommend(student) if s.skill in tried or s.skill not in problems]
     mastered = sum(each.level == Level.MASTERED for each in practised)

@@ -1,4 +1,4 @@
-"""The addresses that a platform's administrator enters, and the page that a learner lands on."""
+"""The HTTP routes for LTI sign-in, and the page that a learner lands on."""
 
 import logging
 import secrets
@@ -29,7 +29,8 @@ from fedtutor_client.tutoring.school import School
 
 SIGN_IN_SECONDS = 300
 CHECKED_AT_ONCE = 8
-"""Launches that wait for a slow platform do not take the threads that readers need."""
+"""The most launches that are checked at once, so that a slow platform cannot occupy the threads
+that other requests need."""
 
 _REFUSED = "You could not be signed in"
 _AGAIN = "Open fedtutor from your course again."
@@ -39,12 +40,12 @@ log = logging.getLogger(__name__)
 
 
 class _SignIn(NamedTuple):
-    """One that has begun. It is kept under its `state`, and can be finished once."""
+    """A sign-in in progress. It is stored under its `state` parameter, and can be finished once."""
 
     platform: str
     nonce: str
     secret: str
-    """In a cookie, which shows that the same browser comes back."""
+    """Also sent as a cookie, to prove that the same browser finishes the sign-in."""
 
 
 def routes(school: School, platforms: Platforms, sessions: Sessions) -> APIRouter:
@@ -110,7 +111,10 @@ def routes(school: School, platforms: Platforms, sessions: Sessions) -> APIRoute
 
     @router.get(LEARNER_PATH)
     def learner(request: Request) -> Response:
-        """Every address of a learner's session leads here, as does any of one that has ended."""
+        """Show a learner's progress.
+
+        Every path in a learner's session, or in a session that has ended, is routed here.
+        """
         session: Session | None = getattr(request.state, "session", None)
         if not (session and session.student):
             return notice("You are not signed in", _AGAIN, 401)
@@ -138,8 +142,8 @@ def _session(school: School, platform: Registration, launch: Launch) -> Session:
         raise LaunchRefused("Only the teachers and learners of a course can open fedtutor.")
     if person.part == Part.LEARNER:
         if not person.ids[kind]:
-            raise LaunchRefused(_not_shared(kind))
-        _link(school, platform, [person])
+            raise LaunchRefused(_id_not_shared_message(kind))
+        _link_student_ids(school, platform, [person])
         return Session(platform, student=person.ids[kind])
     if name := platform.courses.get(launch.course):
         return Session(platform, Grant(frozenset([name])))
@@ -150,14 +154,14 @@ def _session(school: School, platform: Registration, launch: Launch) -> Session:
         )
     students = frozenset(each.ids[kind] for each in learners if each.ids[kind])
     if learners and not students:
-        raise LaunchRefused(_not_shared(kind))
-    _link(school, platform, learners)
-    _warn_if_strange(school, learners, kind)
+        raise LaunchRefused(_id_not_shared_message(kind))
+    _link_student_ids(school, platform, learners)
+    _warn_if_no_learner_is_known(school, learners, kind)
     return Session(platform, Grant(frozenset(), enrolment=Enrolment(launch.title, students)))
 
 
-def _link(school: School, platform: Registration, people: list[Person]) -> None:
-    """The platform's statements name a learner by account, and the school by `student_id`."""
+def _link_student_ids(school: School, platform: Registration, people: list[Person]) -> None:
+    """Link each learner's account, which xAPI statements use, to their id at the school."""
     kind = platform.student_id
     roster = {
         each.ids["account"]: Listed([each.ids[kind]], each.name)
@@ -167,11 +171,11 @@ def _link(school: School, platform: Registration, people: list[Person]) -> None:
     school.store.take_roster(platform.source, roster)
 
 
-def _not_shared(kind: str) -> str:
+def _id_not_shared_message(kind: str) -> str:
     return f"The school knows students by their {kind}, which the platform must share."
 
 
-def _warn_if_strange(school: School, learners: list[Person], kind: str) -> None:
+def _warn_if_no_learner_is_known(school: School, learners: list[Person], kind: str) -> None:
     known = school.students()
     fits = {
         way: sum(school.record_id(each.ids[way]) in known for each in learners)

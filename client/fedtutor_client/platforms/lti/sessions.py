@@ -1,7 +1,8 @@
-"""Who has signed in from a platform. It is kept in memory alone, so a restart signs everyone out.
+"""The sessions of people who have signed in by LTI.
 
-Each session has the school's pages under an address of its own, `/lti/s/ID/`, and a cookie for that
-address alone. So two courses may be open at once, and neither meets a token's cookie.
+Sessions are kept only in memory, so a restart signs everyone out. Each session serves the school's
+pages under its own path, `/lti/s/ID/`, with a cookie for that path only. So two courses may be open
+at once, and neither clashes with the cookie of a sign-in by token.
 """
 
 import re
@@ -27,7 +28,7 @@ MOST_KEPT = 50_000
 COOKIE = "fedtutor-session"
 LEARNER_PATH = "/lti/learner"
 OPEN_PATHS = LOGIN_PATH, LAUNCH_PATH, KEYS_PATH, LEARNER_PATH
-"""They need no token: each makes its own checks."""
+"""The paths that need no token, because each makes its own checks."""
 
 _IN_SESSION = re.compile(r"/lti/s/([0-9a-f]{32})(/.*)", re.DOTALL)
 
@@ -35,7 +36,10 @@ Value = TypeVar("Value")
 
 
 class Expiring(Generic[Value]):
-    """Values under random keys, each for a while. Past `MOST_KEPT`, the oldest go early."""
+    """Stores values under random keys, each for `seconds`.
+
+    When there are more than `MOST_KEPT`, the oldest are dropped early.
+    """
 
     def __init__(self, seconds: float) -> None:
         self._seconds, self._lock = seconds, threading.Lock()
@@ -50,6 +54,7 @@ class Expiring(Generic[Value]):
         return key
 
     def get(self, key: str, *, once: bool = False) -> Value | None:
+        """Return the value, or None if it is unknown or expired. With `once`, also remove it."""
         with self._lock:
             found = self._kept.pop(key, None) if once else self._kept.get(key)
         return found[1] if found and found[0] > time.time() else None
@@ -57,7 +62,7 @@ class Expiring(Generic[Value]):
 
 @dataclass(frozen=True)
 class Session:
-    """A teacher's has a `grant`, and a learner's their id as a `student`."""
+    """One signed-in person. A teacher's session has `grant`, and a learner's has `student`."""
 
     platform: Registration
     grant: Grant | None = None
@@ -71,30 +76,40 @@ class Sessions:
         self._prefix = secrets.token_urlsafe()
 
     def begin(self, session: Session) -> Response:
-        """The reply that takes the browser to the session's first page."""
+        """Open the session, and return the redirect to its first page."""
         address = f"{session.platform.address}/lti/s/{self._open.add(session)}/"
         reply = Response(status_code=303, headers={"Location": address})
         set_cookie(reply, COOKIE, session.secret, address, SESSION_SECONDS)
         return reply
 
     def find(self, id: str, secret: str) -> Session | None:
-        """A session ends when its platform's registration is changed or removed."""
+        """Return the open session with this id, if `secret` is the value of its cookie.
+
+        A session ends when its platform's registration is changed or removed.
+        """
         if (session := self._open.get(id)) and same_token(secret, session.secret):
             return session if session.platform in self.platforms.registrations().values() else None
         return None
 
     def token(self, id: str) -> str:
-        """What stands for a session in front of the app's guard. It never leaves this process."""
+        """Return the bearer token that represents a session in the app's access check.
+
+        The token never leaves this process.
+        """
         return self._prefix + id
 
     def grant(self, token: str) -> Grant | None:
+        """Return the grant for a token that `token` made, or None if it has no open session."""
         size = len(self._prefix)
         session = self._open.get(token[size:]) if same_token(token[:size], self._prefix) else None
         return session.grant if session else None
 
 
 def set_cookie(reply: Response, name: str, value: str, address: str, seconds: int) -> None:
-    """A browser keeps a cookie in another site's frame only if it is partitioned by that site."""
+    """Add a cookie for the path of the URL `address`, which expires after `seconds`.
+
+    The cookie is partitioned, because a browser otherwise drops it inside another site's frame.
+    """
     path = urlsplit(address).path
     flags = "HttpOnly; Secure; SameSite=None; Partitioned"
     reply.headers.append("Set-Cookie", f"{name}={value}; Path={path}; Max-Age={seconds}; {flags}")
@@ -102,9 +117,9 @@ def set_cookie(reply: Response, name: str, value: str, address: str, seconds: in
 
 @dataclass(frozen=True)
 class InSession:
-    """Serves a session's addresses, and lets registered platforms frame what is under `/lti/`.
+    """Middleware that serves a session's paths, and lets registered platforms frame `/lti/` pages.
 
-    A teacher gets the usual pages with the session's grant. A learner never reaches those.
+    A teacher gets the usual pages, limited by the session's grant. A learner never reaches them.
     """
 
     app: ASGIApp
@@ -123,15 +138,17 @@ class InSession:
             else:
                 path = LEARNER_PATH
             scope["path"] = path
-        framers = (
+        framing_platforms = (
             [session.platform] if session else self.sessions.platforms.registrations().values()
         )
-        origins = " ".join(sorted({place for each in framers for place in each.every_origin}))
+        origins = " ".join(
+            sorted({place for each in framing_platforms for place in each.every_origin})
+        )
 
-        async def send_with_framers(message: Message) -> None:
+        async def send_with_frame_ancestors(message: Message) -> None:
             if message["type"] == "http.response.start" and origins:
                 headers, name = MutableHeaders(scope=message), "Content-Security-Policy"
                 headers[name] = headers[name].replace("ancestors 'none'", f"ancestors {origins}")
             await send(message)
 
-        return await self.app(scope, receive, send_with_framers)
+        return await self.app(scope, receive, send_with_frame_ancestors)

@@ -9,6 +9,7 @@ _ROSTER_SCOPE = "https://purl.imsglobal.org/spec/lti-nrps/scope/contextmembershi
 
 
 def as_text(address: str, public_key: str) -> str:
+    """Return the tool's settings as text, given the school server's URL and its PEM public key."""
     return (
         "The platform's administrator adds an LTI 1.3 tool with these:\n"
         f"  Tool (launch) URL    {address}{LAUNCH_PATH}\n"
@@ -23,7 +24,10 @@ def as_text(address: str, public_key: str) -> str:
 
 
 def for_canvas(address: str, public_key: str) -> dict[str, object]:
-    """A developer key. Canvas's exports name a student by `$Canvas.user.id`."""
+    """Return the JSON for a Canvas developer key, given the server's URL and its PEM public key.
+
+    The custom student id is `$Canvas.user.id`, because Canvas's exports use that id.
+    """
     launch = address + LAUNCH_PATH
     link = {
         "placement": "course_navigation",

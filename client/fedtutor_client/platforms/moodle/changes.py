@@ -1,8 +1,8 @@
 """Finds the sittings that may have changed, with as few requests as Moodle allows.
 
-One request lists a course's changed sittings. Moodle leaves two kinds out of that list: those of
-learners in no group, where a quiz keeps groups apart, and on PostgreSQL all those of a quiz with
-random questions. For them, each learner has to be asked about by themselves.
+One request lists a course's changed sittings. Moodle leaves two kinds out of that list: sittings of
+learners in no group, where a quiz uses separate groups, and on PostgreSQL all sittings of a quiz
+with random questions. Finding those takes a request for each learner.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,9 +14,10 @@ from fedtutor_client.platforms.moodle.service import Lacking, MoodleRefused, Ser
 
 QUIZZES_AT_ONCE = 200
 LONGEST_SAVE_SECONDS = 600
-"""A sitting has the time at which its request began, but shows only once that has ended."""
+"""Moodle dates a sitting from when the request that saved it began, but lists it only once that
+request has ended. This is the longest such delay that is allowed for."""
 CLOCK_SECONDS = 2
-"""Moodle's times are whole seconds, and its list leaves out the very second that is asked for."""
+"""A margin on `since`. Moodle's times are whole seconds, and its list excludes `since` itself."""
 LIST_AGAIN_SECONDS = 86_400
 """A quiz that Moodle fails to list is not tried again for this long."""
 
@@ -25,6 +26,8 @@ Known = Mapping[int, Sitting]
 
 
 class Listing(NamedTuple):
+    """The ids of all of a quiz's sittings that Moodle lists, and of those that need reading."""
+
     present: set[int]
     due: set[int]
 
@@ -37,7 +40,13 @@ class Changes:
     def listed(
         self, course: Course, known: Mapping[int, Known], listed_at: Mapping[int, int]
     ) -> dict[int, Listing]:
-        """By id, the quizzes that Moodle lists. The other two arguments are by that id too."""
+        """Return a `Listing` for each of the course's quizzes that Moodle can list, by quiz id.
+
+        Args:
+            course: The course to check.
+            known: For each quiz id, the sittings in the journal.
+            listed_at: For each quiz id, when it was last listed, as a Unix time on Moodle's clock.
+        """
         recent = self._service.now - LIST_AGAIN_SECONDS
         quizzes = [quiz for quiz in course.quizzes if self._failed_at.get(quiz.id, 0) <= recent]
         present = self._changed(course, dict.fromkeys(quizzes, 0))
@@ -52,14 +61,21 @@ class Changes:
                 elif sitting.state in ("read", "unfinished"):
                     due.add(sitting.id)
             found[quiz.id] = Listing(ids, due)
-        # These would be in that list even if nothing had happened since they were read.
+        # A recently modified sitting is in `changed` even if nothing has happened since it was
+        # read, so ask again with a smaller margin.
         for quiz, ids in self._changed(course, doubtful).items():
             own = known[quiz.id]
             found[quiz.id].due.update(id for id in ids & own.keys() if own[id].state == "read")
         return found
 
     def of_learner(self, quiz: Quiz, user: int, theirs: Known) -> list[Sitting]:
-        """Those of the learner's sittings that are now due, or deleted."""
+        """Return one learner's sittings of a quiz that now need reading, or that were deleted.
+
+        Args:
+            quiz: The quiz to check.
+            user: Moodle's id for the learner.
+            theirs: The learner's sittings of this quiz that are in the journal.
+        """
         function = self._service.sittings_function
         try:
             sittings = self._service.call(function, quizid=quiz.id, userid=user, status="all")
@@ -90,14 +106,18 @@ class Changes:
     def _ask(
         self, course: Course, quizzes: Sequence[Quiz], since: Mapping[Quiz, int]
     ) -> dict[Quiz, set[int]]:
-        """One quiz that Moodle cannot list fails the whole request, which is then split."""
+        """Return the ids of each quiz's sittings that have changed since its time in `since`.
+
+        One quiz that Moodle cannot list fails the whole request, which is then split in two.
+        """
         modules = [{"contextlevel": "module", "id": q.module, "since": since[q]} for q in quizzes]
         try:
             reply = self._service.call(
                 "core_course_check_updates",
                 courseid=course.id,
                 tocheck=modules,
-                filter=["configuration"],  # Sittings always come. This leaves out the costly rest.
+                # Sittings are always returned. The filter skips other, costly checks.
+                filter=["configuration"],
             )
         except MoodleRefused:
             if len(quizzes) == 1:

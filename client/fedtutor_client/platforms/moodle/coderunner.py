@@ -1,7 +1,7 @@
-"""The programs that a student submitted to a CodeRunner question, from its review.
+"""Reads the programs that a student submitted to a CodeRunner question from its review.
 
-The answer box has the last one. The response history has a row for each earlier press of "Check",
-which only its English words tell from a precheck or a save.
+The answer box has the last program. The response history has a row for each earlier press of
+"Check". Only the row's English text distinguishes it from a precheck or a save.
 """
 
 import json
@@ -21,6 +21,8 @@ _TIME_FORMATS = ("%d/%m/%y, %H:%M:%S", "%d/%m/%y, %H:%M")
 
 
 class Check(NamedTuple):
+    """One press of "Check". `step` is its row in the response history, counting from 1."""
+
     step: int
     time: int | None
     code: str
@@ -56,14 +58,17 @@ def programs_in(question: Mapping[str, Any]) -> Programs:
 
 
 def _code(answer: str) -> str:
-    """The Scratchpad editor keeps the program inside a JSON object."""
+    """Return the program in an answer. The Scratchpad editor wraps it in a JSON object."""
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         answer = str(json.loads(answer)["answer_code"][0]).encode(errors="replace").decode()
     return answer.replace("\r\n", "\n").strip("\n")[:MOST_CODE_CHARACTERS]
 
 
 def _score(state: str, mark: str, question: Mapping[str, Any]) -> float | None:
-    """A row's mark is the best so far, less penalties, so it serves only for a partial result."""
+    """Return the score, from 0 to 1, of a row of the response history, or None if it has none.
+
+    A row's mark is the best so far, less penalties, so it is used only for a partial result.
+    """
     if state not in _SCORES or not float(question["maxmark"]):
         return None
     if (score := _SCORES[state]) is None:
@@ -72,7 +77,10 @@ def _score(state: str, mark: str, question: Mapping[str, Any]) -> float | None:
 
 
 def _time(shown: str, last_shown: str, question: Mapping[str, Any]) -> int | None:
-    """The rows show no time zone, but the time of the last is known."""
+    """Return the Unix time of a row of the response history, or None if it cannot be parsed.
+
+    The rows show no time zone, so it is computed from the last row, whose Unix time is known.
+    """
     for form in _TIME_FORMATS:
         with suppress(ValueError):
             before = datetime.strptime(last_shown, form) - datetime.strptime(shown, form)

@@ -26,10 +26,11 @@ class Quiz(NamedTuple):
     module: int
     name: str
     grouping: int | None
-    """If it keeps groups apart: the grouping that they are from, or 0 for all of the course's."""
+    """If the quiz uses separate groups: their grouping's id, or 0 for all of the course's groups.
+    Otherwise None."""
     opens: int
     closes: int
-    """Like `opens`, it is 0 if the quiz has no such time."""
+    """Like `opens`, this is a Unix time, or 0 if the quiz has no such time."""
 
 
 class Course(NamedTuple):
@@ -37,21 +38,21 @@ class Course(NamedTuple):
     name: str
     quizzes: list[Quiz]
     hides_people: bool
-    """It has teachers, and keeps its groups apart."""
+    """Whether the course has teachers and uses separate groups."""
 
 
 class Learner(NamedTuple):
     user: int
     listed: Listed
-    """It has no class if their enrolment is suspended or has ended."""
+    """The learner's roster details, with no class if their enrolment is suspended or has ended."""
     last_visit: int
 
 
 def courses(service: Service) -> list[Course]:
-    """Those that are open to students and to the token, and have a quiz."""
+    """Return the courses that are open to students and to the token, and have a quiz."""
     listed = service.call("core_course_get_courses_by_field")["courses"]
     listed = [each for each in listed if each.get("format") != "site"]
-    # Of a course that the user cannot enter, Moodle gives only what anybody may see.
+    # For a course that the token's user cannot enter, Moodle gives only the public fields.
     if not (entered := [each for each in listed if "format" in each]):
         raise Lacking("moodle/course:view")
     found = {each["id"]: each for each in entered if each.get("visible", 1)}
@@ -82,7 +83,7 @@ def courses(service: Service) -> list[Course]:
 
 
 def learners(service: Service, moodle: Moodle, course: Course) -> dict[str, Learner]:
-    """By account. They are those who may attempt a quiz. Raises `Lacking`."""
+    """Return the course's users who may attempt a quiz, keyed by account. Raises `Lacking`."""
     field, capability = _ID_FIELDS[moodle.student_id]
     may_attempt = {"withcapability": "mod/quiz:attempt"}
     try:
@@ -90,7 +91,7 @@ def learners(service: Service, moodle: Moodle, course: Course) -> dict[str, Lear
         everyone = list(_users(service, course, may_attempt | {"userfields": fields}))
         active = {each["id"] for each in _users(service, course, may_attempt | {"onlyactive": "1"})}
     except MoodleRefused as refusal:
-        raise _lacking(service, course) or refusal from None
+        raise _find_missing_capability(service, course) or refusal from None
     if not everyone and course.hides_people and not any(_users(service, course, {})):
         raise Lacking("moodle/site:accessallgroups", where=course.name)
     if everyone and field != "idnumber" and not any(field in each for each in everyone):
@@ -106,7 +107,10 @@ def learners(service: Service, moodle: Moodle, course: Course) -> dict[str, Lear
 
 
 def no_learners() -> Lacking:
-    """Without this capability, Moodle leaves learners out of its replies and gives no error."""
+    """Return the error for when no course has learners.
+
+    Without the capability that it names, Moodle leaves learners out of replies and gives no error.
+    """
     return Lacking("moodle/user:viewdetails", where="every course, unless none has learners yet")
 
 
@@ -120,8 +124,11 @@ def _users(service: Service, course: Course, options: dict[str, str]) -> Iterato
             return
 
 
-def _lacking(service: Service, course: Course) -> Lacking | None:
-    """Moodle's error describes the capability in the user's language, so each is tried alone."""
+def _find_missing_capability(service: Service, course: Course) -> Lacking | None:
+    """Return an error that names the capability that the token lacks, if one is found.
+
+    Moodle's error describes the capability in the user's language, so each is tested separately.
+    """
     needs = {
         "moodle/course:enrolreview": {"onlyactive": "1"},
         "moodle/role:review": {"withcapability": "mod/quiz:attempt"},

@@ -1,4 +1,4 @@
-"""From sittings, as Moodle now has them, to entries for the journal."""
+"""Converts sittings that were read from Moodle into journal entries."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,11 @@ from fedtutor_client.platforms.moodle.review import Reviewed
 
 
 class Read(NamedTuple):
-    """`sitting` still has the marks that Moodle gave before. Without `answers`, they stand."""
+    """The result of reading one sitting.
+
+    `sitting.marks` still has the marks that Moodle gave before. If `answers` is None, those marks
+    are kept. `wordings` has the question's text for each answer.
+    """
 
     sitting: Sitting
     answers: Sequence[Answer] | None = None
@@ -25,12 +29,23 @@ class Read(NamedTuple):
 
 
 def problem_id(quiz: str, question: Reviewed) -> str:
-    """It is the same in every course, and at every school, that has this quiz and question."""
+    """Return the problem id for a question in the quiz with the name `quiz`.
+
+    The id is the same in every course, and at every school, that has this quiz and question.
+    """
     return ids.digest(f"{quiz}\n{question.identity}")
 
 
 def answered(sitting: Sitting, quiz: str, topic: str, at: int, found: Sequence[Reviewed]) -> Read:
-    """`at` is when the sitting was finished."""
+    """Convert a finished sitting's questions to answers.
+
+    Args:
+        sitting: The sitting, with its student set.
+        quiz: The quiz's name, from which problem ids are derived.
+        topic: The name that teachers see for the quiz. It becomes each answer's assignment.
+        at: The Unix time at which the sitting was finished.
+        found: The questions in the sitting's review.
+    """
     marked = [each for each in found if each.mark is not None]
     answers, wordings = list[Answer](), list[str]()
     for each in marked:
@@ -59,8 +74,11 @@ def answered(sitting: Sitting, quiz: str, topic: str, at: int, found: Sequence[R
 
 
 def entries_for(read: Sequence[Read], histories: Histories) -> Entries:
-    """A mark is revised only where Moodle has changed it, so the school's own corrections stand
-    until then. An answer that the school has deleted stays deleted."""
+    """Return the journal entries for sittings that have been read.
+
+    A mark is revised only if Moodle has changed it, so the school's own correction is kept until
+    then. An answer that the school has deleted stays deleted.
+    """
     journal = histories.journal
     erased = journal.erased({each.sitting.student for each in read})
     new, revisions, sittings, wordings = list[Answer](), [], [], dict[str, str]()
@@ -91,7 +109,10 @@ def entries_for(read: Sequence[Read], histories: Histories) -> Entries:
 
 
 def _revised(stored: Revision, answer: Answer, before: Mapping[str, float]) -> Revision:
-    """`before` has the marks that Moodle gave for this sitting when it was last read."""
+    """Return `stored` with any change that Moodle has made to the mark or the key.
+
+    `before` has the marks that Moodle gave for this sitting when it was last read.
+    """
     if stored.correct is None and answer.id in before:
         return stored
     if before.get(answer.id) != answer.score:

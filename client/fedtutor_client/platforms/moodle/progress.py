@@ -1,4 +1,7 @@
-"""How far a Moodle has been read. It is kept in the journal, so it is lost with the answers."""
+"""How far a Moodle site has been read.
+
+This is kept in the journal so that, if the answers are lost, the site is read again.
+"""
 
 from datetime import UTC, datetime
 
@@ -11,24 +14,25 @@ from fedtutor_client.tutoring.types import counted
 
 class QuizProgress(BaseModel):
     listed_at: int = 0
-    """When Moodle last listed its changed sittings, by Moodle's clock."""
+    """When Moodle last listed the quiz's changed sittings, by Moodle's clock."""
     asked_at: int = 0
-    """The same for asking the learners whom that list leaves out, one by one."""
+    """When the learners whom that list leaves out were last checked one by one, on that clock."""
     name: str = ""
-    """As it was at the first sitting. Its questions' ids rest on it."""
+    """The quiz's name when its first sitting was read. Its problem ids are derived from this."""
     topic: str = ""
-    """What teachers see it as."""
+    """The name that teachers see for the quiz."""
 
 
 class Progress(BaseModel):
     quizzes: dict[int, QuizProgress] = {}
     turn: int = 0
-    """How many of the learners and quizzes that Moodle does not list have been asked in turn."""
+    """The position in the round-robin check of the (learner, quiz) pairs that Moodle does not
+    list."""
     read_until: int = 0
     trouble: str = ""
-    """What the last pass had to leave out."""
+    """A message about what the last pass could not read, or a blank."""
     languages: set[str] = set()
-    """Of its CodeRunner questions."""
+    """The programming languages of the site's CodeRunner questions."""
 
     @classmethod
     def of(cls, journal: Journal, moodle: Moodle) -> "Progress":
@@ -36,7 +40,7 @@ class Progress(BaseModel):
 
 
 def summary(journal: Journal, moodle: Moodle) -> tuple[str, str]:
-    """How far it is read, and any trouble."""
+    """Return a line on how far the Moodle site has been read, and an error message or a blank."""
     progress, states = Progress.of(journal, moodle), journal.sitting_counts(moodle.address)
     until = datetime.fromtimestamp(progress.read_until, UTC)
     said = [

@@ -33,14 +33,15 @@ from fedtutor_client.tutoring.school import School
 
 POLL_SECONDS = 60.0
 PAUSE_PER_SECOND = 4
-"""A large site is left alone for longer: this many times as long as its rosters took to read."""
+"""The pause between passes is at least this many times as long as the rosters took to read, so a
+large site is polled less often."""
 SITTINGS_AT_ONCE = 50
 ASKED_IN_TURN = 25
-"""Each pass also asks about this many learners and quizzes that Moodle does not list."""
+"""Each pass also checks this many of the (learner, quiz) pairs that Moodle does not list."""
 VISIT_SECONDS = 120
 """Moodle notes a learner's visit to a course only about once a minute."""
 LATE_SECONDS = 86_400
-"""A quiz is taken to get sittings for this long after it closes."""
+"""A quiz is assumed to get new sittings for up to this long after it closes."""
 MOST_PASSES_BETWEEN_TRIES = 256
 
 Learners = Mapping[str, Learner]
@@ -87,7 +88,7 @@ class MoodleReader:
                 troubles.append(str(error))
         if not (troubles or any(rosters.values())):
             troubles.append(str(no_learners()))
-        self._school.store.take_roster(self._source, _joined(rosters.values()))
+        self._school.store.take_roster(self._source, _merge_rosters(rosters.values()))
         pause = max(POLL_SECONDS, PAUSE_PER_SECOND * (time.monotonic() - began))
         unlisted: list[_Unlisted] = []
         for course in (each for each in found if each.id in rosters):
@@ -96,7 +97,7 @@ class MoodleReader:
             except (Lacking, MoodleRefused) as error:
                 troubles.append(f"{course.name}: {error}")
         try:
-            self._ask_in_turn(unlisted)
+            self._check_round_robin(unlisted)
         except (Lacking, MoodleRefused) as error:
             troubles.append(str(error))
         if progress.languages and not self._school.course.language:
@@ -113,7 +114,8 @@ class MoodleReader:
     def _read_course(self, course: Course, enrolled: Learners) -> list[_Unlisted]:
         now, states = self._service.now, self._progress.quizzes
         if enrolled and not self._passes % MOST_PASSES_BETWEEN_TRIES:
-            # Without the right to see sittings, Moodle's list is just empty. This request fails.
+            # If the token may not see sittings, Moodle's list is just empty. This request raises an
+            # error instead.
             self._changes.of_learner(course.quizzes[0], next(iter(enrolled.values())).user, {})
         known = {quiz.id: self._sittings(quiz) for quiz in course.quizzes}
         listed_at = {
@@ -134,7 +136,8 @@ class MoodleReader:
             if listing:
                 states[quiz.id].listed_at = now
         self._save()
-        shown = defaultdict[int | None, set[str]](set)  # By grouping, the learners that it lists.
+        # For each grouping, the learners whose sittings Moodle lists.
+        shown = defaultdict[int | None, set[str]](set)
         for quiz in course.quizzes:
             if self._read_due(course, quiz, enrolled):
                 known[quiz.id] = self._sittings(quiz)
@@ -152,19 +155,23 @@ class MoodleReader:
             missing = [
                 s for s in known[quiz.id].values() if listing and s.id not in listing.present
             ]
-            self._store(Read(s._replace(state="deleted")) for s in missing if _is_nobodys(s))
+            self._store(
+                Read(s._replace(state="deleted")) for s in missing if _has_unknown_student(s)
+            )
             gone = {s.student for s in missing if s.state in ("read", "unfinished", "unreadable")}
             if quiz.grouping is not None:
                 gone &= shown[quiz.grouping]
-            asked = gone - {""} | self._visitors(quiz, enrolled, left_out, now)
-            self._ask_about(course, quiz, enrolled, asked, left_out)
+            asked = gone - {""} | self._recent_visitors(quiz, enrolled, left_out, now)
+            self._check_learners(course, quiz, enrolled, asked, left_out)
             is_first, states[quiz.id].asked_at = not states[quiz.id].asked_at, now
             if is_first and left_out:
                 self._save()
         return unlisted
 
-    def _visitors(self, quiz: Quiz, enrolled: Learners, among: set[str], now: int) -> set[str]:
-        """Those who may have sat the quiz since they were last asked about."""
+    def _recent_visitors(
+        self, quiz: Quiz, enrolled: Learners, among: set[str], now: int
+    ) -> set[str]:
+        """Return the learners in `among` who may have sat the quiz since they were last checked."""
         since = self._progress.quizzes[quiz.id].asked_at
         if not since:
             return among
@@ -172,17 +179,21 @@ class MoodleReader:
             return set()
         return {each for each in among if enrolled[each].last_visit > since - VISIT_SECONDS}
 
-    def _ask_in_turn(self, unlisted: Sequence[_Unlisted]) -> None:
-        """Nothing shows when a teacher changes a sitting that Moodle does not list."""
-        # The quizzes take turns, since a regrade is then found at the first of its sittings.
+    def _check_round_robin(self, unlisted: Sequence[_Unlisted]) -> None:
+        """Check the next few (learner, quiz) pairs that Moodle does not list.
+
+        There is no other way to notice that a teacher has changed one of their sittings.
+        """
+        # Alternate between quizzes, because checking one sitting is enough to detect a quiz's
+        # regrade.
         pairs = sorted((n, k) for k, each in enumerate(unlisted) for n in range(len(each.accounts)))
         for _ in range(min(ASKED_IN_TURN, len(pairs))):
             place, which = pairs[self._progress.turn % len(pairs)]
             course, quiz, enrolled, accounts = unlisted[which]
             self._progress.turn += 1
-            self._ask_about(course, quiz, enrolled, [accounts[place]], accounts)
+            self._check_learners(course, quiz, enrolled, [accounts[place]], accounts)
 
-    def _ask_about(
+    def _check_learners(
         self,
         course: Course,
         quiz: Quiz,
@@ -190,8 +201,11 @@ class MoodleReader:
         accounts: Collection[str],
         left_out: Collection[str],
     ) -> None:
-        """If a finished sitting has changed, the quiz may have been regraded. All of `left_out`
-        who have sat it are then asked about too."""
+        """Ask Moodle for the sittings of each of `accounts`, and read those that have changed.
+
+        If a finished sitting has changed, the quiz may have been regraded. Every learner in
+        `left_out` who has sat it is then checked too.
+        """
         if not (accounts := set(accounts) - self._journal.erased(accounts)):
             return
         known, by_student = self._sittings(quiz), defaultdict[str, dict[int, Sitting]](dict)
@@ -217,7 +231,10 @@ class MoodleReader:
     def _read_due(
         self, course: Course, quiz: Quiz, enrolled: Learners, *, retry: bool = True
     ) -> bool:
-        """Whether there were any. A sitting that keeps failing is tried ever more rarely."""
+        """Read the quiz's sittings that are due, and return whether there were any.
+
+        A sitting that keeps failing is retried with exponential backoff.
+        """
         due = self._journal.sittings(self._source, quiz.id, "due")
         for sitting in self._journal.sittings(self._source, quiz.id, "unreadable") if retry else ():
             between = min(2 ** self._failures[sitting.id] // 2 or 1, MOST_PASSES_BETWEEN_TRIES)
@@ -234,9 +251,12 @@ class MoodleReader:
     def _read_one(
         self, course: Course, quiz: Quiz, enrolled: Learners, sitting: Sitting, read: list[Read]
     ) -> None:
-        """One that Moodle fails to show holds up no other."""
+        """Read one sitting, and append the result to `read`.
+
+        A sitting that Moodle fails to show is marked unreadable, so that it does not block others.
+        """
         try:
-            read.append(self._reviewed(course, quiz, enrolled, sitting))
+            read.append(self._read_review(course, quiz, enrolled, sitting))
         except (PlatformFailed, ValueError, LookupError) as error:
             if isinstance(error, Lacking) or self._stop.is_set():
                 raise
@@ -248,14 +268,16 @@ class MoodleReader:
                 if type(error) is PlatformFailed:  # The whole of Moodle may be down.
                     raise
 
-    def _reviewed(self, course: Course, quiz: Quiz, enrolled: Learners, sitting: Sitting) -> Read:
+    def _read_review(
+        self, course: Course, quiz: Quiz, enrolled: Learners, sitting: Sitting
+    ) -> Read:
         review = review_of(self._service, sitting.id)
         facts = review["attempt"]
         account = self._moodle.account(facts["userid"])
         if facts.get("preview"):
             return Read(sitting._replace(state="left out"))
         if account not in enrolled and account != sitting.student:
-            # Nothing says who they are, so they may be a student whom the school has erased.
+            # This user is on no roster, so they may be a student whom the school has erased.
             return Read(sitting._replace(state="not enrolled", student=self._pseudonym(account)))
         sitting = sitting._replace(student=account, modified=facts["timemodified"])
         if facts["state"] != "finished":
@@ -263,11 +285,14 @@ class MoodleReader:
         found = questions_in(review)
         languages = (each.programs.language for each in found if each.programs)
         self._progress.languages.update(filter(None, languages))
-        named = self._named(course, quiz, found)
+        named = self._name_quiz(course, quiz, found)
         return answered(sitting, named.name, named.topic, facts["timefinish"], found)
 
-    def _named(self, course: Course, quiz: Quiz, found: Sequence[Reviewed]) -> QuizProgress:
-        """Quizzes of one name are one topic if they share a question, as parallel classes' do."""
+    def _name_quiz(self, course: Course, quiz: Quiz, found: Sequence[Reviewed]) -> QuizProgress:
+        """Return the quiz's progress, first setting its name and topic if they are not set.
+
+        Quizzes with the same name are one topic if they share a question, as in parallel classes.
+        """
         own, known = self._progress.quizzes[quiz.id], self._school.course
         if not own.name:
             numbers = (known.problem_numbers.get(problem_id(quiz.name, each)) for each in found)
@@ -297,12 +322,12 @@ def _as_due(sitting: Sitting) -> Sitting:
     return sitting._replace(state="due", student=student)
 
 
-def _is_nobodys(sitting: Sitting) -> bool:
-    """Moodle failed to show it before it was known whose it is."""
+def _has_unknown_student(sitting: Sitting) -> bool:
+    """Whether Moodle failed to show the sitting before its student was known."""
     return sitting.state == "unreadable" and not sitting.student
 
 
-def _joined(rosters: Iterable[Learners]) -> dict[str, Listed]:
+def _merge_rosters(rosters: Iterable[Learners]) -> dict[str, Listed]:
     everyone: dict[str, Listed] = {}
     for roster in rosters:
         for account, (_, listed, _) in roster.items():

@@ -17,15 +17,17 @@ from fedtutor_client.platforms.moodle.coderunner import Programs, programs_in
 from fedtutor_client.platforms.moodle.service import Lacking, MoodleRefused, Service
 
 GAP = "___"
+"""Marks a blank to fill in, within a question's wording."""
 
 _VARIED_NUMBERS = re.compile("calculated.*|varnumeric.*|formulas|stack|.*wiris")
 """The types of question that give each student other numbers."""
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][-+]?\d+)?")
 _SECTION = re.compile(r'<div class="(formulation|outcome|comment|history)\b')
-_QUESTIONS_FILE = re.compile(r"(?:/|%2F)question(?:/|%2F)\w+(?:(?:/|%2F)\d+){2}(.*)")
-"""Its address has the sitting and the slot, and then the id of the question or option."""
+_QUESTION_FILE_URL = re.compile(r"(?:/|%2F)question(?:/|%2F)\w+(?:(?:/|%2F)\d+){2}(.*)")
+"""Matches the URL of a question's file. The URL has the sitting and the slot, and then the id of
+the question or option. Only the part from that id on is captured."""
 _BEFORE_A_PAIR = re.compile(r", (?=(?:(?!, ).)* → )")
-"""The key of a matching question lists its pairs in another order for each student."""
+"""Splits a matching question's key into pairs, which come in a different order for each student."""
 _NOT_THE_QUESTION = {
     *("accesshide", "sr-only", "visually-hidden", "answernumber", "prompt", "icon"),
     *("specificfeedback", "feedbacktrigger", "feedbackspan", "im-controls", "validationerror"),
@@ -34,9 +36,12 @@ _BLOCKS = "p", "div", "br", "li", "td", "th", "h1", "h2", "h3", "h4", "h5", "h6"
 
 
 class Reviewed(NamedTuple):
+    """One question in Moodle's review of a sitting."""
+
     slot: int
     identity: str
-    """The same for every student who was set this question, and unique within the sitting."""
+    """Text that identifies the question. It is the same for every student who was set this
+    question, and unique within the sitting."""
     wording: str
     response: str
     key: str
@@ -56,13 +61,15 @@ def review_of(service: Service, sitting: int) -> Mapping[str, Any]:
 
 
 def questions_in(review: Mapping[str, Any]) -> list[Reviewed]:
-    """Of a finished sitting. Raises `Lacking` if Moodle has withheld the marks."""
+    """Return a finished sitting's questions. Raises `Lacking` if Moodle has withheld the marks."""
     found, seen = [], Counter[str]()
     for question in sorted(review["questions"], key=lambda each: each["slot"]):
         if question["type"] != "description":
             parts = _SECTION.split(question["html"])
             sections = dict(zip(parts[-2:0:-2], parts[:0:-2], strict=True))
-            identity, wording, response = _shown(sections["formulation"], question["type"])
+            identity, wording, response = _read_formulation(
+                sections["formulation"], question["type"]
+            )
             seen[identity] += 1
             identity, key = f"{identity} {seen[identity]}", _key(sections.get("outcome", ""))
             each = Reviewed(question["slot"], identity, wording, response, key, _mark(question))
@@ -72,7 +79,10 @@ def questions_in(review: Mapping[str, Any]) -> list[Reviewed]:
 
 
 def _as_program(reviewed: Reviewed, question: Mapping[str, Any]) -> Reviewed:
-    """Moodle's mark is the best try's, less penalties. Here the last try counts as it went."""
+    """Add a CodeRunner question's programs, and mark it by the outcome of the last try.
+
+    Moodle's own mark is that of the best try, less penalties.
+    """
     programs, state, mark = programs_in(question), question.get("state"), reviewed.mark
     if state == "gradedright" or (state == "gradedwrong" and programs.earlier):
         mark = float(state == "gradedright")
@@ -81,7 +91,11 @@ def _as_program(reviewed: Reviewed, question: Mapping[str, Any]) -> Reviewed:
 
 
 def _mark(question: Mapping[str, Any]) -> float | None:
-    """Moodle rounds a mark as the quiz shows it. Its state says what that may have hidden."""
+    """Return the question's mark from 0 to 1, or None if it has none.
+
+    Moodle rounds the mark as the quiz shows it, so the question's state is used to tell a partial
+    mark from full or no marks.
+    """
     if "mark" not in question or "maxmark" not in question:
         raise Lacking("moodle/grade:viewhidden")
     most, state, shown = float(question["maxmark"]), question.get("state"), question["mark"]
@@ -101,7 +115,7 @@ def _mark(question: Mapping[str, Any]) -> float | None:
     return min(max(mark / most, 0), 1)
 
 
-def _shown(section: str, kind: str) -> tuple[str, str, str]:
+def _read_formulation(section: str, kind: str) -> tuple[str, str, str]:
     """A question's identity, its wording, and the student's response."""
     page = _parsed(section)
     responses = [_text(each.extract()) for each in page.find_all(class_="qtype_essay_response")]
@@ -127,8 +141,11 @@ def _boxes(page: Tag) -> list[Tag]:
 
 
 def _take_choices(page: Tag, responses: list[str]) -> list[str]:
-    """Like the next three, it takes its controls out of the page, adds what the student put to
-    `responses`, and returns the options."""
+    """Remove radio buttons and checkboxes from the page, and return their options.
+
+    What the student chose is appended to `responses`. The other `_take_` functions do the same for
+    other kinds of control.
+    """
     options, chosen = [], []
     for box in _boxes(page):
         if row := box.parent:
@@ -166,20 +183,28 @@ def _take_gaps(page: Tag, responses: list[str]) -> list[str]:
 
 
 def _take_dragged(page: Tag, responses: list[str]) -> list[str]:
-    """Each place has a hidden field with the number of the word, within the place's group."""
+    """Read a drag-and-drop question, as `_take_choices` reads a multiple-choice one.
+
+    Each drop zone has a hidden field with the number of the chosen word within the zone's group.
+    """
     words = {
-        (_numbered(each, "group"), _numbered(each, "choice")): _text(each)
+        (_number_in_class_name(each, "group"), _number_in_class_name(each, "choice")): _text(each)
         for each in page.find_all(class_="draghome")
     }
     for field in page.find_all("input", class_="placeinput"):
-        responses.append(words.get((_numbered(field, "group"), str(field.get("value"))), ""))
+        responses.append(
+            words.get((_number_in_class_name(field, "group"), str(field.get("value"))), "")
+        )
     for place in page.find_all(class_="drop"):
         place.replace_with(f" {GAP} ")
     return list(words.values())
 
 
 def _key(section: str) -> str:
-    """It follows a lead such as "The correct answer is:", or is in quotes, in any language."""
+    """Return the right answer from the feedback section, or a blank.
+
+    In any language, it follows a phrase such as "The correct answer is:", or is in quotes.
+    """
     found = _parsed(section).find(class_="rightanswer") if "rightanswer" in section else None
     key = re.search(r"[:\uff1a]\s*(.+)|['\"«„“](.+)['\"»“”]", _text(found) if found else "")
     pairs = _BEFORE_A_PAIR.split((key[1] or key[2]).strip() if key else "")
@@ -187,7 +212,7 @@ def _key(section: str) -> str:
 
 
 def _parsed(section: str) -> Tag:
-    """`section` begins inside its first tag."""
+    """Parse a section of a question's HTML. `section` begins inside its first tag."""
     page = BeautifulSoup(section.partition(">")[2].partition("<script")[0], "html.parser")
     for block in page.find_all(_BLOCKS):
         block.insert(0, " ")
@@ -204,16 +229,16 @@ def _text(part: Tag) -> str:
 
 
 def _files(part: Tag) -> list[str]:
-    """Questions with the same words may differ in a picture or a recording."""
+    """Return the media files in `part`. Questions with the same words may differ only in these."""
     addresses = (str(each["src"]) for each in part.find_all(src=True))
-    return [own[1] if (own := _QUESTIONS_FILE.search(each)) else each for each in addresses]
+    return [own[1] if (own := _QUESTION_FILE_URL.search(each)) else each for each in addresses]
 
 
 def _selected(menu: Tag) -> str:
-    """The first option asks the student to choose."""
+    """Return the text of the selected option. The first option is only a prompt, and is ignored."""
     return "".join(_text(o) for o in menu.find_all("option")[1:] if o.has_attr("selected"))
 
 
-def _numbered(part: Tag, prefix: str) -> str:
+def _number_in_class_name(part: Tag, prefix: str) -> str:
     names = part.get_attribute_list("class")
     return next((n.removeprefix(prefix) for n in names if re.fullmatch(rf"{prefix}\d+", n)), "")

@@ -19,9 +19,10 @@ FUNCTIONS = (
     "mod_quiz_get_attempt_review",
 )
 SITTINGS_FUNCTIONS = "mod_quiz_get_user_quiz_attempts", "mod_quiz_get_user_attempts"
-"""Either will do. Moodle 5.0 brought the first in place of the second."""
+"""The service needs only one of these. Moodle 5.0 replaced the second with the first."""
 REST_PER_SECOND = 1.0
-"""After each reply, Moodle is left alone for this long for each second that the reply took."""
+"""After each reply, the next request waits this many seconds for each second that the reply
+took."""
 
 _FAILURES = {
     "invalidtoken": "It does not know the token, or the token has expired.",
@@ -34,11 +35,11 @@ _FAILURES = {
     "sitepolicynotagreed": "The token's user must sign in once, and agree to the site's policy.",
     "usernotfullysetup": "The token's user must fill in the required fields of their profile.",
 }
-"""These concern every request, and not just the one that met them."""
+"""Messages for the error codes that affect every request, not just the one that got the error."""
 
 
 class MoodleRefused(PlatformFailed):
-    """It is running, but refused this one request. `code` is its name for the error."""
+    """Moodle is running, but refused this one request. `code` is Moodle's error code."""
 
     def __init__(self, code: str, function: str) -> None:
         super().__init__(f"It refused {function} with the error '{code}'.")
@@ -46,13 +47,18 @@ class MoodleRefused(PlatformFailed):
 
 
 class Lacking(PlatformFailed):
+    """The token's user lacks a Moodle capability."""
+
     def __init__(self, *capabilities: str, where: str = "") -> None:
         place = f" in {where}" if where else ""
         super().__init__(f"The token's user lacks {' or '.join(capabilities)}{place}.")
 
 
 class Service:
-    """It makes one request at a time. Once `stop` is set, each raises `PlatformFailed`."""
+    """A client for Moodle's web services, which makes one request at a time.
+
+    Once `stop` is set, every call raises `PlatformFailed`.
+    """
 
     def __init__(self, moodle: Moodle, stop: threading.Event) -> None:
         self._moodle, self._stop, self._rest_until = moodle, stop, 0.0
@@ -69,7 +75,7 @@ class Service:
             raise PlatformFailed("It is no longer followed.")
         form = {"wstoken": self._moodle.token, "wsfunction": function, "moodlewsrestformat": "json"}
         form |= {
-            field: text for name in arguments for field, text in _fields(name, arguments[name])
+            field: text for name in arguments for field, text in _form_fields(name, arguments[name])
         }
         began = time.monotonic()
         reply = self._connection.ask(f"{self._moodle.address}/webservice/rest/server.php", form)
@@ -101,10 +107,10 @@ class Service:
         self.sittings_function = chosen or self.sittings_function
 
 
-def _fields(name: str, value: object) -> Iterator[tuple[str, str]]:
-    """As PHP reads lists and maps from a form."""
+def _form_fields(name: str, value: object) -> Iterator[tuple[str, str]]:
+    """Flatten a value into form fields, in the notation that PHP uses for lists and maps."""
     if isinstance(value, Mapping | Sequence) and not isinstance(value, str):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _fields(f"{name}[{key}]", item)
+            yield from _form_fields(f"{name}[{key}]", item)
     else:
         yield name, str(value)

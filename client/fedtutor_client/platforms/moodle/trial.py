@@ -17,7 +17,10 @@ MOST_LEARNERS = 3
 
 
 def try_out(moodle: Moodle) -> str:
-    """What the token sees. Raises `PlatformFailed`. A few requests have to stand for the rest."""
+    """Test the token, and return text that says how many quizzes and courses it can see.
+
+    Only a few courses, quizzes and learners are tested. Raises `PlatformFailed`.
+    """
     with closing(Service(moodle, threading.Event())) as service:
         service.check_functions()
         found, changes = courses(service), Changes(service, moodle.address)
