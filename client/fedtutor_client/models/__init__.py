@@ -1,1 +1,1 @@
-"""The models that come with fedtutor, and the contract that every model keeps."""
+"""The models that come with fedtutor, and the interface that every model implements."""

@@ -1,8 +1,8 @@
 """Bayesian knowledge tracing (Corbett and Anderson, 1995).
 
 Each skill has a chance of being known at first, and of learning, guessing, slipping and forgetting.
-They are fitted by gradient steps on the likelihood, so they federate like any other weights. An
-answer updates each of its skills, and its chance is the mean of theirs.
+These are fitted by gradient steps on the likelihood, so they federate like any other weights. An
+answer updates each of its skills. Its predicted chance is the mean over those skills.
 """
 
 from collections.abc import Sequence
@@ -27,8 +27,11 @@ STARTING_RATES = (0.5, 0.1, 0.25, 0.12, 0.03)
 
 
 class Bkt(Model):
-    """A student's state is the chance that they know each skill. A skill's log-odds are common
-    ones plus its own, so a rare or unseen skill has some."""
+    """BKT, in which a student's state is the chance that they know each skill.
+
+    A skill's log-odds are a part common to all skills plus a part of its own, so a rare or unseen
+    skill falls back on the common part.
+    """
 
     options: BktOptions
     layers = ("log_odds",)
@@ -71,7 +74,10 @@ class Bkt(Model):
 
 
 class _Chances(torch.autograd.Function):
-    """Of every answer that is not a student's first. Both passes are compiled loops."""
+    """The chance of success on every answer but each student's first, as an autograd function.
+
+    The forward and backward passes are both compiled loops.
+    """
 
     @staticmethod
     def forward(ctx: Any, rates: Tensor, skills: Array, correct: Array, is_first: Array) -> Tensor:
@@ -92,8 +98,11 @@ class _Chances(torch.autograd.Function):
 def _trace(
     rates: Array, known: Array, skills: Array, correct: Array, is_first: Array
 ) -> tuple[Array, Array]:
-    """Each answer's chance, and that of knowing each of its skills just before. It updates
-    `known`."""
+    """Run the BKT update over the answers, and update `known` in place.
+
+    Returns each answer's chance of success, and the chance that each of its skills was known just
+    before it.
+    """
     chances, before = np.empty(len(skills)), np.empty(skills.shape)
     for row in range(len(skills)):
         if is_first[row]:
@@ -114,7 +123,10 @@ def _trace(
 def _gradient(
     by_answer: Array, rates: Array, before: Array, skills: Array, correct: Array, is_first: Array
 ) -> Array:
-    """[skills, 5] the chain rule through `_trace`, from the last answer back to the first."""
+    """[skills, 5] the loss's gradient with respect to `rates`, by backpropagation through `_trace`.
+
+    A name `by_x` holds the gradient with respect to x.
+    """
     by_rate, by_known = np.zeros(rates.shape), np.zeros(len(rates))
     for row in range(len(skills) - 1, -1, -1):
         count, sign = 0, 1 if correct[row] else -1

@@ -1,4 +1,4 @@
-"""From settings or a stored file to a model. A model's module is imported at first use."""
+"""Build a model from settings or a stored file. A model's module is imported at first use."""
 
 import pkgutil
 from collections.abc import Sequence
@@ -14,14 +14,17 @@ from fedtutor_common.settings.run import RunSettings
 
 
 def build(settings: RunSettings, catalogue: Catalogue, students: Sequence[str] = ()) -> Model:
-    """An untrained model. Its shared weights follow from the settings and the catalogue alone."""
+    """Build an untrained model for a run, whose model version must be the installed one.
+
+    The shared weights depend only on the settings and the catalogue. The arguments are `Model`'s.
+    """
     if settings.model_version != MODELS[settings.model].version:
         raise SiteError(Fault.OTHER_VERSION, f"Another version of {settings.model} is installed.")
     return untrained(settings, catalogue, students)
 
 
 def current(stored: ModelFile) -> ModelFile:
-    """`stored` as the installed version of its model reads it."""
+    """Return `stored`, upgraded if necessary to the installed version of its model."""
     spec, version = spec_for(stored.info.settings), stored.info.settings.model_version
     if version > spec.version:
         raise InputError(
@@ -32,7 +35,7 @@ def current(stored: ModelFile) -> ModelFile:
 
 
 def restore(stored: ModelFile) -> Model:
-    """The federation's model or a school's own copy, ready to predict."""
+    """Load the federation's model or a school's own copy from its file, ready to predict."""
     stored = current(stored)
     model = untrained(stored.info.settings, stored.info.catalogue, stored.info.students)
     if not model.shared_layout().keys() <= stored.weights.keys():
@@ -43,7 +46,7 @@ def restore(stored: ModelFile) -> Model:
 
 
 def untrained(settings: RunSettings, catalogue: Catalogue, students: Sequence[str] = ()) -> Model:
-    """Of any version that can be read here."""
+    """Build an untrained model, as `build` does, but of any version that can be read here."""
     kind = _implementation(spec_for(settings))
     with seeded(settings.seed):
         return kind(settings, catalogue, students)

@@ -71,7 +71,7 @@ class CodeDkt(DktWithCode[Pieces]):
 
 
 class SrcmlDkt(CodeDkt):
-    """Keeps code with syntax errors."""
+    """Code-DKT that also reads programs with syntax errors."""
 
     def parse(self, records: Records, cache: Path | None) -> Programs:
         parser = self.options.parser

@@ -1,4 +1,4 @@
-"""What every model offers. A model owns its features, its loss and the list of what it shares."""
+"""The interface of every model. A model defines its features, its loss and what it shares."""
 
 import math
 from abc import ABC, abstractmethod
@@ -33,7 +33,7 @@ class Batch:
     """P predictions to make. A model adds its inputs in a subclass."""
 
     rows: Array
-    """[P] the attempt that each is about."""
+    """[P] the row of the attempt that each prediction is about."""
     labels: Tensor
     """[P] 1.0 for a success."""
 
@@ -42,9 +42,9 @@ class Examples(ABC):
     """A cohort, prepared once for a model."""
 
     programs: tuple[int, int] = (0, 0)
-    """Distinct programs that the model read, and how many of them did not parse."""
+    """How many distinct programs the model read, and how many of them did not parse."""
     decay_factor: float = 1.0
-    """What multiplies the run's `weight_decay` in training on these."""
+    """The run's `weight_decay` is multiplied by this in training on these examples."""
 
     @abstractmethod
     def students(self, role: Role) -> Array:
@@ -52,13 +52,20 @@ class Examples(ABC):
 
     @abstractmethod
     def size(self, role: Role) -> int:
-        """The number of predictions."""
+        """The number of predictions in `role`."""
 
     @abstractmethod
     def batches(
         self, role: Role, *, rng: np.random.Generator | None = None, students: Array | None = None
     ) -> Iterator[Batch]:
-        """Each example once: shuffled for training if `rng` is given, else in batches to score."""
+        """Yield each example of `role` once, in batches.
+
+        Args:
+            role: Whether to take the training, validation or test examples.
+            rng: Shuffles the examples into training batches. Without it, the batches are for
+                scoring.
+            students: Take only these students' examples. They are numbered as in `students`.
+        """
 
 
 class Model(nn.Module, ABC):
@@ -82,11 +89,11 @@ class Model(nn.Module, ABC):
     local: ClassVar[tuple[str, ...]] = ()
     """The parameters that never leave the site."""
     layers: ClassVar[tuple[str, ...]]
-    """The modules that personalisation counts, from the output down."""
+    """The names of the modules that personalisation counts as layers, from the output down."""
     by_skill: ClassVar[tuple[str, ...]] = ()
     """The parameters whose first axis runs over the catalogue's skills. See `carried_over`."""
     by_problem: ClassVar[tuple[str, ...]] = ()
-    """The same for problems."""
+    """The parameters whose first axis runs over the catalogue's problems."""
 
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__()
@@ -95,23 +102,23 @@ class Model(nn.Module, ABC):
         self.statistics: Arrays = {}
         """The federation's totals, under the names of the tables of `needed_statistics`."""
         self.answers_until: float | None = None
-        """As in `ModelInfo`."""
+        """See `ModelInfo.answers_until`."""
         self.pretraining = False
 
     @classmethod
     def upgraded(cls, stored: ModelFile) -> ModelFile:
-        """A file that an earlier version of this model stored, as this version would store it."""
+        """Convert a file that an earlier version of this model stored to this version's form."""
         raise InputError(
             f"The model of run {stored.info.run} is from an earlier version of "
             f"{stored.info.settings.model}, which this one cannot read; train it again."
         )
 
     def carried_over(self, earlier: Self) -> Arrays | None:
-        """This untrained model's shared weights, with all that `earlier` has learned in them.
+        """Return this untrained model's shared weights, filled in from the trained `earlier`.
 
         A run that starts `--from` another calls it, and may have new skills and problems. The rows
         of `by_skill` and `by_problem` move with their ids, and new ids keep their untrained rows.
-        Every other parameter is copied whole. None if one of those has another shape.
+        Every other parameter is copied whole. Returns None if such a parameter has another shape.
 
         Args:
             earlier: A trained model of this kind and version, with its own catalogue.
@@ -131,10 +138,14 @@ class Model(nn.Module, ABC):
         return carried
 
     def moves_from(self, earlier: Catalogue, parameter: str) -> tuple[Array, int] | None:
-        """Each row's place under the `earlier` catalogue, or `NEW`, and how many rows that had.
+        """Return each row's place under the `earlier` catalogue, and how many rows that had.
 
-        None for a parameter that does not depend on the catalogue. Override it for a table whose
-        rows are groups of ids.
+        The place of a new id is `NEW`. Returns None for a parameter that does not depend on the
+        catalogue. Override this for a table whose rows are groups of ids.
+
+        Args:
+            earlier: The catalogue of the model that the run starts from.
+            parameter: A name from `shared_layout`.
         """
         own = self.catalogue
         if parameter in self.by_skill:
@@ -144,11 +155,11 @@ class Model(nn.Module, ABC):
         return None
 
     def needed_statistics(self) -> Sequence[Statistic]:
-        """What the federation sums before training."""
+        """The statistics that the federation must sum for this model before training."""
         return ()
 
     def kept_statistics(self, cohort: Cohort) -> Arrays:
-        """What the school's own copy stores of `statistics`."""
+        """The part of `statistics` that is stored with the school's own copy of the model."""
         return self.statistics
 
     @abstractmethod
@@ -160,27 +171,45 @@ class Model(nn.Module, ABC):
         """[P] log-odds of success, for one of the batches of `examples`."""
 
     def loss(self, batch: Any) -> Tensor:
-        """A mean over the batch's predictions."""
+        """The mean loss over the batch's predictions."""
         return nn.functional.binary_cross_entropy_with_logits(self(batch), batch.labels)
 
     def tracker(self) -> Tracker:
-        """What follows a school between runs. This one follows each student alone."""
+        """Return a tracker, which keeps predictions up to date with a school's answers.
+
+        The default one tracks each student independently, with `observe` and `chances`.
+        """
         return EachAlone(self)
 
     def observe(self, state: Any, records: Records) -> Any:
-        """What is known of one student after `records`, all theirs, on top of `state`.
+        """Return one student's state after the answers in `records`.
 
-        None is the state of a new student. `state` is not changed, and the cost does not grow with
-        the history behind it. A model that has its own `tracker` needs neither this nor `chances`.
+        The cost does not grow with the length of the student's earlier history. A model that has
+        its own `tracker` needs neither this method nor `chances`.
+
+        Args:
+            state: The student's state before these answers, or None for a new student. It is not
+                changed.
+            records: Answers of that student only.
         """
         raise NotImplementedError
 
     def chances(self, state: Any, questions: Questions, *, time: float = np.nan) -> Array:
-        """The chance of success if each of `questions` were the student's next, at `time`."""
+        """Return the chance of success on each of `questions`, if it were the student's next.
+
+        Args:
+            state: What `observe` returned, or None for a new student.
+            questions: The questions to predict.
+            time: When the student would answer, in seconds since the epoch, or NaN if unknown.
+        """
         raise NotImplementedError
 
     def batch_size(self, examples: int, steps: int) -> int:
-        """For an epoch of about `steps` batches. Larger ones cost far less for each example."""
+        """Return the batch size that divides this many `examples` into about `steps` batches.
+
+        It is raised to `SMALLEST_BATCH`, because larger batches cost far less for each example, and
+        then capped at the run's `batch_size`.
+        """
         return min(max(math.ceil(examples / steps), SMALLEST_BATCH), self.settings.batch_size)
 
     def blueprint(self) -> Blueprint:
@@ -199,6 +228,7 @@ class Model(nn.Module, ABC):
         return {n: tuple(p.shape) for n, p in self.named_parameters() if n not in self.local}
 
     def top_parameters(self, layers: int) -> dict[str, nn.Parameter]:
+        """The parameters, by name, of the given number of layers nearest to the output."""
         prefixes = tuple(f"{layer}." for layer in self.layers[:layers])
         return {name: p for name, p in self.named_parameters() if name.startswith(prefixes)}
 
@@ -216,12 +246,18 @@ class Model(nn.Module, ABC):
 
     @cached_property
     def _first_parameter(self) -> Tensor:
-        """Finding it takes longer than making a tensor does. It moves when the model does."""
+        """A parameter from which to read the device. It moves when the model does.
+
+        It is cached because finding it takes longer than making a tensor does.
+        """
         return next(self.parameters())
 
 
 class EachAlone(Tracker):
-    """The tracker of a model with `observe` and `chances`. Answers wait until they are needed."""
+    """Tracks each student independently, through the model's `observe` and `chances`.
+
+    A student's answers are queued until that student's chances are asked for.
+    """
 
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -245,7 +281,10 @@ class EachAlone(Tracker):
         return chances
 
     def replay(self, records: Records, wanted: Array) -> Array:
-        """The examples of a held-out student give the same chances, and far faster."""
+        """Score the students as held-out examples where possible, and the rest answer by answer.
+
+        Both ways give the same chances, and the first is far faster.
+        """
         model, chances = self._model, np.full(len(records), np.nan)
         rows = np.flatnonzero(np.isin(records.student, records.student[wanted]))
         if len(rows) and not model.spec.predicts_mastery:

@@ -38,11 +38,14 @@ Code = TypeVar("Code")
 class Features(Generic[Code]):
     records: Records
     code: Code
-    """Of `records.programs`."""
+    """The model's representation of `records.programs`."""
 
 
 class Output(nn.Module):
-    """A skill's weights are a common vector plus its own, so a rare or unseen skill has some."""
+    """The output layer, whose weights for a skill are a common vector plus the skill's own.
+
+    A rare or unseen skill therefore falls back on the common vector.
+    """
 
     def __init__(self, hidden: int, skills: int) -> None:
         super().__init__()
@@ -56,7 +59,10 @@ class Output(nn.Module):
 
 
 class Dropout(nn.Dropout):
-    """Draws one random byte for each value, and so beats torch's (`benchmarks.dropout`)."""
+    """Dropout that draws one random byte a value, and so is faster than torch's.
+
+    `benchmarks.dropout` measures the difference.
+    """
 
     def forward(self, values: Tensor) -> Tensor:
         if not self.training:
@@ -109,6 +115,7 @@ class Dkt(Model):
         return logits.sigmoid().numpy(force=True)
 
     def observed(self, records: Records) -> Features[Any]:
+        """Return the features of the answers that were passed to `observe`."""
         return Features(records, None)
 
     def inputs(self, features: Features[Any], rows: Array) -> Tensor:
@@ -124,14 +131,14 @@ class Dkt(Model):
 
 
 class DktWithCode(Dkt, Generic[Code]):
-    """The LSTM also reads a vector for each attempt's program: zero if there is none to read."""
+    """DKT whose LSTM also reads a vector for each attempt's program, or zeros if it has none."""
 
     @abstractmethod
     def represent(self, programs: Programs) -> Code: ...
 
     @abstractmethod
     def code_vectors(self, features: Features[Code], rows: Array) -> Tensor:
-        """[rows, code_width]"""
+        """[rows, code_width] the vector of each attempt's program."""
 
     def parse(self, records: Records, cache: Path | None) -> Programs:
         return read_programs(records.programs, records.language, cache=cache)
@@ -152,7 +159,7 @@ class DktWithCode(Dkt, Generic[Code]):
         return examples
 
     def observed(self, records: Records) -> Features[Code]:
-        """Reads only the programs in use, as `records` may list a whole site's."""
+        """Parse only the programs that these answers use, as `records` may list a whole site's."""
         used = np.unique(records.program[records.program != NONE])
         program = np.where(records.program == NONE, NONE, np.searchsorted(used, records.program))
         own = replace(records, program=program, programs=[records.programs[i] for i in used])
@@ -163,11 +170,12 @@ class DktWithCode(Dkt, Generic[Code]):
         return torch.cat([super().inputs(features, rows), code], 1)
 
     def bucket(self, hashes: Array) -> Tensor:
+        """Return each hash's row in a table of `options.buckets` rows."""
         return self.tensor((hashes % self.options.buckets).astype(np.int64))
 
 
 def table(rows: int, width: int) -> nn.Embedding:
-    """Starts small, so that a row which training never reaches adds little."""
+    """Make an embedding with small initial weights, so that a row never trained adds little."""
     embedding = nn.Embedding(rows, width)
     nn.init.normal_(embedding.weight, std=0.1)
     return embedding

@@ -23,7 +23,10 @@ from fedtutor_common.settings.run import RunSettings
 
 
 class Elo(Model):
-    """A student's state has a rating and a count of updates for each skill, and last their own."""
+    """Elo, in which a student's state is a [skills + 1, 2] array of ratings and counts of updates.
+
+    It has a row for each skill, and a last row for the student's overall rating.
+    """
 
     options: EloOptions
     layers = ("ease",)
@@ -47,18 +50,22 @@ class Elo(Model):
         records, (rows, is_first) = batch.features, batch.whole_runs()
         questions = records.questions.take(rows)
         ease = self._ease(questions)
-        ratings = self._rate(self._copy(None), questions, ease, records.correct[rows], is_first)
+        ratings = self._update_ratings(
+            self._copy_or_new_state(None), questions, ease, records.correct[rows], is_first
+        )
         return (ease + self.tensor(ratings))[self.tensor(~is_first)]
 
     @torch.no_grad()
     def observe(self, state: Array | None, records: Records) -> Array:
-        state, ease = self._copy(state), self._ease(records.questions)
-        self._rate(state, records.questions, ease, records.correct, np.zeros(len(records), bool))
+        state, ease = self._copy_or_new_state(state), self._ease(records.questions)
+        self._update_ratings(
+            state, records.questions, ease, records.correct, np.zeros(len(records), bool)
+        )
         return state
 
     @torch.no_grad()
     def chances(self, state: Array | None, questions: Questions, *, time: float = np.nan) -> Array:
-        ratings = self.tensor(self._copy(state)[:, :1]).float()
+        ratings = self.tensor(self._copy_or_new_state(state)[:, :1]).float()
         on_skills = mean_over_skills(ratings, self.tensor(skills_at(questions)))[:, 0]
         return (self._ease(questions) + ratings[-1] + on_skills).sigmoid().numpy(force=True)
 
@@ -68,10 +75,10 @@ class Elo(Model):
         ease = ease + of_sets.index_select(0, self.tensor(questions.skill_set))
         return torch.add(ease, self.ease["overall"])
 
-    def _copy(self, state: Array | None) -> Array:
+    def _copy_or_new_state(self, state: Array | None) -> Array:
         return np.zeros((self.catalogue.skill_rows + 1, 2)) if state is None else state.copy()
 
-    def _rate(
+    def _update_ratings(
         self, state: Array, questions: Questions, ease: Tensor, correct: Array, is_first: Array
     ) -> Array:
         steps = self.options.student_step, self.options.skill_step, self.options.slowing

@@ -1,4 +1,4 @@
-"""torch's random state and threads belong to the whole process, so fedtutor only borrows them."""
+"""Set torch's random state or thread count temporarily, as the whole process shares them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

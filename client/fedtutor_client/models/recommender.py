@@ -45,9 +45,11 @@ class PairBatch(Batch):
 @dataclass(frozen=True)
 class StudentState:
     row: int
+    """The student's row in the embedding table."""
     answers: Array
-    """[skills], like `right`."""
+    """[skills] the number of answers on each skill."""
     right: Array
+    """[skills] the number of right answers on each skill."""
 
 
 class PairExamples(Examples):
@@ -89,7 +91,7 @@ class Recommender(Model):
         self.hidden1 = nn.Linear(2 * EMBEDDING_SIZE + FEATURES, 32)
         self.hidden2 = nn.Linear(32, 16)
         self.output = nn.Linear(16, 1)
-        # Row 0, held at zero, is any student whom the model has not met.
+        # Row 0, held at zero, stands for any student whom the model has not seen.
         self._row_of = {student: row for row, student in enumerate(students, start=1)}
         blank = torch.zeros(len(students) + 1, EMBEDDING_SIZE)
         self.students = nn.Embedding.from_pretrained(blank, freeze=False, padding_idx=0)

@@ -20,7 +20,10 @@ class RowBatch(Batch):
 
 
 class RowExamples(Examples):
-    """A student's first answer is trained on, so that new students are learned, but not scored.
+    """Examples for a model that has one row of inputs for each answer.
+
+    A student's first answer is not scored. It is trained on, so that the model learns to predict
+    for new students.
 
     Args:
         model: The model that will read the batches.
@@ -59,7 +62,7 @@ class RowExamples(Examples):
         return self._model.settings.batch_size
 
     def batch(self, rows: Array, rng: np.random.Generator | None) -> Batch:
-        """`rng` is given in training only."""
+        """Return the batch for these `rows` of the cohort. `rng` is given in training only."""
         labels = self._model.tensor(self._cohort.records.correct[rows]).float()
         inputs = {name: self._model.tensor(values[rows]) for name, values in self._inputs.items()}
         return RowBatch(rows, labels, inputs)

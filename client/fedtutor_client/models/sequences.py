@@ -16,21 +16,22 @@ from fedtutor_common.protocol.arrays import Array
 WINDOW = 200
 """Training cuts a history into windows of this many steps. Scoring reads it whole."""
 SCORING_STEPS = 16_384
+"""About how many predictions a batch holds in scoring."""
 
 Features = TypeVar("Features")
 
 
 @dataclass(frozen=True)
 class SequenceBatch(Batch, Generic[Features]):
-    """Runs of consecutive attempts, end to end. Attempt `rows[i]` follows `rows[i] - 1`."""
+    """Sequences of consecutive attempts, concatenated. Attempt `rows[i]` follows `rows[i] - 1`."""
 
     mask: Tensor
-    """[runs, longest run] true at the P real steps."""
+    """[sequences, longest sequence] true at the P real steps, and false at the padding."""
     features: Features
-    """The whole site's, to be indexed by attempt."""
+    """The features of the whole site, to be indexed by an attempt's row."""
 
     def whole_runs(self) -> tuple[Array, Array]:
-        """The rows with the attempt before each run put in, and which of those begin a run."""
+        """Return `rows` with the attempt before each sequence inserted, and a mask of those."""
         lengths = self.mask.sum(1).numpy(force=True)
         starts = lengths.cumsum() - lengths
         is_first = np.insert(np.zeros(len(self.rows), bool), starts, True)
@@ -38,9 +39,14 @@ class SequenceBatch(Batch, Generic[Features]):
 
 
 class Sequences(Examples, Generic[Features]):
-    """Every answer but a student's first is predicted. A batch holds runs of similar length.
+    """Examples that predict every answer but a student's first, batched by similar length.
 
-    Without `windows`, training too reads each history whole.
+    Args:
+        model: The model that will read the batches.
+        cohort: The site's answers.
+        features: What each batch carries as its `features`.
+        windows: Whether training cuts histories into windows of `WINDOW` steps. If false, training
+            reads each history whole, as scoring does.
     """
 
     def __init__(
@@ -70,9 +76,14 @@ class Sequences(Examples, Generic[Features]):
 def runs(
     first: Array, length: Array, rng: np.random.Generator | None, *, size: int, window: int
 ) -> Iterator[tuple[Array, Array]]:
-    """The rows and mask of each batch, from each history's first row and length.
+    """Yield the `rows` and `mask` of each batch, as in `SequenceBatch`.
 
-    With `rng`, histories are cut into windows and shuffled into batches of about `size` steps.
+    Args:
+        first: [histories] the first row to predict in each history.
+        length: [histories] the number of rows to predict in each.
+        rng: If given, histories are cut into windows and shuffled, for training.
+        size: About how many steps a training batch holds.
+        window: The most steps in a window.
     """
     if rng is None:
         groups = _groups(np.argsort(length, kind="stable"), length, SCORING_STEPS)
@@ -88,7 +99,10 @@ def runs(
 
 
 def recur(lstm: nn.LSTM, inputs: Tensor, mask: Tensor) -> Tensor:
-    """[P, hidden] from [P, inputs]. Padding comes after the real steps, so it changes nothing."""
+    """Run the LSTM over each sequence, which gives [P, hidden] from [P, inputs].
+
+    Padding comes after the real steps, so it changes nothing.
+    """
     return unpadded(lstm(padded(inputs, mask))[0], mask)
 
 
@@ -105,7 +119,7 @@ def unpadded(runs: Tensor, mask: Tensor) -> Tensor:
 
 
 def skills_at(questions: Questions, rows: Array | slice = np.s_[:]) -> Array:
-    """[rows, most skills in one question], padded with `NONE`."""
+    """[rows, most skills in one question] each question's skills, padded with `NONE`."""
     skills: Array = questions.skill_sets.take(questions.skill_set[rows], 0)
     return skills
 
@@ -120,6 +134,7 @@ def mean_over_skills(table: Tensor, skills: Tensor) -> Tensor:
 
 
 def _windows(first: Array, length: Array, window: int) -> tuple[Array, Array]:
+    """Cut histories into windows, and return each window's first row and length."""
     pieces = -(-length // window)
     owner = np.repeat(np.arange(len(length)), pieces)
     offset = (np.arange(len(owner)) - (np.cumsum(pieces) - pieces)[owner]) * window

@@ -94,7 +94,11 @@ class SimpleKt(Model):
         )
 
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, distance: Tensor) -> Tensor:
-        """Each is [runs, steps, width]. `distance` is [queries, keys], in answers."""
+        """Return what each query reads from the earlier answers by attention.
+
+        Queries, keys and values are [sequences, steps, width]. `distance` is [queries, keys], in
+        answers.
+        """
         heads = self.options.heads
         slopes = 2 ** torch.linspace(0, -6, heads, device=distance.device)[None, :, None, None]
         bias = (-slopes * distance).masked_fill((distance < 1) | (distance > WINDOW), -torch.inf)

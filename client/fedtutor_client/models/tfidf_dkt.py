@@ -19,11 +19,11 @@ from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.settings.run import RunSettings
 
 Terms = tuple[Ragged, Ragged]
-"""Each program's buckets, and the weight of each."""
+"""The hash buckets of each program's terms, and the weight of each term."""
 
 
 class TermUse(Statistic):
-    """For each term, the students and the documents that use it. An attempt is a document."""
+    """Counts the students and the documents that use each term. An attempt is a document."""
 
     def __init__(self, buckets: int, programs_of: Callable[[Cohort], Programs]) -> None:
         self._buckets, self._programs_of = buckets, programs_of
@@ -56,14 +56,18 @@ class TfidfDkt(DktWithCode[Terms]):
         return [TermUse(self.options.buckets, self.programs_of)]
 
     def represent(self, programs: Programs) -> Terms:
-        """Of unit length. A term that too few students use has no count, and gets no weight."""
+        """Return each program's TF-IDF vector, of unit length.
+
+        A term that too few students use has no count, and gets no weight.
+        """
         terms, counts = token_counts(programs, buckets=self.options.buckets)
         using = np.maximum(self.statistics["term_use"][:, 1], 0)
         documents = max(self.statistics["documents"][0], using.max())
         rarity = (using > 0) * (1 + np.log((1 + documents) / (1 + using)))
         weights = (1 + np.log(counts.values)) * rarity.astype(np.float32)[terms.values]
         norms = np.sqrt(np.bincount(terms.owners(), weights**2, len(terms)), dtype=np.float32)
-        weights /= np.repeat(np.maximum(norms, 1), terms.lengths)  # Only a zero vector has less.
+        # Only a zero vector has a norm under 1.
+        weights /= np.repeat(np.maximum(norms, 1), terms.lengths)
         return terms, Ragged(terms.lengths, weights)
 
     def code_vectors(self, features: Features[Terms], rows: Array) -> Tensor:

@@ -1,4 +1,4 @@
-"""A trained model, kept up with one school's answers as they come."""
+"""The interface for keeping a trained model up to date with a school's answers as they come."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -9,8 +9,10 @@ from fedtutor_common.protocol.arrays import Array
 
 
 class Tracker(ABC):
-    """What `Model.tracker` returns. Write one for a model that learns from a whole school between
-    runs. A model that follows each student alone needs only `observe` and `chances`.
+    """Keeps a model's predictions up to date with a school's answers. `Model.tracker` returns one.
+
+    Write one for a model that learns from a whole school between runs. A model that tracks each
+    student independently needs only `observe` and `chances`.
 
     Example:
         >>> def next_chances(model, records, questions):
@@ -21,7 +23,7 @@ class Tracker(ABC):
 
     @abstractmethod
     def add(self, records: Records) -> None:
-        """Take in answers that come after their students' earlier ones, in the order of `turn`.
+        """Add answers that come after their students' earlier ones, in the order of `records.turn`.
 
         The cost must not grow with the answers of other students.
         """
@@ -32,18 +34,32 @@ class Tracker(ABC):
 
     @abstractmethod
     def chances(self, students: Sequence[str], questions: Questions, times: Array) -> Array:
-        """[students, questions] the chance of success, were each the next at a student's time."""
+        """[students, questions] the chance of success on each question, if it came next.
+
+        Args:
+            students: The students' ids.
+            questions: The questions to predict.
+            times: [students] when each student would answer, in seconds since the epoch.
+        """
 
     @abstractmethod
     def replay(self, records: Records, wanted: Array) -> Array:
-        """Add a new tracker's first `records`. Returns the chance that it gave, just before each
-        came, to the answers at which `wanted` is true."""
+        """Add `records` to a new tracker, and return the chance it gave just before each answer.
+
+        Args:
+            records: The first answers that this tracker is given.
+            wanted: [records] true at the answers whose chances are returned.
+        """
 
     def refresh(self, refresh: Refresh) -> None:  # noqa: B027
-        """Take in a sync, if the model reads the other schools' evidence on questions."""
+        """Apply the result of a sync, if the model reads other schools' evidence on questions."""
 
     def replay_with_syncs(
         self, records: Records, wanted: Array, syncs: Iterable[tuple[int, Refresh]]
     ) -> Array:
-        """Like `replay`, with each of `syncs` taken in just before the answer of its turn."""
+        """Like `replay`, but apply syncs along the way.
+
+        Each of `syncs` is a turn and a `Refresh`, which is applied just before the answer that has
+        that turn in `records.turn`.
+        """
         return self.replay(records, wanted)

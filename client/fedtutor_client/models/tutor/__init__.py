@@ -1,8 +1,8 @@
 """The default model: the estimator's chance, corrected by a small network.
 
-Evidence on questions adds up across sites exactly, where averaging a learned table of problems
-would blur it. It also goes on growing at the school between runs, so a new question is learned
-from its first answers.
+Evidence on questions adds up exactly across sites, whereas averaging a learned table of problems
+would lose information. The evidence also keeps growing at the school between runs, so a new
+question is learned from its first answers.
 """
 
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ from fedtutor_common.protocol.syncs import QUESTIONS
 class Tutor(Network):
     @classmethod
     def upgraded(cls, stored: ModelFile) -> ModelFile:
-        """Version 3 lacked the last features, so they get weights of zero."""
+        """Upgrade version 3, which lacked `distances.FEATURES`, by giving those zero weights."""
         widened = {
             name: np.pad(weights, [(0, 0), (0, len(distances.FEATURES))])
             for name, weights in stored.weights.items()
@@ -40,7 +40,11 @@ class Tutor(Network):
         return ModelFile(info, stored.weights | widened, stored.statistics)
 
     def moves_from(self, earlier: Catalogue, parameter: str) -> tuple[Array, int] | None:
-        """New problems shift the runs. Each takes the row that its middle known problem had."""
+        """Also map the rows of `neighbours`, each of which is for a block of neighbouring problems.
+
+        New problems shift the blocks. So each block takes the earlier row of its middle problem,
+        among those that the earlier catalogue had.
+        """
         if parameter != "neighbours.weight":
             return super().moves_from(earlier, parameter)
         before = earlier_rows(self.catalogue.problem_index, earlier.problem_index)

@@ -1,5 +1,8 @@
-"""How a school's other students fared in the same context, such as after the same result on the
-same problem. These counts never leave the school."""
+"""Counts of how well a school's other students did in the same context.
+
+An example of a context is a problem together with the result of the last try at it. These counts
+never leave the school.
+"""
 
 from typing import NamedTuple
 
@@ -11,28 +14,42 @@ from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 
 KINDS = (*SPANS, "situation", "transition", "phrase")
-"""A *situation* is a problem with the result of the last try at it. A *transition* is a problem
-with the one before it and how that went. Both include the misses so far. A *phrase* is a problem
-with a run of three tokens in a program."""
+"""The kinds of context.
+
+Each of `SPANS` is a block of neighbouring problems. A *situation* is a problem with the result of
+the last try at it. A *transition* is a problem with the previous problem and how that went. Both
+include the number of wrong tries so far. A *phrase* is a problem with three consecutive tokens of a
+program.
+"""
 MOST_MISSES = 12
+"""A context treats more wrong tries in a row than this as this many."""
 
 
 class Contexts(NamedTuple):
     """M pairs of a step and a context."""
 
     row: Array
+    """[M] the step's row."""
     kind: Array
+    """[M] an index into `KINDS`."""
     key: Array
-    """A hash of the kind and of all that tells its contexts apart."""
+    """[M] a hash that identifies the context, including its kind."""
 
     @classmethod
     def counted_in(cls, history: History, chosen: Array) -> "Contexts":
-        """Those that the `chosen` answers add their outcomes to, each with its own phrases."""
+        """Return the contexts whose counts the answers add their outcomes to.
+
+        `chosen` is a mask over the steps. An answer's phrases come from its own program.
+        """
         return cls._of(history, chosen, history.steps.programs)
 
     @classmethod
     def looked_up_for(cls, history: History, chosen: Array) -> "Contexts":
-        """Those that say something of the `chosen` steps, each with the last try's phrases."""
+        """Return the contexts whose counts are used to predict the steps.
+
+        `chosen` is a mask over the steps. A step's phrases come from the program of the student's
+        last try at the problem.
+        """
         programs = np.append(history.steps.programs, np.full(1, None))
         return cls._of(history, chosen, programs[history.previous("problem")])
 
@@ -66,12 +83,13 @@ class Contexts(NamedTuple):
 
 
 class Counts:
-    """The answers and the right answers in each context."""
+    """The number of answers and of right answers in each context."""
 
     def __init__(self) -> None:
         self._keys, self._counts = np.empty(0, np.int64), np.empty((0, 2), np.int32)
 
     def add(self, keys: Array, correct: Array, sign: int = 1) -> None:
+        """Count an answer in each context of `keys`, or with a `sign` of -1 subtract it."""
         which, distinct = pd.factorize(keys)
         if len(new := np.sort(distinct[~self._find(distinct)[1]])):
             places = self._keys.searchsorted(new)
@@ -80,7 +98,7 @@ class Counts:
         self._counts[self._find(distinct)[0]] += sign * _totals(which, correct, len(distinct))
 
     def at(self, keys: Array) -> Array:
-        """[M, 2]"""
+        """[M, 2] the answers and the right answers in each context of `keys`, or zeros."""
         places, is_known = self._find(keys)
         found = np.zeros((len(keys), 2), np.int32)
         found[is_known] = self._counts[places[is_known]]
@@ -94,7 +112,13 @@ class Counts:
 
 
 def own_counts(history: History, counted: Contexts, wanted: Contexts) -> Array:
-    """[M, 2] what the student of each of `wanted` has added to it, with all of their answers."""
+    """[M, 2] for each of `wanted`, the answers and right answers that its own student has in it.
+
+    Args:
+        history: The students' steps.
+        counted: The contexts that all of their answers were counted in.
+        wanted: The M contexts to look up.
+    """
     student, correct = history.steps.student, history.steps.results["correct"][counted.row]
     keys = (_hashed(student[each.row], each.key) for each in (counted, wanted))
     which, distinct = pd.factorize(np.concatenate([*keys]))
@@ -103,7 +127,14 @@ def own_counts(history: History, counted: Contexts, wanted: Contexts) -> Array:
 
 
 def counts_so_far(history: History, turn: Array, counted: Contexts, wanted: Contexts) -> Array:
-    """[M, 2] what other students had added to each of `wanted` before its step's `turn`."""
+    """[M, 2] for each of `wanted`, other students' answers and right answers in it before its step.
+
+    Args:
+        history: The students' steps.
+        turn: [N] each step's position in the order in which the school's answers came.
+        counted: The contexts that the answers are counted in.
+        wanted: The M contexts to look up.
+    """
     rows, keys = np.r_[wanted.row, counted.row], np.r_[wanted.key, counted.key]
     adds = np.zeros((len(rows), 2), np.int32)
     adds[len(wanted.row) :] = 1
@@ -126,7 +157,7 @@ def _totals(which: Array, correct: Array, size: int) -> Array:
 
 
 def _hashed(one: Array, other: Array) -> Array:
-    """64 bits for each pair of numbers."""
+    """Return a 64-bit hash of each pair of numbers."""
     mixed = one.astype(np.uint64) * np.uint64(0xD6E8FEB86659FD93) + other.astype(np.uint64)
     for _ in range(2):
         mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(0x9E3779B97F4A7C15)

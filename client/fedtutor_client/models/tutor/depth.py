@@ -1,8 +1,9 @@
-"""How far into a student's history the network was trained, and in what order of problems.
+"""The weight of the network's correction, which is lower for students unlike those in training.
 
-Early in a term, no training student has many answers. The network knows nothing of what lies
-beyond, so there its correction fades and the estimator's chance is left. It also fades for
-a student who takes problems out of turn, as in a short check, if the training students did not.
+A step's *depth* is the number of the student's earlier answers. Early in a term, no training
+student has many answers. The network has learned nothing about greater depths, so there its
+correction fades and the estimator's chance is left. The correction also fades for a student who
+takes problems out of order, as in a short check, if the training students did not.
 """
 
 from collections.abc import Mapping
@@ -20,23 +21,28 @@ from fedtutor_common.protocol.catalogue import UNSEEN
 
 TABLE, ORDER = "depth", "order"
 EDGES = np.array([0, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64, 90])
-"""Numbers of earlier answers. Beyond the last, the features of a history hardly change."""
+"""The depths at which the bands start. Beyond the last, a history's features hardly change."""
 HALF_TRUST_IN_A_QUIZ = 12_000
-"""On a first try in a quiz, the estimator leaves little to correct. Half of the correction counts
-there if training had this many first tries at that depth or beyond."""
+"""On a first try in a quiz, the correction has half weight if training had this many first tries at
+that depth or beyond. The number is large because the estimator leaves little to correct there."""
 HALF_TRUST_OTHERWISE = 80
-"""On retries and programs it leaves much. The same holds there for this many retries."""
+"""On retries and programs, the correction has half weight if training had this many retries at that
+depth or beyond. The number is small because the estimator leaves much to correct there."""
 LONGEST_STEP = 3
-"""A problem is in turn if it is at most so many places after the last. Some may be skipped."""
+"""A problem is in order if it is at most this many places after the student's last problem. This
+allows a student to skip a few."""
 HALF_TRUST_OUT_OF_TURN = 0.6
-"""Half of the correction counts if a student's share of answers out of turn is this far above the
+"""The correction has half weight if a student's share of answers out of order is this far above the
 training students' share."""
 
 
 class Depth(Statistic):
-    """For each of `EDGES`: the training students who passed it, and their first tries and their
-    retries from there on. `ORDER` has their first tries in turn and out of turn. Neither holds an
-    outcome."""
+    """Counts how long the training students' histories are, and how often they keep to the order.
+
+    For each depth in `EDGES`, `TABLE` has the training students who passed it, and their first
+    tries and retries from that depth on. `ORDER` has their first tries in order and out of order.
+    Neither table holds an outcome.
+    """
 
     def tables(self) -> dict[str, Table]:
         return {TABLE: Table((len(EDGES), 3), blur=1.0), ORDER: Table((2,))}
@@ -58,14 +64,23 @@ class Depth(Statistic):
 
 
 def is_out_of_turn(problem: Array, last: Array) -> Array:
-    """[N] for a student whose `last` answer was to that problem, or else `UNSEEN`."""
+    """[N] whether each problem is out of order, as `LONGEST_STEP` defines it.
+
+    Args:
+        problem: [N] each step's problem.
+        last: [N] the problem of the student's previous answer, or `UNSEEN` if there is none.
+    """
     is_next = (problem > last) & (problem <= last + LONGEST_STEP)
     return np.asarray(~is_next & (problem != UNSEEN) & (last != UNSEEN))
 
 
 def trust_in_order(statistics: Mapping[str, Array], out_of_turn: Array) -> Array:
-    """[N] from 0 to 1, for students who have this share of their answers `out_of_turn`. It is 1
-    where the order was not counted."""
+    """[N] the weight of the correction, from 0 to 1, given how often a student is out of order.
+
+    Args:
+        statistics: The federation's totals. If they have no counts in `ORDER`, the weight is 1.
+        out_of_turn: [N] the share of the student's answers that were out of order.
+    """
     counts = statistics.get(ORDER, np.zeros(2)).clip(min=0)
     usual = counts[1] / counts.sum() if counts.any() else 1
     ratio = (out_of_turn - usual).clip(min=0) / HALF_TRUST_OUT_OF_TURN
@@ -73,7 +88,13 @@ def trust_in_order(statistics: Mapping[str, Array], out_of_turn: Array) -> Array
 
 
 def trust(statistics: Mapping[str, Array], depth: Array, in_a_quiz: Array) -> Array:
-    """[N] from 0 to 1, after `depth` earlier answers. It is 1 where the depths were not counted."""
+    """[N] the weight of the correction, from 0 to 1, given the length of a student's history.
+
+    Args:
+        statistics: The federation's totals. If they have no counts in `TABLE`, the weight is 1.
+        depth: [N] the number of the student's earlier answers.
+        in_a_quiz: [N] whether the step is a first try by a student who has submitted no program.
+    """
     if TABLE not in statistics or not statistics[TABLE].any():
         return np.ones(len(depth), np.float32)
     _, first_tries, retries = statistics[TABLE].clip(min=0).T

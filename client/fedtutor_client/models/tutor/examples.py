@@ -17,14 +17,15 @@ from fedtutor_client.models.tutor.steps import Steps, by_students
 from fedtutor_common.protocol.arrays import Array
 
 MOST_BLANKED = 0.3
-"""Training blanks a share of the features: one over the fourth root of the federation's answers,
-and at most this."""
+"""The highest dropout rate on the features. Up to this, the rate is one over the fourth root of the
+number of the federation's answers."""
 ENOUGH_ANSWERS, MOST_DECAY_FACTOR = 70_000, 30
-"""A federation with fewer answers would overfit, so its weights decay faster in proportion."""
+"""A federation with fewer than `ENOUGH_ANSWERS` would overfit, so its weight decay is raised in
+proportion, by a factor of at most `MOST_DECAY_FACTOR`."""
 
 
 class TutorExamples(RowExamples):
-    """Each answer meets the evidence of all the other training students.
+    """Examples in which an answer's inputs use the evidence of all the other training students.
 
     Args:
         model: The network that will read the batches.
@@ -58,7 +59,7 @@ class TutorExamples(RowExamples):
 
     @cached_property
     def _masks(self) -> Tensor:
-        """What multiplies the features in training. A batch takes a part of it, at random."""
+        """One long dropout mask for the features, of which each batch takes a random slice."""
         blanked = min(self._answers**-0.25, MOST_BLANKED)
         size = 2 * self.training_batch_size() * len(Knowledge.feature_names())
         kept = np.random.default_rng(0).random(size, np.float32) >= blanked

@@ -1,4 +1,4 @@
-"""The network's inputs, from the estimator's view of each step, its contexts and its history."""
+"""The network's inputs, made from each step's estimates, contexts and history."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -13,22 +13,23 @@ from fedtutor_client.models.tutor.history import RESIDUALS, SPANS, History
 from fedtutor_common.protocol.arrays import Array, Arrays
 
 PRIOR_ANSWERS = 6
-"""A context's rate of success starts from a broader one, with the weight of this many answers."""
+"""A context's success rate is smoothed towards the problem's or skill's mean mark, which has the
+weight of this many answers."""
 
 
 class Inputs(NamedTuple):
-    """For N steps."""
+    """The network's inputs for N steps."""
 
     log_odds: Array
-    """[N] the estimator's, of full marks."""
+    """[N] the estimator's log-odds of full marks."""
     depth: Array
-    """[N] the student's earlier answers."""
+    """[N] the number of the student's earlier answers."""
     in_a_quiz: Array
-    """[N] whether it is a first try, by a student who has submitted no program."""
+    """[N] whether the step is a first try, by a student who has submitted no program."""
     out_of_turn: Array
-    """[N] at such a try, the share of the student's tries that were not at a next problem."""
+    """[N] the share of the student's tries that were out of order, or 0 if not `in_a_quiz`."""
     features: Array
-    """[N, features] in half precision, which is how a site holds millions of answers."""
+    """[N, features] in half precision, so that a site can hold millions of answers in memory."""
 
     @classmethod
     def of(cls, history: History, estimates: FilterOutput, features: Arrays) -> "Inputs":
@@ -58,12 +59,15 @@ def describe(
     counts: Array,
     runs_elsewhere: Mapping[str, Array],
 ) -> Arrays:
-    """Every feature by name.
+    """Return the features from estimates, contexts and history, by name. Each is [N].
 
     Args:
+        history: The students' N steps.
+        estimates: The estimator's output for those steps.
+        wanted: The M contexts that were looked up for the steps.
         counts: [M, 2] the answers and right answers of the school's other students in `wanted`.
-        runs_elsewhere: For each of `SPANS`, the same of the other schools, by run of problems.
-            A last row of zeros stands for the school's own.
+        runs_elsewhere: For each of `SPANS`, the same two counts from the other schools, by block of
+            neighbouring problems. A last row of zeros is for blocks that only this school has.
     """
     known = estimates.predictions
     skill_odds = _logit(known["skill_mark"])
@@ -99,7 +103,10 @@ def describe(
 
 
 def _phrase_features(row: Array, counts: Array, usual: Array) -> Arrays:
-    """Of the last try at the problem. A program fits if its phrases are those of right programs."""
+    """Return the features of the phrases in the student's last program for the problem.
+
+    A program has a high fit if its phrases mostly occur in right programs.
+    """
     answers, right = counts.T
     size = np.bincount(row, minlength=len(usual))
 

@@ -1,4 +1,4 @@
-"""What a student's own earlier answers say about the next, overall and within groups of answers."""
+"""Features of a student's own earlier answers, overall and within groups of answers."""
 
 from functools import cached_property
 from typing import TypeVar
@@ -14,7 +14,8 @@ from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import UNSEEN
 
 SPANS = {"neighbours": 8, "far neighbours": 48}
-"""Problems with neighbouring ids are often written together, so runs of this many form groups."""
+"""The sizes of the blocks of neighbouring problems. Each block forms a group, because problems with
+neighbouring ids are often written together."""
 RESIDUALS = (
     *(("student", decay) for decay in (1, 0.95, 0.8, 0.5, 0)),
     *(("skill", decay) for decay in (1, 0.7, 0)),
@@ -23,9 +24,11 @@ RESIDUALS = (
     ("misses", 0.97),
     ("misses", 0.7),
 )
-"""Each fading mean of residuals that the filter works out: its group, and its decay."""
+"""The group and the decay of each moving average of residuals that the filter computes."""
 LAGS = 4
+"""This many of a student's latest outcomes are each a feature."""
 MOST_MISSES = 6
+"""Steps after this many wrong tries in a row, or more, are all in one "misses" group."""
 
 Index = TypeVar("Index", int, Array)
 
@@ -41,12 +44,12 @@ class History:
     def previous(self, group: str) -> Array:
         """[N] the row of the student's latest earlier answer in the same group, or `NONE`."""
         if group not in self._previous:
-            members = self._members(group).astype(np.int64)
+            members = self._group_numbers(group).astype(np.int64)
             self._previous[group] = np.where(members == NONE, NONE, self.steps.previous(members))
         return self._previous[group]
 
-    def _members(self, group: str) -> Array:
-        """[N] a number that the steps of one group share, or `NONE`."""
+    def _group_numbers(self, group: str) -> Array:
+        """[N] a number that the steps of one group share, or `NONE` for a step in no group."""
         match group:
             case "student":
                 return np.zeros(len(self.steps))
@@ -71,13 +74,19 @@ class History:
         return found
 
     def summed(self, values: Array, keep: Array | float, group: str) -> Array:
-        """[N] `total = keep * total + value`, over the student's earlier answers in the group."""
+        """[N] a running total over the student's earlier answers in the group.
+
+        Args:
+            values: [N] what each answer adds, as in `total = keep * total + value`.
+            keep: The decay, as one number or as one for each step.
+            group: "student", "skill", "problem", "misses", "moment", or a key of `SPANS`.
+        """
         keeps = np.full(len(values), keep, np.float64)
         return _summed(self.previous(group), keeps, values.astype(np.float64))
 
     @cached_property
     def place(self) -> Array:
-        """[N] the student's earlier answers."""
+        """[N] the number of the student's earlier answers."""
         return self.summed(np.ones(len(self.steps)), 1, "student")
 
     @cached_property
@@ -95,13 +104,17 @@ class History:
         return misses
 
     def before_tries(self, values: Array) -> Array:
-        """[N] the value at the answer before the student's present tries at the problem."""
+        """[N] the value at the student's last answer before their current tries at the problem."""
         earlier = self.last(values, "student")
         is_first = self.misses == 0
         return np.where(is_first, earlier, self.summed(is_first * earlier, ~is_first, "student"))
 
     def mean(self, values: Array, among: Array, decay: float) -> Array:
-        """[N] a fading mean over the student's earlier answers at which `among` is true."""
+        """[N] a moving average of `values`, over the student's earlier answers where `among` is
+        true.
+
+        Each later answer multiplies an answer's weight by `decay`.
+        """
         total, count = (self.summed(each, decay, "student") for each in (values * among, among))
         mean: Array = total / (count + 1.5)
         return mean
@@ -165,7 +178,12 @@ class History:
 
 
 def run_of(problem: Index, name: str) -> Index:
-    """The run of neighbouring problems that each is in. It is `UNSEEN` for an unseen problem."""
+    """Return the number of the block of neighbouring problems that each problem is in.
+
+    Args:
+        problem: One problem's number, or an array of them. `UNSEEN` gives `UNSEEN`.
+        name: The key of `SPANS` that gives the size of a block.
+    """
     return -(-problem // SPANS[name])
 
 

@@ -17,7 +17,9 @@ from fedtutor_common.protocol.arrays import Array, Arrays
 
 
 class Knowledge:
-    """It is a sum over students, so it is the same in whatever order they were added.
+    """A school's evidence, context counts and working programs, which give the network's inputs.
+
+    All are sums over students, so the order in which students were added does not matter.
 
     Args:
         federation: The other schools' evidence, with a row for each of the catalogue's ids.
@@ -39,12 +41,19 @@ class Knowledge:
         self._federation = refresh(self._trained_with)
 
     def add(self, steps: Steps, sign: int = 1) -> None:
-        """Count whole students, or with a `sign` of -1 take them out."""
+        """Add students' whole histories, or with a `sign` of -1 remove them."""
         self._count(steps, np.ones(len(steps), bool), sign)
         add_evidence(self._school, steps.answers, float(sign))
 
     def extend(self, steps: Steps, is_new: Array) -> None:
-        """The same as adding whole students whose steps were counted, but for some last ones."""
+        """Add new steps of students whose earlier steps were added before.
+
+        The result is the same as adding each whole history once.
+
+        Args:
+            steps: The students' whole histories, including the new steps.
+            is_new: [N] true at the new steps, which are the last of each history.
+        """
         self._count(steps, is_new, 1)
         rows, starts, skill_sets = steps.answers
         old = np.flatnonzero(~is_new)
@@ -57,16 +66,28 @@ class Knowledge:
         self._solutions.add(steps, chosen, sign)
 
     def inputs(self, steps: Steps, rows: Array, counted: Array) -> Inputs:
-        """Of these `rows`, from each student's earlier answers and all of the other students'.
+        """Return the network's inputs, from a student's earlier answers and all other students'.
 
-        `counted` says of each student whether they were added.
+        Args:
+            steps: The students' whole histories.
+            rows: [N] true at the steps whose inputs are returned.
+            counted: [students] whether each student has been added.
         """
-        return Inputs.of(*self._described(steps, rows, counted)).take(np.flatnonzero(rows))
+        return Inputs.of(*self._estimates_and_features(steps, rows, counted)).take(
+            np.flatnonzero(rows)
+        )
 
     def replayed_inputs(
         self, steps: Steps, turn: Array, rows: Array, syncs: Iterable[tuple[int, Refresh]]
     ) -> Inputs:
-        """Of these `rows`, each from those of `steps` that came before its `turn`."""
+        """Return the network's inputs for each step, from only the steps that came before it.
+
+        Args:
+            steps: All the school's steps.
+            turn: [N] each step's position in the order in which the answers came.
+            rows: [N] true at the steps whose inputs are returned.
+            syncs: As in `Tracker.replay_with_syncs`.
+        """
         history = self._history(steps)
         wanted = Contexts.looked_up_for(history, rows)
         counts = counts_so_far(history, turn, Contexts.counted_in(history, steps.is_answer), wanted)
@@ -78,7 +99,7 @@ class Knowledge:
         features |= features_so_far(history, rows, turn)
         return Inputs.of(history, estimates, features).take(np.flatnonzero(rows))
 
-    def _described(
+    def _estimates_and_features(
         self, steps: Steps, rows: Array, counted: Array
     ) -> tuple[History, FilterOutput, Arrays]:
         history = self._history(steps)
@@ -92,7 +113,7 @@ class Knowledge:
         return history, estimates, features | self._solutions.features(history, rows, counted)
 
     def _history(self, steps: Steps) -> History:
-        """The evidence first gains a row for each skill and problem that is new."""
+        """Add rows of evidence for new skills and problems, and return the steps' `History`."""
         skill, question = steps.answers.skill_sets.max(initial=0), steps.question.max(initial=0)
         self._school, self._federation = (
             each
@@ -105,8 +126,8 @@ class Knowledge:
     @staticmethod
     @cache
     def feature_names() -> tuple[str, ...]:
-        """In their order."""
+        """The names of the features, in the order of the network's input columns."""
         answers = Answers(np.zeros(1, ANSWER), np.arange(2), np.zeros((1, 1), np.int32))
         steps = Steps(answers, np.zeros(1, RESULT), np.full(1, None))
         none = np.zeros(1, bool)
-        return tuple(Knowledge(Evidence.empty())._described(steps, none, none)[2])
+        return tuple(Knowledge(Evidence.empty())._estimates_and_features(steps, none, none)[2])

@@ -18,14 +18,15 @@ from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.settings.run import RunSettings
 
 NEIGHBOURS_SCALE = 0.3
-"""Runs of problems are many and seldom seen, so they learn more slowly than the rest."""
+"""Scales down the embeddings of blocks of neighbouring problems, so that they learn more slowly
+than the rest. The blocks are many, and each is seldom seen."""
 
 
 @dataclass(frozen=True)
 class TutorBatch(Batch):
     log_odds: Tensor
     trust: Tensor
-    """How much of the network's correction counts."""
+    """The weight of the network's correction, from 0 to 1."""
     features: Tensor
     skill_set: Tensor
     skill_sets: Tensor
@@ -58,7 +59,7 @@ class Network(Model):
         return batch.log_odds.addcmul(batch.trust, correction)
 
     def batch(self, inputs: Inputs, questions: Questions) -> TutorBatch:
-        """Without rows and labels. In training, the whole correction counts."""
+        """Return a batch with empty `rows` and `labels`. In training, its `trust` is always 1."""
         statistics = {} if self.training else self.statistics
         trust = depth.trust(statistics, inputs.depth, inputs.in_a_quiz)
         trust *= depth.trust_in_order(statistics, inputs.out_of_turn)

@@ -1,4 +1,4 @@
-"""Students' answers as `tutor` reads them, with any questions that are only asked about."""
+"""Students' steps as `tutor` reads them. A step is an answer, or a question to be predicted."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,18 +15,19 @@ from fedtutor_client.estimation.evidence import Answers, answer_rows, answers_in
 from fedtutor_common.protocol.arrays import Array
 
 RESULT = np.dtype([(name, "f4") for name in ("correct", "score", "compiled")])
-"""NaN where it is unknown."""
+"""The dtype of a step's result. A field is NaN where it is unknown."""
 CHUNK_ANSWERS = 40_000
 CHUNK_PROGRAMS = 4_000
-"""A site is worked through in parts of about this size, which bounds the memory."""
+"""A site's answers are processed in chunks of about this many, which bounds the memory.
+`CHUNK_PROGRAMS` applies if the site has programs, and `CHUNK_ANSWERS` otherwise."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Program:
     tokens: str
-    """As `token_strings` gives them."""
+    """The program's tokens, as `token_strings` encodes them."""
     phrases: Array
-    """Its distinct runs of three normalised tokens."""
+    """The distinct trigrams of normalised tokens, each packed into one integer."""
     is_broken: bool
     """Whether it has a syntax error."""
 
@@ -43,7 +44,10 @@ class Steps:
 
     @classmethod
     def of(cls, records: Records, cache: Path | None = None) -> "tuple[Steps, set[int]]":
-        """Also gives the programs that did not parse, as indices into `records.programs`."""
+        """Return the steps of `records`, and the programs that did not parse.
+
+        Those programs are indices into `records.programs`. `cache` is a folder for parsed programs.
+        """
         results = np.empty(len(records), RESULT)
         for name in RESULT.names or ():
             results[name] = getattr(records, name)
@@ -64,7 +68,12 @@ class Steps:
 
     @classmethod
     def of_students(cls, students: Sequence[Sequence["Steps"]], skill_sets: Array) -> "Steps":
-        """Each student's parts, end to end. The parts number their sets of skills alike."""
+        """Concatenate the steps of several students.
+
+        Args:
+            students: For each student, the parts of their history in order.
+            skill_sets: The table of sets of skills. Every part must number its sets by this table.
+        """
         parts = [part for own in students for part in own]
         lengths = [sum(map(len, own)) for own in students]
         rows = np.concatenate([part.answers.rows for part in parts])
@@ -80,7 +89,7 @@ class Steps:
         return len(self.results)
 
     def __getitem__(self, rows: slice) -> "Steps":
-        """Some of one student's."""
+        """Return a slice of the steps, which must all belong to one student."""
         own = self.answers.rows[rows]
         answers = Answers(own, np.array([0, len(own)]), self.answers.skill_sets)
         return Steps(answers, self.results[rows], self.programs[rows])
@@ -110,7 +119,7 @@ class Steps:
 
 
 def by_students(records: Records) -> Iterator[tuple[slice, Records]]:
-    """Parts that each hold whole students."""
+    """Split `records` into chunks of whole students. Yield each with its slice of the students."""
     size = CHUNK_PROGRAMS if len(records.programs) else CHUNK_ANSWERS
     marks = np.searchsorted(records.starts, np.arange(0, len(records), size))
     for first, last in pairwise(np.unique([*marks, len(records.students)]).tolist()):

@@ -1,4 +1,4 @@
-"""`tutor` between runs. Its chances depend on the school's answers, and not on how they came."""
+"""The tracker of `tutor`. Its chances depend on which answers it has, not on how they came."""
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -19,20 +19,20 @@ from fedtutor_common.protocol.arrays import Array
 
 
 class SchoolTracker(Tracker):
-    """It keeps each student's steps, and reads them again whenever it is asked about them."""
+    """Keeps each student's steps, and processes them again whenever their chances are asked for."""
 
     def __init__(self, model: Network, federation: Evidence) -> None:
         self._model, self._knowledge = model, Knowledge(federation)
         self._students: dict[str, Steps] = {}
         self._forgotten: list[Steps] = []
-        """Students who are still counted. They are taken out together, which is far faster."""
+        """Forgotten students who are still counted. Removing them together later is far faster."""
         self._set_numbers: dict[tuple[int, ...], int] = {}
         self._skill_sets = np.zeros((0, 1), np.int32)
 
     def add(self, records: Records) -> None:
         self._take_out_forgotten()
         for _, part in by_students(records):
-            new, numbers = Steps.of(part)[0], self._numbers(part.questions)
+            new, numbers = Steps.of(part)[0], self._skill_set_numbers(part.questions)
             new.answers.rows["skill_set"] = numbers
             earlier = [self._steps_of(student) for student in part.students]
             added = (new[first:end] for first, end in pairwise(part.starts.tolist()))
@@ -53,7 +53,7 @@ class SchoolTracker(Tracker):
         self._take_out_forgotten()
         rows, results = np.zeros(len(questions), ANSWER), np.full(len(questions), np.nan, RESULT)
         rows["question"], rows["mark"] = (questions.at_school or questions).problem, np.nan
-        rows["skill_set"] = self._numbers(questions)
+        rows["skill_set"] = self._skill_set_numbers(questions)
         answers = Answers(rows, np.array([0, len(rows)]), self._skill_sets)
         asked, chances = Steps(answers, results, np.full(len(rows), None)), []
         for student, rows["time"] in zip(students, times, strict=True):
@@ -92,8 +92,8 @@ class SchoolTracker(Tracker):
             self._knowledge.add(Steps.of_students(students, self._skill_sets), -1)
             self._forgotten = []
 
-    def _numbers(self, questions: Questions) -> Array:
-        """[N] each question's set of skills, by numbers that last from one call to the next."""
+    def _skill_set_numbers(self, questions: Questions) -> Array:
+        """[N] the number of each question's set of skills. A set keeps its number between calls."""
         own, known = questions.at_school or questions, self._set_numbers
         sets = (tuple(skill for skill in each if skill != NONE) for each in own.skill_sets.tolist())
         numbers = np.array([known.setdefault(each, len(known)) for each in sets], np.int32)
