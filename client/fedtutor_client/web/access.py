@@ -1,4 +1,4 @@
-"""What a caller may see and do. Every route asks here, whatever way the caller signed in."""
+"""What a caller may see and do. Every route checks here, however the caller signed in."""
 
 from fastapi import HTTPException
 
@@ -7,7 +7,7 @@ from fedtutor_client.tutoring.school import School
 
 
 def visible_classes(school: School, grant: Grant) -> dict[str, list[str]]:
-    """The present students of each class that the caller may read."""
+    """Return the current students of each class that the caller may read."""
     if grant.enrolment:
         title, students = grant.enrolment
         present = students - school.store.journal.erased(students)
@@ -16,7 +16,7 @@ def visible_classes(school: School, grant: Grant) -> dict[str, list[str]]:
 
 
 def visible_students(school: School, grant: Grant) -> dict[str, frozenset[str]]:
-    """Each student whom the caller may read, with those of their classes that the caller may."""
+    """Return each student whom the caller may read, with their classes that the caller may read."""
     if grant.enrolment:
         ((title, students),) = visible_classes(school, grant).items()
         return dict.fromkeys(students, frozenset([title]))
@@ -28,7 +28,7 @@ def visible_students(school: School, grant: Grant) -> dict[str, frozenset[str]]:
 
 
 def allowed(school: School, grant: Grant, student: str) -> str:
-    """`student`, if the caller may read about them now."""
+    """Return `student` if the caller may read about them now, and otherwise raise a 403 error."""
     if grant.enrolment:
         ids = school.store.histories.people.links.ids(school.record_id(student))
         may = not grant.enrolment.students.isdisjoint(ids)

@@ -1,4 +1,4 @@
-"""The HTTP API's questions about students and the school. Each route is one call of `School`."""
+"""The HTTP API's routes that read about students and the school. Each is one call of `School`."""
 
 import heapq
 from collections.abc import Callable, Iterable
@@ -44,7 +44,7 @@ Cursor = Annotated[str | None, Query(description="The `next` of the page before.
 
 @dataclass(frozen=True)
 class Page(Generic[Item]):
-    """`next` is the `cursor` of the following page, or null on the last."""
+    """One page of a list. `next` is the `cursor` of the following page, or null on the last."""
 
     items: list[Item]
     next: str | None
@@ -65,7 +65,7 @@ class ListedStudent:
 
 @dataclass(frozen=True)
 class ListedSkill:
-    """`prerequisites` are the curriculum's, or else inferred ones."""
+    """A skill. Its `prerequisites` are the curriculum's, or else inferred ones."""
 
     skill: str
     name: str
@@ -82,7 +82,8 @@ class ListedProblem:
 
 @dataclass(frozen=True)
 class ModelInUse:
-    """`name` is the run's, as the coordinator shows it. `trained_at` is null for a simulation."""
+    """The model that the school uses. `name` is the run's name, as the coordinator shows it.
+    `trained_at` is null for a model from a simulation."""
 
     run: str
     name: str
@@ -94,7 +95,8 @@ class ModelInUse:
 def new_router() -> APIRouter:
     return APIRouter(
         prefix="/v1",
-        dependencies=[Depends(HTTPBearer(auto_error=False))],  # For the description alone.
+        # This checks nothing. It only adds the bearer token to the OpenAPI description.
+        dependencies=[Depends(HTTPBearer(auto_error=False))],
         responses={c: {"description": text, "model": Refusal} for c, text in _REFUSALS.items()},
     )
 
@@ -103,7 +105,10 @@ def student_routes(school: School) -> APIRouter:
     router = new_router()
 
     async def ask(request: Request, method: Callable[..., Item], student: str, *more: Any) -> Item:
-        """For a plain `def` route, FastAPI would go to a worker thread and back twice."""
+        """Check access to the student and call `method`, in one trip to a worker thread.
+
+        For a plain `def` route, FastAPI would go to a worker thread and back twice.
+        """
         grant = request.state.grant
         return await run_in_threadpool(
             lambda: method(access.allowed(school, grant, student), *more)
@@ -139,11 +144,13 @@ def student_routes(school: School) -> APIRouter:
         purpose: Purpose = "practice",
         among: Annotated[tuple[Id, ...], Query(max_length=1000)] = (),
     ) -> list[NextProblem]:
-        """The problems to show next, the best first: on the recommended skills, and of a fitting
-        difficulty. With `skill`, only on those skills, and with `among`, only those problems.
+        """The problems to show next, the best first. They are on the recommended skills, and of a
+        fitting difficulty. `skill` limits them to the given skills, and `among` to the given
+        problems.
 
-        With `purpose=check`, those that would tell most about the student. `enough_known` says
-        when the check may stop."""
+        With `purpose=check`, the problems are those that would tell most about the student.
+        `enough_known` says when the check may stop.
+        """
         choose = partial(school.next_problems, purpose=purpose, among=among)
         return await ask(request, choose, student, count, skill)
 
@@ -173,7 +180,7 @@ def school_routes(school: School) -> APIRouter:
     def classes(
         request: Request, cursor: Cursor = None, limit: Limit = PAGE_SIZE
     ) -> Page[ListedClass]:
-        """Those that the token may read. Students without a class are under the name ""."""
+        """The classes that the token may read. Students without a class are under the name ""."""
         found = access.visible_classes(school, request.state.grant)
         return page_of(found, cursor, limit, lambda name: ListedClass(name, len(found[name])))
 
@@ -184,7 +191,7 @@ def school_routes(school: School) -> APIRouter:
         cursor: Cursor = None,
         limit: Limit = PAGE_SIZE,
     ) -> Page[ListedStudent]:
-        """Those whom the token may read, with their present classes."""
+        """The students whom the token may read, with their current classes."""
         found, snapshot = access.visible_students(school, request.state.grant), school.snapshot
         chosen = (who for who, own in found.items() if name is None or name in (own or [""]))
         return page_of(
@@ -196,7 +203,7 @@ def school_routes(school: School) -> APIRouter:
 
     @router.get("/skills")
     def skills(cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Page[ListedSkill]:
-        """The model's, the curriculum's, and any other that a student here has practised."""
+        """The skills of the model and the curriculum, and any other practised at this school."""
         snapshot = school.snapshot
         course, needs = snapshot.course, snapshot.prerequisites
 
@@ -207,7 +214,7 @@ def school_routes(school: School) -> APIRouter:
 
     @router.get("/problems")
     def problems(cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Page[ListedProblem]:
-        """Those that a student here has tried, and any other whose skills are known."""
+        """The problems that a student here has tried, and any other whose skills are known."""
         course = school.course
         wording = course.sources.export.attempts.wording
 
@@ -220,14 +227,15 @@ def school_routes(school: School) -> APIRouter:
 
     @router.get("/model")
     def model() -> ModelInUse:
-        """The model behind every chance."""
+        """The model that the school's chances of success come from."""
         info = school.model_in_use()
         trained_at = datetime.fromtimestamp(info.trained_at, UTC) if info.trained_at else None
         return ModelInUse(info.run, info.name, info.settings.model, info.round, trained_at)
 
     @router.get("/findings")
     def findings(request: Request) -> dict[str, list[Finding]]:
-        """By class, for each that the token may read. Students without one are under ""."""
+        """The findings of each class that the token may read. Students without a class are under
+        the name ""."""
         return {
             name: Classroom(school, name, dict.fromkeys(students, "")).findings
             for name, students in access.visible_classes(school, request.state.grant).items()
@@ -235,7 +243,8 @@ def school_routes(school: School) -> APIRouter:
 
     @router.get("/prerequisites")
     def inferred_prerequisites() -> list[Hypothesis]:
-        """Hypotheses, the strongest first. Empty where a curriculum states the prerequisites."""
+        """The prerequisites inferred from answers, the strongest first. The list is empty where a
+        curriculum states the prerequisites."""
         return school.hypotheses()
 
     return router
@@ -244,7 +253,16 @@ def school_routes(school: School) -> APIRouter:
 def page_of(
     keys: Iterable[str], cursor: str | None, limit: int, item: Callable[[str], Item]
 ) -> Page[Item]:
-    """In the order of the keys, so that one added or removed meanwhile displaces no other."""
+    """Return one page of items, sorted by key.
+
+    The cursor is a key, so adding or removing an item between requests shifts no other item.
+
+    Args:
+        keys: The keys of all the items, in any order.
+        cursor: The lowest key to include, or None for the first page.
+        limit: The most items on the page.
+        item: Makes the item for a key.
+    """
     later = (key for key in keys if not cursor or key >= cursor)
     found = heapq.nsmallest(limit + 1, later)
     return Page(list(map(item, found[:limit])), found[limit] if len(found) > limit else None)

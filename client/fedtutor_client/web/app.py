@@ -50,7 +50,8 @@ _STATUS = {
 _API_PREFIXES = "/v1", "/xapi", "/lti", "/openapi.json"
 _SENDING_PATHS = recording.ANSWERS_PATH, xapi.STATEMENTS_PATH
 _FILE_PATHS = file_api.FILES_PATH, file_routes.UPLOAD_PATH, school_routes.CURRICULUM_PATH
-"""The body of a request to one of these is a file, and a script reads the reply."""
+"""The body of a request to one of these paths is a file. A script reads the reply, so errors are
+sent as JSON."""
 _EDITING_PATHS = "/files", file_routes.UPLOAD_PATH, edit_routes.EDIT_PATH
 
 
@@ -62,7 +63,16 @@ def new_app(
     waiting: Callable[[], tuple[str, str]],
     back_up: school_routes.BackUp | None,
 ) -> FastAPI:
-    """`waiting` gives the title and text of the page that shows until there is a model."""
+    """Build the school's web app.
+
+    Args:
+        school: The school to serve.
+        home: The school's folder.
+        grants: Returns what a token allows, or None if the token is not valid.
+        platforms: The learning platforms that the school has registered.
+        waiting: Returns the title and text of the page that shows until there is a model.
+        back_up: Writes the backup that the school's page offers. With None, it offers none.
+    """
     place = school.name if home.has_joined else str(home.folder.resolve())
     sessions, in_turn = Sessions(platforms), Turns()
     app = web.new_app(
@@ -75,7 +85,7 @@ def new_app(
         | dict.fromkeys(_FILE_PATHS, MOST_FILE_BYTES)
         | {edit_routes.EDIT_PATH: MOST_FORM_BYTES},
     )
-    app.router.dependencies.append(Depends(_keep_tokens_to_their_paths))
+    app.router.dependencies.append(Depends(_require_token_allows_path))
     app.add_middleware(xapi.Conventions)
     app.add_middleware(InSession, sessions=sessions)
     app.title, app.version = "fedtutor school API", version("fedtutor")
@@ -119,7 +129,7 @@ def new_app(
         return JSONResponse(app.openapi())
 
     def refuse(request: Request, error: Exception) -> Response:
-        status, reason = _explain(error)
+        status, reason = _status_and_reason(error)
         path = request.scope["path"]
         if path.startswith(xapi.PREFIX) and status == 422:
             status = 400
@@ -142,7 +152,10 @@ def new_app(
 
 
 class _ApiOnFirstUse:
-    """The API's routes take a quarter of the start to make, and the pages need none of them."""
+    """Middleware that adds the API's routes at the first request to the API.
+
+    Making them would take a quarter of the start-up time, and the pages need none of them.
+    """
 
     def __init__(self, app: ASGIApp, add_api: Callable[[], None]) -> None:
         self._app, self._add_api, self._lock, self._is_added = app, add_api, anyio.Lock(), False
@@ -156,7 +169,7 @@ class _ApiOnFirstUse:
         await self._app(scope, receive, send)
 
 
-async def _keep_tokens_to_their_paths(request: Request) -> None:
+async def _require_token_allows_path(request: Request) -> None:
     grant: Grant | None = getattr(request.state, "grant", None)
     if grant and grant.only_sends and request.scope["path"] not in _SENDING_PATHS:
         raise Refused(403, "This token only sends answers.")
@@ -170,8 +183,8 @@ async def _keep_tokens_to_their_paths(request: Request) -> None:
         raise Refused(403, "This token changes only its own classes' files, questions and lists.")
 
 
-def _explain(error: Exception) -> tuple[int, str]:
-    """One line, which does not repeat what was sent."""
+def _status_and_reason(error: Exception) -> tuple[int, str]:
+    """Return an error's HTTP status, and a one-line reason that does not repeat what was sent."""
     if isinstance(error, Refused):
         return error.status_code, error.detail
     if isinstance(error, RequestValidationError):

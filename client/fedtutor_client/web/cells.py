@@ -1,5 +1,8 @@
-"""The HTML for one student on one skill. A large school's report has this 150,000 times, which is
-too often for a template. Every text that a user gave is escaped here."""
+"""The HTML for one student on one skill.
+
+A large school's report needs this 150,000 times, for which a template is too slow. Every text that
+a user gave is escaped here.
+"""
 
 from collections.abc import Iterable, Mapping
 from html import escape
@@ -25,14 +28,24 @@ _NOT_STARTED = f'<td class="not-started" title="Not started">{MARKS[Level.NOT_ST
 
 
 def grid_cells(masteries: Mapping[str, Mastery], skills: Iterable[str]) -> Markup:
-    """One student's part of a class's grid."""
+    """Return the cells of one student's row in a class's grid.
+
+    Args:
+        masteries: The student's mastery of each skill that they have begun.
+        skills: The grid's columns.
+    """
     return Markup(
         "".join(_grid_cell(masteries[s]) if s in masteries else _NOT_STARTED for s in skills)
     )
 
 
 def skill_rows(masteries: Iterable[Mastery], outcomes: Mapping[str, str]) -> Markup:
-    """The table on a student's page. `outcomes` are those of their `Trajectory`."""
+    """Return the rows of the table of skills on a student's page.
+
+    Args:
+        masteries: The student's mastery of each skill to show.
+        outcomes: The student's `Trajectory.outcomes`.
+    """
     return Markup("\n".join(_skill_row(each, outcomes[each.skill]) for each in masteries))
 
 

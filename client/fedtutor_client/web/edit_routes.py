@@ -21,10 +21,11 @@ from fedtutor_common.errors import InputError
 
 EDIT_PATH = "/edit"
 MOST_ROWS = 2000
-"""Of questions, students or changes on one of these pages."""
+"""The most questions or students that one of these pages lists."""
 MOST_COMPARED = 200
-"""In a larger class, names are not compared in pairs."""
+"""In a class with more students than this, names are not compared to find duplicates."""
 ALIKE = 0.8
+"""Two names may be one student's if their `SequenceMatcher` ratio is at least this."""
 
 
 def routes(school: School, in_turn: Turns) -> APIRouter:
@@ -55,7 +56,7 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
             "class_list",
             room=room,
             keys={each: student_key(school, each) for each in [*room.labels][:MOST_ROWS]},
-            alike=_alike(room),
+            alike=_possible_duplicates(room),
         )
         return HTMLResponse(page)
 
@@ -92,7 +93,7 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
             case "remove":
                 return editor.remove([*map(student, dict.fromkeys(form.all("student")))])
             case "enrol":
-                return previews.add_class_list(editor, _listed(form["text"]))
+                return previews.add_class_list(editor, _parse_class_list(form["text"]))
             case "undo" | "put back":
                 for each in [editor.own_edit(id) for id in form.all("id")]:
                     editor.set_undone(each.id, form["action"] == "undo")
@@ -104,16 +105,16 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
 
     @router.post(EDIT_PATH)
     async def edit(request: Request, name: ClassName, back: str = "") -> Response:
-        """`back` is the page to return to."""
+        """Make the change that the form asks for, and redirect to the page that `back` names."""
         form = await Form.of(request)
 
         def respond() -> Response:
             made = act(Editor(school, request.state.grant, name), form)
             links = addresses(school, request)
-            address = links.editing(back, name) if back in _PAGES else links.classroom(name)
+            address = links.editing(back, name) if back in _EDITING_PAGES else links.classroom(name)
             if back == "all files":
                 address = links.editing("files", None)
-            elif name not in school.classes() and back not in _PAGES:
+            elif name not in school.classes() and back not in _EDITING_PAGES:
                 address = links.editing("files", name)
             elif back == "student" and made and made.students:
                 address = links.student(name, school.record_id(next(iter(made.students))))
@@ -129,11 +130,14 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
     return router
 
 
-_PAGES = ("files", "skills", "class-list", "changes")
+_EDITING_PAGES = ("files", "skills", "class-list", "changes")
 
 
-def _listed(text: str) -> dict[str, str]:
-    """Each line is a name, or else an id and a name with a tab or a semicolon between them."""
+def _parse_class_list(text: str) -> dict[str, str]:
+    """Parse a typed class list into names by student id.
+
+    Each line is a name, or else an id and a name with a tab or a semicolon between them.
+    """
     found = {}
     for line in filter(str.strip, text.splitlines()):
         id, _, name = line.strip().replace("\t", ";").partition(";")
@@ -142,9 +146,12 @@ def _listed(text: str) -> dict[str, str]:
     return found
 
 
-def _alike(room: Classroom) -> list[tuple[str, str]]:
-    """Pairs who may be one student: their names are close, and no piece of work has them both.
-    The one with more answers comes first."""
+def _possible_duplicates(room: Classroom) -> list[tuple[str, str]]:
+    """Return the pairs of students who may be the same person.
+
+    Their names are similar, and no question was answered by both. The one who answered more
+    questions comes first.
+    """
     if len(room.labels) > MOST_COMPARED:
         return []
     plain = {

@@ -20,8 +20,8 @@ from fedtutor_client.web.api import PAGE_SIZE, Cursor, Limit, Page, new_router, 
 from fedtutor_common.errors import InputError
 
 FILES_PATH = "/v1/files/"
-_NOT_BY_REQUEST = {"skills_file", "key_file", "fixed"}
-"""A path would let a caller read the server's own files."""
+_FORBIDDEN_OPTIONS = {"skills_file", "key_file", "fixed"}
+"""The read options that a request may not set. A path would let it read the server's own files."""
 
 FileClass = Annotated[
     str | None,
@@ -31,7 +31,8 @@ FileClass = Annotated[
 
 @dataclass(frozen=True)
 class ListedFile:
-    """`answers` are those that count now. `classroom` is blank if the file names its own."""
+    """An uploaded file. `answers` is the number of its answers that count now. `classroom` is blank
+    if the file itself names the classes."""
 
     id: str
     name: str
@@ -59,14 +60,17 @@ class ListedFile:
 
 @dataclass(frozen=True)
 class AddedFile(ListedFile):
-    """`replaces` has the names of the earlier files that it takes answers from."""
+    """A file that was just added. `replaces` names the earlier files whose answers it replaces."""
 
     replaces: list[str]
     notes: list[str]
 
 
 def visible_uploads(school: School, grant: Grant, classroom: str | None) -> list[Edit]:
-    """The oldest first. Without `classroom`, those of every class that the caller may read."""
+    """Return the uploads to `classroom` that the caller may read, the oldest first.
+
+    If `classroom` is None, return those of every class that the caller may read.
+    """
     return [
         each
         for each in school.store.edit_log.edits("upload")
@@ -75,7 +79,7 @@ def visible_uploads(school: School, grant: Grant, classroom: str | None) -> list
 
 
 def editor_for(school: School, request: Request, classroom: str | None) -> Editor:
-    """For the named class, or else the caller's only one, or else the whole school."""
+    """Return an editor for `classroom`, else for the caller's only class, else for the school."""
     grant: Grant = request.state.grant
     if classroom is None and grant.edits and grant.classes is not None:
         if len(grant.classes) != 1:
@@ -93,7 +97,7 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
     def files(
         request: Request, name: FileClass = None, cursor: Cursor = None, limit: Limit = PAGE_SIZE
     ) -> Page[ListedFile]:
-        """Those of the classes that the token may read, the oldest first."""
+        """The files of the classes that the token may read, the oldest first."""
         uploads = visible_uploads(school, request.state.grant, name)
         found = {f"{each.time:017.6f}-{each.id}": each for each in uploads}
         return page_of(found, cursor, limit, lambda key: ListedFile.of(school, found[key]))
@@ -113,14 +117,15 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
         quiz: Annotated[str, Query(description="The curriculum's quiz that the file is.")] = "",
         options: Annotated[str, Query(description="How to read it, as a JSON object.")] = "{}",
     ) -> AddedFile | Response:
-        """The body is the file. It replaces earlier copies of its quizzes. If the reader has a
-        question, the reply is 422 with a `clarification`, whose `options` answer it."""
+        """Add the file that is the request's body. It replaces earlier copies of its quizzes. If it
+        is unclear how to read the file, the reply is 422 with a `clarification`, whose `options`
+        settle the question."""
         content = await request.body()
 
         def put() -> AddedFile | Response:
             editor = editor_for(school, request, name)
             given = ReadOptions.checked(parsed(options.encode(errors="replace")), "options")
-            if refused := _NOT_BY_REQUEST & given.model_fields_set:
+            if refused := _FORBIDDEN_OPTIONS & given.model_fields_set:
                 raise InputError(f"A request cannot give the option {min(refused)}.")
             sent = previews.SentFile(checked_name(file), content, editor.classroom, options=given)
             sent.destination = Destination(quiz=quiz)
@@ -144,7 +149,8 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
 
     @router.delete("/files/{file}", status_code=204)
     async def remove_file(request: Request, file: str, name: FileClass = None) -> None:
-        """Stop every copy of the file from counting. The page can put each back. Safe to retry."""
+        """Stop every copy of the file from counting. A copy can be put back on the page of files.
+        Safe to retry."""
 
         def remove() -> None:
             editor = editor_for(school, request, name)

@@ -1,4 +1,4 @@
-"""The page on which a teacher drops in files, answers the reader's questions, and adds them."""
+"""The page on which a teacher uploads files, says how to read them, and adds them."""
 
 from collections import Counter
 from dataclasses import replace
@@ -39,11 +39,11 @@ COLUMNS = {
     "skills": "Skill",
     "time": "Date",
 }
-"""Those that a person may name on the page."""
+"""The label of each column that a person may point out on the page."""
 
 
 class Sample(NamedTuple):
-    """The corner of a table: each student's first mark on each question, or None."""
+    """A file's preview: a few students' first marks on a few questions, or None if unanswered."""
 
     questions: list[str]
     marks: list[tuple[str, list[float | None]]]
@@ -84,7 +84,7 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
         return shown
 
     def pair_reports(grant: Grant) -> None:
-        """Moodle gives a quiz's marks and its responses in two files, which are read as one."""
+        """Combine a Moodle quiz's file of marks with its file of responses, to be read as one."""
         for report in (each for each in waiting.of(grant) if isinstance(each.refusal, Companion)):
             start = report.file.name.rpartition("-")[0]
             for marks in waiting.of(grant):
@@ -125,7 +125,7 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
 
     @router.post(UPLOAD_PATH, status_code=204)
     async def upload(request: Request, file: str, name: FileClass = None) -> None:
-        """The body is the file. It waits until its sender adds it."""
+        """Receive the file that is the request's body. It waits until its sender adds it."""
         content = await request.body()
 
         def receive() -> None:
@@ -137,7 +137,7 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
         await in_turn(receive)
 
     def add(grant: Grant, shown: Preview) -> list[Edit]:
-        """The school may have changed since the preview, so the file is placed afresh."""
+        """Add a waiting file. It is previewed again first, as the school may have changed."""
         file = shown.file
         if shown.class_list:
             added = [
@@ -161,7 +161,7 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
         if chosen.needs == "key_file":
             key = waiting.find(grant, form["value"]).file
             file.key_file = key.name, key.content
-        chosen.applied_to(file.options, form["value"] or None)  # It refuses a value that is unfit.
+        chosen.applied_to(file.options, form["value"] or None)  # Raises for an invalid value.
         file.replies.append(Reply(asked, chosen, form["value"] if chosen.needs else ""))
         refresh(grant, file)
 
@@ -201,8 +201,11 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
             describe(request, shown, form)
         elif action == "add":
             now = shown if shown.class_list else describe(request, shown, form)
-            # If a new name or class makes it replace something else, its sender should see that.
-            if now.class_list or (now.placed and _replaced(now) <= _replaced(shown)):
+            # If a new name or class makes the file replace other files, the sender must see that
+            # before it is added.
+            if now.class_list or (
+                now.placed and _replaced_upload_ids(now) <= _replaced_upload_ids(shown)
+            ):
                 return add(grant, now)
         else:
             raise InputError("The form names no action.")
@@ -232,5 +235,5 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
     return router
 
 
-def _replaced(shown: Preview) -> set[str]:
+def _replaced_upload_ids(shown: Preview) -> set[str]:
     return {each.id for each, _ in shown.placed.replaces} if shown.placed else set()

@@ -1,4 +1,4 @@
-"""What a page's form has sent."""
+"""The fields of a submitted HTML form."""
 
 from collections import defaultdict
 from urllib.parse import parse_qsl
@@ -28,7 +28,7 @@ class Form:
         return cls(await request.body())
 
     def __getitem__(self, name: str) -> str:
-        """The last value of this name, or a blank."""
+        """Return the field's last value, or "" if the form has no such field."""
         return ["", *self._fields[name]][-1]
 
     def all(self, name: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The teacher's pages. The service and a saved report draw the same ones, with different links."""
+"""The teacher's pages, which the service and a saved report both render, with different links."""
 
 import math
 import time
@@ -43,21 +43,24 @@ from fedtutor_client.web.trajectory import Trajectory
 STYLESHEET = Path(__file__).parent / "static" / "teacher.css"
 SCRIPT = STYLESHEET.with_suffix(".js")
 ROWS = 50
+"""The number of students on one page of a class."""
 COLUMNS = 14
-"""As many as fit across a printed page. Further skills go into further grids."""
+"""The number of skills that fit across a printed page. Further skills go into further grids."""
 MOST_COLUMNS = 4 * COLUMNS
 MOST_QUESTIONS = 300
 MOST_ASSIGNMENTS = 60
 RETRIED = 1.05
-"""Under this mean number of tries, the result in the end only repeats the first."""
+"""A question counts as retried from this mean number of tries. Below it, the final results are
+almost the same as the first tries'."""
 
-_INTEREST = {
+_COLUMN_PRIORITY = {
     Level.STRUGGLING: 100,
     Level.PRACTISING: 20,
     Level.MASTERED: 10,
     Level.TOO_LITTLE_EVIDENCE: 1,
 }
-"""What a student adds to a skill's claim to a column, where there are too many skills for all."""
+"""What a student at each level adds to a skill's priority. If there are too many skills, those with
+the highest priority get a column."""
 _templates = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -89,6 +92,8 @@ _templates.filters.update(
 
 
 class Links(Protocol):
+    """Makes the addresses that pages link to. A method returns None if there is no such link."""
+
     def home(self) -> str: ...
     def classroom(self, name: str, page: int = 1) -> str: ...
     def lesson(self, classroom: str, assignment: str | None = None) -> str: ...
@@ -112,7 +117,10 @@ def page_count(room: Classroom) -> int:
 
 
 def questions_shown(room: Classroom, most: int = MOST_QUESTIONS) -> dict[int, QuestionReport]:
-    """Of a large bank, those that have a flag and those that most students got wrong."""
+    """Return the reports of at most `most` of the class's questions, by question number.
+
+    Questions with a flag are chosen first, and then those that the most students got wrong.
+    """
 
     def interest(item: int) -> tuple[bool, float]:
         report = room.questions[item]
@@ -135,25 +143,27 @@ class Pages:
     school: School
     links: Links
     classes: Sequence[str]
-    """Those that the reader may see."""
+    """The classes that the reader may see."""
     hide_names: bool
 
     def notice(self, title: str, text: str, *, refresh: bool = False) -> str:
         return self.render("notice", title=title, text=text, refresh=refresh)
 
     def home(self, ranked: Iterable[Attention]) -> str:
-        """`ranked` has every student of every class."""
+        """Render the list of classes. `ranked` has every student of every class."""
         everyone: dict[str, list[Attention]] = {name: [] for name in self.classes}
         for each in ranked:
             everyone[each.classroom].append(each)
         return self.render("home", everyone=everyone)
 
     def classroom(self, room: Classroom, page: int, plan: Lesson | None) -> str:
-        """Only the first page has a `plan`."""
+        """Render one page of a class. `page` counts from 1, and only page 1 has a lesson `plan`."""
         members = room.members[(page - 1) * ROWS : page * ROWS]
         interest = Counter[str]()
         for member in members:
-            interest.update({skill: _INTEREST[m.level] for skill, m in member.skills.items()})
+            interest.update(
+                {skill: _COLUMN_PRIORITY[m.level] for skill, m in member.skills.items()}
+            )
         chosen = dict(interest.most_common(MOST_COLUMNS))
         skills = [skill for skill in room.skills if skill in chosen]
         thin = [skill for skill in skills if _has_too_little_evidence(room.skills[skill])]
@@ -188,12 +198,12 @@ class Pages:
             mistakes=mistakes,
             questions=questions,
             results=results(room.answers, questions, room.labels) if questions else {},
-            compared=_compared(room, [change.skill for change in plan.changes]),
+            compared=_other_schools_by_skill(room, [change.skill for change in plan.changes]),
         )
 
     def questions(self, room: Classroom) -> str:
         shown = sorted(questions_shown(room).values(), key=lambda report: not report.flags)
-        compared = _compared(room, room.other_schools)
+        compared = _other_schools_by_skill(room, room.other_schools)
         return self.render(
             "questions", room=room, shown=shown, quizzes=quizzes_shown(room), compared=compared
         )
@@ -209,6 +219,7 @@ class Pages:
         )
 
     def short_quiz(self, room: Classroom, skills: Sequence[str], count: int) -> str:
+        """Render a short quiz of `count` questions on `skills`."""
         course, questions = room.course, self.school.short_quiz(room.labels, skills, count)
         on = (course.problems[number].skills for number in usable(room.snapshot).tolist())
         offered = {skill for own in on for skill in own} - course.stand_ins
@@ -223,6 +234,7 @@ class Pages:
         )
 
     def question(self, room: Classroom, item: int) -> str:
+        """Render the page of the question whose key in `room.questions` is `item`."""
         report = room.questions[item]
         tries = room.unsolved.by_problem.get(item, {})
         unsolved = sorted(filter(tries.__contains__, room.labels), key=lambda each: -tries[each])
@@ -273,7 +285,7 @@ class Pages:
 
     @cached_property
     def _student_link(self) -> Callable[..., Markup]:
-        """The same few links stand on most pages, so each is made once."""
+        """A cached function that makes a link to a student, as the same links are on most pages."""
 
         @cache
         def link(room: Classroom, student: str, tries: int = 1) -> Markup:
@@ -285,7 +297,7 @@ class Pages:
 
     @cached_property
     def _context(self) -> dict[str, object]:
-        """What every page is given."""
+        """The template variables that every page is given."""
         snapshot = self.school.snapshot
         model = snapshot.setting.model
         return vars(self) | {
@@ -299,9 +311,12 @@ class Pages:
         }
 
 
-def _compared(room: Classroom, skills: Iterable[str]) -> dict[str, OtherSchools]:
-    """Gaps come first, and then what is hard for everyone. A skill that is only a quiz or a problem
-    has its figures elsewhere."""
+def _other_schools_by_skill(room: Classroom, skills: Iterable[str]) -> dict[str, OtherSchools]:
+    """Return the comparison with other schools for each skill that has one.
+
+    Gaps come first, and then skills that are hard for everyone. A skill that only stands in for a
+    quiz or a problem is left out, because its figures are shown elsewhere.
+    """
     own, order = {*skills} - room.course.topics - room.course.stand_ins, [*SkillAssessment]
     found = [(skill, each) for skill, each in room.other_schools.items() if skill in own]
     found.sort(key=lambda pair: (order.index(pair[1].verdict), pair[1].mark - pair[1].expected))
@@ -314,13 +329,13 @@ def _has_too_little_evidence(masteries: Sequence[Mastery]) -> bool:
 
 
 def _in_grids(skills: list[str]) -> list[list[str]]:
-    """Of about equal widths."""
+    """Split the skills into grids of about equal width, of at most `COLUMNS` each."""
     width = math.ceil(len(skills) / math.ceil(len(skills) / COLUMNS)) if skills else 1
     return [skills[start : start + width] for start in range(0, len(skills), width)]
 
 
 def _struggling(masteries: Iterable[Mastery]) -> list[Mastery]:
-    """The weakest first."""
+    """Return the masteries at the struggling level, the weakest first."""
     return sorted((m for m in masteries if m.level == Level.STRUGGLING), key=lambda m: m.chance)
 
 

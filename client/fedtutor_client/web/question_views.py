@@ -12,7 +12,8 @@ from fedtutor_client.tutoring.questions.statistics import MOST_RESPONSES, Respon
 from fedtutor_common.protocol.catalogue import BankQuestion
 
 FEWEST_TO_QUOTE = 3
-"""With names hidden, words that fewer students wrote are left out, as they may tell who."""
+"""With names hidden, a response in words is left out if fewer students than this wrote it, because
+it could identify them."""
 LONGEST_HEADING = 160
 
 
@@ -36,11 +37,17 @@ class ResponseRow(NamedTuple):
     mark: float
     feedback: Markup
     equals_key: bool
-    """And yet it was not marked right."""
+    """Whether the response matches the key but was not marked right."""
 
 
 def wording(question: BankQuestion, key: str | None) -> Wording:
-    """The options that `key` names are marked, or else those that the question's own key does."""
+    """Return a question's stem, options and explanation as safe HTML.
+
+    Args:
+        question: The question as the bank has it.
+        key: The right answer, whose options get `is_key`. If it is None or names no option, the
+            question's own key is used.
+    """
     right = (key and chosen(key, option_texts(question))) or question.right_options
     options = [
         Option(letter(place), _safe(text, question), place in right)
@@ -53,7 +60,15 @@ def wording(question: BankQuestion, key: str | None) -> Wording:
 
 
 def response_rows(room: Classroom, number: int, *, hide_names: bool) -> list[ResponseRow]:
-    """The commonest first, and then options that only students at other schools chose."""
+    """Return a row for each response to a question, the commonest first.
+
+    Options that only students at other schools chose come last.
+
+    Args:
+        room: The class.
+        number: The question's key in `room.questions`.
+        hide_names: Whether to leave out responses that could identify a student.
+    """
     report, question = room.questions[number], room.course.bank_question(number)
     groups, options = room.responses.get(number, [])[:MOST_RESPONSES], option_texts(question)
     student, mark = (room.answers.efforts[name].to_numpy() for name in ("student", "credit"))
@@ -80,7 +95,7 @@ def response_rows(room: Classroom, number: int, *, hide_names: bool) -> list[Res
 
 
 def is_impersonal(response: Response, options: tuple[str, ...]) -> bool:
-    """Whether it may be shown with names hidden."""
+    """Whether a response may be shown with names hidden. `options` are the question's options."""
     is_option = not isinstance(canonical(response.response, options), str)
     has_words = any(map(str.isalpha, response.response))
     return is_option or not has_words or response.students >= FEWEST_TO_QUOTE

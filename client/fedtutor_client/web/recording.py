@@ -1,4 +1,4 @@
-"""The HTTP API's changes: answers, new marks, resources used, and erasures."""
+"""The HTTP API's routes that record answers, new marks, resources used, and erasures."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -33,7 +33,8 @@ class Receipt:
 
 @dataclass(frozen=True)
 class Erasure:
-    """`known` is false if the school has nothing under this id. It is kept out all the same."""
+    """`known` is false if the school has nothing under this id. Later data under the id is kept out
+    all the same."""
 
     known: bool
 
@@ -76,8 +77,8 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
         },
     )
     async def record_answers(request: Request) -> Response:
-        """One answer, or a list that is stored whole or not at all. It is on the disk before the
-        reply, and the next training run uses it. Safe to retry."""
+        """Record one answer, or a list of answers that is stored whole or not at all. The answers
+        are on the disk before the reply, and the next training run uses them. Safe to retry."""
         # FastAPI would parse the body on the event loop, where a batch would hold up every reader.
         return await in_turn(partial(record, await request.body()))
 
@@ -93,15 +94,15 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
 
     @router.post(f"{STUDENT}/resources", status_code=204)
     async def record_use(student: Id, use: ResourceUse) -> None:
-        """The student has used one of the school's resources. Safe to retry."""
+        """Record that the student has used one of the school's resources. Safe to retry."""
         await in_turn(partial(school.record_use, student, use.resource))
 
     unfinished = {"description": "The server will finish it.", "model": UnfinishedErasure}
 
     @router.delete(STUDENT, response_model=Erasure, responses={202: unfinished})
     async def erase(request: Request, student: Id) -> Response:
-        """Erase the student for good. Later exports do not bring them back. After a 202, send it
-        again until it gives 200."""
+        """Erase the student for good. Later exports do not bring them back. After a 202, repeat the
+        request until it gives 200."""
         record = partial(school.store.edit_log.record, request.state.grant.name, "Erased a student")
         await in_turn(record)
         try:
@@ -121,7 +122,8 @@ def _batch(sent: list[object]) -> list[Answer]:
 
 def _answer(sent: object, index: int) -> Answer:
     if isinstance(sent, dict) and len(sent) > 2 * len(Answer.model_fields):
-        raise Refused("This has far more fields than an answer.", index)  # Each would be an error.
+        # Validation would build an error for each unknown field.
+        raise Refused("This has far more fields than an answer.", index)
     try:
         return Answer.model_validate(sent)
     except ValidationError as error:

@@ -29,17 +29,17 @@ INDEX = "index.html"
 CONTENTS = "report.json"
 FORMAT = 1
 QUESTION_PAGES = 600
-"""The classes of a report share so many. A page for every question of every class would take most
-of a large school's time, and hardly one would be opened."""
-_OWN_FILE = re.compile(
+"""The number of question pages that a report divides among its classes. A page for every question
+of every class would take most of a large school's report time, and few would be opened."""
+_REPORT_FILE_NAME = re.compile(
     r"(index|(class|lesson|question|quiz)-\d+-\d+|(student|questions)-\d+)\.html"
     r"|(class|quiz-\d+)-\d+\.csv|teacher\.(css|js)|report\.json"
 )
 
 
 @dataclass(frozen=True)
-class _Files:
-    """Named by position, so that no id or name becomes part of a path."""
+class _ReportLinks:
+    """The `Links` of a saved report. Files are numbered, so that no path holds an id or a name."""
 
     rooms: dict[str, int]
     students: dict[tuple[str, str], int]
@@ -64,7 +64,7 @@ class _Files:
         return f"question-{self.rooms[classroom]}-{number}.html" if number else None
 
     def quiz(self, classroom: str, assignment: str) -> str:
-        """An old quiz has no page in a report."""
+        """Return the quiz's page, or the page of questions for a quiz too old to have its own."""
         if (number := self.assignments.get((classroom, assignment), 0)) or not assignment:
             return f"quiz-{self.rooms[classroom]}-{number}.html"
         return self.questions(classroom)
@@ -97,7 +97,7 @@ class _Files:
         return ()
 
     def notes(self, classroom: str, student: str) -> tuple[()]:
-        """An erasure would not reach a saved report's copy of them."""
+        """Return no notes, because erasing a student could not remove them from a saved report."""
         return ()
 
 
@@ -110,14 +110,23 @@ def write(
     every_class: bool = True,
     force: bool = False,
 ) -> Path:
-    """Save the pages of `rooms` in `folder`, and return the one to open.
+    """Save the pages of `rooms` in `folder`, and return the path of the page to open.
 
-    It replaces an earlier report of the same school and classes, with names shown or hidden alike,
-    unless a file of it has been edited. To replace any other takes `force`.
+    An earlier report in the folder is replaced if it has the same school, classes and `hide_names`,
+    and none of its files has been edited.
+
+    Args:
+        school: The school that the classes belong to.
+        rooms: The classes to report on.
+        folder: Where to save the pages. It is created if necessary.
+        hide_names: Whether the pages hide the students' names.
+        every_class: Whether `rooms` are all the school's classes. Two such reports count as having
+            the same classes.
+        force: Replace an earlier report even if it is a different one or has been edited.
     """
     classes = None if every_class else [room.name for room in rooms]
     subject = {"school": school.name, "classes": classes, "hide_names": hide_names}
-    earlier = sorted(path for path in folder.glob("*") if _OWN_FILE.fullmatch(path.name))
+    earlier = sorted(path for path in folder.glob("*") if _REPORT_FILE_NAME.fullmatch(path.name))
     if not force:
         _require_same_report(folder, earlier, subject)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -140,7 +149,7 @@ def _pages(
     school: School, rooms: Sequence[Classroom], hide_names: bool
 ) -> Iterator[tuple[str, str | bytes]]:
     places = [(room.name, member.student) for room in rooms for member in room.members]
-    files = _Files(
+    files = _ReportLinks(
         {room.name: number for number, room in enumerate(rooms, start=1)},
         {place: number for number, place in enumerate(places, start=1)},
         {(r.name, a): n for r in rooms for n, a in enumerate(assignments_shown(r), start=1)},
@@ -148,7 +157,7 @@ def _pages(
     )
     pages = Pages(school, files, list(files.rooms), hide_names)
     yield from ((each.name, each.read_bytes()) for each in (STYLESHEET, SCRIPT))
-    if len(rooms) != 1:  # A single class's page is the first.
+    if len(rooms) != 1:  # With a single class, that class's page is the index.
         yield INDEX, pages.home(each for room in rooms for each in room.attention.values())
     for room in rooms:
         plans = {each: lesson(room, each) for each in (None, *assignments_shown(room))}
@@ -173,8 +182,11 @@ def _pages(
 
 
 def _worth_a_page(room: Classroom, plans: Iterable[Lesson], share: int) -> list[int]:
-    """The class's `share` of its questions, and any that is a program, has a flag or is to be gone
-    over."""
+    """Return the numbers of the questions that get a page of their own.
+
+    These are the `share` questions that `questions_shown` prefers, and any that is a programming
+    exercise, has a flag, or is to be gone over in one of the lesson `plans`.
+    """
     named = {report.problem for plan in plans for report in plan.go_over}
     chosen = {n for n, q in questions_shown(room).items() if q.is_program or q.flags}
     chosen.update(questions_shown(room, min(share, MOST_QUESTIONS)))

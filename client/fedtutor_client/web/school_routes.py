@@ -41,14 +41,15 @@ MOST_LINKS = 1000
 MOST_FOUND = 20
 MOST_ACTS = 200
 SILENT_SECONDS = 60
-"""A connected agent touches its file several times within this."""
+"""The agent counts as disconnected if it has not touched `ALIVE_FILE` for this long. A connected
+agent touches the file several times in this period."""
 
 BackUp = Callable[[IO[bytes]], object]
-"""Writes a backup of the school's folder."""
+"""A function that writes a backup of the school's folder to an open file."""
 
 
 class Standing(NamedTuple):
-    """Where a school stands with its federation, by what its agent has left in the folder."""
+    """A school's status in its federation, read from the files that its agent writes."""
 
     address: str
     state: str | None
@@ -79,13 +80,13 @@ class Found(NamedTuple):
     also: list[str]
 
 
-async def _require_school(request: Request) -> None:
+async def _require_admin(request: Request) -> None:
     if not request.state.grant.administers:
         raise NotAllowed("This page needs the school's own link.")
 
 
 def routes(school: School, home: SiteHome, in_turn: Turns, back_up: BackUp | None) -> APIRouter:
-    router = APIRouter(include_in_schema=False, dependencies=[Depends(_require_school)])
+    router = APIRouter(include_in_schema=False, dependencies=[Depends(_require_admin)])
     log, curriculum_path = school.store.edit_log, home.folder / CURRICULUM_FILE
 
     def page(request: Request, **shown: object) -> Response:
@@ -109,7 +110,7 @@ def routes(school: School, home: SiteHome, in_turn: Turns, back_up: BackUp | Non
         return HTMLResponse(content)
 
     def everyone() -> dict[str, str]:
-        """Names by id, with the students whom only a removed file has."""
+        """Return each student's name by id, including students who are only in a removed file."""
         names = {id: name for each in log.edits() for id, name in each.students.items()}
         names = {school.record_id(id): name for id, name in names.items()}
         names |= {id: school.snapshot.name_of(id) or "" for id in school.students()}
@@ -147,7 +148,7 @@ def routes(school: School, home: SiteHome, in_turn: Turns, back_up: BackUp | Non
                 raise InputError(f"A school may have up to {MOST_LINKS:,} links; end some first.")
             token = tokens.issue(name, classes, edits=form["edits"] == "yes")
         log.record(ADMIN_NAME, f"Made a link for {name} to {', '.join(sorted(classes))}")
-        # A browser says where the page is, which behind a proxy is not where this server is.
+        # Behind a proxy, the browser's address for this page differs from this server's own.
         here = request.headers.get("referer", str(request.url)).partition("?")[0]
         return page(request, new_link=(name, web.link(here.rpartition("/")[0], token)))
 
@@ -167,7 +168,7 @@ def routes(school: School, home: SiteHome, in_turn: Turns, back_up: BackUp | Non
                 held = held_about(school, home, student(form["student"]))
                 log.record(ADMIN_NAME, "Exported a student's data")
                 content = to_json(held, indent=2, inf_nan_mode="null")
-                return Response(content, 200, _saved_as("student.json"), "application/json")
+                return Response(content, 200, _download_headers("student.json"), "application/json")
             case "erase":
                 if form["sure"] != "yes":
                     raise InputError("Tick the box to confirm. An erasure cannot be undone.")
@@ -187,7 +188,7 @@ def routes(school: School, home: SiteHome, in_turn: Turns, back_up: BackUp | Non
                 name = time.strftime("fedtutor-backup-%Y-%m-%d.zip")
                 parts = _backup_parts(back_up, home)
                 next(parts)
-                return StreamingResponse(parts, 200, _saved_as(name), "application/zip")
+                return StreamingResponse(parts, 200, _download_headers(name), "application/zip")
         raise InputError("The form names no action.")
 
     @router.get("/school")
@@ -201,7 +202,7 @@ def routes(school: School, home: SiteHome, in_turn: Turns, back_up: BackUp | Non
 
     @router.post(CURRICULUM_PATH, status_code=204)
     async def put_curriculum(request: Request, file: str) -> None:
-        """The body is the file. The server takes it up as it does any file that has changed."""
+        """Save the curriculum that is the request's body. The server loads it as a changed file."""
         content = await request.body()
 
         def put() -> None:
@@ -219,19 +220,22 @@ def routes(school: School, home: SiteHome, in_turn: Turns, back_up: BackUp | Non
 
 
 def _questions(school: School) -> Attempts:
-    """A row for each question that the school has answers to."""
+    """Return a table with a row for each question that the school has answers to."""
     course = school.course
     cells = pd.array(sorted({kind.problem for kind in course.kinds if kind.problem}), "str")
     wording = course.sources.export.attempts.wording
     return Attempts(typed(pd.DataFrame({"problem": cells})), wording=wording)
 
 
-def _saved_as(name: str) -> dict[str, str]:
+def _download_headers(name: str) -> dict[str, str]:
     return {"Content-Disposition": f'attachment; filename="{name}"'}
 
 
 def _backup_parts(back_up: BackUp, home: SiteHome) -> Iterator[bytes]:
-    """The first part is empty, and comes once the backup is whole. Its file never has a name."""
+    """Make a backup in an unnamed temporary file, and yield its bytes in chunks.
+
+    The first chunk is empty, and is yielded once the backup is complete.
+    """
     with tempfile.TemporaryFile(dir=home.folder) as file:
         back_up(file)
         file.seek(0)

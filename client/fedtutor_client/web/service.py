@@ -1,4 +1,4 @@
-"""`fedtutor site serve`: a site's folder, served, and kept up with its newest model and export."""
+"""`fedtutor site serve`: serve a site's folder, and reload its model and export as they change."""
 
 import gc
 import logging
@@ -44,50 +44,55 @@ Content = TypeVar("Content")
 log = logging.getLogger(__name__)
 
 
-class _Watched(Generic[Content]):
-    """What was last read without fault from some files. Each is watched by itself, so that a
-    damaged export or model cannot keep a new roster from taking effect."""
+class _WatchedFiles(Generic[Content]):
+    """The content last read successfully from some files, which is read again when they change.
+
+    The export, the model and the lists are watched separately, so that a damaged export or model
+    cannot keep a new roster from taking effect.
+    """
 
     def __init__(self, paths: Callable[[], Iterable[Path | None]], read: Callable[[], Content]):
-        self._paths, self.read, self.trouble = paths, read, ""
+        self._paths, self.read, self.error_text = paths, read, ""
         self._seen, self.content = self._signature(), read()
 
     def refresh(self, *, anyway: bool = False) -> bool:
-        """Whether there is new content."""
+        """Read the files if they changed, or `anyway`. Return whether there is new content."""
         try:
             if (now := self._signature()) == self._seen and not anyway:
                 return False
             self._seen = now
-            self.content, self.trouble = self.read(), ""
+            self.content, self.error_text = self.read(), ""
         except Exception as error:
-            self.trouble = _logged(error, self.trouble)
-        return not self.trouble
+            self.error_text = _log_if_new(error, self.error_text)
+        return not self.error_text
 
     def _signature(self) -> object:
         stats = (path.stat() for path in self._paths() if path and path.exists())
         return [(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
 
 
-class _Follower:
-    """Looks at a site's files, and has the school take up any that have changed."""
+class _FileReloader:
+    """Polls a site's files, and loads any that have changed into the school."""
 
     def __init__(self, home: SiteHome, lists: dict[str, Path | None]) -> None:
         self._home, self._model_path = home, home.folder / MODEL_FILE
-        self._model: _Watched[ModelFile | None] = _Watched(lambda: [self._model_path], lambda: None)
-        self._export: _Watched[Attempts] = _Watched(
+        self._model: _WatchedFiles[ModelFile | None] = _WatchedFiles(
+            lambda: [self._model_path], lambda: None
+        )
+        self._export: _WatchedFiles[Attempts] = _WatchedFiles(
             lambda: [home.folder / CONFIG_FILE, *home.data_paths], lambda: read_export(home)
         )
         added = home.folder / CURRICULUM_FILE
 
         def read_lists() -> Lists:
-            """A curriculum that the command names wins over one from the school's page."""
+            """Read the lists. The command's curriculum overrides one from the school's page."""
             paths = lists | {
                 "curriculum": lists["curriculum"] or (added if added.exists() else None)
             }
             return Lists.read(self._export.content, **paths, encoding=home.config.read.encoding)
 
-        self._lists = _Watched(lambda: [*lists.values(), added], read_lists)
-        self.stop, self._trouble = threading.Event(), ""
+        self._lists = _WatchedFiles(lambda: [*lists.values(), added], read_lists)
+        self.stop, self._error_text = threading.Event(), ""
 
         def open_with(model: ModelFile | None) -> School:
             files = self._export.content, self._lists.content
@@ -96,14 +101,15 @@ class _Follower:
         try:
             self._model.content = self._read_model()
             self.school = open_with(self._model.content)
-        except Exception as error:  # The school's own answers give the advice meanwhile.
-            self._model.content, self._model.trouble = None, _logged(error, "")
+        except Exception as error:  # Without a model, advice comes from the school's own answers.
+            self._model.content, self._model.error_text = None, _log_if_new(error, "")
             self.school = open_with(None)
         self._model.read, self._has_roster = self._read_usable_model, bool(lists["roster"])
         self._link_ids()
 
     def waiting(self) -> tuple[str, str]:
-        if self._trouble or self._model.trouble:
+        """Return the title and text of the page that shows until there is anything to show."""
+        if self._error_text or self._model.error_text:
             return "The model cannot be used", "The school's IT staff will find why in the log."
         if not self._home.has_joined:
             return "Nothing here yet", "This page fills when a teacher adds a file."
@@ -115,30 +121,36 @@ class _Follower:
     def run(self) -> None:
         due = self._model.content is not None and not self._load_first_model()
         if not self.school.snapshot.tables and not self.stop.wait(POLL_SECONDS):
-            warm_up()  # After the first page, and while a teacher looks for their first file.
-        gc.freeze()  # Or the collector would stop some request to walk through every module.
+            # Compile after the first page is served, while a teacher looks for their first file.
+            warm_up()
+        # Otherwise the garbage collector would pause some request to scan every module's objects.
+        gc.freeze()
         while not self.stop.is_set():
             try:
                 export = self._export.refresh()
                 lists = self._lists.refresh(anyway=export)  # The export decides a roster's ids.
                 if self._model.refresh() or export or lists or due:
                     due = False
-                    self._take_up()
+                    self._apply_changes()
                 self.school.store.keep_up()
-            except Exception as error:  # What is being served goes on being served.
-                due = isinstance(error, sqlite3.OperationalError | OSError)  # These may pass.
+            except Exception as error:  # Keep serving what was loaded before.
+                # These errors may be temporary, so try again at the next poll.
+                due = isinstance(error, sqlite3.OperationalError | OSError)
                 if not self.stop.is_set():
-                    self._trouble = _logged(error, self._trouble)
+                    self._error_text = _log_if_new(error, self._error_text)
             self.stop.wait(POLL_SECONDS)
 
     def _load_first_model(self) -> bool:
-        """Whether it can be used. All but its own chances are already being served."""
+        """Load the model found at start-up, and return whether it can be used.
+
+        Everything but the model's own chances is already being served meanwhile.
+        """
         try:
             self.school.store.with_model()
             log.info("Serving the model of run %s.", self.school.model_in_use().name)
         except Exception as error:
             self._model.content = None
-            self._model.trouble = "" if self.stop.is_set() else _logged(error, "")
+            self._model.error_text = "" if self.stop.is_set() else _log_if_new(error, "")
         return self._model.content is not None
 
     def _read_model(self) -> ModelFile | None:
@@ -150,26 +162,28 @@ class _Follower:
         return stored
 
     def _link_ids(self) -> None:
-        """The journal keeps the roster's links, since training does not read the roster."""
+        """Store the roster's links between ids in the journal, as training reads no roster."""
         if self._has_roster:
             lists = self._lists.content
             listed = {id: Listed(lists.other_ids.get(id, ())) for id in sorted(lists.students)}
             self.school.store.take_roster(ROSTER, listed)
 
-    def _take_up(self) -> None:
+    def _apply_changes(self) -> None:
         model = self._model.content
-        if (name := self._home.config.name) != self.school.name:  # It has joined a federation.
+        if (
+            name := self._home.config.name
+        ) != self.school.name:  # The school has joined a federation.
             self.school.name = name
             self.school.store.rename(name)
         self._link_ids()
         self.school.take_up(model, self._export.content, self._lists.content)
-        self._trouble = ""
+        self._error_text = ""
         if model:
             log.info("Serving the model of run %s.", model.info.name)
 
 
-def _logged(error: Exception, last: str) -> str:
-    """The error's text. It is logged unless it repeats the `last`."""
+def _log_if_new(error: Exception, last: str) -> str:
+    """Return the error's text, and log it unless it equals the `last` error's text."""
     if (text := str(error) or repr(error)) != last:
         expected = isinstance(error, FedtutorError | OSError)
         log.error("Cannot take up the change: %s", text, exc_info=not expected)
@@ -189,12 +203,23 @@ def serving(
     roster: Path | None = None,
     back_up: BackUp | None = None,
 ) -> Iterator[str]:
-    """Serve from threads, and yield a link that reads the whole school's pages.
+    """Serve a site from threads, and yield a link that reads the whole school's pages.
 
-    `back_up` makes the backup that the school's page offers.
+    Args:
+        folder: The site's folder.
+        host: The address to listen on.
+        port: The port to listen on, or 0 for any free one.
+        certificate: A TLS certificate file, to serve HTTPS.
+        key: The file of the certificate's private key.
+        curriculum: A curriculum file. It overrides one that was added on the school's page.
+        resources: A file that lists the school's learning resources.
+        roster: A file that lists the school's students, with their names and classes.
+        back_up: Writes the backup that the school's page offers.
     """
     home, own, admin = SiteHome(folder), _page_token(folder), admin_token(folder)
-    follower = _Follower(home, {"curriculum": curriculum, "resources": resources, "roster": roster})
+    follower = _FileReloader(
+        home, {"curriculum": curriculum, "resources": resources, "roster": roster}
+    )
     with follower.school, closing(Tokens(folder)) as tokens, closing(Platforms(folder)) as known:
 
         def grants(token: str) -> Grant | None:
@@ -203,7 +228,7 @@ def serving(
             return Grant() if web.same_token(token, own) else tokens.grant(token)
 
         def follow_platforms() -> None:
-            """The first page does not wait for their readers to be imported."""
+            """Follow the platforms after a pause, so that imports do not delay the first page."""
             if not follower.stop.wait(POLL_SECONDS):
                 from fedtutor_client.platforms.following import following
 
@@ -223,13 +248,13 @@ def serving(
             finally:
                 follower.stop.set()
                 threads[1].join()
-                follower.school.close()  # Which cuts short any loading.
+                follower.school.close()  # This interrupts any loading.
                 threads[0].join()
                 gc.unfreeze()
 
 
 def admin_token(folder: Path) -> str:
-    """It opens the school's own page, and may do everything."""
+    """Return the token that opens the school's own page and may do everything."""
     return web.stored_token(folder / ADMIN_TOKEN_FILE)
 
 

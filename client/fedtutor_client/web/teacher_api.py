@@ -1,4 +1,4 @@
-"""The HTTP API's questions about a class: attention, questions, mistakes and the next lesson."""
+"""The HTTP API's routes about a class: attention, questions, mistakes and the next lesson."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -27,7 +27,8 @@ AnyClass = Annotated[str | None, Query(alias="class", description="By default, a
 
 
 class SeenMark(Schema, defer_build=False):
-    """Without `class`, it is for each of the student's classes that the token may read."""
+    """A mark that a teacher has seen a student. Without `class`, it applies to each of the
+    student's classes that the token may read."""
 
     student: Id
     class_name: str | None = Field(default=None, alias="class")
@@ -36,7 +37,8 @@ class SeenMark(Schema, defer_build=False):
 
 @dataclass(frozen=True)
 class Questions:
-    """`skills` has those that other schools have set the same questions on."""
+    """Reports on questions and quizzes. `skills` has a comparison for each skill on which other
+    schools have set the same questions."""
 
     questions: list[QuestionReport]
     quizzes: list[QuizReport]
@@ -44,7 +46,7 @@ class Questions:
 
 
 def classes_for(school: School, request: Request, name: str | None) -> dict[str, list[str]]:
-    """The students of the class, or of every class that the caller may read."""
+    """Return the students by class: of class `name`, or if None of all that the caller may read."""
     classes = access.visible_classes(school, request.state.grant)
     if name is not None and name not in classes:
         raise HTTPException(404, "There is no such class, or your link is not for it.")
@@ -52,11 +54,13 @@ def classes_for(school: School, request: Request, name: str | None) -> dict[str,
 
 
 def room_for(school: School, request: Request, name: str, *, hide_names: bool = False) -> Classroom:
+    """Return the class called `name`, or raise a 404 error if the caller may not read it."""
     students = classes_for(school, request, name)[name]
     return Classroom(school, name, labels(school, students, hide_names=hide_names))
 
 
 def number_in(room: Classroom, problem: str) -> int:
+    """Return the problem's key in `room.questions`, or raise a 404 error if it has none."""
     if (number := room.number_of(problem)) is None:
         raise HTTPException(404, "Nobody in this class has answered that question.")
     return number
@@ -67,7 +71,8 @@ def routes(school: School) -> APIRouter:
 
     @router.get("/attention")
     def attention(request: Request, name: AnyClass = None) -> dict[str, list[Attention]]:
-        """Under `students`, everyone with the highest risk first. Those to talk to are `listed`."""
+        """`students` has every student, the highest risk first. `listed` is true for those whom the
+        teacher should talk to."""
         return {"students": school.attention(classes_for(school, request, name))}
 
     @router.post("/attention/seen", status_code=204)
@@ -94,7 +99,7 @@ def routes(school: School) -> APIRouter:
     def short_quiz(
         request: Request, name: ClassName, skill: QuizSkills = (), count: int = LENGTH
     ) -> dict[str, list[QuizQuestion]]:
-        """Under `questions`, those that would tell most about the class, with their keys."""
+        """`questions` has the questions that would tell most about the class, with their keys."""
         students = classes_for(school, request, name)[name]
         return {"questions": school.short_quiz(students, skill, count)}
 
@@ -110,7 +115,8 @@ def routes(school: School) -> APIRouter:
 
     @router.get("/distances")
     def distances(request: Request, name: ClassName, problem: Id) -> dict[str, list[Distance]]:
-        """Under `students`, how far those who have not solved an exercise are from a solution."""
+        """`students` says how far each student who has not solved an exercise is from a
+        solution."""
         room = room_for(school, request, name)
         return {"students": list(room.distances(number_in(room, problem)).values())}
 

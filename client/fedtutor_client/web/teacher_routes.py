@@ -1,4 +1,4 @@
-"""The addresses of the teacher's pages."""
+"""The routes of the teacher's pages, and the links between them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,20 +19,24 @@ from fedtutor_client.web.pages import Pages, page_count
 from fedtutor_client.web.teacher_api import ClassName, QuizSkills, classes_for, number_in, room_for
 
 WRITTEN_BY_TEACHERS = ("/seen", "/v1/attention/seen")
-"""A token that only reads may still POST to these paths. Each checks the class for itself."""
+"""A read-only token may still POST to these paths. Each route checks access to the class itself."""
 
 
 def student_key(school: School, student: str, *, hide_names: bool = False) -> str:
-    """What stands for a student in an address or a form.
+    """Return the pseudonym that stands for a student in an address or a form.
 
-    It differs with names hidden, so that a list of links with names gives nobody away.
+    The pseudonym differs when names are hidden, so that links from a page with names cannot
+    identify the students on a page without.
     """
     return school.pseudonym(student, "hidden link" if hide_names else "link")[:16]
 
 
 @dataclass(frozen=True)
-class _Addresses:
-    """Relative, so that they work behind a proxy. None holds a student's id or name."""
+class _ServedLinks:
+    """The `Links` of the served pages.
+
+    They are relative, so that they work behind a proxy. No link holds a student's id or name.
+    """
 
     request: Request
     school: School
@@ -109,7 +113,7 @@ class _Addresses:
         return self.grant.edits and (self.grant.classes is None or not edit.by_school)
 
     def after(self, address: str, edits: Sequence[Edit]) -> str:
-        """`address`, with a line at its top that says what was just done."""
+        """Return `address` with a query that makes its page report the `edits` just made."""
         done = urlencode([("done", each.id) for each in edits])
         return f"{address}{'&' if '?' in address else '?'}{done}" if edits else address
 
@@ -133,27 +137,38 @@ class _Addresses:
         return f"{path}?{urlencode(query)}" if query else path
 
 
-def addresses(school: School, request: Request) -> _Addresses:
-    return _Addresses(request, school)
+def addresses(school: School, request: Request) -> _ServedLinks:
+    return _ServedLinks(request, school)
 
 
 def pages(school: School, request: Request, shown: str | None = None) -> Pages:
-    """The pages as this caller may see them."""
-    links = _Addresses(request, school, shown)
+    """Return the pages as this caller may see them.
+
+    Args:
+        school: The school to show.
+        request: The caller's request, which has their grant and says whether names are hidden.
+        shown: The student whose page is to be rendered, if it is a student's page.
+    """
+    links = _ServedLinks(request, school, shown)
     classes = access.visible_classes(school, request.state.grant)
     return Pages(school, links, list(classes), links.hide_names)
 
 
 def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
-    """`waiting` gives the title and text of the page that shows until there is anything to show."""
+    """Return the routes of the teacher's pages.
+
+    Args:
+        school: The school to show.
+        waiting: Returns the title and text of the page that shows until there is anything to show.
+    """
     router = APIRouter()
     page = partial(router.get, include_in_schema=False)
 
     def room_of(request: Request, name: str) -> Classroom:
-        return room_for(school, request, name, hide_names=_Addresses(request, school).hide_names)
+        return room_for(school, request, name, hide_names=_ServedLinks(request, school).hide_names)
 
     def student_in(request: Request, room: Classroom, key: str) -> str:
-        links = _Addresses(request, school)
+        links = _ServedLinks(request, school)
         for student in room.labels:
             if links.key(student, links.hide_names) == key:
                 return student
@@ -162,7 +177,8 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
     @page("/")
     def home(request: Request) -> Response:
         view = pages(school, request)
-        if "token" in request.query_params:  # The cookie has it now; keep it off the screen.
+        if "token" in request.query_params:
+            # The token is now in the cookie, so redirect to remove it from the address bar.
             return RedirectResponse(view.links.home(), 303)
         if not view.classes and (files := view.links.editing("files", None)):
             return RedirectResponse(files, 303)
@@ -184,7 +200,9 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
 
     @page("/class.csv")
     def spreadsheet(request: Request, name: ClassName) -> Response:
-        content = as_csv(room_of(request, name), hide_names=_Addresses(request, school).hide_names)
+        content = as_csv(
+            room_of(request, name), hide_names=_ServedLinks(request, school).hide_names
+        )
         headers = {"Content-Disposition": 'attachment; filename="mastery.csv"'}
         return Response(content, media_type="text/csv", headers=headers)
 
@@ -214,7 +232,7 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
 
     @page("/quiz.csv")
     def quiz_spreadsheet(request: Request, name: ClassName, assignment: str = "") -> Response:
-        room, links = room_with_quiz(request, name, assignment), _Addresses(request, school)
+        room, links = room_with_quiz(request, name, assignment), _ServedLinks(request, school)
         headers = {"Content-Disposition": 'attachment; filename="quiz.csv"'}
         content = room.quiz_csv(assignment, hide_names=links.hide_names)
         return Response(content, media_type="text/csv", headers=headers)
@@ -241,6 +259,6 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
     @router.post("/seen", include_in_schema=False)
     def mark_as_seen(request: Request, name: ClassName, key: str, seen: bool) -> Response:
         school.seen.mark(student_in(request, room_of(request, name), key), name, seen=seen)
-        return RedirectResponse(f"{_Addresses(request, school).classroom(name)}#attention", 303)
+        return RedirectResponse(f"{_ServedLinks(request, school).classroom(name)}#attention", 303)
 
     return router

@@ -11,12 +11,15 @@ from fedtutor_client.tutoring.classes.grants import Grant
 from fedtutor_common.errors import InputError
 
 ADMIN_NAME = "the school's link"
-"""Who the record of acts says has used it. No token may have this name."""
+"""The name under which the record of acts lists the admin token. No other token may have it."""
 
 
 class Tokens:
-    """A platform's token does everything, or only sends. A teacher's reads their classes, and
-    may also edit them."""
+    """The tokens that a school has issued.
+
+    A platform's token may do everything, or only send answers. A teacher's token reads their
+    classes, and may also be allowed to edit them.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._database = open_tokens_file(folder)
@@ -25,8 +28,14 @@ class Tokens:
         self._database.close()
 
     def issue(self, name: str, classes: Collection[str] | None, *, edits: bool = False) -> str:
-        """It does everything if `classes` is None, and only sends if there are none. It replaces
-        any token of that name. With `edits`, a teacher may add files and make changes."""
+        """Make and return a new token.
+
+        Args:
+            name: Whose token it is. Any earlier token of that name is replaced.
+            classes: The classes that it may read. With None it may do everything, and with an empty
+                collection it may only send answers.
+            edits: Whether a teacher may also add files and make changes.
+        """
         if name == ADMIN_NAME:
             raise InputError(f"The name {name!r} is taken; choose another.")
         token = secrets.token_urlsafe(24)

@@ -1,4 +1,4 @@
-"""A student's way so far, as the points of two lines."""
+"""A student's progress over their answers, as the points of two lines on a chart."""
 
 import math
 from dataclasses import dataclass
@@ -13,29 +13,36 @@ from fedtutor_client.tutoring.types import Level, day
 from fedtutor_common.protocol.arrays import Array
 
 WINDOW = 10
+"""The fewest answers that the moving mean mark is taken over. A long history uses more."""
 MOST_POINTS = 100
 LATEST_ANSWERS = 20
+"""The most outcomes that are shown for one skill."""
 LEAST_SPREAD = 0.2
+"""The line of mean marks is drawn only if its range is at least this. A flatter line would say no
+more than a sentence does."""
 FEWEST_MASTERED = 3
-"""A line that moves less than these says nothing that a sentence does not."""
+"""Likewise, the line of mastered skills is drawn only if it reaches this many skills."""
 SIGNS = np.array(["<i>&times;</i>", "<u>◐</u>", "<b>●</b>"], object)
-"""Of an answer that is wrong, partly right, or right."""
+"""The HTML for an answer that is wrong, partly right, or right."""
 
 
 @dataclass(frozen=True)
 class Trajectory:
-    """The lines are SVG points in a box of 1,000 by 100, with the first answer at the left."""
+    """A student's progress, for the charts on their page.
+
+    A line is a string of SVG points in a box of 1,000 by 100, with the first answer at the left.
+    """
 
     answers: int
     outcomes: dict[str, str]
     """By skill, HTML with a sign for each of the latest answers."""
     window: int
     success: str
-    """The mean mark of the latest `window` answers. Blank if it is flat or short."""
+    """The line of the mean mark over the latest `window` answers. It is blank if flat or short."""
     latest_success: float
     mastered: str
-    """The share mastered of all the skills that the student has begun by the end. Blank if that is
-    never more than a few."""
+    """The line of skills mastered, as a share of all that the student has begun by the end. It is
+    blank if the student never has `FEWEST_MASTERED` skills mastered."""
     start: str
     end: str
 

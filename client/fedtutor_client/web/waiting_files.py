@@ -1,4 +1,4 @@
-"""The files that have been sent to the page, and not yet added. They are in memory alone."""
+"""Files that were uploaded to the page but not yet added. They are held only in memory."""
 
 import threading
 import time
@@ -11,11 +11,14 @@ from fedtutor_common.errors import InputError
 WAITING_SECONDS = 2 * 3600
 MOST_WAITING = 60
 MOST_WAITING_BYTES = 100 * 2**20
-"""Both are for each token."""
+"""This limit and `MOST_WAITING` apply to each token separately."""
 
 
 class WaitingFiles:
-    """Each token sees only its own. An erasure drops them all, since any may name the student."""
+    """The previews of the files that wait to be added. Each token sees only its own files.
+
+    An erasure drops all the files, since any of them may name the student.
+    """
 
     def __init__(self, school: School) -> None:
         self._journal, self._lock = school.store.journal, threading.Lock()
@@ -23,7 +26,7 @@ class WaitingFiles:
         self._previews: dict[str, tuple[str, Preview]] = {}
 
     def of(self, grant: Grant) -> list[Preview]:
-        """In the order in which they were sent."""
+        """Return the caller's waiting files, in the order in which they were sent."""
         erasures, earliest = self._journal.position().erased, time.time() - WAITING_SECONDS
         with self._lock:
             kept = self._previews if erasures == self._erasures else {}
@@ -42,7 +45,7 @@ class WaitingFiles:
         raise NotFound("That file is no longer waiting; send it again.")
 
     def require_room(self, grant: Grant, size: int) -> None:
-        """For one more file of `size` bytes."""
+        """Raise `InputError` if one more file of `size` bytes would exceed the caller's limits."""
         sizes = [len(shown.file.content) for shown in self.of(grant)]
         if len(sizes) >= MOST_WAITING or sum(sizes) + size > MOST_WAITING_BYTES:
             raise InputError(

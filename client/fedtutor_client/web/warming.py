@@ -8,7 +8,10 @@ from fedtutor_client.tutoring.school import School
 
 
 def warm_up() -> None:
-    """Advise a tiny made-up class. The first time after an install, that takes some seconds."""
+    """Compute the advice for a tiny made-up class, so that the loops get compiled.
+
+    The first time after an install, that takes some seconds.
+    """
     columns = {"student": [*"aabb"], "problem": [*"pqpq"], "correct": [True, False] * 2}
     with School(None, Attempts(typed(pd.DataFrame(columns)))) as school:
         for room in classrooms(school, school.classes(), hide_names=False):
