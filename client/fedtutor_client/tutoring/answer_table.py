@@ -1,4 +1,5 @@
-"""Some students' answers as arrays, numbered by one course. It never changes once it is made."""
+"""An immutable table of some students' answers, with questions and skills numbered by a
+`Course`."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,9 +20,9 @@ from fedtutor_common.protocol.catalogue import UNSEEN
 NUMBERS = float_record(
     "kind", "correct", "score", "compiled", "time", "moment", "retry", "first_place"
 )
-"""`moment` orders a student's answers: it is their time, or that of an earlier one if that is
-later. `retry` is as in `ANSWER`. `first_place` counts the student's answers before their first try
-at the question."""
+"""The numeric columns. `kind` is an index into `Course.kinds`. `moment` orders a student's answers:
+it is the answer's time, or the time of an earlier answer if that is later. `retry` is as in
+`ANSWER`. `first_place` counts the student's answers before their first try at the question."""
 TEXTS = ("class", "code", "error", "response", "key")
 _COLUMNS = {name: column for column, name in enumerate(NUMBERS.names or ())}
 _WIDTH = len(_COLUMNS)
@@ -29,10 +30,10 @@ _WIDTH = len(_COLUMNS)
 
 @dataclass(frozen=True, eq=False)
 class AnswerTable:
-    """Student s has rows `starts[s]` to `starts[s + 1]`, in time order.
+    """N answers, one a row. Student s has rows `starts[s]` to `starts[s + 1]`, in time order.
 
-    Answers of one time, such as those of a quiz, are in the order of their problems' ids. So the
-    order in which they arrived does not matter.
+    Answers with the same time, such as those of a quiz, are in the order of their problems' ids. So
+    the order in which they arrived does not matter.
     """
 
     course: Course
@@ -47,8 +48,15 @@ class AnswerTable:
     def sorted(
         cls, course: Course, students: Sequence[str], student: Array, matrix: Array, texts: Array
     ) -> "AnswerTable":
-        """From rows in any order that keeps each student's tries at one problem in turn. The last
-        two fields of `matrix` are filled in."""
+        """Build a table from unsorted rows. A student's tries at one problem must be in order.
+
+        Args:
+            course: The course that numbers the questions and skills.
+            students: The students' ids.
+            student: [N] each row's index into `students`.
+            matrix: [N, fields of `NUMBERS`]. This method computes `retry` and `first_place`.
+            texts: [N, `TEXTS`].
+        """
         numbers = matrix.view(NUMBERS)[:, 0]
         kind = numbers["kind"].astype(np.int64)
         question, skill_set = course.question_of_kind[kind], course.skill_set_of_kind[kind]
@@ -69,7 +77,7 @@ class AnswerTable:
 
     @classmethod
     def joined(cls, course: Course, tables: Iterable["AnswerTable"]) -> "AnswerTable":
-        """From tables of one student each."""
+        """Concatenate tables that have one student each."""
         tables = list(tables)
         if len(tables) == 1:
             return tables[0]
@@ -82,7 +90,7 @@ class AnswerTable:
         )
 
     def by_student(self) -> Iterator[tuple[str, "AnswerTable"]]:
-        """Of those who have answers."""
+        """Yield the id of each student who has answers, with a table of only their answers."""
         for student, (first, end) in zip(
             self.students, pairwise(self.starts.tolist()), strict=True
         ):
@@ -94,15 +102,19 @@ class AnswerTable:
                 )
 
     def renumbered(self, course: Course) -> "AnswerTable":
-        """By a course that has every kind of answer in this table."""
+        """Return the same answers numbered by `course`, which must have all of their kinds."""
         numbers = np.array([course.kind_numbers.get(kind, NONE) for kind in self.course.kinds])
         matrix = self.matrix.copy()
         matrix.view(NUMBERS)["kind"][:, 0] = numbers[self.kind] if len(self) else ()
         return AnswerTable(course, self.students, self.starts, matrix, self.texts)
 
     def changed(self, added: Sequence[Row], replaced: Mapping[str, Sequence[Row]]) -> "AnswerTable":
-        """With the answers that were `added`, in any order, and with whole histories in place of
-        those of the `replaced` students. The course has all of their kinds."""
+        """Return a new table with the changes. The course must have the kind of every new row.
+
+        Args:
+            added: New answers, in any order.
+            replaced: By student, a whole history that replaces all of their answers.
+        """
         students = [*dict.fromkeys([*self.students, *(row.student for row in added), *replaced])]
         number = {student: place for place, student in enumerate(students)}
         rows = [row for row in added if row.student not in replaced]
@@ -131,18 +143,19 @@ class AnswerTable:
         return len(self.matrix)
 
     def __getitem__(self, field: str) -> Array:
-        """[N] one of `NUMBERS` or of `TEXTS`."""
+        """Return the [N] column with this name, from `NUMBERS` or `TEXTS`."""
         if field in TEXTS:
             return self.texts[:, TEXTS.index(field)]
         return self.matrix[:, _COLUMNS[field]]
 
     @cached_property
     def student(self) -> Array:
+        """[N] each row's index into `students`."""
         return np.repeat(np.arange(len(self.students)), self.starts[1:] - self.starts[:-1])
 
     @cached_property
     def place(self) -> Array:
-        """[N] the student's earlier answers."""
+        """[N] how many answers the student gave before this one."""
         place: Array = np.arange(len(self)) - self.starts[self.student]
         return place
 
@@ -198,12 +211,13 @@ class AnswerTable:
 
     @cached_property
     def outcome_rows(self) -> Array:
-        """The rows of `outcomes`."""
+        """The numbers of the rows that `outcomes` keeps."""
         return np.flatnonzero(~self.is_program | (self["retry"] == NONE))
 
     @cached_property
     def outcomes(self) -> Answers:
-        """The same, but that a program counts once: at its first try, as solved or not."""
+        """Like `submissions`, but a programming exercise counts once for each student. Its row is
+        that of the first try, and its mark is whether the student ever solved it."""
         if not self.is_program.any():
             return self.submissions
         kept = self.outcome_rows
@@ -238,7 +252,7 @@ class AnswerTable:
 
 
 def kinds_in(attempts: Attempts) -> tuple[list[Kind], Array]:
-    """The distinct kinds of answer, and which of them each row has."""
+    """Return the distinct kinds of answer, and each row's index into that list."""
     frame, cells = attempts.frame, ("problem", "skills", "assignment")
     has_code = (codes(frame, "code") != NONE) | (codes(frame, "error") != NONE)
     if "compiled" in frame:
@@ -253,7 +267,7 @@ def kinds_in(attempts: Attempts) -> tuple[list[Kind], Array]:
 
 
 def table_of(attempts: Attempts, course: Course, kind: Array) -> AnswerTable:
-    """`kind` has the course's number for the kind of each row."""
+    """Convert `attempts` to an `AnswerTable`. `kind` is each row's index into `course.kinds`."""
     frame, student = attempts.frame, codes(attempts.frame, "student").astype(np.int64)
     matrix = np.full((len(frame), _WIDTH), np.nan)
     numbers = matrix.view(NUMBERS)[:, 0]

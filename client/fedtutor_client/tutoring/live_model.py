@@ -1,4 +1,4 @@
-"""A school's model: the other schools' evidence in it, and its own chances."""
+"""A trained model in use at a school: its evidence from other schools, and its predictions."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -24,13 +24,13 @@ if TYPE_CHECKING:
     from fedtutor_client.models.contract import Model
 
 STUDENTS_TOGETHER = 25
-"""A reader may have to wait while so many are brought up to date."""
+"""How many students are updated each time that the lock is held. A reader may wait that long."""
 MODELS_WORTH = 10
-"""What the chance of a model without evidence of its own counts for, in answers."""
+"""If a model stores no evidence, its prediction for a question counts as this many answers."""
 
 
 class LiveModel:
-    """A stored model, kept up with one school. Threads may share it.
+    """A stored model that is kept up to date with one school's answers. It is thread-safe.
 
     torch is imported, and the school's answers are read, only when a chance is first needed.
     """
@@ -41,11 +41,11 @@ class LiveModel:
 
     @property
     def has_begun(self) -> bool:
-        """Whether it has read the school's answers. From then on, it must `follow` every change."""
+        """Whether the school's answers have been read. If so, call `follow` after every change."""
         return self._tracked is not None
 
     def evidence_for(self, course: Course) -> Evidence:
-        """What the other schools know of the course's skills and problems."""
+        """Return the model's evidence from other schools on the course's skills and problems."""
         evidence, known = Evidence.empty(len(course.skills), len(course.problems)), self._evidence
         catalogue = self._stored.info.catalogue
         asked = [course.asked(problem.cell or None, problem.tags) for problem in course.problems]
@@ -57,7 +57,7 @@ class LiveModel:
                 as_matrix(new)[:] = as_matrix(old)[rows]
         elif problems.any() and not self._model.spec.predicts_mastery:
             rows = np.flatnonzero(problems)
-            with self._using():
+            with self._lock_and_limit_threads():
                 questions = look_up([asked[row] for row in rows.tolist()], catalogue)
                 chances = self._model.tracker().chances([""], questions, np.full(1, np.nan))[0]
             evidence.questions["first_tries"][rows] = MODELS_WORTH
@@ -70,35 +70,45 @@ class LiveModel:
             _ = self._model
 
     def begin(self, snapshot: Snapshot) -> None:
-        """Read the whole school, unless that is done."""
+        """Give the model all of the school's answers, unless it already has them."""
         if not self.has_begun:
-            with self._using():
+            with self._lock_and_limit_threads():
                 self._tracked = TrackedSchool(self._model, snapshot)
 
     def follow(self, snapshot: Snapshot, added: set[str], rewritten: set[str]) -> None:
-        """In `snapshot`, some students have had answers `added`, and some changed or taken away."""
+        """Update the model with the answers that have changed.
+
+        Args:
+            snapshot: The school's state after the changes.
+            added: The students who have new answers.
+            rewritten: The students whose earlier answers were changed or removed.
+        """
         assert self._tracked
         if self._model.spec.counts_own_ids and not self._tracked.is_numbered_for(snapshot.course):
-            self._tracked = TrackedSchool(self._model, snapshot)  # The old one answers meanwhile.
+            # Readers use the old tracker until the new one is built.
+            self._tracked = TrackedSchool(self._model, snapshot)
             return
         changed = sorted(added | rewritten)
         for start in range(0, len(changed), STUDENTS_TOGETHER):
-            with self._using():
+            with self._lock_and_limit_threads():
                 self._tracked.update(
                     snapshot, changed[start : start + STUDENTS_TOGETHER], rewritten
                 )
 
     def refresh(self, snapshot: Snapshot) -> None:
-        """`snapshot` has new evidence from the ledger."""
+        """Give the model the new evidence from the ledger that `snapshot` has."""
         if self._tracked:
-            with self._using():
+            with self._lock_and_limit_threads():
                 self._tracked.refresh(snapshot)
 
     def chances(self, student: str, questions: Sequence[Asked], time: float) -> Array:
-        """Of a right answer to each, were it the student's next at `time`, or else straight after
-        their latest answer."""
+        """Return the student's chance of a right answer to each question, if it came next.
+
+        `time` is when they would answer, in Unix seconds. NaN means straight after their latest
+        answer.
+        """
         assert self._tracked
-        with self._using():
+        with self._lock_and_limit_threads():
             return self._tracked.chances(student, questions, time)
 
     @cached_property
@@ -115,7 +125,7 @@ class LiveModel:
         return restore(self._stored)
 
     @contextmanager
-    def _using(self) -> Iterator[None]:
+    def _lock_and_limit_threads(self) -> Iterator[None]:
         from fedtutor_client.models.isolation import using_threads
 
         with self._lock, using_threads(self._stored.info.settings.threads):

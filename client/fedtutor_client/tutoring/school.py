@@ -1,4 +1,4 @@
-"""A school's model and records, asked about one student at a time. This is the Python API."""
+"""The Python API of a school: record answers, and ask for mastery, advice and reports."""
 
 import math
 from collections import defaultdict
@@ -54,21 +54,23 @@ from fedtutor_client.tutoring.types import (
 from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo
 
 STEPS = 3
+"""The default number of steps or problems to recommend."""
 NO_CLASS = ""
 
 
 class School(AbstractContextManager["School"]):
-    """Records answers, and says what they show. Methods may be called from several threads.
+    """Records answers, and reports what they show. Methods may be called from several threads.
 
-    Any student may be asked about: one without answers gets the predictions for a new one. One who
-    was erased raises `Erased`.
+    Any student id is accepted. A student without answers gets the predictions for a new student.
+    Asking about an erased student raises `Erased`.
 
     Args:
-        model: The trained model. Without one, everything rests on the school's own answers.
+        model: The trained model. Without one, all results come from the school's own answers.
         attempts: The school's export.
-        lists: Its curriculum, resources and roster.
-        folder: The site's folder. What is recorded is kept there for the next training run, and
-            what other processes record there counts here. Without it, nothing outlasts this object.
+        lists: The school's curriculum, resources and roster.
+        folder: The site's folder. Recorded answers are kept there for the next training run, and
+            answers that other processes record there are used too. Without a folder, everything is
+            kept in memory only.
         name: The school's name in the federation.
 
     Example:
@@ -104,14 +106,14 @@ class School(AbstractContextManager["School"]):
         """Open a school from its files.
 
         Args:
-            model: A model file, or None. One in a site's folder brings its recorded answers and
-                erasures.
+            model: A model file, or None. If the file is in a site's folder, the answers and
+                erasures recorded in that folder are used too.
             export: A file, folder or zip of the school's answers.
-            curriculum: A TOML file of skills, prerequisites and questions, or a question bank
-                in a spreadsheet or in Moodle XML.
+            curriculum: A TOML file of skills, prerequisites and questions, or a question bank in a
+                spreadsheet or in Moodle XML.
             resources: A table with the columns `skill`, `title` and `url`.
             roster: A table with the columns `student_id`, `name` and `class`.
-            options: How to read the export, where it cannot say.
+            options: How to read the export, where that cannot be detected.
         """
         stored = ModelFile.load(Path(model)) if model else None
         sites = partition.into_sites([export], options=options)[0] if export else {}
@@ -135,13 +137,13 @@ class School(AbstractContextManager["School"]):
         self.close()
 
     def record(self, answer: Answer) -> bool:
-        """Store `answer`, and only then return. False if it was there already."""
+        """Store `answer` before returning. Returns False if it was already stored."""
         return self.record_all([answer])[0]
 
     def record_all(self, answers: Iterable[Answer]) -> list[bool]:
-        """Store all of `answers` or none, in any order. Says of each whether it is new.
+        """Store all of `answers` or none. They may be in any order. Returns whether each is new.
 
-        Raises `Refused`, whose `index` is the place of the answer at fault.
+        Raises `Refused`, whose `index` is the position of the answer at fault.
         """
         return self.store.write(lambda histories: intake.answers(histories, answers))
 
@@ -160,7 +162,8 @@ class School(AbstractContextManager["School"]):
         self._revise(student, answer, None)
 
     def record_use(self, student: str, resource: str) -> None:
-        """The student has used the resource with this id. Their next answers judge it."""
+        """Record that the student used the resource with this id. Their next answers on its skill
+        decide whether it helped."""
         known = self._student(student)
         use = Use(known.id, resource, len(known.answers))
         if resource not in known.snapshot.library:
@@ -187,20 +190,21 @@ class School(AbstractContextManager["School"]):
         return known
 
     def records_of(self, student: str) -> list[str]:
-        """The id itself, and then any other records that teachers' files gave the same person."""
+        """Return this id, and then the ids of other records that teachers' files made for the same
+        person."""
         student, snapshot = ids.student(student), self.snapshot
         links, edits = self.store.histories.people.links, self.store.edit_log.edits()
         if not edits:
             return [student]
         everyone = {id for each in snapshot.membership.classes for id in links.ids(each)}
-        # Those who are only in a file that was removed are in no class.
+        # Students who are only in a file that was removed are in no class.
         names = {id: name for e in edits for id, name in e.students.items()}
         names |= {id: snapshot.name_of(links.student(id)) or "" for id in everyone}
         from_files = {id for each in edits for id in each.joined}
         return [student, *same_person(student, links.ids(student), names, from_files)]
 
     def mastery(self, student: str) -> list[Mastery]:
-        """The student's chance and level on every skill."""
+        """Return the student's chance and level on every skill."""
         return self._student(student).masteries()
 
     def problem_chances(
@@ -211,10 +215,14 @@ class School(AbstractContextManager["School"]):
         time: datetime | None = None,
         skills: Sequence[str] = (),
     ) -> list[ProblemChance]:
-        """The student's chance on each of `problems`, or else on all that are known.
+        """Return the student's chance of a right answer to each problem.
 
-        `time` is when they would answer. By default, that is straight after their last answer.
-        `skills` are those of each of `problems`, for one that the school has no answers to yet.
+        Args:
+            student: The student's id.
+            problems: The problems' ids. By default, all known problems.
+            time: When the student would answer. By default, straight after their last answer.
+            skills: The skills of every one of `problems`. Give them for a problem that the school
+                has no answers to yet.
         """
         tags = SKILL_SEPARATOR.join([skills] if isinstance(skills, str) else skills) or None
         problems = [problems] if isinstance(problems, str) else problems
@@ -224,7 +232,7 @@ class School(AbstractContextManager["School"]):
         return problem_chances(known, model, chosen, moment or math.nan, tags)
 
     def recommend(self, student: str, count: int = STEPS) -> list[Step]:
-        """Up to `count` next steps for the student, the best first."""
+        """Return up to `count` next steps for the student, the best first."""
         return Advice(self._student(student)).steps(count)
 
     def next_problems(
@@ -236,14 +244,15 @@ class School(AbstractContextManager["School"]):
         purpose: Purpose = "practice",
         among: Sequence[str] = (),
     ) -> list[NextProblem]:
-        """Up to `count` problems to show next, the best first.
+        """Return up to `count` problems to show next, the best first.
 
         Args:
-            student: Their id.
-            count: At most so many are given.
-            skills: Ids or names. By default, the recommended ones, or in a check all.
-            purpose: "practice" gives problems of a fitting difficulty. "check" gives those that
-                would tell most, and says when enough is known.
+            student: The student's id.
+            count: The largest number of problems to return.
+            skills: Skill ids or names. The default is the recommended skills for practice, and all
+                skills for a check.
+            purpose: "practice" gives problems of a suitable difficulty. "check" gives the most
+                informative problems, and says when enough is known.
             among: The problems to choose from. By default, all that the school knows.
         """
         if (choose := {"practice": for_practice, "check": for_a_check}.get(purpose)) is None:
@@ -254,25 +263,30 @@ class School(AbstractContextManager["School"]):
     def short_quiz(
         self, students: Iterable[str], skills: Sequence[str] = (), count: int = LENGTH
     ) -> list[QuizQuestion]:
-        """Up to `count` questions that would tell most about `students`, the easiest first.
+        """Return up to `count` questions that would tell most about `students`, the easiest first.
 
-        They are spread evenly over `skills`, which are ids or names, and by default all.
+        The questions are spread evenly over `skills`, which are ids or names. The default is all
+        skills.
         """
         return short_quiz(self.snapshot, sorted({*students}), skills, count)
 
     def overview(self, student: str) -> tuple[list[Mastery], list[Alert]]:
-        """The skills that the student has practised, in the order they began, and their alerts."""
+        """Return the student's mastery of each practised skill, in the order that they began them,
+        and their alerts."""
         known = self._student(student)
         return list(known.practised.values()), Advice(known).alerts()
 
     def alerts(self, student: str) -> list[Alert]:
-        """Where the student is stuck, the recent ones first."""
+        """Return alerts on where the student is stuck, the recent ones first."""
         return Advice(self._student(student)).alerts()
 
     def attention(self, classes: Mapping[str, Sequence[str]] | None = None) -> list[Attention]:
-        """Each student of each class, the highest risk first. Those to talk to are `listed`.
+        """Return an entry for each student of each class, the highest risk first.
 
-        `classes` gives the students of each by its name, and is by default all of the school's.
+        `listed` is true for the students whom a teacher should talk to.
+
+        Args:
+            classes: The students of each class, by its name. By default, all the school's classes.
 
         Example:
             >>> [each.student for each in school.attention() if each.listed]  # doctest: +SKIP
@@ -286,23 +300,25 @@ class School(AbstractContextManager["School"]):
         return sorted(found, key=lambda each: -each.risk)
 
     def questions(self, students: Iterable[str] | None = None) -> list[QuestionReport]:
-        """How each question is doing among `students`, or else the whole school."""
+        """Return each question's statistics among `students`, or by default the whole school."""
         return list(reports(*self._answers_of(students)).values())
 
     def quizzes(self, students: Iterable[str] | None = None) -> list[QuizReport]:
-        """How each quiz went among `students`, or else the whole school, and how reliable it is."""
+        """Return each quiz's results and reliability among `students`, or by default the whole
+        school."""
         return list(quiz_reports(*self._answers_of(students)).values())
 
     def other_schools(self, students: Iterable[str] | None = None) -> dict[str, OtherSchools]:
-        """By skill, how `students` or the whole school did beside students like them elsewhere."""
+        """Compare `students`, or by default the whole school, with similar students at other
+        schools. The result is by skill."""
         return Comparisons(*self._answers_of(students)).skills
 
     def hypotheses(self) -> list[Hypothesis]:
-        """Inferred prerequisites, the strongest first. None where the curriculum states some."""
+        """Return inferred prerequisites, the strongest first. Empty if the curriculum has any."""
         return self.snapshot.hypotheses
 
     def answers(self, student: str) -> list[PastAnswer]:
-        """The student's answers that count, in time order."""
+        """Return the student's answers that count, in time order."""
         if self.is_erased(student):
             raise Erased
         merged = self.store.histories.answers(self.record_id(student))
@@ -310,15 +326,15 @@ class School(AbstractContextManager["School"]):
         return list(map(PastAnswer.of, rows))
 
     def history(self, student: str) -> list[Row]:
-        """The same answers as whole rows of the table of attempts."""
+        """Return the same answers as `answers`, as whole rows of the table of attempts."""
         return self.store.histories.of(self.record_id(student))
 
     def students(self) -> dict[str, frozenset[str]]:
-        """Every student, with the classes that they are in now."""
+        """Return every student's id, with the classes that they are in now."""
         return dict(self.snapshot.membership.classes)
 
     def classes(self) -> dict[str, list[str]]:
-        """The students of each class. Those who have none come last, under `NO_CLASS`."""
+        """Return the students of each class. Students in no class come last, under `NO_CLASS`."""
         classes = defaultdict(list)
         for student, own in self.students().items():
             for name in own or [NO_CLASS]:
@@ -327,37 +343,37 @@ class School(AbstractContextManager["School"]):
         return {name: classes[name] for name in order}
 
     def classes_of(self, student: str) -> frozenset[str]:
-        """The classes that the student is in now: the roster's, or else their latest."""
+        """Return the student's current classes: those on the roster, or else their latest."""
         return self.snapshot.membership.classes_of(self.record_id(student))
 
     def each(self, students: Iterable[str]) -> Iterator[str]:
-        """The same students. Asking about them one by one is just as fast."""
+        """Iterate over `students` unchanged. Asking about them one by one is just as fast."""
         return iter(students)
 
     def record_id(self, student: str) -> str:
-        """The id that the student's record goes by, given any of their ids."""
+        """Return the id under which the student's record is kept, given any of their ids."""
         return self.store.histories.people.links.student(ids.student(student))
 
     def uncounted(self, students: Iterable[str]) -> Uncounted:
-        """What has arrived for these students, and does not count."""
+        """Return a summary of the data that arrived for these students and is not counted."""
         return uncounted(self.store.journal, self.store.histories.people, set(students))
 
     def is_erased(self, student: str) -> bool:
         return self.store.journal.is_erased(ids.student(student))
 
     def pseudonym(self, student: str, purpose: str) -> str:
-        """A stand-in for the student's id, another for each short word in `purpose`. Nobody can
-        match it to the id without the site's folder."""
+        """Return a pseudonym for the student's id. Nobody can match the two without the site's
+        folder. `purpose` is a short word, and each purpose gives a different pseudonym."""
         return self.store.journal.pseudonym(student, purpose)
 
     def model_in_use(self) -> ModelInfo:
-        """The run, settings and catalogue of the model behind every chance."""
+        """Return the run, settings and catalogue of the model in use, or raise `NoModelYet`."""
         if (info := self.snapshot.setting.model) is None:
             raise NoModelYet
         return info
 
     def take_up(self, model: ModelFile | None, attempts: Attempts | None, lists: Lists) -> None:
-        """Move to a new model, export or lists. The old ones answer until all is loaded anew."""
+        """Switch to a new model, export or lists. The old ones are used until loading finishes."""
         self.store.take_up(model, attempts, lists)
 
     @property

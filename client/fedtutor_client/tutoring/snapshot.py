@@ -38,16 +38,17 @@ Uses = Mapping[str, Sequence[Use]]
 
 @dataclass(frozen=True)
 class Setting:
-    """All that a snapshot rests on besides the school's answers.
+    """All of a snapshot's inputs except the school's answers.
 
     Args:
-        sources: What the course is made from.
+        sources: The inputs from which the course is built.
         lists: The school's resources and roster, without erased students.
-        model: The one in use, if there is one.
-        trained_with: Gives that model's evidence on a course's skills and problems.
+        model: The description of the model in use, if there is one.
+        trained_with: A function that returns that model's evidence on a course's skills and
+            problems.
         ledger: The other schools' evidence from the last sync.
         courses: Each student's classes at the platforms that the school follows.
-        class_lists: What teachers have changed about who is in their classes.
+        class_lists: Teachers' changes to who is in their classes.
     """
 
     sources: Sources
@@ -59,13 +60,14 @@ class Setting:
     class_lists: ClassLists
 
     def federation(self, course: Course) -> Evidence:
-        """All that the other schools know of the course's skills and problems."""
+        """Return the other schools' evidence on the course, from the model and the ledger."""
         problems = [course.asked(each.cell, None)[0] or "" for each in course.problems]
         base = self.trained_with(course)
         return self.ledger.laid_over(base, course.skills, problems, course.ledger_ids())
 
     @cached_property
     def roster(self) -> dict[str, frozenset[str]] | None:
+        """Each student's classes on the school's roster, or None if it gives no classes."""
         listed = defaultdict(set)
         for student, name in self.lists.classes:
             listed[student].add(name)
@@ -74,12 +76,14 @@ class Setting:
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """A function of the school's answers and its `Setting`, however the answers arrived.
+    """A school's state. It depends on the answers and the settings, not on the order of arrival.
 
     Args:
+        federation: The other schools' evidence on the course's skills and problems.
         tables: By student, their answers.
         uses: By student, the resources that they have used.
-        names: Of students, from the export and the platforms.
+        seats: By student, the class that their answers named last.
+        names: Students' names by id, from the export and the platforms.
     """
 
     setting: Setting
@@ -111,7 +115,12 @@ class Snapshot:
         )
 
     def rebuilt(self, setting: Setting, more_kinds: Iterable[Kind] = ()) -> "Snapshot":
-        """From all the answers afresh, for a course that has changed."""
+        """Return a snapshot recomputed from all the answers, for when the course has changed.
+
+        Args:
+            setting: The new snapshot's inputs.
+            more_kinds: Kinds of answer that the course must have, besides those already answered.
+        """
         kinds = [*compress(self.course.kinds, self.totals.answers), *more_kinds]
         table = self.table_of(self.tables).renumbered(Course(setting.sources, kinds))
         return self._of_table(setting, table, self.uses, self.names)
@@ -119,12 +128,15 @@ class Snapshot:
     def changed(
         self, added: Sequence[Row], replaced: Mapping[str, Sequence[Row]], new_uses: Uses
     ) -> "Snapshot":
-        """Each student who is named is taken out of the totals, and put back as they are now.
+        """Return a snapshot with these changes.
+
+        Each affected student's old answers are subtracted from the totals, and their current
+        answers are added.
 
         Args:
             added: New answers, in any order.
-            replaced: Whole histories, which take the place of their students' others.
-            new_uses: All the uses of each student who has a new one.
+            replaced: By student, a whole history that replaces all of their answers.
+            new_uses: All the resource uses of each student who has a new one.
         """
         kinds = (
             set(map(Kind.of, chain(added, *replaced.values()))) - self.course.kind_numbers.keys()
@@ -146,11 +158,12 @@ class Snapshot:
         return changed if totals.answers.all() else changed.rebuilt(self.setting)
 
     def table_of(self, students: Collection[str]) -> AnswerTable:
-        """The answers of those among `students` who have any."""
+        """Return the answers of `students`. A student without answers is left out."""
         return AnswerTable.joined(self.course, filter(None, map(self.tables.get, students)))
 
     @cached_property
     def everyone(self) -> AnswerTable:
+        """The answers of all the school's students."""
         return self.table_of(sorted(self.tables))
 
     @cached_property
@@ -165,7 +178,11 @@ class Snapshot:
 
     @cached_property
     def federation_outcomes(self) -> Evidence:
-        """Other schools count a program's first try, so they say nothing of solving it."""
+        """The other schools' evidence, without that on programming exercises and their skills.
+
+        Other schools count only the first try at an exercise, so their evidence does not show
+        whether it was solved in the end.
+        """
         if not self.course.is_program.any():
             return self.federation
         evidence, (problem, skill) = self.federation.copy(), self.course.links
@@ -176,10 +193,12 @@ class Snapshot:
 
     @cached_property
     def suspicions(self) -> Suspicions:
+        """The signs, from the marks alone, that each problem is miskeyed, broken or too hard."""
         return suspicions(self.totals.outcomes, self.federation_outcomes, self.course)
 
     @cached_property
     def thirds(self) -> Array:
+        """[2, problems] the mean mark of the strongest third of students, and of the weakest."""
         return thirds(self.everyone, self._rest_scores)
 
     @cached_property
@@ -188,7 +207,7 @@ class Snapshot:
 
     @cached_property
     def option_counts(self) -> dict[int, Array]:
-        """By problem, the other schools' row of them."""
+        """By problem number, how often students at the other schools chose each option."""
         ledger, course = self.setting.ledger, self.course
         if not ledger.ids(OPTIONS):
             return {}
@@ -199,12 +218,15 @@ class Snapshot:
 
     @cached_property
     def keys(self) -> dict[int, list[str]]:
+        """By problem number, the answer keys that its answers state, the commonest first."""
         return stated_keys(self.everyone)
 
     @cached_property
     def likely_keys(self) -> dict[int, LikelyKey]:
-        """By problem, the response that looks right in place of the key. It must be convincing,
-        unless the marks alone have put the question under suspicion."""
+        """By problem number, a response that seems to be right although it is not the key.
+
+        The evidence must be convincing, unless the marks alone already make the question suspect.
+        """
         if not (groups := grouped(self.everyone)):
             return {}
         groups = {n: own for n, own in groups.items() if len(self.keys.get(n, ())) <= 1}
@@ -237,13 +259,13 @@ class Snapshot:
 
     @cached_property
     def hypotheses(self) -> list[Hypothesis]:
-        """Inferred prerequisites, the strongest first. None where the curriculum states some."""
+        """Inferred prerequisites, the strongest first. Empty if the curriculum has any."""
         skills = [self.course.skills[number] for number in self.course.compared.tolist()]
         return prerequisites.infer(self.totals.pairs, skills)
 
     @cached_property
     def prerequisites(self) -> dict[str, tuple[str, ...]]:
-        """Each skill's direct ones."""
+        """Each skill's direct prerequisites, stated or inferred."""
         needs = dict(self.course.stated_prerequisites)
         for link in self.hypotheses:
             needs[link.skill] = (*needs.get(link.skill, ()), link.prerequisite)
@@ -251,14 +273,18 @@ class Snapshot:
 
     @cached_property
     def offered(self) -> set[str]:
-        """What a student may be advised to start: every skill or, of very many, the most begun."""
+        """The skills that a student may be advised to start.
+
+        If the course has over `MOST_SKILLS_OFFERED`, they are limited to the skills that the most
+        students have begun, and all prerequisites.
+        """
         numbers, begun = self.course.skill_numbers, self.totals.ranks[:, 0].tolist()
         usual = nlargest(MOST_SKILLS_OFFERED, numbers, key=lambda skill: begun[numbers[skill]])
         return {*usual, *chain(*self.prerequisites.values())} & numbers.keys()
 
     @cached_property
     def exercises(self) -> Array:
-        """[skills] the programs on each that have been tried and are not in doubt."""
+        """[skills] how many programming exercises on the skill were tried and are not suspect."""
         problem, skill = self.course.links
         is_tried = self.totals.outcomes.questions["first_tries"] > 0
         counts = self.course.is_program & is_tried & self.suspicions.is_fair

@@ -1,4 +1,4 @@
-"""Keeps a school's newest snapshot up with its journal and its files."""
+"""Keeps a school's newest snapshot up to date with its journal and its files."""
 
 import logging
 import threading
@@ -37,8 +37,8 @@ ERASURE_RETRY_SECONDS = 2.0
 log = logging.getLogger(__name__)
 
 
-class _Follower:
-    """One export, model and set of lists, and the snapshot that they give with the journal."""
+class _LoadedSchool:
+    """One export, model and set of lists, with the snapshot made from them and the journal."""
 
     def __init__(self, histories: Histories, stored: ModelFile | None, lists: Lists) -> None:
         self.histories, self.lists, self.stored, journal = (
@@ -48,7 +48,7 @@ class _Follower:
             histories.journal,
         )
         self.position = histories.position
-        """Of the last entries that `snapshot` has."""
+        """The journal position of the last entries that `snapshot` includes."""
         if stored:
             self.stored = erasure.with_names_back(stored, journal, self.names_in_use())
         self.model = LiveModel(self.stored) if self.stored else None
@@ -58,10 +58,10 @@ class _Follower:
         )
         attempts = histories.export.edits.table(histories.export.attempts)
         exported = Snapshot.of(self.setting(), attempts, histories.people.names)
-        self.snapshot = reduce(self._after, histories.backlog(), exported)
+        self.snapshot = reduce(self._snapshot_after, histories.backlog(), exported)
 
     def follow(self) -> None:
-        """Take in what the journal has gained. Only the holder of the writers' lock calls it."""
+        """Apply the journal's new entries. The caller must hold the writers' lock."""
         histories, snapshot = self.histories, self.snapshot
         export, stated = histories.export, histories.people.rosters
         if not (news := histories.advance()):
@@ -69,7 +69,7 @@ class _Follower:
         if news.erasures:
             erased = histories.journal.erased({*snapshot.tables, *snapshot.uses})
             news = news._replace(rewritten=news.rewritten | erased, users=news.users | erased)
-        snapshot = self._after(snapshot, news)
+        snapshot = self._snapshot_after(snapshot, news)
         if histories.export is not export:
             snapshot = snapshot.rebuilt(self.setting())
         elif histories.people.rosters != stated:
@@ -81,7 +81,7 @@ class _Follower:
             self.snapshot, self.position = snapshot, news.position
 
     def follow_ledger(self) -> None:
-        """Take in the last sync, if that is new. Only the holder of the writers' lock calls it."""
+        """Load the evidence of the last sync. The caller must hold the writers' lock."""
         self._ledger_state = self._ledger_file_state()
         self._ledger = LedgerEvidence.load(self.histories.journal.folder)
         setting = replace(self.snapshot.setting, ledger=self._ledger)
@@ -100,7 +100,7 @@ class _Follower:
                 return (found := (folder / EVIDENCE_FILE).stat()).st_ino, found.st_mtime_ns
         return None
 
-    def _after(self, snapshot: Snapshot, news: News) -> Snapshot:
+    def _snapshot_after(self, snapshot: Snapshot, news: News) -> Snapshot:
         replaced = {student: self.histories.of(student) for student in news.rewritten}
         uses = {student: self.histories.entries(student).uses for student in news.users}
         changed = snapshot.changed(news.added, replaced, uses)
@@ -128,16 +128,19 @@ class _Follower:
         return Setting(sources, lists, info, trained_with, ledger, people.classes, class_lists)
 
     def names_in_use(self) -> set[str]:
+        """Return the ids of the skills and problems in the school's answers or curriculum."""
         plan = self.lists.curriculum
         return self.histories.names().union(*((plan.skills, plan.problems) if plan else ()))
 
 
 class Store:
-    """Writers take turns. Each stores its entries, makes the next snapshot, and swaps it in whole.
-    A reader takes the newest snapshot, and waits for no writer of this process.
+    """Holds a school's journal and its newest snapshot, for use by several threads.
+
+    Writers take turns. Each stores its entries, builds the next snapshot, and replaces the old one
+    in a single step. A reader takes the newest snapshot, and waits for no writer of this process.
 
     Args:
-        model, attempts, lists: What the first snapshot is made from.
+        model, attempts, lists: The inputs of the first snapshot.
         folder: The site's folder. Without one, the journal is kept in memory.
         site: The school's name.
     """
@@ -152,12 +155,12 @@ class Store:
         site: str,
     ) -> None:
         self.journal, self._site, self._writing = Journal(folder), site, threading.RLock()
-        self._cleaning, self._obstacle, self._cleaned_at = threading.Lock(), "", 0.0
+        self._cleaning, self._erasure_failure, self._cleaned_at = threading.Lock(), "", 0.0
         self.edit_log, self._loading = EditLog(folder), threading.RLock()
         self.uploaded = Counter[str]()
-        """By the id of each upload, its answers that count."""
+        """By the id of each upload, how many of its answers count."""
         self._files, self._edits_version = (model, attempts, lists), 0
-        self._own_batch: tuple[Position, Position] | None = None
+        self._unacknowledged_batch: tuple[Position, Position] | None = None
         self._current, self._has_export = self._load(model, attempts, lists), attempts is not None
 
     def close(self) -> None:
@@ -167,16 +170,16 @@ class Store:
 
     @property
     def snapshot(self) -> Snapshot:
-        """With every entry that any process has had acknowledged."""
+        """The newest snapshot. It includes every entry that any process has acknowledged."""
         return self._up_to_date().snapshot
 
     @property
     def histories(self) -> Histories:
-        """The same answers as whole rows, with their ids."""
+        """The snapshot's answers as whole rows, with their ids."""
         return self._up_to_date().histories
 
     def with_model(self) -> tuple[Snapshot, LiveModel | None]:
-        """The snapshot, and the school's model once it has read the same answers."""
+        """Return the snapshot and the model. The model first reads the answers, if it has not."""
         current = self._up_to_date()
         if current.model and not current.model.has_begun:
             current.model.load()
@@ -185,14 +188,22 @@ class Store:
         return current.snapshot, current.model
 
     def write(self, entries: Callable[[Histories], Entries]) -> list[bool]:
-        """Store what `entries` makes of the histories as they are now, and take it in."""
+        """Write entries to the journal, and update the snapshot. Returns whether each answer is
+        new.
+
+        Args:
+            entries: A function that builds the entries from the current histories. It is called
+                with the writers' lock held.
+        """
         with self._writing:
             self._current.follow()
             try:
-                new = self.journal.write(entries(self._current.histories), self._announce)
+                new = self.journal.write(
+                    entries(self._current.histories), self._note_unacknowledged_batch
+                )
                 self._current.follow()
             finally:
-                self._own_batch = None
+                self._unacknowledged_batch = None
         return new
 
     def take_roster(self, source: str, roster: rosters.Roster) -> None:
@@ -205,7 +216,7 @@ class Store:
             for id in sorted(erased):
                 self._erase(id)
         if erased:
-            self._clean()
+            self._finish_erasures()
 
     def erase(self, student: str) -> bool:
         """See `School.erase`."""
@@ -225,17 +236,18 @@ class Store:
                     and student in snapshot.setting.model.students
                 )
             )
-            # A record that was held back as their double would otherwise begin to count.
+            # Erase the student's suspected duplicate records too, or they would begin to count.
             doubles = [id for id, of in histories.people.held_back.items() if of == student]
             for id in *doubles, *self._names_as_ids(student), student:
                 self._erase(id)
-        if obstacle := self._clean():
+        if obstacle := self._finish_erasures():
             raise erasure.ErasureUnfinished(obstacle, known=known)
         return known
 
     def take_up(self, model: ModelFile | None, attempts: Attempts | None, lists: Lists) -> None:
         """See `School.take_up`."""
-        with self._writing:  # Who may see whom does not wait for the rest.
+        # The roster decides which students a teacher may see, so apply it before the slow load.
+        with self._writing:
             current = self._current
             current.lists = replace(current.lists, names=lists.names, classes=lists.classes)
             current.snapshot = replace(current.snapshot, setting=current.setting())
@@ -248,10 +260,10 @@ class Store:
                 self._current, self._has_export = new, attempts is not None
                 self._files = model, attempts, lists
                 self._save_erased_names()
-        self._clean()
+        self._finish_erasures()
 
     def rename(self, site: str) -> None:
-        """The school's name applies from the next `take_up`."""
+        """Change the school's name. The new name applies from the next `take_up`."""
         self._site = site
 
     def take_in_edits(self) -> None:
@@ -270,10 +282,13 @@ class Store:
         if self._save_erased_names(only_if_new=True) or (
             due and not (self._cleaned_at and erasure.is_finished(self.journal))
         ):
-            self._clean()
+            self._finish_erasures()
 
     def _names_as_ids(self, student: str) -> list[str]:
-        """A class's mark book may have a student by name alone, and must not bring them back."""
+        """Return the ids that a class's mark book would make from the student's name alone.
+
+        They must be erased too, or such a file would bring the student back.
+        """
         snapshot = self._current.snapshot
         classes = {each.classroom for each in self.edit_log.edits("upload", "enrolment")}
         name, own = snapshot.name_of(student), snapshot.membership.classes_of(student)
@@ -284,16 +299,18 @@ class Store:
         histories = self._current.histories
         names = histories.names_only_of(histories.people.links.student(id))
         try:
-            self.journal.erase(id, names, self._announce)
+            self.journal.erase(id, names, self._note_unacknowledged_batch)
             self._current.follow()
         finally:
-            self._own_batch = None
+            self._unacknowledged_batch = None
 
-    def _load(self, model: ModelFile | None, attempts: Attempts | None, lists: Lists) -> _Follower:
+    def _load(
+        self, model: ModelFile | None, attempts: Attempts | None, lists: Lists
+    ) -> _LoadedSchool:
         self._edits_version, edits = self.edit_log.version(), self.edit_log.in_force()
         whole, self.uploaded = combine(attempts or no_answers(), self.edit_log.uploads())
         histories = Histories(self.journal, whole, self._site, edits)
-        follower, export = _Follower(histories, model, lists), histories.export
+        follower, export = _LoadedSchool(histories, model, lists), histories.export
         listed = lists.students
         linked = histories.people.links.ids
         lists.warn_if_strange(
@@ -306,20 +323,31 @@ class Store:
                 warn_if_strange(export.attempts, catalogue, self._site, name)
         return follower
 
-    def _up_to_date(self) -> _Follower:
-        """A reader need not wait for a batch that a writer here has yet to acknowledge."""
-        latest, own, seen = self.journal.position(), self._own_batch, self._current.position
+    def _up_to_date(self) -> _LoadedSchool:
+        """Return the current state, after applying any new journal entries.
+
+        A reader does not wait for a batch that a writer in this process has yet to acknowledge.
+        """
+        latest, own, seen = (
+            self.journal.position(),
+            self._unacknowledged_batch,
+            self._current.position,
+        )
         is_own = own is not None and own[1] == latest and all(map(le, own[0], seen))
         if not (is_own or all(map(le, latest, seen))):
             with self._writing:
                 self._current.follow()
         return self._current
 
-    def _announce(self, before: Position, after: Position) -> None:
-        self._own_batch = before, after
+    def _note_unacknowledged_batch(self, before: Position, after: Position) -> None:
+        self._unacknowledged_batch = before, after
 
     def _save_erased_names(self, *, only_if_new: bool = False) -> bool:
-        """The process that erased a student may not have had the export, which has their names."""
+        """Record in the journal the skills and problems that only erased students had.
+
+        The process that erased a student may not have had the export, from which these are found.
+        Returns whether the journal was updated.
+        """
         current = self._current
         if not self.journal.position().erased or (only_if_new and not current.histories.orphans):
             return False
@@ -329,16 +357,17 @@ class Store:
             orphans.clear()
         return True
 
-    def _clean(self) -> str | None:
+    def _finish_erasures(self) -> str | None:
+        """Remove erased students' data from the site's files. Returns why that failed, or None."""
         with self._writing:
             in_use = self._current.names_in_use() if self._has_export else None
         with self._cleaning:
             obstacle, self._cleaned_at = erasure.clean(self.journal, in_use), time.monotonic()
-            if obstacle and obstacle != self._obstacle:
+            if obstacle and obstacle != self._erasure_failure:
                 log.warning("An erasure is not finished: %s It will be tried again.", obstacle)
-            elif self._obstacle and not obstacle:
+            elif self._erasure_failure and not obstacle:
                 log.info("Every erasure is finished.")
-            self._obstacle = obstacle or ""
+            self._erasure_failure = obstacle or ""
         return obstacle
 
 

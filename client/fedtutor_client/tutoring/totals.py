@@ -1,5 +1,5 @@
-"""All that is summed over a school's students. Every sum is exact, so a student can be taken out
-and put back in any order, and the result is what adding everyone afresh would give."""
+"""Sums over a school's students. Every sum is exact, so students can be subtracted and added again
+in any order, with the same result as summing everyone afresh."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -22,17 +22,19 @@ from fedtutor_common.protocol.arrays import Array
 @dataclass(frozen=True)
 class Totals:
     answers: Array
-    """[kinds] how many there are of each."""
+    """[kinds] the number of answers of each kind."""
     outcomes: Evidence
-    """From `AnswerTable.outcomes`."""
+    """The evidence summed from `AnswerTable.outcomes`."""
     submissions: Evidence
-    """From `AnswerTable.submissions`. It is the same object at a school without programs."""
+    """The evidence summed from `AnswerTable.submissions`. At a school without programming
+    exercises, it is the same object as `outcomes`."""
     ranks: Array
     """See `rank_sums`."""
     before: Array
-    """[compared, compared, 1] the students who began one skill before another."""
+    """[compared skills, compared skills, 1] how many students began one skill before another."""
     pairs: Array
-    """The same with their results, from the answers that have one skill. See `add_pairs`."""
+    """Like `before`, with sums of the students' results too. It uses only the answers that have one
+    skill. See `add_pairs`."""
     resource_results: Counter[Result]
 
     @classmethod
@@ -66,7 +68,14 @@ class Totals:
     def add(
         self, table: AnswerTable, uses: Mapping[str, Sequence[Use]], library: Library, sign: int
     ) -> None:
-        """Add the table's students, or with a `sign` of -1 take them out. Call it on a copy."""
+        """Add or subtract some students, in place. A snapshot's totals must be copied first.
+
+        Args:
+            table: All the answers of those students.
+            uses: By student, the resources that they have used.
+            library: The school's resources.
+            sign: 1 to add, or -1 to subtract.
+        """
         if not len(table):  # An empty school then starts without compiling anything.
             return
         course = table.course
@@ -86,7 +95,8 @@ class Totals:
             self.before, student[kept], column[begun[kept]], nothing, float(sign)
         )
 
-        # An answer with several skills would tie them to each other. Topics have no prerequisites.
+        # Skip answers with several skills, which would make those skills look related. Skip topics
+        # too, since they have no prerequisites.
         is_alone = np.bincount(row)[row] == 1
         kept = is_alone & (column[skill] != NONE) & course.may_have_prerequisites[skill]
         results = prerequisites.early_results(

@@ -1,4 +1,4 @@
-"""A school's answers as a model's tracker has read them."""
+"""Feeds a school's answers to a model's tracker, and remembers which it has read."""
 
 import math
 from collections.abc import Container, Sequence
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class TrackedSchool:
-    """One thread at a time may use it."""
+    """A model's tracker that has read a school's answers. It is not thread-safe."""
 
     def __init__(self, model: "Model", snapshot: Snapshot) -> None:
         self._tracker, self._numbering = model.tracker(), Numbering(model.catalogue)
@@ -32,14 +32,18 @@ class TrackedSchool:
         self.refresh(snapshot)
 
     def refresh(self, snapshot: Snapshot) -> None:
-        """Take in the snapshot's evidence from the ledger, also on questions not yet set here."""
+        """Give the tracker the ledger's evidence, even on questions that the school has not set."""
         ledger, other_ids = snapshot.setting.ledger, snapshot.course.ledger_ids()
         self._numbering.reserve(ledger.ids(SKILLS), ledger.ids(QUESTIONS))
         skills, problems = self._numbering.skills, self._numbering.problems
         self._tracker.refresh(lambda base: ledger.laid_over(base, skills, problems, other_ids))
 
     def is_numbered_for(self, course: Course) -> bool:
-        """The school's own problems are numbered in the order of their ids, as in training."""
+        """Return whether the tracker's numbering of problems is still valid for `course`.
+
+        The school's own problems are numbered in the order of their ids, as in training. So the
+        numbering is invalid once that set of problems changes.
+        """
         if course is not self._course and _own_problems(course) == self._own_problems:
             self._course = course
         return course is self._course
@@ -47,17 +51,22 @@ class TrackedSchool:
     def update(
         self, snapshot: Snapshot, students: Sequence[str], rewritten: Container[str]
     ) -> None:
+        """Give the tracker the new answers of `students`, and all answers of the `rewritten`."""
         self._add(snapshot, {s: self._kept_answers(snapshot, s, s in rewritten) for s in students})
 
     def chances(self, student: str, questions: Sequence[Asked], time: float) -> Array:
+        """See `LiveModel.chances`."""
         time = self._read[student][2] if math.isnan(time) and student in self._read else time
         numbered = self._numbering.questions(questions)
         chances: Array = self._tracker.chances([student], numbered, np.array([time]))[0]
         return chances
 
     def _kept_answers(self, snapshot: Snapshot, student: str, is_rewritten: bool) -> int:
-        """How many of the student's answers still stand as the model read them. Unless that is all
-        of them, the model forgets the student."""
+        """Return how many of the student's answers the tracker need not read again.
+
+        If an answer that it has read was changed, or a new one is not later than those, the tracker
+        forgets the student and the result is 0.
+        """
         count, moment, _ = self._read.pop(student, (0, 0, 0))
         if count and (is_rewritten or snapshot.tables[student]["time"][count] <= moment):
             self._tracker.forget(student)
@@ -65,7 +74,7 @@ class TrackedSchool:
         return count
 
     def _add(self, snapshot: Snapshot, skipped: dict[str, int]) -> None:
-        """Give the tracker each student's answers but for so many first ones."""
+        """Give the tracker each student's answers, except the first `skipped[student]`."""
         table = snapshot.table_of(sorted(skipped))
         if not len(table):
             return
@@ -101,6 +110,6 @@ class TrackedSchool:
 
 
 def _own_problems(course: Course) -> list[str]:
-    """Those that have answers and are not in the model's catalogue."""
+    """Return the ids of the problems that have answers and are not in the model's catalogue."""
     asked = {course.asked(kind.problem, None)[0] for kind in course.kinds}
     return sorted(each for each in asked if each and each not in course.sources.catalogue.problems)

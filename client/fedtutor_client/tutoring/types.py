@@ -1,4 +1,4 @@
-"""What a platform and a teacher get back. The HTTP API uses the same."""
+"""The result types of the Python API and the HTTP API, and helpers that format text."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from fedtutor_common.errors import FedtutorError
 
 
 class NoModelYet(FedtutorError):
-    """The school has not received a model. Its own answers give the advice meanwhile."""
+    """The school has not received a model. Until it does, advice comes from its own answers."""
 
     def __init__(self) -> None:
         super().__init__("This school has no model yet; it gets one when a run finishes.")
@@ -52,14 +52,15 @@ class Level(StrEnum):
     MASTERED = "mastered"
 
 
-@dataclass(slots=True)  # A frozen one takes five times as long to make.
+@dataclass(slots=True)  # It is not frozen, since that takes five times as long to construct.
 class Mastery:
     """A student's chance on a question of the skill's usual difficulty, and the evidence for it.
 
-    `low` and `high` are the ends of an 80% interval. Where the questions are programs, the chance
-    is of solving one in the end, and the student has `solved` so many of their `exercises`.
-    Where questions give partial marks, `mark` is the student's mean mark from 0 to 1, the chance is
-    their expected mark, and `right` counts full marks. `last_answered` is an ISO date.
+    `low` and `high` are the ends of an 80% interval. Where the questions are programming exercises,
+    `chance` is that of solving one in the end, `exercises` counts those that the student tried, and
+    `solved` those that they solved. Where questions give partial marks, `mark` is the student's
+    mean mark from 0 to 1, `chance` is their expected mark, and `right` counts full marks.
+    `last_answered` is an ISO date.
     """
 
     skill: str
@@ -77,6 +78,7 @@ class Mastery:
 
     @property
     def tally(self) -> str:
+        """The student's results in words, such as "3 of 5 right"."""
         if self.exercises:
             return f"{self.solved} of {self.exercises} solved"
         if self.mark is not None:
@@ -86,7 +88,11 @@ class Mastery:
 
 @dataclass(frozen=True, slots=True)
 class ProblemChance:
-    """`answers` are the student's on this problem, and `skill_answers` those on its skills."""
+    """A student's chance of a right answer to one problem.
+
+    `answers` counts the student's answers to this problem, and `skill_answers` counts their answers
+    on its skills.
+    """
 
     problem: str
     skills: tuple[str, ...]
@@ -106,7 +112,10 @@ class Flag(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Gap:
-    """A prerequisite that may explain a struggle. A hypothesis rests on an inferred link."""
+    """A prerequisite that may explain why a student struggles with a skill.
+
+    `hypothesis` is true if the prerequisite was inferred from answers, not stated in a curriculum.
+    """
 
     skill: str
     name: str
@@ -122,10 +131,11 @@ class Signal(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Alert:
-    """`subject` is the id of a skill when the student is stuck, and otherwise of a problem.
+    """A warning that a student is stuck on a skill or a problem.
 
-    It is `recent` if one of the student's last ten answers was on it, and otherwise left behind.
-    `error` is the compiler's message, which may quote names from the student's program.
+    `subject` is the id of a skill if `signal` is "stuck", and otherwise the id of a problem.
+    `recent` is true if one of the student's last ten answers was on the subject. `error` is the
+    compiler's message, which may quote names from the student's program.
     """
 
     signal: Signal
@@ -139,7 +149,11 @@ class Alert:
 
 @dataclass(frozen=True, slots=True)
 class Resource:
-    """`helped` of the `tried` similar students who used it then got most of three answers right."""
+    """A learning resource for a skill, such as a video.
+
+    `tried` counts the similar students who used it. `helped` counts those of them who then got most
+    of their next three answers right.
+    """
 
     id: str
     skill: str
@@ -162,7 +176,7 @@ class Move(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """A skill to work on next. A hypothesis rests on an inferred prerequisite."""
+    """A skill to work on next. `hypothesis` is true if an inferred prerequisite is the reason."""
 
     move: Move
     skill: str
@@ -174,12 +188,19 @@ class Step:
 
 
 def percent(chance: float) -> int:
-    """Rounded down, so that it is on the same side of a level's limit. Only certainty is 100."""
+    """Return a chance as a whole percentage, at least 1.
+
+    It is rounded down, so that it stays on the same side of a level's threshold and only certainty
+    gives 100.
+    """
     return int(100 * chance) or 1
 
 
 def abridged(name: str, most: int = 120) -> str:
-    """A long question keeps its end. That is what it asks, and several may begin alike."""
+    """Shorten `name` to about `most` characters by cutting out its middle.
+
+    The end is kept because it has what a question asks, and several questions may begin alike.
+    """
     if len(name) <= most:
         return name
     start, end = name[: most // 4], name[most // 4 - most :]
@@ -187,34 +208,36 @@ def abridged(name: str, most: int = 120) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 answer" or "1,200 answers"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def listing(names: Sequence[str], most: int = 3) -> str:
-    """Such as "A, B and C", or "A, B and 4 more"."""
+    """Join names as "A, B and C", or as "A, B and 4 more" if there are over `most`."""
     shown = [*names[: most - 1], f"{len(names) - most + 1} more"] if len(names) > most else names
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def day(time: float) -> str:
-    """Such as "3 Mar 2026", in UTC."""
-    return _spelt_day(time // DAY_SECONDS, "%d %b %Y").lstrip("0")
+    """Format Unix seconds as a UTC date, such as "3 Mar 2026"."""
+    return _format_day(time // DAY_SECONDS, "%d %b %Y").lstrip("0")
 
 
 def iso_day(time: float) -> str | None:
-    return None if math.isnan(time) else _spelt_day(time // DAY_SECONDS, "%Y-%m-%d")
+    """Format Unix seconds as a UTC date, such as "2026-03-03". NaN gives None."""
+    return None if math.isnan(time) else _format_day(time // DAY_SECONDS, "%Y-%m-%d")
 
 
 def dated(evidence: str, time: float) -> str:
-    """A whole sentence, with the day of the latest answer behind it if that is known."""
+    """End the sentence `evidence` with the date of its latest answer, unless `time` is NaN."""
     return f"{evidence}." if math.isnan(time) else f"{evidence}, up to {day(time)}."
 
 
 @lru_cache(maxsize=4096)
-def _spelt_day(days: float, form: str) -> str:
+def _format_day(days: float, form: str) -> str:
     return datetime.fromtimestamp(days * DAY_SECONDS, UTC).strftime(form)
 
 
 def titled(kind: str, name: str) -> str:
-    """A bare number reads badly in a sentence, so 7 becomes "Problem 7"."""
+    """Put `kind` before a name that is a bare number, so that "7" becomes "Problem 7"."""
     return f"{kind} {name}" if name.isdecimal() else name
