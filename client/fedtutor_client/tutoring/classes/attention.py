@@ -1,4 +1,4 @@
-"""Who in a class needs attention: the few to talk to, and the evidence in sentences."""
+"""Chooses the few students of a class whom a teacher should talk to, and words the reasons."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,46 +18,48 @@ from fedtutor_client.tutoring.types import dated
 from fedtutor_common.protocol.catalogue import UNSEEN
 
 ONE_IN = 6
+"""At most one student in this many is listed."""
 FEWEST_QUESTIONS = 5
 LEAST_GAP = 0.12
-"""Between a student's mean mark and that of others, before it is worth a word."""
+"""A student's mean mark must be this far below that of other students to be reported."""
 FAILING_ERRORS = 1.65
-"""The gap must also be this many standard errors, which one in twenty reaches by luck."""
+"""The gap must also be this many standard errors, which one student in twenty reaches by luck."""
 FAILING_SHARE, FAILING_QUESTIONS = 0.25, 8
-"""So low a mean mark on so many questions is failing, even if others do little better."""
+"""A mean mark this low on this many questions is failing, even if others do little better."""
 PASSING_SHARE = 0.6
 """With this mean mark, a student who is well below the others is behind, and not failing."""
 LATEST_QUESTIONS = 15
+"""This many of a student's latest questions are compared with their earlier ones, to find a
+fall."""
 SLIPPING_ERRORS = 2.6
+"""Such a fall is reported if it is at least this many standard errors."""
 
 
+# The docstring of `_ranked` says how to add a concern.
 class Concern(StrEnum):
-    """A reason to list a student. It does not change their risk.
-
-    Each has a function that gives its students and sentences, an attribute of `_Signs`, and a row
-    in `_ranked`, whose order is the one in which reasons are shown.
-    """
+    """A reason why a student may need attention. It does not change their risk."""
 
     FAILING = "failing broadly"
     STOPPED = "stopped working"
     BEHIND = "falling behind"
     STUCK = "stuck"
     AWAY = "away"
-    """This alone does not list a student, who may have finished the work."""
+    """This concern alone does not list a student, since they may have finished the work."""
 
 
 KEPT_FOR_MISSED_WORK = 1 / 3
-"""Of the list's places. Missed work hardly foretells bad results, so by risk alone a good student
-who has stopped would never be listed."""
+"""The share of the list that is reserved for students who missed work. Missed work hardly predicts
+bad results, so by risk alone a good student who has stopped would never be listed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Attention:
-    """One student of one class.
+    """Whether one student of one class needs attention, and why.
 
-    `risk`, from 0 to 1, is roughly the chance of being in the weakest fifth from here on.
-    `reasons` has one sentence for each of `concerns`. `seen` is when a teacher marked
-    the student as seen, if that was in the last week.
+    `risk`, from 0 to 1, is roughly the chance of being in the weakest fifth from here on. `listed`
+    is true for the few students whom the teacher should talk to. `reasons` has one sentence for
+    each of `concerns`. `seen` is when a teacher marked the student as seen, if that was in the last
+    week.
     """
 
     student: str
@@ -69,20 +71,25 @@ class Attention:
     seen: datetime | None = None
 
 
-_Found = Iterator[tuple[int, str]]
-"""A student's number and a reason, their weightiest first."""
+_StudentReasons = Iterator[tuple[int, str]]
+"""Pairs of a student's number and a reason. A student's most important reason comes first."""
 
 
 def attention(snapshot: Snapshot, classes: Mapping[str, Sequence[str]]) -> list[Attention]:
-    """Each student of each class, and within a class the highest risk first."""
+    """Return an entry for each student of each class. Within a class, the highest risk is first.
+
+    `classes` gives the students of each class, by its name.
+    """
     students = sorted({student for own in classes.values() for student in own})
-    signs = _Signs(snapshot, snapshot.table_of(students))
+    signs = _WarningSigns(snapshot, snapshot.table_of(students))
     return [each for name, own in classes.items() for each in _ranked(signs, own, name)]
 
 
-class _Signs:
-    """What each student's own answers show, by their number in `table`. No class changes that, so
-    it is worked out for all classes at once."""
+class _WarningSigns:
+    """The warning signs in each student's own answers, by the student's number in `table`.
+
+    They do not depend on the class, so they are computed once for all classes.
+    """
 
     def __init__(self, snapshot: Snapshot, table: AnswerTable) -> None:
         self.numbers = {student: number for number, student in enumerate(table.students)}
@@ -92,15 +99,20 @@ class _Signs:
         self.below: dict[int, str] = {}
         for number, mark, reason in _below_others(results):
             (self.failing if mark < PASSING_SHARE else self.below)[number] = reason
-        self.slipping = dict(_slipping(results))
+        self.slipping = dict(_falling_marks(results))
         self.stuck: dict[int, str] = {}
         for each in stuck(snapshot, table):
             if each.is_recent:
                 self.stuck.setdefault(each.student, each.reason)
 
 
-def _ranked(signs: _Signs, students: Sequence[str], classroom: str) -> list[Attention]:
-    """One class. "Now" is the latest of its answers."""
+def _ranked(signs: _WarningSigns, students: Sequence[str], classroom: str) -> list[Attention]:
+    """Rank one class's students, and choose whom to list. The class's latest answer is "now".
+
+    To add a `Concern`, write a function that gives its students and sentences, keep the result in
+    an attribute of `_WarningSigns`, and add a row to the loop here. Reasons are shown in the order
+    of those rows.
+    """
     numbers = [signs.numbers[student] for student in students if student in signs.numbers]
     taking_part = Participation(signs.activity, numbers, len(students))
     away, everyone = taking_part.away.keys(), set(numbers)
@@ -138,8 +150,11 @@ def _ranked(signs: _Signs, students: Sequence[str], classroom: str) -> list[Atte
 
 
 def _results(snapshot: Snapshot, table: AnswerTable) -> pd.DataFrame:
-    """For each student and question without a flag: their mark, and the mean and the variance of
-    the marks of the school's other students. The estimator's usual mark counts as one of those."""
+    """Return a row for each student and unflagged question, indexed by student number.
+
+    It has the student's mark, and the mean and variance of the marks of the school's other
+    students. The estimator's usual mark counts as one more of those students.
+    """
     efforts = table.efforts[snapshot.suspicions.is_fair[table.efforts["question"].to_numpy()]]
     question, mark = efforts["question"].to_numpy(), efforts["credit"].to_numpy()
     sums, usual = snapshot.totals.outcomes.questions, usual_marks(snapshot, table)[efforts.index]
@@ -160,13 +175,13 @@ def _results(snapshot: Snapshot, table: AnswerTable) -> pd.DataFrame:
 
 
 def _sums(results: pd.DataFrame) -> pd.DataFrame:
-    """By student. The time is that of the latest."""
+    """Sum the rows of `results` by student. `time` is the latest time, not a sum."""
     by_student = results.groupby(level=0)
     return by_student.sum().assign(time=by_student["time"].max())
 
 
 def _below_others(results: pd.DataFrame) -> Iterator[tuple[int, float, str]]:
-    """A student's number, their mean mark, and the reason."""
+    """Yield the number, mean mark and reason of each student whose marks are low."""
     sums = _sums(results)
     gap, size = sums["others"] - sums["marks"], sums["size"]
     below = (gap >= LEAST_GAP * size) & (gap >= FAILING_ERRORS * np.sqrt(sums["variance"]))
@@ -184,7 +199,8 @@ def _below_others(results: pd.DataFrame) -> Iterator[tuple[int, float, str]]:
         yield student, marks / count, f"{dated(own, time)} Others {verb} {same}."
 
 
-def _slipping(results: pd.DataFrame) -> _Found:
+def _falling_marks(results: pd.DataFrame) -> _StudentReasons:
+    """Yield the students whose latest marks have fallen, compared with other students' marks."""
     is_late = results.groupby(level=0).cumcount(ascending=False).to_numpy() < LATEST_QUESTIONS
     early, late = _sums(results[~is_late]).align(_sums(results[is_late]), "inner", axis=0)
     before, now = ((part["marks"] - part["others"]) / part["size"] for part in (early, late))

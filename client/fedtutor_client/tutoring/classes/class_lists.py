@@ -9,19 +9,21 @@ from fedtutor_client.answers.links import Links
 
 
 class ClassLists:
-    """A file adds its new students to its class, but never one who was taken off the list.
+    """The students whom teachers have added to classes, removed from them, or named.
+
+    An uploaded file adds its new students to its class, except those who were taken off the list.
 
     Args:
-        edits: Those in force, the oldest first.
-        links: Gives the id of each student's record.
-        erased: Picks the erased students from some ids.
+        edits: The edits in force, the oldest first.
+        links: Maps any of a student's ids to the id of their record.
+        erased: A function that returns which of the given ids belong to erased students.
     """
 
     def __init__(
         self, edits: Sequence[Edit], links: Links, erased: Callable[[Iterable[str]], set[str]]
     ) -> None:
         self.added: dict[str, set[str]] = defaultdict(set)
-        """By student, their classes."""
+        """By student, the classes that they were added to."""
         self.removed: dict[str, set[str]] = defaultdict(set)
         self.names: dict[str, str] = {}
         gone = erased({student for edit in edits for student in edit.students})
@@ -50,5 +52,6 @@ class ClassLists:
                 self.names |= {links.student(id): named[id] for id in reversed(named)}
 
     def applied(self, student: str, classes: frozenset[str]) -> frozenset[str]:
-        """The student's classes, where the school's other sources give them `classes`."""
+        """Return the student's `classes`, from the school's other sources, with teachers'
+        changes."""
         return classes.union(self.added.get(student, ())).difference(self.removed.get(student, ()))

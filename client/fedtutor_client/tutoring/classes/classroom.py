@@ -1,4 +1,4 @@
-"""A class as its teacher sees it: every student's standing, and what they have in common."""
+"""A class as its teacher sees it: every student's results, and the difficulties that they share."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -29,13 +29,13 @@ from fedtutor_common.runtime.spreadsheet import to_csv
 class Member:
     student: str
     label: str
-    """Their name, their id, or with names hidden a number."""
+    """The student's name or id, or "Student" and a number if names are hidden."""
     skills: dict[str, Mastery]
     alerts: list[Alert]
 
 
 class Unsolved(NamedTuple):
-    """The tries that each student has made at each question that they have yet to get right."""
+    """How many tries each student has made at each question that they have yet to get right."""
 
     by_problem: dict[int, dict[str, int]]
     by_student: dict[str, dict[int, int]]
@@ -46,7 +46,10 @@ def class_title(name: str, classes: Collection[str]) -> str:
 
 
 def labels(school: School, students: Iterable[str], *, hide_names: bool) -> dict[str, str]:
-    """In the order to show them. Hidden ones are shuffled: the alphabet would give them away."""
+    """Return the label of each student by id, in display order.
+
+    If names are hidden, the students are shuffled, since alphabetical order would identify them.
+    """
     if hide_names:
         shuffled = sorted(students, key=lambda student: school.pseudonym(student, "order"))
         return {student: f"Student {number}" for number, student in enumerate(shuffled, start=1)}
@@ -56,12 +59,19 @@ def labels(school: School, students: Iterable[str], *, hide_names: bool) -> dict
 
 
 class Classroom:
-    """Each part is worked out when it is first asked for. `labels` are by student."""
+    """The reports on one class. Each is computed when it is first used.
+
+    Args:
+        school: The school that the class is in.
+        name: The class's name.
+        labels: The label to show for each of the class's students, by id and in display order.
+    """
 
     def __init__(self, school: School, name: str, labels: dict[str, str]) -> None:
         self.school, self.name, self.labels = school, name, labels
         self.peers: Collection[str] = labels
-        """Those whose programs are grouped together. Classes that share them share the cost."""
+        """The students whose programs are grouped together to find common mistakes. The grouping is
+        computed once for all classes that have the same set."""
         self.snapshot = school.snapshot
         self.course, self.answers = self.snapshot.course, self.snapshot.table_of(sorted(labels))
 
@@ -82,7 +92,7 @@ class Classroom:
 
     @cached_property
     def measure(self) -> str:
-        """What a student's chance on a skill is of."""
+        """A phrase that tells the teacher what a chance on a skill means in this class."""
         if self.answers.is_program.all() and len(self.answers):
             return "chance of solving a usual exercise"
         if self.has_marks:
@@ -91,11 +101,12 @@ class Classroom:
 
     @cached_property
     def has_marks(self) -> bool:
+        """Whether any of the class's answers has a partial mark."""
         return bool((self.answers.mark % 1).any())
 
     @cached_property
     def attention(self) -> dict[str, Attention]:
-        """By student, the highest risk first."""
+        """Each student's entry by id, the highest risk first."""
         ranked = self.school.attention({self.name: list(self.labels)})
         return {each.student: each for each in ranked}
 
@@ -105,7 +116,10 @@ class Classroom:
 
     @cached_property
     def skills(self) -> dict[str, list[Mastery]]:
-        """The standing of those who began each skill: in the course's order, but rare ones last."""
+        """By skill, the mastery of each student who began it.
+
+        The skills are in the course's order, except that those which few students began come last.
+        """
         standings, order = defaultdict(list), self.snapshot.order
         for member in self.members:
             for skill, mastery in member.skills.items():
@@ -116,24 +130,24 @@ class Classroom:
 
     @cached_property
     def mastered(self) -> Counter[str]:
-        """By skill, the students who have mastered it."""
+        """By skill, how many students have mastered it."""
         masteries = (each for member in self.members for each in member.skills.values())
         return Counter(each.skill for each in masteries if each.level == Level.MASTERED)
 
     @cached_property
     def excused_skills(self) -> set[str]:
-        """The problems that stand for their own skill and have a flag."""
+        """The skills that consist of a single problem which has a flag."""
         flagged = (report for report in self.questions.values() if report.flags)
         return {skill for report in flagged for skill in report.skills} & self.course.stand_ins
 
     @cached_property
     def questions(self) -> dict[int, QuestionReport]:
-        """By the problem's number, in the order of the course."""
+        """Each question's report by problem number, in the order of the course."""
         return reports(self.snapshot, self.answers)
 
     @cached_property
     def quizzes(self) -> dict[str, QuizReport]:
-        """By assignment, in the order of the course."""
+        """Each quiz's report by assignment, in the order of the course."""
         return quiz_reports(self.snapshot, self.answers)
 
     @cached_property
@@ -142,7 +156,7 @@ class Classroom:
 
     @cached_property
     def other_schools(self) -> dict[str, OtherSchools]:
-        """By skill."""
+        """By skill, how the class compares with similar students at other schools."""
         return Comparisons(self.snapshot, self.answers).skills
 
     @cached_property
@@ -161,7 +175,10 @@ class Classroom:
         return assignments(self.answers)
 
     def questions_in(self, assignment: str) -> dict[int, QuestionReport]:
-        """In the order of their ids. A blank `assignment` gives those that are in none."""
+        """Return the reports on an assignment's questions, in the order of their ids.
+
+        A blank `assignment` gives the questions that are in no assignment.
+        """
         own = (n for n, report in self.questions.items() if (report.assignment or "") == assignment)
         return {number: self.questions[number] for number in sorted(own)}
 
@@ -174,12 +191,12 @@ class Classroom:
         return working(self.answers, self.labels, self.snapshot.order)
 
     def spellings(self, student: str) -> list[str]:
-        """The ids by which files may name the student."""
+        """Return the ids by which files may name the student."""
         ids = self.school.store.histories.people.links.ids(student)
         return [as_written(id) if is_class_id(id) else id for id in ids]
 
     def number_of(self, problem: str) -> int | None:
-        """Of a problem that somebody in the class has answered."""
+        """Return the problem's number, or None if nobody in the class has answered it."""
         number = self.course.problem_numbers.get(problem)
         return number if number in self.questions else None
 
@@ -188,7 +205,7 @@ class Classroom:
         return mistakes(whole, self.labels, hide_names=hide_names)
 
     def distances(self, problem: int) -> dict[str, Distance]:
-        """By student, the nearest to a working program first."""
+        """Return how far each student's code is from a working program, the nearest first."""
         if not self.course.is_program[problem]:
             return {}
         found = distances(self.snapshot, self.answers, problem)
@@ -203,16 +220,17 @@ class Classroom:
 
     @cached_property
     def messages(self) -> list[Finding]:
+        """The findings on the commonest causes of compile failures."""
         return list(findings.on_messages(self.stops.values(), len(self.labels)))
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """Questions with a flag come first, and then the most widely shared trouble."""
+        """The findings on the class: flagged questions first, then by the students affected."""
         size, alerts = len(self.labels), (a for member in self.members for a in member.alerts)
         # Only a program or a question with a flag makes a finding.
         is_doubted = ~self.snapshot.suspicions.is_fair | self.snapshot.is_faulty
-        is_telling = (self.course.is_program | is_doubted)[self.answers.question]
-        questions = self.questions if is_telling.any() else {}
+        may_make_finding = (self.course.is_program | is_doubted)[self.answers.question]
+        questions = self.questions if may_make_finding.any() else {}
         found = [*findings.on_questions(questions.values(), size), *self.messages]
         found += findings.on_gaps(self.course, self.other_schools, size)
         named = {finding.name for finding in found}
@@ -223,7 +241,10 @@ class Classroom:
 def classrooms(
     school: School, classes: Mapping[str, Sequence[str]], *, hide_names: bool
 ) -> list[Classroom]:
-    """Several at once, which is faster than one by one. `classes` gives the students of each."""
+    """Build the reports on several classes at once, which is faster than one by one.
+
+    `classes` gives the students of each class, by its name.
+    """
     rooms = {
         name: Classroom(school, name, labels(school, students, hide_names=hide_names))
         for name, students in classes.items()
@@ -240,7 +261,7 @@ def classrooms(
 
 
 def as_csv(room: Classroom, *, hide_names: bool) -> bytes:
-    """One row for each student and skill that they have practised."""
+    """Return a CSV file with one row for each student and skill that they have practised."""
 
     def rows() -> Iterator[tuple[object, ...]]:
         for member in room.members:
@@ -254,12 +275,12 @@ def as_csv(room: Classroom, *, hide_names: bool) -> bytes:
                     skill,
                     mastery.name,
                     mastery.level.value,
-                    _cut(mastery.chance),
+                    _round_down(mastery.chance),
                     mastery.answers,
                     mastery.right,
                     gap and gap.name + " (hypothesis)" * gap.hypothesis,
-                    _cut(mastery.low),
-                    _cut(mastery.high),
+                    _round_down(mastery.low),
+                    _round_down(mastery.high),
                     mastery.mark and round(mastery.mark, 3),
                     mastery.last_answered,
                 )
@@ -268,6 +289,6 @@ def as_csv(room: Classroom, *, hide_names: bool) -> bytes:
     return to_csv([*header.split(), "mark", "last_answered"], rows())
 
 
-def _cut(chance: float) -> float:
-    """Rounded down, so that it stays on the same side of a level's limit."""
+def _round_down(chance: float) -> float:
+    """Round down to three decimals, so that a chance cannot cross a level's threshold."""
     return int(1000 * chance) / 1000

@@ -1,4 +1,4 @@
-"""The changes that one token may make to its classes. Each is checked, stored and taken in."""
+"""Checks, stores and applies the changes that one token may make to its classes."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -18,14 +18,14 @@ from fedtutor_client.tutoring.school import School
 from fedtutor_common.errors import InputError
 
 MOST_EDITS = 5000
-"""Of one class, with its files and notes, and with those that were undone."""
+"""The most edits that one class may have, counting files, notes and undone edits."""
 MOST_UPLOADS = 500
 MOST_TEXT = 2000
-"""Characters of a note or a wording."""
+"""The most characters in a note or a question's wording."""
 MOST_NAME = 100
-"""Characters of a skill, a key, a class or a student's name."""
+"""The most characters in a skill, a key, a class or a student's name."""
 
-_ACTS: dict[EditKind, tuple[str, str]] = {
+_AUDIT_WORDING: dict[EditKind, tuple[str, str]] = {
     "upload": ("Added a file", "a file"),
     "tags": ("Tagged questions with skills", "the tagging of questions"),
     "wording": ("Worded a question", "a wording"),
@@ -37,13 +37,20 @@ _ACTS: dict[EditKind, tuple[str, str]] = {
     "removal": ("Took students off the class list", "a removal from the class list"),
     "note": ("Wrote a note", "a note"),
 }
-"""How the record of acts words each kind of edit, as it is made and afterwards."""
+"""The audit log's words for each kind of edit: a sentence for when it is made, and a noun phrase
+for when it is undone, restored or deleted."""
 _SCHOOL_WIDE = ("tags", "wording", "dismissal")
-"""These change a question for every class that has it."""
+"""These kinds of edit change a question for every class that has it."""
 
 
 def checked_text(text: str, what: str, most: int = MOST_NAME) -> str:
-    """`text` without odd spaces. It is refused if it is blank or over `most` characters."""
+    """Return `text` with control characters and odd spaces cleaned up, or raise `InputError`.
+
+    Args:
+        text: What a person typed. It must not be blank.
+        what: The subject of the error message, such as "A skill".
+        most: The most characters allowed. Line breaks are kept only if this is over `MOST_NAME`.
+    """
     text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f\ud800-\udfff]", " ", text.replace("\r\n", "\n"))
     text = ids.as_read(text if most > MOST_NAME else " ".join(text.split()))
     if not 0 < len(text) <= most:
@@ -52,12 +59,13 @@ def checked_text(text: str, what: str, most: int = MOST_NAME) -> str:
 
 
 class Editor:
-    """One at a time may change a school.
+    """Makes one caller's changes to one class. Only one editor at a time may change a school.
 
     Args:
-        school: What is changed.
-        grant: The caller's. One that may not edit is refused with `NotAllowed`.
-        classroom: The class in which the changes are made. For the whole school it may be blank.
+        school: The school to change.
+        grant: The caller's permissions. If they do not allow edits, `NotAllowed` is raised.
+        classroom: The class in which the changes are made. It may be blank if the grant is for the
+            whole school.
     """
 
     def __init__(self, school: School, grant: Grant, classroom: str) -> None:
@@ -73,22 +81,22 @@ class Editor:
         return self.school.classes().get(self.classroom, [])
 
     def problems_of(self, students: Collection[str]) -> set[str]:
-        """Those that any of them has answered, as the table of attempts spells them."""
+        """Return the problems that any of `students` answered, spelt as in the attempts table."""
         snapshot = self.school.snapshot
         numbers = np.unique(snapshot.table_of(students).question).tolist()
         return {snapshot.course.problems[number].cell for number in numbers} - {""}
 
     def problems_of_others(self) -> set[str]:
-        """Those that a present student outside the caller's classes has answered."""
+        """Return the problems answered by any current student outside the caller's classes."""
         students = self.school.students().items()
-        # One who was taken off this class's list is not another teacher's.
+        # A student who was taken off this class's list does not count as another teacher's.
         removed = self.school.snapshot.setting.class_lists.removed
         return self.problems_of(
             [s for s, own in students if not self.grant.covers(own or removed.get(s, ()))]
         )
 
     def tag(self, problems: Sequence[str], skills: str) -> Edit:
-        """Give `problems` these skills, which stand between semicolons, in place of their own."""
+        """Replace the skills of `problems` with `skills`, a list separated by semicolons."""
         course = self.school.course
         known = {
             course.name(id).casefold(): id for id in course.skill_numbers.keys() - course.topics
@@ -104,12 +112,13 @@ class Editor:
         return self._edit_questions("tags", problems, skills=chosen)
 
     def word(self, problem: str, wording: str) -> Edit:
+        """Set the wording of `problem`."""
         text = checked_text(wording, "A question's wording", MOST_TEXT)
         return self._edit_questions("wording", [problem], text=text)
 
     def correct_key(self, problem: str, key: str) -> Edit:
-        """Mark the responses to `problem` again. `A|B` accepts either."""
-        number = self.school.course.number_of(self._cells([problem])[0])
+        """Mark the responses to `problem` again with a new key. The key `A|B` accepts A or B."""
+        number = self.school.course.number_of(self._checked_problem_ids([problem])[0])
         answers = self.school.snapshot.table_of(self.members)
         if not any(answers["response"][answers.question == number]):
             raise InputError(
@@ -131,32 +140,35 @@ class Editor:
         return self.save("note", students={student: ""}, text=text, tries=tries)
 
     def merge(self, kept: str, other: str) -> Edit:
-        """Make one record of two. It has the name of `kept`."""
+        """Merge two students' records into one, which has the name of `kept`."""
         if kept == other:
             raise InputError("Choose two different students.")
         self._require_mergeable([kept, other])
-        return self.save("merge", students=self._named([kept, other]))
+        return self.save("merge", students=self._names_by_id([kept, other]))
 
     def enrol(self, students: Mapping[str, str], joined: Sequence[str], file: str = "") -> Edit:
-        """Store the names of `students`, and put those who have `joined` on the class list.
+        """Store students' names, and add students to the class list.
 
-        The ids come from `placement.StudentPlaces`. `file` is the name of the list, if it was one.
+        Args:
+            students: Names by id. The ids come from `placement.StudentPlaces`.
+            joined: The ids of the students to add to the class list.
+            file: The name of the file that listed the students, if there was one.
         """
         if not students:
             raise InputError("There is nobody to add to the class list.")
         return self.save("enrolment", students=students, joined=joined, text=file)
 
     def remove(self, students: Sequence[str]) -> Edit:
-        """Take them off the class list. Their answers stay with the school."""
+        """Take `students` off the class list. The school keeps their answers."""
         if not self.classroom:
             raise InputError(
                 "These students are in no class, so there is no list to take them off."
             )
         self._require_members(students)
-        return self.save("removal", students=self._named(students))
+        return self.save("removal", students=self._names_by_id(students))
 
     def own_edit(self, id: str) -> Edit:
-        """The class's edit with this id, if the caller may undo it."""
+        """Return the class's edit with this id. Raises an error unless the caller may undo it."""
         edit = next((each for each in self.log.edits() if each.id == id), None)
         if edit is None or edit.classroom != self.classroom:
             raise NotFound("This class has no such file or change.")
@@ -165,7 +177,7 @@ class Editor:
         return edit
 
     def set_undone(self, id: str, is_undone: bool) -> Edit:
-        """Undo an edit or remove a file, or else put either back. Safe to repeat."""
+        """Undo an edit or remove a file, or restore it if `is_undone` is false. Safe to repeat."""
         edit = self.own_edit(id)
         if edit.is_undone == is_undone:
             return edit
@@ -175,21 +187,23 @@ class Editor:
             self._require_mergeable([*map(self.school.record_id, edit.students)])
             self._link(edit, retract=is_undone)
         verb = "Put back" if not is_undone else "Removed" if edit.kind == "upload" else "Undid"
-        self.log.set_undone(edit, is_undone, self.grant.name, f"{verb} {_ACTS[edit.kind][1]}")
-        self._take_in(edit)
+        self.log.set_undone(
+            edit, is_undone, self.grant.name, f"{verb} {_AUDIT_WORDING[edit.kind][1]}"
+        )
+        self._reload_school(edit)
         return edit
 
     def delete(self, id: str) -> None:
-        """Delete for good what was undone, or a file that later ones have replaced."""
+        """Permanently delete an undone edit, or a file that later files have replaced."""
         edit = self.own_edit(id)
         is_replaced = edit.kind == "upload" and not self.school.store.uploaded[edit.id]
         if not (edit.is_undone or is_replaced):
             raise InputError("Remove or undo it first.")
-        self.log.delete(edit, self.grant.name, f"Deleted {_ACTS[edit.kind][1]} for good")
-        self._take_in(edit)
+        self.log.delete(edit, self.grant.name, f"Deleted {_AUDIT_WORDING[edit.kind][1]} for good")
+        self._reload_school(edit)
 
     def draft(self, kind: EditKind, **fields: Any) -> Edit:
-        """An edit by this caller in this class, not yet stored. `fields` are those of `Edit`."""
+        """Return an unsaved edit by this caller in this class. `fields` are those of `Edit`."""
         author, room = self.grant.name, self.classroom
         return Edit(kind=kind, author=author, classroom=room, by_school=self.by_school, **fields)
 
@@ -197,32 +211,32 @@ class Editor:
         return self.store(self.draft(kind, **fields))
 
     def store(self, edit: Edit, answers: Attempts | None = None) -> Edit:
-        """Keep a `draft`, with its `answers` if it is an upload."""
+        """Store and apply an edit from `draft`, with its `answers` if it is an upload."""
         own = [each.kind for each in self.log.edits() if each.classroom == self.classroom]
         if len(own) >= MOST_EDITS or (answers and own.count("upload") >= MOST_UPLOADS):
             raise InputError(
                 f"A class may have {MOST_UPLOADS:,} files and {MOST_EDITS:,} changes in all; "
                 "remove some, and delete them for good."
             )
-        self.log.save(edit, _ACTS[edit.kind][0], answers)
+        self.log.save(edit, _AUDIT_WORDING[edit.kind][0], answers)
         if edit.kind == "merge":
             self._link(edit, retract=False)
-        self._take_in(edit)
+        self._reload_school(edit)
         return edit
 
-    def _take_in(self, edit: Edit) -> None:
+    def _reload_school(self, edit: Edit) -> None:
         if edit.kind != "note":
             self.school.store.take_in_edits()
 
     def _edit_questions(self, kind: EditKind, problems: Sequence[str], **fields: Any) -> Edit:
-        cells = self._cells(problems)
+        cells = self._checked_problem_ids(problems)
         if kind in _SCHOOL_WIDE:
             self._require_unshared(cells)
         elif not self.by_school:
             fields["students"] = dict.fromkeys(self.members, "")
         return self.save(kind, problems=cells, **fields)
 
-    def _cells(self, problems: Sequence[str]) -> list[str]:
+    def _checked_problem_ids(self, problems: Sequence[str]) -> list[str]:
         course, own = self.school.course, self.problems_of(self.members)
         cells = [course.problems[course.number_of(each)].cell for each in dict.fromkeys(problems)]
         if not cells:
@@ -257,12 +271,15 @@ class Editor:
                 "Ask whoever has the school's link to merge them."
             )
 
-    def _named(self, students: Sequence[str]) -> dict[str, str]:
+    def _names_by_id(self, students: Sequence[str]) -> dict[str, str]:
         return {each: self.school.snapshot.name_of(each) or each for each in students}
 
     def _link(self, merge: Edit, *, retract: bool) -> None:
-        """The journal links the ids, so that a platform's answers and an erasure follow the merge.
-        The record goes by the first id, which is the school's own if either is."""
+        """Link the two students' ids in the journal, or with `retract` remove that link.
+
+        The link makes a platform's answers and an erasure apply to the merged record. The record is
+        kept under the first id, which is the school's own id if either of the two is.
+        """
         both = sorted(merge.students, key=is_class_id)
         stated = [RosterEntry(both[0], f"merge {merge.id}", "id", id) for id in both]
         entries = Entries(retracted=stated) if retract else Entries(rosters=stated)

@@ -17,7 +17,8 @@ from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_client.tutoring.types import Alert, Level, Mastery, abridged
 
 FEWEST_STUDENTS_IN_FINDING = 3
-"""Behind a compiler's message, so that its words name nobody."""
+"""A compiler message is reported only if this many students got it, so that its text identifies
+nobody. An exercise is reported only if this many have not solved it."""
 MOST_MESSAGES = 3
 UNSOLVED_SHARE = 0.25
 
@@ -32,7 +33,10 @@ class About(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """`students` of one class, a `share` of it, have trouble with the `subject`."""
+    """A difficulty that students of one class have with `subject`.
+
+    `students` is how many have it, and `share` is their share of the class.
+    """
 
     subject: str
     name: str
@@ -46,6 +50,10 @@ class Finding:
 
 
 def on_questions(questions: Iterable[QuestionReport], size: int) -> Iterator[Finding]:
+    """Yield findings on flagged questions, and on exercises that many students have not solved.
+
+    `size` is the number of students in the class.
+    """
     for each in questions:
         wrong = round(each.students * (1 - each.success))
         if each.flags:
@@ -64,7 +72,10 @@ def on_questions(questions: Iterable[QuestionReport], size: int) -> Iterator[Fin
 
 
 def on_gaps(course: Course, skills: Mapping[str, OtherSchools], size: int) -> Iterator[Finding]:
-    """Where the class does worse than students like them at other schools."""
+    """Yield findings on the skills where the class does worse than similar students elsewhere.
+
+    `size` is the number of students in the class.
+    """
     for skill, each in skills.items():
         if each.verdict == SkillAssessment.GAP and skill not in course.stand_ins:
             name, about = course.name(skill), About.OTHER_SCHOOLS
@@ -79,14 +90,17 @@ def on_gaps(course: Course, skills: Mapping[str, OtherSchools], size: int) -> It
 
 @dataclass(slots=True)
 class Stops:
-    """Of some submissions, the `total` that did not compile, and how many each cause stopped."""
+    """How many submissions did not compile, in `total` and for each of the `causes`."""
 
     total: int = 0
     causes: Counter[str] = field(default_factory=Counter)
 
 
 def stops(snapshot: Snapshot, table: AnswerTable) -> dict[str, Stops]:
-    """By student. A cause is a compiler's message, or else what the code itself shows."""
+    """Return each student's compile failures.
+
+    A failure's cause is the compiler's message or, without one, a fault found in the code itself.
+    """
     found, rows = defaultdict[str, Stops](Stops), np.flatnonzero(table.is_program)
     rows = rows[table["error"][rows].astype(bool) | (table["compiled"][rows] == 0)]
     columns = table.student[rows].tolist(), table["code"][rows], table["error"][rows]
@@ -100,7 +114,12 @@ def stops(snapshot: Snapshot, table: AnswerTable) -> dict[str, Stops]:
 
 
 def on_messages(stopped: Collection[Stops], size: int) -> Iterator[Finding]:
-    """The commonest causes of not compiling, over all exercises. `stopped` is by student."""
+    """Yield findings on the commonest causes of compile failures, over all exercises.
+
+    Args:
+        stopped: The failures of each student.
+        size: The number of students in the class.
+    """
     counts = sum((own.causes for own in stopped), Counter[str]())
     students = Counter(cause for own in stopped for cause in own.causes)
     shared = [
@@ -118,6 +137,13 @@ def on_messages(stopped: Collection[Stops], size: int) -> Iterator[Finding]:
 def on_skills(
     skills: Mapping[str, Sequence[Mastery]], alerts: Iterable[Alert], size: int
 ) -> Iterator[Finding]:
+    """Yield a finding for each skill that any student struggles with.
+
+    Args:
+        skills: By skill, the mastery of each student who began it.
+        alerts: All the students' alerts, which name the likely gaps in prerequisites.
+        size: The number of students in the class.
+    """
     gaps = defaultdict[str, Counter[tuple[str | None, bool]]](Counter)
     for alert in alerts:
         if alert.gap:

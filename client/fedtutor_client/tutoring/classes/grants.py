@@ -25,21 +25,26 @@ class Enrolment(NamedTuple):
 @dataclass(frozen=True)
 class Grant:
     classes: frozenset[str] | None = None
-    """None is the whole school."""
+    """The classes that the holder has access to. None means the whole school."""
     writes: bool = False
-    """It may record answers and, for the whole school, erase students."""
+    """Whether the holder may record answers and, with access to the whole school, erase
+    students."""
     enrolment: Enrolment | None = None
-    """A class of its own. Teachers choose its title, so that opens no class of the same name."""
+    """A platform's course that the holder sees as a class. Teachers choose a course's title, so the
+    title gives no access to a class of the same name."""
     edits: bool = False
-    """It may add files to its classes, and change their questions, lists and notes."""
+    """Whether the holder may add files to their classes, and change questions, lists and notes."""
     administers: bool = False
-    """It opens the school's page."""
+    """Whether the holder may open the school's page."""
     name: str = field(default="", compare=False)
-    """Whose it is, for the record of acts."""
+    """The holder's name, for the audit log."""
 
     def covers(self, classes: Collection[str]) -> bool:
+        """Return whether the holder has access to at least one of `classes`, or the whole
+        school."""
         return self.classes is None or not self.classes.isdisjoint(classes)
 
     @property
     def only_sends(self) -> bool:
+        """Whether the holder may only send answers, and may read nothing."""
         return self.writes and self.classes is not None

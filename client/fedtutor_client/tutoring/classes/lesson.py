@@ -21,12 +21,15 @@ from fedtutor_common.protocol.arrays import Array
 
 WEEK_DAYS = 7
 GO_OVER_BELOW = 0.6
-"""The mean mark at the first try under which a question is worth the class's time."""
+"""A question is worth going over in class if its mean mark at the first try is below this."""
 SOLVED_ENOUGH = 0.85
+"""A programming exercise is worth going over if a smaller share of students solved it."""
 MANY_TRIES = 5
+"""A programming exercise is also worth going over if it took this many tries on average."""
 FEWEST_WRONG = 3
 MANY_STUDENTS = 10
-"""So many are worth the time however large the class, since its students may do different work."""
+"""Trouble for this many students is worth going over however large the class is, since its students
+may do different work."""
 MOST_QUESTIONS = 6
 MOST_CHANGES = 12
 MOST_GROUPS = 4
@@ -35,7 +38,10 @@ SMALLEST_GROUP, LARGEST_GROUP = 2, 6
 
 @dataclass(frozen=True, slots=True)
 class Activity:
-    """`right` counts full marks, and `marks` sums them all, each from 0 to 1."""
+    """The work done in a period.
+
+    `right` counts the answers with full marks. `marks` is the sum of all marks, each from 0 to 1.
+    """
 
     students: int
     answers: int
@@ -45,10 +51,10 @@ class Activity:
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """A skill among the `students` who worked on it in the period.
+    """How a skill changed among the `students` who worked on it in the period.
 
-    `before` and `after` are their mean chance. `before` is None if it was new to most of them.
-    Those who are `undecided` have too few answers on it for a level.
+    `before` and `after` are their mean chance. `before` is None if the skill was new to most of
+    them. `undecided` counts the students who have too few answers on it to be given a level.
     """
 
     skill: str
@@ -65,8 +71,11 @@ class Change:
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """Students who struggle with one skill, the weakest first. So do `others`, who did not fit
-    or are in an earlier group."""
+    """A small group of students who struggle with one skill, the weakest first.
+
+    `others` counts the students who also struggle with it, but did not fit in this group or are in
+    an earlier one.
+    """
 
     skill: str
     name: str
@@ -76,8 +85,12 @@ class Group:
 
 @dataclass(frozen=True, slots=True)
 class Lesson:
-    """`previous` is the week before, where the period is a week. `whole_class` are the skills that
-    over half of those who worked on them struggle with, which no small group would mend."""
+    """Suggestions for a class's next lesson, from its work in one period.
+
+    If the period is a week, `previous` is the activity of the week before. `whole_class` has the
+    skills that over half of the students who worked on them struggle with, which is too many for a
+    small group.
+    """
 
     period: str
     assignment: str | None
@@ -93,16 +106,18 @@ class _Period(NamedTuple):
     title: str
     assignment: str | None
     is_in: Array
-    """For each of the class's answers."""
+    """[the class's answers] whether the answer is in the period."""
     previous: Activity | None = None
     away: frozenset[str] = frozenset()
-    """The students who had stopped answering long before."""
+    """The students who had stopped answering long before the period ended."""
 
 
 def lesson(room: Classroom, assignment: str | None = None) -> Lesson:
-    """Of one assignment, or else of the latest week in which a quarter of the class worked.
+    """Suggest the next lesson from the class's work on `assignment`.
 
-    Without times, the period is the latest assignment, and without those all the work.
+    Without `assignment`, the period is the latest week in which a quarter of the class worked. If
+    the answers have no times, it is the latest assignment. If they have no assignments either, it
+    is all the work.
     """
     period = _period(room, assignment)
     activity, changes = _activity(room.answers, period.is_in), _changes(room, period.is_in)
@@ -110,7 +125,9 @@ def lesson(room: Classroom, assignment: str | None = None) -> Lesson:
     whole_class = [each for each in changes if 2 * each.struggling > each.students >= quorum]
     fewest = max(FEWEST_WRONG, min(activity.students / 10, MANY_STUDENTS))
     questions = _questions(room, period.is_in)
-    hard = sorted((q for q in questions if _troubled(q) >= fewest), key=_order)
+    hard = sorted(
+        (q for q in questions if _students_in_trouble(q) >= fewest), key=_go_over_sort_key
+    )
     skills = {each.skill for each in changes}
     left_out = {each.skill for each in whole_class}
     if period.assignment is not None:
@@ -140,21 +157,24 @@ def _period(room: Classroom, assignment: str | None) -> _Period:
         if not room.assignments:
             return _Period("All the work so far", None, np.ones(len(table), bool))
         begun = {
-            title: _activity(table, _is_of(table, title)).students for title in room.assignments
+            title: _activity(table, _is_in_assignment(table, title)).students
+            for title in room.assignments
         }
         assignment = next(t for t in reversed(begun) if 4 * begun[t] >= max(begun.values()))
     if assignment not in room.assignments:
         raise InputError("Nobody in this class has answered an assignment of that name.")
-    return _Period(titled("Assignment", assignment), assignment, _is_of(table, assignment))
+    return _Period(
+        titled("Assignment", assignment), assignment, _is_in_assignment(table, assignment)
+    )
 
 
-def _is_of(table: AnswerTable, assignment: str) -> Array:
+def _is_in_assignment(table: AnswerTable, assignment: str) -> Array:
     is_of: Array = np.array([each.assignment == assignment for each in table.course.problems])
     return is_of.take(table.question)
 
 
 def _questions(room: Classroom, is_in: Array) -> Iterator[QuestionReport]:
-    """Each with the figures of the students who first met it in these answers."""
+    """Yield question reports that count only the students whose first try is in the period."""
     is_met = is_in[room.answers.efforts.index]
     met, count = room.answers.efforts[is_met], len(room.course.problems)
     sizes = np.bincount(asked := met["question"].to_numpy(), minlength=count)
@@ -162,7 +182,7 @@ def _questions(room: Classroom, is_in: Array) -> Iterator[QuestionReport]:
         [np.bincount(asked, met[name]) for name in ("first", "solved", "tries", "credit")]
     )
     for number, report in room.questions.items():
-        # One that was set earlier is not this period's because a few have come to it late.
+        # Skip a question that was set earlier, and that only a few students began in this period.
         if (size := int(sizes[number])) >= min(report.students / 3, 2 * MANY_STUDENTS):
             right, solved, tries, mark = (sums[:, number] / size).tolist()
             mark = None if report.mark is None else mark
@@ -181,7 +201,10 @@ def _questions(room: Classroom, is_in: Array) -> Iterator[QuestionReport]:
 
 
 def _latest_week_end(student: Array, days: Array) -> float:
-    """Its last day, or NaN. A few who work on after the others do not make a week."""
+    """Return the last day of the latest week in which a quarter of the students worked.
+
+    That ignores a few students who work on after the others. It is NaN if no answer has a time.
+    """
     student, days = student[~np.isnan(days)], days[~np.isnan(days)]
     ends, quorum = np.unique(days)[::-1], len(np.unique(student)) / 4
     for end in ends:
@@ -198,8 +221,8 @@ def _activity(table: AnswerTable, is_in: Array) -> Activity:
     return Activity(students, len(right), int(right.sum()), float(table.mark[is_in].sum()))
 
 
-def _troubled(question: QuestionReport) -> int:
-    """The students who had trouble with it, or none if it is not worth the class's time."""
+def _students_in_trouble(question: QuestionReport) -> int:
+    """Return how many students had trouble with the question. 0 if it is not worth going over."""
     if question.flags:
         return 0
     if question.is_program and question.tries >= MANY_TRIES:
@@ -209,15 +232,19 @@ def _troubled(question: QuestionReport) -> int:
     return round(question.students * (1 - question.success)) * is_worth
 
 
-def _order(question: QuestionReport) -> tuple[int, int]:
-    """A wrong answer that many share can be taught from, so those come first."""
+def _go_over_sort_key(question: QuestionReport) -> tuple[int, int]:
+    """Return a sort key. Questions with a widely shared wrong answer come first, since a teacher
+    can teach from that answer."""
     shared = question.shared_wrong_answer
-    return -(shared.students if shared else 0), -_troubled(question)
+    return -(shared.students if shared else 0), -_students_in_trouble(question)
 
 
 def _changes(room: Classroom, is_in: Array) -> list[Change]:
-    """The most worked on first. Each student's level on a skill is read before their first answer
-    on it in the period, and after their last."""
+    """Return the change in each skill, starting with the skill that most students worked on.
+
+    Each student's level on a skill is read before their first answer on it in the period, and after
+    their last.
+    """
     table, course = room.answers, room.course
     row, skill = table.skill_links
     if not len(chosen := np.flatnonzero(is_in[row])):
@@ -252,7 +279,10 @@ def _change(skill: str, name: str, before: Levels, after: Levels, had_begun: Arr
 
 
 def _groups(members: Sequence[Member], current: set[str], left_out: set[str]) -> Iterator[Group]:
-    """Nobody is in two. The period's skills come first, and then the most widely shared gaps."""
+    """Yield small groups of students who struggle with the same skill. Nobody is in two groups.
+
+    The `current` skills come first, and then the skills that the most students struggle with.
+    """
     gaps, names = defaultdict[str, dict[str, float]](dict), {}
     for member in members:
         for skill, mastery in member.skills.items():

@@ -1,4 +1,4 @@
-"""Who is in which class now. A teacher's access follows this."""
+"""Works out who is in which class now. That decides which students a teacher may see."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -18,17 +18,17 @@ FEWEST_NEWCOMERS = 5
 
 
 class Seat(NamedTuple):
-    """The class that a student's answers named last. A time of zero is unknown."""
+    """The class that a student's answers named last. A time of zero means that it is unknown."""
 
     name: str
     since: float
-    """Their first answer since they moved to it."""
+    """The time of the student's first answer since they moved to the class."""
     last: float
-    """Their latest answer that names it."""
+    """The time of the student's latest answer that names the class."""
 
 
 def seats_in(table: AnswerTable) -> dict[str, Seat]:
-    """Of the students whose answers name a class."""
+    """Return the latest class of each student whose answers name a class."""
     names, cells = dict[str | None, int]({None: NONE}), table["class"]
     # One call of pandas for all the rows would keep every other thread waiting.
     number = np.fromiter((names.setdefault(name, len(names) - 1) for name in cells), np.int64)
@@ -38,22 +38,26 @@ def seats_in(table: AnswerTable) -> dict[str, Seat]:
     last = named[named.searchsorted(table.starts[student + 1]) - 1]
     columns = student, cells[moves], time[moves], time[last]
     rows = zip(*(column.tolist() for column in columns), strict=True)
-    return {table.students[who]: Seat(*seat) for who, *seat in rows}  # The last move stands.
+    return {table.students[who]: Seat(*seat) for who, *seat in rows}  # The last move wins.
 
 
 class Membership:
-    """A roster that has classes decides alone. Without one, a student is in their courses at a
-    followed platform, and in the latest class that their answers name.
+    """The current classes of each student.
 
-    They have left that class once its name has passed to other students: of those who answered in
-    it over 30 days after the student last did, at least five, and most, are new since then.
+    If the roster gives classes, platforms and answers are ignored. Otherwise a student is in their
+    courses at the platforms that the school follows, and in the latest class that their answers
+    name.
+
+    A student has left that last class once its name is reused for other students. To test that,
+    take the students who answered in the class over 30 days after this student last did. The name
+    has been reused if at least five of them, and more than half, joined after those 30 days.
 
     Args:
         active: The students who have answered, or used a resource.
-        seats: Of those whose answers name a class.
+        seats: The latest class of each student whose answers name a class.
         roster: Each student's classes, if the school's roster gives any.
-        courses: Each student's, at the platforms that the school follows.
-        lists: What teachers have changed. It has the last word over all of the above.
+        courses: Each student's courses at the platforms that the school follows.
+        lists: Teachers' changes, which override all of the above.
     """
 
     def __init__(
@@ -71,7 +75,7 @@ class Membership:
         return self._lists.applied(student, self.stated_classes_of(student))
 
     def stated_classes_of(self, student: str) -> frozenset[str]:
-        """Before any teacher's change."""
+        """Return the student's classes without teachers' changes."""
         if self._roster is not None:
             return self._roster.get(student, frozenset())
         seat, courses = self._seats.get(student), self._courses.get(student, frozenset())
@@ -79,13 +83,13 @@ class Membership:
 
     @cached_property
     def classes(self) -> dict[str, frozenset[str]]:
-        """Of every student, in the order of their ids."""
+        """Every student's classes, in the order of the students' ids."""
         students = {*self._active, *(self._roster or self._courses), *self._lists.added}
         return {student: self.classes_of(student) for student in sorted(students)}
 
     @cached_property
     def _times(self) -> dict[str, tuple[list[float], list[float]]]:
-        """By class, when its students began in it and when they last answered, in order."""
+        """By class, two sorted lists: when its students joined it, and when they last answered."""
         times = defaultdict[str, tuple[list[float], list[float]]](lambda: ([], []))
         for name, since, last in self._seats.values():
             times[name][0].append(since)
@@ -93,6 +97,7 @@ class Membership:
         return {name: (sorted(began), sorted(ended)) for name, (began, ended) in times.items()}
 
     def _has_left(self, seat: Seat) -> bool:
+        """Return whether the class's name has since been reused for other students."""
         then = seat.last + ABSENT_SECONDS
         newcomers, active = (
             len(each) - bisect_right(each, then) for each in self._times[seat.name]

@@ -14,7 +14,7 @@ from fedtutor_common.protocol.arrays import Array
 
 
 class Results(NamedTuple):
-    """A student's mean `mark` in some answers, and their `classmates`' on the same questions."""
+    """A student's mean mark on some answers, and their classmates' mean on the same questions."""
 
     answers: int
     mark: float
@@ -28,12 +28,18 @@ class Note(NamedTuple):
 
 
 def tries_so_far(snapshot: Snapshot, student: str) -> dict[str, int]:
-    """By question. Mark books have no times, so this is how later answers are told from earlier."""
+    """Count the student's tries at each question.
+
+    A note stores these counts to tell later answers from earlier ones, as mark books have no times.
+    """
     return dict(Counter(_questions(snapshot.table_of([student]))))
 
 
 def with_results(notes: Sequence[Edit], student: str, classroom: AnswerTable) -> list[Note]:
-    """`classroom` has the answers of the student and of their classmates."""
+    """Return each of the `notes` on `student`, with the student's results before and since.
+
+    `classroom` has the answers of the student and of their classmates.
+    """
     is_own = np.array([each == student for each in classroom.students], bool)[classroom.student]
     asked, marks = pd.Series(_questions(classroom)), pd.Series(classroom.mark)
     own, own_marks = asked[is_own], marks[is_own]

@@ -14,23 +14,26 @@ from fedtutor_common.protocol.arrays import Array
 FEWEST_CLASSMATES = 4
 STOPPED_DAYS = 7
 DAYS_WORKED_SINCE = 2
-"""Most of the class must have worked on this many days since, so one absence raises nothing."""
+"""A student has stopped only if most of the class has worked on this many days since their last
+answer. So a single absence is not reported."""
 AWAY_DAYS = 21
-"""A student without an answer for so long is away, and is no longer said to be stuck."""
+"""A student without an answer for this many days is away, and is no longer reported as stuck."""
 BEHIND_SHARE = 0.7
 FINISHED_SHARE = 0.9
-"""One who has done this much of the set work, and missed at most one part, has not stopped."""
+"""A student who has done this share of the set work, and missed at most one unit, has finished and
+is not reported as having stopped."""
 
 
 class Activity:
-    """When the students of `table` worked, and on what. One serves all of their classes."""
+    """When the students of `table` worked, and on what. All their classes can share one
+    instance."""
 
     def __init__(self, table: AnswerTable) -> None:
         course, efforts, time = table.course, table.efforts, table["time"]
         self.last = np.full(len(table.students), np.nan)
         np.fmax.at(self.last, table.student, time)
         days, self.busy_since = time // DAY_SECONDS * DAY_SECONDS, np.full(len(self.last), np.inf)
-        """The latest day from which each student has worked on `DAYS_WORKED_SINCE` days."""
+        """For each student, the latest day from which they worked on `DAYS_WORKED_SINCE` days."""
         for _ in range(DAYS_WORKED_SINCE):
             earlier = np.where(days < self.busy_since[table.student], days, np.nan)
             self.busy_since = np.full(len(self.last), np.nan)
@@ -46,10 +49,17 @@ class Activity:
         self._units = {"assignment": pd.factorize(assignments), "skill": pd.factorize(skills)}
 
     def set_work(self, students: Array, size: int) -> tuple[Array, Array, str]:
-        """[students, units] how much of each they have done from 0 to 1, the units' names, and
-        whether the units are assignments or skills.
+        """Return how much each student has done of the units that most of the class has begun.
 
-        Half of the usual number of questions counts as all, since strong students often need fewer.
+        A unit is an assignment or, if the answers name none, a skill. Half of the usual number of
+        questions counts as the whole unit, since strong students often need fewer.
+
+        Args:
+            students: The numbers of the class's students who have answered.
+            size: The number of students in the class, with or without answers.
+
+        Returns:
+            The [students, units] shares from 0 to 1, the units' names, and "assignment" or "skill".
         """
         counts, ends = self.counts[students], self._ends[students]
         who = np.repeat(np.arange(len(students)), counts)
@@ -70,12 +80,14 @@ class Activity:
 
 
 class Participation:
-    """Work counts as set once half of the class has begun it, so a holiday or a course that each
-    takes at their own pace raises nothing. The sentences are by student number.
+    """The students of one class who have stopped working, are behind, or are away.
+
+    Work counts as set once over half of the class has begun it, so a holiday or a self-paced course
+    is not reported. `stopped`, `behind` and `away` map a student's number to a sentence.
 
     Args:
-        activity: Of the class, and perhaps of others.
-        students: The numbers of those in the class who have answered.
+        activity: The activity of the class's students. It may include other students.
+        students: The numbers of the class's students who have answered.
         size: The number of students in the class, with or without answers.
     """
 
@@ -83,7 +95,7 @@ class Participation:
         self.stopped: dict[int, str] = {}
         self.behind: dict[int, str] = {}
         self.missed: dict[int, float] = {}
-        """The share of the set work that each has not done."""
+        """By student number, the share of the set work that they have not done."""
         numbers, last, counts = np.array(students, int), activity.last, activity.counts
         now = np.fmax.reduce(last[numbers], initial=-np.inf)
         self.away = {
@@ -114,7 +126,7 @@ class Participation:
                     if missed
                     else f"{since}, while most of the class has gone on."
                 )
-            elif np.isnan(last[student]) and noun == "assignment" and _ends_early(shares):
+            elif np.isnan(last[student]) and noun == "assignment" and _missed_last_units(shares):
                 self.stopped[student] = f"Has {gaps}."
             elif is_behind and missed:
                 self.behind[student] = f"Has {gaps}."
@@ -130,12 +142,16 @@ def _title(assignment: str | None) -> str | None:
 
 
 def _idle_before(busy_since: Array, last: Array, size: int) -> float:
-    """Most of the class has gone on working since this time. NaN if there is none."""
+    """Return a time since which most of the class has gone on working, or NaN if there is none.
+
+    A student whose last answer is earlier may have stopped.
+    """
     busy, latest = (np.sort(times[~np.isnan(times)]) for times in (busy_since, last))
     if len(busy) <= size // 2:
         return np.nan
     return float(min(busy[-1 - size // 2], latest[-1 - size // 2] - STOPPED_DAYS * DAY_SECONDS))
 
 
-def _ends_early(shares: np.ndarray) -> bool:
+def _missed_last_units(shares: np.ndarray) -> bool:
+    """Return whether the student has not begun the last few units."""
     return len(shares) > DAYS_WORKED_SINCE and not shares[-DAYS_WORKED_SINCE:].any()

@@ -1,4 +1,4 @@
-"""Whose and which a file's students and questions are, at a school that already has others."""
+"""Matches the students and questions of an uploaded file to those that the school already has."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -31,15 +31,15 @@ from fedtutor_common.schema import Schema
 
 MOST_ANSWERS = 1_000_000
 MOST_STUDENTS = 2000
-"""Of a teacher's file or list. The school's have no limit of their own."""
+"""The most students in a teacher's file or list. It does not apply to a whole-school token."""
 
 
 class Destination(Schema):
-    """What a person has said about where a file belongs. None leaves it to the likeliest.
+    """A person's choices on how to match a file. For None, the likeliest choice is made.
 
     Args:
-        quiz: The curriculum's quiz that the file is, if any.
-        same_students: Whether ids that another class has mean the same students.
+        quiz: The curriculum's quiz that the file has results for, if any.
+        same_students: Whether ids that another class also has mean the same students.
         same_questions: Whether a quiz of the same name in another class is the same quiz.
     """
 
@@ -49,16 +49,17 @@ class Destination(Schema):
 
 
 class StudentPlaces:
-    """The id under which each student of a file or a list is kept.
+    """Chooses the id under which each student of a file or a list is stored.
 
-    One who is in the class keeps their record. A teacher's file reaches no other record, and is
-    treated alike whether or not the school has the id, so it cannot tell them who exists.
+    A student who is already in the class keeps their record. A teacher's file cannot affect any
+    other record. It is treated alike whether or not the school has an id, so a teacher cannot use a
+    file to find out which students exist.
 
     Args:
         editor: The caller, and the class.
-        written: The names of the file's students, which may be blank, by their ids there.
-        same_students: See `Destination`. It is heeded only for the school.
-        is_list: It is a class list, which brings back those who were taken off.
+        written: The students' names, which may be blank, by their ids in the file.
+        same_students: See `Destination`. It is used only with a whole-school token.
+        is_list: Whether the file is a class list, which brings back students who were taken off.
     """
 
     def __init__(
@@ -97,7 +98,7 @@ class StudentPlaces:
             id: found[id] or (id if editor.by_school and id not in apart else own[id])
             for id in written
         }
-        """By the id in the file. It lacks those who are left out."""
+        """The stored id for each id in the file. Erased and removed students are left out."""
         removed = set() if is_list else self._taken_off(editor)
         gone = {id for id in written if not found[id] and erased & {id, own[id]}}
         off = {id for id in written if not found[id] and id.lower() in removed} - gone
@@ -112,7 +113,7 @@ class StudentPlaces:
             return written[id] if editor.by_school or (is_list and is_own) else ""
 
         self.names = {kept: name(id, kept) for id, kept in self.ids.items()}
-        """By the id that is kept."""
+        """The students' names, by stored id."""
         self.newcomers = [written[id] or id for id in self.ids if not found[id]] if members else []
         in_class = snapshot.membership.stated_classes_of
         self.joined = [
@@ -122,13 +123,16 @@ class StudentPlaces:
             and (editor.by_school or is_class_id(kept))
             and (room not in in_class(school.record_id(kept)) or (is_list and not found[id]))
         ]
-        """Those whom the file itself puts in the class."""
+        """The stored ids of the students whom this file adds to the class."""
         reasons = ("whom the school has erased", gone), ("taken off the class list", off)
         self.notes = [f"Left out: {counted(len(s), 'student')} {why}." for why, s in reasons if s]
 
     @staticmethod
     def _spellings(editor: Editor, members: set[str]) -> dict[str, str]:
-        """The members by each of their ids, and by each name or lower-case id that only one has."""
+        """Map each way in which a file may write a class member to an id of that member.
+
+        The keys are all their ids, and each lower-case name or id that only one member has.
+        """
         links, name_of = editor.school.store.histories.people.links, editor.school.snapshot.name_of
         exact = {id: id for student in members for id in links.ids(student)}
         loose = [(as_written(id), id) for id in exact]
@@ -141,7 +145,7 @@ class StudentPlaces:
 
     @staticmethod
     def _taken_off(editor: Editor) -> set[str]:
-        """The ids and names, in lower case, of those who were taken off the class list."""
+        """Return the lower-case ids and names of the students who were taken off the class list."""
         school = editor.school
         links, removed = school.store.histories.people.links, school.snapshot.setting.class_lists
         students = [each for each, own in removed.removed.items() if editor.classroom in own]
@@ -151,15 +155,15 @@ class StudentPlaces:
 
 @dataclass(frozen=True)
 class Placed:
-    """A file as it would be kept.
+    """An uploaded file as it would be stored.
 
     Args:
         edit: The upload, not yet stored.
-        same_questions: Whether its quiz is taken to be one that another class has. None if no
-            class of the caller's has such a quiz.
-        replaces: The earlier uploads that it takes answers from, each with their number.
-        changed: How many marks differ from those that it replaces.
-        missing: How many of the answers that it replaces it does not have itself.
+        same_questions: Whether the file's quiz is taken to be one that another class has. None if
+            no class of the caller's has such a quiz.
+        replaces: The earlier uploads whose answers this file replaces, each with how many.
+        changed: How many marks differ from the marks that they replace.
+        missing: How many of the replaced answers are not in this file.
     """
 
     edit: Edit
@@ -173,7 +177,10 @@ class Placed:
 
 
 def title_for(editor: Editor, name: str) -> str:
-    """The name of a file's quiz. `Week 3 (1)` is `Week 3` again, if the class has had that."""
+    """Return the quiz title for the file `name`.
+
+    A second download such as `Week 3 (1)` gives `Week 3`, if the class already has that title.
+    """
     title = PurePath(name.removesuffix(".gz")).stem
     earlier = {e.title for e in editor.log.edits("upload") if e.classroom == editor.classroom}
     original = without_copy_mark(title)
@@ -181,26 +188,37 @@ def title_for(editor: Editor, name: str) -> str:
 
 
 def curriculum_quizzes(course: Course) -> dict[str, list[str]]:
-    """The problems of each quiz. Their ids are the quiz's name, a slash and a question."""
+    """Return the problem ids of each of the curriculum's quizzes. They look like
+    `quiz/question`."""
     quizzes: dict[str, list[str]] = {}
-    is_models = course.sources.curriculum is None
+    is_model_catalogue = course.sources.curriculum is None
     for problem, skills in course.plan.problems.items():
         quiz = problem.rpartition("/")[0]
         # A model also lists schools' own questions, which have neither skills nor wording there.
         if (
             quiz
             and "://" not in quiz
-            and (skills or problem in course.plan.questions or not is_models)
+            and (skills or problem in course.plan.questions or not is_model_catalogue)
         ):
             quizzes.setdefault(quiz, []).append(problem)
     return dict(sorted(quizzes.items(), key=lambda pair: natural_order(pair[0])))
 
 
 def place(editor: Editor, read: Attempts, name: str, title: str, to: Destination) -> Placed:
-    """What would be kept of the table that was `read` from the file `name`. It changes nothing."""
+    """Match a file's students and questions to the school's, and return what would be stored.
+
+    It changes nothing.
+
+    Args:
+        editor: The caller, and the class.
+        read: The answers that were read from the file.
+        name: The file's name.
+        title: The title of the file's quiz.
+        to: The person's choices on how to match the file.
+    """
     if len(read.frame) > MOST_ANSWERS:
         raise InputError(f"{name} has over {MOST_ANSWERS:,} answers; export a shorter period.")
-    answers, notes = _of_the_class(read, editor.classroom)
+    answers, notes = _restrict_to_class(read, editor.classroom)
     written = {id: answers.student_names.get(id, "") for id in answers.ids("student")}
     students = StudentPlaces(editor, written, same_students=to.same_students)
     if not students.ids:
@@ -212,9 +230,9 @@ def place(editor: Editor, read: Attempts, name: str, title: str, to: Destination
     if to.quiz:
         answers = _as_quiz(answers, to.quiz, editor.school.course, notes)
     elif editor.classroom:
-        answers, same_questions = _apart_from_other_classes(editor, answers, to.same_questions)
+        answers, same_questions = _rename_clashing_questions(editor, answers, to.same_questions)
     if not editor.by_school:
-        answers = _leaving_shared_questions(editor, answers)
+        answers = _protect_shared_questions(editor, answers)
     edit = editor.draft(
         "upload",
         students=students.names,
@@ -223,13 +241,15 @@ def place(editor: Editor, read: Attempts, name: str, title: str, to: Destination
         text=name,
         title=title,
     )
-    replaced = _replaced(editor, edit, answers)
+    replaced = _replacement_counts(editor, edit, answers)
     return Placed(edit, answers, students, same_questions, *replaced, notes + students.notes)
 
 
-def _of_the_class(answers: Attempts, classroom: str) -> tuple[Attempts, list[str]]:
-    """A file for one class loses its own column of classes. If that names the class, the other
-    classes' rows go too."""
+def _restrict_to_class(answers: Attempts, classroom: str) -> tuple[Attempts, list[str]]:
+    """Drop the class column from a file for one class. Returns the answers, and notes on them.
+
+    If the column names `classroom`, the rows of other classes are dropped too.
+    """
     if not classroom or "class" not in answers.frame:
         return answers, []
     notes, named = [], answers.ids("class")
@@ -256,7 +276,10 @@ def _renamed(answers: Attempts, column: str, names: Mapping[str, str]) -> Attemp
 
 
 def _as_quiz(answers: Attempts, quiz: str, course: Course, notes: list[str]) -> Attempts:
-    """Its questions take the curriculum's ids: by their numbers or names, or else in order."""
+    """Give the file's questions the ids of the curriculum's `quiz`.
+
+    They are matched by number or name, or else by their order.
+    """
     if not (planned := curriculum_quizzes(course).get(quiz)):
         raise InputError(f"The curriculum has no quiz {quiz!r}.")
     if len(answers.ids("assignment")) > 1 or "problem" not in answers.frame:
@@ -285,10 +308,14 @@ def _as_quiz(answers: Attempts, quiz: str, course: Course, notes: list[str]) -> 
     return replace(answers, frame=typed(answers.frame.assign(assignment=quiz)))
 
 
-def _apart_from_other_classes(
+def _rename_clashing_questions(
     editor: Editor, answers: Attempts, is_same: bool | None
 ) -> tuple[Attempts, bool | None]:
-    """Two teachers may each have a `Week 1` with a `Q1`. The later one's get their class's name."""
+    """Add the class's name to the ids of questions that would clash with another class's.
+
+    Two teachers may each have a `Week 1` with a `Q1`. The later teacher's questions are renamed.
+    Returns the answers, and the value of `Placed.same_questions`.
+    """
     room, local = editor.classroom, [p for p in answers.ids("problem") if p[0] == LOCAL_PREFIX]
     apart = {p: "{0} ({3}){1}{2}".format(*p.rpartition("/"), room) for p in local}
     uploads, students = editor.log.edits("upload"), editor.school.students()
@@ -314,8 +341,8 @@ def _apart_from_other_classes(
     return (answers if is_same else _renamed(answers, "problem", apart)), is_same
 
 
-def _leaving_shared_questions(editor: Editor, answers: Attempts) -> Attempts:
-    """A teacher's file must not give skills, a quiz or wording to another class's question."""
+def _protect_shared_questions(editor: Editor, answers: Attempts) -> Attempts:
+    """Stop a teacher's file from changing another class's question: its skills, quiz or wording."""
     course = editor.school.course
     shared = {cell.removeprefix(LOCAL_PREFIX) for cell in editor.problems_of_others()}
     known = {
@@ -340,8 +367,10 @@ def _leaving_shared_questions(editor: Editor, answers: Attempts) -> Attempts:
     return _renamed(answers, "problem", {cell: each.cell for cell, each in known.items()})
 
 
-def _replaced(editor: Editor, edit: Edit, new: Attempts) -> tuple[list[tuple[Edit, int]], int, int]:
-    """The last three fields of `Placed`, among the class's own files."""
+def _replacement_counts(
+    editor: Editor, edit: Edit, new: Attempts
+) -> tuple[list[tuple[Edit, int]], int, int]:
+    """Return `replaces`, `changed` and `missing` for `Placed`, from the class's earlier files."""
     problems = {*new.ids("problem")}
     earlier = [
         (each, table)

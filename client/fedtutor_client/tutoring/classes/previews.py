@@ -1,4 +1,4 @@
-"""A file that a teacher has sent, read with the answers that they have given about it."""
+"""Reads and previews a teacher's uploaded file, using their replies to questions about it."""
 
 import json
 import re
@@ -31,13 +31,13 @@ from fedtutor_client.tutoring.course.lists import Lists
 from fedtutor_common.errors import InputError
 
 MOST_QUESTIONS = 20
-"""That the reader may ask about one file."""
+"""The most questions that the file reader may ask about one file."""
 _BY_HAND = "by hand"
 """The key under which the columns and rows that a person named are remembered."""
 
 
 class Reply(NamedTuple):
-    """One of the reader's questions, and the alternative that was chosen."""
+    """A question that the file reader asked, and the alternative that was chosen."""
 
     question: Clarification
     chosen: Alternative
@@ -47,14 +47,14 @@ class Reply(NamedTuple):
 
 @dataclass
 class SentFile:
-    """It is held in memory until it is added or dropped.
+    """An uploaded file. It is held in memory until it is added to the class or dropped.
 
     Args:
         title: The name of its quiz, if a person gave one.
-        options: Those that a person gave by hand. The `replies` are laid over them.
+        options: The reading options that a person gave by hand. The `replies` override them.
         key_file: The name and content of a file of right answers.
         beside: By name, files that are read with it, such as Moodle's Responses report.
-        recalls: Whether the author's earlier replies are used.
+        recalls: Whether the author's replies about earlier files are used.
     """
 
     name: str
@@ -73,11 +73,13 @@ class SentFile:
 
 @dataclass(frozen=True)
 class Preview:
-    """It has either `placed`, or else the `refusal`. A refused file may still be a `class_list`.
+    """The result of reading an uploaded file. Either `placed` or `refusal` is set.
+
+    A file that is refused as answers may still be a `class_list`.
 
     Args:
-        read: The table as the reader gave it.
-        notes: What the reader decided.
+        read: The table as the file reader returned it.
+        notes: What the file reader decided.
         class_list: By class, the names of its students by their ids.
     """
 
@@ -95,9 +97,9 @@ class Preview:
 
 
 def preview(editor: Editor, file: SentFile, earlier: Preview | None = None) -> Preview:
-    """What `file` would add to the editor's class. It stores nothing.
+    """Return what `file` would add to the editor's class. It stores nothing.
 
-    The table of an `earlier` preview with the same options is not read again.
+    Pass an `earlier` preview made with the same options, to avoid reading the file again.
     """
     title, folder = file.title or title_for(editor, file.name), editor.school.store.journal.folder
     assert folder
@@ -130,12 +132,12 @@ def preview(editor: Editor, file: SentFile, earlier: Preview | None = None) -> P
 
 
 def add(editor: Editor, shown: Preview) -> Edit:
-    """Keep the file of a fresh preview, and remember the replies that it was read with."""
+    """Store the file of a fresh preview, and remember the replies that it was read with."""
     if shown.placed is None:
         raise shown.refusal or InputError("The file could not be read.")
     edit, file = editor.store(shown.placed.edit, shown.placed.answers), shown.file
     replies = {
-        _digest(editor, each.question, each.chosen): each.value
+        _reply_digest(editor, each.question, each.chosen): each.value
         for each in file.replies
         if each.chosen.needs != "key_file"
     }
@@ -147,7 +149,13 @@ def add(editor: Editor, shown: Preview) -> Edit:
 
 
 def add_class_list(editor: Editor, students: dict[str, str], file: str = "") -> Edit:
-    """`students` are names, which may be blank, by id. `file` is where they came from."""
+    """Add students to the editor's class.
+
+    Args:
+        editor: The caller, and the class.
+        students: The students' names, which may be blank, by id.
+        file: The name of the file that listed them, if there was one.
+    """
     places = StudentPlaces(editor, students, is_list=True)
     if not places.ids:
         raise InputError(f"There is nobody to add. {' '.join(places.notes)}".strip())
@@ -155,14 +163,14 @@ def add_class_list(editor: Editor, students: dict[str, str], file: str = "") -> 
 
 
 def for_a_page(message: str) -> str:
-    """A reader's message without the parts that tell how to give an option in a terminal."""
+    """Return a file reader's message without its advice on command-line options."""
     parts = [part for part in message.rstrip(".").split("; ") if not re.search(r"--\w|`fed", part)]
     text = "; ".join(parts or [re.sub(r"--(?=\w)", "", message.rstrip("."))])
     return f"{text}."
 
 
 def _read(editor: Editor, file: SentFile, path: Path, key_file: Path | None) -> Attempts:
-    """Where the reader asks what the author has answered for an earlier file, that stands."""
+    """Read the file. If the author has answered a question for an earlier file, reuse the reply."""
     memory = editor.log.remembered(editor.grant.name) if file.recalls else {}
     file.replies = [each for each in file.replies if not each.is_remembered]
 
@@ -178,45 +186,52 @@ def _read(editor: Editor, file: SentFile, path: Path, key_file: Path | None) -> 
             return read(path, options(file.replies))
         except Refusal as refusal:
             asked, used = refusal.clarification, [each.chosen for each in file.replies]
-            offered = {_digest(editor, asked, one): one for one in asked.alternatives}
+            offered = {_reply_digest(editor, asked, one): one for one in asked.alternatives}
             known = next((digest for digest in memory if digest in offered), None)
             if known and offered[known] not in used and len(used) < MOST_QUESTIONS:
                 reply = Reply(asked, offered[known], memory[known], is_remembered=True)
-                if reply.chosen.needs != "max_score" or _fits(
+                if reply.chosen.needs != "max_score" or _max_score_fits(
                     path, options([*file.replies, reply])
                 ):
                     file.replies.append(reply)
                     continue
             if _BY_HAND in memory and file.options == ReadOptions() and not asked.alternatives:
                 by_hand = ReadOptions.model_validate_json(memory[_BY_HAND])
-                if table := _tried(path, by_hand):
+                if table := _try_to_read(path, by_hand):
                     file.options = by_hand
                     return table
             raise
 
 
-def _tried(path: Path, options: ReadOptions) -> Attempts | None:
+def _try_to_read(path: Path, options: ReadOptions) -> Attempts | None:
     try:
         return read(path, options)
     except InputError:
         return None
 
 
-def _fits(path: Path, options: ReadOptions) -> bool:
-    """Whether last time's full marks suit this file: its top mark is over half, and no higher."""
+def _max_score_fits(path: Path, options: ReadOptions) -> bool:
+    """Return whether a remembered `max_score` suits this file.
+
+    It does if the file's top mark is over half of `max_score`, and no higher than `max_score`.
+    """
     assert isinstance(options.max_score, float)
-    doubled = _tried(path, options.model_copy(update={"max_score": 2 * options.max_score}))
+    doubled = _try_to_read(path, options.model_copy(update={"max_score": 2 * options.max_score}))
     return doubled is not None and 0.25 < doubled.frame["score"].max() <= 0.5
 
 
-def _digest(editor: Editor, question: Clarification, chosen: Alternative) -> str:
-    """The same for the same choice among the same kinds of alternative, in any file."""
+def _reply_digest(editor: Editor, question: Clarification, chosen: Alternative) -> str:
+    """Return a key that is equal for the same choice among the same kinds of alternative, in any
+    file."""
     kinds = sorted({name for each in question.alternatives for name in each.options})
     return editor.school.pseudonym(json.dumps(chosen.needs or [kinds, chosen.options]), "reply")
 
 
 def _class_list(editor: Editor, path: Path) -> dict[str, dict[str, str]]:
-    """Nothing, unless the file is a roster. For one class, it leaves out any others that it has."""
+    """Read the file as a roster, and return names by id for each class. Empty if it is no roster.
+
+    If the editor's class is in the file, the file's other classes are left out.
+    """
     known = editor.members if editor.classroom else [*editor.school.students()]
     written = [as_written(id) if is_class_id(id) else id for id in known]
     frame = pd.DataFrame({"student": pd.array(written, "str"), "correct": True})

@@ -1,4 +1,4 @@
-"""Whom a teacher has marked as seen. The file holds salted hashes, and no id or name."""
+"""Stores which students a teacher has marked as seen, as salted hashes with no id or name."""
 
 import threading
 import time
@@ -11,7 +11,7 @@ from fedtutor_client.folder import SEEN_FILE
 from fedtutor_common.runtime.files import Migration, open_database
 
 SEEN_SECONDS = 7 * 86_400
-"""A mark lasts this long. A student who is still at risk is then due again."""
+"""How long a student stays marked as seen. If still at risk, they then need to be seen again."""
 MIGRATIONS: list[Migration] = [
     [
         """CREATE TABLE seen (student TEXT NOT NULL, class TEXT NOT NULL, time REAL NOT NULL,
@@ -21,7 +21,10 @@ MIGRATIONS: list[Migration] = [
 
 
 class Seen:
-    """The marks are kept beside the journal, or in memory if that is. Threads may share it."""
+    """When each student was marked as seen in each class. It is thread-safe.
+
+    The times are kept in the journal's folder, or in memory if the journal has no folder.
+    """
 
     def __init__(self, journal: Journal) -> None:
         self._journal, self._lock = journal, threading.Lock()
@@ -46,11 +49,11 @@ class Seen:
             self._database.execute("DELETE FROM seen WHERE student = ?", (self._key(student),))
 
     def of(self, student: str) -> dict[str, datetime]:
-        """The student's marks, by class."""
+        """Return when the student was marked as seen, by class."""
         return self._read("SELECT class, time FROM seen WHERE student = ?", self._key(student))
 
     def among(self, students: Iterable[str], classroom: str) -> dict[str, datetime]:
-        """The marks in one class, by student."""
+        """Return when each of `students` was marked as seen in one class. Others are left out."""
         marks = self._read("SELECT student, time FROM seen WHERE class = ?", classroom)
         keys = {student: self._key(student) for student in students} if marks else {}
         return {student: marks[key] for student, key in keys.items() if key in marks}

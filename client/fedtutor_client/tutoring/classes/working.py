@@ -13,7 +13,10 @@ from fedtutor_client.tutoring.types import day, titled
 
 @dataclass(frozen=True)
 class PieceOfWork:
-    """An assignment, or else the work on a skill. It is set once half of the class has begun it."""
+    """An assignment or, where there are none, the work on a skill.
+
+    `is_set` is true once half of the class has begun it. `missing` has the students who have not.
+    """
 
     name: str
     is_set: bool
@@ -22,10 +25,12 @@ class PieceOfWork:
 
 @dataclass(frozen=True)
 class LastActivity:
-    """`work` is the piece that the student's last answer was on, and `day` is None without a time.
+    """A student's last activity, and how much set work they have missed.
 
-    `missed` counts the set pieces that they have not begun, and `missed_since` those of them that
-    come after all that they have. `rank` is lowest for whoever has been idle longest.
+    `work` is the piece of work that their last answer was on. `day` is None if that answer has no
+    time. `missed` counts the set pieces that they have not begun. `missed_since` counts the missed
+    pieces that come after every piece that they have begun. `rank` is a sort key, and is lowest for
+    the student who has been idle longest.
     """
 
     student: str
@@ -38,14 +43,20 @@ class LastActivity:
 
 @dataclass(frozen=True)
 class Working:
-    """`pieces` has the latest first, and `students` the longest idle first."""
+    """A class's pieces of work, the latest first, and its students, the longest idle first."""
 
     pieces: list[PieceOfWork]
     students: list[LastActivity]
 
 
 def working(table: AnswerTable, students: Collection[str], order: dict[str, int]) -> Working:
-    """Of a class's `students`, whose answers are in `table`. `order` is that of the skills."""
+    """Return each student's last activity, and who has not begun each piece of work.
+
+    Args:
+        table: The class's answers.
+        students: The ids of the class's students, with or without answers.
+        order: Each skill's position in the course.
+    """
     course = table.course
     if titles := assignments(table):
         names = [titled("Assignment", title) for title in titles]
