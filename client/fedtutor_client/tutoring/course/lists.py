@@ -39,17 +39,19 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Lists:
+    """A school's curriculum, resources and roster. The last three fields come from the roster."""
+
     curriculum: Catalogue | None = None
     resources: tuple[Resource, ...] = ()
     names: dict[str, str] = field(default_factory=dict)
     classes: tuple[tuple[str, str], ...] = ()
-    """(student, class). If there are any, the classes that the answers name do not count."""
+    """(student, class) pairs. If there are any, the classes that the answers name are ignored."""
     other_ids: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By student, the ids that platforms may know them by."""
 
     @property
     def students(self) -> set[str]:
-        """Those on the roster."""
+        """The ids of the students on the roster."""
         return self.names.keys() | {student for student, _ in self.classes}
 
     def without(self, erased: Collection[str]) -> Self:
@@ -58,7 +60,7 @@ class Lists:
         return replace(self, names=names, classes=classes)
 
     def warn_if_strange(self, exported: Collection[str]) -> None:
-        """`exported` are the export's students."""
+        """Log a warning if the roster does not match `exported`, the export's student ids."""
         if (listed := self.students) and exported and listed.isdisjoint(exported):
             log.warning("The roster has none of the export's students; check its column of ids.")
         elif self.classes and (left := set(exported) - {student for student, _ in self.classes}):
@@ -77,8 +79,12 @@ class Lists:
         roster: Path | str | None = None,
         encoding: str | None = None,
     ) -> Self:
+        """Read the files that are given. `School.open` describes them.
+
+        The student ids in `export` are used to find the roster's column of ids.
+        """
         students = export.ids("student") if export else []
-        people = list(_people(Path(roster), encoding, students)) if roster else []
+        people = list(_roster_rows(Path(roster), encoding, students)) if roster else []
         names = {row["student"]: row["name"] for row in people if row["name"]}
         spelt = _commonest_spellings(row["class"] for row in people)
         classes = tuple(
@@ -96,14 +102,16 @@ class Lists:
 
 
 def _commonest_spellings(names: Iterable[str]) -> dict[str, str]:
-    """By the name without regard to letter case."""
+    """Map each case-folded name to its commonest spelling."""
     return {name.casefold(): name for name, _ in reversed(Counter(names).most_common())}
 
 
-def _people(path: Path, encoding: str | None, students: list[str]) -> Iterator[dict[str, str]]:
-    """Of several columns of ids, the usual one is taken unless another fits far better.
+def _roster_rows(path: Path, encoding: str | None, students: list[str]) -> Iterator[dict[str, str]]:
+    """Yield the roster's rows. `students` are the export's student ids.
 
-    An id in other letter case is the export's, unless either file has both spellings.
+    If several columns could hold the ids, the one with the usual header is taken, unless another
+    matches far more of `students`. An id that differs from the export's only in letter case takes
+    the export's spelling, unless either file has both spellings.
     """
     sheet = only_sheet(path, _ROSTER_HEADERS.values(), encoding)
     usual = [sheet.find(name) for name in _ROSTER_HEADERS["student"].split()]
@@ -154,7 +162,7 @@ def _resources(path: Path, encoding: str | None) -> Iterator[Resource]:
 def _rows(
     sheet: Sheet, headers: Mapping[str, str], found: Mapping[str, int], *required: str
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row's number and cells. A column that is absent reads as blank."""
+    """Yield each row's number and cells. A column that is absent reads as blank."""
     for meaning in required:
         if meaning not in found:
             raise sheet.lacks(f"for the {meaning}", f"name it {headers[meaning].split()[0]}")

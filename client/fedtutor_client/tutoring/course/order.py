@@ -8,27 +8,34 @@ from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_common.protocol.arrays import Array
 
 RARE = 0.1
-"""A unit that a smaller share of the students have begun is not part of the course's order."""
+"""A unit is rare if a smaller share of the students have begun it. Rare units are ordered last."""
 FEWEST_STUDENTS_FOR_ORDER = 10
 SAME_COURSE = 0.2
-"""One skill goes with another if this share of its students have begun the other too."""
+"""Skill A is in the same course as B if this share of A's students have begun B too."""
 
 
 def beginnings(student: Array, unit: Array, place: Array) -> tuple[Array, Array, Array]:
-    """The same columns at each student's first answer on each unit, such as a skill.
+    """Return the three columns, keeping only each student's first answer on each unit.
 
-    `place` counts the student's earlier answers. The rows are by student, and then by place.
+    The rows must be sorted by student, and then by `place`.
+
+    Args:
+        student: [answers] the student's number.
+        unit: [answers] the number of the skill or assignment.
+        place: [answers] how many answers the student gave before this one.
     """
     first = np.sort(np.unique((student.astype(np.int64) << 32) + unit, return_index=True)[1])
     return student[first], unit[first], place[first]
 
 
 def rank_sums(student: Array, unit: Array, place: Array, units: int) -> Array:
-    """[units, 3] from `beginnings`: the students who began each unit, their weights, and their
-    weighted ranks of it. These add up over students.
+    """Return [units, 3] sums over students, from the columns that `beginnings` returns.
 
-    Students who have met more units weigh more, since one who skipped the start puts everything
-    too early.
+    For each unit they are: how many students began it, the sum of their weights, and the weighted
+    sum of its rank in the order that each student began their units.
+
+    Students who have begun more units weigh more, since a student who skipped the start of the
+    course gives every unit too early a rank.
     """
     key = (student.astype(np.int64) << 32) + place
     start, end = (student.searchsorted(student, side) for side in ("left", "right"))
@@ -40,7 +47,13 @@ def rank_sums(student: Array, unit: Array, place: Array, units: int) -> Array:
 
 
 def course_order(sums: Array, students: int, names: Sequence[str]) -> list[int]:
-    """From `rank_sums`, the units in the order that students come to them, the rare ones last."""
+    """Return the units' numbers in the order that students begin them, with the rare ones last.
+
+    Args:
+        sums: The result of `rank_sums`.
+        students: The number of students.
+        names: The units' names, which break ties.
+    """
     met = np.flatnonzero(sums[:, 0])
     begun, weights, ranks = sums[met].T
     keys = zip((begun < RARE * students).tolist(), (ranks / weights).round(1).tolist(), strict=True)
@@ -49,15 +62,20 @@ def course_order(sums: Array, students: int, names: Sequence[str]) -> list[int]:
 
 
 def units_in_order(student: Array, unit: Array, place: Array, names: Sequence[str]) -> list[int]:
-    """`course_order` of some answers, whose `unit` indexes `names`."""
+    """Return `course_order` for the columns that `beginnings` takes. `unit` indexes `names`."""
     sums = rank_sums(*beginnings(student, unit, place), len(names))
     return course_order(sums, len(np.unique(student)), names)
 
 
 def of_other_courses(before: Array, is_begun: Array) -> Array:
-    """[skills] those whose students have hardly ever begun any skill at which `is_begun` is true.
+    """Return a [skills] mask of the skills that seem to belong to other courses.
 
-    `before[a, b]` counts the students who began a before b, and `before[a, a]` all who began a.
+    The students of such a skill have hardly ever begun any of the skills in `is_begun`.
+
+    Args:
+        before: [skills, skills]. `before[a, b]` counts the students who began a before b, and
+            `before[a, a]` counts all who began a.
+        is_begun: [skills] whether the skill has been begun, and so is in the course in question.
     """
     students = before.diagonal()
     is_common = students >= FEWEST_STUDENTS_FOR_ORDER

@@ -19,14 +19,15 @@ from fedtutor_client.estimation.filter import EXACT_STEPS
 from fedtutor_common.protocol.arrays import Array
 
 COLUMNS = 4
+"""The number of sums for each pair of skills. See `add_pairs`."""
 FIRST_ANSWERS = 5
 FEWEST_STUDENTS_FOR_PREREQUISITE = 20
 FEWEST_WITHOUT, LEAST_SHARE_WITHOUT = 5, 0.05
-"""Transfer shows only beside students who came to a skill without the other. A smaller share of
-them is just the absentees of a course that everyone takes in one order."""
+"""Measuring transfer needs this many students, and this share, who began B without having begun A.
+A smaller share is just the absentees of a course that everyone takes in one order."""
 TRANSFER_WEIGHT = 2.0
 FALSE_ALARMS = 0.1
-"""The bar is set so that this share of schools would see a link between any unrelated skills."""
+"""The threshold is set so that this share of schools would see a link between unrelated skills."""
 LEAST_SIGN = 1.0
 """Transfer and association must each reach this many standard errors."""
 MOST_PER_SKILL = 3
@@ -37,12 +38,17 @@ class Hypothesis:
     prerequisite: str
     skill: str
     strength: float
-    """In standard errors, marked down where students take the two in either order."""
+    """The evidence in standard errors, reduced if students take the two skills in either order."""
     students: int
 
 
 def infer(table: Array, skills: list[str]) -> list[Hypothesis]:
-    """The strongest first, and never a loop. `skills` name the rows of `add_pairs`' `table`."""
+    """Return the likely prerequisites, the strongest first. They never form a cycle.
+
+    Args:
+        table: [skills, skills, `COLUMNS`] the sums from `add_pairs`.
+        skills: The id of the skill in each row of `table`.
+    """
     if table[:, :, 0].max(initial=0) < FEWEST_STUDENTS_FOR_PREREQUISITE:
         return []
     strength, students = _strengths(table)
@@ -53,16 +59,18 @@ def infer(table: Array, skills: list[str]) -> list[Hypothesis]:
     pairs = np.argwhere(strength >= bar).tolist()
     for a, b in sorted(pairs, key=lambda pair: -round(strength[*pair], 9)):
         first, then = skills[a], skills[b]
-        if len(needs[then]) < MOST_PER_SKILL and not _rests_on(first, then, needs):
+        if len(needs[then]) < MOST_PER_SKILL and not _depends_on(first, then, needs):
             needs[then].append(first)
             found.append(Hypothesis(first, then, float(strength[a, b]), round(students[a, b])))
     return found
 
 
 def early_results(student: Array, skill: Array, mark: Array) -> tuple[Array, Array, Array]:
-    """For each student and skill, in the order that they began: those two, and their result.
+    """Return the columns (student, skill, result), in the order that each student began skills.
 
-    That is their mean mark on the skill's first few answers, less its mean over their skills.
+    A result is the student's mean mark on their first few answers on the skill, minus the mean of
+    that figure over all their skills. Students with only one skill are left out. The arguments have
+    one value for each answer.
     """
     keys = (student.astype(np.int64) << 32) + skill
     order = np.argsort(keys, kind="stable")
@@ -81,10 +89,15 @@ def early_results(student: Array, skill: Array, mark: Array) -> tuple[Array, Arr
 
 @compiled
 def add_pairs(table: Array, student: Array, skill: Array, result: Array, sign: float) -> None:
-    """Add some students to a table of [skills, skills, up to `COLUMNS`], or take them out.
+    """Add some students to `table`, or subtract them.
 
-    The cell of A and B has the number who began A before B, and their summed result on A, on B,
-    and its product. The cell of A with itself counts all who began A.
+    Cell [A, B] has four sums over the students who began A before B: their number, their result on
+    A, their result on B, and the product of the two results. Cell [A, A] has all who began A.
+
+    Args:
+        table: [skills, skills, up to `COLUMNS`]. It is changed in place.
+        student, skill, result: The columns that `early_results` returns.
+        sign: 1.0 to add, or -1.0 to subtract.
     """
     for a in range(len(student)):
         for b in range(a, len(student)):
@@ -96,7 +109,7 @@ def add_pairs(table: Array, student: Array, skill: Array, result: Array, sign: f
 
 
 def _strengths(table: Array) -> tuple[Array, Array]:
-    """[A, B] the evidence that B needs A, and the students who took both."""
+    """Return two [A, B] arrays: the evidence that B needs A, and how many students took both."""
     rows = len(table)
     before, on_a, on_b, product = table.transpose(2, 0, 1)
     took = np.maximum(before.diagonal(), 1)
@@ -107,7 +120,7 @@ def _strengths(table: Array) -> tuple[Array, Array]:
     centred = product - on_a * mean - on_b * mean[:, None] + before * np.outer(mean, mean)
     centred = (centred + centred.T) / variance
     others = ~np.eye(rows, dtype=bool)
-    # Taking away a student's mean leaves every pair of their skills slightly opposed.
+    # Subtracting a student's mean gives every pair of their skills a slight negative correlation.
     centred -= both * centred[others].sum() / max(both[others].sum(), 1)
     association = centred / np.sqrt(np.maximum(both, 1))
 
@@ -120,7 +133,8 @@ def _strengths(table: Array) -> tuple[Array, Array]:
     return strength * order * ((both >= FEWEST_STUDENTS_FOR_PREREQUISITE) & agree), both
 
 
-def _rests_on(skill: str, other: str, needs: dict[str, list[str]]) -> bool:
+def _depends_on(skill: str, other: str, needs: dict[str, list[str]]) -> bool:
+    """Return whether `other` is `skill` itself, or a direct or indirect prerequisite of it."""
     seen, waiting = set(), [skill]
     while waiting:
         if (next_skill := waiting.pop()) not in seen:

@@ -23,11 +23,12 @@ from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN, BankQuestion, Catalogue
 
 MOST_SKILLS_COMPARED = 400
-"""For the order of the course and its prerequisites, since each pair of skills takes memory."""
+"""The most skills that are compared in pairs, to find the course's order and its prerequisites.
+There is a limit because each pair takes memory."""
 
 
 class Kind(NamedTuple):
-    """All that an answer says about its question."""
+    """The fields of an answer that describe its question. Answers of one kind agree on them all."""
 
     problem: str | None
     tags: str | None
@@ -42,7 +43,7 @@ class Kind(NamedTuple):
 
 class Problem(NamedTuple):
     cell: str
-    """As the table of attempts spells it."""
+    """The problem's id as the table of attempts spells it, with any `LOCAL_PREFIX`."""
     tags: str | None
     assignment: str | None
     skills: tuple[str, ...]
@@ -55,13 +56,13 @@ class Problem(NamedTuple):
 
 @dataclass(frozen=True)
 class Sources:
-    """What a course rests on besides the school's answers.
+    """All of a course's inputs except the school's answers.
 
     Args:
-        export: It gives names to skills and wording to problems.
+        export: The school's export, which gives names to skills and wording to problems.
         site: The school's name, which the catalogue puts before the ids of its own quizzes.
-        catalogue: The model's.
-        curriculum: The school's own. It wins over the catalogue.
+        catalogue: The model's catalogue.
+        curriculum: The school's own curriculum. It overrides the catalogue.
         hidden: The catalogue's skills and problems that only erased students had.
     """
 
@@ -73,14 +74,16 @@ class Sources:
 
 
 class Course:
-    """It follows from the kinds of answer that the school has, in whatever order they came.
+    """A school's problems and skills, each with a number.
 
-    A problem without skills is on the topic of its quiz or assignment. If the school has no skills
-    at all, the constructs of an exercise's working programs are its topics instead, and a problem
-    with neither stands for its own skill.
+    They are derived from the kinds of answer that the school has, whatever the order of arrival.
 
-    Problems and skills are numbered from 1, as the estimator wants them. The set of skills with a
-    skill's number holds that skill alone.
+    A problem without skills takes its quiz or assignment as a topic. If the school has no skills at
+    all, the constructs in an exercise's working programs are its topics instead, and a problem with
+    no topic is treated as a skill of its own, called a stand-in.
+
+    Problems and skills are numbered from 1, as the estimator requires. Sets of skills are numbered
+    too, and the set that holds only skill n has the number n.
     """
 
     def __init__(self, sources: Sources, kinds: Iterable[Kind]) -> None:
@@ -89,7 +92,9 @@ class Course:
         known, self.language = sources.catalogue, sources.export.attempts.language
         self._wording_ids = wording_ids(sources.export.attempts.wording)
         self.plan = plan = sources.curriculum or known
-        self._mapped = known.problems | {p: skills for p, skills in plan.problems.items() if skills}
+        self._skills_by_problem = known.problems | {
+            p: skills for p, skills in plan.problems.items() if skills
+        }
         self._bank = known.questions | plan.questions
         self.bank_ids = _ids_in_bank(self._bank, self._wording_ids)
         self._is_untagged = not any(kind.tags for kind in self.kinds) and (
@@ -97,9 +102,9 @@ class Course:
         )
         self.topics: set[str] = set()
         self.stand_ins: set[str] = set()
-        """The problems that stand for their own skill."""
+        """The ids of the problems that are each treated as a skill of their own."""
         answered = self._answered_problems()
-        problems = sorted([*answered, *self._other_problems(answered)], key=_in_order)
+        problems = sorted([*answered, *self._other_problems(answered)], key=_problem_sort_key)
         self.problems = [Problem("", None, None, (), False), *problems]
         self.problem_numbers = {each.id: n for n, each in enumerate(self.problems) if n}
         self.is_program = np.array([each.is_program for each in self.problems])
@@ -107,7 +112,7 @@ class Course:
         by_cell = {each.cell: number for number, each in enumerate(self.problems)}
         question = [by_cell[kind.problem or ""] for kind in self.kinds]
         of_kinds = [
-            self._tagged(kind.problem, kind.tags) or self.problems[number].skills
+            self._assigned_skills(kind.problem, kind.tags) or self.problems[number].skills
             for kind, number in zip(self.kinds, question, strict=True)
         ]
         sets = {*of_kinds, *(each.skills for each in problems)}
@@ -130,8 +135,11 @@ class Course:
         self.skill_set_of_problem = np.array([numbers[each.skills] for each in self.problems])
 
     def _answered_problems(self) -> list[Problem]:
-        """Where answers disagree about a problem, it has all of their skills and their first
-        assignment by name. It is a program if any of them is."""
+        """Return the problems that have answers.
+
+        If a problem's answers disagree, it gets all of their skills, and the assignment that is
+        first alphabetically. It is a programming exercise if any of its answers has code.
+        """
         by_problem, found = defaultdict[str, list[Kind]](list), []
         for kind in self.kinds:
             if kind.problem:
@@ -139,11 +147,13 @@ class Course:
         for cell, kinds in by_problem.items():
             assignment = min(filter(None, (kind.assignment for kind in kinds)), default=None)
             tags = min(filter(None, (kind.tags for kind in kinds)), default=None)
-            tagged = sorted({skill for kind in kinds for skill in self._tagged(cell, kind.tags)})
+            tagged = sorted(
+                {skill for kind in kinds for skill in self._assigned_skills(cell, kind.tags)}
+            )
             if not tagged and self._is_untagged:
                 self.topics.update(tagged := sorted(self.sources.export.constructs.get(cell, ())))
             if not tagged and (assignment or self._is_untagged):
-                tagged = [assignment or self._shared(cell)]
+                tagged = [assignment or self._id_in_model(cell)]
                 (self.topics if assignment else self.stand_ins).update(tagged)
             is_program = any(kind.has_code for kind in kinds)
             found.append(Problem(cell, tags, assignment, tuple(tagged), is_program))
@@ -151,14 +161,15 @@ class Course:
         return found
 
     def _other_problems(self, answered: list[Problem]) -> list[Problem]:
-        """Those that nobody here has answered, and whose skills or wording are known."""
-        mapped = {problem: skills for problem, skills in self._mapped.items() if skills}
+        """Return the problems that nobody here has answered, but whose skills or wording are
+        known."""
+        mapped = {problem: skills for problem, skills in self._skills_by_problem.items() if skills}
         unused = self._unused_stand_ins() | {*self.sources.hidden}
         for problem in self._catalogues_stand_ins() - unused - mapped.keys():
             mapped[problem] = (problem,)
             self.stand_ins.add(problem)
         mapped = dict.fromkeys(self._bank, ()) | mapped
-        taken = {name for each in answered for name in (each.id, self._shared(each.cell))}
+        taken = {name for each in answered for name in (each.id, self._id_in_model(each.cell))}
         taken.update(self.bank_ids.get(each.cell, "") for each in answered)
         return [
             Problem(problem, None, None, tuple(sorted(skills)), False)
@@ -168,76 +179,89 @@ class Course:
 
     def _catalogues_stand_ins(self) -> set[str]:
         known = self.sources.catalogue
-        mapped = {skill for skills in self._mapped.values() for skill in skills}
+        mapped = {skill for skills in self._skills_by_problem.values() for skill in skills}
         return (
             (known.skills.keys() & known.problems.keys()) - mapped if self._is_untagged else set()
         )
 
     def _unused_stand_ins(self) -> set[str]:
-        """An id with a slash may be another school's own quiz question."""
+        """Return the catalogue's stand-in skills that this course leaves out.
+
+        It leaves out all if it has topics. Otherwise it leaves out the ids with a slash, which may
+        be questions of another school's own quizzes.
+        """
         return {skill for skill in self._catalogues_stand_ins() if self.topics or "/" in skill}
 
-    def _shared(self, problem: str) -> str:
+    def _id_in_model(self, problem: str) -> str:
         by_wording = self._wording_ids.get(problem, "")
         return shared_id(problem, self.sources.site, self.sources.catalogue, by_wording)
 
     def ledger_ids(self) -> dict[str, tuple[str, ...]]:
-        """By the id with which the model is `asked` about a problem, those that the ledger may
-        have for it."""
-        shared = {each.cell: self._shared(each.cell) for each in self.problems[1:]}
+        """Map each problem's id in the model to the ids that the ledger may have for it."""
+        shared = {each.cell: self._id_in_model(each.cell) for each in self.problems[1:]}
         return ledger_ids(shared, self._wording_ids)
 
-    def _tagged(self, problem: str | None, tags: str | None) -> tuple[str, ...]:
-        """A teacher's skills, or else the curriculum's, or else those of the tags."""
+    def _assigned_skills(self, problem: str | None, tags: str | None) -> tuple[str, ...]:
+        """Return the skills that a teacher gave the problem, or else the curriculum's, or else
+        those in `tags`."""
         mapped = None
         if problem in self.sources.export.edits.tags:
             tags = self.sources.export.edits.tags[problem]
         elif problem:
             planned = self.bank_ids.get(problem) or shared_id(problem, self.sources.site, self.plan)
-            mapped = self._mapped.get(planned) or self._mapped.get(self._shared(problem))
+            mapped = self._skills_by_problem.get(planned) or self._skills_by_problem.get(
+                self._id_in_model(problem)
+            )
         return tuple(sorted(mapped or (tags.split(SKILL_SEPARATOR) if tags else ())))
 
     def question(self, problem: str, tags: str | None = None) -> Question:
-        """A problem as users name it, with `tags` or the skills that its answers give it."""
+        """Return the `problem` and `skills` cells for a problem as users name it.
+
+        Without `tags`, the skills are those that the problem's answers give it.
+        """
         spelt, tags = self.sources.export.question(problem, tags)
         return spelt, tags or self.problems[self.number_of(spelt)].tags
 
     def number_of(self, problem: str | None) -> int:
-        """Of the problem in this cell, or `UNSEEN`."""
+        """Return the number of a problem's id, with or without `LOCAL_PREFIX`, or else `UNSEEN`."""
         return self.problem_numbers.get((problem or "").removeprefix(LOCAL_PREFIX), UNSEEN)
 
     def skill_id(self, given: str) -> str:
-        """Of a skill's id or name."""
+        """Return the id of the skill with this id or name. Raises `Refused` if there is none."""
         named = (s for s in self.skill_numbers if self.name(s).casefold() == given.casefold())
         if skill := given if given in self.skill_numbers else next(named, None):
             return skill
         raise Refused("The school has no such skill; /v1/skills lists them.")
 
     def skills_of(self, problem: str | None, tags: str | None) -> tuple[str, ...]:
-        return self._tagged(problem, tags) or self.problems[self.number_of(problem)].skills
+        return self._assigned_skills(problem, tags) or self.problems[self.number_of(problem)].skills
 
     def skill_set_of(self, skills: tuple[str, ...]) -> int:
-        """The number of this set of skills, or else of its first that the course has."""
+        """Return the number of this set of skills, or else that of its first known skill."""
         first = (self.skill_numbers[skill] for skill in skills if skill in self.skill_numbers)
         return self._set_numbers.get(skills) or next(first, UNSEEN)
 
     def asked(self, problem: str | None, tags: str | None) -> Asked:
-        """As the model is asked about it."""
-        return problem and self._shared(problem), tags.split(SKILL_SEPARATOR) if tags else ()
+        """Return the problem's id in the model and its skills, for asking the model about it."""
+        return problem and self._id_in_model(problem), tags.split(SKILL_SEPARATOR) if tags else ()
 
     def is_known_to_model(self, problem: str | None) -> bool:
-        return problem is not None and self._shared(problem) in self.sources.catalogue.problems
+        return problem is not None and self._id_in_model(problem) in self.sources.catalogue.problems
 
     def name(self, skill: str) -> str:
+        """Return the display name of the skill with this id."""
         if name := self._names.get(skill):
             return name
-        # A platform may yet send a problem's wording, so this name is not kept.
+        # A platform may yet send a problem's wording, so this name is not cached.
         worded = (problem for problem, id in self._wording_ids.items() if id == skill)
         plain = skill.removeprefix(f"{self.sources.site}/")
         return self.problem_name(next(worded, None) or self.question(plain)[0])
 
     def problem_name(self, problem: str | None) -> str:
-        """Of the problem in this cell: its wording if the school has that, or else its id."""
+        """Return the problem's wording if the school has it, or else its id.
+
+        `problem` is spelt as in the table of attempts.
+        """
         question, plain = (
             self._bank_question(problem or ""),
             (problem or "").removeprefix(LOCAL_PREFIX),
@@ -245,7 +269,7 @@ class Course:
         return one_line(question.wording, is_html=question.html) or titled("Problem", plain)
 
     def bank_question(self, number: int) -> BankQuestion:
-        """All that is known of a problem's wording, options and key. It may be blank."""
+        """Return all that is known of a problem's wording, options and key. It may be blank."""
         return self._bank_question(self.problems[number].cell)
 
     def _bank_question(self, problem: str) -> BankQuestion:
@@ -267,25 +291,30 @@ class Course:
 
     @cached_property
     def unit(self) -> str:
-        """What a teacher here calls a skill."""
+        """The word that the teacher's pages use for a skill: "skill", "topic" or "problem"."""
         if self.stand_ins and self.stand_ins.issuperset(self.skill_numbers):
             return "problem"
         return "topic" if self.topics else "skill"
 
     @cached_property
     def stated_prerequisites(self) -> dict[str, tuple[str, ...]]:
-        """The curriculum's. If there are none, they are inferred from the school's answers."""
+        """The curriculum's prerequisites by skill. If it has none, they are inferred elsewhere."""
         return {s: own.prerequisites for s, own in self.plan.skills.items() if own.prerequisites}
 
     @cached_property
     def may_have_prerequisites(self) -> Array:
-        """[skills] whether they are inferred. The order of quizzes or problems is no hypothesis."""
+        """[skills] whether prerequisites may be inferred for the skill.
+
+        It is false for topics and stand-ins, since the order of quizzes or problems does not
+        suggest prerequisites. It is false for all skills if the curriculum states any
+        prerequisites.
+        """
         is_topic = np.array([skill in self.topics for skill in self.skills])
         return np.asarray(~(is_topic | self.is_stand_in | bool(self.stated_prerequisites)))
 
     @cached_property
     def is_stand_in(self) -> Array:
-        """[skills]"""
+        """[skills] whether the skill is a single problem that is treated as a skill."""
         return np.array([skill in self.stand_ins for skill in self.skills])
 
     @cached_property
@@ -312,7 +341,7 @@ class Course:
 
 
 def _ids_in_bank(bank: Mapping[str, BankQuestion], by_wording: Mapping[str, str]) -> dict[str, str]:
-    """For each of the school's problems that the bank has by its wording alone, its id there."""
+    """Map each of the school's problems that matches the bank only by wording to its bank id."""
     if not (bank and by_wording):
         return {}
     texts = {id: as_wording(question) for id, question in bank.items()}
@@ -324,5 +353,5 @@ def _ids_in_bank(bank: Mapping[str, BankQuestion], by_wording: Mapping[str, str]
     }
 
 
-def _in_order(problem: Problem) -> tuple[str, str]:
+def _problem_sort_key(problem: Problem) -> tuple[str, str]:
     return natural_order(problem.id), problem.cell
