@@ -11,16 +11,19 @@ from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_client.tutoring.types import Alert, Signal, dated, titled
 
 LATEST_ANSWERS = 8
+"""How many of a student's latest answers on a skill decide whether they are stuck on it."""
 STUCK_MARGIN = 4
-"""A student is stuck on a skill when their latest answers on it have so many more wrong than right.
-A submission to an exercise that they have yet to solve is half of a wrong answer."""
+"""A student is stuck on a skill when wrong answers outnumber right ones by this many among their
+latest answers on it. A submission to an exercise that they have not solved counts as half of a
+wrong answer."""
 RECENT_ANSWERS = 10
+"""An alert is recent if its last answer is among this many of the student's latest answers."""
 SAME_ERRORS = 3
 FRUITLESS_SUBMISSIONS = 3
 
 
 class Stuck(NamedTuple):
-    """One student on one skill. `student` is their number in the table."""
+    """A student who is stuck on one skill. `student` is their number in the answer table."""
 
     student: int
     skill: str
@@ -29,12 +32,15 @@ class Stuck(NamedTuple):
 
 
 def stuck(snapshot: Snapshot, table: AnswerTable) -> Iterator[Stuck]:
-    """Each student's, the latest first. Alerts, next steps and the attention list all ask here."""
+    """Yield the skills on which each student of `table` is stuck, the latest answered first.
+
+    Alerts, next steps and the attention list all use this one definition of being stuck.
+    """
     row, skill = table.skill_links
-    counts = snapshot.suspicions.is_fair[table.question]
+    is_counted = snapshot.suspicions.is_fair[table.question]
     is_unsolved = table.is_program & (table.solved_at == len(table))
-    counts &= ~table.is_program | is_unsolved | (table.solved_at == np.arange(len(table)))
-    row, skill = row[counts[row]], skill[counts[row]]
+    is_counted &= ~table.is_program | is_unsolved | (table.solved_at == np.arange(len(table)))
+    row, skill = row[is_counted[row]], skill[is_counted[row]]
     key = (table.student[row] << 32) + skill
     order = key.argsort(kind="stable")
     key, row = key[order], row[order]
@@ -64,7 +70,12 @@ def stuck(snapshot: Snapshot, table: AnswerTable) -> Iterator[Stuck]:
 
 
 def program_alerts(snapshot: Snapshot, own: AnswerTable) -> Iterator[Alert]:
-    """Of one student's unsolved exercises, the latest first."""
+    """Yield alerts about one student's unsolved exercises, the latest submitted first.
+
+    Args:
+        snapshot: The school's current state.
+        own: The answers of that one student.
+    """
     if not own.is_program.any():
         return
     is_open = (

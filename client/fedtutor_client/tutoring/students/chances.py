@@ -13,7 +13,15 @@ from fedtutor_common.protocol.arrays import Array
 
 
 def estimated(student: Student, problems: Array, skill_sets: Array, time: float = np.nan) -> Array:
-    """The estimator's `PREDICTION` for each problem, were it the student's next at `time`."""
+    """Return the estimator's `PREDICTION` for each problem, as if the student answered it next.
+
+    Args:
+        student: The student to predict for.
+        problems: The course's number for each problem.
+        skill_sets: The course's number for each problem's set of skills.
+        time: When the student would answer, in Unix seconds. NaN means straight after their last
+            answer.
+    """
     snapshot, own = student.snapshot, student.answers.submissions.rows
     rows = answer_rows(
         np.zeros(len(own) + len(problems), np.int64),
@@ -34,7 +42,16 @@ def problem_chances(
     time: float,
     tags: str | None,
 ) -> list[ProblemChance]:
-    """See `School.problem_chances`. Without a model, they are the estimator's."""
+    """Return the student's chance on each of `problems`. See `School.problem_chances`.
+
+    Args:
+        student: The student to predict for.
+        model: The trained model that predicts. If None, the estimator predicts.
+        problems: The problems' ids.
+        time: When the student would answer, in Unix seconds. NaN means straight after their last
+            answer.
+        tags: Skills joined by `SKILL_SEPARATOR`, for a problem that has no answers at the school.
+    """
     course, own = student.course, student.answers
     cells = [course.question(problem, tags) for problem in problems]
     numbers = np.array([course.number_of(problem) for problem, _ in cells], np.int64)

@@ -25,20 +25,26 @@ from fedtutor_common.protocol.arrays import Array
 MASTERED = 0.8
 STRUGGLING = 0.5
 INTERVAL = 1.2816
-"""Standard deviations on each side of an 80% interval."""
+"""The number of standard deviations on each side of an 80% interval."""
 FEWEST_ANSWERS = 2.5
-"""For a level. Answers count by their weight, so this is three, of which one may be in doubt."""
+"""The answers that a student needs to be given a level. Answers are weighted, so this means three
+answers, one of which may be to a suspect question."""
 FEWEST_LOST_MARKS = 1.5
-"""For the level `STRUGGLING`. So a right answer never brings that level, nor does one slip."""
+"""A student must have lost more marks than this to be given the level `STRUGGLING`. So neither a
+right answer nor a single slip can lead to that level."""
 UNSEEN_ANSWERS = 2.5
-"""A chance is kept between what the student's recent marks would be after so many more wrong
-answers, and after so many more right ones. So it never contradicts the marks that stand beside it,
-as it could after a few very easy or very hard questions."""
+"""A chance is clipped to lie between two values: the student's recent mean mark after this many
+more wrong answers, and after this many more right ones. Otherwise, after a few very easy or very
+hard questions, the chance could contradict the marks that are shown next to it."""
 LEVELS = (Level.TOO_LITTLE_EVIDENCE, Level.STRUGGLING, Level.PRACTISING, Level.MASTERED)
 
 
 class Levels(NamedTuple):
-    """Arrays over some pairs of a skill and a moment. `level` indexes `LEVELS`."""
+    """A student's mastery estimates, with one entry for each requested pair of skill and moment.
+
+    `low` and `high` are the ends of an 80% interval for `chance`. `level` is an index into
+    `LEVELS`.
+    """
 
     chance: Array
     low: Array
@@ -50,36 +56,44 @@ class Levels(NamedTuple):
 
 
 def levels(snapshot: Snapshot, own: AnswerTable, skills: Array, places: Array) -> Levels:
-    """One student's level on each of `skills`, after so many of their answers as `places` says.
+    """Return one student's level on each of `skills`, at the moments that `places` gives.
 
-    The places must not fall. The questions are calibrated and judged without this student, so a
-    further right answer changes nothing but the last step, and cannot lower a level.
+    The questions are calibrated and checked for faults without this student's answers. So a further
+    right answer changes only the estimator's last update, and cannot lower a level.
+
+    Args:
+        snapshot: The school's current state.
+        own: The answers of that one student.
+        skills: [N] the course's skill numbers, which may repeat.
+        places: [N] how many of the student's answers come before each estimate. The values must not
+            decrease.
     """
     others = snapshot.totals.outcomes.copy()
     add_evidence(others, own.outcomes, -1.0)
     federation, course = snapshot.federation_outcomes, snapshot.course
     weights = suspicions(others, federation, course, FEWEST_STUDENTS_TO_FLAG - 1).weights
-    _leave_out_of_skills(others, 1 - weights, snapshot)
+    _subtract_from_skill_evidence(others, 1 - weights, snapshot)
 
-    def read(outcomes: Array, asked: Array, after: Array) -> Array:
-        answers = _with_questions(outcomes, asked, after, course)
+    def predict(outcomes: Array, asked: Array, after: Array) -> Array:
+        answers = _with_usual_questions(outcomes, asked, after, course)
         found = estimate(
             answers, others, federation, weights=weights, parameters=LEVEL_PARAMETERS
         ).predictions
         rows = as_matrix(found)[np.isnan(answers.rows["mark"])]
         return np.asarray(rows.view(found.dtype)[:, 0])
 
-    known = read(own.outcomes.rows, skills, own.outcome_rows.searchsorted(places))
+    known = predict(own.outcomes.rows, skills, own.outcome_rows.searchsorted(places))
     chance, now = _chance(known), places == len(own)
-    for earlier in _before_late_solutions(own):
-        before = read(earlier, skills[now], np.full(now.sum(), len(earlier)))
+    for earlier in _outcomes_before_solved_retries(own):
+        before = predict(earlier, skills[now], np.full(now.sum(), len(earlier)))
         chance[now] = np.maximum(chance[now], _chance(before))
-    reach = np.exp(INTERVAL * np.sqrt(known["level_variance"]))
-    low, high = (chance / (chance + (1 - chance) * odds) for odds in (reach, 1 / reach))
+    odds_ratio = np.exp(INTERVAL * np.sqrt(known["level_variance"]))
+    low, high = (chance / (chance + (1 - chance) * odds) for odds in (odds_ratio, 1 / odds_ratio))
     level = 1 + (chance >= STRUGGLING) + (chance >= MASTERED)
     has_failed = known["lost_marks"] > FEWEST_LOST_MARKS
     level *= np.where(chance < STRUGGLING, has_failed, known["answers"] >= FEWEST_ANSWERS)
-    if course.stand_ins:  # Once such a problem is solved, no doubt is left.
+    # A problem that is treated as its own skill is fully mastered once it is solved.
+    if course.stand_ins:
         solved_at, (row, skill) = np.full(len(course.skills), len(own)), own.skill_links
         np.minimum.at(solved_at, skill, own.solved_at[row])
         is_solved = course.is_stand_in[skills] & (solved_at[skills] < places)
@@ -88,31 +102,32 @@ def levels(snapshot: Snapshot, own: AnswerTable, skills: Array, places: Array) -
     return Levels(chance, low, high, level)
 
 
-def _with_questions(outcomes: Array, skills: Array, after: Array, course: Course) -> Answers:
-    """One student's `outcomes`, and a usual question on each of `skills` `after` so many."""
+def _with_usual_questions(outcomes: Array, skills: Array, after: Array, course: Course) -> Answers:
+    """Return one student's `outcomes` with an unanswered usual question inserted for each of
+    `skills`. `after` says how many outcomes come before each inserted question."""
     asked = after + np.arange(len(after))
     is_answer = np.ones(len(outcomes) + len(asked), bool)
     is_answer[asked] = False
     rows = np.zeros(len(is_answer), ANSWER)
     rows["mark"], rows["time"], rows["retry"] = np.nan, np.nan, NONE
     rows["skill_set"][asked] = skills
-    # Copied as plain bytes, which is ten times as fast as field by field.
+    # Copying plain bytes is ten times as fast as copying field by field.
     rows.view(f"V{ANSWER.itemsize}")[is_answer] = outcomes.view(f"V{ANSWER.itemsize}")
     return Answers(rows, np.array([0, len(rows)]), course.skill_sets)
 
 
 def _chance(known: Array) -> Array:
-    room, marks = known["recent_answers"] + UNSEEN_ANSWERS, known["recent_marks"]
+    total_answers, marks = known["recent_answers"] + UNSEEN_ANSWERS, known["recent_marks"]
     chance = 1 / (1 + np.exp(-known["ease"] - known["level"]))
-    return np.asarray(chance.clip(marks / room, (marks + UNSEEN_ANSWERS) / room))
+    return np.asarray(chance.clip(marks / total_answers, (marks + UNSEEN_ANSWERS) / total_answers))
 
 
-def _before_late_solutions(own: AnswerTable) -> Iterator[Array]:
-    """The student's outcomes as they were before each program that they have solved at a retry,
-    since their last wrong answer.
+def _outcomes_before_solved_retries(own: AnswerTable) -> Iterator[Array]:
+    """Yield the student's outcomes as they were just before each program was solved at a retry.
 
-    Such a solution changes an earlier outcome, and so how all later ones are read. That must not
-    lower a level.
+    Only solutions since the student's last wrong answer are considered. Such a solution changes an
+    earlier outcome, which changes how the estimator reads all later ones. The caller uses these
+    outcomes to keep that from lowering a level.
     """
     if not own.is_program.any():
         return
@@ -125,8 +140,11 @@ def _before_late_solutions(own: AnswerTable) -> Iterator[Array]:
         yield outcomes
 
 
-def _leave_out_of_skills(evidence: Evidence, shares: Array, snapshot: Snapshot) -> None:
-    """A faulty question must not make its skill's usual question look hard."""
+def _subtract_from_skill_evidence(evidence: Evidence, shares: Array, snapshot: Snapshot) -> None:
+    """Subtract the given share of each question's evidence from its skills' evidence, in place.
+
+    This keeps a faulty question from making its skill's usual question look hard.
+    """
     if not shares.any():
         return
     problem, skill = snapshot.course.links

@@ -1,8 +1,9 @@
 """Which of the school's problems to show a student next.
 
-For practice, the advice says which skills to work on. On each, the problem is one that the student
-has not tried and should get right about seven times in ten. A check is for finding their level. A
-question that looks faulty, and a program that the student has solved, are never offered.
+For practice, the student's next steps say which skills to work on. For each skill, the problem is
+one that the student has not tried and should get right about seven times in ten. For a check, the
+problems are chosen to measure the student's level. A question that looks faulty, and a program that
+the student has solved, are never offered.
 """
 
 from collections.abc import Sequence
@@ -24,17 +25,20 @@ Purpose = Literal["practice", "check"]
 
 AIM = 0.7
 FITTING = 0.15
-"""A chance that is this near to `AIM` fits."""
+"""A problem has a suitable difficulty if its chance is at most this far from the target chance."""
 COMPARED = 100
-"""Of a skill's problems: the least tried by the student, and of those the most answered."""
+"""The most problems of one skill that are compared. Those that the student has tried least come
+first, and ties go to those that the most students have answered."""
 SPARE_STEPS = 5
-"""Further steps to look at, since some skills may have no problem that fits."""
+"""How many extra next steps are fetched, since some skills may have no suitable problem."""
 
 
 @dataclass(frozen=True, slots=True)
 class NextProblem:
-    """`skill` is what it was chosen for, and `answers` are the student's on this problem so far.
-    Where the problem gives partial marks, `chance` is the expected mark.
+    """A problem that is recommended to a student.
+
+    `skill` is the skill that it was chosen for, and `answers` counts the student's answers to it so
+    far. Where the problem gives partial marks, `chance` is the expected mark.
 
     In a check, `enough_known` says that the student's level is clear without this problem.
     """
@@ -51,11 +55,14 @@ class NextProblem:
 def for_a_check(
     student: Student, count: int, skills: Sequence[str], among: Sequence[str]
 ) -> list[NextProblem]:
-    """See `School.next_problems`."""
+    """Return the problems that would tell most about the student's level.
+
+    `School.next_problems` describes the arguments.
+    """
     snapshot, course = student.snapshot, student.course
     wanted = [course.skill_numbers[course.skill_id(skill)] for skill in skills]
     names = [*dict.fromkeys(among)]
-    problems = _numbers(course, names) if names else np.arange(1, len(course.problems))
+    problems = _problem_numbers(course, names) if names else np.arange(1, len(course.problems))
     kept = np.flatnonzero(snapshot.suspicions.is_fair[problems])
     candidates = Candidates(course, problems[kept], wanted)
     picks, outlook = for_student(student, candidates, count)
@@ -79,7 +86,10 @@ def for_a_check(
 def for_practice(
     student: Student, count: int, skills: Sequence[str], among: Sequence[str]
 ) -> list[NextProblem]:
-    """See `School.next_problems`."""
+    """Return problems of a suitable difficulty for the student to practise.
+
+    `School.next_problems` describes the arguments.
+    """
     snapshot, course, own = student.snapshot, student.course, student.answers
     wanted = dict.fromkeys((course.skill_id(skill) for skill in skills), ("", False))
     for step in () if skills else Advice(student).steps(count + SPARE_STEPS):
@@ -88,7 +98,7 @@ def for_practice(
     is_open = snapshot.suspicions.is_fair.copy()
     is_open[own.question[own.is_program & (own["correct"] > 0)]] = False
     if among:
-        is_open &= np.isin(np.arange(len(is_open)), _numbers(course, among))
+        is_open &= np.isin(np.arange(len(is_open)), _problem_numbers(course, among))
         problem, on = course.links
         for number in () if skills else on[is_open[problem]].tolist():
             wanted.setdefault(course.skills[number], ("", False))
@@ -111,32 +121,35 @@ def for_practice(
             int(tries[number]),
         )
         about = "" if skill in course.stand_ins else f"{course.name(skill)}: "
-        reason = f"{about}{wanted[skill][0]}{_fit(chance, answers, snapshot.has_marks[number])}"
+        difficulty = _difficulty_sentence(chance, answers, snapshot.has_marks[number])
+        reason = f"{about}{wanted[skill][0]}{difficulty}"
         return NextProblem(
             problem.id, course.problem_name(problem.cell), skill, chance, answers, reason
         )
 
-    turns: list[list[NextProblem]] = []
-    waiting: list[list[NextProblem]] = []
+    preferred: list[list[NextProblem]] = []
+    deferred: list[list[NextProblem]] = []
     for skill, problems in offered.items():
-        misfit = np.abs(chances[problems] - AIM).round(9)
+        distance_from_target = np.abs(chances[problems] - AIM).round(9)
         best = [
-            described(n, skill) for n in problems[np.lexsort((misfit, tries[problems]))[:count]]
+            described(n, skill)
+            for n in problems[np.lexsort((distance_from_target, tries[problems]))[:count]]
         ]
-        # A problem that stands for its own skill leaves no choice but to take the next one.
+        # A problem that is treated as its own skill has no alternative within that skill. If it is
+        # a new skill of unsuitable difficulty, it goes after the other skills.
         is_unfit = skill in course.stand_ins and abs(best[0].chance - AIM) > FITTING
-        (waiting if is_unfit and wanted[skill][1] else turns).append(best)
+        (deferred if is_unfit and wanted[skill][1] else preferred).append(best)
     chosen: dict[str, NextProblem] = {}
-    for each in filter(None, chain(*zip_longest(*turns), *zip_longest(*waiting))):
+    for each in filter(None, chain(*zip_longest(*preferred), *zip_longest(*deferred))):
         chosen.setdefault(each.problem, each)
     return list(chosen.values())[:count]
 
 
-def _numbers(course: Course, problems: Sequence[str]) -> Array:
+def _problem_numbers(course: Course, problems: Sequence[str]) -> Array:
     return np.array([course.number_of(course.question(each)[0]) for each in problems], np.int64)
 
 
-def _fit(chance: float, answers: int, has_marks: bool) -> str:
+def _difficulty_sentence(chance: float, answers: int, has_marks: bool) -> str:
     tried = {0: "not tried yet", 1: "tried once"}.get(answers, f"tried {answers} times")
     fit = "on the easy side" if chance > AIM else "on the hard side"
     if abs(chance - AIM) <= FITTING:

@@ -1,7 +1,7 @@
-"""Each student's chance of being in the weakest fifth from here on, from the estimator's ability.
+"""Each student's chance of being in the weakest fifth from now on, from their estimated ability.
 
-It rests on results alone. Missed work and being stuck are reasons to list a student, but on real
-records they foretell nothing that the results do not.
+The risk depends only on results. Missed work and being stuck are reasons to list a student, but on
+real records they add nothing to what the results predict.
 """
 
 from statistics import NormalDist
@@ -15,17 +15,22 @@ from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_common.protocol.arrays import Array
 
 LOW_ABILITY = -0.5
-"""In log-odds. About a fifth of the students who answer the same questions are below it."""
+"""The ability, in log-odds, below which are about a fifth of the students who answer the same
+questions."""
 ABILITY_CHANGE = 0.15
-"""The variance of what a student's ability does in the rest of a term."""
+"""The variance of the change in a student's ability over the rest of a term."""
 
 
 def risks(snapshot: Snapshot, table: AnswerTable) -> Array:
-    """By the students' numbers in `table`, and last for one without answers."""
+    """Return each student's chance of being in the weakest fifth, by their number in `table`.
+
+    One extra entry at the end is the chance for a student who has no answers.
+    """
     weights, counted = snapshot.suspicions.weights, np.ones(len(table.students), bool)
     evidence = snapshot.totals.submissions, snapshot.federation
     known, latest, _ = estimate(table.submissions, *evidence, counted=counted, weights=weights)
-    # The latest ability has forgotten the start of the term, which also foretells its end.
+    # The latest ability gives little weight to the start of the term, which also predicts the end
+    # of the term. So it is averaged with an estimate from the whole term.
     usual, slope = known["mean_mark"], known["discrimination"]
     above_usual, information = (
         np.bincount(table.student, weights[table.question] * each, len(table.students))
@@ -43,7 +48,8 @@ def risks(snapshot: Snapshot, table: AnswerTable) -> Array:
 
 
 def usual_marks(snapshot: Snapshot, table: AnswerTable) -> Array:
-    """[N] at each first try, the mean mark of other students here and elsewhere."""
+    """Return, for each row of `table` that is a first try, the mean mark on that question of other
+    students at this school and at other schools."""
     counted, marks = np.ones(len(table.students), bool), np.zeros(len(table))
     evidence = snapshot.totals.outcomes, snapshot.federation_outcomes
     found = estimate(table.outcomes, *evidence, counted=counted)

@@ -1,4 +1,4 @@
-"""Where one student stands in one snapshot."""
+"""One student's answers and mastery estimates in one snapshot."""
 
 from functools import cached_property
 
@@ -13,12 +13,14 @@ from fedtutor_common.protocol.arrays import Array
 
 
 class Student:
-    """Each part is worked out when it is first asked for. One without answers is a new student.
+    """One student's answers and estimates. Each estimate is computed when it is first read.
+
+    An id that has no answers is treated as a new student.
 
     Args:
-        snapshot: Of the school.
-        student: Their id.
-        with_progress: Also work out `progress`, which doubles the cost of their levels.
+        snapshot: The school's current state.
+        student: The student's id.
+        with_progress: Also compute `progress`, which doubles the cost of computing the levels.
     """
 
     def __init__(self, snapshot: Snapshot, student: str, *, with_progress: bool = False) -> None:
@@ -28,7 +30,7 @@ class Student:
 
     @cached_property
     def last_answers(self) -> dict[str, int]:
-        """For each skill that they have begun, in that order, the place of its latest answer."""
+        """The row of the student's latest answer on each skill, in the order they began them."""
         row, skill = self.answers.skill_links
         return dict(
             zip(map(self.course.skills.__getitem__, skill.tolist()), row.tolist(), strict=True)
@@ -36,11 +38,12 @@ class Student:
 
     @cached_property
     def practised(self) -> dict[str, Mastery]:
-        """The skills that they have begun, in that order."""
+        """The student's mastery of each skill that they have begun, in the order they began
+        them."""
         return self._masteries(list(self.last_answers), self._levels[0])
 
     def masteries(self) -> list[Mastery]:
-        """Of every skill of the course."""
+        """Return the student's mastery of every skill of the course."""
         numbers = np.arange(1, len(self.course.skills))
         found = levels(
             self.snapshot, self.answers, numbers, np.full(len(numbers), len(self.answers))
@@ -49,19 +52,21 @@ class Student:
 
     @cached_property
     def chances(self) -> dict[str, float]:
-        """On the skills that they have begun, and on those that they may be advised to begin."""
+        """The student's chance on each skill that they have begun or may be advised to begin."""
         return dict(zip(self._skills, self._levels[0].chance.tolist(), strict=True))
 
     @cached_property
     def progress(self) -> Levels:
-        """For each of `answers.skill_links`, their level on the skill just after the answer. After
-        a skill's last answer, it is their level now."""
+        """The student's level just after each answer, for each pair in `answers.skill_links`.
+
+        The entry for a skill's last answer is their current level on that skill.
+        """
         assert self._with_progress
         now, past = self._levels
         row, skill = self.answers.skill_links
         last = np.zeros(len(self.course.skills), np.int64)
         last[skill] = np.arange(len(row))
-        last = last[self._numbers[: len(self.last_answers)]]
+        last = last[self._skill_numbers[: len(self.last_answers)]]
         progress = Levels(*(column.copy() for column in past))
         for column, values in zip(progress, now, strict=True):
             column[last] = values[: len(last)]
@@ -69,11 +74,11 @@ class Student:
 
     @cached_property
     def stuck(self) -> dict[str, Stuck]:
-        """By skill, the latest first."""
+        """The skills on which the student is stuck, the latest answered first."""
         return {each.skill: each for each in stuck(self.snapshot, self.answers)}
 
     def rows_on(self, skill: str) -> Array:
-        """The places of their answers on a skill."""
+        """Return the rows of `answers` that are on `skill`."""
         row, skills = self.answers.skill_links
         rows: Array = row[skills == self.course.skill_numbers[skill]]
         return rows
@@ -83,21 +88,22 @@ class Student:
         return [*self.last_answers, *(self.snapshot.offered - self.last_answers.keys())]
 
     @cached_property
-    def _numbers(self) -> Array:
+    def _skill_numbers(self) -> Array:
         return np.fromiter(map(self.course.skill_numbers.__getitem__, self._skills), np.int64)
 
     @cached_property
     def _levels(self) -> tuple[Levels, Levels]:
-        """Now on each of `_skills`, and after each answer."""
+        """The current level on each of `_skills`, and the level after each answer."""
         row, skill = (
             links[: None if self._with_progress else 0] for links in self.answers.skill_links
         )
-        places = np.append(row + 1, np.full(len(self._numbers), len(self.answers)))
-        found = levels(self.snapshot, self.answers, np.append(skill, self._numbers), places)
+        places = np.append(row + 1, np.full(len(self._skill_numbers), len(self.answers)))
+        found = levels(self.snapshot, self.answers, np.append(skill, self._skill_numbers), places)
         return found.take(slice(len(row), None)), found.take(slice(len(row)))
 
     def _masteries(self, skills: list[str], found: Levels) -> dict[str, Mastery]:
-        """`found` begins with the levels on these skills."""
+        """Return a `Mastery` for each of `skills`, whose levels are the first entries of
+        `found`."""
         own, course = self.answers, self.course
         row, skill = own.skill_links
         numbers = np.fromiter(map(course.skill_numbers.__getitem__, skills), np.int64)

@@ -1,4 +1,4 @@
-"""All that a site holds about one student, for a request of access."""
+"""All that a site holds about one student, for a data subject access request."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -25,7 +25,13 @@ _USES = {
 
 
 def student_data(home: SiteHome, student: str, roster: Path | None = None) -> dict[str, Any]:
-    """`held_about`, for a site that is not open."""
+    """Open the site's folder and return everything that it holds about one student.
+
+    Args:
+        home: The site's folder.
+        student: The student's id.
+        roster: A roster file that gives students' names and classes.
+    """
     export, path = read_export(home), home.folder / MODEL_FILE
     model = ModelFile.load(path) if path.is_file() else None
     lists = Lists.read(export, roster=roster, encoding=home.config.read.encoding)
@@ -34,7 +40,10 @@ def student_data(home: SiteHome, student: str, roster: Path | None = None) -> di
 
 
 def held_about(school: School, home: SiteHome, student: str) -> dict[str, Any]:
-    """Plain values and datetimes. It names no other student, and changes nothing."""
+    """Return everything that an open school holds about one student, as plain values and datetimes.
+
+    The result names no other student, and the call changes nothing.
+    """
     if school.is_erased(student):
         raise InputError(f"The student {student!r} was erased, so this site holds nothing more.")
     ids_in_use = dict.fromkeys(map(school.record_id, school.records_of(student)))
@@ -75,13 +84,15 @@ def _record(school: School, home: SiteHome, student: str) -> dict[str, Any] | No
             for each in recorded.revisions
         ],
         "uploads": [
-            _made(each) | {"answers": _uploaded(school, each, own_ids)}
+            _edit_details(each) | {"answers": _uploaded_answers(school, each, own_ids)}
             for each in edits
             if each.kind == "upload"
         ],
-        "notes": [_made(each) | {"text": each.text} for each in edits if each.kind == "note"],
+        "notes": [
+            _edit_details(each) | {"text": each.text} for each in edits if each.kind == "note"
+        ],
         "class_list_changes": [
-            _made(each) | {"kind": each.kind}
+            _edit_details(each) | {"kind": each.kind}
             for each in edits
             if each.kind in ("merge", "enrolment", "removal")
         ],
@@ -91,13 +102,14 @@ def _record(school: School, home: SiteHome, student: str) -> dict[str, Any] | No
     }
 
 
-def _made(edit: Edit) -> dict[str, Any]:
+def _edit_details(edit: Edit) -> dict[str, Any]:
     time = datetime.fromtimestamp(int(edit.time), UTC)
     return {"time": time, "by": edit.author, "class": edit.classroom, "undone": edit.is_undone}
 
 
-def _uploaded(school: School, upload: Edit, own_ids: Sequence[str]) -> list[dict[str, Any]]:
-    """As the file had them, even if it was removed or replaced."""
+def _uploaded_answers(school: School, upload: Edit, own_ids: Sequence[str]) -> list[dict[str, Any]]:
+    """Return the student's answers as they were in an uploaded file, even if the upload was later
+    removed or replaced."""
     table = ByStudent(school.store.edit_log.answers(upload))
     return [_answer(row) for id in own_ids for row in table.rows(id)]
 
@@ -110,7 +122,7 @@ def _answer(row: Row) -> dict[str, Any]:
 
 
 def _estimates(school: School, student: str) -> dict[str, Any]:
-    """What teachers are shown. None of it is stored."""
+    """Return the estimates that teachers are shown for the student. None of them is stored."""
     mastery, alerts = school.overview(student)
     return {
         "attention": [asdict(each) for each in school.attention() if each.student == student],
