@@ -1,7 +1,8 @@
-"""The questions that would tell most about one student, or about a class.
+"""Adaptive question selection: the questions that would tell most about one student or a class.
 
-Each next question is on one of the skills about which least is known. Of those, it is one whose
-answer is hardest to foresee and depends most on the student's level.
+Each next question is on one of the skills whose level is least certain. Among the questions on
+those skills, the choice is one whose answer is hardest to predict and depends most on the student's
+level.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -19,46 +20,50 @@ from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 
 NEARLY_LEAST_KNOWN = 0.9
-"""A skill takes its turn once its level's variance is this share of the largest."""
+"""A skill can be chosen next if the variance of its level is at least this share of the largest."""
 USUAL_INFORMATION = 0.25
-"""What each chosen question is taken to tell of its skill, so that the skills take equal turns."""
+"""The Fisher information that each chosen question is assumed to add about its skill. One value is
+used for all questions, so that the skills are chosen equally often."""
 DRAWN_FROM, NEARLY_BEST = 4, 0.6
-"""A student's question is drawn from so many of the best, so that neighbours get different ones.
-Each must give this share of the best one's information."""
+"""A student's question is drawn at random from the `DRAWN_FROM` best, so that students who sit
+together get different questions. Each must give at least the share `NEARLY_BEST` of the best
+question's information."""
 ENOUGH_RANGE = 0.4
-"""Enough is known of a skill once it has a level, and the chance's likely range is this narrow."""
+"""Enough is known about a skill once it has a level and the interval of its chance is at most this
+wide."""
 ENOUGH_VARIANCE = 0.3
-"""The same for the ability, in log-odds, where problems have no skills."""
+"""Where problems have no skills, enough is known once the variance of the student's ability, in
+log-odds, is at most this."""
 MOST_STUDENTS = 40
-"""So many stand for a larger class."""
+"""A larger class is represented by a sample of at most this many students."""
 
 
 class Pick(NamedTuple):
     place: int
-    """Among the candidates."""
+    """The question's index among the candidates."""
     skill: int
-    """What it was chosen for. `UNSEEN` is the student's ability."""
+    """The skill that the question was chosen for. `UNSEEN` means the student's overall ability."""
 
 
 class Outlook(NamedTuple):
-    """What one student's answer to each candidate would show."""
+    """How much one student's answer to each candidate question would tell about their level."""
 
     chance: Array
     information: Array
-    """What it would add to the precision of their level."""
+    """[candidates] how much the answer would add to the precision of the student's level."""
     variance: Array
-    """[skills] of their level on each skill that is checked."""
+    """[skills] the variance of the student's level on each skill that is checked."""
     is_known: Array
-    """[skills] whether enough is known."""
+    """[skills] whether enough is already known about each skill."""
 
 
 class Candidates:
-    """Some problems, and the skills that they would check.
+    """The problems to choose from, and the skills that they would check.
 
     Args:
-        course: It numbers both.
-        problems: `UNSEEN` is one that the school does not know.
-        wanted: The skills to check. By default, all that the problems are on.
+        course: The course that numbers the problems and skills.
+        problems: The problems' numbers. `UNSEEN` means a problem that the school does not know.
+        wanted: The numbers of the skills to check. By default, all of the problems' skills.
     """
 
     def __init__(self, course: Course, problems: Array, wanted: Sequence[int] = ()) -> None:
@@ -74,7 +79,7 @@ class Candidates:
         found = estimated(student, asked, np.append(self._skill_sets, self.skills))
         known, asked_on = found[: len(self.problems)], found[len(self.problems) :]
         spread = known["mark"] * (1 - known["mark"])
-        # A question whose ease is in doubt says less about the student.
+        # A question whose ease is uncertain says less about the student.
         information = known["discrimination"] ** 2 * spread / (1 + spread * known["ease_variance"])
         is_skill = self.skills != UNSEEN
         variance = asked_on["level_variance"] - ~is_skill * asked_on["skill_variance"]
@@ -87,18 +92,29 @@ class Candidates:
     def in_turn(
         self, outlook: Outlook, is_open: Array, draw: Callable[[int], int] = lambda _: 0
     ) -> Iterator[Pick]:
-        """Those that are open, the best first. `draw` gives a random number for each turn."""
+        """Yield the available candidates, the best first.
+
+        Args:
+            outlook: The information of each candidate and the variance of each skill.
+            is_open: [candidates] whether each may be chosen.
+            draw: Takes the number of questions chosen so far, and returns a random integer that
+                selects among the nearly best candidates. By default, the best is taken.
+        """
         is_open, variance = is_open.copy(), outlook.variance.copy()
         for turn in range(len(is_open)):
             if not len(links := np.flatnonzero(is_open[self._place])):
                 return
             if len(unknown := links[~outlook.is_known[self._skill[links]]]):
                 links = unknown
-            doubt = variance[self._skill[links]]
-            links = links[doubt >= NEARLY_LEAST_KNOWN * doubt.max()]
-            worth = outlook.information[self._place[links]].round(9)
-            least = max(np.sort(worth)[-DRAWN_FROM:][0], NEARLY_BEST * worth.max())
-            best = links[(-worth).argsort(kind="stable")][: np.count_nonzero(worth >= least)]
+            link_variance = variance[self._skill[links]]
+            links = links[link_variance >= NEARLY_LEAST_KNOWN * link_variance.max()]
+            link_information = outlook.information[self._place[links]].round(9)
+            least = max(
+                np.sort(link_information)[-DRAWN_FROM:][0], NEARLY_BEST * link_information.max()
+            )
+            best = links[(-link_information).argsort(kind="stable")][
+                : np.count_nonzero(link_information >= least)
+            ]
             link = best[draw(turn) % len(best)]
             place = int(self._place[link])
             is_open[place], own = False, self._skill[self._place == place]
@@ -107,7 +123,11 @@ class Candidates:
 
 
 def for_student(student: Student, candidates: Candidates, count: int) -> tuple[list[Pick], Outlook]:
-    """Questions that the student has not met. The same answers give the same ones."""
+    """Choose up to `count` questions that the student has not answered.
+
+    Returns the questions and the estimates that they were chosen by. The same student with the same
+    answers always gets the same questions.
+    """
     outlook, problems = candidates.outlook(student), candidates.problems
     is_new = ~np.isin(problems, student.answers.question) | (problems == UNSEEN)
 
@@ -120,8 +140,17 @@ def for_student(student: Student, candidates: Candidates, count: int) -> tuple[l
 def for_class(
     students: Sequence[Student], candidates: Candidates, count: int, weights: Array
 ) -> tuple[list[Pick], Outlook]:
-    """The same questions for all. The skills take equal turns, and a question counts for less the
-    more of the class have met it. Its information is also multiplied by its `weights`."""
+    """Choose up to `count` questions for a whole class.
+
+    The skills are chosen equally often. The more students have already answered a question, the
+    less it is preferred. Returns the questions and the mean estimates that they were chosen by.
+
+    Args:
+        students: The class's students. There must be at least one.
+        candidates: The problems to choose from.
+        count: The most questions to choose.
+        weights: [candidates] a factor by which each question's information is multiplied.
+    """
     students = students[:: 1 + (len(students) - 1) // MOST_STUDENTS]
     outlooks = [candidates.outlook(each) for each in students]
     met = np.mean([np.isin(candidates.problems, each.answers.question) for each in students], 0)

@@ -11,42 +11,53 @@ from fedtutor_common.protocol.arrays import Array
 
 FEWEST_STUDENTS_TO_FLAG = 10
 FEWEST_ELSEWHERE = 5
+"""The other schools' results on a question are used only if they have this many first tries."""
 BROKEN_SHARE = 0.02
 TOO_HARD_SHARE = 0.1
 BY_LUCK = 0.001
-"""A question that other schools get right is broken here only if luck would so seldom fail all."""
+"""A question that other schools get right is flagged as broken at this school only if the chance
+that every student here fails it by luck is below this."""
 WRONG_KEY_ODDS = 0.4
-"""Far above the true odds, since a missed key costs more than a second look at a sound one."""
+"""The prior odds that a question's key is wrong. They are set far above the true odds, since
+missing a wrong key costs more than checking a correct one."""
 WRONG_HERE_ODDS, WRONG_EVERYWHERE_ODDS = 1.0, 0.04
-"""The same for a question that other schools have set, and whose key they would have checked."""
+"""For a question that other schools have also set, and whose key they would have checked: the prior
+odds that the key is wrong only at this school, and that it is wrong at every school."""
 FULL_CLASS = 28
-"""With fewer students, a flag is more often luck, so it needs stronger evidence. Its odds
-fall with the square of their number, or with its fourth power where they begin higher."""
+"""With fewer students than this, a flag is more often due to luck, so it needs stronger evidence.
+The odds of a wrong key shrink with the square of the number of students, or with its fourth power
+for a question that other schools have set, whose prior odds are higher."""
 MOSTLY_RIGHT = 0.8
-"""A teacher will not believe that the key of such a question is wrong, unless the odds are long."""
+"""If a question's mean mark is at least this, a teacher will not readily believe that its key is
+wrong. Flagging it then needs odds that are `LONG_ODDS` times as high."""
 LONG_ODDS = 10
 SKILL_QUESTIONS = 4
-"""With this many other questions on its skill, they count as much as the rest of the course."""
+"""In predicting a question's ease, this many other questions on its skill have the same weight as
+the rest of the course."""
 LEAST_SPREAD, SPREAD_OF_SCHOOLS = 0.8, 0.3
-"""In log-odds: of sound questions about their skill's ease, and about their ease elsewhere."""
+"""Standard deviations, in log-odds, of the ease of correctly keyed questions: the least that is
+assumed around their skill's ease, and the one around their ease at other schools."""
 SLOPE_SPREAD = 0.45
-"""Of sound questions' slopes, as a share of the usual slope."""
+"""The standard deviation of correctly keyed questions' slopes, as a share of the usual slope."""
 FREEDOM = 6
+"""The degrees of freedom of the Student's t distribution of a question's ease."""
 DOUBT_RANGE = 2.0
-"""In log-odds. An answer counts for less and less as its question comes this near to a flag."""
+"""An answer's weight falls from 1 to 0 as its question's log-odds of a wrong key go from this far
+below the threshold for a flag up to that threshold."""
 
 
 class Suspicions(NamedTuple):
-    """Arrays over the course's problems."""
+    """The signs that a question is faulty. Each array has one entry for each problem of the
+    course."""
 
     wrong_key: Array
-    """The log of the odds of a wrong key, over the odds at which a question is flagged."""
+    """The log-odds of a wrong key, minus the threshold for a flag. Above 0 means flagged."""
     is_broken: Array
     is_too_hard: Array
 
     @property
     def is_fair(self) -> Array:
-        """False for a question that no student is blamed for."""
+        """False for a question that looks faulty. Wrong answers to it count against no student."""
         is_fair: Array = ~((self.wrong_key > 0) | self.is_broken | self.is_too_hard)
         return is_fair
 
@@ -56,17 +67,18 @@ class Suspicions(NamedTuple):
         return np.where(self.is_broken, 0, (-self.wrong_key / DOUBT_RANGE).clip(0, 1))
 
 
-class _Fit(NamedTuple):
-    """What some first tries show of each question, with the variances of both figures."""
+class _ItemFit(NamedTuple):
+    """Each question's ease and slope, estimated from first tries. The `_noise` fields are their
+    sampling variances."""
 
     ease: Array
     ease_noise: Array
     slope: Array
-    """What a unit of rest score adds to the log-odds."""
+    """How much a unit of rest score adds to the log-odds of a right answer."""
     slope_noise: Array
 
     @classmethod
-    def of(cls, *sources: Array) -> "_Fit":
+    def of(cls, *sources: Array) -> "_ItemFit":
         tries, marks = (sum(each[name] for each in sources) for name in ("first_tries", "marks"))
         share, covariance, variance = (marks + 0.5) / (tries + 1), 0.0, 1e-9
         for each in sources:
@@ -83,7 +95,10 @@ class _Fit(NamedTuple):
 
     @property
     def usual_slope(self) -> float:
-        """Where students hardly differ, no question tells them apart, and a slope is only noise."""
+        """The weighted mean slope of the questions, with a lower limit.
+
+        Where students hardly differ, no question tells them apart, and the slopes are only noise.
+        """
         weights = 1 / (self.slope_noise + 1)
         return max(float(self.slope @ weights / weights.sum()), 0.3)
 
@@ -91,7 +106,15 @@ class _Fit(NamedTuple):
 def suspicions(
     school: Evidence, federation: Evidence, course: Course, fewest: int = FEWEST_STUDENTS_TO_FLAG
 ) -> Suspicions:
-    """Only questions that the `fewest` students of the school have answered are judged."""
+    """Return which questions look miskeyed, broken or too hard.
+
+    Args:
+        school: The evidence from this school's answers.
+        federation: The evidence from the other schools' answers, with the same rows.
+        course: The course that numbers the questions.
+        fewest: A question is judged only if at least this many of the school's students answered
+            it.
+    """
     count = len(school.questions)
     found = Suspicions(np.full(count, -np.inf), np.zeros(count, bool), np.zeros(count, bool))
     judged = np.flatnonzero(school.questions["first_tries"] >= fewest)
@@ -105,7 +128,9 @@ def suspicions(
     if is_known.any():
         is_known &= _ever_right(elsewhere) > BROKEN_SHARE * elsewhere["first_tries"]
         as_matrix(elsewhere)[~is_known] = 0
-    found.is_broken[judged], found.is_too_hard[judged] = _hardly_solved(here, elsewhere, is_known)
+    found.is_broken[judged], found.is_too_hard[judged] = _broken_and_too_hard(
+        here, elsewhere, is_known
+    )
     odds = _wrong_key_odds(here, elsewhere, is_known, course.skill_set_of_problem[judged])
     found.wrong_key[judged] = np.where(course.is_program[judged], -np.inf, odds)
     if dismissed := [*map(course.number_of, course.sources.export.edits.dismissed)]:
@@ -114,14 +139,16 @@ def suspicions(
     return found
 
 
-def _hardly_solved(here: Array, elsewhere: Array, is_known: Array) -> tuple[Array, Array]:
+def _broken_and_too_hard(here: Array, elsewhere: Array, is_known: Array) -> tuple[Array, Array]:
     """Whether each question is broken, and whether it is too hard."""
     students, right = here["first_tries"], _ever_right(here)
     usual = _median(share := right / students)
     # In a test that is hard throughout, no one question is to blame.
     is_broken = (share <= BROKEN_SHARE) & (usual > 3 * TOO_HARD_SHARE)
     is_too_hard = share <= min(TOO_HARD_SHARE, usual / 3)
-    if is_known.any():  # A class's few answers can all be wrong by luck. The others' show that.
+    # A class's few answers can all be wrong by luck. The other schools' answers show how likely
+    # that is.
+    if is_known.any():
         right, takers = right + _ever_right(elsewhere), students + elsewhere["first_tries"]
         is_luck = (1 - (right / takers).clip(max=1)) ** students >= BY_LUCK
         is_broken &= ~is_known | (right <= BROKEN_SHARE * takers) | ~is_luck
@@ -130,45 +157,53 @@ def _hardly_solved(here: Array, elsewhere: Array, is_known: Array) -> tuple[Arra
 
 
 def _wrong_key_odds(here: Array, elsewhere: Array, is_known: Array, group: Array) -> Array:
-    """See `Suspicions.wrong_key`. Questions of one `group` are on the same skills."""
-    students, fit = here["first_tries"], _Fit.of(here)
-    # A key that is wrong in every school shows only beside the other questions, in all of their
-    # answers together. One that is wrong here alone shows far sooner beside the other schools.
-    pooled = _Fit.of(here, elsewhere) if is_known.any() else fit
-    sound = _ease_of_like_questions(pooled.ease, group)
+    """Return `Suspicions.wrong_key` for each question. Questions with the same `group` are on the
+    same skills."""
+    students, fit = here["first_tries"], _ItemFit.of(here)
+    # A key that is wrong at every school is found by comparing the question with other questions,
+    # with all schools' answers pooled. A key that is wrong only at this school is found with far
+    # fewer answers by comparing the question with its results at the other schools.
+    pooled = _ItemFit.of(here, elsewhere) if is_known.any() else fit
+    sound = _expected_ease(pooled.ease, group)
     spread = max(1.5 * _median(np.abs(pooled.ease - sound)), LEAST_SPREAD)
-    odds = _support(pooled, sound, spread**2, pooled.usual_slope)
+    odds = _wrong_key_log_likelihood_ratio(pooled, sound, spread**2, pooled.usual_slope)
     odds += np.log(np.where(is_known, WRONG_EVERYWHERE_ODDS, WRONG_KEY_ODDS))
     odds[pooled.slope > 0] = -np.inf
     if is_known.any():
-        there = _Fit.of(elsewhere)
+        there = _ItemFit.of(elsewhere)
         sound = there.ease + _median((fit.ease - there.ease)[is_known])
         usual_there = there.usual_slope
-        belief = 1 / (1 + there.slope_noise / (SLOPE_SPREAD * usual_there) ** 2)
-        slope = fit.usual_slope * (1 + belief * (there.slope / usual_there - 1)).clip(0.1)
-        support = _support(fit, sound, SPREAD_OF_SCHOOLS**2 + there.ease_noise, slope)
+        reliability = 1 / (1 + there.slope_noise / (SLOPE_SPREAD * usual_there) ** 2)
+        slope = fit.usual_slope * (1 + reliability * (there.slope / usual_there - 1)).clip(0.1)
+        support = _wrong_key_log_likelihood_ratio(
+            fit, sound, SPREAD_OF_SCHOOLS**2 + there.ease_noise, slope
+        )
         odds = np.where(is_known, np.maximum(odds, support + np.log(WRONG_HERE_ODDS)), odds)
     odds += np.where(is_known, 4, 2) * np.log((students / FULL_CLASS).clip(max=1))
     return np.asarray(odds - np.log(LONG_ODDS) * (here["marks"] >= MOSTLY_RIGHT * students))
 
 
 def _ever_right(sums: Array) -> Array:
-    """About how many students got each question right in the end."""
+    """Return about how many students got each question right in the end."""
     return np.asarray(sums["marks"] + sums["retry_marks"].sum(1))
 
 
-def _support(fit: _Fit, sound: Array, variance: Array | float, slope: Array | float) -> Array:
-    """The log of how much likelier each question's answers are with a wrong key than a sound one.
+def _wrong_key_log_likelihood_ratio(
+    fit: _ItemFit, sound: Array, variance: Array | float, slope: Array | float
+) -> Array:
+    """Return each question's log likelihood ratio of a wrong key to a correct key.
 
-    With a wrong key, fewer are marked right, and the strong fewest of all. The key may be the other
-    of two choices, or one of three wrong ones. A sound question's ease is `sound`, give or take the
-    root of `variance`, and its slope is about `slope`.
+    With a wrong key, fewer students are marked right, and strong students least often. The wrong
+    key is modelled as either the other of two options or one of three wrong options. With a correct
+    key, a question's ease has the mean `sound` and the given `variance`, and its slope is about
+    `slope`.
     """
 
     def likelihood(centre: Array, stretch: Array | float) -> Array:
-        """For a key that turns a unit of a sound question's log-odds into `stretch` units.
+        """Return the log likelihood for a key under which the ease is about `centre`, and a unit of
+        a correctly keyed question's log-odds becomes `stretch` units.
 
-        The ease's tails are heavy (Student's t), as some sound questions are very hard.
+        The ease has heavy tails (Student's t), since some correctly keyed questions are very hard.
         """
         of_slope = (SLOPE_SPREAD * stretch * slope) ** 2 + fit.slope_noise
         of_ease = stretch**2 * variance + fit.ease_noise
@@ -182,8 +217,8 @@ def _support(fit: _Fit, sound: Array, variance: Array | float, slope: Array | fl
     return np.asarray(np.logaddexp(of_two, of_four) - np.log(2) - likelihood(sound, 1.0))
 
 
-def _ease_of_like_questions(ease: Array, group: Array) -> Array:
-    """What each question's ease should be, going by the others and most by those of its group."""
+def _expected_ease(ease: Array, group: Array) -> Array:
+    """Predict each question's ease from the other questions, mostly from those of its `group`."""
     middle = _median(ease)
     above = (ease - middle).clip(-2, 2)
     others = np.bincount(group)[group] - 1

@@ -1,7 +1,7 @@
-"""Which response looks like the true key, going by who gave each.
+"""Which response to a question looks like its true key, judged by which students gave each one.
 
-Each common response is tried as the right one. The right one should be given about as often as
-right answers are on other questions, and by students who do better on those.
+Each common response is tested as the true key. The true key should be given about as often as right
+answers are given on other questions, and by students who do better on those questions.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,47 +16,51 @@ from fedtutor_common.protocol.arrays import Array
 
 FEWEST_CHOOSERS = 3
 MOST_RESPONSES = 8
-"""Rarer ones are taken together."""
+"""How many of the commonest wrong responses are tested. The rarer ones are pooled into one."""
 WRONG_KEY_ODDS = 0.05
 SHARE_WEIGHT, SHARE_WEIGHT_ELSEWHERE = 4.0, 12.0
-"""In answers: how near a question's share right is to the usual one, and to that elsewhere."""
+"""The strengths, in answers, of two priors on the share of students who give the true key: one
+centred on the usual share at this school, and one on the question's share at other schools."""
 WRONG_WEIGHT = 1.0
-"""The same for how evenly the wrong responses are spread, for each of them."""
+"""The Dirichlet prior's strength, in answers, for each wrong response."""
 LEAD_SPREAD, RESPONSE_SPREAD = 0.4, 0.2
-"""As shares of the usual lead of those who are right: how much that lead varies between questions,
-and how much the mean rest score varies between wrong responses."""
+"""Two standard deviations, as shares of the usual lead: that of the lead between questions, and
+that of the mean rest score between wrong responses. A question's lead is the mean rest score of the
+students who are right, minus that of the others."""
 LEAST_LEAD = 0.3
-"""In standard deviations of the rest score."""
+"""The lower limit of the usual lead, in standard deviations of the rest score."""
 
 
 class LikelyKey(NamedTuple):
-    """The likeliest of the responses that were not marked right."""
+    """The response that is most likely to be the true key, among those not marked right."""
 
     group: Group
     support: float
-    """The log of how much likelier the responses are with it as the key than as it is now."""
+    """The log likelihood ratio of this response as the key to the current key."""
     strong_share: float
-    """Of the strongest third who responded, those who gave it."""
+    """The share of the strongest third of the students who gave this response."""
     strong_right: float
-    """And those who were marked right."""
+    """The share of the strongest third who were marked right."""
 
     @property
     def is_convincing(self) -> bool:
-        """Enough by itself to doubt the key."""
+        """Whether the responses alone are enough evidence to doubt the current key."""
         return self.support + log(WRONG_KEY_ODDS) > 0
 
 
 def likely_keys(
     groups: Mapping[int, Sequence[Group]], rest: Array, elsewhere: Array
 ) -> dict[int, LikelyKey]:
-    """By problem, wherever a response is likelier to be right than the key is.
+    """Return, by problem number, the response that is more likely to be right than the current key.
+
+    A problem that has no such response is left out.
 
     Args:
-        groups: Of the whole school's responses.
-        rest: The rest score of each of its efforts.
+        groups: By problem number, the whole school's grouped responses.
+        rest: The rest score for each row of the school's `AnswerTable.efforts`.
         elsewhere: The other schools' `EVIDENCE` on each problem.
     """
-    tallies = {number: _Tally.of(own, rest) for number, own in groups.items()}
+    tallies = {number: _ResponseCounts.of(own, rest) for number, own in groups.items()}
     tallies = {
         n: each for n, each in tallies.items() if each.counts.sum() >= FEWEST_STUDENTS_TO_FLAG
     }
@@ -83,20 +87,26 @@ def likely_keys(
         if rivals and (best := max(rivals))[0] > present:
             support = best[0] - present - log(len(tally.counts) - 1)
             group = tally.wrong[best[1] - 1]
-            found[number] = LikelyKey(group, support, *_among_strong(groups[number], group, rest))
+            found[number] = LikelyKey(
+                group, support, *_strongest_third_shares(groups[number], group, rest)
+            )
     return {n: each for n, each in found.items() if each.strong_share > each.strong_right}
 
 
-class _Tally(NamedTuple):
-    """First come those who were marked right, then each of `wrong`, and last any others."""
+class _ResponseCounts(NamedTuple):
+    """The number of students, and their mean rest score, for each response to one question.
+
+    Entry 0 is the students who were marked right. Then comes an entry for each of `wrong`, and last
+    an entry for any rarer responses.
+    """
 
     wrong: list[Group]
     counts: Array
     means: Array
-    """Of the rest score, in standard deviations."""
+    """The mean rest scores, in standard deviations from the mean of all who responded."""
 
     @classmethod
-    def of(cls, groups: Sequence[Group], rest: Array) -> "_Tally":
+    def of(cls, groups: Sequence[Group], rest: Array) -> "_ResponseCounts":
         wrong = [each for each in groups if not each.is_right]
         parts = [[each for each in groups if each.is_right], *([w] for w in wrong[:MOST_RESPONSES])]
         parts += [wrong[MOST_RESPONSES:]] * (len(wrong) > MOST_RESPONSES)
@@ -108,22 +118,33 @@ class _Tally(NamedTuple):
 
     @property
     def lead(self) -> float:
-        """Of those who were marked right over the others."""
+        """The mean rest score of the students who were marked right, minus that of the others."""
         return float(self.means[0] * self.counts.sum() / max(self.counts[1:].sum(), 1))
 
     def is_weaker(self, place: int) -> bool:
-        """Whether those who gave this response are a standard error under those marked right. If
-        so, the question is only hard, however many fall for it."""
+        """Return whether the students who gave the response at index `place` have a mean rest score
+        more than a standard error below that of the students marked right.
+
+        If so, the response is a distractor and not the key, however many students chose it.
+        """
         error = np.sqrt(1 / max(self.counts[0], 1e-9) + 1 / self.counts[place])
         return bool(self.means[0] - self.means[place] > error)
 
     def likelihood(self, right: int, share: float, weight: float, lead: float) -> float:
-        """Its log, if the response at the place `right` is the true key. The `share` who give the
-        true key is known with this `weight`, and `lead` is usual for them."""
+        """Return the log likelihood of the responses if one of them is the true key.
+
+        Args:
+            right: The index of the response that is assumed to be the true key.
+            share: The prior mean of the share of students who give the true key.
+            weight: The strength of that prior, in answers.
+            lead: The usual `lead` of students who give the true key.
+        """
         counts, is_right = self.counts.tolist(), np.arange(len(self.counts)) == right
         wrong = counts[:right] + counts[right + 1 :]
-        of_counts = _dirichlet([counts[right], sum(wrong)], [share * weight, (1 - share) * weight])
-        of_counts += _dirichlet(wrong, [WRONG_WEIGHT] * len(wrong))
+        of_counts = _dirichlet_log_likelihood(
+            [counts[right], sum(wrong)], [share * weight, (1 - share) * weight]
+        )
+        of_counts += _dirichlet_log_likelihood(wrong, [WRONG_WEIGHT] * len(wrong))
         given = self.counts > 0
         own = np.where(is_right, LEAD_SPREAD, RESPONSE_SPREAD) * lead
         variance = (own**2 + 1 / self.counts.clip(1))[given]
@@ -133,14 +154,16 @@ class _Tally(NamedTuple):
         return of_counts - float(misfit**2 @ precision + spread) / 2
 
 
-def _dirichlet(counts: Sequence[int], prior: Sequence[float]) -> float:
-    """The log of the chance of one sequence with these counts, for shares that have this prior."""
+def _dirichlet_log_likelihood(counts: Sequence[int], prior: Sequence[float]) -> float:
+    """Return the log probability of one sequence with these `counts`, under a Dirichlet `prior`."""
     each = sum(lgamma(n + weight) - lgamma(weight) for n, weight in zip(counts, prior, strict=True))
     return each + lgamma(sum(prior)) - lgamma(sum(prior) + sum(counts))
 
 
-def _among_strong(groups: Sequence[Group], rival: Group, rest: Array) -> tuple[float, float]:
-    """The shares of the strongest third who gave the `rival`, and who were marked right."""
+def _strongest_third_shares(
+    groups: Sequence[Group], rival: Group, rest: Array
+) -> tuple[float, float]:
+    """Return the shares of the strongest third who gave `rival`, and who were marked right."""
     edge = np.quantile(np.concatenate([rest[each.rows] for each in groups]), 2 / 3)
     strong = [int((rest[each.rows] >= edge).sum()) for each in groups]
     of_rival = sum(n for n, each in zip(strong, groups, strict=True) if each is rival)

@@ -1,7 +1,8 @@
-"""How some students did on a question, a skill or a quiz, beside students like them elsewhere.
+"""Compares students' results on a question, skill or quiz with similar students' at other schools.
 
-The other schools' sums alone say how hard each question is. A student's ability comes from their
-first tries at everything *else*, so a gap on one skill does not lower what is expected on it.
+Each question's difficulty comes only from the other schools' sums. A student's ability is estimated
+from their first tries at everything *except* what is being compared, so a gap on one skill does not
+lower what is expected on that skill.
 """
 
 from dataclasses import dataclass
@@ -25,11 +26,13 @@ from fedtutor_common.protocol.catalogue import UNSEEN
 
 FEWEST_STUDENTS_FOR_GAP = 5
 CLASS_VARIANCE = 0.15
-"""In log-odds, of the mean ability from one class to another."""
+"""The variance of the mean ability between classes, in log-odds."""
 SURE_ERRORS, LEAST_DIFFERENCE = 2.0, 0.1
-"""A class differs if it is so many standard errors, and this share of the marks, off."""
+"""A class differs from what is expected if its mean mark is off by more than `SURE_ERRORS` standard
+errors, and also by more than the share `LEAST_DIFFERENCE` of the marks."""
 AHEAD_BY = 1.5
-"""Times that. A gap on one skill lowers what is expected on the others, so this needs more."""
+"""To count as better than expected, a class must exceed both of those thresholds by this factor.
+More is required because a gap on one skill lowers what is expected on the others."""
 HARD_BELOW = 0.55
 NEWTON_STEPS = 6
 
@@ -45,9 +48,10 @@ class SkillAssessment(StrEnum):
 class OtherSchools:
     """Mean marks at the first try, on the questions that other schools have set too.
 
-    `mark` is that of these `students`, `everyone` that of all students at the other schools, and
-    `expected` that of students there who do as well as these on their other work. Luck alone seldom
-    puts `mark` further than `margin` from `expected`.
+    `mark` is the mean of the `students` who are being compared. `everyone` is the mean of all
+    students at the other schools. `expected` is the mean of students at those schools who do
+    equally well on their other work. Luck alone seldom puts `mark` further than `margin` from
+    `expected`.
     """
 
     students: int
@@ -62,7 +66,8 @@ class _FirstTries(NamedTuple):
     row: Array
     student: Array
     item: Array
-    """Its question, or else a number for its skills."""
+    """The number of the try's question or, if it names no question, a number for its set of
+    skills."""
     mark: Array
     everyone: Array
     ease: Array
@@ -71,14 +76,14 @@ class _FirstTries(NamedTuple):
 
 
 class Comparisons:
-    """Of the students in `table`. Each is worked out when it is first asked for."""
+    """Compares the students in `table` with other schools. Each result is computed on first use."""
 
     def __init__(self, snapshot: Snapshot, table: AnswerTable) -> None:
         self._snapshot, self._table = snapshot, table
 
     @cached_property
     def questions(self) -> dict[int, OtherSchools]:
-        """By the problem's number."""
+        """The comparison for each question, by problem number."""
         question = self._table.question[self._tries.row]
         named = np.flatnonzero(question != UNSEEN)
         return self._compared(named, question[named])
@@ -93,7 +98,7 @@ class Comparisons:
 
     @cached_property
     def quizzes(self) -> dict[str, OtherSchools]:
-        """By title."""
+        """The comparison for each quiz, by title."""
         (quiz, titles), question = (
             quiz_of_problem(self._table),
             self._table.question[self._tries.row],
@@ -103,7 +108,10 @@ class Comparisons:
 
     @cached_property
     def _tries(self) -> _FirstTries:
-        """At what the other schools know, but for questions that look faulty here."""
+        """The first tries at questions or skills on which the other schools have enough answers.
+
+        Questions that look faulty at this school are left out.
+        """
         snapshot, table, course = self._snapshot, self._table, self._table.course
         federation, efforts = snapshot.federation_outcomes, table.efforts
         question, skill_set = course.question_of_kind, course.skill_set_of_kind
@@ -118,13 +126,13 @@ class Comparisons:
         asked = np.zeros(len(question), ANSWER)
         asked["question"], asked["skill_set"], asked["retry"] = question, skill_set, NONE
         asked["mark"] = asked["time"] = np.nan
-        nothing = Evidence.empty(len(course.skills), len(course.problems))
+        no_evidence = Evidence.empty(len(course.skills), len(course.problems))
         answers = Answers(asked, np.array([0, len(asked)]), course.skill_sets)
         efforts = efforts[is_known[table.kind[efforts.index]]]
         kind = table.kind[efforts.index]
-        known = estimate(answers, nothing, federation).predictions[kind]
+        known = estimate(answers, no_evidence, federation).predictions[kind]
         mean, is_named = known["mean_mark"], question[kind] != UNSEEN
-        worth = 1 / (1 / takers[kind] + 1 / PARAMETERS.federation_limit)
+        effective_takers = 1 / (1 / takers[kind] + 1 / PARAMETERS.federation_limit)
         share = federation.questions["marks"][question[kind]] / takers[kind]
         return _FirstTries(
             efforts.index.to_numpy(),
@@ -133,34 +141,39 @@ class Comparisons:
             efforts["credit"].to_numpy(),
             np.where(is_named, share, mean),
             known["ease"],
-            1 / (worth * mean * (1 - mean)),
+            1 / (effective_takers * mean * (1 - mean)),
             known["discrimination"],
         )
 
     @cached_property
-    def _evidence(self) -> tuple[Array, Array]:
-        """[tries] what each says of its student's ability, as a reading of it times that reading's
-        precision, and the precision."""
+    def _ability_evidence(self) -> tuple[Array, Array]:
+        """Two arrays over the tries: each try's estimate of its student's ability multiplied by
+        that estimate's precision, and the precision itself."""
         tries, ability = self._tries, np.zeros(len(self._table.students))
         for _ in range(NEWTON_STEPS):
             chance = _chance(tries.ease + tries.discrimination * ability[tries.student])
             precision = tries.discrimination**2 * chance * (1 - chance)
-            reading = precision * ability[tries.student] + tries.discrimination * (
+            weighted_estimate = precision * ability[tries.student] + tries.discrimination * (
                 tries.mark - chance
             )
-            ability = np.bincount(tries.student, reading) / (
+            ability = np.bincount(tries.student, weighted_estimate) / (
                 np.bincount(tries.student, precision) + 1 / PARAMETERS.ability_variance
             )
-        return reading, precision
+        return weighted_estimate, precision
 
     def _compared(self, place: Array, part: Array) -> dict[int, OtherSchools]:
-        """By part. The try at each `place` belongs to that `part`."""
+        """Return the comparison for each part, where a part is a question, a skill or a quiz.
+
+        Args:
+            place: Indices into `_tries`.
+            part: The number of the part that each of those tries belongs to.
+        """
         if not len(place):
             return {}
         tries = _FirstTries(*(column[place] for column in self._tries))
         part, parts = pd.factorize(part.astype(np.int64))
         pair, pairs = pd.factorize((part << 32) + tries.student)
-        ability, own_variance, shared_variance, moves = self._abilities(place, pair, pairs)
+        ability, own_variance, class_variance, class_weight = self._abilities(place, pair, pairs)
 
         variance = own_variance + PARAMETERS.skill_variance
         damping = 1 / np.sqrt(1 + np.pi / 8 * tries.discrimination**2 * variance[pair])
@@ -169,12 +182,13 @@ class Comparisons:
         by_student = np.bincount(pair, slope * tries.discrimination)
         item, items = pd.factorize((part << 32) + tries.item)
         by_item = np.bincount(item, slope * np.sqrt(tries.ease_variance))
-        # The error is of luck, each student's level, the class's ability and the questions' ease.
+        # The error's variance has four terms: luck, each student's level, the class's ability and
+        # the questions' ease.
         luck = expected * (1 - expected) - (slope * tries.discrimination) ** 2 * variance[pair]
         error = np.bincount(part, luck.clip(0)) + np.bincount(
             part_of_pair, by_student**2 * variance
         )
-        error += np.bincount(part_of_pair, by_student * moves) ** 2 * shared_variance
+        error += np.bincount(part_of_pair, by_student * class_weight) ** 2 * class_variance
         error += np.bincount(items >> 32, by_item**2)
 
         size = np.bincount(part)
@@ -187,21 +201,27 @@ class Comparisons:
         }
 
     def _abilities(self, place: Array, pair: Array, pairs: Array) -> tuple[Array, ...]:
-        """From each student's tries outside a part. Their ability starts from their class's.
+        """Estimate each student's ability from their tries outside a part, with their class's
+        ability as the prior mean. A pair is one part and one student.
 
-        Returns by pair its mean and its variance, by part the variance of the class's ability, and
-        by pair the share of an error in that which the student's takes on.
+        Returns four arrays: the ability's mean by pair, its variance by pair, the variance of the
+        class's ability by part, and the weight of the class's ability in the student's by pair.
         """
         part, student = pairs >> 32, pairs & 0xFFFFFFFF
-        reading, precision = (
+        weighted_estimate, precision = (
             np.bincount(self._tries.student, each)[student] - np.bincount(pair, each[place])
-            for each in self._evidence
+            for each in self._ability_evidence
         )
-        moves = 1 / (1 + PARAMETERS.ability_variance * precision)
-        shared_variance = 1 / (1 / CLASS_VARIANCE + np.bincount(part, precision * moves))
-        shared = shared_variance * np.bincount(part, reading * moves)
-        variance = PARAMETERS.ability_variance * moves
-        return moves * shared[part] + variance * reading, variance, shared_variance, moves
+        class_weight = 1 / (1 + PARAMETERS.ability_variance * precision)
+        class_variance = 1 / (1 / CLASS_VARIANCE + np.bincount(part, precision * class_weight))
+        class_ability = class_variance * np.bincount(part, weighted_estimate * class_weight)
+        variance = PARAMETERS.ability_variance * class_weight
+        return (
+            class_weight * class_ability[part] + variance * weighted_estimate,
+            variance,
+            class_variance,
+            class_weight,
+        )
 
 
 def _chance(log_odds: Array) -> Array:

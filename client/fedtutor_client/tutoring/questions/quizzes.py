@@ -16,8 +16,8 @@ from fedtutor_common.runtime.spreadsheet import to_csv
 
 @dataclass(frozen=True, slots=True)
 class QuizReport:
-    """`mark` is the mean at the first try, and `alpha` is Cronbach's. `assignment` is blank for the
-    questions that are in no quiz."""
+    """A summary of one quiz. `mark` is the mean mark at the first try, and `alpha` is Cronbach's
+    alpha. `assignment` is blank for the questions that are in no quiz."""
 
     name: str
     assignment: str
@@ -29,7 +29,10 @@ class QuizReport:
 
 
 class Result(NamedTuple):
-    """One student's on one question. `first` is their first mark, but for a program `solved`."""
+    """One student's result on one question.
+
+    `first` is their mark at the first try. For a program, it is 1 if they ever solved it, else 0.
+    """
 
     first: float
     best: float
@@ -39,8 +42,11 @@ class Result(NamedTuple):
 
 
 def quiz_reports(snapshot: Snapshot, table: AnswerTable) -> dict[str, QuizReport]:
-    """By assignment, in the order of the course. Questions that are in no quiz are taken for one
-    if most students answered the same ones."""
+    """Return a report on each quiz, by assignment title, in the order of the course.
+
+    The questions that are in no quiz are treated as one quiz if most students answered the same
+    ones.
+    """
     (quiz, titles), efforts = quiz_of_problem(table), table.efforts
     efforts = efforts[efforts["question"] != UNSEEN]
     columns = [efforts[name].to_numpy() for name in ("student", "question", "credit")]
@@ -61,7 +67,13 @@ def quiz_reports(snapshot: Snapshot, table: AnswerTable) -> dict[str, QuizReport
 def results(
     table: AnswerTable, problems: Iterable[int], students: Iterable[str]
 ) -> dict[str, dict[int, Result]]:
-    """By problem, for each of `students` in their order. They include those of the `table`."""
+    """Return each student's results, by student id and then by problem number.
+
+    Args:
+        table: The answers.
+        problems: The numbers of the problems to include.
+        students: The ids to return, in order. They must include every student of `table`.
+    """
     efforts = table.efforts[table.efforts["question"].isin([*problems])]
     names = "student", "question", "credit", "best", "solved", "tries"
     columns = *(efforts[name].tolist() for name in names), table["response"][efforts.index]
@@ -78,8 +90,14 @@ def results_csv(
     *,
     hide_names: bool,
 ) -> bytes:
-    """A row for each student in `labels`, with their first mark on each question, and then their
-    responses. Those may name a student, so they are left out with `hide_names`."""
+    """Return a CSV file with a row for each student: their first marks, then their responses.
+
+    Args:
+        table: The answers.
+        questions: By problem number, the questions that make the columns.
+        labels: By student id, the name to show. Each gets a row.
+        hide_names: Leave out the students' ids, and their responses, which may name a student.
+    """
     found = results(table, questions, labels)
     with_responses = [n for n, each in questions.items() if each.responses and not hide_names]
 

@@ -1,4 +1,4 @@
-"""How well a quiz's questions agree with each other. Each counts the same, at its first try."""
+"""The internal consistency of a quiz. Only first tries count, and questions have equal weight."""
 
 import numpy as np
 import pandas as pd
@@ -13,18 +13,21 @@ NO_VARIANCE = 1e-12
 
 
 def quiz_of_problem(table: AnswerTable) -> tuple[Array, list[str]]:
-    """[problems] the number of each one's quiz, and their titles. The questions that are in no
-    quiz make one with a blank title."""
+    """Return each problem's quiz number, and the quizzes' titles.
+
+    The questions that are in no quiz form one quiz with a blank title.
+    """
     titles = np.array([each.assignment or "" for each in table.course.problems], object)
     quiz, distinct = pd.factorize(titles)
     return quiz, distinct.tolist()
 
 
 def item_rest(table: AnswerTable) -> Array:
-    """[problems] the correlation of the mark with that on the rest of the quiz, or NaN.
+    """Return each problem's item-rest correlation within its quiz, or NaN where there is none.
 
-    A student's rest is their mean distance from the mean mark, over the other questions that they
-    answered. Where all answered all, this gives the usual corrected item-total correlation.
+    A student's rest score here is their mark minus the question's mean mark, averaged over the
+    quiz's other questions that they answered. If every student answered every question, the result
+    is the usual corrected item-total correlation.
     """
     efforts, count = table.efforts[table.efforts["question"] != UNSEEN], len(table.course.problems)
     student, question, mark = (efforts[c].to_numpy() for c in ("student", "question", "credit"))
@@ -48,10 +51,16 @@ def item_rest(table: AnswerTable) -> Array:
 
 
 def alpha(student: Array, question: Array, mark: Array) -> float | None:
-    """Cronbach's alpha of one quiz's first tries.
+    """Return Cronbach's alpha of one quiz's first tries, or None if it cannot be computed.
 
-    It is over the questions that at least half of the students answered, and each covariance is
-    among those who answered both. There is none if those questions are under half of the answers.
+    Only the questions that at least half of the students answered are used, and the result is None
+    if they have under half of the answers. Each covariance is among the students who answered both
+    questions.
+
+    Args:
+        student: [first tries] the number of the student.
+        question: [first tries] the number of the question.
+        mark: [first tries] the mark, from 0 to 1.
     """
     (row, students), (column, _) = pd.factorize(student), pd.factorize(question)
     is_common = 2 * np.bincount(column) >= len(students)

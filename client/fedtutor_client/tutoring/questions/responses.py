@@ -1,4 +1,4 @@
-"""What students put at their first try, with equal responses grouped."""
+"""The responses that students gave at their first try, with equal responses grouped."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -14,6 +14,8 @@ from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 
 Canonical = tuple[int, ...] | str
+"""A response in a form that can be compared: the indices of the chosen options, or normalised
+text."""
 
 
 @dataclass
@@ -23,12 +25,12 @@ class Group:
     canonical: Canonical
     is_right: bool
     spelling: str
-    """The commonest."""
+    """The commonest way in which the response was written."""
     efforts: list[Array] = field(default_factory=list)
 
     @property
     def rows(self) -> Array:
-        """Among the table's `efforts`."""
+        """The positions of these responses in `AnswerTable.efforts`."""
         return np.concatenate(self.efforts)
 
     @property
@@ -37,11 +39,13 @@ class Group:
 
 
 def grouped(table: AnswerTable) -> dict[int, list[Group]]:
-    """By problem, the commonest first."""
+    """Return each problem's groups of equal responses, by problem number, the largest first."""
     found: dict[int, dict[tuple[Canonical, bool], Group]] = defaultdict(dict)
     for number, text, is_right, rows in _spellings(table, "response"):
-        same = canonical(text, option_texts(table.course.bank_question(number)))
-        group = found[number].setdefault((same, is_right), Group(same, is_right, text))
+        canonical_form = canonical(text, option_texts(table.course.bank_question(number)))
+        group = found[number].setdefault(
+            (canonical_form, is_right), Group(canonical_form, is_right, text)
+        )
         group.efforts.append(rows)
     return {
         number: sorted(groups.values(), key=lambda each: (-each.students, each.spelling))
@@ -50,8 +54,11 @@ def grouped(table: AnswerTable) -> dict[int, list[Group]]:
 
 
 def stated_keys(table: AnswerTable) -> dict[int, list[str]]:
-    """By problem, the different keys that its answers have, the commonest first. One with several
-    has had its key changed, or stands for several questions, as in a quiz that draws at random."""
+    """Return the distinct keys that answers were marked by, by problem number, the commonest first.
+
+    A problem has several if its key was changed, or if its id covers several questions, as in a
+    quiz that draws questions at random.
+    """
     found: dict[int, dict[Canonical, str]] = defaultdict(dict)
     for number, text, _, _ in _spellings(table, "key"):
         options = option_texts(table.course.bank_question(number))
@@ -60,7 +67,7 @@ def stated_keys(table: AnswerTable) -> dict[int, list[str]]:
 
 
 def bank_key(course: Course, number: int) -> str | None:
-    """As the curriculum has it."""
+    """Return the key that the curriculum gives for the problem with this number, if any."""
     question = course.bank_question(number)
     options = option_texts(question)
     right = [options[place] for place in question.right_options] if options else question.key
@@ -68,14 +75,20 @@ def bank_key(course: Course, number: int) -> str | None:
 
 
 def spelt(same: Canonical, options: tuple[str, ...]) -> str:
-    """In words where the options are known, and otherwise in letters."""
+    """Return a canonical response as text.
+
+    Chosen options are written in words if `options` gives their texts, and otherwise as letters.
+    """
     if isinstance(same, str):
         return same
     return "; ".join(options[at] for at in same) if options else "".join(map(letter, same))
 
 
 def _spellings(table: AnswerTable, column: str) -> list[tuple[int, str, bool, Array]]:
-    """Each problem, text and outcome of the first tries, and its efforts. The commonest first."""
+    """Group the first tries by problem, text in `column` and correctness, the largest group first.
+
+    Each item is (problem number, text, whether marked right, positions in `table.efforts`).
+    """
     efforts = table.efforts
     code, texts = pd.factorize(table[column][efforts.index], sort=True)
     question = efforts["question"].to_numpy(np.int64)

@@ -19,12 +19,14 @@ from fedtutor_common.protocol.catalogue import BankQuestion
 
 LENGTH, LONGEST = 8, 50
 INCOMPLETE = 0.1
-"""What a question counts for if it has no key, or lacks a picture that is kept elsewhere."""
+"""The weight in the selection of a question that has no key, or whose picture is missing because it
+is stored elsewhere. A complete question has the weight 1."""
 
 
 @dataclass(frozen=True, slots=True)
 class QuizQuestion:
-    """`chance` is the class's expected mark, and `met` counts those who have answered it before."""
+    """One question of a short quiz. `chance` is the class's expected mark, and `met` is the number
+    of students who have answered the question before."""
 
     problem: str
     name: str
@@ -37,14 +39,19 @@ class QuizQuestion:
 def short_quiz(
     snapshot: Snapshot, students: Sequence[str], skills: Sequence[str], count: int
 ) -> list[QuizQuestion]:
-    """See `School.short_quiz`."""
+    """Return up to `count` questions that would tell most about `students`, the easiest first.
+
+    `School.short_quiz` describes the arguments.
+    """
     if not 1 <= count <= LONGEST:
         raise InputError(f"A short quiz has from 1 to {LONGEST} questions.")
     course, table = snapshot.course, snapshot.table_of(students)
     wanted = [course.skill_numbers[course.skill_id(skill)] for skill in skills]
     candidates = Candidates(course, usable(snapshot), wanted)
     known = [Student(snapshot, each) for each in students or [""]]
-    weights = np.array([_worth(snapshot, number) for number in candidates.problems.tolist()])
+    weights = np.array(
+        [_selection_weight(snapshot, number) for number in candidates.problems.tolist()]
+    )
     picks, outlook = for_class(known, candidates, count, weights)
     met = np.bincount(table.efforts["question"], minlength=len(course.problems))
 
@@ -57,14 +64,14 @@ def short_quiz(
     return sorted((described(pick.place) for pick in picks), key=lambda each: -each.chance)
 
 
-def _worth(snapshot: Snapshot, number: int) -> float:
+def _selection_weight(snapshot: Snapshot, number: int) -> float:
     question = snapshot.course.bank_question(number)
     lacks_picture = MISSING_PICTURE in safe_html(question.wording, is_html=question.html)
     return 1 if key_of(snapshot, number) and not lacks_picture else INCOMPLETE
 
 
 def as_moodle_xml(course: Course, questions: Sequence[QuizQuestion]) -> bytes:
-    """Each has its skills' names as tags."""
+    """Return the questions as a Moodle XML file, each tagged with the names of its skills."""
     own = course.topics | course.stand_ins
     return moodle_xml.write(
         (each.problem, each.question, [course.name(s) for s in each.skills if s not in own])
@@ -73,7 +80,10 @@ def as_moodle_xml(course: Course, questions: Sequence[QuizQuestion]) -> bytes:
 
 
 def usable(snapshot: Snapshot) -> Array:
-    """The problems that have no flag. If the school has any wording, they must have some."""
+    """Return the numbers of the problems that have no flag.
+
+    If any of those has wording, only the ones with wording are returned.
+    """
     course = snapshot.course
     is_sound = snapshot.suspicions.is_fair & ~snapshot.is_faulty
     sound = np.flatnonzero(is_sound)[1:]

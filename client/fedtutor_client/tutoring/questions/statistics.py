@@ -24,20 +24,23 @@ from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 
 FEWEST_OTHERS = 5
-"""Fewer would say too much about students whom the reader may not see."""
+"""The fewest other students that a class is compared with. Figures on fewer would reveal too much
+about students whom the reader may not see."""
 EARLIER_SECONDS = 60 * DAY_SECONDS
 FAR_FEWER = 0.2
 """A mean mark that is this far under the other schools' is worth a flag by itself."""
 MOST_RESPONSES = 20
 LEAST_SHARE = 0.001
-"""Noise may leave every wrong option at zero. They then share the wrong answers equally."""
+"""This is added to each option's share. Noise may leave every wrong option's share at zero, and the
+wrong answers are then divided equally among those options."""
 FEWEST_SHARING, SHARED_BY = 3, 0.2
 
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """So many other students, and their share right at the first try. `mark` is their mean mark,
-    where the question gives partial marks."""
+    """The result of some other students on a question. `students` is their number, and `right` is
+    the share who were right at the first try. `mark` is their mean mark, where the question gives
+    partial marks."""
 
     students: int
     right: float
@@ -50,10 +53,11 @@ class Comparison:
 
 @dataclass(frozen=True, slots=True)
 class Response:
-    """What so many `students` put at their first try, in its commonest spelling.
+    """A response that students gave at their first try, in its commonest spelling.
 
-    `federation` is the share who gave it at the other schools, which is known only of listed
-    options. `option` is its wording, where the response is a letter.
+    `students` is the number who gave it. `federation` is the share who gave it at the other
+    schools, which is known only for listed options. `option` is the option's wording, where the
+    response is a letter.
     """
 
     response: str
@@ -69,17 +73,21 @@ class Response:
 
 @dataclass(frozen=True, slots=True)
 class QuestionReport:
-    """`right` is the share of the `students` who were right at the first try, and `solved` the
-    share who were in the end. `tries` is their mean number of tries up to the first success.
+    """The item analysis of one question, for some students.
+
+    `right` is the share of the `students` who were right at the first try, and `solved` is the
+    share who were right in the end. `tries` is their mean number of tries up to the first success.
     Where the question gives partial marks, `mark` is their mean at the first try, from 0 to 1.
 
-    `strong` and `weak` are the `success` of the whole school's top and bottom thirds, as their
-    other answers rank them. `earlier` are the school's students who met it at least 60 days before
-    these, and `others` the rest. `federation` is the other schools' mean mark at the first try.
-    `flags` rest on all the school's answers, and `note` gives the evidence for them.
+    `strong` and `weak` are the `success` of the whole school's top and bottom thirds, ranked by
+    their other answers. `earlier` is the result of the school's students who answered the question
+    at least 60 days before these students, and `others` is the result of the rest of the school.
+    `federation` is the other schools' mean mark at the first try. `flags` are based on all the
+    school's answers, and `note` gives the evidence for them.
 
-    `item_rest` is the correlation of its marks with those on the rest of its quiz. `responses` are
-    the commonest, and `likely_key` is the one that looks right if `key` looks wrong.
+    `item_rest` is the correlation of the question's marks with the marks on the rest of its quiz.
+    `responses` lists the commonest responses. If `key` looks wrong, `likely_key` is the response
+    that looks right.
     """
 
     problem: str
@@ -111,12 +119,12 @@ class QuestionReport:
 
     @property
     def success(self) -> float:
-        """A program is judged by whether it was solved, and any other by the first answer."""
+        """The share who solved the question if it is a program, or else the mean first mark."""
         return self.solved if self.is_program else self.first_mark
 
     @property
     def key_text(self) -> str | None:
-        """With its option's wording, where the key is a letter."""
+        """The key, followed by its option's wording where the key is a letter."""
         return next((each.text for each in self.responses if each.response == self.key), self.key)
 
     @property
@@ -128,7 +136,10 @@ class QuestionReport:
 
 
 def reports(snapshot: Snapshot, table: AnswerTable) -> dict[int, QuestionReport]:
-    """Among the students of `table`. By the problem's number, in the order of the course."""
+    """Return a report on each question that the students of `table` answered.
+
+    The result is keyed by problem number, in the order of the course.
+    """
     course, efforts = snapshot.course, table.efforts
     asked, count = efforts["question"].to_numpy(), len(course.problems)
     sizes = np.bincount(asked, minlength=count)
@@ -187,14 +198,23 @@ def reports(snapshot: Snapshot, table: AnswerTable) -> dict[int, QuestionReport]
 
 
 def key_of(snapshot: Snapshot, number: int) -> str | None:
-    """The one that the problem's answers were marked by, or else the curriculum's."""
+    """Return the key that the problem's answers were marked by, or else the curriculum's key.
+
+    The result is None if the answers were marked by several keys.
+    """
     stated = snapshot.keys.get(number, ())
     return stated[0] if len(stated) == 1 else None if stated else bank_key(snapshot.course, number)
 
 
 def responses(snapshot: Snapshot, number: int, groups: Sequence[Group]) -> tuple[Response, ...]:
-    """One for each of the problem's `groups`, in their order. Then come the options that were
-    chosen only at other schools."""
+    """Return a `Response` for each of `groups`, in order, and then one for each option that was
+    chosen only at other schools.
+
+    Args:
+        snapshot: The school's current state.
+        number: The problem's number.
+        groups: Groups of equal responses to that problem.
+    """
     row = snapshot.option_counts.get(number)
     if not groups and row is None:
         return ()
@@ -206,25 +226,34 @@ def responses(snapshot: Snapshot, number: int, groups: Sequence[Group]) -> tuple
     elsewhere: dict[Any, float] = {} if row is None else option_shares(row, options, choices)
     key = key_of(snapshot, number)
 
-    def described(same: Canonical, text: str, students: int, is_right: bool) -> Response:
-        option = spelt(same, options) if options and lettered(text) == same else None
-        return Response(text, students, is_right, elsewhere.get(same), option)
+    def described(canonical_form: Canonical, text: str, students: int, is_right: bool) -> Response:
+        option = (
+            spelt(canonical_form, options) if options and lettered(text) == canonical_form else None
+        )
+        return Response(text, students, is_right, elsewhere.get(canonical_form), option)
 
     found = [described(g.canonical, g.spelling, g.students, g.is_right) for g in groups]
     in_letters = not options or any(each.option for each in found)
-    for same in sorted(elsewhere.keys() - {*seen}, key=lambda each: (-elsewhere[each], each)):
-        text = spelt(same, () if in_letters else options)
-        is_right = key is not None and (canonical(key, options) == same or is_accepted(text, key))
-        found.append(described(same, text, 0, is_right))
+    for canonical_form in sorted(
+        elsewhere.keys() - {*seen}, key=lambda each: (-elsewhere[each], each)
+    ):
+        text = spelt(canonical_form, () if in_letters else options)
+        is_right = key is not None and (
+            canonical(key, options) == canonical_form or is_accepted(text, key)
+        )
+        found.append(described(canonical_form, text, 0, is_right))
     sums = snapshot.federation.questions[number]
     if sums["first_tries"] < FEWEST_ELSEWHERE or snapshot.has_marks[number]:
         return tuple(found)
-    return _anchored(found, float(sums["marks"] / sums["first_tries"]))
+    return _rescale_option_shares(found, float(sums["marks"] / sums["first_tries"]))
 
 
-def _anchored(found: list[Response], right: float) -> tuple[Response, ...]:
-    """The other schools' share who were `right` has far less noise than their shares of options.
-    So those are scaled to fit it, unless it is too far off to be of the same key."""
+def _rescale_option_shares(found: list[Response], right: float) -> tuple[Response, ...]:
+    """Rescale the other schools' option shares so that the right options add up to `right`.
+
+    `right` is their share of right answers, which has far less noise than the option shares. If the
+    two are too far apart to come from the same key, nothing is rescaled.
+    """
     totals = {True: 0.0, False: 0.0}
     for each in found:
         totals[each.is_right] += 0 if each.federation is None else each.federation + LEAST_SHARE
@@ -240,7 +269,7 @@ def _anchored(found: list[Response], right: float) -> tuple[Response, ...]:
 
 
 def assignments(table: AnswerTable) -> Sequence[str]:
-    """Those that the answers are on, in the order of the course."""
+    """Return the titles of the assignments that `table` has answers to, in course order."""
     unit, titles = pd.factorize(
         np.array([each.assignment for each in table.course.problems], object)
     )
@@ -250,7 +279,8 @@ def assignments(table: AnswerTable) -> Sequence[str]:
 
 
 def _comparisons(snapshot: Snapshot, table: AnswerTable) -> list[dict[int, Comparison]]:
-    """By problem, of the students who are not in `table`: the earlier ones, and the rest."""
+    """Return the results of the students who are not in `table`, as two dicts by problem number:
+    one for the students who answered much earlier, and one for the rest."""
     everyone, count, inside = snapshot.everyone, len(snapshot.course.problems), set(table.students)
     student, asked, first, mark, time = (
         everyone.efforts[name].to_numpy()
@@ -276,11 +306,14 @@ def _comparisons(snapshot: Snapshot, table: AnswerTable) -> list[dict[int, Compa
 def _flag(
     snapshot: Snapshot, number: int, elsewhere: float | None
 ) -> tuple[Flag | None, str | None]:
-    """For a question under suspicion: the flag that its figures bear out, and those in words."""
+    """Return the flag that a suspect question's figures support, and a note that gives the figures.
+
+    `elsewhere` is the other schools' mean mark, if it is known.
+    """
     suspicions, sums = snapshot.suspicions, snapshot.totals.outcomes.questions[number]
     students, (strong, weak) = round(sums["first_tries"]), snapshot.thirds[:, number]
     mark, is_program = sums["marks"] / students, snapshot.course.is_program[number]
-    beside = "" if elsewhere is None or is_program else f" Other schools get {elsewhere:.0%}."
+    comparison = "" if elsewhere is None or is_program else f" Other schools get {elsewhere:.0%}."
     result = f"{mark:.0%} of the school's {students} students were marked right"
     if snapshot.has_marks[number]:
         result = f"The school's {students} students got {mark:.0%} of the marks"
@@ -289,16 +322,16 @@ def _flag(
         keyed = f"the key ({_quoted(key)})" if key else "a response that was marked right"
         return Flag.MISKEYED, (
             f"Strong students chose {_quoted(chosen.text)}: {likely.strong_share:.0%} of the "
-            f"strongest third, while {likely.strong_right:.0%} chose {keyed}. {result}.{beside} "
-            "Check the answer key."
+            f"strongest third, while {likely.strong_right:.0%} chose {keyed}. {result}."
+            f"{comparison} Check the answer key."
         )
     if snapshot.is_faulty[number] and not suspicions.is_broken[number]:
         split = f"{strong:.0%} of the strongest, {weak:.0%} of the weakest"
-        return Flag.MISKEYED, f"{result}: {split}.{beside} Check the answer key."
+        return Flag.MISKEYED, f"{result}: {split}.{comparison} Check the answer key."
     if not (suspicions.is_broken[number] or suspicions.is_too_hard[number]):
         if elsewhere is None or mark > elsewhere - FAR_FEWER:
             return None, None
-        return Flag.TOO_HARD, f"{result}.{beside} Check the key, and that it has been taught."
+        return Flag.TOO_HARD, f"{result}.{comparison} Check the key, and that it has been taught."
     flag, efforts = (
         Flag.BROKEN if suspicions.is_broken[number] else Flag.TOO_HARD,
         snapshot.everyone.efforts,
@@ -310,7 +343,7 @@ def _flag(
         return flag, f"{count} who tried it solved it. {advice}"
     advice = "the key and that it can be answered" if flag == Flag.BROKEN else "the key and wording"
     result = result if snapshot.has_marks[number] else f"{count} ever got it right"
-    return flag, f"{result}.{beside} Check {advice}."
+    return flag, f"{result}.{comparison} Check {advice}."
 
 
 def _quoted(response: str) -> str:

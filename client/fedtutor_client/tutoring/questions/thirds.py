@@ -8,12 +8,18 @@ from fedtutor_common.protocol.arrays import Array
 
 FEWEST_STUDENTS_FOR_THIRDS = 9
 SCORE_STEPS = 2**20
-"""Scores that differ by less than one over this are tied."""
+"""Scores are rounded to multiples of one over this, so that nearly equal scores are tied."""
 
 
 def rest_scores(table: AnswerTable, counts: Array) -> Array:
-    """[efforts] the student's mean mark on the *other* questions at which `counts` is true, each
-    less that question's mean."""
+    """Return the rest score for each row of `table.efforts`.
+
+    It is the student's mark minus the question's mean mark, averaged over their *other* questions.
+
+    Args:
+        table: The answers.
+        counts: [problems] whether each question is included in the scores.
+    """
     student, question, mark = (
         table.efforts[c].to_numpy() for c in ("student", "question", "credit")
     )
@@ -27,9 +33,14 @@ def rest_scores(table: AnswerTable, counts: Array) -> Array:
 
 
 def thirds(table: AnswerTable, score: Array) -> Array:
-    """[2, problems] the mean mark of the strong, and of the weak. NaN with too few students.
+    """Return [2, problems] the mean mark of each question's strongest third and weakest third.
 
-    Students are ranked by `rest_scores`. Those who are tied share the places at a third's edge.
+    The means are NaN for a question with too few students. Students who are tied at the boundary of
+    a third each count partly towards it.
+
+    Args:
+        table: The answers.
+        score: The rest score for each row of `table.efforts`, by which students are ranked.
     """
     question, mark = (table.efforts[name].to_numpy() for name in ("question", "credit"))
     takers = np.bincount(question, minlength=len(table.course.problems))
