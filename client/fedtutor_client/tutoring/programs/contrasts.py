@@ -1,6 +1,6 @@
-"""What failing programs have that no working one has, or lack that they all have.
+"""Finds code that failing programs have and no working one has, or lack and all working ones have.
 
-It explains a submission that its student never fixed, and one whose compiler message is unknown.
+This explains a submission that its student never fixed, or whose compiler message is unknown.
 """
 
 import re
@@ -14,14 +14,16 @@ from fedtutor_client.tutoring.programs.edits import VARIABLE
 FEWEST_STUDENTS_WITH_CONTRAST = 3
 FEWEST_WORKING = 8
 BY_LUCK = 0.004
-"""How seldom a harmless phrase may fall on the failing side alone. Many phrases are tried."""
+"""A phrase is reported only if the chance that a harmless phrase would occur only in failing
+programs is at most this. The limit is low because many phrases are tested."""
 
 Programs = Sequence[tuple[str, set[str]]]
-"""Each one's student, and its phrases."""
+"""For each program, its student's id and its set of phrases."""
 
 
 def phrases(tokens: Sequence[Token]) -> set[str]:
-    """Its tokens, their pairs within a statement, and how its loops begin. Variables are alike."""
+    """Return a program's phrases: its tokens, each pair of adjacent tokens within a statement, and
+    the start of each `for` loop. All variables are replaced by the same placeholder."""
     code = [VARIABLE if t.kind == "variable" else t.text for t in tokens if t.kind != "string"]
     found = {*code, *(f"{a} {b}" for a, b in pairwise(code) if a not in ";{}")}
     found |= {f"for ({c}" for a, c in zip(code, code[2:], strict=False) if a == "for"}
@@ -29,12 +31,19 @@ def phrases(tokens: Sequence[Token]) -> set[str]:
 
 
 def syntax(found: set[str]) -> set[str]:
-    """Less the phrases with a number or a string, which seldom stop a program from compiling."""
+    """Return the phrases that contain no number or string, since numbers and strings seldom stop a
+    program from compiling."""
     return {phrase for phrase in found if not re.search(r'"|\b\d', phrase)}
 
 
 class Contrast:
-    """`noun` is what one of the `working` programs is called in a sentence."""
+    """The phrases that distinguish an exercise's failing programs from its working ones.
+
+    Args:
+        failing: The programs that failed.
+        working: The programs that they are compared with.
+        noun: What a sentence calls one of the `working` programs, such as "solution".
+    """
 
     def __init__(self, failing: Programs, working: Programs, noun: str) -> None:
         self._has: dict[str, str] = {}
@@ -56,34 +65,40 @@ class Contrast:
             (self._has, having, "Has {}, which no {} has"),
             (self._lacks, lacking, "Lacks {}, which every {} has"),
         ):
-            telling = {
+            distinguishing = {
                 phrase
                 for phrase, who in students.items()
                 if len(who) >= FEWEST_STUDENTS_WITH_CONTRAST and share ** len(who) <= BY_LUCK
             }
-            # A pair says nothing more than a token of it that is telling by itself.
-            for phrase in telling:
-                if " " not in phrase or telling.isdisjoint(phrase.split(" ")):
-                    titles[phrase] = text.format(_spelt(phrase), noun)
+            # Leave out a pair if one of its tokens is already reported by itself.
+            for phrase in distinguishing:
+                if " " not in phrase or distinguishing.isdisjoint(phrase.split(" ")):
+                    titles[phrase] = text.format(_display_text(phrase), noun)
 
     def of(self, own: set[str]) -> list[str]:
-        """A sentence for each telling phrase that a failing program has, or else that it lacks."""
+        """Return a sentence for each distinguishing phrase that a failing program has or, if it has
+        none, for each that it lacks. `own` is that program's set of phrases."""
         has = [title for phrase, title in self._has.items() if phrase in own]
         return has or [title for phrase, title in self._lacks.items() if phrase not in own]
 
     def line(self, title: str, tokens: Sequence[Token]) -> int | None:
-        """The first that has the phrase which this sentence says that a program has."""
+        """Return the first line, from 0, that contains the phrase which `title` says a program has.
+
+        Args:
+            title: A text that ends with one of the sentences that this object returns.
+            tokens: The program's tokens.
+        """
         wanted = {phrase for phrase, own in self._has.items() if title.endswith(own)}
         lines = groupby(tokens if wanted else (), lambda token: token.line)
         return next((line for line, own in lines if wanted & phrases(list(own))), None)
 
 
 def remedy(title: str) -> str:
-    """The title of the edit that undoes what a sentence of `Contrast.of` says."""
+    """Turn a title such as "Lacks X, which ..." into the title of its fix, "Fixed by adding X"."""
     change = re.sub(r"\bLacks (.*), which .*", r"Fixed by adding \1", title)
     return re.sub(r"\bHas (.*), which .*", r"Fixed by removing \1", change)
 
 
-def _spelt(phrase: str) -> str:
+def _display_text(phrase: str) -> str:
     in_string = re.fullmatch('"…(.*)…"', phrase)
     return f"`{in_string[1]}` in a string" if in_string else f"`{phrase}`"

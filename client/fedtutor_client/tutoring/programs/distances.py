@@ -1,4 +1,4 @@
-"""Of those who have not solved an exercise: who is nearly there, and who is lost."""
+"""How far each student who has not solved an exercise is from a working program."""
 
 import math
 from dataclasses import dataclass
@@ -12,10 +12,11 @@ from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_client.tutoring.snapshot import Snapshot
 
 NEAR_SHARE, FAR_SHARE = 0.06, 1 / 3
-"""Of a program's tokens, those that would have to change."""
+"""Thresholds on the share of a program's tokens that would have to change to make it work."""
 LOST_AFTER_TRIES, LOST_AMONG_PROGRAMS = 3, 5
-"""With fewer tries the student has only begun. With fewer working programs to compare, they may
-just have taken another way."""
+"""A student is called lost only after this many tries, and only if there are this many working
+programs to compare with. With fewer tries the student has only begun. With fewer programs they may
+just have taken another approach."""
 MOST_READ = 400
 
 
@@ -34,8 +35,8 @@ class Closeness(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Distance:
-    """The student's last program is `tokens` edits from the school's nearest working one. Names,
-    strings, comments and spacing do not count."""
+    """The student's last program is `tokens` token edits from the school's nearest working program.
+    Names, strings, comments and spacing do not count."""
 
     student: str
     tries: int
@@ -44,9 +45,9 @@ class Distance:
 
 
 def distances(snapshot: Snapshot, answers: AnswerTable, problem: int) -> list[Distance]:
-    """Of the students in `answers` who have not solved `problem`.
+    """Return a distance for each student in `answers` who has tried `problem` and not solved it.
 
-    Nobody has a distance until somebody at the school has solved it.
+    `problem` is the problem's number. The list is empty until somebody at the school has solved it.
     """
     school = snapshot.everyone
     solved = np.flatnonzero((school.question == problem) & (school["correct"] == 1))

@@ -1,4 +1,5 @@
-"""What a student changed between two versions of a program, in a form that others can share."""
+"""What a student changed between two versions of a program, in a form that can be compared between
+students."""
 
 import re
 from collections.abc import Container, Iterator
@@ -9,7 +10,8 @@ from fedtutor_client.code.listings import MOST_CHARACTERS, Listing, Token
 from fedtutor_client.code.programs import read_listings
 
 LONGEST_EDIT = 10
-"""In tokens, on either side. More than that is a rewrite, which no two students share."""
+"""The most tokens that one edit may remove, or add. A longer change is a rewrite, which no two
+students have in common."""
 CONTEXT_LINES = 2
 MOST_LINES = 18
 VARIABLE = "_"
@@ -32,16 +34,19 @@ TYPES = {
     "boolean",
     "String",
 }
-_FRAME = {"else", "{", "}"}
+_BLOCK_TOKENS = {"else", "{", "}"}
 _WORD = re.compile(r"\\[nt]|%[-\d.]*l?[a-z]|(\w+)")
 
 
 class Edit(NamedTuple):
-    """`title` is the same for every student who made it. The lines count from 0."""
+    """One change to a program. `title` is the same for every student who made that change.
+
+    The lines count from 0.
+    """
 
     title: str
     family: str | None
-    """A wider description, for when no other student made the very same edit."""
+    """A more general description, used when no other student made exactly the same edit."""
     line_before: int
     line_after: int
 
@@ -55,9 +60,16 @@ def tokens(code: str, language: str | None) -> list[Token]:
 
 
 def edits(before: list[Token], after: list[Token], shared: Container[str]) -> Iterator[Edit]:
-    """A variable is written as `VARIABLE`, unless it is one of the `shared` names of the task."""
+    """Yield the edits that turn one version of a program into the next.
 
-    def spelt(part: list[Token]) -> str:
+    Args:
+        before: The earlier version's tokens.
+        after: The later version's tokens.
+        shared: Names that most students use in this exercise. A title shows these as they are, and
+            any other variable as a placeholder.
+    """
+
+    def display_text(part: list[Token]) -> str:
         text = ""
         for token in part:
             is_own = token.kind == "variable" and token.text not in shared
@@ -72,8 +84,10 @@ def edits(before: list[Token], after: list[Token], shared: Container[str]) -> It
     old_texts, new_texts = ([token.text for token in side] for side in (before, after))
     matcher = SequenceMatcher(None, old_texts, new_texts, autojunk=False)
     changes = [spans for change, *spans in matcher.get_opcodes() if change != "equal"]
-    removed = [text for a, b, _, _ in changes for text in old_texts[a:b] if text not in _FRAME]
-    added = [text for _, _, c, d in changes for text in new_texts[c:d] if text not in _FRAME]
+    removed = [
+        text for a, b, _, _ in changes for text in old_texts[a:b] if text not in _BLOCK_TOKENS
+    ]
+    added = [text for _, _, c, d in changes for text in new_texts[c:d] if text not in _BLOCK_TOKENS]
     if sorted(removed) == sorted(added) and (moved := {"if", ";"} & {*added}):
         what = "putting the cases in another order" if "if" in moved else "moving a statement"
         a, _, c, _ = changes[0]
@@ -81,7 +95,7 @@ def edits(before: list[Token], after: list[Token], shared: Container[str]) -> It
         return
     for a, b, c, d in changes:
         old, new = before[a:b], after[c:d]
-        was, now = spelt(old), spelt(new)
+        was, now = display_text(old), display_text(new)
         if max(len(old), len(new)) > LONGEST_EDIT:
             title = ""
         elif {token.text for token in old + new} in ({"("}, {")"}):
@@ -98,10 +112,10 @@ def edits(before: list[Token], after: list[Token], shared: Container[str]) -> It
             side[start - (start == end and start > 0)].line if side else 0
             for side, start, end in ((before, a, b), (after, c, d))
         )
-        yield Edit(title, _family(old, new), *lines)
+        yield Edit(title, _edit_category(old, new), *lines)
 
 
-def _family(old: list[Token], new: list[Token]) -> str | None:
+def _edit_category(old: list[Token], new: list[Token]) -> str | None:
     kinds, texts = {token.kind for token in old + new}, {token.text for token in old + new}
     if min(len(old), len(new)) > LONGEST_EDIT:
         return None
@@ -134,7 +148,10 @@ def _family(old: list[Token], new: list[Token]) -> str | None:
 
 
 def difference(before: str, after: str, line: int) -> str:
-    """The changed lines nearest to `line` of `before`, as in a unified diff."""
+    """Return the group of changed lines that is nearest to `line`, as in a unified diff.
+
+    `line` is a line of `before`, counted from 0.
+    """
     old, new = (text[:MOST_CHARACTERS].expandtabs(4).split("\n") for text in (before, after))
     matcher = SequenceMatcher(None, [*map(str.strip, old)], [*map(str.strip, new)], autojunk=False)
     if not (hunks := list(matcher.get_grouped_opcodes(CONTEXT_LINES))):
@@ -146,33 +163,41 @@ def difference(before: str, after: str, line: int) -> str:
         rows += [("+", text, b) for text in new[c:d] if change != "equal"]
     rows = [row for row in rows if row[1].strip()]
     start = next((n for n, row in enumerate(rows) if row[2] >= line - 2 * CONTEXT_LINES), 0)
-    return _aligned([row[:2] for row in rows[start : start + MOST_LINES]])
+    return _dedented_lines([row[:2] for row in rows[start : start + MOST_LINES]])
 
 
 def excerpt(code: str, line: int) -> str:
-    """The lines around `line`, which is marked with ">"."""
+    """Return the lines of `code` around `line`, which counts from 0 and is marked with ">"."""
     lines = code[:MOST_CHARACTERS].expandtabs(4).split("\n")
     near = range(max(line - CONTEXT_LINES, 0), min(line + CONTEXT_LINES + 1, len(lines)))
-    return _aligned([(">" if at == line else " ", lines[at]) for at in near if lines[at].strip()])
+    return _dedented_lines(
+        [(">" if at == line else " ", lines[at]) for at in near if lines[at].strip()]
+    )
 
 
-def _aligned(rows: list[tuple[str, str]]) -> str:
-    """Each line after its mark, without the indent that they all have."""
+def _dedented_lines(rows: list[tuple[str, str]]) -> str:
+    """Join (prefix, line) pairs into one text, without the indent that all the lines have."""
     indent = min((len(text) - len(text.lstrip()) for _, text in rows), default=0)
     return "\n".join(f"{mark} {text[indent:].rstrip()}" for mark, text in rows)
 
 
 def words(code: str, language: str | None) -> set[str]:
-    """Those outside comments."""
+    """Return the words of a program that are outside its comments."""
     return set(_WORD.findall(listing(code, language).without_comments))
 
 
 def masked(
     code: str, language: str | None, common: Container[str], stand_ins: dict[str, str]
 ) -> str:
-    """Without comments, and with a stand-in for each word that could be somebody's name or id.
+    """Return `code` without comments, and with a placeholder for each word that could be somebody's
+    name or id.
 
-    `stand_ins` is added to, so that two versions of a program get the same.
+    Args:
+        code: The program's text.
+        language: The programming language.
+        common: Words that identify nobody, which are kept.
+        stand_ins: The placeholder of each word that has been replaced. New ones are added to it, so
+            that two versions of a program get the same placeholders.
     """
     return masked_words(listing(code, language).without_comments, common, stand_ins)
 

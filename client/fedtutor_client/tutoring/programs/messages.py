@@ -1,4 +1,5 @@
-"""What a compiler, an interpreter or a judge said, in a form that students can share."""
+"""Reduces the message of a compiler, interpreter or judge to a form that students have in
+common."""
 
 import re
 
@@ -9,14 +10,14 @@ MOST_CHARACTERS = 160
 _COMPILER = re.compile(r"(?:^|[\s:])error: *(.*)", re.IGNORECASE)
 _SYMBOL = re.compile(r"\n\s*symbol *: *(.*)")
 _EXCEPTION = re.compile(r"^[\w.]{0,200}(?:Error|Exception)(?::.*)?$", re.MULTILINE)
-_PLACE = re.compile(
+_SOURCE_LOCATION = re.compile(
     r"^(.*?\.\w+:\d+[:\d]*:|[Ll]ine:? ?\d+[:,]?)|\([^()]*line \d+\)|,? (on|at) line \d+"
 )
 _NAMED = re.compile(
     r"(?<![.\w])(variable|method|class) (?!(?:body|declaration|does|found)\b)[\w$]+(\(.*?\))?"
 )
 _QUOTED = re.compile(r"['`\u2018]([^\W\d]\w*)['\u2019]")
-_PADDING = re.compile(r", maybe a missing delimiter.*|java\.lang\.")
+_BOILERPLATE = re.compile(r", maybe a missing delimiter.*|java\.lang\.")
 _FAMILY = re.compile(r"(.+?(?:: |operator |found for )).+")
 _VERDICTS = {
     "SIGFPE": "Crashes, most likely by dividing by zero",
@@ -30,7 +31,8 @@ _VERDICTS = {
 
 
 def gist(message: str) -> str:
-    """What names the error: the last exception of a traceback, or a compiler's first message."""
+    """Return the line that names the error: a traceback's last exception, or a compiler's first
+    error. File names and line numbers are removed."""
     message = "\n".join(message.strip().splitlines())
     if raised := _EXCEPTION.findall(message):
         line = raised[-1]
@@ -40,23 +42,28 @@ def gist(message: str) -> str:
         line = message.partition("\n")[0]
     if line == "cannot find symbol" and (symbol := _SYMBOL.search(message)):
         line += f": {symbol[1]}"
-    return " ".join(_PLACE.sub("", line[: 4 * MOST_CHARACTERS]).split())[:MOST_CHARACTERS]
+    return " ".join(_SOURCE_LOCATION.sub("", line[: 4 * MOST_CHARACTERS]).split())[:MOST_CHARACTERS]
 
 
 def kind_of(message: str) -> str:
-    """The gist without the student's own names, so that the same mistake reads the same."""
-    text = _NAMED.sub(r"\1 …", _PADDING.sub("", gist(message)).rstrip("."))
+    """Return the error line without the student's own identifiers, so that the same mistake gives
+    the same text for every student."""
+    text = _NAMED.sub(r"\1 …", _BOILERPLATE.sub("", gist(message)).rstrip("."))
     return _QUOTED.sub(lambda found: found[0] if found[1] in KEYWORDS else "'…'", text)
 
 
 def family_of(kind: str) -> str:
-    """Without the types or the operator that it names, such as "incompatible types: …"."""
+    """Return a normalised error message without the types or the operator that it names, as in
+    "incompatible types: …"."""
     return _FAMILY.sub(r"\1…", kind)
 
 
 def verdict(tests: str) -> str | None:
-    """The gravest of a judge's verdicts in plain words, or None if `tests` holds none.
+    """Return the most serious of a judge's verdicts in plain words, or None if `tests` has none.
 
-    It is blank for a wrong answer, which says nothing about the mistake.
+    The result is blank for "Wrong Answer", which says nothing about the mistake.
+
+    Args:
+        tests: The text that the export gives for a submission's failed tests.
     """
     return next((words for sign, words in _VERDICTS.items() if sign in tests), None)

@@ -1,10 +1,15 @@
 """The failing submissions to one programming exercise, grouped by what was wrong with them.
 
-A submission that did not compile goes with those that got the same message or, without one, that
-have the same cause. Any other goes with those that the same edit later fixed; or else that have
-something which no working program has, or lack what they all have; or else that got a like message
-or the same verdict; or else that the same kind of edit fixed; or else that failed the same tests.
-It is in one group at most, and a group has at least two students.
+A submission joins a group by the first of these that it has in common with other submissions:
+
+1. The same error message or, if it has none, the same likely cause of not compiling.
+2. The same edit that later fixed it.
+3. Code that no working program has, or the lack of code that every working program has.
+4. A similar error message, or the same verdict from the judge.
+5. The same kind of edit that later fixed it.
+6. The same failed tests.
+
+A submission is in at most one group, and a group has at least two students.
 """
 
 import re
@@ -28,9 +33,10 @@ FEWEST_STUDENTS_WITH_MISTAKE = 2
 MOST_EDITS = 6
 """A fix with more edits than this does not show which of them mattered."""
 COMMON_TO = 3
-"""A word in the programs of this many students names none of them."""
+"""A word that is in the programs of this many students is assumed to identify none of them."""
 MOST_STUDENTS = 400
-"""Beyond the class's own, the school's latest students are read, up to so many in all."""
+"""All of the class's students are read. The school's most recently active other students are then
+added, up to this many students in all."""
 
 _LINE = re.compile(r"(?:[Ll]ine:? ?|\.\w+:)(\d{1,6})")
 
@@ -44,14 +50,17 @@ class Sign(StrEnum):
     KIND_OF_EDIT = "kind of edit"
     TESTS = "failed tests"
     UNEXPLAINED = "unexplained"
-    """They did not compile, or gave a wrong result, and nothing more is known."""
+    """The submissions did not compile, or gave a wrong result, and nothing more is known."""
 
 
 @dataclass(frozen=True, slots=True)
 class Mistake:
-    """`fixed` of the `students` got past it. `example` is a whole failing program by `student`,
-    and `fix` is what somebody at the school changed, as the lines of a unified diff. Where nobody
-    has made a small fix, `excerpt` may have the example's lines around the fault."""
+    """One group of failing submissions that have the same mistake.
+
+    `fixed` is how many of the `students` later fixed it. `example` is a whole failing program by
+    `student`. `fix` is what somebody at the school changed, as the lines of a unified diff. Where
+    nobody has made a small fix, `excerpt` may have the example's lines around the fault.
+    """
 
     sign: Sign
     title: str
@@ -66,7 +75,8 @@ class Mistake:
 
 @dataclass(frozen=True, slots=True)
 class Mistakes:
-    """Of a class's `failing` submissions to an exercise. The largest groups come first."""
+    """A class's mistakes on one exercise, the largest group first. `failing` is the number of the
+    class's failing submissions."""
 
     failing: int
     groups: list[Mistake]
@@ -82,13 +92,13 @@ class Submission:
     error: str | None
     tests: str | None
     causes: Sequence[str] = ()
-    """Why it did not compile, where there is no message."""
-    step: "_Step | None" = None
-    """The later change that got the student past this one's fault."""
+    """The likely reasons why the program did not compile, where there is no compiler message."""
+    step: "_Fix | None" = None
+    """The student's later change that fixed this submission's fault."""
 
 
 @dataclass(slots=True, eq=False)
-class _Step:
+class _Fix:
     before: str
     after: str
     compiles: bool
@@ -96,10 +106,17 @@ class _Step:
     edits: list[Edit] = field(default_factory=list)
 
 
-_Key = tuple[Sign, str]
+_GroupKey = tuple[Sign, str]
 
 
 class Exercise:
+    """The submissions to one exercise, with the failing ones grouped by mistake.
+
+    Args:
+        histories: For each student, their submissions in time order.
+        language: The programming language.
+    """
+
     def __init__(self, histories: list[list[Submission]], language: str | None) -> None:
         self.language, self.histories = language, histories
         written = [each for own in histories for each in own if each.code]
@@ -109,35 +126,42 @@ class Exercise:
         found = {each: phrases(listing.tokens) for each, listing in listings}
         last = (next((s.code for s in own[::-1] if s.code), "") for own in histories)
         uses = Counter(word for code in last for word in edits.words(code, language))
-        self._shared = {word for word, count in uses.items() if count > 0.7 * len(histories)}
+        self._shared_names = {word for word, count in uses.items() if count > 0.7 * len(histories)}
         self.failing = [each for own in histories for each in own if not each.correct]
         for own in histories:
-            self._trace(own)
+            self._find_fixes(own)
         self._contrasts = _contrasts(found)
-        self.groups: dict[_Key, list[Submission]] = defaultdict(list)
+        self.groups: dict[_GroupKey, list[Submission]] = defaultdict(list)
         left = self.failing
         for keys in (
             *(_by_message, _by_cause, _by_edit, partial(self._by_code, found)),
             *(_by_verdict, _by_kind_of_edit, _by_tests, _by_outcome),
         ):
-            left = self._gather(left, keys)
+            left = self._assign_groups(left, keys)
 
     @cached_property
     def common(self) -> set[str]:
+        """The words that so many students' programs contain that they need no masking."""
         uses = Counter[str]()
         for own in self.histories:
             uses.update(set().union(*(edits.words(s.code or "", self.language) for s in own)))
         return {word for word, count in uses.items() if count >= COMMON_TO}
 
-    def _by_code(self, written: dict[Submission, set[str]], each: Submission) -> list[_Key]:
+    def _by_code(self, written: dict[Submission, set[str]], each: Submission) -> list[_GroupKey]:
         found = self._contrasts[each.compiled].of(written[each]) if each.code else ()
-        titles = [_titled(each, title) for title in found]
-        # Those who have yet to make an edit belong with those who have made it.
+        titles = [_with_compile_prefix(each, title) for title in found]
+        # If other students fixed this same fault by an edit, join the group of that edit.
         known = [key for title in titles if (key := (Sign.EDIT, remedy(title))) in self.groups]
         return known or [(Sign.CODE, title) for title in titles]
 
-    def place(self, key: _Key, each: Submission, code: str) -> int | None:
-        """The line of `code` that has what a group's title names. `each` is one of the group."""
+    def place(self, key: _GroupKey, each: Submission, code: str) -> int | None:
+        """Return the line of `code`, from 0, that contains what a group's title names, if any.
+
+        Args:
+            key: The group's key in `groups`.
+            each: A submission of that group.
+            code: The program to search.
+        """
         if key[0] != Sign.CODE:
             return None
         for cause in each.causes:
@@ -145,59 +169,68 @@ class Exercise:
                 return rejections.habits(code).get(cause)
         return self._contrasts[each.compiled].line(key[1], edits.tokens(code, self.language))
 
-    def mends(self, key: _Key, each: Submission) -> bool:
-        """Whether the student's later change shows how to get past the group's mistake."""
+    def mends(self, key: _GroupKey, each: Submission) -> bool:
+        """Return whether the change after the submission `each` shows how to fix the mistake of the
+        group `key`."""
         if not (step := each.step) or key[0] == Sign.UNEXPLAINED:
             return False
         if self.place(key, each, step.before) is None:
             return not (each.causes and key[0] == Sign.CODE)
-        is_small = bool(found := _telling(each)) and all(edit.title for edit in found)
+        is_small = bool(found := _small_fix_edits(each)) and all(edit.title for edit in found)
         return is_small and self.place(key, each, step.after) is None
 
-    def _trace(self, own: list[Submission]) -> None:
-        """Give each submission the first later change that got past its fault."""
+    def _find_fixes(self, own: list[Submission]) -> None:
+        """Set the `step` of one student's submissions to the first later change that fixed each."""
         broken: list[Submission] = []
         wrong: list[Submission] = []
         for each in own:
             if broken and (each.compiled or _message(each) != _message(broken[-1])):
-                self._link(broken, each)
+                self._record_fix(broken, each)
                 broken = []
             if not each.compiled:
                 broken.append(each)
                 continue
             if wrong and (each.correct or each.score > max(past.score for past in wrong)):
-                self._link(wrong, each)
+                self._record_fix(wrong, each)
                 wrong = []
             wrong.append(each)
 
-    def _link(self, failing: list[Submission], better: Submission) -> None:
-        # A change that only undoes a worse try is no fix, so the step starts from the best one.
+    def _record_fix(self, failing: list[Submission], better: Submission) -> None:
+        # A change that only undoes a worse try is no fix, so the step starts from the best try.
         start = max(reversed(failing), key=lambda each: each.score)
         if start.code and better.code:
             old, new = (edits.tokens(code, self.language) for code in (start.code, better.code))
-            made = [*edits.edits(old, new, self._shared)]
-            step = _Step(start.code, better.code, better.compiled, better.correct, made)
+            made = [*edits.edits(old, new, self._shared_names)]
+            step = _Fix(start.code, better.code, better.compiled, better.correct, made)
             for each in failing:
                 each.step = step
 
-    def _gather(
-        self, left: list[Submission], keys: Callable[[Submission], list[_Key]]
+    def _assign_groups(
+        self, left: list[Submission], keys: Callable[[Submission], list[_GroupKey]]
     ) -> list[Submission]:
-        """The key that most students share takes its submissions first. Returns those left."""
+        """Add submissions from `left` to `groups`, and return those that are still in no group.
+
+        `keys` gives the groups that a submission could join. The group that the most students could
+        join is filled first.
+        """
         holders, taken = defaultdict(list), set[Submission]()
         for each in left:
             for key in dict.fromkeys(keys(each)):
                 holders[key].append(each)
-        for key in sorted(holders, key=lambda key: (-_weight(holders[key]), key)):
+        for key in sorted(holders, key=lambda key: (-_weighted_student_count(holders[key]), key)):
             free = [each for each in holders[key] if each not in taken]
-            if key in self.groups or _students(free) >= FEWEST_STUDENTS_WITH_MISTAKE:
+            if key in self.groups or _student_count(free) >= FEWEST_STUDENTS_WITH_MISTAKE:
                 self.groups[key] += free
                 taken.update(free)
         return [each for each in left if each not in taken]
 
 
 def _contrasts(written: dict[Submission, set[str]]) -> dict[bool, Contrast]:
-    """By whether the failing programs compiled. They stand beside those that did better."""
+    """Return the comparisons for failing programs, keyed by whether they compiled.
+
+    Programs that did not compile are compared with those that did. Programs that compiled but
+    failed are compared with correct ones.
+    """
 
     def where(wanted: Callable[[Submission], bool]) -> list[tuple[str, set[str]]]:
         return [(each.student, own) for each, own in written.items() if wanted(each)]
@@ -215,9 +248,13 @@ _exercises = WeakKeyDictionary[Snapshot, dict[object, Exercise]]()
 
 
 def mistakes(whole: Exercise, students: Collection[str], *, hide_names: bool) -> Mistakes:
-    """The groups come from the `whole` exercise, and their sizes and examples from `students`.
+    """Return a class's common mistakes on one exercise.
 
-    Code of anybody else is masked, and with `hide_names` all of it is.
+    Args:
+        whole: The exercise's submissions, grouped over the whole school.
+        students: The ids of the class's students. The counts and examples come from them, and any
+            other student's code is masked.
+        hide_names: Mask the class's code too, and leave out the id of each example's student.
     """
     own, language = set(students), whole.language
 
@@ -237,7 +274,7 @@ def mistakes(whole: Exercise, students: Collection[str], *, hide_names: bool) ->
         code = example.step.before if example is typical and example.step else example.code
         if typical and (step := typical.step):
             before, after = shown(typical.student, step.before, step.after)
-            line = whole.place(key, typical, step.before) or _line(typical, title)
+            line = whole.place(key, typical, step.before) or _fault_line(typical, title)
             fix = edits.difference(before, after, line) or None
         elif code and (at := whole.place(key, example, code)) is not None:
             excerpt = edits.excerpt(next(shown(example.student, code)), at)
@@ -247,9 +284,9 @@ def mistakes(whole: Exercise, students: Collection[str], *, hide_names: bool) ->
             Mistake(
                 sign,
                 title,
-                _students(here),
+                _student_count(here),
                 len(here),
-                _students([each for each in here if each.step]),
+                _student_count([each for each in here if each.step]),
                 code and next(shown(example.student, code)),
                 None if hide_names else example.student,
                 fix,
@@ -261,7 +298,15 @@ def mistakes(whole: Exercise, students: Collection[str], *, hide_names: bool) ->
 
 
 def exercise(snapshot: Snapshot, problem: int, students: Collection[str]) -> Exercise:
-    """Submissions after a student's first success are left out: a solved exercise is solved."""
+    """Return the school's submissions to one exercise, grouped by mistake.
+
+    Submissions after a student's first success are left out. The result is cached per snapshot.
+
+    Args:
+        snapshot: The school's current state.
+        problem: The problem's number.
+        students: The ids of the students who must be included, however large the school is.
+    """
     table, course = snapshot.everyone, snapshot.course
     rows = np.flatnonzero(table.question == problem)
     rows = rows[rows <= table.solved_at[rows]]
@@ -295,36 +340,43 @@ def _message(each: Submission) -> str | None:
     return kind_of(each.error) if each.error else None
 
 
-def _by_message(each: Submission) -> list[_Key]:
+def _by_message(each: Submission) -> list[_GroupKey]:
     return [(Sign.MESSAGE, message)] if (message := _message(each)) else []
 
 
-def _by_cause(each: Submission) -> list[_Key]:
-    return [(Sign.CODE, _titled(each, cause)) for cause in each.causes]
+def _by_cause(each: Submission) -> list[_GroupKey]:
+    return [(Sign.CODE, _with_compile_prefix(each, cause)) for cause in each.causes]
 
 
-def _by_verdict(each: Submission) -> list[_Key]:
+def _by_verdict(each: Submission) -> list[_GroupKey]:
     if message := _message(each):
         return [(Sign.MESSAGE, family_of(message))]
     return [(Sign.TESTS, words)] if (words := verdict(each.tests or "")) else []
 
 
-def _telling(each: Submission) -> list[Edit]:
-    """The edits of its fix, if they are few. A change that still does not compile is no fix."""
+def _small_fix_edits(each: Submission) -> list[Edit]:
+    """Return the edits that fixed the submission, or an empty list if there are too many.
+
+    A change after which the program still does not compile is not a fix.
+    """
     step = each.step
     return step.edits if step and step.compiles and len(step.edits) <= MOST_EDITS else []
 
 
-def _by_edit(each: Submission) -> list[_Key]:
-    return [(Sign.EDIT, _titled(each, edit.title)) for edit in _telling(each) if edit.title]
+def _by_edit(each: Submission) -> list[_GroupKey]:
+    return [
+        (Sign.EDIT, _with_compile_prefix(each, edit.title))
+        for edit in _small_fix_edits(each)
+        if edit.title
+    ]
 
 
-def _by_kind_of_edit(each: Submission) -> list[_Key]:
-    families = (edit.family for edit in _telling(each) if edit.family)
-    return [(Sign.KIND_OF_EDIT, _titled(each, family)) for family in families]
+def _by_kind_of_edit(each: Submission) -> list[_GroupKey]:
+    families = (edit.family for edit in _small_fix_edits(each) if edit.family)
+    return [(Sign.KIND_OF_EDIT, _with_compile_prefix(each, family)) for family in families]
 
 
-def _by_tests(each: Submission) -> list[_Key]:
+def _by_tests(each: Submission) -> list[_GroupKey]:
     if not each.compiled or verdict(each.tests or "") is not None:
         return []
     if each.tests:
@@ -332,7 +384,7 @@ def _by_tests(each: Submission) -> list[_Key]:
     return [(Sign.TESTS, f"Passes {each.score:.0%} of the tests")] if each.score else []
 
 
-def _by_outcome(each: Submission) -> list[_Key]:
+def _by_outcome(each: Submission) -> list[_GroupKey]:
     if each.error:
         return []
     if not each.compiled:
@@ -340,31 +392,39 @@ def _by_outcome(each: Submission) -> list[_Key]:
     return [(Sign.UNEXPLAINED, "Fails tests, and no cause that others share was found")]
 
 
-def _titled(each: Submission, title: str) -> str:
+def _with_compile_prefix(each: Submission, title: str) -> str:
     return title if each.compiled else f"Does not compile. {title}"
 
 
-def _students(members: list[Submission]) -> int:
+def _student_count(members: list[Submission]) -> int:
     return len({each.student for each in members})
 
 
-def _weight(members: list[Submission]) -> float:
-    """Students, each counting for less the more edits their fix had besides this one."""
+def _weighted_student_count(members: list[Submission]) -> float:
+    """Return a weighted count of the students. A student whose fix had n edits counts as 1/n."""
     shares: dict[str, float] = defaultdict(float)
     for each in members:
-        shares[each.student] = max(shares[each.student], 1 / max(len(_telling(each)), 1))
+        shares[each.student] = max(shares[each.student], 1 / max(len(_small_fix_edits(each)), 1))
     return sum(shares.values())
 
 
 def _typical_first(members: list[Submission], own: set[str]) -> list[Submission]:
-    """Those with a small fix that others made too, and from the class if that is as good."""
-    made = {(each.student, edit.title) for each in members for edit in _telling(each) if edit.title}
+    """Sort submissions so that the best example comes first.
+
+    The best has a small fix that other students made too. Ties go to the students in `own`.
+    """
+    made = {
+        (each.student, edit.title)
+        for each in members
+        for edit in _small_fix_edits(each)
+        if edit.title
+    }
     makers = Counter(edit for _, edit in made)
 
     def merit(each: Submission) -> tuple[object, ...]:
         found = each.step.edits if each.step else []
         shared = max((makers[edit.title] for edit in found), default=0)
-        # A change that only passes one more test may just spell out that test's answer.
+        # A change that only passes one more test may just hard-code that test's answer.
         is_partial = each.compiled and not (each.step and each.step.solves)
         return (
             not found,
@@ -378,7 +438,7 @@ def _typical_first(members: list[Submission], own: set[str]) -> list[Submission]
     return sorted(members, key=merit)
 
 
-def _line(each: Submission, title: str) -> int:
+def _fault_line(each: Submission, title: str) -> int:
     found = each.step.edits if each.step else []
     if each.error and (named := _LINE.search(each.error)):
         return min(
@@ -389,7 +449,7 @@ def _line(each: Submission, title: str) -> int:
 
 
 def _masked_title(sign: Sign, title: str, members: list[Submission], whole: Exercise) -> str:
-    """Only words that come from the programs are masked, so the sentence around them stays."""
+    """Return the title with the words that come from programs masked, and the other words kept."""
     if title.endswith(tuple(members[0].causes)):
         return title
     if sign == Sign.MESSAGE:

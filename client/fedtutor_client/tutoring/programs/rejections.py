@@ -1,7 +1,8 @@
-"""Why a C program did not compile, where the export has no message.
+"""Why a C program did not compile, where the export has no compiler message.
 
-What a compiler refuses depends on how the course has set it up. So a habit counts as a cause only
-if the school's programs that did compile, on any exercise, hardly ever have it.
+What a compiler refuses depends on how the course has set it up. So a coding habit, such as a `//`
+comment, counts as a cause only if the school's programs that did compile, on any exercise, hardly
+ever have it.
 """
 
 from collections import Counter
@@ -12,13 +13,14 @@ from fedtutor_client.tutoring.snapshot import Snapshot
 
 FEWEST_COMPILED, MOST_COMPILED = 20, 400
 TOLERATED = 0.01
-"""The share of compiled programs that may seem to have a habit, since macros can mislead."""
+"""A habit still counts as refused if at most this share of the compiled programs have it, since
+macros can make a program seem to have a habit."""
 
 _allowed = WeakKeyDictionary[Snapshot, set[str] | None]()
 
 
 def causes(snapshot: Snapshot, code: str) -> list[str]:
-    """The habits of a program that this school's compiler refuses."""
+    """Return the habits in `code` that this school's compiler seems to refuse."""
     if snapshot.course.language != "c":
         return []
     if snapshot not in _allowed:
@@ -33,5 +35,5 @@ def causes(snapshot: Snapshot, code: str) -> list[str]:
 
 
 def habits(code: str) -> dict[str, int]:
-    """Each with the line, from 0, where it first shows."""
+    """Return each habit that a C program has, with the line, from 0, where it first occurs."""
     return next(read_listings([code], "c")).habits
