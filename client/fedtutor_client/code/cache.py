@@ -1,4 +1,4 @@
-"""Each distinct program is parsed once: at a site for good, elsewhere once in a process."""
+"""A cache of parsed programs. A site keeps it on disk; without a folder it is kept in memory."""
 
 import hashlib
 import logging
@@ -24,7 +24,14 @@ def digest(program: str) -> bytes:
 
 
 def load(folder: Path | None, reader: str, digests: Sequence[bytes]) -> list[bytes | None]:
-    """`reader` names all that a tree depends on besides the text."""
+    """Return the cached tree for each digest, or None where there is none.
+
+    Args:
+        folder: The folder of the cache's file, or None for the cache in memory.
+        reader: A text that identifies everything that a tree depends on besides the program's text,
+            such as the parser and its version.
+        digests: The hash of each program's text.
+    """
     if folder is None:
         return [_memory.get((key, reader)) for key in digests]
     query = "SELECT max(tree) FROM trees WHERE digest = ? AND reader = ?"
@@ -37,6 +44,7 @@ def load(folder: Path | None, reader: str, digests: Sequence[bytes]) -> list[byt
 
 
 def save(folder: Path | None, reader: str, trees: Mapping[bytes, bytes]) -> None:
+    """Store packed `trees`, which are keyed by digest. `folder` and `reader` are as for loading."""
     if folder is None:
         if len(_memory) > MEMORY_PROGRAMS:
             _memory.clear()
@@ -51,7 +59,10 @@ def save(folder: Path | None, reader: str, trees: Mapping[bytes, bytes]) -> None
 
 
 def empty(folder: Path | None) -> bool:
-    """Leave no trace of any program in memory or in `folder`. False if a reader is in the way."""
+    """Erase every cached program from memory and from `folder`.
+
+    Returns False if another connection is using the database, so that traces may remain on disk.
+    """
     _memory.clear()
     if folder is None or not (folder / FILE_NAME).exists():
         return True

@@ -23,16 +23,17 @@ CONSTRUCTS = {
     "Structures and classes": "struct_specifier class_definition constructor_declaration",
     "Dynamic memory": "malloc calloc realloc",
 }
-"""The labels in a syntax tree that show each, in the order of a usual first course."""
+"""For each construct, the syntax tree labels that show it. The order is that of a usual first
+programming course."""
 MOST_NAMED = 2
 
 
 def constructs(programs: Programs, exercise: Array) -> dict[int, Sequence[str]]:
-    """For each exercise, the most advanced that over half of its programs use.
+    """Return, for each exercise, the most advanced constructs that over half of its programs use.
 
     Args:
-        programs: Working ones. An exercise with none that is parsed is left out.
-        exercise: [programs] the number of the exercise that each solves.
+        programs: Working programs. An exercise is left out if none of its programs could be parsed.
+        exercise: [programs] the number of the exercise that each program solves.
     """
     uses, found = np.concatenate([_uses(forest) for forest in programs.forests()]), {}
     for number in np.unique(exercise[programs.parsed]).tolist():
@@ -43,7 +44,7 @@ def constructs(programs: Programs, exercise: Array) -> dict[int, Sequence[str]]:
 
 
 def _uses(forest: Forest) -> Array:
-    """[programs, constructs]"""
+    """Return [programs, constructs] whether each program uses each construct."""
     shows = {
         name: np.isin(forest.label, [*map(label_id, labels.split())])
         for name, labels in CONSTRUCTS.items()

@@ -16,14 +16,18 @@ from rapidfuzz.distance import Levenshtein
 from fedtutor_client.code.programs import Programs
 
 MOST_TOKENS = 2_000
+"""Only this many tokens at the start of a program are compared, which bounds the cost."""
 MOST_COMPARED = 100
-"""A program's first `MOST_TOKENS` are compared with this many others, which bounds its cost."""
+"""A program is compared with at most this many working programs, which bounds the cost."""
 
 edit_distance = Levenshtein.distance
 
 
 def token_strings(programs: Programs) -> list[str]:
-    """Each program with one character for each token. An unparsed one is empty."""
+    """Return each program as a string with one character for each token.
+
+    The string is empty for a program that could not be parsed.
+    """
     tokens = programs.tokens()
     text = tokens.values.astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
     spans = zip(tokens.starts.tolist(), tokens.lengths.clip(max=MOST_TOKENS).tolist(), strict=True)
@@ -31,18 +35,21 @@ def token_strings(programs: Programs) -> list[str]:
 
 
 class WorkingPrograms:
-    """Those of one problem, as `token_strings`. The order in which they came does not matter."""
+    """The working programs of one problem, each in the form that `token_strings` returns.
+
+    The order in which they are added does not affect any result.
+    """
 
     def __init__(self) -> None:
         self._submissions = Counter[str]()
         self._by_hash: list[str] = []
 
     def __len__(self) -> int:
-        """The distinct programs."""
+        """Return the number of distinct programs."""
         return len(self._by_hash)
 
     def add(self, program: str, sign: int = 1) -> None:
-        """Count one submission, or with a `sign` of -1 take it out."""
+        """Add one submission of `program`, or remove one if `sign` is -1."""
         if program not in self._submissions:
             insort(self._by_hash, program, key=_hashed)
         self._submissions[program] += sign
@@ -51,11 +58,14 @@ class WorkingPrograms:
             del self._by_hash[bisect_left(self._by_hash, _hashed(program), key=_hashed)]
 
     def distance(self, program: str, own: Mapping[str, int]) -> float:
-        """To the nearest of those with the least hashes, or NaN if there is none.
+        """Return the edit distance to the nearest working program, or NaN if there is none.
+
+        If there are many working programs, only the sample with the smallest hashes is searched.
 
         Args:
-            program: One of `token_strings`.
-            own: How often its author submitted each working program. Those do not count.
+            program: A string from `token_strings`.
+            own: How often the program's author submitted each working program. Those submissions
+                are ignored.
         """
         if self._submissions[program] > own.get(program, 0):
             return 0

@@ -13,37 +13,43 @@ from fedtutor_client.code.ragged import Ragged, spans
 from fedtutor_common.protocol.arrays import Array
 
 PATH_WIDTH = 2
-"""The two branches under a path's top are at most this many siblings apart."""
+"""The two children through which a path passes its top node are at most this many siblings
+apart."""
 BRANCH_LEAVES = 16
-"""A branch joins paths with only its nearest leaves, so a wide tree costs no more than a deep."""
+"""Under each child of a path's top node, only this many of the nearest leaves are used. So a wide
+tree costs no more than a deep one."""
 
 _IMPLIED = [
     label_id(token)
     for token in "( ) [ ] { } , ; . : if elif else for while do return switch case def".split()  # noqa: SIM905
 ]
-"""Tokens that only repeat what their parent says. An abstract syntax tree leaves them out."""
+"""Tokens that their parent node already implies. An abstract syntax tree leaves them out."""
 
 
 @dataclass(frozen=True)
 class Pieces:
-    """Programs as sets of paths or subtrees. A piece that several programs share is listed once."""
+    """Programs as sets of pieces, where a piece is a path or a subtree. A piece that several
+    programs share is stored once."""
 
     of_program: Ragged
-    """Indices of pieces."""
+    """For each program, the indices of its pieces."""
     hashes: Array
-    """[pieces]"""
+    """[pieces] the hash that identifies each piece."""
     labels: Ragged
-    """For each piece: a path's two leaves, or every node of a subtree."""
+    """For each piece, the labels of a path's two leaves, or of every node of a subtree."""
 
 
 def token_counts(programs: Programs, *, buckets: int) -> tuple[Ragged, Ragged]:
-    """Each program's buckets of tokens and of pairs of tokens, and how often each occurs."""
+    """Hash each program's tokens and pairs of adjacent tokens into `buckets` buckets.
+
+    Returns, for each program, the buckets that occur and how often each occurs.
+    """
     terms, counts = [], []
     for forest in programs.forests():
         program, token = forest.program[forest.is_leaf], forest.label[forest.is_leaf]
-        single = _mix(0, token)
+        single = _hash_pair(0, token)
         paired = program[1:] == program[:-1]
-        hashes = np.r_[single, _mix(single[:-1], token[1:])[paired]]
+        hashes = np.r_[single, _hash_pair(single[:-1], token[1:])[paired]]
         keys = np.r_[program, program[1:][paired]] * buckets + (hashes % buckets).astype(np.int64)
         keys, times = np.unique(keys, return_counts=True)
         owners, bucket = np.divmod(keys, buckets)
@@ -53,20 +59,36 @@ def token_counts(programs: Programs, *, buckets: int) -> tuple[Ragged, Ragged]:
 
 
 def paths(programs: Programs, *, length: int, most: int) -> Pieces:
-    """Paths of at most `length` nodes, both leaves counted (code2vec; Alon et al., 2019)."""
-    return _merged(_paths(_Syntax.of(forest), length, most) for forest in programs.forests())
+    """Return each program's leaf-to-leaf paths (code2vec; Alon et al., 2019).
+
+    Args:
+        programs: The parsed programs.
+        length: The most nodes in a path, counting both leaves.
+        most: The most distinct paths that are kept for one program.
+    """
+    return _merged(
+        _paths(_AbstractForest.of(forest), length, most) for forest in programs.forests()
+    )
 
 
 def subtrees(programs: Programs, *, depth: int, most: int) -> Pieces:
-    """The top `depth` levels of the subtree under each inner node."""
-    return _merged(_subtrees(_Syntax.of(forest), depth, most) for forest in programs.forests())
+    """Return the subtree under each inner node of each program.
+
+    Args:
+        programs: The parsed programs.
+        depth: How many levels at the top of each subtree are kept.
+        most: The most distinct subtrees that are kept for one program.
+    """
+    return _merged(
+        _subtrees(_AbstractForest.of(forest), depth, most) for forest in programs.forests()
+    )
 
 
-class _Syntax(Forest):
-    """A forest without its implied tokens."""
+class _AbstractForest(Forest):
+    """A forest of abstract syntax trees: the tokens in `_IMPLIED` are removed."""
 
     @classmethod
-    def of(cls, forest: Forest) -> "_Syntax":
+    def of(cls, forest: Forest) -> "_AbstractForest":
         keep = ~(forest.is_leaf & np.isin(forest.label, _IMPLIED))
         renumbered = np.r_[np.cumsum(keep) - 1, -1]
         parent = renumbered[forest.parent[keep]]
@@ -78,21 +100,21 @@ class _Syntax(Forest):
         return np.argsort(self.parent, kind="stable")[np.count_nonzero(self.parent < 0) :]
 
 
-def _paths(tree: _Syntax, length: int, most: int) -> Pieces:
-    # Half a path climbs from a leaf to a branch: a child of the path's top.
+def _paths(tree: _AbstractForest, length: int, most: int) -> Pieces:
+    # Each half of a path goes from a leaf up to a branch, which is a child of the path's top node.
     leaf = node = np.flatnonzero(tree.is_leaf)
-    trail = np.zeros(len(leaf), np.uint64)
-    climbs = []
+    half_hash = np.zeros(len(leaf), np.uint64)
+    half_paths = []
     for nodes in range(1, length - 1):
         alive = tree.parent[node] >= 0
         leaf, node = leaf[alive], node[alive]
-        trail = _mix(trail[alive], tree.label[node])
-        climbs.append((node, tree.label[leaf], trail, np.full(len(node), nodes)))
+        half_hash = _hash_pair(half_hash[alive], tree.label[node])
+        half_paths.append((node, tree.label[leaf], half_hash, np.full(len(node), nodes)))
         node = tree.parent[node]
-    branch, end, trail, size = map(np.concatenate, zip(*climbs, strict=True))
+    branch, end, half_hash, size = map(np.concatenate, zip(*half_paths, strict=True))
     order = np.argsort(branch, kind="stable")
     order = order[_ranks(branch[order]) < BRANCH_LEAVES]
-    branch, end, trail, size = branch[order], end[order], trail[order], size[order]
+    branch, end, half_hash, size = branch[order], end[order], half_hash[order], size[order]
     # A branch's halves are in order of size, so those that fit a path are the first few.
     counts = np.bincount(branch * length + size, minlength=len(tree.label) * length)
     fitting = counts.reshape(-1, length).cumsum(1)
@@ -110,20 +132,22 @@ def _paths(tree: _Syntax, length: int, most: int) -> Pieces:
         rights.append(spans(starts[other], partners))
     left, right = np.concatenate(lefts), np.concatenate(rights)
 
-    hashes = _mix(_mix(trail, tree.label[tree.parent[branch]])[left], trail[right])
+    hashes = _hash_pair(
+        _hash_pair(half_hash, tree.label[tree.parent[branch]])[left], half_hash[right]
+    )
     of_program, first = _sampled(tree, tree.program[branch][left], hashes, most)
     ends = np.c_[end[left[first]], end[right[first]]]
     return Pieces(of_program, hashes[first], Ragged(np.full(len(first), 2), ends.ravel()))
 
 
-def _subtrees(tree: _Syntax, depth: int, most: int) -> Pieces:
+def _subtrees(tree: _AbstractForest, depth: int, most: int) -> Pieces:
     children, parents = tree.children, tree.parent[tree.children]
     places = _ranks(parents)
-    hashes = _mix(0, tree.label)
+    hashes = _hash_pair(0, tree.label)
     for _ in range(depth - 1):
         below = np.zeros(len(hashes), np.uint64)
-        np.add.at(below, parents, _mix(hashes[children], places))
-        hashes = _mix(below, tree.label)
+        np.add.at(below, parents, _hash_pair(hashes[children], places))
+        hashes = _hash_pair(below, tree.label)
     inner = np.flatnonzero(~tree.is_leaf)
     of_program, first = _sampled(tree, tree.program[inner], hashes[inner], most)
 
@@ -140,9 +164,10 @@ def _subtrees(tree: _Syntax, depth: int, most: int) -> Pieces:
 
 
 def _sampled(tree: Forest, program: Array, hashes: Array, most: int) -> tuple[Ragged, Array]:
-    """Each program's `most` distinct pieces of least hash, and where each kept piece occurs.
+    """Keep each program's `most` distinct pieces with the smallest hashes.
 
-    The sample covers the whole program, and a small edit changes little of it.
+    Returns each program's kept pieces, and for each kept piece one index into `hashes`. Sampling by
+    hash covers the whole program, and a small edit changes little of the sample.
     """
     piece, distinct = pd.factorize(hashes, sort=True)
     occurrence = np.empty(len(distinct), np.int64)
@@ -168,12 +193,13 @@ def _merged(found: Iterable[Pieces]) -> Pieces:
 
 
 def _ranks(groups: Array) -> Array:
-    """Each element's place within its run of the sorted, non-negative `groups`."""
+    """Return each element's index among the equal elements of `groups`, which must be sorted and
+    non-negative."""
     places = np.arange(len(groups))
     return places - np.maximum.accumulate(np.where(np.diff(groups, prepend=-1), places, 0))
 
 
-def _mix(state: Array | int, value: Array) -> Array:
+def _hash_pair(state: Array | int, value: Array) -> Array:
     """A 64-bit hash of the pair, the same on every machine (splitmix64's finaliser)."""
     mixed: Array = state * np.uint64(0x9E3779B97F4A7C15) + value.astype(np.uint64) + np.uint64(1)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):

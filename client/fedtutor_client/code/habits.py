@@ -1,4 +1,4 @@
-"""The habits in a C program that a course's compiler may be set to refuse."""
+"""Coding habits in a C program that a course's compiler may be configured to reject."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -16,8 +16,8 @@ UNMATCHED = "Its braces or brackets do not match"
 
 
 def habits_in(root: Node) -> dict[str, int]:
-    """Each with the line, from 0, where it first shows."""
-    nodes = [node for node in _below(root) if not node.is_missing]
+    """Return each habit in the tree under `root`, with the line, from 0, where it first occurs."""
+    nodes = [node for node in _preorder(root) if not node.is_missing]
     comments = (node for node in nodes if node.type == "comment")
     found = [(SLASHES, _line(each)) for each in comments if (each.text or b"").startswith(b"//")]
     kinds = Counter(node.type for node in nodes)
@@ -33,7 +33,7 @@ def habits_in(root: Node) -> dict[str, int]:
 
 def _in_function(function: Node, constants: set[bytes | None]) -> Iterator[tuple[str, int]]:
     body = function.child_by_field_name("body") or function
-    nodes = list(_below(body))
+    nodes = list(_preorder(body))
     uses = Counter(node.text for node in nodes if node.type == "identifier")
     if _name(function) == b"main" and not any(node.type == "return" for node in nodes):
         yield NO_RETURN, body.end_point[0]
@@ -64,7 +64,7 @@ def _declarators(node: Node) -> list[Node]:
 
 
 def _name(node: Node, field: str = "declarator") -> bytes | None:
-    """What it declares, under any pointers, sizes and first values."""
+    """Return the name that a node declares, without any pointers, array sizes or initialisers."""
     while inner := node.child_by_field_name(field):
         node = inner
     return node.text
@@ -74,8 +74,8 @@ def _line(node: Node) -> int:
     return node.start_point[0]
 
 
-def _below(root: Node) -> Iterator[Node]:
-    """In preorder."""
+def _preorder(root: Node) -> Iterator[Node]:
+    """Yield `root` and all of its descendants in preorder."""
     pending = [root]
     while pending:
         yield (node := pending.pop())

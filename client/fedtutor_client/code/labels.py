@@ -1,4 +1,4 @@
-"""The closed vocabulary that a program is reduced to. Nothing that a student named survives it."""
+"""The fixed vocabulary that a program is reduced to. It keeps no name that a student chose."""
 
 import keyword
 import re
@@ -7,9 +7,9 @@ from functools import cache
 
 NAME, TEXT, NUMBER, OTHER = "<name>", "<text>", "<number>", "<other>"
 MISSING = "<missing>"
-"""A token that the parser had to suppose."""
+"""The label of a token that is absent from the source, and that the parser inserted."""
 SOUND, BROKEN = "<program>", "<broken program>"
-"""The root of a tree without, and with, a syntax error."""
+"""The labels of a tree's root: without a syntax error, and with one."""
 
 _C_FAMILY = """break case char const continue default do double else enum false float for goto if
     int long return short static switch true void volatile while"""
@@ -53,7 +53,8 @@ _LEXERS = {
 
 
 def anonymous(text: str, language: str) -> str:
-    """`text` with no comments, and with one spelling for all names, all texts and all spacing."""
+    """Return `text` without comments, with every name and every string replaced by a fixed
+    placeholder, and with uniform spacing."""
 
     def replacement(match: re.Match[str]) -> str:
         found = match.groupdict()
@@ -73,7 +74,16 @@ def anonymous(text: str, language: str) -> str:
 
 
 def normalise(token: str, following: str, language: str) -> str:
-    """A library's name is kept only where it is called, so a variable may be named `max`."""
+    """Return the vocabulary's label for one token.
+
+    A library function's name is kept only where it is called, so a variable named `max` is treated
+    like any other variable.
+
+    Args:
+        token: The token's text.
+        following: The next token's text, which shows whether this one is called.
+        language: The programming language.
+    """
     if token in RESERVED[language] or (following == "(" and token in LIBRARY[language]):
         return token
     match = _KINDS.fullmatch(token)
@@ -86,5 +96,6 @@ def normalise(token: str, following: str, language: str) -> str:
 
 @cache
 def label_id(label: str) -> int:
-    """The same 16 bits in every process, on every machine."""
+    """Return a 16-bit hash of the label, which is the same in every process and on every
+    machine."""
     return zlib.crc32(label.encode()) & 0xFFFF

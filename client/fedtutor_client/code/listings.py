@@ -1,4 +1,4 @@
-"""A program in its author's own words, for the teacher's pages. No model reads this."""
+"""A program's tokens as its author wrote them, for the teacher's pages. No model reads them."""
 
 import marshal
 import re
@@ -15,24 +15,24 @@ MOST_TOKENS = 1_500
 
 _STRINGS = ("string", "string_literal", "char_literal", "character_literal")
 _PIECE = re.compile(r"\\.|%[-\d.]*[a-z]+|\w+|.")
-"""Of a string: an escape, a format, a word or a sign."""
+"""Matches one piece of a string literal: an escape, a format specifier, a word or any character."""
 
 
 class Token(NamedTuple):
     text: str
     kind: str
-    """"comment", "string" for a piece of one, "variable", or "other"."""
+    """One of "comment", "string" (a piece of a string literal), "variable" and "other"."""
     line: int
 
 
 class Listing(NamedTuple):
-    """It is empty for a program that could not be parsed."""
+    """A program's tokens and text. Every field is empty if the program could not be parsed."""
 
     tokens: list[Token]
     without_comments: str
-    """Each comment is a mark, and the lines keep their numbers."""
+    """The text with each comment replaced by a placeholder. The lines keep their numbers."""
     habits: dict[str, int]
-    """Of a C program, as `habits_in` gives them."""
+    """For a C program, the line where each habit that a compiler may reject first occurs."""
 
     @classmethod
     def unpacked(cls, packed: bytes) -> "Listing":
@@ -41,7 +41,13 @@ class Listing(NamedTuple):
 
 
 def packed_listing(root: Node, source: bytes, language: str) -> bytes:
-    """Of the tree of `source`, as it leaves the parser's process."""
+    """Return a program's listing as compressed bytes, to be sent from the parser's process.
+
+    Args:
+        root: The root of the tree that was parsed from `source`.
+        source: The program's text, in UTF-8.
+        language: The programming language.
+    """
     leaves, tokens, kept, end = list(_leaves(root)), list[tuple[str, str, int]](), list[bytes](), 0
     kinds = ["", *(leaf.type for leaf in leaves), ""]
     for leaf, before, kind, after in zip(leaves, kinds, kinds[1:], kinds[2:], strict=False):
@@ -60,13 +66,14 @@ def packed_listing(root: Node, source: bytes, language: str) -> bytes:
                 (word, "variable" if is_variable else "other", line) for word in text.split()
             ]
     shown = b"".join([*kept, source[end:]]).decode(errors="replace").removesuffix("\n")
-    is_whole = len(source) <= MOST_CHARACTERS  # Cut short, it would seem to lack things.
+    # A truncated program would falsely seem to lack things, such as closing braces.
+    is_whole = len(source) <= MOST_CHARACTERS
     habits = habits_in(root) if language == "c" and is_whole else {}
     return zlib.compress(marshal.dumps((tokens[:MOST_TOKENS], shown, habits)), 1)
 
 
 def _leaves(root: Node) -> Iterator[Node]:
-    """In order. A string is one leaf."""
+    """Yield the tree's leaves in source order. A string literal counts as one leaf."""
     pending = root.children[::-1]
     while pending:
         node = pending.pop()

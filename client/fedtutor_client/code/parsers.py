@@ -27,9 +27,10 @@ _SRCML_TOKEN = re.compile(r"[\w$]+|\S")
 
 
 def packed_tree(nodes: Iterator[Node], language: str) -> bytes:
-    """Two uint16 for each node: its label, and how far back its parent is.
+    """Return a tree as bytes, with two uint16 for each node: its label, and how many nodes earlier
+    its parent is.
 
-    Empty for a program that has no tokens, or is too large or too deep.
+    The result is empty for a program that has no tokens, or is too large or too deep.
     """
     listed: list[Node] = []
     for node in nodes:
@@ -61,7 +62,8 @@ def tree_sitter_walk(language: str) -> Walk:
         root = parser.parse(source).root_node
         yield 0, BROKEN if root.has_error else SOUND, False
         if root.has_error:
-            # Recovery from an error weighs the bytes that it skips, so names would shape the tree.
+            # Error recovery depends on how many bytes it skips, so the lengths of names would
+            # change the tree. Parse again with all names made the same.
             source = anonymous(text, language).encode()
             root = parser.parse(source).root_node
         pending = [(1, child) for child in reversed(root.children)]
@@ -84,7 +86,10 @@ def tree_sitter_walk(language: str) -> Walk:
 
 
 def srcml_walk(language: str) -> Walk:
-    """Tags are the inner nodes. srcML does not say whether the code is broken."""
+    """Return a function that yields a program's nodes as srcML parses it.
+
+    The XML tags are the inner nodes. srcML does not report syntax errors.
+    """
     import srcml_caller
 
     dialect = getattr(srcml_caller.CodeLanguage, language)
@@ -115,7 +120,13 @@ LISTING = "listing"
 
 
 def packer(parser: str, language: str) -> Callable[[str], bytes]:
-    """What packs a program's tree by one of `WALKS`, or else its `LISTING`."""
+    """Return a function that parses a program's text and packs the result as bytes.
+
+    Args:
+        parser: The name of a parser, to get a normalised tree, or "listing", to get the tokens as
+            they were written.
+        language: The programming language.
+    """
     if parser == LISTING:
         parse = _tree_sitter(language).parse
         return lambda text: packed_listing(parse(text.encode()).root_node, text.encode(), language)

@@ -10,19 +10,32 @@ from fedtutor_client.code.ragged import Ragged
 from fedtutor_common.protocol.arrays import Array
 
 MAX_SCORE = 30.0
-"""Keeps the softmax's sums finite. Trained scores stay far inside it."""
+"""Attention scores are clamped to this, which keeps the softmax's sums finite. Trained scores are
+far smaller."""
 
 
 def summed(vectors: Tensor, lists: Ragged, weights: Array | None = None) -> Tensor:
-    """[lists, width] the sum of the rows of `vectors` that each list names, times `weights`."""
+    """Return [lists, width] the sum of the vectors of each list.
+
+    Args:
+        vectors: [rows, width] the vectors.
+        lists: Lists of row indices into `vectors`.
+        weights: A factor for each entry of `lists.values`. By default, 1.
+    """
     sums: Tensor = _Sum.apply(vectors, lists, weights)
     return sums
 
 
 def attended(vectors: Tensor, scores: Tensor, lists: Ragged) -> Tensor:
-    """Like `summed`, weighted by a softmax within each list of the rows' [rows, 1] `scores`.
+    """Return [lists, width] the mean of the vectors of each list, weighted by attention.
 
-    A score belongs to a row, so the softmax's numerator and denominator are one plain sum.
+    A row has the same score in every list, so one sum gives both the numerator and the denominator
+    of the softmax.
+
+    Args:
+        vectors: [rows, width] the vectors.
+        scores: [rows, 1] the attention scores. The weights are their softmax within each list.
+        lists: Lists of row indices into `vectors`.
     """
     weights = scores.clamp(-MAX_SCORE, MAX_SCORE).exp()
     sums = summed(torch.cat([weights * vectors, weights], 1), lists)
@@ -31,7 +44,8 @@ def attended(vectors: Tensor, scores: Tensor, lists: Ragged) -> Tensor:
 
 
 class _Sum(torch.autograd.Function):
-    """The gradient is the same sum, transposed: several times faster than `embedding_bag`'s own."""
+    """An `embedding_bag` sum whose gradient is computed as the same sum, transposed. That is
+    several times faster than `embedding_bag`'s own gradient."""
 
     @staticmethod
     def forward(ctx: Any, vectors: Tensor, lists: Ragged, weights: Array | None) -> Tensor:
@@ -48,7 +62,7 @@ class _Sum(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         rows, lists, weights = ctx.given
-        # Up to 16 bits, this is a radix sort.
+        # NumPy uses a radix sort for integers of up to 16 bits.
         order = np.argsort(lists.values.astype(np.min_scalar_type(rows)), kind="stable")
         users = Ragged.grouped(lists.values[order], lists.owners()[order], rows)
         shares = None if weights is None else weights[order]

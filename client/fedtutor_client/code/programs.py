@@ -1,4 +1,4 @@
-"""A site's programs, parsed: the way in for every model that reads code."""
+"""Parses a site's programs. Every model that reads code gets its syntax trees from here."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,7 +18,8 @@ from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array
 
 NORMALISATION = 2
-"""Raise it with any change to the trees, so that cached ones are passed over."""
+"""The version of the trees' format. Raise it whenever the trees change, so that old cached trees
+are ignored."""
 MAX_CHARACTERS = 64_000
 PARSING_BATCH = 1_000
 CHUNK_NODES = 100_000
@@ -28,13 +29,13 @@ _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 
 @dataclass(frozen=True)
 class Forest:
-    """The nodes of some programs' trees, end to end, each tree in preorder."""
+    """The nodes of several programs' trees, concatenated, with each tree in preorder."""
 
     programs: int
     program: Array
     label: Array
     parent: Array
-    """-1 for a root."""
+    """The index of each node's parent, or -1 for a root."""
 
     @cached_property
     def is_leaf(self) -> Array:
@@ -44,7 +45,7 @@ class Forest:
 @dataclass(frozen=True)
 class Programs:
     trees: Sequence[bytes]
-    """Packed. Empty for an unparsed program."""
+    """Each program's packed tree, which is empty if the program could not be parsed."""
 
     @cached_property
     def parsed(self) -> Array:
@@ -58,16 +59,19 @@ class Programs:
 
     @property
     def counts(self) -> tuple[int, int]:
-        """For `Examples.programs`."""
+        """The number of programs, and the number that could not be parsed."""
         return len(self.trees), int((~self.parsed).sum())
 
     def strict(self) -> "Programs":
-        """As a parser that refuses syntax errors would have them."""
+        """Return a copy in which every program with a syntax error counts as unparsed."""
         pairs = zip(self.trees, self.broken, strict=True)
         return Programs([b"" if broken else tree for tree, broken in pairs])
 
     def forests(self) -> Iterator[Forest]:
-        """At least one. Features are worked out a forest at a time, which bounds the memory."""
+        """Yield the trees in chunks, of which there is always at least one.
+
+        Features are computed one chunk at a time, which bounds the memory.
+        """
         sizes = np.array([len(tree) // 4 for tree in self.trees], np.int64)
         cuts = (np.flatnonzero(np.diff(np.cumsum(sizes) // CHUNK_NODES)) + 1).tolist()
         for start, end in zip([0, *cuts], [*cuts, len(sizes)], strict=True):
@@ -92,14 +96,24 @@ def read_programs(
     parser: str = "tree-sitter",
     cache: Path | None = None,
 ) -> Programs:
-    """Empty, enormous, deeply nested or binary code is unparsed, as is an unknown language."""
+    """Parse programs into normalised syntax trees.
+
+    Code that is empty, enormous, deeply nested, binary or in an unknown language gets an empty
+    tree.
+
+    Args:
+        texts: The programs' source code.
+        language: "c", "java" or "python".
+        parser: "tree-sitter" or "srcml".
+        cache: The folder in which trees are cached. By default, they are cached in memory.
+    """
     if language not in RESERVED:
         return Programs([b""] * len(texts))
     return Programs(_packed(texts, language, parser, cache))
 
 
 def read_listings(texts: Iterable[str], language: str | None) -> Iterator[listings.Listing]:
-    """Of the start of each program. An unknown language is read as C."""
+    """Return a listing of each program, truncated if it is long. A `language` of None means C."""
     starts = [text[: listings.MOST_CHARACTERS] for text in texts]
     return map(listings.Listing.unpacked, _packed(starts, language or "c", LISTING, None))
 
@@ -141,6 +155,7 @@ def _is_text(text: str) -> bool:
 
 
 def _plain(text: str) -> str:
-    """Without what an editor may leave in a file and a parser may trip over."""
+    """Return `text` without the byte order mark, control characters and carriage returns that an
+    editor may leave and a parser may reject."""
     lines = _CONTROL.sub(" ", text.removeprefix("\ufeff")).replace("\r\n", "\n").replace("\r", "\n")
     return lines.encode(errors="replace").decode() + "\n"

@@ -1,4 +1,4 @@
-"""Lists of different lengths, end to end, so that nothing is padded."""
+"""Lists of different lengths, stored concatenated so that nothing is padded."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,7 +16,13 @@ class Ragged:
 
     @classmethod
     def grouped(cls, owners: Array, values: Array, lists: int) -> "Ragged":
-        """`owners`, which is sorted, names the list of each value."""
+        """Build the lists from values that each say which list they belong to.
+
+        Args:
+            owners: The index of each value's list, in sorted order.
+            values: The values of all the lists.
+            lists: The number of lists.
+        """
         return cls(np.bincount(owners, minlength=lists), values)
 
     @classmethod
@@ -36,7 +42,7 @@ class Ragged:
         return starts
 
     def owners(self) -> Array:
-        """The list of each value."""
+        """Return, for each value, the index of the list that it belongs to."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     def take(self, rows: Array) -> "Ragged":
@@ -49,7 +55,7 @@ class Ragged:
 
 
 def spans(starts: Array, lengths: Array) -> Array:
-    """The ranges from each start, end to end."""
+    """Return the concatenation of `range(start, start + length)` for each start and length."""
     offsets = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
     places: Array = offsets + np.arange(len(offsets))
     return places

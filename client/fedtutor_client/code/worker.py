@@ -1,4 +1,4 @@
-"""Parsing in a child process, where native code that hangs or crashes costs only one program."""
+"""Parses in a child process, so that a hang or crash in native code loses only one program."""
 
 import atexit
 import faulthandler
@@ -14,13 +14,13 @@ from fedtutor_client.code.parsers import packer
 from fedtutor_common.errors import Fault, SiteError
 
 LIMIT_SECONDS = 1.0
-"""For one program. An ordinary one takes about a thousandth of that."""
+"""The time limit for parsing one program. An ordinary program takes about a thousandth of it."""
 
 _idle: dict[tuple[int, str, str], "_Child"] = {}
 
 
 def parse(texts: Sequence[str], parser: str, language: str) -> list[bytes]:
-    """The packed tree of each text: empty where there is none."""
+    """Return the packed tree of each text, which is empty if the text could not be parsed."""
     key = os.getpid(), parser, language  # A fork must not share its parent's pipes.
     trees: list[bytes] = []
     while len(trees) < len(texts):
@@ -31,7 +31,8 @@ def parse(texts: Sequence[str], parser: str, language: str) -> list[bytes]:
                 trees.append(child.receive())
         except (EOFError, BrokenPipeError):
             child.stop()
-            # Only a child that began on this very program proves that the program is at fault.
+            # Blame the program only if it was the first that this child parsed. Otherwise, try it
+            # again in a new child.
             if not child.answered:
                 trees.append(b"")
         except BaseException:
@@ -49,7 +50,8 @@ class _Child:
             [sys.executable, "-P", "-m", __name__, parser, language],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,  # A parser's complaints quote the program.
+            # A parser's error messages quote the student's program.
+            stderr=subprocess.DEVNULL,
             start_new_session=True,  # Ctrl-C is for the parent.
         )
         try:
@@ -85,7 +87,10 @@ def _stop_idle_children() -> None:
 
 
 def _die_after(seconds: float) -> None:
-    """In processor time where there is such a timer, so that a busy machine changes no result."""
+    """Make this process exit after `seconds`, or cancel that if `seconds` is 0.
+
+    Processor time is counted where the system can, so that a busy machine changes no result.
+    """
     if sys.platform == "win32":
         faulthandler.dump_traceback_later(seconds or 1e6, exit=True)
     else:
@@ -93,7 +98,10 @@ def _die_after(seconds: float) -> None:
 
 
 def _serve(parser: str, language: str) -> None:
-    """Ends, by an error that nobody sees, when the parent closes the pipe."""
+    """Run the child: read texts from the parent, and write back their packed trees.
+
+    When the parent closes the pipe, the child ends with an error whose message is discarded.
+    """
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a parser prints must not get among the replies.
 
