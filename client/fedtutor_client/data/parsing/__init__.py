@@ -1,1 +1,1 @@
-"""From a file's bytes to cells, ids and times. Nothing here knows a platform."""
+"""Turns a file's bytes into cells, ids and times. Nothing here is specific to a platform."""

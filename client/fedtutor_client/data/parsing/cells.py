@@ -1,4 +1,7 @@
-"""Columns of text, and what they mean. Work is done once for each distinct text, not each cell."""
+"""Columns of text cells, and their conversion to ids, numbers and outcomes.
+
+Each conversion runs once for each distinct text, not once for each cell.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -23,66 +26,85 @@ from fedtutor_client.data.parsing.limits import MAX_ID_LENGTH
 from fedtutor_common.protocol.arrays import Array
 
 FORMULA = r"'*[=+\-@]"
-"""A cell that starts like this is saved behind an apostrophe, so that no spreadsheet runs it."""
+"""Matches the start of a cell that a spreadsheet would run as a formula.
+
+Such a cell is saved with an apostrophe in front.
+"""
 
 MISSING = ("", "-", "'-", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n")
 _RIGHT = "true t yes y correct right pass passed success wahr vrai verdadero ja oui si sí sim ✓ ✔"
 _WRONG = "false f no n incorrect wrong fail failed hint falsch faux falso nein nee non não ✗ ✘"
 _OUTCOMES = dict.fromkeys(_RIGHT.split(), 1.0) | dict.fromkeys(_WRONG.split(), 0.0)
 Alternatives = Callable[[str], Sequence[Alternative]]
-"""What a cell with this text may mean."""
+"""A function that takes a cell's text and returns what that text may mean."""
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?"
 
 
 @dataclass(frozen=True)
 class Column:
-    """Cell i holds `texts[codes[i]]`. Every text is in use, but a text may be listed twice."""
+    """A dictionary-encoded column of text: cell i holds `texts[codes[i]]`.
+
+    Every text is used by some cell, but a text may be listed twice.
+    """
 
     texts: "pd.Series[str]"
     codes: Array
     """[rows], or [rows, columns] for several columns that are read alike."""
     names: tuple[str, ...]
-    """The header of each."""
+    """The header of each column."""
     source: str
+    """The name of the file or sheet, for messages."""
     rows: Array
     """Each cell's row, as a spreadsheet numbers it."""
     choices: Choices
     unit: str = "row"
+    """The word that messages use for a row: "row" or "line"."""
 
     @property
     def name(self) -> str:
         return self.names[0]
 
     def choose(self, what: str, guess: Callable[[], Any]) -> bool:
-        """Whether something that is unusual is true of the whole column."""
+        """Return whether the whole column has some unusual property, through `Choices.choose`.
+
+        Args:
+            what: The property, such as "is numeric". With the header in front, it names the choice.
+            guess: Decides from the data. It is not called if the choices are fixed.
+        """
         return self.choices.choose(f"{self.name} {what}", lambda: bool(guess()), False)
 
     def at(self, codes: Array, name: str) -> Self:
-        """One column, of other cells among the same texts."""
+        """Return a column with the header `name`, whose cells are `codes` into the same texts."""
         return replace(self, codes=codes, names=(name,)).where(..., self.rows)
 
     def flat(self) -> Self:
-        """The cells of several columns as one, row after row."""
+        """Return the cells of several columns as one column, row after row."""
         rows = self.rows.repeat(len(self.names))
         return replace(self, codes=self.codes.ravel(), names=self.names[:1], rows=rows)
 
     def pick(self, columns: Sequence[int]) -> Self:
-        """Some of several columns."""
+        """Return only the columns at these positions."""
         names = tuple(self.names[at] for at in columns)
         return replace(self, codes=self.codes[:, columns], names=names).where(..., self.rows)
 
     def unless(self, cells: Array, other: "Column") -> Self:
-        """With these cells taken from `other`."""
+        """Return a copy in which the cells where the mask `cells` is true come from `other`."""
         texts = pd.concat([self.texts, other.texts], ignore_index=True)
         codes = np.where(cells, other.codes + np.int32(len(self.texts)), self.codes)
         return replace(self, texts=texts, codes=codes).where(..., self.rows)
 
     def without(self, cells: Array) -> Self:
-        """With these cells blank."""
+        """Return a copy in which the cells where the mask `cells` is true are blank."""
         blank = replace(self, texts=pd.Series([""], dtype="str"), codes=np.zeros((), np.int8))
         return self.unless(cells, blank)
 
     def where(self, keep: Any, rows: Array) -> Self:
+        """Return some of the rows, without the texts that are then unused.
+
+        Args:
+            keep: A NumPy index of the rows to keep, or `...` for all of them.
+            rows: The spreadsheet's numbers for the rows that are kept.
+        """
         codes = self.codes[keep]
         used = np.zeros(len(self.texts), bool)
         used[codes] = True
@@ -90,11 +112,12 @@ class Column:
         return replace(self, texts=self.texts[used].reset_index(drop=True), codes=codes, rows=rows)
 
     def cells(self, by_text: Any) -> Array:
-        """Spread one value for each text over the cells."""
-        return np.asarray(by_text) if self._one_each else np.asarray(by_text)[self.codes]
+        """Return a value for each cell, given `by_text`, which has a value for each of `texts`."""
+        return np.asarray(by_text) if self._codes_are_identity else np.asarray(by_text)[self.codes]
 
     @cached_property
-    def _one_each(self) -> bool:
+    def _codes_are_identity(self) -> bool:
+        """Whether cell i holds text i, so that no look-up is needed."""
         codes = self.codes
         return self.texts.shape == codes.shape and bool((codes[1:] > codes[:-1]).all())
 
@@ -104,23 +127,31 @@ class Column:
         return self.cells(blank) if blank.any() else np.zeros(self.codes.shape, bool)
 
     def among(self, *words: str) -> Array:
+        """Return whether each cell, in lower case, is one of `words`."""
         return self.cells(self.texts.str.lower().isin(words))
 
     def refuse(self, bad: Any, cause: str, alternatives: Alternatives | None = None) -> None:
-        """Raise for the first cell whose text is `bad`."""
+        """Raise an error for the first cell that has a bad text, if there is one.
+
+        Args:
+            bad: For each of `texts`, whether it is bad.
+            cause: The rest of the message after the cell's text, such as "is not a number".
+            alternatives: Returns the possible meanings of that text, to offer to the user.
+        """
         if np.any(bad):
             self.refuse_cells(self.cells(bad), cause, alternatives)
 
     def refuse_cells(
         self, bad: Array, cause: str, alternatives: Alternatives | None = None
     ) -> None:
+        """Do the same as `refuse`, where `bad` has a value for each cell and not each text."""
         if bad.any():
             shown, text = self.shown(bad), self.texts[self.codes.flat[bad.argmax()]]
             offered = alternatives(text) if alternatives else ()
             raise Refusal(self.source, f"{shown[0].text!r} {cause}", shown, offered, self.unit)
 
     def shown(self, cells: Array) -> list[Cell]:
-        """The first few of these cells, for a person to look at."""
+        """Return the first few cells where the mask `cells` is true, to show in an error."""
         found = []
         for at in np.flatnonzero(cells)[:MOST_CELLS].tolist():
             (row, column), text = divmod(at, len(self.names)), self.texts[self.codes.flat[at]]
@@ -129,6 +160,7 @@ class Column:
         return found
 
     def distinct(self) -> Self:
+        """Return the same column with no text listed twice."""
         codes, texts = pd.factorize(self.texts)
         if len(texts) == len(self.texts):
             return self
@@ -136,7 +168,7 @@ class Column:
         return replace(self, texts=pd.Series(texts), codes=codes)
 
     def cleaned(self) -> Self:
-        """As ids. They stay text, so 007 is not 7."""
+        """Return the column with its texts normalised as ids. They stay text, so 007 is not 7."""
         column = self.distinct()
         texts = column.texts
         column.refuse(
@@ -153,7 +185,10 @@ class Column:
         return replace(column, texts=texts).restored()
 
     def restored(self) -> Self:
-        """Undo a guard against formulas, and whole numbers that were saved as 7.0."""
+        """Return the column without apostrophes that escape formulas, and with 7.0 as 7.
+
+        The ending .0 is removed only if every filled cell has it.
+        """
         texts = self.texts
         if texts.str.startswith("'").any():
             texts = texts.str.replace(f"^'({FORMULA})", r"\1", regex=True)
@@ -163,7 +198,7 @@ class Column:
         return replace(self, texts=texts)
 
     def labels(self) -> Self:
-        """As ids that may be missing: among numbers, NA or NULL stands for a blank."""
+        """Return the column as ids that may be missing. Among numbers, NA or NULL becomes blank."""
         column = self.cleaned()
         missing, numeric = column.texts.str.lower().isin(MISSING), column.texts.str.match(r"\d")
         if self.choose("is numeric", lambda: numeric.any() and (missing | numeric).all()):
@@ -171,38 +206,41 @@ class Column:
         return column
 
     def filled_with(self, text: str) -> Self:
-        """As many cells, all with this text."""
+        """Return a column of the same length in which every cell has `text`."""
         texts, codes = pd.Series([text], dtype="str"), np.zeros(len(self.codes), np.int8)
         return replace(self, texts=texts[: len(codes)], codes=codes, names=("quiz",))
 
     def mapped(self, convert: Callable[[str], str]) -> Self:
+        """Return the column with `convert` applied to each text that is not blank."""
         texts = [convert(text) if text else "" for text in self.texts.tolist()]
         return replace(self, texts=pd.Series(texts, dtype="str"))
 
     def ids(self) -> "pd.Categorical[str]":
+        """Return the cells as a categorical, and refuse a text that is too long for an id."""
         cause = f"is too long for an id (over {MAX_ID_LENGTH} characters); check the column"
         self.refuse(self.texts.str.len() > MAX_ID_LENGTH, cause)
         return self.categories()
 
     def categories(self) -> "pd.Categorical[str]":
-        """Blank is missing."""
+        """Return the cells as a categorical, in which a blank cell is a missing value."""
         return categorical(self.texts, self.codes)
 
     def strings(self) -> Any:
+        """Return the cells as a pandas string array, in which a blank cell is a missing value."""
         texts = without_blanks(self.texts).array
-        return texts if self._one_each else texts.take(self.codes)
+        return texts if self._codes_are_identity else texts.take(self.codes)
 
     def listed(self) -> list[str]:
         return self.texts.take(self.codes).tolist()
 
     def numbers(self) -> Array:
-        """NaN where missing. A comma is a decimal comma."""
+        """Return the cells as numbers, with NaN where missing. A comma is a decimal comma."""
         values = as_numbers(self.texts)
         self.refuse_unread(values, "is not a number")
         return self.cells(values)
 
     def ranks(self) -> Array:
-        """Whole numbers that give an order, which a spreadsheet may have shown as 1,234."""
+        """Return the cells as numbers to sort by. Whole numbers may be written as 1,234."""
         if (numbers := whole_numbers(pa.array(self.texts))) is not None:
             return self.cells(numbers)
         whole = self.texts.str.fullmatch("[0-9]*|[0-9]{1,3}([,.' \xa0\u202f][0-9]{3})+")
@@ -212,7 +250,7 @@ class Column:
         return replace(self, texts=digits.where(whole, self.texts)).numbers()
 
     def outcomes(self) -> Array:
-        """1 for right, 0 for wrong, partial credit in between, and NaN where missing."""
+        """Return each cell's mark: 1 if right, 0 if wrong, partial credit, or NaN if missing."""
         column = self.distinct()
         values = as_marks(column.texts)
         values[(values < 0) | (values > 1)] = np.nan
@@ -226,7 +264,13 @@ class Column:
     def refuse_unread(
         self, values: Array, cause: str, alternatives: Alternatives | None = None
     ) -> None:
-        """Refuse a text that has no value, unless it says that it is missing."""
+        """Refuse a text that could not be parsed, unless it is a way to write a missing value.
+
+        Args:
+            values: The parsed value of each of `texts`, which is NaN where parsing failed.
+            cause: As for `refuse`.
+            alternatives: As for `refuse`.
+        """
         unread = np.isnan(values)
         if unread.any():
             unread[unread] = ~self.texts[unread].str.lower().isin(MISSING).to_numpy()
@@ -234,18 +278,25 @@ class Column:
 
 
 def code_type(count: int) -> "np.dtype[Any]":
-    """The smallest that pandas would use. On millions of rows, memory is most of the time."""
+    """Return the smallest integer dtype that pandas would use for `count` categories.
+
+    On millions of rows, most of the time is spent on memory, so a smaller dtype is faster.
+    """
     return np.min_scalar_type(-count - 2)
 
 
 def without_blanks(texts: "pd.Series[str]") -> "pd.Series[str]":
+    """Return the texts with each blank replaced by a missing value."""
     return texts.mask(blank) if (blank := texts == "").any() else texts
 
 
 def cast(texts: Any, kind: Any) -> Any:
-    """The quick way, from one Arrow array to another. None if any text does not fit."""
+    """Cast the Arrow array `texts` to the Arrow type `kind`, or return None if any text fails.
+
+    This is much faster than the general parsers. A blank becomes null.
+    """
     try:
-        for part in (texts[:100], texts):  # Failing at length is slow.
+        for part in (texts[:100], texts):  # Try a sample first: a long cast is slow to fail.
             blank = pc.equal(part, "")
             result = (pc.if_else(blank, None, part) if pc.any(blank).as_py() else part).cast(kind)
     except pa.ArrowInvalid:
@@ -254,7 +305,10 @@ def cast(texts: Any, kind: Any) -> Any:
 
 
 def whole_numbers(texts: Any) -> Array | None:
-    """As floats, if that loses nothing: no sign, no zero in front, and at most 15 digits."""
+    """Return the Arrow array `texts` as floats, or None if that could lose information.
+
+    Every text must be a whole number with no sign, no leading zero and at most 15 digits.
+    """
     if (whole := cast(texts, pa.uint64())) is None:
         return None
     length = pc.binary_length(texts)
@@ -265,7 +319,7 @@ def whole_numbers(texts: Any) -> Array | None:
 
 
 def as_numbers(texts: "pd.Series[str]") -> Array:
-    """NaN where a text is not a number."""
+    """Return each text as a number, or NaN if it is not one. "50%" gives 0.5."""
     if (tidy := cast(pa.array(texts), pa.float64())) is not None:
         values = np.asarray(tidy, float)
     else:
@@ -278,20 +332,26 @@ def as_numbers(texts: "pd.Series[str]") -> Array:
 
 
 def as_marks(texts: "pd.Series[str]") -> Array:
-    """Numbers, with 1 or 0 for a word or a sign that says right or wrong."""
+    """Return each text as a number. A word or symbol for right gives 1, and for wrong 0."""
     words = texts.str.lower().map(_OUTCOMES).to_numpy(float)
     return np.where(np.isnan(words), as_numbers(texts), words)
 
 
 def categorical(texts: "pd.Series[str]", codes: Array) -> "pd.Categorical[str]":
-    """`texts[codes]`, with sorted and distinct categories. Blank is missing."""
+    """Return `texts[codes]` with sorted, distinct categories. A blank is a missing value."""
     merged, names = pd.factorize(without_blanks(texts), sort=True)
     cells = merged.astype(code_type(len(names)))[codes]
     return pd.Categorical.from_codes(cells, pd.Index(names, dtype="str"), validate=False)
 
 
 def combined(columns: Sequence[Column], join: Callable[..., Any]) -> Column:
-    """Cell by cell, `join` of the columns. It gets a Series for each, of distinct combinations."""
+    """Return one column made by joining the cells of `columns`, row by row.
+
+    Args:
+        columns: Columns of the same length.
+        join: Takes one Series for each column, which together list the distinct combinations of
+            cells, and returns a text for each combination.
+    """
     columns = [column.distinct() for column in columns]
     codes = columns[0].codes
     for column in columns[1:]:
@@ -306,15 +366,17 @@ def combined(columns: Sequence[Column], join: Callable[..., Any]) -> Column:
 
 
 def joined(columns: Sequence[Column], join: Callable[..., str]) -> Column:
-    """Like `combined`, for a `join` that takes one text from each column."""
+    """Do the same as `combined`, with a `join` that takes one text from each column."""
     return combined(columns, lambda *parts: [*map(join, *(part.tolist() for part in parts))])
 
 
 def first_filled(columns: Sequence[Column]) -> Column:
+    """Return a column that has, in each row, the first of the cells that is not blank."""
     return combined(columns, lambda *parts: reduce(lambda a, b: a.where(a != "", b), parts))
 
 
 def spaced(columns: Sequence[Column]) -> Column:
+    """Return a column that has, in each row, the cells joined with spaces."""
     space = pa.scalar(" ", pa.large_string())
     whole = combined(columns, lambda *all: pc.binary_join_element_wise(*map(pa.array, all), space))
     return replace(whole, texts=whole.texts.str.replace("  ", " ").str.strip())
@@ -322,10 +384,11 @@ def spaced(columns: Sequence[Column]) -> Column:
 
 @dataclass
 class Rows:
-    """Some columns of one sheet, by meaning, and a count of the rows that were set aside."""
+    """Some columns of one sheet, keyed by their meaning, and counts of the dropped rows."""
 
     columns: dict[str, Column]
     numbers: Array
+    """Each remaining row's number in the spreadsheet."""
     dropped: Counter[str] = field(default_factory=Counter)
     headers: dict[str, str] = field(default_factory=dict)
 
@@ -336,9 +399,11 @@ class Rows:
         return self.columns[meaning]
 
     def some(self, *meanings: str) -> list[Column]:
+        """Return the columns that have these meanings, skipping any that is absent."""
         return [self[meaning] for meaning in meanings if meaning in self]
 
     def drop(self, unwanted: Any, reason: str) -> None:
+        """Remove the rows where the mask `unwanted` is true, and count them under `reason`."""
         if unwanted.any():
             self.dropped[reason] += int(unwanted.sum())
             self.numbers = self.numbers[keep := ~unwanted]
@@ -346,13 +411,23 @@ class Rows:
                 self.columns[meaning] = column.where(keep, self.numbers)
 
     def renumber(self, numbers: Array, unit: str) -> None:
-        """For messages about a source that has no rows of its own."""
+        """Set the row numbers that messages show, for a source that is not laid out in rows.
+
+        Args:
+            numbers: Each row's position in the source.
+            unit: What those numbers count, such as "line".
+        """
         self.numbers = numbers
         self.columns = {
             to: replace(one, rows=numbers, unit=unit) for to, one in self.columns.items()
         }
 
     def earlier(self, *meanings: str, by: Any = slice(None)) -> Array:
-        """For each row, how many before it have the same cells. `by` lists the rows in order."""
+        """Return for each row how many earlier rows have the same cells.
+
+        Args:
+            meanings: The columns to compare.
+            by: The rows' positions, in the order in which to count them. The default is file order.
+        """
         keys = pd.DataFrame(dict(enumerate(one.distinct().codes for one in self.some(*meanings))))
         return np.asarray(keys.iloc[by].groupby(list(keys)).cumcount().sort_index())

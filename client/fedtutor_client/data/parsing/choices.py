@@ -1,7 +1,7 @@
-"""What a reader decides from a whole file, and so from more than one student's rows.
+"""Decisions that a reader makes from a whole file, and so from several students' rows.
 
-Every such decision goes through `Choices.choose`. Once they are fixed, how one student is read
-depends on nobody else, which a privacy budget relies on.
+Every such decision goes through `Choices.choose`. Once the decisions are fixed, how one student's
+rows are read depends on no other student, which a privacy budget relies on.
 """
 
 from collections.abc import Callable, Mapping
@@ -16,22 +16,29 @@ T = TypeVar("T", bound=Choice)
 
 @dataclass(frozen=True)
 class Choices:
+    """Makes and records the decisions about one export, or looks up the fixed ones."""
+
     fixed: Mapping[str, Choice] | None = None
-    """As `ReadOptions.fixed`. With None, each choice is made from the data."""
+    """The value of `ReadOptions.fixed`. If it is None, each choice is made from the data."""
     place: str = ""
     """The file or sheet that is being read."""
     made: dict[str, dict[str, tuple[Any, Any]]] = field(default_factory=dict)
-    """By choice and place, the value and the usual one."""
+    """For each choice and each place, the chosen value and the default value."""
     applied: set[str] = field(default_factory=set)
-    """The names of the options that some part of the export called for, whether given or not."""
+    """The names of the options that were relevant to this export, whether given or not."""
 
     def within(self, place: str) -> Self:
+        """Return a view for the file or sheet `place`, which shares `made` and `applied`."""
         return replace(self, place=place)
 
     def choose(self, what: str, guess: Callable[[], T], usual: Choice) -> T:
-        """The fixed value of `what`, or `usual` if it was not fixed with the others, or `guess()`.
+        """Return the value of one choice: the fixed value if choices are fixed, or else a guess.
 
-        `usual` must not depend on any student's rows.
+        Args:
+            what: The choice's name.
+            guess: Decides from the data. It is called at most once for each place.
+            usual: The default, used if choices are fixed and this one is not among them. It must
+                not depend on any student's rows.
         """
         if self.fixed is None:
             places = self.made.setdefault(what, {})
@@ -44,7 +51,11 @@ class Choices:
         return cast(T, value)
 
     def to_fix(self) -> dict[str, Choice]:
-        """A choice that all files agree on names no file, so it holds for next week's too."""
+        """Return the choices that differ from their defaults, in the form of `ReadOptions.fixed`.
+
+        A choice on which all files agree is stored without a file name, so it also applies to files
+        that are added later.
+        """
         fixed = dict(self.fixed or {})
         for what, places in self.made.items():
             values = [value for value, _ in places.values()]

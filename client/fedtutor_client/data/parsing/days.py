@@ -1,4 +1,4 @@
-"""The day in a date as people write it, in any language that Babel has the months of."""
+"""Parses the date part of a written time, in any language whose month names Babel has."""
 
 import re
 from collections import Counter
@@ -21,9 +21,10 @@ _USUAL_YEARS = 8
 
 
 def order_of(days: Iterable[str]) -> str:
-    """`dmy` or `mdy` if a date such as 31/03/2025 shows it, `?` if the year may be first, or blank.
+    """Return the order of day and month that these numeric dates show.
 
-    Dates with dots start with the day.
+    The result is `dmy` or `mdy` if a date such as 31/03/2025 settles it, `?` if the year may come
+    first, and blank if the order is unknown. Dates with dots start with the day.
     """
     dates = [date for day in days if (date := NUMERIC.fullmatch(day))]
     short = [(int(d[1]), int(d[4])) for d in dates if d[2] != "." and len(d[4]) == 2]
@@ -35,18 +36,31 @@ def order_of(days: Iterable[str]) -> str:
 
 
 def midnights(days: list[str], order: str, choices: Choices) -> Array:
-    """Seconds since 1970, or NaN from the first text on that is no date."""
+    """Return the start of each date, in seconds since 1970.
+
+    Parsing stops at the first text that is not a date. That value and all later ones are NaN.
+
+    Args:
+        days: The dates, without times of day.
+        order: The order of a numeric date's parts: `dmy`, `mdy`, `ymd`, or blank if unknown.
+        choices: Decides in which language month names are tried first.
+    """
 
     def guess() -> str:
-        foreign = [day for day in days[:1000] if np.isnan(_plain(day, order))]
-        return next((one for one in _languages() if all(_named(day, one) for day in foreign)), "")
+        foreign = [day for day in days[:1000] if np.isnan(_parse_numeric_or_english(day, order))]
+        return next(
+            (one for one in _languages() if all(_parse_in_language(day, one) for day in foreign)),
+            "",
+        )
 
     values = np.full(len(days), np.nan)
     for at, day in enumerate(days):
-        values[at] = _plain(day, order)
+        values[at] = _parse_numeric_or_english(day, order)
         if np.isnan(values[at]):  # A few names, such as "listopad", differ between languages.
             languages = [choices.choose("language of the months", guess, ""), *_languages()]
-            found = next(filter(None, (one and _named(day, one) for one in languages)), None)
+            found = next(
+                filter(None, (one and _parse_in_language(day, one) for one in languages)), None
+            )
             if not found:
                 break
             values[at] = _seconds(*found)
@@ -54,29 +68,32 @@ def midnights(days: list[str], order: str, choices: Choices) -> Array:
 
 
 def half_of_day(day: str) -> int:
-    """1 or 2 if the text has a word for before or after noon, as Korean and Greek times do."""
+    """Return 1 if the text has a word for a.m., 2 if for p.m., and 0 otherwise.
+
+    This is for languages such as Korean and Greek, whose words for these are not ASCII.
+    """
     words = set() if day.isascii() else set(re.findall(r"[^\s\d,]+", day))
-    halves = (_halves(language) for language in ("zh", "ja", "ko", "ar", "el") if words)
+    halves = (_am_pm_words(language) for language in ("zh", "ja", "ko", "ar", "el") if words)
     return next((half[word] for half in halves for word in words & half.keys()), 0)
 
 
-def _plain(day: str, order: str) -> float:
-    """A date in numbers or in English."""
+def _parse_numeric_or_english(day: str, order: str) -> float:
+    """Return the seconds since 1970 of a date in numbers or in English, or else NaN."""
     if date := NUMERIC.fullmatch(day):
         order = order or order_of([day]) or "dmy"
         part = dict(zip(order, map(int, date.group(1, 3, 4)), strict=True))
         return _seconds(part["y"], part["m"], part["d"])
     if date := _YEAR_FIRST.fullmatch(day):
         return _seconds(*map(int, date.groups()))
-    with suppress(ValueError, ArithmeticError):  # Two defaults reveal a part that is left out.
+    with suppress(ValueError, ArithmeticError):  # If the two results differ, a part is missing.
         moment = parser.parse(day, default=datetime(2000, 1, 1), ignoretz=True)
         if moment == parser.parse(day, default=datetime(2004, 3, 3), ignoretz=True):
             return (moment - datetime(1970, 1, 1)).total_seconds()
     return np.nan
 
 
-def _named(day: str, language: str) -> tuple[int, int, int] | None:
-    """The year, month and day, if the month's name is of this language."""
+def _parse_in_language(day: str, language: str) -> tuple[int, int, int] | None:
+    """Return the year, month and day, or None unless the month is named in `language`."""
     day = re.sub(r"^\D+(?=\d\d?\W+[^\W\d])", "", day.casefold())  # A weekday may look like a month.
     pattern, months = _months(language)
     numbers = re.findall(r"\d+", pattern.sub(" ", day, count=1))
@@ -95,7 +112,7 @@ def _seconds(year: int, month: int, day: int) -> float:
 
 @cache
 def _languages() -> list[str]:
-    """Those that are official somewhere, the most widely spoken first."""
+    """Return the languages that are official somewhere, the most widely spoken first."""
     spoken = Counter[str]()
     for languages in get_global("territory_languages").values():
         for language, facts in languages.items():
@@ -106,7 +123,10 @@ def _languages() -> list[str]:
 
 @cache
 def _months(language: str) -> tuple[re.Pattern[str], dict[str, int]]:
-    """A long name may have an ending, as in Basque."""
+    """Return a pattern for the language's month names, and the number of each month by name.
+
+    The pattern lets a long name have a grammatical ending, as in Basque.
+    """
     forms = Locale.parse(language).months.values()
     lists = [form[width] for form in forms for width in ("abbreviated", "wide")]
     months = {name.casefold().rstrip("."): n for names in lists for n, name in names.items()}
@@ -116,6 +136,6 @@ def _months(language: str) -> tuple[re.Pattern[str], dict[str, int]]:
 
 
 @cache
-def _halves(language: str) -> dict[str, int]:
+def _am_pm_words(language: str) -> dict[str, int]:
     words = Locale.parse(language).day_periods["format"]["abbreviated"]
     return {words["am"]: 1, words["pm"]: 2}

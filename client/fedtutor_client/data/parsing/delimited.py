@@ -1,4 +1,4 @@
-"""CSV and TSV, which Arrow reads whole."""
+"""Reads CSV and TSV files with Arrow, a whole file at a time."""
 
 import csv
 import io
@@ -19,11 +19,17 @@ DELIMITERS = ";\t|,"
 
 
 def first_rows(name: str, content: bytes, delimiter: str) -> list[list[str]]:
-    """The rows among which the header is. `content` is UTF-8."""
+    """Return the first rows of the file, which include the header.
+
+    Args:
+        name: The file's name, for messages.
+        content: The file's bytes, in UTF-8.
+        delimiter: The character between cells.
+    """
     start = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read(limits.MAX_HEADER_CHARACTERS)
     reader = csv.reader(io.StringIO(start), delimiter=delimiter, skipinitialspace=True)
     rows: list[list[str]] = []
-    with suppress(csv.Error):  # A huge cell further down is no concern of the header's.
+    with suppress(csv.Error):  # A huge cell below the header must not stop us from finding it.
         for cells in islice(reader, limits.MAX_TITLE_ROWS):
             limits.require_columns(f"{name}, row {len(rows) + 1}", len(cells))
             rows.append(cells)
@@ -31,15 +37,20 @@ def first_rows(name: str, content: bytes, delimiter: str) -> list[list[str]]:
 
 
 def usual_width(rows: list[list[str]]) -> tuple[int, int]:
-    """The commonest number of cells above one, and how many rows have it."""
+    """Return the most common row width above one cell, and how many rows have that width."""
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     return max(widths.items(), key=lambda pair: pair[::-1], default=(2, 0))
 
 
 def columns(name: str, content: bytes, delimiter: str, width: int, quoted: bool) -> list[Any]:
-    """Every row of the file, as an Arrow array for each column. `width` is that of most rows.
+    """Return every row of the file, as one Arrow array for each column.
 
-    Unless `quoted`, a tab ends a cell even within quotation marks.
+    Args:
+        name: The file's name, for messages.
+        content: The file's bytes, in UTF-8.
+        delimiter: The character between cells.
+        width: The number of cells in most rows.
+        quoted: If false, a tab delimiter ends a cell even within quotation marks.
     """
     require_cells = partial(limits.require_ratio, name, packed=len(content), remedy="export again")
     if width > limits.MAX_EXPANSION // 4:  # Even an empty line takes four bytes in each column.
@@ -84,7 +95,11 @@ def columns(name: str, content: bytes, delimiter: str, width: int, quoted: bool)
 def _parse(
     content: bytes, width: int, uneven: list[Any] | None = None, *, delimiter: str, quoted: bool
 ) -> Any:
-    """A row of another width goes into `uneven`, or fails. Arrow numbers it only on one thread."""
+    """Return the rows that have `width` cells, as an Arrow table.
+
+    A row of another width is appended to `uneven`, or raises an error if `uneven` is None. Arrow
+    gives such a row's number only when it reads on a single thread.
+    """
     names = [*map(str, range(width))]
     reading = pyarrow.csv.ReadOptions(column_names=names, use_threads=uneven is None)
     parsing = pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=quoted and '"')

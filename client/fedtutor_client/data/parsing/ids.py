@@ -1,4 +1,8 @@
-"""Problem and skill ids. They go into the shared catalogue, so no person or question is in them."""
+"""Normalises student, problem and skill ids.
+
+Problem and skill ids go into the shared catalogue, so they must not contain a person's details or a
+question's text.
+"""
 
 import json
 import re
@@ -20,22 +24,23 @@ _NAME = re.compile(r"[\w .:/#&,'()-]{1,120}")
 _NUMBERED = re.compile(r"(?:q|question)[ ._#-]*0*(\d{1,2}[a-z]?)", re.IGNORECASE)
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
-_SIGNS_IN_A_WORD = 3
+_CHARACTERS_PER_WORD = 3
 _NO_SKILL = (".", "-", "-1", "noskill", "no skill", "no_skill")
 
 
 def as_read(id: str) -> str:
-    """An id that a person or a program gave, spelt as it would be after reading an export."""
+    """Return an id that a person or a program gave, spelt as reading an export would spell it."""
     return normalize("NFC", str(id)).replace("\xa0", " ").strip()
 
 
 def student(name: str) -> str:
-    """Letter case in an e-mail address does not make another person."""
+    """Return a student's normalised id. An e-mail address is put in lower case."""
     name = as_read(name)
     return name.lower() if "@" in name else name
 
 
 def students(column: Column) -> Column:
+    """Return the column with every student id normalised, as `student` does for one."""
     column = column.cleaned()
     if not (addresses := column.texts.str.contains("@", regex=False)).any():
         return column
@@ -44,49 +49,75 @@ def students(column: Column) -> Column:
 
 
 def anonymous(title: str, digests: "pd.Series[int]") -> "pd.Series[str]":
-    """Ids for students who have only their answers. Row numbers would shift with each removal."""
+    """Return ids for students whom the export does not name, made from hashes of their answers.
+
+    Row numbers would not do, since they would shift whenever a student is removed.
+
+    Args:
+        title: The sheet's title, with which each id starts.
+        digests: A hash of each student's answers.
+    """
     same = digests.astype("str")
     return f"{title}/" + same + "-" + same.groupby(same).cumcount().astype("str")
 
 
 def answers(column: Column) -> Any:
-    """As numbers if that loses nothing, since those sort far faster than text."""
+    """Return the answer ids: as numbers if that loses nothing, since numbers sort far faster."""
     numbers = whole_numbers(pa.array(column.texts))
     return column.restored().strings() if numbers is None else column.cells(numbers)
 
 
 def words_in(text: str) -> int:
-    return len(text.split()) + len(_UNSPACED.findall(text)) // _SIGNS_IN_A_WORD
+    """Return the number of words, which is estimated for scripts that have no spaces."""
+    return len(text.split()) + len(_UNSPACED.findall(text)) // _CHARACTERS_PER_WORD
 
 
 def digest(text: str) -> str:
-    """The same for the same text at every school."""
+    """Return an id made from a hash of the text. It is the same at every school."""
     return f"text-{stable_hash(' '.join(text.split())):016x}"
 
 
 def without_text(cell: str, *, words: int) -> str:
-    """A name stays. More than so many words, a question or a sum gives way to its digest."""
+    """Return the cell if it is a short name, and its `digest` if it may be a question's text.
+
+    Args:
+        cell: The text that identifies a problem in the export. A question or a sum is always
+            hashed.
+        words: The most words that a name may have.
+    """
     letters = cell if cell.isascii() else "".join(c for c in cell if category(c)[0] != "M")
     name = _NAME.fullmatch(letters) and words_in(letters) <= words
     return cell if name or _NUMBERED.fullmatch(cell) else digest(cell)
 
 
 def numbered(question: str, *, bare: bool = False) -> str | None:
-    """`Q. 1` for each way to write it, and if `bare` for `1`. Every quiz has one."""
+    """Return a question number such as `Q1` or `Question 01` as `Q. 1`, or None for other text.
+
+    Every quiz has a question 1, so such a number does not identify a problem by itself.
+
+    Args:
+        question: The question's label in the export.
+        bare: Whether a number alone, such as `1`, also counts.
+    """
     found = _NUMBERED.fullmatch(f"Q{question}" if bare and question[:1].isdigit() else question)
     return found and f"Q. {found[1].lower()}"
 
 
 def shared_title(quiz: str) -> str:
-    """A quiz's or an assignment's name as it may leave the school."""
+    """Return a quiz's or an assignment's name in a form that may leave the school.
+
+    A name that is very long or has an e-mail address is replaced by its `digest`.
+    """
     return digest(quiz) if re.search(EMAIL, quiz) or len(quiz) > MAX_ID_LENGTH // 2 else quiz
 
 
 def local(quiz: str, question: str) -> str:
+    """Return the id of a problem that is known only by its quiz and its label, at this site."""
     return f"{LOCAL_PREFIX}{shared_title(quiz)}/{question}"
 
 
 def shareable(column: Column) -> Column:
+    """Return the column as ids that may leave the school. An e-mail address is refused."""
     column = column.labels()
     column.refuse(
         column.texts.str.contains(EMAIL.replace("(", "(?:")),
@@ -96,9 +127,10 @@ def shareable(column: Column) -> Column:
 
 
 def split_list(cell: str, separator: str | None) -> list[str]:
-    """A JSON or Python list, numbers between spaces, or items between `~~`, `;` or `|`.
+    """Return the items of a cell that holds a list.
 
-    A comma is part of a name.
+    Unless a `separator` is given, the cell may be a JSON or Python list, numbers separated by
+    spaces, or items separated by `~~`, `;` or `|`. A comma counts as part of an item.
     """
     items: list[object] = [cell]
     if separator:
@@ -119,7 +151,7 @@ def split_list(cell: str, separator: str | None) -> list[str]:
 
 
 def join_list(items: list[str]) -> str:
-    """A cell that `split_list` turns into these items."""
+    """Return a cell that `split_list` turns into these items."""
     plain = ";".join(items)
     return (
         plain
@@ -129,14 +161,22 @@ def join_list(items: list[str]) -> str:
 
 
 def skills_in(cell: str, separator: str | None) -> list[str]:
-    """A mark for no skill gives a blank."""
-    return ["" if tag.lower() in _NO_SKILL else _short(tag) for tag in split_list(cell, separator)]
+    """Return the skill ids that a cell lists. A placeholder such as "no skill" gives a blank."""
+    return [
+        "" if tag.lower() in _NO_SKILL else _shortened(tag) for tag in split_list(cell, separator)
+    ]
 
 
 def skill_sets(
     ids: Column, names: Column | None, separator: str | None
 ) -> tuple["pd.Categorical[str]", dict[str, str]]:
-    """The table's `skills` column, and the name of each skill that has one."""
+    """Return the table's `skills` column, and the name of each skill that has one.
+
+    Args:
+        ids: Each row's list of skill ids.
+        names: Each row's list of skill names in the same order, if the export has them.
+        separator: The text between a list's items, or None to detect it.
+    """
     ids, titles = shareable(ids), dict[str, str]()
     ids.refuse(ids.texts.str.len() > MAX_SKILLS * MAX_ID_LENGTH, "is too long for a list of skills")
     lists = {cell: skills_in(cell, separator) for cell in ids.texts.tolist()}
@@ -158,10 +198,11 @@ def skill_sets(
     return replace(ids, texts=pd.Series(sets, dtype="str")).categories(), titles
 
 
-def _short(skill: str) -> str:
-    """Some tutors name a skill by listing its rules."""
+def _shortened(skill: str) -> str:
+    """Shorten a very long skill id. Some tutors name a skill by listing all its rules."""
     return skill if len(skill) <= MAX_ID_LENGTH else f"{skill[:80]}... {digest(skill)}"
 
 
 def skill_set(skills: list[str]) -> str:
+    """Return the skill ids as one cell of the table's `skills` column."""
     return SKILL_SEPARATOR.join(sorted(set(skills) - {""}))

@@ -4,21 +4,33 @@ from fedtutor_common.errors import InputError
 
 MAX_BYTES = 16 << 30
 MAX_ROWS = 50_000_000
-"""Also of the marks in a wide table, and of the cells in a workbook."""
+"""This also limits the marks in a wide table, and the cells in a workbook."""
 MAX_FILES = 2_000_000
 MAX_COLUMNS = 16_384
 MAX_CELL_BYTES = 8 << 20
 MAX_ID_LENGTH = 400
 MAX_SKILLS = 100
-"""Of one answer."""
+"""The most skills that one answer may have."""
 MAX_TITLE_ROWS = 50
+"""How many rows at the top of a sheet are searched for the header."""
 MAX_HEADER_CHARACTERS = 1 << 20
 MAX_EXPANSION = 200
-"""Of packed data, once it is past `SMALL_BYTES`. Real exports stay below 50."""
+"""The highest ratio of unpacked to packed size.
+
+It applies only to data that unpacks to more than `SMALL_BYTES`. Real exports stay below 50.
+"""
 SMALL_BYTES = 64 << 20
 
 
 def require_ratio(name: str, size: int, packed: int, remedy: str) -> None:
+    """Raise an error if compressed data unpacks to too much.
+
+    Args:
+        name: The file's name, for the message.
+        size: The unpacked size in bytes.
+        packed: The compressed size in bytes.
+        remedy: What the message tells the user to do.
+    """
     if size > max(SMALL_BYTES, MAX_EXPANSION * packed):
         raise InputError(f"{name} unpacks to over {MAX_EXPANSION} times its size; {remedy}.")
     require_size(name, size)

@@ -1,4 +1,4 @@
-"""Parquet, which may store once what stands in millions of cells."""
+"""Reads Parquet with size checks, since one stored value can fill millions of cells."""
 
 from contextlib import suppress
 from functools import partial
@@ -13,7 +13,7 @@ from fedtutor_common.errors import InputError
 
 
 def table(file: File) -> Any:
-    """The whole file, as an Arrow table."""
+    """Return the whole file as an Arrow table."""
     from pyarrow.parquet import ParquetFile
 
     require = partial(limits.require_ratio, file.name, packed=file.size, remedy="save it as CSV")
@@ -23,12 +23,14 @@ def table(file: File) -> Any:
         limits.require_columns(file.name, len(names))
         groups = [*map(stated.row_group, range(stated.num_row_groups))]
         require(size := sum(group.total_byte_size for group in groups))
-        # Arrow ends the process on a column's damaged metadata, unless it meets that in reading.
+        # Inspecting a column's damaged metadata makes Arrow abort the process, whereas reading
+        # raises an exception. So one row is read first.
         flat = [one.name for one in whole.schema_arrow if not pa.types.is_nested(one.type)]
         next(ParquetFile(stream, pre_buffer=True).iter_batches(1, columns=flat), None)
         parts = [group.column(at) for group in groups for at in range(group.num_columns)]
         require(size := size + sum(part.num_values for part in parts))
-        # Texts stay in a dictionary until they are measured. Delta encodings do not allow that.
+        # Texts stay dictionary-encoded until their size is checked. Delta-encoded columns cannot
+        # be read that way.
         deltas = {p.path_in_schema for p in parts if "BYTE_ARRAY" in "".join(p.encodings)}
         reader = ParquetFile(stream, read_dictionary=[*{p.path_in_schema for p in parts} - deltas])
         batches = []

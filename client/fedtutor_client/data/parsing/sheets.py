@@ -1,4 +1,4 @@
-"""CSV, TSV, workbooks and Parquet, each as a header over columns of text."""
+"""Reads CSV, TSV, workbooks and Parquet into a `Sheet`: a header over columns of text."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,52 +23,57 @@ from fedtutor_common.protocol.arrays import Array
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", *workbooks.SUFFIXES)
 
 Grid = Callable[[bool], Sequence[Any]]
-"""Gives every column from the first row on, as chunked Arrow arrays. It takes `quoted`."""
+"""A function that returns every column of a sheet, from the first row on, as chunked Arrow arrays.
+
+Its argument is `quoted`, as in `Sheet.load`.
+"""
 Fit = Callable[["Sheet"], int]
-"""How much a row looks like the header. From `SURELY` up, no later row is looked at."""
+"""A function that scores how much a sheet's header row looks like a real header."""
 SURELY = 1000
+"""A header score at which the row is taken as the header, and no later row is tried."""
 
 
 @lru_cache(4 * limits.MAX_COLUMNS)
 def key(header: str) -> str:
-    """`Student ID`, `student_id` and `studentId` are one name."""
+    """Return a header in normal form, so that `Student ID` and `student_id` are equal."""
     return re.sub(r"[\W_]+", "", normalize("NFKC", header[:200]).casefold())
 
 
 @dataclass(frozen=True)
 class Sheet:
     name: str
-    """For messages."""
+    """The name that messages use for the sheet."""
     title: str
-    """The file's name within its export, and the sheet's within a workbook of several."""
+    """The file's name within its export, followed by the sheet's if the workbook has several."""
     header: list[str]
     header_row: int
-    """0 if the header is not among the rows."""
+    """The header's row number, counted from 1. It is 0 if the header is not among the rows."""
     grid: Grid
     choices: Choices = field(default_factory=Choices)
     encoding: str = "utf-8"
     tab: str = ""
     """The sheet's name in its workbook."""
     top: Sequence[list[str]] = ()
-    """The first rows, among which the header is. Parquet has none."""
+    """The first rows, which include the header. It is empty for Parquet."""
     answer_key: Callable[[str], Mapping[str, str]] = lambda _: {}
-    """For a sheet's title, the right answers that other files give, by question."""
+    """Takes a sheet's title, and returns the right answers that other files give, by question."""
     siblings: Callable[[str], Sequence["Sheet"]] = lambda _: ()
-    """The sheets of the export's other files whose titles start with this text."""
+    """Takes a prefix, and returns the sheets of the export's other files whose titles have it."""
 
     def headed_by(self, row: int) -> Self:
-        """With another row as its header. With 0, the columns go by their letters."""
+        """Return the sheet with `row` as its header. With 0, the columns are named A, B, C..."""
         if row:
             return replace(self, header=self.top[row - 1], header_row=row)
         return replace(self, header=[*map(letters, range(len(self.grid(True))))], header_row=0)
 
     @cached_property
     def keys(self) -> list[str]:
+        """The headers in normal form."""
         return [key(name) for name in self.header]
 
     @cached_property
     def places(self) -> dict[str, list[int]]:
-        """The columns that have each key."""
+        """For each header in normal form, the positions of the columns that have it."""
         places: dict[str, list[int]] = {}
         for at, name in enumerate(self.keys):
             places.setdefault(name, []).append(at)
@@ -79,7 +84,7 @@ class Sheet:
         return all(key(name) in self.places for name in names)
 
     def find(self, *names: str) -> int | None:
-        """The column with the first of these names that the header has."""
+        """Return the position of the first of these names that the header has, or None."""
         for name in names:
             found = self.places.get(key(name), [])
             found = [at for at in found if self.header[at].lower() == name.lower()] or found
@@ -94,13 +99,21 @@ class Sheet:
         return None
 
     def lacking(self, what: str, remedy: str) -> str:
+        """Return the message for a missing column.
+
+        Args:
+            what: The words that follow "it has no column", such as "for the student".
+            remedy: What the user should do.
+        """
         names = ", ".join([repr(name[:30]) for name in self.header if name][:15])
         return f"it has no column {what} (its header has {names}); {remedy}"
 
     def lacks(self, what: str, remedy: str) -> Refusal:
+        """Return the error for a missing column. The arguments are those of `lacking`."""
         return Refusal(self.name, self.lacking(what, remedy))
 
     def require(self, name: str) -> int:
+        """Return the position of the column with this header, or raise an error if it is absent."""
         if self.header.count(name) == 1:
             return self.header.index(name)
         if (position := self.find(name)) is None:
@@ -108,9 +121,12 @@ class Sheet:
         return position
 
     def load(self, wanted: Mapping[str, int | list[int] | None], *, quoted: bool = True) -> Rows:
-        """The columns at these positions. A list of them becomes one `Column` of several.
+        """Return the wanted columns, without blank rows and repeats of the header.
 
-        Unless `quoted`, a tab ends a cell even within quotes.
+        Args:
+            wanted: For each meaning, its column's position, or None if it has no column. A list of
+                positions gives one two-dimensional `Column`.
+            quoted: If false, a tab ends a cell even within quotation marks.
         """
         body = [column[self.header_row :] for column in self.grid(quoted)]
         count = len(body[0]) if body else 0
@@ -135,8 +151,10 @@ class Sheet:
                 rows.headers[meaning], codes = names[0], codes[:, 0]
             column = Column(distinct, codes, names, self.name, rows.numbers, self.choices)
             rows.columns[meaning] = column
-        rows.drop(_in_every(rows, lambda column: column.texts == ""), "blank row")
-        rows.drop(_in_every(rows, lambda one: one.texts.isin(one.names)), "repeated header")
+        rows.drop(_rows_where_all_cells(rows, lambda column: column.texts == ""), "blank row")
+        rows.drop(
+            _rows_where_all_cells(rows, lambda one: one.texts.isin(one.names)), "repeated header"
+        )
         return rows
 
     def _require_no_cells_beyond_header(self, body: list[Any]) -> None:
@@ -151,11 +169,12 @@ class Sheet:
 
 
 def letters(position: int) -> str:
-    """A column's name in a spreadsheet."""
+    """Return a column's name in a spreadsheet: A for position 0, and AA for 26."""
     return (letters(position // 26 - 1) if position >= 26 else "") + chr(ord("A") + position % 26)
 
 
-def _in_every(rows: Rows, test: Callable[[Column], Any]) -> Array:
+def _rows_where_all_cells(rows: Rows, test: Callable[[Column], Any]) -> Array:
+    """Return for each row whether all its cells pass `test`. It may be empty if no row does."""
     every = np.ones(len(rows.numbers), bool)
     for column in sorted(rows.columns.values(), key=lambda column: len(column.texts)):
         if not (passes := test(column)).any():
@@ -167,7 +186,15 @@ def _in_every(rows: Rows, test: Callable[[Column], Any]) -> Array:
 def sheets_in(
     file: File, fit: Fit, encoding: str | None, choices: Choices, header_row: int | None = None
 ) -> list[Sheet]:
-    """The header of each is `header_row`, or else the first of the rows that `fit` best."""
+    """Return the sheets of a file, each with its header found.
+
+    Args:
+        file: A CSV, TSV, workbook or Parquet file.
+        fit: Scores a candidate header. The first row with the best score is taken.
+        encoding: The text encoding that the user gave, if any.
+        choices: Makes or looks up the decisions about this export.
+        header_row: The header's row if the user gave it, counted from 1. With 0 there is none.
+    """
     title = str(file.unpacked.with_suffix(""))
     if file.suffix == ".parquet":
         table = parquet.table(file)
@@ -181,7 +208,7 @@ def sheets_in(
             within = choices.within(f"{title}/{tab}" if len(tabs) > 1 else title)
             grid = cache(partial(in_memory, cells, 0))
             sheets.append(Sheet(name, within.place, [], 0, grid, within, tab=tab, top=top))
-        return [_headed([sheet], fit, header_row) for sheet in sheets]
+        return [_with_best_header([sheet], fit, header_row) for sheet in sheets]
     content = file.utf8(encoding := file.encoding(encoding, choices))
     readings = []
     for delimiter in delimited.DELIMITERS:
@@ -192,14 +219,17 @@ def sheets_in(
         readings.append(Sheet(file.name, title, [], 0, grid, within, encoding, top=top))
     if not any(map(any, top)):
         raise InputError(f"{file.name} is empty; export it again.")
-    sheet = _headed(readings, fit, header_row)
+    sheet = _with_best_header(readings, fit, header_row)
     if not fit(sheet) and any("\0" in "".join(row) for row in top):
         raise InputError(f"{file.name} is not a text table; give it its true extension.")
     return [sheet]
 
 
-def _headed(readings: list[Sheet], fit: Fit, row: int | None) -> Sheet:
-    """`readings` are one table, cut at each delimiter that it may have."""
+def _with_best_header(readings: list[Sheet], fit: Fit, row: int | None) -> Sheet:
+    """Return the best of `readings`, with its header set.
+
+    `readings` are the same table, split once with each delimiter that it may have.
+    """
 
     def at(row: int) -> list[Sheet]:
         return [sheet.headed_by(row) for sheet in readings if row <= len(sheet.top)]
@@ -228,7 +258,10 @@ def _headed(readings: list[Sheet], fit: Fit, row: int | None) -> Sheet:
 
 
 def in_memory(rows: Sequence[Sequence[object]], skip: int, _quoted: bool) -> list[Any]:
-    """A `Grid`, once the `rows` and how many of them to `skip` are bound."""
+    """Return `rows` as Arrow columns, without the first `skip` rows.
+
+    With `rows` and `skip` bound by `partial`, this function is a `Grid`.
+    """
     columns = zip(*rows[skip:], strict=True)
     return [pa.chunked_array([texts.as_texts(column)], pa.string()) for column in columns]
 
@@ -238,13 +271,23 @@ def _trimmed(rows: Iterable[list[str]]) -> list[list[str]]:
 
 
 def only_sheet(path: Path, names: Iterable[str], encoding: str | None) -> Sheet:
-    """A small table that goes with an export. Each of `names` is headers between spaces."""
+    """Return the first sheet of a small file that goes with an export, such as an answer key.
+
+    Args:
+        path: The file.
+        names: The expected headers, as for `by_names`.
+        encoding: The text encoding that the user gave, if any.
+    """
     if path.is_dir() or not (files := files_in(path)):
         raise InputError(f"{path} is not a table; give a CSV file or a workbook.")
     return sheets_in(files[0], by_names(names), encoding, Choices())[0]
 
 
 def by_names(names: Iterable[str]) -> Fit:
-    """Counts the headers that are among `names`, each of which is headers between spaces."""
+    """Return a function that scores a header row by how many expected headers it has.
+
+    Args:
+        names: The expected headers. Each string lists several, separated by spaces.
+    """
     known = {key(name) for usual in names for name in usual.split()}
     return lambda sheet: len(known & sheet.places.keys())

@@ -1,4 +1,4 @@
-"""The files of an export, be it one file, a folder or a zip."""
+"""Lists and opens the files of an export, which may be one file, a folder or a zip."""
 
 import gzip
 import io
@@ -19,24 +19,27 @@ from fedtutor_client.data.parsing import limits
 from fedtutor_client.data.parsing.choices import Choices
 from fedtutor_common.errors import InputError
 
-_UNPACK = "if you trust it, unpack it"
+_UNPACK_REMEDY = "if you trust it, unpack it"
 _BEYOND_ASCII = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
-"""A character of UTF-8."""
+"""Matches a UTF-8 character of two or three bytes."""
 _ACCENT_IN_UTF_8 = re.compile(rb"[\xc3-\xc5][\x80-\xbf]")
 
 
 @dataclass(frozen=True)
 class File:
+    """One file of an export, on disk or inside a zip."""
+
     name: str
-    """For messages."""
+    """The name that messages use for the file."""
     path: PurePosixPath
-    """Within the export."""
+    """The file's path within the export."""
     opener: Callable[[], IO[bytes]]
     size: int
     on_disk: Path | None = None
 
     @property
     def unpacked(self) -> PurePosixPath:
+        """The path without a `.gz` ending."""
         return self.path.with_suffix("") if self.path.suffix.lower() == ".gz" else self.path
 
     @property
@@ -49,20 +52,23 @@ class File:
             with self.opener() as raw:
                 packed = raw.read(2) == b"\x1f\x8b"
                 raw.seek(0)
-                yield io.BufferedReader(_Unpacking(raw, self.name)) if packed else raw
+                yield io.BufferedReader(_SizeLimitedGzipReader(raw, self.name)) if packed else raw
         except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
             cause = getattr(error, "strerror", None) or f"it is damaged ({error}); export it again"
             raise InputError(f"Cannot read {self.name}: {cause}.") from None
 
     def encoding(self, given: str | None, choices: Choices) -> str:
-        """The one that a byte-order mark states, or else the given one, or else UTF-8."""
+        """Return the encoding that a byte-order mark states, or else `given`, or else UTF-8."""
         choices.applied.add("encoding")
         with self.open() as stream:
             stated = json.detect_encoding(stream.read(4))
         return given if given and stated == "utf-8" else stated
 
     def utf8(self, encoding: str) -> bytes:
-        """The whole text. This is the one place where an export's bytes are decoded."""
+        """Return the whole text, converted from `encoding` to UTF-8.
+
+        This is the one place where an export's bytes are decoded.
+        """
         with self.open() as stream:
             content = stream.read()
         try:
@@ -70,7 +76,8 @@ class File:
         except UnicodeError as error:
             raise self._undecodable(content, encoding, getattr(error, "start", 0)) from None
         if encoding in ("cp1252", "iso8859-1") and _ACCENT_IN_UTF_8.search(content):
-            # Those two take nearly any byte, and would turn José into another student, JosÃ©.
+            # These two encodings accept nearly any byte. They would read José as JosÃ©, who would
+            # count as another student.
             remedy = "save every file as UTF-8, and leave out --encoding"
             raise Refusal(self.name, f"it has UTF-8 in it, and is not {encoding}; {remedy}")
         return content if encoding.startswith("utf-8") else text.encode()
@@ -90,11 +97,11 @@ class File:
                 Alternative(condition="every file is in another encoding", needs="encoding"),
             ]
             return Refusal(self.name, f"{problem}; save it as CSV UTF-8", alternatives=alternatives)
-        # Another encoding would take the stray byte, and change every accented name with it.
+        # No other encoding is offered: it would accept the stray byte, but garble accented names.
         return Refusal(self.name, f"{problem}; correct that line, or save the file again as UTF-8")
 
 
-class _Unpacking(io.RawIOBase):
+class _SizeLimitedGzipReader(io.RawIOBase):
     def __init__(self, packed: IO[bytes], name: str) -> None:
         self._packed, self._name, self._stream = packed, name, gzip.GzipFile(fileobj=packed)
 
@@ -102,12 +109,15 @@ class _Unpacking(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        limits.require_ratio(self._name, self._stream.tell(), self._packed.tell(), _UNPACK)
+        limits.require_ratio(self._name, self._stream.tell(), self._packed.tell(), _UNPACK_REMEDY)
         return self._stream.readinto(buffer)
 
 
 def files_in(path: Path) -> list[File]:
-    """In natural order, so `week 2` comes before `week 2 (1)` and `week 10`. None is hidden."""
+    """Return the files of an export, leaving out hidden files.
+
+    They are in natural order, so `week 2` comes before `week 2 (1)` and `week 10`.
+    """
     if path.is_dir():
         inside = list(islice(filter(Path.is_file, path.rglob("*")), limits.MAX_FILES + 1))
         files = [_on_disk(file, file.relative_to(path)) for file in inside]
@@ -131,7 +141,10 @@ def files_in(path: Path) -> list[File]:
 
 
 def open_archive(source: Path | IO[bytes], name: str) -> zipfile.ZipFile:
-    """zipfile never yields more than the sizes that an archive declares."""
+    """Open a zip, and refuse one that is damaged, has a password or unpacks to too much.
+
+    Checking the declared sizes is enough, since zipfile never yields more than those.
+    """
     try:
         archive = zipfile.ZipFile(source)
     except (zipfile.BadZipFile, NotImplementedError):
@@ -140,11 +153,12 @@ def open_archive(source: Path | IO[bytes], name: str) -> zipfile.ZipFile:
     if any(member.flag_bits & 0x61 or member.compress_type not in (0, 8) for member in members):
         raise InputError(f"{name} has a password or an unusual compression; unpack it first.")
     packed = sum(member.compress_size for member in members)
-    limits.require_ratio(name, sum(member.file_size for member in members), packed, _UNPACK)
+    limits.require_ratio(name, sum(member.file_size for member in members), packed, _UNPACK_REMEDY)
     return archive
 
 
 def natural_order(text: str) -> str:
+    """Return a sort key that ignores letter case and compares numbers by their value."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text.casefold()) + "\0" + text
 
 

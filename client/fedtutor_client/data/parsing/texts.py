@@ -1,4 +1,4 @@
-"""From a file's cells, of any type, to their distinct texts."""
+"""Converts a file's cells, of any type, to dictionary-encoded text."""
 
 import json
 from collections.abc import Iterable
@@ -17,13 +17,20 @@ from fedtutor_common.protocol.arrays import Array
 SPACES = " \t\r\n\xa0\u200b\u202f\u3000\ufeff\x1a"
 _SAMPLE_ROWS = 1000
 OFTEN_DISTINCT = ("answer", "order", "time")
-"""Meanings whose cells may all differ, so that looking for repeats would only take time."""
+"""The meanings of columns whose cells may all differ, so that finding repeats would waste time."""
 
 
 def encoded(
     source: str, columns: list[Any], *, often_distinct: bool, trim: bool
 ) -> tuple["pd.Series[str]", Array]:
-    """The texts in these Arrow columns, and each cell's place among them as [rows, columns]."""
+    """Return the texts in the columns, and each cell's index into them as [rows, columns].
+
+    Args:
+        source: The file's name, for messages.
+        columns: Chunked Arrow arrays of the same length.
+        often_distinct: Whether to skip the search for repeats if a sample has few.
+        trim: Whether to strip white space from each text.
+    """
     try:
         chunks = [_as_strings(chunk) for one in columns for chunk in one.chunks]
     except (pa.ArrowException, ValueError, OverflowError):
@@ -38,7 +45,7 @@ def encoded(
         if pc.any(pc.match_substring(texts, "\r")).as_py():
             texts = pc.replace_substring_regex(texts, "\r\n?", "\n")
     if trim and not all(pc.utf8_trim(one, SPACES).equals(one) for one in texts.chunks):
-        texts = pc.utf8_trim(texts, SPACES)  # Only if needed, since it is a copy.
+        texts = pc.utf8_trim(texts, SPACES)  # Trimming copies, so it is done only if needed.
     if (pc.max(pc.binary_length(texts)).as_py() or 0) > MAX_CELL_BYTES:
         raise InputError(f"{source} has a cell of over {MAX_CELL_BYTES >> 20} MiB; shorten it.")
     return pd.Series(texts, dtype="str"), codes.reshape(len(columns), -1).T
@@ -52,7 +59,7 @@ def _as_strings(cells: Any) -> Any:
 
 
 def as_texts(cells: Iterable[object]) -> list[str]:
-    """Typed cells, as a CSV file would have them."""
+    """Return cells of any type as the texts that a CSV file would have."""
     return list(map(_text, cells))
 
 

@@ -1,4 +1,4 @@
-"""Dates and times as people write them, to seconds since 1970. Without a zone, a time is UTC."""
+"""Converts written dates and times to seconds since 1970. A time without a zone is UTC."""
 
 import re
 from dataclasses import replace
@@ -16,52 +16,60 @@ from fedtutor_common.protocol.arrays import Array
 
 DAY = 86_400
 _SPREADSHEET_EPOCH = 25_569
-_CAUSE = "is not a date; write it as 2025-03-31 14:05"
+_NOT_A_DATE = "is not a date; write it as 2025-03-31 14:05"
 WITHOUT_TIMES = Alternative(
     condition="the times can be left out", options={"columns": {"time": ""}}
 )
-_CLOCK = (
+_TIME_OF_DAY = (
     r"(?i)^[\pZ,T]?(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?\pZ*"
     r"(?:(?P<half>[ap])\.?\pZ?m\b\.?)?\pZ*(?:Z|[A-Z]{2,3}[TC]\b)?\pZ*"
     r"(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?\b)?(?P<rest>.*)$"
 )
-# Numbers that are dates, as (from, below, in a second): a spreadsheet's days from 1990 to 2099,
-# and Unix time in seconds and their thousandths.
+# The ranges of numbers that are read as dates, each as (lowest, upper limit, units per second):
+# a spreadsheet's day numbers from 1990 to 2099, and Unix time in seconds down to nanoseconds.
 _SERIAL, *_UNIX = [(32_874, 73_051, 1 / DAY), *((3e8 * n, 5e9 * n, n) for n in (1, 1e3, 1e6, 1e9))]
 
 
 def are_dates(column: Column) -> bool:
-    """False if the cells are numbers that give only an order."""
+    """Return whether the cells are dates, and not numbers that give only an order."""
 
-    def count() -> bool:
+    def gives_only_order() -> bool:
         first = column.texts[:100]
         if (first != "").any() and np.isnan(as_numbers(first)).all():
             return False
         values = as_numbers(column.texts)
         zero, values = values == 0, values[values > 0]
         if not len(values) or (zero.any() and values.max() > 2 * values.min()):
-            return bool(zero.any())  # Each student's stopwatch starts at 0.
+            return bool(zero.any())  # Elapsed times start at 0 for each student.
         ranges = [_SERIAL, (19_700_101, 21e6), (19_700_101e6, 21e12)]
         dates = any(low <= values.min() and values.max() < high for low, high, *_ in ranges)
         return not (dates or any(low <= np.median(values) < high for low, high, _ in _UNIX))
 
-    return not column.choose("gives only the order", count)
+    return not column.choose("gives only the order", gives_only_order)
 
 
 def seconds(column: Column, date_order: str | None) -> Array:
-    """NaN where missing. Each cell is read alone, but for the order of day and month."""
+    """Return each cell's time in seconds since 1970, or NaN where it is missing.
+
+    Each cell is parsed by itself, except that the order of day and month and the language of month
+    names are decided for the whole column.
+
+    Args:
+        column: The dates and times.
+        date_order: `dmy`, `mdy` or `ymd`, or None to decide from the cells.
+    """
     if not len(column.texts):
         return np.zeros(0)
-    for zone in (None, "UTC"):  # The quick way, for ISO 8601.
+    for zone in (None, "UTC"):  # This is the fast path, for ISO 8601.
         if (stamps := cast(pa.array(column.texts), pa.timestamp("us", zone))) is not None:
             return column.cells(np.asarray(stamps.cast(pa.int64())) / 1e6)
     if cast(pa.array(column.texts), pa.float64()) is not None:
         values = _from_numbers(column.texts)
     else:
-        values = _written(column, date_order)
+        values = _from_texts(column, date_order)
     if np.isnan(values).any():  # Some platforms write 0 for no time.
         column = replace(column, texts=column.texts.mask(column.texts.isin(["0", "0.0"]), ""))
-    column.refuse_unread(values, _CAUSE, lambda _: [WITHOUT_TIMES])
+    column.refuse_unread(values, _NOT_A_DATE, lambda _: [WITHOUT_TIMES])
     return column.cells(np.round(values * 1e6) / 1e6)
 
 
@@ -79,10 +87,13 @@ def _from_numbers(texts: "pd.Series[str]") -> Array:
     return values
 
 
-def _written(column: Column, date_order: str | None) -> Array:
-    """However many times there are, they have few days and few clocks. Each is read once."""
-    (day, texts), (clock, clocks) = _days_and_clocks(column.texts)
-    since_midnight, rests = _clocks(clocks)
+def _from_texts(column: Column, date_order: str | None) -> Array:
+    """Return the seconds since 1970 of each written date and time.
+
+    Even many timestamps have few distinct dates and times of day, so each of those is parsed once.
+    """
+    (day, texts), (clock, clocks) = _split_date_and_time(column.texts)
+    since_midnight, rests = _parse_times_of_day(clocks)
     if (rests != "").any():  # As in "Fri Mar 14 13:05 2025".
         whole = pd.Series(np.array(texts, object)[day] + " " + rests.to_numpy(object)[clock])
         day, texts = pd.factorize(whole)
@@ -109,8 +120,11 @@ def _written(column: Column, date_order: str | None) -> Array:
     return np.add(values, midnights[day], out=values)
 
 
-def _days_and_clocks(texts: "pd.Series[str]") -> list[tuple[Array, Any]]:
-    """Cut each text before the hour, at its first colon. Each side is (codes, distinct texts)."""
+def _split_date_and_time(texts: "pd.Series[str]") -> list[tuple[Array, Any]]:
+    """Split each text into a date and a time of day, before the hour at its first colon.
+
+    Each of the two parts is returned as (codes, distinct texts).
+    """
     halves = []
     for chunk in pa.chunked_array(pa.array(texts)).chunks:
         _, offsets, content = chunk.buffers()
@@ -134,9 +148,11 @@ def _days_and_clocks(texts: "pd.Series[str]") -> list[tuple[Array, Any]]:
     return sides
 
 
-def _clocks(texts: list[str]) -> tuple[Array, "pd.Series[str]"]:
-    """Seconds since midnight UTC, and any text that follows the clock."""
-    found = pc.extract_regex(pa.array([text or "0:00" for text in texts], pa.string()), _CLOCK)
+def _parse_times_of_day(texts: list[str]) -> tuple[Array, "pd.Series[str]"]:
+    """Return each time of day in seconds since midnight UTC, and any text that follows it."""
+    found = pc.extract_regex(
+        pa.array([text or "0:00" for text in texts], pa.string()), _TIME_OF_DAY
+    )
     part = pa.Table.from_struct_array(found).to_pandas().astype("str").fillna("")
     keys = "hour", "minute", "second", "hours", "minutes"
     hour, minute, second, hours, minutes = (as_numbers(part[key]) for key in keys)

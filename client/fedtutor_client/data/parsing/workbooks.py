@@ -1,4 +1,7 @@
-"""xlsx, xls and ods. A few bytes can stand for gigabytes of cells, so those are counted first."""
+"""Reads xlsx, xls and ods workbooks.
+
+A few bytes can expand to gigabytes of cells, so the cells are counted before they are loaded.
+"""
 
 import codecs
 import io
@@ -18,17 +21,23 @@ _CELL_BYTES = 32
 _FILLED = re.compile(rb""" r=["']([A-Za-z]{1,4})(\d{1,12})["'][^<>]*+(?<!/)>""")
 _SHARED = re.compile(rb""" t=["']s["'][^<>]*+>\s*<[\w:]+>(\d{1,12})<""")
 Require = Callable[[int, int], None]
-"""Takes the cells so far, empty ones included, and the bytes of their text."""
+"""A function that raises an error if a workbook is too large.
+
+It takes the number of cells so far, empty ones included, and the bytes of their text.
+"""
 
 
 def is_workbook(file: File) -> bool:
-    """Blackboard gives the extension xls to tab-separated text in UTF-16."""
+    """Return whether the file is a workbook.
+
+    The extension is not enough: Blackboard gives the extension xls to tab-separated text in UTF-16.
+    """
     with file.open() as stream:
         return file.suffix in SUFFIXES and stream.read(2) != codecs.BOM_UTF16_LE
 
 
 def tabs(file: File) -> dict[str, list[list[Any]]]:
-    """The cells of each sheet that has any."""
+    """Return the rows of cells of each sheet that is not empty, by the sheet's name."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     with file.open() as stream:
@@ -40,7 +49,7 @@ def tabs(file: File) -> dict[str, list[list[Any]]]:
         limits.require_count(file.name, cells, what="cells")
 
     try:
-        if not content.startswith(b"\xd0\xcf"):  # Only the old xls is no archive.
+        if not content.startswith(b"\xd0\xcf"):  # Every format but the old xls is a zip archive.
             parts = open_archive(io.BytesIO(content), file.name)
             (_measure_ods if "content.xml" in parts.namelist() else _measure_xlsx)(parts, require)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
@@ -54,7 +63,10 @@ def tabs(file: File) -> dict[str, list[list[Any]]]:
 
 
 def _measure_xlsx(book: ZipFile, require: Require) -> None:
-    """A sheet is loaded as a full grid, with a copy of a shared text in each cell that uses it."""
+    """Check the size that an xlsx workbook would have in memory.
+
+    A sheet is loaded as a full grid, with a copy of a shared text in each cell that uses it.
+    """
     tables = (book.read(name) for name in book.namelist() if "sharedstrings" in name.lower())
     texts = [len(item) for table in tables for item in re.split(rb"<(?:\w+:)?si\b", table)[1:]]
     long = {b"%d" % at: length for at, length in enumerate(texts) if length > _CELL_BYTES * 8}
@@ -63,7 +75,7 @@ def _measure_xlsx(book: ZipFile, require: Require) -> None:
         width, height, piece = 0, 0, b""
         with book.open(name) as stream:
             while more := stream.read(1 << 22):
-                piece = piece[-200:] + more  # A tag may lie across the cut.
+                piece = piece[-200:] + more  # A tag may span two pieces.
                 if found := _FILLED.findall(piece):
                     letters = max({(len(column), column.upper()) for column, _ in found})[1]
                     width = max(width, sum(26**n * (c - 64) for n, c in enumerate(letters[::-1])))
@@ -74,7 +86,10 @@ def _measure_xlsx(book: ZipFile, require: Require) -> None:
 
 
 def _measure_ods(book: ZipFile, require: Require) -> None:
-    """A row, a cell or a space may say how often it repeats."""
+    """Check the size that an ods workbook would have in memory.
+
+    In this format a row, a cell or a space may have a repeat count.
+    """
     cells = text = width = height = row = column = rows = copies = 0
 
     def start(tag: str, given: dict[str, str]) -> None:
