@@ -1,1 +1,1 @@
-"""The steps that all formats share: from a sheet's columns to a `Draft`, and on to the table."""
+"""The steps that all formats share: a sheet's columns become a `Draft`, and then `Attempts`."""

@@ -1,4 +1,4 @@
-"""From what the formats yield to the one table: join files, merge repeats, sort, and count."""
+"""Builds `Attempts` from the formats' drafts: joins files, merges repeats, sorts and counts."""
 
 import re
 from collections import Counter
@@ -27,10 +27,15 @@ MERGED = "merged with another row of the same answer"
 class Draft:
     """One sheet's answers, in file order.
 
-    Beside the table's columns, `frame` has `row` and may have `order` and `part` (which of several
-    overlapping exports a row is from) and `is_whole` (1 if its file has every student's only mark
-    for the question). `correct` is a float here, and NaN if unknown. So may `answer` be, which is
-    far cheaper to sort than text.
+    `frame` has the columns of `Attempts.frame`, and these:
+
+    - `row`: the row's number in the sheet.
+    - `order` (optional): a number by which to sort the answers.
+    - `part` (optional): which of several overlapping exports the row is from.
+    - `is_whole` (optional): 1 if the row's file has every student's only mark for the question.
+
+    `correct` is a float here, and NaN if unknown. `answer` may also be a float, which is far
+    cheaper to sort than text.
     """
 
     source: str
@@ -42,16 +47,17 @@ class Draft:
     language: str | None = None
     generated: bool = False
     trust_order: bool = False
-    """`order` decides, even where there are times."""
+    """Whether to sort by `order` first, even where there are times."""
     withdrawn: set[str] = field(default_factory=set)
-    """Ids of answers, here or in another file, that the source has taken back."""
+    """The ids of answers, in this file or another, that the source has voided."""
     wording: dict[str, str] = field(default_factory=dict)
     student_names: dict[str, str] = field(default_factory=dict)
     read_beside: set[str] = field(default_factory=set)
-    """The names of other sheets that have added to it."""
+    """The names of other sheets from which this draft took data."""
 
 
 def concatenate(drafts: Sequence[Draft], source: str) -> Draft:
+    """Return the drafts as one draft. `source` names the whole export in messages."""
     if len(drafts) == 1:
         return drafts[0]
     languages = {draft.language for draft in drafts} - {None}
@@ -89,7 +95,10 @@ def concatenate(drafts: Sequence[Draft], source: str) -> Draft:
 
 
 def _require_one_name_each(drafts: Sequence[Draft], source: str) -> None:
-    """Each class's mark book may number its students from 1."""
+    """Refuse mark books that use the same ids for different students.
+
+    This happens when each class's mark book numbers its students from 1.
+    """
     seen: dict[str, str] = {}
     for draft in (one for one in drafts if one.format == "markbook"):
         both = [(id, seen[id], name) for id, name in draft.student_names.items() if id in seen]
@@ -113,16 +122,25 @@ def _words(name: str) -> set[str]:
 def finish(
     draft: Draft, options: ReadOptions, choices: Choices, *, only_to_count: bool = False
 ) -> Attempts:
-    """A table that is `only_to_count` is left unsorted, and has no answer ids."""
+    """Return the draft as `Attempts`: drop rows that are not answers, merge repeats and sort.
+
+    Args:
+        draft: The whole export's answers. Its frame is consumed.
+        options: The user's options for reading.
+        choices: Makes or looks up the decisions about this export.
+        only_to_count: If true, the table is left unsorted and has no answer ids.
+    """
     frame, students = draft.frame, len(draft.frame["student"].cat.categories)
-    keep = _answers(draft, options, choices)
+    keep = _select_answer_rows(draft, options, choices)
     if not keep.any():
         counts = "; ".join(f"{reason}: {rows}" for reason, rows in (+draft.dropped).items())
         error = InputError if {*+draft.dropped} - {"blank row"} else NoAnswers
         raise error(f"{draft.source} has no answers ({counts or 'no rows'}); check the export.")
     keys = [name for name in ("order", "time") if name in frame]
     keys = keys[::-1] if draft.trust_order else keys
-    rows = np.flatnonzero(keep) if only_to_count else _in_order(frame, np.flatnonzero(keep), keys)
+    rows = (
+        np.flatnonzero(keep) if only_to_count else _sorted_rows(frame, np.flatnonzero(keep), keys)
+    )
     frame["correct"] = frame["correct"] == 1
     names = [name for name in COLUMNS if name in frame and not (only_to_count and name == "answer")]
     columns = {name: frame.pop(name).array for name in names}
@@ -153,8 +171,11 @@ def finish(
     return attempts
 
 
-def _answers(draft: Draft, options: ReadOptions, choices: Choices) -> Array:
-    """Which rows are answers. Counts the others, and removes the columns that no answer fills."""
+def _select_answer_rows(draft: Draft, options: ReadOptions, choices: Choices) -> Array:
+    """Return a mask of the rows that are answers.
+
+    It also counts the other rows in `draft.dropped`, and removes the columns that no answer fills.
+    """
     frame, keep = draft.frame, np.ones(len(draft.frame), bool)
 
     def drop(unwanted: Any, reason: str) -> None:
@@ -162,7 +183,7 @@ def _answers(draft: Draft, options: ReadOptions, choices: Choices) -> Array:
         draft.dropped[reason] += int(np.count_nonzero(unwanted))
         keep[unwanted] = False
 
-    def unasked() -> Any:
+    def lacks_problem_and_skill() -> Any:
         return np.logical_and.reduce([frame[n].isna() for n in ("problem", "skills") if n in frame])
 
     def is_empty(name: str) -> bool:
@@ -171,14 +192,14 @@ def _answers(draft: Draft, options: ReadOptions, choices: Choices) -> Array:
     if draft.withdrawn and "answer" in frame:
         drop(_as_text(frame["answer"].array).isin([*draft.withdrawn]), "voided")
     drop(frame["correct"].isna(), "no outcome")
-    drop(unasked(), "no problem or skill")
+    drop(lacks_problem_and_skill(), "no problem or skill")
     optional = sorted({*frame} - {"student", "correct", "row", "part"})
     for name in choices.choose("empty columns", lambda: [*filter(is_empty, optional)], []):
         if name in optional and not (name == "skills" and options.skills_file):
             if not is_empty(name):
                 draft.notes.append(f"The {name} column is not used: it is fixed as empty.")
             del frame[name]
-    drop(unasked(), "no problem or skill")
+    drop(lacks_problem_and_skill(), "no problem or skill")
     if options.repeats != "keep" and "answer" in frame:
         drop(repeats.by_id(frame, keep, draft.source), MERGED)
     if options.repeats != "keep" and "problem" in frame and "skills" in frame:
@@ -201,11 +222,14 @@ def _as_text(ids: Any) -> Any:
     return pd.array(whole.cast(pa.large_string()), "str")
 
 
-def _in_order(frame: pd.DataFrame, rows: Array, keys: list[str]) -> Array:
-    """By student, then by the last key. A row that lacks a key stays behind the row before it."""
+def _sorted_rows(frame: pd.DataFrame, rows: Array, keys: list[str]) -> Array:
+    """Return `rows` sorted by student and then by `keys`, of which the last counts most.
+
+    A row that lacks a key stays right after the student's previous row.
+    """
     student = frame["student"].cat.codes.to_numpy()
     columns = [frame[name] for name in keys]
-    if "order" in keys and "part" in frame:  # A student's count may start afresh in each file.
+    if "order" in keys and "part" in frame:  # `order` may start again in each file.
         numbered = frame[["student", "order", "part"]].take(rows).dropna().drop_duplicates()
         afresh = numbered["student"][numbered.duplicated(["student", "order"])]
         columns.insert(keys.index("order") + 1, frame["student"].isin(afresh) * frame["part"])

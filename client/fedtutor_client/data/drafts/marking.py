@@ -1,4 +1,4 @@
-"""From a cell to a mark: by what a code means, or by comparing a response with its key."""
+"""Turns cells into marks, by the meaning of a code or by comparing a response with its key."""
 
 import re
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from fedtutor_common.protocol.arrays import Array
 
 RIGHT, WRONG = "100%", "0%"
 MOST_EXTRA_CREDIT = 2
-"""Times full marks."""
+"""The highest mark that is accepted, as a multiple of full marks."""
 NO_RESPONSE = ("", "-", "'-", ".", "_", "na", "n/a", "#n/a", "nan", "abs", "absent", "excused")
 KEY_FILE = Alternative(condition="another file has the right answers", needs="key_file")
 HIGHEST = Alternative(
@@ -28,12 +28,13 @@ _OPTIONS = re.compile(r"[A-H]+|[A-Ha-h]([\s,;&+]+[A-Ha-h])+")
 
 
 def decode(rows: Rows, options: ReadOptions) -> None:
-    """Replace each code among the outcomes by the mark that the user gave it."""
+    """In the columns of outcomes, replace each code by the mark that `options.codes` gives it."""
     for meaning in filter(rows.__contains__, ("marks", "score", "correct", "manual")):
         rows.columns[meaning] = decoded(rows[meaning], options)
 
 
 def decoded(column: Column, options: ReadOptions) -> Column:
+    """Return the column with each code replaced by the mark that `options.codes` gives it."""
     if not options.codes:
         return column
     mark_for = _marks_of_codes(options, column.choices)
@@ -42,10 +43,10 @@ def decoded(column: Column, options: ReadOptions) -> Column:
 
 
 def _marks_of_codes(options: ReadOptions, choices: Choices) -> Callable[[str], str | None]:
-    codes = {_plain(code): code for code in options.codes}
+    codes = {_normalised(code): code for code in options.codes}
 
     def mark_for(cell: str) -> str | None:
-        if not codes or (code := codes.get(_plain(cell))) is None:
+        if not codes or (code := codes.get(_normalised(cell))) is None:
             return None
         choices.applied.add(f"codes {code}")
         return _MARKS.get(options.codes[code], options.codes[code])
@@ -54,7 +55,14 @@ def _marks_of_codes(options: ReadOptions, choices: Choices) -> Callable[[str], s
 
 
 def settle_minus_one(column: Column, meaning: str | None) -> Column:
-    """Some platforms mark a wrong answer so, and others a lecture or an ungraded run."""
+    """Return the column with each -1 replaced by 0 or by a blank.
+
+    Some platforms write -1 for a wrong answer, and others for a lecture or an ungraded run.
+
+    Args:
+        column: The outcomes.
+        meaning: "wrong" or "blank". With None, a -1 is refused so that the user can decide.
+    """
     if not (found := as_numbers(column.texts) == -1).any():
         return column
     column.choices.applied.add("minus_one")
@@ -68,7 +76,10 @@ def settle_minus_one(column: Column, meaning: str | None) -> Column:
 
 
 def marked(responses: Column, keys: Column, options: ReadOptions) -> Column:
-    """Right or wrong, and blank without a response or a key. A key may list several, as `A|B`."""
+    """Return a column that marks each response as right or wrong, by the key in the same cell.
+
+    The mark is blank if there is no response or no key. A key may list several answers, as `A|B`.
+    """
     mark_for = _marks_of_codes(options, responses.choices)
 
     def mark(response: str, right: str) -> str:
@@ -85,7 +96,7 @@ def marked(responses: Column, keys: Column, options: ReadOptions) -> Column:
 
 
 def is_accepted(response: str, key: str) -> bool:
-    """Whether the response equals the key, or one of several that it lists as `A|B`."""
+    """Return whether the response equals the key, or one of several that it lists as `A|B`."""
     return comparable(response) in _accepted(key)
 
 
@@ -95,33 +106,43 @@ def _accepted(key: str) -> set[str]:
 
 
 def comparable(response: str) -> str:
-    """Equal responses give one text. `BD`, `d, b` and `D B` are one choice of options, `T` is
-    `TRUE`, and `.5` is `0,50`."""
+    """Return a response in normal form, so that equivalent responses give the same text.
+
+    `BD`, `d, b` and `D B` are the same choice of options, `T` is `TRUE`, and `.5` is `0,50`.
+    """
     if _OPTIONS.fullmatch(response):
         return "".join(sorted(filter(str.isalpha, response.lower())))
-    return {"true": "t", "false": "f"}.get(text := _plain(response), text)
+    return {"true": "t", "false": "f"}.get(text := _normalised(response), text)
 
 
-def _plain(cell: str) -> str:
-    """Letter case, spaces and the way to write a number make no difference."""
+def _normalised(cell: str) -> str:
+    """Return the cell with its letter case, spaces and number format normalised."""
     text = " ".join(normalize("NFKC", cell).replace("\u2212", "-").casefold().split())
     return str(float(text.replace(",", "."))) if re.fullmatch(r"[+-]?\d*[.,]?\d+", text) else text
 
 
 def question_name(text: str) -> str:
-    """By which a key finds its question: `Q1`, `Question 01` and `1` are one."""
+    """Return a question's label in normal form, for matching a key to its question.
+
+    `Q1`, `Question 01` and `1` give the same text.
+    """
     number = re.fullmatch(r"(?i)(?:q|question|item)?[ ._#-]*0*(\d+[a-z]?)[.):]?", text)
-    return number[1].lower() if number else _plain(text)
+    return number[1].lower() if number else _normalised(text)
 
 
 def shares(
     column: Column, most: Array, *, wide: bool, strict: bool = True, hint: str = ""
 ) -> Array:
-    """From 0 to 1, despite penalties and extra credit. NaN if the question carries no marks.
+    """Return each mark as a share of full marks, or NaN if the question carries no marks.
 
-    `most` is full marks: one number, or one for each cell or column. It is NaN if not stated, and
-    `hint` then says how the file could state it.
-    If `strict`, a mark far above them is refused. A `wide` table has a column for each question.
+    Penalties and extra credit are clipped, so a share is from 0 to 1.
+
+    Args:
+        column: The marks.
+        most: Full marks, as one number or one for each cell or column. It is NaN where not stated.
+        wide: Whether the table has a column for each question.
+        strict: Whether to refuse a mark that is far above full marks.
+        hint: Tells the user how the file could state full marks, if they are needed and missing.
     """
     column = column.distinct().mapped(_as_percentage)
     values = as_marks(column.texts)
@@ -142,19 +163,25 @@ def shares(
         column.refuse_cells(
             (marks > 1) & np.isnan(most),
             "is above 1, and the file does not state full marks" + (hint and f"; {hint}"),
-            lambda text: _without_full_marks(text, values, wide),
+            lambda text: _alternatives_for_missing_full_marks(text, values, wide),
         )
         most = np.nan_to_num(most, nan=1)
     return np.asarray(np.clip(marks / np.where(most > 0, most, np.nan), 0, 1), np.float32)
 
 
 def needs_full_marks(texts: "pd.Series[str]") -> Array:
-    """A percentage, a fraction or a word such as "yes" does not."""
+    """Return whether each text is a plain number, which only means something with full marks.
+
+    A percentage, a fraction or a word such as "yes" does not need them.
+    """
     return np.asarray(~np.isnan(as_numbers(texts)) & ~texts.str.endswith("%"))
 
 
-def _without_full_marks(text: str, values: Array, wide: bool) -> list[Alternative]:
-    """One more number beside 0 and 1 is as likely a code, such as for "don't know"."""
+def _alternatives_for_missing_full_marks(text: str, values: Array, wide: bool) -> list[Alternative]:
+    """Return the alternatives to offer for a mark above 1 when full marks are not stated.
+
+    If there is just one number besides 0 and 1, it may well be a code, such as for "don't know".
+    """
     same = Alternative(condition="every question is out of N", needs="max_score")
     if (values == 1).any() and len(np.unique(values[values > 1])) == 1:
         return [*code_meanings(text, "wrong", "blank"), same]
@@ -162,7 +189,7 @@ def _without_full_marks(text: str, values: Array, wide: bool) -> list[Alternativ
 
 
 def _as_percentage(cell: str) -> str:
-    """`3/4` is 75%, and `-- / 4` is not marked."""
+    """Return a fraction as a percentage: `3/4` gives 75%, and the unmarked `-- / 4` a blank."""
     found = re.fullmatch(r"(--|-?\d+(?:[.,]\d+)?) ?/ ?(\d+(?:[.,]\d+)?)", cell)
     if not found:
         return cell

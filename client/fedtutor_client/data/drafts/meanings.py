@@ -1,4 +1,4 @@
-"""Read each column of a sheet for its meaning."""
+"""Converts each column of a sheet according to its meaning, such as student, time or score."""
 
 import re
 from dataclasses import replace
@@ -19,12 +19,21 @@ from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
 
 TOTAL = "a total or an average"
+"""The reason that is reported for a dropped row of totals."""
 _TOTAL = r"(?i)((grand|overall|group|class) )?(totals?|average|mean):?"
 _TOTAL += r"|(gesamt)?durchschnitt|summe|moyenne( globale)?|promedio"
 
 
 def draft(sheet: Sheet, rows: Rows, options: ReadOptions, format: str) -> Draft:
-    """A layout that makes its own ids gives them as the column `made_problem`."""
+    """Return a sheet's answers as a `Draft`.
+
+    Args:
+        sheet: The sheet that the rows come from.
+        rows: One row for each answer. A format that makes its own problem ids gives them as the
+            column `made_problem`.
+        options: The user's options for reading.
+        format: The name of the export's format.
+    """
     drop_nobodies(rows)
     named = [meaning for meaning in get_args(Meaning) if meaning in rows.headers]
     used = ", ".join(f"{meaning}={rows.headers[meaning]!r}" for meaning in named)
@@ -33,8 +42,10 @@ def draft(sheet: Sheet, rows: Rows, options: ReadOptions, format: str) -> Draft:
     if not sheet.encoding.startswith("utf-8"):
         result.notes.append(f"Text was read as {sheet.encoding}.")
     columns: dict[str, Any] = {"row": rows.numbers, "student": ids.students(rows["student"]).ids()}
-    result.student_names = _names(rows, columns["student"])
-    columns |= _outcomes(rows, options, result.notes) | _moments(rows, options, result.notes)
+    result.student_names = _student_names(rows, columns["student"])
+    columns |= _outcomes(rows, options, result.notes) | _time_and_order_columns(
+        rows, options, result.notes
+    )
     columns |= _problems(rows, sheet.title, result.wording)
     if "skills" in rows:
         columns["skills"], result.skill_names = skills(rows, options)
@@ -61,7 +72,10 @@ def draft(sheet: Sheet, rows: Rows, options: ReadOptions, format: str) -> Draft:
 
 
 def as_written(column: Column) -> "pd.Categorical[str]":
-    """Responses or keys, without a spreadsheet's guard against formulas. A dash is no response."""
+    """Return responses or keys as written, without the apostrophes that escape formulas.
+
+    A dash means that there is no response.
+    """
     texts = column.texts.mask(column.texts.isin(["-", "'-"]), "")
     return replace(
         column, texts=texts.str.replace(f"^'({cells.FORMULA})", r"\1", regex=True)
@@ -69,24 +83,30 @@ def as_written(column: Column) -> "pd.Categorical[str]":
 
 
 def drop_nobodies(rows: Rows) -> None:
+    """Drop the rows whose student is blank, or is a label such as "Total"."""
     rows.drop(rows["student"].blank, "no student")
     drop_totals(rows, "student")
 
 
 def drop_totals(rows: Rows, *meanings: str) -> None:
-    """Spreadsheets have rows such as "Total" and "Class average"."""
+    """Drop the rows that have a label such as "Total" or "Class average" in these columns."""
     for meaning in filter(rows.__contains__, meanings):
         if (found := rows[meaning].texts.str.fullmatch(_TOTAL)).any():
             rows.drop(rows[meaning].cells(found), TOTAL)
 
 
 def full_names(rows: Rows) -> Column | None:
+    """Return each row's student name, from one column or two, or None if there are no names."""
     parts = rows.some("name") or rows.some("first_name", "surname")
     return cells.spaced(parts) if parts else None
 
 
-def _names(rows: Rows, students: "pd.Categorical[str]") -> dict[str, str]:
-    """If the cell varies within a student's rows, it is more likely the name of something else."""
+def _student_names(rows: Rows, students: "pd.Categorical[str]") -> dict[str, str]:
+    """Return the students' names by id.
+
+    A student whose rows have different names gets none, since the column then more likely names
+    something else.
+    """
     if (column := full_names(rows)) is None:
         return {}
     column = column.restored().distinct()
@@ -101,6 +121,7 @@ def _names(rows: Rows, students: "pd.Categorical[str]") -> dict[str, str]:
 
 
 def skills(rows: Rows, options: ReadOptions) -> tuple["pd.Categorical[str]", dict[str, str]]:
+    """Return the table's `skills` column, and the name of each skill that has one."""
     rows["skills"].choices.applied.add("skill_separator")
     own = rows.headers.get("skill_names") not in (None, rows.headers.get("skills"))
     names = rows["skill_names"] if own else None
@@ -108,7 +129,10 @@ def skills(rows: Rows, options: ReadOptions) -> tuple["pd.Categorical[str]", dic
 
 
 def _language_in(columns: list[Column]) -> str | None:
-    """The one language that these cells name, as in `Java 8; CodeWorkout` or `C90; gcc`."""
+    """Return the one language that the cells name, as in `Java 8; CodeWorkout`, or else None.
+
+    A compiler's name also counts, as in `C90; gcc`.
+    """
     said = " ".join(text for column in columns for text in column.distinct().texts.tolist())
     patterns = {
         "java": r"\b(javac?|(open)?jdk|bluej)(?![a-z])",
@@ -120,7 +144,7 @@ def _language_in(columns: list[Column]) -> str | None:
     return found[0] if len(found) == 1 and not other else None
 
 
-def _moments(rows: Rows, options: ReadOptions, notes: list[str]) -> dict[str, Array]:
+def _time_and_order_columns(rows: Rows, options: ReadOptions, notes: list[str]) -> dict[str, Array]:
     moments = {"order": rows["order"].ranks()} if "order" in rows else {}
     if "time" not in rows:
         return moments
@@ -161,7 +185,9 @@ def _problems(rows: Rows, title: str, wording: dict[str, str]) -> dict[str, Any]
             words = 1 if name in ("question", "questiontext") else 4
             column = column.mapped(lambda cell: ids.without_text(cell, words=words))
             wording |= {a: b for a, b in zip(column.texts, texts, strict=True) if a != b}
-        if column.choose("counts within quizzes", lambda: _counts_within_quizzes(column, rows)):
+        if column.choose(
+            "counts within quizzes", lambda: _is_numbered_within_quizzes(column, rows)
+        ):
             rows.columns.setdefault("assignment", column.filled_with(title))
             column = joined(
                 [column, rows["assignment"].labels()],
@@ -176,8 +202,11 @@ def _problems(rows: Rows, title: str, wording: dict[str, str]) -> dict[str, Any]
     return {"problem": found[0].ids()} if found else {}
 
 
-def _counts_within_quizzes(problem: Column, rows: Rows) -> bool:
-    """Questions that are only numbered within quizzes belong to their quiz, at this site."""
+def _is_numbered_within_quizzes(problem: Column, rows: Rows) -> bool:
+    """Return whether the questions are only numbered within each quiz.
+
+    Such a question's id must include its quiz, and is local to this site.
+    """
     header, names = key(problem.name), [*filter(None, problem.texts.tolist())]
     quizzes, is_id = [quiz.labels() for quiz in rows.some("assignment")], header.endswith("id")
     if header == "questionnumber":
@@ -191,7 +220,10 @@ def _counts_within_quizzes(problem: Column, rows: Rows) -> bool:
 
 
 def _outcomes(rows: Rows, options: ReadOptions, notes: list[str]) -> dict[str, Array]:
-    """Only full marks are right. A blank is no outcome, never a zero."""
+    """Return the `correct` and `score` columns.
+
+    Only full marks count as right. A blank is a missing outcome, never a zero.
+    """
 
     def scores() -> Array:
         most = rows["max_score"].numbers() if "max_score" in rows else np.full(1, np.nan)

@@ -1,4 +1,8 @@
-"""Rows that repeat an answer: once for each of its skills, or in two exports."""
+"""Finds rows that repeat an answer, either once for each of its skills or in two exports.
+
+Each public function takes a draft's `frame` and a mask `keep` of the rows that have not been
+dropped. It returns a mask of the further rows to drop.
+"""
 
 from typing import Any
 
@@ -16,16 +20,20 @@ from fedtutor_client.data.table import SKILL_SEPARATOR
 from fedtutor_common.protocol.arrays import Array
 
 SHARE_THAT_AGREES = 0.9
+"""Rows are taken for repeats if at least this share of them have matching outcomes."""
 FEWEST_TO_TELL = 10
+"""The fewest matching pairs of neighbouring rows from which repeats are suspected."""
 
 
 def by_id(frame: pd.DataFrame, keep: Array, source: str) -> Array:
-    """Rows of one student, answer id, problem and time are one answer, with all their skills.
+    """Merge the rows that have the same student, answer id, problem and time into one answer.
 
-    The last row stands for the answer. Returns the others.
+    The last row of each answer gets the skills of them all. Returns a mask of the other rows.
     """
     others = np.zeros(len(frame), bool)
-    rows, followed = _by_answer(frame, np.flatnonzero(keep & frame["answer"].notna().to_numpy()))
+    rows, followed = _repeated_answer_rows(
+        frame, np.flatnonzero(keep & frame["answer"].notna().to_numpy())
+    )
     if not len(rows):
         return others
     others[rows[followed]] = True
@@ -42,14 +50,15 @@ def by_id(frame: pd.DataFrame, keep: Array, source: str) -> Array:
             alternatives=[Alternative(condition=condition, options={"columns": {"answer": ""}})],
         )
     if "skills" in frame:
-        frame["skills"] = _with_union(frame["skills"], rows, followed)
+        frame["skills"] = _with_merged_skills(frame["skills"], rows, followed)
     return others
 
 
 def by_skill(frame: pd.DataFrame, keep: Array, source: str, *, told: bool) -> Array:
-    """Rows without an answer id that differ only in their skill are one answer, like `by_id`.
+    """Merge the rows that have no answer id and differ only in their skill, as `by_id` does.
 
-    That is certain if they have one time of day. Otherwise the user must have `told` us.
+    Such rows are certainly one answer if they have the same time of day. Otherwise they are merged
+    only if `told`, which means that the user gave `--repeats merge`.
     """
     others = np.zeros(len(frame), bool)
     problem, skills = (frame[name].cat.codes.to_numpy() for name in ("problem", "skills"))
@@ -66,21 +75,26 @@ def by_skill(frame: pd.DataFrame, keep: Array, source: str, *, told: bool) -> Ar
     several, agree = outcomes.transform("size") > 1, outcomes.transform("nunique") == 1
     certain = told | (rows["time"] % DAY > 0 if "time" in rows else several & False)
     unclear = several & ~certain
-    # Steps of a problem, or tries before and after it was tagged anew, agree far less often.
+    # Outcomes agree far less often if the rows are steps of a problem, or separate tries from
+    # before and after its skills were changed.
     if unclear.any() and (unclear & agree)[~certain].mean() >= SHARE_THAT_AGREES:
-        raise _unclear(source, frame["row"][keep][answer == answer[unclear & agree].iloc[0]])
+        raise _unclear_repeats_error(
+            source, frame["row"][keep][answer == answer[unclear & agree].iloc[0]]
+        )
     merged = answer[several & agree & certain].sort_values(kind="stable")
     if len(merged):
         at, followed = merged.index.to_numpy(), _same_as_next(merged.to_numpy())
         others[at[followed]] = True
-        frame["skills"] = _with_union(frame["skills"], at, followed)
+        frame["skills"] = _with_merged_skills(frame["skills"], at, followed)
     return others
 
 
 def by_moment(frame: pd.DataFrame, keep: Array, source: str, *, told: bool) -> Array:
-    """With no problem named, neighbouring rows of one student and time of day may be one answer.
+    """Merge neighbouring rows of one student, time of day and outcome, where no problem is named.
 
-    They may also be a quiz that was handed in at once, but its outcomes agree far less often.
+    They are merged only if `told`, which means that the user gave `--repeats merge`. Otherwise the
+    export is refused if such rows are common. Rows of one time may also be a quiz that was handed
+    in all at once, but then their outcomes agree far less often.
     """
     others, rows = np.zeros(len(frame), bool), np.flatnonzero(keep)
     student, skills = (frame[name].cat.codes.to_numpy()[rows] for name in ("student", "skills"))
@@ -89,13 +103,13 @@ def by_moment(frame: pd.DataFrame, keep: Array, source: str, *, told: bool) -> A
     followed = at_once & _same_as_next(correct) & ~_same_as_next(skills)
     if told and followed.any():
         others[rows[followed]] = True
-        frame["skills"] = _with_union(frame["skills"], rows, followed)
+        frame["skills"] = _with_merged_skills(frame["skills"], rows, followed)
     elif followed.sum() >= max(FEWEST_TO_TELL, SHARE_THAT_AGREES * at_once.sum()):
-        raise _unclear(source, frame["row"].iloc[rows[followed.argmax() :]])
+        raise _unclear_repeats_error(source, frame["row"].iloc[rows[followed.argmax() :]])
     return others
 
 
-def _unclear(source: str, rows: "pd.Series[int]") -> Refusal:
+def _unclear_repeats_error(source: str, rows: "pd.Series[int]") -> Refusal:
     return Refusal(
         source,
         f"rows {rows.iloc[0]} and {rows.iloc[1]} seem to repeat one answer for each of its skills",
@@ -106,8 +120,11 @@ def _unclear(source: str, rows: "pd.Series[int]") -> Refusal:
     )
 
 
-def _by_answer(frame: pd.DataFrame, rows: Array) -> tuple[Array, Array]:
-    """The rows whose id recurs, answer by answer, and whether the next is of the same answer."""
+def _repeated_answer_rows(frame: pd.DataFrame, rows: Array) -> tuple[Array, Array]:
+    """Return the rows whose answer id occurs more than once, grouped by answer.
+
+    The second array says for each of them whether the next row belongs to the same answer.
+    """
     answer = frame["answer"]
     number = answer.to_numpy() if answer.dtype == float else pd.factorize(answer)[0]
     rows = rows[np.argsort(number[rows], kind="stable")]
@@ -126,8 +143,13 @@ def _same_as_next(values: Array) -> Array:
     return np.append(values[1:] == values[:-1], False)[: len(values)]
 
 
-def _with_union(skills: "pd.Series[Any]", rows: Array, followed: Array) -> "pd.Categorical[str]":
-    """`rows` come group by group. The last row of each gets the skills of them all."""
+def _with_merged_skills(
+    skills: "pd.Series[Any]", rows: Array, followed: Array
+) -> "pd.Categorical[str]":
+    """Return the skills column, in which each group's last row has all the group's skills.
+
+    `rows` lists the rows group by group, and `followed` is false at the last row of each group.
+    """
     names, codes = ["", *skills.cat.categories], skills.cat.codes.to_numpy(np.int32) + 1
     ends = np.flatnonzero(~followed)
     lists = pa.LargeListArray.from_arrays(np.append(0, ends + 1), pa.array(names).take(codes[rows]))
@@ -138,14 +160,20 @@ def _with_union(skills: "pd.Series[Any]", rows: Array, followed: Array) -> "pd.C
 
 
 def in_later_gradebook(frame: pd.DataFrame, keep: Array) -> Array:
-    """A gradebook has one mark for each student and piece of work, so a later download stands."""
+    """Return a mask of the marks that a later download of the gradebook replaces.
+
+    A gradebook has only one mark for each student and piece of work.
+    """
     rows = frame.loc[keep & frame["is_whole"].notna(), ["student", "problem", "part"]]
     earlier = rows["part"] < rows.groupby(["student", "problem"])["part"].transform("max")
     return earlier.reindex(frame.index, fill_value=False).to_numpy()
 
 
 def in_later_export(frame: pd.DataFrame, keep: Array, choices: Choices) -> Array:
-    """Exports overlap. Where two have a student at one question at one time, the later stands."""
+    """Return a mask of the rows that a later, overlapping export also has.
+
+    Two rows are the same answer if they have the same student, question and time.
+    """
     rows = frame.filter(["student", "problem", "skills", "assignment", "time", "part"])
     rows = rows.loc[keep & frame["time"].notna()]
     for name in rows.columns.intersection(["assignment"]):  # One of the exports may lack it.
@@ -154,7 +182,8 @@ def in_later_export(frame: pd.DataFrame, keep: Array, choices: Choices) -> Array
     if "skills" in rows:
         rows["skills"] = rows["skills"].where(unnamed)
     rows["nth"] = rows.groupby(list(rows), dropna=False, sort=False).cumcount()
-    # A skill and a bare date fit two quizzes too. A copy also has nearly all of the day's outcomes.
+    # Two different quizzes can share a skill and a date. So a row with no problem and no time of
+    # day counts as a repeat only if nearly all of that day's outcomes are repeated too.
     vague = (rows["time"] % DAY == 0) & unnamed
     rows["correct"] = frame["correct"].where(vague)
     rows["repeated"] = repeated = rows.drop(columns="part").duplicated(keep="last")

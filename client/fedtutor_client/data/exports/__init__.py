@@ -1,1 +1,1 @@
-"""Whole exports: reading one, summing it up, cutting it into sites and writing it again."""
+"""Reads, summarises and writes whole exports, and divides them into sites."""

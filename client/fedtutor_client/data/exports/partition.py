@@ -1,4 +1,4 @@
-"""Exports in, named sites out: one for each export, or one export cut up by student."""
+"""Turns exports into named sites: one site for each export, or one export divided by student."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ from fedtutor_client.data.table import Attempts, compact
 from fedtutor_common.errors import InputError
 
 MIN_STUDENTS = 10
-"""At a site that `site_column` names."""
+"""The fewest students that a value of `site_column` needs to become a site."""
 
 _PUNCTUATION = " .'&()-"
 _SPLIT_NAMES = {"student": plain.NAMES["student"], "role": "split role set", "site": "site"}
@@ -41,7 +41,18 @@ def into_sites(
     language: str | None = None,
     options: ReadOptions | None = None,
 ) -> tuple[dict[str, Attempts], Split]:
-    """Summed over the sites, `dropped` and `students_dropped` count all that was left out."""
+    """Read the exports, and return each site's attempts by its name, and the students' roles.
+
+    Summed over the sites, `dropped` and `students_dropped` count all that was left out.
+
+    Args:
+        paths: One export for each site, or a single export to divide.
+        sites: Divide the export at random into this many sites.
+        site_column: Divide the export by the column with this header.
+        split_file: A table that gives each student a role, a site or both.
+        language: The language of the programs, which overrides `options.language`.
+        options: How to read the exports.
+    """
     options = options or ReadOptions()
     if language:
         options = ReadOptions.checked({**dict(options), "language": language}, "--language")
@@ -56,7 +67,7 @@ def into_sites(
 
     tables = [read(path, options, site_column=site_column) for path in paths]
     if split.fixed is not None:
-        tables = [_only(table, split.fixed, "not in the split file") for table in tables]
+        tables = [_keep_students(table, split.fixed, "not in the split file") for table in tables]
     if sites is not None:
         return at_random(tables[0], sites), split
     if site_column:
@@ -67,7 +78,10 @@ def into_sites(
 
 
 def at_random(attempts: Attempts, sites: int) -> dict[str, Attempts]:
-    """Sites of equal size, by a hash of the student's id that is not the one that gives roles."""
+    """Divide the students into `sites` sites of equal size, by a hash of their ids.
+
+    The hash is different from the one that assigns roles.
+    """
     students = sorted(attempts.ids("student"), key=lambda student: stable_hash(f"site\0{student}"))
     if not 1 <= sites <= len(students):
         raise InputError(f"--sites must be from 1 to {len(students)}, the number of students.")
@@ -77,7 +91,7 @@ def at_random(attempts: Attempts, sites: int) -> dict[str, Attempts]:
 
 
 def read_split(path: Path, options: ReadOptions) -> tuple[Split, dict[str, str]]:
-    """Each student's role and site. Either column may be absent."""
+    """Return the roles and each student's site from a split file. Either column may be absent."""
     sheet = only_sheet(path, _SPLIT_NAMES.values(), options.encoding)
     at = plain.locate(sheet, _SPLIT_NAMES)
     if "student" not in at or len(at) < 2:
@@ -99,10 +113,15 @@ def read_split(path: Path, options: ReadOptions) -> tuple[Split, dict[str, str]]
 
 
 def site_names(labels: Iterable[str]) -> list[str]:
-    """Distinct `SiteName`s, also on a disk that ignores letter case."""
+    """Return a valid `SiteName` for each label.
+
+    The names are distinct even on a disk that ignores letter case.
+    """
     names, taken = [], set()
     for label in labels:
-        allowed = "".join(sign if _fits_a_name(sign) else "-" for sign in label)
+        allowed = "".join(
+            character if _is_allowed_in_name(character) else "-" for character in label
+        )
         name = stem = allowed.lstrip(_PUNCTUATION)[:56].rstrip(" .-")
         name, copy = name or "site", 1
         while name.casefold() in taken:
@@ -113,12 +132,16 @@ def site_names(labels: Iterable[str]) -> list[str]:
     return names
 
 
-def _fits_a_name(sign: str) -> bool:
-    return sign.isalpha() or sign in _PUNCTUATION or category(sign) in ("Nd", "Mn", "Mc", "Pc")
+def _is_allowed_in_name(character: str) -> bool:
+    return (
+        character.isalpha()
+        or character in _PUNCTUATION
+        or category(character) in ("Nd", "Mn", "Mc", "Pc")
+    )
 
 
 def _labels(paths: Sequence[Path | str]) -> list[str]:
-    """Each file's name, or its folder's where the name does not tell the files apart."""
+    """Return each file's name, or its folder's where the name does not tell the files apart."""
     whole = [Path(path).absolute() for path in paths]
     whole = [path.resolve() if path.name == ".." else path for path in whole]
     stems = [p.name if p.is_dir() else Path(p.name.removesuffix(".gz")).stem for p in whole]
@@ -130,7 +153,10 @@ def _labels(paths: Sequence[Path | str]) -> list[str]:
 
 
 def _by_column(attempts: Attempts, column: str) -> dict[str, Attempts]:
-    """A student who has several values goes, whole, to the site of most of their answers."""
+    """Divide the attempts into sites by their `site` column, whose header was `column`.
+
+    All of a student's answers go to the site that most of those answers name.
+    """
     frame, site_of = attempts.frame, pd.Series(dtype="str")
     if "site" in frame:
         answers = frame.groupby(["student", "site"], observed=True).size()
@@ -139,13 +165,14 @@ def _by_column(attempts: Attempts, column: str) -> dict[str, Attempts]:
     large = site_of[site_of.map(site_of.value_counts()) >= MIN_STUDENTS]
     if large.empty:
         raise InputError(f"No value of {column!r} has {MIN_STUDENTS} students; try another column.")
-    attempts = _only(attempts, site_of.index, f"student has no {column}")
-    attempts = _only(attempts, large.index, f"site has under {MIN_STUDENTS} students")
+    attempts = _keep_students(attempts, site_of.index, f"student has no {column}")
+    attempts = _keep_students(attempts, large.index, f"site has under {MIN_STUDENTS} students")
     attempts = replace(attempts, frame=attempts.frame.drop(columns="site"))
     return cut_by_student(attempts, dict(zip(large.index, large, strict=True)))
 
 
-def _only(attempts: Attempts, students: Iterable[str], reason: str) -> Attempts:
+def _keep_students(attempts: Attempts, students: Iterable[str], reason: str) -> Attempts:
+    """Return the attempts of `students`, and count the other rows as dropped for `reason`."""
     keep = attempts.frame["student"].isin(list(students)).to_numpy()
     if keep.all():
         return attempts
@@ -161,11 +188,16 @@ def _only(attempts: Attempts, students: Iterable[str], reason: str) -> Attempts:
 
 
 def cut_by_student(attempts: Attempts, site_of: dict[str, str]) -> dict[str, Attempts]:
-    """The first site carries the counts of what the whole file lost."""
-    attempts = _only(attempts, site_of, "not in the split file")
-    homes = [site_of[student] for student in attempts.ids("student")]
-    labels = sorted(set(homes), key=natural_order)
-    site = pd.Index(labels).get_indexer(pd.Index(homes))[attempts.frame["student"].cat.codes]
+    """Divide the attempts into sites, where `site_of` gives each student's site.
+
+    The first site gets the whole file's notes and its counts of dropped rows and students.
+    """
+    attempts = _keep_students(attempts, site_of, "not in the split file")
+    student_sites = [site_of[student] for student in attempts.ids("student")]
+    labels = sorted(set(student_sites), key=natural_order)
+    site = pd.Index(labels).get_indexer(pd.Index(student_sites))[
+        attempts.frame["student"].cat.codes
+    ]
     groups = np.split(np.argsort(site, kind="stable"), np.cumsum(np.bincount(site))[:-1])
     sites = {}
     for name, rows in zip(site_names(labels), groups, strict=True):

@@ -1,4 +1,4 @@
-"""Recognise each file of an export, and hand it to its format."""
+"""Recognises the format of each file of an export, and calls that format's reader."""
 
 import shlex
 from collections.abc import Iterator
@@ -40,7 +40,10 @@ from fedtutor_client.data.table import Attempts
 from fedtutor_common.errors import InputError
 
 _MUST_APPLY = ("columns", "sheet", "header_row", "questions", "key_file")
-"""These say what to read. The others say how to read something if it ever occurs."""
+"""The options that select what to read, so it is an error if they match nothing.
+
+The other options say how to read something that need not occur.
+"""
 
 
 def read(
@@ -50,35 +53,43 @@ def read(
     site_column: str | None = None,
     merge_repeats: bool = True,
 ) -> Attempts:
-    """One site's attempts, from a file, or a folder or zip of them.
+    """Return one site's attempts from its export.
 
-    `site_column` is a header whose cells go into the table's `site` column. Without
-    `merge_repeats`, the rows of one answer stay separate answers, as some papers count.
+    Args:
+        path: A file, or a folder or zip of files.
+        options: How to read the export, where its files do not say.
+        site_column: The header of a column whose cells go into the table's `site` column.
+        merge_repeats: If false, the rows of one answer stay separate answers, which is how some
+            papers count them.
 
+    Example:
         attempts = read("term.xlsx", ReadOptions(sheet="7B"))
     """
     options = options or ReadOptions()
     options = options if merge_repeats else options.model_copy(update={"repeats": "keep"})
     columns = options.columns | ({"site": site_column} if site_column else {})
     choices = Choices(options.fixed)
-    whole = _whole(Path(path), options.model_copy(update={"columns": columns}), choices)
-    attempts = _with_unused(finish(whole, options, choices), path, options, choices)
+    whole = _read_as_one_draft(Path(path), options.model_copy(update={"columns": columns}), choices)
+    attempts = _report_unused_options(finish(whole, options, choices), path, options, choices)
     pa.default_memory_pool().release_unused()
     return replace(attempts, choices=options.model_copy(update={"fixed": choices.to_fix()}))
 
 
 def check(path: Path | str, options: ReadOptions | None = None) -> ExportSummary:
-    """`summarise(read(path))`, without the sorting that no count needs."""
+    """Return `summarise(read(path))`, but faster, since counting needs no sorting."""
     options = options or ReadOptions()
-    whole = _whole(Path(path), options, choices := Choices(options.fixed))
+    whole = _read_as_one_draft(Path(path), options, choices := Choices(options.fixed))
     attempts = finish(whole, options, choices, only_to_count=True)
-    return summarise(_with_unused(attempts, path, options, choices))
+    return summarise(_report_unused_options(attempts, path, options, choices))
 
 
-def _with_unused(
+def _report_unused_options(
     attempts: Attempts, path: Path | str, options: ReadOptions, choices: Choices
 ) -> Attempts:
-    """An option that nothing in the export called for is refused, or pointed out in a note."""
+    """Return the attempts with a note on each given option that had no effect.
+
+    An unused option that is among `_MUST_APPLY` raises an error instead.
+    """
     given = options.model_dump(exclude_defaults=True, exclude={"fixed", "skills_file"})
     notes = []
     for name, value in given.items():
@@ -94,7 +105,7 @@ def _with_unused(
     return replace(attempts, notes=(*attempts.notes, *notes))
 
 
-def _whole(path: Path, options: ReadOptions, choices: Choices) -> Draft:
+def _read_as_one_draft(path: Path, options: ReadOptions, choices: Choices) -> Draft:
     export, drafts, rows = _Export(path, options, choices), list[Draft](), 0
     for draft in export.drafts():
         require_count(str(path), rows := rows + len(draft.frame))
@@ -117,22 +128,24 @@ class _Export:
     def __init__(self, path: Path, options: ReadOptions, choices: Choices) -> None:
         self._path, self._options, self._choices = path, options, choices
         self._files = files_in(path)
-        self._alone = len(self._files) == 1 and self._files[0].on_disk == path
-        self._known = by_names(plain.NAMES.values())
+        self._is_single_file = len(self._files) == 1 and self._files[0].on_disk == path
+        self._count_known_headers = by_names(plain.NAMES.values())
         self.skipped: list[str] = []
         self.companion: plain.Companion | None = None
 
     def drafts(self) -> Iterator[Draft]:
         files, options, choices = self._files, self._options, self._choices
-        if self._alone and progsnap2.is_main_table(files[0]):
+        if self._is_single_file and progsnap2.is_main_table(files[0]):
             yield progsnap2.read_data_set(files[0], progsnap2.beside(self._path), options, choices)
             return
         found = (file for file in files if file.path.name == autograder.METADATA)
         for metadata in sorted(found, key=lambda file: len(file.path.parts)):
-            if metadata in files:  # Else a student has submitted it.
+            if metadata in files:  # Otherwise it is part of a student's submission.
                 own = {file: None for file in files if autograder.belongs_to(metadata, file)}
                 files = [file for file in files if file not in own]
-                folder = self._path.resolve().parent if self._alone else self._path.resolve()
+                folder = (
+                    self._path.resolve().parent if self._is_single_file else self._path.resolve()
+                )
                 title = metadata.path.parent.name or folder.name.removesuffix(".zip")
                 yield autograder.read(metadata, [*own], title, options, choices)
         mains = sorted(filter(progsnap2.is_main_table, files), key=lambda one: -len(one.path.parts))
@@ -145,14 +158,14 @@ class _Export:
             yield progsnap2.read_data_set(main, members, options, choices)
         lists = [path.resolve() for path in (options.skills_file, options.key_file) if path]
         for file in files:
-            if not self._alone and file.on_disk and file.on_disk.resolve() in lists:
+            if not self._is_single_file and file.on_disk and file.on_disk.resolve() in lists:
                 continue
             if research.is_py_irt(file):
                 yield research.read_py_irt(file, options, choices)
             elif file.suffix in xapi.SUFFIXES:
                 yield xapi.read(file, options, choices)
-            elif self._alone or file.suffix in SUFFIXES:
-                extra = not self._alone and (file.suffix == ".txt" or bool(data_sets))
+            elif self._is_single_file or file.suffix in SUFFIXES:
+                extra = not self._is_single_file and (file.suffix == ".txt" or bool(data_sets))
                 yield from self._tables(file, may_skip=extra)
             elif file.suffix == ".zip":
                 raise InputError(f"{file.name} is an archive within an export; unpack it there.")
@@ -160,19 +173,22 @@ class _Export:
                 self.skipped.append(file.name)
 
     def _tables(self, file: File, *, may_skip: bool) -> Iterator[Draft]:
-        """A text file, a workbook's further sheet or a table beside ProgSnap2 data may be notes.
+        """Yield a draft for each sheet of the file that has answers.
 
-        Any other table must have answers or a key. Only where no sheet has a known header is one a
-        mark book.
+        A sheet with neither answers nor a key is an error, unless it may be just notes: a text file
+        or a table next to ProgSnap2 data (`may_skip`), or a further sheet of a workbook. A sheet is
+        read as a mark book only if no sheet of the file has a known header.
         """
         options = self._options
-        sheets = sheets_in(file, self._fit, options.encoding, self._choices, options.header_row)
+        sheets = sheets_in(
+            file, self._header_score, options.encoding, self._choices, options.header_row
+        )
         if not sheets[0].tab and research.is_three_lines(sheets[0]):
             yield research.read_three_lines(file, sheets[0], options)
             return
-        if not self._alone or len(sheets) > 1:
+        if not self._is_single_file or len(sheets) > 1:
             sheets = [sheet for sheet in sheets if not keys.found_in(sheet)]
-        sheets = _picked(sheets, options.sheet, file.name)
+        sheets = _selected_sheets(sheets, options.sheet, file.name)
         siblings = partial(self._siblings, file)
         sheets = [replace(one, answer_key=self._key_for, siblings=siblings) for one in sheets]
         readers, refusals = [reader_of(sheet, options) for sheet in sheets], []
@@ -193,9 +209,11 @@ class _Export:
         if refusals and len(refusals) == len(sheets) and not may_skip:
             raise refusals[0]
 
-    def _fit(self, sheet: Sheet) -> int:
+    def _header_score(self, sheet: Sheet) -> int:
         worded = len(sheet.places) > 1 and sum(map(str.isdigit, sheet.keys)) < 0.8 * len(sheet.keys)
-        named = self._known(sheet) + sum(map(sheet.has, self._options.columns.values()))
+        named = self._count_known_headers(sheet) + sum(
+            map(sheet.has, self._options.columns.values())
+        )
         return named + SURELY * bool(worded and reader_of(sheet, self._options))
 
     def _siblings(self, own: File, start: str) -> list[Sheet]:
@@ -203,8 +221,8 @@ class _Export:
         for file in self._files:
             is_beside = file is not own and file.unpacked.parent == own.unpacked.parent
             if is_beside and file.suffix in SUFFIXES and str(file.unpacked).startswith(start):
-                with suppress(InputError):  # It is reported when the file's turn comes.
-                    found += sheets_in(file, self._fit, self._options.encoding, Choices())
+                with suppress(InputError):  # The error is raised when that file is read.
+                    found += sheets_in(file, self._header_score, self._options.encoding, Choices())
         return found
 
     def _key_for(self, title: str) -> dict[str, str]:
@@ -212,19 +230,19 @@ class _Export:
 
     @cached_property
     def _key(self) -> keys.Key:
-        """The file that the user gave, or else the keys among the export's own files and sheets."""
+        """The answer key from the user's key file, or else from the export's files and sheets."""
         encoding, found = self._options.encoding, keys.Key()
         if path := self._options.key_file:
             return keys.read(only_sheet(path, keys.NAMES.values(), encoding))
         for file in self._files:
-            if file.suffix in SUFFIXES and (not self._alone or file.suffix in WORKBOOKS):
-                with suppress(InputError):  # It is reported when the file's turn comes.
-                    for sheet in sheets_in(file, self._known, encoding, Choices()):
+            if file.suffix in SUFFIXES and (not self._is_single_file or file.suffix in WORKBOOKS):
+                with suppress(InputError):  # The error is raised when that file is read.
+                    for sheet in sheets_in(file, self._count_known_headers, encoding, Choices()):
                         found |= keys.found_in(sheet)
         return found
 
 
-def _picked(sheets: list[Sheet], wanted: str | None, name: str) -> list[Sheet]:
+def _selected_sheets(sheets: list[Sheet], wanted: str | None, name: str) -> list[Sheet]:
     tabs = [sheet.tab for sheet in sheets]
     if not wanted or not any(tabs):
         return sheets

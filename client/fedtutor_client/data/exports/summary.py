@@ -1,4 +1,4 @@
-"""What `data check` says about a table."""
+"""The summary of an export that `data check` prints."""
 
 import numpy as np
 import pandas as pd
@@ -13,16 +13,19 @@ class ExportSummary(Schema):
     format: str
     generated: bool
     rows: int
-    """In the source: `attempts` and all that is `dropped`. In a quiz export, a mark is a row."""
+    """The rows in the source: `attempts` plus all that are `dropped`.
+
+    In a quiz export, each mark counts as a row.
+    """
     students: int
     students_dropped: int
     attempts: int
     skills: int
     problems: int
     correct_share: float
-    """At full marks."""
+    """The share of attempts that got full marks."""
     mean_mark: float
-    """From 0 to 1, with partial credit."""
+    """The mean mark from 0 to 1, which includes partial credit."""
     ordered_by: str
     period: tuple[str, str] | None
     programs: int

@@ -1,4 +1,4 @@
-"""The question-to-skill file, for exports that have no skills."""
+"""Reads and writes the file that gives each question its skills, for exports that have none."""
 
 import re
 from collections import defaultdict
@@ -23,13 +23,19 @@ from fedtutor_common.runtime.files import write_atomically
 _NAMES = {name: plain.NAMES[name] for name in ("assignment", "problem", "skills", "skill_names")}
 _NAMES["skills"] += " subject_id subject"
 EXACT = "#"
-"""Starts a problem's whole id. No spreadsheet then takes 007 for a number, or 1-2 for a date."""
+"""In the skills file, this prefix marks a problem's exact id.
+
+It also stops a spreadsheet from taking 007 for a number, or 1-2 for a date.
+"""
 Entry = tuple[str, str]
 """A quiz, which may be blank, and a question."""
 
 
 def tag(draft: Draft, path: Path, options: ReadOptions) -> None:
-    """Each problem that the file lists gets its skills from there. Others keep their own."""
+    """Set the skills of the draft's problems from the skills file at `path`.
+
+    A problem that the file does not list keeps the skills that it has.
+    """
     listed, names = _read(path, options)
     frame = draft.frame
     if "problem" not in frame:
@@ -41,7 +47,8 @@ def tag(draft: Draft, path: Path, options: ReadOptions) -> None:
     known = {(quiz, ids.digest(text)): (quiz, text) for quiz, text in listed}
     known |= {(quiz, ids.digest(text.casefold())): (quiz, text) for quiz, text in listed}
     known |= {entry: entry for entry in listed}
-    # An id after a # needs no quiz, whose name a spreadsheet may have taken for a date.
+    # An exact id matches whatever its quiz is, since a spreadsheet may have turned the quiz's
+    # name into a date.
     known |= {("", text): (quiz, text) for quiz, text in listed if text.startswith(EXACT)}
     matches: dict[Entry, set[str]] = defaultdict(set)
     sets = []
@@ -64,7 +71,8 @@ def tag(draft: Draft, path: Path, options: ReadOptions) -> None:
     sets.append("")
     if "skills" in frame:
         own = frame["skills"].cat.codes.to_numpy(np.int32) + len(sets)
-        codes = np.where((np.array(sets) == "")[codes], own, codes)  # Own -1 is the last blank.
+        # A row without skills has the code -1, which now points to the blank at the end of `sets`.
+        codes = np.where((np.array(sets) == "")[codes], own, codes)
         sets += frame["skills"].cat.categories.tolist()
     frame["skills"] = categorical(pd.Series(sets, dtype="str"), codes)
     draft.skill_names |= names
@@ -93,14 +101,20 @@ def _read(path: Path, options: ReadOptions) -> tuple[dict[Entry, list[str]], dic
 
 
 def _canonical(question: str) -> str:
-    """A header such as Moodle's `Q. 1 /2.00` or Canvas's `123: What is...` may be pasted whole."""
+    """Return a question's label in normal form.
+
+    A header such as Moodle's `Q. 1 /2.00` or Canvas's `123: What is...` may be pasted whole.
+    """
     if header := re.fullmatch(r"(\d+): .*|(Q\. \d+) /[\d.,]+", question):
         question = header[1] or header[2]
     return ids.numbered(question) or question
 
 
 def _spellings(problem: str, quiz: str = "") -> list[list[Entry]]:
-    """How the file may name this problem, for each way to name its quiz, most exact first."""
+    """Return the entries by which the skills file may name this problem.
+
+    There is one list for each way to name its quiz, the most exact first.
+    """
     whole = problem.removeprefix(LOCAL_PREFIX)
     questions = [_canonical(whole)]
     if whole != problem:
@@ -113,9 +127,12 @@ def _spellings(problem: str, quiz: str = "") -> list[list[Entry]]:
 
 
 def write_skills(attempts: Attempts, path: Path, options: ReadOptions) -> int:
-    """Write a row for each question, with the skills that it has so far. Returns their number.
+    """Write a skills file with a row for each question, and return the number of rows.
 
-    `options` are those that the export is read with, as they apply to this file too.
+    Args:
+        attempts: The export. The skills that its questions already have are filled in.
+        path: The CSV file to write.
+        options: The options with which the export is read, since they apply to this file too.
     """
     asked = attempts.frame.filter(["assignment", "problem", "skills"]).drop_duplicates()
     asked = asked.reindex(columns=["assignment", "problem", "skills"]).astype("str").fillna("")
@@ -127,7 +144,7 @@ def write_skills(attempts: Attempts, path: Path, options: ReadOptions) -> int:
         tags = join(sorted(set(skills.split(SKILL_SEPARATOR)) - {""}))
         wording = attempts.wording.get(problem, "")
         rows.append([quiz, EXACT + problem.removeprefix(LOCAL_PREFIX), wording, tags])
-    # Digests have no order of their own, so those stay as a student met them.
+    # Hashed ids have no meaningful order, so they stay in the order in which they first occur.
     rows.sort(key=lambda row: [natural_order(re.sub("text-.*", "~", cell)) for cell in row[:2]])
     cells = pd.DataFrame(rows, columns=["quiz", "question", "wording", "skill"])
     text = cells.apply(guarded).to_csv(index=False, lineterminator="\r\n")

@@ -1,4 +1,4 @@
-"""The table, back to a file that `read` turns into the same table."""
+"""Writes `Attempts` to a file from which `read` gives the same table."""
 
 import gzip
 from collections.abc import Callable, Mapping
@@ -48,9 +48,11 @@ _PROGSNAP2 = {
 
 
 def write(attempts: Attempts, path: Path | str) -> None:
-    """A path that ends in `.csv` or `.csv.gz` gets a plain table, which can hold any attempts.
+    """Write the attempts as a CSV file or as a ProgSnap2 folder.
 
-    Any other path becomes a folder of ProgSnap2, which can hold only what was read from it.
+    A path that ends in `.csv` or `.csv.gz` gets a plain table, which can hold any attempts. Any
+    other path becomes a ProgSnap2 folder, which can hold only attempts that were read from
+    ProgSnap2.
     """
     path = Path(path)
     if not path.name.lower().endswith((".csv", ".csv.gz")):
@@ -68,7 +70,10 @@ def write(attempts: Attempts, path: Path | str) -> None:
 
 
 def write_sites(sites: Mapping[str, Attempts], folder: Path) -> dict[str, Path]:
-    """One export for each site, under its name: ProgSnap2 if that is what it came as."""
+    """Write one export for each site into `folder`, and return the paths by site name.
+
+    Attempts that were read from ProgSnap2 are written as ProgSnap2, and others as CSV.
+    """
     paths = {}
     for name, attempts in sites.items():
         paths[name] = folder / (name if attempts.format == "progsnap2" else f"{name}.csv")
@@ -77,6 +82,7 @@ def write_sites(sites: Mapping[str, Attempts], folder: Path) -> dict[str, Path]:
 
 
 def write_curriculum(curriculum: Catalogue, path: Path, *, comment: str) -> None:
+    """Write the curriculum as TOML, with `comment` as its first line."""
     text = tomli_w.dumps(curriculum.model_dump(exclude_defaults=True))
     write_atomically(path, f"# {comment}\n\n{text}".encode(), mode=0o644)
 
@@ -105,7 +111,7 @@ def _cells(attempts: Attempts) -> pd.DataFrame:
     put("skill_names", "skills", names)
     cells["correct"] = frame["correct"].astype("int8")
     if "time" in frame:
-        cells["time"] = _stamps(frame["time"])
+        cells["time"] = _iso_timestamps(frame["time"])
     for name in ("assignment", "class", "group", "error", "failed", "response", "key"):
         put(name, name)
     cells |= {name: frame[name] for name in ("score", "compiled") if name in frame}
@@ -117,10 +123,11 @@ def _cells(attempts: Attempts) -> pd.DataFrame:
 
 
 def guarded(texts: "pd.Series[str]") -> "pd.Series[str]":
+    """Return the texts with an apostrophe before each that a spreadsheet would run as a formula."""
     return texts.str.replace(f"^({FORMULA})", r"'\1", regex=True)
 
 
-def _stamps(seconds: "pd.Series[float]") -> "pd.Series[str]":
+def _iso_timestamps(seconds: "pd.Series[float]") -> "pd.Series[str]":
     unit, scale = ("s", 1) if (seconds.dropna() % 1 == 0).all() else ("us", 1e6)
     stamps = pa.array((seconds * scale).round()).cast(pa.int64()).cast(pa.timestamp(unit))
     return pd.Series(pc.replace_substring(stamps.cast(pa.string()), " ", "T"), dtype="str")
@@ -153,7 +160,10 @@ def _write_progsnap2(attempts: Attempts, folder: Path) -> None:
 
 
 def _write_table(cells: pd.DataFrame, path: Path, public: bool) -> None:
-    """Real records are for their owner's eyes. Generated ones may be mounted in any container."""
+    """Write a CSV file that only its owner may read, unless it is `public`.
+
+    Generated data is public, so that it can be mounted in any container.
+    """
     table, sink = pa.Table.from_pandas(cells, preserve_index=False), pa.BufferOutputStream()
     options = partial(pyarrow.csv.WriteOptions, quoting_header="none")
     try:
