@@ -1,4 +1,4 @@
-"""Exports in, one table of attempts out. These names are the documented way to read one."""
+"""Reads an export into one table of attempts. The names here are the documented interface."""
 
 from fedtutor_client.data import generate
 from fedtutor_client.data.clarification import Clarification, Refusal

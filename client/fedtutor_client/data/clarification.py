@@ -1,4 +1,7 @@
-"""What a reader asks about a file, as data, so that a terminal or a page can put it to a person."""
+"""The questions that a reader has about an unclear file.
+
+They are data, so that either a terminal or a web page can ask the user.
+"""
 
 import shlex
 from collections.abc import Sequence
@@ -9,12 +12,13 @@ from fedtutor_common.errors import InputError
 from fedtutor_common.schema import Schema, overlay
 
 MOST_CELLS = 5
+"""The most cells that an error shows as examples."""
 _PLACEHOLDERS = {"max_score": "N", "key_file": "FILE", "encoding": "NAME"}
 
 
 class Cell(Schema):
     row: int
-    """As a spreadsheet numbers it."""
+    """The row's number, as a spreadsheet shows it."""
     column: str
     text: str
 
@@ -29,7 +33,12 @@ class Alternative(Schema):
     """An option whose value the person has to supply."""
 
     def applied_to(self, options: ReadOptions, value: object = None) -> ReadOptions:
-        """`options` with this answer added. `value` is for the option that it `needs`."""
+        """Return `options` with this alternative's options added.
+
+        Args:
+            options: The options with which the file was refused.
+            value: The value of the option that `needs` names, if it names one.
+        """
         if self.needs and value is None:
             raise InputError(f"This answer needs a value for {self.needs}.")
         answer = self.options | ({self.needs: value} if self.needs else {})
@@ -46,13 +55,16 @@ class Clarification(Schema):
     problem: str
     """What is wrong or unclear, with what to do about it if there are no `alternatives`."""
     cells: list[Cell] = []
-    """The first few that are at fault."""
+    """The first few cells that are at fault."""
     alternatives: list[Alternative] = []
-    """The likeliest first."""
+    """What the cells may mean, the likeliest first."""
 
 
 class Refusal(InputError):
-    """A file is not read. The message puts its `clarification` in one line."""
+    """The error for a file that cannot be read without a correction or a further option.
+
+    `clarification` has the details as data, and the message gives them in one line.
+    """
 
     def __init__(
         self,
@@ -84,7 +96,12 @@ class Refusal(InputError):
 
 
 def code_meanings(code: str, *meanings: str) -> list[Alternative]:
-    """For a cell that is no mark, each of these: `blank`, `wrong` or `right`."""
+    """Return alternatives for a cell that is not a mark.
+
+    Args:
+        code: The cell's text.
+        meanings: What to offer that it may mean, each of which is `blank`, `wrong` or `right`.
+    """
     conditions = {"blank": "no answer, as for an absence", "wrong": "a wrong answer"}
     conditions["right"] = "a right answer"
     return [

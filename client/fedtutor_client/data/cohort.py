@@ -16,8 +16,10 @@ class Cohort:
     records: Records
     split: Split
     counted: tuple[bool, ...] = ()
-    """For each sum of statistics so far, whether this site's exact counts are in it. Only then
-    can a student be left out of a statistic by subtraction."""
+    """For each sum of statistics so far, whether it includes this site's exact counts.
+
+    Only then can a student be left out of a statistic by subtraction.
+    """
     cache: Path | None = None
     """A folder for work that later runs can use again."""
     isolated: bool = False
@@ -25,14 +27,16 @@ class Cohort:
     bounded_part: Arrays | None = None
     """Under differential privacy, what the site added to the totals, before its noise."""
     whole: tuple[Records, Array] | None = None
-    """If `records` are only some answers: all the site's, and the rows of those among them. A
-    statistic may read from these what a student was asked before, but never how it went."""
+    """If `records` is a subset: all the site's records, and the subset's rows among them.
+
+    A statistic may read from these what a student was asked before, but never the outcomes.
+    """
 
     def only(self, rows: Array) -> "Cohort":
-        """The answers at `rows`, which rise."""
+        """Return the cohort with only the answers at `rows`, which must be in ascending order."""
         return replace(self, records=self.records.take(rows), whole=(self.records, rows))
 
     @cached_property
     def roles(self) -> Array:
-        """[students]"""
+        """[students] each student's `Role`."""
         return self.split.of_students(self.records.students)

@@ -36,15 +36,19 @@ Meaning = Literal[
 
 RowMeaning = Literal["student", "key", "full-marks", "ignore"]
 FILE_NAME = "@file"
-"""In place of a header, it says that each file holds one student, who goes by its name."""
+"""Given in place of a header, this means that each file holds one student's answers, and that the
+file's name is the student's id.
+"""
 NAME = "@name"
-"""In place of a header, it says that the students of a quiz or a mark book go by their names."""
+"""Given in place of a header, this means that the students of a quiz or a mark book are identified
+by their names.
+"""
 
 Choice = bool | int | str | list[str] | dict[str, float]
 
 
 class ReadOptions(Schema):
-    """Most exports need none of these."""
+    """Options for reading an export. Most exports need none of them."""
 
     columns: dict[Meaning, str] = {}
     """The header of the column that has each meaning. An empty header means "there is none"."""
@@ -73,7 +77,10 @@ class ReadOptions(Schema):
     encoding: str | None = None
     language: Literal["java", "python", "c"] | None = None
     fixed: dict[str, Choice] | None = None
-    """What is otherwise decided from all students' rows together; see `Attempts.choices`."""
+    """Fixed values for the decisions that are otherwise made from all students' rows together.
+
+    See `Attempts.choices`.
+    """
 
     @field_validator("codes")
     @classmethod
@@ -93,7 +100,7 @@ class ReadOptions(Schema):
 
 
 def flags(options: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """Each flag of the command line that gives these options, with its value."""
+    """Return the command-line flags that give these options, as (flag, value) pairs."""
     pairs: list[tuple[str, str]] = []
     for name, value in options.items():
         flag = "--" + name.replace("_", "-")

@@ -15,7 +15,7 @@ from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN, Catalogue, Skill
 
 NONE = -1
-"""No program, no assignment, or no further skill in a set."""
+"""The index that means no program, no assignment, or no further skill in a set."""
 
 Asked = tuple[str | None, Sequence[str]]
 """A question: its problem's id as `shared_id` spells it, and its skills' ids."""
@@ -23,7 +23,7 @@ Asked = tuple[str | None, Sequence[str]]
 
 @dataclass(frozen=True)
 class Questions:
-    """What is asked, at each of N attempts or of N things that a student might try next."""
+    """The problem and skills of each of N attempts, or of N questions that might be asked next."""
 
     problem: Array
     """[N] catalogue index."""
@@ -32,7 +32,7 @@ class Questions:
     skill_sets: Array
     """[sets, most skills in one] catalogue indices, padded with `NONE`."""
     at_school: "Questions | None" = None
-    """The same by the school's `Numbering`, if it has ids that the catalogue lacks."""
+    """The same questions in the school's `Numbering`, if some ids are not in the catalogue."""
 
     def __len__(self) -> int:
         return len(self.problem)
@@ -43,12 +43,12 @@ class Questions:
 
     @property
     def unseen_share(self) -> float:
-        """Of the questions, those of which the catalogue has neither the problem nor a skill."""
+        """The share of questions whose problem and skills are all missing from the catalogue."""
         unseen = (self.skill_sets.max(1)[self.skill_set] == UNSEEN) & (self.problem == UNSEEN)
         return np.count_nonzero(unseen) / max(len(self), 1)
 
     def each_skill(self) -> tuple[Array, Array]:
-        """(position, skill) for every skill of every question, in order of position."""
+        """Return (position, skill) for every skill of every question, in order of position."""
         skills = self.skill_sets[self.skill_set]
         position, slot = np.nonzero(skills != NONE)
         return position, skills[position, slot]
@@ -63,11 +63,11 @@ class Records:
     questions: Questions
     correct: Array
     time: Array
-    """Like `score` and `compiled`, NaN where unknown."""
+    """[N] seconds since 1970. It is NaN where unknown, as are `score` and `compiled`."""
     score: Array
     compiled: Array
     program: Array
-    """Index into `programs`, which are distinct, or `NONE`."""
+    """[N] index into `programs`, or `NONE`. No program is listed twice."""
     programs: Sequence[str] = ()
     language: str | None = None
 
@@ -81,30 +81,33 @@ class Records:
 
     @cached_property
     def turn(self) -> Array:
-        """[N] each attempt's place in the order in which the school got them."""
+        """[N] each attempt's position in the time order of all the school's attempts."""
         return turns(self.student, self.time)
 
     def of_students(self, first: int, last: int) -> "Records":
-        """Those of students `first` up to but not including `last`, as views."""
+        """Return the records of students `first` up to but not including `last`, as views."""
         starts = self.starts[first : last + 1]
-        return self._part(
+        return self._subset(
             slice(starts[0], starts[-1]), self.students[first:last], starts - starts[0]
         )
 
     def take(self, rows: Array) -> "Records":
-        """Those at `rows`, which rise. They keep their turns. Students without any are left out."""
+        """Return the records at `rows`, which must be in ascending order.
+
+        Each attempt keeps its `turn`. Students with no remaining attempt are left out.
+        """
         student = self.student[rows]
         starts = _starts(student)
-        part = self._part(rows, [self.students[s] for s in student[starts[:-1]].tolist()], starts)
+        part = self._subset(rows, [self.students[s] for s in student[starts[:-1]].tolist()], starts)
         vars(part)["turn"] = self.turn[rows]
         return part
 
     def as_numbered_at_school(self) -> "Records":
-        """With a number for every id, also those that the catalogue lacks."""
+        """Return the records in the school's `Numbering`, which has a number for every id."""
         own = self.questions.at_school
         return self if own is None else replace(self, questions=own)
 
-    def _part(self, rows: Array | slice, students: Sequence[str], starts: Array) -> "Records":
+    def _subset(self, rows: Array | slice, students: Sequence[str], starts: Array) -> "Records":
         names = ("correct", "time", "score", "compiled", "program")
         return replace(
             self,
@@ -116,8 +119,11 @@ class Records:
 
 
 class Numbering:
-    """A number for each of a school's ids: the catalogue's own, and after those the others in the
-    order in which they are given. An id keeps its number however many answers follow."""
+    """Gives a number to each of a school's skill and problem ids.
+
+    An id in the catalogue has the catalogue's number. Other ids get the numbers after those, in the
+    order in which they are first seen. An id keeps its number however many answers follow.
+    """
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
@@ -126,30 +132,39 @@ class Numbering:
 
     @property
     def skills(self) -> list[str]:
-        """The id of each number, like `problems`."""
+        """The skill id that each number stands for."""
         return ["", *self._catalogue.skills, *self._skills]
 
     @property
     def problems(self) -> list[str]:
+        """The problem id that each number stands for."""
         return ["", *self._catalogue.problems, *self._problems]
 
     def reserve(self, skills: Iterable[str], problems: Iterable[str]) -> None:
-        """Give these ids their numbers now, though nobody here has answered them."""
+        """Give these ids their numbers now, although no student here has answered them."""
         for skill in skills:
-            _number(skill, self._catalogue.skill_index, self._skills, True)
+            _number_for_id(skill, self._catalogue.skill_index, self._skills, True)
         for problem in problems:
-            _number(problem, self._catalogue.problem_index, self._problems, True)
+            _number_for_id(problem, self._catalogue.problem_index, self._problems, True)
 
     def questions(self, asked: Sequence[Asked], *, answered: bool = False) -> Questions:
-        """A new id gets the next free number, and keeps it if the questions were `answered`."""
+        """Return the questions with their ids replaced by numbers.
+
+        Args:
+            asked: Each question's problem id and skill ids. A new id gets the next free number.
+            answered: Whether new ids keep their numbers for later calls.
+        """
         known = self._catalogue
         problems, skills = [], []
         for problem, tags in asked:
-            # A problem without skills stands for one, unless it is known as a problem only.
+            # A problem without skills is used as its own skill, unless the catalogue lists it
+            # only as a problem.
             alone = problem in known.skills or problem not in known.problems
             names = known.problems.get(problem or "") or tags or [problem or ""] * alone
-            skills.append({_number(n, known.skill_index, self._skills, answered) for n in names})
-            problems.append(_number(problem, known.problem_index, self._problems, answered))
+            skills.append(
+                {_number_for_id(n, known.skill_index, self._skills, answered) for n in names}
+            )
+            problems.append(_number_for_id(problem, known.problem_index, self._problems, answered))
         own, problem_rows, skill_rows = (
             _questions(problems, skills),
             known.problem_rows,
@@ -165,8 +180,15 @@ class Numbering:
 
 
 def turns(student: Array, time: Array) -> Array:
-    """[N] each answer's place by time, which keeps each student's own order. Answers of one time,
-    or of none, take turns: everyone's first, then everyone's second."""
+    """Return [N] each answer's position in time order, keeping each student's own order.
+
+    Answers with the same time, or with no time, are interleaved: every student's first answer, then
+    every student's second, and so on.
+
+    Args:
+        student: [N] each answer's student. A student's answers are adjacent.
+        time: [N] seconds since 1970, or NaN where unknown.
+    """
     if len(student) < 2:
         return np.arange(len(student))
     starts = _starts(student)
@@ -179,7 +201,10 @@ def turns(student: Array, time: Array) -> Array:
 
 
 def declare(attempts: Attempts, site: str) -> Catalogue:
-    """The ids that a site brings to the catalogue. Without skills, problems stand for them."""
+    """Return the skill and problem ids that a site contributes to the catalogue.
+
+    If the attempts have no skills, each problem is also used as a skill.
+    """
     names, by_wording = attempts.skill_names, wording_ids(attempts.wording)
     worded = [id for problem, id in by_wording.items() if problem.startswith(LOCAL_PREFIX)]
     known = Catalogue(problems=dict.fromkeys(worded, ()))
@@ -189,8 +214,18 @@ def declare(attempts: Attempts, site: str) -> Catalogue:
 
 
 def shared_id(problem: str, site: str, catalogue: Catalogue, by_wording: str = "") -> str:
-    """The problem's id in the `catalogue`: its own, or else the one that it has `by_wording`.
-    If neither is there, a local id gets its site's name in front."""
+    """Return the id that a site's problem has in the catalogue.
+
+    That is the problem's own id if the catalogue has it, or else `by_wording` if the catalogue has
+    that. If it has neither, a local id gets the site's name in front, and any other id is
+    unchanged.
+
+    Args:
+        problem: The problem's id in `Attempts`.
+        site: The site's name.
+        catalogue: The catalogue in which to look.
+        by_wording: The id that `wording_ids` gives the problem, if any.
+    """
     plain = problem.removeprefix(LOCAL_PREFIX)
     if plain not in catalogue.problems and by_wording in catalogue.problems:
         return by_wording
@@ -198,7 +233,7 @@ def shared_id(problem: str, site: str, catalogue: Catalogue, by_wording: str = "
 
 
 def shared_ids(attempts: Attempts, site: str, catalogue: Catalogue) -> dict[str, str]:
-    """The `shared_id` of each of the problems."""
+    """Return the `shared_id` of each problem in the attempts, by the problem's own id."""
     by_wording = wording_ids(attempts.wording)
     return {
         problem: shared_id(problem, site, catalogue, by_wording.get(problem, ""))
@@ -209,7 +244,12 @@ def shared_ids(attempts: Attempts, site: str, catalogue: Catalogue) -> dict[str,
 def ledger_ids(
     shared: Mapping[str, str], by_wording: Mapping[str, str]
 ) -> dict[str, tuple[str, ...]]:
-    """By each of the `shared_ids`, those that the ledger may have for its problems."""
+    """Return, for each shared id, the ids under which the ledger may have its problems.
+
+    Args:
+        shared: Each problem's shared id, as `shared_ids` returns them.
+        by_wording: The problems' ids from their wording, as `wording_ids` returns them.
+    """
     found = dict[str, tuple[str, ...]]()
     for problem, name in shared.items():
         ids = *found.get(name, ()), problem.removeprefix(LOCAL_PREFIX), by_wording.get(problem)
@@ -218,7 +258,10 @@ def ledger_ids(
 
 
 def site_in(catalogue: Catalogue, attempts: Attempts, name: str) -> str:
-    """The site under whose name the catalogue has most of these local ids. `name` wins a tie."""
+    """Return the site name under which the catalogue has most of the attempts' local problems.
+
+    `name` is returned if there is a tie with it, or if the catalogue has none of them.
+    """
     own = {p.removeprefix(LOCAL_PREFIX) for p in attempts.ids("problem") if p[0] == LOCAL_PREFIX}
     parts = (problem.partition("/") for problem in catalogue.problems)
     found = Counter(site for site, _, problem in parts if problem in own)
@@ -226,7 +269,16 @@ def site_in(catalogue: Catalogue, attempts: Attempts, name: str) -> str:
 
 
 def warn_if_strange(attempts: Attempts, catalogue: Catalogue, site: str, what: str) -> None:
-    """Ids that are all unknown are more likely misspelt than new."""
+    """Log a warning if the catalogue has none of the attempts' skills or problems.
+
+    Ids that are all unknown are more likely misspelt than new.
+
+    Args:
+        attempts: The site's answers.
+        catalogue: The catalogue in which to look.
+        site: The site's name.
+        what: How the warning names the catalogue's owner, such as "The model".
+    """
     problems, skills = attempts.ids("problem"), attempts.skills
     shared = shared_ids(attempts, site, catalogue).values()
     known = any(skill in catalogue.skills for skill in skills) or any(
@@ -239,31 +291,48 @@ def warn_if_strange(attempts: Attempts, catalogue: Catalogue, site: str, what: s
 
 
 def look_up(asked: Sequence[Asked], catalogue: Catalogue) -> Questions:
-    """The curriculum's skills win over the ones that a question is asked with."""
+    """Return the questions with their ids replaced by the catalogue's numbers.
+
+    If a curriculum gives a problem skills, they replace the skills in `asked`.
+    """
     return Numbering(catalogue).questions(asked)
 
 
 def encode(
     attempts: Attempts, catalogue: Catalogue, site: str, numbering: Numbering | None = None
 ) -> Records:
-    """A new `numbering` of the `catalogue`, if one is given, afterwards has the ids by number."""
+    """Return the attempts as `Records`, with their ids replaced by numbers.
+
+    Args:
+        attempts: The site's answers.
+        catalogue: The catalogue whose numbers are used.
+        site: The site's name, for its local problem ids.
+        numbering: A new `Numbering` of the catalogue. It is filled in, so that the caller can
+            afterwards look up the id of each number.
+    """
     frame = attempts.frame
-    student, time = codes(frame, "student"), _numbers(frame, "time", "float64")
-    starts, (asked, kind) = _starts(student), _asked(attempts, catalogue, site)
+    student, time = codes(frame, "student"), _numeric_column(frame, "time", "float64")
+    starts, (asked, question_of_row) = (
+        _starts(student),
+        _distinct_questions(attempts, catalogue, site),
+    )
     problems, skills = catalogue.problems, catalogue.skills
     if not all(p in problems and tags and all(t in skills for t in tags) for p, tags in asked):
         # The school's own problems are numbered in the order of their ids.
         order = np.array(sorted(range(len(asked)), key=lambda each: asked[each][0] or ""))
-        asked, kind = [asked[each] for each in order.tolist()], order.argsort()[kind]
+        asked, question_of_row = (
+            [asked[each] for each in order.tolist()],
+            order.argsort()[question_of_row],
+        )
     questions = (numbering or Numbering(catalogue)).questions(asked, answered=True)
     return Records(
         students=frame["student"].cat.categories[student[starts[:-1]]].tolist(),
         starts=starts,
-        questions=questions.take(kind),
+        questions=questions.take(question_of_row),
         correct=frame["correct"].to_numpy(bool),
         time=time,
-        score=_numbers(frame, "score", "float32"),
-        compiled=_numbers(frame, "compiled", "float32"),
+        score=_numeric_column(frame, "score", "float32"),
+        compiled=_numeric_column(frame, "compiled", "float32"),
         program=codes(frame, "code"),
         programs=attempts.ids("code"),
         language=attempts.language,
@@ -271,7 +340,7 @@ def encode(
 
 
 def codes(frame: pd.DataFrame, column: str) -> Array:
-    """Each row's category, or `NONE` where the cell or the whole column is missing."""
+    """Return each row's category code, or `NONE` where the cell or the whole column is missing."""
     if column not in frame:
         return np.broadcast_to(np.int32(NONE), len(frame))
     return frame[column].cat.codes.to_numpy(np.int32)
@@ -281,7 +350,9 @@ def _starts(student: Array) -> Array:
     return np.flatnonzero(np.diff(student, prepend=NONE, append=NONE))
 
 
-def _number(name: str | None, known: Mapping[str, int], own: dict[str, int], keep: bool) -> int:
+def _number_for_id(
+    name: str | None, known: Mapping[str, int], own: dict[str, int], keep: bool
+) -> int:
     if not name:
         return UNSEEN
     free = len(known) + len(own) + 1
@@ -297,17 +368,21 @@ def _questions(problems: Sequence[int], skills: Sequence[set[int]]) -> Questions
     return Questions(np.array(problems, np.int32), np.array(rows, np.int32), skill_sets)
 
 
-def _asked(attempts: Attempts, catalogue: Catalogue, site: str) -> tuple[list[Asked], Array]:
-    """The distinct questions, and which of them each row has."""
+def _distinct_questions(
+    attempts: Attempts, catalogue: Catalogue, site: str
+) -> tuple[list[Asked], Array]:
+    """Return the distinct questions, and each row's index into them."""
     frame = attempts.frame
     problems = [None, *shared_ids(attempts, site, catalogue).values()]
     tags = [[], *(joined.split(SKILL_SEPARATOR) for joined in attempts.ids("skills"))]
     keys = (codes(frame, "problem") + np.int64(1)) * len(tags) + codes(frame, "skills") + 1
-    kind, distinct = pd.factorize(keys)
-    return [(problems[key // len(tags)], tags[key % len(tags)]) for key in distinct.tolist()], kind
+    question_of_row, distinct = pd.factorize(keys)
+    return [
+        (problems[key // len(tags)], tags[key % len(tags)]) for key in distinct.tolist()
+    ], question_of_row
 
 
-def _numbers(frame: pd.DataFrame, column: str, dtype: str) -> Array:
+def _numeric_column(frame: pd.DataFrame, column: str, dtype: str) -> Array:
     if column not in frame:
         return np.broadcast_to(np.array(np.nan, dtype), len(frame))
     return frame[column].to_numpy(dtype, na_value=np.nan)

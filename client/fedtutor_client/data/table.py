@@ -16,7 +16,7 @@ LOCAL_PREFIX = "\x1e"
 """Starts a problem id that means nothing outside its site, such as a quiz's "Q. 1"."""
 
 OPTION_SEPARATOR = "\n• "
-"""In a problem's wording, it stands before each listed option."""
+"""Comes before each multiple-choice option in a problem's wording."""
 
 COLUMNS = {
     "student": "category",
@@ -51,20 +51,23 @@ class Attempts:
     ordered_by: str = "file order"
     skill_names: dict[str, str] = field(default_factory=dict)
     language: str | None = None
-    """Of the code: "java", "python" or "c"."""
+    """The language of the code: "java", "python" or "c"."""
     dropped: dict[str, int] = field(default_factory=dict)
-    """Rows of the source that are not in the table, by reason."""
+    """The number of the source's rows that are not in the table, by reason."""
     students_dropped: int = 0
-    """Students of the source who have no row left."""
+    """The number of the source's students who have no row left."""
     notes: tuple[str, ...] = ()
-    """What the reader decided, for `data check` to show. They may quote the source."""
+    """What the reader decided, for `data check` to show. A note may quote the source."""
     generated: bool = False
     wording: dict[str, str] = field(default_factory=dict)
-    """By problem id, the text of questions, for teachers. It is never declared."""
+    """The questions' text by problem id, for teachers. It is never sent to the catalogue."""
     student_names: dict[str, str] = field(default_factory=dict)
-    """By id, for teachers, where the export has them. Only students in `frame` are listed."""
+    """Names by student id, for teachers, if the export has them.
+
+    Only students in `frame` are listed.
+    """
     choices: ReadOptions = field(default_factory=ReadOptions)
-    """The options that it was read with, and in `fixed` all that was decided from the whole export.
+    """The options that the export was read with, plus the whole-export decisions in `fixed`.
 
     `read(path, attempts.choices)` gives the same table. With these options, adding or removing a
     student in the export changes no other student's rows, and no column or flag.
@@ -76,11 +79,11 @@ class Attempts:
             object.__setattr__(self, "student_names", here)
 
     def where(self, keep: Array) -> Self:
-        """The rows at which `keep` is true."""
+        """Return only the rows at which `keep` is true."""
         return replace(self, frame=compact(self.frame[keep].reset_index(drop=True)))
 
     def ids(self, column: str) -> list[str]:
-        """The distinct values of a categorical column, which may be absent."""
+        """Return the distinct values of a categorical column, or an empty list if it is absent."""
         return self.frame[column].cat.categories.tolist() if column in self.frame else []
 
     @property
@@ -89,13 +92,16 @@ class Attempts:
 
 
 def typed(frame: pd.DataFrame) -> pd.DataFrame:
-    """Columns of plain values, in the table's order and dtypes."""
+    """Return a frame of plain values with the column order and the dtypes of `COLUMNS`."""
     dtypes = {name: dtype for name, dtype in COLUMNS.items() if name in frame}
     return frame[list(dtypes)].astype(dtypes)
 
 
 def compact(frame: pd.DataFrame) -> pd.DataFrame:
-    """Remove the categories that are not in use, in time that grows with the rows alone."""
+    """Remove unused categories in place, and return the frame.
+
+    The time that this takes depends on the number of rows, not the number of categories.
+    """
     for name in frame.select_dtypes("category"):
         codes, categories = frame[name].cat.codes.to_numpy(), frame[name].cat.categories
         used = pd.unique(codes)

@@ -30,7 +30,7 @@ from fedtutor_common.schema import Schema, SiteName, read_toml
 
 FORMAT = 1
 UNJOINED_NAME = "My school"
-"""A school takes the name on its invitation when it joins a federation."""
+"""A school's name until it joins a federation, when it takes the name on its invitation."""
 
 CONFIG_FILE = "site.toml"
 POLICY_FILE = "policy.toml"
@@ -76,40 +76,49 @@ log = logging.getLogger(__name__)
 
 
 class SiteConfig(Schema):
-    """Relative paths count from the site's folder."""
+    """The settings in site.toml. Relative paths are relative to the site's folder."""
 
     format: int = FORMAT
     name: SiteName
     host: str = ""
-    """The coordinator's. Blank at a school that has not joined a federation."""
+    """The coordinator's host. It is blank at a school that has not joined a federation."""
     port: int = Field(default=0, ge=0, le=65535)
     proxy: str | None = Field(default=None, pattern=r"^http://\S+$")
     data: Path | None = None
-    """None at a school whose answers all come from a learning platform or from its teachers."""
+    """The export's path. It is None if all answers come from a platform or from teachers."""
     split: Path | None = None
     promote: Literal["automatically", "by hand"] = "automatically"
     read: ReadOptions = ReadOptions()
 
     def export(self, folder: Path) -> ExportFiles:
+        """Return the export's files and reading options, given the site's `folder`."""
         skills = self.read.skills_file
         options = self.read.model_copy(update={"skills_file": skills and folder / skills})
         return ExportFiles(self.data and folder / self.data, options)
 
 
 class FixedChoices(Schema):
-    """What was decided from the whole export, once, so that no later student can change it."""
+    """The decisions made from the whole export, stored so that no later student changes them."""
 
     format: int = 1
     options: ReadOptions | None = None
-    """The `[read]` of site.toml that they were made under."""
+    """The `[read]` table of site.toml at the time when the choices were made."""
     choices: dict[str, Choice] | None = None
 
 
 class SiteHome:
+    """A site's folder, with its settings, its keys and its export."""
+
     def __init__(self, folder: Path, *, wait_seconds: float = 5, checks: bool = True) -> None:
-        """`read_export` waits up to `wait_seconds` for an export that is being written. Without
-        `checks` it returns the export as it is then, whatever its `doubt`, and reads it with the
-        fixed choices: under a privacy budget, no student may change how another is read."""
+        """Open an existing site.
+
+        Args:
+            folder: The site's folder.
+            wait_seconds: How long `read_export` waits for an export that is being written.
+            checks: If false, `read_export` returns the current export whatever its `doubt`, and
+                reads it with the fixed choices. This is for a privacy budget, under which no
+                student may change how another is read.
+        """
         self.folder, self._wait_seconds, self._checks = folder, wait_seconds, checks
         self.doubt: Doubt | None = None
         """What was wrong with the newest export, when `read_export` was last called."""
@@ -128,7 +137,10 @@ class SiteHome:
         coordinator: Coordinator,
         key: ec.EllipticCurvePrivateKey,
     ) -> Self:
-        """The policy, the audit log and the models that are already there stay."""
+        """Write a site's settings and keys into `folder`, and return the site.
+
+        A policy, an audit log and models that are already there are kept.
+        """
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(folder / KEY_FILE, transport.private_pem(key))
         write_atomically(folder / AUTHORITY_FILE, coordinator.authority.encode(), mode=0o644)
@@ -138,7 +150,7 @@ class SiteHome:
 
     @classmethod
     def open_or_create(cls, folder: Path) -> Self:
-        """The site in `folder`, or else a new one there that is in no federation."""
+        """Return the site in `folder`, or else create one there that is in no federation."""
         if not (folder / CONFIG_FILE).exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not (folder / KEY_FILE).exists():  # A restore tells schools apart by their keys.
@@ -152,7 +164,7 @@ class SiteHome:
 
     @property
     def config(self) -> SiteConfig:
-        """As it is now, so the next run also follows a path that has been changed."""
+        """The settings, read from disk each time so that the next run uses a changed path."""
         path = self.folder / CONFIG_FILE
         stated = read_toml(path)
         require_format(path, stated.get("format", FORMAT), FORMAT)
@@ -188,18 +200,18 @@ class SiteHome:
 
     @property
     def data_paths(self) -> list[Path]:
-        """When one of these files changes, `read_export` may return something else."""
+        """The files whose changes can alter what `read_export` returns."""
         return [*self.config.export(self.folder).paths(), self.folder / ACCEPTED_FILE]
 
     def read_export(self, is_erased: Callable[[str], bool] | None = None) -> Attempts:
-        """The newest export that was whole and in order. It is empty if there are no answers yet.
+        """Return the newest export that passed the checks. It is empty if there are no answers yet.
 
         An export that is still being written, cannot be read, is cut off or contradicts the one
         before is set aside. `doubt` then says why, and the last good one is returned.
 
         Args:
-            is_erased: Says whether a student has been erased. Only with it is a good export kept
-                as the last one, since the copy must leave those students out.
+            is_erased: Says whether a student has been erased. A copy of a good export is saved
+                only if this is given, since the copy must leave out erased students.
 
         Example:
             >>> home = SiteHome(Path("fedtutor-site"))  # doctest: +SKIP
@@ -220,8 +232,8 @@ class SiteHome:
             return self._set_aside(unfinished, attempts, kept.load())
         label = f"{state} {transport.VERSION} {export.options.model_dump_json()}"
         last_label = kept.label() or ""
-        # The same files, read with other options or by a later release, are as good as before.
-        if not last_label.startswith(state) and state != self._accepted():
+        # Files that passed the checks are not checked again if only the options or release differ.
+        if not last_label.startswith(state) and state != self._accepted_state():
             last = kept.load()
             if doubt := doubt_about(attempts, last.attempts if last else None):
                 return self._set_aside(doubt, attempts, last)
@@ -235,24 +247,28 @@ class SiteHome:
         return attempts
 
     def fix_choices(self, attempts: Attempts) -> None:
-        """Keep the choices with which the export was read. Without answers it has made none."""
+        """Store the choices with which `attempts` were read. An empty export has none to store."""
         if not attempts.frame.empty:
             kept = FixedChoices(options=self.config.read, choices=attempts.choices.fixed)
             write_atomically(self.folder / CHOICES_FILE, kept.model_dump_json(indent=1).encode())
 
     def _with_fixed_choices(self, export: ExportFiles) -> ExportFiles:
-        """They are made now if joining made none, or made them under other options."""
+        """Return the export with the stored choices among its options.
+
+        The choices are made now if none were stored at joining, or if the options have changed
+        since.
+        """
         if read_record(self.folder / CHOICES_FILE, FixedChoices).options != self.config.read:
             self.fix_choices(export.read())
         fixed = read_record(self.folder / CHOICES_FILE, FixedChoices).choices
         return replace(export, options=export.options.model_copy(update={"fixed": fixed}))
 
     def accept_export(self) -> None:
-        """A person says that the export is right as it is now, however it looks."""
+        """Record that a person has confirmed the current export, so that it skips the checks."""
         state = self.config.export(self.folder).state_once_quiet(self._wait_seconds)
         write_atomically(self.folder / ACCEPTED_FILE, state.encode())
 
-    def _accepted(self) -> str | None:
+    def _accepted_state(self) -> str | None:
         with suppress(FileNotFoundError):
             return (self.folder / ACCEPTED_FILE).read_text()
         return None
@@ -276,7 +292,7 @@ def _write_config(folder: Path, config: SiteConfig) -> None:
 
 
 def proxy_for(config: SiteConfig) -> str | None:
-    """The site's own setting, or else the machine's HTTPS_PROXY and NO_PROXY."""
+    """Return the proxy to use: the site's setting, or else by HTTPS_PROXY and NO_PROXY."""
     if config.proxy or is_loopback(config.host):
         return config.proxy
     if urllib.request.proxy_bypass(config.host):
@@ -286,7 +302,7 @@ def proxy_for(config: SiteConfig) -> str | None:
 
 
 def read_record(path: Path, kind: type[Record]) -> Record:
-    """One of the JSON files that a site keeps for itself, or the defaults if there is none yet."""
+    """Read one of the site's own JSON files as a `kind`, or return the defaults if it is absent."""
     if not path.exists():
         return kind()
     try:

@@ -1,4 +1,4 @@
-"""What changed from one export to the next, and whether an accident is the likeliest cause."""
+"""Compares an export with the previous one, to detect changes that are probably accidents."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,14 +11,15 @@ from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.arrays import Array
 
 ENOUGH_ANSWERS = 100
-"""Fewer than this say too little about an export."""
+"""The fewest answers on which a check of an export is based."""
 SMALLEST_SHARE = 0.9
 """An export with less than this share of the last one's answers or students has shrunk."""
 MOST_CHANGED = 0.2
-"""A regraded question changes a smaller share of the outcomes than this."""
+"""If more than this share of the outcomes changes, a regraded question does not explain it."""
 LEAST_REPEATED = 0.2
-"""An export that repeats less than this share of its answers replaces the last one."""
+"""If less than this share of an export's answers were in the last one, it is taken as new data."""
 SHORTEST_YEARS_BREAK_SECONDS = 30 * 86_400
+"""A longer gap between two exports is taken as the break before a new school year."""
 
 
 @dataclass(frozen=True)
@@ -31,21 +32,26 @@ class Doubt:
     """What to do if the export is right after all."""
 
     def __str__(self) -> str:
-        """With the remedy, if there is a choice of them."""
+        """Return the detail, followed by both remedies if the export might be right after all."""
         if self.fault in (Fault.NO_ANSWERS, Fault.BAD_DATA):
             return self.detail
         return f"{self.detail} Mend the export or, if it is right, {self.otherwise}."
 
 
 def doubt_about(new: Attempts, last: Attempts | None) -> Doubt | None:
-    """What is wrong with `new`, by itself or beside the last export that was in order."""
+    """Return what looks wrong with the export `new`, or None if nothing does.
+
+    Args:
+        new: The export to check.
+        last: The last export that passed the checks, if there is one, to compare with.
+    """
     outcomes = new.frame["correct"]
     if len(outcomes) >= ENOUGH_ANSWERS and outcomes.nunique() == 1:
         which = "right" if outcomes.iloc[0] else "wrong"
         return Doubt(Fault.CONSTANT_OUTCOMES, f"All {len(outcomes):,} answers are {which}.")
     if last is None or len(last.frame) < ENOUGH_ANSWERS:
         return None
-    place = _places(new, last)
+    place = _matching_rows(new, last)
     repeated = place >= 0
     changed = outcomes.to_numpy()[repeated] != last.frame["correct"].to_numpy()[place[repeated]]
     if len(changed) < len(last.frame) / 2 and _has_the_same_cells(new, last):
@@ -54,7 +60,7 @@ def doubt_about(new: Attempts, last: Attempts | None) -> Doubt | None:
             f"It has the same students and questions as the last one, but only {len(changed):,} "
             f"of that one's {len(last.frame):,} answers. One column may have been sorted alone.",
         )
-    if len(changed) < len(last.frame) / 2 and _goes_on_from(new, last):
+    if len(changed) < len(last.frame) / 2 and _continues_last_export(new, last):
         return Doubt(
             Fault.EXPORT_CUT_OFF,
             f"It has the same students as the last one, but only {len(changed):,} of that one's "
@@ -75,24 +81,25 @@ def doubt_about(new: Attempts, last: Attempts | None) -> Doubt | None:
 
 
 def is_new(new: Attempts, last: Attempts) -> Array:
-    """[N] whether `last` lacks each answer of `new`."""
-    return _places(new, last) < 0
+    """Return [N] whether each answer of `new` is missing from `last`."""
+    return _matching_rows(new, last) < 0
 
 
 def digest(attempts: Attempts) -> str:
-    """It changes when an answer does, and not when the same answers come in another order."""
+    """Return a hash of the answers, which does not depend on their order."""
     columns = ("student", "problem", "skills", "time", "correct")
     return f"{_hashes(attempts, [name for name in columns if name in attempts.frame]).sum():016x}"
 
 
-def _places(new: Attempts, last: Attempts, columns: Sequence[str] = ()) -> Array:
-    """[N] the row of `last` that has the same cells as each row of `new`, or -1.
+def _matching_rows(new: Attempts, last: Attempts, columns: Sequence[str] = ()) -> Array:
+    """Return [N] the row of `last` that has the same cells as each row of `new`, or -1.
 
-    By default the cells are those that identify an answer. A second try matches a second try.
+    The default `columns` are those that identify an answer. If several rows have the same cells,
+    the first matches the first, the second matches the second, and so on.
     """
     if not columns:
-        asked = _in_both(new, last, "problem", "skills")[:1]
-        columns = ["student", *asked, *_in_both(new, last, "time")]
+        asked = _columns_in_both(new, last, "problem", "skills")[:1]
+        columns = ["student", *asked, *_columns_in_both(new, last, "time")]
 
     def keys(attempts: Attempts) -> "pd.Index[int]":
         hashes = pd.Series(_hashes(attempts, columns))
@@ -101,27 +108,27 @@ def _places(new: Attempts, last: Attempts, columns: Sequence[str] = ()) -> Array
     return keys(last).get_indexer(keys(new))
 
 
-def _goes_on_from(new: Attempts, last: Attempts) -> bool:
-    """Whether it has later answers of the same students, with no break for a new school year."""
+def _continues_last_export(new: Attempts, last: Attempts) -> bool:
+    """Return whether `new` has later answers of the same students, in the same school year."""
     students = pd.Index(new.ids("student"))
     if students.empty or students.isin(last.ids("student")).mean() < 0.5:
         return False
-    if not _in_both(new, last, "time"):
+    if not _columns_in_both(new, last, "time"):
         return bool(is_new(new, last).any())
     times, end = new.frame["time"], last.frame["time"].max()
     return bool(times.max() > end >= times.min() - SHORTEST_YEARS_BREAK_SECONDS)
 
 
 def _has_the_same_cells(new: Attempts, last: Attempts) -> bool:
-    """Whether each column, taken alone, still has what it had."""
-    asked = _in_both(new, last, "problem", "skills")[:1]
+    """Return whether nearly all values of each column of `last` are also in that of `new`."""
+    asked = _columns_in_both(new, last, "problem", "skills")[:1]
     shares = [pd.Index(last.ids(name)).isin(new.ids(name)).mean() for name in asked]
-    for name in _in_both(new, last, "student", "time"):
-        shares.append(np.count_nonzero(_places(new, last, [name]) >= 0) / len(last.frame))
+    for name in _columns_in_both(new, last, "student", "time"):
+        shares.append(np.count_nonzero(_matching_rows(new, last, [name]) >= 0) / len(last.frame))
     return bool(min(shares) >= SMALLEST_SHARE)
 
 
-def _in_both(new: Attempts, last: Attempts, *columns: str) -> list[str]:
+def _columns_in_both(new: Attempts, last: Attempts, *columns: str) -> list[str]:
     return [name for name in columns if name in new.frame and name in last.frame]
 
 

@@ -20,7 +20,7 @@ _METADATA_KEY = b"fedtutor"
 @dataclass(frozen=True)
 class Copy:
     label: str
-    """What it is a copy of, such as a run's id."""
+    """Says what this is a copy of, such as a run's id."""
     attempts: Attempts
     split: Split = field(default_factory=Split)
 
@@ -32,14 +32,14 @@ class CopyFile:
         self._path, self._lock = path, FileLock(path.with_suffix(".lock"))
 
     def label(self) -> str | None:
-        """Without reading the table. None if there is no copy."""
+        """Return the copy's label without reading its table, or None if there is no copy."""
         if not self._path.exists():
             return None
         with pa.OSFile(str(self._path)) as file:
-            return str(_facts(pa.ipc.open_file(file).schema, self._path)["label"])
+            return str(_read_metadata(pa.ipc.open_file(file).schema, self._path)["label"])
 
     def state(self) -> tuple[int, int]:
-        """It changes whenever the file is written."""
+        """Return a value that changes whenever the file is written."""
         found = self._path.stat() if self._path.exists() else None
         return (found.st_ino, found.st_mtime_ns) if found else (0, 0)
 
@@ -47,12 +47,15 @@ class CopyFile:
         return unpack(self._path.read_bytes(), self._path) if self._path.exists() else None
 
     def save(self, copy: Copy) -> None:
-        """Of the split, it keeps the roles of the table's own students."""
+        """Write the copy. Fixed roles are saved only for the students in its table."""
         with self._lock:
             write_atomically(self._path, pack(copy))
 
     def rewrite(self, change: Callable[[Attempts], Attempts]) -> bool:
-        """Whether there was a table, and `change` returned another one."""
+        """Replace the stored table by `change(table)`, and return whether it was replaced.
+
+        Nothing is written if there is no copy, or if `change` returns its argument.
+        """
         with self._lock:
             copy = self.load()
             if copy is None or (changed := change(copy.attempts)) is copy.attempts:
@@ -62,11 +65,12 @@ class CopyFile:
 
 
 def pack(copy: Copy) -> bytes:
-    """As an Arrow file."""
+    """Return the copy as the bytes of an Arrow file."""
     attempts, split = copy.attempts, copy.split
     if fixed := split.fixed:
         split = replace(split, fixed={s: fixed[s] for s in attempts.ids("student") if s in fixed})
-    # A skill's name or a question's text may name the one student who had it.
+    # Unused skill names and question texts are left out, since one may name the only student who
+    # had it.
     titles, texts = attempts.skill_names, attempts.wording
     problems = {
         *attempts.ids("problem"),
@@ -79,14 +83,14 @@ def pack(copy: Copy) -> bytes:
     )
     # The reader's notes are left out, since they may quote a student's row.
     names = {each.name for each in fields(attempts)} - {"frame", "notes", "choices"}
-    facts = {
+    stored = {
         "format": FORMAT,
         "label": copy.label,
         "attempts": {name: getattr(attempts, name) for name in sorted(names)},
         "split": {each.name: getattr(split, each.name) for each in fields(split)},
     }
     table = pa.Table.from_pandas(attempts.frame, preserve_index=False)
-    table = table.replace_schema_metadata({_METADATA_KEY: json.dumps(facts)})
+    table = table.replace_schema_metadata({_METADATA_KEY: json.dumps(stored)})
     packed, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
     with pa.ipc.new_file(packed, table.schema, options=options) as writer:
         writer.write_table(table)
@@ -94,16 +98,16 @@ def pack(copy: Copy) -> bytes:
 
 
 def unpack(content: bytes, source: Path) -> Copy:
-    """The reverse of `pack`. An error names the `source`."""
+    """Return the copy that `pack` turned into `content`. `source` is the path for messages."""
     table = pa.ipc.open_file(content).read_all()
-    facts = _facts(table.schema, source)
-    split = facts["split"]
+    stored = _read_metadata(table.schema, source)
+    split = stored["split"]
     roles = split["fixed"] and {s: Role(role) for s, role in split["fixed"].items()}
-    attempts = Attempts(typed(table.to_pandas()), **facts["attempts"])
-    return Copy(facts["label"], attempts, Split(**split | {"fixed": roles}))
+    attempts = Attempts(typed(table.to_pandas()), **stored["attempts"])
+    return Copy(stored["label"], attempts, Split(**split | {"fixed": roles}))
 
 
-def _facts(schema: pa.Schema, source: Path) -> dict[str, Any]:
-    facts: dict[str, Any] = json.loads(schema.metadata[_METADATA_KEY])
-    require_format(source, facts["format"], FORMAT)
-    return facts
+def _read_metadata(schema: pa.Schema, source: Path) -> dict[str, Any]:
+    stored: dict[str, Any] = json.loads(schema.metadata[_METADATA_KEY])
+    require_format(source, stored["format"], FORMAT)
+    return stored

@@ -15,10 +15,11 @@ from fedtutor_client.data.table import Attempts, typed
 from fedtutor_common.errors import NoAnswers
 
 QUIET_SECONDS = 1.0
-"""An export that has not changed for this long is taken to be written."""
+"""An export that has not changed for this long is taken to be completely written."""
 
 
 def no_answers(language: str | None = None) -> Attempts:
+    """Return a table of attempts that has no rows."""
     return Attempts(typed(pd.DataFrame(columns=["student", "correct"])), language=language)
 
 
@@ -29,12 +30,12 @@ class ExportFiles:
     options: ReadOptions
 
     def paths(self) -> list[Path]:
-        """With the skills file, if there is one."""
+        """Return the paths of the export's files, and of the skills file if there is one."""
         named = filter(None, (self.path, self.options.skills_file))
         return [file for path in named for file in _files_in(path)]
 
     def read(self) -> Attempts:
-        """An empty file, an empty folder or a header alone gives a table with no answers."""
+        """Read the export. An empty file or folder, or a header alone, gives an empty table."""
         path = self.path
         if path is None or (path.exists() and not any(f.stat().st_size for f in _files_in(path))):
             return no_answers(self.options.language)
@@ -44,11 +45,11 @@ class ExportFiles:
             return no_answers(self.options.language)
 
     def state(self) -> str:
-        """A digest that changes whenever one of the files is written to."""
+        """Return a digest that changes whenever one of the files is written to."""
         return _digest(self._stats())
 
     def state_once_quiet(self, wait_seconds: float) -> str:
-        """Wait until nothing writes to the files, or until `wait_seconds` are over."""
+        """Wait up to `wait_seconds` until nothing writes to the files, and return their `state`."""
         give_up_at = time.monotonic() + wait_seconds
         while True:
             stats = self._stats()

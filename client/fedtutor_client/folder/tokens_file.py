@@ -1,4 +1,4 @@
-"""The file that holds a school's tokens and its platforms, with a key and passwords."""
+"""The database of a school's tokens and platform settings, including a key and passwords."""
 
 import sqlite3
 from pathlib import Path
@@ -19,7 +19,7 @@ _MIGRATIONS = [
 
 
 def open_tokens_file(folder: Path) -> sqlite3.Connection:
-    """Only its owner may read it."""
+    """Open the tokens database in the site's `folder`, and make it readable by its owner only."""
     path = folder / TOKENS_FILE
     if not path.exists():
         path.touch(mode=0o600)

@@ -1,4 +1,4 @@
-"""Read a file that came in a request. The readers need a path, so it is on the disk meanwhile."""
+"""Stores an uploaded file on disk while it is read, since the readers need a path."""
 
 import gzip
 import io
@@ -20,11 +20,11 @@ MOST_FILE_BYTES = 20 * 2**20
 MOST_UNPACKED_BYTES = 200 * 2**20
 MOST_NAME_BYTES = 150
 
-_READING = ".reading"
+_TEMPORARY_FOLDER = ".reading"
 
 
 def checked_name(name: str) -> str:
-    """`name`, if a file may have it on any system."""
+    """Return `name`, or raise an error unless it is a valid file name on every system."""
     if re.search(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|^[.\s]|[.\s]$|^$', name):
         raise InputError(
             "A file's name may not begin or end with a dot or a space, "
@@ -37,15 +37,22 @@ def checked_name(name: str) -> str:
 
 @contextmanager
 def on_disk(folder: Path, files: Mapping[str, bytes]) -> Iterator[Path]:
-    """A place inside the site's `folder` that has `files` under their names, for the length of the
-    block. An error from the block names the files without that place."""
+    """Write the files into a temporary folder, and yield that folder's path.
+
+    The folder is deleted when the block ends. Its path is removed from the message of any input
+    error that the block raises.
+
+    Args:
+        folder: The site's folder, inside which the temporary one is made.
+        files: Each file's content, by its name.
+    """
     for name, content in files.items():
         if _unpacked_size(content) > MOST_UNPACKED_BYTES:
             most = MOST_UNPACKED_BYTES >> 20
             raise InputError(f"{name} unpacks to over {most} MB; export a shorter period.")
-    with FileLock(folder / f"{_READING}.lock"):
-        (folder / _READING).mkdir(mode=0o700, exist_ok=True)
-        with TemporaryDirectory(dir=folder / _READING) as name:
+    with FileLock(folder / f"{_TEMPORARY_FOLDER}.lock"):
+        (folder / _TEMPORARY_FOLDER).mkdir(mode=0o700, exist_ok=True)
+        with TemporaryDirectory(dir=folder / _TEMPORARY_FOLDER) as name:
             place = Path(name)
             for name, content in files.items():
                 (place / checked_name(name)).write_bytes(content)
@@ -60,24 +67,33 @@ def on_disk(folder: Path, files: Mapping[str, bytes]) -> Iterator[Path]:
 
 
 def without_place(text: str, place: Path) -> str:
-    """A reader's message, with each file under its name alone."""
+    """Return a reader's message with the folder `place` removed from each path."""
     spellings = (str(place / "x")[:-1], repr(str(place / "x"))[1:-2], str(place))
     return re.sub("|".join(map(re.escape, spellings)), "", text)
 
 
 def remove_unread(folder: Path) -> bool:
-    """Delete what a crash has left of a file that was being read. False if one is being read."""
-    if (folder / _READING).exists():
+    """Delete the temporary copies of uploads that a crash has left in the site's `folder`.
+
+    Returns False, and deletes nothing, if an upload is being read right now.
+    """
+    if (folder / _TEMPORARY_FOLDER).exists():
         try:
-            with FileLock(folder / f"{_READING}.lock", timeout=0), suppress(FileNotFoundError):
-                shutil.rmtree(folder / _READING)
+            with (
+                FileLock(folder / f"{_TEMPORARY_FOLDER}.lock", timeout=0),
+                suppress(FileNotFoundError),
+            ):
+                shutil.rmtree(folder / _TEMPORARY_FOLDER)
         except Timeout:
             return False
     return True
 
 
 def _unpacked_size(content: bytes) -> int:
-    """The reader says what is wrong with a damaged archive."""
+    """Return the size in bytes after unpacking a gzip or zip file.
+
+    For a damaged archive it returns the packed size, and the reader later reports the damage.
+    """
     with suppress(
         OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, NotImplementedError
     ):
