@@ -15,7 +15,7 @@ from statistics import fmean, median, stdev
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.answers.types import Answer
 from fedtutor_client.data import generate
-from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.course.lists import SchoolLists
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Level
 from fedtutor_common.settings.loading import load_settings
@@ -60,7 +60,10 @@ def recommended(school: School, student: str, rng: Random) -> str:
 
 def attempts_to_master(school: School, policy: Policy, name: str) -> int:
     """Until the student truly knows every skill, which no policy can see. `name` is their seed."""
-    rng, student = Random(f"choices {name}"), generate.Student(generate.MATHEMATICS, Random(name))
+    rng, student = (
+        Random(f"choices {name}"),
+        generate.SimulatedStudent(generate.MATHEMATICS, Random(name)),
+    )
     who = f"{policy.__name__} {name}"
     for attempt in range(MOST_ATTEMPTS):
         if min(student.mastery.values()) >= MASTERED:
@@ -91,7 +94,7 @@ def main() -> None:
 
     sites = generate.schools(3, seed=given.seed).sites
     stored = train(in_process(sites), load_settings()).model
-    inferring, told = Lists(), Lists(curriculum=CURRICULUM)
+    inferring, told = SchoolLists(), SchoolLists(curriculum=CURRICULUM)
     trials = {
         "random practice": (told, at_random),
         "random, among the unmastered": (told, random_unmastered),

@@ -136,7 +136,7 @@ def main():
         (attempts,) = generate.schools(1, students=CLIENTS[0]).sites.values()
     cohort, student = Cohort.of(attempts), attempts.frame["student"].cat.codes.to_numpy()
     eligible = attempts.where(np.isin(student, student[cohort.pairs.first_row]))
-    students = list(partition.at_random(eligible, cohort.students).values())
+    students = list(partition.into_random_sites(eligible, cohort.students).values())
 
     batched, plain, gap = against_plain_loop(cohort, ROUNDS)
     print(f"A round of {max(50, cohort.students // 10)} of {cohort.students:,} clients")

@@ -21,7 +21,7 @@ from pyBKT.models import Model
 from fedtutor.comparison.arms import pool, unfederated
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data.exports.partition import into_sites
-from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.records import encode, site_catalogue
 from fedtutor_client.data.split import Role
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.scoring.metrics import measure, tally
@@ -29,7 +29,7 @@ from fedtutor_common.settings.loading import load_settings
 
 
 def theirs(attempts, split):
-    records = encode(attempts, declare(attempts, "pooled"), "pooled")
+    records = encode(attempts, site_catalogue(attempts, "pooled"), "pooled")
     role = split.of_students(records.students)[records.student]
     row, skill = records.questions.each_skill()
     columns = {"user_id": records.student[row], "correct": records.correct[row].astype(int)}

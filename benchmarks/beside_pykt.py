@@ -18,7 +18,7 @@ from benchmarks.pykt import model_file
 from fedtutor.comparison.arms import pool, unfederated
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data.exports.partition import into_sites
-from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.records import encode, site_catalogue
 from fedtutor_client.data.split import Role
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.scoring.metrics import measure, tally
@@ -44,7 +44,7 @@ def windows(records, roles, role):
 
 def akt_curve(attempts, split, most_epochs):
     """(seconds, validation AUC) after each epoch, while it improves, and the test AUC."""
-    catalogue = declare(attempts, "pooled")
+    catalogue = site_catalogue(attempts, "pooled")
     records = encode(attempts, catalogue, "pooled")
     roles = split.of_students(records.students)
     training, validation, test = (windows(records, roles, role) for role in Role)

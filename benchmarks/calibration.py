@@ -16,13 +16,13 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from benchmarks.timing import cpu_seconds
 from fedtutor_client.data import generate, read
-from fedtutor_client.data.records import NONE, declare, encode
+from fedtutor_client.data.records import NONE, encode, site_catalogue
 from fedtutor_client.estimation.evidence import Answers, Evidence, answers_in
 from fedtutor_client.estimation.filter import add_evidence, estimate
 
 
 def compare(name, attempts):
-    records = encode(attempts, declare(attempts, ""), "")
+    records = encode(attempts, site_catalogue(attempts, ""), "")
     every = answers_in(records)
     every.rows["mark"], student = records.correct, records.student
     question, is_first = every.rows["question"], every.rows["retry"] == NONE

@@ -17,7 +17,7 @@ from benchmarks.timing import cpu_seconds
 from fedtutor_client.data import generate
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.exports.reading import read
-from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.records import encode, site_catalogue
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.models.building import build
 from fedtutor_client.training.loop import Optimizer, fit
@@ -29,7 +29,7 @@ SIZES = {"default sizes": {}, "published sizes": {"code_size": 100, "hidden_size
 
 
 def compare(attempts, name, sizes):
-    model = build(load_settings(model="code-dkt", tracing=sizes), declare(attempts, "site"))
+    model = build(load_settings(model="code-dkt", tracing=sizes), site_catalogue(attempts, "site"))
     records = encode(attempts, model.catalogue, "site")
     everyone = Split(fixed=dict.fromkeys(records.students, Role.TRAIN))
     examples, rng = model.examples(Cohort(records, everyone)), np.random.default_rng(0)

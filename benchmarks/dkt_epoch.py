@@ -19,7 +19,7 @@ from benchmarks.timing import cpu_seconds
 from fedtutor_client.data import generate
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.exports.reading import read
-from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.records import encode, site_catalogue
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.models.building import build
 from fedtutor_client.training.loop import fit
@@ -44,7 +44,7 @@ def windows(records, students):
 
 
 def compare(attempts, size):
-    catalogue = declare(attempts, "site")
+    catalogue = site_catalogue(attempts, "site")
     cohort = Cohort(encode(attempts, catalogue, "site"), Split())
     settings = load_settings(model="dkt", tracing={"hidden_size": size})
     model = build(settings, catalogue)

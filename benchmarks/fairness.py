@@ -23,7 +23,7 @@ from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.split import Role
 from fedtutor_client.folder import export_files
 from fedtutor_client.scoring.groups import did_badly, early_answers, groups_in
-from fedtutor_client.tutoring.classes.listing import listed_by
+from fedtutor_client.tutoring.classes.listed_students import students_listed_for_attention
 from fedtutor_common.documents.fairness_words import fairness_findings
 from fedtutor_common.scoring.fairness import GROUP_NOISE, MEASURES, group_figures, group_row
 from fedtutor_server.jobs import runner
@@ -38,7 +38,7 @@ def pooled(hub, run):
     for name, site in hub.link.sites.items():
         attempts, made = site.data_of(run.id)[0], site.trainer.predict(Role.TEST)
         frame, ids, early = attempts.frame, attempts.ids("student"), early_answers(attempts)
-        listed = listed_by(site.store.model, attempts.where(early))
+        listed = students_listed_for_attention(site.store.model, attempts.where(early))
         student = frame["student"].cat.codes.to_numpy(int)[made.rows] + sum(map(len, students))
         answers.append(
             pd.DataFrame({"student": student, "chance": made.chances, "correct": made.labels})

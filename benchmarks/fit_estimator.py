@@ -23,7 +23,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from fedtutor_client.data import read
 from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.data.options import ReadOptions
-from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.records import encode, site_catalogue
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.estimation.evidence import Answers, Evidence, answers_in
@@ -56,12 +56,12 @@ class Case:
 
 
 def case(school: Attempts, others: Attempts | None = None, *, in_turn: bool = True) -> Case:
-    catalogue = Catalogue.union(declare(each, "") for each in (school, others) if each)
+    catalogue = Catalogue.union(site_catalogue(each, "") for each in (school, others) if each)
     evidence = Evidence.empty(catalogue.skill_rows, catalogue.problem_rows)
     if others:
         add_evidence(evidence, answers_in(encode(others, catalogue, "")))
     records = encode(school, catalogue, "")
-    return Case(answers_in(records), evidence, records.turn if in_turn else None)
+    return Case(answers_in(records), evidence, records.time_rank if in_turn else None)
 
 
 def early(attempts: Attempts) -> Attempts:

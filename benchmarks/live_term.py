@@ -20,10 +20,10 @@ import fedtutor
 from fedtutor.demo.federation import LocalFederation
 from fedtutor.reporting.progress import follow
 from fedtutor.reporting.syncs import wait_for_sync
-from fedtutor.simulation.midterm import WEEK_SECONDS, Cutoff
+from fedtutor.simulation.midterm import Cutoff
 from fedtutor_client.data.exports.partition import into_sites
 from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts
-from fedtutor_client.estimation.evidence import DAY_SECONDS
+from fedtutor_common.durations import DAY_SECONDS, WEEK_SECONDS
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.jobs.sync_state import SyncState
 

@@ -18,7 +18,7 @@ from benchmarks.early_warning import is_early, sets
 from fedtutor import Answer, School
 from fedtutor.simulation.elo import elo_chances
 from fedtutor.simulation.training import in_process, train
-from fedtutor_client.answers.rows import ByStudent
+from fedtutor_client.answers.rows import RowsByStudent
 from fedtutor_client.data.table import SKILL_SEPARATOR
 from fedtutor_common.settings.loading import load_settings
 
@@ -40,7 +40,7 @@ def main():
         frame, early = attempts.frame, is_early(attempts.frame).to_numpy()
         later = np.flatnonzero(~early)
         later = later[frame["time"].to_numpy()[later].argsort(kind="stable")]
-        rows = ByStudent(attempts).rows_in(slice(0, len(frame)))
+        rows = RowsByStudent(attempts).rows_in(slice(0, len(frame)))
         train(backend := in_process({"school": attempts.where(early)}), load_settings())
         found = {"Elo": elo_chances(attempts)[later]}
         for title, model in ("no model", None), ("tutor", backend.sites["school"].store.model):

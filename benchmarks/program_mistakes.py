@@ -56,7 +56,7 @@ def recovery(attempts: Attempts) -> tuple[int, int, float]:
     """Bugs recovered, bugs that enough students made, and the purity of the groups by edit."""
     room, recovered, planted, pure, grouped = whole_school(attempts), 0, 0, 0, 0
     for item, report in room.questions.items():
-        exercise = mistakes.exercise(room.snapshot, item, room.labels)
+        exercise = mistakes.group_submissions(room.snapshot, item, room.labels)
         bugs = {s: planted_bugs(report.problem, s.code) for s in exercise.failing if s.compiled}
         makers, found = defaultdict(set), set()
         for submission, own in bugs.items():
@@ -96,7 +96,7 @@ def closeness(attempts: Attempts) -> str:
     for key, correct in zip(keys, records.correct, strict=True):
         efforts[key].append(correct)
     tries = Counter()
-    for row in records.turn.argsort():
+    for row in records.time_rank.argsort():
         key, program = keys[row], tokens[records.program[row]]
         tries[key] += 1
         outcomes, others = efforts[key], working[key[1]]

@@ -21,7 +21,7 @@ import torch
 
 from fedtutor_client.data import generate
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.records import encode, site_catalogue
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts, typed
 from fedtutor_client.models.building import build
@@ -53,7 +53,7 @@ def cpu_seconds():
 def measure(programs, name):
     torch.set_num_threads(1)
     attempts = attempts_with(programs)
-    model = build(load_settings(model=name), declare(attempts, "site"))
+    model = build(load_settings(model=name), site_catalogue(attempts, "site"))
     records = encode(attempts, model.catalogue, "site")
     resting, marks = psutil.Process().memory_info().rss, [cpu_seconds()]
     with tempfile.TemporaryDirectory() as cache:

@@ -20,7 +20,7 @@ import torch
 from fedtutor.simulation.folds import splits
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data.exports.partition import into_sites
-from fedtutor_client.models.tutor.knowledge import Knowledge
+from fedtutor_client.models.tutor.input_builder import TutorInputBuilder
 from fedtutor_client.models.tutor.network import Network
 from fedtutor_client.scoring.predictions import concatenated
 from fedtutor_common.scoring.metrics import measure, tally
@@ -43,7 +43,9 @@ PARTS = {
 
 
 def without(pattern):
-    kept = torch.tensor([not re.search(pattern, name) for name in Knowledge.feature_names()])
+    kept = torch.tensor(
+        [not re.search(pattern, name) for name in TutorInputBuilder.feature_names()]
+    )
 
     def batch(model, *inputs, whole=Network.batch):
         made = whole(model, *inputs)

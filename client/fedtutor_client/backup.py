@@ -10,7 +10,7 @@ from pathlib import Path
 from fedtutor_client import folder as names
 from fedtutor_client.answers import edit_log, erasure
 from fedtutor_client.answers.journal import COLUMNS, PLATFORM_COLUMNS, Journal
-from fedtutor_client.answers.links import Links
+from fedtutor_client.answers.links import StudentIdLinks
 from fedtutor_client.platforms.registry import Platforms
 from fedtutor_client.privacy.audit import AuditLog
 from fedtutor_client.privacy.policy import Policy
@@ -32,7 +32,7 @@ def _journal(present: Path | None, staged: Path) -> Iterator[RestoreNote]:
     if present:
         complete = _join_journals(present, staged)
         yield RestoreNote("Every erasure, recorded answer and correction that the folder had.")
-    if obstacle := erasure.finish(staged):
+    if obstacle := erasure.finish_erasure(staged):
         raise FedtutorError(f"Cannot take erased students out of the backup: {obstacle}")
     if not complete:
         yield RestoreNote(
@@ -72,7 +72,7 @@ def _join_journals(present: Path, staged: Path) -> bool:
             )
     with closing(Journal(staged)) as journal:
         held = journal.students(*COLUMNS, "statements", "sittings")
-        for student in journal.erased(held | Links(journal.rosters()).groups.keys()):
+        for student in journal.erased(held | StudentIdLinks(journal.rosters()).groups.keys()):
             journal.erase(student, ())
     return not other_salts
 

@@ -199,7 +199,7 @@ def follow(
 def _follow_moodle(
     platforms: "Platforms", name: str, address: str, student_id: str | None, folder: Path
 ) -> None:
-    from fedtutor_client.platforms.moodle.trial import try_out
+    from fedtutor_client.platforms.moodle.token_check import check_moodle_token
     from fedtutor_client.platforms.registry import Moodle
 
     before = platforms.followed().get(name)
@@ -207,7 +207,7 @@ def _follow_moodle(
     settings = {"address": address, "student_id": student_id or was or "email"}
     moodle = Moodle.checked(settings | {"token": "", "added_at": time.time()}, name)
     moodle = moodle.model_copy(update={"token": _secret("Moodle's token", TOKEN_VARIABLE).strip()})
-    seen = try_out(moodle)
+    seen = check_moodle_token(moodle)
     platforms.follow(name, moodle)
     if was not in (None, moodle.student_id):
         _retract(folder, moodle.address, "id")

@@ -73,9 +73,9 @@ def _options(
     ] = None,
     language: Language = None,
 ) -> "ReadOptions":
-    from fedtutor_client.data.options import Meaning, ReadOptions
+    from fedtutor_client.data.options import ColumnMeaning, ReadOptions
 
-    columns, meanings = {}, get_args(Meaning)
+    columns, meanings = {}, get_args(ColumnMeaning)
     for pair in column or ():
         meaning, equals, header = pair.partition("=")
         meaning = "skills" if meaning == "skill" else meaning
@@ -113,10 +113,10 @@ def _meanings(flag: str, what: str, pairs: list[str] | None) -> dict[str, str]:
 
 def as_flags(reading: "ReadOptions") -> list[str]:
     """For a command that is suggested to the user."""
-    from fedtutor_client.data.options import flags
+    from fedtutor_client.data.options import command_line_flags
 
     given = reading.model_dump(exclude_defaults=True, exclude={"fixed"})
-    return [f"{flag}={value}" for flag, value in flags(given)]
+    return [f"{flag}={value}" for flag, value in command_line_flags(given)]
 
 
 with_read_options = flag_group("reading", _options)

@@ -91,7 +91,7 @@ def questions(
     reading: "ReadOptions",
 ) -> None:
     """How each question is doing, and which look miskeyed, broken or far too hard."""
-    from fedtutor_client.tutoring.types import abridged
+    from fedtutor_client.tutoring.phrases import abridged
 
     with _open(sources, reading, curriculum=curriculum, roster=roster) as school:
         chosen = _classes(school.classes(), classes).values()
@@ -177,7 +177,7 @@ def predict(
     reading: "ReadOptions",
 ) -> None:
     """Each student's chance of success on each skill or problem, with the evidence for it."""
-    from fedtutor_client.tutoring.types import percent
+    from fedtutor_client.tutoring.phrases import percent
 
     with _open(sources, reading, curriculum=curriculum) as school:
         if problems and not school.course.problem_numbers:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fedtutor.comparison.arms import Scored
-from fedtutor_client.data.records import codes
+from fedtutor_client.data.records import category_codes
 from fedtutor_client.data.table import Attempts
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.scoring.auc import auc_of, histogram_cells
@@ -57,7 +57,7 @@ class Bootstrap:
         self._largest = max(reversed(list(data)), key=lambda site: len(data[site].ids("student")))
         self._student, self._draws = {}, {}
         for site, attempts in data.items():
-            owners = codes(attempts.frame, "student")[tested[site].rows]
+            owners = category_codes(attempts.frame, "student")[tested[site].rows]
             students, self._student[site] = np.unique(owners, return_inverse=True)
             self._draws[site] = _draws(len(students), rng)
 

@@ -22,7 +22,7 @@ from fedtutor_client.privacy.audit_summary import (
 from fedtutor_client.privacy.sync_status import SyncStatus
 from fedtutor_client.scoring.groups import group_table, groups_in
 from fedtutor_client.scoring.predictions import predict_held_out
-from fedtutor_client.tutoring.classes.listing import listed_by
+from fedtutor_client.tutoring.classes.listed_students import students_listed_for_attention
 from fedtutor_common.documents import fairness_words
 from fedtutor_common.documents.document import Block, Document, ListBlock, TableBlock
 from fedtutor_common.documents.phrases import count_of, join_names, long_date
@@ -192,7 +192,9 @@ def _own_groups(home: SiteHome, attempts: Attempts, stored: ModelFile) -> tuple[
     roles = zip(students, home.load_split().of_students(students), strict=True)
     split = Split(fixed={s: Role.TRAIN if role == Role.TRAIN else Role.TEST for s, role in roles})
     scored = predict_held_out(home.name, attempts, stored, split)
-    return group_figures(names, group_table(names, attempts, scored, stored, listed_by))
+    return group_figures(
+        names, group_table(names, attempts, scored, stored, students_listed_for_attention)
+    )
 
 
 def _gain_in_words(row: Row | str) -> str:

@@ -26,7 +26,7 @@ MOST_DEMO_SITES = 50
 """Each is a process with its own torch."""
 
 
-def generated_for(settings: RunSettings, sites: int) -> generate.Generated:
+def generated_for(settings: RunSettings, sites: int) -> generate.GeneratedSites:
     """A programming course for a model that needs code, and otherwise schools."""
     make = generate.course if MODELS[settings.model].needs_code else generate.schools
     return make(sites, seed=settings.seed)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from fedtutor.reporting.syncs import gain_table, wait_for_sync
 from fedtutor.reporting.terminal import console, print_table
+from fedtutor_common.durations import WEEK_SECONDS
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.scoring.gain import NOT_MEASURED
 from fedtutor_server.jobs.store import RunStore
@@ -18,13 +19,12 @@ if TYPE_CHECKING:
 WEEKS = 4
 WEEKS_BEFORE = 6
 """The weeks of the generated term that the first run trains on. The last sync adds all the rest."""
-WEEK_SECONDS = 7 * 86_400
 
 
 def write_term(attempts: "Attempts", export: Path, *, holds_back: bool) -> None:
     """Write a school's generated term. If it `holds_back` its last weeks, `play` adds them."""
     from fedtutor_client.data.exports.writing import write
-    from fedtutor_client.data.generate.world import TERM_START
+    from fedtutor_client.data.generate.simulated_student import TERM_START
 
     shutil.rmtree(_week(export, 1).parent, ignore_errors=True)
     for week in range(WEEKS if holds_back else 0):

@@ -22,7 +22,7 @@ SLOWING = 0.06
 def elo_chances(attempts: Attempts) -> Array:
     """[N] each answer's chance, from the school's earlier answers."""
     records = encode(attempts, Catalogue(), "").as_numbered_at_school()
-    questions, order = records.questions, records.turn.argsort()
+    questions, order = records.questions, records.time_rank.argsort()
     sets = [[skill for skill in each if skill != NONE] for each in questions.skill_sets.tolist()]
     ratings: dict[tuple[int, int], list[float]] = defaultdict(lambda: [0.0, 0])
     columns = order, *(c[order] for c in (records.student, questions.problem, questions.skill_set))

@@ -12,7 +12,7 @@ from fedtutor.simulation.in_process import totals_on_test_data
 from fedtutor.simulation.midterm import Cutoff
 from fedtutor.simulation.outputs import SimulationFolder
 from fedtutor_client.data.exports.partition import cut_by_student
-from fedtutor_client.data.records import site_in, warn_if_strange
+from fedtutor_client.data.records import infer_site_name, warn_if_all_ids_unknown
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.scoring.groups import groups_in
@@ -90,7 +90,7 @@ def evaluate_stored(
     for number, part in enumerate(parts):
         students = part.attempts.ids("student")
         roles = Split(fixed=dict.fromkeys(students, Role.TEST)) if all_students else part.split
-        warn_if_strange(part.attempts, stored.info.catalogue, part.site, "The model")
+        warn_if_all_ids_unknown(part.attempts, stored.info.catalogue, part.site, "The model")
         made = predict_held_out(part.site, part.attempts, part.model, roles)
         tables[str(number)], scored[str(number)] = part.attempts, made
         tested_students += part.attempts.frame["student"].iloc[made.rows].nunique()
@@ -129,7 +129,7 @@ def evaluate_after(
     scored, sites, students, left_out = {}, [], 0, 0
     for name, attempts in data.items():
         model = (simulated and simulated.own_model(name)) or stored
-        site = model.info.site or site_in(stored.info.catalogue, attempts, name)
+        site = model.info.site or infer_site_name(stored.info.catalogue, attempts, name)
         later, student = cut.later(attempts), attempts.frame["student"]
         wanted = later & judged_answers(attempts, split) if saw_later else later
         scored[name] = replay(model, site, attempts, wanted)
@@ -158,7 +158,7 @@ def _parts(
     """A simulation's students go back to their sites and roles. Anyone else is held out."""
     if simulated is None:
         for name, attempts in data.items():
-            site = stored.info.site or site_in(stored.info.catalogue, attempts, name)
+            site = stored.info.site or infer_site_name(stored.info.catalogue, attempts, name)
             yield _Part(site, attempts, stored, split)
         return
     sites_of = Counter(student for roles in simulated.roles.values() for student in roles)

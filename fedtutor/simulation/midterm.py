@@ -9,16 +9,15 @@ import pandas as pd
 
 from fedtutor.reporting.summary import MidTerm, MidTermScores
 from fedtutor.simulation.elo import elo_chances
-from fedtutor_client.data.records import codes
+from fedtutor_client.data.records import category_codes
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
-from fedtutor_client.estimation.evidence import DAY_SECONDS
 from fedtutor_client.scoring.predictions import Predictions
 from fedtutor_client.scoring.replaying import replay_estimator
+from fedtutor_common.durations import DAY_SECONDS, WEEK_SECONDS
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.scoring.metrics import measure, tally
 
-WEEK_SECONDS = 7 * 86_400
 SPANS_SINCE_TRAINING = {
     "week 1": 1,
     "week 2": 2,
@@ -62,7 +61,12 @@ class Cutoff:
         """[N] whether each answer is after the cutoff. One without a time follows the answer
         before it."""
         frame = attempts.frame
-        return (frame["time"] >= self.time).groupby(codes(frame, "student")).cummax().to_numpy()
+        return (
+            (frame["time"] >= self.time)
+            .groupby(category_codes(frame, "student"))
+            .cummax()
+            .to_numpy()
+        )
 
     def past(self, data: Mapping[str, Attempts]) -> dict[str, Attempts]:
         """Each site's answers before the cutoff. A site that has none is left out."""
@@ -83,7 +87,7 @@ class Cutoff:
                 "elo": elo_chances(data[site])[made.rows],
                 "alone": _alone(data[site], made.rows),
                 "correct": made.labels,
-                "student": len(frames) * 2**32 + codes(frame, "student").astype(np.int64),
+                "student": len(frames) * 2**32 + category_codes(frame, "student").astype(np.int64),
                 "new question": "problem" in frame and ~frame["problem"].isin(known).to_numpy(),
                 "new student": ~frame["student"].isin(students).to_numpy(),
                 "weeks": (frame["time"].to_numpy() - self.time) / WEEK_SECONDS,

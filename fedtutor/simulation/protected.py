@@ -6,7 +6,7 @@ from dataclasses import replace
 from fedtutor.simulation.batched import Batched
 from fedtutor.simulation.in_process import sum_contributions, totals_on_test_data
 from fedtutor.simulation.training import MANY_SITES, best_device
-from fedtutor_client.data.records import declare
+from fedtutor_client.data.records import site_catalogue
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
@@ -109,7 +109,9 @@ def arrivals_of(sites: Iterable[str], seed: int) -> dict[str, AnswerArrivals]:
 
 
 def all_ids(data: Mapping[str, Attempts]) -> Catalogue:
-    return Catalogue.union(declare(attempts, site) for site, attempts in sorted(data.items()))
+    return Catalogue.union(
+        site_catalogue(attempts, site) for site, attempts in sorted(data.items())
+    )
 
 
 def _sharing(sites: Sequence[str], task: Task, quorum: int) -> NoiseSharing:

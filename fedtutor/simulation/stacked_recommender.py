@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from fedtutor.simulation.in_process import totals_on_test_data
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import NONE, Questions, Records, encode
+from fedtutor_client.data.records import NONE, EncodedQuestions, Records, encode
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import build
@@ -262,7 +262,7 @@ def _end_to_end(parts: Sequence[Records]) -> Records:
     return Records(
         students=[student for part in parts for student in part.students],
         starts=np.r_[0, np.concatenate([np.diff(part.starts) for part in parts]).cumsum()],
-        questions=Questions(absent, np.concatenate(skill_set), skill_sets),
+        questions=EncodedQuestions(absent, np.concatenate(skill_set), skill_sets),
         correct=correct,
         time=unknown,
         score=unknown,

@@ -9,7 +9,7 @@ from fedtutor.simulation.batched import Batched
 from fedtutor.simulation.in_process import InProcess, sites_of
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.models.isolation import using_threads
+from fedtutor_client.models.torch_state import using_threads
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.messages import Setup
 from fedtutor_common.protocol.modelfile import ModelFile

@@ -15,13 +15,14 @@ from fedtutor.simulation.protected import Protected, arrivals_of
 from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import QUICK, edited, places, semesters, with_other_results
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.records import encode, site_catalogue
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import build, restore
 from fedtutor_client.models.contract import Model
 from fedtutor_client.scoring.predictions import predict
 from fedtutor_client.training.local_trainer import LocalTrainer
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.protocol.arrays import Arrays
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.loading import load_settings
@@ -191,7 +192,7 @@ class ModelSuite:
         records = encode(attempts().where(places(attempts()) < 6), model.catalogue, SITE)
         records, tracker = records.of_students(0, 5), model.tracker()
         expected = np.empty(len(records))
-        for row in records.turn.argsort():
+        for row in records.time_rank.argsort():
             one = records.take(np.array([row]))
             expected[row] = tracker.chances(one.students, one.questions, one.time)[0, 0]
             tracker.add(one)
@@ -219,7 +220,10 @@ class ModelSuite:
             model.tracker(),
         )
         tracker.add(records)
-        asked, times = records.questions.take(slice(30)), records.time[-6:] + 86_400 * np.arange(6)
+        asked, times = (
+            records.questions.take(slice(30)),
+            records.time[-6:] + DAY_SECONDS * np.arange(6),
+        )
         students = [*records.students, "new"]
         for place, chances in enumerate(tracker.chances(students, asked, times)):
             alone = tracker.chances([students[place]], asked, times[[place]])[0]
@@ -227,7 +231,7 @@ class ModelSuite:
 
     def test_first_weights_follow_from_the_seed_and_the_catalogue_not_the_students(self) -> None:
         def shared(seed: int, students: Sequence[str]) -> Arrays:
-            model = build(self.run_settings(seed=seed), declare(attempts(), SITE), students)
+            model = build(self.run_settings(seed=seed), site_catalogue(attempts(), SITE), students)
             assert model.top_parameters(1)
             return {tensor: model.arrays()[tensor] for tensor in model.shared_layout()}
 

@@ -23,21 +23,21 @@ from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import semesters
 from fedtutor_client import folder as site_folder
 from fedtutor_client.answers import statements
-from fedtutor_client.answers.rosters import Listed
+from fedtutor_client.answers.rosters import RosterStudent
 from fedtutor_client.answers.rows import Sitting
 from fedtutor_client.data.exports.reading import read
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.platforms.moodle import entries
 from fedtutor_client.platforms.moodle.progress import Progress, QuizProgress
-from fedtutor_client.platforms.moodle.review import Reviewed
+from fedtutor_client.platforms.moodle.review import ReviewedQuestion
 from fedtutor_client.platforms.record_store import Cursor
 from fedtutor_client.platforms.registry import Moodle, Platforms, RecordStore, Registration
 from fedtutor_client.privacy.audit import AuditLog, DpRelease
 from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_client.tutoring.classes import previews
-from fedtutor_client.tutoring.classes.editor import Editor
+from fedtutor_client.tutoring.classes.editor import ClassEditor
 from fedtutor_client.tutoring.classes.grants import Grant
-from fedtutor_client.tutoring.classes.previews import SentFile
+from fedtutor_client.tutoring.classes.previews import PendingUpload
 from fedtutor_client.web.tokens import Tokens
 from fedtutor_common.settings.loading import load_settings
 from fedtutor_common.settings.plugins import MODELS
@@ -105,19 +105,21 @@ def federate(folder):
 
 def push(school, *sent):
     """As a platform sends xAPI statements."""
-    meant = {index: statements.meaning(each, index) for index, each in enumerate(sent)}
+    meant = {index: statements.parse_statement(each, index) for index, each in enumerate(sent)}
     statements.store(school.store.write, meant)
 
 
 def read_a_sitting(school):
     """As a pass over a followed Moodle does."""
     student, source = MOODLE.account(7), MOODLE.address
-    school.store.take_roster(source, {student: Listed(["bo@school.example"], "Bo", ["M7"])})
+    school.store.store_roster(source, {student: RosterStudent(["bo@school.example"], "Bo", ["M7"])})
     found = [
-        Reviewed(1, "sum", "2 + 2?", "5", "4", 0.5),
-        Reviewed(2, "essay", "Why?", "", "", None),
+        ReviewedQuestion(1, "sum", "2 + 2?", "5", "4", 0.5),
+        ReviewedQuestion(2, "essay", "Why?", "", "", None),
     ]
-    sitting = entries.answered(Sitting(source, 1, 3, student=student), "Sums", "Sums", 10**9, found)
+    sitting = entries.sitting_answers(
+        Sitting(source, 1, 3, student=student), "Sums", "Sums", 10**9, found
+    )
     school.store.write(partial(entries.entries_for, [sitting]))
     progress = Progress(quizzes={3: QuizProgress(name="Sums", topic="Sums")}, read_until=10**9)
     school.store.journal.save_cursor(source, progress.model_dump_json())
@@ -169,16 +171,16 @@ def teach(home):
     """What a teacher and the school's page leave in a site's folder."""
     (home.folder / site_folder.CURRICULUM_FILE).write_text("[skills.area]\n")
     with School.open(home.folder / "model.safetensors", home.folder / "export") as school:
-        editor = Editor(school, Grant(frozenset({"7A"}), edits=True, name="teacher"), "7A")
+        editor = ClassEditor(school, Grant(frozenset({"7A"}), edits=True, name="teacher"), "7A")
         rows = "Name,Q1,Q2,Q3\nKEY,A,B,C\nAnn Lee,A,D,C\nAnne Lee,,,A\nCy,B,B,B\nDi,A,A,A\n"
         for file in (
-            SentFile("week 1.csv", rows.encode(), "7A"),
-            SentFile("week 2.csv", b"Who,Q1,Q2\nAnn Lee,2,1\n", "7A", options=BY_HAND),
+            PendingUpload("week 1.csv", rows.encode(), "7A"),
+            PendingUpload("week 2.csv", b"Who,Q1,Q2\nAnn Lee,2,1\n", "7A", options=BY_HAND),
         ):
-            previews.add(editor, previews.preview(editor, file))
+            previews.store_previewed_file(editor, previews.preview(editor, file))
         ann, anne, cy, _ = editor.members
         editor.tag(["week 1/Q. 1"], "area")
-        editor.word("week 1/Q. 1", "Which is larger?")
+        editor.set_wording("week 1/Q. 1", "Which is larger?")
         editor.dismiss_flag("week 1/Q. 1")
         editor.correct_key("week 1/Q. 2", "D")
         editor.leave_out(["week 1/Q. 3"])
@@ -195,7 +197,10 @@ def left_out(folder):
     """
     kept = {value for name, value in vars(site_folder).items() if name.endswith("_FILE")}
     kept -= {path.name for path in folder.glob("sites/*/*")}
-    kept -= {site_folder.DRAFT_KEY_FILE, site_folder.PAGE_TOKEN_FILE}  # A key, and a line of text.
+    kept -= {
+        site_folder.PENDING_KEY_FILE,
+        site_folder.PAGE_TOKEN_FILE,
+    }  # A key, and a line of text.
     kept -= {site_folder.ADMIN_TOKEN_FILE, site_folder.OPEN_ADDRESS_FILE}  # Lines of text.
     tables, filled = set(), set()
     for path in folder.rglob("*.sqlite"):

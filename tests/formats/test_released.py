@@ -15,7 +15,7 @@ from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.connection.joining import read_invitation
 from fedtutor_client.data.formats.statements import interpret
 from fedtutor_client.folder import SiteHome
-from fedtutor_client.folder.copies import CopyFile
+from fedtutor_client.folder.copies import StoredAttemptsFile
 from fedtutor_client.platforms.moodle.progress import summary
 from fedtutor_client.platforms.record_store import Cursor
 from fedtutor_client.platforms.registry import Platforms
@@ -134,11 +134,11 @@ def test_a_site_keeps_its_verdicts_its_copies_and_how_it_reads_its_export(facts,
     folder = tmp_path / "sites" / SITE
     assert [kept.reason for kept in SchoolModels(folder).kept()] == [facts["judged"]]
     assert read_notes(folder)[facts["finished"]].digest
-    fixed = site_folder.read_record(folder / site_folder.CHOICES_FILE, site_folder.FixedChoices)
+    fixed = site_folder.read_json_file(folder / site_folder.CHOICES_FILE, site_folder.FixedChoices)
     assert json.loads(fixed.model_dump_json())["choices"] == facts["choices"]
     students = set(SiteHome(folder).read_export().ids("student")) - {facts["erased"]}
     for name in site_folder.LAST_EXPORT_FILE, site_folder.SNAPSHOT_FILE:
-        assert set(CopyFile(folder / name).load().attempts.ids("student")) == students
+        assert set(StoredAttemptsFile(folder / name).load().attempts.ids("student")) == students
 
 
 @pytest.mark.slow

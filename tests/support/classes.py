@@ -5,7 +5,7 @@ import pandas as pd
 
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data.table import Attempts, typed
-from fedtutor_client.tutoring.classes.classroom import Classroom, labels
+from fedtutor_client.tutoring.classes.classroom import Classroom, student_labels
 from fedtutor_client.tutoring.school import School
 from fedtutor_common.settings.loading import load_settings
 
@@ -50,7 +50,9 @@ def model_of(frame):
 
 
 def room_of(school, name="", *, hide_names=False):
-    return Classroom(school, name, labels(school, school.classes()[name], hide_names=hide_names))
+    return Classroom(
+        school, name, student_labels(school, school.classes()[name], hide_names=hide_names)
+    )
 
 
 def submissions(**histories):

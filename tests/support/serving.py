@@ -37,7 +37,7 @@ def served(folder, *, verify=False, **options):
     """A client with a platform's token, and the headers of a teacher of class-1."""
     platform, teacher = token(folder, "platform"), token(folder, "teacher", ["class-1"])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(service, "POLL_SECONDS", 0.02)
+        patch.setattr(service, "FILE_POLL_SECONDS", 0.02)
         with (
             service.serving(folder, **options) as link,
             httpx.Client(

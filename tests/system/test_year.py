@@ -19,7 +19,7 @@ from fedtutor.demo.federation import COORDINATOR, LocalFederation
 from fedtutor_client.data import generate
 from fedtutor_client.data.exports.reading import read
 from fedtutor_client.data.exports.writing import write
-from fedtutor_client.data.records import codes
+from fedtutor_client.data.records import category_codes
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.scoring.judging import Judge
 from fedtutor_client.training.school_models import MODELS_KEPT_AT_SCHOOL, SchoolModels
@@ -40,7 +40,7 @@ SMALL = {"rounds": 3, "finetune_epochs": 1, "tutor": {"hidden_size": 8, "steps":
 class Year:
     def __init__(self, weeks):
         everyone = read(REAL) if REAL.exists() else generate.schools(1, students=200).sites["alder"]
-        student = codes(everyone.frame, "student")
+        student = category_codes(everyone.frame, "student")
         order = np.random.default_rng(0).permutation(student.max() + 1)
         self.schools = {
             name: everyone.where(np.isin(student, order[STUDENTS * n : STUDENTS * (n + 1)]))

@@ -24,7 +24,7 @@ class Refusal:
     index: int | None = None
 
 
-class Turns:
+class WriteQueue:
     """Runs writes in a worker thread, one at a time.
 
     A waiting write holds no thread, so the thread pool stays free for requests that only read.
@@ -37,7 +37,7 @@ class Turns:
         return await anyio.to_thread.run_sync(change, limiter=self._one_at_a_time)
 
 
-def parsed(body: bytes) -> object:
+def parse_json_body(body: bytes) -> object:
     """Parse a request's body as JSON. Raises `Refused` if it is not JSON."""
     try:
         return json.loads(body)

@@ -15,10 +15,10 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from fedtutor_client.answers.merging import without
+from fedtutor_client.answers.merging import without_students
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import EDITS_FILE
-from fedtutor_client.folder.copies import Copy, pack, unpack
+from fedtutor_client.folder.copies import StoredAttempts, pack, unpack
 from fedtutor_common.runtime.files import Migration, open_database, scrub
 from fedtutor_common.schema import Schema
 
@@ -79,7 +79,7 @@ class Edit(Schema):
     tries: dict[str, int] = {}
 
 
-class Act(NamedTuple):
+class EditLogEntry(NamedTuple):
     """One entry in the record of who did what.
 
     `text` names no student and no file, so the entry can be kept after an erasure.
@@ -188,13 +188,13 @@ class EditLog:
         with self._lock, self._database:
             self._record(author, None, act)
 
-    def acts(self, most: int) -> list[Act]:
+    def recent_entries(self, most: int) -> list[EditLogEntry]:
         """Return up to `most` entries of the record of who did what, latest first."""
         query = "SELECT time, author, classroom, text FROM acts ORDER BY time DESC LIMIT ?"
         with self._lock:
-            return list(map(Act._make, self._database.execute(query, (most,))))
+            return list(map(EditLogEntry._make, self._database.execute(query, (most,))))
 
-    def remembered(self, author: str) -> dict[str, str]:
+    def saved_replies(self, author: str) -> dict[str, str]:
         """Return `author`'s saved replies to questions about how to read a file.
 
         They are keyed by digest, latest first.
@@ -203,13 +203,13 @@ class EditLog:
         with self._lock:
             return dict(self._database.execute(query, (author,)))
 
-    def remember(self, author: str, answers: dict[str, str]) -> None:
+    def save_replies(self, author: str, answers: dict[str, str]) -> None:
         """Save `author`'s replies to questions about how to read a file, keyed by digest."""
         rows = [(author, digest, value, time.time()) for digest, value in answers.items()]
         with self._lock, self._database:
             self._database.executemany("REPLACE INTO remembered VALUES (?, ?, ?, ?)", rows)
 
-    def forget(self, erased: Callable[[Iterable[str]], set[str]]) -> bool:
+    def remove_erased_students(self, erased: Callable[[Iterable[str]], set[str]]) -> bool:
         """Remove erased students from all edits and uploads. Returns whether there were any.
 
         Args:
@@ -224,7 +224,9 @@ class EditLog:
                 if len(left) < _FEWEST_STUDENTS.get(edit.kind, 0):
                     self._delete(edit.id)
                     continue
-                answers = without(self._table(edit.id), gone) if edit.kind == "upload" else None
+                answers = (
+                    without_students(self._table(edit.id), gone) if edit.kind == "upload" else None
+                )
                 joined = tuple(id for id in edit.joined if id in left)
                 self._write(edit.model_copy(update={"students": left, "joined": joined}), answers)
             self._version = -1 if gone else self._version
@@ -246,7 +248,7 @@ class EditLog:
         content = edit.model_dump_json()
         self._database.execute("REPLACE INTO edits VALUES (?, ?)", (edit.id, content))
         if answers:
-            table = pack(Copy("upload", answers))
+            table = pack(StoredAttempts("upload", answers))
             self._database.execute("REPLACE INTO uploads VALUES (?, ?)", (edit.id, table))
 
     def _delete(self, id: str) -> None:

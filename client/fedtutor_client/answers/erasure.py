@@ -15,10 +15,10 @@ import numpy as np
 
 from fedtutor_client.answers.edit_log import EditLog
 from fedtutor_client.answers.journal import Journal
-from fedtutor_client.answers.merging import without
+from fedtutor_client.answers.merging import without_students
 from fedtutor_client.code import cache
 from fedtutor_client.folder import CACHE_FOLDER, JOURNAL_FILE
-from fedtutor_client.folder.upload_reading import remove_unread
+from fedtutor_client.folder.upload_reading import remove_leftover_uploads
 from fedtutor_client.training.stored_copies import rewrite_stored_copies
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol.catalogue import Catalogue, Skill
@@ -42,7 +42,7 @@ class ErasureUnfinished(FedtutorError):
         self.known = known
 
 
-def finish(folder: Path) -> str | None:
+def finish_erasure(folder: Path) -> str | None:
     """Remove erased students' data from a site's folder.
 
     Returns the reason why that could not be completed, or None if it was.
@@ -51,12 +51,12 @@ def finish(folder: Path) -> str | None:
         return None
     try:
         with closing(Journal(folder)) as journal:
-            return clean(journal)
+            return clean_erased_data(journal)
     except (sqlite3.Error, OSError, FedtutorError) as error:
         return f"{JOURNAL_FILE} cannot be used ({error})."
 
 
-def clean(journal: Journal, in_use: set[str] | None = None) -> str | None:
+def clean_erased_data(journal: Journal, in_use: set[str] | None = None) -> str | None:
     """Do the same as `finish`, with a journal that is already open.
 
     Args:
@@ -95,7 +95,7 @@ def _try_to_clean(
         return f"{place} cannot be cleaned ({str(error).rstrip('.')})."
 
 
-def hidden_names(journal: Journal, catalogue: Catalogue, orphans: set[str]) -> set[str]:
+def erased_catalogue_ids(journal: Journal, catalogue: Catalogue, orphans: set[str]) -> set[str]:
     """Return a model's skill and problem ids that only erased students had, and their aliases.
 
     An id that a curriculum links to other skills was written by a person, so it is not hidden.
@@ -114,7 +114,7 @@ def hidden_names(journal: Journal, catalogue: Catalogue, orphans: set[str]) -> s
     return hidden
 
 
-def with_names_back(stored: ModelFile, journal: Journal, in_use: set[str]) -> ModelFile:
+def restore_aliased_ids(stored: ModelFile, journal: Journal, in_use: set[str]) -> ModelFile:
     """Return the model with the real id in place of the alias of each id in `in_use`.
 
     Once another student uses a hidden skill or problem, what the model learned of it applies again.
@@ -135,7 +135,7 @@ def _clean_model(stored: ModelFile, journal: Journal, in_use: set[str] | None) -
         # This model is from release 0.1.0, which did not record which ids only an erased student
         # had.
         unused = {*catalogue.skills, *catalogue.problems} - in_use
-    hidden = hidden_names(journal, catalogue, unused)
+    hidden = erased_catalogue_ids(journal, catalogue, unused)
     if aliases := {name: _alias(journal, name) for name in hidden if not _is_alias(name)}:
         stored = _rename_in_catalogue(stored, aliases)
     students = stored.info.students
@@ -177,7 +177,7 @@ def _clean_models(in_use: set[str] | None, journal: Journal) -> bool:
     return journal.folder is None or rewrite_stored_copies(
         journal.folder,
         model=lambda stored: _clean_model(stored, journal, in_use),
-        attempts=lambda table: without(table, journal.erased(table.ids("student"))),
+        attempts=lambda table: without_students(table, journal.erased(table.ids("student"))),
     )
 
 
@@ -187,10 +187,10 @@ def _clean_edits(journal: Journal) -> bool:
         return True
     erasures = journal.position().erased
     with closing(EditLog(journal.folder)) as log:
-        if log.forget(journal.erased) or not journal.is_clean("edits"):
+        if log.remove_erased_students(journal.erased) or not journal.is_clean("edits"):
             is_clean = log.scrub()
             journal.mark_clean("edits", erasures if is_clean else 0)
-    return journal.is_clean("edits") and remove_unread(journal.folder)
+    return journal.is_clean("edits") and remove_leftover_uploads(journal.folder)
 
 
 def _remove_drafts(journal: Journal) -> bool:
@@ -207,4 +207,4 @@ def _empty_cache(journal: Journal) -> bool:
 
     The cache does not record whose a program is, and the export may no longer have the student.
     """
-    return cache.empty(journal.folder and journal.folder / CACHE_FOLDER)
+    return cache.erase_all(journal.folder and journal.folder / CACHE_FOLDER)

@@ -15,17 +15,18 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from fedtutor_client.answers.question_edits import QuestionEdits
-from fedtutor_client.answers.rows import ByStudent, Label, Question, Recorded, Row
+from fedtutor_client.answers.rows import AttemptRow, Label, Question, RecordedAnswer, RowsByStudent
 from fedtutor_client.code.constructs import constructs
 from fedtutor_client.code.programs import read_programs
 from fedtutor_client.data.parsing import ids
-from fedtutor_client.data.records import codes
+from fedtutor_client.data.records import category_codes
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR, Attempts
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.protocol.arrays import Array
 
 MOST_WORDS_IN_AN_ID = 4
 SAME_MOMENT_SECONDS = 1
-SAME_DAY_SECONDS = 86_400
+SAME_DAY_SECONDS = DAY_SECONDS
 """How far apart two copies of an answer may be in time. An export may give one time to a whole
 quiz, or leave out its time zone."""
 JUST_NOW_SECONDS = 600
@@ -35,7 +36,7 @@ FEWEST_SOLVERS, MOST_SOLVERS = 3, 25
 _UNFIT_FOR_AN_ID = re.compile(rf"[\x00-\x1f\ud800-\udfff]|{ids.EMAIL}")
 
 
-class Export(ByStudent):
+class Export(RowsByStudent):
     """The school's export, indexed by student, question and answer id.
 
     The rows are unedited. Code that shows them or trains on them must first apply `edits`.
@@ -67,7 +68,7 @@ class Export(ByStudent):
             student: _last_time_and_count(self._times[span]) for student, span in self.spans.items()
         }
 
-    def take_wording(self, labels: Iterable[Label]) -> None:
+    def add_wordings(self, labels: Iterable[Label]) -> None:
         """Add the problem wordings that platforms have sent.
 
         The export's own wording is preferred, and then one that is not specific to one student.
@@ -80,18 +81,18 @@ class Export(ByStudent):
                 self.attempts.wording[problem] = best
             self._spellings = {}
 
-    def reach(self, student: str) -> tuple[float, int]:
+    def last_time_and_count(self, student: str) -> tuple[float, int]:
         """Return the time of the student's last row, and how many of their rows have that time."""
         return self._last_time_and_count.get(student, (-math.inf, 0))
 
-    def placed(self, row: Row) -> Recorded:
+    def with_export_position(self, row: AttemptRow) -> RecordedAnswer:
         """Return an answer that arrives now, together with where its student's exported rows
         end."""
-        (until, then), now = self.reach(row.student), time.time()
+        (until, then), now = self.last_time_and_count(row.student), time.time()
         live = now - (row.time or now) < JUST_NOW_SECONDS
-        return Recorded(row, until, then, live and now < until < now + SAME_DAY_SECONDS)
+        return RecordedAnswer(row, until, then, live and now < until < now + SAME_DAY_SECONDS)
 
-    def row_with_id_of(self, row: Row) -> Row | None:
+    def row_with_id_of(self, row: AttemptRow) -> AttemptRow | None:
         """Return the exported row with the same student and answer id as `row`, if there is one."""
         if row.student not in self.spans or not self._has_ids:
             return None
@@ -102,12 +103,12 @@ class Export(ByStudent):
         (found,) = self.rows_in(slice(places[at], places[at] + 1))
         return found if (found.student, found.answer) == (row.student, row.answer) else None
 
-    def may_have(self, recorded: Recorded) -> bool:
+    def may_have_copy(self, recorded: RecordedAnswer) -> bool:
         """Whether the export may have a copy of the answer. If False, it certainly has none.
 
         This is a quick check that does not read the student's history.
         """
-        row, (until, then) = recorded.row, self.reach(recorded.row.student)
+        row, (until, then) = recorded.row, self.last_time_and_count(recorded.row.student)
         if not then:
             return False
         if (until, then) != (recorded.exported_until, recorded.exported_then):
@@ -118,7 +119,7 @@ class Export(ByStudent):
                 return True
         return self.row_with_id_of(row) is not None
 
-    def spelt(self, problem: str | None, skills: str | None) -> Question:
+    def with_export_ids(self, problem: str | None, skills: str | None) -> Question:
         """Return a question that a source sent, with this export's ids for its problem and
         skills."""
         if (found := self._spellings.get((problem, skills))) is None:
@@ -134,16 +135,16 @@ class Export(ByStudent):
         If no skills were sent, the problem's own are used. If the export has no skills, none are
         returned, because the model was then trained without them.
         """
-        problem, skills = self.spelt(problem, skills)
+        problem, skills = self.with_export_ids(problem, skills)
         _, tags = self.problems.get((problem or "").removeprefix(LOCAL_PREFIX), (None, None))
         return problem, (skills or tags) if self.takes_skills else None
 
-    def conform(self, recorded: Recorded) -> Row:
+    def to_export_row(self, recorded: RecordedAnswer) -> AttemptRow:
         """Convert a recorded answer to a row of this export, with a time only if it has times."""
         student, correct, problem, skills, answer, _, score, assignment, *rest = recorded.row
         moment, title = recorded.time if self.timed else None, assignment and _title(assignment)
         question = self.question(problem, skills)
-        return Row._make((student, correct, *question, answer, moment, score, title, *rest))
+        return AttemptRow._make((student, correct, *question, answer, moment, score, title, *rest))
 
     @cached_property
     def constructs(self) -> dict[str, Sequence[str]]:
@@ -159,7 +160,7 @@ class Export(ByStudent):
         solved = solved[solved.groupby("problem")["student"].transform("size") >= FEWEST_SOLVERS]
         programs = read_programs(solved["code"].tolist(), language)
         found, problems = (
-            constructs(programs, codes(solved, "problem")),
+            constructs(programs, category_codes(solved, "problem")),
             self.attempts.ids("problem"),
         )
         return {problems[number]: names for number, names in found.items()}
@@ -190,7 +191,7 @@ class Export(ByStudent):
             for tag in (tags.split(SKILL_SEPARATOR) if tags else ())
             for skill in ([tag] if self._skill_id(tag) else _skills_listed_in(tag))
         ]
-        return ids.skill_set([self._skill_id(skill) or skill for skill in given]) or None
+        return ids.join_skill_ids([self._skill_id(skill) or skill for skill in given]) or None
 
     def _skill_id(self, tag: str) -> str | None:
         return tag if tag in self._skills else self._skill_by_name.get(tag.casefold())
@@ -200,11 +201,11 @@ class Export(ByStudent):
             return None
         problem = problem.removeprefix(LOCAL_PREFIX)
         if problem not in self.problems:  # Ids are shared, and a question's text must not be.
-            if (digest := ids.digest(problem)) in self.problems:
+            if (digest := ids.hashed_text_id(problem)) in self.problems:
                 problem = digest
             # A problem in `wordings` has already passed the check that xAPI files get.
             elif problem not in self.wordings:
-                problem = ids.without_text(problem, words=MOST_WORDS_IN_AN_ID)
+                problem = ids.hash_if_question_text(problem, words=MOST_WORDS_IN_AN_ID)
         return self.problems[problem][0] if problem in self.problems else problem
 
 
@@ -231,6 +232,10 @@ def _last_time_and_count(times: Array) -> tuple[float, int]:
 def _count_questions(attempts: Attempts) -> Counter[Question]:
     frame = attempts.frame
     problems, tags = ([None, *attempts.ids(name)] for name in ("problem", "skills"))
-    keys = (codes(frame, "problem") + np.int64(1)) * len(tags) + codes(frame, "skills") + 1
+    keys = (
+        (category_codes(frame, "problem") + np.int64(1)) * len(tags)
+        + category_codes(frame, "skills")
+        + 1
+    )
     found = zip(*(part.tolist() for part in np.unique(keys, return_counts=True)), strict=True)
     return Counter({(problems[key // len(tags)], tags[key % len(tags)]): n for key, n in found})

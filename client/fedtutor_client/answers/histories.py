@@ -9,21 +9,21 @@ from fedtutor_client.answers import merging
 from fedtutor_client.answers.edit_log import Edit
 from fedtutor_client.answers.export import Export
 from fedtutor_client.answers.journal import Journal, Position
-from fedtutor_client.answers.people import People, students_in
+from fedtutor_client.answers.moodle_duplicates import route_of
+from fedtutor_client.answers.people import StudentDirectory, student_names_by_id
 from fedtutor_client.answers.question_edits import QuestionEdits
-from fedtutor_client.answers.routes import route_of
 from fedtutor_client.answers.row_ids import with_ids
-from fedtutor_client.answers.rows import Entries, Question, Recorded, Row
+from fedtutor_client.answers.rows import AttemptRow, Entries, Question, RecordedAnswer
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR, Attempts
 
 BACKLOG_ANSWERS = 20_000
 
 
-class News(NamedTuple):
+class JournalChanges(NamedTuple):
     """What has been added to the journal, up to `position`."""
 
     position: Position
-    added: list[Row]
+    added: list[AttemptRow]
     """The answers that are certainly new, in the order of their arrival."""
     rewritten: set[str]
     """The students whose history cannot be updated by just appending `added` in time order.
@@ -59,7 +59,7 @@ class Histories:
     ) -> None:
         self.edits = edits
         self.journal, self.site, self.position = journal, site, journal.position()
-        self._exported = merging.without(attempts, journal.erased(attempts.ids("student")))
+        self._exported = merging.without_students(attempts, journal.erased(attempts.ids("student")))
         self.people = self._people_at(self.position)
         self.export = self._export_of(self.people)
         self.questions = self.export.questions.copy()
@@ -71,9 +71,9 @@ class Histories:
         self._latest: dict[str, float] = {}
         self._recount_questions()
         if self._exported is not attempts:
-            self.orphans = self._names_in(Export(attempts).questions) - self.names()
+            self.orphans = self._names_in(Export(attempts).questions) - self.skill_and_problem_ids()
 
-    def of(self, student: str) -> list[Row]:
+    def of(self, student: str) -> list[AttemptRow]:
         """Return the student's answers that count, in time order, with teachers' edits applied."""
         return self.export.edits.rows(merging.history(self.export, student, self.entries(student)))
 
@@ -85,12 +85,14 @@ class Histories:
         ids = self.people.links.ids(student)
         return self.people.entries(self.journal.of(ids * (ids[0] == student), self.position))
 
-    def holder(self, student: str, answer: str) -> str:
+    def student_id_of_answer(self, student: str, answer: str) -> str:
         """Return the student's id under which the answer id was recorded, or else `student`."""
         ids = self.people.links.groups.get(student, ())
-        return next((id for id in ids if self.journal.has(Row(id, False, answer=answer))), student)
+        return next(
+            (id for id in ids if self.journal.has(AttemptRow(id, False, answer=answer))), student
+        )
 
-    def answers(self, student: str) -> list[merging.Merged]:
+    def answers(self, student: str) -> list[merging.MergedAnswer]:
         """Return the student's answers, each with an id, including deleted ones.
 
         Unlike `of`, this does not apply teachers' edits.
@@ -99,7 +101,7 @@ class Histories:
         exported = with_ids(self.export.rows(student), entries.revisions)
         return merging.merge(self.export, exported, entries)
 
-    def advance(self) -> News | None:
+    def advance(self) -> JournalChanges | None:
         """Move to the journal's current position. Returns the changes, or None if it has none."""
         start, end = self.position, self.journal.position()
         if start == end:
@@ -108,11 +110,11 @@ class Histories:
         erasures = end.erased > start.erased
         if erasures:
             erased = self.journal.erased(self._exported.ids("student"))
-            self._exported = merging.without(self._exported, erased)
+            self._exported = merging.without_students(self._exported, erased)
         if erasures or end.rosters > start.rosters or not all(e.problem for e in entries.labels):
             relinked = self._relink_students(end, erasures)
         # The labels decide how the answers' problem ids are spelt.
-        self.export.take_wording(entries.labels)
+        self.export.add_wordings(entries.labels)
         news = self._news(self.people.entries(entries), end)
         self.position = end
         self._add_question_counts(news.questions)
@@ -122,7 +124,7 @@ class Histories:
             rewritten=news.rewritten | relinked, users=news.users | relinked, erasures=erasures
         )
 
-    def backlog(self) -> Iterator[News]:
+    def backlog(self) -> Iterator[JournalChanges]:
         """Yield all that the journal held when this reader was created, some students at a time.
 
         Working in parts bounds the memory, and the time for which other threads wait.
@@ -135,15 +137,17 @@ class Histories:
             entries = Entries._make([*chain.from_iterable(each)] for each in by_kind)
             yield self._news(entries, self.position, is_whole_history=True)
 
-    def _news(self, entries: Entries, end: Position, *, is_whole_history: bool = False) -> News:
+    def _news(
+        self, entries: Entries, end: Position, *, is_whole_history: bool = False
+    ) -> JournalChanges:
         """Summarise `entries`. `is_whole_history` means that their students have no others."""
         export = self.export
         added, rewritten = [], {revision.student for revision in entries.revisions}
         questions, routes = Counter[Question](), dict[str, object]()
         for each in entries.answers:
-            row, late = export.conform(each), not export.timed and self._is_late(each)
+            row, late = export.to_export_row(each), not export.timed and self._is_late(each)
             questions[row.problem, row.skills] += 1
-            if not (doubtful := export.may_have(each)):
+            if not (doubtful := export.may_have_copy(each)):
                 added.append(row)
             if route := route_of(row):
                 is_only_route = is_whole_history and routes.setdefault(row.student, route) == route
@@ -151,46 +155,46 @@ class Histories:
             if late or doubtful:
                 rewritten.add(row.student)
         users = {use.student for use in entries.uses}
-        return News(end, export.edits.rows(added), rewritten, users, questions)
+        return JournalChanges(end, export.edits.rows(added), rewritten, users, questions)
 
-    def _export_of(self, people: People) -> Export:
+    def _export_of(self, people: StudentDirectory) -> Export:
         return Export(people.table(self._exported), QuestionEdits(self.edits, people.links))
 
-    def _people_at(self, position: Position) -> People:
+    def _people_at(self, position: Position) -> StudentDirectory:
         labels = self.journal.labels(position)
-        return People(self.journal.rosters(), labels, students_in(self._exported))
+        return StudentDirectory(self.journal.rosters(), labels, student_names_by_id(self._exported))
 
     def _relink_students(self, end: Position, erasures: bool) -> set[str]:
         """Rebuild the id links. Returns the students whose records have gained or lost an id."""
         before, after = self.people, self._people_at(end)
-        moved = before.differences(after)
+        moved = before.ids_counted_differently(after)
         if erasures or not moved.isdisjoint(self._exported.ids("student")):
             export = self._export_of(after)
-            export.take_wording(self.journal.labels(end))
+            export.add_wordings(self.journal.labels(end))
             self.export = export
         self.people = after
         self._latest.clear()
         return {people.links.student(id) for id in moved for people in (before, after)}
 
     def _recount_questions(self) -> None:
-        before = self.names()
-        self.export.take_wording(self.journal.labels(self.position))
+        before = self.skill_and_problem_ids()
+        self.export.add_wordings(self.journal.labels(self.position))
         self.questions, self.skills, self.problems = Counter(), set(), set()
         self._add_question_counts(self.export.questions)
         for problem, skills, answers in self.journal.questions(self.position):
             self._add_question_counts({self.export.question(problem, skills): answers})
-        self.orphans |= before - self.names()
+        self.orphans |= before - self.skill_and_problem_ids()
 
-    def names(self) -> set[str]:
+    def skill_and_problem_ids(self) -> set[str]:
         """Return the ids of the skills and problems in use, in each spelling a catalogue may
         have."""
         return self._names_in([*self.questions, *self.export.edits.tags.items()])
 
-    def names_only_of(self, student: str) -> set[str]:
+    def ids_used_only_by(self, student: str) -> set[str]:
         """Return the ids of the skills and problems that only this student has used."""
         rows = [
             *self.export.rows(student),
-            *map(self.export.conform, self.entries(student).answers),
+            *map(self.export.to_export_row, self.entries(student).answers),
         ]
         own = Counter((row.problem, row.skills) for row in rows)
         return self._names_in(own) - self._names_in(self.questions - own)
@@ -211,12 +215,14 @@ class Histories:
                 names.update([plain] if plain == problem else [plain, f"{self.site}/{plain}"])
         return names
 
-    def _is_late(self, recorded: Recorded) -> bool:
+    def _is_late(self, recorded: RecordedAnswer) -> bool:
         """Whether the answer is dated before another of the student's answers."""
         student, moment = recorded.row.student, recorded.time
         if (latest := self._latest.get(student)) is None:
-            exported, _ = self.export.reach(student)
+            exported, _ = self.export.last_time_and_count(student)
             ids = self.people.links.ids(student)
-            latest = max(exported, *(self.journal.latest(id, self.position) for id in ids))
+            latest = max(
+                exported, *(self.journal.latest_answer_time(id, self.position) for id in ids)
+            )
         self._latest[student] = max(latest, moment)
         return moment < latest

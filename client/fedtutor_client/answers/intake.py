@@ -6,7 +6,7 @@ from fedtutor_client.answers.export import SAME_DAY_SECONDS, Export
 from fedtutor_client.answers.histories import Histories
 from fedtutor_client.answers.merging import is_same_answer
 from fedtutor_client.answers.row_ids import describe, with_ids
-from fedtutor_client.answers.rows import Entries, Label, Revision, Row
+from fedtutor_client.answers.rows import AttemptRow, Entries, Label, Revision
 from fedtutor_client.answers.types import (
     MOST_SKILLS,
     Answer,
@@ -23,7 +23,7 @@ SCORE_ROUNDING = 0.01
 MOST_LABEL_CHARACTERS = 1000
 
 
-def answers(histories: Histories, sent: Iterable[Answer]) -> Entries:
+def answer_entries(histories: Histories, sent: Iterable[Answer]) -> Entries:
     """Return the journal entries for a batch of answers.
 
     Raises `Refused` for the first answer that could not be loaded again, or would be lost.
@@ -40,7 +40,7 @@ def answers(histories: Histories, sent: Iterable[Answer]) -> Entries:
                 histories, problem, len(listed), len(skills), len(problems)
             ):
                 raise Refused(fault, index)
-        kept = row._replace(student=histories.holder(row.student, row.answer or ""))
+        kept = row._replace(student=histories.student_id_of_answer(row.student, row.answer or ""))
         row = row._replace(student=histories.people.links.student(row.student))
         exported = export.row_with_id_of(row)
         if exported and not histories.journal.has(kept):  # The journal checks retries.
@@ -51,11 +51,11 @@ def answers(histories: Histories, sent: Iterable[Answer]) -> Entries:
                     index,
                 )
             row = row._replace(time=row.time or exported.time)
-        recorded.append(export.placed(row)._replace(row=kept._replace(time=row.time)))
+        recorded.append(export.with_export_position(row)._replace(row=kept._replace(time=row.time)))
     return Entries(answers=recorded)
 
 
-def revision(histories: Histories, student: str, answer: str, mark: Mark | None) -> Entries:
+def revision_entries(histories: Histories, student: str, answer: str, mark: Mark | None) -> Entries:
     """Return the journal entries that correct or delete one answer. Raises `NoSuchAnswer`.
 
     Args:
@@ -82,13 +82,19 @@ def revision(histories: Histories, student: str, answer: str, mark: Mark | None)
             described[row.answer] = describe(exported, at)
     return Entries(
         revisions=[
-            Revision(histories.holder(student, id), id, *outcome, described.get(id), keys.get(id))
+            Revision(
+                histories.student_id_of_answer(student, id),
+                id,
+                *outcome,
+                described.get(id),
+                keys.get(id),
+            )
             for id in known_as
         ]
     )
 
 
-def names(histories: Histories, given: Mapping[str, str]) -> list[Label]:
+def new_name_labels(histories: Histories, given: Mapping[str, str]) -> list[Label]:
     """Return labels for the student names that the school does not have yet.
 
     Args:
@@ -125,7 +131,7 @@ def _reason_to_refuse(
     return None
 
 
-def _is_copy(export: Export, exported: Row, sent: Row) -> bool:
+def _is_copy(export: Export, exported: AttemptRow, sent: AttemptRow) -> bool:
     """Whether the exported row agrees with the sent answer, so that merging them loses nothing."""
 
     def agree(one: float | None, other: float | None, within: float) -> bool:
@@ -139,12 +145,12 @@ def _is_copy(export: Export, exported: Row, sent: Row) -> bool:
     )
 
 
-def _row(answer: Answer) -> Row:
-    return Row(
+def _row(answer: Answer) -> AttemptRow:
+    return AttemptRow(
         student=answer.student,
         correct=answer.is_right,
         problem=answer.problem,
-        skills=ids.skill_set([*answer.skills]) or None,
+        skills=ids.join_skill_ids([*answer.skills]) or None,
         answer=answer.id,
         time=answer.time.timestamp() if answer.time else None,
         score=answer.score,

@@ -17,22 +17,22 @@ from typing import Any, NamedTuple
 
 from fedtutor_client.answers.edit_log import EditLog
 from fedtutor_client.answers.export import Export
-from fedtutor_client.answers.links import Links
-from fedtutor_client.answers.merging import merged_table, without
+from fedtutor_client.answers.links import StudentIdLinks
+from fedtutor_client.answers.merging import merged_table, without_students
 from fedtutor_client.answers.migrations import MIGRATIONS
-from fedtutor_client.answers.people import People, students_in
+from fedtutor_client.answers.people import StudentDirectory, student_names_by_id
 from fedtutor_client.answers.question_edits import QuestionEdits
 from fedtutor_client.answers.rows import (
     ROW_COLUMNS,
+    AttemptRow,
     Entries,
+    FirstResourceUse,
     Label,
-    Recorded,
+    RecordedAnswer,
     Revision,
     RosterEntry,
-    Row,
     Sitting,
     Statement,
-    Use,
 )
 from fedtutor_client.answers.types import Conflict, Erased
 from fedtutor_client.answers.uploads import combine
@@ -41,9 +41,9 @@ from fedtutor_client.folder import EDITS_FILE, JOURNAL_FILE, SiteHome
 from fedtutor_common.runtime.files import open_database, scrub
 
 COLUMNS = {
-    "answers": ", ".join([*ROW_COLUMNS, *Recorded._fields[1:]]),
+    "answers": ", ".join([*ROW_COLUMNS, *RecordedAnswer._fields[1:]]),
     "revisions": ", ".join(Revision._fields),
-    "uses": ", ".join(Use._fields),
+    "uses": ", ".join(FirstResourceUse._fields),
     "labels": ", ".join(Label._fields),
     "rosters": ", ".join(RosterEntry._fields),
 }
@@ -67,7 +67,7 @@ class Position(NamedTuple):
     erased: int = 0
 
 
-Announce = Callable[[Position, Position], None]
+BeforeCommitCallback = Callable[[Position, Position], None]
 """A callback that gets the positions before and after a change, before readers can see it."""
 
 
@@ -109,7 +109,7 @@ class Journal:
             self._reader.close()
             self._writer.close()
 
-    def write(self, entries: Entries, announce: Announce | None = None) -> list[bool]:
+    def write(self, entries: Entries, announce: BeforeCommitCallback | None = None) -> list[bool]:
         """Store all of the entries or none. Returns, for each answer, whether it is new.
 
         Answers without a time get the current time, a microsecond apart so that they keep their
@@ -179,7 +179,7 @@ class Journal:
             ),
         )
 
-    def has(self, row: Row) -> bool:
+    def has(self, row: AttemptRow) -> bool:
         """Whether the row's student has recorded an answer under the row's id."""
         return bool(self._select("answers", "student = ? AND answer = ?", row.student, row.answer))
 
@@ -190,7 +190,7 @@ class Journal:
         voided = self._read(f"SELECT answer FROM voided WHERE answer {_IN_JSON_LIST}", listed)
         return {row[0]: Statement._make(row) for row in stored}, {id for (id,) in voided}
 
-    def statements_like(self, row: Row) -> list[Statement]:
+    def statements_like(self, row: AttemptRow) -> list[Statement]:
         """Return the unvoided statements with this row's student, problem, time, mark and
         response."""
         query = """
@@ -236,7 +236,7 @@ class Journal:
             UNION ALL SELECT student, unmarked FROM sittings WHERE unmarked > 0) GROUP BY student"""
         return dict(self._read(query))
 
-    def is_revised(self, row: Row) -> bool:
+    def is_revised(self, row: AttemptRow) -> bool:
         """Whether the answer under the row's id was corrected or deleted."""
         where = "student = ? AND answer = ?"
         return bool(self._select("revisions", where, row.student, row.answer))
@@ -253,8 +253,8 @@ class Journal:
         with self._transaction() as database:
             database.execute("REPLACE INTO cursors VALUES (?, ?)", (source, cursor))
 
-    def latest(self, student: str, until: Position) -> float:
-        """Return the greatest `Recorded.time` of the student's answers up to `until`, or zero."""
+    def latest_answer_time(self, student: str, until: Position) -> float:
+        """Return the greatest `RecordedAnswer.time` of a student's answers up to `until`, or 0."""
         query = (
             "SELECT max(max(time, iif(follows, exported_until, 0))) FROM answers "
             "WHERE student = ? AND number <= ?"
@@ -274,7 +274,9 @@ class Journal:
             until.answers,
         )
 
-    def erase(self, student: str, names: Iterable[str], announce: Announce | None = None) -> None:
+    def erase(
+        self, student: str, names: Iterable[str], announce: BeforeCommitCallback | None = None
+    ) -> None:
         """Delete the entries under all of the student's ids.
 
         Only salted hashes of those ids and of `names` are kept. `erasure.finish` cleans the site's
@@ -286,7 +288,7 @@ class Journal:
             announce: Called before readers can see the change.
         """
         with self._transaction(announce) as database:
-            ids = Links(self.rosters()).ids(student)
+            ids = StudentIdLinks(self.rosters()).ids(student)
             for table in *COLUMNS, "statements":
                 database.execute(
                     f"DELETE FROM {table} WHERE student {_IN_JSON_LIST}", (json.dumps(ids),)
@@ -379,7 +381,7 @@ class Journal:
             # Readers look at the position alone, which a deletion does not move.
             self._writer.execute("UPDATE sqlite_sequence SET seq = seq + 1 WHERE name = 'rosters'")
 
-    def _refuse_revised(self, answers: Sequence[Recorded], after: int) -> None:
+    def _refuse_revised(self, answers: Sequence[RecordedAnswer], after: int) -> None:
         """Raise `Conflict` if a newly inserted answer has an id that already has a revision.
 
         The revision would at once delete the answer, or give it another answer's mark.
@@ -392,7 +394,7 @@ class Journal:
             index = [(each.row.student, each.row.answer) for each in answers].index(taken)
             raise Conflict("An answer with this id was corrected or deleted; use a new id.", index)
 
-    def _which_are_new(self, answers: Sequence[Recorded], after: int) -> list[bool]:
+    def _which_are_new(self, answers: Sequence[RecordedAnswer], after: int) -> list[bool]:
         """Return whether each answer was inserted after the sequence number `after`.
 
         Raises `Conflict` if an answer differs from the stored answer that has its id.
@@ -407,7 +409,7 @@ class Journal:
             number, deleted, *cells = self._writer.execute(
                 query, (row.student, row.answer)
             ).fetchone()
-            stored = Row._make(cells)
+            stored = AttemptRow._make(cells)
             row = row._replace(code=stored.code, error=stored.error) if deleted else row
             # A deleted answer has no stored response, and nor has one from an earlier release.
             if stored.response is None:
@@ -439,7 +441,9 @@ class Journal:
         return hashlib.blake2b(data, key=key, person=purpose, digest_size=16).digest()
 
     @contextmanager
-    def _transaction(self, announce: Announce | None = None) -> Iterator[sqlite3.Connection]:
+    def _transaction(
+        self, announce: BeforeCommitCallback | None = None
+    ) -> Iterator[sqlite3.Connection]:
         with self._writing, self._writer:
             self._writer.execute("BEGIN IMMEDIATE")
             before = Position(**dict(self._writer.execute(_POSITION)))
@@ -468,15 +472,17 @@ def _entries(answers: list[Any], revisions: list[Any], uses: list[Any]) -> Entri
     truth = {None: None, 0: False, 1: True}
     return Entries(
         [
-            Recorded(Row._make((c[0], truth[c[1]], *c[2:10], truth[c[10]], *c[11:14])), *c[14:])
+            RecordedAnswer(
+                AttemptRow._make((c[0], truth[c[1]], *c[2:10], truth[c[10]], *c[11:14])), *c[14:]
+            )
             for c in answers
         ],
         [Revision(who, answer, truth[correct], *rest) for who, answer, correct, *rest in revisions],
-        list(map(Use._make, uses)),
+        list(map(FirstResourceUse._make, uses)),
     )
 
 
-def with_recorded(attempts: Attempts, folder: Path) -> Attempts:
+def with_journal_and_edits(attempts: Attempts, folder: Path) -> Attempts:
     """Return a site's export with its recorded answers and its teachers' uploads and edits.
 
     Erased students are left out.
@@ -491,10 +497,10 @@ def with_recorded(attempts: Attempts, folder: Path) -> Attempts:
         edits, (attempts, uploaded) = log.in_force(), combine(attempts, log.uploads())
     with closing(Journal(folder)) as journal:
         position, erased = journal.position(), journal.erased(attempts.ids("student"))
-        attempts, labels = without(attempts, erased), journal.labels(position)
-        people = People(journal.rosters(), labels, students_in(attempts))
+        attempts, labels = without_students(attempts, erased), journal.labels(position)
+        people = StudentDirectory(journal.rosters(), labels, student_names_by_id(attempts))
         export = Export(people.table(attempts), QuestionEdits(edits, people.links))
-        export.take_wording(labels)
+        export.add_wordings(labels)
         students = set(
             filter(None, map(people.counted_as, journal.students("answers", "revisions")))
         )
@@ -518,4 +524,4 @@ def read_export(home: SiteHome) -> Attempts:
 
 def load_attempts(home: SiteHome) -> Attempts:
     """Return what the site trains on: its current export, brought up to date by its journal."""
-    return with_recorded(read_export(home), home.folder)
+    return with_journal_and_edits(read_export(home), home.folder)

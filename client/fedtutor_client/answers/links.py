@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from fedtutor_client.answers.rows import RosterEntry
 
 
-class Links:
+class StudentIdLinks:
     """Groups the ids that belong to the same student.
 
     A student's record uses the first of their ids that any source stated, so the record keeps its

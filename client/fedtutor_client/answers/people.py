@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedtutor_client.answers.class_ids import is_class_id
-from fedtutor_client.answers.links import Links
+from fedtutor_client.answers.class_ids import is_class_scoped_id
+from fedtutor_client.answers.links import StudentIdLinks
 from fedtutor_client.answers.rows import Entries, Label, RosterEntry
 from fedtutor_client.data.table import Attempts, typed
 
-ROSTER = "roster"
+SCHOOL_ROSTER_SOURCE = "roster"
 """The `source` of the entries that come from the school's own roster file."""
 
 
-class People:
+class StudentDirectory:
     """The school's students, with their linked ids, names and classes.
 
     Journal entries stay stored under the id that they came with. Ids are linked only on reading.
@@ -29,7 +29,7 @@ class People:
     def __init__(
         self, rosters: Sequence[RosterEntry], labels: Sequence[Label], exported: Mapping[str, str]
     ) -> None:
-        self.rosters, self.links = rosters, Links(rosters)
+        self.rosters, self.links = rosters, StudentIdLinks(rosters)
         student = self.links.student
         self.given_names = {who: text for who, problem, text in labels if who and not problem}
         """The student names that platforms have given, keyed by the id that the platform used."""
@@ -50,7 +50,7 @@ class People:
         student = self.links.student(id)
         return None if student in self.held_back else student
 
-    def differences(self, other: "People") -> set[str]:
+    def ids_counted_differently(self, other: "StudentDirectory") -> set[str]:
         """Return the ids for which `counted_as` gives a different result in `other`."""
         ids = {id for each in (self, other) for id in (*each.links.groups, *each.held_back)}
         return {id for id in ids if self.counted_as(id) != other.counted_as(id)}
@@ -98,7 +98,7 @@ class People:
         sources. The record in the export counts, or else the one that a roster lists.
         """
         # A teacher's file must not be able to hold back a student of another class.
-        ids = (id for id in (*named, *self.given_names) if not is_class_id(id))
+        ids = (id for id in (*named, *self.given_names) if not is_class_scoped_id(id))
         first_id = {self.links.student(id): id for id in ids}
         by_name, held_back = defaultdict[tuple[str, ...], list[str]](list), {}
 
@@ -126,6 +126,6 @@ class People:
         return held_back
 
 
-def students_in(attempts: Attempts) -> dict[str, str]:
+def student_names_by_id(attempts: Attempts) -> dict[str, str]:
     """Return each student's name by id, with a blank for a missing name."""
     return dict.fromkeys(attempts.ids("student"), "") | attempts.student_names

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.answers.rows import Row
+from fedtutor_client.answers.rows import AttemptRow
 from fedtutor_client.data.drafts.marking import is_accepted
 from fedtutor_client.data.parsing import ids
-from fedtutor_client.data.table import Attempts, compact, typed
+from fedtutor_client.data.table import Attempts, drop_unused_categories, typed
 
 if TYPE_CHECKING:
     from fedtutor_client.answers.edit_log import Edit
-    from fedtutor_client.answers.links import Links
+    from fedtutor_client.answers.links import StudentIdLinks
 
 
 class QuestionEdits:
@@ -29,7 +29,7 @@ class QuestionEdits:
         links: Gives the id of each student's record.
     """
 
-    def __init__(self, edits: Sequence["Edit"] = (), links: "Links | None" = None) -> None:
+    def __init__(self, edits: Sequence["Edit"] = (), links: "StudentIdLinks | None" = None) -> None:
         self.tags: dict[str, str] = {}
         """For each problem whose skills were edited, its new cell in the `skills` column."""
         self.wording: dict[str, str] = {}
@@ -44,7 +44,7 @@ class QuestionEdits:
                 in_files[edit.classroom].update(edit.students)
         for edit in edits:
             if edit.kind == "tags":
-                self.tags |= dict.fromkeys(edit.problems, ids.skill_set([*edit.skills]))
+                self.tags |= dict.fromkeys(edit.problems, ids.join_skill_ids([*edit.skills]))
             elif edit.kind == "wording":
                 self.wording |= dict.fromkeys(edit.problems, edit.text)
             elif edit.kind == "dismissal":
@@ -55,11 +55,11 @@ class QuestionEdits:
                 for problem in edit.problems:
                     self._marking[problem].append((whose, edit.text or None))
 
-    def rows(self, rows: Iterable[Row]) -> list[Row]:
+    def rows(self, rows: Iterable[AttemptRow]) -> list[AttemptRow]:
         """Return the rows with the edits applied, without those whose question is omitted."""
         return list(filter(None, map(self.row, rows)) if self.tags or self._marking else rows)
 
-    def row(self, row: Row) -> Row | None:
+    def row(self, row: AttemptRow) -> AttemptRow | None:
         """Return the row with the edits applied, or None if its question is omitted."""
         if tags := self.tags.get(row.problem or ""):
             row = row._replace(skills=tags)
@@ -86,7 +86,7 @@ class QuestionEdits:
         )
         cases, distinct = pd.MultiIndex.from_frame(given.astype("str").fillna("")).factorize()
         rows = [
-            self.row(Row(student, False, problem, response=response or None))
+            self.row(AttemptRow(student, False, problem, response=response or None))
             for student, problem, response in distinct
         ]
         for name in "skills", "key", "score", "correct":
@@ -100,4 +100,6 @@ class QuestionEdits:
                 frame[name] = column.tolist()
         kept = np.ones(len(frame), bool)
         kept[at] = np.array([row is not None for row in rows])[cases]
-        return replace(attempts, frame=compact(typed(frame)[kept].reset_index(drop=True)))
+        return replace(
+            attempts, frame=drop_unused_categories(typed(frame)[kept].reset_index(drop=True))
+        )

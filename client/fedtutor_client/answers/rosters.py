@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from fedtutor_client.answers import intake
 from fedtutor_client.answers.histories import Histories
-from fedtutor_client.answers.links import Links
-from fedtutor_client.answers.people import ROSTER
+from fedtutor_client.answers.links import StudentIdLinks
+from fedtutor_client.answers.people import SCHOOL_ROSTER_SOURCE
 from fedtutor_client.answers.rows import Entries, RosterEntry
 
 
-class Listed(NamedTuple):
+class RosterStudent(NamedTuple):
     """What a roster says about one student."""
 
     other_ids: Collection[str] = ()
@@ -18,11 +18,11 @@ class Listed(NamedTuple):
     classes: Collection[str] = ()
 
 
-Roster = Mapping[str, Listed]
+Roster = Mapping[str, RosterStudent]
 """A list of students, keyed by the id that the roster's source uses for each."""
 
 
-def changes(histories: Histories, source: str, roster: Roster) -> tuple[Entries, set[str]]:
+def roster_changes(histories: Histories, source: str, roster: Roster) -> tuple[Entries, set[str]]:
     """Compare `roster` with what its source stated before.
 
     Returns the journal entries for the differences, and the ids that are not yet erased but that
@@ -59,10 +59,12 @@ def changes(histories: Histories, source: str, roster: Roster) -> tuple[Entries,
 
     def has_ended(old: RosterEntry) -> bool:
         passed_on = old.student in roster and old.value in in_use
-        return old not in stated and (source == ROSTER or old.field == "class" or passed_on)
+        return old not in stated and (
+            source == SCHOOL_ROSTER_SOURCE or old.field == "class" or passed_on
+        )
 
     retracted = dict.fromkeys(old for old in before if old.source == source and has_ended(old))
-    links = Links([*(old for old in before if old not in retracted), *stated])
+    links = StudentIdLinks([*(old for old in before if old not in retracted), *stated])
     erased = journal.erased(in_use)
     theirs = {id for each in erased for id in links.ids(each)}
     known = set(before)
@@ -74,5 +76,7 @@ def changes(histories: Histories, source: str, roster: Roster) -> tuple[Entries,
         and not (each.field == "id" and each.value in erased)
     ]
     names = {student: each.name for student, each in roster.items() if student not in theirs}
-    entries = Entries(labels=intake.names(histories, names), rosters=new, retracted=[*retracted])
+    entries = Entries(
+        labels=intake.new_name_labels(histories, names), rosters=new, retracted=[*retracted]
+    )
     return entries, theirs - journal.erased(theirs)

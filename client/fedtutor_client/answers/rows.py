@@ -6,14 +6,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.records import NONE, codes
+from fedtutor_client.data.records import NONE, category_codes
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
 
 Question = tuple[str | None, str | None]
 """An answer's cells in the `problem` and `skills` columns."""
 
 
-class Row(NamedTuple):
+class AttemptRow(NamedTuple):
     """One row of the table of attempts. The fields are its columns, with None for a blank."""
 
     student: str
@@ -32,19 +32,19 @@ class Row(NamedTuple):
     key: str | None = None
 
     @property
-    def questions(self) -> list[str]:
+    def question_keys(self) -> list[str]:
         """Keys that identify the question, most specific first: by problem, then by skills."""
         problem = self.problem and f"problem {self.problem.removeprefix(LOCAL_PREFIX)}"
         return [name for name in (problem, self.skills and f"skills {self.skills}") if name]
 
 
-ROW_COLUMNS = [name.rstrip("_") for name in Row._fields]
+ROW_COLUMNS = [name.rstrip("_") for name in AttemptRow._fields]
 
 
-class Recorded(NamedTuple):
+class RecordedAnswer(NamedTuple):
     """An answer as it was sent, and where its student's exported rows ended at that moment."""
 
-    row: Row
+    row: AttemptRow
     exported_until: float
     """The time of the student's last row in the export."""
     exported_then: int
@@ -73,7 +73,7 @@ class Revision(NamedTuple):
     """The right answer, where the platform has changed it."""
 
 
-class Use(NamedTuple):
+class FirstResourceUse(NamedTuple):
     """A student's first use of one of the school's resources."""
 
     student: str
@@ -145,9 +145,9 @@ class Entries(NamedTuple):
     The fields after `labels` are written with the rest, but `Journal.between` does not return them.
     """
 
-    answers: Sequence[Recorded] = ()
+    answers: Sequence[RecordedAnswer] = ()
     revisions: Sequence[Revision] = ()
-    uses: Sequence[Use] = ()
+    uses: Sequence[FirstResourceUse] = ()
     labels: Sequence[Label] = ()
     rosters: Sequence[RosterEntry] = ()
     retracted: Sequence[RosterEntry] = ()
@@ -157,23 +157,25 @@ class Entries(NamedTuple):
     sittings: Sequence[Sitting] = ()
 
 
-class ByStudent:
+class RowsByStudent:
     """A table of attempts, read one student at a time."""
 
     def __init__(self, attempts: Attempts) -> None:
         self.attempts, frame = attempts, attempts.frame
         starts = np.flatnonzero(
-            np.diff(codes(frame, "student"), prepend=NONE, append=NONE)
+            np.diff(category_codes(frame, "student"), prepend=NONE, append=NONE)
         ).tolist()
         students = frame["student"].iloc[starts[:-1]].tolist()
         self.spans = dict(zip(students, map(slice, starts, starts[1:]), strict=True))
         self._readers = [_column_reader(frame, name) for name in ROW_COLUMNS]
 
-    def rows(self, student: str) -> list[Row]:
+    def rows(self, student: str) -> list[AttemptRow]:
         return self.rows_in(self.spans.get(student, slice(0, 0)))
 
-    def rows_in(self, span: slice) -> list[Row]:
-        return list(map(Row._make, zip(*(read(span) for read in self._readers), strict=True)))
+    def rows_in(self, span: slice) -> list[AttemptRow]:
+        return list(
+            map(AttemptRow._make, zip(*(read(span) for read in self._readers), strict=True))
+        )
 
 
 def _column_reader(frame: pd.DataFrame, name: str) -> Callable[[slice], list[Any]]:
@@ -181,7 +183,10 @@ def _column_reader(frame: pd.DataFrame, name: str) -> Callable[[slice], list[Any
     if name not in frame:
         return lambda part: [None] * (part.stop - part.start)
     if isinstance(frame[name].dtype, pd.CategoricalDtype):
-        names, index = np.array([*frame[name].cat.categories, None], object), codes(frame, name)
+        names, index = (
+            np.array([*frame[name].cat.categories, None], object),
+            category_codes(frame, name),
+        )
         return lambda part: names[index[part]].tolist()
     cells, blank = frame[name].array, frame[name].isna().to_numpy()
     return lambda part: np.where(blank[part], np.array(None), cells[part].astype(object)).tolist()

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from fedtutor_client.answers import intake
 from fedtutor_client.answers.histories import Histories
 from fedtutor_client.answers.journal import Journal
-from fedtutor_client.answers.rows import Entries, Label, Revision, Row, Statement
+from fedtutor_client.answers.rows import AttemptRow, Entries, Label, Revision, Statement
 from fedtutor_client.answers.types import (
     MOST_RESPONSE_CHARACTERS,
     Answer,
@@ -24,14 +24,14 @@ from fedtutor_client.answers.types import (
 from fedtutor_client.data.formats.statements import Answered, Unmarked, Voiding, interpret
 from fedtutor_client.data.parsing import ids
 
-Meaning = Answered | Unmarked | Voiding
-Meant = Mapping[int, Meaning]
+ParsedStatement = Answered | Unmarked | Voiding
+ParsedStatements = Mapping[int, ParsedStatement]
 """The statements that are answers or voidings, keyed by their index in the batch."""
 
 _NAMESPACE = uuid.UUID("6f1d0c0e-5a57-4d0b-9c43-0b6a7c1f52aa")
 
 
-def identified(statements: Sequence[Any]) -> Iterator[Any]:
+def with_statement_ids(statements: Sequence[Any]) -> Iterator[Any]:
     """Yield the statements, adding an id to each that has none.
 
     A statement that has a timestamp gets the same id each time that it is sent.
@@ -53,7 +53,7 @@ def lacking_ids(statements: Sequence[Any]) -> set[int]:
     return {n for n, s in enumerate(statements) if isinstance(s, dict) and s.get("id") is None}
 
 
-def meaning(statement: Any, index: int) -> Meaning | None:
+def parse_statement(statement: Any, index: int) -> ParsedStatement | None:
     """Return the answer or voiding that a statement holds, or None if it is of another kind.
 
     Raises `Refused`, with `index` as the position in the batch, if the statement is malformed.
@@ -66,7 +66,7 @@ def meaning(statement: Any, index: int) -> Meaning | None:
 
 def store(
     write: Callable[[Callable[[Histories], Entries]], object],
-    meant: Meant,
+    meant: ParsedStatements,
     without_ids: Collection[int] = (),
 ) -> None:
     """Store all of the statements or none. Raises `Refused` with the index of a faulty one.
@@ -87,9 +87,13 @@ def store(
         counting, others = _split_statements(histories, spelt, without_ids)
         places.extend(counting)
         labels = _wordings(histories, counting.values())
-        labels += intake.names(histories, {each.student: each.name for each in counting.values()})
+        labels += intake.new_name_labels(
+            histories, {each.student: each.name for each in counting.values()}
+        )
         sent = (answers[i].model_copy(update={"problem": a.problem}) for i, a in counting.items())
-        return others._replace(answers=intake.answers(histories, sent).answers, labels=labels)
+        return others._replace(
+            answers=intake.answer_entries(histories, sent).answers, labels=labels
+        )
 
     try:
         if meant:
@@ -101,20 +105,20 @@ def store(
         raise
 
 
-def _with_known_problem_id(histories: Histories, meaning: Meaning) -> Meaning:
+def _with_known_problem_id(histories: Histories, meaning: ParsedStatement) -> ParsedStatement:
     """Use the digest of the problem's id if the problem is already stored under that digest.
 
     Release 0.2.0 stored some ordinary addresses as digests.
     """
     known = histories.export.wordings
     if isinstance(meaning, Answered) and meaning.problem not in known:
-        digest = ids.digest(meaning.problem)
+        digest = ids.hashed_text_id(meaning.problem)
         return meaning._replace(problem=digest) if digest in known else meaning
     return meaning
 
 
 def _split_statements(
-    histories: Histories, meant: Meant, without_ids: Collection[int]
+    histories: Histories, meant: ParsedStatements, without_ids: Collection[int]
 ) -> tuple[dict[int, Answered], Entries]:
     """Return the answers to record, in the order their source stored them, and the other
     entries."""
@@ -156,7 +160,7 @@ def _earlier_copy(
     """
     if sent.time is None:
         return None
-    row = Row(
+    row = AttemptRow(
         sent.student, sent.correct, sent.problem, time=sent.time.timestamp(), score=sent.score
     )
     alike = journal.statements_like(row._replace(response=_response(sent)))
@@ -195,7 +199,7 @@ def _deletions_for_voidings(
     revisions: list[Revision] = []
     for student, id in sorted(found):
         try:
-            revisions += intake.revision(histories, student, id, None).revisions
+            revisions += intake.revision_entries(histories, student, id, None).revisions
         except NoSuchAnswer:  # The answer may count later, once its student's ids are linked.
             revisions.append(Revision(student, id))
     return revisions
@@ -203,7 +207,10 @@ def _deletions_for_voidings(
 
 def _was_revised_in_export(histories: Histories, answered: Answered) -> bool:
     """Whether the answer's exported copy was corrected or deleted. That revision is then kept."""
-    row, journal = Row(answered.student, answered.correct, answer=answered.id), histories.journal
+    row, journal = (
+        AttemptRow(answered.student, answered.correct, answer=answered.id),
+        histories.journal,
+    )
     linked = row._replace(student=histories.people.links.student(row.student))
     exported = histories.export.row_with_id_of(linked)
     return exported is not None and journal.is_revised(linked) and not journal.has(row)

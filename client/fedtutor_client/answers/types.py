@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from fedtutor_client.data.parsing import ids
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.errors import InputError
 from fedtutor_common.schema import Schema
 
@@ -25,13 +26,13 @@ MOST_SKILLS = 32
 MOST_CODE_CHARACTERS = 200_000
 MOST_ERROR_CHARACTERS = 10_000
 MOST_RESPONSE_CHARACTERS = 1000
-CLOCK_SKEW_SECONDS = 86_400
+CLOCK_SKEW_SECONDS = DAY_SECONDS
 
 _EMAIL = re.compile(ids.EMAIL)
 
 
 def _normalised_id(given: str) -> str:
-    spelt = ids.as_read(given)
+    spelt = ids.normalise_id(given)
     if not 0 < len(spelt) <= MOST_ID_CHARACTERS:  # Normalising can change the length.
         raise ValueError(f"an id has from 1 to {MOST_ID_CHARACTERS} characters")
     return spelt
@@ -63,10 +64,10 @@ class Refused(InputError):
     @staticmethod
     def of(error: ValidationError, index: int) -> "Refused":
         first = error.errors(include_input=False)[0]
-        return Refused(explain(first["loc"], first["msg"]), index)
+        return Refused(format_validation_error(first["loc"], first["msg"]), index)
 
 
-def explain(place: Iterable[object], message: str) -> str:
+def format_validation_error(place: Iterable[object], message: str) -> str:
     """Format a pydantic error as one line that does not repeat the value that was sent.
 
     Args:
@@ -125,7 +126,7 @@ class Answer(Mark):
     id: Id
     """The answer's id, unique among the student's answers. Sending the same answer again changes
     nothing. If the export has an id for the answer, use that id."""
-    student: Annotated[Id, AfterValidator(ids.student)]
+    student: Annotated[Id, AfterValidator(ids.normalise_student_id)]
     problem: Id | None = None
     skills: tuple[Id, ...] = Field(default=(), max_length=MOST_SKILLS, fail_fast=True)
     """The skills' ids, or the names that the export gives them."""

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from fedtutor_client.answers.journal import Journal
-from fedtutor_client.answers.people import People
+from fedtutor_client.answers.people import StudentDirectory
 
 
 class Uncounted(NamedTuple):
@@ -14,7 +14,9 @@ class Uncounted(NamedTuple):
     """Maps each id whose answers are held back to the student that it seems to duplicate."""
 
 
-def uncounted(journal: Journal, people: People, among: Collection[str] | None = None) -> Uncounted:
+def uncounted(
+    journal: Journal, people: StudentDirectory, among: Collection[str] | None = None
+) -> Uncounted:
     """Return what does not count, for the students in `among`, or for all students if it is
     None."""
 
@@ -22,7 +24,9 @@ def uncounted(journal: Journal, people: People, among: Collection[str] | None = 
         return among is None or people.links.student(id) in among
 
     def has_answers(student: str) -> bool:
-        return any(journal.latest(id, journal.position()) for id in people.links.ids(student))
+        return any(
+            journal.latest_answer_time(id, journal.position()) for id in people.links.ids(student)
+        )
 
     pairs = (pair for pair in people.held_back.items() if any(map(is_selected, pair)))
     return Uncounted(

@@ -15,13 +15,13 @@ from fedtutor_common.protocol.arrays import Array
 Uploads = Sequence[tuple[Edit, Attempts]]
 
 
-class Combined(NamedTuple):
+class CombinedUploads(NamedTuple):
     attempts: Attempts
     counted: Counter[str]
     """For each upload's id, the number of its answers that no later upload has replaced."""
 
 
-def combine(export: Attempts, uploads: Uploads) -> Combined:
+def combine(export: Attempts, uploads: Uploads) -> CombinedUploads:
     """Files add up, and a later one wins in three cases:
 
     - It has the same title and class. It then replaces the quizzes that it has, whole.
@@ -35,7 +35,7 @@ def combine(export: Attempts, uploads: Uploads) -> Combined:
         uploads: Those in force, the oldest first.
     """
     if not uploads:
-        return Combined(export, Counter())
+        return CombinedUploads(export, Counter())
     tables = [export, *(table for _, table in uploads)]
     titles = pd.factorize(pd.Index([repr((edit.classroom, edit.title)) for edit, _ in uploads]))[0]
     part = np.repeat(np.arange(len(tables)), [len(each.frame) for each in tables])
@@ -64,7 +64,7 @@ def combine(export: Attempts, uploads: Uploads) -> Combined:
     )
     counts = np.bincount(part[kept], minlength=len(tables))[1:].tolist()
     counted = Counter({edit.id: count for (edit, _), count in zip(uploads, counts, strict=True)})
-    return Combined(whole.where(np.ones(len(kept), bool)), counted)
+    return CombinedUploads(whole.where(np.ones(len(kept), bool)), counted)
 
 
 def _is_replaced(frame: pd.DataFrame, part: Array, title: Array) -> Array:

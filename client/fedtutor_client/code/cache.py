@@ -58,7 +58,7 @@ def save(folder: Path | None, reader: str, trees: Mapping[bytes, bytes]) -> None
         _log.warning("Cannot write %s (%s); it is safe to delete.", folder / FILE_NAME, error)
 
 
-def empty(folder: Path | None) -> bool:
+def erase_all(folder: Path | None) -> bool:
     """Erase every cached program from memory and from `folder`.
 
     Returns False if another connection is using the database, so that traces may remain on disk.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedtutor_client.code.labels import label_id
-from fedtutor_client.code.programs import Forest, Programs
+from fedtutor_client.code.programs import Forest, ParsedPrograms
 from fedtutor_common.protocol.arrays import Array
 
 SIMPLEST, LOOPS, NESTED_LOOPS = "Expressions", "Loops", "Nested loops"
@@ -25,10 +25,10 @@ CONSTRUCTS = {
 }
 """For each construct, the syntax tree labels that show it. The order is that of a usual first
 programming course."""
-MOST_NAMED = 2
+MAX_CONSTRUCTS_PER_EXERCISE = 2
 
 
-def constructs(programs: Programs, exercise: Array) -> dict[int, Sequence[str]]:
+def constructs(programs: ParsedPrograms, exercise: Array) -> dict[int, Sequence[str]]:
     """Return, for each exercise, the most advanced constructs that over half of its programs use.
 
     Args:
@@ -39,7 +39,7 @@ def constructs(programs: Programs, exercise: Array) -> dict[int, Sequence[str]]:
     for number in np.unique(exercise[programs.parsed]).tolist():
         shares = uses[programs.parsed & (exercise == number)].mean(0)
         usual = [name for name, share in zip(CONSTRUCTS, shares, strict=True) if share > 0.5]
-        found[number] = usual[-MOST_NAMED:] or [SIMPLEST]
+        found[number] = usual[-MAX_CONSTRUCTS_PER_EXERCISE:] or [SIMPLEST]
     return dict(found)
 
 

@@ -13,24 +13,26 @@ from itertools import islice
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
-from fedtutor_client.code.programs import Programs
+from fedtutor_client.code.programs import ParsedPrograms
 
-MOST_TOKENS = 2_000
+MAX_COMPARED_TOKENS = 2_000
 """Only this many tokens at the start of a program are compared, which bounds the cost."""
-MOST_COMPARED = 100
+MAX_COMPARED_PROGRAMS = 100
 """A program is compared with at most this many working programs, which bounds the cost."""
 
 edit_distance = Levenshtein.distance
 
 
-def token_strings(programs: Programs) -> list[str]:
+def token_strings(programs: ParsedPrograms) -> list[str]:
     """Return each program as a string with one character for each token.
 
     The string is empty for a program that could not be parsed.
     """
     tokens = programs.tokens()
     text = tokens.values.astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
-    spans = zip(tokens.starts.tolist(), tokens.lengths.clip(max=MOST_TOKENS).tolist(), strict=True)
+    spans = zip(
+        tokens.starts.tolist(), tokens.lengths.clip(max=MAX_COMPARED_TOKENS).tolist(), strict=True
+    )
     return [text[start : start + length] for start, length in spans]
 
 
@@ -70,9 +72,11 @@ class WorkingPrograms:
         if self._submissions[program] > own.get(program, 0):
             return 0
         left_out = {each for each, times in own.items() if self._submissions[each] <= times}
-        others = self._by_hash[: MOST_COMPARED + len(left_out)]
+        others = self._by_hash[: MAX_COMPARED_PROGRAMS + len(left_out)]
         if left_out:
-            others = list(islice((each for each in others if each not in left_out), MOST_COMPARED))
+            others = list(
+                islice((each for each in others if each not in left_out), MAX_COMPARED_PROGRAMS)
+            )
         nearest = process.extractOne(program, others, scorer=edit_distance)
         return nearest[1] if nearest else math.nan
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from fedtutor_client.code.labels import label_id
-from fedtutor_client.code.programs import Forest, Programs
-from fedtutor_client.code.ragged import Ragged, spans
+from fedtutor_client.code.programs import Forest, ParsedPrograms
+from fedtutor_client.code.ragged import Ragged, concatenated_ranges
 from fedtutor_common.protocol.arrays import Array
 
 PATH_WIDTH = 2
@@ -27,7 +27,7 @@ _IMPLIED = [
 
 
 @dataclass(frozen=True)
-class Pieces:
+class TreeFragments:
     """Programs as sets of pieces, where a piece is a path or a subtree. A piece that several
     programs share is stored once."""
 
@@ -39,7 +39,7 @@ class Pieces:
     """For each piece, the labels of a path's two leaves, or of every node of a subtree."""
 
 
-def token_counts(programs: Programs, *, buckets: int) -> tuple[Ragged, Ragged]:
+def token_counts(programs: ParsedPrograms, *, buckets: int) -> tuple[Ragged, Ragged]:
     """Hash each program's tokens and pairs of adjacent tokens into `buckets` buckets.
 
     Returns, for each program, the buckets that occur and how often each occurs.
@@ -58,7 +58,7 @@ def token_counts(programs: Programs, *, buckets: int) -> tuple[Ragged, Ragged]:
     return Ragged.joined(terms), Ragged.joined(counts)
 
 
-def paths(programs: Programs, *, length: int, most: int) -> Pieces:
+def paths(programs: ParsedPrograms, *, length: int, most: int) -> TreeFragments:
     """Return each program's leaf-to-leaf paths (code2vec; Alon et al., 2019).
 
     Args:
@@ -71,7 +71,7 @@ def paths(programs: Programs, *, length: int, most: int) -> Pieces:
     )
 
 
-def subtrees(programs: Programs, *, depth: int, most: int) -> Pieces:
+def subtrees(programs: ParsedPrograms, *, depth: int, most: int) -> TreeFragments:
     """Return the subtree under each inner node of each program.
 
     Args:
@@ -100,7 +100,7 @@ class _AbstractForest(Forest):
         return np.argsort(self.parent, kind="stable")[np.count_nonzero(self.parent < 0) :]
 
 
-def _paths(tree: _AbstractForest, length: int, most: int) -> Pieces:
+def _paths(tree: _AbstractForest, length: int, most: int) -> TreeFragments:
     # Each half of a path goes from a leaf up to a branch, which is a child of the path's top node.
     leaf = node = np.flatnonzero(tree.is_leaf)
     half_hash = np.zeros(len(leaf), np.uint64)
@@ -129,7 +129,7 @@ def _paths(tree: _AbstractForest, length: int, most: int) -> Pieces:
         other = sibling[branch[half]]
         partners = fitting[other, length - 1 - size[half]]
         lefts.append(np.repeat(half, partners))
-        rights.append(spans(starts[other], partners))
+        rights.append(concatenated_ranges(starts[other], partners))
     left, right = np.concatenate(lefts), np.concatenate(rights)
 
     hashes = _hash_pair(
@@ -137,10 +137,10 @@ def _paths(tree: _AbstractForest, length: int, most: int) -> Pieces:
     )
     of_program, first = _sampled(tree, tree.program[branch][left], hashes, most)
     ends = np.c_[end[left[first]], end[right[first]]]
-    return Pieces(of_program, hashes[first], Ragged(np.full(len(first), 2), ends.ravel()))
+    return TreeFragments(of_program, hashes[first], Ragged(np.full(len(first), 2), ends.ravel()))
 
 
-def _subtrees(tree: _AbstractForest, depth: int, most: int) -> Pieces:
+def _subtrees(tree: _AbstractForest, depth: int, most: int) -> TreeFragments:
     children, parents = tree.children, tree.parent[tree.children]
     places = _ranks(parents)
     hashes = _hash_pair(0, tree.label)
@@ -160,7 +160,7 @@ def _subtrees(tree: _AbstractForest, depth: int, most: int) -> Pieces:
     piece, node = map(np.concatenate, zip(*levels, strict=True))
     order = np.argsort(piece, kind="stable")
     labels = Ragged.grouped(piece[order], tree.label[node[order]], len(first))
-    return Pieces(of_program, hashes[inner[first]], labels)
+    return TreeFragments(of_program, hashes[inner[first]], labels)
 
 
 def _sampled(tree: Forest, program: Array, hashes: Array, most: int) -> tuple[Ragged, Array]:
@@ -179,7 +179,7 @@ def _sampled(tree: Forest, program: Array, hashes: Array, most: int) -> tuple[Ra
     return Ragged.grouped(keys >> 32, index.astype(np.int32), tree.programs), occurrence[kept]
 
 
-def _merged(found: Iterable[Pieces]) -> Pieces:
+def _merged(found: Iterable[TreeFragments]) -> TreeFragments:
     parts = list(found)
     index, hashes = pd.factorize(np.concatenate([part.hashes for part in parts]))
     occurrence = np.empty(len(hashes), np.int64)
@@ -189,7 +189,9 @@ def _merged(found: Iterable[Pieces]) -> Pieces:
         Ragged(part.of_program.lengths, own[part.of_program.values])
         for part, own in zip(parts, indices, strict=True)
     )
-    return Pieces(of_program, hashes, Ragged.joined(p.labels for p in parts).take(occurrence))
+    return TreeFragments(
+        of_program, hashes, Ragged.joined(p.labels for p in parts).take(occurrence)
+    )
 
 
 def _ranks(groups: Array) -> Array:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-IN_FOR = "Declares a variable inside `for (…)`"
-LATE = "Declares a variable after a statement"
+DECLARATION_IN_FOR = "Declares a variable inside `for (…)`"
+DECLARATION_AFTER_STATEMENT = "Declares a variable after a statement"
 NO_RETURN = "`main` has no `return`"
-SIZE = "Gives an array a variable as its size"
+VARIABLE_LENGTH_ARRAY = "Gives an array a variable as its size"
 UNUSED = "Declares a variable and never uses it"
-NESTED = "Defines a function inside another"
-SLASHES = "Has a `//` comment"
+NESTED_FUNCTION = "Defines a function inside another"
+DOUBLE_SLASH_COMMENT = "Has a `//` comment"
 UNMATCHED = "Its braces or brackets do not match"
 
 
@@ -19,7 +19,11 @@ def habits_in(root: Node) -> dict[str, int]:
     """Return each habit in the tree under `root`, with the line, from 0, where it first occurs."""
     nodes = [node for node in _preorder(root) if not node.is_missing]
     comments = (node for node in nodes if node.type == "comment")
-    found = [(SLASHES, _line(each)) for each in comments if (each.text or b"").startswith(b"//")]
+    found = [
+        (DOUBLE_SLASH_COMMENT, _line(each))
+        for each in comments
+        if (each.text or b"").startswith(b"//")
+    ]
     kinds = Counter(node.type for node in nodes)
     if any(kinds[left] != kinds[right] for left, right in ("()", "[]", "{}")):
         return dict([*reversed(found), (UNMATCHED, _line(nodes[-1]))])
@@ -40,23 +44,23 @@ def _in_function(function: Node, constants: set[bytes | None]) -> Iterator[tuple
     for node in nodes:
         if node.type == "function_definition" and node != function:
             if _declarators(node)[0].type == "function_declarator":
-                yield NESTED, _line(node)
+                yield NESTED_FUNCTION, _line(node)
         elif node.type == "compound_statement":
             has_statement = False
             for part in node.named_children:
                 if part.type == "declaration" and has_statement:
-                    yield LATE, _line(part)
+                    yield DECLARATION_AFTER_STATEMENT, _line(part)
                 has_statement |= part.type.endswith("_statement")
         elif node.type == "declaration":
             if node.parent and node.parent.type == "for_statement":
-                yield IN_FOR, _line(node)
+                yield DECLARATION_IN_FOR, _line(node)
             for each in _declarators(node):
                 if uses[_name(each)] == 1 and each.type != "function_declarator":
                     yield UNUSED, _line(each)
         elif node.type == "array_declarator":
             size = node.child_by_field_name("size")
             if size and size.type == "identifier" and size.text not in constants:
-                yield SIZE, _line(node)
+                yield VARIABLE_LENGTH_ARRAY, _line(node)
 
 
 def _declarators(node: Node) -> list[Node]:

@@ -8,7 +8,7 @@ from functools import cache
 NAME, TEXT, NUMBER, OTHER = "<name>", "<text>", "<number>", "<other>"
 MISSING = "<missing>"
 """The label of a token that is absent from the source, and that the parser inserted."""
-SOUND, BROKEN = "<program>", "<broken program>"
+VALID_ROOT, SYNTAX_ERROR_ROOT = "<program>", "<broken program>"
 """The labels of a tree's root: without a syntax error, and with one."""
 
 _C_FAMILY = """break case char const continue default do double else enum false float for goto if
@@ -52,7 +52,7 @@ _LEXERS = {
 }
 
 
-def anonymous(text: str, language: str) -> str:
+def anonymise_source(text: str, language: str) -> str:
     """Return `text` without comments, with every name and every string replaced by a fixed
     placeholder, and with uniform spacing."""
 

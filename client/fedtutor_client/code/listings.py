@@ -10,8 +10,8 @@ from tree_sitter import Node
 
 from fedtutor_client.code.habits import habits_in
 
-MOST_CHARACTERS = 20_000
-MOST_TOKENS = 1_500
+MAX_LISTING_CHARACTERS = 20_000
+MAX_LISTING_TOKENS = 1_500
 
 _STRINGS = ("string", "string_literal", "char_literal", "character_literal")
 _PIECE = re.compile(r"\\.|%[-\d.]*[a-z]+|\w+|.")
@@ -25,7 +25,7 @@ class Token(NamedTuple):
     line: int
 
 
-class Listing(NamedTuple):
+class SourceListing(NamedTuple):
     """A program's tokens and text. Every field is empty if the program could not be parsed."""
 
     tokens: list[Token]
@@ -35,7 +35,7 @@ class Listing(NamedTuple):
     """For a C program, the line where each habit that a compiler may reject first occurs."""
 
     @classmethod
-    def unpacked(cls, packed: bytes) -> "Listing":
+    def unpacked(cls, packed: bytes) -> "SourceListing":
         tokens, text, habits = marshal.loads(zlib.decompress(packed)) if packed else ([], "", {})
         return cls(list(map(Token._make, tokens)), text, habits)
 
@@ -67,9 +67,9 @@ def packed_listing(root: Node, source: bytes, language: str) -> bytes:
             ]
     shown = b"".join([*kept, source[end:]]).decode(errors="replace").removesuffix("\n")
     # A truncated program would falsely seem to lack things, such as closing braces.
-    is_whole = len(source) <= MOST_CHARACTERS
+    is_whole = len(source) <= MAX_LISTING_CHARACTERS
     habits = habits_in(root) if language == "c" and is_whole else {}
-    return zlib.compress(marshal.dumps((tokens[:MOST_TOKENS], shown, habits)), 1)
+    return zlib.compress(marshal.dumps((tokens[:MAX_LISTING_TOKENS], shown, habits)), 1)
 
 
 def _leaves(root: Node) -> Iterator[Node]:

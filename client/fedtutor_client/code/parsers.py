@@ -8,11 +8,19 @@ from xml.etree import ElementTree
 
 import tree_sitter
 
-from fedtutor_client.code.labels import BROKEN, MISSING, SOUND, TEXT, anonymous, label_id, normalise
+from fedtutor_client.code.labels import (
+    MISSING,
+    SYNTAX_ERROR_ROOT,
+    TEXT,
+    VALID_ROOT,
+    anonymise_source,
+    label_id,
+    normalise,
+)
 from fedtutor_client.code.listings import packed_listing
 
 MAX_NODES = 30_000
-MAX_DEPTH = 200
+MAX_TREE_DEPTH = 200
 
 Node = tuple[int, str, bool]
 """Depth, label, and whether the label is the student's own text. Nodes come in preorder."""
@@ -34,14 +42,14 @@ def packed_tree(nodes: Iterator[Node], language: str) -> bytes:
     """
     listed: list[Node] = []
     for node in nodes:
-        if node[0] > MAX_DEPTH or len(listed) == MAX_NODES:
+        if node[0] > MAX_TREE_DEPTH or len(listed) == MAX_NODES:
             return b""
         listed.append(node)
     tokens = [label for _, label, written in listed if written]
     if not tokens:
         return b""
     following = iter([*tokens[1:], ""])
-    latest, packed = [0] * (MAX_DEPTH + 2), array("H")
+    latest, packed = [0] * (MAX_TREE_DEPTH + 2), array("H")
     for index, (depth, label, written) in enumerate(listed):
         latest[depth + 1] = index
         packed.append(label_id(normalise(label, next(following), language) if written else label))
@@ -60,11 +68,11 @@ def tree_sitter_walk(language: str) -> Walk:
     def walk(text: str) -> Iterator[Node]:
         source = text.encode()
         root = parser.parse(source).root_node
-        yield 0, BROKEN if root.has_error else SOUND, False
+        yield 0, SYNTAX_ERROR_ROOT if root.has_error else VALID_ROOT, False
         if root.has_error:
             # Error recovery depends on how many bytes it skips, so the lengths of names would
             # change the tree. Parse again with all names made the same.
-            source = anonymous(text, language).encode()
+            source = anonymise_source(text, language).encode()
             root = parser.parse(source).root_node
         pending = [(1, child) for child in reversed(root.children)]
         while pending:
@@ -108,8 +116,8 @@ def srcml_walk(language: str) -> Walk:
             yield from ((depth, token, True) for token in _SRCML_TOKEN.findall(child.tail or ""))
 
     def walk(text: str) -> Iterator[Node]:
-        yield 0, SOUND, False
-        markup = srcml_caller.to_srcml(anonymous(text, language), dialect, False)
+        yield 0, VALID_ROOT, False
+        markup = srcml_caller.to_srcml(anonymise_source(text, language), dialect, False)
         yield from below(ElementTree.fromstring(markup or ""), 1)
 
     return walk
@@ -119,7 +127,7 @@ WALKS = {"tree-sitter": tree_sitter_walk, "srcml": srcml_walk}
 LISTING = "listing"
 
 
-def packer(parser: str, language: str) -> Callable[[str], bytes]:
+def make_parse_function(parser: str, language: str) -> Callable[[str], bytes]:
     """Return a function that parses a program's text and packs the result as bytes.
 
     Args:

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from fedtutor_client.code.ragged import Ragged
 from fedtutor_common.protocol.arrays import Array
 
-MAX_SCORE = 30.0
+MAX_ATTENTION_SCORE = 30.0
 """Attention scores are clamped to this, which keeps the softmax's sums finite. Trained scores are
 far smaller."""
 
 
-def summed(vectors: Tensor, lists: Ragged, weights: Array | None = None) -> Tensor:
+def sum_pool(vectors: Tensor, lists: Ragged, weights: Array | None = None) -> Tensor:
     """Return [lists, width] the sum of the vectors of each list.
 
     Args:
@@ -26,7 +26,7 @@ def summed(vectors: Tensor, lists: Ragged, weights: Array | None = None) -> Tens
     return sums
 
 
-def attended(vectors: Tensor, scores: Tensor, lists: Ragged) -> Tensor:
+def attention_pool(vectors: Tensor, scores: Tensor, lists: Ragged) -> Tensor:
     """Return [lists, width] the mean of the vectors of each list, weighted by attention.
 
     A row has the same score in every list, so one sum gives both the numerator and the denominator
@@ -37,8 +37,8 @@ def attended(vectors: Tensor, scores: Tensor, lists: Ragged) -> Tensor:
         scores: [rows, 1] the attention scores. The weights are their softmax within each list.
         lists: Lists of row indices into `vectors`.
     """
-    weights = scores.clamp(-MAX_SCORE, MAX_SCORE).exp()
-    sums = summed(torch.cat([weights * vectors, weights], 1), lists)
+    weights = scores.clamp(-MAX_ATTENTION_SCORE, MAX_ATTENTION_SCORE).exp()
+    sums = sum_pool(torch.cat([weights * vectors, weights], 1), lists)
     numerators, totals = sums.split([vectors.shape[1], 1], 1)
     return torch.div(numerators, totals + (totals == 0))
 
@@ -66,4 +66,4 @@ class _Sum(torch.autograd.Function):
         order = np.argsort(lists.values.astype(np.min_scalar_type(rows)), kind="stable")
         users = Ragged.grouped(lists.values[order], lists.owners()[order], rows)
         shares = None if weights is None else weights[order]
-        return summed(gradient.contiguous(), users, shares), None, None
+        return sum_pool(gradient.contiguous(), users, shares), None, None

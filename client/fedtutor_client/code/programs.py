@@ -11,13 +11,13 @@ import numpy as np
 
 from fedtutor_client.code import cache as tree_cache
 from fedtutor_client.code import listings, worker
-from fedtutor_client.code.labels import BROKEN, RESERVED, label_id
+from fedtutor_client.code.labels import RESERVED, SYNTAX_ERROR_ROOT, label_id
 from fedtutor_client.code.parsers import LISTING
 from fedtutor_client.code.ragged import Ragged
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array
 
-NORMALISATION = 2
+TREE_FORMAT_VERSION = 2
 """The version of the trees' format. Raise it whenever the trees change, so that old cached trees
 are ignored."""
 MAX_CHARACTERS = 64_000
@@ -43,7 +43,7 @@ class Forest:
 
 
 @dataclass(frozen=True)
-class Programs:
+class ParsedPrograms:
     trees: Sequence[bytes]
     """Each program's packed tree, which is empty if the program could not be parsed."""
 
@@ -54,18 +54,18 @@ class Programs:
     @cached_property
     def broken(self) -> Array:
         """Which programs have a tree in spite of a syntax error. Only tree-sitter can tell."""
-        root = np.uint16(label_id(BROKEN)).tobytes()
+        root = np.uint16(label_id(SYNTAX_ERROR_ROOT)).tobytes()
         return np.array([tree.startswith(root) for tree in self.trees], bool)
 
     @property
-    def counts(self) -> tuple[int, int]:
+    def total_and_unparsed_counts(self) -> tuple[int, int]:
         """The number of programs, and the number that could not be parsed."""
         return len(self.trees), int((~self.parsed).sum())
 
-    def strict(self) -> "Programs":
+    def without_broken_trees(self) -> "ParsedPrograms":
         """Return a copy in which every program with a syntax error counts as unparsed."""
         pairs = zip(self.trees, self.broken, strict=True)
-        return Programs([b"" if broken else tree for tree, broken in pairs])
+        return ParsedPrograms([b"" if broken else tree for tree, broken in pairs])
 
     def forests(self) -> Iterator[Forest]:
         """Yield the trees in chunks, of which there is always at least one.
@@ -95,7 +95,7 @@ def read_programs(
     *,
     parser: str = "tree-sitter",
     cache: Path | None = None,
-) -> Programs:
+) -> ParsedPrograms:
     """Parse programs into normalised syntax trees.
 
     Code that is empty, enormous, deeply nested, binary or in an unknown language gets an empty
@@ -108,14 +108,14 @@ def read_programs(
         cache: The folder in which trees are cached. By default, they are cached in memory.
     """
     if language not in RESERVED:
-        return Programs([b""] * len(texts))
-    return Programs(_packed(texts, language, parser, cache))
+        return ParsedPrograms([b""] * len(texts))
+    return ParsedPrograms(_packed(texts, language, parser, cache))
 
 
-def read_listings(texts: Iterable[str], language: str | None) -> Iterator[listings.Listing]:
+def read_listings(texts: Iterable[str], language: str | None) -> Iterator[listings.SourceListing]:
     """Return a listing of each program, truncated if it is long. A `language` of None means C."""
-    starts = [text[: listings.MOST_CHARACTERS] for text in texts]
-    return map(listings.Listing.unpacked, _packed(starts, language or "c", LISTING, None))
+    starts = [text[: listings.MAX_LISTING_CHARACTERS] for text in texts]
+    return map(listings.SourceListing.unpacked, _packed(starts, language or "c", LISTING, None))
 
 
 def _packed(texts: Sequence[str], language: str, parser: str, cache: Path | None) -> list[bytes]:
@@ -138,7 +138,7 @@ def _reader(parser: str, language: str) -> str:
         raise SiteError(Fault.NO_CODE, "srcML does not read Python; use --parser tree-sitter.")
     package = "srcml-caller" if parser == "srcml" else f"tree-sitter-{language}"
     try:
-        form = LISTING if parser == LISTING else NORMALISATION
+        form = LISTING if parser == LISTING else TREE_FORMAT_VERSION
         return f"{package} {metadata.version(package)} {language} {form}"
     except metadata.PackageNotFoundError:
         if parser != "srcml":

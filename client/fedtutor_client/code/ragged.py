@@ -41,7 +41,7 @@ class Ragged:
         starts: Array = np.cumsum(self.lengths) - self.lengths
         return starts
 
-    def owners(self) -> Array:
+    def list_indices(self) -> Array:
         """Return, for each value, the index of the list that it belongs to."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
@@ -50,11 +50,11 @@ class Ragged:
         present = rows >= 0
         lengths = np.zeros(len(rows), np.int64)
         lengths[present] = self.lengths[rows[present]]
-        places = spans(self.starts[rows[present]], lengths[present])
+        places = concatenated_ranges(self.starts[rows[present]], lengths[present])
         return Ragged(lengths, self.values[places])
 
 
-def spans(starts: Array, lengths: Array) -> Array:
+def concatenated_ranges(starts: Array, lengths: Array) -> Array:
     """Return the concatenation of `range(start, start + length)` for each start and length."""
     offsets = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
     places: Array = offsets + np.arange(len(offsets))

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from fedtutor_client.code.parsers import packer
+from fedtutor_client.code.parsers import make_parse_function
 from fedtutor_common.errors import Fault, SiteError
 
 LIMIT_SECONDS = 1.0
@@ -109,7 +109,7 @@ def _serve(parser: str, language: str) -> None:
         marshal.dump(tree, replies)
         replies.flush()
 
-    pack = packer(parser, language)
+    pack = make_parse_function(parser, language)
     reply(b"")
     while True:
         for text in marshal.load(sys.stdin.buffer):

@@ -25,7 +25,7 @@ from fedtutor_client.connection.flower import (
 )
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import CONTACT_FILE, LOCK_FILE, NODE_FILE, SiteHome, proxy_for
-from fedtutor_client.folder.changes import Doubt
+from fedtutor_client.folder.changes import DataWarning
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.protocol import transport
 from fedtutor_common.protocol.transport import (
@@ -80,7 +80,7 @@ def start(home: SiteHome) -> NoReturn:
     with exclusively(home.folder, wait_seconds=3):
         load_attempts(home)  # Report a mistake in the data now, not in the first run.
         home.load_split()
-        erasure.finish(home.folder)
+        erasure.finish_erasure(home.folder)
         # Torch takes seconds to import, and nothing else here needs it.
         from fedtutor_client.privacy.gate import Gate
 
@@ -94,9 +94,9 @@ def start(home: SiteHome) -> NoReturn:
 def live_site(home: SiteHome) -> "LiveSite":
     """The site that trains on the export and the journal of this folder."""
     from fedtutor_client.training.live_site import LiveSite
-    from fedtutor_client.tutoring.classes.listing import listed_by
+    from fedtutor_client.tutoring.classes.listed_students import students_listed_for_attention
 
-    def read(checks: bool) -> tuple[Attempts, Doubt | None]:
+    def read(checks: bool) -> tuple[Attempts, DataWarning | None]:
         reader = SiteHome(home.folder, wait_seconds=EXPORT_WAIT_SECONDS, checks=checks)
         return load_attempts(reader), reader.doubt
 
@@ -106,8 +106,8 @@ def live_site(home: SiteHome) -> "LiveSite":
         read,
         split=home.load_split,
         by_hand=lambda: home.config.promote == "by hand",
-        tidy=lambda: erasure.finish(home.folder),
-        lister=listed_by,
+        tidy=lambda: erasure.finish_erasure(home.folder),
+        lister=students_listed_for_attention,
     )
 
 

@@ -9,7 +9,7 @@ from fedtutor_client.connection.agent import LastGreeting
 from fedtutor_client.connection.flower import HEARTBEAT_SECONDS, ClockOff, KeyRefused, Unreachable
 from fedtutor_client.connection.network import CheckResult
 from fedtutor_client.connection.sources_check import check_sources
-from fedtutor_client.data.records import declare
+from fedtutor_client.data.records import site_catalogue
 from fedtutor_client.data.table import LOCAL_PREFIX
 from fedtutor_client.folder import CONTACT_FILE, SiteHome, proxy_for
 from fedtutor_client.privacy.policy import Policy
@@ -126,7 +126,7 @@ def _data(home: SiteHome, contact: LastGreeting | None) -> Iterator[CheckResult]
             "data", "No answers yet; the school gets models, and trains once it has some"
         )
         return
-    own = declare(attempts, home.name).skills.keys()
+    own = site_catalogue(attempts, home.name).skills.keys()
     yield CheckResult(
         "data",
         f"{len(attempts.frame):,} answers of {len(attempts.ids('student')):,} students on "

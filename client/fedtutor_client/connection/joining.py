@@ -13,7 +13,7 @@ from fedtutor_client.connection import agent, network
 from fedtutor_client.connection.flower import KeyRefused, Unreachable
 from fedtutor_client.folder import (
     CONFIG_FILE,
-    DRAFT_KEY_FILE,
+    PENDING_KEY_FILE,
     SiteConfig,
     SiteHome,
     proxy_for,
@@ -80,7 +80,7 @@ def join(invitation: Invitation, folder: Path, **settings: Any) -> tuple[SiteHom
         policy.write_default(folder)
         home = SiteHome.create(folder, config, coordinator, key)
         home.fix_choices(attempts)
-    for draft in folder.glob(DRAFT_KEY_FILE.format("*")):
+    for draft in folder.glob(PENDING_KEY_FILE.format("*")):
         draft.unlink()
     return home, state
 
@@ -95,7 +95,7 @@ def _admitted_key(
     coordinator = invitation.coordinator
     once = transport.load_private_key(invitation.enrolment_key.encode())
     # Written before it is handed in, so a join that breaks off does not lose a registered key.
-    draft = folder / DRAFT_KEY_FILE.format(transport.fingerprint(transport.public_pem(once)))
+    draft = folder / PENDING_KEY_FILE.format(transport.fingerprint(transport.public_pem(once)))
     if not draft.exists():
         write_atomically(draft, transport.private_pem(own_key or transport.new_key()))
     key = transport.load_private_key(draft.read_bytes())

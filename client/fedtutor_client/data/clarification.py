@@ -7,11 +7,11 @@ import shlex
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from fedtutor_client.data.options import ReadOptions, flags
+from fedtutor_client.data.options import ReadOptions, command_line_flags
 from fedtutor_common.errors import InputError
 from fedtutor_common.schema import Schema, overlay
 
-MOST_CELLS = 5
+MAX_EXAMPLE_CELLS = 5
 """The most cells that an error shows as examples."""
 _PLACEHOLDERS = {"max_score": "N", "key_file": "FILE", "encoding": "NAME"}
 
@@ -46,7 +46,8 @@ class Alternative(Schema):
 
     def __str__(self) -> str:
         given = self.options | ({self.needs: _PLACEHOLDERS[self.needs]} if self.needs else {})
-        return f"{shlex.join(word for pair in flags(given) for word in pair)} if {self.condition}"
+        words = (word for pair in command_line_flags(given) for word in pair)
+        return f"{shlex.join(words)} if {self.condition}"
 
 
 class Clarification(Schema):
@@ -77,7 +78,7 @@ class Refusal(InputError):
         self.clarification = Clarification(
             source=source,
             problem=problem,
-            cells=[*cells[:MOST_CELLS]],
+            cells=[*cells[:MAX_EXAMPLE_CELLS]],
             alternatives=[*alternatives],
         )
         place = f", {unit} {cells[0].row}, column {cells[0].column[:60]!r}" if cells else ""
@@ -95,7 +96,7 @@ class Refusal(InputError):
         return type(self), (asked.source, asked.problem, asked.cells, asked.alternatives)
 
 
-def code_meanings(code: str, *meanings: str) -> list[Alternative]:
+def alternatives_for_code(code: str, *meanings: str) -> list[Alternative]:
     """Return alternatives for a cell that is not a mark.
 
     Args:

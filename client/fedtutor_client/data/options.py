@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 
 from fedtutor_common.schema import Schema
 
-Meaning = Literal[
+ColumnMeaning = Literal[
     "student",
     "name",
     "correct",
@@ -35,11 +35,11 @@ Meaning = Literal[
 ]
 
 RowMeaning = Literal["student", "key", "full-marks", "ignore"]
-FILE_NAME = "@file"
+STUDENT_FROM_FILE_NAME = "@file"
 """Given in place of a header, this means that each file holds one student's answers, and that the
 file's name is the student's id.
 """
-NAME = "@name"
+STUDENT_FROM_NAME = "@name"
 """Given in place of a header, this means that the students of a quiz or a mark book are identified
 by their names.
 """
@@ -50,7 +50,7 @@ Choice = bool | int | str | list[str] | dict[str, float]
 class ReadOptions(Schema):
     """Options for reading an export. Most exports need none of them."""
 
-    columns: dict[Meaning, str] = {}
+    columns: dict[ColumnMeaning, str] = {}
     """The header of the column that has each meaning. An empty header means "there is none"."""
     skills_file: Path | None = None
     """A table that gives each question its skills."""
@@ -99,7 +99,7 @@ class ReadOptions(Schema):
         return encoding and codecs.lookup(encoding).name
 
 
-def flags(options: Mapping[str, Any]) -> list[tuple[str, str]]:
+def command_line_flags(options: Mapping[str, Any]) -> list[tuple[str, str]]:
     """Return the command-line flags that give these options, as (flag, value) pairs."""
     pairs: list[tuple[str, str]] = []
     for name, value in options.items():

@@ -17,12 +17,12 @@ from fedtutor_common.protocol.catalogue import UNSEEN, Catalogue, Skill
 NONE = -1
 """The index that means no program, no assignment, or no further skill in a set."""
 
-Asked = tuple[str | None, Sequence[str]]
+QuestionIds = tuple[str | None, Sequence[str]]
 """A question: its problem's id as `shared_id` spells it, and its skills' ids."""
 
 
 @dataclass(frozen=True)
-class Questions:
+class EncodedQuestions:
     """The problem and skills of each of N attempts, or of N questions that might be asked next."""
 
     problem: Array
@@ -31,15 +31,15 @@ class Questions:
     """[N] row of `skill_sets`."""
     skill_sets: Array
     """[sets, most skills in one] catalogue indices, padded with `NONE`."""
-    at_school: "Questions | None" = None
+    at_school: "EncodedQuestions | None" = None
     """The same questions in the school's `Numbering`, if some ids are not in the catalogue."""
 
     def __len__(self) -> int:
         return len(self.problem)
 
-    def take(self, rows: Array | slice) -> "Questions":
+    def take(self, rows: Array | slice) -> "EncodedQuestions":
         own = None if self.at_school is None else self.at_school.take(rows)
-        return Questions(self.problem[rows], self.skill_set[rows], self.skill_sets, own)
+        return EncodedQuestions(self.problem[rows], self.skill_set[rows], self.skill_sets, own)
 
     @property
     def unseen_share(self) -> float:
@@ -60,7 +60,7 @@ class Records:
 
     students: Sequence[str]
     starts: Array
-    questions: Questions
+    questions: EncodedQuestions
     correct: Array
     time: Array
     """[N] seconds since 1970. It is NaN where unknown, as are `score` and `compiled`."""
@@ -80,9 +80,9 @@ class Records:
         return np.repeat(np.arange(len(self.students), dtype=np.int32), np.diff(self.starts))
 
     @cached_property
-    def turn(self) -> Array:
+    def time_rank(self) -> Array:
         """[N] each attempt's position in the time order of all the school's attempts."""
-        return turns(self.student, self.time)
+        return time_ranks(self.student, self.time)
 
     def of_students(self, first: int, last: int) -> "Records":
         """Return the records of students `first` up to but not including `last`, as views."""
@@ -99,7 +99,7 @@ class Records:
         student = self.student[rows]
         starts = _starts(student)
         part = self._subset(rows, [self.students[s] for s in student[starts[:-1]].tolist()], starts)
-        vars(part)["turn"] = self.turn[rows]
+        vars(part)["turn"] = self.time_rank[rows]
         return part
 
     def as_numbered_at_school(self) -> "Records":
@@ -147,7 +147,9 @@ class Numbering:
         for problem in problems:
             _number_for_id(problem, self._catalogue.problem_index, self._problems, True)
 
-    def questions(self, asked: Sequence[Asked], *, answered: bool = False) -> Questions:
+    def questions(
+        self, asked: Sequence[QuestionIds], *, answered: bool = False
+    ) -> EncodedQuestions:
         """Return the questions with their ids replaced by numbers.
 
         Args:
@@ -179,7 +181,7 @@ class Numbering:
         return replace(shared, at_school=own)
 
 
-def turns(student: Array, time: Array) -> Array:
+def time_ranks(student: Array, time: Array) -> Array:
     """Return [N] each answer's position in time order, keeping each student's own order.
 
     Answers with the same time, or with no time, are interleaved: every student's first answer, then
@@ -200,7 +202,7 @@ def turns(student: Array, time: Array) -> Array:
     return turn
 
 
-def declare(attempts: Attempts, site: str) -> Catalogue:
+def site_catalogue(attempts: Attempts, site: str) -> Catalogue:
     """Return the skill and problem ids that a site contributes to the catalogue.
 
     If the attempts have no skills, each problem is also used as a skill.
@@ -257,7 +259,7 @@ def ledger_ids(
     return found
 
 
-def site_in(catalogue: Catalogue, attempts: Attempts, name: str) -> str:
+def infer_site_name(catalogue: Catalogue, attempts: Attempts, name: str) -> str:
     """Return the site name under which the catalogue has most of the attempts' local problems.
 
     `name` is returned if there is a tie with it, or if the catalogue has none of them.
@@ -268,7 +270,7 @@ def site_in(catalogue: Catalogue, attempts: Attempts, name: str) -> str:
     return max([name, *found], key=found.__getitem__)
 
 
-def warn_if_strange(attempts: Attempts, catalogue: Catalogue, site: str, what: str) -> None:
+def warn_if_all_ids_unknown(attempts: Attempts, catalogue: Catalogue, site: str, what: str) -> None:
     """Log a warning if the catalogue has none of the attempts' skills or problems.
 
     Ids that are all unknown are more likely misspelt than new.
@@ -290,7 +292,7 @@ def warn_if_strange(attempts: Attempts, catalogue: Catalogue, site: str, what: s
         logging.getLogger(__name__).warning(message, what, site or "the export", named)
 
 
-def look_up(asked: Sequence[Asked], catalogue: Catalogue) -> Questions:
+def look_up(asked: Sequence[QuestionIds], catalogue: Catalogue) -> EncodedQuestions:
     """Return the questions with their ids replaced by the catalogue's numbers.
 
     If a curriculum gives a problem skills, they replace the skills in `asked`.
@@ -311,7 +313,7 @@ def encode(
             afterwards look up the id of each number.
     """
     frame = attempts.frame
-    student, time = codes(frame, "student"), _numeric_column(frame, "time", "float64")
+    student, time = category_codes(frame, "student"), _numeric_column(frame, "time", "float64")
     starts, (asked, question_of_row) = (
         _starts(student),
         _distinct_questions(attempts, catalogue, site),
@@ -333,13 +335,13 @@ def encode(
         time=time,
         score=_numeric_column(frame, "score", "float32"),
         compiled=_numeric_column(frame, "compiled", "float32"),
-        program=codes(frame, "code"),
+        program=category_codes(frame, "code"),
         programs=attempts.ids("code"),
         language=attempts.language,
     )
 
 
-def codes(frame: pd.DataFrame, column: str) -> Array:
+def category_codes(frame: pd.DataFrame, column: str) -> Array:
     """Return each row's category code, or `NONE` where the cell or the whole column is missing."""
     if column not in frame:
         return np.broadcast_to(np.int32(NONE), len(frame))
@@ -359,23 +361,27 @@ def _number_for_id(
     return known.get(name) or (own.setdefault(name, free) if keep else own.get(name, free))
 
 
-def _questions(problems: Sequence[int], skills: Sequence[set[int]]) -> Questions:
+def _questions(problems: Sequence[int], skills: Sequence[set[int]]) -> EncodedQuestions:
     sets: dict[tuple[int, ...], int] = {}
     rows = [sets.setdefault(tuple(sorted(each)) or (UNSEEN,), len(sets)) for each in skills]
     skill_sets = np.full((len(sets), max(map(len, sets), default=1)), NONE, np.int32)
     for members, row in sets.items():
         skill_sets[row, : len(members)] = members
-    return Questions(np.array(problems, np.int32), np.array(rows, np.int32), skill_sets)
+    return EncodedQuestions(np.array(problems, np.int32), np.array(rows, np.int32), skill_sets)
 
 
 def _distinct_questions(
     attempts: Attempts, catalogue: Catalogue, site: str
-) -> tuple[list[Asked], Array]:
+) -> tuple[list[QuestionIds], Array]:
     """Return the distinct questions, and each row's index into them."""
     frame = attempts.frame
     problems = [None, *shared_ids(attempts, site, catalogue).values()]
     tags = [[], *(joined.split(SKILL_SEPARATOR) for joined in attempts.ids("skills"))]
-    keys = (codes(frame, "problem") + np.int64(1)) * len(tags) + codes(frame, "skills") + 1
+    keys = (
+        (category_codes(frame, "problem") + np.int64(1)) * len(tags)
+        + category_codes(frame, "skills")
+        + 1
+    )
     question_of_row, distinct = pd.factorize(keys)
     return [
         (problems[key // len(tags)], tags[key % len(tags)]) for key in distinct.tolist()

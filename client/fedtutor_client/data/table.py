@@ -80,7 +80,7 @@ class Attempts:
 
     def where(self, keep: Array) -> Self:
         """Return only the rows at which `keep` is true."""
-        return replace(self, frame=compact(self.frame[keep].reset_index(drop=True)))
+        return replace(self, frame=drop_unused_categories(self.frame[keep].reset_index(drop=True)))
 
     def ids(self, column: str) -> list[str]:
         """Return the distinct values of a categorical column, or an empty list if it is absent."""
@@ -97,7 +97,7 @@ def typed(frame: pd.DataFrame) -> pd.DataFrame:
     return frame[list(dtypes)].astype(dtypes)
 
 
-def compact(frame: pd.DataFrame) -> pd.DataFrame:
+def drop_unused_categories(frame: pd.DataFrame) -> pd.DataFrame:
     """Remove unused categories in place, and return the frame.
 
     The time that this takes depends on the number of rows, not the number of categories.

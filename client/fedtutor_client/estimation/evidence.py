@@ -8,8 +8,6 @@ from fedtutor_client.data.records import NONE, Records
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 
-DAY_SECONDS = 86_400
-
 ANSWER = np.dtype(
     [("question", "i4"), ("skill_set", "i4"), ("mark", "f8"), ("time", "f8"), ("retry", "i4")],
     align=True,

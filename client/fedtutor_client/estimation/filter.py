@@ -17,9 +17,10 @@ import numpy as np
 
 from fedtutor_client.data.records import NONE
 from fedtutor_client.estimation.compiling import compiled, inlined
-from fedtutor_client.estimation.evidence import DAY_SECONDS, Answers, Evidence, float_record
+from fedtutor_client.estimation.evidence import Answers, Evidence, float_record
 from fedtutor_client.estimation.parameters import PARAMETERS, Parameters
 from fedtutor_common.aggregation.statistics import USUAL_RATE
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 

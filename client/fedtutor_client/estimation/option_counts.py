@@ -12,10 +12,15 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.bank.options import chosen, from_wording, lettered, option_texts
+from fedtutor_client.data.bank.options import (
+    chosen_options,
+    option_texts,
+    options_from_letters,
+    question_from_wording,
+)
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.drafts.marking import comparable
-from fedtutor_client.data.records import NONE, Records, codes
+from fedtutor_client.data.drafts.marking import normalise_response
+from fedtutor_client.data.records import NONE, Records, category_codes
 from fedtutor_client.data.split import Role, stable_hash
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.statistics.contract import Statistic
@@ -57,7 +62,7 @@ class OptionCounts(Statistic):
         frame = attempts.frame
         if not {"problem", "response"} <= {*frame}:
             return
-        columns = {name: codes(frame, name) for name in ("problem", "response", "key")}
+        columns = {name: category_codes(frame, name) for name in ("problem", "response", "key")}
         is_first = ~frame.duplicated(["student", "problem"]).to_numpy()
         first = pd.DataFrame(columns)[is_first & (self._problem != UNSEEN)]
         problems, responses, keys = ([*attempts.ids(name), ""] for name in columns)
@@ -65,11 +70,13 @@ class OptionCounts(Statistic):
         for (problem, response, key), places in first.groupby([*columns]).indices.items():
             rows, wording = first.index[places], attempts.wording.get(problems[problem], "")
             listed = catalogue.questions.get(ids[self._problem[rows[0]]])
-            options = option_texts(listed if listed and listed.options else from_wording(wording))
+            options = option_texts(
+                listed if listed and listed.options else question_from_wording(wording)
+            )
             # Whether an answer is counted must not depend on its response.
-            if options or (lettered(keys[key]) if keys[key] else not wording):
+            if options or (options_from_letters(keys[key]) if keys[key] else not wording):
                 given = responses[response]
-                choice = chosen(given, options) if options else lettered(given)
+                choice = chosen_options(given, options) if options else options_from_letters(given)
                 self._counts[rows], self._cell[rows] = True, _cells(options).get(choice, NONE)
 
     def tables(self) -> dict[str, Table]:
@@ -128,7 +135,7 @@ def _cells(options: tuple[str, ...]) -> dict[ChosenOptions, int]:
     """The column of each choice. With `options`, it follows from their texts, in any order."""
     if not options:
         return _BY_LETTER
-    texts = [comparable(option) for option in options]
+    texts = [normalise_response(option) for option in options]
     order, found = sorted(range(len(texts)), key=texts.__getitem__), dict[ChosenOptions, int]()
     for ranks in (each for each in _CHOICES if max(each) < len(order)):
         start = stable_hash("\n".join(texts[order[rank]] for rank in ranks))

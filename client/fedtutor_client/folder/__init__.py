@@ -18,8 +18,8 @@ from fedtutor_client.data.exports import partition
 from fedtutor_client.data.options import Choice, ReadOptions
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.folder.changes import Doubt, doubt_about
-from fedtutor_client.folder.copies import Copy, CopyFile
+from fedtutor_client.folder.changes import DataWarning, check_against_last_export
+from fedtutor_client.folder.copies import StoredAttempts, StoredAttemptsFile
 from fedtutor_client.folder.export_files import ExportFiles, no_answers
 from fedtutor_common.errors import Fault, InputError
 from fedtutor_common.protocol import transport
@@ -35,7 +35,7 @@ UNJOINED_NAME = "My school"
 CONFIG_FILE = "site.toml"
 POLICY_FILE = "policy.toml"
 KEY_FILE = "site.key"
-DRAFT_KEY_FILE = "joining-{}.key"
+PENDING_KEY_FILE = "joining-{}.key"
 AUTHORITY_FILE = "authority.pem"
 COORDINATOR_KEY_FILE = "coordinator.pub"
 
@@ -43,7 +43,7 @@ AUDIT_FILE = "audit.sqlite"
 SYNC_LOG_FILE = "syncs.sqlite"
 JOURNAL_FILE = "journal.sqlite"
 TOKENS_FILE = "tokens.sqlite"
-SEEN_FILE = "seen.sqlite"
+SEEN_STUDENTS_FILE = "seen.sqlite"
 EDITS_FILE = "edits.sqlite"
 CURRICULUM_FILE = "school-curriculum.toml"
 PAGE_TOKEN_FILE = "page.token"
@@ -51,7 +51,7 @@ ADMIN_TOKEN_FILE = "admin.token"
 
 LAST_EXPORT_FILE = "last-export.arrow"
 SNAPSHOT_FILE = "snapshot.arrow"
-ACCEPTED_FILE = "accepted"
+ACCEPTED_EXPORT_FILE = "accepted"
 RUNS_FILE = "runs.json"
 CHOICES_FILE = "choices.json"
 
@@ -64,13 +64,13 @@ CACHE_FOLDER = "cache"
 COMPARISON_FOLDER = "comparison"
 
 LOCK_FILE = "site.lock"
-KEEPING_LOCK_FILE = "keeping.lock"
+STORED_COPIES_LOCK_FILE = "keeping.lock"
 OPEN_LOCK_FILE = "open.lock"
 OPEN_ADDRESS_FILE = "open-address"
 CONTACT_FILE = "contact.json"
 NODE_FILE = "node-id"
 
-Record = TypeVar("Record", bound=Schema)
+SchemaT = TypeVar("SchemaT", bound=Schema)
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +120,7 @@ class SiteHome:
                 student may change how another is read.
         """
         self.folder, self._wait_seconds, self._checks = folder, wait_seconds, checks
-        self.doubt: Doubt | None = None
+        self.doubt: DataWarning | None = None
         """What was wrong with the newest export, when `read_export` was last called."""
         if not (folder / CONFIG_FILE).is_file():
             raise InputError(
@@ -201,7 +201,7 @@ class SiteHome:
     @property
     def data_paths(self) -> list[Path]:
         """The files whose changes can alter what `read_export` returns."""
-        return [*self.config.export(self.folder).paths(), self.folder / ACCEPTED_FILE]
+        return [*self.config.export(self.folder).paths(), self.folder / ACCEPTED_EXPORT_FILE]
 
     def read_export(self, is_erased: Callable[[str], bool] | None = None) -> Attempts:
         """Return the newest export that passed the checks. It is empty if there are no answers yet.
@@ -217,7 +217,10 @@ class SiteHome:
             >>> home = SiteHome(Path("fedtutor-site"))  # doctest: +SKIP
             >>> home.read_export(journal.is_erased).ids("student")  # doctest: +SKIP
         """
-        export, kept = self.config.export(self.folder), CopyFile(self.folder / LAST_EXPORT_FILE)
+        export, kept = (
+            self.config.export(self.folder),
+            StoredAttemptsFile(self.folder / LAST_EXPORT_FILE),
+        )
         state = export.state_once_quiet(self._wait_seconds)
         if not self._checks:
             export = self._with_fixed_choices(export)
@@ -226,23 +229,25 @@ class SiteHome:
         except InputError as error:
             if not self._checks or kept.label() is None:
                 raise
-            return self._set_aside(Doubt(Fault.BAD_DATA, str(error)), no_answers(), kept.load())
+            return self._set_aside(
+                DataWarning(Fault.BAD_DATA, str(error)), no_answers(), kept.load()
+            )
         if state != export.state():
-            unfinished = Doubt(Fault.EXPORT_CUT_OFF, "It is still being written.")
+            unfinished = DataWarning(Fault.EXPORT_CUT_OFF, "It is still being written.")
             return self._set_aside(unfinished, attempts, kept.load())
         label = f"{state} {transport.VERSION} {export.options.model_dump_json()}"
         last_label = kept.label() or ""
         # Files that passed the checks are not checked again if only the options or release differ.
         if not last_label.startswith(state) and state != self._accepted_state():
             last = kept.load()
-            if doubt := doubt_about(attempts, last.attempts if last else None):
+            if doubt := check_against_last_export(attempts, last.attempts if last else None):
                 return self._set_aside(doubt, attempts, last)
         if is_erased and label != last_label:
             erased = attempts.frame["student"].isin(
                 list(filter(is_erased, attempts.ids("student")))
             )
             with suppress(OSError):  # A full disk must not keep a good export from being used.
-                kept.save(Copy(label, attempts.where(~erased.to_numpy())))
+                kept.save(StoredAttempts(label, attempts.where(~erased.to_numpy())))
         self.doubt = None
         return attempts
 
@@ -258,22 +263,24 @@ class SiteHome:
         The choices are made now if none were stored at joining, or if the options have changed
         since.
         """
-        if read_record(self.folder / CHOICES_FILE, FixedChoices).options != self.config.read:
+        if read_json_file(self.folder / CHOICES_FILE, FixedChoices).options != self.config.read:
             self.fix_choices(export.read())
-        fixed = read_record(self.folder / CHOICES_FILE, FixedChoices).choices
+        fixed = read_json_file(self.folder / CHOICES_FILE, FixedChoices).choices
         return replace(export, options=export.options.model_copy(update={"fixed": fixed}))
 
     def accept_export(self) -> None:
         """Record that a person has confirmed the current export, so that it skips the checks."""
         state = self.config.export(self.folder).state_once_quiet(self._wait_seconds)
-        write_atomically(self.folder / ACCEPTED_FILE, state.encode())
+        write_atomically(self.folder / ACCEPTED_EXPORT_FILE, state.encode())
 
     def _accepted_state(self) -> str | None:
         with suppress(FileNotFoundError):
-            return (self.folder / ACCEPTED_FILE).read_text()
+            return (self.folder / ACCEPTED_EXPORT_FILE).read_text()
         return None
 
-    def _set_aside(self, doubt: Doubt, attempts: Attempts, last: Copy | None) -> Attempts:
+    def _set_aside(
+        self, doubt: DataWarning, attempts: Attempts, last: StoredAttempts | None
+    ) -> Attempts:
         if doubt != self.doubt:
             log.warning("The newest export is not in order. %s", doubt)
         self.doubt = doubt
@@ -301,7 +308,7 @@ def proxy_for(config: SiteConfig) -> str | None:
     return proxy and (proxy if "://" in proxy else f"http://{proxy}")
 
 
-def read_record(path: Path, kind: type[Record]) -> Record:
+def read_json_file(path: Path, kind: type[SchemaT]) -> SchemaT:
     """Read one of the site's own JSON files as a `kind`, or return the defaults if it is absent."""
     if not path.exists():
         return kind()

@@ -7,23 +7,24 @@ import numpy as np
 import pandas as pd
 
 from fedtutor_client.data.table import Attempts
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.errors import Fault
 from fedtutor_common.protocol.arrays import Array
 
 ENOUGH_ANSWERS = 100
 """The fewest answers on which a check of an export is based."""
-SMALLEST_SHARE = 0.9
+MIN_SHARE_OF_LAST_EXPORT = 0.9
 """An export with less than this share of the last one's answers or students has shrunk."""
-MOST_CHANGED = 0.2
+MAX_SHARE_OF_OUTCOMES_CHANGED = 0.2
 """If more than this share of the outcomes changes, a regraded question does not explain it."""
-LEAST_REPEATED = 0.2
+MIN_SHARE_OF_ANSWERS_REPEATED = 0.2
 """If less than this share of an export's answers were in the last one, it is taken as new data."""
-SHORTEST_YEARS_BREAK_SECONDS = 30 * 86_400
+MIN_BREAK_BETWEEN_YEARS_SECONDS = 30 * DAY_SECONDS
 """A longer gap between two exports is taken as the break before a new school year."""
 
 
 @dataclass(frozen=True)
-class Doubt:
+class DataWarning:
     """Why a school's data is not trusted. Only `fault` may leave the school."""
 
     fault: Fault
@@ -38,7 +39,7 @@ class Doubt:
         return f"{self.detail} Mend the export or, if it is right, {self.otherwise}."
 
 
-def doubt_about(new: Attempts, last: Attempts | None) -> Doubt | None:
+def check_against_last_export(new: Attempts, last: Attempts | None) -> DataWarning | None:
     """Return what looks wrong with the export `new`, or None if nothing does.
 
     Args:
@@ -48,35 +49,37 @@ def doubt_about(new: Attempts, last: Attempts | None) -> Doubt | None:
     outcomes = new.frame["correct"]
     if len(outcomes) >= ENOUGH_ANSWERS and outcomes.nunique() == 1:
         which = "right" if outcomes.iloc[0] else "wrong"
-        return Doubt(Fault.CONSTANT_OUTCOMES, f"All {len(outcomes):,} answers are {which}.")
+        return DataWarning(Fault.CONSTANT_OUTCOMES, f"All {len(outcomes):,} answers are {which}.")
     if last is None or len(last.frame) < ENOUGH_ANSWERS:
         return None
     place = _matching_rows(new, last)
     repeated = place >= 0
     changed = outcomes.to_numpy()[repeated] != last.frame["correct"].to_numpy()[place[repeated]]
     if len(changed) < len(last.frame) / 2 and _has_the_same_cells(new, last):
-        return Doubt(
+        return DataWarning(
             Fault.EXPORT_CHANGED,
             f"It has the same students and questions as the last one, but only {len(changed):,} "
             f"of that one's {len(last.frame):,} answers. One column may have been sorted alone.",
         )
     if len(changed) < len(last.frame) / 2 and _continues_last_export(new, last):
-        return Doubt(
+        return DataWarning(
             Fault.EXPORT_CUT_OFF,
             f"It has the same students as the last one, but only {len(changed):,} of that one's "
             f"{len(last.frame):,} answers. To count both, keep both files in one folder.",
         )
-    if len(changed) < LEAST_REPEATED * len(outcomes):
+    if len(changed) < MIN_SHARE_OF_ANSWERS_REPEATED * len(outcomes):
         return None
-    if len(changed) >= ENOUGH_ANSWERS and changed.mean() > MOST_CHANGED:
+    if len(changed) >= ENOUGH_ANSWERS and changed.mean() > MAX_SHARE_OF_OUTCOMES_CHANGED:
         detail = f"{changed.mean():.0%} of the answers in the last one now have the other outcome."
-        return Doubt(Fault.EXPORT_CHANGED, detail)
+        return DataWarning(Fault.EXPORT_CHANGED, detail)
     now, before = ((len(each.frame), len(each.ids("student"))) for each in (new, last))
-    if min(np.divide(now, before)) < SMALLEST_SHARE:
+    if min(np.divide(now, before)) < MIN_SHARE_OF_LAST_EXPORT:
         sizes = (
             f"{answers:,} answers of {students:,} students" for answers, students in (now, before)
         )
-        return Doubt(Fault.EXPORT_CUT_OFF, "It has {}, and the last one had {}.".format(*sizes))
+        return DataWarning(
+            Fault.EXPORT_CUT_OFF, "It has {}, and the last one had {}.".format(*sizes)
+        )
     return None
 
 
@@ -85,7 +88,7 @@ def is_new(new: Attempts, last: Attempts) -> Array:
     return _matching_rows(new, last) < 0
 
 
-def digest(attempts: Attempts) -> str:
+def answers_digest(attempts: Attempts) -> str:
     """Return a hash of the answers, which does not depend on their order."""
     columns = ("student", "problem", "skills", "time", "correct")
     return f"{_hashes(attempts, [name for name in columns if name in attempts.frame]).sum():016x}"
@@ -116,7 +119,7 @@ def _continues_last_export(new: Attempts, last: Attempts) -> bool:
     if not _columns_in_both(new, last, "time"):
         return bool(is_new(new, last).any())
     times, end = new.frame["time"], last.frame["time"].max()
-    return bool(times.max() > end >= times.min() - SHORTEST_YEARS_BREAK_SECONDS)
+    return bool(times.max() > end >= times.min() - MIN_BREAK_BETWEEN_YEARS_SECONDS)
 
 
 def _has_the_same_cells(new: Attempts, last: Attempts) -> bool:
@@ -125,7 +128,7 @@ def _has_the_same_cells(new: Attempts, last: Attempts) -> bool:
     shares = [pd.Index(last.ids(name)).isin(new.ids(name)).mean() for name in asked]
     for name in _columns_in_both(new, last, "student", "time"):
         shares.append(np.count_nonzero(_matching_rows(new, last, [name]) >= 0) / len(last.frame))
-    return bool(min(shares) >= SMALLEST_SHARE)
+    return bool(min(shares) >= MIN_SHARE_OF_LAST_EXPORT)
 
 
 def _columns_in_both(new: Attempts, last: Attempts, *columns: str) -> list[str]:

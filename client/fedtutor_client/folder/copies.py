@@ -18,15 +18,15 @@ _METADATA_KEY = b"fedtutor"
 
 
 @dataclass(frozen=True)
-class Copy:
+class StoredAttempts:
     label: str
     """Says what this is a copy of, such as a run's id."""
     attempts: Attempts
     split: Split = field(default_factory=Split)
 
 
-class CopyFile:
-    """One `Copy`, as an Arrow file that several processes may use."""
+class StoredAttemptsFile:
+    """One `StoredAttempts`, as an Arrow file that several processes may use."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, FileLock(path.with_suffix(".lock"))
@@ -43,10 +43,10 @@ class CopyFile:
         found = self._path.stat() if self._path.exists() else None
         return (found.st_ino, found.st_mtime_ns) if found else (0, 0)
 
-    def load(self) -> Copy | None:
+    def load(self) -> StoredAttempts | None:
         return unpack(self._path.read_bytes(), self._path) if self._path.exists() else None
 
-    def save(self, copy: Copy) -> None:
+    def save(self, copy: StoredAttempts) -> None:
         """Write the copy. Fixed roles are saved only for the students in its table."""
         with self._lock:
             write_atomically(self._path, pack(copy))
@@ -64,7 +64,7 @@ class CopyFile:
             return True
 
 
-def pack(copy: Copy) -> bytes:
+def pack(copy: StoredAttempts) -> bytes:
     """Return the copy as the bytes of an Arrow file."""
     attempts, split = copy.attempts, copy.split
     if fixed := split.fixed:
@@ -97,14 +97,14 @@ def pack(copy: Copy) -> bytes:
     return bytes(packed.getvalue())
 
 
-def unpack(content: bytes, source: Path) -> Copy:
+def unpack(content: bytes, source: Path) -> StoredAttempts:
     """Return the copy that `pack` turned into `content`. `source` is the path for messages."""
     table = pa.ipc.open_file(content).read_all()
     stored = _read_metadata(table.schema, source)
     split = stored["split"]
     roles = split["fixed"] and {s: Role(role) for s, role in split["fixed"].items()}
     attempts = Attempts(typed(table.to_pandas()), **stored["attempts"])
-    return Copy(stored["label"], attempts, Split(**split | {"fixed": roles}))
+    return StoredAttempts(stored["label"], attempts, Split(**split | {"fixed": roles}))
 
 
 def _read_metadata(schema: pa.Schema, source: Path) -> dict[str, Any]:

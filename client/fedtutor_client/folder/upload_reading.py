@@ -36,7 +36,7 @@ def checked_name(name: str) -> str:
 
 
 @contextmanager
-def on_disk(folder: Path, files: Mapping[str, bytes]) -> Iterator[Path]:
+def temporary_upload_folder(folder: Path, files: Mapping[str, bytes]) -> Iterator[Path]:
     """Write the files into a temporary folder, and yield that folder's path.
 
     The folder is deleted when the block ends. Its path is removed from the message of any input
@@ -60,19 +60,21 @@ def on_disk(folder: Path, files: Mapping[str, bytes]) -> Iterator[Path]:
                 yield place
             except Refusal as refusal:
                 asked = refusal.clarification
-                source, problem = (without_place(t, place) for t in (asked.source, asked.problem))
+                source, problem = (
+                    strip_folder_from_message(t, place) for t in (asked.source, asked.problem)
+                )
                 raise type(refusal)(source, problem, asked.cells, asked.alternatives) from None
             except InputError as error:
-                raise InputError(without_place(str(error), place)) from None
+                raise InputError(strip_folder_from_message(str(error), place)) from None
 
 
-def without_place(text: str, place: Path) -> str:
+def strip_folder_from_message(text: str, place: Path) -> str:
     """Return a reader's message with the folder `place` removed from each path."""
     spellings = (str(place / "x")[:-1], repr(str(place / "x"))[1:-2], str(place))
     return re.sub("|".join(map(re.escape, spellings)), "", text)
 
 
-def remove_unread(folder: Path) -> bool:
+def remove_leftover_uploads(folder: Path) -> bool:
     """Delete the temporary copies of uploads that a crash has left in the site's `folder`.
 
     Returns False, and deletes nothing, if an upload is being read right now.

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import NONE, Questions, Records
+from fedtutor_client.data.records import NONE, EncodedQuestions, Records
 from fedtutor_client.estimation.compiling import compiled
 from fedtutor_client.models.contract import Model
 from fedtutor_client.models.sequences import SequenceBatch, Sequences, mean_over_skills, skills_at
@@ -53,7 +53,7 @@ class Bkt(Model):
         return Sequences(self, cohort, cohort.records, windows=False)
 
     def forward(self, batch: SequenceBatch[Records]) -> Tensor:
-        records, (rows, is_first) = batch.features, batch.whole_runs()
+        records, (rows, is_first) = batch.features, batch.rows_with_first_attempts()
         answers = skills_at(records.questions, rows), records.correct[rows], is_first
         chances: Tensor = _Chances.apply(self.rates(), *answers)
         return chances.logit()
@@ -66,7 +66,9 @@ class Bkt(Model):
         return known
 
     @torch.no_grad()
-    def chances(self, state: Array | None, questions: Questions, *, time: float = np.nan) -> Array:
+    def chances(
+        self, state: Array | None, questions: EncodedQuestions, *, time: float = np.nan
+    ) -> Array:
         rates = self.rates()
         known = rates[:, PRIOR] if state is None else self.tensor(state).float()
         right = (known * (1 - rates[:, SLIP]) + (1 - known) * rates[:, GUESS])[:, None]

@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Sequence
 
 from fedtutor_client.models.contract import Model
-from fedtutor_client.models.isolation import seeded
+from fedtutor_client.models.torch_state import seeded
 from fedtutor_common.errors import Fault, InputError, SiteError
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.modelfile import ModelFile
@@ -20,10 +20,10 @@ def build(settings: RunSettings, catalogue: Catalogue, students: Sequence[str] =
     """
     if settings.model_version != MODELS[settings.model].version:
         raise SiteError(Fault.OTHER_VERSION, f"Another version of {settings.model} is installed.")
-    return untrained(settings, catalogue, students)
+    return build_any_version(settings, catalogue, students)
 
 
-def current(stored: ModelFile) -> ModelFile:
+def upgraded_to_installed_version(stored: ModelFile) -> ModelFile:
     """Return `stored`, upgraded if necessary to the installed version of its model."""
     spec, version = spec_for(stored.info.settings), stored.info.settings.model_version
     if version > spec.version:
@@ -36,8 +36,8 @@ def current(stored: ModelFile) -> ModelFile:
 
 def restore(stored: ModelFile) -> Model:
     """Load the federation's model or a school's own copy from its file, ready to predict."""
-    stored = current(stored)
-    model = untrained(stored.info.settings, stored.info.catalogue, stored.info.students)
+    stored = upgraded_to_installed_version(stored)
+    model = build_any_version(stored.info.settings, stored.info.catalogue, stored.info.students)
     if not model.shared_layout().keys() <= stored.weights.keys():
         raise InputError(f"The model file of run {stored.info.run} lacks some of its tensors.")
     model.statistics, model.answers_until = stored.statistics, stored.info.answers_until
@@ -45,7 +45,9 @@ def restore(stored: ModelFile) -> Model:
     return model.eval()
 
 
-def untrained(settings: RunSettings, catalogue: Catalogue, students: Sequence[str] = ()) -> Model:
+def build_any_version(
+    settings: RunSettings, catalogue: Catalogue, students: Sequence[str] = ()
+) -> Model:
     """Build an untrained model, as `build` does, but of any version that can be read here."""
     kind = _implementation(spec_for(settings))
     with seeded(settings.seed):

@@ -16,23 +16,23 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from fedtutor_client.code.features import Pieces, paths
-from fedtutor_client.code.pooling import attended
-from fedtutor_client.code.programs import Programs, read_programs
+from fedtutor_client.code.features import TreeFragments, paths
+from fedtutor_client.code.pooling import attention_pool
+from fedtutor_client.code.programs import ParsedPrograms, read_programs
 from fedtutor_client.code.ragged import Ragged
 from fedtutor_client.data.records import Records
-from fedtutor_client.models.dkt import NODE_ROWS, DktWithCode, Features, table
+from fedtutor_client.models.dkt import NODE_ROWS, AttemptFeatures, DktWithCode, small_embedding
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.settings.run import RunSettings
 
 
-class CodeDkt(DktWithCode[Pieces]):
+class CodeDkt(DktWithCode[TreeFragments]):
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__(settings, catalogue, students)
         sizes = self.options
-        self.nodes = table(NODE_ROWS, sizes.code_size)
-        self.paths = table(sizes.buckets, sizes.code_size)
+        self.nodes = small_embedding(NODE_ROWS, sizes.code_size)
+        self.paths = small_embedding(sizes.buckets, sizes.code_size)
         self.path_key = nn.Linear(self.code_width, self.code_width, bias=False)
         self.answer_key = nn.Linear(sizes.hidden_size, self.code_width)
         self.score = nn.Linear(self.code_width, 1, bias=False)
@@ -41,14 +41,14 @@ class CodeDkt(DktWithCode[Pieces]):
     def code_width(self) -> int:
         return 3 * self.options.code_size
 
-    def parse(self, records: Records, cache: Path | None) -> Programs:
-        return super().parse(records, cache).strict()
+    def parse(self, records: Records, cache: Path | None) -> ParsedPrograms:
+        return super().parse(records, cache).without_broken_trees()
 
-    def represent(self, programs: Programs) -> Pieces:
+    def represent(self, programs: ParsedPrograms) -> TreeFragments:
         sizes = self.options
         return paths(programs, length=sizes.path_length, most=sizes.max_pieces)
 
-    def code_vectors(self, features: Features[Pieces], rows: Array) -> Tensor:
+    def code_vectors(self, features: AttemptFeatures[TreeFragments], rows: Array) -> Tensor:
         records, pieces = features.records, features.code
         lists = pieces.of_program.take(records.program[rows])
         kinds = 2 * records.questions.skill_set[rows] + records.correct[rows]
@@ -67,12 +67,12 @@ class CodeDkt(DktWithCode[Pieces]):
         keys = self.path_key(contexts).index_select(0, path)
         keys += answers.index_select(0, self.tensor(answer_of_pair))
         scores = self.score(keys.tanh_())
-        return attended(contexts.index_select(0, path), scores, Ragged(lists.lengths, pair))
+        return attention_pool(contexts.index_select(0, path), scores, Ragged(lists.lengths, pair))
 
 
 class SrcmlDkt(CodeDkt):
     """Code-DKT that also reads programs with syntax errors."""
 
-    def parse(self, records: Records, cache: Path | None) -> Programs:
+    def parse(self, records: Records, cache: Path | None) -> ParsedPrograms:
         parser = self.options.parser
         return read_programs(records.programs, records.language, parser=parser, cache=cache)

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import Questions, Records
+from fedtutor_client.data.records import EncodedQuestions, Records
 from fedtutor_client.data.split import Role, Split
-from fedtutor_client.models.carrying import earlier_rows, moved
 from fedtutor_client.models.tracking import Tracker
+from fedtutor_client.models.weight_transfer import earlier_rows, with_trained_rows
 from fedtutor_client.statistics.contract import Statistic, layouts, tables_of
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array, Arrays, Layout
@@ -131,7 +131,7 @@ class Model(nn.Module, ABC):
         for name in self.shared_layout():
             found = trained.get(name)
             if found is not None and (moves := self.moves_from(earlier.catalogue, name)):
-                found = moved(fresh[name], found, *moves)
+                found = with_trained_rows(fresh[name], found, *moves)
             if found is None or found.shape != fresh[name].shape:
                 return None
             carried[name] = found
@@ -179,7 +179,7 @@ class Model(nn.Module, ABC):
 
         The default one tracks each student independently, with `observe` and `chances`.
         """
-        return EachAlone(self)
+        return PerStudentTracker(self)
 
     def observe(self, state: Any, records: Records) -> Any:
         """Return one student's state after the answers in `records`.
@@ -194,7 +194,7 @@ class Model(nn.Module, ABC):
         """
         raise NotImplementedError
 
-    def chances(self, state: Any, questions: Questions, *, time: float = np.nan) -> Array:
+    def chances(self, state: Any, questions: EncodedQuestions, *, time: float = np.nan) -> Array:
         """Return the chance of success on each of `questions`, if it were the student's next.
 
         Args:
@@ -253,7 +253,7 @@ class Model(nn.Module, ABC):
         return next(self.parameters())
 
 
-class EachAlone(Tracker):
+class PerStudentTracker(Tracker):
     """Tracks each student independently, through the model's `observe` and `chances`.
 
     A student's answers are queued until that student's chances are asked for.
@@ -272,7 +272,7 @@ class EachAlone(Tracker):
         self._states.pop(student, None)
         self._waiting.pop(student, None)
 
-    def chances(self, students: Sequence[str], questions: Questions, times: Array) -> Array:
+    def chances(self, students: Sequence[str], questions: EncodedQuestions, times: Array) -> Array:
         chances = np.empty((len(students), len(questions)))
         for row, student, time in zip(chances, students, times, strict=True):
             for records in self._waiting.pop(student, ()):

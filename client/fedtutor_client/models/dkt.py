@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedtutor_client.code.programs import Programs, read_programs
+from fedtutor_client.code.programs import ParsedPrograms, read_programs
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import NONE, Questions, Records
+from fedtutor_client.data.records import NONE, EncodedQuestions, Records
 from fedtutor_client.models.contract import Model
 from fedtutor_client.models.sequences import (
     SequenceBatch,
     Sequences,
     mean_over_skills,
-    recur,
+    run_lstm,
     skills_at,
 )
 from fedtutor_common.errors import Fault, SiteError
@@ -35,7 +35,7 @@ Code = TypeVar("Code")
 
 
 @dataclass(frozen=True)
-class Features(Generic[Code]):
+class AttemptFeatures(Generic[Code]):
     records: Records
     code: Code
     """The model's representation of `records.programs`."""
@@ -81,8 +81,8 @@ class Dkt(Model):
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__(settings, catalogue, students)
         hidden = self.options.hidden_size
-        self.answers = table(2 * catalogue.skill_rows, hidden)
-        self.outcomes = table(2, hidden)
+        self.answers = small_embedding(2 * catalogue.skill_rows, hidden)
+        self.outcomes = small_embedding(2, hidden)
         self.lstm = nn.LSTM(hidden + self.code_width, hidden, batch_first=True)
         self.dropout = Dropout(self.options.dropout)
         self.output = Output(hidden, catalogue.skill_rows)
@@ -91,11 +91,11 @@ class Dkt(Model):
     def code_width(self) -> int:
         return 0
 
-    def examples(self, cohort: Cohort) -> Sequences[Features[Any]]:
-        return Sequences(self, cohort, Features(cohort.records, None))
+    def examples(self, cohort: Cohort) -> Sequences[AttemptFeatures[Any]]:
+        return Sequences(self, cohort, AttemptFeatures(cohort.records, None))
 
-    def forward(self, batch: SequenceBatch[Features[Any]]) -> Tensor:
-        states = recur(self.lstm, self.inputs(batch.features, batch.rows - 1), batch.mask)
+    def forward(self, batch: SequenceBatch[AttemptFeatures[Any]]) -> Tensor:
+        states = run_lstm(self.lstm, self.inputs(batch.features, batch.rows - 1), batch.mask)
         skills = skills_at(batch.features.records.questions, batch.rows)
         logits: Tensor = self.output(self.dropout(states), self.tensor(skills))
         return logits
@@ -108,17 +108,17 @@ class Dkt(Model):
         return state
 
     @torch.no_grad()
-    def chances(self, state: State, questions: Questions, *, time: float = np.nan) -> Array:
+    def chances(self, state: State, questions: EncodedQuestions, *, time: float = np.nan) -> Array:
         hidden = state[0] if state else self.output.skills.new_zeros(1, self.lstm.hidden_size)
         skills = self.tensor(skills_at(questions))
         logits: Tensor = self.output(hidden, skills)
         return logits.sigmoid().numpy(force=True)
 
-    def observed(self, records: Records) -> Features[Any]:
+    def observed(self, records: Records) -> AttemptFeatures[Any]:
         """Return the features of the answers that were passed to `observe`."""
-        return Features(records, None)
+        return AttemptFeatures(records, None)
 
-    def inputs(self, features: Features[Any], rows: Array) -> Tensor:
+    def inputs(self, features: AttemptFeatures[Any], rows: Array) -> Tensor:
         """[rows, inputs] what the LSTM reads of each attempt."""
         return self.answer_vectors(features.records, rows)
 
@@ -134,16 +134,16 @@ class DktWithCode(Dkt, Generic[Code]):
     """DKT whose LSTM also reads a vector for each attempt's program, or zeros if it has none."""
 
     @abstractmethod
-    def represent(self, programs: Programs) -> Code: ...
+    def represent(self, programs: ParsedPrograms) -> Code: ...
 
     @abstractmethod
-    def code_vectors(self, features: Features[Code], rows: Array) -> Tensor:
+    def code_vectors(self, features: AttemptFeatures[Code], rows: Array) -> Tensor:
         """[rows, code_width] the vector of each attempt's program."""
 
-    def parse(self, records: Records, cache: Path | None) -> Programs:
+    def parse(self, records: Records, cache: Path | None) -> ParsedPrograms:
         return read_programs(records.programs, records.language, cache=cache)
 
-    def programs_of(self, cohort: Cohort) -> Programs:
+    def programs_of(self, cohort: Cohort) -> ParsedPrograms:
         if not cohort.records.programs or cohort.records.language is None:
             raise SiteError(
                 Fault.NO_CODE,
@@ -152,20 +152,22 @@ class DktWithCode(Dkt, Generic[Code]):
             )
         return self.parse(cohort.records, cohort.cache)
 
-    def examples(self, cohort: Cohort) -> Sequences[Features[Code]]:
+    def examples(self, cohort: Cohort) -> Sequences[AttemptFeatures[Code]]:
         programs = self.programs_of(cohort)
-        examples = Sequences(self, cohort, Features(cohort.records, self.represent(programs)))
-        examples.programs = programs.counts
+        examples = Sequences(
+            self, cohort, AttemptFeatures(cohort.records, self.represent(programs))
+        )
+        examples.programs = programs.total_and_unparsed_counts
         return examples
 
-    def observed(self, records: Records) -> Features[Code]:
+    def observed(self, records: Records) -> AttemptFeatures[Code]:
         """Parse only the programs that these answers use, as `records` may list a whole site's."""
         used = np.unique(records.program[records.program != NONE])
         program = np.where(records.program == NONE, NONE, np.searchsorted(used, records.program))
         own = replace(records, program=program, programs=[records.programs[i] for i in used])
-        return Features(own, self.represent(self.parse(own, None)))
+        return AttemptFeatures(own, self.represent(self.parse(own, None)))
 
-    def inputs(self, features: Features[Code], rows: Array) -> Tensor:
+    def inputs(self, features: AttemptFeatures[Code], rows: Array) -> Tensor:
         code = self.dropout(self.code_vectors(features, rows))
         return torch.cat([super().inputs(features, rows), code], 1)
 
@@ -174,7 +176,7 @@ class DktWithCode(Dkt, Generic[Code]):
         return self.tensor((hashes % self.options.buckets).astype(np.int64))
 
 
-def table(rows: int, width: int) -> nn.Embedding:
+def small_embedding(rows: int, width: int) -> nn.Embedding:
     """Make an embedding with small initial weights, so that a row never trained adds little."""
     embedding = nn.Embedding(rows, width)
     nn.init.normal_(embedding.weight, std=0.1)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import NONE, Questions, Records
+from fedtutor_client.data.records import NONE, EncodedQuestions, Records
 from fedtutor_client.estimation.compiling import compiled
 from fedtutor_client.models.contract import Model
 from fedtutor_client.models.sequences import SequenceBatch, Sequences, mean_over_skills, skills_at
@@ -47,7 +47,7 @@ class Elo(Model):
         return Sequences(self, cohort, cohort.records, windows=False)
 
     def forward(self, batch: SequenceBatch[Records]) -> Tensor:
-        records, (rows, is_first) = batch.features, batch.whole_runs()
+        records, (rows, is_first) = batch.features, batch.rows_with_first_attempts()
         questions = records.questions.take(rows)
         ease = self._ease(questions)
         ratings = self._update_ratings(
@@ -64,12 +64,14 @@ class Elo(Model):
         return state
 
     @torch.no_grad()
-    def chances(self, state: Array | None, questions: Questions, *, time: float = np.nan) -> Array:
+    def chances(
+        self, state: Array | None, questions: EncodedQuestions, *, time: float = np.nan
+    ) -> Array:
         ratings = self.tensor(self._copy_or_new_state(state)[:, :1]).float()
         on_skills = mean_over_skills(ratings, self.tensor(skills_at(questions)))[:, 0]
         return (self._ease(questions) + ratings[-1] + on_skills).sigmoid().numpy(force=True)
 
-    def _ease(self, questions: Questions) -> Tensor:
+    def _ease(self, questions: EncodedQuestions) -> Tensor:
         of_sets = mean_over_skills(self.ease["skills"], self.tensor(questions.skill_sets))[:, 0]
         ease: Tensor = self.ease["problems"].index_select(0, self.tensor(questions.problem))
         ease = ease + of_sets.index_select(0, self.tensor(questions.skill_set))
@@ -79,7 +81,12 @@ class Elo(Model):
         return np.zeros((self.catalogue.skill_rows + 1, 2)) if state is None else state.copy()
 
     def _update_ratings(
-        self, state: Array, questions: Questions, ease: Tensor, correct: Array, is_first: Array
+        self,
+        state: Array,
+        questions: EncodedQuestions,
+        ease: Tensor,
+        correct: Array,
+        is_first: Array,
     ) -> Array:
         steps = self.options.student_step, self.options.skill_step, self.options.slowing
         given = skills_at(questions), ease.numpy(force=True), correct.astype(float), is_first

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import Questions, Records
+from fedtutor_client.data.records import EncodedQuestions, Records
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.contract import Batch, Examples, Model
 from fedtutor_client.statistics.contract import Statistic
@@ -139,7 +139,7 @@ class Recommender(Model):
 
     @torch.no_grad()
     def chances(
-        self, state: StudentState | None, questions: Questions, *, time: float = np.nan
+        self, state: StudentState | None, questions: EncodedQuestions, *, time: float = np.nan
     ) -> Array:
         state = state or self._new_student(0)
         position, skill = questions.each_skill()

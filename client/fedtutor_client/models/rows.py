@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from fedtutor_client.code.ragged import spans
+from fedtutor_client.code.ragged import concatenated_ranges
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.contract import Batch, Examples, Model
@@ -51,7 +51,7 @@ class RowExamples(Examples):
         self, role: Role, *, rng: np.random.Generator | None = None, students: Array | None = None
     ) -> Iterator[Batch]:
         chosen = self.students(role) if students is None else students
-        rows, size = spans(self._first[chosen], self._lengths[chosen]), SCORING_STEPS
+        rows, size = concatenated_ranges(self._first[chosen], self._lengths[chosen]), SCORING_STEPS
         if rng is not None:
             rng.shuffle(rows)
             size = self.training_batch_size()

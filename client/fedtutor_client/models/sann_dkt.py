@@ -14,24 +14,24 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from fedtutor_client.code.features import Pieces, subtrees
-from fedtutor_client.code.pooling import attended, summed
-from fedtutor_client.code.programs import Programs
+from fedtutor_client.code.features import TreeFragments, subtrees
+from fedtutor_client.code.pooling import attention_pool, sum_pool
+from fedtutor_client.code.programs import ParsedPrograms
 from fedtutor_client.code.ragged import Ragged
 from fedtutor_client.data.records import Records
-from fedtutor_client.models.dkt import NODE_ROWS, DktWithCode, Features, table
+from fedtutor_client.models.dkt import NODE_ROWS, AttemptFeatures, DktWithCode, small_embedding
 from fedtutor_client.models.sequences import SequenceBatch
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.settings.run import RunSettings
 
 
-class SannDkt(DktWithCode[Pieces]):
+class SannDkt(DktWithCode[TreeFragments]):
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__(settings, catalogue, students)
         sizes = self.options
-        self.nodes = table(NODE_ROWS, sizes.code_size)
-        self.subtrees = table(sizes.buckets, sizes.code_size)
+        self.nodes = small_embedding(NODE_ROWS, sizes.code_size)
+        self.subtrees = small_embedding(sizes.buckets, sizes.code_size)
         self.fuse = nn.Linear(self.code_width, self.code_width, bias=False)
         self.score = nn.Linear(self.code_width, 1, bias=False)
         self.classifier = nn.Linear(self.code_width, 1)
@@ -40,14 +40,14 @@ class SannDkt(DktWithCode[Pieces]):
     def code_width(self) -> int:
         return 2 * self.options.code_size
 
-    def parse(self, records: Records, cache: Path | None) -> Programs:
-        return super().parse(records, cache).strict()
+    def parse(self, records: Records, cache: Path | None) -> ParsedPrograms:
+        return super().parse(records, cache).without_broken_trees()
 
-    def represent(self, programs: Programs) -> Pieces:
+    def represent(self, programs: ParsedPrograms) -> TreeFragments:
         sizes = self.options
         return subtrees(programs, depth=sizes.subtree_depth, most=sizes.max_pieces)
 
-    def loss(self, batch: SequenceBatch[Features[Pieces]]) -> Tensor:
+    def loss(self, batch: SequenceBatch[AttemptFeatures[TreeFragments]]) -> Tensor:
         if not self.pretraining:
             return super().loss(batch)
         vectors = self._encode(batch.features, batch.rows)
@@ -55,16 +55,16 @@ class SannDkt(DktWithCode[Pieces]):
         parsed = vectors.detach().ne(0).any(1).float()
         return nn.functional.binary_cross_entropy_with_logits(logits, batch.labels, weight=parsed)
 
-    def code_vectors(self, features: Features[Pieces], rows: Array) -> Tensor:
+    def code_vectors(self, features: AttemptFeatures[TreeFragments], rows: Array) -> Tensor:
         with torch.set_grad_enabled(torch.is_grad_enabled() and not self.settings.pretrain_rounds):
             return self._encode(features, rows)
 
-    def _encode(self, features: Features[Pieces], rows: Array) -> Tensor:
+    def _encode(self, features: AttemptFeatures[TreeFragments], rows: Array) -> Tensor:
         pieces = features.code
         lists = pieces.of_program.take(features.records.program[rows])
         subtree, distinct = pd.factorize(lists.values)
         labels = pieces.labels.take(distinct)
-        nodes = summed(self.nodes.weight, Ragged(labels.lengths, labels.values % NODE_ROWS))
+        nodes = sum_pool(self.nodes.weight, Ragged(labels.lengths, labels.values % NODE_ROWS))
         whole = self.subtrees(self.bucket(pieces.hashes[distinct]))
         vectors = self.fuse(torch.cat([nodes, whole], 1)).tanh()
-        return attended(vectors, self.score(vectors), Ragged(lists.lengths, subtree))
+        return attention_pool(vectors, self.score(vectors), Ragged(lists.lengths, subtree))

@@ -8,12 +8,12 @@ import numpy as np
 from torch import Tensor, nn
 
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import NONE, Questions
+from fedtutor_client.data.records import NONE, EncodedQuestions
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.contract import Batch, Examples, Model
 from fedtutor_common.protocol.arrays import Array
 
-WINDOW = 200
+TRAINING_WINDOW_STEPS = 200
 """Training cuts a history into windows of this many steps. Scoring reads it whole."""
 SCORING_STEPS = 16_384
 """About how many predictions a batch holds in scoring."""
@@ -30,7 +30,7 @@ class SequenceBatch(Batch, Generic[Features]):
     features: Features
     """The features of the whole site, to be indexed by an attempt's row."""
 
-    def whole_runs(self) -> tuple[Array, Array]:
+    def rows_with_first_attempts(self) -> tuple[Array, Array]:
         """Return `rows` with the attempt before each sequence inserted, and a mask of those."""
         lengths = self.mask.sum(1).numpy(force=True)
         starts = lengths.cumsum() - lengths
@@ -45,15 +45,15 @@ class Sequences(Examples, Generic[Features]):
         model: The model that will read the batches.
         cohort: The site's answers.
         features: What each batch carries as its `features`.
-        windows: Whether training cuts histories into windows of `WINDOW` steps. If false, training
-            reads each history whole, as scoring does.
+        windows: Whether training cuts histories into windows of `TRAINING_WINDOW_STEPS` steps. If
+            false, training reads each history whole, as scoring does.
     """
 
     def __init__(
         self, model: Model, cohort: Cohort, features: Features, *, windows: bool = True
     ) -> None:
         self._model, self._cohort, self.features = model, cohort, features
-        self._window = WINDOW if windows else len(cohort.records)
+        self._window = TRAINING_WINDOW_STEPS if windows else len(cohort.records)
         self._steps = np.diff(cohort.records.starts) - 1
 
     def students(self, role: Role) -> Array:
@@ -68,12 +68,12 @@ class Sequences(Examples, Generic[Features]):
         chosen = self.students(role) if students is None else students
         first, length = self._cohort.records.starts[chosen] + 1, self._steps[chosen]
         size = self._model.batch_size(self.size(role), self._model.options.steps)
-        for rows, mask in runs(first, length, rng, size=size, window=self._window):
+        for rows, mask in sequence_batches(first, length, rng, size=size, window=self._window):
             labels = self._model.tensor(self._cohort.records.correct[rows]).float()
             yield SequenceBatch(rows, labels, self._model.tensor(mask), self.features)
 
 
-def runs(
+def sequence_batches(
     first: Array, length: Array, rng: np.random.Generator | None, *, size: int, window: int
 ) -> Iterator[tuple[Array, Array]]:
     """Yield the `rows` and `mask` of each batch, as in `SequenceBatch`.
@@ -98,7 +98,7 @@ def runs(
         yield (first[group, None] + offsets)[mask], mask
 
 
-def recur(lstm: nn.LSTM, inputs: Tensor, mask: Tensor) -> Tensor:
+def run_lstm(lstm: nn.LSTM, inputs: Tensor, mask: Tensor) -> Tensor:
     """Run the LSTM over each sequence, which gives [P, hidden] from [P, inputs].
 
     Padding comes after the real steps, so it changes nothing.
@@ -118,7 +118,7 @@ def unpadded(runs: Tensor, mask: Tensor) -> Tensor:
     return runs.flatten(0, 1).index_select(0, mask.flatten().nonzero().squeeze(1))
 
 
-def skills_at(questions: Questions, rows: Array | slice = np.s_[:]) -> Array:
+def skills_at(questions: EncodedQuestions, rows: Array | slice = np.s_[:]) -> Array:
     """[rows, most skills in one question] each question's skills, padded with `NONE`."""
     skills: Array = questions.skill_sets.take(questions.skill_set[rows], 0)
     return skills

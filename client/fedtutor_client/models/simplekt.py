@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import Questions, Records
+from fedtutor_client.data.records import EncodedQuestions, Records
 from fedtutor_client.models.contract import Model
-from fedtutor_client.models.dkt import Dropout, table
+from fedtutor_client.models.dkt import Dropout, small_embedding
 from fedtutor_client.models.sequences import (
-    WINDOW,
+    TRAINING_WINDOW_STEPS,
     SequenceBatch,
     Sequences,
     mean_over_skills,
@@ -30,7 +30,7 @@ from fedtutor_common.settings.run import RunSettings
 
 
 class SimpleKt(Model):
-    """A student's state is the keys and values of their last `WINDOW` answers."""
+    """A student's state is the keys and values of their last `TRAINING_WINDOW_STEPS` answers."""
 
     options: SimpleKtOptions
     layers = ("output", "feed_forward", "mix")
@@ -41,7 +41,10 @@ class SimpleKt(Model):
         super().__init__(settings, catalogue, students)
         width = self.options.heads * self.options.head_size
         self.skills, self.variations = (nn.Embedding(catalogue.skill_rows, width) for _ in range(2))
-        self.difficulties, self.outcomes = table(catalogue.problem_rows, 1), nn.Embedding(2, width)
+        self.difficulties, self.outcomes = (
+            small_embedding(catalogue.problem_rows, 1),
+            nn.Embedding(2, width),
+        )
         nn.init.zeros_(self.difficulties.weight)
         self.key, self.value, self.mix = (nn.Linear(width, width) for _ in range(3))
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
@@ -53,13 +56,16 @@ class SimpleKt(Model):
         return Sequences(self, cohort, cohort.records)
 
     def forward(self, batch: SequenceBatch[Records]) -> Tensor:
-        records, (rows, is_first) = batch.features, batch.whole_runs()
+        records, (rows, is_first) = batch.features, batch.rows_with_first_attempts()
         questions, keys, values = self._encoded(records.questions.take(rows), records.correct[rows])
         mask = nn.functional.pad(batch.mask, (1, 0), value=True)
         keys, values, recalled = padded(keys, mask), padded(values, mask), []
         steps = torch.arange(mask.shape[1], device=mask.device)
-        for start in range(1, mask.shape[1], WINDOW):
-            now, past = slice(start, start + WINDOW), slice(max(start - WINDOW, 0), start + WINDOW)
+        for start in range(1, mask.shape[1], TRAINING_WINDOW_STEPS):
+            now, past = (
+                slice(start, start + TRAINING_WINDOW_STEPS),
+                slice(max(start - TRAINING_WINDOW_STEPS, 0), start + TRAINING_WINDOW_STEPS),
+            )
             distance = steps[now, None] - steps[past]
             recalled.append(self._attend(keys[:, now], keys[:, past], values[:, past], distance))
         asked = questions.index_select(0, self.tensor(np.flatnonzero(~is_first)))
@@ -68,10 +74,14 @@ class SimpleKt(Model):
     @torch.no_grad()
     def observe(self, state: Tensor | None, records: Records) -> Tensor:
         new = torch.stack(self._encoded(records.questions, np.array(records.correct))[1:])
-        return (new if state is None else torch.cat([state, new], 1))[:, -WINDOW:].clone()
+        return (new if state is None else torch.cat([state, new], 1))[
+            :, -TRAINING_WINDOW_STEPS:
+        ].clone()
 
     @torch.no_grad()
-    def chances(self, state: Tensor | None, questions: Questions, *, time: float = np.nan) -> Array:
+    def chances(
+        self, state: Tensor | None, questions: EncodedQuestions, *, time: float = np.nan
+    ) -> Array:
         asked, queries, _ = self._encoded(questions, np.zeros(len(questions), bool))
         recalled = torch.zeros_like(asked)
         if state is not None and state.shape[1]:
@@ -79,7 +89,9 @@ class SimpleKt(Model):
             recalled = self._attend(queries[None], state[:1], state[1:], distance)[0]
         return self._log_odds(asked, recalled).sigmoid().numpy(force=True)
 
-    def _encoded(self, questions: Questions, correct: Array) -> tuple[Tensor, Tensor, Tensor]:
+    def _encoded(
+        self, questions: EncodedQuestions, correct: Array
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """[N, width] each: the question, its key (which is also its query), and its value."""
         sets, chosen = self.tensor(questions.skill_sets), self.tensor(questions.skill_set)
         skills, variations = (
@@ -101,7 +113,9 @@ class SimpleKt(Model):
         """
         heads = self.options.heads
         slopes = 2 ** torch.linspace(0, -6, heads, device=distance.device)[None, :, None, None]
-        bias = (-slopes * distance).masked_fill((distance < 1) | (distance > WINDOW), -torch.inf)
+        bias = (-slopes * distance).masked_fill(
+            (distance < 1) | (distance > TRAINING_WINDOW_STEPS), -torch.inf
+        )
         by_head = (
             each.unflatten(2, (heads, -1)).transpose(1, 2) for each in (queries, keys, values)
         )

@@ -6,12 +6,12 @@ import numpy as np
 from torch import Tensor
 
 from fedtutor_client.code.features import token_counts
-from fedtutor_client.code.pooling import summed
-from fedtutor_client.code.programs import Programs
+from fedtutor_client.code.pooling import sum_pool
+from fedtutor_client.code.programs import ParsedPrograms
 from fedtutor_client.code.ragged import Ragged
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.split import Role
-from fedtutor_client.models.dkt import DktWithCode, Features, table
+from fedtutor_client.models.dkt import AttemptFeatures, DktWithCode, small_embedding
 from fedtutor_client.statistics.contract import Statistic
 from fedtutor_common.aggregation.statistics import Table
 from fedtutor_common.protocol.arrays import Array, Arrays
@@ -22,10 +22,10 @@ Terms = tuple[Ragged, Ragged]
 """The hash buckets of each program's terms, and the weight of each term."""
 
 
-class TermUse(Statistic):
+class DocumentFrequencies(Statistic):
     """Counts the students and the documents that use each term. An attempt is a document."""
 
-    def __init__(self, buckets: int, programs_of: Callable[[Cohort], Programs]) -> None:
+    def __init__(self, buckets: int, programs_of: Callable[[Cohort], ParsedPrograms]) -> None:
         self._buckets, self._programs_of = buckets, programs_of
 
     def tables(self) -> dict[str, Table]:
@@ -46,16 +46,16 @@ class TermUse(Statistic):
 class TfidfDkt(DktWithCode[Terms]):
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__(settings, catalogue, students)
-        self.terms = table(self.options.buckets, self.code_width)
+        self.terms = small_embedding(self.options.buckets, self.code_width)
 
     @property
     def code_width(self) -> int:
         return self.options.code_size
 
     def needed_statistics(self) -> Sequence[Statistic]:
-        return [TermUse(self.options.buckets, self.programs_of)]
+        return [DocumentFrequencies(self.options.buckets, self.programs_of)]
 
-    def represent(self, programs: Programs) -> Terms:
+    def represent(self, programs: ParsedPrograms) -> Terms:
         """Return each program's TF-IDF vector, of unit length.
 
         A term that too few students use has no count, and gets no weight.
@@ -65,11 +65,11 @@ class TfidfDkt(DktWithCode[Terms]):
         documents = max(self.statistics["documents"][0], using.max())
         rarity = (using > 0) * (1 + np.log((1 + documents) / (1 + using)))
         weights = (1 + np.log(counts.values)) * rarity.astype(np.float32)[terms.values]
-        norms = np.sqrt(np.bincount(terms.owners(), weights**2, len(terms)), dtype=np.float32)
+        norms = np.sqrt(np.bincount(terms.list_indices(), weights**2, len(terms)), dtype=np.float32)
         # Only a zero vector has a norm under 1.
         weights /= np.repeat(np.maximum(norms, 1), terms.lengths)
         return terms, Ragged(terms.lengths, weights)
 
-    def code_vectors(self, features: Features[Terms], rows: Array) -> Tensor:
+    def code_vectors(self, features: AttemptFeatures[Terms], rows: Array) -> Tensor:
         terms, weights = (part.take(features.records.program[rows]) for part in features.code)
-        return summed(self.terms.weight, terms, weights.values)
+        return sum_pool(self.terms.weight, terms, weights.values)

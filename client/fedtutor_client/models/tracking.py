@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
-from fedtutor_client.data.records import Questions, Records
+from fedtutor_client.data.records import EncodedQuestions, Records
 from fedtutor_client.estimation.ledger_evidence import Refresh
 from fedtutor_common.protocol.arrays import Array
 
@@ -33,7 +33,7 @@ class Tracker(ABC):
         """Undo all that was added for the student."""
 
     @abstractmethod
-    def chances(self, students: Sequence[str], questions: Questions, times: Array) -> Array:
+    def chances(self, students: Sequence[str], questions: EncodedQuestions, times: Array) -> Array:
         """[students, questions] the chance of success on each question, if it came next.
 
         Args:

@@ -12,10 +12,10 @@ from requests.utils import DEFAULT_CA_BUNDLE_PATH
 from fedtutor_common.errors import FedtutorError
 from fedtutor_common.runtime.addresses import is_loopback
 
-TIMEOUT_SECONDS = 120.0
+REPLY_TIMEOUT_SECONDS = 120.0
 """The time limit for a whole reply, however slowly its bytes come."""
 MOST_REPLY_BYTES = 32 * 2**20
-AUTHORITY_VARIABLES = "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"
+CA_BUNDLE_VARIABLES = "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"
 
 
 class PlatformFailed(FedtutorError):
@@ -26,15 +26,15 @@ class PlatformFailed(FedtutorError):
         self.status = status
 
 
-class Reply(NamedTuple):
+class HttpResponse(NamedTuple):
     status: int
     headers: httpx.Headers
     body: bytes
 
 
-def authorities() -> str:
+def ca_bundle_path() -> str:
     """Return the path of the CA bundle to trust: the one the environment names, or the system's."""
-    named = filter(None, map(os.environ.get, AUTHORITY_VARIABLES))
+    named = filter(None, map(os.environ.get, CA_BUNDLE_VARIABLES))
     return next(named, None) or ssl.get_default_verify_paths().cafile or DEFAULT_CA_BUNDLE_PATH
 
 
@@ -55,9 +55,9 @@ class Connection:
 
     def __init__(self, address: str, **options: Any) -> None:
         try:
-            trusted = ssl.create_default_context(cafile=authorities())
+            trusted = ssl.create_default_context(cafile=ca_bundle_path())
         except OSError as error:
-            raise PlatformFailed(f"{authorities()} gives no certificates ({error}).") from None
+            raise PlatformFailed(f"{ca_bundle_path()} gives no certificates ({error}).") from None
         self._runner = asyncio.Runner()
         self._client = httpx.AsyncClient(
             verify=trusted, trust_env=uses_proxy(address), timeout=None, **options
@@ -67,26 +67,28 @@ class Connection:
         with self._runner:
             self._runner.run(self._client.aclose())
 
-    def ask(self, address: str, form: dict[str, str] | None = None) -> Reply:
+    def ask(self, address: str, form: dict[str, str] | None = None) -> HttpResponse:
         """Send a GET, or a POST if there is a `form`. Raises `PlatformFailed` without a full
         reply."""
         try:
             return self._runner.run(self._ask(address, form))
         except TimeoutError:
-            raise PlatformFailed(f"Its reply took over {TIMEOUT_SECONDS:g} seconds.") from None
+            raise PlatformFailed(
+                f"Its reply took over {REPLY_TIMEOUT_SECONDS:g} seconds."
+            ) from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             cause = f"It cannot be reached ({str(error) or type(error).__name__})"
             remedy = "; name its certificate authority's file in SSL_CERT_FILE"
             raise PlatformFailed(f"{cause}{remedy * ('CERTIFICATE' in cause)}.") from None
 
-    async def _ask(self, address: str, form: dict[str, str] | None) -> Reply:
+    async def _ask(self, address: str, form: dict[str, str] | None) -> HttpResponse:
         body, method = bytearray(), "POST" if form else "GET"
         async with (
-            asyncio.timeout(TIMEOUT_SECONDS),
+            asyncio.timeout(REPLY_TIMEOUT_SECONDS),
             self._client.stream(method, address, data=form) as reply,
         ):
             async for piece in reply.aiter_bytes():
                 body += piece
                 if len(body) > MOST_REPLY_BYTES:
                     raise PlatformFailed(f"It sent a reply of over {MOST_REPLY_BYTES >> 20} MiB.")
-        return Reply(reply.status_code, reply.headers, bytes(body))
+        return HttpResponse(reply.status_code, reply.headers, bytes(body))

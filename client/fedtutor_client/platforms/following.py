@@ -14,7 +14,7 @@ from fedtutor_client.platforms.record_store import Cursor, StoreReader
 from fedtutor_client.platforms.registry import Moodle, Platforms, RecordStore
 from fedtutor_client.tutoring.school import School
 
-POLL_SECONDS = 1.0
+REGISTRY_POLL_SECONDS = 1.0
 """How often the list of followed platforms is looked at."""
 RETRY_SECONDS = 30.0
 
@@ -58,7 +58,7 @@ def following(school: School, platforms: Platforms) -> Iterator[None]:
             except Exception as error:
                 log.error("Cannot read which platforms are followed: %r", error)
                 stop.wait(RETRY_SECONDS)
-            stop.wait(POLL_SECONDS)
+            stop.wait(REGISTRY_POLL_SECONDS)
         # Do not join these threads, so that one that hangs cannot block shutdown.
         for own_stop in running.values():
             own_stop.set()

@@ -20,12 +20,13 @@ from fedtutor_client.platforms.connection import Connection, PlatformFailed
 from fedtutor_client.platforms.registry import RecordStore, origin
 from fedtutor_client.platforms.xapi import VERSION, VERSION_HEADER
 from fedtutor_client.tutoring.school import School
+from fedtutor_common.durations import WEEK_SECONDS
 
-POLL_SECONDS = 15.0
-PAGE_SIZE = 500
+RECORD_STORE_POLL_SECONDS = 15.0
+STATEMENTS_PER_PAGE = 500
 OVERLAP_SECONDS = 300
 """How far passes overlap, because a store may list a statement a little after it has stored it."""
-LONG_OVERLAP_SECONDS = 7 * 86_400
+LONG_OVERLAP_SECONDS = WEEK_SECONDS
 LONG_OVERLAP_EVERY_SECONDS = 6 * 3600
 """How often a pass uses the long overlap. The Ralph record store compares `since` with when an
 answer was given, not when it was stored, so a short overlap would miss an answer that came late."""
@@ -66,7 +67,7 @@ def connect(store: RecordStore) -> Connection:
 
 def first_page(store: RecordStore, since: float = 0) -> str:
     """Return the URL of the first page of statements since a Unix time, or of all if it is 0."""
-    query = {"ascending": "true", "limit": str(PAGE_SIZE)}
+    query = {"ascending": "true", "limit": str(STATEMENTS_PER_PAGE)}
     if since > 0:
         query["since"] = datetime.fromtimestamp(since, UTC).isoformat(timespec="seconds")
     return f"{store.endpoint}/statements?{urlencode(query)}"
@@ -111,7 +112,7 @@ class StoreReader:
             if error.status not in (None, 401, 403, 408, 429, 502, 503, 504):
                 self._cursor = self._cursor._replace(more=None)
             raise
-        return 0 if self._cursor.more else POLL_SECONDS
+        return 0 if self._cursor.more else RECORD_STORE_POLL_SECONDS
 
     def _read_page(self) -> None:
         cursor, now = self._cursor, time.time()
@@ -135,10 +136,10 @@ class StoreReader:
 
         Nobody can correct a statement in a record store, so a bad one must not block the others.
         """
-        meant, refusals = dict[int, statements.Meaning](), []
-        for index, statement in enumerate(statements.identified(found)):
+        meant, refusals = dict[int, statements.ParsedStatement](), []
+        for index, statement in enumerate(statements.with_statement_ids(found)):
             try:
-                if each := statements.meaning(statement, index):
+                if each := statements.parse_statement(statement, index):
                     meant[index] = each
             except Refused as refusal:
                 refusals.append(str(refusal))

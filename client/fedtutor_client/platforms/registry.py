@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from pydantic import AfterValidator, Field
 
-from fedtutor_client.data.formats.statements import student_of
+from fedtutor_client.data.formats.statements import student_id_of_actor
 from fedtutor_client.folder.tokens_file import open_tokens_file
 from fedtutor_common.errors import InputError
 from fedtutor_common.runtime.addresses import is_loopback
@@ -93,7 +93,7 @@ class Moodle(Schema):
 
     def account(self, user: int) -> str:
         """Return the student id that this Moodle's xAPI statements and LTI launches give a user."""
-        return student_of({"account": {"homePage": self.address, "name": str(user)}})
+        return student_id_of_actor({"account": {"homePage": self.address, "name": str(user)}})
 
 
 class Platforms:

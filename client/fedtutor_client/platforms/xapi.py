@@ -14,7 +14,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fedtutor_client.answers import statements
-from fedtutor_client.answers.batches import MOST_BATCH_ANSWERS, Refusal, Turns, parsed
+from fedtutor_client.answers.batches import MOST_BATCH_ANSWERS, Refusal, WriteQueue, parse_json_body
 from fedtutor_client.answers.types import Refused
 from fedtutor_client.data.formats.statements import UUID, Voiding
 from fedtutor_client.tutoring.school import School
@@ -76,7 +76,7 @@ class About:
 
 
 @dataclass(frozen=True)
-class Conventions:
+class XapiHeadersMiddleware:
     """Middleware for the paths under `PREFIX`.
 
     It accepts a token as an HTTP Basic password, and adds the xAPI version header to every reply.
@@ -106,13 +106,13 @@ class Conventions:
 
 
 class _BasicAuthForOpenApi(HTTPBasic):
-    """Only declares Basic authentication in the OpenAPI schema. `Conventions` reads the
+    """Only declares Basic authentication in the OpenAPI schema. `XapiHeadersMiddleware` reads the
     password."""
 
     async def __call__(self, request: Request) -> None: ...
 
 
-def routes(school: School, in_turn: Turns) -> APIRouter:
+def routes(school: School, in_turn: WriteQueue) -> APIRouter:
     """Return the xAPI routes.
 
     Args:
@@ -140,7 +140,7 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
         }
 
     def store(body: bytes, kind: str, under: str | None = None) -> list[str]:
-        sent = parsed(_first_part(body, kind))
+        sent = parse_json_body(_first_part(body, kind))
         if under:
             if not isinstance(sent, dict) or str(sent.get("id", under)).lower() != under.lower():
                 raise Refused("PUT takes one statement, whose id is `statementId`.")
@@ -196,13 +196,13 @@ def _first_part(body: bytes, kind: str) -> bytes:
     return parts[1].partition(b"\r\n\r\n")[2]
 
 
-def _check_batch(sent: list[Any]) -> tuple[list[str], statements.Meant]:
+def _check_batch(sent: list[Any]) -> tuple[list[str], statements.ParsedStatements]:
     """Validate a batch. Returns every statement's id, and the answers and voidings among them."""
     if len(sent) > MOST_BATCH_ANSWERS:
         raise Refused(f"A batch may have up to {MOST_BATCH_ANSWERS:,} statements; split it.")
-    ids, meant = dict[str, str](), dict[int, statements.Meaning]()
-    for index, each in enumerate(statements.identified(sent)):
-        found = statements.meaning(each, index)
+    ids, meant = dict[str, str](), dict[int, statements.ParsedStatement]()
+    for index, each in enumerate(statements.with_statement_ids(sent)):
+        found = statements.parse_statement(each, index)
         if not all(isinstance(each.get(part), dict) for part in ("actor", "object")):
             raise Refused("A statement has an actor, a verb and an object.", index)
         if not (isinstance(id := each["id"], str) and UUID.fullmatch(id)):

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fedtutor_client.data.records import codes
+from fedtutor_client.data.records import category_codes
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
-from fedtutor_client.folder import ACCEPTED_FILE, MODEL_FILE
-from fedtutor_client.folder.changes import Doubt
+from fedtutor_client.folder import ACCEPTED_EXPORT_FILE, MODEL_FILE
+from fedtutor_client.folder.changes import DataWarning
 from fedtutor_client.privacy.protected_scores import NoisedScorer
 from fedtutor_client.privacy.sent_answers import EVERY_TABLE, AnswerHashes
 from fedtutor_client.privacy.sync_log import SyncLog
@@ -61,13 +61,13 @@ class AnswerArrivals:
             )
             self.sync_log.add_arrival(time.time(), answers, *scores)
 
-    def admitted(self, attempts: Attempts) -> tuple[Attempts, Doubt | None]:
+    def admitted(self, attempts: Attempts) -> tuple[Attempts, DataWarning | None]:
         """The answers that may be used now, and what is wrong with any of the others."""
         self.note(attempts, keys := AnswerHashes.of(attempts))
         arrivals, doubt = self.sync_log.arrivals(), None
         is_admitted = keys.among([each.answers for each in arrivals if each.state == "admitted"])
         is_sound, sound = np.zeros_like(is_admitted), []
-        accepted = self.folder is not None and (self.folder / ACCEPTED_FILE).exists()
+        accepted = self.folder is not None and (self.folder / ACCEPTED_EXPORT_FILE).exists()
         for arrival in arrivals:
             if arrival.state == "admitted":
                 continue
@@ -83,7 +83,7 @@ class AnswerArrivals:
                 log.warning("%d new answers stay at the school. %s", is_new.sum(), found)
                 self.sync_log.set_state([arrival.number], "doubted")
         if (
-            len(np.unique(codes(attempts.frame, "student")[is_sound]))
+            len(np.unique(category_codes(attempts.frame, "student")[is_sound]))
             >= FEWEST_STUDENTS_TO_HIDE_ONE
         ):
             self.sync_log.set_state(sound, "admitted")

@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 import pandas as pd
 
 from fedtutor_client.data.parsing.ids import shared_title
-from fedtutor_client.data.records import codes
+from fedtutor_client.data.records import category_codes
 from fedtutor_client.training.local_trainer import Contribution, LocalTrainer
 from fedtutor_common.protocol.messages import MAX_ASSIGNMENTS, ScoreBreakdown, SiteReport, SiteScore
 
@@ -36,7 +36,11 @@ def disclosed(part: Contribution, trainer: LocalTrainer, *, min_group: int) -> S
     cells: dict[ScoreCell, list[int]] = {}
     if report.quality.all_attempts:
         rows = part.scored["tally"].rows
-        columns = codes(frame, "assignment"), trainer.scorer.is_first, codes(frame, "student")
+        columns = (
+            category_codes(frame, "assignment"),
+            trainer.scorer.is_first,
+            category_codes(frame, "student"),
+        )
         scored = pd.DataFrame({index: column[rows] for index, column in enumerate(columns)})
         for assignment, first, student in scored.drop_duplicates().itertuples(index=False):
             cells.setdefault((labels[assignment], first), []).append(student)

@@ -11,7 +11,7 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
-from fedtutor_client.models.building import current
+from fedtutor_client.models.building import upgraded_to_installed_version
 from fedtutor_client.privacy.arrivals import AnswerArrivals
 from fedtutor_client.privacy.audit import AuditEntry, AuditFields, AuditLog, Noise, ProtectionLabel
 from fedtutor_client.privacy.disclosure import disclosed
@@ -346,7 +346,7 @@ def _admitted_model(sent: SharedModel, policy: Policy) -> ModelFile:
     """As the installed version of its model reads it, if the policy lets it run here."""
     policy.admit_model(sent.info.settings)
     try:
-        stored = current(sent.unpacked())
+        stored = upgraded_to_installed_version(sent.unpacked())
     except InputError as error:
         raise SiteError(Fault.OTHER_VERSION, str(error)) from None
     count_parameters(stored.info.settings, stored.info.catalogue, limit=policy.limits.parameters)

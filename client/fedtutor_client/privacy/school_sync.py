@@ -14,7 +14,7 @@ from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
 from fedtutor_client.estimation.federation import SharedEvidence, without_own_part
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.estimation.option_counts import OptionCounts
-from fedtutor_client.folder.changes import Doubt
+from fedtutor_client.folder.changes import DataWarning
 from fedtutor_client.privacy.arrivals import AnswerArrivals
 from fedtutor_client.privacy.ledger_contribution import LedgerContribution
 from fedtutor_client.privacy.sent_answers import AnswerHashes, SentAnswers
@@ -77,7 +77,7 @@ class SchoolSync:
     def __init__(
         self,
         arrivals: AnswerArrivals,
-        read: Callable[[], tuple[Attempts, Doubt | None]],
+        read: Callable[[], tuple[Attempts, DataWarning | None]],
         split: Callable[[], Split],
         was_unmasked: Callable[[str], bool],
     ) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.records import NONE, codes
+from fedtutor_client.data.records import NONE, category_codes
 from fedtutor_client.data.split import stable_hash
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.privacy.sync_log import SentBatch, SyncLog
@@ -41,10 +41,12 @@ class AnswerHashes(NamedTuple):
 
         def hashes(column: str) -> Array:
             names = np.array([*map(stable_hash, attempts.ids(column)), 0], np.uint64)
-            found: Array = names[codes(frame, column)]
+            found: Array = names[category_codes(frame, column)]
             return found
 
-        asked = np.where(codes(frame, "problem") == NONE, hashes("skills"), hashes("problem"))
+        asked = np.where(
+            category_codes(frame, "problem") == NONE, hashes("skills"), hashes("problem")
+        )
         pair = _mixed(hashes("student"), asked)
         by_try = _mixed(pair, pd.Series(pair).groupby(pair).cumcount().to_numpy(np.uint64))
         time = frame["time"].to_numpy(float) if "time" in frame else np.full(len(frame), np.nan)

@@ -8,7 +8,7 @@ import torch
 
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.contract import Examples, Model
-from fedtutor_client.models.isolation import seeded
+from fedtutor_client.models.torch_state import seeded
 from fedtutor_common.protocol.arrays import Arrays
 
 FEWEST_STUDENTS_TO_HIDE_ONE = 5

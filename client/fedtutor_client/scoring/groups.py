@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.records import NONE, codes
+from fedtutor_client.data.records import NONE, category_codes
 from fedtutor_client.data.split import stable_hash
 from fedtutor_client.data.table import Attempts
 from fedtutor_common.protocol.arrays import Array
@@ -64,7 +64,7 @@ def group_table(
     group[named.index] = [place.get(_key(name), NONE) for name in named]
     if (group == NONE).all():
         return np.zeros((len(groups), ROW_SIZE))
-    student = codes(attempts.frame, "student")[scored.rows]
+    student = category_codes(attempts.frame, "student")[scored.rows]
     batch = np.array([stable_hash(f"batch of {name}") >> 1 for name in ids])[student]
     followed = missed = np.zeros(len(ids), bool)
     if lister and (early := early_answers(attempts)).any():
@@ -83,11 +83,11 @@ def early_answers(attempts: Attempts) -> Array:
     """[N] the first `EARLY_SHARE` of each class's answers or, without times, of each student's."""
     frame = attempts.frame
     if "time" in frame and frame["time"].notna().all():
-        times = frame["time"].groupby(codes(frame, "class"))
+        times = frame["time"].groupby(category_codes(frame, "class"))
         early = frame["time"] <= times.transform("quantile", EARLY_SHARE)
         if early.mean() <= 1.5 * EARLY_SHARE:  # Or the answers of one sitting share a time.
             return early.to_numpy()
-    own = frame["correct"].groupby(codes(frame, "student"))
+    own = frame["correct"].groupby(category_codes(frame, "student"))
     return (own.cumcount() < EARLY_SHARE * own.transform("size")).to_numpy()
 
 
@@ -98,8 +98,10 @@ def did_badly(attempts: Attempts, later: Array) -> Array:
     out.
     """
     frame, size = attempts.frame, len(attempts.ids("student"))
-    student, right = codes(frame, "student"), frame["correct"].astype(float)
-    usual = right.groupby([codes(frame, "problem"), codes(frame, "skills")]).transform("mean")
+    student, right = category_codes(frame, "student"), frame["correct"].astype(float)
+    usual = right.groupby(
+        [category_codes(frame, "problem"), category_codes(frame, "skills")]
+    ).transform("mean")
     answers = np.bincount(student[later], minlength=size)
     result = np.bincount(student[later], (right - usual)[later], size) / np.maximum(answers, 1)
     known = (answers >= FEWEST_LATER_ANSWERS) & (np.bincount(student[~later], minlength=size) > 0)
@@ -114,7 +116,7 @@ def _group_of_students(attempts: Attempts) -> "pd.Series[str]":
     if "group" not in attempts.frame:
         return pd.Series([], index=np.empty(0, np.int64), dtype=str)
     frame = attempts.frame
-    return frame["group"].groupby(codes(frame, "student")).first().dropna().astype(str)
+    return frame["group"].groupby(category_codes(frame, "student")).first().dropna().astype(str)
 
 
 def _key(name: str) -> str:

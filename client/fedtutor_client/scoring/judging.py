@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedtutor_client.data.records import codes, encode
+from fedtutor_client.data.records import category_codes, encode
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.scoring.predictions import Predictions, predict_held_out
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 def judged_answers(attempts: Attempts, split: Split) -> Array:
     """[N] whether models are judged on each answer: those of students who never train one."""
     held_out: Array = split.of_students(attempts.ids("student")) != Role.TRAIN
-    chosen: Array = held_out[codes(attempts.frame, "student")]
+    chosen: Array = held_out[category_codes(attempts.frame, "student")]
     return chosen
 
 

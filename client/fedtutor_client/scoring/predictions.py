@@ -13,7 +13,7 @@ from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.building import restore
 from fedtutor_client.models.contract import Examples, Model
-from fedtutor_client.models.isolation import using_threads
+from fedtutor_client.models.torch_state import using_threads
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.modelfile import ModelFile

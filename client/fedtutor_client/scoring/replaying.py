@@ -11,7 +11,7 @@ from fedtutor_client.estimation import filter as estimator
 from fedtutor_client.estimation.evidence import Evidence, answers_in
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence, Refresh
 from fedtutor_client.models.building import restore
-from fedtutor_client.models.isolation import using_threads
+from fedtutor_client.models.torch_state import using_threads
 from fedtutor_client.scoring.predictions import Predictions
 from fedtutor_common.errors import Fault, SiteError
 from fedtutor_common.protocol.arrays import Array
@@ -52,7 +52,7 @@ def replay_estimator(
     """Like `replay`, with the estimator and no model. Without `evidence`, the school is alone."""
     records, refresh = encode_with_ledger(attempts, Catalogue(), "")
     federation = refresh(evidence or LedgerEvidence())(Evidence.empty())
-    found = estimator.replay(answers_in(records), records.turn, wanted, federation)
+    found = estimator.replay(answers_in(records), records.time_rank, wanted, federation)
     labels = records.correct[wanted].astype(np.float64)
     return Predictions(np.flatnonzero(wanted), found.predictions["full_marks"][wanted], labels)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedtutor_client.data.parsing.ids import shared_title
-from fedtutor_client.data.records import NONE, codes
+from fedtutor_client.data.records import NONE, category_codes
 from fedtutor_client.scoring.predictions import Predictions, losses
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.messages import MAX_ASSIGNMENTS, ScoreBreakdown, SiteScore
@@ -24,7 +24,7 @@ class Scorer:
 
     def __init__(self, frame: pd.DataFrame, weights: Array | None = None) -> None:
         """`weights` say what each answer counts for. By default, 1."""
-        self._frame, self._student = frame, codes(frame, "student")
+        self._frame, self._student = frame, category_codes(frame, "student")
         self._weights = np.broadcast_to(1.0, len(frame)) if weights is None else weights
 
     def tally(self, scored: Predictions) -> Array:
@@ -49,8 +49,8 @@ class Scorer:
     @cached_property
     def is_first(self) -> Array:
         """[N] whether the problem (or, without one, the set of skills) is new to the student."""
-        problem = codes(self._frame, "problem")
-        asked = np.where(problem == NONE, NONE - codes(self._frame, "skills") - 1, problem)
+        problem = category_codes(self._frame, "problem")
+        asked = np.where(problem == NONE, NONE - category_codes(self._frame, "skills") - 1, problem)
         return ~pd.DataFrame({"student": self._student, "asked": asked}).duplicated().to_numpy()
 
     def site_score(

@@ -10,12 +10,12 @@ from filelock import FileLock
 
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.folder import ACCEPTED_FILE, KEEPING_LOCK_FILE, SNAPSHOT_FILE
-from fedtutor_client.folder.changes import Doubt, digest
-from fedtutor_client.folder.copies import Copy, CopyFile
+from fedtutor_client.folder import ACCEPTED_EXPORT_FILE, SNAPSHOT_FILE, STORED_COPIES_LOCK_FILE
+from fedtutor_client.folder.changes import DataWarning, answers_digest
+from fedtutor_client.folder.copies import StoredAttempts, StoredAttemptsFile
 from fedtutor_client.folder.export_files import no_answers
 from fedtutor_client.models.building import restore
-from fedtutor_client.models.isolation import using_threads
+from fedtutor_client.models.torch_state import using_threads
 from fedtutor_client.scoring.groups import AttentionLister
 from fedtutor_client.scoring.judging import Judge
 from fedtutor_client.training import screening
@@ -33,7 +33,7 @@ from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.protocol.run_names import run_name
 from fedtutor_common.scoring.verdicts import Decision
 
-ReadAnswers = Callable[[bool], tuple[Attempts, Doubt | None]]
+ReadAnswers = Callable[[bool], tuple[Attempts, DataWarning | None]]
 """Reads the school's answers, and says what is wrong with its newest export. If its argument is
 true, the last good export is read in place of a bad one."""
 
@@ -78,8 +78,8 @@ class LiveSite(Site):
         self.admitted: Callable[[Attempts], Attempts] = lambda attempts: attempts
         """Gives those of the school's answers that a run may use."""
         self._folder, self._read, self._by_hand, self._tidy = folder, read, by_hand, tidy
-        self._snapshot, self._snapshot_state = CopyFile(folder / SNAPSHOT_FILE), (0, 0)
-        self._keeping = FileLock(folder / KEEPING_LOCK_FILE)
+        self._snapshot, self._snapshot_state = StoredAttemptsFile(folder / SNAPSHOT_FILE), (0, 0)
+        self._keeping = FileLock(folder / STORED_COPIES_LOCK_FILE)
         """Held from reading answers until storing what came of them, so that no erasure is
         missed."""
 
@@ -88,7 +88,7 @@ class LiveSite(Site):
         note = read_notes(self._folder).get(since or "")
         if doubt is None:
             attempts, doubt = self._admitted(attempts)
-        has_news = doubt is None and (note is None or note.digest != digest(attempts))
+        has_news = doubt is None and (note is None or note.digest != answers_digest(attempts))
         return NewAnswersReply(has_new_answers=has_news, sits_out=doubt.fault if doubt else None)
 
     def check_data(self, run: str, current: ModelFile | None = None) -> RunNote:
@@ -99,7 +99,7 @@ class LiveSite(Site):
         self._loaded = self.trainer = None
         with self._keeping:
             attempts, doubt = self.newest_answers()
-            accepted = self._folder / ACCEPTED_FILE
+            accepted = self._folder / ACCEPTED_EXPORT_FILE
             if doubt is None and current:
                 last = self._snapshot.load()
                 with suppress(FedtutorError):  # A model that cannot be used here proves nothing.
@@ -115,11 +115,13 @@ class LiveSite(Site):
             if doubt:
                 log.warning("A school with a privacy budget trains all the same. %s", detail)
             split = self.split()
-            self._snapshot.save(Copy(f"{run} {split.digest}", attempts, split))
+            self._snapshot.save(StoredAttempts(f"{run} {split.digest}", attempts, split))
             self._loaded, self._snapshot_state = (run, attempts, split), self._snapshot.state()
         self.store.drop_other_runs(run)
         accepted.unlink(missing_ok=True)
-        return add_note(self._folder, RunNote(run=run, digest=digest(attempts), detail=detail))
+        return add_note(
+            self._folder, RunNote(run=run, digest=answers_digest(attempts), detail=detail)
+        )
 
     @contextmanager
     def working(self, setup: Setup) -> Iterator[None]:
@@ -200,21 +202,21 @@ class LiveSite(Site):
     def _has_snapshot(self, run: str) -> bool:
         return (self._snapshot.label() or "").startswith(f"{run} ")
 
-    def newest_answers(self) -> tuple[Attempts, Doubt | None]:
+    def newest_answers(self) -> tuple[Attempts, DataWarning | None]:
         """The school's answers now, and any fault that made it use the last good export or none."""
         try:
             attempts, doubt = self._read(not self.has_budget)
         except InputError as error:
             if self.has_budget:
                 raise
-            return no_answers(), Doubt(Fault.BAD_DATA, str(error))
+            return no_answers(), DataWarning(Fault.BAD_DATA, str(error))
         if doubt is None and attempts.frame.empty:
-            return attempts, Doubt(Fault.NO_ANSWERS, "It has no answers yet.")
+            return attempts, DataWarning(Fault.NO_ANSWERS, "It has no answers yet.")
         return attempts, doubt
 
-    def _admitted(self, attempts: Attempts) -> tuple[Attempts, Doubt | None]:
+    def _admitted(self, attempts: Attempts) -> tuple[Attempts, DataWarning | None]:
         attempts = self.admitted(attempts)
-        few = Doubt(Fault.NO_ANSWERS, "It has answers of too few students to send anything.")
+        few = DataWarning(Fault.NO_ANSWERS, "It has answers of too few students to send anything.")
         return attempts, few if attempts.frame.empty else None
 
     def _answers(self) -> Attempts:

@@ -10,7 +10,7 @@ from torch.optim.adamw import adamw
 
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.contract import Examples, Model
-from fedtutor_client.models.isolation import seeded
+from fedtutor_client.models.torch_state import seeded
 from fedtutor_common.settings.run import RunSettings
 from fedtutor_common.settings.strategies import Strategy
 

@@ -10,7 +10,7 @@ from itertools import islice
 
 import numpy as np
 
-from fedtutor_client.data.records import codes, shared_ids
+from fedtutor_client.data.records import category_codes, shared_ids
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.models.contract import Model
 from fedtutor_client.statistics.contract import tables_of
@@ -26,7 +26,7 @@ def with_own_ids(shared: Catalogue, attempts: Attempts, site: str) -> Catalogue:
     problems = list(shared_ids(attempts, site, shared).values())
     # The skills that an earlier curriculum gave a problem win over the export's.
     tagged = np.array([*(bool(shared.problems.get(problem)) for problem in problems), False])
-    rest = attempts.where(~tagged[codes(attempts.frame, "problem")])
+    rest = attempts.where(~tagged[category_codes(attempts.frame, "problem")])
     stand_ins = [problem for problem in problems if not shared.problems.get(problem)]
     names = rest.skills if attempts.skills else stand_ins
     skills = {s: Skill(name=attempts.skill_names.get(s)) for s in names if s not in shared.skills}

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fedtutor_client.folder import RUNS_FILE, read_record
+from fedtutor_client.folder import RUNS_FILE, read_json_file
 from fedtutor_common.errors import Fault
 from fedtutor_common.runtime.files import write_atomically
 from fedtutor_common.schema import Schema
@@ -27,7 +27,7 @@ class _Notes(Schema):
 
 def read_notes(folder: Path) -> dict[str, RunNote]:
     """By run id, oldest first."""
-    return {note.run: note for note in read_record(folder / RUNS_FILE, _Notes).notes}
+    return {note.run: note for note in read_json_file(folder / RUNS_FILE, _Notes).notes}
 
 
 def add_note(folder: Path, note: RunNote) -> RunNote:

@@ -10,7 +10,13 @@ from typing import Literal
 
 from filelock import FileLock
 
-from fedtutor_client.folder import MODEL_FILE, MODELS_FILE, MODELS_FOLDER, STATE_FOLDER, read_record
+from fedtutor_client.folder import (
+    MODEL_FILE,
+    MODELS_FILE,
+    MODELS_FOLDER,
+    STATE_FOLDER,
+    read_json_file,
+)
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo
 from fedtutor_common.protocol.run_names import run_name
@@ -173,7 +179,7 @@ class SchoolModels:
             yield
             return
         with self._lock:
-            stored = read_record(self._folder / MODELS_FILE, _Index)
+            stored = read_json_file(self._folder / MODELS_FILE, _Index)
             self._kept = {e.run: e for e in stored.models if self._path(e.run).exists()}
             self._follow_the_files()
             yield

@@ -13,9 +13,9 @@ from fedtutor_client.data.table import Attempts
 from fedtutor_client.estimation.evidence import Answers, Evidence, answers_in
 from fedtutor_client.estimation.filter import add_evidence, estimate
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
-from fedtutor_client.folder.changes import Doubt, is_new
+from fedtutor_client.folder.changes import DataWarning, is_new
 from fedtutor_client.models.building import restore
-from fedtutor_client.models.isolation import using_threads
+from fedtutor_client.models.torch_state import using_threads
 from fedtutor_client.scoring.predictions import losses, predict
 from fedtutor_client.scoring.replaying import encode_with_ledger
 from fedtutor_client.training.local_trainer import LocalTrainer
@@ -46,7 +46,7 @@ def contradiction(
     trained_on: Attempts | None,
     *,
     accepted: bool = False,
-) -> Doubt | None:
+) -> DataWarning | None:
     """A doubt, if the questions that a model finds easy are not the easier ones at this school.
 
     The model predicts for a new student. With a history it would adapt to swapped outcomes, and
@@ -79,7 +79,7 @@ def contradiction(
 
 def doubt_about_new_answers(
     attempts: Attempts, is_new: Array, evidence: LedgerEvidence, *, accepted: bool = False
-) -> Doubt | None:
+) -> DataWarning | None:
     """Whether new answers go against the school's earlier ones, or the other schools' `evidence`.
 
     Swapped outcomes show even on questions that nobody had set before, since the strong students
@@ -90,7 +90,7 @@ def doubt_about_new_answers(
     remedy = "ask the coordinator whether another school's sync was faulty"
     if swapped_log_odds(answers, is_new, federation) > SWAPPED_LOG_ODDS:
         detail = "They fit far better with right and wrong swapped."
-        return Doubt(Fault.CONTRADICTS_MODEL, detail, remedy)
+        return DataWarning(Fault.CONTRADICTS_MODEL, detail, remedy)
     elsewhere = federation.questions[answers.rows["question"]]
     rows = is_new & (answers.rows["retry"] < 0)
     rows &= elsewhere["first_tries"] >= FEWEST_TRIES_ELSEWHERE
@@ -124,7 +124,7 @@ def _against_chances(
     remedy: str,
     *,
     accepted: bool,
-) -> Doubt | None:
+) -> DataWarning | None:
     """Whether, in any of the `parts`, outcomes do not rise with their question's `chance`."""
     for name, rows in parts.items():
         # Within a skill only the problem's id counts, so shuffled problems show there.
@@ -132,14 +132,14 @@ def _against_chances(
             slope, error = _slope(chance[rows], records.correct[rows], groups[rows])
             at_most = slope + STANDARD_ERRORS * error
             if at_most < 0:
-                return Doubt(
+                return DataWarning(
                     Fault.CONTRADICTS_MODEL,
                     f"{easy} the harder ones in this school's {name}. Most likely right and wrong "
                     "are swapped.",
                     remedy,
                 )
             if at_most < LEAST_SLOPE and not accepted:
-                return Doubt(
+                return DataWarning(
                     Fault.CONTRADICTS_MODEL,
                     f"{easy} no easier in this school's {name}. Most likely ids are shuffled, or "
                     "mean other things at other schools.",

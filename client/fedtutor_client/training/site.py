@@ -8,11 +8,11 @@ from dataclasses import replace
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from fedtutor_client.data.records import declare
+from fedtutor_client.data.records import site_catalogue
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.models.building import build, restore, untrained
-from fedtutor_client.models.isolation import using_threads
+from fedtutor_client.models.building import build, build_any_version, restore
+from fedtutor_client.models.torch_state import using_threads
 from fedtutor_client.scoring.groups import AttentionLister, group_table
 from fedtutor_client.training.common_ids import bloom_filter_part, common_ids_of
 from fedtutor_client.training.local_trainer import Contribution, LocalTrainer
@@ -49,7 +49,7 @@ def count_parameters(settings: RunSettings, catalogue: Catalogue, *, limit: int)
             raise SiteError(Fault.TOO_MUCH_WORK)
 
     with register_module_parameter_registration_hook(count):
-        untrained(settings, catalogue)
+        build_any_version(settings, catalogue)
     return sum(sizes)
 
 
@@ -90,7 +90,7 @@ class Site:
             return IdDeclaration(catalogue=Catalogue())
         if request.filters:
             return IdDeclaration(catalogue=common_ids_of(attempts, request.filters))
-        return IdDeclaration(catalogue=declare(attempts, self.name))
+        return IdDeclaration(catalogue=site_catalogue(attempts, self.name))
 
     def initial_model(self, request: BuildInitialModel) -> InitialModel:
         model = build(request.settings, request.catalogue)

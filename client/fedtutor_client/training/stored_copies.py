@@ -8,8 +8,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fedtutor_client.data.table import Attempts
-from fedtutor_client.folder import KEEPING_LOCK_FILE, LAST_EXPORT_FILE, SNAPSHOT_FILE, STATE_FOLDER
-from fedtutor_client.folder.copies import CopyFile
+from fedtutor_client.folder import (
+    LAST_EXPORT_FILE,
+    SNAPSHOT_FILE,
+    STATE_FOLDER,
+    STORED_COPIES_LOCK_FILE,
+)
+from fedtutor_client.folder.copies import StoredAttemptsFile
 from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_common.protocol.modelfile import ModelFile
 
@@ -39,12 +44,12 @@ def rewrite_stored_copies(
     """
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(folder / KEEPING_LOCK_FILE, timeout=0))
+            stack.enter_context(FileLock(folder / STORED_COPIES_LOCK_FILE, timeout=0))
             complete = True
         except Timeout:
             complete = False
-        CopyFile(folder / LAST_EXPORT_FILE).rewrite(attempts)
-        if CopyFile(folder / SNAPSHOT_FILE).rewrite(attempts):
+        StoredAttemptsFile(folder / LAST_EXPORT_FILE).rewrite(attempts)
+        if StoredAttemptsFile(folder / SNAPSHOT_FILE).rewrite(attempts):
             shutil.rmtree(folder / STATE_FOLDER, ignore_errors=True)
         SchoolModels(folder).rewrite(model)
     return complete

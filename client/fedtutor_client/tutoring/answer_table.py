@@ -9,22 +9,22 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.answers.rows import Row
-from fedtutor_client.data.records import NONE, codes
+from fedtutor_client.answers.rows import AttemptRow
+from fedtutor_client.data.records import NONE, category_codes
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.estimation.evidence import ANSWER, Answers, float_record, marks_of, retries_of
-from fedtutor_client.tutoring.course.skills import Course, Kind
+from fedtutor_client.tutoring.course.skills import AnswerKind, Course
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 
-NUMBERS = float_record(
+NUMERIC_COLUMNS = float_record(
     "kind", "correct", "score", "compiled", "time", "moment", "retry", "first_place"
 )
 """The numeric columns. `kind` is an index into `Course.kinds`. `moment` orders a student's answers:
 it is the answer's time, or the time of an earlier answer if that is later. `retry` is as in
 `ANSWER`. `first_place` counts the student's answers before their first try at the question."""
-TEXTS = ("class", "code", "error", "response", "key")
-_COLUMNS = {name: column for column, name in enumerate(NUMBERS.names or ())}
+TEXT_COLUMNS = ("class", "code", "error", "response", "key")
+_COLUMNS = {name: column for column, name in enumerate(NUMERIC_COLUMNS.names or ())}
 _WIDTH = len(_COLUMNS)
 
 
@@ -40,9 +40,9 @@ class AnswerTable:
     students: Sequence[str]
     starts: Array
     matrix: Array
-    """[N, fields of `NUMBERS`]"""
+    """[N, fields of `NUMERIC_COLUMNS`]"""
     texts: Array
-    """[N, `TEXTS`], with None for a blank."""
+    """[N, `TEXT_COLUMNS`], with None for a blank."""
 
     @classmethod
     def sorted(
@@ -54,10 +54,11 @@ class AnswerTable:
             course: The course that numbers the questions and skills.
             students: The students' ids.
             student: [N] each row's index into `students`.
-            matrix: [N, fields of `NUMBERS`]. This method computes `retry` and `first_place`.
-            texts: [N, `TEXTS`].
+            matrix: [N, fields of `NUMERIC_COLUMNS`]. This method computes `retry` and
+                `first_place`.
+            texts: [N, `TEXT_COLUMNS`].
         """
-        numbers = matrix.view(NUMBERS)[:, 0]
+        numbers = matrix.view(NUMERIC_COLUMNS)[:, 0]
         kind = numbers["kind"].astype(np.int64)
         question, skill_set = course.question_of_kind[kind], course.skill_set_of_kind[kind]
         tie = np.where(question == UNSEEN, -1.0 - skill_set, question)
@@ -66,7 +67,10 @@ class AnswerTable:
         )
         student, question, matrix = student[order], question[order], matrix[order]
         starts = student.searchsorted(np.arange(len(students) + 1))
-        numbers, place = matrix.view(NUMBERS)[:, 0], np.arange(len(student)) - starts[student]
+        numbers, place = (
+            matrix.view(NUMERIC_COLUMNS)[:, 0],
+            np.arange(len(student)) - starts[student],
+        )
         pairs = np.where(
             question == UNSEEN, -1 - np.arange(len(student)), (student << 32) + question
         )
@@ -76,7 +80,7 @@ class AnswerTable:
         return cls(course, students, starts, matrix, texts[order])
 
     @classmethod
-    def joined(cls, course: Course, tables: Iterable["AnswerTable"]) -> "AnswerTable":
+    def concatenate(cls, course: Course, tables: Iterable["AnswerTable"]) -> "AnswerTable":
         """Concatenate tables that have one student each."""
         tables = list(tables)
         if len(tables) == 1:
@@ -86,7 +90,9 @@ class AnswerTable:
             [table.students[0] for table in tables],
             np.cumsum([0, *(len(table.matrix) for table in tables)]),
             np.concatenate([np.empty((0, _WIDTH)), *(table.matrix for table in tables)]),
-            np.concatenate([np.empty((0, len(TEXTS)), object), *(table.texts for table in tables)]),
+            np.concatenate(
+                [np.empty((0, len(TEXT_COLUMNS)), object), *(table.texts for table in tables)]
+            ),
         )
 
     def by_student(self) -> Iterator[tuple[str, "AnswerTable"]]:
@@ -105,10 +111,12 @@ class AnswerTable:
         """Return the same answers numbered by `course`, which must have all of their kinds."""
         numbers = np.array([course.kind_numbers.get(kind, NONE) for kind in self.course.kinds])
         matrix = self.matrix.copy()
-        matrix.view(NUMBERS)["kind"][:, 0] = numbers[self.kind] if len(self) else ()
+        matrix.view(NUMERIC_COLUMNS)["kind"][:, 0] = numbers[self.kind] if len(self) else ()
         return AnswerTable(course, self.students, self.starts, matrix, self.texts)
 
-    def changed(self, added: Sequence[Row], replaced: Mapping[str, Sequence[Row]]) -> "AnswerTable":
+    def with_changes(
+        self, added: Sequence[AttemptRow], replaced: Mapping[str, Sequence[AttemptRow]]
+    ) -> "AnswerTable":
         """Return a new table with the changes. The course must have the kind of every new row.
 
         Args:
@@ -120,16 +128,16 @@ class AnswerTable:
         rows = [row for row in added if row.student not in replaced]
         rows += [row for history in replaced.values() for row in history]
         kinds, fields = self.course.kind_numbers, np.empty((len(rows), _WIDTH))
-        given = [(kinds[Kind.of(r)], r.correct, r.score, r.compiled, r.time) for r in rows]
+        given = [(kinds[AnswerKind.of(r)], r.correct, r.score, r.compiled, r.time) for r in rows]
         fields[:, :5] = np.array(given, np.float64).reshape(-1, 5)
-        new = fields.view(NUMBERS)[:, 0]
+        new = fields.view(NUMERIC_COLUMNS)[:, 0]
         new["moment"] = np.fmax(new["time"], -np.inf)
         end = len(rows)
         for history in reversed([*replaced.values()]):
             own = new["moment"][end - len(history) : end]
             own[:], end = np.maximum.accumulate(own), end - len(history)
         written = [(r.class_, r.code, r.error, r.response, r.key) for r in rows]
-        texts = np.array(written, object).reshape(-1, len(TEXTS))
+        texts = np.array(written, object).reshape(-1, len(TEXT_COLUMNS))
         kept = np.array([student not in replaced for student in self.students], bool)[self.student]
         return AnswerTable.sorted(
             self.course,
@@ -143,9 +151,9 @@ class AnswerTable:
         return len(self.matrix)
 
     def __getitem__(self, field: str) -> Array:
-        """Return the [N] column with this name, from `NUMBERS` or `TEXTS`."""
-        if field in TEXTS:
-            return self.texts[:, TEXTS.index(field)]
+        """Return the [N] column with this name, from `NUMERIC_COLUMNS` or `TEXT_COLUMNS`."""
+        if field in TEXT_COLUMNS:
+            return self.texts[:, TEXT_COLUMNS.index(field)]
         return self.matrix[:, _COLUMNS[field]]
 
     @cached_property
@@ -154,7 +162,7 @@ class AnswerTable:
         return np.repeat(np.arange(len(self.students)), self.starts[1:] - self.starts[:-1])
 
     @cached_property
-    def place(self) -> Array:
+    def earlier_answer_count(self) -> Array:
         """[N] how many answers the student gave before this one."""
         place: Array = np.arange(len(self)) - self.starts[self.student]
         return place
@@ -226,7 +234,7 @@ class AnswerTable:
         return Answers(rows, kept.searchsorted(self.starts), self.course.skill_sets)
 
     @cached_property
-    def efforts(self) -> pd.DataFrame:
+    def student_problem_rows(self) -> pd.DataFrame:
         """One row for each student and problem, and for each answer that names no problem. The
         index is the row of the first try.
 
@@ -246,39 +254,43 @@ class AnswerTable:
             "credit": np.where(self.is_program[first], solved, self.mark[first]),
             "best": best[first],
             "time": self["time"][first],
-            "place": self.place[first],
+            "place": self.earlier_answer_count[first],
         }
         return pd.DataFrame(columns, first, copy=False)
 
 
-def kinds_in(attempts: Attempts) -> tuple[list[Kind], Array]:
+def distinct_answer_kinds(attempts: Attempts) -> tuple[list[AnswerKind], Array]:
     """Return the distinct kinds of answer, and each row's index into that list."""
     frame, cells = attempts.frame, ("problem", "skills", "assignment")
-    has_code = (codes(frame, "code") != NONE) | (codes(frame, "error") != NONE)
+    has_code = (category_codes(frame, "code") != NONE) | (category_codes(frame, "error") != NONE)
     if "compiled" in frame:
         has_code |= frame["compiled"].notna().to_numpy()
     kind = has_code.astype(np.int64)
     for name in cells:
-        kind = pd.factorize(kind * (len(attempts.ids(name)) + 1) + codes(frame, name) + 1)[0]
+        kind = pd.factorize(kind * (len(attempts.ids(name)) + 1) + category_codes(frame, name) + 1)[
+            0
+        ]
     example = np.empty(kind.max(initial=NONE) + 1, np.int64)
     example[kind] = np.arange(len(kind))
     columns = (*(_texts(attempts, name)[example] for name in cells), has_code[example].tolist())
-    return list(map(Kind._make, zip(*columns, strict=True))), kind
+    return list(map(AnswerKind._make, zip(*columns, strict=True))), kind
 
 
-def table_of(attempts: Attempts, course: Course, kind: Array) -> AnswerTable:
+def answer_table_from_attempts(attempts: Attempts, course: Course, kind: Array) -> AnswerTable:
     """Convert `attempts` to an `AnswerTable`. `kind` is each row's index into `course.kinds`."""
-    frame, student = attempts.frame, codes(attempts.frame, "student").astype(np.int64)
+    frame, student = attempts.frame, category_codes(attempts.frame, "student").astype(np.int64)
     matrix = np.full((len(frame), _WIDTH), np.nan)
-    numbers = matrix.view(NUMBERS)[:, 0]
+    numbers = matrix.view(NUMERIC_COLUMNS)[:, 0]
     numbers["kind"] = kind
     for name in frame.columns.intersection(["correct", "score", "compiled", "time"]):
         numbers[name] = frame[name].to_numpy(np.float64, na_value=np.nan)
     numbers["moment"] = pd.Series(np.fmax(numbers["time"], -np.inf)).groupby(student).cummax()
-    texts = np.column_stack([_texts(attempts, name) for name in TEXTS])
+    texts = np.column_stack([_texts(attempts, name) for name in TEXT_COLUMNS])
     return AnswerTable.sorted(course, attempts.ids("student"), student, matrix, texts)
 
 
 def _texts(attempts: Attempts, name: str) -> Array:
-    texts: Array = np.array([*attempts.ids(name), None], object)[codes(attempts.frame, name)]
+    texts: Array = np.array([*attempts.ids(name), None], object)[
+        category_codes(attempts.frame, name)
+    ]
     return texts

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedtutor_client.data.records import Asked, look_up
+from fedtutor_client.data.records import QuestionIds, look_up
 from fedtutor_client.estimation.evidence import Evidence, as_matrix
 from fedtutor_client.estimation.federation import federation_evidence
 from fedtutor_client.tutoring.course.skills import Course
@@ -23,9 +23,9 @@ from fedtutor_common.settings.plugins import spec_for
 if TYPE_CHECKING:
     from fedtutor_client.models.contract import Model
 
-STUDENTS_TOGETHER = 25
+STUDENTS_PER_UPDATE_BATCH = 25
 """How many students are updated each time that the lock is held. A reader may wait that long."""
-MODELS_WORTH = 10
+MODEL_PRIOR_ANSWERS = 10
 """If a model stores no evidence, its prediction for a question counts as this many answers."""
 
 
@@ -40,7 +40,7 @@ class LiveModel:
         self._tracked: TrackedSchool | None = None
 
     @property
-    def has_begun(self) -> bool:
+    def has_read_answers(self) -> bool:
         """Whether the school's answers have been read. If so, call `follow` after every change."""
         return self._tracked is not None
 
@@ -48,7 +48,10 @@ class LiveModel:
         """Return the model's evidence from other schools on the course's skills and problems."""
         evidence, known = Evidence.empty(len(course.skills), len(course.problems)), self._evidence
         catalogue = self._stored.info.catalogue
-        asked = [course.asked(problem.cell or None, problem.tags) for problem in course.problems]
+        asked = [
+            course.as_model_question(problem.cell or None, problem.tags)
+            for problem in course.problems
+        ]
         problems = np.array([catalogue.problem_index.get(name or "", UNSEEN) for name, _ in asked])
         if known is not None:
             skills = [catalogue.skill_index.get(skill, UNSEEN) for skill in course.skills]
@@ -60,8 +63,8 @@ class LiveModel:
             with self._lock_and_limit_threads():
                 questions = look_up([asked[row] for row in rows.tolist()], catalogue)
                 chances = self._model.tracker().chances([""], questions, np.full(1, np.nan))[0]
-            evidence.questions["first_tries"][rows] = MODELS_WORTH
-            evidence.questions["marks"][rows] = MODELS_WORTH * chances
+            evidence.questions["first_tries"][rows] = MODEL_PRIOR_ANSWERS
+            evidence.questions["marks"][rows] = MODEL_PRIOR_ANSWERS * chances
         return evidence
 
     def load(self) -> None:
@@ -69,13 +72,15 @@ class LiveModel:
         with self._lock:
             _ = self._model
 
-    def begin(self, snapshot: Snapshot) -> None:
+    def read_all_answers(self, snapshot: Snapshot) -> None:
         """Give the model all of the school's answers, unless it already has them."""
-        if not self.has_begun:
+        if not self.has_read_answers:
             with self._lock_and_limit_threads():
                 self._tracked = TrackedSchool(self._model, snapshot)
 
-    def follow(self, snapshot: Snapshot, added: set[str], rewritten: set[str]) -> None:
+    def apply_changed_answers(
+        self, snapshot: Snapshot, added: set[str], rewritten: set[str]
+    ) -> None:
         """Update the model with the answers that have changed.
 
         Args:
@@ -89,10 +94,10 @@ class LiveModel:
             self._tracked = TrackedSchool(self._model, snapshot)
             return
         changed = sorted(added | rewritten)
-        for start in range(0, len(changed), STUDENTS_TOGETHER):
+        for start in range(0, len(changed), STUDENTS_PER_UPDATE_BATCH):
             with self._lock_and_limit_threads():
                 self._tracked.update(
-                    snapshot, changed[start : start + STUDENTS_TOGETHER], rewritten
+                    snapshot, changed[start : start + STUDENTS_PER_UPDATE_BATCH], rewritten
                 )
 
     def refresh(self, snapshot: Snapshot) -> None:
@@ -101,7 +106,7 @@ class LiveModel:
             with self._lock_and_limit_threads():
                 self._tracked.refresh(snapshot)
 
-    def chances(self, student: str, questions: Sequence[Asked], time: float) -> Array:
+    def chances(self, student: str, questions: Sequence[QuestionIds], time: float) -> Array:
         """Return the student's chance of a right answer to each question, if it came next.
 
         `time` is when they would answer, in Unix seconds. NaN means straight after their latest
@@ -126,7 +131,7 @@ class LiveModel:
 
     @contextmanager
     def _lock_and_limit_threads(self) -> Iterator[None]:
-        from fedtutor_client.models.isolation import using_threads
+        from fedtutor_client.models.torch_state import using_threads
 
         with self._lock, using_threads(self._stored.info.settings.threads):
             yield

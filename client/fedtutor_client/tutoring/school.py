@@ -10,39 +10,43 @@ from pathlib import Path
 from typing import Self
 
 from fedtutor_client.answers import intake
-from fedtutor_client.answers.class_ids import same_person
+from fedtutor_client.answers.class_ids import other_records_of_student
 from fedtutor_client.answers.erasure import ErasureUnfinished
-from fedtutor_client.answers.rows import Entries, Row, Use
+from fedtutor_client.answers.rows import AttemptRow, Entries, FirstResourceUse
 from fedtutor_client.answers.types import Answer, Erased, Mark, Refused
 from fedtutor_client.answers.uncounted import Uncounted, uncounted
 from fedtutor_client.data.exports import partition
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.sources import natural_order
-from fedtutor_client.data.records import site_in
+from fedtutor_client.data.records import infer_site_name
 from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts
 from fedtutor_client.folder import CONFIG_FILE
 from fedtutor_client.tutoring.answer_table import AnswerTable
-from fedtutor_client.tutoring.classes.attention import Attention, attention
-from fedtutor_client.tutoring.classes.seen import Seen
-from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.classes.attention import Attention, rank_for_attention
+from fedtutor_client.tutoring.classes.seen import SeenStudents
+from fedtutor_client.tutoring.course.lists import SchoolLists
 from fedtutor_client.tutoring.course.prerequisites import Hypothesis
 from fedtutor_client.tutoring.course.skills import Course
-from fedtutor_client.tutoring.questions.other_schools import Comparisons, OtherSchools
+from fedtutor_client.tutoring.questions.other_schools import OtherSchoolComparisons, OtherSchools
 from fedtutor_client.tutoring.questions.quizzes import QuizReport, quiz_reports
-from fedtutor_client.tutoring.questions.short_quiz import LENGTH, QuizQuestion, short_quiz
-from fedtutor_client.tutoring.questions.statistics import QuestionReport, reports
+from fedtutor_client.tutoring.questions.short_quiz import (
+    DEFAULT_QUIZ_LENGTH,
+    QuizQuestion,
+    short_quiz,
+)
+from fedtutor_client.tutoring.questions.statistics import QuestionReport, question_reports
 from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_client.tutoring.store import Store
 from fedtutor_client.tutoring.students.chances import problem_chances
 from fedtutor_client.tutoring.students.next_problems import (
     NextProblem,
     Purpose,
-    for_a_check,
-    for_practice,
+    choose_check_problems,
+    choose_practice_problems,
 )
 from fedtutor_client.tutoring.students.steps import Advice
-from fedtutor_client.tutoring.students.student import Student
+from fedtutor_client.tutoring.students.student import StudentEstimates
 from fedtutor_client.tutoring.types import (
     Alert,
     Mastery,
@@ -53,7 +57,7 @@ from fedtutor_client.tutoring.types import (
 )
 from fedtutor_common.protocol.modelfile import ModelFile, ModelInfo
 
-STEPS = 3
+DEFAULT_RECOMMENDATION_COUNT = 3
 """The default number of steps or problems to recommend."""
 NO_CLASS = ""
 
@@ -83,14 +87,14 @@ class School(AbstractContextManager["School"]):
         self,
         model: ModelFile | None,
         attempts: Attempts | None = None,
-        lists: Lists | None = None,
+        lists: SchoolLists | None = None,
         *,
         folder: Path | None = None,
         name: str = "",
     ) -> None:
         self.name = name or (model and model.info.site) or ""
-        self.store = Store(model, attempts, lists or Lists(), folder=folder, site=self.name)
-        self.seen = Seen(self.store.journal)
+        self.store = Store(model, attempts, lists or SchoolLists(), folder=folder, site=self.name)
+        self.seen = SeenStudents(self.store.journal)
 
     @classmethod
     def open(
@@ -121,11 +125,11 @@ class School(AbstractContextManager["School"]):
         near = Path(model).absolute().parents[:2] if model and stored and stored.info.site else ()
         folder = next((place for place in near if (place / CONFIG_FILE).exists()), None)
         encoding = options.encoding if options else None
-        lists = Lists.read(
+        lists = SchoolLists.read(
             attempts, curriculum=curriculum, resources=resources, roster=roster, encoding=encoding
         )
         if stored:
-            guess = site_in(stored.info.catalogue, attempts, name) if attempts else ""
+            guess = infer_site_name(stored.info.catalogue, attempts, name) if attempts else ""
             name = stored.info.site or guess
         return cls(stored, attempts, lists, folder=folder, name=name)
 
@@ -145,7 +149,7 @@ class School(AbstractContextManager["School"]):
 
         Raises `Refused`, whose `index` is the position of the answer at fault.
         """
-        return self.store.write(lambda histories: intake.answers(histories, answers))
+        return self.store.write(lambda histories: intake.answer_entries(histories, answers))
 
     def correct_answer(
         self, student: str, answer: str, *, correct: bool | None = None, score: float | None = None
@@ -165,7 +169,7 @@ class School(AbstractContextManager["School"]):
         """Record that the student used the resource with this id. Their next answers on its skill
         decide whether it helped."""
         known = self._student(student)
-        use = Use(known.id, resource, len(known.answers))
+        use = FirstResourceUse(known.id, resource, len(known.answers))
         if resource not in known.snapshot.library:
             raise Refused(f"The school lists no resource '{resource}'.")
         self.store.write(lambda _: Entries(uses=[use]))
@@ -177,7 +181,7 @@ class School(AbstractContextManager["School"]):
         `ErasureUnfinished` if a file could not be cleaned yet.
         """
         known, unfinished = False, None
-        for record in self.records_of(student):
+        for record in self.record_ids_of_same_person(student):
             for id in self.store.histories.people.links.ids(record):
                 self.seen.forget(id)
             try:
@@ -189,10 +193,10 @@ class School(AbstractContextManager["School"]):
             raise unfinished
         return known
 
-    def records_of(self, student: str) -> list[str]:
+    def record_ids_of_same_person(self, student: str) -> list[str]:
         """Return this id, and then the ids of other records that teachers' files made for the same
         person."""
-        student, snapshot = ids.student(student), self.snapshot
+        student, snapshot = ids.normalise_student_id(student), self.snapshot
         links, edits = self.store.histories.people.links, self.store.edit_log.edits()
         if not edits:
             return [student]
@@ -201,7 +205,7 @@ class School(AbstractContextManager["School"]):
         names = {id: name for e in edits for id, name in e.students.items()}
         names |= {id: snapshot.name_of(links.student(id)) or "" for id in everyone}
         from_files = {id for each in edits for id in each.joined}
-        return [student, *same_person(student, links.ids(student), names, from_files)]
+        return [student, *other_records_of_student(student, links.ids(student), names, from_files)]
 
     def mastery(self, student: str) -> list[Mastery]:
         """Return the student's chance and level on every skill."""
@@ -226,19 +230,19 @@ class School(AbstractContextManager["School"]):
         """
         tags = SKILL_SEPARATOR.join([skills] if isinstance(skills, str) else skills) or None
         problems = [problems] if isinstance(problems, str) else problems
-        snapshot, model = self.store.with_model()
+        snapshot, model = self.store.snapshot_and_model()
         chosen, moment = problems or [*snapshot.course.problem_numbers], time and time.timestamp()
         known = self._student(student, snapshot)
         return problem_chances(known, model, chosen, moment or math.nan, tags)
 
-    def recommend(self, student: str, count: int = STEPS) -> list[Step]:
+    def recommend(self, student: str, count: int = DEFAULT_RECOMMENDATION_COUNT) -> list[Step]:
         """Return up to `count` next steps for the student, the best first."""
         return Advice(self._student(student)).steps(count)
 
     def next_problems(
         self,
         student: str,
-        count: int = STEPS,
+        count: int = DEFAULT_RECOMMENDATION_COUNT,
         skills: Sequence[str] = (),
         *,
         purpose: Purpose = "practice",
@@ -255,13 +259,17 @@ class School(AbstractContextManager["School"]):
                 informative problems, and says when enough is known.
             among: The problems to choose from. By default, all that the school knows.
         """
-        if (choose := {"practice": for_practice, "check": for_a_check}.get(purpose)) is None:
+        if (
+            choose := {"practice": choose_practice_problems, "check": choose_check_problems}.get(
+                purpose
+            )
+        ) is None:
             raise Refused("The purpose is either practice or check.")
         skills, among = ([each] if isinstance(each, str) else [*each] for each in (skills, among))
         return choose(self._student(student), count, skills, among)
 
     def short_quiz(
-        self, students: Iterable[str], skills: Sequence[str] = (), count: int = LENGTH
+        self, students: Iterable[str], skills: Sequence[str] = (), count: int = DEFAULT_QUIZ_LENGTH
     ) -> list[QuizQuestion]:
         """Return up to `count` questions that would tell most about `students`, the easiest first.
 
@@ -295,13 +303,13 @@ class School(AbstractContextManager["School"]):
         seen = {name: self.seen.among(students, name) for name, students in classes.items()}
         found = [
             replace(each, seen=when) if (when := seen[each.classroom].get(each.student)) else each
-            for each in attention(self.snapshot, classes)
+            for each in rank_for_attention(self.snapshot, classes)
         ]
         return sorted(found, key=lambda each: -each.risk)
 
     def questions(self, students: Iterable[str] | None = None) -> list[QuestionReport]:
         """Return each question's statistics among `students`, or by default the whole school."""
-        return list(reports(*self._answers_of(students)).values())
+        return list(question_reports(*self._answers_of(students)).values())
 
     def quizzes(self, students: Iterable[str] | None = None) -> list[QuizReport]:
         """Return each quiz's results and reliability among `students`, or by default the whole
@@ -311,7 +319,7 @@ class School(AbstractContextManager["School"]):
     def other_schools(self, students: Iterable[str] | None = None) -> dict[str, OtherSchools]:
         """Compare `students`, or by default the whole school, with similar students at other
         schools. The result is by skill."""
-        return Comparisons(*self._answers_of(students)).skills
+        return OtherSchoolComparisons(*self._answers_of(students)).skills
 
     def hypotheses(self) -> list[Hypothesis]:
         """Return inferred prerequisites, the strongest first. Empty if the curriculum has any."""
@@ -325,7 +333,7 @@ class School(AbstractContextManager["School"]):
         rows = self.store.histories.export.edits.rows(e.row for e in merged if not e.deleted)
         return list(map(PastAnswer.of, rows))
 
-    def history(self, student: str) -> list[Row]:
+    def history(self, student: str) -> list[AttemptRow]:
         """Return the same answers as `answers`, as whole rows of the table of attempts."""
         return self.store.histories.of(self.record_id(student))
 
@@ -352,14 +360,14 @@ class School(AbstractContextManager["School"]):
 
     def record_id(self, student: str) -> str:
         """Return the id under which the student's record is kept, given any of their ids."""
-        return self.store.histories.people.links.student(ids.student(student))
+        return self.store.histories.people.links.student(ids.normalise_student_id(student))
 
     def uncounted(self, students: Iterable[str]) -> Uncounted:
         """Return a summary of the data that arrived for these students and is not counted."""
         return uncounted(self.store.journal, self.store.histories.people, set(students))
 
     def is_erased(self, student: str) -> bool:
-        return self.store.journal.is_erased(ids.student(student))
+        return self.store.journal.is_erased(ids.normalise_student_id(student))
 
     def pseudonym(self, student: str, purpose: str) -> str:
         """Return a pseudonym for the student's id. Nobody can match the two without the site's
@@ -372,9 +380,11 @@ class School(AbstractContextManager["School"]):
             raise NoModelYet
         return info
 
-    def take_up(self, model: ModelFile | None, attempts: Attempts | None, lists: Lists) -> None:
+    def reload_with(
+        self, model: ModelFile | None, attempts: Attempts | None, lists: SchoolLists
+    ) -> None:
         """Switch to a new model, export or lists. The old ones are used until loading finishes."""
-        self.store.take_up(model, attempts, lists)
+        self.store.reload_with(model, attempts, lists)
 
     @property
     def course(self) -> Course:
@@ -384,19 +394,25 @@ class School(AbstractContextManager["School"]):
     def snapshot(self) -> Snapshot:
         return self.store.snapshot
 
-    def _student(self, student: str, snapshot: Snapshot | None = None) -> Student:
+    def _student(self, student: str, snapshot: Snapshot | None = None) -> StudentEstimates:
         student, snapshot = self.record_id(student), snapshot or self.snapshot
         if student not in snapshot.tables and self.is_erased(student):
             raise Erased
-        return Student(snapshot, student)
+        return StudentEstimates(snapshot, student)
 
     def _answers_of(self, students: Iterable[str] | None) -> tuple[Snapshot, AnswerTable]:
         snapshot = self.snapshot
-        table = snapshot.everyone if students is None else snapshot.table_of(sorted({*students}))
+        table = (
+            snapshot.all_answers
+            if students is None
+            else snapshot.answers_of_students(sorted({*students}))
+        )
         return snapshot, table
 
     def _revise(self, student: str, answer: str, mark: Mark | None) -> None:
         if self.is_erased(student):
             raise Erased
-        student, answer = ids.student(student), ids.as_read(answer)
-        self.store.write(lambda histories: intake.revision(histories, student, answer, mark))
+        student, answer = ids.normalise_student_id(student), ids.normalise_id(answer)
+        self.store.write(
+            lambda histories: intake.revision_entries(histories, student, answer, mark)
+        )

@@ -9,22 +9,26 @@ from itertools import chain, compress
 
 import numpy as np
 
-from fedtutor_client.answers.rows import Row, Use
+from fedtutor_client.answers.rows import AttemptRow, FirstResourceUse
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.estimation.evidence import Evidence
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
-from fedtutor_client.tutoring.answer_table import AnswerTable, kinds_in, table_of
-from fedtutor_client.tutoring.classes.class_lists import ClassLists
-from fedtutor_client.tutoring.classes.membership import Membership, Seat, seats_in
+from fedtutor_client.tutoring.answer_table import (
+    AnswerTable,
+    answer_table_from_attempts,
+    distinct_answer_kinds,
+)
+from fedtutor_client.tutoring.classes.class_lists import ClassListEdits
+from fedtutor_client.tutoring.classes.membership import LatestClass, Membership, latest_classes_in
 from fedtutor_client.tutoring.course import prerequisites
-from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.course.lists import SchoolLists
 from fedtutor_client.tutoring.course.order import course_order
 from fedtutor_client.tutoring.course.prerequisites import Hypothesis
-from fedtutor_client.tutoring.course.resources import Library
-from fedtutor_client.tutoring.course.skills import Course, Kind, Sources
+from fedtutor_client.tutoring.course.resources import ResourceLibrary
+from fedtutor_client.tutoring.course.skills import AnswerKind, Course, CourseInputs
 from fedtutor_client.tutoring.questions.flags import Suspicions, suspicions
 from fedtutor_client.tutoring.questions.keys import LikelyKey, likely_keys
-from fedtutor_client.tutoring.questions.responses import grouped, stated_keys
+from fedtutor_client.tutoring.questions.responses import group_responses, stated_keys
 from fedtutor_client.tutoring.questions.thirds import rest_scores, thirds
 from fedtutor_client.tutoring.totals import Totals
 from fedtutor_common.protocol.arrays import Array
@@ -33,11 +37,11 @@ from fedtutor_common.protocol.syncs import OPTIONS
 
 MOST_SKILLS_OFFERED = 500
 
-Uses = Mapping[str, Sequence[Use]]
+ResourceUsesByStudent = Mapping[str, Sequence[FirstResourceUse]]
 
 
 @dataclass(frozen=True)
-class Setting:
+class SnapshotInputs:
     """All of a snapshot's inputs except the school's answers.
 
     Args:
@@ -51,17 +55,17 @@ class Setting:
         class_lists: Teachers' changes to who is in their classes.
     """
 
-    sources: Sources
-    lists: Lists
+    sources: CourseInputs
+    lists: SchoolLists
     model: ModelInfo | None
     trained_with: Callable[[Course], Evidence]
     ledger: LedgerEvidence
     courses: Mapping[str, frozenset[str]]
-    class_lists: ClassLists
+    class_lists: ClassListEdits
 
-    def federation(self, course: Course) -> Evidence:
+    def other_schools_evidence(self, course: Course) -> Evidence:
         """Return the other schools' evidence on the course, from the model and the ledger."""
-        problems = [course.asked(each.cell, None)[0] or "" for each in course.problems]
+        problems = [course.as_model_question(each.cell, None)[0] or "" for each in course.problems]
         base = self.trained_with(course)
         return self.ledger.laid_over(base, course.skills, problems, course.ledger_ids())
 
@@ -86,35 +90,49 @@ class Snapshot:
         names: Students' names by id, from the export and the platforms.
     """
 
-    setting: Setting
+    setting: SnapshotInputs
     course: Course
     federation: Evidence
-    library: Library
+    library: ResourceLibrary
     tables: Mapping[str, AnswerTable]
-    uses: Uses
-    seats: Mapping[str, Seat]
+    uses: ResourceUsesByStudent
+    seats: Mapping[str, LatestClass]
     totals: Totals
     names: Mapping[str, str]
 
     @classmethod
-    def of(cls, setting: Setting, attempts: Attempts, names: Mapping[str, str]) -> "Snapshot":
-        kinds, kind = kinds_in(attempts)
-        table = table_of(attempts, Course(setting.sources, kinds), kind)
+    def of(
+        cls, setting: SnapshotInputs, attempts: Attempts, names: Mapping[str, str]
+    ) -> "Snapshot":
+        kinds, kind = distinct_answer_kinds(attempts)
+        table = answer_table_from_attempts(attempts, Course(setting.sources, kinds), kind)
         return cls._of_table(setting, table, {}, names)
 
     @classmethod
     def _of_table(
-        cls, setting: Setting, table: AnswerTable, uses: Uses, names: Mapping[str, str]
+        cls,
+        setting: SnapshotInputs,
+        table: AnswerTable,
+        uses: ResourceUsesByStudent,
+        names: Mapping[str, str],
     ) -> "Snapshot":
         course = table.course
-        library, totals = Library(setting.lists.resources, course), Totals.empty(course)
+        library, totals = ResourceLibrary(setting.lists.resources, course), Totals.empty(course)
         totals.add(table, uses, library, 1)
-        tables, federation = dict(table.by_student()), setting.federation(course)
+        tables, federation = dict(table.by_student()), setting.other_schools_evidence(course)
         return cls(
-            setting, course, federation, library, tables, uses, seats_in(table), totals, names
+            setting,
+            course,
+            federation,
+            library,
+            tables,
+            uses,
+            latest_classes_in(table),
+            totals,
+            names,
         )
 
-    def rebuilt(self, setting: Setting, more_kinds: Iterable[Kind] = ()) -> "Snapshot":
+    def rebuilt(self, setting: SnapshotInputs, more_kinds: Iterable[AnswerKind] = ()) -> "Snapshot":
         """Return a snapshot recomputed from all the answers, for when the course has changed.
 
         Args:
@@ -122,11 +140,14 @@ class Snapshot:
             more_kinds: Kinds of answer that the course must have, besides those already answered.
         """
         kinds = [*compress(self.course.kinds, self.totals.answers), *more_kinds]
-        table = self.table_of(self.tables).renumbered(Course(setting.sources, kinds))
+        table = self.answers_of_students(self.tables).renumbered(Course(setting.sources, kinds))
         return self._of_table(setting, table, self.uses, self.names)
 
-    def changed(
-        self, added: Sequence[Row], replaced: Mapping[str, Sequence[Row]], new_uses: Uses
+    def with_changes(
+        self,
+        added: Sequence[AttemptRow],
+        replaced: Mapping[str, Sequence[AttemptRow]],
+        new_uses: ResourceUsesByStudent,
     ) -> "Snapshot":
         """Return a snapshot with these changes.
 
@@ -139,12 +160,13 @@ class Snapshot:
             new_uses: All the resource uses of each student who has a new one.
         """
         kinds = (
-            set(map(Kind.of, chain(added, *replaced.values()))) - self.course.kind_numbers.keys()
+            set(map(AnswerKind.of, chain(added, *replaced.values())))
+            - self.course.kind_numbers.keys()
         )
         known = self.rebuilt(self.setting, kinds) if kinds else self
         students = {*replaced, *new_uses, *(row.student for row in added)}
-        old, uses = known.table_of(students), {**self.uses, **new_uses}
-        new, totals = old.changed(added, replaced), known.totals.copy()
+        old, uses = known.answers_of_students(students), {**self.uses, **new_uses}
+        new, totals = old.with_changes(added, replaced), known.totals.copy()
         totals.add(old, self.uses, known.library, -1)
         totals.add(new, uses, known.library, 1)
         tables, seats = dict(known.tables), dict(known.seats)
@@ -152,19 +174,19 @@ class Snapshot:
             tables.pop(student, None)
             seats.pop(student, None)
         tables.update(new.by_student())
-        seats.update(seats_in(new))
+        seats.update(latest_classes_in(new))
         uses = {student: own for student, own in uses.items() if own} if new_uses else uses
         changed = replace(known, tables=tables, uses=uses, seats=seats, totals=totals)
         return changed if totals.answers.all() else changed.rebuilt(self.setting)
 
-    def table_of(self, students: Collection[str]) -> AnswerTable:
+    def answers_of_students(self, students: Collection[str]) -> AnswerTable:
         """Return the answers of `students`. A student without answers is left out."""
-        return AnswerTable.joined(self.course, filter(None, map(self.tables.get, students)))
+        return AnswerTable.concatenate(self.course, filter(None, map(self.tables.get, students)))
 
     @cached_property
-    def everyone(self) -> AnswerTable:
+    def all_answers(self) -> AnswerTable:
         """The answers of all the school's students."""
-        return self.table_of(sorted(self.tables))
+        return self.answers_of_students(sorted(self.tables))
 
     @cached_property
     def membership(self) -> Membership:
@@ -185,7 +207,7 @@ class Snapshot:
         """
         if not self.course.is_program.any():
             return self.federation
-        evidence, (problem, skill) = self.federation.copy(), self.course.links
+        evidence, (problem, skill) = self.federation.copy(), self.course.problem_skill_pairs
         evidence.questions[self.course.is_program] = 0
         evidence.skills[skill[self.course.is_program[problem]]] = 0
         evidence.overall[:] = 0
@@ -197,13 +219,13 @@ class Snapshot:
         return suspicions(self.totals.outcomes, self.federation_outcomes, self.course)
 
     @cached_property
-    def thirds(self) -> Array:
+    def top_and_bottom_third_marks(self) -> Array:
         """[2, problems] the mean mark of the strongest third of students, and of the weakest."""
-        return thirds(self.everyone, self._rest_scores)
+        return thirds(self.all_answers, self._rest_scores)
 
     @cached_property
     def _rest_scores(self) -> Array:
-        return rest_scores(self.everyone, self.suspicions.is_fair)
+        return rest_scores(self.all_answers, self.suspicions.is_unflagged)
 
     @cached_property
     def option_counts(self) -> dict[int, Array]:
@@ -212,14 +234,14 @@ class Snapshot:
         if not ledger.ids(OPTIONS):
             return {}
         other_ids = course.ledger_ids()
-        asked = (course.asked(each.cell, None)[0] or "" for each in course.problems)
+        asked = (course.as_model_question(each.cell, None)[0] or "" for each in course.problems)
         rows = (ledger.option_counts(other_ids.get(id, (id,))) for id in asked)
         return {number: row for number, row in enumerate(rows) if row is not None}
 
     @cached_property
-    def keys(self) -> dict[int, list[str]]:
+    def answer_keys(self) -> dict[int, list[str]]:
         """By problem number, the answer keys that its answers state, the commonest first."""
-        return stated_keys(self.everyone)
+        return stated_keys(self.all_answers)
 
     @cached_property
     def likely_keys(self) -> dict[int, LikelyKey]:
@@ -227,31 +249,31 @@ class Snapshot:
 
         The evidence must be convincing, unless the marks alone already make the question suspect.
         """
-        if not (groups := grouped(self.everyone)):
+        if not (groups := group_responses(self.all_answers)):
             return {}
-        groups = {n: own for n, own in groups.items() if len(self.keys.get(n, ())) <= 1}
+        groups = {n: own for n, own in groups.items() if len(self.answer_keys.get(n, ())) <= 1}
         for problem in self.course.sources.export.edits.dismissed:
             groups.pop(self.course.number_of(problem), None)
         found = likely_keys(groups, self._rest_scores, self.federation_outcomes.questions)
-        is_fair = self.suspicions.is_fair
+        is_fair = self.suspicions.is_unflagged
         return {n: key for n, key in found.items() if key.is_convincing or not is_fair[n]}
 
     @cached_property
     def is_faulty(self) -> Array:
         """[problems] whether it looks miskeyed or broken, and not merely hard."""
-        (strong, weak), suspicions = self.thirds, self.suspicions
+        (strong, weak), suspicions = self.top_and_bottom_third_marks, self.suspicions
         is_faulty: Array = suspicions.is_broken | (suspicions.wrong_key > 0) & (strong <= weak)
         is_faulty[[*self.likely_keys]] = True
         return is_faulty
 
     @cached_property
-    def has_marks(self) -> Array:
+    def has_partial_marks(self) -> Array:
         """[problems] whether any first try has a mark between none and full."""
         has_marks: Array = self.totals.outcomes.questions["partial_marks"] > 0
         return has_marks
 
     @cached_property
-    def order(self) -> dict[str, int]:
+    def skill_positions(self) -> dict[str, int]:
         """The place in the course of each skill that has been answered, from 0."""
         skills = self.course.skills
         in_order = course_order(self.totals.ranks, len(self.tables), skills)
@@ -260,8 +282,10 @@ class Snapshot:
     @cached_property
     def hypotheses(self) -> list[Hypothesis]:
         """Inferred prerequisites, the strongest first. Empty if the curriculum has any."""
-        skills = [self.course.skills[number] for number in self.course.compared.tolist()]
-        return prerequisites.infer(self.totals.pairs, skills)
+        skills = [
+            self.course.skills[number] for number in self.course.pairwise_compared_skills.tolist()
+        ]
+        return prerequisites.infer_prerequisites(self.totals.pairs, skills)
 
     @cached_property
     def prerequisites(self) -> dict[str, tuple[str, ...]]:
@@ -272,7 +296,7 @@ class Snapshot:
         return needs
 
     @cached_property
-    def offered(self) -> set[str]:
+    def recommendable_skills(self) -> set[str]:
         """The skills that a student may be advised to start.
 
         If the course has over `MOST_SKILLS_OFFERED`, they are limited to the skills that the most
@@ -283,9 +307,9 @@ class Snapshot:
         return {*usual, *chain(*self.prerequisites.values())} & numbers.keys()
 
     @cached_property
-    def exercises(self) -> Array:
+    def exercise_counts(self) -> Array:
         """[skills] how many programming exercises on the skill were tried and are not suspect."""
-        problem, skill = self.course.links
+        problem, skill = self.course.problem_skill_pairs
         is_tried = self.totals.outcomes.questions["first_tries"] > 0
-        counts = self.course.is_program & is_tried & self.suspicions.is_fair
+        counts = self.course.is_program & is_tried & self.suspicions.is_unflagged
         return np.bincount(skill, counts[problem], len(self.course.skills))

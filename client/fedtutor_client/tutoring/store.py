@@ -12,23 +12,23 @@ from operator import le
 from pathlib import Path
 
 from fedtutor_client.answers import erasure, rosters
-from fedtutor_client.answers.class_ids import class_id
+from fedtutor_client.answers.class_ids import class_scoped_id
 from fedtutor_client.answers.edit_log import EditLog
-from fedtutor_client.answers.histories import Histories, News
+from fedtutor_client.answers.histories import Histories, JournalChanges
 from fedtutor_client.answers.journal import Journal, Position
 from fedtutor_client.answers.rows import Entries
 from fedtutor_client.answers.uploads import combine
-from fedtutor_client.data.records import warn_if_strange
+from fedtutor_client.data.records import warn_if_all_ids_unknown
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.estimation.evidence import Evidence
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
 from fedtutor_client.folder import EVIDENCE_FILE
 from fedtutor_client.folder.export_files import no_answers
-from fedtutor_client.tutoring.classes.class_lists import ClassLists
-from fedtutor_client.tutoring.course.lists import Lists
-from fedtutor_client.tutoring.course.skills import Course, Sources
+from fedtutor_client.tutoring.classes.class_lists import ClassListEdits
+from fedtutor_client.tutoring.course.lists import SchoolLists
+from fedtutor_client.tutoring.course.skills import Course, CourseInputs
 from fedtutor_client.tutoring.live_model import LiveModel
-from fedtutor_client.tutoring.snapshot import Setting, Snapshot
+from fedtutor_client.tutoring.snapshot import Snapshot, SnapshotInputs
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.protocol.modelfile import ModelFile
 
@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 class _LoadedSchool:
     """One export, model and set of lists, with the snapshot made from them and the journal."""
 
-    def __init__(self, histories: Histories, stored: ModelFile | None, lists: Lists) -> None:
+    def __init__(self, histories: Histories, stored: ModelFile | None, lists: SchoolLists) -> None:
         self.histories, self.lists, self.stored, journal = (
             histories,
             lists,
@@ -50,7 +50,7 @@ class _LoadedSchool:
         self.position = histories.position
         """The journal position of the last entries that `snapshot` includes."""
         if stored:
-            self.stored = erasure.with_names_back(stored, journal, self.names_in_use())
+            self.stored = erasure.restore_aliased_ids(stored, journal, self.names_in_use())
         self.model = LiveModel(self.stored) if self.stored else None
         self._ledger_state, self._ledger = (
             self._ledger_file_state(),
@@ -75,8 +75,10 @@ class _LoadedSchool:
         elif histories.people.rosters != stated:
             snapshot = replace(snapshot, setting=self.setting())
         try:
-            if self.model and self.model.has_begun:
-                self.model.follow(snapshot, {row.student for row in news.added}, news.rewritten)
+            if self.model and self.model.has_read_answers:
+                self.model.apply_changed_answers(
+                    snapshot, {row.student for row in news.added}, news.rewritten
+                )
         finally:
             self.snapshot, self.position = snapshot, news.position
 
@@ -85,7 +87,7 @@ class _LoadedSchool:
         self._ledger_state = self._ledger_file_state()
         self._ledger = LedgerEvidence.load(self.histories.journal.folder)
         setting = replace(self.snapshot.setting, ledger=self._ledger)
-        federation = setting.federation(self.snapshot.course)
+        federation = setting.other_schools_evidence(self.snapshot.course)
         self.snapshot = replace(self.snapshot, setting=setting, federation=federation)
         if self.model:
             self.model.refresh(self.snapshot)
@@ -100,21 +102,21 @@ class _LoadedSchool:
                 return (found := (folder / EVIDENCE_FILE).stat()).st_ino, found.st_mtime_ns
         return None
 
-    def _snapshot_after(self, snapshot: Snapshot, news: News) -> Snapshot:
+    def _snapshot_after(self, snapshot: Snapshot, news: JournalChanges) -> Snapshot:
         replaced = {student: self.histories.of(student) for student in news.rewritten}
         uses = {student: self.histories.entries(student).uses for student in news.users}
-        changed = snapshot.changed(news.added, replaced, uses)
+        changed = snapshot.with_changes(news.added, replaced, uses)
         return replace(changed, names=self.histories.people.names)
 
-    def setting(self) -> Setting:
+    def setting(self) -> SnapshotInputs:
         histories, info = self.histories, self.stored.info if self.stored else None
         catalogue, journal = info.catalogue if info else Catalogue(), histories.journal
-        hidden = erasure.hidden_names(journal, catalogue, histories.orphans)
+        hidden = erasure.erased_catalogue_ids(journal, catalogue, histories.orphans)
         hidden = hidden and hidden - self.names_in_use()
-        sources = Sources(
+        sources = CourseInputs(
             histories.export, histories.site, catalogue, self.lists.curriculum, hidden
         )
-        lists = self.lists.without(journal.erased(self.lists.students))
+        lists = self.lists.without_students(journal.erased(self.lists.students))
         student = histories.people.links.student
         lists = replace(
             lists,
@@ -124,13 +126,17 @@ class _LoadedSchool:
         trained_with = self.model.evidence_for if self.model else _no_evidence
         ledger = self._ledger.with_options_of(self.stored)
         people = histories.people
-        class_lists = ClassLists(histories.edits, people.links, journal.erased)
-        return Setting(sources, lists, info, trained_with, ledger, people.classes, class_lists)
+        class_lists = ClassListEdits(histories.edits, people.links, journal.erased)
+        return SnapshotInputs(
+            sources, lists, info, trained_with, ledger, people.classes, class_lists
+        )
 
     def names_in_use(self) -> set[str]:
         """Return the ids of the skills and problems in the school's answers or curriculum."""
         plan = self.lists.curriculum
-        return self.histories.names().union(*((plan.skills, plan.problems) if plan else ()))
+        return self.histories.skill_and_problem_ids().union(
+            *((plan.skills, plan.problems) if plan else ())
+        )
 
 
 class Store:
@@ -149,7 +155,7 @@ class Store:
         self,
         model: ModelFile | None,
         attempts: Attempts | None,
-        lists: Lists,
+        lists: SchoolLists,
         *,
         folder: Path | None,
         site: str,
@@ -178,13 +184,13 @@ class Store:
         """The snapshot's answers as whole rows, with their ids."""
         return self._up_to_date().histories
 
-    def with_model(self) -> tuple[Snapshot, LiveModel | None]:
+    def snapshot_and_model(self) -> tuple[Snapshot, LiveModel | None]:
         """Return the snapshot and the model. The model first reads the answers, if it has not."""
         current = self._up_to_date()
-        if current.model and not current.model.has_begun:
+        if current.model and not current.model.has_read_answers:
             current.model.load()
             with self._writing:
-                current.model.begin(current.snapshot)
+                current.model.read_all_answers(current.snapshot)
         return current.snapshot, current.model
 
     def write(self, entries: Callable[[Histories], Entries]) -> list[bool]:
@@ -206,11 +212,11 @@ class Store:
                 self._unacknowledged_batch = None
         return new
 
-    def take_roster(self, source: str, roster: rosters.Roster) -> None:
+    def store_roster(self, source: str, roster: rosters.Roster) -> None:
         """Store what a platform or the school says of its students' ids, names and classes."""
         with self._writing:
             self._current.follow()
-            entries, erased = rosters.changes(self._current.histories, source, roster)
+            entries, erased = rosters.roster_changes(self._current.histories, source, roster)
             if any(entries):
                 self.write(lambda _: entries)
             for id in sorted(erased):
@@ -244,7 +250,9 @@ class Store:
             raise erasure.ErasureUnfinished(obstacle, known=known)
         return known
 
-    def take_up(self, model: ModelFile | None, attempts: Attempts | None, lists: Lists) -> None:
+    def reload_with(
+        self, model: ModelFile | None, attempts: Attempts | None, lists: SchoolLists
+    ) -> None:
         """See `School.take_up`."""
         # The roster decides which students a teacher may see, so apply it before the slow load.
         with self._writing:
@@ -254,7 +262,7 @@ class Store:
         with self._loading:
             new = self._load(model, attempts, lists)
             if new.model:
-                new.model.begin(new.snapshot)
+                new.model.read_all_answers(new.snapshot)
             with self._writing:
                 new.follow()
                 self._current, self._has_export = new, attempts is not None
@@ -266,15 +274,15 @@ class Store:
         """Change the school's name. The new name applies from the next `take_up`."""
         self._site = site
 
-    def take_in_edits(self) -> None:
+    def reload_edits(self) -> None:
         """Load the school anew, with the edit log as it is now."""
         with self._loading:
-            self.take_up(*self._files)
+            self.reload_with(*self._files)
 
-    def keep_up(self) -> None:
+    def do_background_work(self) -> None:
         """Do the work that no request should have to wait for. A server calls it every second."""
         if self.edit_log.version() != self._edits_version:
-            self.take_in_edits()
+            self.reload_edits()
         if self._up_to_date().has_missed_a_sync():
             with self._writing:
                 self._current.follow_ledger()
@@ -292,12 +300,12 @@ class Store:
         snapshot = self._current.snapshot
         classes = {each.classroom for each in self.edit_log.edits("upload", "enrolment")}
         name, own = snapshot.name_of(student), snapshot.membership.classes_of(student)
-        ids = [class_id(each, name) for each in own & classes] if name else []
+        ids = [class_scoped_id(each, name) for each in own & classes] if name else []
         return [id for id in ids if id not in snapshot.membership.classes]
 
     def _erase(self, id: str) -> None:
         histories = self._current.histories
-        names = histories.names_only_of(histories.people.links.student(id))
+        names = histories.ids_used_only_by(histories.people.links.student(id))
         try:
             self.journal.erase(id, names, self._note_unacknowledged_batch)
             self._current.follow()
@@ -305,7 +313,7 @@ class Store:
             self._unacknowledged_batch = None
 
     def _load(
-        self, model: ModelFile | None, attempts: Attempts | None, lists: Lists
+        self, model: ModelFile | None, attempts: Attempts | None, lists: SchoolLists
     ) -> _LoadedSchool:
         self._edits_version, edits = self.edit_log.version(), self.edit_log.in_force()
         whole, self.uploaded = combine(attempts or no_answers(), self.edit_log.uploads())
@@ -313,14 +321,14 @@ class Store:
         follower, export = _LoadedSchool(histories, model, lists), histories.export
         listed = lists.students
         linked = histories.people.links.ids
-        lists.warn_if_strange(
+        lists.warn_if_roster_mismatches(
             [next((id for id in linked(s) if id in listed), s) for s in export.spans]
         )
-        follower.snapshot.library.warn_if_strange(follower.snapshot.course)
+        follower.snapshot.library.warn_of_unknown_skills(follower.snapshot.course)
         named = {"The model": model and model.info.catalogue, "The curriculum": lists.curriculum}
         for name, catalogue in named.items():
             if isinstance(catalogue, Catalogue) and not follower.snapshot.course.bank_ids:
-                warn_if_strange(export.attempts, catalogue, self._site, name)
+                warn_if_all_ids_unknown(export.attempts, catalogue, self._site, name)
         return follower
 
     def _up_to_date(self) -> _LoadedSchool:
@@ -362,7 +370,10 @@ class Store:
         with self._writing:
             in_use = self._current.names_in_use() if self._has_export else None
         with self._cleaning:
-            obstacle, self._cleaned_at = erasure.clean(self.journal, in_use), time.monotonic()
+            obstacle, self._cleaned_at = (
+                erasure.clean_erased_data(self.journal, in_use),
+                time.monotonic(),
+            )
             if obstacle and obstacle != self._erasure_failure:
                 log.warning("An erasure is not finished: %s It will be tried again.", obstacle)
             elif self._erasure_failure and not obstacle:

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedtutor_client.answers.rows import Use
+from fedtutor_client.answers.rows import FirstResourceUse
 from fedtutor_client.data.records import NONE
 from fedtutor_client.estimation.evidence import Evidence
 from fedtutor_client.estimation.filter import add_evidence
 from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_client.tutoring.course import prerequisites
-from fedtutor_client.tutoring.course.order import beginnings, rank_sums
-from fedtutor_client.tutoring.course.resources import Library, Result
+from fedtutor_client.tutoring.course.order import first_answers_on_units, rank_sums
+from fedtutor_client.tutoring.course.resources import ResourceLibrary, ResourceOutcome
 from fedtutor_client.tutoring.course.skills import Course
 from fedtutor_common.protocol.arrays import Array
 
@@ -35,13 +35,13 @@ class Totals:
     pairs: Array
     """Like `before`, with sums of the students' results too. It uses only the answers that have one
     skill. See `add_pairs`."""
-    resource_results: Counter[Result]
+    resource_results: Counter[ResourceOutcome]
 
     @classmethod
     def empty(cls, course: Course) -> "Totals":
         evidence, compared = (
             Evidence.empty(len(course.skills), len(course.problems)),
-            course.compared,
+            course.pairwise_compared_skills,
         )
         return cls(
             np.zeros(len(course.kinds), np.int64),
@@ -49,7 +49,7 @@ class Totals:
             evidence.copy() if course.is_program.any() else evidence,
             np.zeros((len(course.skills), 3)),
             np.zeros((len(compared), len(compared), 1)),
-            np.zeros((len(compared), len(compared), prerequisites.COLUMNS)),
+            np.zeros((len(compared), len(compared), prerequisites.SUMS_PER_SKILL_PAIR)),
             Counter(),
         )
 
@@ -66,7 +66,11 @@ class Totals:
         )
 
     def add(
-        self, table: AnswerTable, uses: Mapping[str, Sequence[Use]], library: Library, sign: int
+        self,
+        table: AnswerTable,
+        uses: Mapping[str, Sequence[FirstResourceUse]],
+        library: ResourceLibrary,
+        sign: int,
     ) -> None:
         """Add or subtract some students, in place. A snapshot's totals must be copied first.
 
@@ -85,10 +89,12 @@ class Totals:
             add_evidence(self.submissions, table.submissions, float(sign))
 
         row, skill = table.skill_links
-        student, begun, place = beginnings(table.student[row], skill, table.place[row])
+        student, begun, place = first_answers_on_units(
+            table.student[row], skill, table.earlier_answer_count[row]
+        )
         self.ranks[:] += sign * rank_sums(student, begun, place, len(self.ranks))
         column = np.full(len(course.skills), NONE)
-        column[course.compared] = np.arange(len(course.compared))
+        column[course.pairwise_compared_skills] = np.arange(len(course.pairwise_compared_skills))
         kept = column[begun] != NONE
         nothing = np.zeros(kept.sum())
         prerequisites.add_pairs(

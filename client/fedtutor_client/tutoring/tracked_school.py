@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.records import Asked, Numbering, Records
+from fedtutor_client.data.records import Numbering, QuestionIds, Records
 from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_client.tutoring.course.skills import Course
 from fedtutor_client.tutoring.snapshot import Snapshot
@@ -24,7 +24,7 @@ class TrackedSchool:
     def __init__(self, model: "Model", snapshot: Snapshot) -> None:
         self._tracker, self._numbering = model.tracker(), Numbering(model.catalogue)
         self._course, self._own_problems = snapshot.course, _own_problems(snapshot.course)
-        asked = (snapshot.course.asked(*kind[:2]) for kind in snapshot.course.kinds)
+        asked = (snapshot.course.as_model_question(*kind[:2]) for kind in snapshot.course.kinds)
         self._numbering.questions(sorted(asked, key=lambda each: each[0] or ""), answered=True)
         self._read: dict[str, tuple[int, float, float]] = {}
         """By student: how many answers the model has read, and the last one's moment and time."""
@@ -54,7 +54,7 @@ class TrackedSchool:
         """Give the tracker the new answers of `students`, and all answers of the `rewritten`."""
         self._add(snapshot, {s: self._kept_answers(snapshot, s, s in rewritten) for s in students})
 
-    def chances(self, student: str, questions: Sequence[Asked], time: float) -> Array:
+    def chances(self, student: str, questions: Sequence[QuestionIds], time: float) -> Array:
         """See `LiveModel.chances`."""
         time = self._read[student][2] if math.isnan(time) and student in self._read else time
         numbered = self._numbering.questions(questions)
@@ -75,15 +75,16 @@ class TrackedSchool:
 
     def _add(self, snapshot: Snapshot, skipped: dict[str, int]) -> None:
         """Give the tracker each student's answers, except the first `skipped[student]`."""
-        table = snapshot.table_of(sorted(skipped))
+        table = snapshot.answers_of_students(sorted(skipped))
         if not len(table):
             return
         is_new = (
-            table.place >= np.array([skipped[student] for student in table.students])[table.student]
+            table.earlier_answer_count
+            >= np.array([skipped[student] for student in table.students])[table.student]
         )
         self._tracker.add(self._records(table, np.flatnonzero(is_new)))
         last = table.starts[1:] - 1
-        columns = table.place[last] + 1, table["moment"][last], table["time"][last]
+        columns = table.earlier_answer_count[last] + 1, table["moment"][last], table["time"][last]
         self._read.update(
             zip(table.students, zip(*(c.tolist() for c in columns), strict=True), strict=True)
         )
@@ -92,7 +93,7 @@ class TrackedSchool:
         course, student, time = table.course, table.student[rows], table["time"][rows]
         kind, kinds = table.kind[rows], course.kinds
         place, used = pd.factorize(kind)
-        asked = [course.asked(*kinds[number][:2]) for number in used.tolist()]
+        asked = [course.as_model_question(*kinds[number][:2]) for number in used.tolist()]
         questions = self._numbering.questions(asked, answered=True)
         program, programs = pd.factorize(table["code"][rows])
         return Records(
@@ -111,5 +112,5 @@ class TrackedSchool:
 
 def _own_problems(course: Course) -> list[str]:
     """Return the ids of the problems that have answers and are not in the model's catalogue."""
-    asked = {course.asked(kind.problem, None)[0] for kind in course.kinds}
+    asked = {course.as_model_question(kind.problem, None)[0] for kind in course.kinds}
     return sorted(each for each in asked if each and each not in course.sources.catalogue.problems)

@@ -1,16 +1,13 @@
-"""The result types of the Python API and the HTTP API, and helpers that format text."""
+"""The result types of the Python API and the HTTP API."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
-from functools import lru_cache
 from typing import Self
 
-from fedtutor_client.answers.rows import Row
+from fedtutor_client.answers.rows import AttemptRow
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
-from fedtutor_client.estimation.evidence import DAY_SECONDS
+from fedtutor_common.documents.phrases import count_of
 from fedtutor_common.errors import FedtutorError
 
 
@@ -33,7 +30,7 @@ class PastAnswer:
     time: datetime | None
 
     @classmethod
-    def of(cls, row: Row) -> Self:
+    def of(cls, row: AttemptRow) -> Self:
         return cls(
             row.answer or "",
             row.problem and row.problem.removeprefix(LOCAL_PREFIX),
@@ -77,12 +74,12 @@ class Mastery:
     last_answered: str | None = None
 
     @property
-    def tally(self) -> str:
+    def results_text(self) -> str:
         """The student's results in words, such as "3 of 5 right"."""
         if self.exercises:
             return f"{self.solved} of {self.exercises} solved"
         if self.mark is not None:
-            return f"{self.mark:.0%} of the marks in {counted(self.answers, 'answer')}"
+            return f"{self.mark:.0%} of the marks in {count_of(self.answers, 'answer')}"
         return f"{self.right} of {self.answers} right"
 
 
@@ -185,59 +182,3 @@ class Step:
     reason: str
     hypothesis: bool = False
     resources: tuple[Resource, ...] = ()
-
-
-def percent(chance: float) -> int:
-    """Return a chance as a whole percentage, at least 1.
-
-    It is rounded down, so that it stays on the same side of a level's threshold and only certainty
-    gives 100.
-    """
-    return int(100 * chance) or 1
-
-
-def abridged(name: str, most: int = 120) -> str:
-    """Shorten `name` to about `most` characters by cutting out its middle.
-
-    The end is kept because it has what a question asks, and several questions may begin alike.
-    """
-    if len(name) <= most:
-        return name
-    start, end = name[: most // 4], name[most // 4 - most :]
-    return f"{start.rpartition(' ')[0] or start} … {end.partition(' ')[2] or end}"
-
-
-def counted(count: int, noun: str) -> str:
-    """Return a count with its noun, such as "1 answer" or "1,200 answers"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def listing(names: Sequence[str], most: int = 3) -> str:
-    """Join names as "A, B and C", or as "A, B and 4 more" if there are over `most`."""
-    shown = [*names[: most - 1], f"{len(names) - most + 1} more"] if len(names) > most else names
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
-
-
-def day(time: float) -> str:
-    """Format Unix seconds as a UTC date, such as "3 Mar 2026"."""
-    return _format_day(time // DAY_SECONDS, "%d %b %Y").lstrip("0")
-
-
-def iso_day(time: float) -> str | None:
-    """Format Unix seconds as a UTC date, such as "2026-03-03". NaN gives None."""
-    return None if math.isnan(time) else _format_day(time // DAY_SECONDS, "%Y-%m-%d")
-
-
-def dated(evidence: str, time: float) -> str:
-    """End the sentence `evidence` with the date of its latest answer, unless `time` is NaN."""
-    return f"{evidence}." if math.isnan(time) else f"{evidence}, up to {day(time)}."
-
-
-@lru_cache(maxsize=4096)
-def _format_day(days: float, form: str) -> str:
-    return datetime.fromtimestamp(days * DAY_SECONDS, UTC).strftime(form)
-
-
-def titled(kind: str, name: str) -> str:
-    """Put `kind` before a name that is a bare number, so that "7" becomes "Problem 7"."""
-    return f"{kind} {name}" if name.isdecimal() else name

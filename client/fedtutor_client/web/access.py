@@ -27,7 +27,7 @@ def visible_students(school: School, grant: Grant) -> dict[str, frozenset[str]]:
     }
 
 
-def allowed(school: School, grant: Grant, student: str) -> str:
+def require_visible_student(school: School, grant: Grant, student: str) -> str:
     """Return `student` if the caller may read about them now, and otherwise raise a 403 error."""
     if grant.enrolment:
         ids = school.store.histories.people.links.ids(school.record_id(student))

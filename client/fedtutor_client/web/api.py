@@ -16,13 +16,13 @@ from fedtutor_client.answers.types import MOST_SKILLS, Id
 from fedtutor_client.tutoring.classes.classroom import Classroom
 from fedtutor_client.tutoring.classes.findings import Finding
 from fedtutor_client.tutoring.course.prerequisites import Hypothesis
-from fedtutor_client.tutoring.school import STEPS, School
+from fedtutor_client.tutoring.school import DEFAULT_RECOMMENDATION_COUNT, School
 from fedtutor_client.tutoring.students.next_problems import NextProblem, Purpose
 from fedtutor_client.tutoring.types import Alert, Mastery, PastAnswer, ProblemChance, Step
 from fedtutor_client.web import access
 
-STUDENT = "/students/{student:path}"
-PAGE_SIZE = 100
+STUDENT_PATH = "/students/{student:path}"
+DEFAULT_PAGE_SIZE = 100
 LARGEST_PAGE = 1000
 _REFUSALS = {
     401: "No valid token.",
@@ -111,15 +111,15 @@ def student_routes(school: School) -> APIRouter:
         """
         grant = request.state.grant
         return await run_in_threadpool(
-            lambda: method(access.allowed(school, grant, student), *more)
+            lambda: method(access.require_visible_student(school, grant, student), *more)
         )
 
-    @router.get(f"{STUDENT}/mastery")
+    @router.get(f"{STUDENT_PATH}/mastery")
     async def mastery(request: Request, student: Id) -> list[Mastery]:
         """The chance of success on each skill. A student without answers counts as new."""
         return await ask(request, school.mastery, student)
 
-    @router.get(f"{STUDENT}/problems")
+    @router.get(f"{STUDENT_PATH}/problems")
     async def problem_chances(
         request: Request,
         student: Id,
@@ -130,16 +130,18 @@ def student_routes(school: School) -> APIRouter:
         problems that the school has no answers to yet."""
         return await ask(request, partial(school.problem_chances, skills=skill), student, problem)
 
-    @router.get(f"{STUDENT}/recommendations")
-    async def recommendations(request: Request, student: Id, count: Count = STEPS) -> list[Step]:
+    @router.get(f"{STUDENT_PATH}/recommendations")
+    async def recommendations(
+        request: Request, student: Id, count: Count = DEFAULT_RECOMMENDATION_COUNT
+    ) -> list[Step]:
         """What to practise next, the best first."""
         return await ask(request, school.recommend, student, count)
 
-    @router.get(f"{STUDENT}/next")
+    @router.get(f"{STUDENT_PATH}/next")
     async def next_ones(
         request: Request,
         student: Id,
-        count: Count = STEPS,
+        count: Count = DEFAULT_RECOMMENDATION_COUNT,
         skill: Skills = (),
         purpose: Purpose = "practice",
         among: Annotated[tuple[Id, ...], Query(max_length=1000)] = (),
@@ -154,17 +156,17 @@ def student_routes(school: School) -> APIRouter:
         choose = partial(school.next_problems, purpose=purpose, among=among)
         return await ask(request, choose, student, count, skill)
 
-    @router.get(f"{STUDENT}/alerts")
+    @router.get(f"{STUDENT_PATH}/alerts")
     async def alerts(request: Request, student: Id) -> list[Alert]:
         """Where the student is stuck now, and the likely gap."""
         return await ask(request, school.alerts, student)
 
-    @router.get(f"{STUDENT}/answers")
+    @router.get(f"{STUDENT_PATH}/answers")
     async def answers(
         request: Request,
         student: Id,
         cursor: Annotated[int, Query(ge=0, description="The `next` of the page before.")] = 0,
-        limit: Limit = PAGE_SIZE,
+        limit: Limit = DEFAULT_PAGE_SIZE,
     ) -> Page[PastAnswer]:
         """The answers that count, recorded or exported, in time order."""
         found, end = await ask(request, school.answers, student), cursor + limit
@@ -178,7 +180,7 @@ def school_routes(school: School) -> APIRouter:
 
     @router.get("/classes")
     def classes(
-        request: Request, cursor: Cursor = None, limit: Limit = PAGE_SIZE
+        request: Request, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE_SIZE
     ) -> Page[ListedClass]:
         """The classes that the token may read. Students without a class are under the name ""."""
         found = access.visible_classes(school, request.state.grant)
@@ -189,7 +191,7 @@ def school_routes(school: School) -> APIRouter:
         request: Request,
         name: Annotated[str | None, Query(alias="class", description="Only this class.")] = None,
         cursor: Cursor = None,
-        limit: Limit = PAGE_SIZE,
+        limit: Limit = DEFAULT_PAGE_SIZE,
     ) -> Page[ListedStudent]:
         """The students whom the token may read, with their current classes."""
         found, snapshot = access.visible_students(school, request.state.grant), school.snapshot
@@ -202,18 +204,18 @@ def school_routes(school: School) -> APIRouter:
         )
 
     @router.get("/skills")
-    def skills(cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Page[ListedSkill]:
+    def skills(cursor: Cursor = None, limit: Limit = DEFAULT_PAGE_SIZE) -> Page[ListedSkill]:
         """The skills of the model and the curriculum, and any other practised at this school."""
         snapshot = school.snapshot
         course, needs = snapshot.course, snapshot.prerequisites
 
         def listed(skill: str) -> ListedSkill:
-            return ListedSkill(skill, course.name(skill), needs.get(skill, ()))
+            return ListedSkill(skill, course.skill_name(skill), needs.get(skill, ()))
 
         return page_of(course.skill_numbers, cursor, limit, listed)
 
     @router.get("/problems")
-    def problems(cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Page[ListedProblem]:
+    def problems(cursor: Cursor = None, limit: Limit = DEFAULT_PAGE_SIZE) -> Page[ListedProblem]:
         """The problems that a student here has tried, and any other whose skills are known."""
         course = school.course
         wording = course.sources.export.attempts.wording

@@ -11,14 +11,14 @@ from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException as Refused
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fedtutor_client.answers.batches import MOST_BATCH_BYTES, Turns
-from fedtutor_client.answers.types import Conflict, Erased, NoSuchAnswer, explain
+from fedtutor_client.answers.batches import MOST_BATCH_BYTES, WriteQueue
+from fedtutor_client.answers.types import Conflict, Erased, NoSuchAnswer, format_validation_error
 from fedtutor_client.data.split import stable_hash
 from fedtutor_client.folder import SiteHome
 from fedtutor_client.folder.upload_reading import MOST_FILE_BYTES
 from fedtutor_client.platforms import xapi
 from fedtutor_client.platforms.lti.pages import notice
-from fedtutor_client.platforms.lti.sessions import OPEN_PATHS, InSession, Sessions
+from fedtutor_client.platforms.lti.sessions import OPEN_PATHS, LtiSessionMiddleware, Sessions
 from fedtutor_client.platforms.registry import Platforms
 from fedtutor_client.tutoring.classes.grants import Grant, NotAllowed, NotFound
 from fedtutor_client.tutoring.school import School
@@ -74,20 +74,20 @@ def new_app(
         back_up: Writes the backup that the school's page offers. With None, it offers none.
     """
     place = school.name if home.has_joined else str(home.folder.resolve())
-    sessions, in_turn = Sessions(platforms), Turns()
+    sessions, in_turn = Sessions(platforms), WriteQueue()
     app = web.new_app(
         grants=lambda token: sessions.grant(token) or grants(token),
         open_paths=(xapi.ABOUT_PATH, *OPEN_PATHS),
         may_write=lambda grant: grant.writes or grant.edits,
-        written_by_readers=teacher_routes.WRITTEN_BY_TEACHERS,
+        written_by_readers=teacher_routes.PATHS_WRITABLE_BY_READERS,
         cookie=f"fedtutor-school-{stable_hash(place):016x}",
         body_limits=dict.fromkeys(_SENDING_PATHS, MOST_BATCH_BYTES)
         | dict.fromkeys(_FILE_PATHS, MOST_FILE_BYTES)
         | {edit_routes.EDIT_PATH: MOST_FORM_BYTES},
     )
     app.router.dependencies.append(Depends(_require_token_allows_path))
-    app.add_middleware(xapi.Conventions)
-    app.add_middleware(InSession, sessions=sessions)
+    app.add_middleware(xapi.XapiHeadersMiddleware)
+    app.add_middleware(LtiSessionMiddleware, sessions=sessions)
     app.title, app.version = "fedtutor school API", version("fedtutor")
     for router in (
         teacher_routes.routes(school, waiting),
@@ -174,7 +174,7 @@ async def _require_token_allows_path(request: Request) -> None:
     if grant and grant.only_sends and request.scope["path"] not in _SENDING_PATHS:
         raise Refused(403, "This token only sends answers.")
     path, is_change = request.scope["path"], request.method not in ("GET", "HEAD")
-    is_teachers = path in (*_EDITING_PATHS, *teacher_routes.WRITTEN_BY_TEACHERS)
+    is_teachers = path in (*_EDITING_PATHS, *teacher_routes.PATHS_WRITABLE_BY_READERS)
     if (
         grant
         and is_change
@@ -191,7 +191,7 @@ def _status_and_reason(error: Exception) -> tuple[int, str]:
         first = error.errors()[0]
         if first["type"] == "json_invalid":
             return 422, f"The body is not JSON, from character {first['loc'][-1]} on."
-        return 422, explain(first["loc"][1:], first["msg"])
+        return 422, format_validation_error(first["loc"][1:], first["msg"])
     if isinstance(error, sqlite3.OperationalError):
         return 503, f"Nothing was stored ({error}); send it again later."
     return next(code for kind, code in _STATUS.items() if isinstance(error, kind)), str(error)

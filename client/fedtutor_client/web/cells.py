@@ -9,7 +9,8 @@ from html import escape
 
 from markupsafe import Markup
 
-from fedtutor_client.tutoring.types import Level, Mastery, percent
+from fedtutor_client.tutoring.phrases import percent
+from fedtutor_client.tutoring.types import Level, Mastery
 
 MARKS = {
     Level.MASTERED: "✓",
@@ -56,10 +57,13 @@ def _grid_cell(mastery: Mastery) -> str:
         counts = (
             (mastery.solved, mastery.exercises) if mastery.exercises else (marks, mastery.answers)
         )
-        title, figure = f"{level.capitalize()}: {mastery.tally}", f" {counts[0]:g}/{counts[1]}"
+        title, figure = (
+            f"{level.capitalize()}: {mastery.results_text}",
+            f" {counts[0]:g}/{counts[1]}",
+        )
     elif mastery.chance < 1:
         likely = f"likely from {percent(mastery.low)} to {percent(mastery.high)}"
-        title = f"{level.capitalize()}: {mastery.tally}; {likely}"
+        title = f"{level.capitalize()}: {mastery.results_text}; {likely}"
         figure = f" {percent(mastery.chance)}"
     return f'<td class="{STYLES[level]}" title="{title}">{MARKS[level]}{figure}</td>'
 
@@ -78,5 +82,5 @@ def _skill_row(mastery: Mastery, outcomes: str) -> str:
     date = mastery.last_answered and f' <span class="quiet small">to {mastery.last_answered}</span>'
     return (
         f'<tr><th scope="row">{escape(mastery.name)}</th><td>{BADGES[level]}</td><td>{chance}</td>'
-        f'<td>{mastery.tally}{date or ""}</td><td class="answers">{outcomes}</td></tr>'
+        f'<td>{mastery.results_text}{date or ""}</td><td class="answers">{outcomes}</td></tr>'
     )

@@ -7,23 +7,23 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse
 
-from fedtutor_client.answers.batches import Turns, parsed
+from fedtutor_client.answers.batches import WriteQueue, parse_json_body
 from fedtutor_client.answers.edit_log import Edit
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.folder.upload_reading import checked_name
 from fedtutor_client.tutoring.classes import previews
-from fedtutor_client.tutoring.classes.editor import Editor, checked_text
+from fedtutor_client.tutoring.classes.editor import ClassEditor, checked_text
 from fedtutor_client.tutoring.classes.grants import Grant, NotFound
-from fedtutor_client.tutoring.classes.placement import Destination
+from fedtutor_client.tutoring.classes.upload_matching import MatchingChoices
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.web.api import PAGE_SIZE, Cursor, Limit, Page, new_router, page_of
+from fedtutor_client.web.api import DEFAULT_PAGE_SIZE, Cursor, Limit, Page, new_router, page_of
 from fedtutor_common.errors import InputError
 
 FILES_PATH = "/v1/files/"
 _FORBIDDEN_OPTIONS = {"skills_file", "key_file", "fixed"}
 """The read options that a request may not set. A path would let it read the server's own files."""
 
-FileClass = Annotated[
+FileClassQuery = Annotated[
     str | None,
     Query(alias="class", description="By default, the token's only class, or as the file says."),
 ]
@@ -78,7 +78,7 @@ def visible_uploads(school: School, grant: Grant, classroom: str | None) -> list
     ]
 
 
-def editor_for(school: School, request: Request, classroom: str | None) -> Editor:
+def editor_for(school: School, request: Request, classroom: str | None) -> ClassEditor:
     """Return an editor for `classroom`, else for the caller's only class, else for the school."""
     grant: Grant = request.state.grant
     if classroom is None and grant.edits and grant.classes is not None:
@@ -87,15 +87,18 @@ def editor_for(school: School, request: Request, classroom: str | None) -> Edito
         (classroom,) = grant.classes
     if classroom and grant.classes is None and classroom not in school.classes():
         classroom = checked_text(classroom, "A class's name")
-    return Editor(school, grant, classroom or "")
+    return ClassEditor(school, grant, classroom or "")
 
 
-def routes(school: School, in_turn: Turns) -> APIRouter:
+def routes(school: School, in_turn: WriteQueue) -> APIRouter:
     router = new_router()
 
     @router.get("/files")
     def files(
-        request: Request, name: FileClass = None, cursor: Cursor = None, limit: Limit = PAGE_SIZE
+        request: Request,
+        name: FileClassQuery = None,
+        cursor: Cursor = None,
+        limit: Limit = DEFAULT_PAGE_SIZE,
     ) -> Page[ListedFile]:
         """The files of the classes that the token may read, the oldest first."""
         uploads = visible_uploads(school, request.state.grant, name)
@@ -113,7 +116,7 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
     async def put_file(
         request: Request,
         file: str,
-        name: FileClass = None,
+        name: FileClassQuery = None,
         quiz: Annotated[str, Query(description="The curriculum's quiz that the file is.")] = "",
         options: Annotated[str, Query(description="How to read it, as a JSON object.")] = "{}",
     ) -> AddedFile | Response:
@@ -124,11 +127,15 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
 
         def put() -> AddedFile | Response:
             editor = editor_for(school, request, name)
-            given = ReadOptions.checked(parsed(options.encode(errors="replace")), "options")
+            given = ReadOptions.checked(
+                parse_json_body(options.encode(errors="replace")), "options"
+            )
             if refused := _FORBIDDEN_OPTIONS & given.model_fields_set:
                 raise InputError(f"A request cannot give the option {min(refused)}.")
-            sent = previews.SentFile(checked_name(file), content, editor.classroom, options=given)
-            sent.destination = Destination(quiz=quiz)
+            sent = previews.PendingUpload(
+                checked_name(file), content, editor.classroom, options=given
+            )
+            sent.destination = MatchingChoices(quiz=quiz)
             shown = previews.preview(editor, sent)
             if asked := shown.question:
                 body = {
@@ -136,7 +143,7 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
                     "clarification": asked.model_dump(mode="json"),
                 }
                 return JSONResponse(body, 422)
-            listed = ListedFile.of(school, previews.add(editor, shown))
+            listed = ListedFile.of(school, previews.store_previewed_file(editor, shown))
             assert shown.placed
             recalled = [f"As before, {each.chosen.condition}." for each in sent.replies]
             return AddedFile(
@@ -148,7 +155,7 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
         return await in_turn(put)
 
     @router.delete("/files/{file}", status_code=204)
-    async def remove_file(request: Request, file: str, name: FileClass = None) -> None:
+    async def remove_file(request: Request, file: str, name: FileClassQuery = None) -> None:
         """Stop every copy of the file from counting. A copy can be put back on the page of files.
         Safe to retry."""
 
@@ -160,8 +167,8 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
                 raise InputError("Several classes have a file of that name; give `class`.")
             if not own:
                 raise NotFound("There is no file of that name.")
-            editor = Editor(school, editor.grant, own[0].classroom)
-            for each in [editor.own_edit(each.id) for each in own]:
+            editor = ClassEditor(school, editor.grant, own[0].classroom)
+            for each in [editor.undoable_edit(each.id) for each in own]:
                 editor.set_undone(each.id, True)
 
         await in_turn(remove)

@@ -7,31 +7,35 @@ from typing import NamedTuple
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from fedtutor_client.answers.batches import Turns
-from fedtutor_client.answers.class_ids import as_written
+from fedtutor_client.answers.batches import WriteQueue
+from fedtutor_client.answers.class_ids import id_without_class
 from fedtutor_client.answers.edit_log import Edit
 from fedtutor_client.data.exports.summary import summarise
-from fedtutor_client.data.formats.plain import Companion
+from fedtutor_client.data.formats.plain import ReportWithoutMarks
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
 from fedtutor_client.folder.upload_reading import MOST_FILE_BYTES, checked_name
 from fedtutor_client.tutoring.classes import previews
-from fedtutor_client.tutoring.classes.editor import Editor, checked_text
+from fedtutor_client.tutoring.classes.editor import ClassEditor, checked_text
 from fedtutor_client.tutoring.classes.grants import Grant, NotAllowed
-from fedtutor_client.tutoring.classes.placement import Destination, Placed, curriculum_quizzes
-from fedtutor_client.tutoring.classes.previews import Preview, Reply, SentFile
+from fedtutor_client.tutoring.classes.previews import ClarificationReply, PendingUpload, Preview
+from fedtutor_client.tutoring.classes.upload_matching import (
+    MatchedUpload,
+    MatchingChoices,
+    curriculum_quizzes,
+)
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web import access
-from fedtutor_client.web.file_api import FileClass, ListedFile, editor_for, visible_uploads
+from fedtutor_client.web.file_api import FileClassQuery, ListedFile, editor_for, visible_uploads
 from fedtutor_client.web.forms import Form
-from fedtutor_client.web.teacher_routes import addresses, pages
+from fedtutor_client.web.teacher_routes import page_links, pages
 from fedtutor_client.web.waiting_files import WaitingFiles
 from fedtutor_common.errors import InputError
 
 UPLOAD_PATH = "/upload"
 SAMPLE_STUDENTS, SAMPLE_QUESTIONS = 4, 8
-COLUMNS = {
+COLUMN_LABELS = {
     "student": "Student",
     "problem": "Question",
     "correct": "Right or wrong",
@@ -42,14 +46,14 @@ COLUMNS = {
 """The label of each column that a person may point out on the page."""
 
 
-class Sample(NamedTuple):
+class SampleMarks(NamedTuple):
     """A file's preview: a few students' first marks on a few questions, or None if unanswered."""
 
     questions: list[str]
     marks: list[tuple[str, list[float | None]]]
 
     @classmethod
-    def of(cls, placed: Placed, school: School) -> "Sample":
+    def of(cls, placed: MatchedUpload, school: School) -> "SampleMarks":
         answers, frame = placed.answers, placed.answers.frame
         own = frame[frame["student"].isin(frame["student"].unique()[:SAMPLE_STUDENTS])]
         cells = own.reindex(columns=["problem", "skills", "score"]).astype(object)
@@ -69,29 +73,31 @@ class Sample(NamedTuple):
 
         def name(id: str) -> str:
             known = answers.student_names.get(id) or school.snapshot.name_of(school.record_id(id))
-            return known or (id if as_written(id) == id.lower() else as_written(id))
+            return known or (id if id_without_class(id) == id.lower() else id_without_class(id))
 
         rows = [(name(student), [*map(own.get, chosen)]) for student, own in first.items()]
         return cls([*map(label, chosen)], rows)
 
 
-def routes(school: School, in_turn: Turns) -> APIRouter:
+def routes(school: School, in_turn: WriteQueue) -> APIRouter:
     router, waiting = APIRouter(include_in_schema=False), WaitingFiles(school)
 
-    def refresh(grant: Grant, file: SentFile, earlier: Preview | None = None) -> Preview:
-        shown = previews.preview(Editor(school, grant, file.classroom), file, earlier)
+    def refresh(grant: Grant, file: PendingUpload, earlier: Preview | None = None) -> Preview:
+        shown = previews.preview(ClassEditor(school, grant, file.classroom), file, earlier)
         waiting.keep(grant, shown)
         return shown
 
     def pair_reports(grant: Grant) -> None:
         """Combine a Moodle quiz's file of marks with its file of responses, to be read as one."""
-        for report in (each for each in waiting.of(grant) if isinstance(each.refusal, Companion)):
+        for report in (
+            each for each in waiting.of(grant) if isinstance(each.refusal, ReportWithoutMarks)
+        ):
             start = report.file.name.rpartition("-")[0]
             for marks in waiting.of(grant):
                 fits = marks.file.name.rpartition("-")[0] == start and not marks.file.beside
                 if fits and marks.read and "response" not in marks.read.frame:
                     both = replace(marks.file, beside={report.file.name: report.file.content})
-                    shown = previews.preview(Editor(school, grant, both.classroom), both)
+                    shown = previews.preview(ClassEditor(school, grant, both.classroom), both)
                     if shown.read and "response" in shown.read.frame:
                         waiting.keep(grant, shown)
                         waiting.drop(report.file.id)
@@ -100,7 +106,7 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
         return sorted(waiting.of(grant), key=lambda shown: natural_order(shown.title))
 
     @router.get("/files")
-    def files(request: Request, name: FileClass = None) -> Response:
+    def files(request: Request, name: FileClassQuery = None) -> Response:
         grant: Grant = request.state.grant
         if not grant.edits:
             raise NotAllowed("This token only reads.")
@@ -115,23 +121,23 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
             waiting=in_order(grant),
             files=[(each, ListedFile.of(school, each)) for each in uploads],
             quizzes=curriculum_quizzes(school.course),
-            sample=lambda placed: Sample.of(placed, school),
+            sample=lambda placed: SampleMarks.of(placed, school),
             summarise=summarise,
-            for_a_page=previews.for_a_page,
-            columns=COLUMNS,
+            for_a_page=previews.without_command_line_advice,
+            columns=COLUMN_LABELS,
             most_bytes=MOST_FILE_BYTES,
         )
         return HTMLResponse(page)
 
     @router.post(UPLOAD_PATH, status_code=204)
-    async def upload(request: Request, file: str, name: FileClass = None) -> None:
+    async def upload(request: Request, file: str, name: FileClassQuery = None) -> None:
         """Receive the file that is the request's body. It waits until its sender adds it."""
         content = await request.body()
 
         def receive() -> None:
             editor = editor_for(school, request, name)
             waiting.require_room(editor.grant, len(content))
-            refresh(editor.grant, SentFile(checked_name(file), content, editor.classroom))
+            refresh(editor.grant, PendingUpload(checked_name(file), content, editor.classroom))
             pair_reports(editor.grant)
 
         await in_turn(receive)
@@ -141,12 +147,14 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
         file = shown.file
         if shown.class_list:
             added = [
-                previews.add_class_list(Editor(school, grant, name), students, file.name)
+                previews.add_class_list(ClassEditor(school, grant, name), students, file.name)
                 for name, students in shown.class_list.items()
             ]
         else:
             added = [
-                previews.add(Editor(school, grant, file.classroom), refresh(grant, file, shown))
+                previews.store_previewed_file(
+                    ClassEditor(school, grant, file.classroom), refresh(grant, file, shown)
+                )
             ]
         waiting.drop(file.id)
         return added
@@ -156,13 +164,15 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
         offered = {str(n): each for n, each in enumerate(asked.alternatives)} if asked else {}
         if not (asked and (chosen := offered.get(form["choice"]))):
             raise InputError("That question has been answered already.")
-        if len(file.replies) >= previews.MOST_QUESTIONS:
+        if len(file.replies) >= previews.MOST_CLARIFICATIONS:
             raise InputError("The reader has too many questions about this file; tidy it first.")
         if chosen.needs == "key_file":
             key = waiting.find(grant, form["value"]).file
             file.key_file = key.name, key.content
         chosen.applied_to(file.options, form["value"] or None)  # Raises for an invalid value.
-        file.replies.append(Reply(asked, chosen, form["value"] if chosen.needs else ""))
+        file.replies.append(
+            ClarificationReply(asked, chosen, form["value"] if chosen.needs else "")
+        )
         refresh(grant, file)
 
     def describe(request: Request, shown: Preview, form: Form) -> Preview:
@@ -172,7 +182,7 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
             file.title = checked_name(checked_text(form["title"], "The quiz's name"))
         answers = {"yes": True, "no": False}
         same = {name: answers.get(form[name]) for name in ("same_students", "same_questions")}
-        file.destination = Destination(quiz=form["quiz"], **same)
+        file.destination = MatchingChoices(quiz=form["quiz"], **same)
         return refresh(request.state.grant, file, shown)
 
     def act(request: Request, form: Form) -> list[Edit]:
@@ -189,7 +199,7 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
             file.replies, file.options, file.recalls = [], ReadOptions(), False
             refresh(grant, file)
         elif action == "read as told":
-            columns = {name: form[name] for name in COLUMNS if form[name]}
+            columns = {name: form[name] for name in COLUMN_LABELS if form[name]}
             given = {
                 name: form[name] for name in ("sheet", "header_row", "max_score") if form[name]
             }
@@ -212,11 +222,11 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
         return []
 
     @router.post("/files")
-    async def change(request: Request, name: FileClass = None) -> Response:
+    async def change(request: Request, name: FileClassQuery = None) -> Response:
         form, grant = await Form.of(request), request.state.grant
 
         def respond() -> Response:
-            added, links = act(request, form), addresses(school, request)
+            added, links = act(request, form), page_links(school, request)
             for shown in waiting.of(grant) if added else ():
                 if shown.placed:
                     refresh(grant, shown.file, shown)

@@ -15,41 +15,34 @@ from markupsafe import Markup
 
 from fedtutor_client.answers.edit_log import Edit
 from fedtutor_client.data.parsing.sources import natural_order
-from fedtutor_client.estimation.evidence import DAY_SECONDS
 from fedtutor_client.tutoring.classes.attention import Attention
 from fedtutor_client.tutoring.classes.classroom import Classroom, class_title
 from fedtutor_client.tutoring.classes.lesson import Lesson
-from fedtutor_client.tutoring.classes.notes import with_results
+from fedtutor_client.tutoring.classes.notes import notes_with_results
+from fedtutor_client.tutoring.phrases import abridged, format_date, percent, prefix_if_number
 from fedtutor_client.tutoring.programs.distances import Closeness
 from fedtutor_client.tutoring.programs.mistakes import Mistake
 from fedtutor_client.tutoring.questions.other_schools import OtherSchools, SkillAssessment
 from fedtutor_client.tutoring.questions.quizzes import QuizReport, results
-from fedtutor_client.tutoring.questions.short_quiz import LONGEST, usable
+from fedtutor_client.tutoring.questions.short_quiz import MAX_QUIZ_LENGTH, usable_problems
 from fedtutor_client.tutoring.questions.statistics import QuestionReport
-from fedtutor_client.tutoring.school import STEPS, School
-from fedtutor_client.tutoring.types import (
-    Level,
-    Mastery,
-    abridged,
-    counted,
-    day,
-    listing,
-    percent,
-    titled,
-)
+from fedtutor_client.tutoring.school import DEFAULT_RECOMMENDATION_COUNT, School
+from fedtutor_client.tutoring.types import Level, Mastery
 from fedtutor_client.web import cells, question_views
 from fedtutor_client.web.trajectory import Trajectory
+from fedtutor_common.documents.phrases import count_of, join_names
+from fedtutor_common.durations import DAY_SECONDS
 
 STYLESHEET = Path(__file__).parent / "static" / "teacher.css"
 SCRIPT = STYLESHEET.with_suffix(".js")
-ROWS = 50
+STUDENTS_PER_PAGE = 50
 """The number of students on one page of a class."""
-COLUMNS = 14
+SKILLS_PER_GRID = 14
 """The number of skills that fit across a printed page. Further skills go into further grids."""
-MOST_COLUMNS = 4 * COLUMNS
-MOST_QUESTIONS = 300
+MOST_COLUMNS = 4 * SKILLS_PER_GRID
+MOST_QUESTIONS_SHOWN = 300
 MOST_ASSIGNMENTS = 60
-RETRIED = 1.05
+RETRIED_MEAN_TRIES = 1.05
 """A question counts as retried from this mean number of tries. Below it, the final results are
 almost the same as the first tries'."""
 
@@ -74,24 +67,24 @@ _templates.globals.update(
     Level=Level,
     marks=cells.MARKS,
     cells=cells,
-    titled=titled,
-    retried=RETRIED,
-    listing=listing,
+    prefix_if_number=prefix_if_number,
+    retried=RETRIED_MEAN_TRIES,
+    join_names=join_names,
     most_columns=MOST_COLUMNS,
 )
 _templates.filters.update(
     chance=percent,
     percent=lambda share: f"{share:.0%}",
-    counted=counted,
+    count_of=count_of,
     abridged=abridged,
     number="{:,}".format,
-    day=lambda moment: day(moment.timestamp()),
+    day=lambda moment: format_date(moment.timestamp()),
     moment=lambda seconds: time.strftime("%d %b %Y, %H:%M", time.localtime(seconds)).lstrip("0"),
     sentence=lambda text: text[:1].upper() + text[1:],
 )
 
 
-class Links(Protocol):
+class PageLinks(Protocol):
     """Makes the addresses that pages link to. A method returns None if there is no such link."""
 
     def home(self) -> str: ...
@@ -113,10 +106,10 @@ class Links(Protocol):
 
 
 def page_count(room: Classroom) -> int:
-    return max(1, math.ceil(len(room.labels) / ROWS))
+    return max(1, math.ceil(len(room.labels) / STUDENTS_PER_PAGE))
 
 
-def questions_shown(room: Classroom, most: int = MOST_QUESTIONS) -> dict[int, QuestionReport]:
+def questions_shown(room: Classroom, most: int = MOST_QUESTIONS_SHOWN) -> dict[int, QuestionReport]:
     """Return the reports of at most `most` of the class's questions, by question number.
 
     Questions with a flag are chosen first, and then those that the most students got wrong.
@@ -141,7 +134,7 @@ def quizzes_shown(room: Classroom) -> list[QuizReport]:
 @dataclass(frozen=True)
 class Pages:
     school: School
-    links: Links
+    links: PageLinks
     classes: Sequence[str]
     """The classes that the reader may see."""
     hide_names: bool
@@ -158,7 +151,7 @@ class Pages:
 
     def classroom(self, room: Classroom, page: int, plan: Lesson | None) -> str:
         """Render one page of a class. `page` counts from 1, and only page 1 has a lesson `plan`."""
-        members = room.members[(page - 1) * ROWS : page * ROWS]
+        members = room.members[(page - 1) * STUDENTS_PER_PAGE : page * STUDENTS_PER_PAGE]
         interest = Counter[str]()
         for member in members:
             interest.update(
@@ -214,23 +207,23 @@ class Pages:
             "quiz",
             room=room,
             quiz=room.quizzes[assignment],
-            questions=dict(islice(questions.items(), MOST_QUESTIONS)),
+            questions=dict(islice(questions.items(), MOST_QUESTIONS_SHOWN)),
             results=results(room.answers, questions, room.labels),
         )
 
     def short_quiz(self, room: Classroom, skills: Sequence[str], count: int) -> str:
         """Render a short quiz of `count` questions on `skills`."""
         course, questions = room.course, self.school.short_quiz(room.labels, skills, count)
-        on = (course.problems[number].skills for number in usable(room.snapshot).tolist())
+        on = (course.problems[number].skills for number in usable_problems(room.snapshot).tolist())
         offered = {skill for own in on for skill in own} - course.stand_ins
         return self.render(
             "short_quiz",
             room=room,
             questions=[(each, question_views.wording(each.question, None)) for each in questions],
-            offered=sorted(offered, key=lambda skill: natural_order(course.name(skill))),
+            offered=sorted(offered, key=lambda skill: natural_order(course.skill_name(skill))),
             chosen={course.skill_id(skill) for skill in skills},
             count=count,
-            longest=LONGEST,
+            longest=MAX_QUIZ_LENGTH,
         )
 
     def question(self, room: Classroom, item: int) -> str:
@@ -248,7 +241,7 @@ class Pages:
             question=report,
             wording=question_views.wording(room.course.bank_question(item), report.key),
             responses=question_views.response_rows(room, item, hide_names=self.hide_names),
-            still_counts=room.snapshot.suspicions.is_fair[item],
+            still_counts=room.snapshot.suspicions.is_unflagged[item],
             unsolved=[self._student_link(room, each, tries[each]) for each in unsolved],
             mistakes=report.is_program and room.mistakes(item, hide_names=self.hide_names),
         )
@@ -263,16 +256,16 @@ class Pages:
             room=room,
             student=student,
             label=room.labels[student],
-            notes=with_results(notes, student, room.answers) if notes else [],
+            notes=notes_with_results(notes, student, room.answers) if notes else [],
             attention=room.attention[student],
             practised=sorted(
                 practised, key=lambda m: (m.level == Level.TOO_LITTLE_EVIDENCE, m.chance)
             ),
             mastered=sum(each.level == Level.MASTERED for each in practised),
             alerts=advice.alerts(),
-            steps=advice.steps(STEPS),
+            steps=advice.steps(DEFAULT_RECOMMENDATION_COUNT),
             trajectory=Trajectory.of(known),
-            stops=None if self.hide_names else room.stops.get(student),
+            stops=None if self.hide_names else room.compile_failures_by_student.get(student),
             unsolved=[
                 (room.questions[n], tries)
                 for n, tries in pairs
@@ -305,7 +298,7 @@ class Pages:
             "class_title": partial(class_title, classes=self.classes),
             "student_link": self._student_link,
             "course": snapshot.course,
-            "unit": snapshot.course.unit,
+            "unit": snapshot.course.word_for_skill,
             "model": model,
             "model_age": model and model.trained_at and _age(model.trained_at),
         }
@@ -320,7 +313,7 @@ def _other_schools_by_skill(room: Classroom, skills: Iterable[str]) -> dict[str,
     own, order = {*skills} - room.course.topics - room.course.stand_ins, [*SkillAssessment]
     found = [(skill, each) for skill, each in room.other_schools.items() if skill in own]
     found.sort(key=lambda pair: (order.index(pair[1].verdict), pair[1].mark - pair[1].expected))
-    return dict(found[:MOST_QUESTIONS])
+    return dict(found[:MOST_QUESTIONS_SHOWN])
 
 
 def _has_too_little_evidence(masteries: Sequence[Mastery]) -> bool:
@@ -329,8 +322,8 @@ def _has_too_little_evidence(masteries: Sequence[Mastery]) -> bool:
 
 
 def _in_grids(skills: list[str]) -> list[list[str]]:
-    """Split the skills into grids of about equal width, of at most `COLUMNS` each."""
-    width = math.ceil(len(skills) / math.ceil(len(skills) / COLUMNS)) if skills else 1
+    """Split the skills into grids of about equal width, of at most `SKILLS_PER_GRID` each."""
+    width = math.ceil(len(skills) / math.ceil(len(skills) / SKILLS_PER_GRID)) if skills else 1
     return [skills[start : start + width] for start in range(0, len(skills), width)]
 
 
@@ -341,4 +334,4 @@ def _struggling(masteries: Iterable[Mastery]) -> list[Mastery]:
 
 def _age(trained_at: float) -> str:
     days = int((time.time() - trained_at) // DAY_SECONDS)
-    return f"{day(trained_at)}, {counted(days, 'day') + ' ago' if days > 0 else 'today'}"
+    return f"{format_date(trained_at)}, {count_of(days, 'day') + ' ago' if days > 0 else 'today'}"

@@ -5,10 +5,15 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from fedtutor_client.data.bank.markup import safe_html
-from fedtutor_client.data.bank.options import canonical, chosen, letter, option_texts
+from fedtutor_client.data.bank.options import (
+    canonical_response,
+    chosen_options,
+    letter,
+    option_texts,
+)
 from fedtutor_client.tutoring.classes.classroom import Classroom
-from fedtutor_client.tutoring.questions.responses import Group
-from fedtutor_client.tutoring.questions.statistics import MOST_RESPONSES, Response
+from fedtutor_client.tutoring.questions.responses import ResponseGroup
+from fedtutor_client.tutoring.questions.statistics import MAX_REPORTED_RESPONSES, Response
 from fedtutor_common.protocol.catalogue import BankQuestion
 
 FEWEST_TO_QUOTE = 3
@@ -48,7 +53,7 @@ def wording(question: BankQuestion, key: str | None) -> Wording:
         key: The right answer, whose options get `is_key`. If it is None or names no option, the
             question's own key is used.
     """
-    right = (key and chosen(key, option_texts(question))) or question.right_options
+    right = (key and chosen_options(key, option_texts(question))) or question.right_options
     options = [
         Option(letter(place), _safe(text, question), place in right)
         for place, text in enumerate(question.options)
@@ -70,12 +75,17 @@ def response_rows(room: Classroom, number: int, *, hide_names: bool) -> list[Res
         hide_names: Whether to leave out responses that could identify a student.
     """
     report, question = room.questions[number], room.course.bank_question(number)
-    groups, options = room.responses.get(number, [])[:MOST_RESPONSES], option_texts(question)
-    student, mark = (room.answers.efforts[name].to_numpy() for name in ("student", "credit"))
-    key = report.key and canonical(report.key, options)
+    groups, options = (
+        room.responses.get(number, [])[:MAX_REPORTED_RESPONSES],
+        option_texts(question),
+    )
+    student, mark = (
+        room.answers.student_problem_rows[name].to_numpy() for name in ("student", "credit")
+    )
+    key = report.key and canonical_response(report.key, options)
 
-    def row(response: Response, group: Group | None) -> ResponseRow:
-        same = canonical(response.response, options)
+    def row(response: Response, group: ResponseGroup | None) -> ResponseRow:
+        same = canonical_response(response.response, options)
         own = {room.answers.students[each] for each in student[group.rows]} if group else set()
         places = () if isinstance(same, str) else same
         feedback = (question.feedback[at] for at in places if at < len(question.feedback))
@@ -96,7 +106,7 @@ def response_rows(room: Classroom, number: int, *, hide_names: bool) -> list[Res
 
 def is_impersonal(response: Response, options: tuple[str, ...]) -> bool:
     """Whether a response may be shown with names hidden. `options` are the question's options."""
-    is_option = not isinstance(canonical(response.response, options), str)
+    is_option = not isinstance(canonical_response(response.response, options), str)
     has_words = any(map(str.isalpha, response.response))
     return is_option or not has_words or response.students >= FEWEST_TO_QUOTE
 

@@ -8,11 +8,11 @@ from fastapi import APIRouter, Query, Request, Response, status
 from fastapi.responses import JSONResponse
 from pydantic import ValidationError
 
-from fedtutor_client.answers.batches import MOST_BATCH_ANSWERS, Turns, parsed
+from fedtutor_client.answers.batches import MOST_BATCH_ANSWERS, WriteQueue, parse_json_body
 from fedtutor_client.answers.erasure import ErasureUnfinished
 from fedtutor_client.answers.types import Answer, Id, Mark, Refused
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.web.api import STUDENT, new_router
+from fedtutor_client.web.api import STUDENT_PATH, new_router
 from fedtutor_common.schema import Schema
 
 ANSWERS_PATH = "/v1/answers"
@@ -21,7 +21,7 @@ _ANSWER = "/answers/{answer:path}"
 _ONE = Answer.model_json_schema()
 _BODY = {"oneOf": [_ONE, {"type": "array", "items": _ONE, "maxItems": MOST_BATCH_ANSWERS}]}
 
-Whose = Annotated[Id, Query(description="The id of the student who gave the answer.")]
+AnswerStudentQuery = Annotated[Id, Query(description="The id of the student who gave the answer.")]
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,11 @@ class ResourceUse(Schema, defer_build=False):
     resource: Id
 
 
-def routes(school: School, in_turn: Turns) -> APIRouter:
+def routes(school: School, in_turn: WriteQueue) -> APIRouter:
     router = new_router()
 
     def record(body: bytes) -> Response:
-        sent = parsed(body)
+        sent = parse_json_body(body)
         if isinstance(sent, list):
             new = school.record_all(_batch(sent))
             receipts: object = [{"new": each} for each in new]
@@ -83,23 +83,23 @@ def routes(school: School, in_turn: Turns) -> APIRouter:
         return await in_turn(partial(record, await request.body()))
 
     @router.patch(_ANSWER, status_code=204)
-    async def correct_answer(answer: Id, student: Whose, mark: Mark) -> None:
+    async def correct_answer(answer: Id, student: AnswerStudentQuery, mark: Mark) -> None:
         """Give an answer a new mark, whether it was recorded or exported. Safe to retry."""
         await in_turn(partial(school.correct_answer, student, answer, **mark.model_dump()))
 
     @router.delete(_ANSWER, status_code=204)
-    async def delete_answer(answer: Id, student: Whose) -> None:
+    async def delete_answer(answer: Id, student: AnswerStudentQuery) -> None:
         """Stop an answer from counting, also when an export has it. Safe to retry."""
         await in_turn(partial(school.delete_answer, student, answer))
 
-    @router.post(f"{STUDENT}/resources", status_code=204)
+    @router.post(f"{STUDENT_PATH}/resources", status_code=204)
     async def record_use(student: Id, use: ResourceUse) -> None:
         """Record that the student has used one of the school's resources. Safe to retry."""
         await in_turn(partial(school.record_use, student, use.resource))
 
     unfinished = {"description": "The server will finish it.", "model": UnfinishedErasure}
 
-    @router.delete(STUDENT, response_model=Erasure, responses={202: unfinished})
+    @router.delete(STUDENT_PATH, response_model=Erasure, responses={202: unfinished})
     async def erase(request: Request, student: Id) -> Response:
         """Erase the student for good. Later exports do not bring them back. After a 202, repeat the
         request until it gives 200."""

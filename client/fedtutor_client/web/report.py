@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from fedtutor_client.tutoring.classes.classroom import Classroom, as_csv
-from fedtutor_client.tutoring.classes.lesson import Lesson, lesson
+from fedtutor_client.tutoring.classes.classroom import Classroom, mastery_csv
+from fedtutor_client.tutoring.classes.lesson import Lesson, suggest_lesson
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.pages import (
-    MOST_QUESTIONS,
+    MOST_QUESTIONS_SHOWN,
     SCRIPT,
     STYLESHEET,
     Pages,
@@ -28,7 +28,7 @@ from fedtutor_common.runtime.files import write_atomically
 INDEX = "index.html"
 CONTENTS = "report.json"
 FORMAT = 1
-QUESTION_PAGES = 600
+QUESTION_PAGES_PER_REPORT = 600
 """The number of question pages that a report divides among its classes. A page for every question
 of every class would take most of a large school's report time, and few would be opened."""
 _REPORT_FILE_NAME = re.compile(
@@ -160,11 +160,11 @@ def _pages(
     if len(rooms) != 1:  # With a single class, that class's page is the index.
         yield INDEX, pages.home(each for room in rooms for each in room.attention.values())
     for room in rooms:
-        plans = {each: lesson(room, each) for each in (None, *assignments_shown(room))}
-        items = _worth_a_page(room, plans.values(), QUESTION_PAGES // len(rooms))
+        plans = {each: suggest_lesson(room, each) for each in (None, *assignments_shown(room))}
+        items = _worth_a_page(room, plans.values(), QUESTION_PAGES_PER_REPORT // len(rooms))
         for number, item in enumerate(items, start=1):
             files.problems[room.name, room.questions[item].problem] = number
-        yield files.csv(room.name), as_csv(room, hide_names=hide_names)
+        yield files.csv(room.name), mastery_csv(room, hide_names=hide_names)
         for page in range(1, page_count(room) + 1):
             plan = plans[None] if page == 1 else None
             yield files.classroom(room.name, page), pages.classroom(room, page, plan)
@@ -189,7 +189,7 @@ def _worth_a_page(room: Classroom, plans: Iterable[Lesson], share: int) -> list[
     """
     named = {report.problem for plan in plans for report in plan.go_over}
     chosen = {n for n, q in questions_shown(room).items() if q.is_program or q.flags}
-    chosen.update(questions_shown(room, min(share, MOST_QUESTIONS)))
+    chosen.update(questions_shown(room, min(share, MOST_QUESTIONS_SHOWN)))
     return [n for n, report in room.questions.items() if n in chosen or report.problem in named]
 
 

@@ -13,19 +13,23 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse, StreamingResponse
 from pydantic_core import to_json
 
-from fedtutor_client.answers.batches import Turns
-from fedtutor_client.answers.class_ids import as_written, is_class_id
+from fedtutor_client.answers.batches import WriteQueue
+from fedtutor_client.answers.class_ids import id_without_class, is_class_scoped_id
 from fedtutor_client.answers.erasure import ErasureUnfinished
 from fedtutor_client.data.table import Attempts, typed
 from fedtutor_client.folder import CONTACT_FILE, CURRICULUM_FILE, SiteHome
-from fedtutor_client.folder.upload_reading import MOST_FILE_BYTES, checked_name, on_disk
+from fedtutor_client.folder.upload_reading import (
+    MOST_FILE_BYTES,
+    checked_name,
+    temporary_upload_folder,
+)
 from fedtutor_client.privacy.sync_status import SyncStatus
 from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_client.tutoring.classes.editor import checked_text
 from fedtutor_client.tutoring.classes.grants import NotAllowed, NotFound
-from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.course.lists import SchoolLists
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.tutoring.students.student_data import held_about
+from fedtutor_client.tutoring.students.student_data import collect_student_data
 from fedtutor_client.web.forms import Form
 from fedtutor_client.web.teacher_routes import pages, student_key
 from fedtutor_client.web.tokens import ADMIN_NAME, Tokens
@@ -38,7 +42,7 @@ from fedtutor_common.runtime.files import write_atomically
 
 CURRICULUM_PATH = "/curriculum"
 MOST_LINKS = 1000
-MOST_FOUND = 20
+MOST_SEARCH_RESULTS = 20
 MOST_ACTS = 200
 SILENT_SECONDS = 60
 """The agent counts as disconnected if it has not touched `ALIVE_FILE` for this long. A connected
@@ -48,7 +52,7 @@ BackUp = Callable[[IO[bytes]], object]
 """A function that writes a backup of the school's folder to an open file."""
 
 
-class Standing(NamedTuple):
+class FederationConnection(NamedTuple):
     """A school's status in its federation, read from the files that its agent writes."""
 
     address: str
@@ -57,7 +61,7 @@ class Standing(NamedTuple):
     is_connected: bool
 
     @classmethod
-    def of(cls, home: SiteHome) -> "Standing | None":
+    def of(cls, home: SiteHome) -> "FederationConnection | None":
         if not home.has_joined:
             return None
         config, state, heard, is_connected = home.config, None, None, False
@@ -69,7 +73,7 @@ class Standing(NamedTuple):
         return cls(f"{config.host}:{config.port}", state, heard, is_connected)
 
 
-class Found(NamedTuple):
+class StudentSearchResult(NamedTuple):
     """A student whom a search has found. `also` has the classes of their other records."""
 
     key: str
@@ -85,7 +89,9 @@ async def _require_admin(request: Request) -> None:
         raise NotAllowed("This page needs the school's own link.")
 
 
-def routes(school: School, home: SiteHome, in_turn: Turns, back_up: BackUp | None) -> APIRouter:
+def routes(
+    school: School, home: SiteHome, in_turn: WriteQueue, back_up: BackUp | None
+) -> APIRouter:
     router = APIRouter(include_in_schema=False, dependencies=[Depends(_require_admin)])
     log, curriculum_path = school.store.edit_log, home.folder / CURRICULUM_FILE
 
@@ -96,7 +102,7 @@ def routes(school: School, home: SiteHome, in_turn: Turns, back_up: BackUp | Non
         content = pages(school, request).render(
             "school",
             tokens=listed,
-            standing=Standing.of(home),
+            standing=FederationConnection.of(home),
             syncs=SyncStatus.of(home.folder, _questions(school)) if home.has_joined else None,
             kept=SchoolModels(home.folder).kept()[::-1],
             curriculum=Catalogue.from_toml(curriculum_path) if curriculum_path.exists() else None,
@@ -104,7 +110,7 @@ def routes(school: School, home: SiteHome, in_turn: Turns, back_up: BackUp | Non
             most_bytes=MOST_FILE_BYTES,
             can_back_up=back_up is not None,
             is_local=is_loopback(request.url.hostname or ""),
-            acts=log.acts(MOST_ACTS),
+            acts=log.recent_entries(MOST_ACTS),
             **nothing | shown,
         )
         return HTMLResponse(content)
@@ -116,18 +122,22 @@ def routes(school: School, home: SiteHome, in_turn: Turns, back_up: BackUp | Non
         names |= {id: school.snapshot.name_of(id) or "" for id in school.students()}
         return {id: names[id] for id in names.keys() - school.store.journal.erased(names)}
 
-    def search(text: str) -> list[Found]:
+    def search(text: str) -> list[StudentSearchResult]:
         wanted, links = checked_text(text, "A search").lower(), school.store.histories.people.links
         names, found = everyone(), []
-        spellings = {id: [names[id].lower(), *map(as_written, links.ids(id))] for id in names}
+        spellings = {id: [names[id].lower(), *map(id_without_class, links.ids(id))] for id in names}
         fitting = [id for id, own in spellings.items() if any(wanted in each for each in own)]
-        for id in sorted(fitting, key=lambda id: (wanted not in spellings[id], id))[:MOST_FOUND]:
-            written = as_written(id) if is_class_id(id) else id
-            others = school.records_of(id)[1:]
+        for id in sorted(fitting, key=lambda id: (wanted not in spellings[id], id))[
+            :MOST_SEARCH_RESULTS
+        ]:
+            written = id_without_class(id) if is_class_scoped_id(id) else id
+            others = school.record_ids_of_same_person(id)[1:]
             also = [name for each in others for name in school.classes_of(each) or ["no class"]]
             classes, answers = sorted(school.classes_of(id)), len(school.history(id))
             key = student_key(school, id)
-            found.append(Found(key, names[id] or written, written, classes, answers, also))
+            found.append(
+                StudentSearchResult(key, names[id] or written, written, classes, answers, also)
+            )
         return found
 
     def student(key: str) -> str:
@@ -165,7 +175,7 @@ def routes(school: School, home: SiteHome, in_turn: Turns, back_up: BackUp | Non
             case "find":
                 return page(request, found=search(form["text"]))
             case "export":
-                held = held_about(school, home, student(form["student"]))
+                held = collect_student_data(school, home, student(form["student"]))
                 log.record(ADMIN_NAME, "Exported a student's data")
                 content = to_json(held, indent=2, inf_nan_mode="null")
                 return Response(content, 200, _download_headers("student.json"), "application/json")
@@ -206,8 +216,8 @@ def routes(school: School, home: SiteHome, in_turn: Turns, back_up: BackUp | Non
         content = await request.body()
 
         def put() -> None:
-            with on_disk(home.folder, {checked_name(file): content}) as place:
-                plan = Lists.read(curriculum=place / file).curriculum
+            with temporary_upload_folder(home.folder, {checked_name(file): content}) as place:
+                plan = SchoolLists.read(curriculum=place / file).curriculum
             if not (plan and (plan.skills or plan.problems)):
                 raise InputError(f"{file} has no skills and no questions.")
             stated = plan.model_dump(mode="json", exclude_defaults=True)

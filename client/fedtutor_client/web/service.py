@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from fedtutor_client.answers.journal import read_export
-from fedtutor_client.answers.people import ROSTER
-from fedtutor_client.answers.rosters import Listed
+from fedtutor_client.answers.people import SCHOOL_ROSTER_SOURCE
+from fedtutor_client.answers.rosters import RosterStudent
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import (
     ADMIN_TOKEN_FILE,
@@ -24,7 +24,7 @@ from fedtutor_client.folder import (
 )
 from fedtutor_client.platforms.registry import Platforms
 from fedtutor_client.tutoring.classes.grants import Grant
-from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.course.lists import SchoolLists
 from fedtutor_client.tutoring.live_model import LiveModel
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.app import new_app
@@ -35,7 +35,7 @@ from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.runtime import web
 
-POLL_SECONDS = 1.0
+FILE_POLL_SECONDS = 1.0
 PAGE_TOKEN_VARIABLE = "FEDTUTOR_PAGE_TOKEN"
 SHORTEST_TOKEN = 16
 
@@ -84,12 +84,14 @@ class _FileReloader:
         )
         added = home.folder / CURRICULUM_FILE
 
-        def read_lists() -> Lists:
+        def read_lists() -> SchoolLists:
             """Read the lists. The command's curriculum overrides one from the school's page."""
             paths = lists | {
                 "curriculum": lists["curriculum"] or (added if added.exists() else None)
             }
-            return Lists.read(self._export.content, **paths, encoding=home.config.read.encoding)
+            return SchoolLists.read(
+                self._export.content, **paths, encoding=home.config.read.encoding
+            )
 
         self._lists = _WatchedFiles(lambda: [*lists.values(), added], read_lists)
         self.stop, self._error_text = threading.Event(), ""
@@ -120,7 +122,7 @@ class _FileReloader:
 
     def run(self) -> None:
         due = self._model.content is not None and not self._load_first_model()
-        if not self.school.snapshot.tables and not self.stop.wait(POLL_SECONDS):
+        if not self.school.snapshot.tables and not self.stop.wait(FILE_POLL_SECONDS):
             # Compile after the first page is served, while a teacher looks for their first file.
             warm_up()
         # Otherwise the garbage collector would pause some request to scan every module's objects.
@@ -132,13 +134,13 @@ class _FileReloader:
                 if self._model.refresh() or export or lists or due:
                     due = False
                     self._apply_changes()
-                self.school.store.keep_up()
+                self.school.store.do_background_work()
             except Exception as error:  # Keep serving what was loaded before.
                 # These errors may be temporary, so try again at the next poll.
                 due = isinstance(error, sqlite3.OperationalError | OSError)
                 if not self.stop.is_set():
                     self._error_text = _log_if_new(error, self._error_text)
-            self.stop.wait(POLL_SECONDS)
+            self.stop.wait(FILE_POLL_SECONDS)
 
     def _load_first_model(self) -> bool:
         """Load the model found at start-up, and return whether it can be used.
@@ -146,7 +148,7 @@ class _FileReloader:
         Everything but the model's own chances is already being served meanwhile.
         """
         try:
-            self.school.store.with_model()
+            self.school.store.snapshot_and_model()
             log.info("Serving the model of run %s.", self.school.model_in_use().name)
         except Exception as error:
             self._model.content = None
@@ -165,8 +167,10 @@ class _FileReloader:
         """Store the roster's links between ids in the journal, as training reads no roster."""
         if self._has_roster:
             lists = self._lists.content
-            listed = {id: Listed(lists.other_ids.get(id, ())) for id in sorted(lists.students)}
-            self.school.store.take_roster(ROSTER, listed)
+            listed = {
+                id: RosterStudent(lists.other_ids.get(id, ())) for id in sorted(lists.students)
+            }
+            self.school.store.store_roster(SCHOOL_ROSTER_SOURCE, listed)
 
     def _apply_changes(self) -> None:
         model = self._model.content
@@ -176,7 +180,7 @@ class _FileReloader:
             self.school.name = name
             self.school.store.rename(name)
         self._link_ids()
-        self.school.take_up(model, self._export.content, self._lists.content)
+        self.school.reload_with(model, self._export.content, self._lists.content)
         self._error_text = ""
         if model:
             log.info("Serving the model of run %s.", model.info.name)
@@ -229,7 +233,7 @@ def serving(
 
         def follow_platforms() -> None:
             """Follow the platforms after a pause, so that imports do not delay the first page."""
-            if not follower.stop.wait(POLL_SECONDS):
+            if not follower.stop.wait(FILE_POLL_SECONDS):
                 from fedtutor_client.platforms.following import following
 
                 with following(follower.school, known):

@@ -8,13 +8,13 @@ from pydantic import Field
 
 from fedtutor_client.answers.types import Id
 from fedtutor_client.tutoring.classes.attention import Attention
-from fedtutor_client.tutoring.classes.classroom import Classroom, labels
-from fedtutor_client.tutoring.classes.lesson import Lesson, lesson
+from fedtutor_client.tutoring.classes.classroom import Classroom, student_labels
+from fedtutor_client.tutoring.classes.lesson import Lesson, suggest_lesson
 from fedtutor_client.tutoring.programs.distances import Distance
 from fedtutor_client.tutoring.programs.mistakes import Mistakes
 from fedtutor_client.tutoring.questions.other_schools import OtherSchools
 from fedtutor_client.tutoring.questions.quizzes import QuizReport
-from fedtutor_client.tutoring.questions.short_quiz import LENGTH, QuizQuestion
+from fedtutor_client.tutoring.questions.short_quiz import DEFAULT_QUIZ_LENGTH, QuizQuestion
 from fedtutor_client.tutoring.questions.statistics import QuestionReport
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web import access
@@ -53,13 +53,15 @@ def classes_for(school: School, request: Request, name: str | None) -> dict[str,
     return classes if name is None else {name: classes[name]}
 
 
-def room_for(school: School, request: Request, name: str, *, hide_names: bool = False) -> Classroom:
+def visible_classroom(
+    school: School, request: Request, name: str, *, hide_names: bool = False
+) -> Classroom:
     """Return the class called `name`, or raise a 404 error if the caller may not read it."""
     students = classes_for(school, request, name)[name]
-    return Classroom(school, name, labels(school, students, hide_names=hide_names))
+    return Classroom(school, name, student_labels(school, students, hide_names=hide_names))
 
 
-def number_in(room: Classroom, problem: str) -> int:
+def question_number_in(room: Classroom, problem: str) -> int:
     """Return the problem's key in `room.questions`, or raise a 404 error if it has none."""
     if (number := room.number_of(problem)) is None:
         raise HTTPException(404, "Nobody in this class has answered that question.")
@@ -97,7 +99,7 @@ def routes(school: School) -> APIRouter:
 
     @router.get("/short-quiz")
     def short_quiz(
-        request: Request, name: ClassName, skill: QuizSkills = (), count: int = LENGTH
+        request: Request, name: ClassName, skill: QuizSkills = (), count: int = DEFAULT_QUIZ_LENGTH
     ) -> dict[str, list[QuizQuestion]]:
         """`questions` has the questions that would tell most about the class, with their keys."""
         students = classes_for(school, request, name)[name]
@@ -108,8 +110,8 @@ def routes(school: School) -> APIRouter:
         request: Request, name: ClassName, problem: Id, hide_names: bool = False
     ) -> Mistakes:
         """The failing submissions to a programming exercise, in groups."""
-        room = room_for(school, request, name)
-        if not room.questions[number := number_in(room, problem)].is_program:
+        room = visible_classroom(school, request, name)
+        if not room.questions[number := question_number_in(room, problem)].is_program:
             raise HTTPException(404, "That question has no programs.")
         return room.mistakes(number, hide_names=hide_names)
 
@@ -117,12 +119,12 @@ def routes(school: School) -> APIRouter:
     def distances(request: Request, name: ClassName, problem: Id) -> dict[str, list[Distance]]:
         """`students` says how far each student who has not solved an exercise is from a
         solution."""
-        room = room_for(school, request, name)
-        return {"students": list(room.distances(number_in(room, problem)).values())}
+        room = visible_classroom(school, request, name)
+        return {"students": list(room.distances(question_number_in(room, problem)).values())}
 
     @router.get("/lesson")
     def next_lesson(request: Request, name: ClassName, assignment: str | None = None) -> Lesson:
         """What changed in the latest week or in one assignment, and what to do about it."""
-        return lesson(room_for(school, request, name), assignment)
+        return suggest_lesson(visible_classroom(school, request, name), assignment)
 
     return router

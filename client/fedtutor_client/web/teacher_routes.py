@@ -9,16 +9,22 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from fedtutor_client.answers.edit_log import Edit
-from fedtutor_client.tutoring.classes.classroom import Classroom, as_csv
+from fedtutor_client.tutoring.classes.classroom import Classroom, mastery_csv
 from fedtutor_client.tutoring.classes.grants import Grant
-from fedtutor_client.tutoring.classes.lesson import lesson
-from fedtutor_client.tutoring.questions.short_quiz import LENGTH, as_moodle_xml
+from fedtutor_client.tutoring.classes.lesson import suggest_lesson
+from fedtutor_client.tutoring.questions.short_quiz import DEFAULT_QUIZ_LENGTH, as_moodle_xml
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web import access
 from fedtutor_client.web.pages import Pages, page_count
-from fedtutor_client.web.teacher_api import ClassName, QuizSkills, classes_for, number_in, room_for
+from fedtutor_client.web.teacher_api import (
+    ClassName,
+    QuizSkills,
+    classes_for,
+    question_number_in,
+    visible_classroom,
+)
 
-WRITTEN_BY_TEACHERS = ("/seen", "/v1/attention/seen")
+PATHS_WRITABLE_BY_READERS = ("/seen", "/v1/attention/seen")
 """A read-only token may still POST to these paths. Each route checks access to the class itself."""
 
 
@@ -137,7 +143,7 @@ class _ServedLinks:
         return f"{path}?{urlencode(query)}" if query else path
 
 
-def addresses(school: School, request: Request) -> _ServedLinks:
+def page_links(school: School, request: Request) -> _ServedLinks:
     return _ServedLinks(request, school)
 
 
@@ -165,7 +171,9 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
     page = partial(router.get, include_in_schema=False)
 
     def room_of(request: Request, name: str) -> Classroom:
-        return room_for(school, request, name, hide_names=_ServedLinks(request, school).hide_names)
+        return visible_classroom(
+            school, request, name, hide_names=_ServedLinks(request, school).hide_names
+        )
 
     def student_in(request: Request, room: Classroom, key: str) -> str:
         links = _ServedLinks(request, school)
@@ -185,7 +193,7 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
         if school.snapshot.setting.model is None and not view.classes:
             return HTMLResponse(view.notice(*waiting(), refresh=True))
         if len(view.classes) == 1:
-            links = addresses(school, request)
+            links = page_links(school, request)
             return RedirectResponse(
                 links.after(links.classroom(view.classes[0]), links.just_done()), 303
             )
@@ -195,12 +203,12 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
     def classroom(request: Request, name: ClassName, page: int = 1) -> Response:
         room = room_of(request, name)
         number = min(max(page, 1), page_count(room))
-        plan = lesson(room) if number == 1 else None
+        plan = suggest_lesson(room) if number == 1 else None
         return HTMLResponse(pages(school, request).classroom(room, number, plan))
 
     @page("/class.csv")
     def spreadsheet(request: Request, name: ClassName) -> Response:
-        content = as_csv(
+        content = mastery_csv(
             room_of(request, name), hide_names=_ServedLinks(request, school).hide_names
         )
         headers = {"Content-Disposition": 'attachment; filename="mastery.csv"'}
@@ -208,7 +216,7 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
 
     @page("/lesson")
     def next_lesson(request: Request, name: ClassName, assignment: str | None = None) -> Response:
-        plan = lesson(room := room_of(request, name), assignment)
+        plan = suggest_lesson(room := room_of(request, name), assignment)
         return HTMLResponse(pages(school, request).lesson(room, assignment, plan))
 
     @page("/questions")
@@ -218,7 +226,9 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
     @page("/question")
     def question(request: Request, name: ClassName, problem: str) -> Response:
         room = room_of(request, name)
-        return HTMLResponse(pages(school, request).question(room, number_in(room, problem)))
+        return HTMLResponse(
+            pages(school, request).question(room, question_number_in(room, problem))
+        )
 
     def room_with_quiz(request: Request, name: str, assignment: str) -> Classroom:
         if assignment not in (room := room_of(request, name)).quizzes:
@@ -239,13 +249,13 @@ def routes(school: School, waiting: Callable[[], tuple[str, str]]) -> APIRouter:
 
     @page("/short-quiz")
     def short_quiz(
-        request: Request, name: ClassName, skill: QuizSkills = (), count: int = LENGTH
+        request: Request, name: ClassName, skill: QuizSkills = (), count: int = DEFAULT_QUIZ_LENGTH
     ) -> Response:
         return HTMLResponse(pages(school, request).short_quiz(room_of(request, name), skill, count))
 
     @page("/short-quiz.xml")
     def short_quiz_for_moodle(
-        request: Request, name: ClassName, skill: QuizSkills = (), count: int = LENGTH
+        request: Request, name: ClassName, skill: QuizSkills = (), count: int = DEFAULT_QUIZ_LENGTH
     ) -> Response:
         questions = school.short_quiz(room_of(request, name).labels, skill, count)
         headers = {"Content-Disposition": 'attachment; filename="short-quiz.xml"'}

@@ -7,22 +7,23 @@ import numpy as np
 
 from fedtutor_client.data.records import NONE
 from fedtutor_client.estimation.evidence import previous_in_group
+from fedtutor_client.tutoring.phrases import format_date
 from fedtutor_client.tutoring.students.levels import LEVELS
-from fedtutor_client.tutoring.students.student import Student
-from fedtutor_client.tutoring.types import Level, day
+from fedtutor_client.tutoring.students.student import StudentEstimates
+from fedtutor_client.tutoring.types import Level
 from fedtutor_common.protocol.arrays import Array
 
-WINDOW = 10
+MEAN_MARK_WINDOW = 10
 """The fewest answers that the moving mean mark is taken over. A long history uses more."""
 MOST_POINTS = 100
-LATEST_ANSWERS = 20
+MOST_OUTCOMES_SHOWN = 20
 """The most outcomes that are shown for one skill."""
-LEAST_SPREAD = 0.2
+LEAST_RANGE_TO_DRAW = 0.2
 """The line of mean marks is drawn only if its range is at least this. A flatter line would say no
 more than a sentence does."""
 FEWEST_MASTERED = 3
 """Likewise, the line of mastered skills is drawn only if it reaches this many skills."""
-SIGNS = np.array(["<i>&times;</i>", "<u>◐</u>", "<b>●</b>"], object)
+OUTCOME_SYMBOLS = np.array(["<i>&times;</i>", "<u>◐</u>", "<b>●</b>"], object)
 """The HTML for an answer that is wrong, partly right, or right."""
 
 
@@ -47,7 +48,7 @@ class Trajectory:
     end: str
 
     @classmethod
-    def of(cls, student: Student) -> "Trajectory | None":
+    def of(cls, student: StudentEstimates) -> "Trajectory | None":
         own = student.answers
         if not (size := len(own)):
             return None
@@ -63,20 +64,20 @@ class Trajectory:
             places / max(size - 1, 1),
         )
 
-        window, marks = max(WINDOW, size // 200 * 10), np.append(0, own.mark.cumsum())
+        window, marks = max(MEAN_MARK_WINDOW, size // 200 * 10), np.append(0, own.mark.cumsum())
         is_drawn = places >= min(window, size) // 2
         ends = places[is_drawn] + 1
         starts = np.maximum(ends - window, 0)
         success = (marks[ends] - marks[starts]) / (ends - starts)
         times = np.fmin.reduce(own["time"]), np.fmax.reduce(own["time"])
-        days = [day(time) for time in times if not math.isnan(time)]
+        days = [format_date(time) for time in times if not math.isnan(time)]
         start, end = days if len({*days}) == 2 else ("First answer", f"Answer {size:,}")
         return cls(
             size,
             _outcomes(student),
             window,
             _points(across[is_drawn], success)
-            if size >= 2 * window and np.ptp(success) >= LEAST_SPREAD
+            if size >= 2 * window and np.ptp(success) >= LEAST_RANGE_TO_DRAW
             else "",
             float(success[-1]),
             _points(across, mastered / len(student.practised))
@@ -87,14 +88,17 @@ class Trajectory:
         )
 
 
-def _outcomes(student: Student) -> dict[str, str]:
+def _outcomes(student: StudentEstimates) -> dict[str, str]:
     row, skill = student.answers.skill_links
     marks = student.answers.mark[row[skill.argsort(kind="stable")]]
-    signs = SIGNS[np.add(marks > 0, marks == 1, dtype=np.int64)].tolist()
+    signs = OUTCOME_SYMBOLS[np.add(marks > 0, marks == 1, dtype=np.int64)].tolist()
     ends = np.bincount(skill).cumsum().tolist()
     outcomes = {}
     for name, mastery in student.practised.items():
-        end, shown = ends[student.course.skill_numbers[name]], min(mastery.answers, LATEST_ANSWERS)
+        end, shown = (
+            ends[student.course.skill_numbers[name]],
+            min(mastery.answers, MOST_OUTCOMES_SHOWN),
+        )
         outcomes[name] = "…" * (shown < mastery.answers) + "".join(signs[end - shown : end])
     return outcomes
 

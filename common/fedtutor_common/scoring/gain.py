@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.protocol.arrays import Array, Arrays, Layout, flatten, size_of, unflatten
 from fedtutor_common.scoring.metrics import COMPACT_SIZE, Metrics, compact, expanded, measure
 from fedtutor_common.scoring.verdicts import DIFFERENCE_SIZE, LossDifference, VerdictOutcome
@@ -24,7 +25,7 @@ NOT_MEASURED = (
     "The gain is measured on the answers that schools get after their first sync or model, once "
     "enough students have given some."
 )
-_YEAR_SECONDS = 365.25 * 86_400
+_YEAR_SECONDS = 365.25 * DAY_SECONDS
 
 
 def gain_sums(scores: Arrays, times: Array) -> Array:

@@ -11,7 +11,7 @@ from scipy import stats
 from fedtutor.studies.code_tracing.plan import MODELS, REGIMES
 from fedtutor.studies.code_tracing.study import Search
 from fedtutor_client.code.programs import read_programs
-from fedtutor_client.data.records import NONE, codes
+from fedtutor_client.data.records import NONE, category_codes
 from fedtutor_client.data.table import Attempts
 from fedtutor_common.protocol.arrays import Array
 
@@ -99,7 +99,7 @@ def cohort_differences(cohorts: Mapping[str, Attempts]) -> pd.DataFrame:
 
 
 def _by_student(attempts: Attempts) -> pd.DataFrame:
-    frame, program = attempts.frame, codes(attempts.frame, "code")
+    frame, program = attempts.frame, category_codes(attempts.frame, "code")
     lengths = read_programs(attempts.ids("code"), attempts.language).tokens().lengths
     tokens = np.where(program == NONE, np.nan, lengths[program])
     own = frame[["student", "correct"]].assign(tokens=tokens).groupby("student")

@@ -93,7 +93,10 @@ class Study:
         """The distinct programs, and how many of them a strict parser cannot read."""
         cohorts = self.cohorts.values()
         counts = [
-            read_programs(each.ids("code"), each.language).strict().counts for each in cohorts
+            read_programs(each.ids("code"), each.language)
+            .without_broken_trees()
+            .total_and_unparsed_counts
+            for each in cohorts
         ]
         return sum(total for total, _ in counts), sum(unparsed for _, unparsed in counts)
 

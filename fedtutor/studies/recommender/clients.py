@@ -11,8 +11,8 @@ from fedtutor.simulation.training import best_device, steps
 from fedtutor.studies.recommender.protocol import COUNT, Cohort
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.building import build
-from fedtutor_client.models.isolation import seeded
 from fedtutor_client.models.recommender import EMBEDDING_SIZE, PairBatch, PairExamples, Recommender
+from fedtutor_client.models.torch_state import seeded
 from fedtutor_client.statistics.success_rates import moments_of, standardised
 from fedtutor_common.protocol.arrays import Array, flatten
 from fedtutor_common.protocol.messages import (

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from sklearn.model_selection import train_test_split
 
-from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.records import encode, site_catalogue
 from fedtutor_client.data.split import Role
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.statistics.success_rates import StudentSkillPairs, pair_features
@@ -38,7 +38,7 @@ class Cohort:
     @classmethod
     def of(cls, attempts: Attempts) -> Self:
         """Both limits apply together, once. Ids are numbered in rising order, as in the paper."""
-        declared = declare(attempts, "data")
+        declared = site_catalogue(attempts, "data")
         records = encode(attempts, declared, "data")
         pairs = StudentSkillPairs.of(records, declared.skill_rows)
         active = np.bincount(pairs.student, pairs.answers) >= _LIMITS.min_student_answers

@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from filelock import FileLock, Timeout
 
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.errors import FedtutorError, InputError
 from fedtutor_common.protocol.transport import (
     ALIVE_FILE,
@@ -133,7 +134,7 @@ class Supervisor:
 
     def _check_certificate(self) -> None:
         certificates.renew_if_due(self._folder, self._home.config.host)
-        days = (certificates.expires_at(self._folder) - time.time()) / 86400
+        days = (certificates.expires_at(self._folder) - time.time()) / DAY_SECONDS
         if days < 0:
             raise InputError("The certificate has expired; run `fedtutor server renew`.")
         if days < certificates.RENEW_BEFORE.days:

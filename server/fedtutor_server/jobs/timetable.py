@@ -6,14 +6,14 @@ from typing import Self
 
 from pydantic import Field
 
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.errors import Fault, InputError
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.schema import Schema
 from fedtutor_common.settings.run import RunSettings
 
-DAY = 86_400
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_UNITS = {"week": 7 * DAY, "day": DAY, "hour": 3600, "minute": 60, "second": 1}
+_UNITS = {"week": 7 * DAY_SECONDS, "day": DAY_SECONDS, "hour": 3600, "minute": 60, "second": 1}
 _PERIOD = re.compile(r"(?P<count>\d{1,6})?\s*(?P<unit>[a-z]+)")
 LONGEST_PERIOD_DAYS = 366
 
@@ -44,9 +44,9 @@ class Timetable(Schema):
         units = [size for name, size in _UNITS.items() if f"{name}s".startswith(unit)]
         days = [number for number, name in enumerate(WEEKDAYS) if f"{name}s".startswith(unit)]
         weekday = days[0] if days and len(unit) >= 3 else None
-        seconds = count * (7 * DAY if weekday is not None else units[0] if units else 0)
+        seconds = count * (7 * DAY_SECONDS if weekday is not None else units[0] if units else 0)
         may_mean_months = parts and parts["count"] and "months".startswith(unit)
-        if may_mean_months or not 0 < seconds <= LONGEST_PERIOD_DAYS * DAY:
+        if may_mean_months or not 0 < seconds <= LONGEST_PERIOD_DAYS * DAY_SECONDS:
             raise InputError(
                 f"--every is '{every}'; give a weekday, or a period of up to a year such as "
                 "week, day, '2 weeks', 12h or 30min."
@@ -74,10 +74,10 @@ class Timetable(Schema):
         first, count = self._first_on_the_clock(), self.seconds // size
         period = unit if count == 1 else f"{count} {unit}s"
         day = f" on {WEEKDAYS[first.weekday()].title()}" if unit == "week" else ""
-        return f"every {period}{day}" + (f" at {first:%H:%M}" if size >= DAY else "")
+        return f"every {period}{day}" + (f" at {first:%H:%M}" if size >= DAY_SECONDS else "")
 
     def _turn(self, count: int) -> float:
-        if self.seconds % DAY:
+        if self.seconds % DAY_SECONDS:
             return self.first + count * self.seconds
         return (self._first_on_the_clock() + timedelta(seconds=count * self.seconds)).timestamp()
 

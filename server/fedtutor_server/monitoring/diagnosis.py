@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from fedtutor_common.aggregation.noise import BUDGET_NEARLY_SPENT
 from fedtutor_common.documents.phrases import join_names
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.errors import Fault
 from fedtutor_common.scoring.metrics import MORE_STUDENTS, Metrics
 from fedtutor_common.scoring.verdicts import Decision
@@ -117,7 +118,7 @@ def _against(model: Metrics, constant: Metrics) -> str:
 
 
 def _certificate(state: FederationState) -> Iterator[Diagnosis]:
-    days = (state.certificate_expires_at - state.now) / 86_400
+    days = (state.certificate_expires_at - state.now) / DAY_SECONDS
     remedy = "Renew it with `fedtutor server renew`."
     if days <= 0:
         yield Diagnosis("bad", "The TLS certificate has expired", f"No site can connect. {remedy}")

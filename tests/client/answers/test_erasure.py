@@ -11,7 +11,7 @@ import pytest
 from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import semesters
 from fedtutor_client.answers import erasure
-from fedtutor_client.answers.journal import Journal, load_attempts, with_recorded
+from fedtutor_client.answers.journal import Journal, load_attempts, with_journal_and_edits
 from fedtutor_client.answers.types import Answer, Erased
 from fedtutor_client.code import cache
 from fedtutor_client.folder import (
@@ -21,9 +21,9 @@ from fedtutor_client.folder import (
     MODEL_FILE,
     SiteHome,
 )
-from fedtutor_client.folder.copies import CopyFile
+from fedtutor_client.folder.copies import StoredAttemptsFile
 from fedtutor_client.training.school_models import SchoolModels
-from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.course.lists import SchoolLists
 from fedtutor_client.tutoring.school import School
 from fedtutor_common.protocol.catalogue import Catalogue, Skill
 from fedtutor_common.protocol.modelfile import ModelFile
@@ -47,7 +47,7 @@ def test_an_erased_student_stays_erased_and_leaves_no_trace(tmp_path):
         school.erase(WHO)
         assert not holding(tmp_path, WHO, "their own program")
     assert (tmp_path / JOURNAL_FILE).stat().st_mode & 0o077 == 0
-    assert with_recorded(EXPORT, tmp_path).ids("student") == ["ann"]
+    assert with_journal_and_edits(EXPORT, tmp_path).ids("student") == ["ann"]
     school = School(None, EXPORT, folder=tmp_path)
     assert list(school.students()) == ["ann"]
     with pytest.raises(Erased):
@@ -77,9 +77,9 @@ def test_while_another_process_reads_it_is_not_finished_and_any_later_start_fini
         reader.executescript("BEGIN; SELECT * FROM answers")
         with pytest.raises(erasure.ErasureUnfinished, match="another process is using the journal"):
             school.erase(WHO)
-        assert list(school.students()) == ["ann"] and erasure.finish(tmp_path)
+        assert list(school.students()) == ["ann"] and erasure.finish_erasure(tmp_path)
         reader.rollback()
-        assert erasure.finish(tmp_path) is None and not holding(tmp_path, WHO)
+        assert erasure.finish_erasure(tmp_path) is None and not holding(tmp_path, WHO)
 
 
 def test_a_model_that_cannot_be_read_or_is_half_written_keeps_it_unfinished(tmp_path):
@@ -112,7 +112,7 @@ def test_it_reaches_the_schools_models_and_the_parse_cache(tmp_path):
         after = School(ModelFile.load(path), export)
         assert all(after.problem_chances(s) == before.problem_chances(s) for s in others[:3])
     stored.save(tmp_path / MODEL_FILE)  # As a run that began before the erasure would.
-    assert erasure.finish(tmp_path) is None and not holding(tmp_path, gone)
+    assert erasure.finish_erasure(tmp_path) is None and not holding(tmp_path, gone)
 
 
 def test_it_reaches_the_copy_of_the_export_with_their_name_and_group(tmp_path):
@@ -125,7 +125,7 @@ def test_it_reaches_the_copy_of_the_export_with_their_name_and_group(tmp_path):
     assert school.snapshot.name_of(WHO) == "Mia"
     school.erase(WHO)
     for kept in (
-        CopyFile(folder / LAST_EXPORT_FILE).load().attempts,
+        StoredAttemptsFile(folder / LAST_EXPORT_FILE).load().attempts,
         load_attempts(SiteHome(folder)),
     ):
         assert (kept.student_names, kept.ids("group")) == ({"ann": "Ann"}, ["x"])
@@ -153,7 +153,7 @@ def test_a_skill_or_problem_that_only_they_had_goes_with_them(tmp_path, source, 
     school.record(answer(WHO, "help-for-mia" if source == "journal" else "area", False, **own))
 
     (school if eraser == "the server" else School(None, folder=tmp_path)).erase(WHO)
-    school.store.keep_up()
+    school.store.do_background_work()
     assert not holding(tmp_path, "-mia")
     restarted = School(ModelFile.load(tmp_path / MODEL_FILE), export, folder=tmp_path)
     for each in school, restarted, School(stored, export, folder=tmp_path):
@@ -162,14 +162,16 @@ def test_a_skill_or_problem_that_only_they_had_goes_with_them(tmp_path, source, 
 
     # If another student turns out to have it, the model knows it again.
     school.record(answer("bob", "help-for-mia", True))
-    school.take_up(ModelFile.load(tmp_path / MODEL_FILE), export, Lists())
+    school.reload_with(ModelFile.load(tmp_path / MODEL_FILE), export, SchoolLists())
     found, knowing, unknowing = (
         each.problem_chances("ann", ["new"], skills=["help-for-mia"])[0].chance
         for each in (school, *(School(m, export, folder=tmp_path) for m in (stored, model())))
     )
     assert found == pytest.approx(knowing) and found != pytest.approx(unknowing)
     stored.save(tmp_path / MODEL_FILE)
-    assert erasure.finish(tmp_path) is None and MODEL_FILE in holding(tmp_path, "help-for-mia")
+    assert erasure.finish_erasure(tmp_path) is None and MODEL_FILE in holding(
+        tmp_path, "help-for-mia"
+    )
 
 
 def test_a_skill_goes_from_a_model_of_release_0_1_0_which_did_not_note_whose_it_was(tmp_path):
@@ -178,8 +180,10 @@ def test_a_skill_goes_from_a_model_of_release_0_1_0_which_did_not_note_whose_it_
     replace(stored, info=info).save(tmp_path / MODEL_FILE)
     with closing(Journal(tmp_path)) as journal:
         journal.erase(WHO, ())
-    assert erasure.finish(tmp_path) is None
-    School(ModelFile.load(tmp_path / MODEL_FILE), EXPORT, folder=tmp_path).store.keep_up()
+    assert erasure.finish_erasure(tmp_path) is None
+    School(
+        ModelFile.load(tmp_path / MODEL_FILE), EXPORT, folder=tmp_path
+    ).store.do_background_work()
     assert not holding(tmp_path, "-mia")
     assert "area" in ModelFile.load(tmp_path / MODEL_FILE).info.catalogue.skills
 

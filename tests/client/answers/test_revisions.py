@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from fedtutor_client.answers.journal import with_recorded
+from fedtutor_client.answers.journal import with_journal_and_edits
 from fedtutor_client.answers.types import Answer, Conflict, NoSuchAnswer
 from fedtutor_client.tutoring.school import School
 from fedtutor_common.errors import InputError
@@ -26,7 +26,7 @@ def exports(shape, last=False):
 
 
 def outcomes(export, folder):
-    return with_recorded(export, folder).frame["correct"].tolist()
+    return with_journal_and_edits(export, folder).frame["correct"].tolist()
 
 
 @SHAPES
@@ -98,7 +98,7 @@ def test_a_student_whose_only_answer_is_deleted_is_gone_from_the_table(tmp_path)
     export = table(student=["ann"], problem="p", correct=False, answer="1")
     school = School(None, export, folder=tmp_path)
     school.delete_answer("ann", "1")
-    assert school.students() == {} and with_recorded(export, tmp_path).ids("student") == []
+    assert school.students() == {} and with_journal_and_edits(export, tmp_path).ids("student") == []
 
 
 def tries(outcomes, hours=None):

@@ -22,7 +22,7 @@ def test_the_authors_own_program_counts_only_if_somebody_else_wrote_it_too():
 
 
 def test_the_programs_compared_are_few_and_the_same_however_they_came(monkeypatch):
-    monkeypatch.setattr(distance, "MOST_COMPARED", 3)
+    monkeypatch.setattr(distance, "MAX_COMPARED_PROGRAMS", 3)
     rng = random.Random(0)
     programs = ["".join(rng.choices("abc\ud800", k=9)) for _ in range(40)]
     one, other = holding(programs[:20]), holding(programs[::-1])

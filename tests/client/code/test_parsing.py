@@ -98,7 +98,11 @@ def test_tokens_by_hand():
         + <name> ( <text> , <number> ) <missing> }"""
     parsed = read_programs(["", text], "java")
     assert parsed.tokens()[1].tolist() == [label_id(token) for token in expected.split()]
-    assert (parsed.broken.tolist(), parsed.counts, parsed.strict().counts) == (
+    assert (
+        parsed.broken.tolist(),
+        parsed.total_and_unparsed_counts,
+        parsed.without_broken_trees().total_and_unparsed_counts,
+    ) == (
         [False, True],
         (2, 1),
         (2, 2),
@@ -136,7 +140,7 @@ def test_features_are_the_same_in_another_process():
 
 def nested(parsed, program):
     """A program's abstract tree, as (label, children)."""
-    [forest] = programs.Programs([parsed.trees[program]]).forests()
+    [forest] = programs.ParsedPrograms([parsed.trees[program]]).forests()
     nodes = [(label, []) for label in forest.label.tolist()]
     for node, parent, is_leaf in zip(nodes, forest.parent, forest.is_leaf, strict=True):
         if parent >= 0 and not (is_leaf and node[0] in features._IMPLIED):
@@ -260,7 +264,7 @@ def test_each_program_is_parsed_once_until_it_is_erased(on_disk, tmp_path, monke
     assert read_programs(texts, "python", cache=folder).trees[1:] == first.trees
     assert list(map(len, asked)) == [2, 1]
     assert not any(b"once" in path.read_bytes() for path in tmp_path.iterdir())
-    assert cache.empty(folder)
+    assert cache.erase_all(folder)
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     assert first.trees[0] not in stored and cache.digest(texts[1]) not in stored
     read_programs(texts, "python", cache=folder)
@@ -278,5 +282,5 @@ def test_trees_of_another_normalisation_are_passed_over_and_a_newer_cache_is_ref
 
 def test_a_damaged_cache_costs_only_time(tmp_path, caplog):
     (tmp_path / cache.FILE_NAME).write_bytes(b"not a database" * 99)
-    assert read_programs(["x = 1"], "python", cache=tmp_path).counts == (1, 0)
+    assert read_programs(["x = 1"], "python", cache=tmp_path).total_and_unparsed_counts == (1, 0)
     assert "safe to delete" in caplog.text

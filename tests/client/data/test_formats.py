@@ -6,7 +6,7 @@ import pytest
 
 from fedtutor_client.data.exports.reading import read
 from fedtutor_client.data.options import ReadOptions
-from fedtutor_client.data.records import declare
+from fedtutor_client.data.records import site_catalogue
 from fedtutor_common.errors import InputError
 from tests.support.exports import assert_same, cells, moment, read_text, saved
 
@@ -92,7 +92,10 @@ def test_moodle_grades(tmp_path):
         ("one@school.example", "@M7-Angles/Q. 2", False, 0, moment("2025-05-02 09:30")),
     ]
     assert attempts.dropped == {"a total or an average": 2, "quiz not finished": 2, "no outcome": 1}
-    assert list(declare(attempts, "elm").problems) == ["elm/M7-Angles/Q. 1", "elm/M7-Angles/Q. 2"]
+    assert list(site_catalogue(attempts, "elm").problems) == [
+        "elm/M7-Angles/Q. 1",
+        "elm/M7-Angles/Q. 2",
+    ]
 
 
 def test_moodle_responses_have_no_marks(tmp_path):
@@ -188,7 +191,7 @@ def test_xapi_statements(tmp_path, text):
         ("one@school.example", False, 0.25, moment("2025-04-03 09:00")),
         ("u123@lms.example", True, 1, moment("2025-04-07 09:00")),
     ]
-    assert "u123" not in declare(attempts, "elm").model_dump_json()
+    assert "u123" not in site_catalogue(attempts, "elm").model_dump_json()
     assert len(attempts.frame) + sum(attempts.dropped.values()) == len(STATEMENTS)
 
 

@@ -50,7 +50,7 @@ def test_students_learn_with_practice(schools):
 def test_a_weak_prerequisite_holds_back_success_and_learning():
     outcomes = []
     for division in (0.1, 1.0):
-        student = generate.Student(generate.MATHEMATICS, Random(0))
+        student = generate.SimulatedStudent(generate.MATHEMATICS, Random(0))
         student.mastery |= {"divide": division, "fractions": 0.2}
         chance = student.chance("fractions-01")
         student.learn("fractions-01")

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from fedtutor.cli import data as commands
 from fedtutor_client.data import Clarification, ReadOptions, Refusal, check, read, write
-from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.course.lists import SchoolLists
 from fedtutor_common.errors import InputError
 from tests.support.exports import GRADEBOOKS, SAMPLES, assert_same, cells, moment, read_text, saved
 
@@ -404,7 +404,7 @@ def test_three_lines_give_skills_in_order_and_other_variants_are_refused(tmp_pat
     ],
 )
 def test_rosters(name, group):
-    lists = Lists.read(read(SAMPLES / "wide-markbook.csv"), roster=GRADEBOOKS / name)
+    lists = SchoolLists.read(read(SAMPLES / "wide-markbook.csv"), roster=GRADEBOOKS / name)
     assert lists.names == {"p0": "Ada Wren", "p1": "Ben Holt", "p2": "Cy Marsh", "p3": "Di Pike"}
     assert lists.classes == tuple((student, group) for student in lists.names)
 
@@ -412,4 +412,8 @@ def test_rosters(name, group):
 def test_a_roster_never_merges_ids_that_differ_only_in_letter_case(tmp_path):
     export = read_text(tmp_path, "student,skill,correct\nab,k,1\nAB,k,1\ncd,k,1\n")
     roster = saved(tmp_path, "Code,name\nAb,One\ncd,Two\nCD,Three\n", "roster.csv")
-    assert Lists.read(export, roster=roster).names == {"Ab": "One", "cd": "Two", "CD": "Three"}
+    assert SchoolLists.read(export, roster=roster).names == {
+        "Ab": "One",
+        "cd": "Two",
+        "CD": "Three",
+    }

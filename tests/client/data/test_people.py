@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from fedtutor_client.data.exports.partition import at_random
+from fedtutor_client.data.exports.partition import into_random_sites
 from fedtutor_client.data.exports.reading import read
 from fedtutor_client.data.exports.writing import write_sites
 from tests.support.exports import assert_same, cells, read_text
@@ -22,7 +22,7 @@ def test_names_and_groups_go_with_their_students_and_with_nobody_else(tmp_path, 
     attempts = read_text(tmp_path, text, columns={"group": "group", "name": "name"})
     assert (attempts.student_names, cells(attempts, "group")) == ({"1": "Ann", "2": "=Bo"}, [*"fm"])
     assert attempts.where(attempts.frame["correct"].to_numpy()).student_names == {"1": "Ann"}
-    sites = at_random(attempts, 2)
+    sites = into_random_sites(attempts, 2)
     for name, path in write_sites(sites, tmp_path / "sites").items():
         again = read(path)
         assert list(again.student_names) == again.ids("student") == sites[name].ids("student")

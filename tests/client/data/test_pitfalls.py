@@ -4,7 +4,7 @@ import openpyxl
 import pytest
 
 from fedtutor_client.data.exports.reading import read
-from fedtutor_client.data.records import declare
+from fedtutor_client.data.records import site_catalogue
 from fedtutor_common.errors import InputError
 from tests.support.exports import cells, moment, read_text, saved
 
@@ -45,7 +45,7 @@ def test_question_text_without_spaces_is_hashed_and_kept_for_the_teacher(tmp_pat
     attempts = read_text(tmp_path, f"student,problem,correct\na,{question},1\na,भिन्न-1,1\n")
     digest, name = cells(attempts, "problem")
     assert (digest[:5], name, attempts.wording) == ("text-", "भिन्न-1", {digest: question})
-    assert question not in declare(attempts, "site").model_dump_json()
+    assert question not in site_catalogue(attempts, "site").model_dump_json()
 
 
 @pytest.mark.parametrize("copy", [" (1)", " - Kopie", " copy 2"])

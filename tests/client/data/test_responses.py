@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fedtutor_client.data import read
-from fedtutor_client.data.bank.options import canonical
+from fedtutor_client.data.bank.options import canonical_response
 
 HERE = Path(__file__).parent
 GRADES, RESPONSES = "M7-Fractions-grades.csv", "M7-Fractions-responses.csv"
@@ -99,5 +99,5 @@ def test_other_platforms(name, first):
     ],
 )
 def test_equal_responses(equal, other, options):
-    (same,) = {canonical(each, options) for each in equal}
-    assert same != canonical(other, options)
+    (same,) = {canonical_response(each, options) for each in equal}
+    assert same != canonical_response(other, options)

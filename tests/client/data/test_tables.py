@@ -319,7 +319,7 @@ def test_a_written_id_is_never_a_formula(tmp_path):
 
 @pytest.mark.parametrize("name", ["bomb.csv.gz", "bomb.zip", "bomb.xlsx"])
 def test_a_bomb_is_refused(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(limits, "SMALL_BYTES", 1 << 16)
+    monkeypatch.setattr(limits, "EXPANSION_CHECK_FROM_BYTES", 1 << 16)
     content, packed = (HEAD + "a,p,1\n" * 400_000).encode(), io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.csv", content)

@@ -14,14 +14,14 @@ from fedtutor_client.data import generate
 from fedtutor_client.data.exports.writing import write
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.folder import (
-    KEEPING_LOCK_FILE,
     LAST_EXPORT_FILE,
     SNAPSHOT_FILE,
+    STORED_COPIES_LOCK_FILE,
     SiteHome,
     export_files,
 )
-from fedtutor_client.folder.changes import digest, doubt_about, is_new
-from fedtutor_client.folder.copies import Copy, CopyFile
+from fedtutor_client.folder.changes import answers_digest, check_against_last_export, is_new
+from fedtutor_client.folder.copies import StoredAttempts, StoredAttemptsFile
 from fedtutor_client.training.stored_copies import rewrite_stored_copies
 from fedtutor_common.errors import Fault, InputError
 from tests.support.serving import ready, served, until
@@ -79,22 +79,22 @@ def home(tmp_path, monkeypatch):
     ],
 )
 def test_accidents_are_told_from_what_a_term_brings(new, fault, timed):
-    doubt = doubt_about(new, LAST_WEEK if timed else without_times(LAST_WEEK))
+    doubt = check_against_last_export(new, LAST_WEEK if timed else without_times(LAST_WEEK))
     assert (doubt and doubt.fault) == fault
 
 
 def test_the_last_fortnight_does_not_replace_the_term_but_a_new_year_may_be_small():
     latest = SCHOOL.where(np.quantile(TIME, 0.8) <= TIME)
     for few in latest, latest.where(latest.frame["student"].cat.codes.to_numpy() < 5):
-        assert "keep both files in one folder" in doubt_about(few, LAST_WEEK).detail
+        assert "keep both files in one folder" in check_against_last_export(few, LAST_WEEK).detail
     new_year = with_cells(latest, time=latest.frame["time"] + 45 * 86_400)
-    assert doubt_about(new_year, LAST_WEEK) is None
+    assert check_against_last_export(new_year, LAST_WEEK) is None
     assert is_new(SCHOOL, LAST_WEEK).sum() == len(latest.frame)
 
 
 def test_the_digest_ignores_the_order_of_rows():
     backwards = replace(SCHOOL, frame=SCHOOL.frame[::-1])
-    assert digest(backwards) == digest(SCHOOL) != digest(LAST_WEEK)
+    assert answers_digest(backwards) == answers_digest(SCHOOL) != answers_digest(LAST_WEEK)
 
 
 def test_a_copy_that_stalls_at_a_fifth_is_set_aside_also_after_a_restart(home, caplog):
@@ -152,8 +152,8 @@ def test_no_copy_of_the_export_keeps_an_erased_student(home):
     early, late, *others = SCHOOL.ids("student")
     named = replace(SCHOOL, student_names={late: "Ada", others[0]: "Bo"})
     split = Split(fixed={late: Role.TEST, others[0]: Role.VALIDATION})
-    snapshot = CopyFile(home.folder / SNAPSHOT_FILE)
-    snapshot.save(Copy("run", named.where(STUDENT > 0), split))
+    snapshot = StoredAttemptsFile(home.folder / SNAPSHOT_FILE)
+    snapshot.save(StoredAttempts("run", named.where(STUDENT > 0), split))
     home.read_export(early.__eq__)
 
     def erase():
@@ -162,10 +162,12 @@ def test_no_copy_of_the_export_keeps_an_erased_student(home):
 
         return rewrite_stored_copies(home.folder, model=lambda model: model, attempts=without)
 
-    with FileLock(home.folder / KEEPING_LOCK_FILE):
+    with FileLock(home.folder / STORED_COPIES_LOCK_FILE):
         assert not erase()
     assert erase()
-    assert CopyFile(home.folder / LAST_EXPORT_FILE).load().attempts.ids("student") == others
+    assert (
+        StoredAttemptsFile(home.folder / LAST_EXPORT_FILE).load().attempts.ids("student") == others
+    )
     left = snapshot.load()
     pd.testing.assert_frame_equal(left.attempts.frame, SCHOOL.where(STUDENT > 1).frame)
     assert (left.label, left.attempts.student_names) == ("run", {others[0]: "Bo"})

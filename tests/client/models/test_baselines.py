@@ -8,18 +8,18 @@ import torch
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data import generate
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import NONE, declare, encode
+from fedtutor_client.data.records import NONE, encode, site_catalogue
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts, typed
 from fedtutor_client.models.building import build, restore
-from fedtutor_client.models.sequences import WINDOW, skills_at
+from fedtutor_client.models.sequences import TRAINING_WINDOW_STEPS, skills_at
 from fedtutor_common.settings.loading import load_settings
 
 
 def prepared(name, columns, **settings):
     """An untrained model, the records, and one batch of them all."""
     attempts = Attempts(typed(pd.DataFrame(columns)))
-    model = build(load_settings(model=name, **settings), declare(attempts, "site")).eval()
+    model = build(load_settings(model=name, **settings), site_catalogue(attempts, "site")).eval()
     records = encode(attempts, model.catalogue, "site")
     cohort = Cohort(records, Split(fixed=dict.fromkeys(records.students, Role.TEST)))
     (batch,) = model.examples(cohort).batches(Role.TEST)
@@ -69,12 +69,12 @@ def test_bkt_and_its_gradient_agree_with_a_plain_loop():
 
 
 def test_simplekt_slides_its_window_along_a_long_history():
-    model, records, batch = prepared("simplekt", random_answers(1, 2 * WINDOW + 30))
+    model, records, batch = prepared("simplekt", random_answers(1, 2 * TRAINING_WINDOW_STEPS + 30))
     together = model(batch).sigmoid().tolist()
-    for row in WINDOW, WINDOW + 1, 2 * WINDOW + 20:
+    for row in TRAINING_WINDOW_STEPS, TRAINING_WINDOW_STEPS + 1, 2 * TRAINING_WINDOW_STEPS + 20:
         state = model.observe(None, records.take(np.arange(row)))
         chance = model.chances(state, records.questions.take(slice(row, row + 1)))
-        assert state.shape[1] == WINDOW
+        assert state.shape[1] == TRAINING_WINDOW_STEPS
         assert chance == pytest.approx([together[row - 1]], abs=1e-5)
 
 

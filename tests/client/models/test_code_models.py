@@ -13,7 +13,7 @@ from fedtutor_client.code import programs
 from fedtutor_client.code.features import token_counts
 from fedtutor_client.code.programs import read_programs
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.records import encode, site_catalogue
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.models.building import build
 from fedtutor_client.models.dkt import NODE_ROWS, Dropout
@@ -31,7 +31,7 @@ def untrained(name):
     data = semesters()["semester-1"]
     data = data.where(np.random.default_rng(0).random(len(data.frame)) < 0.6)
     data = edited(data, data.frame.index % 7 == 0, code=None)
-    model = build(quick_settings(name), declare(data, "site")).eval()
+    model = build(quick_settings(name), site_catalogue(data, "site")).eval()
     for weights in model.parameters():
         torch.nn.init.normal_(weights, std=0.7)
     return model, model.examples(Cohort(encode(data, model.catalogue, "site"), Split()))
@@ -94,7 +94,7 @@ def test_document_frequencies_are_summed_over_the_sites_training_students():
 
 
 def test_tfidf_weights_by_hand():
-    model = build(quick_settings("tfidf-dkt"), declare(semesters()["semester-1"], "site"))
+    model = build(quick_settings("tfidf-dkt"), site_catalogue(semesters()["semester-1"], "site"))
     parsed = read_programs(["a + b"], "python")  # A name twice; a plus and two pairs once each.
     terms, counts = token_counts(parsed, buckets=model.options.buckets)
     order = np.argsort(-counts[0])

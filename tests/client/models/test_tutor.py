@@ -16,14 +16,14 @@ from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import semesters
 from fedtutor_client.data import generate
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.records import encode, site_catalogue
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts, typed
 from fedtutor_client.estimation.federation import QUESTIONS, SKILLS
 from fedtutor_client.models.building import build
-from fedtutor_client.models.tutor import depth, steps
+from fedtutor_client.models.tutor import correction_weight, steps
 from fedtutor_client.models.tutor.history import History
-from fedtutor_client.models.tutor.knowledge import Knowledge
+from fedtutor_client.models.tutor.input_builder import TutorInputBuilder
 from fedtutor_client.statistics.contract import count_stage
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.settings.loading import load_settings
@@ -31,7 +31,7 @@ from fedtutor_common.settings.loading import load_settings
 
 def counted(attempts, roles=None, *, catalogue=None):
     """A model with the statistics of one site's training students, and that site's cohort."""
-    catalogue = catalogue or declare(attempts, "site")
+    catalogue = catalogue or site_catalogue(attempts, "site")
     split = Split(fixed=dict.fromkeys(attempts.ids("student"), Role.TRAIN) | (roles or {}))
     cohort = Cohort(encode(attempts, catalogue, "site"), split, (True,))
     model = build(load_settings(), catalogue)
@@ -50,7 +50,7 @@ def features_after(records, statistics, asked, time=0.0):
 
 
 def records_catalogue():
-    return declare(course(), "site")
+    return site_catalogue(course(), "site")
 
 
 def quiz(outcomes):
@@ -167,17 +167,21 @@ def test_a_school_keeps_only_the_other_schools_evidence():
 
 
 def test_trust_fades_beyond_the_histories_that_were_trained_on():
-    short = {"depth": 50_000.0 * (depth.EDGES[:, None] < 20) * np.ones(3)}
+    short = {"depth": 50_000.0 * (correction_weight.DEPTH_BAND_STARTS[:, None] < 20) * np.ones(3)}
     answers, in_a_quiz = np.array([0, 100]), np.ones(2, bool)
-    first, hundredth = depth.trust(short, answers, in_a_quiz)
+    first, hundredth = correction_weight.weight_by_history_length(short, answers, in_a_quiz)
     assert first > 0.9 and hundredth == 0
-    assert (depth.trust({}, answers, in_a_quiz) == 1).all()
-    out_of_turn = depth.is_out_of_turn(np.array([5, 7, 40, 2, 9]), np.array([4, 4, 4, 4, 0]))
+    assert (correction_weight.weight_by_history_length({}, answers, in_a_quiz) == 1).all()
+    out_of_turn = correction_weight.is_out_of_order(
+        np.array([5, 7, 40, 2, 9]), np.array([4, 4, 4, 4, 0])
+    )
     assert out_of_turn.tolist() == [False, False, True, True, False]
     in_one_order, in_any = ({"order": np.array([1000.0, jumps])} for jumps in (100, 2000))
     shares = np.array([0, 0.4, 0.9])
-    assert depth.trust_in_order(in_one_order, shares) == pytest.approx([1, 1, 0], abs=0.06)
-    assert (depth.trust_in_order(in_any, shares) > 0.99).all()
+    assert correction_weight.weight_by_problem_order(in_one_order, shares) == pytest.approx(
+        [1, 1, 0], abs=0.06
+    )
+    assert (correction_weight.weight_by_problem_order(in_any, shares) > 0.99).all()
 
 
 def test_the_time_spent_on_an_answer_is_not_used_to_predict_it_but_a_long_break_is():
@@ -246,7 +250,11 @@ def test_a_program_is_compared_with_other_students_working_programs_only():
     attempts = Attempts(typed(frame.assign(code=frame["code"].map(code))), language="java")
     model, cohort = counted(attempts, {"c": Role.TEST})
     found = dict(
-        zip(Knowledge.feature_names(), model.examples(cohort).inputs.features[1], strict=True)
+        zip(
+            TutorInputBuilder.feature_names(),
+            model.examples(cohort).inputs.features[1],
+            strict=True,
+        )
     )
     # Of `a + 1 + 1`, two tokens change and two go. Their own later program is one token away.
     assert found["program distance"] == pytest.approx(np.log1p(4) - 2.3, abs=0.01)

@@ -29,7 +29,7 @@ def read(question):
 def test_each_check_is_a_try_and_a_penalty_does_not_make_a_working_program_wrong(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(service, "REST_PER_SECOND", 0)
+    monkeypatch.setattr(service, "REQUEST_PAUSE_FACTOR", 0)
     with running() as moodle, closing((site := Followed(tmp_path, moodle)).open):
         quiz, end = moodle.quiz(moodle.course("CS1", [1]), "Lab"), moodle.now
         moodle.sit(quiz, 1, [coderunner(RIGHT, "0.80", *STEPS, finished_at=end)])

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect
 
 from fedtutor_client.platforms.lti import sessions
-from fedtutor_client.platforms.lti.launches import Part, part_in
+from fedtutor_client.platforms.lti.launches import CourseRole, course_role
 from fedtutor_client.platforms.lti.pages import progress
 from fedtutor_client.platforms.registry import Platforms
 from fedtutor_client.tutoring.school import School
@@ -287,17 +287,17 @@ def test_no_garbled_sign_in_is_a_server_error(school):
 @pytest.mark.parametrize(
     ("roles", "part"),
     [
-        (["Instructor"], Part.TEACHER),
-        ([f"{ROLE}membership#Learner", f"{ROLE}membership#Instructor"], Part.TEACHER),
-        ([f"{ROLE}membership/Instructor#TeachingAssistant"], Part.TEACHER),
-        ([f"{ROLE}membership/Learner#Instructor"], Part.LEARNER),
-        (["Learner", f"{ROLE}system/person#Administrator"], Part.LEARNER),
+        (["Instructor"], CourseRole.TEACHER),
+        ([f"{ROLE}membership#Learner", f"{ROLE}membership#Instructor"], CourseRole.TEACHER),
+        ([f"{ROLE}membership/Instructor#TeachingAssistant"], CourseRole.TEACHER),
+        ([f"{ROLE}membership/Learner#Instructor"], CourseRole.LEARNER),
+        (["Learner", f"{ROLE}system/person#Administrator"], CourseRole.LEARNER),
         ([f"{ROLE}institution/person#Instructor"], None),
         ([f"{ROLE}membership#Mentor"], None),
     ],
 )
 def test_only_a_role_in_the_course_makes_a_teacher(roles, part):
-    assert part_in(roles) == part
+    assert course_role(roles) == part
 
 
 def test_registering_prints_what_to_enter_and_refuses_what_is_unsafe(tmp_path):

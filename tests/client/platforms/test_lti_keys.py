@@ -15,7 +15,7 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from fedtutor_client.platforms.connection import AUTHORITY_VARIABLES
+from fedtutor_client.platforms.connection import CA_BUNDLE_VARIABLES
 from tests.support.commands import run
 from tests.support.serving import served
 from tests.support.statements import answered, basic
@@ -66,7 +66,7 @@ def platform(tmp_path, monkeypatch):
     subprocess.run(command, check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(pem, tmp_path / "key")
-    for name in AUTHORITY_VARIABLES:
+    for name in CA_BUNDLE_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     with ThreadingHTTPServer(("127.0.0.1", 0), Platform) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)

@@ -11,7 +11,7 @@ from unittest.mock import Mock
 import pytest
 
 from fedtutor_client.answers.journal import load_attempts
-from fedtutor_client.answers.statements import meaning, store
+from fedtutor_client.answers.statements import parse_statement, store
 from fedtutor_client.connection.sources_check import check_sources
 from fedtutor_client.folder import CONFIG_FILE, SiteHome
 from fedtutor_client.platforms import following
@@ -82,12 +82,12 @@ class Followed:
         self.restart()
 
     def push(self, *sent):
-        store(self.school.store.write, {n: meaning(each, n) for n, each in enumerate(sent)})
+        store(self.school.store.write, {n: parse_statement(each, n) for n, each in enumerate(sent)})
 
 
 @pytest.fixture
 def moodle(monkeypatch):
-    monkeypatch.setattr(service, "REST_PER_SECOND", 0)
+    monkeypatch.setattr(service, "REQUEST_PAUSE_FACTOR", 0)
     with running() as stand_in:
         stand_in.maths = stand_in.course("M7 & co", [1, 2, 3])
         yield stand_in
@@ -167,7 +167,7 @@ def test_a_change_that_is_saved_slowly_is_found_and_nothing_is_read_twice(site, 
 def test_a_regrade_of_an_unlisted_quiz_is_found_whole_at_its_first_sitting(
     site, moodle, monkeypatch
 ):
-    monkeypatch.setattr(reader, "ASKED_IN_TURN", 1)
+    monkeypatch.setattr(reader, "ROUND_ROBIN_CHECKS_PER_PASS", 1)
     quiz = moodle.quiz(moodle.maths, "Sums", is_listable=False)
     sittings = [moodle.sit(quiz, user, sums(0)) for user in (1, 2, 3)]
     moodle.now += 3600
@@ -298,7 +298,7 @@ def test_an_erased_student_stays_erased_under_every_id(site, moodle):
     for id in sittings:
         moodle.change(id, moodle.sittings[id][1])
     site.read()
-    site.school.store.keep_up()
+    site.school.store.do_background_work()
     assert not site.school.students() and not site.read()[REVIEW]
     assert not holding(site.folder, "own words", "school.example", "Pupil", "@127.0.0.1")
 
@@ -383,7 +383,7 @@ def test_a_wrong_token_function_or_address_is_named(site, moodle):
 
 
 def test_after_each_reply_moodle_rests_for_as_long_as_it_took(moodle, monkeypatch):
-    monkeypatch.setattr(service, "REST_PER_SECOND", 1)
+    monkeypatch.setattr(service, "REQUEST_PAUSE_FACTOR", 1)
     monkeypatch.setattr(service, "time", Mock(monotonic=Mock(side_effect=[0, 0, 3, 4, 6, 6])))
     stop = Mock(wait=Mock(return_value=False))
     with closing(
@@ -443,4 +443,4 @@ def test_with_2000_students_and_50_quizzes_a_pass_with_nothing_new_is_short(
     moodle.now += 3600
     first, second = site.read().total(), site.read().total()
     print(json.dumps({"first": first, "second": second}))
-    assert len(site.school.snapshot.everyone) == 2 * 2000 * sat and second < first / 10
+    assert len(site.school.snapshot.all_answers) == 2 * 2000 * sat and second < first / 10

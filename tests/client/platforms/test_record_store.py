@@ -27,7 +27,7 @@ from tests.support.statements import answered, basic, id_of, lesson, voiding
 
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch):
-    monkeypatch.setattr(record_store, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(record_store, "RECORD_STORE_POLL_SECONDS", 0.05)
     for name in "POLL_SECONDS", "RETRY_SECONDS":
         monkeypatch.setattr(following, name, 0.05)
     monkeypatch.setattr(service, "gc", Mock())  # Collecting takes most of a start.
@@ -183,7 +183,7 @@ def test_a_store_that_drips_times_out_is_shown_and_holds_up_no_other(tmp_path, m
                 while not done.wait(0.05):
                     self.wfile.write(b" ")
 
-    monkeypatch.setattr(connection, "TIMEOUT_SECONDS", 2)
+    monkeypatch.setattr(connection, "REPLY_TIMEOUT_SECONDS", 2)
     folder, done = new_site(tmp_path / "site"), threading.Event()
     with ThreadingHTTPServer(("127.0.0.1", 0), Dripping) as server, ExitStack() as stack:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

@@ -12,7 +12,7 @@ from scipy import integrate, optimize, stats
 from fedtutor.simulation.protected import arrivals_of
 from fedtutor.simulation.training import in_process, train
 from fedtutor_client.data import generate
-from fedtutor_client.data.records import declare
+from fedtutor_client.data.records import site_catalogue
 from fedtutor_client.data.split import Role
 from fedtutor_client.models.building import build
 from fedtutor_client.privacy.audit import AuditLog, DpRelease
@@ -46,7 +46,7 @@ from tests.support.gated import MemoryLink, answers, lose
 pytestmark = pytest.mark.slow
 
 PRIVATE_MODELS = [name for name in MODELS.built_in if MODELS[name].privacy]
-CURRICULUM = declare(answers(50), "any")
+CURRICULUM = site_catalogue(answers(50), "any")
 PRIVATE = "allow_unmasked = true\nprivacy.epsilon = 8.0"
 
 
@@ -130,7 +130,7 @@ def test_noise_is_normal_and_follows_no_seed():
 @pytest.mark.parametrize("model", PRIVATE_MODELS)
 def test_a_students_gradient_is_bounded_and_owes_nothing_to_classmates(tmp_path, model):
     (everyone,) = generate.course(1, students=12).sites.values()
-    curriculum = declare(everyone, "a")
+    curriculum = site_catalogue(everyone, "a")
     setup, progress = counted(
         in_process({"a": everyone}), settings_for(model), curriculum=curriculum
     )

@@ -11,7 +11,7 @@ import pytest
 from opacus.accountants.analysis.gdp import delta_eps_mu
 
 from fedtutor_client.data.cohort import Cohort
-from fedtutor_client.data.records import declare, encode
+from fedtutor_client.data.records import encode, site_catalogue
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts, typed
 from fedtutor_client.estimation import option_counts
@@ -210,7 +210,7 @@ def squared_distance(skills, right, flipped):
     """Between the sums with each outcome of one student's answer, in units of their noise."""
     columns = {"student": "s", "problem": [f"p{n}" for n in range(len(right))], "skills": skills}
     attempts = Attempts(typed(pd.DataFrame(columns | {"correct": right})))
-    catalogue = declare(attempts, "a")
+    catalogue = site_catalogue(attempts, "a")
     evidence, records = SharedEvidence(catalogue), encode(attempts, catalogue, "a")
     other = replace(records, correct=records.correct ^ (np.arange(len(right)) == flipped))
     one, two = (evidence.count(Cohort(each, Roles()), {}) for each in (records, other))

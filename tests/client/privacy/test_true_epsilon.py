@@ -9,7 +9,7 @@ from fedtutor.simulation.protected import arrivals_of
 from fedtutor.simulation.training import in_process
 from fedtutor_client.connection.agent import live_site
 from fedtutor_client.data.exports.reading import read
-from fedtutor_client.data.records import declare
+from fedtutor_client.data.records import site_catalogue
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.folder import CHOICES_FILE, SiteHome
 from fedtutor_client.privacy.audit import AuditLog
@@ -56,7 +56,9 @@ def test_a_student_who_is_added_or_removed_changes_no_other_students_gradient(tm
     everyone = read(export(tmp_path, more))
     backend = in_process({"a": everyone})
     settings = load_settings(tutor={"hidden_size": 4})
-    setup, progress = rounds.prepare("run", settings, backend, curriculum=declare(everyone, "a"))
+    setup, progress = rounds.prepare(
+        "run", settings, backend, curriculum=site_catalogue(everyone, "a")
+    )
     setup = rounds.count(setup, backend, Ledger(), keep_rare=True)
     weights = np.random.default_rng(0).normal(0, 0.3, len(progress.weights))
     for name, texts in {"added": (text, more), "removed": (more, text)}.items():

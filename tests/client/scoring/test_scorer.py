@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedtutor_client.data.parsing.ids import digest
+from fedtutor_client.data.parsing.ids import hashed_text_id
 from fedtutor_client.data.table import typed
 from fedtutor_client.scoring import scorer
 from fedtutor_client.scoring.predictions import Predictions
@@ -51,7 +51,7 @@ def test_a_report_holds_the_largest_assignments_under_names_that_may_leave(monke
     monkeypatch.setattr(scorer, "MAX_ASSIGNMENTS", 1)
     frame = typed(ROWS.replace({"one": name}))
     report = SiteReport(assignments=Scorer(frame).by_assignment(PREDICTIONS))
-    assert list(report.assignments) == [digest(name)]
+    assert list(report.assignments) == [hashed_text_id(name)]
 
 
 def test_nothing_to_score_gives_no_figure():

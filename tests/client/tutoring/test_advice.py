@@ -2,8 +2,8 @@
 
 import pytest
 
-from fedtutor_client.tutoring.classes.classroom import Classroom, labels
-from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.classes.classroom import Classroom, student_labels
+from fedtutor_client.tutoring.course.lists import SchoolLists
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Level, Move, Resource
 from fedtutor_common.errors import InputError
@@ -18,7 +18,7 @@ RESOURCES = (
 
 @pytest.fixture
 def school():
-    return School(None, None, Lists(CURRICULUM, RESOURCES))
+    return School(None, None, SchoolLists(CURRICULUM, RESOURCES))
 
 
 def best(school, student="ann"):
@@ -96,7 +96,7 @@ def test_without_a_curriculum_a_gap_is_a_hypothesis():
     assert school.alerts("ann")[0].gap.hypothesis
     step = school.recommend("ann")[0]
     assert step.hypothesis and "may build" in step.reason
-    assert School(model(), alder(), Lists(CURRICULUM)).hypotheses() == []
+    assert School(model(), alder(), SchoolLists(CURRICULUM)).hypotheses() == []
 
 
 def test_a_skill_that_the_model_has_not_met_is_still_followed(school):
@@ -110,7 +110,7 @@ def test_a_skill_that_the_model_has_not_met_is_still_followed(school):
 def test_a_curriculum_can_regroup_the_models_problems():
     problems = {"area-01": ("shapes",), "volume-01": ("shapes",)}
     curriculum = Catalogue(skills={"shapes": Skill()}, problems=problems)
-    school = School(model(), alder(), Lists(curriculum))
+    school = School(model(), alder(), SchoolLists(curriculum))
     shapes = school.mastery("alder-001")[0]
     parts = school.problem_chances("alder-001", list(problems))
     assert shapes.skill == "shapes" and {part.skills for part in parts} == {("shapes",)}
@@ -139,7 +139,7 @@ def test_resources_are_ranked_by_what_helped_similar_students(school):
     school.record_use("weak", "game")
     school.erase("00 game 0")
     assert offers(school, "weak") == [("video", 0, 2), ("game", 1, 1)]
-    school.take_up(model(), None, Lists(CURRICULUM, RESOURCES))
+    school.reload_with(model(), None, SchoolLists(CURRICULUM, RESOURCES))
     assert offers(school, "weak") == [("video", 0, 2), ("game", 1, 1)]
     with pytest.raises(InputError, match="no resource 'book'"):
         school.record_use("weak", "book")
@@ -147,12 +147,12 @@ def test_resources_are_ranked_by_what_helped_similar_students(school):
 
 def test_a_finding_counts_the_students_and_their_commonest_gap():
     roster = tuple((f"s{number}", "7b") for number in range(20))
-    school = School(None, None, Lists(CURRICULUM, classes=roster))
+    school = School(None, None, SchoolLists(CURRICULUM, classes=roster))
     for student, known in (("s0", "negatives"), ("s1", "negatives"), ("s2", "multiply")):
         play(school, student, known, "11111111")
         play(school, student, "multiply" if known == "negatives" else "negatives", "00")
         play(school, student, "expressions", "00000")
-    room = Classroom(school, "7b", labels(school, school.classes()["7b"], hide_names=False))
+    room = Classroom(school, "7b", student_labels(school, school.classes()["7b"], hide_names=False))
     assert [finding.text for finding in room.findings] == [
         "15% (3 of 20) are struggling with Evaluating expressions; "
         "the commonest gap is Multiplication (2 of them)."

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from fedtutor import Answer, School
-from fedtutor_client.tutoring.programs.messages import gist, kind_of
+from fedtutor_client.tutoring.programs.messages import error_summary, normalise_error
 from fedtutor_client.tutoring.types import Signal
 from tests.support.classes import school_of, submissions
 
@@ -55,7 +55,7 @@ def test_the_same_error_three_times_running_whatever_its_line():
 def test_an_error_is_known_and_shown_without_its_place(message, shown):
     messages = [message.format(n=n) for n in range(3)]
     assert signals(*messages) == [Signal.SAME_ERROR]
-    assert gist(messages[0]) == shown
+    assert error_summary(messages[0]) == shown
 
 
 def test_resubmitting_without_progress():
@@ -85,4 +85,4 @@ def test_no_alert_is_on_an_exercise_that_was_solved_or_has_a_flag():
     ],
 )
 def test_the_kind_of_a_message_has_none_of_the_students_names(message, kind):
-    assert kind_of(message) == kind
+    assert normalise_error(message) == kind

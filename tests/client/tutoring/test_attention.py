@@ -8,7 +8,7 @@ import pytest
 from fedtutor import School
 from fedtutor_client.tutoring.classes import seen
 from fedtutor_client.tutoring.classes.attention import Concern
-from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.course.lists import SchoolLists
 from fedtutor_client.tutoring.types import Move
 from tests.support.classes import MONDAY, WEEK, quizzes, room_of, school_of, submissions
 from tests.support.tutoring import holding
@@ -100,7 +100,7 @@ def test_a_sudden_fall_and_being_stuck_on_one_topic_are_told_apart_from_failing(
 def test_a_student_on_the_roster_who_has_never_answered_is_listed():
     frame = quizzes(12, spread=0)
     roster = tuple((student, "7b") for student in [*frame["student"].unique(), "absent"])
-    assert Concern.STOPPED in listed(frame, lists=Lists(classes=roster))["absent"]
+    assert Concern.STOPPED in listed(frame, lists=SchoolLists(classes=roster))["absent"]
 
 
 def test_many_tries_are_a_concern_only_while_the_exercise_is_unsolved():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fedtutor import Answer, Refused, School
-from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.course.lists import SchoolLists
 from fedtutor_common.protocol.catalogue import Catalogue
 from tests.support.classes import attempts_of, quizzes, school_of
 
@@ -76,7 +76,9 @@ def test_a_banks_question_is_found_by_its_wording_and_new_ones_are_asked_first()
     }
     questions = {id: question | {"skills": ["tables"]} for id, question in bank.items()}
     plan = Catalogue.model_validate({"skills": {"tables": {}}, "questions": questions})
-    school = School(None, replace(attempts, wording={"q0": "what is 7 TIMES 8 ?"}), Lists(plan))
+    school = School(
+        None, replace(attempts, wording={"q0": "what is 7 TIMES 8 ?"}), SchoolLists(plan)
+    )
     first = next(each for each in school.questions() if each.problem == "q0")
     assert (first.name, first.skills, first.key) == ("What is 7 times 8?", ("tables",), "56")
     assert [each.problem for each in school.short_quiz(school.students(), count=1)] == ["new"]

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from fedtutor import School
 from fedtutor.cli import teach
-from fedtutor_client.tutoring.classes.lesson import lesson
+from fedtutor_client.tutoring.classes.lesson import suggest_lesson
 from fedtutor_client.tutoring.types import Level
 from fedtutor_client.web import report
 from tests.support.classes import quizzes, room_of, school_of
@@ -40,7 +40,7 @@ def test_the_pages_speak_of_marks(out_of_ten, tmp_path):
         "lesson-1-0": "65% of the marks",
     }.items():
         assert words in (tmp_path / f"{name}.html").read_text()
-    assert not lesson(room).go_over
+    assert not suggest_lesson(room).go_over
 
 
 def test_the_commands_speak_of_marks():

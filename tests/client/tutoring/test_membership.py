@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.course.lists import SchoolLists
 from fedtutor_client.tutoring.school import School
 from fedtutor_common.errors import InputError
 from tests.support.tutoring import answer, model, table
@@ -36,17 +36,24 @@ def test_without_a_roster_a_student_is_in_the_latest_class_that_their_answers_na
 
 def test_a_roster_with_classes_decides_alone(caplog):
     answers = export(("ann", "c0", 1), ("left", "c0", 1))
-    school = School(None, answers, Lists(classes=(("ann", "c1"), ("ann", "art"), ("new", "c0"))))
+    school = School(
+        None, answers, SchoolLists(classes=(("ann", "c1"), ("ann", "art"), ("new", "c0")))
+    )
     school.record(answer("ann", "a", True, class_name="c0"))
     assert school.students() == {"ann": {"c1", "art"}, "left": set(), "new": {"c0"}}
     assert "no class to 1 of the export's students" in caplog.text
-    assert members(School(None, answers, Lists(names={"ann": "Ann"})), "c0") == {"ann", "left"}
+    assert members(School(None, answers, SchoolLists(names={"ann": "Ann"})), "c0") == {
+        "ann",
+        "left",
+    }
 
 
 def test_a_new_roster_counts_even_if_the_rest_cannot_be_taken_up():
-    school = School(None, None, Lists(classes=(("ann", "c0"),)))
+    school = School(None, None, SchoolLists(classes=(("ann", "c0"),)))
     with pytest.raises(InputError, match="lacks some of its tensors"):
-        school.take_up(replace(model(), weights={}), None, Lists(classes=(("ann", "c1"),)))
+        school.reload_with(
+            replace(model(), weights={}), None, SchoolLists(classes=(("ann", "c1"),))
+        )
     assert school.students() == {"ann": {"c1"}}
 
 

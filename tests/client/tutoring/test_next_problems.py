@@ -6,7 +6,7 @@ import pytest
 
 from fedtutor_client.answers.types import Erased, Refused
 from fedtutor_client.tutoring.school import School
-from fedtutor_client.tutoring.students.next_problems import AIM
+from fedtutor_client.tutoring.students.next_problems import TARGET_CHANCE
 from tests.support.tutoring import alder, answer, model, play, table
 
 
@@ -29,8 +29,8 @@ def test_on_one_skill_it_is_the_untried_problems_in_the_order_of_their_fit():
     school = School(None, alder())
     for student in "alder-001", "alder-030", "nobody":
         on_area = usable(school, student, "area")
-        on_area.sort(key=lambda each: (each.answers, abs(each.chance - AIM)))
-        found = school.next_problems(student, 4, [school.course.name("area").upper()])
+        on_area.sort(key=lambda each: (each.answers, abs(each.chance - TARGET_CHANCE)))
+        found = school.next_problems(student, 4, [school.course.skill_name("area").upper()])
         assert [each.problem for each in found] == [each.problem for each in on_area[:4]]
         assert f"{int(100 * found[0].chance)}%" in found[0].reason
 

@@ -31,7 +31,7 @@ def planted(skill):
 
 def test_most_of_the_strongest_links_are_planted_and_none_loops():
     total = sum(map(count, generate.schools(3, seed=200).sites.values()))
-    found = prerequisites.infer(total, sorted(CURRICULUM.skills))
+    found = prerequisites.infer_prerequisites(total, sorted(CURRICULUM.skills))
     assert sum(link.prerequisite in planted(link.skill) for link in found[:10]) >= 8
     graph = TopologicalSorter()
     for link in found:

@@ -14,7 +14,7 @@ def test_efforts_by_hand():
     frame = pd.DataFrame(
         {"student": [*"aaaaab"], "problem": [*"pqppqp"], "correct": [c == "1" for c in "001011"]}
     )
-    efforts = school_of(frame).snapshot.everyone.efforts
+    efforts = school_of(frame).snapshot.all_answers.student_problem_rows
     assert efforts[["first", "solved", "tries", "place"]].to_numpy().tolist() == [
         [False, True, 2, 0],
         [False, True, 2, 1],
@@ -126,7 +126,10 @@ def test_without_skills_each_quiz_is_a_topic():
     assert [(m.name, m.answers) for m in school.mastery("s19")] == [
         (f"Quiz {number}", 10) for number in (1, 2, 3)
     ]
-    assert school.course.unit == "topic" and school.mastery("s19")[0].level != Level.STRUGGLING
+    assert (
+        school.course.word_for_skill == "topic"
+        and school.mastery("s19")[0].level != Level.STRUGGLING
+    )
 
 
 def test_the_federations_model_gives_a_new_class_its_difficulties():

@@ -4,7 +4,7 @@ import pytest
 
 from fedtutor_client.code import habits
 from fedtutor_client.data.table import Attempts, typed
-from fedtutor_client.tutoring.programs import rejections
+from fedtutor_client.tutoring.programs import compile_failures
 from fedtutor_client.tutoring.school import School
 from tests.support.classes import room_of, submissions
 
@@ -16,18 +16,18 @@ def main(body):
 @pytest.mark.parametrize(
     ("code", "habit"),
     [
-        (main("for (int i = 0; i < n; i++) n--;"), habits.IN_FOR),
-        (main("n++; int k = 1; n += k;"), habits.LATE),
-        (main("int list[n]; list[0] = 1;"), habits.SIZE),
+        (main("for (int i = 0; i < n; i++) n--;"), habits.DECLARATION_IN_FOR),
+        (main("n++; int k = 1; n += k;"), habits.DECLARATION_AFTER_STATEMENT),
+        (main("int list[n]; list[0] = 1;"), habits.VARIABLE_LENGTH_ARRAY),
         (main("int k, list[MOST]; list[0] = 1;"), habits.UNUSED),
-        (main("int twice(int k) { return 2 * k; }"), habits.NESTED),
-        (main("n++; // one more"), habits.SLASHES),
+        (main("int twice(int k) { return 2 * k; }"), habits.NESTED_FUNCTION),
+        (main("n++; // one more"), habits.DOUBLE_SLASH_COMMENT),
         ("int main() {\n  if (1) {\n  return 0;\n}", habits.UNMATCHED),
         ("int main() {\n\n\n  work(); }", habits.NO_RETURN),
     ],
 )
 def test_each_habit_is_found_with_its_line(code, habit):
-    assert rejections.habits(code) == {habit: 3}
+    assert compile_failures.habits(code) == {habit: 3}
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_each_habit_is_found_with_its_line(code, habit):
     ],
 )
 def test_sound_or_senseless_code_has_no_habit(code):
-    assert rejections.habits(code) == {}
+    assert compile_failures.habits(code) == {}
 
 
 def room_where_compiled(body):
@@ -56,11 +56,11 @@ def room_where_compiled(body):
 def test_a_habit_that_no_compiled_program_has_is_the_cause_on_any_exercise():
     room = room_where_compiled("")
     (group,) = room.mistakes(room.number_of("sum"), hide_names=True).groups
-    assert (group.title, group.students) == (f"Does not compile. {habits.IN_FOR}", 3)
+    assert (group.title, group.students) == (f"Does not compile. {habits.DECLARATION_IN_FOR}", 3)
     assert ">   for (int i = 0; i < n; i++) name" in group.excerpt and "Cy" not in str(group)
-    assert "inside for (…)” stopped 3 of the 3 submissions" in room.messages[0].text
+    assert "inside for (…)” stopped 3 of the 3 submissions" in room.compile_failure_findings[0].text
 
 
 def test_a_habit_that_the_schools_compiler_accepts_is_no_cause():
     room = room_where_compiled("for (int i = 0; i < 2; i++) n++;")
-    assert not room.messages and room.stops["Ann"].total == 1
+    assert not room.compile_failure_findings and room.compile_failures_by_student["Ann"].total == 1

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from fedtutor import Answer, School
-from fedtutor_client.tutoring.classes.lesson import lesson
+from fedtutor_client.tutoring.classes.lesson import suggest_lesson
 from fedtutor_client.tutoring.questions.other_schools import SkillAssessment
 from fedtutor_client.tutoring.types import Flag
 from tests.support.classes import model_of, quizzes, room_of, school_of, with_options
@@ -87,7 +87,7 @@ def test_the_lesson_leads_with_a_shared_wrong_answer_and_follows_the_api():
         Answer(id=f"a{n}", student=f"s0{n}", problem="q3", correct=False, response=text)
         for n, text in enumerate(["0.5", ".5"] * 5)
     )
-    first = lesson(room_of(school), "Quiz 1").go_over[0]
+    first = suggest_lesson(room_of(school), "Quiz 1").go_over[0]
     assert (first.problem, first.shared_wrong_answer.students) == ("q3", 10)
 
 

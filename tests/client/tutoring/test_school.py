@@ -11,14 +11,14 @@ from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import semesters
 from fedtutor_client.answers.export import Export
 from fedtutor_client.answers.histories import Histories
-from fedtutor_client.answers.journal import with_recorded
+from fedtutor_client.answers.journal import with_journal_and_edits
 from fedtutor_client.answers.rows import Entries
 from fedtutor_client.answers.types import Answer
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import SKILL_SEPARATOR
 from fedtutor_client.scoring.predictions import predict_held_out
 from fedtutor_client.tutoring import snapshot
-from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.course.lists import SchoolLists
 from fedtutor_client.tutoring.live_model import LiveModel
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import Level, NoModelYet
@@ -89,7 +89,7 @@ def test_late_and_repeated_answers_give_what_the_next_run_reads(tmp_path):
         answer(student, "x", last.correct, problem=last.problem, time=last.time, skills=[])
     )
     play(school, student, "volume", "1")
-    batch = School(model(), with_recorded(alder(), tmp_path))
+    batch = School(model(), with_journal_and_edits(alder(), tmp_path))
     assert len(batch.history(student)) == len(exported) + 4
     assert school.history(student) == batch.history(student)
     np.testing.assert_allclose(chances(school, student), chances(batch, student), atol=ROUNDING)
@@ -115,7 +115,7 @@ def test_revised_answers_give_what_the_next_run_reads(tmp_path):
     school.correct_answer(student, first.id, correct=not first.correct)
     school.correct_answer(student, wrong.id, score=1)
     school.delete_answer(student, last.id)
-    batch = School(model(), with_recorded(alder(), tmp_path))
+    batch = School(model(), with_journal_and_edits(alder(), tmp_path))
     assert chances(school, student) != before and school.alerts(student) == batch.alerts(student)
     np.testing.assert_allclose(chances(school, student), chances(batch, student), atol=ROUNDING)
 
@@ -137,7 +137,7 @@ def test_a_read_sees_what_another_process_wrote_while_this_one_was_busy(tmp_path
 
 def test_what_happens_while_a_new_model_loads_is_not_lost(monkeypatch):
     few = alder().where(alder().frame["student"].isin(["alder-001", "alder-002"]).to_numpy())
-    school, begin = School(None, few), LiveModel.begin
+    school, begin = School(None, few), LiveModel.read_all_answers
 
     def interrupted(*arguments):
         monkeypatch.undo()
@@ -147,8 +147,8 @@ def test_what_happens_while_a_new_model_loads_is_not_lost(monkeypatch):
 
     with pytest.raises(NoModelYet):
         school.model_in_use()
-    monkeypatch.setattr(LiveModel, "begin", interrupted)
-    school.take_up(model(), few, Lists())
+    monkeypatch.setattr(LiveModel, "read_all_answers", interrupted)
+    school.reload_with(model(), few, SchoolLists())
     assert school.mastery("alder-001")[-1].right == 3
     assert list(school.students()) == ["alder-001"]
 
@@ -166,7 +166,7 @@ def test_a_roster_and_resources_as_people_write_them(tmp_path):
     roster, resources = tmp_path / "roster.csv", tmp_path / "resources.csv"
     roster.write_text("Year 7\n\nStudent ID;First name;Surname;Class\n007;Zoë;Ng;7b\n", "utf-8-sig")
     resources.write_text("Skill,Title,Link\narea,Tiles,https://example.org\narea,Page 4,\n")
-    lists = Lists.read(roster=roster, resources=resources)
+    lists = SchoolLists.read(roster=roster, resources=resources)
     assert (lists.names, lists.classes) == ({"007": "Zoë Ng"}, (("007", "7b"),))
     assert [(r.id, r.url) for r in lists.resources] == [
         ("Tiles", "https://example.org"),
@@ -174,7 +174,7 @@ def test_a_roster_and_resources_as_people_write_them(tmp_path):
     ]
     resources.write_text("skill,title,url\narea,Tiles,javascript:alert(1)\n")
     with pytest.raises(InputError, match="row 2: the link must start with https"):
-        Lists.read(resources=resources)
+        SchoolLists.read(resources=resources)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_a_roster_and_resources_as_people_write_them(tmp_path):
 )
 def test_a_rosters_ids_are_the_column_that_matches_the_export(tmp_path, text):
     export = table(student=["007"], correct=True, skills="a")
-    lists = Lists.read(export, roster=saved(tmp_path, text))
+    lists = SchoolLists.read(export, roster=saved(tmp_path, text))
     assert (lists.names, lists.classes) == ({"007": "Zoë Ng"}, (("007", "7b"),))
 
 
@@ -195,14 +195,14 @@ def test_a_rosters_ids_are_the_column_that_matches_the_export(tmp_path, text):
 def test_a_roster_gives_each_students_other_ids(tmp_path, exported):
     export = table(student=[exported], correct=True, skills="a")
     text = "Student ID,Name,Email,Other ID\n007,Zoë,Z@example.org,7@lms\n008,Bo,b@example.org,\n"
-    lists = Lists.read(export, roster=saved(tmp_path, text))
+    lists = SchoolLists.read(export, roster=saved(tmp_path, text))
     assert set(lists.other_ids[exported]) | {exported} >= {"z@example.org", "7@lms"}
 
 
 def test_row_numbers_in_a_roster_are_not_taken_for_its_ids(tmp_path):
     export = table(student=["1", "2", "3", "101", "102"], correct=True, skills="a")
     roster = saved(tmp_path, "id,student_id,name\n1,101,A\n2,102,B\n3,201,New\n")
-    assert Lists.read(export, roster=roster).names == {"101": "A", "102": "B", "201": "New"}
+    assert SchoolLists.read(export, roster=roster).names == {"101": "A", "102": "B", "201": "New"}
 
 
 @pytest.mark.parametrize("student", [4711, "Jose\u0301", " Ann@Example.org"])
@@ -219,8 +219,8 @@ def test_of_very_many_skills_only_the_usual_ones_and_a_students_own_are_predicte
     expected = {m.skill: m.chance for m in few.mastery("alder-001")}
     monkeypatch.setattr(snapshot, "MOST_SKILLS_OFFERED", 1)
     many = School(model(), alder())
-    assert len(many.snapshot.offered) < len(many.course.skills)
+    assert len(many.snapshot.recommendable_skills) < len(many.course.skills)
     assert {m.skill: m.chance for m in many.mastery("alder-001")} == pytest.approx(expected)
     for student in many.students():
         assert many.alerts(student) == few.alerts(student) and many.recommend(student)
-    assert {step.skill for step in many.recommend("new", 99)} == many.snapshot.offered
+    assert {step.skill for step in many.recommend("new", 99)} == many.snapshot.recommendable_skills

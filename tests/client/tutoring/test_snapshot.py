@@ -12,8 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedtutor import Answer, School
-from fedtutor_client.tutoring.classes.lesson import lesson
-from fedtutor_client.tutoring.types import Level, percent
+from fedtutor_client.tutoring.classes.lesson import suggest_lesson
+from fedtutor_client.tutoring.phrases import percent
+from fedtutor_client.tutoring.types import Level
 from tests.support.classes import MONDAY, attempts_of, room_of
 from tests.support.tutoring import CURRICULUM, model
 
@@ -50,7 +51,13 @@ def sent(frame):
 
 def advice(school):
     room = room_of(school, "7a")
-    found = [school.attention(), school.questions(), room.findings, lesson(room), school.classes()]
+    found = [
+        school.attention(),
+        school.questions(),
+        room.findings,
+        suggest_lesson(room),
+        school.classes(),
+    ]
     for student in [*school.students(), "new"]:
         asks = school.mastery, school.alerts, school.recommend, school.next_problems
         found += [*(ask(student) for ask in asks), school.problem_chances(student, PROBLEMS)]

@@ -24,7 +24,7 @@ MARKS = {"Ann Lee": "101", "Bob Ray": "001", "Cy Young": "110"}
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr(service, "gc", Mock())  # Collecting takes most of a start.
-    monkeypatch.setattr(service, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(service, "FILE_POLL_SECONDS", 0.02)
 
 
 @pytest.fixture

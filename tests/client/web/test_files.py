@@ -13,7 +13,7 @@ import pytest
 from fedtutor_client import data
 from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.folder import CURRICULUM_FILE, SiteHome, upload_reading
-from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.course.lists import SchoolLists
 from fedtutor_client.web import service
 from fedtutor_common.errors import InputError
 from tests.support.exports import GRADEBOOKS, SAMPLES
@@ -27,7 +27,7 @@ WEEK_1, WEEK_2 = book("Ann Lee,1,0,1", "Bob Ray,0,0,1"), book("Ann Lee,0,0,0", "
 @pytest.fixture
 def school(tmp_path, monkeypatch):
     monkeypatch.setattr(service, "gc", Mock())  # Collecting takes most of a start.
-    monkeypatch.setattr(service, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(service, "FILE_POLL_SECONDS", 0.02)
     with opened_school(tmp_path / "site") as head:
         yield head
 
@@ -162,8 +162,8 @@ def test_a_moodle_question_bank_is_taken_as_the_curriculum(school, tmp_path):
     )
     sent = school.request("POST", "curriculum", query={"file": "b.xml"}, content=bank.read_bytes())
     assert sent.status_code == 204
-    stored = Lists.read(curriculum=school.folder / CURRICULUM_FILE).curriculum
-    assert stored.questions and stored == Lists.read(curriculum=bank).curriculum
+    stored = SchoolLists.read(curriculum=school.folder / CURRICULUM_FILE).curriculum
+    assert stored.questions and stored == SchoolLists.read(curriculum=bank).curriculum
 
 
 def test_moodles_responses_are_read_with_its_grades(school):

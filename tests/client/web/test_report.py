@@ -16,7 +16,7 @@ def pages_of(frame, folder):
 
 
 def test_classes_share_the_question_pages_and_no_link_is_dead(tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "QUESTION_PAGES", 4)
+    monkeypatch.setattr(report, "QUESTION_PAGES_PER_REPORT", 4)
     frame = quizzes(12, 2)
     frame["class"] = (frame["student"].str[1:].astype(int) % 2).astype(str)
     frame.loc[frame["problem"] == "q7", "correct"] = False

@@ -13,7 +13,7 @@ import pytest
 from fedtutor_client.answers.types import Answer
 from fedtutor_client.data.split import stable_hash
 from fedtutor_client.folder import SiteHome
-from fedtutor_client.tutoring.classes.classroom import labels
+from fedtutor_client.tutoring.classes.classroom import student_labels
 from fedtutor_client.tutoring.live_model import LiveModel
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.web.tokens import Tokens
@@ -162,7 +162,7 @@ def test_it_works_without_a_model_and_takes_up_each_new_model_and_export(tmp_pat
 def test_what_another_process_writes_counts_at_once_and_no_file_is_read_again(school, monkeypatch):
     client, _, folder = school
     monkeypatch.setattr(SiteHome, "read_export", None)
-    monkeypatch.setattr(School, "take_up", None)
+    monkeypatch.setattr(School, "reload_with", None)
     with School(None, folder=folder) as elsewhere:
         elsewhere.record(Answer(**ANSWER | {"student": "far", "class": "class-9"}))
         assert "far" in client.get("/class.csv?class=class-9").text
@@ -214,7 +214,7 @@ def test_the_order_of_hidden_names_cannot_be_worked_out_from_the_ids(tmp_path):
     for name in "one", "other":
         (tmp_path / name).mkdir()
         with School(None, alder(), folder=tmp_path / name) as school:
-            orders.append(list(labels(school, school.students(), hide_names=True)))
+            orders.append(list(student_labels(school, school.students(), hide_names=True)))
     assert orders[0] != orders[1]
 
 

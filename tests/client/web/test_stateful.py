@@ -18,7 +18,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from fedtutor_client.answers.class_ids import class_id
+from fedtutor_client.answers.class_ids import class_scoped_id
 from fedtutor_client.answers.journal import Journal, load_attempts
 from fedtutor_client.backup import SITE
 from fedtutor_client.folder import JOURNAL_FILE, SiteHome
@@ -300,10 +300,10 @@ class Service:
                 for number, mark in enumerate(marks, start=1)
                 if number == 2 or quiz not in self.omitted[room]
             }
-            path = f"v1/students/{class_id(room, OWN_PUPIL)}/answers"
+            path = f"v1/students/{class_scoped_id(room, OWN_PUPIL)}/answers"
             found = self.head.get(path).json()["items"]
             assert {each["problem"]: each["correct"] for each in found} == expected
-            assert (frame["student"] == class_id(room, OWN_PUPIL)).sum() == len(expected)
+            assert (frame["student"] == class_scoped_id(room, OWN_PUPIL)).sum() == len(expected)
             assert self.editor(other).get(path).status_code == 403
             assert len(self.editor(room).files()) == len(self.files[room])
 

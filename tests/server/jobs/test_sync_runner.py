@@ -261,7 +261,7 @@ def test_an_open_school_follows_a_sync(tmp_path):
         asked = "a5", [f"quiz1-{n}" for n in range(QUIZ)]
         before = [each.chance for each in school.problem_chances(*asked)]
         term.sync()
-        school.store.keep_up()
+        school.store.do_background_work()
         after = [each.chance for each in school.problem_chances(*asked)]
     elsewhere = pd.concat([quiz("b", 1), quiz("c", 1)]).groupby("problem_id")["correct"].mean()
     assert np.corrcoef(after, elsewhere)[0, 1] > 0.9 > np.corrcoef(before, elsewhere)[0, 1]

@@ -24,7 +24,7 @@ _TEX_SIGNS |= {"left": "", "right": "", "{": "{", "}": "}", ",": " ", " ": " ", 
 _TEX = re.compile(r"([_^])(?:\{((?:[^{}\\]|\\.)*)\}|(\w))|\\([A-Za-z]+|.)")
 _TEX_STYLE = re.compile(r"\\color\{\w+\}|\\(bf|it|rm|large|small|displaystyle)\b ?")
 _MARKUP = re.compile(r"(?i)</[a-z][a-z\d]*>|<(br|img)\b[^<>]*>")
-DEEPEST = 40
+MAX_TAG_DEPTH = 40
 MISSING_PICTURE = "[picture"
 
 
@@ -77,7 +77,7 @@ class _Sanitiser(HTMLParser):
         elif tag in _INLINE | _BLOCKS:
             if tag in ("p", "li", "td", "th", "tr") and self.open[-1:] == [tag]:
                 self.handle_endtag(tag)  # HTML lets these end where the next begins.
-            if len(self.open) < DEEPEST:
+            if len(self.open) < MAX_TAG_DEPTH:
                 self.open.append(tag)
                 self.parts.append(f"<{tag}>")
 

@@ -14,7 +14,7 @@ from fedtutor_client.data.bank.markup import safe_html
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.catalogue import BankQuestion
 
-GAP = "_____"
+CLOZE_GAP = "_____"
 MOST_NAME_CHARACTERS = 100
 _GAPS = re.compile(r"\{\d*:[A-Z_]+:(?:\\.|[^\\}])*\}|\[\[\d+\]\]")
 """Matches the gaps of a cloze question, whose text has the answers between braces."""
@@ -42,7 +42,7 @@ def read(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         elif entry.get("type") not in ("description", "random"):
             tags = [_text(tag, ".") for tag in entry.iterfind("tags/tag")]
             name = (entry.findtext("idnumber") or "").strip() or _text(entry, "name")
-            name = _GAPS.sub(GAP, name)[:MOST_NAME_CHARACTERS]
+            name = _GAPS.sub(CLOZE_GAP, name)[:MOST_NAME_CHARACTERS]
             try:
                 yield name, _fields(entry) | {"skills": [*filter(None, tags)] or category}
             except ValueError:
@@ -51,7 +51,7 @@ def read(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _fields(entry: Element) -> dict[str, Any]:
     kind, answers = entry.get("type"), entry.findall("answer")
-    wording = _GAPS.sub(GAP, _html(entry.find("questiontext")))
+    wording = _GAPS.sub(CLOZE_GAP, _html(entry.find("questiontext")))
     fields: dict[str, Any] = {"explanation": _html(entry.find("generalfeedback")), "html": True}
     marks = [float(answer.get("fraction") or 0) for answer in answers]
     multiple = kind == "multichoice" and entry.findtext("single", "").strip() in ("false", "0")

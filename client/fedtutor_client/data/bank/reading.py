@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedtutor_client.data.bank import moodle_xml, spreadsheet
-from fedtutor_client.data.formats.quizzes import numbered_again
+from fedtutor_client.data.formats.quizzes import number_duplicates
 from fedtutor_client.data.parsing.sheets import SUFFIXES
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.catalogue import Catalogue
@@ -27,7 +27,7 @@ def read_curriculum(paths: Sequence[Path], encoding: str | None = None) -> Catal
     found = [*spreadsheet.read(tables, encoding), *(e for p in banks for e in moodle_xml.read(p))]
     if not (found := [(name, fields) for name, fields in found if name]):
         raise InputError(f"{source} has no questions.")
-    names = numbered_again(name for name, _ in found)
+    names = number_duplicates(name for name, _ in found)
     questions = dict(zip(names, (fields for _, fields in found), strict=True))
     skills: dict[str, object] = {s: {} for fields in questions.values() for s in fields["skills"]}
     made = Catalogue.checked({"skills": skills, "questions": questions}, source)

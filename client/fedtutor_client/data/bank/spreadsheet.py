@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from fedtutor_client.data.bank.markup import looks_like_html
-from fedtutor_client.data.bank.options import chosen
+from fedtutor_client.data.bank.options import chosen_options
 from fedtutor_client.data.formats import plain
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.cells import as_marks
 from fedtutor_client.data.parsing.choices import Choices
-from fedtutor_client.data.parsing.sheets import Sheet, by_names, sheets_in
+from fedtutor_client.data.parsing.sheets import Sheet, header_scorer_for, sheets_in
 from fedtutor_client.data.parsing.sources import files_in, natural_order
 from fedtutor_client.data.table import LOCAL_PREFIX
 from fedtutor_common.errors import InputError
@@ -38,23 +38,23 @@ _Row = dict[str, str]
 
 def read(paths: Sequence[Path], encoding: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield each question's id, and its fields for a `BankQuestion`."""
-    fit = by_names([*_QUESTIONS.values(), *_OPTIONS.values()])
+    fit = header_scorer_for([*_QUESTIONS.values(), *_OPTIONS.values()])
     files = (file for path in paths for file in files_in(path))
     sheets = [sheet for file in files for sheet in sheets_in(file, fit, encoding, Choices())]
     options, tables = defaultdict[str, list[_Row]](list), []
     for sheet in sheets:
-        if (at := plain.locate(sheet, _OPTIONS)).keys() >= {"id", "option", "right"}:
+        if (at := plain.locate_columns(sheet, _OPTIONS)).keys() >= {"id", "option", "right"}:
             rows = sheet.load(at)
             rows.columns["id"] = rows["id"].cleaned()
-            is_right = rows["right"].cells(as_marks(rows["right"].texts) > 0).tolist()
-            cells = zip(*(column.listed() for column in rows.columns.values()), strict=True)
+            is_right = rows["right"].per_cell(as_marks(rows["right"].texts) > 0).tolist()
+            cells = zip(*(column.to_list() for column in rows.columns.values()), strict=True)
             for own, right in zip(cells, is_right, strict=True):
                 row = dict(zip(rows.columns, own, strict=True))
                 options[row["id"]].append(row | {"right": "yes" * right})
-        elif "wording" in plain.locate(sheet, _QUESTIONS):
+        elif "wording" in plain.locate_columns(sheet, _QUESTIONS):
             tables.append(sheet)
     if sheets and not tables:
-        raise sheets[0].lacks("for the questions' wording", "name it wording")
+        raise sheets[0].missing_column_error("for the questions' wording", "name it wording")
     for sheet in tables:
         for number, row, listed in _rows(sheet):
             listed = options.get(row["id"]) or listed
@@ -64,7 +64,7 @@ def read(paths: Sequence[Path], encoding: str | None) -> Iterator[tuple[str, dic
 
 def _rows(sheet: Sheet) -> Iterator[tuple[int, _Row, list[_Row]]]:
     """Yield each row's number, its cells by meaning, and the options that the row lists."""
-    at = plain.locate(sheet, _QUESTIONS)
+    at = plain.locate_columns(sheet, _QUESTIONS)
     if "id" not in at and (place := sheet.find("question")) not in (None, at["wording"]):
         at["id"] = place or 0
     found = ((place, _NUMBERED.fullmatch(name)) for place, name in enumerate(sheet.keys))
@@ -72,10 +72,10 @@ def _rows(sheet: Sheet) -> Iterator[tuple[int, _Row, list[_Row]]]:
     labels = {label: labels[label] for label in sorted(labels, key=natural_order)}
     for label, place in labels.items():
         at[f"option {label}"] = place
-        at |= plain.locate(sheet, {f"feedback {label}": f"feedback_{label}"})
+        at |= plain.locate_columns(sheet, {f"feedback {label}": f"feedback_{label}"})
     rows = sheet.load(at)
     columns = {
-        name: (column.cleaned() if name == "id" else column).listed()
+        name: (column.cleaned() if name == "id" else column).to_list()
         for name, column in rows.columns.items()
     }
     for place, number in enumerate(rows.numbers.tolist()):
@@ -93,9 +93,9 @@ def _id(row: _Row) -> str:
 
     A number such as `Q. 3` or `3` identifies a question only together with its quiz.
     """
-    if row["quiz"] and (number := ids.numbered(row["id"], bare=True)):
-        return ids.local(row["quiz"], number).removeprefix(LOCAL_PREFIX)
-    return row["id"] or (row["wording"] and ids.digest(row["wording"]))
+    if row["quiz"] and (number := ids.normalise_question_number(row["id"], bare=True)):
+        return ids.make_local_problem_id(row["quiz"], number).removeprefix(LOCAL_PREFIX)
+    return row["id"] or (row["wording"] and ids.hashed_text_id(row["wording"]))
 
 
 def _fields(row: _Row, listed: list[_Row], where: str) -> dict[str, Any]:
@@ -107,10 +107,10 @@ def _fields(row: _Row, listed: list[_Row], where: str) -> dict[str, Any]:
     key = [each["option"] for each in listed if each.get("right")]
     multiple = len(key) > 1
     if row["key"] and not key:
-        whole = options and chosen(row["key"], options)
+        whole = options and chosen_options(row["key"], options)
         for part in [row["key"]] if whole else map(str.strip, row["key"].split("|")):
             by_number = (int(part) - 1,) if part in map(str, range(1, len(options) + 1)) else ()
-            places = chosen(part, options) or by_number
+            places = chosen_options(part, options) or by_number
             if options and not places:
                 raise InputError(
                     f"{where}: the key {part[:60]!r} is none of the question's options."

@@ -13,14 +13,14 @@ from pandas.api.types import union_categoricals
 
 from fedtutor_client.data.clarification import Alternative, Refusal
 from fedtutor_client.data.drafts import repeats
-from fedtutor_client.data.options import NAME, ReadOptions
+from fedtutor_client.data.options import STUDENT_FROM_NAME, ReadOptions
 from fedtutor_client.data.parsing.choices import Choices
-from fedtutor_client.data.parsing.limits import MAX_SKILLS
-from fedtutor_client.data.table import COLUMNS, SKILL_SEPARATOR, Attempts, compact
+from fedtutor_client.data.parsing.limits import MAX_SKILLS_PER_ANSWER
+from fedtutor_client.data.table import COLUMNS, SKILL_SEPARATOR, Attempts, drop_unused_categories
 from fedtutor_common.errors import InputError, NoAnswers
 from fedtutor_common.protocol.arrays import Array
 
-MERGED = "merged with another row of the same answer"
+MERGED_ROW_REASON = "merged with another row of the same answer"
 
 
 @dataclass
@@ -105,7 +105,7 @@ def _require_one_name_each(drafts: Sequence[Draft], source: str) -> None:
         clashes = [one for one in both if _words(one[1]) != _words(one[2])]
         if 2 * len(clashes) > len(both) > 1:
             id, earlier, name = clashes[0]
-            by_name = {"columns": {"student": NAME}}
+            by_name = {"columns": {"student": STUDENT_FROM_NAME}}
             raise Refusal(
                 source,
                 f"{id!r} is {name!r} in {draft.source} and {earlier!r} before; give each student "
@@ -119,7 +119,7 @@ def _words(name: str) -> set[str]:
     return {word for word in re.findall(r"\w+", name.casefold()) if len(word) > 1}
 
 
-def finish(
+def build_attempts(
     draft: Draft, options: ReadOptions, choices: Choices, *, only_to_count: bool = False
 ) -> Attempts:
     """Return the draft as `Attempts`: drop rows that are not answers, merge repeats and sort.
@@ -148,7 +148,7 @@ def finish(
         columns = {name: columns.pop(name).take(rows) for name in names}
     if "answer" in columns:
         columns["answer"] = _as_text(columns["answer"])
-    table = compact(pd.DataFrame(columns, copy=False))
+    table = drop_unused_categories(pd.DataFrame(columns, copy=False))
     if "code" in table:
         choices.applied.add("language")
     language = options.language or choices.choose("language", lambda: draft.language or "", "")
@@ -164,8 +164,13 @@ def finish(
         wording=draft.wording,
         student_names=draft.student_names,
     )
-    if max((one.count(SKILL_SEPARATOR) for one in attempts.ids("skills")), default=0) >= MAX_SKILLS:
-        raise InputError(f"{draft.source} gives an answer over {MAX_SKILLS} skills; keep fewer.")
+    if (
+        max((one.count(SKILL_SEPARATOR) for one in attempts.ids("skills")), default=0)
+        >= MAX_SKILLS_PER_ANSWER
+    ):
+        raise InputError(
+            f"{draft.source} gives an answer over {MAX_SKILLS_PER_ANSWER} skills; keep fewer."
+        )
     titles = draft.skill_names
     attempts.skill_names.update({key: titles[key] for key in attempts.skills if key in titles})
     return attempts
@@ -201,11 +206,19 @@ def _select_answer_rows(draft: Draft, options: ReadOptions, choices: Choices) ->
             del frame[name]
     drop(lacks_problem_and_skill(), "no problem or skill")
     if options.repeats != "keep" and "answer" in frame:
-        drop(repeats.by_id(frame, keep, draft.source), MERGED)
+        drop(repeats.merge_by_answer_id(frame, keep, draft.source), MERGED_ROW_REASON)
     if options.repeats != "keep" and "problem" in frame and "skills" in frame:
-        drop(repeats.by_skill(frame, keep, draft.source, told=options.repeats == "merge"), MERGED)
+        drop(
+            repeats.merge_skill_rows(frame, keep, draft.source, told=options.repeats == "merge"),
+            MERGED_ROW_REASON,
+        )
     elif options.repeats != "keep" and {"skills", "time"} <= {*frame} and "answer" not in frame:
-        drop(repeats.by_moment(frame, keep, draft.source, told=options.repeats == "merge"), MERGED)
+        drop(
+            repeats.merge_simultaneous_rows(
+                frame, keep, draft.source, told=options.repeats == "merge"
+            ),
+            MERGED_ROW_REASON,
+        )
     if "skills" in frame or "answer" in frame:
         choices.applied.add("repeats")
     if "part" in frame and "is_whole" in frame:

@@ -9,31 +9,31 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.clarification import Alternative, code_meanings
+from fedtutor_client.data.clarification import Alternative, alternatives_for_code
 from fedtutor_client.data.options import ReadOptions
-from fedtutor_client.data.parsing.cells import Column, Rows, as_marks, as_numbers, joined
+from fedtutor_client.data.parsing.cells import Column, Rows, as_marks, as_numbers, join_columns
 from fedtutor_client.data.parsing.choices import Choices
 from fedtutor_common.protocol.arrays import Array
 
 RIGHT, WRONG = "100%", "0%"
-MOST_EXTRA_CREDIT = 2
+MAX_MULTIPLE_OF_FULL_MARKS = 2
 """The highest mark that is accepted, as a multiple of full marks."""
 NO_RESPONSE = ("", "-", "'-", ".", "_", "na", "n/a", "#n/a", "nan", "abs", "absent", "excused")
-KEY_FILE = Alternative(condition="another file has the right answers", needs="key_file")
-HIGHEST = Alternative(
+KEY_FILE_ALTERNATIVE = Alternative(condition="another file has the right answers", needs="key_file")
+HIGHEST_MARK_ALTERNATIVE = Alternative(
     condition="somebody has full marks on each question", options={"max_score": "highest"}
 )
 _MARKS = {"blank": "", "wrong": WRONG, "right": RIGHT}
 _OPTIONS = re.compile(r"[A-H]+|[A-Ha-h]([\s,;&+]+[A-Ha-h])+")
 
 
-def decode(rows: Rows, options: ReadOptions) -> None:
+def replace_mark_codes(rows: Rows, options: ReadOptions) -> None:
     """In the columns of outcomes, replace each code by the mark that `options.codes` gives it."""
     for meaning in filter(rows.__contains__, ("marks", "score", "correct", "manual")):
-        rows.columns[meaning] = decoded(rows[meaning], options)
+        rows.columns[meaning] = with_mark_codes_replaced(rows[meaning], options)
 
 
-def decoded(column: Column, options: ReadOptions) -> Column:
+def with_mark_codes_replaced(column: Column, options: ReadOptions) -> Column:
     """Return the column with each code replaced by the mark that `options.codes` gives it."""
     if not options.codes:
         return column
@@ -54,7 +54,7 @@ def _marks_of_codes(options: ReadOptions, choices: Choices) -> Callable[[str], s
     return mark_for
 
 
-def settle_minus_one(column: Column, meaning: str | None) -> Column:
+def replace_minus_one(column: Column, meaning: str | None) -> Column:
     """Return the column with each -1 replaced by 0 or by a blank.
 
     Some platforms write -1 for a wrong answer, and others for a lecture or an ungraded run.
@@ -75,7 +75,7 @@ def settle_minus_one(column: Column, meaning: str | None) -> Column:
     return replace(column, texts=column.texts.mask(found, "0" if meaning == "wrong" else ""))
 
 
-def marked(responses: Column, keys: Column, options: ReadOptions) -> Column:
+def mark_responses(responses: Column, keys: Column, options: ReadOptions) -> Column:
     """Return a column that marks each response as right or wrong, by the key in the same cell.
 
     The mark is blank if there is no response or no key. A key may list several answers, as `A|B`.
@@ -91,21 +91,21 @@ def marked(responses: Column, keys: Column, options: ReadOptions) -> Column:
             return RIGHT
         return "" if response.lower() in NO_RESPONSE else WRONG
 
-    marks = joined([responses.flat(), keys.flat()], mark)
+    marks = join_columns([responses.flat(), keys.flat()], mark)
     return replace(responses, texts=marks.texts, codes=marks.codes.reshape(responses.codes.shape))
 
 
 def is_accepted(response: str, key: str) -> bool:
     """Return whether the response equals the key, or one of several that it lists as `A|B`."""
-    return comparable(response) in _accepted(key)
+    return normalise_response(response) in _accepted(key)
 
 
 @lru_cache(4096)
 def _accepted(key: str) -> set[str]:
-    return {comparable(one) for one in (key, *re.split(r"(?<=\w)(?:\|| or )(?=\w)", key))}
+    return {normalise_response(one) for one in (key, *re.split(r"(?<=\w)(?:\|| or )(?=\w)", key))}
 
 
-def comparable(response: str) -> str:
+def normalise_response(response: str) -> str:
     """Return a response in normal form, so that equivalent responses give the same text.
 
     `BD`, `d, b` and `D B` are the same choice of options, `T` is `TRUE`, and `.5` is `0,50`.
@@ -121,7 +121,7 @@ def _normalised(cell: str) -> str:
     return str(float(text.replace(",", "."))) if re.fullmatch(r"[+-]?\d*[.,]?\d+", text) else text
 
 
-def question_name(text: str) -> str:
+def normalise_question_label(text: str) -> str:
     """Return a question's label in normal form, for matching a key to its question.
 
     `Q1`, `Question 01` and `1` give the same text.
@@ -130,7 +130,7 @@ def question_name(text: str) -> str:
     return number[1].lower() if number else _normalised(text)
 
 
-def shares(
+def shares_of_full_marks(
     column: Column, most: Array, *, wide: bool, strict: bool = True, hint: str = ""
 ) -> Array:
     """Return each mark as a share of full marks, or NaN if the question carries no marks.
@@ -146,18 +146,18 @@ def shares(
     """
     column = column.distinct().mapped(_as_percentage)
     values = as_marks(column.texts)
-    column.refuse_unread(
-        values, "is not a mark", lambda text: code_meanings(text, "blank", "wrong", "right")
+    column.refuse_unparsed(
+        values, "is not a mark", lambda text: alternatives_for_code(text, "blank", "wrong", "right")
     )
-    marks = column.cells(values.clip(-1e30, 1e30).astype(np.float32))
+    marks = column.per_cell(values.clip(-1e30, 1e30).astype(np.float32))
     most = np.asarray(np.clip(most, 0, 1e30), np.float32)
     is_share = ~needs_full_marks(column.texts) & ~np.isnan(values)
     if is_share.any():
-        most = np.where(column.cells(is_share) & (most != 0), np.float32(1), most)
+        most = np.where(column.per_cell(is_share) & (most != 0), np.float32(1), most)
     column.refuse_cells(
-        strict & (marks > np.where(most > 0, MOST_EXTRA_CREDIT * most, np.inf)),
+        strict & (marks > np.where(most > 0, MAX_MULTIPLE_OF_FULL_MARKS * most, np.inf)),
         "is far above full marks; correct it or them, or end a percentage with %",
-        lambda text: code_meanings(text, "blank", "wrong"),
+        lambda text: alternatives_for_code(text, "blank", "wrong"),
     )
     if np.isnan(most).any():
         column.refuse_cells(
@@ -184,8 +184,8 @@ def _alternatives_for_missing_full_marks(text: str, values: Array, wide: bool) -
     """
     same = Alternative(condition="every question is out of N", needs="max_score")
     if (values == 1).any() and len(np.unique(values[values > 1])) == 1:
-        return [*code_meanings(text, "wrong", "blank"), same]
-    return [HIGHEST, same] if wide else [same]
+        return [*alternatives_for_code(text, "wrong", "blank"), same]
+    return [HIGHEST_MARK_ALTERNATIVE, same] if wide else [same]
 
 
 def _as_percentage(cell: str) -> str:

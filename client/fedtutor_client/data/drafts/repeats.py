@@ -14,18 +14,18 @@ import pyarrow.compute as pc
 from fedtutor_client.data.clarification import Alternative, Refusal
 from fedtutor_client.data.parsing.cells import categorical
 from fedtutor_client.data.parsing.choices import Choices
-from fedtutor_client.data.parsing.ids import skill_set
-from fedtutor_client.data.parsing.times import DAY
+from fedtutor_client.data.parsing.ids import join_skill_ids
 from fedtutor_client.data.table import SKILL_SEPARATOR
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.protocol.arrays import Array
 
-SHARE_THAT_AGREES = 0.9
+MIN_AGREEMENT_FOR_REPEATS = 0.9
 """Rows are taken for repeats if at least this share of them have matching outcomes."""
-FEWEST_TO_TELL = 10
+MIN_REPEATED_PAIRS = 10
 """The fewest matching pairs of neighbouring rows from which repeats are suspected."""
 
 
-def by_id(frame: pd.DataFrame, keep: Array, source: str) -> Array:
+def merge_by_answer_id(frame: pd.DataFrame, keep: Array, source: str) -> Array:
     """Merge the rows that have the same student, answer id, problem and time into one answer.
 
     The last row of each answer gets the skills of them all. Returns a mask of the other rows.
@@ -54,7 +54,7 @@ def by_id(frame: pd.DataFrame, keep: Array, source: str) -> Array:
     return others
 
 
-def by_skill(frame: pd.DataFrame, keep: Array, source: str, *, told: bool) -> Array:
+def merge_skill_rows(frame: pd.DataFrame, keep: Array, source: str, *, told: bool) -> Array:
     """Merge the rows that have no answer id and differ only in their skill, as `by_id` does.
 
     Such rows are certainly one answer if they have the same time of day. Otherwise they are merged
@@ -73,11 +73,11 @@ def by_skill(frame: pd.DataFrame, keep: Array, source: str, *, told: bool) -> Ar
     answer = rows.groupby([name for name in rows if name != "skills"], dropna=False).ngroup()
     outcomes = frame["correct"][keep].groupby(answer)
     several, agree = outcomes.transform("size") > 1, outcomes.transform("nunique") == 1
-    certain = told | (rows["time"] % DAY > 0 if "time" in rows else several & False)
+    certain = told | (rows["time"] % DAY_SECONDS > 0 if "time" in rows else several & False)
     unclear = several & ~certain
     # Outcomes agree far less often if the rows are steps of a problem, or separate tries from
     # before and after its skills were changed.
-    if unclear.any() and (unclear & agree)[~certain].mean() >= SHARE_THAT_AGREES:
+    if unclear.any() and (unclear & agree)[~certain].mean() >= MIN_AGREEMENT_FOR_REPEATS:
         raise _unclear_repeats_error(
             source, frame["row"][keep][answer == answer[unclear & agree].iloc[0]]
         )
@@ -89,7 +89,7 @@ def by_skill(frame: pd.DataFrame, keep: Array, source: str, *, told: bool) -> Ar
     return others
 
 
-def by_moment(frame: pd.DataFrame, keep: Array, source: str, *, told: bool) -> Array:
+def merge_simultaneous_rows(frame: pd.DataFrame, keep: Array, source: str, *, told: bool) -> Array:
     """Merge neighbouring rows of one student, time of day and outcome, where no problem is named.
 
     They are merged only if `told`, which means that the user gave `--repeats merge`. Otherwise the
@@ -99,12 +99,12 @@ def by_moment(frame: pd.DataFrame, keep: Array, source: str, *, told: bool) -> A
     others, rows = np.zeros(len(frame), bool), np.flatnonzero(keep)
     student, skills = (frame[name].cat.codes.to_numpy()[rows] for name in ("student", "skills"))
     time, correct = (frame[name].to_numpy()[rows] for name in ("time", "correct"))
-    at_once = _same_as_next(student) & _same_as_next(time) & (time % DAY > 0)
+    at_once = _same_as_next(student) & _same_as_next(time) & (time % DAY_SECONDS > 0)
     followed = at_once & _same_as_next(correct) & ~_same_as_next(skills)
     if told and followed.any():
         others[rows[followed]] = True
         frame["skills"] = _with_merged_skills(frame["skills"], rows, followed)
-    elif followed.sum() >= max(FEWEST_TO_TELL, SHARE_THAT_AGREES * at_once.sum()):
+    elif followed.sum() >= max(MIN_REPEATED_PAIRS, MIN_AGREEMENT_FOR_REPEATS * at_once.sum()):
         raise _unclear_repeats_error(source, frame["row"].iloc[rows[followed.argmax() :]])
     return others
 
@@ -155,7 +155,9 @@ def _with_merged_skills(
     lists = pa.LargeListArray.from_arrays(np.append(0, ends + 1), pa.array(names).take(codes[rows]))
     unions = pc.binary_join(lists, SKILL_SEPARATOR).dictionary_encode()
     codes[rows[ends]] = len(names) + unions.indices.to_numpy()
-    names += [skill_set(union.split(SKILL_SEPARATOR)) for union in unions.dictionary.to_pylist()]
+    names += [
+        join_skill_ids(union.split(SKILL_SEPARATOR)) for union in unions.dictionary.to_pylist()
+    ]
     return categorical(pd.Series(names, dtype="str"), codes)
 
 
@@ -184,13 +186,13 @@ def in_later_export(frame: pd.DataFrame, keep: Array, choices: Choices) -> Array
     rows["nth"] = rows.groupby(list(rows), dropna=False, sort=False).cumcount()
     # Two different quizzes can share a skill and a date. So a row with no problem and no time of
     # day counts as a repeat only if nearly all of that day's outcomes are repeated too.
-    vague = (rows["time"] % DAY == 0) & unnamed
+    vague = (rows["time"] % DAY_SECONDS == 0) & unnamed
     rows["correct"] = frame["correct"].where(vague)
     rows["repeated"] = repeated = rows.drop(columns="part").duplicated(keep="last")
 
     def copied(*by: str) -> Any:
         shares = rows[vague].groupby(["part", "time", *by])["repeated"].transform("mean")
-        return shares >= SHARE_THAT_AGREES
+        return shares >= MIN_AGREEMENT_FOR_REPEATS
 
     overlap = choices.choose("exports repeat whole days", lambda: bool(copied().any()), False)
     repeated[vague] &= copied("student") & overlap

@@ -13,10 +13,10 @@ from fedtutor_client.data.exports.reading import read
 from fedtutor_client.data.formats import plain
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing import ids
-from fedtutor_client.data.parsing.sheets import only_sheet
+from fedtutor_client.data.parsing.sheets import read_first_sheet
 from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_client.data.split import Role, Split, stable_hash
-from fedtutor_client.data.table import Attempts, compact
+from fedtutor_client.data.table import Attempts, drop_unused_categories
 from fedtutor_common.errors import InputError
 
 MIN_STUDENTS = 10
@@ -69,7 +69,7 @@ def into_sites(
     if split.fixed is not None:
         tables = [_keep_students(table, split.fixed, "not in the split file") for table in tables]
     if sites is not None:
-        return at_random(tables[0], sites), split
+        return into_random_sites(tables[0], sites), split
     if site_column:
         return _by_column(tables[0], site_column), split
     if site_of and len(tables) == 1:
@@ -77,7 +77,7 @@ def into_sites(
     return dict(zip(site_names(_labels(paths)), tables, strict=True)), split
 
 
-def at_random(attempts: Attempts, sites: int) -> dict[str, Attempts]:
+def into_random_sites(attempts: Attempts, sites: int) -> dict[str, Attempts]:
     """Divide the students into `sites` sites of equal size, by a hash of their ids.
 
     The hash is different from the one that assigns roles.
@@ -92,13 +92,15 @@ def at_random(attempts: Attempts, sites: int) -> dict[str, Attempts]:
 
 def read_split(path: Path, options: ReadOptions) -> tuple[Split, dict[str, str]]:
     """Return the roles and each student's site from a split file. Either column may be absent."""
-    sheet = only_sheet(path, _SPLIT_NAMES.values(), options.encoding)
-    at = plain.locate(sheet, _SPLIT_NAMES)
+    sheet = read_first_sheet(path, _SPLIT_NAMES.values(), options.encoding)
+    at = plain.locate_columns(sheet, _SPLIT_NAMES)
     if "student" not in at or len(at) < 2:
-        raise sheet.lacks("for the student, split or site", "name them student_id, split and site")
+        raise sheet.missing_column_error(
+            "for the student, split or site", "name them student_id, split and site"
+        )
     rows = sheet.load(at)
     found = {meaning: column.cleaned() for meaning, column in rows.columns.items()}
-    found["student"] = ids.students(found["student"])
+    found["student"] = ids.normalise_student_ids(found["student"])
     for column in found.values():
         column.refuse(column.texts == "", "is blank; fill it in or remove the row")
     if role := found.get("role"):
@@ -201,7 +203,7 @@ def cut_by_student(attempts: Attempts, site_of: dict[str, str]) -> dict[str, Att
     groups = np.split(np.argsort(site, kind="stable"), np.cumsum(np.bincount(site))[:-1])
     sites = {}
     for name, rows in zip(site_names(labels), groups, strict=True):
-        frame = compact(attempts.frame.take(rows).reset_index(drop=True))
+        frame = drop_unused_categories(attempts.frame.take(rows).reset_index(drop=True))
         sites[name] = replace(attempts, frame=frame)
         attempts = replace(attempts, dropped={}, students_dropped=0, notes=())
     return sites

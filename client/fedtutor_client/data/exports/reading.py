@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from fedtutor_client.data.drafts.assembly import Draft, concatenate, finish
+from fedtutor_client.data.drafts.assembly import Draft, build_attempts, concatenate
 from fedtutor_client.data.exports.summary import ExportSummary, summarise
-from fedtutor_client.data.exports.tagging import tag
+from fedtutor_client.data.exports.tagging import apply_skills_file
 from fedtutor_client.data.formats import (
+    answer_keys,
     autograder,
-    keys,
     markbook,
     plain,
     progsnap2,
@@ -23,15 +23,15 @@ from fedtutor_client.data.formats import (
     xapi,
 )
 from fedtutor_client.data.formats.layouts import reader_of
-from fedtutor_client.data.options import ReadOptions, flags
+from fedtutor_client.data.options import ReadOptions, command_line_flags
 from fedtutor_client.data.parsing.choices import Choices
 from fedtutor_client.data.parsing.limits import require_count
 from fedtutor_client.data.parsing.sheets import (
+    CERTAIN_HEADER_SCORE,
     SUFFIXES,
-    SURELY,
     Sheet,
-    by_names,
-    only_sheet,
+    header_scorer_for,
+    read_first_sheet,
     sheets_in,
 )
 from fedtutor_client.data.parsing.sources import File, files_in
@@ -70,16 +70,20 @@ def read(
     columns = options.columns | ({"site": site_column} if site_column else {})
     choices = Choices(options.fixed)
     whole = _read_as_one_draft(Path(path), options.model_copy(update={"columns": columns}), choices)
-    attempts = _report_unused_options(finish(whole, options, choices), path, options, choices)
+    attempts = _report_unused_options(
+        build_attempts(whole, options, choices), path, options, choices
+    )
     pa.default_memory_pool().release_unused()
-    return replace(attempts, choices=options.model_copy(update={"fixed": choices.to_fix()}))
+    return replace(
+        attempts, choices=options.model_copy(update={"fixed": choices.as_fixed_options()})
+    )
 
 
 def check(path: Path | str, options: ReadOptions | None = None) -> ExportSummary:
     """Return `summarise(read(path))`, but faster, since counting needs no sorting."""
     options = options or ReadOptions()
     whole = _read_as_one_draft(Path(path), options, choices := Choices(options.fixed))
-    attempts = finish(whole, options, choices, only_to_count=True)
+    attempts = build_attempts(whole, options, choices, only_to_count=True)
     return summarise(_report_unused_options(attempts, path, options, choices))
 
 
@@ -94,7 +98,7 @@ def _report_unused_options(
     notes = []
     for name, value in given.items():
         items = value if isinstance(value, list | dict) else [value]
-        for item, pair in zip(items, flags({name: value}), strict=True):
+        for item, pair in zip(items, command_line_flags({name: value}), strict=True):
             if name in choices.applied or f"{name} {item}" in choices.applied:
                 continue
             if name in _MUST_APPLY:
@@ -120,7 +124,7 @@ def _read_as_one_draft(path: Path, options: ReadOptions, choices: Choices) -> Dr
         more = f" and {len(skipped) - 5} more" * (len(skipped) > 5)
         whole.notes.append(f"Not read, as they hold no answers: {skipped[:5]}{more}.")
     if options.skills_file:
-        tag(whole, options.skills_file, options)
+        apply_skills_file(whole, options.skills_file, options)
     return whole
 
 
@@ -129,19 +133,21 @@ class _Export:
         self._path, self._options, self._choices = path, options, choices
         self._files = files_in(path)
         self._is_single_file = len(self._files) == 1 and self._files[0].on_disk == path
-        self._count_known_headers = by_names(plain.NAMES.values())
+        self._count_known_headers = header_scorer_for(plain.NAMES.values())
         self.skipped: list[str] = []
-        self.companion: plain.Companion | None = None
+        self.companion: plain.ReportWithoutMarks | None = None
 
     def drafts(self) -> Iterator[Draft]:
         files, options, choices = self._files, self._options, self._choices
         if self._is_single_file and progsnap2.is_main_table(files[0]):
-            yield progsnap2.read_data_set(files[0], progsnap2.beside(self._path), options, choices)
+            yield progsnap2.read_data_set(
+                files[0], progsnap2.data_set_files(self._path), options, choices
+            )
             return
-        found = (file for file in files if file.path.name == autograder.METADATA)
+        found = (file for file in files if file.path.name == autograder.METADATA_FILE_NAME)
         for metadata in sorted(found, key=lambda file: len(file.path.parts)):
             if metadata in files:  # Otherwise it is part of a student's submission.
-                own = {file: None for file in files if autograder.belongs_to(metadata, file)}
+                own = {file: None for file in files if autograder.is_part_of_export(metadata, file)}
                 files = [file for file in files if file not in own]
                 folder = (
                     self._path.resolve().parent if self._is_single_file else self._path.resolve()
@@ -187,7 +193,7 @@ class _Export:
             yield research.read_three_lines(file, sheets[0], options)
             return
         if not self._is_single_file or len(sheets) > 1:
-            sheets = [sheet for sheet in sheets if not keys.found_in(sheet)]
+            sheets = [sheet for sheet in sheets if not answer_keys.find_answer_key(sheet)]
         sheets = _selected_sheets(sheets, options.sheet, file.name)
         siblings = partial(self._siblings, file)
         sheets = [replace(one, answer_key=self._key_for, siblings=siblings) for one in sheets]
@@ -199,46 +205,54 @@ class _Export:
                 elif not any(readers) and (options.questions or not may_skip):
                     yield markbook.read(sheet, options)
                 else:
-                    raise unknown.refusal(sheet, options)
-            except plain.Companion as refusal:
+                    raise unknown.unrecognised_layout_error(sheet, options)
+            except plain.ReportWithoutMarks as refusal:
                 self.companion = refusal
                 self.skipped.append(sheet.name)
-            except plain.Unrecognised as refusal:
+            except plain.UnrecognisedLayout as refusal:
                 refusals.append(refusal)
                 self.skipped.append(sheet.name)
         if refusals and len(refusals) == len(sheets) and not may_skip:
             raise refusals[0]
 
     def _header_score(self, sheet: Sheet) -> int:
-        worded = len(sheet.places) > 1 and sum(map(str.isdigit, sheet.keys)) < 0.8 * len(sheet.keys)
+        worded = len(sheet.positions_by_key) > 1 and sum(map(str.isdigit, sheet.keys)) < 0.8 * len(
+            sheet.keys
+        )
         named = self._count_known_headers(sheet) + sum(
             map(sheet.has, self._options.columns.values())
         )
-        return named + SURELY * bool(worded and reader_of(sheet, self._options))
+        return named + CERTAIN_HEADER_SCORE * bool(worded and reader_of(sheet, self._options))
 
     def _siblings(self, own: File, start: str) -> list[Sheet]:
         found: list[Sheet] = []
         for file in self._files:
-            is_beside = file is not own and file.unpacked.parent == own.unpacked.parent
-            if is_beside and file.suffix in SUFFIXES and str(file.unpacked).startswith(start):
+            is_beside = (
+                file is not own and file.path_without_gz.parent == own.path_without_gz.parent
+            )
+            if (
+                is_beside
+                and file.suffix in SUFFIXES
+                and str(file.path_without_gz).startswith(start)
+            ):
                 with suppress(InputError):  # The error is raised when that file is read.
                     found += sheets_in(file, self._header_score, self._options.encoding, Choices())
         return found
 
     def _key_for(self, title: str) -> dict[str, str]:
-        return keys.for_sheet(self._key, title)
+        return answer_keys.answers_for_sheet(self._key, title)
 
     @cached_property
-    def _key(self) -> keys.Key:
+    def _key(self) -> answer_keys.AnswerKeyByQuiz:
         """The answer key from the user's key file, or else from the export's files and sheets."""
-        encoding, found = self._options.encoding, keys.Key()
+        encoding, found = self._options.encoding, answer_keys.AnswerKeyByQuiz()
         if path := self._options.key_file:
-            return keys.read(only_sheet(path, keys.NAMES.values(), encoding))
+            return answer_keys.read(read_first_sheet(path, answer_keys.NAMES.values(), encoding))
         for file in self._files:
             if file.suffix in SUFFIXES and (not self._is_single_file or file.suffix in WORKBOOKS):
                 with suppress(InputError):  # The error is raised when that file is read.
                     for sheet in sheets_in(file, self._count_known_headers, encoding, Choices()):
-                        found |= keys.found_in(sheet)
+                        found |= answer_keys.find_answer_key(sheet)
         return found
 
 

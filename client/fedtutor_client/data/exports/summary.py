@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.parsing.cells import MISSING
+from fedtutor_client.data.parsing.cells import MISSING_VALUE_TEXTS
 from fedtutor_client.data.table import LOCAL_PREFIX, Attempts
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.schema import Schema
 
@@ -87,7 +88,7 @@ def _marks(frame: pd.DataFrame) -> Array:
 
 
 def _day(seconds: float) -> str:
-    return str(np.datetime64(int(seconds // 86_400), "D"))
+    return str(np.datetime64(int(seconds // DAY_SECONDS), "D"))
 
 
 def _observations(attempts: Attempts) -> list[str]:
@@ -107,6 +108,6 @@ def _observations(attempts: Attempts) -> list[str]:
         notes.append("The data does not name its language; give --language java, python or c.")
     for what, names in (("student", frame["student"].cat.categories), ("skill", attempts.skills)):
         listed = pd.Series(names, dtype="str")
-        for odd in listed[listed.str.lower().isin(MISSING)][:1]:
+        for odd in listed[listed.str.lower().isin(MISSING_VALUE_TEXTS)][:1]:
             notes.append(f"{odd!r} is read as a {what}; empty those cells if it means unknown.")
     return notes

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.drafts import meanings
+from fedtutor_client.data.drafts import column_conversion
 from fedtutor_client.data.drafts.assembly import Draft
-from fedtutor_client.data.exports.writing import guarded
+from fedtutor_client.data.exports.writing import escape_formulas
 from fedtutor_client.data.formats import plain
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.cells import categorical
-from fedtutor_client.data.parsing.sheets import only_sheet
+from fedtutor_client.data.parsing.sheets import read_first_sheet
 from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR, Attempts
 from fedtutor_common.errors import InputError
@@ -22,16 +22,16 @@ from fedtutor_common.runtime.files import write_atomically
 
 _NAMES = {name: plain.NAMES[name] for name in ("assignment", "problem", "skills", "skill_names")}
 _NAMES["skills"] += " subject_id subject"
-EXACT = "#"
+EXACT_ID_PREFIX = "#"
 """In the skills file, this prefix marks a problem's exact id.
 
 It also stops a spreadsheet from taking 007 for a number, or 1-2 for a date.
 """
-Entry = tuple[str, str]
+QuizAndQuestion = tuple[str, str]
 """A quiz, which may be blank, and a question."""
 
 
-def tag(draft: Draft, path: Path, options: ReadOptions) -> None:
+def apply_skills_file(draft: Draft, path: Path, options: ReadOptions) -> None:
     """Set the skills of the draft's problems from the skills file at `path`.
 
     A problem that the file does not list keeps the skills that it has.
@@ -44,18 +44,18 @@ def tag(draft: Draft, path: Path, options: ReadOptions) -> None:
     codes = asked.groupby(list(asked), dropna=False, sort=False).ngroup().to_numpy()
     pairs = asked.drop_duplicates().astype("str").fillna("").itertuples(index=False)
     # A question may be listed by its text, which the table holds only as a digest.
-    known = {(quiz, ids.digest(text)): (quiz, text) for quiz, text in listed}
-    known |= {(quiz, ids.digest(text.casefold())): (quiz, text) for quiz, text in listed}
+    known = {(quiz, ids.hashed_text_id(text)): (quiz, text) for quiz, text in listed}
+    known |= {(quiz, ids.hashed_text_id(text.casefold())): (quiz, text) for quiz, text in listed}
     known |= {entry: entry for entry in listed}
     # An exact id matches whatever its quiz is, since a spreadsheet may have turned the quiz's
     # name into a date.
-    known |= {("", text): (quiz, text) for quiz, text in listed if text.startswith(EXACT)}
-    matches: dict[Entry, set[str]] = defaultdict(set)
+    known |= {("", text): (quiz, text) for quiz, text in listed if text.startswith(EXACT_ID_PREFIX)}
+    matches: dict[QuizAndQuestion, set[str]] = defaultdict(set)
     sets = []
     for problem, *quiz in pairs:
         spellings = (known.keys() & some for some in _spellings(problem, *quiz))
         entries = {known[one] for one in next(filter(None, spellings), ())}
-        sets.append(ids.skill_set([skill for entry in entries for skill in listed[entry]]))
+        sets.append(ids.join_skill_ids([skill for entry in entries for skill in listed[entry]]))
         for entry in entries:
             matches[entry].add(problem)
     if listed and not matches:
@@ -81,19 +81,21 @@ def tag(draft: Draft, path: Path, options: ReadOptions) -> None:
         draft.notes.append(f"{len(unused)} questions of {path}, such as {example!r}, are not used.")
 
 
-def _read(path: Path, options: ReadOptions) -> tuple[dict[Entry, list[str]], dict[str, str]]:
-    sheet = only_sheet(path, _NAMES.values(), options.encoding)
-    at = plain.locate(sheet, _NAMES)
+def _read(
+    path: Path, options: ReadOptions
+) -> tuple[dict[QuizAndQuestion, list[str]], dict[str, str]]:
+    sheet = read_first_sheet(path, _NAMES.values(), options.encoding)
+    at = plain.locate_columns(sheet, _NAMES)
     for meaning, header in ("problem", "question"), ("skills", "skill"):
         if meaning not in at:
-            raise sheet.lacks(f"for the {header}", f"name it {header}")
+            raise sheet.missing_column_error(f"for the {header}", f"name it {header}")
     rows = sheet.load(at)
     rows.drop(rows["skills"].blank, "not filled in")
     rows["problem"].refuse(rows["problem"].texts == "", "is blank; name the question")
-    sets, names = meanings.skills(rows, options)
+    sets, names = column_conversion.read_skills_column(rows, options)
     quizzes = rows.columns.get("assignment") or rows["problem"].filled_with("")
-    entries = zip(quizzes.cleaned().listed(), rows["problem"].cleaned().listed(), strict=True)
-    listed: dict[Entry, list[str]] = defaultdict(list)
+    entries = zip(quizzes.cleaned().to_list(), rows["problem"].cleaned().to_list(), strict=True)
+    listed: dict[QuizAndQuestion, list[str]] = defaultdict(list)
     for (quiz, question), skills in zip(entries, sets, strict=True):
         if isinstance(skills, str):
             listed[quiz.casefold(), _canonical(question)] += skills.split(SKILL_SEPARATOR)
@@ -107,10 +109,10 @@ def _canonical(question: str) -> str:
     """
     if header := re.fullmatch(r"(\d+): .*|(Q\. \d+) /[\d.,]+", question):
         question = header[1] or header[2]
-    return ids.numbered(question) or question
+    return ids.normalise_question_number(question) or question
 
 
-def _spellings(problem: str, quiz: str = "") -> list[list[Entry]]:
+def _spellings(problem: str, quiz: str = "") -> list[list[QuizAndQuestion]]:
     """Return the entries by which the skills file may name this problem.
 
     There is one list for each way to name its quiz, the most exact first.
@@ -123,7 +125,7 @@ def _spellings(problem: str, quiz: str = "") -> list[list[Entry]]:
     # Moodle puts the course before the quiz's name, and a folder may come before that.
     tails = [quiz[cut.end() :].casefold() for cut in re.finditer("^|[-/]", quiz)]
     named = [[(tail, question) for question in questions] for tail in [*tails, ""]]
-    return [[("", EXACT + whole)], *named] if problem else []
+    return [[("", EXACT_ID_PREFIX + whole)], *named] if problem else []
 
 
 def write_skills(attempts: Attempts, path: Path, options: ReadOptions) -> int:
@@ -143,11 +145,11 @@ def write_skills(attempts: Attempts, path: Path, options: ReadOptions) -> int:
     for problem, quiz, skills in merged.itertuples():
         tags = join(sorted(set(skills.split(SKILL_SEPARATOR)) - {""}))
         wording = attempts.wording.get(problem, "")
-        rows.append([quiz, EXACT + problem.removeprefix(LOCAL_PREFIX), wording, tags])
+        rows.append([quiz, EXACT_ID_PREFIX + problem.removeprefix(LOCAL_PREFIX), wording, tags])
     # Hashed ids have no meaningful order, so they stay in the order in which they first occur.
     rows.sort(key=lambda row: [natural_order(re.sub("text-.*", "~", cell)) for cell in row[:2]])
     cells = pd.DataFrame(rows, columns=["quiz", "question", "wording", "skill"])
-    text = cells.apply(guarded).to_csv(index=False, lineterminator="\r\n")
+    text = cells.apply(escape_formulas).to_csv(index=False, lineterminator="\r\n")
     # Without a byte-order mark, Excel does not take a file for UTF-8.
     write_atomically(path, text.encode("utf-8-sig"))
     return len(rows)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import tomli_w
 
-from fedtutor_client.data.parsing.cells import FORMULA
+from fedtutor_client.data.parsing.cells import FORMULA_START_PATTERN
 from fedtutor_client.data.parsing.ids import join_list
 from fedtutor_client.data.split import stable_hash
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR, Attempts
@@ -92,7 +92,7 @@ def _cells(attempts: Attempts) -> pd.DataFrame:
     cells: dict[str, Any] = {}
 
     def put(name: str, source: str, convert: Callable[[str], str] = str) -> None:
-        texts = guarded(pd.Series([*map(convert, attempts.ids(source)), ""], dtype="str"))
+        texts = escape_formulas(pd.Series([*map(convert, attempts.ids(source)), ""], dtype="str"))
         if (texts != "").any():
             cells[name] = texts.array.take(frame[source].cat.codes.to_numpy())
 
@@ -116,15 +116,15 @@ def _cells(attempts: Attempts) -> pd.DataFrame:
         put(name, name)
     cells |= {name: frame[name] for name in ("score", "compiled") if name in frame}
     if "answer" in frame:
-        cells["answer"] = guarded(frame["answer"])
+        cells["answer"] = escape_formulas(frame["answer"])
     if "code" in frame:
         cells["code"] = frame["code"].astype("str")
     return pd.DataFrame(cells)
 
 
-def guarded(texts: "pd.Series[str]") -> "pd.Series[str]":
+def escape_formulas(texts: "pd.Series[str]") -> "pd.Series[str]":
     """Return the texts with an apostrophe before each that a spreadsheet would run as a formula."""
-    return texts.str.replace(f"^({FORMULA})", r"'\1", regex=True)
+    return texts.str.replace(f"^({FORMULA_START_PATTERN})", r"'\1", regex=True)
 
 
 def _iso_timestamps(seconds: "pd.Series[float]") -> "pd.Series[str]":

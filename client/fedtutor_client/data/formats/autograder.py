@@ -12,26 +12,26 @@ from typing import Any
 
 import yaml
 
-from fedtutor_client.data.drafts import meanings
+from fedtutor_client.data.drafts import column_conversion
 from fedtutor_client.data.drafts.assembly import Draft
-from fedtutor_client.data.formats.progsnap2 import MAX_PROGRAM_BYTES, SOURCES
+from fedtutor_client.data.formats.progsnap2 import LANGUAGE_BY_SUFFIX, MAX_PROGRAM_BYTES
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.choices import Choices
 from fedtutor_client.data.parsing.limits import require_count
-from fedtutor_client.data.parsing.sheets import Sheet, in_memory
+from fedtutor_client.data.parsing.sheets import Sheet, rows_to_columns
 from fedtutor_client.data.parsing.sources import File
 from fedtutor_common.errors import InputError
 
-METADATA = "submission_metadata.yml"
-MAX_DEPTH = 100
+METADATA_FILE_NAME = "submission_metadata.yml"
+MAX_YAML_DEPTH = 100
 _COLUMNS = "student name local_problem answer time score failed code".split()  # noqa: SIM905
 _NO_AUTOGRADER = "This assignment does not have an autograder configured."
 
-Entry = Mapping[str, Any]
+MetadataEntry = Mapping[str, Any]
 
 
-def belongs_to(metadata: File, file: File) -> bool:
+def is_part_of_export(metadata: File, file: File) -> bool:
     """Return whether `file` is the export's `metadata` file or part of one of its submissions.
 
     A submission may contain tables, which must not be read as exports.
@@ -48,7 +48,7 @@ def read(
     """Read the export. The assignment is one problem, and every submission is a try at it.
 
     Args:
-        metadata: The export's `METADATA` file.
+        metadata: The export's `METADATA_FILE_NAME` file.
         files: The files that belong to the export.
         title: The name of the export's folder.
         options: `max_score` takes the place of the tests' own full marks.
@@ -74,29 +74,31 @@ def read(
             require_count(metadata.name, len(answers))
     except (yaml.YAMLError, LookupError, TypeError, AttributeError, ValueError):
         raise InputError(f"{metadata.name} is not as Gradescope writes it; export again.") from None
-    grid = partial(in_memory, answers or [[""] * len(_COLUMNS)], 0)
+    grid = partial(rows_to_columns, answers or [[""] * len(_COLUMNS)], 0)
     table = Sheet(metadata.name, problem, _COLUMNS, 0, grid, choices.within(problem))
     rows = table.load({meaning: at for at, meaning in enumerate(_COLUMNS)})
     rows.dropped.update(dropped)
     shares = options.model_copy(update={"max_score": None})
-    draft = meanings.draft(table, rows, shares, "gradescope-autograder")
+    draft = column_conversion.build_draft(table, rows, shares, "gradescope-autograder")
     return replace(draft, notes=[], language=draft.language or language)
 
 
-def _load_metadata(metadata: File, options: ReadOptions, choices: Choices) -> Mapping[str, Entry]:
+def _load_metadata(
+    metadata: File, options: ReadOptions, choices: Choices
+) -> Mapping[str, MetadataEntry]:
     """Parse the metadata's YAML. Every value stays text, and Ruby's tags are ignored."""
     text, depth = metadata.utf8(metadata.encoding(options.encoding, choices)), 0
     # Check the depth first: loading recurses in C, and deep nesting would crash the process.
     for event in yaml.parse(text, yaml.CBaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
+        if depth > MAX_YAML_DEPTH:
             raise ValueError("It is nested too deeply.")
-    loaded: Mapping[str, Entry] = yaml.load(text, yaml.CBaseLoader)
+    loaded: Mapping[str, MetadataEntry] = yaml.load(text, yaml.CBaseLoader)
     return loaded
 
 
-def _submissions(folder: str, active: Entry) -> Iterator[tuple[str, Entry]]:
+def _submissions(folder: str, active: MetadataEntry) -> Iterator[tuple[str, MetadataEntry]]:
     """Yield the id and the entry of each of a student's submissions, once each.
 
     The history may list the active submission too, as a student can reactivate an earlier one.
@@ -108,7 +110,9 @@ def _submissions(folder: str, active: Entry) -> Iterator[tuple[str, Entry]]:
             yield id, entry
 
 
-def _outcome(entry: Entry, full_marks: float | None, metadata: File) -> tuple[float, str] | None:
+def _outcome(
+    entry: MetadataEntry, full_marks: float | None, metadata: File
+) -> tuple[float, str] | None:
     """Return the share of full marks and the failed tests. None if the autograder did not run."""
     results = entry.get(":results")
     if entry.get(":status") != "processed" or not results:
@@ -127,17 +131,17 @@ def _outcome(entry: Entry, full_marks: float | None, metadata: File) -> tuple[fl
     return 0, ""
 
 
-def _fails(test: Entry) -> bool:
+def _fails(test: MetadataEntry) -> bool:
     if status := test.get("status"):
         return bool(status == "failed")
     return _number(test, "score") < _number(test, "max_score")
 
 
-def _number(entry: Entry, name: str) -> float:
+def _number(entry: MetadataEntry, name: str) -> float:
     return float(entry.get(name) or 0)
 
 
-def _total(tests: Sequence[Entry], name: str) -> float:
+def _total(tests: Sequence[MetadataEntry], name: str) -> float:
     return round(sum(_number(test, name) for test in tests), 9)
 
 
@@ -150,10 +154,10 @@ def _programs(metadata: File, files: Sequence[File]) -> tuple[dict[str, str], st
     texts, languages = defaultdict[str, list[str]](list), Counter[str]()
     for file in files:
         is_link = file.on_disk and file.on_disk.is_symlink()
-        if file.suffix in SOURCES and file.size <= MAX_PROGRAM_BYTES and not is_link:
+        if file.suffix in LANGUAGE_BY_SUFFIX and file.size <= MAX_PROGRAM_BYTES and not is_link:
             with file.open() as stream:
                 text = stream.read(MAX_PROGRAM_BYTES).decode("utf-8-sig", "replace")
             texts[file.path.relative_to(metadata.path.parent).parts[0]].append(text)
-            languages[SOURCES[file.suffix]] += 1
+            languages[LANGUAGE_BY_SUFFIX[file.suffix]] += 1
     programs = {folder: "\n".join(own) for folder, own in texts.items()}
     return programs, max(languages, key=languages.__getitem__, default=None)

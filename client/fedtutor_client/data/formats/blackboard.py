@@ -1,10 +1,14 @@
 """Blackboard's results of a test. The download "by user" numbers each question's columns."""
 
-from fedtutor_client.data.formats.quizzes import PEOPLE, Long
+from fedtutor_client.data.formats.quizzes import NAME_AND_CLASS_HEADERS, LongLayout
 from fedtutor_client.data.parsing.cells import Rows, first_filled
 from fedtutor_client.data.parsing.sheets import Sheet
 
-NAMES = PEOPLE | {"student": "Username", "order": "Attempt", "time": "Date Attempt_Date"}
+NAMES = NAME_AND_CLASS_HEADERS | {
+    "student": "Username",
+    "order": "Attempt",
+    "time": "Date Attempt_Date",
+}
 _HEADERS_PER_QUESTION = {
     "problem": "Question ID",
     "wording": "Question",
@@ -13,7 +17,7 @@ _HEADERS_PER_QUESTION = {
 _HEADERS_PER_QUESTION |= {"score": "Auto Score", "manual": "Manual Score"}
 
 
-def reader(sheet: Sheet) -> Long | None:
+def reader(sheet: Sheet) -> LongLayout | None:
     suffixes = [key.removeprefix("autoscore") for key in sheet.keys if key.startswith("autoscore")]
     suffixes.sort(key=lambda suffix: (len(suffix), suffix))
     if not suffixes or not all(
@@ -26,10 +30,10 @@ def reader(sheet: Sheet) -> Long | None:
     }
     if all(sheet.has(f"Answer {suffix}") for suffix in suffixes):
         across["response"] = [sheet.require(f"Answer {suffix}") for suffix in suffixes]
-    return Long("blackboard", NAMES, _prepare, across=across)
+    return LongLayout("blackboard", NAMES, _prepare, across=across)
 
 
 def _prepare(rows: Rows) -> None:
     """Prefer a teacher's mark to the automatic one. Words, such as "Needs Grading", are no mark."""
-    score = first_filled(rows.some("manual", "score"))
+    score = first_filled(rows.present_columns("manual", "score"))
     rows.columns["score"] = score.mapped(lambda cell: cell * any(map(str.isdigit, cell)))

@@ -5,8 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from fedtutor_client.data.formats.quizzes import DATE, NUMBER, Question, Wide, by_text
-from fedtutor_client.data.parsing.cells import Rows, joined
+from fedtutor_client.data.formats.quizzes import (
+    DATE,
+    NUMBER,
+    QuestionColumn,
+    WideLayout,
+    question_from_text,
+)
+from fedtutor_client.data.parsing.cells import Rows, join_columns
 from fedtutor_client.data.parsing.sheets import Sheet
 
 NAMES = {"student": "id", "number": "sis_id", "name": "name", "wrong": "n_incorrect"}
@@ -17,19 +23,21 @@ NAMES["time"] = "submitted"
 _SECTION_POSITION = {5: 2, 6: 2, 7: 3, 8: 3, 9: 4}
 
 
-def reader(sheet: Sheet) -> Wide | None:
+def reader(sheet: Sheet) -> WideLayout | None:
     quiz = re.sub(r"( Quiz)? Student Analysis Report.*", "", sheet.title)
     return _classic_quiz(sheet, quiz) or _new_quiz(sheet, quiz)
 
 
-def _classic_quiz(sheet: Sheet, quiz: str) -> Wide | None:
+def _classic_quiz(sheet: Sheet, quiz: str) -> WideLayout | None:
     """Each question has two headers: `ID: text`, and then its full marks.
 
     After the questions come `n correct`, `n incorrect` and the score.
     """
     asked = (re.match(r"(?s)(\d{1,30}):(.*)", name) for name in sheet.header[2:-3])
     questions = [
-        Question(found[1], at, re.sub(r"(?<=\.\d)\.\d+$", "", sheet.header[at]), found[2].strip())
+        QuestionColumn(
+            found[1], at, re.sub(r"(?<=\.\d)\.\d+$", "", sheet.header[at]), found[2].strip()
+        )
         for at, found in enumerate(asked, start=3)  # pandas saves a second 1.0 as 1.0.1.
         if found
     ]
@@ -50,10 +58,10 @@ def _classic_quiz(sheet: Sheet, quiz: str) -> Wide | None:
     full_marks = {at for at, name in enumerate(sheet.header) if re.fullmatch(NUMBER, name)}
     unread = [at - 1 for at in sorted(full_marks - {one.position for one in questions})]
     prepare = partial(_prepare, questions)
-    return Wide("canvas", NAMES, questions, more, prepare, quiz, "canvas", unread)
+    return WideLayout("canvas", NAMES, questions, more, prepare, quiz, "canvas", unread)
 
 
-def _prepare(questions: list[Question], rows: Rows) -> None:
+def _prepare(questions: list[QuestionColumn], rows: Rows) -> None:
     """Blank the marks of essays that await grading.
 
     Canvas gives such an essay 0, like a wrong answer, but does not count it in `n incorrect`.
@@ -81,12 +89,12 @@ def _prepare(questions: list[Question], rows: Rows) -> None:
         return [questions[at].id for at in sorted(likely[:most])]
 
     by_hand = np.isin(labels, marks.choices.choose("graded by hand", guess, []))
-    rows.columns["marks"] = marks.without(
+    rows.columns["marks"] = marks.with_cells_blanked(
         surely_ungraded | (zero & by_hand & (ungraded_count > 0)[:, None])
     )
 
 
-def _new_quiz(sheet: Sheet, quiz: str) -> Wide | None:
+def _new_quiz(sheet: Sheet, quiz: str) -> WideLayout | None:
     """Each question has the columns `ItemID`, `ItemType`, its text, `EarnedPoints` and `Status`."""
     keys = [key.rstrip("0123456789") for key in sheet.keys]  # pandas numbers repeated headers.
     marks = [at for at in range(1, len(keys)) if keys[at : at + 2] == ["earnedpoints", "status"]]
@@ -94,11 +102,13 @@ def _new_quiz(sheet: Sheet, quiz: str) -> Wide | None:
     def prepare(rows: Rows) -> None:
         _keep_first_section(rows)
         waiting = rows["status"].texts.str.match(r"(?i)(not|un).?graded|waiting|pending|needs")
-        rows.columns["marks"] = rows["marks"].without(rows["status"].cells(waiting))
+        rows.columns["marks"] = rows["marks"].with_cells_blanked(rows["status"].per_cell(waiting))
 
-    questions = [by_text(sheet.header[at - 1], at) for at in marks]
+    questions = [question_from_text(sheet.header[at - 1], at) for at in marks]
     more = {"status": [at + 1 for at in marks], "response": [at - 1 for at in marks]}
-    found = Wide("canvas-new-quizzes", NAMES, questions, more, prepare, quiz, takes_highest=True)
+    found = WideLayout(
+        "canvas-new-quizzes", NAMES, questions, more, prepare, quiz, takes_highest=True
+    )
     return found if marks else None
 
 
@@ -109,7 +119,7 @@ def _keep_first_section(rows: Rows) -> None:
     so the names are split only if they have as many commas as the ids.
     """
     if "class" in rows and "sections" in rows:
-        rows.columns["class"] = joined(
-            rows.some("class", "sections"),
+        rows.columns["class"] = join_columns(
+            rows.present_columns("class", "sections"),
             lambda names, ids: names.split(",")[0] if names.count(",") == ids.count(",") else names,
         )

@@ -4,13 +4,13 @@ import re
 
 import pandas as pd
 
-from fedtutor_client.data.drafts import meanings
+from fedtutor_client.data.drafts import column_conversion
 from fedtutor_client.data.drafts.assembly import Draft
 from fedtutor_client.data.formats import plain
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing import ids
-from fedtutor_client.data.parsing.cells import Rows, first_filled, joined
-from fedtutor_client.data.parsing.sheets import Sheet, key
+from fedtutor_client.data.parsing.cells import Rows, first_filled, join_columns
+from fedtutor_client.data.parsing.sheets import Sheet, header_key
 
 NAMES = {
     "student": "Anon_Student_Id",
@@ -39,15 +39,19 @@ def reader(sheet: Sheet) -> plain.Reader | None:
 
 def read(sheet: Sheet, options: ReadOptions) -> Draft:
     named = {meaning: name for meaning, name in options.columns.items() if meaning != "skills"}
-    at = plain.locate(sheet, NAMES, options.model_copy(update={"columns": named}))
-    plain.require_answers(sheet, at, options)
+    at = plain.locate_columns(sheet, NAMES, options.model_copy(update={"columns": named}))
+    plain.require_answer_columns(sheet, at, options)
     models = list(dict.fromkeys(filter(_SKILL_MODEL_HEADER.fullmatch, sheet.header)))
     best = min(
-        models, key=lambda m: (key(m) in _AUTOMATIC_SKILL_MODELS, key(m) != "kcdefault"), default=""
+        models,
+        key=lambda m: (header_key(m) in _AUTOMATIC_SKILL_MODELS, header_key(m) != "kcdefault"),
+        default="",
     )
     model = options.columns.get("skills", best)
     # A transaction export repeats the header for each further skill.
-    skills = {f"skill {n}": n for n, name in enumerate(sheet.keys) if model and name == key(model)}
+    skills = {
+        f"skill {n}": n for n, name in enumerate(sheet.keys) if model and name == header_key(model)
+    }
     if model and not skills:
         sheet.require(model)
     levels = {name: n for n, name in enumerate(sheet.header) if _LEVEL.fullmatch(name)}
@@ -59,27 +63,34 @@ def read(sheet: Sheet, options: ReadOptions) -> Draft:
 
     if levels:  # Join the levels in the way that a student-step export does.
         kinds = [_LEVEL.sub(r"\1", name) for name in levels]
-        rows.columns["unit"] = joined(
-            rows.some(*levels),
+        rows.columns["unit"] = join_columns(
+            rows.present_columns(*levels),
             lambda *cells: ", ".join(f"{k} {c}" for k, c in zip(kinds, cells, strict=True) if c),
         )
     transactions = "correct" in at and sheet.keys[at["correct"]] == "outcome"
-    for outcome in rows.some("correct"):
-        rows.drop(outcome.among("study"), "a study trial")
+    for outcome in rows.present_columns("correct"):
+        rows.drop(outcome.is_one_of("study"), "a study trial")
     if transactions:
         _keep_first_attempts(rows)
     if "correct" in rows:
-        rows.columns["correct"] = joined(rows.some("correct", "response_type"), _outcome)
+        rows.columns["correct"] = join_columns(
+            rows.present_columns("correct", "response_type"), _outcome
+        )
     if "time" in rows and "started" in rows:
-        rows.columns["time"] = first_filled(rows.some("time", "started"))
+        rows.columns["time"] = first_filled(rows.present_columns("time", "started"))
     if skills:
         rows.headers["skills"] = model
-        rows.columns["skills"] = joined(rows.some(*skills), lambda *cells: "~~".join(cells))
-    parts = [ids.shareable(column) for column in rows.some("unit", "problem", "step")]
+        rows.columns["skills"] = join_columns(
+            rows.present_columns(*skills), lambda *cells: "~~".join(cells)
+        )
+    parts = [
+        ids.checked_shareable_ids(column)
+        for column in rows.present_columns("unit", "problem", "step")
+    ]
     options = options.model_copy(update={"skill_separator": options.skill_separator or "~~"})
     format = "datashop-transactions" if transactions else "datashop-steps"
-    rows.columns["made_problem"] = joined(parts, _problem_id)
-    draft = meanings.draft(sheet, rows, options, format)
+    rows.columns["made_problem"] = join_columns(parts, _problem_id)
+    draft = column_conversion.build_draft(sheet, rows, options, format)
     if len(models) > 1:
         draft.notes.append(f"The skill models are {models}; --column skills=NAME picks another.")
     return draft
@@ -91,14 +102,16 @@ def _unquoted(cell: str) -> str:
 
 
 def _keep_first_attempts(rows: Rows) -> None:
-    for step in rows.some("step"):
+    for step in rows.present_columns("step"):
         rows.drop(step.blank, "not an attempt at a step")
     if "attempt" in rows:
         attempt = rows["attempt"].numbers()
         rows.drop(pd.isna(attempt), "not an attempt at a step")
         later = rows["attempt"].numbers() != 1
     else:
-        later = rows.earlier("part", "student", "unit", "problem", "view", "step") > 0
+        later = (
+            rows.count_earlier_duplicates("part", "student", "unit", "problem", "view", "step") > 0
+        )
     rows.drop(later, "not the first attempt at its step")
 
 
@@ -115,4 +128,4 @@ def _problem_id(*names: str) -> str:
 
     A step's name is often the equation that it solves, so such text is replaced with a digest.
     """
-    return "/".join(ids.without_text(name, words=4) for name in names if name)
+    return "/".join(ids.hash_if_question_text(name, words=4) for name in names if name)

@@ -22,4 +22,4 @@ def reader_of(sheet: Sheet, options: ReadOptions) -> plain.Reader | None:
     Returns None if the header matches neither a platform nor a table with one answer to a row.
     """
     found = next(filter(None, (module.reader(sheet) for module in _MODULES)), None)
-    return found or (plain.read if plain.has_answers(sheet, options) else None)
+    return found or (plain.read if plain.has_one_answer_per_row(sheet, options) else None)

@@ -10,27 +10,31 @@ from functools import partial
 from typing import NoReturn
 
 from fedtutor_client.data.drafts.assembly import Draft
-from fedtutor_client.data.drafts.meanings import TOTAL
+from fedtutor_client.data.drafts.column_conversion import TOTAL_ROW_REASON
 from fedtutor_client.data.formats import moodle_responses, plain
 from fedtutor_client.data.formats.quizzes import (
-    ADDRESS,
     DATE,
+    EMAIL_PATTERN,
     NUMBER,
-    Question,
-    Wide,
+    QuestionColumn,
+    WideLayout,
     without_copy_mark,
 )
 from fedtutor_client.data.options import ReadOptions
-from fedtutor_client.data.parsing.cells import Rows, spaced
+from fedtutor_client.data.parsing.cells import Rows, join_with_spaces
 from fedtutor_client.data.parsing.sheets import Sheet
 
-PEOPLE = {
+STUDENT_HEADERS = {
     "student": "Email_address Email",
     "username": "Username",
     "number": "ID_number Student_ID",
 }
-PEOPLE |= {"surname": "Surname Last_name", "first_name": "First_name", "class": "Group Groups"}
-NAMES = PEOPLE | {"time": "Completed", "state": "State Status"}
+STUDENT_HEADERS |= {
+    "surname": "Surname Last_name",
+    "first_name": "First_name",
+    "class": "Group Groups",
+}
+NAMES = STUDENT_HEADERS | {"time": "Completed", "state": "State Status"}
 _GRADE = re.compile(rf"[^/\d]{{0,60}}[^/\d ]/ ?{NUMBER}")
 # In other languages, "Q. 2a /1.00" is "F 2a /1,00" or "Pyt. 2a /1,00". A teacher may choose the
 # question's number.
@@ -50,13 +54,13 @@ def reader(sheet: Sheet) -> plain.Reader | None:
     header = list(enumerate(map(_original_header, sheet.header)))
     grade = _place_of_grade(sheet)
     found = ((at, re.fullmatch(_QUESTION, name[:99])) for at, name in header)
-    questions = [Question(f"Q. {one[1]}", at, one[2]) for at, one in found if one]
+    questions = [QuestionColumn(f"Q. {one[1]}", at, one[2]) for at, one in found if one]
     if not questions and (report := _report_without_marks(sheet, grade)):
         return partial(_refuse, report)
     if not questions or not (grade >= 6 or (english and sheet.keys[grade].startswith("grade"))):
         return None
     added = {f"added {at}": at for at in range(2, grade - 4) if not english}
-    more = {"student": ADDRESS, "time": DATE, **added}
+    more = {"student": EMAIL_PATTERN, "time": DATE, **added}
     more |= {"grade": grade, "lead": [*range(1, grade)]}
     if sheet.has("First name") or not english:
         more |= {"surname": 0, "first_name": 1}
@@ -65,26 +69,34 @@ def reader(sheet: Sheet) -> plain.Reader | None:
     more["number"] = next((n for n in added.values() if _ID.search(sheet.header[n])), [])
 
     def prepare(rows: Rows) -> None:
-        for lead in rows.some("lead"):  # A row of averages is blank from column 2 to the grade.
-            rows.drop(lead.blank.all(1), TOTAL)
-        for state in rows.some("state"):
-            rows.drop(state.among("in progress", "never submitted", "overdue"), "quiz not finished")
-        rows.drop(rows["grade"].among("-", "'-"), "quiz not finished")
+        for lead in rows.present_columns(
+            "lead"
+        ):  # A row of averages is blank from column 2 to the grade.
+            rows.drop(lead.blank.all(1), TOTAL_ROW_REASON)
+        for state in rows.present_columns("state"):
+            rows.drop(
+                state.is_one_of("in progress", "never submitted", "overdue"), "quiz not finished"
+            )
+        rows.drop(rows["grade"].is_one_of("-", "'-"), "quiz not finished")
         # An added column may hold a username or only a department, so it is not used as an id.
         # It only separates students who have the same name.
         if added:
-            rows.columns["known_as"] = spaced(rows.some("first_name", "surname", *added))
+            rows.columns["known_as"] = join_with_spaces(
+                rows.present_columns("first_name", "surname", *added)
+            )
         # A dash is a skipped question, which Moodle grades 0. Words mean "not yet graded".
         marks = rows["marks"].mapped(lambda cell: "0" if cell in ("-", "'-") else cell)
         rows.columns["marks"] = marks.mapped(lambda cell: cell * any(map(str.isdigit, cell)))
 
     named = _FILE.fullmatch(without_copy_mark(sheet.title.rpartition("/")[2]))
     unread = sorted({*range(grade + 1, len(header))} - {one.position for one in questions})
-    wide = Wide("moodle", NAMES, questions, more, prepare, named[1] if named else "", unread=unread)
+    wide = WideLayout(
+        "moodle", NAMES, questions, more, prepare, named[1] if named else "", unread=unread
+    )
     return partial(_with_responses, wide)
 
 
-def _with_responses(wide: Wide, sheet: Sheet, options: ReadOptions) -> Draft:
+def _with_responses(wide: WideLayout, sheet: Sheet, options: ReadOptions) -> Draft:
     """Read the Grades report, with the responses from its Responses report if there is one.
 
     The two reports' file names are the same up to the last hyphen. If the Responses report was
@@ -96,7 +108,7 @@ def _with_responses(wide: Wide, sheet: Sheet, options: ReadOptions) -> Draft:
         for other in sheet.siblings(start)
         if "-" not in without_copy_mark(other.title)[len(start) :]
         and moodle_responses.is_report(other, grade := _place_of_grade(other))
-        and (report := moodle_responses.Report.read(other, grade, len(wide.questions)))
+        and (report := moodle_responses.ResponsesReport.read(other, grade, len(wide.questions)))
     ]
     if not reports:
         return wide(sheet, options)
@@ -105,7 +117,7 @@ def _with_responses(wide: Wide, sheet: Sheet, options: ReadOptions) -> Draft:
 
     def prepare(rows: Rows) -> None:
         wide.prepare(rows)
-        if lacking := report.add_to(rows):
+        if lacking := report.add_responses_to(rows):
             notes.append(f"{name} lacks {lacking:,} of the sittings; download both reports again.")
 
     questions = [one._replace(wording=report.wording(n)) for n, one in enumerate(wide.questions)]
@@ -134,4 +146,4 @@ def _report_without_marks(sheet: Sheet, grade: int) -> str | None:
 def _refuse(report: str, sheet: Sheet, _options: ReadOptions) -> NoReturn:
     problem = f"this is Moodle's {report} report, which has no mark for each student and question"
     remedy = "too, and put both in one folder" if report == "Responses" else "instead"
-    raise plain.Companion(sheet.name, f"{problem}; download the Grades report {remedy}")
+    raise plain.ReportWithoutMarks(sheet.name, f"{problem}; download the Grades report {remedy}")

@@ -35,14 +35,14 @@ def is_report(sheet: Sheet, grade: int) -> bool:
 
 
 @dataclass(frozen=True)
-class Report:
+class ResponsesReport:
     sittings: list[tuple[str, ...]]
     """Each row's cells, from the first name to the grade."""
     columns: dict[str, Column]
     """Whichever of `wording`, `response` and `key` the report has, each as [rows, questions]."""
 
     @classmethod
-    def read(cls, sheet: Sheet, grade: int, questions: int) -> "Report | None":
+    def read(cls, sheet: Sheet, grade: int, questions: int) -> "ResponsesReport | None":
         """Read the report. Returns None if its columns do not fit the number of questions.
 
         Args:
@@ -71,15 +71,20 @@ class Report:
         """
         if "wording" not in self.columns:
             return ""
-        texts = sorted({*self.columns["wording"].pick([question]).texts} - {"", "-", "'-"})
+        texts = sorted(
+            {*self.columns["wording"].select_columns([question]).texts} - {"", "-", "'-"}
+        )
         # Moodle lists the options in the order that each student saw them.
         versions = {tuple(sorted(re.findall(r"\w+", text))) for text in texts}
         if len(versions) != 1:
             return ""
-        given = (self.columns[each].pick([question]) for each in self.columns.keys() - {"wording"})
+        given = (
+            self.columns[each].select_columns([question])
+            for each in self.columns.keys() - {"wording"}
+        )
         return _with_options(texts[0], [text for each in given for text in each.texts])
 
-    def add_to(self, rows: Rows) -> int:
+    def add_responses_to(self, rows: Rows) -> int:
         """Add responses and keys to the Grades report's `rows`.
 
         Returns how many of those rows have no matching sitting in this report.
@@ -90,7 +95,7 @@ class Report:
             blank = np.full((1, len(column.names)), len(column.texts))
             texts = pd.concat([column.texts, pd.Series([""], dtype="str")], ignore_index=True)
             padded = replace(column, texts=texts, codes=np.vstack([column.codes, blank]))
-            rows.columns[meaning] = padded.where(source, rows.numbers)
+            rows.columns[meaning] = padded.select_rows(source, rows.numbers)
         return int((source < 0).sum())
 
 
@@ -121,7 +126,7 @@ def _guess_meanings(columns: list[Column]) -> list[str]:
 
 
 def _sittings(rows: Rows) -> list[tuple[str, ...]]:
-    cells = [column.cells(column.texts) for column in rows.some("lead", "grade")]
+    cells = [column.per_cell(column.texts) for column in rows.present_columns("lead", "grade")]
     return [*map(tuple, np.column_stack(cells).tolist())]
 
 

@@ -7,18 +7,18 @@ import re
 from collections.abc import Callable, Mapping
 
 from fedtutor_client.data.clarification import Alternative, Refusal
-from fedtutor_client.data.drafts import marking, meanings
+from fedtutor_client.data.drafts import column_conversion, marking
 from fedtutor_client.data.drafts.assembly import Draft
-from fedtutor_client.data.options import FILE_NAME, NAME, ReadOptions
+from fedtutor_client.data.options import STUDENT_FROM_FILE_NAME, STUDENT_FROM_NAME, ReadOptions
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.cells import Rows, as_marks
-from fedtutor_client.data.parsing.sheets import Sheet, key
+from fedtutor_client.data.parsing.sheets import Sheet, header_key
 
 Reader = Callable[[Sheet, ReadOptions], Draft]
-Names = Mapping[str, str]
+HeadersByMeaning = Mapping[str, str]
 """For each meaning, the headers that such a column may have: space-separated, preferred first."""
 
-NAMES: Names = {
+NAMES: HeadersByMeaning = {
     "student": "student_id user_id anon_student_id learner_id pupil_id subject_id student_number "
     "student user learner pupil uid username email email_address anon_id student_name",
     "name": "student_name full_name learner_name pupil_name name",
@@ -63,30 +63,30 @@ _REQUIRED_COLUMNS = {
 }
 
 
-class Unrecognised(Refusal):
+class UnrecognisedLayout(Refusal):
     """A sheet has no answers in any known layout."""
 
 
-class Companion(Refusal):
+class ReportWithoutMarks(Refusal):
     """Raised for a platform's report that has no marks.
 
     The report is skipped if the export also has a report with marks.
     """
 
 
-def has_answers(sheet: Sheet, options: ReadOptions) -> bool:
+def has_one_answer_per_row(sheet: Sheet, options: ReadOptions) -> bool:
     """Return whether the sheet has one answer to a row: an outcome, and a problem or a skill.
 
     The student's column is not checked here. `read` requires it later.
     """
-    return not options.questions and set(lacking(sheet, options).values()) <= {"student"}
+    return not options.questions and set(missing_columns(sheet, options).values()) <= {"student"}
 
 
-def names_a_problem(sheet: Sheet, options: ReadOptions) -> bool:
-    return "problem" not in lacking(sheet, options).values()
+def has_problem_column(sheet: Sheet, options: ReadOptions) -> bool:
+    return "problem" not in missing_columns(sheet, options).values()
 
 
-def lacking(sheet: Sheet, options: ReadOptions) -> dict[str, str]:
+def missing_columns(sheet: Sheet, options: ReadOptions) -> dict[str, str]:
     """Return the columns that the sheet lacks to be a table with one answer to a row.
 
     The result maps a description for the user to the column's meaning.
@@ -95,7 +95,7 @@ def lacking(sheet: Sheet, options: ReadOptions) -> dict[str, str]:
 
     def has(meaning: str) -> bool:
         names = [given[meaning]] if meaning in given else NAMES[meaning].split()
-        return FILE_NAME in names or any(map(sheet.has, names))
+        return STUDENT_FROM_FILE_NAME in names or any(map(sheet.has, names))
 
     return {
         what: accepted[0]
@@ -107,11 +107,11 @@ def lacking(sheet: Sheet, options: ReadOptions) -> dict[str, str]:
 def read(sheet: Sheet, options: ReadOptions) -> Draft:
     pairs = ("skill_id", "order_id"), ("skill_id", "skill_name"), ("log_id", "sequence_id")
     assistments = any(sheet.has("user_id", "correct", *pair) for pair in pairs)
-    at = locate(sheet, _ASSISTMENTS if assistments else NAMES, options)
-    require_answers(sheet, at, options)
-    refuse_columns(sheet, options, "version")
+    at = locate_columns(sheet, _ASSISTMENTS if assistments else NAMES, options)
+    require_answer_columns(sheet, at, options)
+    refuse_column_options(sheet, options, "version")
     if "time" in at and sheet.keys[at["time"]] == "date" and "time" not in options.columns:
-        at |= locate(sheet, {"clock": "time"})
+        at |= locate_columns(sheet, {"clock": "time"})
     programs = options.language or "language" in at or "code" in options.columns
     if "code" in at and sheet.keys[at["code"]] == "code" and not programs:
         del at["code"]  # More likely a course's code than a program.
@@ -123,31 +123,37 @@ def read(sheet: Sheet, options: ReadOptions) -> Draft:
         at["time"] = stamps[0]  # Such as "Timestamp (UTC)".
     choice = sheet.find("option", "option_id", "choice", "choice_id")
     if choice is not None and (
-        chosen := locate(sheet, {"chosen": "selected is_selected checked chosen"})
+        chosen := locate_columns(sheet, {"chosen": "selected is_selected checked chosen"})
     ):
         at |= chosen | ({} if "response" in options.columns else {"response": choice})
     rows = load(sheet, at, options)
-    for flag in rows.some("chosen"):
-        rows.drop(flag.cells(as_marks(flag.texts) == 0), "an option that was not chosen")
-    if not rows.some("correct", "score"):
+    for flag in rows.present_columns("chosen"):
+        rows.drop(flag.per_cell(as_marks(flag.texts) == 0), "an option that was not chosen")
+    if not rows.present_columns("correct", "score"):
         _mark_responses(sheet, rows, options)
     outcome = "correct" if "correct" in rows else "score"
-    rows.columns[outcome] = marking.settle_minus_one(rows[outcome], options.minus_one)
+    rows.columns[outcome] = marking.replace_minus_one(rows[outcome], options.minus_one)
     if assistments and "skills" in rows:
-        rows.columns["skills"] = ids.shareable(rows["skills"]).mapped(_split_joined_skill_ids)
-    return meanings.draft(sheet, rows, options, "assistments" if assistments else "table")
+        rows.columns["skills"] = ids.checked_shareable_ids(rows["skills"]).mapped(
+            _split_joined_skill_ids
+        )
+    return column_conversion.build_draft(
+        sheet, rows, options, "assistments" if assistments else "table"
+    )
 
 
 def _mark_responses(sheet: Sheet, rows: Rows, options: ReadOptions) -> None:
     """Mark the responses against the table's key column, or else against a separate key file."""
-    responses, problems = rows["response"], rows.some("problem", "local_problem")
+    responses, problems = rows["response"], rows.present_columns("problem", "local_problem")
     if "key" not in rows and problems and (listed := sheet.answer_key(sheet.title)):
-        keys = problems[0].mapped(lambda name: listed.get(marking.question_name(name), ""))
+        keys = problems[0].mapped(
+            lambda name: listed.get(marking.normalise_question_label(name), "")
+        )
         if not keys.blank.all():
             rows.columns["key"] = keys
             sheet.choices.applied.add("key_file")
     if "key" not in rows and len(rows.numbers):
-        alternatives = [marking.KEY_FILE]
+        alternatives = [marking.KEY_FILE_ALTERNATIVE]
         if {*as_marks(responses.texts[responses.texts != ""])} <= {-1, 0, 1}:
             outcomes = {"columns": {"correct": responses.name}}
             alternatives.insert(
@@ -156,9 +162,11 @@ def _mark_responses(sheet: Sheet, rows: Rows, options: ReadOptions) -> None:
         problem = (
             "there is no column for the outcome, such as correct or score, and none for the key"
         )
-        raise Unrecognised(sheet.name, problem, responses.shown(~responses.blank), alternatives)
+        raise UnrecognisedLayout(
+            sheet.name, problem, responses.example_cells(~responses.blank), alternatives
+        )
     keys = rows.columns.get("key") or responses
-    rows.columns["correct"] = marking.marked(responses, keys, options)
+    rows.columns["correct"] = marking.mark_responses(responses, keys, options)
 
 
 def _split_joined_skill_ids(cell: str) -> str:
@@ -166,7 +174,9 @@ def _split_joined_skill_ids(cell: str) -> str:
     return re.sub("[_,]", "~~", cell) if re.fullmatch(r"\d+([_,]\d+)+", cell) else cell
 
 
-def locate(sheet: Sheet, names: Names, options: ReadOptions | None = None) -> dict[str, int]:
+def locate_columns(
+    sheet: Sheet, names: HeadersByMeaning, options: ReadOptions | None = None
+) -> dict[str, int]:
     """Return the position of the column for each meaning that the sheet has.
 
     Args:
@@ -175,13 +185,17 @@ def locate(sheet: Sheet, names: Names, options: ReadOptions | None = None) -> di
         options: A column that the user named in `options.columns` is preferred to a usual header.
     """
     given = dict[str, str](options.columns.items() if options else ())
-    headers = {to: name for to, name in given.items() if name not in ("", FILE_NAME, NAME)}
+    headers = {
+        to: name
+        for to, name in given.items()
+        if name not in ("", STUDENT_FROM_FILE_NAME, STUDENT_FROM_NAME)
+    }
     at = {meaning: sheet.require(header) for meaning, header in headers.items()}
     if options:
         sheet.choices.applied.add("columns")
     taken = {sheet.keys[position] for position in at.values()}
     for meaning, usual in names.items():
-        found = sheet.find(*(name for name in usual.split() if key(name) not in taken))
+        found = sheet.find(*(name for name in usual.split() if header_key(name) not in taken))
         if meaning not in given and found is not None:
             at[meaning] = found
     return at
@@ -200,18 +214,20 @@ def load(
         quoted: If False, a tab ends a cell even within quotation marks.
     """
     rows, student = sheet.load(at, quoted=quoted), options.columns.get("student")
-    marking.decode(rows, options)
-    if student == FILE_NAME:
+    marking.replace_mark_codes(rows, options)
+    if student == STUDENT_FROM_FILE_NAME:
         name = sheet.title.rpartition("/")[2]
         rows.columns["student"] = next(iter(rows.columns.values())).filled_with(name)
-    elif student == NAME:
-        if (names := meanings.full_names(rows)) is None:
-            raise sheet.lacks("for the students' names", "name it by --column name=NAME")
+    elif student == STUDENT_FROM_NAME:
+        if (names := column_conversion.full_names(rows)) is None:
+            raise sheet.missing_column_error(
+                "for the students' names", "name it by --column name=NAME"
+            )
         rows.columns["student"] = names
     return rows
 
 
-def require_answers(sheet: Sheet, at: Mapping[str, object], options: ReadOptions) -> None:
+def require_answer_columns(sheet: Sheet, at: Mapping[str, object], options: ReadOptions) -> None:
     """Raise `Refusal` unless there is a column for the student, the outcome and the problem.
 
     A column of skills may take the place of the problem's.
@@ -226,15 +242,17 @@ def require_answers(sheet: Sheet, at: Mapping[str, object], options: ReadOptions
         if given & {*accepted}:
             continue
         if accepted != ["student"]:
-            raise sheet.lacks(what, f"name it by --column {accepted[0]}=NAME")
-        named = NAME if at.keys() & {"name", "surname"} else FILE_NAME
-        condition = "no two have one name" if named == NAME else "each file is one student's"
+            raise sheet.missing_column_error(what, f"name it by --column {accepted[0]}=NAME")
+        named = STUDENT_FROM_NAME if at.keys() & {"name", "surname"} else STUDENT_FROM_FILE_NAME
+        condition = (
+            "no two have one name" if named == STUDENT_FROM_NAME else "each file is one student's"
+        )
         alternative = Alternative(condition=condition, options={"columns": {"student": named}})
-        problem = sheet.lacking(what, "name it by --column student=NAME")
+        problem = sheet.missing_column_message(what, "name it by --column student=NAME")
         raise Refusal(sheet.name, problem, alternatives=[alternative])
 
 
-def refuse_columns(sheet: Sheet, options: ReadOptions, *meanings: str) -> None:
+def refuse_column_options(sheet: Sheet, options: ReadOptions, *meanings: str) -> None:
     """Raise `Refusal` if the user named a column for any of `meanings`, which the layout lacks."""
     for meaning, header in options.columns.items():
         if header and meaning in meanings:

@@ -1,6 +1,6 @@
 """PrairieLearn's downloads of an assessment's submissions or instance questions."""
 
-from fedtutor_client.data.formats.quizzes import Long
+from fedtutor_client.data.formats.quizzes import LongLayout
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.cells import Rows
 from fedtutor_client.data.parsing.sheets import Sheet
@@ -12,14 +12,14 @@ NAMES |= {"assignment": "Assessment", "answer": "submission_id", "time": "Submis
 NAMES |= {"score": "Score Highest_submission_score", "tries": "Number_attempts"}
 
 
-def reader(sheet: Sheet) -> Long | None:
+def reader(sheet: Sheet) -> LongLayout | None:
     fits = sheet.has("Assessment instance", "Question", "Question instance")
-    return Long("prairielearn", NAMES, _prepare) if fits else None
+    return LongLayout("prairielearn", NAMES, _prepare) if fits else None
 
 
 def _prepare(rows: Rows) -> None:
-    for role in rows.some("role"):
-        rows.drop(role.among("staff", "instructor", "ta"), "not a student")
-    for tries in rows.some("tries"):
+    for role in rows.present_columns("role"):
+        rows.drop(role.is_one_of("staff", "instructor", "ta"), "not a student")
+    for tries in rows.present_columns("tries"):
         rows.drop(tries.numbers() == 0, "not attempted")
-    rows.columns["made_problem"] = ids.shareable(rows["problem"])
+    rows.columns["made_problem"] = ids.checked_shareable_ids(rows["problem"])

@@ -7,14 +7,20 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
-from fedtutor_client.data.drafts import meanings
+from fedtutor_client.data.drafts import column_conversion
 from fedtutor_client.data.drafts.assembly import Draft
 from fedtutor_client.data.formats import plain
-from fedtutor_client.data.formats.events import submissions
+from fedtutor_client.data.formats.progsnap2_events import submissions
 from fedtutor_client.data.options import ReadOptions
-from fedtutor_client.data.parsing.cells import joined
+from fedtutor_client.data.parsing.cells import join_columns
 from fedtutor_client.data.parsing.choices import Choices
-from fedtutor_client.data.parsing.sheets import SUFFIXES, Sheet, by_names, key, sheets_in
+from fedtutor_client.data.parsing.sheets import (
+    SUFFIXES,
+    Sheet,
+    header_key,
+    header_scorer_for,
+    sheets_in,
+)
 from fedtutor_client.data.parsing.sources import File, files_in
 from fedtutor_common.errors import InputError
 
@@ -47,17 +53,17 @@ NAMES = {
     "skills": "X-Skills",
     "skill_names": "X-SkillNames",
 }
-SOURCES = {".java": "java", ".py": "python", ".c": "c", ".h": "c"}
+LANGUAGE_BY_SUFFIX = {".java": "java", ".py": "python", ".c": "c", ".h": "c"}
 
 
 def is_main_table(file: File) -> bool:
-    return key(file.unpacked.stem) == "maintable" and file.suffix in SUFFIXES
+    return header_key(file.path_without_gz.stem) == "maintable" and file.suffix in SUFFIXES
 
 
-def beside(main: Path) -> list[File]:
+def data_set_files(main: Path) -> list[File]:
     """Return the data set's other files, given the path of its main table."""
     parts = ("codestate", "datasetmetadata", "linktables")
-    near = [path for path in main.parent.iterdir() if key(path.name).startswith(parts)]
+    near = [path for path in main.parent.iterdir() if header_key(path.name).startswith(parts)]
     return [
         replace(file, path=path.name / file.path) if path.is_dir() else file
         for path in near
@@ -84,26 +90,30 @@ def read_data_set(main: File, files: list[File], options: ReadOptions, choices: 
 
 def read(sheet: Sheet, options: ReadOptions, files: Sequence[File] = ()) -> Draft:
     """Read the main table. `files` are the data set's files, with paths relative to its folder."""
-    at = plain.locate(sheet, NAMES, options)
+    at = plain.locate_columns(sheet, NAMES, options)
     if not {"score", "correct"} & {*at, *options.columns}:
-        at |= plain.locate(sheet, {"correct": "Correct X-Correct"})
+        at |= plain.locate_columns(sheet, {"correct": "Correct X-Correct"})
     for meaning in ("student", "type", "problem", "score"):
         if meaning not in at and not (meaning == "score" and {"correct", "verdict"} & set(at)):
             header = NAMES[meaning].split()[0]
-            raise sheet.lacks(repr(header), "a ProgSnap2 main table needs it for tracing")
+            raise sheet.missing_column_error(
+                repr(header), "a ProgSnap2 main table needs it for tracing"
+            )
     if "time" in at:
         zone = sheet.header[at["time"]].lower().replace("timestamp", "timezone")
-        at |= plain.locate(sheet, {"zone": zone} if zone.endswith("zone") else {})
+        at |= plain.locate_columns(sheet, {"zone": zone} if zone.endswith("zone") else {})
     metadata = _metadata(files, options, sheet.choices)
     if metadata.get("codestaterepresentation", "").lower() == "git":
         raise InputError(f"{sheet.name}: code in Git is not read; export a table or directories.")
     rows = submissions(plain.load(sheet, at, options))
-    rows.drop(rows["student"].cells(rows["student"].texts == "UNKNOWN"), "no student")
+    rows.drop(rows["student"].per_cell(rows["student"].texts == "UNKNOWN"), "no student")
     if "team" in rows:
-        teams = joined(rows.some("student", "team"), lambda one, team: "team" * (one == team))
+        teams = join_columns(
+            rows.present_columns("student", "team"), lambda one, team: "team" * (one == team)
+        )
         rows.drop(~teams.blank, "a team's work")
     if "zone" in rows and rows["zone"].texts.str.match(r"[+-]\d").any():
-        rows.columns["time"] = joined(rows.some("time", "zone"), _with_time_zone)
+        rows.columns["time"] = join_columns(rows.present_columns("time", "zone"), _with_time_zone)
 
     language, notes = None, []
     if "state" in rows and "code" not in rows:
@@ -111,11 +121,11 @@ def read(sheet: Sheet, options: ReadOptions, files: Sequence[File] = ()) -> Draf
         rows.columns["code"] = rows["state"].distinct().mapped(lambda id: programs.get(id, ""))
         if absent := int(rows["code"].blank.sum()):
             notes.append(f"{absent} submissions have no code; they are kept without it.")
-    draft = meanings.draft(sheet, rows, options, "progsnap2")
+    draft = column_conversion.build_draft(sheet, rows, options, "progsnap2")
     draft.language = draft.language or language
     draft.generated = metadata.get("xgenerated", "").lower() == "true"
     scope = metadata.get("eventorderscope", "").lower()
-    within = {key(name) for name in metadata.get("eventorderscopecolumns", "").split(";")}
+    within = {header_key(name) for name in metadata.get("eventorderscopecolumns", "").split(";")}
     draft.trust_order = scope == "global" or (scope == "restricted" and within == {"subjectid"})
     if not draft.trust_order and "time" not in rows and "order" in rows:
         _order_across_scopes(draft.frame)
@@ -125,12 +135,18 @@ def read(sheet: Sheet, options: ReadOptions, files: Sequence[File] = ()) -> Draf
 
 
 def _sheet(file: File, options: ReadOptions, choices: Choices) -> Sheet:
-    fit = by_names([*NAMES.values(), "Property Value", *map(key, options.columns.values())])
+    fit = header_scorer_for(
+        [*NAMES.values(), "Property Value", *map(header_key, options.columns.values())]
+    )
     return sheets_in(file, fit, options.encoding, choices)[0]
 
 
 def _table_named(files: Sequence[File], stem: str) -> File | None:
-    found = (file for file in files if key(file.unpacked.stem) == stem and file.suffix in SUFFIXES)
+    found = (
+        file
+        for file in files
+        if header_key(file.path_without_gz.stem) == stem and file.suffix in SUFFIXES
+    )
     return min(found, key=lambda file: len(file.path.parts), default=None)
 
 
@@ -139,8 +155,8 @@ def _metadata(files: Sequence[File], options: ReadOptions, choices: Choices) -> 
         return {}
     sheet = _sheet(file, options, choices)
     rows = sheet.load({"property": sheet.require("Property"), "value": sheet.require("Value")})
-    pairs = zip(rows["property"].listed(), rows["value"].listed(), strict=True)
-    return {key(name): value for name, value in pairs}
+    pairs = zip(rows["property"].to_list(), rows["value"].to_list(), strict=True)
+    return {header_key(name): value for name, value in pairs}
 
 
 def _with_time_zone(time: str, zone: str) -> str:
@@ -174,9 +190,9 @@ def _programs(
         state = sheet.find("CodeStateID", "ID") or 0
         at = {"state": state, "code": sheet.require("Code")}
         rows = sheet.load({**at, "section": sheet.find("CodeStateSection")})
-        names = rows["section"].listed() if "section" in rows else [""] * len(rows.numbers)
+        names = rows["section"].to_list() if "section" in rows else [""] * len(rows.numbers)
         for id, section, code in zip(
-            rows["state"].listed(), names, rows["code"].listed(), strict=True
+            rows["state"].to_list(), names, rows["code"].to_list(), strict=True
         ):
             if id in wanted:
                 sections[id][section] = code
@@ -192,7 +208,10 @@ def _programs(
 
     programs, languages = {}, set()
     for id, parts in sections.items():
-        source = {name: SOURCES.get(PurePosixPath(name).suffix.lower()) for name in sorted(parts)}
+        source = {
+            name: LANGUAGE_BY_SUFFIX.get(PurePosixPath(name).suffix.lower())
+            for name in sorted(parts)
+        }
         chosen = [*filter(source.get, source)] or source
         programs[id] = "\n".join(text(parts[name]) for name in chosen)
         languages |= set(source.values()) - {None}
@@ -206,7 +225,7 @@ def _state_of(file: File, wanted: set[str]) -> str | None:
     outside the data set.
     """
     top, *below = file.path.parts
-    if key(top) != "codestates" or (file.on_disk and file.on_disk.is_symlink()):
+    if header_key(top) != "codestates" or (file.on_disk and file.on_disk.is_symlink()):
         return None
     paths = ["/".join(below[:depth]) for depth in range(len(below) - 1, 0, -1)]
     names = [*paths[:-1], *below[1:2], *below[:1], file.path.stem]

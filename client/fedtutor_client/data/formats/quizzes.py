@@ -1,6 +1,6 @@
 """The two shapes of a quiz's export: a column for each question, or a row for each answer.
 
-A format's module describes its export by building a `Wide` or a `Long`.
+A format's module describes its export by building a `WideLayout` or a `LongLayout`.
 """
 
 import re
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.drafts import marking, meanings
+from fedtutor_client.data.drafts import column_conversion, marking
 from fedtutor_client.data.drafts.assembly import Draft
 from fedtutor_client.data.formats import plain
 from fedtutor_client.data.options import ReadOptions
@@ -23,7 +23,7 @@ from fedtutor_client.data.parsing.cells import (
     as_numbers,
     categorical,
     first_filled,
-    joined,
+    join_columns,
 )
 from fedtutor_client.data.parsing.sheets import Sheet
 from fedtutor_client.data.parsing.sources import natural_order
@@ -31,15 +31,17 @@ from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
 
 NUMBER = r"\d{1,9}(?:[.,]\d+)?"
-ADDRESS = r"[^\s@]+@[^\s@]+\.\w+$"
+EMAIL_PATTERN = r"[^\s@]+@[^\s@]+\.\w+$"
 DATE = r"(.*\d{4}|\d+[./-]\d+[./-]\d).*\d:\d\d"
-PEOPLE = {meaning: plain.NAMES[meaning] for meaning in ("name", "first_name", "surname", "class")}
-IDENTITIES = ("student", "username", "number", "known_as", "name", "first_name", "surname")
+NAME_AND_CLASS_HEADERS = {
+    meaning: plain.NAMES[meaning] for meaning in ("name", "first_name", "surname", "class")
+}
+IDENTITY_MEANINGS = ("student", "username", "number", "known_as", "name", "first_name", "surname")
 _FOR_EACH_QUESTION = ("marks", "most", "times", "response", "key")
 _IN_A_LONG_TABLE = ("problem", "correct", "score", "max_score", "response", "key")
 
 
-class Question(NamedTuple):
+class QuestionColumn(NamedTuple):
     """One question of a sheet that has a column for each question."""
 
     id: str
@@ -51,8 +53,8 @@ class Question(NamedTuple):
     wording: str = ""
 
 
-def by_text(text: str, position: int, most: str = "") -> Question:
-    """Return a `Question` whose id is derived from its text.
+def question_from_text(text: str, position: int, most: str = "") -> QuestionColumn:
+    """Return a `QuestionColumn` whose id is derived from its text.
 
     The id is the question's number if the text is one, such as `Q3`. Otherwise it is the text if
     that is a one-word name, or else a digest of the text.
@@ -62,13 +64,15 @@ def by_text(text: str, position: int, most: str = "") -> Question:
         position: The position of the column that holds the question's marks.
         most: The question's full marks as written, or blank if they are not stated.
     """
-    if number := ids.numbered(text := ids.as_read(text), bare=True):
-        return Question(number, position, most)
-    is_name = ids.without_text(text, words=1) == text and "/" not in text
-    return Question(text if is_name else ids.digest(text.casefold()), position, most, text)
+    if number := ids.normalise_question_number(text := ids.normalise_id(text), bare=True):
+        return QuestionColumn(number, position, most)
+    is_name = ids.hash_if_question_text(text, words=1) == text and "/" not in text
+    return QuestionColumn(
+        text if is_name else ids.hashed_text_id(text.casefold()), position, most, text
+    )
 
 
-def is_wanted(sheet: Sheet, options: ReadOptions, *names: str) -> bool:
+def is_question_selected(sheet: Sheet, options: ReadOptions, *names: str) -> bool:
     """Return whether `--questions` matches any of a question's `names`, or was not given."""
     patterns = {one: re.escape(one).replace(r"\*", ".*") for one in options.questions}
     fitting = [
@@ -84,15 +88,15 @@ def without_copy_mark(title: str) -> str:
 
 
 @dataclass(frozen=True)
-class Wide:
+class WideLayout:
     """Reads a sheet with a row for each sitting, and a column of marks for each question.
 
     >>> Wide("mine", {"student": "Email"}, [Question("Q. 1", position=3, most="2")])
     """
 
     format: str
-    names: plain.Names
-    questions: Sequence[Question]
+    names: plain.HeadersByMeaning
+    questions: Sequence[QuestionColumn]
     more: Mapping[str, Any] = field(default_factory=dict)
     """Where to find each meaning that `names` does not find by its header.
 
@@ -122,12 +126,14 @@ class Wide:
     def __call__(self, sheet: Sheet, options: ReadOptions) -> Draft:
         """Read the sheet. The draft has one row for each mark, and counts dropped rows in marks."""
         rows, quiz = self._load(sheet, options), self.quiz or sheet.title
-        labels = numbered_again(question.id for question in self.questions)
+        labels = number_duplicates(question.id for question in self.questions)
         most, notes = self._full_marks(self.prepare(rows)), _identify_students(sheet, rows)
         order = self._wanted_questions(sheet, options, labels)
         labels, width = [labels[at] for at in order], len(order)
         per_question = {
-            one: rows.columns.pop(one).pick(order) for one in _FOR_EACH_QUESTION if one in rows
+            one: rows.columns.pop(one).select_columns(order)
+            for one in _FOR_EACH_QUESTION
+            if one in rows
         }
         most = per_question["most"].numbers() if "most" in per_question else most[order]
         score = self._shares_of_full_marks(
@@ -138,9 +144,10 @@ class Wide:
             rows.columns.setdefault("assignment", per_question["marks"].filled_with(quiz)),
             quiz,
         )
-        draft = meanings.draft(sheet, rows, options, self.format)
+        draft = column_conversion.build_draft(sheet, rows, options, self.format)
         problems = pd.Series(
-            [ids.local(one, label) for one in scopes.texts for label in labels], dtype="str"
+            [ids.make_local_problem_id(one, label) for one in scopes.texts for label in labels],
+            dtype="str",
         )
         places = scopes.codes.astype(np.int32)[:, None] * width + np.arange(width, dtype=np.int32)
         columns = {name: cells.array.repeat(width) for name, cells in draft.frame.items()}
@@ -150,12 +157,14 @@ class Wide:
             "score": score,
         }
         columns |= {
-            one: meanings.as_written(per_question[one].flat())
+            one: column_conversion.responses_as_written(per_question[one].flat())
             for one in ("response", "key")
             if one in per_question
         }
         if "times" in per_question and "time" not in options.columns:
-            columns["time"] = times.seconds(per_question["times"].flat(), options.date_order)
+            columns["time"] = times.parse_timestamps(
+                per_question["times"].flat(), options.date_order
+            )
         frame = pd.DataFrame(columns, copy=False)
         texts = [self.questions[at].wording for at in order] * len(scopes.texts)
         draft.wording = {id: text for id, text in zip(problems, texts, strict=True) if text}
@@ -166,8 +175,8 @@ class Wide:
         return replace(draft, frame=frame, notes=draft.notes + notes)
 
     def _load(self, sheet: Sheet, options: ReadOptions) -> Rows:
-        plain.refuse_columns(sheet, options, *_IN_A_LONG_TABLE)
-        at = plain.locate(sheet, self.names, options)
+        plain.refuse_column_options(sheet, options, *_IN_A_LONG_TABLE)
+        at = plain.locate_columns(sheet, self.names, options)
         named = {*at, *options.columns} - {*_FOR_EACH_QUESTION}
         more = {k: v for k, v in self.more.items() if k not in named and v != []}
         places = {name: where for name, where in more.items() if not isinstance(where, str)}
@@ -176,10 +185,10 @@ class Wide:
         for name, pattern in more.items():
             if isinstance(pattern, str) and "lead" in rows:
                 lead = rows["lead"]
-                lead = lead.without(~lead.cells(lead.texts.str.match(pattern)))
+                lead = lead.with_cells_blanked(~lead.per_cell(lead.texts.str.match(pattern)))
                 last = lead.codes.shape[1] - 1 - lead.blank[:, ::-1].argmin(1)
-                rows.columns[name] = lead.at(lead.codes[np.arange(len(last)), last], name)
-        meanings.drop_totals(rows, *IDENTITIES)
+                rows.columns[name] = lead.with_codes(lead.codes[np.arange(len(last)), last], name)
+        column_conversion.drop_totals(rows, *IDENTITY_MEANINGS)
         return rows
 
     def _wanted_questions(self, sheet: Sheet, options: ReadOptions, labels: list[str]) -> list[int]:
@@ -187,7 +196,7 @@ class Wide:
         order = [
             at
             for at, one in enumerate(self.questions)
-            if is_wanted(sheet, options, sheet.header[one.position], one.id, one.wording)
+            if is_question_selected(sheet, options, sheet.header[one.position], one.id, one.wording)
         ]
         if not order:
             listed = [one.wording[:30] or one.id for one in self.questions[:15]]
@@ -203,7 +212,9 @@ class Wide:
         def scope(name: str, version: str = "") -> str:
             return (self.scope or name or quiz) + (version and f" (version {version})")
 
-        return joined([one.labels() for one in (quizzes, *rows.some("version"))], scope)
+        return join_columns(
+            [one.as_optional_ids() for one in (quizzes, *rows.present_columns("version"))], scope
+        )
 
     def _full_marks(self, found: Array | None) -> Array:
         most = as_numbers(pd.Series([question.most for question in self.questions], dtype="str"))
@@ -218,22 +229,26 @@ class Wide:
             marks.choices,
         )
         if not (unstated := np.isnan(most)).any():
-            return marking.shares(marks, most, wide=True)
+            return marking.shares_of_full_marks(marks, most, wide=True)
         choices.applied.add("max_score")
         if given == "highest":
             points = np.where(marking.needs_full_marks(marks.texts), as_numbers(marks.texts), 0)
-            highest = dict(zip(labels, marks.cells(points).max(0, initial=0).tolist(), strict=True))
+            highest = dict(
+                zip(labels, marks.per_cell(points).max(0, initial=0).tolist(), strict=True)
+            )
             unusual = {label: top for label, top in highest.items() if top not in (0, 1)}
             highest_marks = choices.choose(f"full marks in {choices.place}", lambda: unusual, {})
             notes.append("Where full marks are not stated, a question's highest mark is taken.")
             most = np.where(unstated, [highest_marks.get(label, 1) for label in labels], most)
         elif given:
             most = np.where(unstated, given, most)
-        return marking.shares(marks, most, wide=True, strict=given != "highest", hint=self.hint)
+        return marking.shares_of_full_marks(
+            marks, most, wide=True, strict=given != "highest", hint=self.hint
+        )
 
 
 @dataclass(frozen=True)
-class Long:
+class LongLayout:
     """Reads a sheet with a row for each answer.
 
     A question is identified by its text, since its number may differ if questions are shuffled.
@@ -242,7 +257,7 @@ class Long:
     """
 
     format: str
-    names: plain.Names
+    names: plain.HeadersByMeaning
     """The headers for each meaning. The meanings are the keys of `plain.NAMES`, and also `username`
     and `number`. `_` matches a space in a header."""
     prepare: Callable[[Rows], None] = lambda _: None
@@ -253,38 +268,44 @@ class Long:
     across: Mapping[str, list[int]] = field(default_factory=dict)
     """If one row holds several answers side by side, the positions of each meaning's columns."""
     is_whole: bool = False
-    """As in `Wide`."""
+    """As in `WideLayout`."""
 
     def __call__(self, sheet: Sheet, options: ReadOptions) -> Draft:
-        plain.refuse_columns(sheet, options, "version")
+        plain.refuse_column_options(sheet, options, "version")
         rows = plain.load(
-            sheet, plain.locate(sheet, self.names, options) | {**self.across}, options
+            sheet, plain.locate_columns(sheet, self.names, options) | {**self.across}, options
         )
         rows.numbers = np.repeat(rows.numbers, width := len(self.across.get("score", [0])))
         for meaning, column in rows.columns.items():
             codes = column.codes.ravel() if meaning in self.across else column.codes.repeat(width)
-            rows.columns[meaning] = replace(column, rows=rows.numbers).at(codes, column.name)
+            rows.columns[meaning] = replace(column, rows=rows.numbers).with_codes(
+                codes, column.name
+            )
         notes = _identify_students(sheet, rows)
-        plain.require_answers(sheet, rows.columns, options)
+        plain.require_answer_columns(sheet, rows.columns, options)
         self.prepare(rows)
         if options.questions:
-            wanted = joined(
-                rows.some("problem", "wording"),
-                lambda *names: "yes" * is_wanted(sheet, options, *names),
+            wanted = join_columns(
+                rows.present_columns("problem", "wording"),
+                lambda *names: "yes" * is_question_selected(sheet, options, *names),
             )
             rows.drop(wanted.blank, "not among --questions")
         quiz, text = self.quiz or sheet.title, rows.columns.get("wording") or rows["problem"]
         rows.columns.setdefault("assignment", text.filled_with(quiz))
         if "made_problem" not in rows:
             asked = first_filled([text, rows["problem"]])
-            rows.columns["asked"] = asked = asked.mapped(lambda cell: by_text(cell, 0).id)
-            earlier = rows.earlier("student", "order", "asked")
-            counts = pd.Series(range(earlier.max(initial=0) + 1)).astype("str")
-            rows.columns["made_problem"] = joined(
-                [asked, replace(asked, texts=counts, codes=earlier)],
-                lambda id, count: id and ids.local(quiz, _with_repeat_number(id, count)),
+            rows.columns["asked"] = asked = asked.mapped(
+                lambda cell: question_from_text(cell, 0).id
             )
-        draft = meanings.draft(sheet, rows, options, self.format)
+            earlier = rows.count_earlier_duplicates("student", "order", "asked")
+            counts = pd.Series(range(earlier.max(initial=0) + 1)).astype("str")
+            rows.columns["made_problem"] = join_columns(
+                [asked, replace(asked, texts=counts, codes=earlier)],
+                lambda id, count: (
+                    id and ids.make_local_problem_id(quiz, _with_repeat_number(id, count))
+                ),
+            )
+        draft = column_conversion.build_draft(sheet, rows, options, self.format)
         frame = draft.frame.assign(is_whole=1.0) if self.is_whole else draft.frame
         return replace(draft, frame=frame, notes=draft.notes + notes)
 
@@ -294,20 +315,20 @@ def _identify_students(sheet: Sheet, rows: Rows) -> list[str]:
 
     A student is identified by the first of these that their row has: id, username, number, name.
     """
-    known, notes = rows.some("student", "username", "number"), []
+    known, notes = rows.present_columns("student", "username", "number"), []
     lacking = not known or np.logical_and.reduce([column.blank for column in known]).any()
-    if lacking and (name := rows.columns.get("known_as") or meanings.full_names(rows)):
+    if lacking and (name := rows.columns.get("known_as") or column_conversion.full_names(rows)):
         notes.append("A student without an id is known by name, so two of one name count as one.")
         known.append(name)
     if not known or (len(rows.numbers) and all(column.blank.all() for column in known)):
         remedy = "name it by --column student=NAME (an anonymous quiz has none)"
-        raise sheet.lacks("that tells students apart", remedy)
+        raise sheet.missing_column_error("that tells students apart", remedy)
     rows.columns["student"] = first_filled(known)
-    meanings.drop_nobodies(rows)
+    column_conversion.drop_rows_without_student(rows)
     return notes
 
 
-def numbered_again(names: Iterable[str]) -> list[str]:
+def number_duplicates(names: Iterable[str]) -> list[str]:
     """Return the names with repeats made distinct: the second `Q1` becomes `Q1 (2)`."""
     listed = pd.Series([*names], dtype="str")
     return [*map(_with_repeat_number, listed, listed.groupby(listed).cumcount())]

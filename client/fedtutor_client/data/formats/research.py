@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fedtutor_client.data.drafts import marking, meanings
+from fedtutor_client.data.drafts import column_conversion, marking
 from fedtutor_client.data.drafts.assembly import Draft
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.cells import Rows
 from fedtutor_client.data.parsing.choices import Choices
-from fedtutor_client.data.parsing.sheets import Sheet, in_memory
+from fedtutor_client.data.parsing.sheets import Sheet, rows_to_columns
 from fedtutor_client.data.parsing.sources import File
 from fedtutor_client.data.split import stable_hash
 from fedtutor_common.errors import InputError
@@ -67,7 +67,7 @@ def read_three_lines(file: File, sheet: Sheet, options: ReadOptions) -> Draft:
         numbers.append(number)
         digests.append(stable_hash(" ".join(asked + right)))
     lengths = [*map(len, skills)]
-    students = pa.array(ids.anonymous(sheet.title, pd.Series(digests, dtype="uint64")))
+    students = pa.array(ids.anonymous_student_ids(sheet.title, pd.Series(digests, dtype="uint64")))
     students = students.take(np.repeat(np.arange(len(lengths)), lengths))
     grid = [pa.chunked_array(students), pa.chunked_array(skills), pa.chunked_array(outcomes)]
     table = replace(
@@ -100,7 +100,7 @@ def read_py_irt(file: File, options: ReadOptions, choices: Choices) -> Draft:
             raise InputError(
                 f"{file.name}, line {number}: not a subject_id with responses."
             ) from None
-    title, grid = str(file.unpacked.with_suffix("")), partial(in_memory, answers, 0)
+    title, grid = str(file.path_without_gz.with_suffix("")), partial(rows_to_columns, answers, 0)
     table = Sheet(
         file.name, title, ["subject_id", "item_id", "response"], 0, grid, choices.within(title)
     )
@@ -110,6 +110,6 @@ def read_py_irt(file: File, options: ReadOptions, choices: Choices) -> Draft:
 
 
 def _draft(table: Sheet, rows: Rows, options: ReadOptions, format: str) -> Draft:
-    marking.decode(rows, options)
-    rows.columns["correct"] = marking.settle_minus_one(rows["correct"], options.minus_one)
-    return replace(meanings.draft(table, rows, options, format), notes=[])
+    marking.replace_mark_codes(rows, options)
+    rows.columns["correct"] = marking.replace_minus_one(rows["correct"], options.minus_one)
+    return replace(column_conversion.build_draft(table, rows, options, format), notes=[])

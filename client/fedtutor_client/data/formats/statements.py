@@ -74,7 +74,7 @@ def _answer(statement: dict[str, Any], verb: str) -> Answered | Unmarked | None:
     # Open edX sends a problem of several parts, and then each part with a reference to it.
     if verb == "evaluated" and context.get("statement") and score is None:
         return None
-    student, stored = student_of(actor), _time(statement.get("stored"))
+    student, stored = student_id_of_actor(actor), _time(statement.get("stored"))
     if not student or actor.get("objectType") == "Group":
         return None
     if success is None and score is None:
@@ -97,7 +97,7 @@ def _answer(statement: dict[str, Any], verb: str) -> Answered | Unmarked | None:
 def plain_text(value: object) -> str:
     """Return a JSON value as one line of text that can be stored. Null becomes blank."""
     text = "" if value is None else str(value)
-    return ids.as_read(re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]+", " ", text))
+    return ids.normalise_id(re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]+", " ", text))
 
 
 def id_text(value: object) -> str:
@@ -120,7 +120,7 @@ def _time(text: str | None) -> datetime | None:
     return moment and moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
 
 
-def student_of(actor: dict[str, Any]) -> str:
+def student_id_of_actor(actor: dict[str, Any]) -> str:
     """Return the student's id for an xAPI actor.
 
     An account's id includes its home page, since account names are unique only within that.
@@ -128,9 +128,11 @@ def student_of(actor: dict[str, Any]) -> str:
     if account := actor.get("account"):
         home = re.sub(r"^\w+://", "", account.get("homePage", "")).rstrip("/")
         name = id_text(account["name"])
-        return ids.student(id_text(f"{name}@{home}") if name and home else name)
+        return ids.normalise_student_id(id_text(f"{name}@{home}") if name and home else name)
     mailbox = (actor.get("mbox") or "").lower().removeprefix("mailto:")
-    return ids.student(id_text(mailbox or actor.get("mbox_sha1sum") or actor.get("openid")))
+    return ids.normalise_student_id(
+        id_text(mailbox or actor.get("mbox_sha1sum") or actor.get("openid"))
+    )
 
 
 def _problem(activity: str, student: str) -> str:
@@ -140,14 +142,14 @@ def _problem(activity: str, student: str) -> str:
     """
     end = unquote(activity.rpartition("/")[2])
     is_key = re.fullmatch(r"[\w-]*block-v\d:\S+", end)  # Open edX joins a key's parts with +.
-    words = 0 if is_key else ids.words_in(re.sub("[_+]", " ", end))
+    words = 0 if is_key else ids.count_words(re.sub("[_+]", " ", end))
     # Questions have numbers too, so a number is the learner's id only after a label like "user=".
     before = _LEARNER_LABEL if student.isdecimal() else "[/?&=#]"
     has_learner = len(student) > 3 and re.search(
         f"{before}{re.escape(student)}($|[/?&#])", activity
     )
     private = words > 4 or has_learner or re.search(ids.EMAIL, activity)
-    return ids.digest(activity) if private or len(activity) > MAX_ID_LENGTH else activity
+    return ids.hashed_text_id(activity) if private or len(activity) > MAX_ID_LENGTH else activity
 
 
 def _title(activity: dict[str, Any], which: str) -> str:

@@ -14,7 +14,7 @@ from fedtutor_client.data.parsing.cells import as_marks
 from fedtutor_client.data.parsing.sheets import Sheet
 from fedtutor_common.errors import InputError
 
-SAMPLE_ROWS = 10_000
+ROWS_SAMPLED_FOR_HINTS = 10_000
 _ROLES = {"student": "a student", "problem": "a question", "correct": "right or wrong"}
 
 
@@ -32,7 +32,9 @@ def is_linked_to_a_form(sheet: Sheet) -> bool:
     return bool(rows) and all(found in ([1], [2]) for found in scores)
 
 
-def refusal(sheet: Sheet, options: ReadOptions, *, has_header: bool = True) -> plain.Unrecognised:
+def unrecognised_layout_error(
+    sheet: Sheet, options: ReadOptions, *, has_header: bool = True
+) -> plain.UnrecognisedLayout:
     """Return the error for a sheet in no known layout.
 
     The error says which column a table with one answer to a row would need, and suggests columns.
@@ -47,11 +49,15 @@ def refusal(sheet: Sheet, options: ReadOptions, *, has_header: bool = True) -> p
             "this looks like the spreadsheet that is linked to a Google Form, which has responses "
             "but no marks; in the form, choose Download responses (.csv), or add a row named KEY"
         )
-        return plain.Unrecognised(sheet.name, problem, alternatives=[marking.KEY_FILE])
-    lacking = plain.lacking(sheet, options)
+        return plain.UnrecognisedLayout(
+            sheet.name, problem, alternatives=[marking.KEY_FILE_ALTERNATIVE]
+        )
+    lacking = plain.missing_columns(sheet, options)
     what, meaning = next(iter(lacking.items()), ("of marks", "score"))
     if header := dict[str, str](options.columns.items()).get(meaning):
-        return plain.Unrecognised(sheet.name, sheet.lacking(repr(header), "check the name"))
+        return plain.UnrecognisedLayout(
+            sheet.name, sheet.missing_column_message(repr(header), "check the name")
+        )
     with suppress(InputError):
         if found := _likely_columns(sheet, options, [*lacking.values()]):
             said = ", ".join(f"{cell.text!r} is {_ROLES[one]}" for one, cell in found.items())
@@ -60,7 +66,7 @@ def refusal(sheet: Sheet, options: ReadOptions, *, has_header: bool = True) -> p
                 condition=said, options=given if has_header else {"header_row": 0} | given
             )
             problem = f"a row seems to be one answer, but there is no column {what}"
-            return plain.Unrecognised(sheet.name, problem, [*found.values()], [answer])
+            return plain.UnrecognisedLayout(sheet.name, problem, [*found.values()], [answer])
     remedy = f"name it by --column {meaning}=NAME if a row is one answer"
     if len(sheet.header) == 1:
         remedy = "put commas, semicolons or tabs between the cells"
@@ -68,7 +74,7 @@ def refusal(sheet: Sheet, options: ReadOptions, *, has_header: bool = True) -> p
         remedy += ", or if each student has a column, transpose the sheet so that each has a row"
     else:
         remedy += ", or give --questions HEADER for each column that holds a question's marks"
-    return plain.Unrecognised(sheet.name, sheet.lacking(what, remedy))
+    return plain.UnrecognisedLayout(sheet.name, sheet.missing_column_message(what, remedy))
 
 
 def _likely_columns(sheet: Sheet, options: ReadOptions, meanings: list[str]) -> dict[str, Cell]:
@@ -77,10 +83,10 @@ def _likely_columns(sheet: Sheet, options: ReadOptions, meanings: list[str]) -> 
     The outcome is the only column of 0 and 1. Columns whose values recur are taken for the student
     and the question, in that order. Returns nothing unless every meaning gets a column.
     """
-    taken = plain.locate(sheet, plain.NAMES, options)
+    taken = plain.locate_columns(sheet, plain.NAMES, options)
     cells = sheet.load({"cells": [*range(len(sheet.header))]})["cells"]
-    sample, values = cells.codes[:SAMPLE_ROWS], as_marks(cells.texts)
-    complete = np.flatnonzero(~cells.blank[:SAMPLE_ROWS].any(1))
+    sample, values = cells.codes[:ROWS_SAMPLED_FOR_HINTS], as_marks(cells.texts)
+    complete = np.flatnonzero(~cells.blank[:ROWS_SAMPLED_FOR_HINTS].any(1))
     free = [at for at, name in enumerate(sheet.header) if name and at not in taken.values()]
     outcomes = [at for at in free if {*values[sample[complete, at]]} == {0, 1}]
     ids = [at for at in free if at not in outcomes and 1 < len({*sample[:, at]}) <= len(sample) / 2]

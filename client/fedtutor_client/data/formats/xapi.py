@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from fedtutor_client.data.drafts import meanings
+from fedtutor_client.data.drafts import column_conversion
 from fedtutor_client.data.drafts.assembly import Draft
 from fedtutor_client.data.formats.statements import Answered, Unmarked, Voiding, interpret
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing.choices import Choices
 from fedtutor_client.data.parsing.limits import require_size
-from fedtutor_client.data.parsing.sheets import Sheet, in_memory
+from fedtutor_client.data.parsing.sheets import Sheet, rows_to_columns
 from fedtutor_client.data.parsing.sources import File
 from fedtutor_common.errors import InputError
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 MAX_BYTES = 1 << 30
-MORE = "The record store says that more pages follow; save each of them in one folder."
+MORE_PAGES_NOTE = "The record store says that more pages follow; save each of them in one folder."
 # The meaning of each field of `Answered`.
 _MEANINGS = "answer student name made_problem wording assignment correct score time response order"
 _WHITESPACE = re.compile(r"[\s\ufeff]*")
@@ -45,14 +45,14 @@ def read(file: File, options: ReadOptions, choices: Choices) -> Draft:
             senders[found.problem][found.wording].add(found.student)
             answers.append((*found[:-1], found.stored and round(found.stored.timestamp() * 1e6)))
             numbers.append(number)
-    blocks = partial(in_memory, answers, 0)
+    blocks = partial(rows_to_columns, answers, 0)
     sheet = Sheet(file.name, "", [*Answered._fields], 0, blocks, choices.within(str(file.path)))
     rows = sheet.load({meaning: at for at, meaning in enumerate(_MEANINGS.split())})
     rows.numbers = np.array(numbers, np.int32)[rows.numbers - 1]
     for meaning, column in rows.columns.items():
         rows.columns[meaning] = replace(column, rows=rows.numbers, unit="statement")
     rows.dropped.update({"no mark": unmarked, "not an answer": number - len(answers) - unmarked})
-    draft = meanings.draft(sheet, rows, ReadOptions(), "xapi")
+    draft = column_conversion.build_draft(sheet, rows, ReadOptions(), "xapi")
     wording = {problem: text for problem, own in senders.items() if (text := _wording(own))}
     return replace(draft, withdrawn=withdrawn, notes=notes, wording=wording)
 
@@ -83,6 +83,6 @@ def _statements(file: File, encoding: str, notes: list[str]) -> Iterator[Any]:
             cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
             raise InputError(f"{file.name} is not JSON ({cause}); export it again.") from None
         if isinstance(value, dict) and "statements" in value:
-            notes[:], value = [MORE] * bool(value.get("more")), value["statements"]
+            notes[:], value = [MORE_PAGES_NOTE] * bool(value.get("more")), value["statements"]
         for item in value if isinstance(value, list) else [value]:
             yield item.get("statement", item) if isinstance(item, dict) else item

@@ -2,6 +2,10 @@
 
 from fedtutor_client.data.generate.mathematics import MATHEMATICS, schools
 from fedtutor_client.data.generate.programming import course
-from fedtutor_client.data.generate.world import Generated, Student, Subject
+from fedtutor_client.data.generate.simulated_student import (
+    GeneratedSites,
+    SimulatedStudent,
+    Subject,
+)
 
-__all__ = ["MATHEMATICS", "Generated", "Student", "Subject", "course", "schools"]
+__all__ = ["MATHEMATICS", "GeneratedSites", "SimulatedStudent", "Subject", "course", "schools"]

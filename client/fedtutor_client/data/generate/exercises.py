@@ -7,7 +7,7 @@ a place where a bug may be inserted: the right code comes first, followed by the
 from typing import NamedTuple
 
 
-class Exercise(NamedTuple):
+class ExerciseTemplate(NamedTuple):
     assignment: str
     skills: tuple[str, ...]
     difficulty: float
@@ -29,7 +29,7 @@ _EACH_INDEX = "for (int $i = «0¦1»; $i «<¦<=» xs.length; $i++)"
 _EACH_CHAR = "for (int $i = «0¦1»; $i «<¦<=» s.length(); $i++)"
 
 EXERCISES = {
-    "lastDigit": Exercise(
+    "lastDigit": ExerciseTemplate(
         "week-1",
         ("arithmetic",),
         -0.6,
@@ -39,7 +39,7 @@ EXERCISES = {
             "int $r = n «%¦/» 10; if ($r «<¦>» 0) { $r = «-$r¦0»; } return $r;",
         ),
     ),
-    "larger": Exercise(
+    "larger": ExerciseTemplate(
         "week-1",
         ("conditions",),
         -0.9,
@@ -50,7 +50,7 @@ EXERCISES = {
             "int $r = 0; if (a «>=¦>» b) { $r = a; } else if (a «<¦>» b) { $r = b; } return $r;",
         ),
     ),
-    "clamp": Exercise(
+    "clamp": ExerciseTemplate(
         "week-1",
         ("conditions",),
         0.2,
@@ -60,7 +60,7 @@ EXERCISES = {
             "if (n «<¦>» low) { return low; } if (n «>¦<» high) { return «high¦low»; } return n;",
         ),
     ),
-    "isLeap": Exercise(
+    "isLeap": ExerciseTemplate(
         "week-1",
         ("logic", "arithmetic"),
         0.7,
@@ -71,7 +71,7 @@ EXERCISES = {
             " else { return y «%¦/» 4 == 0; }",
         ),
     ),
-    "inOrder": Exercise(
+    "inOrder": ExerciseTemplate(
         "week-2",
         ("logic",),
         -0.2,
@@ -81,7 +81,7 @@ EXERCISES = {
             "if (a «<=¦<» b) { if («b¦a» <= c) { return true; } } return «false¦true»;",
         ),
     ),
-    "sumTo": Exercise(
+    "sumTo": ExerciseTemplate(
         "week-2",
         ("loops",),
         -0.5,
@@ -92,7 +92,7 @@ EXERCISES = {
             " return $r;",
         ),
     ),
-    "digitSum": Exercise(
+    "digitSum": ExerciseTemplate(
         "week-2",
         ("loops", "arithmetic"),
         0.4,
@@ -103,7 +103,7 @@ EXERCISES = {
             " return $r;",
         ),
     ),
-    "isPrime": Exercise(
+    "isPrime": ExerciseTemplate(
         "week-2",
         ("loops", "logic"),
         0.9,
@@ -115,7 +115,7 @@ EXERCISES = {
             " if ($r == 2) { return true; } else { return false; }",
         ),
     ),
-    "countEven": Exercise(
+    "countEven": ExerciseTemplate(
         "week-3",
         ("arrays",),
         -0.4,
@@ -126,7 +126,7 @@ EXERCISES = {
             f"int $r = 0; {_EACH_INDEX} {{ if («xs[$i]¦$i» % 2 == 0) {{ $r++; }} }} return $r;",
         ),
     ),
-    "largest": Exercise(
+    "largest": ExerciseTemplate(
         "week-3",
         ("arrays", "conditions"),
         0.3,
@@ -137,7 +137,7 @@ EXERCISES = {
             " if (xs[$i] «>¦<» $r) { $r = «xs[$i]¦$i»; } } return $r;",
         ),
     ),
-    "countSpaces": Exercise(
+    "countSpaces": ExerciseTemplate(
         "week-3",
         ("strings",),
         -0.1,
@@ -147,7 +147,7 @@ EXERCISES = {
             f"int $r = 0; {_EACH_CHAR} {{ if (s.charAt($i) «==¦!=» ' ') {{ $r++; }} }} return $r;",
         ),
     ),
-    "reverse": Exercise(
+    "reverse": ExerciseTemplate(
         "week-3",
         ("strings", "loops"),
         0.6,

@@ -5,8 +5,15 @@ from random import Random
 
 import pandas as pd
 
-from fedtutor_client.data.generate.world import DAY, TERM_START, Generated, Student, Subject, roll
+from fedtutor_client.data.generate.simulated_student import (
+    TERM_START,
+    GeneratedSites,
+    SimulatedStudent,
+    Subject,
+    generate_student_ids,
+)
 from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts, typed
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.protocol.catalogue import Catalogue, Skill
 
 CLASS_SIZE = 28
@@ -64,7 +71,7 @@ def _subject() -> Subject:
 MATHEMATICS = _subject()
 
 
-def schools(count: int = 3, *, seed: int = 0, students: int | None = None) -> Generated:
+def schools(count: int = 3, *, seed: int = 0, students: int | None = None) -> GeneratedSites:
     """Generate schools, each with a term of answers.
 
     Args:
@@ -78,8 +85,10 @@ def schools(count: int = 3, *, seed: int = 0, students: int | None = None) -> Ge
         repeat, place = divmod(index, len(_SCHOOLS))
         name, size, ability = _SCHOOLS[place]
         name = f"{name}-{repeat + 1}".lower() if repeat else name.lower()
-        sites[name] = _school(roll(name, size, exactly=students), ability, Random(f"{seed} {name}"))
-    return Generated(sites, MATHEMATICS.curriculum)
+        sites[name] = _school(
+            generate_student_ids(name, size, exactly=students), ability, Random(f"{seed} {name}")
+        )
+    return GeneratedSites(sites, MATHEMATICS.curriculum)
 
 
 def _school(pupils: list[str], ability: float, rng: Random) -> Attempts:
@@ -92,7 +101,7 @@ def _school(pupils: list[str], ability: float, rng: Random) -> Attempts:
     rows = []
     for place, name in enumerate(pupils):
         group = place * classes // len(pupils)
-        student = Student(MATHEMATICS, rng, ability=ability)
+        student = SimulatedStudent(MATHEMATICS, rng, ability=ability)
         rows += [
             (name, correct, problem, tags[problem], time, f"class-{group + 1}")
             for problem, correct, time in _term(student, plans[group], 8 + group % 6, rng)
@@ -111,7 +120,7 @@ def _shuffled(skills: list[str], spread: float, rng: Random) -> list[str]:
 
 
 def _term(
-    student: Student, plan: list[str], hour: int, rng: Random
+    student: SimulatedStudent, plan: list[str], hour: int, rng: Random
 ) -> Iterator[tuple[str, bool, int]]:
     """Yield the problem, outcome and time of each of a student's answers in one term.
 
@@ -123,7 +132,7 @@ def _term(
         skill = lessons.pop(0) if lessons else rng.choice(plan)
         day += rng.randint(1, 5)
         day += 2 * (day % 7 >= 5)
-        time, streak = TERM_START + day * DAY + hour * 3600 + rng.randrange(900), 0
+        time, streak = TERM_START + day * DAY_SECONDS + hour * 3600 + rng.randrange(900), 0
         for number in rng.sample(range(1, PROBLEMS_PER_SKILL + 1), rng.randint(4, 8)):
             problem = f"{skill}-{number:02}"
             correct = student.answer(problem)

@@ -8,12 +8,19 @@ from string import Template
 
 import pandas as pd
 
-from fedtutor_client.data.generate.exercises import EXERCISES, SKILLS, Exercise
-from fedtutor_client.data.generate.world import DAY, TERM_START, Generated, Student, Subject, roll
+from fedtutor_client.data.generate.exercises import EXERCISES, SKILLS, ExerciseTemplate
+from fedtutor_client.data.generate.simulated_student import (
+    TERM_START,
+    GeneratedSites,
+    SimulatedStudent,
+    Subject,
+    generate_student_ids,
+)
 from fedtutor_client.data.table import SKILL_SEPARATOR, Attempts, typed
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.protocol.catalogue import Catalogue, Skill
 
-TESTS = 8
+TESTS_PER_EXERCISE = 8
 PROGRAMMING = Subject(
     Catalogue(
         skills={key: Skill(name=name, prerequisites=pre) for key, (name, pre) in SKILLS.items()},
@@ -40,7 +47,7 @@ _TYPOS = (
 )
 
 
-def course(count: int = 3, *, seed: int = 0, students: int | None = None) -> Generated:
+def course(count: int = 3, *, seed: int = 0, students: int | None = None) -> GeneratedSites:
     """Generate a Java course with one site for each semester.
 
     Args:
@@ -53,11 +60,15 @@ def course(count: int = 3, *, seed: int = 0, students: int | None = None) -> Gen
     for index in range(count):
         name = f"semester-{index + 1}"
         size, ability = _SEMESTERS[index % len(_SEMESTERS)]
-        rng, start = Random(f"{seed} {name}"), TERM_START + index * 182 * DAY
+        rng, start = Random(f"{seed} {name}"), TERM_START + index * 182 * DAY_SECONDS
         rows = [
             {"student": who, "class": f"section-{place % 3 + 1}", **submission}
-            for place, who in enumerate(roll(f"s{index + 1}", size, exactly=students))
-            for submission in _semester(Student(PROGRAMMING, rng, ability=ability), start, rng)
+            for place, who in enumerate(
+                generate_student_ids(f"s{index + 1}", size, exactly=students)
+            )
+            for submission in _semester(
+                SimulatedStudent(PROGRAMMING, rng, ability=ability), start, rng
+            )
         ]
         frame = pd.DataFrame(rows)
         frame["answer"] = [f"{name}-{number + 1}" for number in range(len(frame))]
@@ -69,15 +80,15 @@ def course(count: int = 3, *, seed: int = 0, students: int | None = None) -> Gen
             language="java",
             generated=True,
         )
-    return Generated(sites, PROGRAMMING.curriculum)
+    return GeneratedSites(sites, PROGRAMMING.curriculum)
 
 
-def _semester(student: Student, start: int, rng: Random) -> Iterator[dict[str, object]]:
+def _semester(student: SimulatedStudent, start: int, rng: Random) -> Iterator[dict[str, object]]:
     names = {slot: rng.choice(options) for slot, options in _VARIABLES.items()}
     time = start
     for problem in sorted(EXERCISES, key=lambda name: (EXERCISES[name].assignment, rng.random())):
         exercise = EXERCISES[problem]
-        time += rng.randrange(600, 3 * DAY)
+        time += rng.randrange(600, 3 * DAY_SECONDS)
         for code, score, error in _submissions(student, problem, names, rng):
             time += 10 + int(rng.lognormvariate(4.5, 0.8))
             yield {
@@ -94,7 +105,7 @@ def _semester(student: Student, start: int, rng: Random) -> Iterator[dict[str, o
 
 
 def _submissions(
-    student: Student, problem: str, names: dict[str, str], rng: Random
+    student: SimulatedStudent, problem: str, names: dict[str, str], rng: Random
 ) -> Iterator[tuple[str, float, str | None]]:
     """Yield the code, score and compiler error of each try, until one passes or the student stops.
 
@@ -112,8 +123,8 @@ def _submissions(
         code, error = _program(exercise, solution, bugs, names), None
         if rng.random() < 0.35 * (1 - chance):
             code, error = _mistype(code, rng)
-        failed = min(TESTS, sum(2 + place % 3 for place in bugs))
-        yield code, 0.0 if error else 1 - failed / TESTS, error
+        failed = min(TESTS_PER_EXERCISE, sum(2 + place % 3 for place in bugs))
+        yield code, 0.0 if error else 1 - failed / TESTS_PER_EXERCISE, error
         student.learn(problem)
         if not bugs and not error:
             return
@@ -122,7 +133,9 @@ def _submissions(
             bugs = {place: bug for place, bug in bugs.items() if rng.random() > 0.15 + 0.6 * chance}
 
 
-def _program(exercise: Exercise, solution: str, bugs: dict[int, str], names: dict[str, str]) -> str:
+def _program(
+    exercise: ExerciseTemplate, solution: str, bugs: dict[int, str], names: dict[str, str]
+) -> str:
     place = counter()
     body = _BUG.sub(lambda found: bugs.get(next(place), found[1].split("¦")[0]), solution)
     text = f"public {exercise.signature} {{ {Template(body).substitute(names)} }}"

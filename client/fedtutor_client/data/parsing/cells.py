@@ -15,27 +15,41 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedtutor_client.data.clarification import (
-    MOST_CELLS,
+    MAX_EXAMPLE_CELLS,
     Alternative,
     Cell,
     Refusal,
-    code_meanings,
+    alternatives_for_code,
 )
 from fedtutor_client.data.parsing.choices import Choices
 from fedtutor_client.data.parsing.limits import MAX_ID_LENGTH
 from fedtutor_common.protocol.arrays import Array
 
-FORMULA = r"'*[=+\-@]"
+FORMULA_START_PATTERN = r"'*[=+\-@]"
 """Matches the start of a cell that a spreadsheet would run as a formula.
 
 Such a cell is saved with an apostrophe in front.
 """
 
-MISSING = ("", "-", "'-", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n")
+MISSING_VALUE_TEXTS = (
+    "",
+    "-",
+    "'-",
+    ".",
+    "na",
+    "n/a",
+    "#n/a",
+    "<na>",
+    "nan",
+    "nat",
+    "null",
+    "none",
+    "\\n",
+)
 _RIGHT = "true t yes y correct right pass passed success wahr vrai verdadero ja oui si sí sim ✓ ✔"
 _WRONG = "false f no n incorrect wrong fail failed hint falsch faux falso nein nee non não ✗ ✘"
 _OUTCOMES = dict.fromkeys(_RIGHT.split(), 1.0) | dict.fromkeys(_WRONG.split(), 0.0)
-Alternatives = Callable[[str], Sequence[Alternative]]
+AlternativesForText = Callable[[str], Sequence[Alternative]]
 """A function that takes a cell's text and returns what that text may mean."""
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?"
 
@@ -73,32 +87,32 @@ class Column:
         """
         return self.choices.choose(f"{self.name} {what}", lambda: bool(guess()), False)
 
-    def at(self, codes: Array, name: str) -> Self:
+    def with_codes(self, codes: Array, name: str) -> Self:
         """Return a column with the header `name`, whose cells are `codes` into the same texts."""
-        return replace(self, codes=codes, names=(name,)).where(..., self.rows)
+        return replace(self, codes=codes, names=(name,)).select_rows(..., self.rows)
 
     def flat(self) -> Self:
         """Return the cells of several columns as one column, row after row."""
         rows = self.rows.repeat(len(self.names))
         return replace(self, codes=self.codes.ravel(), names=self.names[:1], rows=rows)
 
-    def pick(self, columns: Sequence[int]) -> Self:
+    def select_columns(self, columns: Sequence[int]) -> Self:
         """Return only the columns at these positions."""
         names = tuple(self.names[at] for at in columns)
-        return replace(self, codes=self.codes[:, columns], names=names).where(..., self.rows)
+        return replace(self, codes=self.codes[:, columns], names=names).select_rows(..., self.rows)
 
-    def unless(self, cells: Array, other: "Column") -> Self:
+    def with_cells_from(self, cells: Array, other: "Column") -> Self:
         """Return a copy in which the cells where the mask `cells` is true come from `other`."""
         texts = pd.concat([self.texts, other.texts], ignore_index=True)
         codes = np.where(cells, other.codes + np.int32(len(self.texts)), self.codes)
-        return replace(self, texts=texts, codes=codes).where(..., self.rows)
+        return replace(self, texts=texts, codes=codes).select_rows(..., self.rows)
 
-    def without(self, cells: Array) -> Self:
+    def with_cells_blanked(self, cells: Array) -> Self:
         """Return a copy in which the cells where the mask `cells` is true are blank."""
         blank = replace(self, texts=pd.Series([""], dtype="str"), codes=np.zeros((), np.int8))
-        return self.unless(cells, blank)
+        return self.with_cells_from(cells, blank)
 
-    def where(self, keep: Any, rows: Array) -> Self:
+    def select_rows(self, keep: Any, rows: Array) -> Self:
         """Return some of the rows, without the texts that are then unused.
 
         Args:
@@ -108,10 +122,10 @@ class Column:
         codes = self.codes[keep]
         used = np.zeros(len(self.texts), bool)
         used[codes] = True
-        codes = (np.cumsum(used) - 1).astype(code_type(len(used)))[codes]
+        codes = (np.cumsum(used) - 1).astype(smallest_code_dtype(len(used)))[codes]
         return replace(self, texts=self.texts[used].reset_index(drop=True), codes=codes, rows=rows)
 
-    def cells(self, by_text: Any) -> Array:
+    def per_cell(self, by_text: Any) -> Array:
         """Return a value for each cell, given `by_text`, which has a value for each of `texts`."""
         return np.asarray(by_text) if self._codes_are_identity else np.asarray(by_text)[self.codes]
 
@@ -124,13 +138,13 @@ class Column:
     @property
     def blank(self) -> Array:
         blank = self.texts == ""
-        return self.cells(blank) if blank.any() else np.zeros(self.codes.shape, bool)
+        return self.per_cell(blank) if blank.any() else np.zeros(self.codes.shape, bool)
 
-    def among(self, *words: str) -> Array:
+    def is_one_of(self, *words: str) -> Array:
         """Return whether each cell, in lower case, is one of `words`."""
-        return self.cells(self.texts.str.lower().isin(words))
+        return self.per_cell(self.texts.str.lower().isin(words))
 
-    def refuse(self, bad: Any, cause: str, alternatives: Alternatives | None = None) -> None:
+    def refuse(self, bad: Any, cause: str, alternatives: AlternativesForText | None = None) -> None:
         """Raise an error for the first cell that has a bad text, if there is one.
 
         Args:
@@ -139,21 +153,21 @@ class Column:
             alternatives: Returns the possible meanings of that text, to offer to the user.
         """
         if np.any(bad):
-            self.refuse_cells(self.cells(bad), cause, alternatives)
+            self.refuse_cells(self.per_cell(bad), cause, alternatives)
 
     def refuse_cells(
-        self, bad: Array, cause: str, alternatives: Alternatives | None = None
+        self, bad: Array, cause: str, alternatives: AlternativesForText | None = None
     ) -> None:
         """Do the same as `refuse`, where `bad` has a value for each cell and not each text."""
         if bad.any():
-            shown, text = self.shown(bad), self.texts[self.codes.flat[bad.argmax()]]
+            shown, text = self.example_cells(bad), self.texts[self.codes.flat[bad.argmax()]]
             offered = alternatives(text) if alternatives else ()
             raise Refusal(self.source, f"{shown[0].text!r} {cause}", shown, offered, self.unit)
 
-    def shown(self, cells: Array) -> list[Cell]:
+    def example_cells(self, cells: Array) -> list[Cell]:
         """Return the first few cells where the mask `cells` is true, to show in an error."""
         found = []
-        for at in np.flatnonzero(cells)[:MOST_CELLS].tolist():
+        for at in np.flatnonzero(cells)[:MAX_EXAMPLE_CELLS].tolist():
             (row, column), text = divmod(at, len(self.names)), self.texts[self.codes.flat[at]]
             text = text if len(text) <= 60 else text[:57] + "..."
             found.append(Cell(row=int(self.rows[row]), column=self.names[column], text=text))
@@ -164,7 +178,7 @@ class Column:
         codes, texts = pd.factorize(self.texts)
         if len(texts) == len(self.texts):
             return self
-        codes = self.cells(codes.astype(code_type(len(texts))))
+        codes = self.per_cell(codes.astype(smallest_code_dtype(len(texts))))
         return replace(self, texts=pd.Series(texts), codes=codes)
 
     def cleaned(self) -> Self:
@@ -182,25 +196,28 @@ class Column:
         texts = texts.str.replace(r"[\x00-\x1f\x7f]+", " ", regex=True).str.strip()
         if not texts.str.isascii().all():
             texts = texts.str.normalize("NFC").str.replace("\xa0", " ")
-        return replace(column, texts=texts).restored()
+        return replace(column, texts=texts).without_spreadsheet_artefacts()
 
-    def restored(self) -> Self:
+    def without_spreadsheet_artefacts(self) -> Self:
         """Return the column without apostrophes that escape formulas, and with 7.0 as 7.
 
         The ending .0 is removed only if every filled cell has it.
         """
         texts = self.texts
         if texts.str.startswith("'").any():
-            texts = texts.str.replace(f"^'({FORMULA})", r"\1", regex=True)
+            texts = texts.str.replace(f"^'({FORMULA_START_PATTERN})", r"\1", regex=True)
         ending = (part.str.fullmatch(r"(\d+[.,]0)?").all() for part in (texts[:100], texts))
         if self.choose("ends in .0", lambda: all(ending) and (texts != "").any()):
             texts = texts.str.replace(r"^(\d+)[.,]0$", r"\1", regex=True)
         return replace(self, texts=texts)
 
-    def labels(self) -> Self:
+    def as_optional_ids(self) -> Self:
         """Return the column as ids that may be missing. Among numbers, NA or NULL becomes blank."""
         column = self.cleaned()
-        missing, numeric = column.texts.str.lower().isin(MISSING), column.texts.str.match(r"\d")
+        missing, numeric = (
+            column.texts.str.lower().isin(MISSING_VALUE_TEXTS),
+            column.texts.str.match(r"\d"),
+        )
         if self.choose("is numeric", lambda: numeric.any() and (missing | numeric).all()):
             return replace(column, texts=column.texts.mask(missing, ""))
         return column
@@ -227,22 +244,22 @@ class Column:
 
     def strings(self) -> Any:
         """Return the cells as a pandas string array, in which a blank cell is a missing value."""
-        texts = without_blanks(self.texts).array
+        texts = blanks_to_missing(self.texts).array
         return texts if self._codes_are_identity else texts.take(self.codes)
 
-    def listed(self) -> list[str]:
+    def to_list(self) -> list[str]:
         return self.texts.take(self.codes).tolist()
 
     def numbers(self) -> Array:
         """Return the cells as numbers, with NaN where missing. A comma is a decimal comma."""
         values = as_numbers(self.texts)
-        self.refuse_unread(values, "is not a number")
-        return self.cells(values)
+        self.refuse_unparsed(values, "is not a number")
+        return self.per_cell(values)
 
-    def ranks(self) -> Array:
+    def order_numbers(self) -> Array:
         """Return the cells as numbers to sort by. Whole numbers may be written as 1,234."""
         if (numbers := whole_numbers(pa.array(self.texts))) is not None:
-            return self.cells(numbers)
+            return self.per_cell(numbers)
         whole = self.texts.str.fullmatch("[0-9]*|[0-9]{1,3}([,.' \xa0\u202f][0-9]{3})+")
         if self.choose("has decimals", lambda: not whole.all()):
             return self.numbers()
@@ -254,15 +271,15 @@ class Column:
         column = self.distinct()
         values = as_marks(column.texts)
         values[(values < 0) | (values > 1)] = np.nan
-        column.refuse_unread(
+        column.refuse_unparsed(
             values,
             "is neither right nor wrong",
-            lambda text: code_meanings(text, "blank", "wrong", "right"),
+            lambda text: alternatives_for_code(text, "blank", "wrong", "right"),
         )
-        return column.cells(values.astype(np.float32))
+        return column.per_cell(values.astype(np.float32))
 
-    def refuse_unread(
-        self, values: Array, cause: str, alternatives: Alternatives | None = None
+    def refuse_unparsed(
+        self, values: Array, cause: str, alternatives: AlternativesForText | None = None
     ) -> None:
         """Refuse a text that could not be parsed, unless it is a way to write a missing value.
 
@@ -273,11 +290,11 @@ class Column:
         """
         unread = np.isnan(values)
         if unread.any():
-            unread[unread] = ~self.texts[unread].str.lower().isin(MISSING).to_numpy()
+            unread[unread] = ~self.texts[unread].str.lower().isin(MISSING_VALUE_TEXTS).to_numpy()
         self.refuse(unread, cause, alternatives)
 
 
-def code_type(count: int) -> "np.dtype[Any]":
+def smallest_code_dtype(count: int) -> "np.dtype[Any]":
     """Return the smallest integer dtype that pandas would use for `count` categories.
 
     On millions of rows, most of the time is spent on memory, so a smaller dtype is faster.
@@ -285,12 +302,12 @@ def code_type(count: int) -> "np.dtype[Any]":
     return np.min_scalar_type(-count - 2)
 
 
-def without_blanks(texts: "pd.Series[str]") -> "pd.Series[str]":
+def blanks_to_missing(texts: "pd.Series[str]") -> "pd.Series[str]":
     """Return the texts with each blank replaced by a missing value."""
     return texts.mask(blank) if (blank := texts == "").any() else texts
 
 
-def cast(texts: Any, kind: Any) -> Any:
+def try_cast(texts: Any, kind: Any) -> Any:
     """Cast the Arrow array `texts` to the Arrow type `kind`, or return None if any text fails.
 
     This is much faster than the general parsers. A blank becomes null.
@@ -309,7 +326,7 @@ def whole_numbers(texts: Any) -> Array | None:
 
     Every text must be a whole number with no sign, no leading zero and at most 15 digits.
     """
-    if (whole := cast(texts, pa.uint64())) is None:
+    if (whole := try_cast(texts, pa.uint64())) is None:
         return None
     length = pc.binary_length(texts)
     padded = pc.and_(pc.starts_with(texts, "0"), pc.greater(length, 1))
@@ -320,7 +337,7 @@ def whole_numbers(texts: Any) -> Array | None:
 
 def as_numbers(texts: "pd.Series[str]") -> Array:
     """Return each text as a number, or NaN if it is not one. "50%" gives 0.5."""
-    if (tidy := cast(pa.array(texts), pa.float64())) is not None:
+    if (tidy := try_cast(pa.array(texts), pa.float64())) is not None:
         values = np.asarray(tidy, float)
     else:
         scale = np.where(texts.str.endswith("%"), 100, 1)
@@ -339,12 +356,12 @@ def as_marks(texts: "pd.Series[str]") -> Array:
 
 def categorical(texts: "pd.Series[str]", codes: Array) -> "pd.Categorical[str]":
     """Return `texts[codes]` with sorted, distinct categories. A blank is a missing value."""
-    merged, names = pd.factorize(without_blanks(texts), sort=True)
-    cells = merged.astype(code_type(len(names)))[codes]
+    merged, names = pd.factorize(blanks_to_missing(texts), sort=True)
+    cells = merged.astype(smallest_code_dtype(len(names)))[codes]
     return pd.Categorical.from_codes(cells, pd.Index(names, dtype="str"), validate=False)
 
 
-def combined(columns: Sequence[Column], join: Callable[..., Any]) -> Column:
+def join_columns_vectorised(columns: Sequence[Column], join: Callable[..., Any]) -> Column:
     """Return one column made by joining the cells of `columns`, row by row.
 
     Args:
@@ -365,20 +382,26 @@ def combined(columns: Sequence[Column], join: Callable[..., Any]) -> Column:
     return replace(columns[0], texts=texts, codes=codes.astype(np.int32))
 
 
-def joined(columns: Sequence[Column], join: Callable[..., str]) -> Column:
+def join_columns(columns: Sequence[Column], join: Callable[..., str]) -> Column:
     """Do the same as `combined`, with a `join` that takes one text from each column."""
-    return combined(columns, lambda *parts: [*map(join, *(part.tolist() for part in parts))])
+    return join_columns_vectorised(
+        columns, lambda *parts: [*map(join, *(part.tolist() for part in parts))]
+    )
 
 
 def first_filled(columns: Sequence[Column]) -> Column:
     """Return a column that has, in each row, the first of the cells that is not blank."""
-    return combined(columns, lambda *parts: reduce(lambda a, b: a.where(a != "", b), parts))
+    return join_columns_vectorised(
+        columns, lambda *parts: reduce(lambda a, b: a.where(a != "", b), parts)
+    )
 
 
-def spaced(columns: Sequence[Column]) -> Column:
+def join_with_spaces(columns: Sequence[Column]) -> Column:
     """Return a column that has, in each row, the cells joined with spaces."""
     space = pa.scalar(" ", pa.large_string())
-    whole = combined(columns, lambda *all: pc.binary_join_element_wise(*map(pa.array, all), space))
+    whole = join_columns_vectorised(
+        columns, lambda *all: pc.binary_join_element_wise(*map(pa.array, all), space)
+    )
     return replace(whole, texts=whole.texts.str.replace("  ", " ").str.strip())
 
 
@@ -398,7 +421,7 @@ class Rows:
     def __getitem__(self, meaning: str) -> Column:
         return self.columns[meaning]
 
-    def some(self, *meanings: str) -> list[Column]:
+    def present_columns(self, *meanings: str) -> list[Column]:
         """Return the columns that have these meanings, skipping any that is absent."""
         return [self[meaning] for meaning in meanings if meaning in self]
 
@@ -408,7 +431,7 @@ class Rows:
             self.dropped[reason] += int(unwanted.sum())
             self.numbers = self.numbers[keep := ~unwanted]
             for meaning, column in self.columns.items():
-                self.columns[meaning] = column.where(keep, self.numbers)
+                self.columns[meaning] = column.select_rows(keep, self.numbers)
 
     def renumber(self, numbers: Array, unit: str) -> None:
         """Set the row numbers that messages show, for a source that is not laid out in rows.
@@ -422,12 +445,14 @@ class Rows:
             to: replace(one, rows=numbers, unit=unit) for to, one in self.columns.items()
         }
 
-    def earlier(self, *meanings: str, by: Any = slice(None)) -> Array:
+    def count_earlier_duplicates(self, *meanings: str, by: Any = slice(None)) -> Array:
         """Return for each row how many earlier rows have the same cells.
 
         Args:
             meanings: The columns to compare.
             by: The rows' positions, in the order in which to count them. The default is file order.
         """
-        keys = pd.DataFrame(dict(enumerate(one.distinct().codes for one in self.some(*meanings))))
+        keys = pd.DataFrame(
+            dict(enumerate(one.distinct().codes for one in self.present_columns(*meanings)))
+        )
         return np.asarray(keys.iloc[by].groupby(list(keys)).cumcount().sort_index())

@@ -50,7 +50,7 @@ class Choices:
             raise InputError(f"The fixed choice {what!r} is {value!r}; write it like {usual!r}.")
         return cast(T, value)
 
-    def to_fix(self) -> dict[str, Choice]:
+    def as_fixed_options(self) -> dict[str, Choice]:
         """Return the choices that differ from their defaults, in the form of `ReadOptions.fixed`.
 
         A choice on which all files agree is stored without a file name, so it also applies to files

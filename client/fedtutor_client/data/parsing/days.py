@@ -15,18 +15,18 @@ from dateutil import parser
 from fedtutor_client.data.parsing.choices import Choices
 from fedtutor_common.protocol.arrays import Array
 
-NUMERIC = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(\d\d|\d{4})\.?")
+NUMERIC_DATE = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(\d\d|\d{4})\.?")
 _YEAR_FIRST = re.compile(r"(\d{4})\D+(\d\d?)\D+(\d\d?)\D*")
 _USUAL_YEARS = 8
 
 
-def order_of(days: Iterable[str]) -> str:
+def detect_date_order(days: Iterable[str]) -> str:
     """Return the order of day and month that these numeric dates show.
 
     The result is `dmy` or `mdy` if a date such as 31/03/2025 settles it, `?` if the year may come
     first, and blank if the order is unknown. Dates with dots start with the day.
     """
-    dates = [date for day in days if (date := NUMERIC.fullmatch(day))]
+    dates = [date for day in days if (date := NUMERIC_DATE.fullmatch(day))]
     short = [(int(d[1]), int(d[4])) for d in dates if d[2] != "." and len(d[4]) == 2]
     if short and np.ptp(short, axis=0)[0] <= _USUAL_YEARS < np.ptp(short, axis=0)[1]:
         return "?"
@@ -35,7 +35,7 @@ def order_of(days: Iterable[str]) -> str:
     return "mdy" if any(int(date[3]) > 12 for date in dates) else ""
 
 
-def midnights(days: list[str], order: str, choices: Choices) -> Array:
+def dates_to_seconds(days: list[str], order: str, choices: Choices) -> Array:
     """Return the start of each date, in seconds since 1970.
 
     Parsing stops at the first text that is not a date. That value and all later ones are NaN.
@@ -79,8 +79,8 @@ def half_of_day(day: str) -> int:
 
 def _parse_numeric_or_english(day: str, order: str) -> float:
     """Return the seconds since 1970 of a date in numbers or in English, or else NaN."""
-    if date := NUMERIC.fullmatch(day):
-        order = order or order_of([day]) or "dmy"
+    if date := NUMERIC_DATE.fullmatch(day):
+        order = order or detect_date_order([day]) or "dmy"
         part = dict(zip(order, map(int, date.group(1, 3, 4)), strict=True))
         return _seconds(part["y"], part["m"], part["d"])
     if date := _YEAR_FIRST.fullmatch(day):

@@ -42,7 +42,7 @@ def usual_width(rows: list[list[str]]) -> tuple[int, int]:
     return max(widths.items(), key=lambda pair: pair[::-1], default=(2, 0))
 
 
-def columns(name: str, content: bytes, delimiter: str, width: int, quoted: bool) -> list[Any]:
+def read_columns(name: str, content: bytes, delimiter: str, width: int, quoted: bool) -> list[Any]:
     """Return every row of the file, as one Arrow array for each column.
 
     Args:
@@ -52,7 +52,9 @@ def columns(name: str, content: bytes, delimiter: str, width: int, quoted: bool)
         width: The number of cells in most rows.
         quoted: If false, a tab delimiter ends a cell even within quotation marks.
     """
-    require_cells = partial(limits.require_ratio, name, packed=len(content), remedy="export again")
+    require_cells = partial(
+        limits.require_safe_expansion, name, packed=len(content), remedy="export again"
+    )
     if width > limits.MAX_EXPANSION // 4:  # Even an empty line takes four bytes in each column.
         require_cells(4 * width * (content.count(b"\n") or content.count(b"\r")))
     quoted = (quoted or delimiter != "\t") and b'"' in content

@@ -14,8 +14,8 @@ from unicodedata import category, normalize
 import pandas as pd
 import pyarrow as pa
 
-from fedtutor_client.data.parsing.cells import Column, joined, whole_numbers
-from fedtutor_client.data.parsing.limits import MAX_ID_LENGTH, MAX_SKILLS
+from fedtutor_client.data.parsing.cells import Column, join_columns, whole_numbers
+from fedtutor_client.data.parsing.limits import MAX_ID_LENGTH, MAX_SKILLS_PER_ANSWER
 from fedtutor_client.data.split import stable_hash
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
 
@@ -28,27 +28,31 @@ _CHARACTERS_PER_WORD = 3
 _NO_SKILL = (".", "-", "-1", "noskill", "no skill", "no_skill")
 
 
-def as_read(id: str) -> str:
+def normalise_id(id: str) -> str:
     """Return an id that a person or a program gave, spelt as reading an export would spell it."""
     return normalize("NFC", str(id)).replace("\xa0", " ").strip()
 
 
-def student(name: str) -> str:
+def normalise_student_id(name: str) -> str:
     """Return a student's normalised id. An e-mail address is put in lower case."""
-    name = as_read(name)
+    name = normalise_id(name)
     return name.lower() if "@" in name else name
 
 
-def students(column: Column) -> Column:
+def normalise_student_ids(column: Column) -> Column:
     """Return the column with every student id normalised, as `student` does for one."""
     column = column.cleaned()
     if not (addresses := column.texts.str.contains("@", regex=False)).any():
         return column
     quick = replace(column, texts=column.texts.mask(addresses, column.texts.str.lower()))
-    return quick if column.texts[addresses].str.isascii().all() else column.mapped(student)
+    return (
+        quick
+        if column.texts[addresses].str.isascii().all()
+        else column.mapped(normalise_student_id)
+    )
 
 
-def anonymous(title: str, digests: "pd.Series[int]") -> "pd.Series[str]":
+def anonymous_student_ids(title: str, digests: "pd.Series[int]") -> "pd.Series[str]":
     """Return ids for students whom the export does not name, made from hashes of their answers.
 
     Row numbers would not do, since they would shift whenever a student is removed.
@@ -61,23 +65,27 @@ def anonymous(title: str, digests: "pd.Series[int]") -> "pd.Series[str]":
     return f"{title}/" + same + "-" + same.groupby(same).cumcount().astype("str")
 
 
-def answers(column: Column) -> Any:
+def parse_answer_ids(column: Column) -> Any:
     """Return the answer ids: as numbers if that loses nothing, since numbers sort far faster."""
     numbers = whole_numbers(pa.array(column.texts))
-    return column.restored().strings() if numbers is None else column.cells(numbers)
+    return (
+        column.without_spreadsheet_artefacts().strings()
+        if numbers is None
+        else column.per_cell(numbers)
+    )
 
 
-def words_in(text: str) -> int:
+def count_words(text: str) -> int:
     """Return the number of words, which is estimated for scripts that have no spaces."""
     return len(text.split()) + len(_UNSPACED.findall(text)) // _CHARACTERS_PER_WORD
 
 
-def digest(text: str) -> str:
+def hashed_text_id(text: str) -> str:
     """Return an id made from a hash of the text. It is the same at every school."""
     return f"text-{stable_hash(' '.join(text.split())):016x}"
 
 
-def without_text(cell: str, *, words: int) -> str:
+def hash_if_question_text(cell: str, *, words: int) -> str:
     """Return the cell if it is a short name, and its `digest` if it may be a question's text.
 
     Args:
@@ -86,11 +94,11 @@ def without_text(cell: str, *, words: int) -> str:
         words: The most words that a name may have.
     """
     letters = cell if cell.isascii() else "".join(c for c in cell if category(c)[0] != "M")
-    name = _NAME.fullmatch(letters) and words_in(letters) <= words
-    return cell if name or _NUMBERED.fullmatch(cell) else digest(cell)
+    name = _NAME.fullmatch(letters) and count_words(letters) <= words
+    return cell if name or _NUMBERED.fullmatch(cell) else hashed_text_id(cell)
 
 
-def numbered(question: str, *, bare: bool = False) -> str | None:
+def normalise_question_number(question: str, *, bare: bool = False) -> str | None:
     """Return a question number such as `Q1` or `Question 01` as `Q. 1`, or None for other text.
 
     Every quiz has a question 1, so such a number does not identify a problem by itself.
@@ -108,17 +116,19 @@ def shared_title(quiz: str) -> str:
 
     A name that is very long or has an e-mail address is replaced by its `digest`.
     """
-    return digest(quiz) if re.search(EMAIL, quiz) or len(quiz) > MAX_ID_LENGTH // 2 else quiz
+    return (
+        hashed_text_id(quiz) if re.search(EMAIL, quiz) or len(quiz) > MAX_ID_LENGTH // 2 else quiz
+    )
 
 
-def local(quiz: str, question: str) -> str:
+def make_local_problem_id(quiz: str, question: str) -> str:
     """Return the id of a problem that is known only by its quiz and its label, at this site."""
     return f"{LOCAL_PREFIX}{shared_title(quiz)}/{question}"
 
 
-def shareable(column: Column) -> Column:
+def checked_shareable_ids(column: Column) -> Column:
     """Return the column as ids that may leave the school. An e-mail address is refused."""
-    column = column.labels()
+    column = column.as_optional_ids()
     column.refuse(
         column.texts.str.contains(EMAIL.replace("(", "(?:")),
         "has an e-mail address, and problem and skill ids are shared; check the column",
@@ -167,7 +177,7 @@ def skills_in(cell: str, separator: str | None) -> list[str]:
     ]
 
 
-def skill_sets(
+def parse_skills_column(
     ids: Column, names: Column | None, separator: str | None
 ) -> tuple["pd.Categorical[str]", dict[str, str]]:
     """Return the table's `skills` column, and the name of each skill that has one.
@@ -177,11 +187,16 @@ def skill_sets(
         names: Each row's list of skill names in the same order, if the export has them.
         separator: The text between a list's items, or None to detect it.
     """
-    ids, titles = shareable(ids), dict[str, str]()
-    ids.refuse(ids.texts.str.len() > MAX_SKILLS * MAX_ID_LENGTH, "is too long for a list of skills")
+    ids, titles = checked_shareable_ids(ids), dict[str, str]()
+    ids.refuse(
+        ids.texts.str.len() > MAX_SKILLS_PER_ANSWER * MAX_ID_LENGTH,
+        "is too long for a list of skills",
+    )
     lists = {cell: skills_in(cell, separator) for cell in ids.texts.tolist()}
-    many = [len(lists[cell]) > MAX_SKILLS for cell in ids.texts.tolist()]
-    ids.refuse(many, f"has over {MAX_SKILLS} skills; keep those that the question practises")
+    many = [len(lists[cell]) > MAX_SKILLS_PER_ANSWER for cell in ids.texts.tolist()]
+    ids.refuse(
+        many, f"has over {MAX_SKILLS_PER_ANSWER} skills; keep those that the question practises"
+    )
 
     def note_names(cell: str, name: str) -> str:
         skills = lists[cell]
@@ -193,16 +208,16 @@ def skill_sets(
         return ""
 
     if names is not None:
-        joined([ids, shareable(names)], note_names)
-    sets = [skill_set(lists[cell]) for cell in ids.texts.tolist()]
+        join_columns([ids, checked_shareable_ids(names)], note_names)
+    sets = [join_skill_ids(lists[cell]) for cell in ids.texts.tolist()]
     return replace(ids, texts=pd.Series(sets, dtype="str")).categories(), titles
 
 
 def _shortened(skill: str) -> str:
     """Shorten a very long skill id. Some tutors name a skill by listing all its rules."""
-    return skill if len(skill) <= MAX_ID_LENGTH else f"{skill[:80]}... {digest(skill)}"
+    return skill if len(skill) <= MAX_ID_LENGTH else f"{skill[:80]}... {hashed_text_id(skill)}"
 
 
-def skill_set(skills: list[str]) -> str:
+def join_skill_ids(skills: list[str]) -> str:
     """Return the skill ids as one cell of the table's `skills` column."""
     return SKILL_SEPARATOR.join(sorted(set(skills) - {""}))

@@ -9,7 +9,7 @@ MAX_FILES = 2_000_000
 MAX_COLUMNS = 16_384
 MAX_CELL_BYTES = 8 << 20
 MAX_ID_LENGTH = 400
-MAX_SKILLS = 100
+MAX_SKILLS_PER_ANSWER = 100
 """The most skills that one answer may have."""
 MAX_TITLE_ROWS = 50
 """How many rows at the top of a sheet are searched for the header."""
@@ -17,12 +17,13 @@ MAX_HEADER_CHARACTERS = 1 << 20
 MAX_EXPANSION = 200
 """The highest ratio of unpacked to packed size.
 
-It applies only to data that unpacks to more than `SMALL_BYTES`. Real exports stay below 50.
+It applies only to data that unpacks to more than `EXPANSION_CHECK_FROM_BYTES`. Real exports stay
+below 50.
 """
-SMALL_BYTES = 64 << 20
+EXPANSION_CHECK_FROM_BYTES = 64 << 20
 
 
-def require_ratio(name: str, size: int, packed: int, remedy: str) -> None:
+def require_safe_expansion(name: str, size: int, packed: int, remedy: str) -> None:
     """Raise an error if compressed data unpacks to too much.
 
     Args:
@@ -31,7 +32,7 @@ def require_ratio(name: str, size: int, packed: int, remedy: str) -> None:
         packed: The compressed size in bytes.
         remedy: What the message tells the user to do.
     """
-    if size > max(SMALL_BYTES, MAX_EXPANSION * packed):
+    if size > max(EXPANSION_CHECK_FROM_BYTES, MAX_EXPANSION * packed):
         raise InputError(f"{name} unpacks to over {MAX_EXPANSION} times its size; {remedy}.")
     require_size(name, size)
 

@@ -12,11 +12,13 @@ from fedtutor_client.data.parsing.sources import File
 from fedtutor_common.errors import InputError
 
 
-def table(file: File) -> Any:
+def read_parquet_table(file: File) -> Any:
     """Return the whole file as an Arrow table."""
     from pyarrow.parquet import ParquetFile
 
-    require = partial(limits.require_ratio, file.name, packed=file.size, remedy="save it as CSV")
+    require = partial(
+        limits.require_safe_expansion, file.name, packed=file.size, remedy="save it as CSV"
+    )
     with file.open() as stream, suppress(pa.ArrowException, KeyError, ValueError, OverflowError):
         stated, names = (whole := ParquetFile(stream)).metadata, whole.schema_arrow.names
         limits.require_count(file.name, stated.num_rows)

@@ -22,19 +22,19 @@ from fedtutor_common.protocol.arrays import Array
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", *workbooks.SUFFIXES)
 
-Grid = Callable[[bool], Sequence[Any]]
+ColumnLoader = Callable[[bool], Sequence[Any]]
 """A function that returns every column of a sheet, from the first row on, as chunked Arrow arrays.
 
 Its argument is `quoted`, as in `Sheet.load`.
 """
-Fit = Callable[["Sheet"], int]
+HeaderScorer = Callable[["Sheet"], int]
 """A function that scores how much a sheet's header row looks like a real header."""
-SURELY = 1000
+CERTAIN_HEADER_SCORE = 1000
 """A header score at which the row is taken as the header, and no later row is tried."""
 
 
 @lru_cache(4 * limits.MAX_COLUMNS)
-def key(header: str) -> str:
+def header_key(header: str) -> str:
     """Return a header in normal form, so that `Student ID` and `student_id` are equal."""
     return re.sub(r"[\W_]+", "", normalize("NFKC", header[:200]).casefold())
 
@@ -48,7 +48,7 @@ class Sheet:
     header: list[str]
     header_row: int
     """The header's row number, counted from 1. It is 0 if the header is not among the rows."""
-    grid: Grid
+    grid: ColumnLoader
     choices: Choices = field(default_factory=Choices)
     encoding: str = "utf-8"
     tab: str = ""
@@ -64,15 +64,17 @@ class Sheet:
         """Return the sheet with `row` as its header. With 0, the columns are named A, B, C..."""
         if row:
             return replace(self, header=self.top[row - 1], header_row=row)
-        return replace(self, header=[*map(letters, range(len(self.grid(True))))], header_row=0)
+        return replace(
+            self, header=[*map(column_letters, range(len(self.grid(True))))], header_row=0
+        )
 
     @cached_property
     def keys(self) -> list[str]:
         """The headers in normal form."""
-        return [key(name) for name in self.header]
+        return [header_key(name) for name in self.header]
 
     @cached_property
-    def places(self) -> dict[str, list[int]]:
+    def positions_by_key(self) -> dict[str, list[int]]:
         """For each header in normal form, the positions of the columns that have it."""
         places: dict[str, list[int]] = {}
         for at, name in enumerate(self.keys):
@@ -81,12 +83,12 @@ class Sheet:
         return places
 
     def has(self, *names: str) -> bool:
-        return all(key(name) in self.places for name in names)
+        return all(header_key(name) in self.positions_by_key for name in names)
 
     def find(self, *names: str) -> int | None:
         """Return the position of the first of these names that the header has, or None."""
         for name in names:
-            found = self.places.get(key(name), [])
+            found = self.positions_by_key.get(header_key(name), [])
             found = [at for at in found if self.header[at].lower() == name.lower()] or found
             if len(found) > 1:
                 first, second = (f"{at + 1} ({self.header[at]!r})" for at in found[:2])
@@ -98,7 +100,7 @@ class Sheet:
                 return found[0]
         return None
 
-    def lacking(self, what: str, remedy: str) -> str:
+    def missing_column_message(self, what: str, remedy: str) -> str:
         """Return the message for a missing column.
 
         Args:
@@ -108,16 +110,16 @@ class Sheet:
         names = ", ".join([repr(name[:30]) for name in self.header if name][:15])
         return f"it has no column {what} (its header has {names}); {remedy}"
 
-    def lacks(self, what: str, remedy: str) -> Refusal:
+    def missing_column_error(self, what: str, remedy: str) -> Refusal:
         """Return the error for a missing column. The arguments are those of `lacking`."""
-        return Refusal(self.name, self.lacking(what, remedy))
+        return Refusal(self.name, self.missing_column_message(what, remedy))
 
     def require(self, name: str) -> int:
         """Return the position of the column with this header, or raise an error if it is absent."""
         if self.header.count(name) == 1:
             return self.header.index(name)
         if (position := self.find(name)) is None:
-            raise self.lacks(repr(name), "check the name")
+            raise self.missing_column_error(repr(name), "check the name")
         return position
 
     def load(self, wanted: Mapping[str, int | list[int] | None], *, quoted: bool = True) -> Rows:
@@ -136,7 +138,7 @@ class Sheet:
 
         @cache
         def encoded(*places: int, **how: bool) -> tuple[Any, Array]:
-            return texts.encoded(self.name, [body[at] for at in places], **how)
+            return texts.dictionary_encode_columns(self.name, [body[at] for at in places], **how)
 
         for meaning, at in wanted.items():
             if at is None:
@@ -168,9 +170,11 @@ class Sheet:
                 )
 
 
-def letters(position: int) -> str:
+def column_letters(position: int) -> str:
     """Return a column's name in a spreadsheet: A for position 0, and AA for 26."""
-    return (letters(position // 26 - 1) if position >= 26 else "") + chr(ord("A") + position % 26)
+    return (column_letters(position // 26 - 1) if position >= 26 else "") + chr(
+        ord("A") + position % 26
+    )
 
 
 def _rows_where_all_cells(rows: Rows, test: Callable[[Column], Any]) -> Array:
@@ -179,12 +183,16 @@ def _rows_where_all_cells(rows: Rows, test: Callable[[Column], Any]) -> Array:
     for column in sorted(rows.columns.values(), key=lambda column: len(column.texts)):
         if not (passes := test(column)).any():
             return np.zeros(0, bool)
-        every &= column.cells(passes).reshape(len(every), -1).all(1)
+        every &= column.per_cell(passes).reshape(len(every), -1).all(1)
     return every
 
 
 def sheets_in(
-    file: File, fit: Fit, encoding: str | None, choices: Choices, header_row: int | None = None
+    file: File,
+    fit: HeaderScorer,
+    encoding: str | None,
+    choices: Choices,
+    header_row: int | None = None,
 ) -> list[Sheet]:
     """Return the sheets of a file, each with its header found.
 
@@ -195,18 +203,18 @@ def sheets_in(
         choices: Makes or looks up the decisions about this export.
         header_row: The header's row if the user gave it, counted from 1. With 0 there is none.
     """
-    title = str(file.unpacked.with_suffix(""))
+    title = str(file.path_without_gz.with_suffix(""))
     if file.suffix == ".parquet":
-        table = parquet.table(file)
+        table = parquet.read_parquet_table(file)
         within = choices.within(title)
         return [Sheet(file.name, title, table.column_names, 0, lambda _: table.columns, within)]
     if workbooks.is_workbook(file):
-        tabs, sheets = workbooks.tabs(file), []
+        tabs, sheets = workbooks.read_worksheets(file), []
         for tab, cells in tabs.items():
             limits.require_columns(name := f"{file.name}, sheet {tab!r}", len(cells[0]))
             top = _trimmed(map(texts.as_texts, cells[: limits.MAX_TITLE_ROWS]))
             within = choices.within(f"{title}/{tab}" if len(tabs) > 1 else title)
-            grid = cache(partial(in_memory, cells, 0))
+            grid = cache(partial(rows_to_columns, cells, 0))
             sheets.append(Sheet(name, within.place, [], 0, grid, within, tab=tab, top=top))
         return [_with_best_header([sheet], fit, header_row) for sheet in sheets]
     content = file.utf8(encoding := file.encoding(encoding, choices))
@@ -214,7 +222,7 @@ def sheets_in(
     for delimiter in delimited.DELIMITERS:
         top = _trimmed(delimited.first_rows(file.name, content, delimiter))
         width, _ = delimited.usual_width(top)
-        grid = cache(partial(delimited.columns, file.name, content, delimiter, width))
+        grid = cache(partial(delimited.read_columns, file.name, content, delimiter, width))
         within = choices.within(title)
         readings.append(Sheet(file.name, title, [], 0, grid, within, encoding, top=top))
     if not any(map(any, top)):
@@ -225,7 +233,7 @@ def sheets_in(
     return [sheet]
 
 
-def _with_best_header(readings: list[Sheet], fit: Fit, row: int | None) -> Sheet:
+def _with_best_header(readings: list[Sheet], fit: HeaderScorer, row: int | None) -> Sheet:
     """Return the best of `readings`, with its header set.
 
     `readings` are the same table, split once with each delimiter that it may have.
@@ -240,7 +248,7 @@ def _with_best_header(readings: list[Sheet], fit: Fit, row: int | None) -> Sheet
     def guess() -> int:
         ranks = []
         for sheet in (one for row in range(1, limits.MAX_TITLE_ROWS + 1) for one in at(row)):
-            if (score := fit(sheet)) >= SURELY:
+            if (score := fit(sheet)) >= CERTAIN_HEADER_SCORE:
                 return sheet.header_row
             ranks.append(
                 (score, evenness(sheet), sum(map(bool, sheet.header)) > 1, -sheet.header_row)
@@ -257,10 +265,10 @@ def _with_best_header(readings: list[Sheet], fit: Fit, row: int | None) -> Sheet
     return max(at(row) or at(1), key=lambda sheet: (fit(sheet), evenness(sheet)))
 
 
-def in_memory(rows: Sequence[Sequence[object]], skip: int, _quoted: bool) -> list[Any]:
+def rows_to_columns(rows: Sequence[Sequence[object]], skip: int, _quoted: bool) -> list[Any]:
     """Return `rows` as Arrow columns, without the first `skip` rows.
 
-    With `rows` and `skip` bound by `partial`, this function is a `Grid`.
+    With `rows` and `skip` bound by `partial`, this function is a `ColumnLoader`.
     """
     columns = zip(*rows[skip:], strict=True)
     return [pa.chunked_array([texts.as_texts(column)], pa.string()) for column in columns]
@@ -270,7 +278,7 @@ def _trimmed(rows: Iterable[list[str]]) -> list[list[str]]:
     return [[cell.strip(texts.SPACES) for cell in row] for row in rows]
 
 
-def only_sheet(path: Path, names: Iterable[str], encoding: str | None) -> Sheet:
+def read_first_sheet(path: Path, names: Iterable[str], encoding: str | None) -> Sheet:
     """Return the first sheet of a small file that goes with an export, such as an answer key.
 
     Args:
@@ -280,14 +288,14 @@ def only_sheet(path: Path, names: Iterable[str], encoding: str | None) -> Sheet:
     """
     if path.is_dir() or not (files := files_in(path)):
         raise InputError(f"{path} is not a table; give a CSV file or a workbook.")
-    return sheets_in(files[0], by_names(names), encoding, Choices())[0]
+    return sheets_in(files[0], header_scorer_for(names), encoding, Choices())[0]
 
 
-def by_names(names: Iterable[str]) -> Fit:
+def header_scorer_for(names: Iterable[str]) -> HeaderScorer:
     """Return a function that scores a header row by how many expected headers it has.
 
     Args:
         names: The expected headers. Each string lists several, separated by spaces.
     """
-    known = {key(name) for usual in names for name in usual.split()}
-    return lambda sheet: len(known & sheet.places.keys())
+    known = {header_key(name) for usual in names for name in usual.split()}
+    return lambda sheet: len(known & sheet.positions_by_key.keys())

@@ -38,13 +38,13 @@ class File:
     on_disk: Path | None = None
 
     @property
-    def unpacked(self) -> PurePosixPath:
+    def path_without_gz(self) -> PurePosixPath:
         """The path without a `.gz` ending."""
         return self.path.with_suffix("") if self.path.suffix.lower() == ".gz" else self.path
 
     @property
     def suffix(self) -> str:
-        return self.unpacked.suffix.lower()
+        return self.path_without_gz.suffix.lower()
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -109,7 +109,9 @@ class _SizeLimitedGzipReader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        limits.require_ratio(self._name, self._stream.tell(), self._packed.tell(), _UNPACK_REMEDY)
+        limits.require_safe_expansion(
+            self._name, self._stream.tell(), self._packed.tell(), _UNPACK_REMEDY
+        )
         return self._stream.readinto(buffer)
 
 
@@ -153,7 +155,9 @@ def open_archive(source: Path | IO[bytes], name: str) -> zipfile.ZipFile:
     if any(member.flag_bits & 0x61 or member.compress_type not in (0, 8) for member in members):
         raise InputError(f"{name} has a password or an unusual compression; unpack it first.")
     packed = sum(member.compress_size for member in members)
-    limits.require_ratio(name, sum(member.file_size for member in members), packed, _UNPACK_REMEDY)
+    limits.require_safe_expansion(
+        name, sum(member.file_size for member in members), packed, _UNPACK_REMEDY
+    )
     return archive
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedtutor_client.data.parsing.cells import code_type
+from fedtutor_client.data.parsing.cells import smallest_code_dtype
 from fedtutor_client.data.parsing.limits import MAX_CELL_BYTES
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
@@ -20,7 +20,7 @@ OFTEN_DISTINCT = ("answer", "order", "time")
 """The meanings of columns whose cells may all differ, so that finding repeats would waste time."""
 
 
-def encoded(
+def dictionary_encode_columns(
     source: str, columns: list[Any], *, often_distinct: bool, trim: bool
 ) -> tuple["pd.Series[str]", Array]:
     """Return the texts in the columns, and each cell's index into them as [rows, columns].
@@ -41,7 +41,7 @@ def encoded(
     else:
         whole = texts.dictionary_encode().combine_chunks()
         texts = pa.chunked_array([whole.dictionary])
-        codes = whole.indices.to_numpy().astype(code_type(len(texts)))
+        codes = whole.indices.to_numpy().astype(smallest_code_dtype(len(texts)))
         if pc.any(pc.match_substring(texts, "\r")).as_py():
             texts = pc.replace_substring_regex(texts, "\r\n?", "\n")
     if trim and not all(pc.utf8_trim(one, SPACES).equals(one) for one in texts.chunks):

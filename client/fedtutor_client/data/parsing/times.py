@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 
 from fedtutor_client.data.clarification import Alternative
 from fedtutor_client.data.parsing import days
-from fedtutor_client.data.parsing.cells import MISSING, Column, as_numbers, cast
+from fedtutor_client.data.parsing.cells import MISSING_VALUE_TEXTS, Column, as_numbers, try_cast
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.protocol.arrays import Array
 
-DAY = 86_400
 _SPREADSHEET_EPOCH = 25_569
 _NOT_A_DATE = "is not a date; write it as 2025-03-31 14:05"
-WITHOUT_TIMES = Alternative(
+IGNORE_TIMES_ALTERNATIVE = Alternative(
     condition="the times can be left out", options={"columns": {"time": ""}}
 )
 _TIME_OF_DAY = (
@@ -27,7 +27,10 @@ _TIME_OF_DAY = (
 )
 # The ranges of numbers that are read as dates, each as (lowest, upper limit, units per second):
 # a spreadsheet's day numbers from 1990 to 2099, and Unix time in seconds down to nanoseconds.
-_SERIAL, *_UNIX = [(32_874, 73_051, 1 / DAY), *((3e8 * n, 5e9 * n, n) for n in (1, 1e3, 1e6, 1e9))]
+_SERIAL, *_UNIX = [
+    (32_874, 73_051, 1 / DAY_SECONDS),
+    *((3e8 * n, 5e9 * n, n) for n in (1, 1e3, 1e6, 1e9)),
+]
 
 
 def are_dates(column: Column) -> bool:
@@ -48,7 +51,7 @@ def are_dates(column: Column) -> bool:
     return not column.choose("gives only the order", gives_only_order)
 
 
-def seconds(column: Column, date_order: str | None) -> Array:
+def parse_timestamps(column: Column, date_order: str | None) -> Array:
     """Return each cell's time in seconds since 1970, or NaN where it is missing.
 
     Each cell is parsed by itself, except that the order of day and month and the language of month
@@ -61,16 +64,16 @@ def seconds(column: Column, date_order: str | None) -> Array:
     if not len(column.texts):
         return np.zeros(0)
     for zone in (None, "UTC"):  # This is the fast path, for ISO 8601.
-        if (stamps := cast(pa.array(column.texts), pa.timestamp("us", zone))) is not None:
-            return column.cells(np.asarray(stamps.cast(pa.int64())) / 1e6)
-    if cast(pa.array(column.texts), pa.float64()) is not None:
+        if (stamps := try_cast(pa.array(column.texts), pa.timestamp("us", zone))) is not None:
+            return column.per_cell(np.asarray(stamps.cast(pa.int64())) / 1e6)
+    if try_cast(pa.array(column.texts), pa.float64()) is not None:
         values = _from_numbers(column.texts)
     else:
         values = _from_texts(column, date_order)
     if np.isnan(values).any():  # Some platforms write 0 for no time.
         column = replace(column, texts=column.texts.mask(column.texts.isin(["0", "0.0"]), ""))
-    column.refuse_unread(values, _NOT_A_DATE, lambda _: [WITHOUT_TIMES])
-    return column.cells(np.round(values * 1e6) / 1e6)
+    column.refuse_unparsed(values, _NOT_A_DATE, lambda _: [IGNORE_TIMES_ALTERNATIVE])
+    return column.per_cell(np.round(values * 1e6) / 1e6)
 
 
 def _from_numbers(texts: "pd.Series[str]") -> Array:
@@ -79,7 +82,7 @@ def _from_numbers(texts: "pd.Series[str]") -> Array:
     for low, high, unit in _UNIX:
         values = np.where((low <= numbers) & (numbers < high), numbers / unit, values)
     serial = (_SERIAL[0] <= numbers) & (numbers < _SERIAL[1])
-    values[serial] = np.round((numbers[serial] - _SPREADSHEET_EPOCH) * DAY, 3)
+    values[serial] = np.round((numbers[serial] - _SPREADSHEET_EPOCH) * DAY_SECONDS, 3)
     if (rest := texts[np.isnan(values)]).str.fullmatch(r"\d{8}(\d{6})?").any():  # 20250314130500
         digits = rest.where(rest.str.fullmatch(r"(19|20)\d{6}(\d{6})?")).str.ljust(14, "0")
         stamps = pd.to_datetime(digits, format="%Y%m%d%H%M%S", errors="coerce")
@@ -98,12 +101,16 @@ def _from_texts(column: Column, date_order: str | None) -> Array:
         whole = pd.Series(np.array(texts, object)[day] + " " + rests.to_numpy(object)[clock])
         day, texts = pd.factorize(whole)
     texts = [re.sub(r"(?i)([\s,]|(?<=\d)T|\bat)+$", "", text[:100]).strip() for text in texts]
-    order = date_order or column.choices.choose("date order", lambda: days.order_of(texts), "")
-    if any(map(days.NUMERIC.fullmatch, texts)):
+    order = date_order or column.choices.choose(
+        "date order", lambda: days.detect_date_order(texts), ""
+    )
+    if any(map(days.NUMERIC_DATE.fullmatch, texts)):
         column.choices.applied.add("date_order")
     if order in ("", "?"):
-        dates = [days.NUMERIC.fullmatch(text) for text in texts]
-        unclear = [d and (order or not (days.order_of([d[0]]) or d[1] == d[3])) for d in dates]
+        dates = [days.NUMERIC_DATE.fullmatch(text) for text in texts]
+        unclear = [
+            d and (order or not (days.detect_date_order([d[0]]) or d[1] == d[3])) for d in dates
+        ]
         cause = f"may start with the {'year' if order else 'day or the month'}"
         orders = [
             Alternative(condition=f"the {first} comes first", options={"date_order": name})
@@ -112,11 +119,13 @@ def _from_texts(column: Column, date_order: str | None) -> Array:
         column.refuse(np.array(unclear, bool)[day], cause, lambda _: orders[not order :])
     listed = pd.Series(texts, dtype="str")
     midnights = _from_numbers(listed)
-    worded = np.isnan(as_numbers(listed)) & ~listed.str.lower().isin(MISSING).to_numpy()
-    midnights[worded] = days.midnights(listed[worded].tolist(), order, column.choices)
+    worded = np.isnan(as_numbers(listed)) & ~listed.str.lower().isin(MISSING_VALUE_TEXTS).to_numpy()
+    midnights[worded] = days.dates_to_seconds(listed[worded].tolist(), order, column.choices)
     values = since_midnight[clock]
     if (half := np.array([days.half_of_day(text) for text in texts])).any():
-        values = np.where(half[day], values % (DAY / 2) + (half[day] - 1) * DAY / 2, values)
+        values = np.where(
+            half[day], values % (DAY_SECONDS / 2) + (half[day] - 1) * DAY_SECONDS / 2, values
+        )
     return np.add(values, midnights[day], out=values)
 
 

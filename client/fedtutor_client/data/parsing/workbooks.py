@@ -20,7 +20,7 @@ SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 _CELL_BYTES = 32
 _FILLED = re.compile(rb""" r=["']([A-Za-z]{1,4})(\d{1,12})["'][^<>]*+(?<!/)>""")
 _SHARED = re.compile(rb""" t=["']s["'][^<>]*+>\s*<[\w:]+>(\d{1,12})<""")
-Require = Callable[[int, int], None]
+SizeCheck = Callable[[int, int], None]
 """A function that raises an error if a workbook is too large.
 
 It takes the number of cells so far, empty ones included, and the bytes of their text.
@@ -36,7 +36,7 @@ def is_workbook(file: File) -> bool:
         return file.suffix in SUFFIXES and stream.read(2) != codecs.BOM_UTF16_LE
 
 
-def tabs(file: File) -> dict[str, list[list[Any]]]:
+def read_worksheets(file: File) -> dict[str, list[list[Any]]]:
     """Return the rows of cells of each sheet that is not empty, by the sheet's name."""
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -45,7 +45,7 @@ def tabs(file: File) -> dict[str, list[list[Any]]]:
 
     def require(cells: int, text: int) -> None:
         remedy = "delete stray cells far out in its sheets, or save it as CSV"
-        limits.require_ratio(file.name, cells * _CELL_BYTES + text, len(content), remedy)
+        limits.require_safe_expansion(file.name, cells * _CELL_BYTES + text, len(content), remedy)
         limits.require_count(file.name, cells, what="cells")
 
     try:
@@ -62,7 +62,7 @@ def tabs(file: File) -> dict[str, list[list[Any]]]:
     return found
 
 
-def _measure_xlsx(book: ZipFile, require: Require) -> None:
+def _measure_xlsx(book: ZipFile, require: SizeCheck) -> None:
     """Check the size that an xlsx workbook would have in memory.
 
     A sheet is loaded as a full grid, with a copy of a shared text in each cell that uses it.
@@ -85,7 +85,7 @@ def _measure_xlsx(book: ZipFile, require: Require) -> None:
         cells += width * height
 
 
-def _measure_ods(book: ZipFile, require: Require) -> None:
+def _measure_ods(book: ZipFile, require: SizeCheck) -> None:
     """Check the size that an ods workbook would have in memory.
 
     In this format a row, a cell or a space may have a repeat count.

@@ -31,7 +31,7 @@ class Code:
         programs = read_programs(texts, records.language, cache=cache)
         place = np.where(records.program == NONE, NONE, np.searchsorted(used, records.program))
         tokens = programs.tokens().take(place)
-        attempt, token = tokens.owners(), tokens.values.astype(np.int64) + 1
+        attempt, token = tokens.list_indices(), tokens.values.astype(np.int64) + 1
         whole = attempt[:-2] == attempt[2:]
         attempt, run = (
             attempt[2:][whole],

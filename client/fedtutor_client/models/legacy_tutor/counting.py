@@ -139,7 +139,7 @@ def by_students(records: Records) -> Iterator[tuple[slice, Records]]:
 
 def by_turns(records: Records, rows: Array) -> Iterator[tuple[Array, Records]]:
     """`rows` in parts that follow one another in time."""
-    ordered, size = rows[records.turn[rows].argsort()], _chunk_size(records)
+    ordered, size = rows[records.time_rank[rows].argsort()], _chunk_size(records)
     for start in range(0, len(rows), size):
         part = np.sort(ordered[start : start + size])
         yield part, records if len(part) == len(records) else records.take(part)

@@ -15,7 +15,7 @@ from fedtutor_client.models.legacy_tutor.features import Reader
 from fedtutor_client.models.legacy_tutor.knowledge import Knowledge, weighed
 from fedtutor_client.models.legacy_tutor.network import Network, TutorBatch
 from fedtutor_client.models.legacy_tutor.numbering import FirstAnswerOrder
-from fedtutor_client.models.sequences import SCORING_STEPS, runs
+from fedtutor_client.models.sequences import SCORING_STEPS, sequence_batches
 from fedtutor_common.protocol.arrays import Array, Arrays
 
 
@@ -40,7 +40,9 @@ class Histories(Examples):
         model, records = self._model, self._cohort.records
         chosen = self.students(role) if students is None else students
         first, lengths = records.starts[chosen], self._lengths[chosen]
-        for rows, mask in runs(first, lengths, None, size=SCORING_STEPS, window=SCORING_STEPS):
+        for rows, mask in sequence_batches(
+            first, lengths, None, size=SCORING_STEPS, window=SCORING_STEPS
+        ):
             predicted = np.flatnonzero(mask.nonzero()[1] > 0)
             yield TutorBatch(
                 rows[predicted],
@@ -58,7 +60,7 @@ def _packed_features(cohort: Cohort, prior: Arrays) -> Array:
         early = Knowledge({name: prior[name] for name in prior.keys() & {"skill"}})
         reader, trains = Reader(early, cohort.cache), cohort.roles == Role.TRAIN
         for rows, part in by_turns(records, np.flatnonzero(trains[records.student])):
-            reader.read(part, records.student[rows], partial(early.learn, turn=part.turn))
+            reader.read(part, records.student[rows], partial(early.learn, turn=part.time_rank))
         knowledge.own, counted = early.own, reader.counter
     packed = np.empty((len(records), len(features.names())), np.int8)
     for students, part in by_students(records):

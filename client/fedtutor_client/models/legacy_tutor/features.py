@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedtutor_client.data.records import Questions, Records, look_up
+from fedtutor_client.data.records import EncodedQuestions, Records, look_up
 from fedtutor_client.models.legacy_tutor import difficulty, history, plain
 from fedtutor_client.models.legacy_tutor.code import Code
 from fedtutor_client.models.legacy_tutor.counting import Additions, Counter
@@ -65,7 +65,7 @@ class Reader:
         sums = added.members.by_table(counts_for(added))["discrimination"]
         return packed(found | plain.discrimination(found, sums, added.again))
 
-    def ask(self, questions: Questions, student: Array, time: Array) -> Arrays:
+    def ask(self, questions: EncodedQuestions, student: Array, time: Array) -> Arrays:
         """The features of each of N questions, were it its student's next at its time."""
         if questions.at_school is not None and not self.knowledge.frozen:
             questions = questions.at_school
@@ -83,7 +83,7 @@ class Reader:
         self._history.forget(student)
         self.knowledge.unlearn(*self.counter.forget(student))
 
-    def _situation(self, questions: Questions, last_results: Array) -> dict[str, Grouping]:
+    def _situation(self, questions: EncodedQuestions, last_results: Array) -> dict[str, Grouping]:
         rows = self.knowledge.hashed_groups["situation"]
         return {"situation": Grouping.one_each(hashed(questions.problem, last_results, rows))}
 
@@ -108,7 +108,11 @@ def _known(groups: dict[str, Grouping], counts: Arrays, again: Array) -> Arrays:
 
 
 def _features(
-    known: Arrays, met: dict[str, Arrays], situation: Array, questions: Questions, time: Array
+    known: Arrays,
+    met: dict[str, Arrays],
+    situation: Array,
+    questions: EncodedQuestions,
+    time: Array,
 ) -> Arrays:
     return (
         known

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from fedtutor_client.data.records import Questions
+from fedtutor_client.data.records import EncodedQuestions
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 
@@ -45,7 +45,7 @@ class Grouping:
         return means
 
 
-def groupings(questions: Questions) -> dict[str, Grouping]:
+def groupings(questions: EncodedQuestions) -> dict[str, Grouping]:
     """From the broadest to the narrowest."""
     runs = {name: Grouping.one_each(run_of(questions.problem, name)) for name in SPANS}
     return {"skill": Grouping(*questions.each_skill())} | runs

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedtutor_client.data.records import Questions
+from fedtutor_client.data.records import EncodedQuestions
 from fedtutor_client.models.contract import Batch, Model
 from fedtutor_client.models.legacy_tutor import depth, features, plain
 from fedtutor_client.models.legacy_tutor.groups import run_of
-from fedtutor_client.models.sequences import mean_over_skills, recur
+from fedtutor_client.models.sequences import mean_over_skills, run_lstm
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN, Catalogue
 from fedtutor_common.settings.run import RunSettings
@@ -63,7 +63,7 @@ class Network(Model):
         self._plain = plain_weights()
 
     def forward(self, batch: TutorBatch) -> Tensor:
-        odds = self.log_odds(batch.inputs, lambda steps: recur(self.memory, steps, batch.mask))
+        odds = self.log_odds(batch.inputs, lambda steps: run_lstm(self.memory, steps, batch.mask))
         return odds[batch.predicted]
 
     def log_odds(self, inputs: Inputs, remember: Callable[[Tensor], Tensor]) -> Tensor:
@@ -75,7 +75,7 @@ class Network(Model):
         correction = self.output(torch.cat([hidden, inputs.features], 1))[:, 0]
         return inputs.plain.addcmul(inputs.trust, correction)
 
-    def inputs(self, packed: Array, questions: Questions) -> Inputs:
+    def inputs(self, packed: Array, questions: EncodedQuestions) -> Inputs:
         values = self.tensor(packed).float().mul_(1 / features.STEPS_PER_UNIT)
         estimate = values @ self.tensor(self._plain) + plain.BIAS
         new_problem = questions.problem == UNSEEN

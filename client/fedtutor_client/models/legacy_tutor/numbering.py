@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.records import Questions, Records
+from fedtutor_client.data.records import EncodedQuestions, Records
 from fedtutor_common.protocol.catalogue import Catalogue
 
 
@@ -16,12 +16,12 @@ class FirstAnswerOrder:
 
     def answered(self, records: Records) -> Records:
         if (own := records.questions.at_school) is not None and not np.isnan(records.time).all():
-            for problem in pd.unique(own.problem[records.turn.argsort()]).tolist():
+            for problem in pd.unique(own.problem[records.time_rank.argsort()]).tolist():
                 if problem >= self._first_own:
                     self._numbers.setdefault(problem, self._first_own + len(self._numbers))
         return replace(records, questions=self.asked(records.questions))
 
-    def asked(self, questions: Questions) -> Questions:
+    def asked(self, questions: EncodedQuestions) -> EncodedQuestions:
         if (own := questions.at_school) is None or not self._numbers:
             return questions
         unanswered = self._first_own + len(self._numbers)

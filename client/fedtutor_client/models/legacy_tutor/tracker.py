@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from fedtutor_client.data.records import Questions, Records
+from fedtutor_client.data.records import EncodedQuestions, Records
 from fedtutor_client.models.legacy_tutor import features
 from fedtutor_client.models.legacy_tutor.counting import Additions, by_turns
 from fedtutor_client.models.legacy_tutor.knowledge import Knowledge, weighed
@@ -53,7 +53,7 @@ class SchoolTracker(Tracker):
         return found
 
     @torch.no_grad()
-    def chances(self, students: Sequence[str], questions: Questions, times: Array) -> Array:
+    def chances(self, students: Sequence[str], questions: EncodedQuestions, times: Array) -> Array:
         numbers = np.array([self._numbers.get(student, NEW_STUDENT) for student in students], int)
         questions, chances = self._order.asked(questions), np.empty(len(students) * len(questions))
         for start in range(0, len(chances), SCORING_STEPS):
@@ -78,7 +78,7 @@ class SchoolTracker(Tracker):
             held = self._knowledge.prior.at(added.members.cell).any(1)
             again = held & ~(records.time > until)[added.members.question]
             added = replace(added, counts=added.counts * ~again[:, None])
-        return self._knowledge.learn(added, records.turn)
+        return self._knowledge.learn(added, records.time_rank)
 
     def _advance(self, numbers: Tensor, lengths: Array, steps: Tensor) -> Tensor:
         """Run each student's memory on over their steps, and keep where it ends."""

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fedtutor_client.models.isolation import seeded
 from fedtutor_client.models.legacy_tutor import features, plain
 from fedtutor_client.models.legacy_tutor.knowledge import FROZEN
 from fedtutor_client.models.legacy_tutor.network import Network, plain_weights
+from fedtutor_client.models.torch_state import seeded
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.modelfile import ModelFile

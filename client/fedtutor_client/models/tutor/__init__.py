@@ -12,13 +12,13 @@ import numpy as np
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.estimation import federation
 from fedtutor_client.estimation.evidence import Evidence
-from fedtutor_client.models.carrying import NEW, earlier_rows
 from fedtutor_client.models.tutor import distances
-from fedtutor_client.models.tutor.depth import Depth
+from fedtutor_client.models.tutor.correction_weight import HistoryLengthCounts
 from fedtutor_client.models.tutor.examples import TutorExamples
-from fedtutor_client.models.tutor.history import run_of
+from fedtutor_client.models.tutor.history import problem_block_of
 from fedtutor_client.models.tutor.network import Network
 from fedtutor_client.models.tutor.tracker import SchoolTracker
+from fedtutor_client.models.weight_transfer import NO_EARLIER_ROW, earlier_rows
 from fedtutor_client.statistics.contract import Statistic
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import Catalogue
@@ -48,13 +48,18 @@ class Tutor(Network):
         if parameter != "neighbours.weight":
             return super().moves_from(earlier, parameter)
         before = earlier_rows(self.catalogue.problem_index, earlier.problem_index)
-        known, rows = np.flatnonzero(before != NEW), np.full(self.neighbours.num_embeddings, NEW)
-        found, first, size = np.unique(run_of(known, "far neighbours"), True, return_counts=True)
-        rows[found] = run_of(before[known[first + size // 2]], "far neighbours")
-        return rows, run_of(len(earlier.problems), "far neighbours") + 1
+        known, rows = (
+            np.flatnonzero(before != NO_EARLIER_ROW),
+            np.full(self.neighbours.num_embeddings, NO_EARLIER_ROW),
+        )
+        found, first, size = np.unique(
+            problem_block_of(known, "far neighbours"), True, return_counts=True
+        )
+        rows[found] = problem_block_of(before[known[first + size // 2]], "far neighbours")
+        return rows, problem_block_of(len(earlier.problems), "far neighbours") + 1
 
     def needed_statistics(self) -> Sequence[Statistic]:
-        return [federation.SharedEvidence(self.catalogue), Depth()]
+        return [federation.SharedEvidence(self.catalogue), HistoryLengthCounts()]
 
     def kept_statistics(self, cohort: Cohort) -> Arrays:
         """The other schools' evidence. The school adds its own from its current answers."""

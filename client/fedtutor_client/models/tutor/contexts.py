@@ -9,19 +9,19 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.models.tutor.history import SPANS, History
+from fedtutor_client.models.tutor.history import PROBLEM_BLOCK_SIZES, History
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 
-KINDS = (*SPANS, "situation", "transition", "phrase")
+CONTEXT_KINDS = (*PROBLEM_BLOCK_SIZES, "situation", "transition", "phrase")
 """The kinds of context.
 
-Each of `SPANS` is a block of neighbouring problems. A *situation* is a problem with the result of
-the last try at it. A *transition* is a problem with the previous problem and how that went. Both
-include the number of wrong tries so far. A *phrase* is a problem with three consecutive tokens of a
-program.
+Each of `PROBLEM_BLOCK_SIZES` is a block of neighbouring problems. A *situation* is a problem with
+the result of the last try at it. A *transition* is a problem with the previous problem and how that
+went. Both include the number of wrong tries so far. A *phrase* is a problem with three consecutive
+tokens of a program.
 """
-MOST_MISSES = 12
+MOST_MISSES_IN_CONTEXT = 12
 """A context treats more wrong tries in a row than this as this many."""
 
 
@@ -31,7 +31,7 @@ class Contexts(NamedTuple):
     row: Array
     """[M] the step's row."""
     kind: Array
-    """[M] an index into `KINDS`."""
+    """[M] an index into `CONTEXT_KINDS`."""
     key: Array
     """[M] a hash that identifies the context, including its kind."""
 
@@ -59,10 +59,10 @@ class Contexts(NamedTuple):
         outcome = np.nan_to_num(results["correct"]) + 1
         result = outcome + 4 * np.nan_to_num(results["compiled"] + 1)
         result += 16 * np.nan_to_num(np.rint(100 * results["score"]) + 1)
-        misses = history.misses.clip(max=MOST_MISSES)
+        misses = history.misses.clip(max=MOST_MISSES_IN_CONTEXT)
         situation = history.last(result, "problem") * 16 + misses
         went_well = (history.misses == 0) & (results["correct"] == 1)
-        transition = history.before_tries(2 * question + went_well) * 16 + misses
+        transition = history.value_before_current_tries(2 * question + went_well) * 16 + misses
         every, coded = np.flatnonzero(chosen), np.flatnonzero(chosen & programs.astype(bool))
         phrases = [program.phrases for program in programs[coded]]
         of_phrase = np.repeat(coded, np.fromiter(map(len, phrases), int))
@@ -78,11 +78,13 @@ class Contexts(NamedTuple):
         )
         kept = (subject != UNSEEN) & (detail != 0)
         return cls(
-            row[kept], kind[kept], _hashed(subject[kept] * len(KINDS) + kind[kept], detail[kept])
+            row[kept],
+            kind[kept],
+            _hashed(subject[kept] * len(CONTEXT_KINDS) + kind[kept], detail[kept]),
         )
 
 
-class Counts:
+class ContextCounts:
     """The number of answers and of right answers in each context."""
 
     def __init__(self) -> None:

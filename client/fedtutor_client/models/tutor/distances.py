@@ -12,7 +12,7 @@ from fedtutor_client.models.tutor.steps import Steps
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import UNSEEN
 
-RECENT = 12
+RECENT_PROGRAM_ANSWERS = 12
 """Features use this many of a student's latest answers, and the last try at the step's problem."""
 FEATURES = (
     *("program distance", "program relative distance", "program is near", "program is broken"),
@@ -99,7 +99,7 @@ def _earlier_program_rows(history: History, wanted: Array) -> Array:
     """
     before = np.append(history.previous("student"), NONE)
     columns = [history.previous("problem"), before[:-1]]
-    while len(columns) <= RECENT:
+    while len(columns) <= RECENT_PROGRAM_ANSWERS:
         columns.append(before[columns[-1]])
     rows = np.column_stack(columns)
     return np.where(wanted[:, None] & np.append(history.steps.has_program, False)[rows], rows, NONE)

@@ -11,12 +11,12 @@ from fedtutor_client.data.split import Role
 from fedtutor_client.estimation.evidence import Evidence
 from fedtutor_client.models.rows import RowExamples
 from fedtutor_client.models.tutor.features import Inputs
-from fedtutor_client.models.tutor.knowledge import Knowledge
+from fedtutor_client.models.tutor.input_builder import TutorInputBuilder
 from fedtutor_client.models.tutor.network import Network, TutorBatch
-from fedtutor_client.models.tutor.steps import Steps, by_students
+from fedtutor_client.models.tutor.steps import Steps, student_chunks
 from fedtutor_common.protocol.arrays import Array
 
-MOST_BLANKED = 0.3
+MAX_FEATURE_DROPOUT = 0.3
 """The highest dropout rate on the features. Up to this, the rate is one over the fourth root of the
 number of the federation's answers."""
 ENOUGH_ANSWERS, MOST_DECAY_FACTOR = 70_000, 30
@@ -37,15 +37,15 @@ class TutorExamples(RowExamples):
         super().__init__(model, cohort)
         self._network, records = model, cohort.records
         counted = (cohort.roles == Role.TRAIN) & (not cohort.isolated)
-        knowledge = Knowledge(federation)
-        for students, part in by_students(records):
+        knowledge = TutorInputBuilder(federation)
+        for students, part in student_chunks(records):
             training = part.take(np.flatnonzero(counted[students][part.student]))
             knowledge.add(Steps.of(training, cohort.cache)[0])
-        count, width, unparsed = len(records), len(Knowledge.feature_names()), set[int]()
+        count, width, unparsed = len(records), len(TutorInputBuilder.feature_names()), set[int]()
         self.inputs = Inputs(
             *(np.empty(count, kind) for kind in ("f4", "i4", "?", "f2", (np.float16, width)))
         )
-        for students, part in by_students(records):
+        for students, part in student_chunks(records):
             steps, failed = Steps.of(part, cohort.cache)
             rows = slice(records.starts[students.start], records.starts[students.stop])
             found = knowledge.inputs(steps, np.ones(len(steps), bool), counted[students])
@@ -60,8 +60,8 @@ class TutorExamples(RowExamples):
     @cached_property
     def _masks(self) -> Tensor:
         """One long dropout mask for the features, of which each batch takes a random slice."""
-        blanked = min(self._answers**-0.25, MOST_BLANKED)
-        size = 2 * self.training_batch_size() * len(Knowledge.feature_names())
+        blanked = min(self._answers**-0.25, MAX_FEATURE_DROPOUT)
+        size = 2 * self.training_batch_size() * len(TutorInputBuilder.feature_names())
         kept = np.random.default_rng(0).random(size, np.float32) >= blanked
         return self._model.tensor(kept / np.float32(1 - blanked))
 

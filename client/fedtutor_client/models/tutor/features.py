@@ -7,9 +7,9 @@ import numpy as np
 
 from fedtutor_client.data.records import NONE
 from fedtutor_client.estimation.filter import FilterOutput
-from fedtutor_client.models.tutor.contexts import KINDS, Contexts
-from fedtutor_client.models.tutor.depth import is_out_of_turn
-from fedtutor_client.models.tutor.history import RESIDUALS, SPANS, History
+from fedtutor_client.models.tutor.contexts import CONTEXT_KINDS, Contexts
+from fedtutor_client.models.tutor.correction_weight import is_out_of_order
+from fedtutor_client.models.tutor.history import PROBLEM_BLOCK_SIZES, RESIDUALS, History
 from fedtutor_common.protocol.arrays import Array, Arrays
 
 PRIOR_ANSWERS = 6
@@ -38,13 +38,13 @@ class Inputs(NamedTuple):
         in_a_quiz = (steps.answers.rows["retry"] == NONE) & (
             history.summed(is_program, 1, "student") == 0
         )
-        is_jump = is_out_of_turn(steps.question, history.last(steps.question, "student"))
+        is_jump = is_out_of_order(steps.question, history.last(steps.question, "student"))
         jumps = history.summed(is_jump, 1, "student") + is_jump
         return cls(
             _logit(estimates.predictions["full_marks"]).astype(np.float32),
-            history.place.astype(np.int32),
+            history.earlier_answer_count.astype(np.int32),
             in_a_quiz,
-            (in_a_quiz * jumps / (history.place + 1)).astype(np.float16),
+            (in_a_quiz * jumps / (history.earlier_answer_count + 1)).astype(np.float16),
             np.array(list(features.values()), np.float32).clip(-6, 6).T.astype(np.float16, "C"),
         )
 
@@ -52,7 +52,7 @@ class Inputs(NamedTuple):
         return Inputs(*(column.take(rows, 0) for column in self))
 
 
-def describe(
+def features_by_name(
     history: History,
     estimates: FilterOutput,
     wanted: Contexts,
@@ -66,8 +66,9 @@ def describe(
         estimates: The estimator's output for those steps.
         wanted: The M contexts that were looked up for the steps.
         counts: [M, 2] the answers and right answers of the school's other students in `wanted`.
-        runs_elsewhere: For each of `SPANS`, the same two counts from the other schools, by block of
-            neighbouring problems. A last row of zeros is for blocks that only this school has.
+        runs_elsewhere: For each of `PROBLEM_BLOCK_SIZES`, the same two counts from the other
+            schools, by block of neighbouring problems. A last row of zeros is for blocks that only
+            this school has.
     """
     known = estimates.predictions
     skill_odds = _logit(known["skill_mark"])
@@ -84,14 +85,14 @@ def describe(
     }
     for (group, decay), residual in zip(RESIDUALS, estimates.residuals.T, strict=True):
         found[f"{group} residual {decay}"] = 4 * residual
-    for kind, name in enumerate(KINDS):
+    for kind, name in enumerate(CONTEXT_KINDS):
         row, own = wanted.row[wanted.kind == kind], counts[wanted.kind == kind]
         if name == "phrase":
             found |= _phrase_features(row, own, known["mean_mark"])
             continue
         total, usual = np.zeros((len(known), 2)), known["mean_mark"]
         total[row] = own
-        if name in SPANS:
+        if name in PROBLEM_BLOCK_SIZES:
             total, usual = (
                 total + runs_elsewhere[name].take(history.runs[name], 0, mode="clip"),
                 known["skill_mark"],

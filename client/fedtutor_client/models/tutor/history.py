@@ -7,19 +7,19 @@ import numpy as np
 
 from fedtutor_client.data.records import NONE
 from fedtutor_client.estimation.compiling import compiled
-from fedtutor_client.estimation.evidence import DAY_SECONDS
 from fedtutor_client.estimation.filter import BREAK_DAYS, ResidualGroups
 from fedtutor_client.models.tutor.steps import Steps
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.protocol.arrays import Array, Arrays
 from fedtutor_common.protocol.catalogue import UNSEEN
 
-SPANS = {"neighbours": 8, "far neighbours": 48}
+PROBLEM_BLOCK_SIZES = {"neighbours": 8, "far neighbours": 48}
 """The sizes of the blocks of neighbouring problems. Each block forms a group, because problems with
 neighbouring ids are often written together."""
 RESIDUALS = (
     *(("student", decay) for decay in (1, 0.95, 0.8, 0.5, 0)),
     *(("skill", decay) for decay in (1, 0.7, 0)),
-    *((group, 0.9) for group in SPANS),
+    *((group, 0.9) for group in PROBLEM_BLOCK_SIZES),
     ("moment", 0.97),
     ("misses", 0.97),
     ("misses", 0.7),
@@ -27,7 +27,7 @@ RESIDUALS = (
 """The group and the decay of each moving average of residuals that the filter computes."""
 LAGS = 4
 """This many of a student's latest outcomes are each a feature."""
-MOST_MISSES = 6
+MOST_MISSES_IN_GROUP = 6
 """Steps after this many wrong tries in a row, or more, are all in one "misses" group."""
 
 Index = TypeVar("Index", int, Array)
@@ -38,7 +38,9 @@ class History:
 
     def __init__(self, steps: Steps) -> None:
         self.steps, self._correct = steps, np.nan_to_num(steps.results["correct"])
-        self.runs = {name: run_of(self.steps.question, name) for name in SPANS}
+        self.runs = {
+            name: problem_block_of(self.steps.question, name) for name in PROBLEM_BLOCK_SIZES
+        }
         self._previous: Arrays = {}
 
     def previous(self, group: str) -> Array:
@@ -56,7 +58,7 @@ class History:
             case "skill":
                 return np.asarray(self.steps.answers.rows["skill_set"])
             case "misses":
-                return self.misses.clip(max=MOST_MISSES)
+                return self.misses.clip(max=MOST_MISSES_IN_GROUP)
             case "moment":  # The start of a skill, or the answer after a wrong or a right one.
                 is_start = self.previous("skill") == NONE
                 return np.where(is_start, 2, self.last(self._correct, "student"))
@@ -79,13 +81,14 @@ class History:
         Args:
             values: [N] what each answer adds, as in `total = keep * total + value`.
             keep: The decay, as one number or as one for each step.
-            group: "student", "skill", "problem", "misses", "moment", or a key of `SPANS`.
+            group: "student", "skill", "problem", "misses", "moment", or a key of
+                `PROBLEM_BLOCK_SIZES`.
         """
         keeps = np.full(len(values), keep, np.float64)
         return _summed(self.previous(group), keeps, values.astype(np.float64))
 
     @cached_property
-    def place(self) -> Array:
+    def earlier_answer_count(self) -> Array:
         """[N] the number of the student's earlier answers."""
         return self.summed(np.ones(len(self.steps)), 1, "student")
 
@@ -103,7 +106,7 @@ class History:
         misses: Array = self.summed(wrong, wrong * self.is_repeat, "student") * self.is_repeat
         return misses
 
-    def before_tries(self, values: Array) -> Array:
+    def value_before_current_tries(self, values: Array) -> Array:
         """[N] the value at the student's last answer before their current tries at the problem."""
         earlier = self.last(values, "student")
         is_first = self.misses == 0
@@ -122,9 +125,9 @@ class History:
     def features(self) -> Arrays:
         right, time = self._correct, self.steps.answers.rows["time"]
         wrong, outcome, ones = 1 - right, 2 * right - 1, np.ones(len(right))
-        place = self.place
+        place = self.earlier_answer_count
         found = {"problem misses": np.log1p(self.misses), "problem repeat": self.is_repeat}
-        for group in "student", "skill", "problem", *SPANS:
+        for group in "student", "skill", "problem", *PROBLEM_BLOCK_SIZES:
             found[f"{group} right"] = np.log1p(self.summed(right, 1, group)) / 2
             found[f"{group} wrong"] = np.log1p(self.summed(wrong, 1, group)) / 2
             if group != "student":
@@ -147,7 +150,9 @@ class History:
         found["skill sitting outcomes"] = (
             self.summed(outcome, goes_on, "student") * goes_on / (sitting + 2)
         )
-        found["student last misses"] = np.log1p(self.before_tries(self.misses + wrong))
+        found["student last misses"] = np.log1p(
+            self.value_before_current_tries(self.misses + wrong)
+        )
         found["problem last outcome"] = self.last(outcome, "problem")
         lagged, question = outcome, self.steps.question
         for lag in range(1, LAGS + 1):
@@ -177,14 +182,14 @@ class History:
         return found
 
 
-def run_of(problem: Index, name: str) -> Index:
+def problem_block_of(problem: Index, name: str) -> Index:
     """Return the number of the block of neighbouring problems that each problem is in.
 
     Args:
         problem: One problem's number, or an array of them. `UNSEEN` gives `UNSEEN`.
-        name: The key of `SPANS` that gives the size of a block.
+        name: The key of `PROBLEM_BLOCK_SIZES` that gives the size of a block.
     """
-    return -(-problem // SPANS[name])
+    return -(-problem // PROBLEM_BLOCK_SIZES[name])
 
 
 @compiled

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedtutor_client.data.records import Questions
+from fedtutor_client.data.records import EncodedQuestions
 from fedtutor_client.models.contract import Batch, Model
 from fedtutor_client.models.sequences import mean_over_skills
-from fedtutor_client.models.tutor import depth
+from fedtutor_client.models.tutor import correction_weight
 from fedtutor_client.models.tutor.features import Inputs
-from fedtutor_client.models.tutor.history import run_of
-from fedtutor_client.models.tutor.knowledge import Knowledge
+from fedtutor_client.models.tutor.history import problem_block_of
+from fedtutor_client.models.tutor.input_builder import TutorInputBuilder
 from fedtutor_common.protocol.catalogue import Catalogue
 from fedtutor_common.settings.run import RunSettings
 
@@ -39,9 +39,11 @@ class Network(Model):
 
     def __init__(self, settings: RunSettings, catalogue: Catalogue, students: Sequence[str]):
         super().__init__(settings, catalogue, students)
-        width, size = len(Knowledge.feature_names()), self.options.hidden_size
+        width, size = len(TutorInputBuilder.feature_names()), self.options.hidden_size
         self.skills = nn.Embedding(catalogue.skill_rows, size)
-        self.neighbours = nn.Embedding(run_of(len(catalogue.problems), "far neighbours") + 1, size)
+        self.neighbours = nn.Embedding(
+            problem_block_of(len(catalogue.problems), "far neighbours") + 1, size
+        )
         self.input = nn.Linear(width, size)
         self.hidden = nn.Linear(size, size // 3 + 1)
         self.output = nn.Linear(self.hidden.out_features + width, 1)
@@ -58,11 +60,13 @@ class Network(Model):
         correction = self.output.bias.addmv(hidden, of_hidden).addmv(batch.features, of_features)
         return batch.log_odds.addcmul(batch.trust, correction)
 
-    def batch(self, inputs: Inputs, questions: Questions) -> TutorBatch:
+    def batch(self, inputs: Inputs, questions: EncodedQuestions) -> TutorBatch:
         """Return a batch with empty `rows` and `labels`. In training, its `trust` is always 1."""
         statistics = {} if self.training else self.statistics
-        trust = depth.trust(statistics, inputs.depth, inputs.in_a_quiz)
-        trust *= depth.trust_in_order(statistics, inputs.out_of_turn)
+        trust = correction_weight.weight_by_history_length(
+            statistics, inputs.depth, inputs.in_a_quiz
+        )
+        trust *= correction_weight.weight_by_problem_order(statistics, inputs.out_of_turn)
         return TutorBatch(
             np.empty(0, np.int64),
             torch.empty(0),
@@ -71,5 +75,5 @@ class Network(Model):
             self.tensor(inputs.features).float(),
             self.tensor(questions.skill_set),
             self.tensor(questions.skill_sets),
-            self.tensor(run_of(questions.problem, "far neighbours")),
+            self.tensor(problem_block_of(questions.problem, "far neighbours")),
         )

@@ -118,7 +118,7 @@ class Steps:
         return previous_in_group(self.student, group, self.is_answer)
 
 
-def by_students(records: Records) -> Iterator[tuple[slice, Records]]:
+def student_chunks(records: Records) -> Iterator[tuple[slice, Records]]:
     """Split `records` into chunks of whole students. Yield each with its slice of the students."""
     size = CHUNK_PROGRAMS if len(records.programs) else CHUNK_ANSWERS
     marks = np.searchsorted(records.starts, np.arange(0, len(records), size))

@@ -6,15 +6,15 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from fedtutor_client.data.records import NONE, Questions, Records
+from fedtutor_client.data.records import NONE, EncodedQuestions, Records
 from fedtutor_client.estimation.evidence import ANSWER, Answers, Evidence
 from fedtutor_client.estimation.ledger_evidence import Refresh
 from fedtutor_client.models.sequences import SCORING_STEPS
 from fedtutor_client.models.tracking import Tracker
 from fedtutor_client.models.tutor.features import Inputs
-from fedtutor_client.models.tutor.knowledge import Knowledge
+from fedtutor_client.models.tutor.input_builder import TutorInputBuilder
 from fedtutor_client.models.tutor.network import Network
-from fedtutor_client.models.tutor.steps import RESULT, Steps, by_students
+from fedtutor_client.models.tutor.steps import RESULT, Steps, student_chunks
 from fedtutor_common.protocol.arrays import Array
 
 
@@ -22,7 +22,7 @@ class SchoolTracker(Tracker):
     """Keeps each student's steps, and processes them again whenever their chances are asked for."""
 
     def __init__(self, model: Network, federation: Evidence) -> None:
-        self._model, self._knowledge = model, Knowledge(federation)
+        self._model, self._knowledge = model, TutorInputBuilder(federation)
         self._students: dict[str, Steps] = {}
         self._forgotten: list[Steps] = []
         """Forgotten students who are still counted. Removing them together later is far faster."""
@@ -31,7 +31,7 @@ class SchoolTracker(Tracker):
 
     def add(self, records: Records) -> None:
         self._take_out_forgotten()
-        for _, part in by_students(records):
+        for _, part in student_chunks(records):
             new, numbers = Steps.of(part)[0], self._skill_set_numbers(part.questions)
             new.answers.rows["skill_set"] = numbers
             earlier = [self._steps_of(student) for student in part.students]
@@ -49,7 +49,7 @@ class SchoolTracker(Tracker):
         self._forgotten += self._steps_of(student)
         self._students.pop(student, None)
 
-    def chances(self, students: Sequence[str], questions: Questions, times: Array) -> Array:
+    def chances(self, students: Sequence[str], questions: EncodedQuestions, times: Array) -> Array:
         self._take_out_forgotten()
         rows, results = np.zeros(len(questions), ANSWER), np.full(len(questions), np.nan, RESULT)
         rows["question"], rows["mark"] = (questions.at_school or questions).problem, np.nan
@@ -71,12 +71,14 @@ class SchoolTracker(Tracker):
     def replay_with_syncs(
         self, records: Records, wanted: Array, syncs: Iterable[tuple[int, Refresh]]
     ) -> Array:
-        inputs = self._knowledge.replayed_inputs(Steps.of(records)[0], records.turn, wanted, syncs)
+        inputs = self._knowledge.replayed_inputs(
+            Steps.of(records)[0], records.time_rank, wanted, syncs
+        )
         self.add(records)
         return self._predicted(inputs, records.questions.take(wanted))
 
     @torch.no_grad()
-    def _predicted(self, inputs: Inputs, questions: Questions) -> Array:
+    def _predicted(self, inputs: Inputs, questions: EncodedQuestions) -> Array:
         chances = np.empty(len(questions))
         for start in range(0, len(chances), SCORING_STEPS):
             rows = np.arange(start, min(start + SCORING_STEPS, len(chances)))
@@ -92,7 +94,7 @@ class SchoolTracker(Tracker):
             self._knowledge.add(Steps.of_students(students, self._skill_sets), -1)
             self._forgotten = []
 
-    def _skill_set_numbers(self, questions: Questions) -> Array:
+    def _skill_set_numbers(self, questions: EncodedQuestions) -> Array:
         """[N] the number of each question's set of skills. A set keeps its number between calls."""
         own, known = questions.at_school or questions, self._set_numbers
         sets = (tuple(skill for skill in each if skill != NONE) for each in own.skill_sets.tolist())

@@ -15,13 +15,13 @@ from pylti1p3.service_connector import ServiceConnector
 from pylti1p3.tool_config.dict import ToolConfDict
 
 from fedtutor_client.answers.types import MOST_ID_CHARACTERS
-from fedtutor_client.data.formats.statements import id_text, plain_text, student_of
+from fedtutor_client.data.formats.statements import id_text, plain_text, student_id_of_actor
 from fedtutor_client.data.parsing import ids
-from fedtutor_client.platforms.connection import authorities, uses_proxy
+from fedtutor_client.platforms.connection import ca_bundle_path, uses_proxy
 from fedtutor_client.platforms.registry import Registration, StudentId, origin
 from fedtutor_common.errors import FedtutorError
 
-TIMEOUT_SECONDS = 15
+LTI_TIMEOUT_SECONDS = 15
 MOST_ROSTER_PAGES = 1000
 CUSTOM_PARAMETER = "student_id"
 
@@ -40,7 +40,7 @@ class LaunchRefused(FedtutorError):
         self.status = status
 
 
-class Part(Enum):
+class CourseRole(Enum):
     """A person's role in a course."""
 
     TEACHER = auto()
@@ -51,10 +51,10 @@ class Person(NamedTuple):
     ids: dict[str, str]
     """The person's id of each kind in `StudentId`, blank if the platform did not share it."""
     name: str
-    part: Part | None
+    part: CourseRole | None
 
 
-def part_in(roles: list[str]) -> Part | None:
+def course_role(roles: list[str]) -> CourseRole | None:
     """Return the course role that a list of LTI roles gives, or None. Other roles are ignored.
 
     A learner's role overrides an instructor's sub-role, because Open edX also makes learners who
@@ -62,17 +62,17 @@ def part_in(roles: list[str]) -> Part | None:
     """
     own = {role.removeprefix(_IN_A_COURSE).removeprefix("#") for role in roles}
     if own & {"Instructor", "Administrator"}:
-        return Part.TEACHER
+        return CourseRole.TEACHER
     if "Learner" in own or any(role.startswith("/Learner#") for role in own):
-        return Part.LEARNER
-    return Part.TEACHER if any(role.startswith("/Instructor#") for role in own) else None
+        return CourseRole.LEARNER
+    return CourseRole.TEACHER if any(role.startswith("/Instructor#") for role in own) else None
 
 
 class _SessionWithTimeout(requests.Session):
     """Adds a timeout and the CA bundle to each request. pylti1p3 would otherwise wait for ever."""
 
     def request(self, *given: Any, **named: Any) -> requests.Response:
-        named |= {"timeout": TIMEOUT_SECONDS, "verify": authorities()}
+        named |= {"timeout": LTI_TIMEOUT_SECONDS, "verify": ca_bundle_path()}
         return super().request(*given, **named)
 
 
@@ -171,21 +171,23 @@ class Launch:
             else:
                 raise LtiException("Its pages do not end.")
             active = (each for each in members if each.get("status", "Active") == "Active")
-            return [each for each in map(self._person, active) if each.part == Part.LEARNER]
+            return [each for each in map(self._person, active) if each.part == CourseRole.LEARNER]
 
     def _person(self, member: Mapping[str, Any]) -> Person:
         user = id_text(member["user_id"])
-        account = student_of({"account": {"homePage": self._platform.issuer, "name": user}})
+        account = student_id_of_actor(
+            {"account": {"homePage": self._platform.issuer, "name": user}}
+        )
         claims: Mapping[str, Any] = next(iter(member.get("message") or ()), {})
         custom = id_text((claims.get(f"{_CLAIM}custom") or {}).get(CUSTOM_PARAMETER))
         custom = "" if custom.startswith("$") else custom  # The platform did not fill it in.
         given = account, member.get("email"), user, member.get("lis_person_sourcedid"), custom
-        spelt = (ids.student(id_text(each)) for each in given)
+        spelt = (ids.normalise_student_id(id_text(each)) for each in given)
         usable = (each if len(each) <= MOST_ID_CHARACTERS else "" for each in spelt)
         parts = (plain_text(member.get(part)) for part in ("given_name", "family_name"))
         name = plain_text(member.get("name")) or " ".join(parts).strip()
         own = dict(zip(get_args(StudentId), usable, strict=True))
-        return Person(own, name, part_in(member["roles"]))
+        return Person(own, name, course_role(member["roles"]))
 
     @contextmanager
     def _refuse_on_error(self, reason: str, status: int) -> Iterator[None]:

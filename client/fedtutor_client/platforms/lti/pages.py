@@ -39,7 +39,7 @@ def progress(school: School, student: str) -> HTMLResponse:
     tried = {each.skill for each in practised}
     steps = [s for s in school.recommend(student) if s.skill in tried or s.skill not in problems]
     mastered = sum(each.level == Level.MASTERED for each in practised)
-    unit = f"{school.course.unit}{'s' * (len(practised) != 1)}"
+    unit = f"{school.course.word_for_skill}{'s' * (len(practised) != 1)}"
     text = f"You have practised {len(practised)} {unit}"
     text += f", and mastered {mastered}." if mastered else "."
     return _page(

@@ -11,14 +11,14 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from pylti1p3.registration import Registration as Keys
 
-from fedtutor_client.answers.rosters import Listed
+from fedtutor_client.answers.rosters import RosterStudent
 from fedtutor_client.answers.types import Erased
 from fedtutor_client.platforms.lti import KEYS_PATH, LAUNCH_PATH, LOGIN_PATH
-from fedtutor_client.platforms.lti.launches import Launch, LaunchRefused, Part, Person
+from fedtutor_client.platforms.lti.launches import CourseRole, Launch, LaunchRefused, Person
 from fedtutor_client.platforms.lti.pages import notice, progress
 from fedtutor_client.platforms.lti.sessions import (
     LEARNER_PATH,
-    Expiring,
+    ExpiringStore,
     Session,
     Sessions,
     set_cookie,
@@ -28,7 +28,7 @@ from fedtutor_client.tutoring.classes.grants import Enrolment, Grant
 from fedtutor_client.tutoring.school import School
 
 SIGN_IN_SECONDS = 300
-CHECKED_AT_ONCE = 8
+MOST_CONCURRENT_LAUNCHES = 8
 """The most launches that are checked at once, so that a slow platform cannot occupy the threads
 that other requests need."""
 
@@ -49,8 +49,8 @@ class _SignIn(NamedTuple):
 
 
 def routes(school: School, platforms: Platforms, sessions: Sessions) -> APIRouter:
-    router, begun = APIRouter(include_in_schema=False), Expiring[_SignIn](SIGN_IN_SECONDS)
-    few = anyio.CapacityLimiter(CHECKED_AT_ONCE)
+    router, begun = APIRouter(include_in_schema=False), ExpiringStore[_SignIn](SIGN_IN_SECONDS)
+    few = anyio.CapacityLimiter(MOST_CONCURRENT_LAUNCHES)
 
     @router.get(KEYS_PATH)
     def keys() -> Response:
@@ -140,7 +140,7 @@ def _session(school: School, platform: Registration, launch: Launch) -> Session:
     person, kind = launch.person, platform.student_id
     if person.part is None or not launch.course:
         raise LaunchRefused("Only the teachers and learners of a course can open fedtutor.")
-    if person.part == Part.LEARNER:
+    if person.part == CourseRole.LEARNER:
         if not person.ids[kind]:
             raise LaunchRefused(_id_not_shared_message(kind))
         _link_student_ids(school, platform, [person])
@@ -164,11 +164,11 @@ def _link_student_ids(school: School, platform: Registration, people: list[Perso
     """Link each learner's account, which xAPI statements use, to their id at the school."""
     kind = platform.student_id
     roster = {
-        each.ids["account"]: Listed([each.ids[kind]], each.name)
+        each.ids["account"]: RosterStudent([each.ids[kind]], each.name)
         for each in people
         if each.ids[kind] and each.ids["account"]
     }
-    school.store.take_roster(platform.source, roster)
+    school.store.store_roster(platform.source, roster)
 
 
 def _id_not_shared_message(kind: str) -> str:

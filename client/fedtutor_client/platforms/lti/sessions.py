@@ -35,7 +35,7 @@ _IN_SESSION = re.compile(r"/lti/s/([0-9a-f]{32})(/.*)", re.DOTALL)
 Value = TypeVar("Value")
 
 
-class Expiring(Generic[Value]):
+class ExpiringStore(Generic[Value]):
     """Stores values under random keys, each for `seconds`.
 
     When there are more than `MOST_KEPT`, the oldest are dropped early.
@@ -72,7 +72,7 @@ class Session:
 
 class Sessions:
     def __init__(self, platforms: Platforms) -> None:
-        self.platforms, self._open = platforms, Expiring[Session](SESSION_SECONDS)
+        self.platforms, self._open = platforms, ExpiringStore[Session](SESSION_SECONDS)
         self._prefix = secrets.token_urlsafe()
 
     def begin(self, session: Session) -> Response:
@@ -116,7 +116,7 @@ def set_cookie(reply: Response, name: str, value: str, address: str, seconds: in
 
 
 @dataclass(frozen=True)
-class InSession:
+class LtiSessionMiddleware:
     """Middleware that serves a session's paths, and lets registered platforms frame `/lti/` pages.
 
     A teacher gets the usual pages, limited by the session's grant. A learner never reaches them.

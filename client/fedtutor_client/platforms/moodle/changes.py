@@ -9,38 +9,39 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fedtutor_client.answers.rows import Sitting
-from fedtutor_client.platforms.moodle.courses import Course, Quiz
-from fedtutor_client.platforms.moodle.service import Lacking, MoodleRefused, Service
+from fedtutor_client.platforms.moodle.courses import MoodleCourse, Quiz
+from fedtutor_client.platforms.moodle.service import MissingCapability, MoodleRefused, Service
+from fedtutor_common.durations import DAY_SECONDS
 
 QUIZZES_AT_ONCE = 200
 LONGEST_SAVE_SECONDS = 600
 """Moodle dates a sitting from when the request that saved it began, but lists it only once that
 request has ended. This is the longest such delay that is allowed for."""
-CLOCK_SECONDS = 2
+CLOCK_MARGIN_SECONDS = 2
 """A margin on `since`. Moodle's times are whole seconds, and its list excludes `since` itself."""
-LIST_AGAIN_SECONDS = 86_400
+LIST_AGAIN_SECONDS = DAY_SECONDS
 """A quiz that Moodle fails to list is not tried again for this long."""
 
-Known = Mapping[int, Sitting]
+SittingsById = Mapping[int, Sitting]
 """A quiz's sittings, by id."""
 
 
-class Listing(NamedTuple):
+class ListedSittings(NamedTuple):
     """The ids of all of a quiz's sittings that Moodle lists, and of those that need reading."""
 
     present: set[int]
     due: set[int]
 
 
-class Changes:
+class SittingChangeFinder:
     def __init__(self, service: Service, source: str) -> None:
         self._service, self._source = service, source
         self._failed_at: dict[int, int] = {}
 
     def listed(
-        self, course: Course, known: Mapping[int, Known], listed_at: Mapping[int, int]
-    ) -> dict[int, Listing]:
-        """Return a `Listing` for each of the course's quizzes that Moodle can list, by quiz id.
+        self, course: MoodleCourse, known: Mapping[int, SittingsById], listed_at: Mapping[int, int]
+    ) -> dict[int, ListedSittings]:
+        """Return the sittings of each of the course's quizzes that Moodle can list, by quiz id.
 
         Args:
             course: The course to check.
@@ -57,10 +58,10 @@ class Changes:
             due = {id for id in ids if id not in own or own[id].state == "deleted"}
             for sitting in (own[id] for id in changed.get(quiz, set()) & own.keys()):
                 if sitting.state == "read" and sitting.modified > early[quiz]:
-                    doubtful[quiz] = max(listed_at[quiz.id] - CLOCK_SECONDS, 0)
+                    doubtful[quiz] = max(listed_at[quiz.id] - CLOCK_MARGIN_SECONDS, 0)
                 elif sitting.state in ("read", "unfinished"):
                     due.add(sitting.id)
-            found[quiz.id] = Listing(ids, due)
+            found[quiz.id] = ListedSittings(ids, due)
         # A recently modified sitting is in `changed` even if nothing has happened since it was
         # read, so ask again with a smaller margin.
         for quiz, ids in self._changed(course, doubtful).items():
@@ -68,7 +69,7 @@ class Changes:
             found[quiz.id].due.update(id for id in ids & own.keys() if own[id].state == "read")
         return found
 
-    def of_learner(self, quiz: Quiz, user: int, theirs: Known) -> list[Sitting]:
+    def of_learner(self, quiz: Quiz, user: int, theirs: SittingsById) -> list[Sitting]:
         """Return one learner's sittings of a quiz that now need reading, or that were deleted.
 
         Args:
@@ -81,7 +82,7 @@ class Changes:
             sittings = self._service.call(function, quizid=quiz.id, userid=user, status="all")
         except MoodleRefused as refusal:
             if refusal.code == "nopermissions":
-                raise Lacking("mod/quiz:viewreports") from None
+                raise MissingCapability("mod/quiz:viewreports") from None
             if refusal.code == "usernotconfirmed":
                 return []
             if refusal.code != "userdeleted":
@@ -96,7 +97,7 @@ class Changes:
         gone = (s for s in theirs.values() if s.id not in modified and s.state != "deleted")
         return changed + [sitting._replace(state="deleted") for sitting in gone]
 
-    def _changed(self, course: Course, since: Mapping[Quiz, int]) -> dict[Quiz, set[int]]:
+    def _changed(self, course: MoodleCourse, since: Mapping[Quiz, int]) -> dict[Quiz, set[int]]:
         found, quizzes = dict[Quiz, set[int]](), list(since)
         for start in range(0, len(quizzes), QUIZZES_AT_ONCE):
             some = quizzes[start : start + QUIZZES_AT_ONCE]
@@ -104,7 +105,7 @@ class Changes:
         return found
 
     def _ask(
-        self, course: Course, quizzes: Sequence[Quiz], since: Mapping[Quiz, int]
+        self, course: MoodleCourse, quizzes: Sequence[Quiz], since: Mapping[Quiz, int]
     ) -> dict[Quiz, set[int]]:
         """Return the ids of each quiz's sittings that have changed since its time in `since`.
 

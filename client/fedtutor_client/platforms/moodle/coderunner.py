@@ -20,7 +20,7 @@ _SCORES = {"Correct": 1.0, "Incorrect": 0.0, "Partially correct": None}
 _TIME_FORMATS = ("%d/%m/%y, %H:%M:%S", "%d/%m/%y, %H:%M")
 
 
-class Check(NamedTuple):
+class CheckedSubmission(NamedTuple):
     """One press of "Check". `step` is its row in the response history, counting from 1."""
 
     step: int
@@ -29,32 +29,34 @@ class Check(NamedTuple):
     score: float
 
 
-class Programs(NamedTuple):
+class SubmittedPrograms(NamedTuple):
     """`code` is the last program, and `error` what its compiler said."""
 
     language: str | None
     code: str | None
     error: str | None
-    earlier: list[Check]
+    earlier: list[CheckedSubmission]
 
 
-def programs_in(question: Mapping[str, Any]) -> Programs:
+def programs_in(question: Mapping[str, Any]) -> SubmittedPrograms:
     page = BeautifulSoup(question["html"], "html.parser")
     box = page.select_one(".formulation textarea.coderunner-answer")
     if box is None or question.get("state") == "gaveup":
-        return Programs(None, None, None, [])
+        return SubmittedPrograms(None, None, None, [])
     code, message = _code(box.get_text()), page.select_one(".outcome pre.pre_syntax_error")
     rows = (row.find_all("td", recursive=False) for row in page.select(".history tbody tr"))
     steps = [[cell.get_text() for cell in row] for row in rows if len(row) == 5]
     earlier = [
-        Check(number, _time(when, steps[-1][1], question), _code(action[len(_CHECKED) :]), score)
+        CheckedSubmission(
+            number, _time(when, steps[-1][1], question), _code(action[len(_CHECKED) :]), score
+        )
         for number, (_, when, action, state, mark) in enumerate(steps, start=1)
         if action.startswith(_CHECKED) and (score := _score(state, mark, question)) is not None
     ]
     if earlier and earlier[-1].code == code:
         earlier.pop()
     error = message.get_text()[:MOST_ERROR_CHARACTERS] if message else None
-    return Programs(LANGUAGES.get(str(box.get("data-lang"))), code or None, error, earlier)
+    return SubmittedPrograms(LANGUAGES.get(str(box.get("data-lang"))), code or None, error, earlier)
 
 
 def _code(answer: str) -> str:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any, NamedTuple
 
-from fedtutor_client.answers.rosters import Listed
+from fedtutor_client.answers.rosters import RosterStudent
 from fedtutor_client.data.formats.statements import id_text, plain_text, without_markup
 from fedtutor_client.data.parsing import ids
-from fedtutor_client.platforms.moodle.service import Lacking, MoodleRefused, Service
+from fedtutor_client.platforms.moodle.service import MissingCapability, MoodleRefused, Service
 from fedtutor_client.platforms.registry import Moodle
 
 COURSES_AT_ONCE = 20
@@ -33,7 +33,7 @@ class Quiz(NamedTuple):
     """Like `opens`, this is a Unix time, or 0 if the quiz has no such time."""
 
 
-class Course(NamedTuple):
+class MoodleCourse(NamedTuple):
     id: int
     name: str
     quizzes: list[Quiz]
@@ -43,18 +43,18 @@ class Course(NamedTuple):
 
 class Learner(NamedTuple):
     user: int
-    listed: Listed
+    listed: RosterStudent
     """The learner's roster details, with no class if their enrolment is suspended or has ended."""
     last_visit: int
 
 
-def courses(service: Service) -> list[Course]:
+def courses(service: Service) -> list[MoodleCourse]:
     """Return the courses that are open to students and to the token, and have a quiz."""
     listed = service.call("core_course_get_courses_by_field")["courses"]
     listed = [each for each in listed if each.get("format") != "site"]
     # For a course that the token's user cannot enter, Moodle gives only the public fields.
     if not (entered := [each for each in listed if "format" in each]):
-        raise Lacking("moodle/course:view")
+        raise MissingCapability("moodle/course:view")
     found = {each["id"]: each for each in entered if each.get("visible", 1)}
     quizzes, numbers = {id: list[Quiz]() for id in found}, list(found)
     for start in range(0, len(numbers), COURSES_AT_ONCE):
@@ -69,9 +69,9 @@ def courses(service: Service) -> list[Course]:
                 Quiz(each["id"], each["coursemodule"], name, grouping, *times)
             )
     if not any(quizzes.values()):
-        raise Lacking("mod/quiz:view", where="every course, unless none has a quiz yet")
+        raise MissingCapability("mod/quiz:view", where="every course, unless none has a quiz yet")
     return [
-        Course(
+        MoodleCourse(
             id,
             without_markup(each["shortname"]),
             quizzes[id],
@@ -82,8 +82,11 @@ def courses(service: Service) -> list[Course]:
     ]
 
 
-def learners(service: Service, moodle: Moodle, course: Course) -> dict[str, Learner]:
-    """Return the course's users who may attempt a quiz, keyed by account. Raises `Lacking`."""
+def learners(service: Service, moodle: Moodle, course: MoodleCourse) -> dict[str, Learner]:
+    """Return the course's users who may attempt a quiz, keyed by account.
+
+    Raises `MissingCapability` if the token may not see them.
+    """
     field, capability = _ID_FIELDS[moodle.student_id]
     may_attempt = {"withcapability": "mod/quiz:attempt"}
     try:
@@ -93,28 +96,30 @@ def learners(service: Service, moodle: Moodle, course: Course) -> dict[str, Lear
     except MoodleRefused as refusal:
         raise _find_missing_capability(service, course) or refusal from None
     if not everyone and course.hides_people and not any(_users(service, course, {})):
-        raise Lacking("moodle/site:accessallgroups", where=course.name)
+        raise MissingCapability("moodle/site:accessallgroups", where=course.name)
     if everyone and field != "idnumber" and not any(field in each for each in everyone):
-        raise Lacking(capability, where=course.name)
+        raise MissingCapability(capability, where=course.name)
     found = {}
     for each in everyone:
-        other = ids.student(id_text(each.get(field)))
+        other = ids.normalise_student_id(id_text(each.get(field)))
         classes = [course.name] * (each["id"] in active)
-        listed = Listed([other] * bool(other), plain_text(each.get("fullname")), classes)
+        listed = RosterStudent([other] * bool(other), plain_text(each.get("fullname")), classes)
         visit = each.get("lastcourseaccess") or 0
         found[moodle.account(each["id"])] = Learner(each["id"], listed, visit)
     return found
 
 
-def no_learners() -> Lacking:
+def no_learners_error() -> MissingCapability:
     """Return the error for when no course has learners.
 
     Without the capability that it names, Moodle leaves learners out of replies and gives no error.
     """
-    return Lacking("moodle/user:viewdetails", where="every course, unless none has learners yet")
+    return MissingCapability(
+        "moodle/user:viewdetails", where="every course, unless none has learners yet"
+    )
 
 
-def _users(service: Service, course: Course, options: dict[str, str]) -> Iterator[Any]:
+def _users(service: Service, course: MoodleCourse, options: dict[str, str]) -> Iterator[Any]:
     for start in count(0, USERS_AT_ONCE):
         given = {"userfields": "id", "limitfrom": start, "limitnumber": USERS_AT_ONCE} | options
         listed = [{"name": name, "value": value} for name, value in given.items()]
@@ -124,7 +129,7 @@ def _users(service: Service, course: Course, options: dict[str, str]) -> Iterato
             return
 
 
-def _find_missing_capability(service: Service, course: Course) -> Lacking | None:
+def _find_missing_capability(service: Service, course: MoodleCourse) -> MissingCapability | None:
     """Return an error that names the capability that the token lacks, if one is found.
 
     Moodle's error describes the capability in the user's language, so each is tested separately.
@@ -138,5 +143,5 @@ def _find_missing_capability(service: Service, course: Course) -> Lacking | None
             next(_users(service, course, options), None)
         except MoodleRefused as refusal:
             if refusal.code == "nopermissions":
-                return Lacking(capability, where=course.name)
+                return MissingCapability(capability, where=course.name)
     return None

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from fedtutor_client.answers import intake
 from fedtutor_client.answers.histories import Histories
-from fedtutor_client.answers.routes import followed_id
+from fedtutor_client.answers.moodle_duplicates import web_service_answer_id
 from fedtutor_client.answers.rows import Entries, Label, Revision, Sitting
 from fedtutor_client.answers.types import MOST_RESPONSE_CHARACTERS, Answer
 from fedtutor_client.data.parsing import ids
-from fedtutor_client.platforms.moodle.coderunner import Programs
-from fedtutor_client.platforms.moodle.review import Reviewed
+from fedtutor_client.platforms.moodle.coderunner import SubmittedPrograms
+from fedtutor_client.platforms.moodle.review import ReviewedQuestion
 
 
-class Read(NamedTuple):
+class SittingResult(NamedTuple):
     """The result of reading one sitting.
 
     `sitting.marks` still has the marks that Moodle gave before. If `answers` is None, those marks
@@ -28,15 +28,17 @@ class Read(NamedTuple):
     wordings: Sequence[str] = ()
 
 
-def problem_id(quiz: str, question: Reviewed) -> str:
+def problem_id(quiz: str, question: ReviewedQuestion) -> str:
     """Return the problem id for a question in the quiz with the name `quiz`.
 
     The id is the same in every course, and at every school, that has this quiz and question.
     """
-    return ids.digest(f"{quiz}\n{question.identity}")
+    return ids.hashed_text_id(f"{quiz}\n{question.identity}")
 
 
-def answered(sitting: Sitting, quiz: str, topic: str, at: int, found: Sequence[Reviewed]) -> Read:
+def sitting_answers(
+    sitting: Sitting, quiz: str, topic: str, at: int, found: Sequence[ReviewedQuestion]
+) -> SittingResult:
     """Convert a finished sitting's questions to answers.
 
     Args:
@@ -50,9 +52,9 @@ def answered(sitting: Sitting, quiz: str, topic: str, at: int, found: Sequence[R
     answers, wordings = list[Answer](), list[str]()
     for each in marked:
         problem = problem_id(quiz, each)
-        id = followed_id(sitting.source, sitting.id, each.slot, problem)
+        id = web_service_answer_id(sitting.source, sitting.id, each.slot, problem)
         common = partial(Answer, student=sitting.student, problem=problem, assignment=topic)
-        _, code, error, earlier = each.programs or Programs(None, None, None, [])
+        _, code, error, earlier = each.programs or SubmittedPrograms(None, None, None, [])
         for step, time, program, score in earlier:
             moment = datetime.fromtimestamp(min(time or at, at), UTC)
             answers.append(common(id=f"{id}.{step}", score=score, time=moment, code=program))
@@ -70,10 +72,10 @@ def answered(sitting: Sitting, quiz: str, topic: str, at: int, found: Sequence[R
         )
         wordings += [each.wording] * (len(earlier) + 1)
     sitting = sitting._replace(state="read", unmarked=len(found) - len(marked))
-    return Read(sitting, answers, wordings)
+    return SittingResult(sitting, answers, wordings)
 
 
-def entries_for(read: Sequence[Read], histories: Histories) -> Entries:
+def entries_for(read: Sequence[SittingResult], histories: Histories) -> Entries:
     """Return the journal entries for sittings that have been read.
 
     A mark is revised only if Moodle has changed it, so the school's own correction is kept until
@@ -104,7 +106,7 @@ def entries_for(read: Sequence[Read], histories: Histories) -> Entries:
         Label("", problem, text) for problem, text in wordings.items() if problem not in known
     ]
     return Entries(
-        intake.answers(histories, new).answers, revisions, labels=labels, sittings=sittings
+        intake.answer_entries(histories, new).answers, revisions, labels=labels, sittings=sittings
     )
 
 

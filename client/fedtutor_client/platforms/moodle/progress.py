@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from fedtutor_client.answers.journal import Journal
 from fedtutor_client.platforms.registry import Moodle
-from fedtutor_client.tutoring.types import counted
+from fedtutor_common.documents.phrases import count_of
 
 
 class QuizProgress(BaseModel):
@@ -46,9 +46,9 @@ def summary(journal: Journal, moodle: Moodle) -> tuple[str, str]:
     said = [
         f"read up to {until:%Y-%m-%d %H:%M} UTC" if progress.read_until else "not read through yet"
     ]
-    said.append(counted(states.get("read", 0), "sitting"))
+    said.append(count_of(states.get("read", 0), "sitting"))
     words = {"due": "to read", "unfinished": "unfinished", "not enrolled": "by people not enrolled"}
     said += [f"{states[state]:,} {text}" for state, text in words.items() if state in states]
     unreadable = states.get("unreadable", 0)
-    failed = f"Moodle fails to show {counted(unreadable, 'sitting')}; the server's log says which."
+    failed = f"Moodle fails to show {count_of(unreadable, 'sitting')}; the server's log says which."
     return ", ".join(said), progress.trouble or failed * bool(unreadable)

@@ -12,35 +12,41 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from fedtutor_client.answers.rosters import Listed
+from fedtutor_client.answers.rosters import RosterStudent
 from fedtutor_client.answers.rows import Sitting
 from fedtutor_client.platforms.connection import PlatformFailed
-from fedtutor_client.platforms.moodle.changes import Changes
+from fedtutor_client.platforms.moodle.changes import SittingChangeFinder
 from fedtutor_client.platforms.moodle.courses import (
-    Course,
     Learner,
+    MoodleCourse,
     Quiz,
     courses,
     learners,
-    no_learners,
+    no_learners_error,
 )
-from fedtutor_client.platforms.moodle.entries import Read, answered, entries_for, problem_id
+from fedtutor_client.platforms.moodle.entries import (
+    SittingResult,
+    entries_for,
+    problem_id,
+    sitting_answers,
+)
 from fedtutor_client.platforms.moodle.progress import Progress, QuizProgress
-from fedtutor_client.platforms.moodle.review import Reviewed, questions_in, review_of
-from fedtutor_client.platforms.moodle.service import Lacking, MoodleRefused, Service
+from fedtutor_client.platforms.moodle.review import ReviewedQuestion, questions_in, review_of
+from fedtutor_client.platforms.moodle.service import MissingCapability, MoodleRefused, Service
 from fedtutor_client.platforms.registry import Moodle
 from fedtutor_client.tutoring.school import School
+from fedtutor_common.durations import DAY_SECONDS
 
-POLL_SECONDS = 60.0
-PAUSE_PER_SECOND = 4
+MOODLE_POLL_SECONDS = 60.0
+PASS_PAUSE_FACTOR = 4
 """The pause between passes is at least this many times as long as the rosters took to read, so a
 large site is polled less often."""
 SITTINGS_AT_ONCE = 50
-ASKED_IN_TURN = 25
+ROUND_ROBIN_CHECKS_PER_PASS = 25
 """Each pass also checks this many of the (learner, quiz) pairs that Moodle does not list."""
 VISIT_SECONDS = 120
 """Moodle notes a learner's visit to a course only about once a minute."""
-LATE_SECONDS = 86_400
+LATE_SECONDS = DAY_SECONDS
 """A quiz is assumed to get new sittings for up to this long after it closes."""
 MOST_PASSES_BETWEEN_TRIES = 256
 
@@ -52,7 +58,7 @@ log = logging.getLogger(__name__)
 class _Unlisted(NamedTuple):
     """A quiz, and the learners whose sittings of it Moodle does not list."""
 
-    course: Course
+    course: MoodleCourse
     quiz: Quiz
     learners: Learners
     accounts: list[str]
@@ -62,7 +68,7 @@ class MoodleReader:
     def __init__(self, school: School, moodle: Moodle, stop: threading.Event) -> None:
         self._school, self._moodle, self._journal = school, moodle, school.store.journal
         self._service, self._source = Service(moodle, stop), moodle.address
-        self._changes = Changes(self._service, self._source)
+        self._changes = SittingChangeFinder(self._service, self._source)
         self._progress = Progress.of(self._journal, moodle)
         self._stop, self._passes, self._failures = stop, 0, Counter[int]()
 
@@ -84,21 +90,21 @@ class MoodleReader:
         for course in found:
             try:
                 rosters[course.id] = learners(service, self._moodle, course)
-            except (Lacking, MoodleRefused) as error:
+            except (MissingCapability, MoodleRefused) as error:
                 troubles.append(str(error))
         if not (troubles or any(rosters.values())):
-            troubles.append(str(no_learners()))
-        self._school.store.take_roster(self._source, _merge_rosters(rosters.values()))
-        pause = max(POLL_SECONDS, PAUSE_PER_SECOND * (time.monotonic() - began))
+            troubles.append(str(no_learners_error()))
+        self._school.store.store_roster(self._source, _merge_rosters(rosters.values()))
+        pause = max(MOODLE_POLL_SECONDS, PASS_PAUSE_FACTOR * (time.monotonic() - began))
         unlisted: list[_Unlisted] = []
         for course in (each for each in found if each.id in rosters):
             try:
                 unlisted += self._read_course(course, rosters[course.id])
-            except (Lacking, MoodleRefused) as error:
+            except (MissingCapability, MoodleRefused) as error:
                 troubles.append(f"{course.name}: {error}")
         try:
             self._check_round_robin(unlisted)
-        except (Lacking, MoodleRefused) as error:
+        except (MissingCapability, MoodleRefused) as error:
             troubles.append(str(error))
         if progress.languages and not self._school.course.language:
             setting = f'language = "{min(progress.languages)}"'
@@ -111,7 +117,7 @@ class MoodleReader:
         self._save()
         return pause
 
-    def _read_course(self, course: Course, enrolled: Learners) -> list[_Unlisted]:
+    def _read_course(self, course: MoodleCourse, enrolled: Learners) -> list[_Unlisted]:
         now, states = self._service.now, self._progress.quizzes
         if enrolled and not self._passes % MOST_PASSES_BETWEEN_TRIES:
             # If the token may not see sittings, Moodle's list is just empty. This request raises an
@@ -131,7 +137,8 @@ class MoodleReader:
             if listing := listings.get(quiz.id):
                 due |= listing.due
             self._store(
-                Read(_as_due(own.get(id) or Sitting(self._source, id, quiz.id))) for id in due
+                SittingResult(_as_due(own.get(id) or Sitting(self._source, id, quiz.id)))
+                for id in due
             )
             if listing:
                 states[quiz.id].listed_at = now
@@ -156,7 +163,9 @@ class MoodleReader:
                 s for s in known[quiz.id].values() if listing and s.id not in listing.present
             ]
             self._store(
-                Read(s._replace(state="deleted")) for s in missing if _has_unknown_student(s)
+                SittingResult(s._replace(state="deleted"))
+                for s in missing
+                if _has_unknown_student(s)
             )
             gone = {s.student for s in missing if s.state in ("read", "unfinished", "unreadable")}
             if quiz.grouping is not None:
@@ -187,7 +196,7 @@ class MoodleReader:
         # Alternate between quizzes, because checking one sitting is enough to detect a quiz's
         # regrade.
         pairs = sorted((n, k) for k, each in enumerate(unlisted) for n in range(len(each.accounts)))
-        for _ in range(min(ASKED_IN_TURN, len(pairs))):
+        for _ in range(min(ROUND_ROBIN_CHECKS_PER_PASS, len(pairs))):
             place, which = pairs[self._progress.turn % len(pairs)]
             course, quiz, enrolled, accounts = unlisted[which]
             self._progress.turn += 1
@@ -195,7 +204,7 @@ class MoodleReader:
 
     def _check_learners(
         self,
-        course: Course,
+        course: MoodleCourse,
         quiz: Quiz,
         enrolled: Learners,
         accounts: Collection[str],
@@ -218,7 +227,9 @@ class MoodleReader:
             changed = self._changes.of_learner(quiz, user, theirs)
             changed = [s for s in changed if s.id in theirs or s.id not in known]
             self._store(
-                Read(s._replace(unmarked=0), []) if s.state == "deleted" else Read(s)
+                SittingResult(s._replace(unmarked=0), [])
+                if s.state == "deleted"
+                else SittingResult(s)
                 for s in changed
             )
             if any(
@@ -229,7 +240,7 @@ class MoodleReader:
         self._read_due(course, quiz, enrolled, retry=False)
 
     def _read_due(
-        self, course: Course, quiz: Quiz, enrolled: Learners, *, retry: bool = True
+        self, course: MoodleCourse, quiz: Quiz, enrolled: Learners, *, retry: bool = True
     ) -> bool:
         """Read the quiz's sittings that are due, and return whether there were any.
 
@@ -240,7 +251,7 @@ class MoodleReader:
             between = min(2 ** self._failures[sitting.id] // 2 or 1, MOST_PASSES_BETWEEN_TRIES)
             due += [sitting] * (not self._passes % between)
         for start in range(0, len(due), SITTINGS_AT_ONCE):
-            read: list[Read] = []
+            read: list[SittingResult] = []
             try:
                 for sitting in due[start : start + SITTINGS_AT_ONCE]:
                     self._read_one(course, quiz, enrolled, sitting, read)
@@ -249,7 +260,12 @@ class MoodleReader:
         return bool(due)
 
     def _read_one(
-        self, course: Course, quiz: Quiz, enrolled: Learners, sitting: Sitting, read: list[Read]
+        self,
+        course: MoodleCourse,
+        quiz: Quiz,
+        enrolled: Learners,
+        sitting: Sitting,
+        read: list[SittingResult],
     ) -> None:
         """Read one sitting, and append the result to `read`.
 
@@ -258,9 +274,9 @@ class MoodleReader:
         try:
             read.append(self._read_review(course, quiz, enrolled, sitting))
         except (PlatformFailed, ValueError, LookupError) as error:
-            if isinstance(error, Lacking) or self._stop.is_set():
+            if isinstance(error, MissingCapability) or self._stop.is_set():
                 raise
-            read.append(Read(sitting._replace(state="unreadable")))
+            read.append(SittingResult(sitting._replace(state="unreadable")))
             self._failures[sitting.id] += 1
             if self._failures[sitting.id] == 1:
                 cause = error if isinstance(error, PlatformFailed) else type(error).__name__
@@ -269,26 +285,30 @@ class MoodleReader:
                     raise
 
     def _read_review(
-        self, course: Course, quiz: Quiz, enrolled: Learners, sitting: Sitting
-    ) -> Read:
+        self, course: MoodleCourse, quiz: Quiz, enrolled: Learners, sitting: Sitting
+    ) -> SittingResult:
         review = review_of(self._service, sitting.id)
         facts = review["attempt"]
         account = self._moodle.account(facts["userid"])
         if facts.get("preview"):
-            return Read(sitting._replace(state="left out"))
+            return SittingResult(sitting._replace(state="left out"))
         if account not in enrolled and account != sitting.student:
             # This user is on no roster, so they may be a student whom the school has erased.
-            return Read(sitting._replace(state="not enrolled", student=self._pseudonym(account)))
+            return SittingResult(
+                sitting._replace(state="not enrolled", student=self._pseudonym(account))
+            )
         sitting = sitting._replace(student=account, modified=facts["timemodified"])
         if facts["state"] != "finished":
-            return Read(sitting._replace(state="unfinished", unmarked=0), [])
+            return SittingResult(sitting._replace(state="unfinished", unmarked=0), [])
         found = questions_in(review)
         languages = (each.programs.language for each in found if each.programs)
         self._progress.languages.update(filter(None, languages))
         named = self._name_quiz(course, quiz, found)
-        return answered(sitting, named.name, named.topic, facts["timefinish"], found)
+        return sitting_answers(sitting, named.name, named.topic, facts["timefinish"], found)
 
-    def _name_quiz(self, course: Course, quiz: Quiz, found: Sequence[Reviewed]) -> QuizProgress:
+    def _name_quiz(
+        self, course: MoodleCourse, quiz: Quiz, found: Sequence[ReviewedQuestion]
+    ) -> QuizProgress:
         """Return the quiz's progress, first setting its name and topic if they are not set.
 
         Quizzes with the same name are one topic if they share a question, as in parallel classes.
@@ -309,7 +329,7 @@ class MoodleReader:
     def _pseudonym(self, account: str) -> str:
         return self._journal.pseudonym(account, "not enrolled")
 
-    def _store(self, read: Iterable[Read]) -> None:
+    def _store(self, read: Iterable[SittingResult]) -> None:
         if listed := list(read):
             self._school.store.write(partial(entries_for, listed))
 
@@ -327,10 +347,10 @@ def _has_unknown_student(sitting: Sitting) -> bool:
     return sitting.state == "unreadable" and not sitting.student
 
 
-def _merge_rosters(rosters: Iterable[Learners]) -> dict[str, Listed]:
-    everyone: dict[str, Listed] = {}
+def _merge_rosters(rosters: Iterable[Learners]) -> dict[str, RosterStudent]:
+    everyone: dict[str, RosterStudent] = {}
     for roster in rosters:
         for account, (_, listed, _) in roster.items():
-            earlier = everyone.get(account, Listed()).classes
+            earlier = everyone.get(account, RosterStudent()).classes
             everyone[account] = listed._replace(classes=[*earlier, *listed.classes])
     return everyone

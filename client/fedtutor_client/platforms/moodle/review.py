@@ -13,10 +13,10 @@ from bs4 import BeautifulSoup, Tag
 
 from fedtutor_client.data.formats.statements import plain_text
 from fedtutor_client.data.table import OPTION_SEPARATOR
-from fedtutor_client.platforms.moodle.coderunner import Programs, programs_in
-from fedtutor_client.platforms.moodle.service import Lacking, MoodleRefused, Service
+from fedtutor_client.platforms.moodle.coderunner import SubmittedPrograms, programs_in
+from fedtutor_client.platforms.moodle.service import MissingCapability, MoodleRefused, Service
 
-GAP = "___"
+BLANK_PLACEHOLDER = "___"
 """Marks a blank to fill in, within a question's wording."""
 
 _VARIED_NUMBERS = re.compile("calculated.*|varnumeric.*|formulas|stack|.*wiris")
@@ -35,7 +35,7 @@ _NOT_THE_QUESTION = {
 _BLOCKS = "p", "div", "br", "li", "td", "th", "h1", "h2", "h3", "h4", "h5", "h6", "pre"
 
 
-class Reviewed(NamedTuple):
+class ReviewedQuestion(NamedTuple):
     """One question in Moodle's review of a sitting."""
 
     slot: int
@@ -47,7 +47,7 @@ class Reviewed(NamedTuple):
     key: str
     mark: float | None
     """From 0 to 1. None if it awaits grading, or the question is worth no marks."""
-    programs: Programs | None = None
+    programs: SubmittedPrograms | None = None
 
 
 def review_of(service: Service, sitting: int) -> Mapping[str, Any]:
@@ -55,13 +55,16 @@ def review_of(service: Service, sitting: int) -> Mapping[str, Any]:
         review: Mapping[str, Any] = service.call("mod_quiz_get_attempt_review", attemptid=sitting)
     except MoodleRefused as refusal:
         if refusal.code == "noreviewattempt":
-            raise Lacking("moodle/site:accessallgroups") from None
+            raise MissingCapability("moodle/site:accessallgroups") from None
         raise
     return review
 
 
-def questions_in(review: Mapping[str, Any]) -> list[Reviewed]:
-    """Return a finished sitting's questions. Raises `Lacking` if Moodle has withheld the marks."""
+def questions_in(review: Mapping[str, Any]) -> list[ReviewedQuestion]:
+    """Return a finished sitting's questions.
+
+    Raises `MissingCapability` if Moodle has withheld the marks.
+    """
     found, seen = [], Counter[str]()
     for question in sorted(review["questions"], key=lambda each: each["slot"]):
         if question["type"] != "description":
@@ -72,13 +75,15 @@ def questions_in(review: Mapping[str, Any]) -> list[Reviewed]:
             )
             seen[identity] += 1
             identity, key = f"{identity} {seen[identity]}", _key(sections.get("outcome", ""))
-            each = Reviewed(question["slot"], identity, wording, response, key, _mark(question))
+            each = ReviewedQuestion(
+                question["slot"], identity, wording, response, key, _mark(question)
+            )
             is_program = question["type"] == "coderunner" and each.mark is not None
             found.append(_as_program(each, question) if is_program else each)
     return found
 
 
-def _as_program(reviewed: Reviewed, question: Mapping[str, Any]) -> Reviewed:
+def _as_program(reviewed: ReviewedQuestion, question: Mapping[str, Any]) -> ReviewedQuestion:
     """Add a CodeRunner question's programs, and mark it by the outcome of the last try.
 
     Moodle's own mark is that of the best try, less penalties.
@@ -86,7 +91,7 @@ def _as_program(reviewed: Reviewed, question: Mapping[str, Any]) -> Reviewed:
     programs, state, mark = programs_in(question), question.get("state"), reviewed.mark
     if state == "gradedright" or (state == "gradedwrong" and programs.earlier):
         mark = float(state == "gradedright")
-    wording = reviewed.wording.partition(f" {GAP}")[0]
+    wording = reviewed.wording.partition(f" {BLANK_PLACEHOLDER}")[0]
     return reviewed._replace(wording=wording, response="", key="", mark=mark, programs=programs)
 
 
@@ -97,7 +102,7 @@ def _mark(question: Mapping[str, Any]) -> float | None:
     mark from full or no marks.
     """
     if "mark" not in question or "maxmark" not in question:
-        raise Lacking("moodle/grade:viewhidden")
+        raise MissingCapability("moodle/grade:viewhidden")
     most, state, shown = float(question["maxmark"]), question.get("state"), question["mark"]
     if most <= 0 or shown in ("", None):
         return 0.0 if most > 0 and state == "gaveup" else None
@@ -178,7 +183,7 @@ def _take_gaps(page: Tag, responses: list[str]) -> list[str]:
             responses.append(plain_text(gap.get("value") or gap.get_text()))
         else:
             continue
-        gap.replace_with(f" {GAP} ")
+        gap.replace_with(f" {BLANK_PLACEHOLDER} ")
     return options
 
 
@@ -196,7 +201,7 @@ def _take_dragged(page: Tag, responses: list[str]) -> list[str]:
             words.get((_number_in_class_name(field, "group"), str(field.get("value"))), "")
         )
     for place in page.find_all(class_="drop"):
-        place.replace_with(f" {GAP} ")
+        place.replace_with(f" {BLANK_PLACEHOLDER} ")
     return list(words.values())
 
 

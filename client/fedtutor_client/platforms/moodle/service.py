@@ -20,7 +20,7 @@ FUNCTIONS = (
 )
 SITTINGS_FUNCTIONS = "mod_quiz_get_user_quiz_attempts", "mod_quiz_get_user_attempts"
 """The service needs only one of these. Moodle 5.0 replaced the second with the first."""
-REST_PER_SECOND = 1.0
+REQUEST_PAUSE_FACTOR = 1.0
 """After each reply, the next request waits this many seconds for each second that the reply
 took."""
 
@@ -46,7 +46,7 @@ class MoodleRefused(PlatformFailed):
         self.code = code
 
 
-class Lacking(PlatformFailed):
+class MissingCapability(PlatformFailed):
     """The token's user lacks a Moodle capability."""
 
     def __init__(self, *capabilities: str, where: str = "") -> None:
@@ -79,7 +79,7 @@ class Service:
         }
         began = time.monotonic()
         reply = self._connection.ask(f"{self._moodle.address}/webservice/rest/server.php", form)
-        self._rest_until = (now := time.monotonic()) + (now - began) * REST_PER_SECOND
+        self._rest_until = (now := time.monotonic()) + (now - began) * REQUEST_PAUSE_FACTOR
         if reply.status != 200:
             remedy = {403: "; enable web services and the REST protocol"}.get(
                 reply.status, "; give the address that browsers use" * (reply.status < 429)

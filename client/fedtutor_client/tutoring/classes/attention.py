@@ -10,19 +10,19 @@ import numpy as np
 import pandas as pd
 
 from fedtutor_client.tutoring.answer_table import AnswerTable
-from fedtutor_client.tutoring.classes.participation import Activity, Participation
+from fedtutor_client.tutoring.classes.participation import Participation, StudentActivity
+from fedtutor_client.tutoring.phrases import end_sentence_with_date
 from fedtutor_client.tutoring.snapshot import Snapshot
-from fedtutor_client.tutoring.students.alerts import stuck
-from fedtutor_client.tutoring.students.risk import risks, usual_marks
-from fedtutor_client.tutoring.types import dated
+from fedtutor_client.tutoring.students.alerts import find_stuck_skills
+from fedtutor_client.tutoring.students.risk import other_students_mean_marks, risks
 from fedtutor_common.protocol.catalogue import UNSEEN
 
-ONE_IN = 6
+STUDENTS_PER_LISTED_STUDENT = 6
 """At most one student in this many is listed."""
 FEWEST_QUESTIONS = 5
-LEAST_GAP = 0.12
+MIN_MARK_GAP = 0.12
 """A student's mean mark must be this far below that of other students to be reported."""
-FAILING_ERRORS = 1.65
+FAILING_STANDARD_ERRORS = 1.65
 """The gap must also be this many standard errors, which one student in twenty reaches by luck."""
 FAILING_SHARE, FAILING_QUESTIONS = 0.25, 8
 """A mean mark this low on this many questions is failing, even if others do little better."""
@@ -31,7 +31,7 @@ PASSING_SHARE = 0.6
 LATEST_QUESTIONS = 15
 """This many of a student's latest questions are compared with their earlier ones, to find a
 fall."""
-SLIPPING_ERRORS = 2.6
+FALLING_MARKS_STANDARD_ERRORS = 2.6
 """Such a fall is reported if it is at least this many standard errors."""
 
 
@@ -47,7 +47,7 @@ class Concern(StrEnum):
     """This concern alone does not list a student, since they may have finished the work."""
 
 
-KEPT_FOR_MISSED_WORK = 1 / 3
+LIST_SHARE_FOR_MISSED_WORK = 1 / 3
 """The share of the list that is reserved for students who missed work. Missed work hardly predicts
 bad results, so by risk alone a good student who has stopped would never be listed."""
 
@@ -75,13 +75,13 @@ _StudentReasons = Iterator[tuple[int, str]]
 """Pairs of a student's number and a reason. A student's most important reason comes first."""
 
 
-def attention(snapshot: Snapshot, classes: Mapping[str, Sequence[str]]) -> list[Attention]:
+def rank_for_attention(snapshot: Snapshot, classes: Mapping[str, Sequence[str]]) -> list[Attention]:
     """Return an entry for each student of each class. Within a class, the highest risk is first.
 
     `classes` gives the students of each class, by its name.
     """
     students = sorted({student for own in classes.values() for student in own})
-    signs = _WarningSigns(snapshot, snapshot.table_of(students))
+    signs = _WarningSigns(snapshot, snapshot.answers_of_students(students))
     return [each for name, own in classes.items() for each in _ranked(signs, own, name)]
 
 
@@ -93,7 +93,7 @@ class _WarningSigns:
 
     def __init__(self, snapshot: Snapshot, table: AnswerTable) -> None:
         self.numbers = {student: number for number, student in enumerate(table.students)}
-        self.activity, self.risks = Activity(table), risks(snapshot, table)
+        self.activity, self.risks = StudentActivity(table), risks(snapshot, table)
         results = _results(snapshot, table)
         self.failing: dict[int, str] = {}
         self.below: dict[int, str] = {}
@@ -101,7 +101,7 @@ class _WarningSigns:
             (self.failing if mark < PASSING_SHARE else self.below)[number] = reason
         self.slipping = dict(_falling_marks(results))
         self.stuck: dict[int, str] = {}
-        for each in stuck(snapshot, table):
+        for each in find_stuck_skills(snapshot, table):
             if each.is_recent:
                 self.stuck.setdefault(each.student, each.reason)
 
@@ -139,10 +139,12 @@ def _ranked(signs: _WarningSigns, students: Sequence[str], classroom: str) -> li
             missed[student] = 1.0 if own is None else taking_part.missed.get(own, 0.0)
         ranked.append((float(signs.risks[-1 if own is None else own]), student, found[own]))
     ranked.sort(key=lambda each: (-each[0], each[1]))
-    most = max(1, round(len(students) / ONE_IN))
+    most = max(1, round(len(students) / STUDENTS_PER_LISTED_STUDENT))
     by_risk = [student for _, student, concerns in ranked if concerns.keys() - {Concern.AWAY}]
     absent = sorted((s for s in by_risk if missed.get(s)), key=lambda student: -missed[student])
-    listed = set([*dict.fromkeys(absent[: round(KEPT_FOR_MISSED_WORK * most)] + by_risk)][:most])
+    listed = set(
+        [*dict.fromkeys(absent[: round(LIST_SHARE_FOR_MISSED_WORK * most)] + by_risk)][:most]
+    )
     return [
         Attention(student, classroom, risk, student in listed, (*own.values(),), (*own,))
         for risk, student, own in ranked
@@ -155,9 +157,14 @@ def _results(snapshot: Snapshot, table: AnswerTable) -> pd.DataFrame:
     It has the student's mark, and the mean and variance of the marks of the school's other
     students. The estimator's usual mark counts as one more of those students.
     """
-    efforts = table.efforts[snapshot.suspicions.is_fair[table.efforts["question"].to_numpy()]]
+    efforts = table.student_problem_rows[
+        snapshot.suspicions.is_unflagged[table.student_problem_rows["question"].to_numpy()]
+    ]
     question, mark = efforts["question"].to_numpy(), efforts["credit"].to_numpy()
-    sums, usual = snapshot.totals.outcomes.questions, usual_marks(snapshot, table)[efforts.index]
+    sums, usual = (
+        snapshot.totals.outcomes.questions,
+        other_students_mean_marks(snapshot, table)[efforts.index],
+    )
     takers = sums["first_tries"][question].clip(1)
     others = np.where(question == UNSEEN, usual, (sums["marks"][question] - mark + usual) / takers)
     # Partial marks vary less than answers that are right or wrong.
@@ -168,7 +175,7 @@ def _results(snapshot: Snapshot, table: AnswerTable) -> pd.DataFrame:
         "variance": (others * (1 - others) - spread).clip(0),
         "size": 1,
         "programs": table.course.is_program[question],
-        "with_marks": snapshot.has_marks[question] | (mark % 1 > 0),
+        "with_marks": snapshot.has_partial_marks[question] | (mark % 1 > 0),
         "time": efforts["time"].to_numpy(),
     }
     return pd.DataFrame(columns, efforts["student"].to_numpy())
@@ -184,7 +191,9 @@ def _below_others(results: pd.DataFrame) -> Iterator[tuple[int, float, str]]:
     """Yield the number, mean mark and reason of each student whose marks are low."""
     sums = _sums(results)
     gap, size = sums["others"] - sums["marks"], sums["size"]
-    below = (gap >= LEAST_GAP * size) & (gap >= FAILING_ERRORS * np.sqrt(sums["variance"]))
+    below = (gap >= MIN_MARK_GAP * size) & (
+        gap >= FAILING_STANDARD_ERRORS * np.sqrt(sums["variance"])
+    )
     low = (sums["marks"] <= FAILING_SHARE * size) & (size >= FAILING_QUESTIONS) & (gap >= 0)
     chosen = sums[(size >= FEWEST_QUESTIONS) & (below | low)]
     for student, marks, others, _, count, programs, with_marks, time in chosen.itertuples():
@@ -196,7 +205,7 @@ def _below_others(results: pd.DataFrame) -> Iterator[tuple[int, float, str]]:
             own = f"Got {marks / count:.0%} of the marks on {count} questions"
         verb = "solve" if programs == count else "get"
         same = f"{others / count:.0%} {'on' if with_marks else 'of'} the same ones"
-        yield student, marks / count, f"{dated(own, time)} Others {verb} {same}."
+        yield student, marks / count, f"{end_sentence_with_date(own, time)} Others {verb} {same}."
 
 
 def _falling_marks(results: pd.DataFrame) -> _StudentReasons:
@@ -205,7 +214,7 @@ def _falling_marks(results: pd.DataFrame) -> _StudentReasons:
     early, late = _sums(results[~is_late]).align(_sums(results[is_late]), "inner", axis=0)
     before, now = ((part["marks"] - part["others"]) / part["size"] for part in (early, late))
     error = np.sqrt(sum(part["variance"] / part["size"] ** 2 for part in (early, late)))
-    fell = (before - now >= SLIPPING_ERRORS * error) & (now <= -2 * LEAST_GAP)
+    fell = (before - now >= FALLING_MARKS_STANDARD_ERRORS * error) & (now <= -2 * MIN_MARK_GAP)
     shares = early["marks"] / early["size"]
     fell &= (early["size"] >= LATEST_QUESTIONS) & (shares - late["marks"] / late["size"] >= 0.2)
     for student, marks, others, _, count, _, with_marks, time in late[fell].itertuples():
@@ -214,6 +223,6 @@ def _falling_marks(results: pd.DataFrame) -> _StudentReasons:
             own = f"Got {marks / count:.0%} of the marks on the last {count} questions"
         yield (
             student,
-            f"{dated(own, time)} That is down from {shares[student]:.0%} before, "
+            f"{end_sentence_with_date(own, time)} That is down from {shares[student]:.0%} before, "
             f"and others get {others / count:.0%} on those.",
         )

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from fedtutor_client.answers.class_ids import is_class_id
+from fedtutor_client.answers.class_ids import is_class_scoped_id
 from fedtutor_client.answers.edit_log import Edit
-from fedtutor_client.answers.links import Links
+from fedtutor_client.answers.links import StudentIdLinks
 
 
-class ClassLists:
+class ClassListEdits:
     """The students whom teachers have added to classes, removed from them, or named.
 
     An uploaded file adds its new students to its class, except those who were taken off the list.
@@ -20,7 +20,10 @@ class ClassLists:
     """
 
     def __init__(
-        self, edits: Sequence[Edit], links: Links, erased: Callable[[Iterable[str]], set[str]]
+        self,
+        edits: Sequence[Edit],
+        links: StudentIdLinks,
+        erased: Callable[[Iterable[str]], set[str]],
     ) -> None:
         self.added: dict[str, set[str]] = defaultdict(set)
         """By student, the classes that they were added to."""
@@ -34,7 +37,7 @@ class ClassLists:
             for edit in edits
             if edit.kind == "merge" and not edit.by_school
             for id in edit.students
-            if is_class_id(id) and not all(map(is_class_id, links.ids(id)))
+            if is_class_scoped_id(id) and not all(map(is_class_scoped_id, links.ids(id)))
         }
         for edit in edits:
             concerned = edit.students if edit.kind == "removal" else edit.joined
@@ -51,7 +54,7 @@ class ClassLists:
                 # The first student of a merge has the spelling to keep.
                 self.names |= {links.student(id): named[id] for id in reversed(named)}
 
-    def applied(self, student: str, classes: frozenset[str]) -> frozenset[str]:
+    def apply_to_classes(self, student: str, classes: frozenset[str]) -> frozenset[str]:
         """Return the student's `classes`, from the school's other sources, with teachers'
         changes."""
         return classes.union(self.added.get(student, ())).difference(self.removed.get(student, ()))

@@ -6,22 +6,35 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from fedtutor_client.answers.class_ids import as_written, is_class_id
+from fedtutor_client.answers.class_ids import id_without_class, is_class_scoped_id
 from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_client.tutoring.classes import findings
 from fedtutor_client.tutoring.classes.attention import Attention
 from fedtutor_client.tutoring.classes.findings import About, Finding
-from fedtutor_client.tutoring.classes.working import Working, working
+from fedtutor_client.tutoring.classes.work_completion import (
+    WorkCompletion,
+    summarise_work_completion,
+)
+from fedtutor_client.tutoring.phrases import prefix_if_number
 from fedtutor_client.tutoring.programs.distances import Distance, distances
-from fedtutor_client.tutoring.programs.mistakes import MOST_STUDENTS, Mistakes, exercise, mistakes
-from fedtutor_client.tutoring.questions.other_schools import Comparisons, OtherSchools
+from fedtutor_client.tutoring.programs.mistakes import (
+    MAX_STUDENTS_ANALYSED,
+    Mistakes,
+    group_submissions,
+    mistakes,
+)
+from fedtutor_client.tutoring.questions.other_schools import OtherSchoolComparisons, OtherSchools
 from fedtutor_client.tutoring.questions.quizzes import QuizReport, quiz_reports, results_csv
-from fedtutor_client.tutoring.questions.responses import Group, grouped
-from fedtutor_client.tutoring.questions.statistics import QuestionReport, assignments, reports
+from fedtutor_client.tutoring.questions.responses import ResponseGroup, group_responses
+from fedtutor_client.tutoring.questions.statistics import (
+    QuestionReport,
+    assignments,
+    question_reports,
+)
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.students.steps import Advice
-from fedtutor_client.tutoring.students.student import Student
-from fedtutor_client.tutoring.types import Alert, Level, Mastery, titled
+from fedtutor_client.tutoring.students.student import StudentEstimates
+from fedtutor_client.tutoring.types import Alert, Level, Mastery
 from fedtutor_common.runtime.spreadsheet import to_csv
 
 
@@ -42,10 +55,10 @@ class Unsolved(NamedTuple):
 
 
 def class_title(name: str, classes: Collection[str]) -> str:
-    return titled("Class", name) or ("No class" if len(classes) > 1 else "All students")
+    return prefix_if_number("Class", name) or ("No class" if len(classes) > 1 else "All students")
 
 
-def labels(school: School, students: Iterable[str], *, hide_names: bool) -> dict[str, str]:
+def student_labels(school: School, students: Iterable[str], *, hide_names: bool) -> dict[str, str]:
     """Return the label of each student by id, in display order.
 
     If names are hidden, the students are shuffled, since alphabetical order would identify them.
@@ -73,11 +86,16 @@ class Classroom:
         """The students whose programs are grouped together to find common mistakes. The grouping is
         computed once for all classes that have the same set."""
         self.snapshot = school.snapshot
-        self.course, self.answers = self.snapshot.course, self.snapshot.table_of(sorted(labels))
+        self.course, self.answers = (
+            self.snapshot.course,
+            self.snapshot.answers_of_students(sorted(labels)),
+        )
 
     @cached_property
-    def students(self) -> dict[str, Student]:
-        return {each: Student(self.snapshot, each, with_progress=True) for each in self.labels}
+    def students(self) -> dict[str, StudentEstimates]:
+        return {
+            each: StudentEstimates(self.snapshot, each, with_progress=True) for each in self.labels
+        }
 
     @cached_property
     def advice(self) -> dict[str, Advice]:
@@ -91,16 +109,16 @@ class Classroom:
         ]
 
     @cached_property
-    def measure(self) -> str:
+    def chance_description(self) -> str:
         """A phrase that tells the teacher what a chance on a skill means in this class."""
         if self.answers.is_program.all() and len(self.answers):
             return "chance of solving a usual exercise"
-        if self.has_marks:
+        if self.has_partial_marks:
             return "expected mark on a usual question"
         return "chance of getting a usual question right"
 
     @cached_property
-    def has_marks(self) -> bool:
+    def has_partial_marks(self) -> bool:
         """Whether any of the class's answers has a partial mark."""
         return bool((self.answers.mark % 1).any())
 
@@ -120,7 +138,7 @@ class Classroom:
 
         The skills are in the course's order, except that those which few students began come last.
         """
-        standings, order = defaultdict(list), self.snapshot.order
+        standings, order = defaultdict(list), self.snapshot.skill_positions
         for member in self.members:
             for skill, mastery in member.skills.items():
                 standings[skill].append(mastery)
@@ -135,7 +153,7 @@ class Classroom:
         return Counter(each.skill for each in masteries if each.level == Level.MASTERED)
 
     @cached_property
-    def excused_skills(self) -> set[str]:
+    def flagged_problem_skills(self) -> set[str]:
         """The skills that consist of a single problem which has a flag."""
         flagged = (report for report in self.questions.values() if report.flags)
         return {skill for report in flagged for skill in report.skills} & self.course.stand_ins
@@ -143,7 +161,7 @@ class Classroom:
     @cached_property
     def questions(self) -> dict[int, QuestionReport]:
         """Each question's report by problem number, in the order of the course."""
-        return reports(self.snapshot, self.answers)
+        return question_reports(self.snapshot, self.answers)
 
     @cached_property
     def quizzes(self) -> dict[str, QuizReport]:
@@ -151,17 +169,17 @@ class Classroom:
         return quiz_reports(self.snapshot, self.answers)
 
     @cached_property
-    def responses(self) -> dict[int, list[Group]]:
-        return grouped(self.answers)
+    def responses(self) -> dict[int, list[ResponseGroup]]:
+        return group_responses(self.answers)
 
     @cached_property
     def other_schools(self) -> dict[str, OtherSchools]:
         """By skill, how the class compares with similar students at other schools."""
-        return Comparisons(self.snapshot, self.answers).skills
+        return OtherSchoolComparisons(self.snapshot, self.answers).skills
 
     @cached_property
     def unsolved(self) -> Unsolved:
-        found, efforts = Unsolved({}, {}), self.answers.efforts
+        found, efforts = Unsolved({}, {}), self.answers.student_problem_rows
         left = efforts[~efforts["solved"]]
         columns = (left[name].tolist() for name in ("student", "question", "tries"))
         for number, problem, tries in zip(*columns, strict=True):
@@ -187,13 +205,13 @@ class Classroom:
         return results_csv(self.answers, questions, self.labels, hide_names=hide_names)
 
     @cached_property
-    def working(self) -> Working:
-        return working(self.answers, self.labels, self.snapshot.order)
+    def work_completion(self) -> WorkCompletion:
+        return summarise_work_completion(self.answers, self.labels, self.snapshot.skill_positions)
 
-    def spellings(self, student: str) -> list[str]:
+    def ids_in_files(self, student: str) -> list[str]:
         """Return the ids by which files may name the student."""
         ids = self.school.store.histories.people.links.ids(student)
-        return [as_written(id) if is_class_id(id) else id for id in ids]
+        return [id_without_class(id) if is_class_scoped_id(id) else id for id in ids]
 
     def number_of(self, problem: str) -> int | None:
         """Return the problem's number, or None if nobody in the class has answered it."""
@@ -201,7 +219,7 @@ class Classroom:
         return number if number in self.questions else None
 
     def mistakes(self, problem: int, *, hide_names: bool) -> Mistakes:
-        whole = exercise(self.snapshot, problem, self.peers)
+        whole = group_submissions(self.snapshot, problem, self.peers)
         return mistakes(whole, self.labels, hide_names=hide_names)
 
     def distances(self, problem: int) -> dict[str, Distance]:
@@ -214,27 +232,38 @@ class Classroom:
         return {each.student: each for each in found}
 
     @cached_property
-    def stops(self) -> dict[str, findings.Stops]:
+    def compile_failures_by_student(self) -> dict[str, findings.CompileFailures]:
         """By student, why their programs did not compile."""
-        return findings.stops(self.snapshot, self.answers)
+        return findings.count_compile_failures(self.snapshot, self.answers)
 
     @cached_property
-    def messages(self) -> list[Finding]:
+    def compile_failure_findings(self) -> list[Finding]:
         """The findings on the commonest causes of compile failures."""
-        return list(findings.on_messages(self.stops.values(), len(self.labels)))
+        return list(
+            findings.compiler_message_findings(
+                self.compile_failures_by_student.values(), len(self.labels)
+            )
+        )
 
     @cached_property
     def findings(self) -> list[Finding]:
         """The findings on the class: flagged questions first, then by the students affected."""
         size, alerts = len(self.labels), (a for member in self.members for a in member.alerts)
         # Only a program or a question with a flag makes a finding.
-        is_doubted = ~self.snapshot.suspicions.is_fair | self.snapshot.is_faulty
+        is_doubted = ~self.snapshot.suspicions.is_unflagged | self.snapshot.is_faulty
         may_make_finding = (self.course.is_program | is_doubted)[self.answers.question]
         questions = self.questions if may_make_finding.any() else {}
-        found = [*findings.on_questions(questions.values(), size), *self.messages]
-        found += findings.on_gaps(self.course, self.other_schools, size)
+        found = [
+            *findings.question_findings(questions.values(), size),
+            *self.compile_failure_findings,
+        ]
+        found += findings.other_school_gap_findings(self.course, self.other_schools, size)
         named = {finding.name for finding in found}
-        found += (f for f in findings.on_skills(self.skills, alerts, size) if f.name not in named)
+        found += (
+            f
+            for f in findings.struggling_skill_findings(self.skills, alerts, size)
+            if f.name not in named
+        )
         return sorted(found, key=lambda f: (f.about != About.QUESTION, -f.students, f.name))
 
 
@@ -246,12 +275,12 @@ def classrooms(
     `classes` gives the students of each class, by its name.
     """
     rooms = {
-        name: Classroom(school, name, labels(school, students, hide_names=hide_names))
+        name: Classroom(school, name, student_labels(school, students, hide_names=hide_names))
         for name, students in classes.items()
     }
     peers = set[str]()
     for room in rooms.values():
-        if len(peers) + len(room.labels) > MOST_STUDENTS:
+        if len(peers) + len(room.labels) > MAX_STUDENTS_ANALYSED:
             peers = set()
         peers.update(room.labels)
         room.peers, room.attention = peers, {}
@@ -260,7 +289,7 @@ def classrooms(
     return list(rooms.values())
 
 
-def as_csv(room: Classroom, *, hide_names: bool) -> bytes:
+def mastery_csv(room: Classroom, *, hide_names: bool) -> bytes:
     """Return a CSV file with one row for each student and skill that they have practised."""
 
     def rows() -> Iterator[tuple[object, ...]]:

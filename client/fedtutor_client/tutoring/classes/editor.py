@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedtutor_client.answers.class_ids import is_class_id
+from fedtutor_client.answers.class_ids import is_class_scoped_id
 from fedtutor_client.answers.edit_log import Edit, EditKind
 from fedtutor_client.answers.rows import Entries, RosterEntry
 from fedtutor_client.answers.types import MOST_SKILLS
@@ -17,12 +17,12 @@ from fedtutor_client.tutoring.classes.notes import tries_so_far
 from fedtutor_client.tutoring.school import School
 from fedtutor_common.errors import InputError
 
-MOST_EDITS = 5000
+MOST_EDITS_PER_CLASS = 5000
 """The most edits that one class may have, counting files, notes and undone edits."""
 MOST_UPLOADS = 500
-MOST_TEXT = 2000
+MOST_NOTE_CHARACTERS = 2000
 """The most characters in a note or a question's wording."""
-MOST_NAME = 100
+MOST_SHORT_TEXT_CHARACTERS = 100
 """The most characters in a skill, a key, a class or a student's name."""
 
 _AUDIT_WORDING: dict[EditKind, tuple[str, str]] = {
@@ -43,22 +43,23 @@ _SCHOOL_WIDE = ("tags", "wording", "dismissal")
 """These kinds of edit change a question for every class that has it."""
 
 
-def checked_text(text: str, what: str, most: int = MOST_NAME) -> str:
+def checked_text(text: str, what: str, most: int = MOST_SHORT_TEXT_CHARACTERS) -> str:
     """Return `text` with control characters and odd spaces cleaned up, or raise `InputError`.
 
     Args:
         text: What a person typed. It must not be blank.
         what: The subject of the error message, such as "A skill".
-        most: The most characters allowed. Line breaks are kept only if this is over `MOST_NAME`.
+        most: The most characters allowed. Line breaks are kept only if this is over
+            `MOST_SHORT_TEXT_CHARACTERS`.
     """
     text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f\ud800-\udfff]", " ", text.replace("\r\n", "\n"))
-    text = ids.as_read(text if most > MOST_NAME else " ".join(text.split()))
+    text = ids.normalise_id(text if most > MOST_SHORT_TEXT_CHARACTERS else " ".join(text.split()))
     if not 0 < len(text) <= most:
         raise InputError(f"{what} needs from 1 to {most:,} characters.")
     return text
 
 
-class Editor:
+class ClassEditor:
     """Makes one caller's changes to one class. Only one editor at a time may change a school.
 
     Args:
@@ -83,7 +84,7 @@ class Editor:
     def problems_of(self, students: Collection[str]) -> set[str]:
         """Return the problems that any of `students` answered, spelt as in the attempts table."""
         snapshot = self.school.snapshot
-        numbers = np.unique(snapshot.table_of(students).question).tolist()
+        numbers = np.unique(snapshot.answers_of_students(students).question).tolist()
         return {snapshot.course.problems[number].cell for number in numbers} - {""}
 
     def problems_of_others(self) -> set[str]:
@@ -99,7 +100,8 @@ class Editor:
         """Replace the skills of `problems` with `skills`, a list separated by semicolons."""
         course = self.school.course
         known = {
-            course.name(id).casefold(): id for id in course.skill_numbers.keys() - course.topics
+            course.skill_name(id).casefold(): id
+            for id in course.skill_numbers.keys() - course.topics
         }
         names = [checked_text(name, "A skill") for name in skills.split(";") if name.strip()]
         if not 0 < len(names) <= MOST_SKILLS:
@@ -111,15 +113,15 @@ class Editor:
         chosen = tuple(dict.fromkeys(known.get(name.casefold(), name) for name in names))
         return self._edit_questions("tags", problems, skills=chosen)
 
-    def word(self, problem: str, wording: str) -> Edit:
+    def set_wording(self, problem: str, wording: str) -> Edit:
         """Set the wording of `problem`."""
-        text = checked_text(wording, "A question's wording", MOST_TEXT)
+        text = checked_text(wording, "A question's wording", MOST_NOTE_CHARACTERS)
         return self._edit_questions("wording", [problem], text=text)
 
     def correct_key(self, problem: str, key: str) -> Edit:
         """Mark the responses to `problem` again with a new key. The key `A|B` accepts A or B."""
         number = self.school.course.number_of(self._checked_problem_ids([problem])[0])
-        answers = self.school.snapshot.table_of(self.members)
+        answers = self.school.snapshot.answers_of_students(self.members)
         if not any(answers["response"][answers.question == number]):
             raise InputError(
                 "The file had marks for this question, and not what each student put, so it cannot "
@@ -135,7 +137,7 @@ class Editor:
 
     def note(self, student: str, text: str) -> Edit:
         self._require_members([student])
-        text = checked_text(text, "A note", MOST_TEXT)
+        text = checked_text(text, "A note", MOST_NOTE_CHARACTERS)
         tries = tries_so_far(self.school.snapshot, student)
         return self.save("note", students={student: ""}, text=text, tries=tries)
 
@@ -167,7 +169,7 @@ class Editor:
         self._require_members(students)
         return self.save("removal", students=self._names_by_id(students))
 
-    def own_edit(self, id: str) -> Edit:
+    def undoable_edit(self, id: str) -> Edit:
         """Return the class's edit with this id. Raises an error unless the caller may undo it."""
         edit = next((each for each in self.log.edits() if each.id == id), None)
         if edit is None or edit.classroom != self.classroom:
@@ -178,7 +180,7 @@ class Editor:
 
     def set_undone(self, id: str, is_undone: bool) -> Edit:
         """Undo an edit or remove a file, or restore it if `is_undone` is false. Safe to repeat."""
-        edit = self.own_edit(id)
+        edit = self.undoable_edit(id)
         if edit.is_undone == is_undone:
             return edit
         if edit.kind in _SCHOOL_WIDE:
@@ -195,7 +197,7 @@ class Editor:
 
     def delete(self, id: str) -> None:
         """Permanently delete an undone edit, or a file that later files have replaced."""
-        edit = self.own_edit(id)
+        edit = self.undoable_edit(id)
         is_replaced = edit.kind == "upload" and not self.school.store.uploaded[edit.id]
         if not (edit.is_undone or is_replaced):
             raise InputError("Remove or undo it first.")
@@ -213,10 +215,10 @@ class Editor:
     def store(self, edit: Edit, answers: Attempts | None = None) -> Edit:
         """Store and apply an edit from `draft`, with its `answers` if it is an upload."""
         own = [each.kind for each in self.log.edits() if each.classroom == self.classroom]
-        if len(own) >= MOST_EDITS or (answers and own.count("upload") >= MOST_UPLOADS):
+        if len(own) >= MOST_EDITS_PER_CLASS or (answers and own.count("upload") >= MOST_UPLOADS):
             raise InputError(
-                f"A class may have {MOST_UPLOADS:,} files and {MOST_EDITS:,} changes in all; "
-                "remove some, and delete them for good."
+                f"A class may have {MOST_UPLOADS:,} files and {MOST_EDITS_PER_CLASS:,} changes "
+                "in all; remove some, and delete them for good."
             )
         self.log.save(edit, _AUDIT_WORDING[edit.kind][0], answers)
         if edit.kind == "merge":
@@ -226,7 +228,7 @@ class Editor:
 
     def _reload_school(self, edit: Edit) -> None:
         if edit.kind != "note":
-            self.school.store.take_in_edits()
+            self.school.store.reload_edits()
 
     def _edit_questions(self, kind: EditKind, problems: Sequence[str], **fields: Any) -> Edit:
         cells = self._checked_problem_ids(problems)
@@ -280,7 +282,7 @@ class Editor:
         The link makes a platform's answers and an erasure apply to the merged record. The record is
         kept under the first id, which is the school's own id if either of the two is.
         """
-        both = sorted(merge.students, key=is_class_id)
+        both = sorted(merge.students, key=is_class_scoped_id)
         stated = [RosterEntry(both[0], f"merge {merge.id}", "id", id) for id in both]
         entries = Entries(retracted=stated) if retract else Entries(rosters=stated)
         self.school.store.write(lambda _: entries)

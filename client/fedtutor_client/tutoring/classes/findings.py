@@ -9,12 +9,13 @@ import numpy as np
 
 from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_client.tutoring.course.skills import Course
-from fedtutor_client.tutoring.programs.messages import kind_of
-from fedtutor_client.tutoring.programs.rejections import causes
+from fedtutor_client.tutoring.phrases import abridged
+from fedtutor_client.tutoring.programs.compile_failures import compile_failure_causes
+from fedtutor_client.tutoring.programs.messages import normalise_error
 from fedtutor_client.tutoring.questions.other_schools import OtherSchools, SkillAssessment
 from fedtutor_client.tutoring.questions.statistics import QuestionReport
 from fedtutor_client.tutoring.snapshot import Snapshot
-from fedtutor_client.tutoring.types import Alert, Level, Mastery, abridged
+from fedtutor_client.tutoring.types import Alert, Level, Mastery
 
 FEWEST_STUDENTS_IN_FINDING = 3
 """A compiler message is reported only if this many students got it, so that its text identifies
@@ -49,7 +50,7 @@ class Finding:
     about: About
 
 
-def on_questions(questions: Iterable[QuestionReport], size: int) -> Iterator[Finding]:
+def question_findings(questions: Iterable[QuestionReport], size: int) -> Iterator[Finding]:
     """Yield findings on flagged questions, and on exercises that many students have not solved.
 
     `size` is the number of students in the class.
@@ -71,14 +72,16 @@ def on_questions(questions: Iterable[QuestionReport], size: int) -> Iterator[Fin
         yield Finding(each.problem, each.name, wrong, wrong / size, None, 0, False, text, about)
 
 
-def on_gaps(course: Course, skills: Mapping[str, OtherSchools], size: int) -> Iterator[Finding]:
+def other_school_gap_findings(
+    course: Course, skills: Mapping[str, OtherSchools], size: int
+) -> Iterator[Finding]:
     """Yield findings on the skills where the class does worse than similar students elsewhere.
 
     `size` is the number of students in the class.
     """
     for skill, each in skills.items():
         if each.verdict == SkillAssessment.GAP and skill not in course.stand_ins:
-            name, about = course.name(skill), About.OTHER_SCHOOLS
+            name, about = course.skill_name(skill), About.OTHER_SCHOOLS
             text = (
                 f"{name} is a gap in this class: it got {each.mark:.0%}, where students like them "
                 f"at other schools get about {each.expected:.0%}."
@@ -89,31 +92,36 @@ def on_gaps(course: Course, skills: Mapping[str, OtherSchools], size: int) -> It
 
 
 @dataclass(slots=True)
-class Stops:
+class CompileFailures:
     """How many submissions did not compile, in `total` and for each of the `causes`."""
 
     total: int = 0
     causes: Counter[str] = field(default_factory=Counter)
 
 
-def stops(snapshot: Snapshot, table: AnswerTable) -> dict[str, Stops]:
+def count_compile_failures(snapshot: Snapshot, table: AnswerTable) -> dict[str, CompileFailures]:
     """Return each student's compile failures.
 
     A failure's cause is the compiler's message or, without one, a fault found in the code itself.
     """
-    found, rows = defaultdict[str, Stops](Stops), np.flatnonzero(table.is_program)
+    found, rows = (
+        defaultdict[str, CompileFailures](CompileFailures),
+        np.flatnonzero(table.is_program),
+    )
     rows = rows[table["error"][rows].astype(bool) | (table["compiled"][rows] == 0)]
     columns = table.student[rows].tolist(), table["code"][rows], table["error"][rows]
     for number, code, error in zip(*columns, strict=True):
         (own := found[table.students[number]]).total += 1
         if error:
-            own.causes[kind_of(error)] += 1
+            own.causes[normalise_error(error)] += 1
         elif code:
-            own.causes.update(each.replace("`", "") for each in causes(snapshot, code))
+            own.causes.update(
+                each.replace("`", "") for each in compile_failure_causes(snapshot, code)
+            )
     return dict(found)
 
 
-def on_messages(stopped: Collection[Stops], size: int) -> Iterator[Finding]:
+def compiler_message_findings(stopped: Collection[CompileFailures], size: int) -> Iterator[Finding]:
     """Yield findings on the commonest causes of compile failures, over all exercises.
 
     Args:
@@ -134,7 +142,7 @@ def on_messages(stopped: Collection[Stops], size: int) -> Iterator[Finding]:
         yield Finding(cause, cause, met, met / size, None, 0, False, text, About.MESSAGE)
 
 
-def on_skills(
+def struggling_skill_findings(
     skills: Mapping[str, Sequence[Mastery]], alerts: Iterable[Alert], size: int
 ) -> Iterator[Finding]:
     """Yield a finding for each skill that any student struggles with.

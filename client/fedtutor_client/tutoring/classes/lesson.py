@@ -9,20 +9,22 @@ from typing import NamedTuple
 import numpy as np
 
 from fedtutor_client.data.records import NONE
-from fedtutor_client.estimation.evidence import DAY_SECONDS, previous_in_group
+from fedtutor_client.estimation.evidence import previous_in_group
 from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_client.tutoring.classes.classroom import Classroom, Member
 from fedtutor_client.tutoring.classes.participation import AWAY_DAYS
+from fedtutor_client.tutoring.phrases import format_date, prefix_if_number
 from fedtutor_client.tutoring.questions.statistics import QuestionReport
 from fedtutor_client.tutoring.students.levels import LEVELS, Levels
-from fedtutor_client.tutoring.types import Level, day, titled
+from fedtutor_client.tutoring.types import Level
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.arrays import Array
 
 WEEK_DAYS = 7
 GO_OVER_BELOW = 0.6
 """A question is worth going over in class if its mean mark at the first try is below this."""
-SOLVED_ENOUGH = 0.85
+GO_OVER_BELOW_SOLVED_SHARE = 0.85
 """A programming exercise is worth going over if a smaller share of students solved it."""
 MANY_TRIES = 5
 """A programming exercise is also worth going over if it took this many tries on average."""
@@ -30,7 +32,7 @@ FEWEST_WRONG = 3
 MANY_STUDENTS = 10
 """Trouble for this many students is worth going over however large the class is, since its students
 may do different work."""
-MOST_QUESTIONS = 6
+MOST_QUESTIONS_TO_GO_OVER = 6
 MOST_CHANGES = 12
 MOST_GROUPS = 4
 SMALLEST_GROUP, LARGEST_GROUP = 2, 6
@@ -112,7 +114,7 @@ class _Period(NamedTuple):
     """The students who had stopped answering long before the period ended."""
 
 
-def lesson(room: Classroom, assignment: str | None = None) -> Lesson:
+def suggest_lesson(room: Classroom, assignment: str | None = None) -> Lesson:
     """Suggest the next lesson from the class's work on `assignment`.
 
     Without `assignment`, the period is the latest week in which a quarter of the class worked. If
@@ -140,7 +142,7 @@ def lesson(room: Classroom, assignment: str | None = None) -> Lesson:
         period.previous,
         changes[:MOST_CHANGES],
         whole_class,
-        hard[:MOST_QUESTIONS],
+        hard[:MOST_QUESTIONS_TO_GO_OVER],
         list(islice(_groups(present, skills, left_out), MOST_GROUPS)),
     )
 
@@ -150,7 +152,10 @@ def _period(room: Classroom, assignment: str | None) -> _Period:
     if assignment is None:
         days = table["time"] // DAY_SECONDS
         if not np.isnan(today := _latest_week_end(table.student, days)):
-            week, title = (days - today - 1) // WEEK_DAYS, f"The week to {day(today * DAY_SECONDS)}"
+            week, title = (
+                (days - today - 1) // WEEK_DAYS,
+                f"The week to {format_date(today * DAY_SECONDS)}",
+            )
             lately = np.unique(table.student[days >= today - AWAY_DAYS]).tolist()
             away = frozenset(table.students) - {table.students[number] for number in lately}
             return _Period(title, None, week == -1, _activity(table, week == -2), away)
@@ -164,7 +169,7 @@ def _period(room: Classroom, assignment: str | None) -> _Period:
     if assignment not in room.assignments:
         raise InputError("Nobody in this class has answered an assignment of that name.")
     return _Period(
-        titled("Assignment", assignment), assignment, _is_in_assignment(table, assignment)
+        prefix_if_number("Assignment", assignment), assignment, _is_in_assignment(table, assignment)
     )
 
 
@@ -175,8 +180,8 @@ def _is_in_assignment(table: AnswerTable, assignment: str) -> Array:
 
 def _questions(room: Classroom, is_in: Array) -> Iterator[QuestionReport]:
     """Yield question reports that count only the students whose first try is in the period."""
-    is_met = is_in[room.answers.efforts.index]
-    met, count = room.answers.efforts[is_met], len(room.course.problems)
+    is_met = is_in[room.answers.student_problem_rows.index]
+    met, count = room.answers.student_problem_rows[is_met], len(room.course.problems)
     sizes = np.bincount(asked := met["question"].to_numpy(), minlength=count)
     sums = np.array(
         [np.bincount(asked, met[name]) for name in ("first", "solved", "tries", "credit")]
@@ -227,7 +232,7 @@ def _students_in_trouble(question: QuestionReport) -> int:
         return 0
     if question.is_program and question.tries >= MANY_TRIES:
         return round(question.students * (1 - question.right))
-    limit = SOLVED_ENOUGH if question.is_program else GO_OVER_BELOW
+    limit = GO_OVER_BELOW_SOLVED_SHARE if question.is_program else GO_OVER_BELOW
     is_worth = question.success < limit or question.shared_wrong_answer is not None
     return round(question.students * (1 - question.success)) * is_worth
 
@@ -258,9 +263,11 @@ def _changes(room: Classroom, is_in: Array) -> list[Change]:
     changes = []
     for number in np.unique(skill[first]).tolist():
         own, name = skill[first] == number, course.skills[number]
-        if name not in room.excused_skills:
+        if name not in room.flagged_problem_skills:
             before, after = levels.take(earlier[own]), levels.take(last[own])
-            changes.append(_change(name, course.name(name), before, after, earlier[own] != NONE))
+            changes.append(
+                _change(name, course.skill_name(name), before, after, earlier[own] != NONE)
+            )
     return sorted(changes, key=lambda change: (-change.students, -change.struggling, change.name))
 
 

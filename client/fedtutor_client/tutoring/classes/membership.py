@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fedtutor_client.data.records import NONE
-from fedtutor_client.estimation.evidence import DAY_SECONDS
 from fedtutor_client.tutoring.answer_table import AnswerTable
-from fedtutor_client.tutoring.classes.class_lists import ClassLists
+from fedtutor_client.tutoring.classes.class_lists import ClassListEdits
+from fedtutor_common.durations import DAY_SECONDS
 
 ABSENT_SECONDS = 30 * DAY_SECONDS
 FEWEST_NEWCOMERS = 5
 
 
-class Seat(NamedTuple):
+class LatestClass(NamedTuple):
     """The class that a student's answers named last. A time of zero means that it is unknown."""
 
     name: str
@@ -27,7 +27,7 @@ class Seat(NamedTuple):
     """The time of the student's latest answer that names the class."""
 
 
-def seats_in(table: AnswerTable) -> dict[str, Seat]:
+def latest_classes_in(table: AnswerTable) -> dict[str, LatestClass]:
     """Return the latest class of each student whose answers name a class."""
     names, cells = dict[str | None, int]({None: NONE}), table["class"]
     # One call of pandas for all the rows would keep every other thread waiting.
@@ -38,7 +38,7 @@ def seats_in(table: AnswerTable) -> dict[str, Seat]:
     last = named[named.searchsorted(table.starts[student + 1]) - 1]
     columns = student, cells[moves], time[moves], time[last]
     rows = zip(*(column.tolist() for column in columns), strict=True)
-    return {table.students[who]: Seat(*seat) for who, *seat in rows}  # The last move wins.
+    return {table.students[who]: LatestClass(*seat) for who, *seat in rows}  # The last move wins.
 
 
 class Membership:
@@ -63,16 +63,16 @@ class Membership:
     def __init__(
         self,
         active: Iterable[str],
-        seats: Mapping[str, Seat],
+        seats: Mapping[str, LatestClass],
         roster: Mapping[str, frozenset[str]] | None,
         courses: Mapping[str, frozenset[str]],
-        lists: ClassLists,
+        lists: ClassListEdits,
     ) -> None:
         self._lists = lists
         self._active, self._seats, self._roster, self._courses = active, seats, roster, courses
 
     def classes_of(self, student: str) -> frozenset[str]:
-        return self._lists.applied(student, self.stated_classes_of(student))
+        return self._lists.apply_to_classes(student, self.stated_classes_of(student))
 
     def stated_classes_of(self, student: str) -> frozenset[str]:
         """Return the student's classes without teachers' changes."""
@@ -96,7 +96,7 @@ class Membership:
             times[name][1].append(last)
         return {name: (sorted(began), sorted(ended)) for name, (began, ended) in times.items()}
 
-    def _has_left(self, seat: Seat) -> bool:
+    def _has_left(self, seat: LatestClass) -> bool:
         """Return whether the class's name has since been reused for other students."""
         then = seat.last + ABSENT_SECONDS
         newcomers, active = (

@@ -13,7 +13,7 @@ from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_common.protocol.arrays import Array
 
 
-class Results(NamedTuple):
+class MarksWithClassmates(NamedTuple):
     """A student's mean mark on some answers, and their classmates' mean on the same questions."""
 
     answers: int
@@ -23,8 +23,8 @@ class Results(NamedTuple):
 
 class Note(NamedTuple):
     edit: Edit
-    before: Results | None
-    since: Results | None
+    before: MarksWithClassmates | None
+    since: MarksWithClassmates | None
 
 
 def tries_so_far(snapshot: Snapshot, student: str) -> dict[str, int]:
@@ -32,10 +32,10 @@ def tries_so_far(snapshot: Snapshot, student: str) -> dict[str, int]:
 
     A note stores these counts to tell later answers from earlier ones, as mark books have no times.
     """
-    return dict(Counter(_questions(snapshot.table_of([student]))))
+    return dict(Counter(_questions(snapshot.answers_of_students([student]))))
 
 
-def with_results(notes: Sequence[Edit], student: str, classroom: AnswerTable) -> list[Note]:
+def notes_with_results(notes: Sequence[Edit], student: str, classroom: AnswerTable) -> list[Note]:
     """Return each of the `notes` on `student`, with the student's results before and since.
 
     `classroom` has the answers of the student and of their classmates.
@@ -46,11 +46,11 @@ def with_results(notes: Sequence[Edit], student: str, classroom: AnswerTable) ->
     usual = own.map(marks[~is_own].groupby(asked[~is_own]).mean())
     earlier_tries = own.groupby(own).cumcount()
 
-    def results(rows: Array) -> Results | None:
+    def results(rows: Array) -> MarksWithClassmates | None:
         if not rows.any():
             return None
         classmates = None if usual[rows].isna().all() else float(usual[rows].mean())
-        return Results(int(rows.sum()), float(own_marks[rows].mean()), classmates)
+        return MarksWithClassmates(int(rows.sum()), float(own_marks[rows].mean()), classmates)
 
     found = []
     for note in notes:

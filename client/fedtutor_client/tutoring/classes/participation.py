@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.estimation.evidence import DAY_SECONDS
 from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_client.tutoring.course.order import units_in_order
-from fedtutor_client.tutoring.types import day, listing, titled
+from fedtutor_client.tutoring.phrases import format_date, prefix_if_number
+from fedtutor_common.documents.phrases import join_names
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.protocol.arrays import Array
 
 FEWEST_CLASSMATES = 4
@@ -24,12 +25,12 @@ FINISHED_SHARE = 0.9
 is not reported as having stopped."""
 
 
-class Activity:
+class StudentActivity:
     """When the students of `table` worked, and on what. All their classes can share one
     instance."""
 
     def __init__(self, table: AnswerTable) -> None:
-        course, efforts, time = table.course, table.efforts, table["time"]
+        course, efforts, time = table.course, table.student_problem_rows, table["time"]
         self.last = np.full(len(table.students), np.nan)
         np.fmax.at(self.last, table.student, time)
         days, self.busy_since = time // DAY_SECONDS * DAY_SECONDS, np.full(len(self.last), np.inf)
@@ -45,10 +46,10 @@ class Activity:
         for kind in np.unique(self._kind).tolist():
             assignments[kind] = _title(course.problems[course.question_of_kind[kind]].assignment)
             first_skill = course.skills[course.skill_sets[course.skill_set_of_kind[kind], 0]]
-            skills[kind] = course.name(first_skill) if first_skill else None
+            skills[kind] = course.skill_name(first_skill) if first_skill else None
         self._units = {"assignment": pd.factorize(assignments), "skill": pd.factorize(skills)}
 
-    def set_work(self, students: Array, size: int) -> tuple[Array, Array, str]:
+    def set_work_completion(self, students: Array, size: int) -> tuple[Array, Array, str]:
         """Return how much each student has done of the units that most of the class has begun.
 
         A unit is an assignment or, if the answers name none, a skill. Half of the usual number of
@@ -91,7 +92,7 @@ class Participation:
         size: The number of students in the class, with or without answers.
     """
 
-    def __init__(self, activity: Activity, students: Sequence[int], size: int) -> None:
+    def __init__(self, activity: StudentActivity, students: Sequence[int], size: int) -> None:
         self.stopped: dict[int, str] = {}
         self.behind: dict[int, str] = {}
         self.missed: dict[int, float] = {}
@@ -99,13 +100,13 @@ class Participation:
         numbers, last, counts = np.array(students, int), activity.last, activity.counts
         now = np.fmax.reduce(last[numbers], initial=-np.inf)
         self.away = {
-            student: f"Has not answered since {day(last[student])}."
+            student: f"Has not answered since {format_date(last[student])}."
             for student in numbers[last[numbers] <= now - AWAY_DAYS * DAY_SECONDS].tolist()
         }
         self.has_begun = size >= FEWEST_CLASSMATES and 2 * len(students) > size
         if not self.has_begun:
             return
-        done, units, noun = activity.set_work(numbers, size)
+        done, units, noun = activity.set_work_completion(numbers, size)
         usual_count = np.median(counts[numbers])
         idle_before = _idle_before(activity.busy_since[numbers], last[numbers], size)
         for student, shares in zip(students, done, strict=True):
@@ -114,13 +115,13 @@ class Participation:
             self.missed[student] = 1 - share
             gaps = (
                 f"missed {len(missed)} of the {len(shares)} {noun}s that most of the class "
-                f"has begun ({listing(missed)})"
+                f"has begun ({join_names(missed)})"
             )
             is_behind = share < BEHIND_SHARE and counts[student] < usual_count
             has_gaps = len(missed) > 1 or share < FINISHED_SHARE
             has_less = has_gaps or counts[student] < BEHIND_SHARE * usual_count
             if last[student] < idle_before and has_less:
-                since = f"Has not answered since {day(last[student])}"
+                since = f"Has not answered since {format_date(last[student])}"
                 self.stopped[student] = (
                     f"{since}, and has {gaps}."
                     if missed
@@ -138,7 +139,7 @@ class Participation:
 
 
 def _title(assignment: str | None) -> str | None:
-    return titled("Assignment", assignment) if assignment else None
+    return prefix_if_number("Assignment", assignment) if assignment else None
 
 
 def _idle_before(busy_since: Array, last: Array, size: int) -> float:

@@ -11,32 +11,36 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from fedtutor_client.answers.class_ids import as_written, is_class_id
+from fedtutor_client.answers.class_ids import id_without_class, is_class_scoped_id
 from fedtutor_client.answers.edit_log import Edit
 from fedtutor_client.data.clarification import Alternative, Clarification, Refusal
 from fedtutor_client.data.exports.reading import read
-from fedtutor_client.data.formats.plain import Unrecognised
+from fedtutor_client.data.formats.plain import UnrecognisedLayout
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.table import Attempts, typed
-from fedtutor_client.folder.upload_reading import checked_name, on_disk, without_place
-from fedtutor_client.tutoring.classes.editor import Editor
-from fedtutor_client.tutoring.classes.placement import (
-    Destination,
-    Placed,
-    StudentPlaces,
-    place,
-    title_for,
+from fedtutor_client.folder.upload_reading import (
+    checked_name,
+    strip_folder_from_message,
+    temporary_upload_folder,
 )
-from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.classes.editor import ClassEditor
+from fedtutor_client.tutoring.classes.upload_matching import (
+    MatchedUpload,
+    MatchingChoices,
+    StudentIdMatches,
+    match_upload,
+    quiz_title_for_file,
+)
+from fedtutor_client.tutoring.course.lists import SchoolLists
 from fedtutor_common.errors import InputError
 
-MOST_QUESTIONS = 20
+MOST_CLARIFICATIONS = 20
 """The most questions that the file reader may ask about one file."""
 _BY_HAND = "by hand"
 """The key under which the columns and rows that a person named are remembered."""
 
 
-class Reply(NamedTuple):
+class ClarificationReply(NamedTuple):
     """A question that the file reader asked, and the alternative that was chosen."""
 
     question: Clarification
@@ -46,7 +50,7 @@ class Reply(NamedTuple):
 
 
 @dataclass
-class SentFile:
+class PendingUpload:
     """An uploaded file. It is held in memory until it is added to the class or dropped.
 
     Args:
@@ -63,9 +67,9 @@ class SentFile:
     id: str = field(default_factory=lambda: secrets.token_hex(12))
     time: float = field(default_factory=time.time)
     title: str = ""
-    destination: Destination = field(default_factory=Destination)
+    destination: MatchingChoices = field(default_factory=MatchingChoices)
     options: ReadOptions = field(default_factory=ReadOptions)
-    replies: list[Reply] = field(default_factory=list)
+    replies: list[ClarificationReply] = field(default_factory=list)
     key_file: tuple[str, bytes] | None = None
     beside: dict[str, bytes] = field(default_factory=dict)
     recalls: bool = True
@@ -83,11 +87,11 @@ class Preview:
         class_list: By class, the names of its students by their ids.
     """
 
-    file: SentFile
+    file: PendingUpload
     title: str
     read: Attempts | None = None
     notes: tuple[str, ...] = ()
-    placed: Placed | None = None
+    placed: MatchedUpload | None = None
     refusal: InputError | None = None
     class_list: dict[str, dict[str, str]] = field(default_factory=dict)
 
@@ -96,12 +100,15 @@ class Preview:
         return self.refusal.clarification if isinstance(self.refusal, Refusal) else None
 
 
-def preview(editor: Editor, file: SentFile, earlier: Preview | None = None) -> Preview:
+def preview(editor: ClassEditor, file: PendingUpload, earlier: Preview | None = None) -> Preview:
     """Return what `file` would add to the editor's class. It stores nothing.
 
     Pass an `earlier` preview made with the same options, to avoid reading the file again.
     """
-    title, folder = file.title or title_for(editor, file.name), editor.school.store.journal.folder
+    title, folder = (
+        file.title or quiz_title_for_file(editor, file.name),
+        editor.school.store.journal.folder,
+    )
     assert folder
     found = earlier if earlier and earlier.read and earlier.title == title else None
     try:
@@ -114,24 +121,26 @@ def preview(editor: Editor, file: SentFile, earlier: Preview | None = None) -> P
             suffix = "".join(Path(file.name).suffixes[-2 if file.name.endswith(".gz") else -1 :])
             name = checked_name(title + suffix)
             key = {f"key {file.key_file[0]}": file.key_file[1]} if file.key_file else {}
-            with on_disk(folder, key | file.beside | {name: file.content}) as where:
+            with temporary_upload_folder(folder, key | file.beside | {name: file.content}) as where:
                 try:
                     path = where if file.beside else where / name
                     table = _read(editor, file, path, next((where / k for k in key), None))
-                except Unrecognised as error:
+                except UnrecognisedLayout as error:
                     if not (listed := _class_list(editor, where / name)):
                         raise
-                    reason = InputError(without_place(str(error), where))
+                    reason = InputError(strip_folder_from_message(str(error), where))
                     return Preview(file, title, refusal=reason, class_list=listed)
-            found = Preview(file, title, table, tuple(without_place(n, where) for n in table.notes))
+            found = Preview(
+                file, title, table, tuple(strip_folder_from_message(n, where) for n in table.notes)
+            )
         assert found.read
-        placed = place(editor, found.read, file.name, title, file.destination)
+        placed = match_upload(editor, found.read, file.name, title, file.destination)
         return Preview(file, title, found.read, found.notes, placed)
     except InputError as error:
         return Preview(file, title, found.read if found else None, refusal=error)
 
 
-def add(editor: Editor, shown: Preview) -> Edit:
+def store_previewed_file(editor: ClassEditor, shown: Preview) -> Edit:
     """Store the file of a fresh preview, and remember the replies that it was read with."""
     if shown.placed is None:
         raise shown.refusal or InputError("The file could not be read.")
@@ -144,11 +153,11 @@ def add(editor: Editor, shown: Preview) -> Edit:
     # A row's label may be a student's name, so only the digest of a reply about it is kept.
     if by_hand := file.options.model_dump(mode="json", exclude_defaults=True, exclude={"rows"}):
         replies[_BY_HAND] = json.dumps(by_hand)
-    editor.log.remember(editor.grant.name, replies)
+    editor.log.save_replies(editor.grant.name, replies)
     return edit
 
 
-def add_class_list(editor: Editor, students: dict[str, str], file: str = "") -> Edit:
+def add_class_list(editor: ClassEditor, students: dict[str, str], file: str = "") -> Edit:
     """Add students to the editor's class.
 
     Args:
@@ -156,25 +165,25 @@ def add_class_list(editor: Editor, students: dict[str, str], file: str = "") -> 
         students: The students' names, which may be blank, by id.
         file: The name of the file that listed them, if there was one.
     """
-    places = StudentPlaces(editor, students, is_list=True)
+    places = StudentIdMatches(editor, students, is_list=True)
     if not places.ids:
         raise InputError(f"There is nobody to add. {' '.join(places.notes)}".strip())
     return editor.enrol(places.names, places.joined, file)
 
 
-def for_a_page(message: str) -> str:
+def without_command_line_advice(message: str) -> str:
     """Return a file reader's message without its advice on command-line options."""
     parts = [part for part in message.rstrip(".").split("; ") if not re.search(r"--\w|`fed", part)]
     text = "; ".join(parts or [re.sub(r"--(?=\w)", "", message.rstrip("."))])
     return f"{text}."
 
 
-def _read(editor: Editor, file: SentFile, path: Path, key_file: Path | None) -> Attempts:
+def _read(editor: ClassEditor, file: PendingUpload, path: Path, key_file: Path | None) -> Attempts:
     """Read the file. If the author has answered a question for an earlier file, reuse the reply."""
-    memory = editor.log.remembered(editor.grant.name) if file.recalls else {}
+    memory = editor.log.saved_replies(editor.grant.name) if file.recalls else {}
     file.replies = [each for each in file.replies if not each.is_remembered]
 
-    def options(replies: Iterable[Reply]) -> ReadOptions:
+    def options(replies: Iterable[ClarificationReply]) -> ReadOptions:
         given = file.options
         for each in replies:
             value = key_file if each.chosen.needs == "key_file" else each.value or None
@@ -188,8 +197,8 @@ def _read(editor: Editor, file: SentFile, path: Path, key_file: Path | None) -> 
             asked, used = refusal.clarification, [each.chosen for each in file.replies]
             offered = {_reply_digest(editor, asked, one): one for one in asked.alternatives}
             known = next((digest for digest in memory if digest in offered), None)
-            if known and offered[known] not in used and len(used) < MOST_QUESTIONS:
-                reply = Reply(asked, offered[known], memory[known], is_remembered=True)
+            if known and offered[known] not in used and len(used) < MOST_CLARIFICATIONS:
+                reply = ClarificationReply(asked, offered[known], memory[known], is_remembered=True)
                 if reply.chosen.needs != "max_score" or _max_score_fits(
                     path, options([*file.replies, reply])
                 ):
@@ -220,23 +229,23 @@ def _max_score_fits(path: Path, options: ReadOptions) -> bool:
     return doubled is not None and 0.25 < doubled.frame["score"].max() <= 0.5
 
 
-def _reply_digest(editor: Editor, question: Clarification, chosen: Alternative) -> str:
+def _reply_digest(editor: ClassEditor, question: Clarification, chosen: Alternative) -> str:
     """Return a key that is equal for the same choice among the same kinds of alternative, in any
     file."""
     kinds = sorted({name for each in question.alternatives for name in each.options})
     return editor.school.pseudonym(json.dumps(chosen.needs or [kinds, chosen.options]), "reply")
 
 
-def _class_list(editor: Editor, path: Path) -> dict[str, dict[str, str]]:
+def _class_list(editor: ClassEditor, path: Path) -> dict[str, dict[str, str]]:
     """Read the file as a roster, and return names by id for each class. Empty if it is no roster.
 
     If the editor's class is in the file, the file's other classes are left out.
     """
     known = editor.members if editor.classroom else [*editor.school.students()]
-    written = [as_written(id) if is_class_id(id) else id for id in known]
+    written = [id_without_class(id) if is_class_scoped_id(id) else id for id in known]
     frame = pd.DataFrame({"student": pd.array(written, "str"), "correct": True})
     try:
-        lists = Lists.read(Attempts(typed(frame)), roster=path)
+        lists = SchoolLists.read(Attempts(typed(frame)), roster=path)
     except InputError:
         return {}
     found: dict[str, dict[str, str]] = {}

@@ -7,10 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from fedtutor_client.answers.journal import Journal
-from fedtutor_client.folder import SEEN_FILE
+from fedtutor_client.folder import SEEN_STUDENTS_FILE
+from fedtutor_common.durations import WEEK_SECONDS
 from fedtutor_common.runtime.files import Migration, open_database
 
-SEEN_SECONDS = 7 * 86_400
+SEEN_SECONDS = WEEK_SECONDS
 """How long a student stays marked as seen. If still at risk, they then need to be seen again."""
 MIGRATIONS: list[Migration] = [
     [
@@ -20,7 +21,7 @@ MIGRATIONS: list[Migration] = [
 ]
 
 
-class Seen:
+class SeenStudents:
     """When each student was marked as seen in each class. It is thread-safe.
 
     The times are kept in the journal's folder, or in memory if the journal has no folder.
@@ -28,7 +29,7 @@ class Seen:
 
     def __init__(self, journal: Journal) -> None:
         self._journal, self._lock = journal, threading.Lock()
-        path = journal.folder / SEEN_FILE if journal.folder else Path(":memory:")
+        path = journal.folder / SEEN_STUDENTS_FILE if journal.folder else Path(":memory:")
         if journal.folder and not path.exists():
             path.touch(mode=0o600)
         self._database = open_database(path, MIGRATIONS)

@@ -11,7 +11,7 @@ from fedtutor_client.data.bank.reading import read_curriculum
 from fedtutor_client.data.formats import plain
 from fedtutor_client.data.formats.markbook import words
 from fedtutor_client.data.parsing import ids
-from fedtutor_client.data.parsing.sheets import Sheet, key, only_sheet
+from fedtutor_client.data.parsing.sheets import Sheet, header_key, read_first_sheet
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.tutoring.types import Resource
 from fedtutor_common.errors import InputError
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Lists:
+class SchoolLists:
     """A school's curriculum, resources and roster. The last three fields come from the roster."""
 
     curriculum: Catalogue | None = None
@@ -54,12 +54,12 @@ class Lists:
         """The ids of the students on the roster."""
         return self.names.keys() | {student for student, _ in self.classes}
 
-    def without(self, erased: Collection[str]) -> Self:
+    def without_students(self, erased: Collection[str]) -> Self:
         names = {student: name for student, name in self.names.items() if student not in erased}
         classes = tuple(pair for pair in self.classes if pair[0] not in erased)
         return replace(self, names=names, classes=classes)
 
-    def warn_if_strange(self, exported: Collection[str]) -> None:
+    def warn_if_roster_mismatches(self, exported: Collection[str]) -> None:
         """Log a warning if the roster does not match `exported`, the export's student ids."""
         if (listed := self.students) and exported and listed.isdisjoint(exported):
             log.warning("The roster has none of the export's students; check its column of ids.")
@@ -113,29 +113,38 @@ def _roster_rows(path: Path, encoding: str | None, students: list[str]) -> Itera
     matches far more of `students`. An id that differs from the export's only in letter case takes
     the export's spelling, unless either file has both spellings.
     """
-    sheet = only_sheet(path, _ROSTER_HEADERS.values(), encoding)
+    sheet = read_first_sheet(path, _ROSTER_HEADERS.values(), encoding)
     usual = [sheet.find(name) for name in _ROSTER_HEADERS["student"].split()]
-    others = [at for at, name in enumerate(sheet.keys) if name != key(_ROSTER_HEADERS["other"])]
+    others = [
+        at for at, name in enumerate(sheet.keys) if name != header_key(_ROSTER_HEADERS["other"])
+    ]
     places = [at for at in dict.fromkeys([*usual, *others]) if at is not None] or [0]
-    cells = sheet.load({"cells": places})["cells"].mapped(ids.student)
+    cells = sheet.load({"cells": places})["cells"].mapped(ids.normalise_student_id)
     times = Counter(map(str.casefold, students))
     exported = {student.casefold(): student for student in students}
-    matches = cells.cells([text.casefold() in exported for text in cells.texts]).sum(0)
+    matches = cells.per_cell([text.casefold() in exported for text in cells.texts]).sum(0)
     best = places[int((2 * matches >= matches.max()).argmax())]
     id_at = best if best in usual or matches.any() else None
-    at = plain.locate(
+    at = plain.locate_columns(
         sheet, {to: names for to, names in _ROSTER_HEADERS.items() if to != "student"}
     )
     if at.get("name") == id_at and id_at in usual:
-        names = (name for name in _ROSTER_HEADERS["name"].split() if key(name) != sheet.keys[best])
-        at = {to: at[to] for to in at if to != "name"} | plain.locate(
+        names = (
+            name for name in _ROSTER_HEADERS["name"].split() if header_key(name) != sheet.keys[best]
+        )
+        at = {to: at[to] for to in at if to != "name"} | plain.locate_columns(
             sheet, {"name": " ".join(names)}
         )
     at |= {} if id_at is None else {"student": id_at}
     people = [row for _, row in _rows(sheet, _ROSTER_HEADERS, at, "student")]
-    listed = Counter(map(str.casefold, {ids.student(row["student"]) for row in people}))
+    listed = Counter(
+        map(str.casefold, {ids.normalise_student_id(row["student"]) for row in people})
+    )
     for row in people:
-        student, whole = ids.student(row["student"]), row["name"] * (row["last"] in row["name"])
+        student, whole = (
+            ids.normalise_student_id(row["student"]),
+            row["name"] * (row["last"] in row["name"]),
+        )
         if times[folded := student.casefold()] == listed[folded] == 1:
             student = exported[folded]
         name = whole or f"{row['first'] or row['name']} {row['last']}".strip()
@@ -145,14 +154,16 @@ def _roster_rows(path: Path, encoding: str | None, students: list[str]) -> Itera
 def _other_ids(people: list[dict[str, str]]) -> dict[str, tuple[str, ...]]:
     found: dict[str, tuple[str, ...]] = {}
     for row in people:
-        given = (ids.student(row[column]) for column in ("email", "other") if row[column])
+        given = (
+            ids.normalise_student_id(row[column]) for column in ("email", "other") if row[column]
+        )
         found[row["student"]] = (*found.get(row["student"], ()), *given)
     return {student: own for student, own in found.items() if own}
 
 
 def _resources(path: Path, encoding: str | None) -> Iterator[Resource]:
-    sheet = only_sheet(path, _RESOURCE_HEADERS.values(), encoding)
-    found = plain.locate(sheet, _RESOURCE_HEADERS)
+    sheet = read_first_sheet(path, _RESOURCE_HEADERS.values(), encoding)
+    found = plain.locate_columns(sheet, _RESOURCE_HEADERS)
     for number, row in _rows(sheet, _RESOURCE_HEADERS, found, "skill", "title"):
         if row["url"] and not row["url"].lower().startswith(("https://", "http://")):
             raise InputError(f"{path}, row {number}: the link must start with https:// or http://.")
@@ -165,13 +176,15 @@ def _rows(
     """Yield each row's number and cells. A column that is absent reads as blank."""
     for meaning in required:
         if meaning not in found:
-            raise sheet.lacks(f"for the {meaning}", f"name it {headers[meaning].split()[0]}")
+            raise sheet.missing_column_error(
+                f"for the {meaning}", f"name it {headers[meaning].split()[0]}"
+            )
     rows = sheet.load(found)
     columns = {meaning: column.cleaned() for meaning, column in rows.columns.items()}
     for meaning in required:
         columns[meaning].refuse(columns[meaning].texts == "", "is blank; fill it in")
     for meaning in columns.keys() & {"name", "title", "skill"}:  # Pasted text has odd spaces.
         columns[meaning] = columns[meaning].mapped(lambda cell: " ".join(cell.split()))
-    cells = {meaning: column.cells(column.texts) for meaning, column in columns.items()}
+    cells = {meaning: column.per_cell(column.texts) for meaning, column in columns.items()}
     for place, number in enumerate(rows.numbers.tolist()):
         yield number, {name: cells[name][place] if name in cells else "" for name in headers}

@@ -7,14 +7,14 @@ import numpy as np
 from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_common.protocol.arrays import Array
 
-RARE = 0.1
+RARE_UNIT_SHARE = 0.1
 """A unit is rare if a smaller share of the students have begun it. Rare units are ordered last."""
 FEWEST_STUDENTS_FOR_ORDER = 10
-SAME_COURSE = 0.2
+SAME_COURSE_SHARE = 0.2
 """Skill A is in the same course as B if this share of A's students have begun B too."""
 
 
-def beginnings(student: Array, unit: Array, place: Array) -> tuple[Array, Array, Array]:
+def first_answers_on_units(student: Array, unit: Array, place: Array) -> tuple[Array, Array, Array]:
     """Return the three columns, keeping only each student's first answer on each unit.
 
     The rows must be sorted by student, and then by `place`.
@@ -56,18 +56,22 @@ def course_order(sums: Array, students: int, names: Sequence[str]) -> list[int]:
     """
     met = np.flatnonzero(sums[:, 0])
     begun, weights, ranks = sums[met].T
-    keys = zip((begun < RARE * students).tolist(), (ranks / weights).round(1).tolist(), strict=True)
+    keys = zip(
+        (begun < RARE_UNIT_SHARE * students).tolist(),
+        (ranks / weights).round(1).tolist(),
+        strict=True,
+    )
     place = dict(zip(met.tolist(), keys, strict=True))
     return sorted(place, key=lambda unit: (*place[unit], natural_order(names[unit])))
 
 
 def units_in_order(student: Array, unit: Array, place: Array, names: Sequence[str]) -> list[int]:
     """Return `course_order` for the columns that `beginnings` takes. `unit` indexes `names`."""
-    sums = rank_sums(*beginnings(student, unit, place), len(names))
+    sums = rank_sums(*first_answers_on_units(student, unit, place), len(names))
     return course_order(sums, len(np.unique(student)), names)
 
 
-def of_other_courses(before: Array, is_begun: Array) -> Array:
+def skills_of_other_courses(before: Array, is_begun: Array) -> Array:
     """Return a [skills] mask of the skills that seem to belong to other courses.
 
     The students of such a skill have hardly ever begun any of the skills in `is_begun`.
@@ -81,5 +85,7 @@ def of_other_courses(before: Array, is_begun: Array) -> Array:
     is_common = students >= FEWEST_STUDENTS_FOR_ORDER
     own = np.flatnonzero(is_begun & is_common)
     both = before[:, own] + before[own].T
-    is_other: Array = is_common & ~(both >= SAME_COURSE * students[:, None]).any(1) & (len(own) > 0)
+    is_other: Array = (
+        is_common & ~(both >= SAME_COURSE_SHARE * students[:, None]).any(1) & (len(own) > 0)
+    )
     return is_other

@@ -18,7 +18,7 @@ from fedtutor_client.estimation.compiling import compiled
 from fedtutor_client.estimation.filter import EXACT_STEPS
 from fedtutor_common.protocol.arrays import Array
 
-COLUMNS = 4
+SUMS_PER_SKILL_PAIR = 4
 """The number of sums for each pair of skills. See `add_pairs`."""
 FIRST_ANSWERS = 5
 FEWEST_STUDENTS_FOR_PREREQUISITE = 20
@@ -26,9 +26,9 @@ FEWEST_WITHOUT, LEAST_SHARE_WITHOUT = 5, 0.05
 """Measuring transfer needs this many students, and this share, who began B without having begun A.
 A smaller share is just the absentees of a course that everyone takes in one order."""
 TRANSFER_WEIGHT = 2.0
-FALSE_ALARMS = 0.1
+FALSE_LINK_RATE = 0.1
 """The threshold is set so that this share of schools would see a link between unrelated skills."""
-LEAST_SIGN = 1.0
+MIN_STANDARD_ERRORS = 1.0
 """Transfer and association must each reach this many standard errors."""
 MOST_PER_SKILL = 3
 
@@ -42,11 +42,11 @@ class Hypothesis:
     students: int
 
 
-def infer(table: Array, skills: list[str]) -> list[Hypothesis]:
+def infer_prerequisites(table: Array, skills: list[str]) -> list[Hypothesis]:
     """Return the likely prerequisites, the strongest first. They never form a cycle.
 
     Args:
-        table: [skills, skills, `COLUMNS`] the sums from `add_pairs`.
+        table: [skills, skills, `SUMS_PER_SKILL_PAIR`] the sums from `add_pairs`.
         skills: The id of the skill in each row of `table`.
     """
     if table[:, :, 0].max(initial=0) < FEWEST_STUDENTS_FOR_PREREQUISITE:
@@ -55,7 +55,7 @@ def infer(table: Array, skills: list[str]) -> list[Hypothesis]:
     needs: dict[str, list[str]] = defaultdict(list)
     found = []
     tested = np.triu(students >= FEWEST_STUDENTS_FOR_PREREQUISITE, 1).sum()
-    bar = NormalDist().inv_cdf(1 - FALSE_ALARMS / max(tested, 20))
+    bar = NormalDist().inv_cdf(1 - FALSE_LINK_RATE / max(tested, 20))
     pairs = np.argwhere(strength >= bar).tolist()
     for a, b in sorted(pairs, key=lambda pair: -round(strength[*pair], 9)):
         first, then = skills[a], skills[b]
@@ -95,7 +95,7 @@ def add_pairs(table: Array, student: Array, skill: Array, result: Array, sign: f
     A, their result on B, and the product of the two results. Cell [A, A] has all who began A.
 
     Args:
-        table: [skills, skills, up to `COLUMNS`]. It is changed in place.
+        table: [skills, skills, up to `SUMS_PER_SKILL_PAIR`]. It is changed in place.
         student, skill, result: The columns that `early_results` returns.
         sign: 1.0 to add, or -1.0 to subtract.
     """
@@ -129,7 +129,7 @@ def _strengths(table: Array) -> tuple[Array, Array]:
     strength = (association + TRANSFER_WEIGHT * transfer) / math.hypot(1, TRANSFER_WEIGHT)
     order = np.sqrt(((before - before.T) / np.maximum(both, 1)).clip(0, 1))
     can_compare = took - before >= np.maximum(FEWEST_WITHOUT, LEAST_SHARE_WITHOUT * took)
-    agree = can_compare & (np.minimum(association, transfer) >= LEAST_SIGN)
+    agree = can_compare & (np.minimum(association, transfer) >= MIN_STANDARD_ERRORS)
     return strength * order * ((both >= FEWEST_STUDENTS_FOR_PREREQUISITE) & agree), both
 
 

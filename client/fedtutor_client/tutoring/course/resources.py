@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedtutor_client.answers.rows import Use
+from fedtutor_client.answers.rows import FirstResourceUse
 from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_client.tutoring.course.skills import Course
 from fedtutor_client.tutoring.types import Resource
@@ -20,19 +20,21 @@ PRIOR_STUDENTS = 4
 The prior counts as this many students."""
 MOST_OFFERED = 3
 
-Result = tuple[str, str, str | None, bool]
+ResourceOutcome = tuple[str, str, str | None, bool]
 """A resource, a skill, a group of similar students or None for all, and whether it helped."""
 
 log = logging.getLogger(__name__)
 
 
-class Library:
+class ResourceLibrary:
     """The school's resources by skill. A teacher may list one under its skill's id or name."""
 
     def __init__(self, resources: Iterable[Resource], course: Course) -> None:
         self._by_skill: dict[str, list[Resource]] = defaultdict(list)
         self._skills_of: dict[str, list[str]] = defaultdict(list)
-        named = {course.name(s).casefold(): s for s in course.skill_numbers} if resources else {}
+        named = (
+            {course.skill_name(s).casefold(): s for s in course.skill_numbers} if resources else {}
+        )
         for resource in resources:
             skill = resource.skill
             if skill not in course.skill_numbers:
@@ -43,13 +45,15 @@ class Library:
     def __contains__(self, resource: str) -> bool:
         return resource in self._skills_of
 
-    def warn_if_strange(self, course: Course) -> None:
+    def warn_of_unknown_skills(self, course: Course) -> None:
         """Log a warning for each skill that has resources and is not in the course."""
         for skill in self._by_skill.keys() - course.skill_numbers.keys():
             message = "The resource %r is listed under %r, which is not the id or name of a skill."
             log.warning(message, self._by_skill[skill][0].title, skill)
 
-    def results(self, own: AnswerTable, uses: Sequence[Use]) -> Iterator[Result]:
+    def results(
+        self, own: AnswerTable, uses: Sequence[FirstResourceUse]
+    ) -> Iterator[ResourceOutcome]:
         """Yield whether each of a student's `uses` helped. `own` has that student's answers.
 
         A use is skipped until `ANSWERS_AFTER` answers on its skill have followed it.
@@ -63,7 +67,11 @@ class Library:
                         yield use.resource, skill, group, bool(after.mean() > 0.5)
 
     def ranked(
-        self, skill: str, own: AnswerTable, uses: Sequence[Use], results: Counter[Result]
+        self,
+        skill: str,
+        own: AnswerTable,
+        uses: Sequence[FirstResourceUse],
+        results: Counter[ResourceOutcome],
     ) -> tuple[Resource, ...]:
         """Return the best resources on `skill` for one student.
 

@@ -10,15 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from fedtutor_client.answers.export import Export
-from fedtutor_client.answers.rows import Question, Row
+from fedtutor_client.answers.rows import AttemptRow, Question
 from fedtutor_client.answers.types import Refused
 from fedtutor_client.data.bank.markup import one_line
-from fedtutor_client.data.bank.options import as_wording, from_wording, in_own_words
+from fedtutor_client.data.bank.options import (
+    question_as_wording,
+    question_from_wording,
+    with_exported_wording,
+)
 from fedtutor_client.data.parsing.sources import natural_order
-from fedtutor_client.data.records import NONE, Asked, ledger_ids, shared_id
+from fedtutor_client.data.records import NONE, QuestionIds, ledger_ids, shared_id
 from fedtutor_client.data.table import LOCAL_PREFIX, SKILL_SEPARATOR
 from fedtutor_client.data.wording import wording_ids
-from fedtutor_client.tutoring.types import titled
+from fedtutor_client.tutoring.phrases import prefix_if_number
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN, BankQuestion, Catalogue
 
@@ -27,7 +31,7 @@ MOST_SKILLS_COMPARED = 400
 There is a limit because each pair takes memory."""
 
 
-class Kind(NamedTuple):
+class AnswerKind(NamedTuple):
     """The fields of an answer that describe its question. Answers of one kind agree on them all."""
 
     problem: str | None
@@ -36,7 +40,7 @@ class Kind(NamedTuple):
     has_code: bool
 
     @classmethod
-    def of(cls, row: Row) -> "Kind":
+    def of(cls, row: AttemptRow) -> "AnswerKind":
         has_code = bool(row.code or row.error) or row.compiled is not None
         return cls(row.problem, row.skills, row.assignment, has_code)
 
@@ -55,7 +59,7 @@ class Problem(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sources:
+class CourseInputs:
     """All of a course's inputs except the school's answers.
 
     Args:
@@ -86,7 +90,7 @@ class Course:
     too, and the set that holds only skill n has the number n.
     """
 
-    def __init__(self, sources: Sources, kinds: Iterable[Kind]) -> None:
+    def __init__(self, sources: CourseInputs, kinds: Iterable[AnswerKind]) -> None:
         self.sources, self.kinds = sources, list(kinds)
         self.kind_numbers = {kind: number for number, kind in enumerate(self.kinds)}
         known, self.language = sources.catalogue, sources.export.attempts.language
@@ -140,7 +144,7 @@ class Course:
         If a problem's answers disagree, it gets all of their skills, and the assignment that is
         first alphabetically. It is a programming exercise if any of its answers has code.
         """
-        by_problem, found = defaultdict[str, list[Kind]](list), []
+        by_problem, found = defaultdict[str, list[AnswerKind]](list), []
         for kind in self.kinds:
             if kind.problem:
                 by_problem[kind.problem].append(kind)
@@ -214,7 +218,7 @@ class Course:
             )
         return tuple(sorted(mapped or (tags.split(SKILL_SEPARATOR) if tags else ())))
 
-    def question(self, problem: str, tags: str | None = None) -> Question:
+    def question_cells(self, problem: str, tags: str | None = None) -> Question:
         """Return the `problem` and `skills` cells for a problem as users name it.
 
         Without `tags`, the skills are those that the problem's answers give it.
@@ -228,7 +232,7 @@ class Course:
 
     def skill_id(self, given: str) -> str:
         """Return the id of the skill with this id or name. Raises `Refused` if there is none."""
-        named = (s for s in self.skill_numbers if self.name(s).casefold() == given.casefold())
+        named = (s for s in self.skill_numbers if self.skill_name(s).casefold() == given.casefold())
         if skill := given if given in self.skill_numbers else next(named, None):
             return skill
         raise Refused("The school has no such skill; /v1/skills lists them.")
@@ -241,21 +245,21 @@ class Course:
         first = (self.skill_numbers[skill] for skill in skills if skill in self.skill_numbers)
         return self._set_numbers.get(skills) or next(first, UNSEEN)
 
-    def asked(self, problem: str | None, tags: str | None) -> Asked:
+    def as_model_question(self, problem: str | None, tags: str | None) -> QuestionIds:
         """Return the problem's id in the model and its skills, for asking the model about it."""
         return problem and self._id_in_model(problem), tags.split(SKILL_SEPARATOR) if tags else ()
 
     def is_known_to_model(self, problem: str | None) -> bool:
         return problem is not None and self._id_in_model(problem) in self.sources.catalogue.problems
 
-    def name(self, skill: str) -> str:
+    def skill_name(self, skill: str) -> str:
         """Return the display name of the skill with this id."""
         if name := self._names.get(skill):
             return name
         # A platform may yet send a problem's wording, so this name is not cached.
         worded = (problem for problem, id in self._wording_ids.items() if id == skill)
         plain = skill.removeprefix(f"{self.sources.site}/")
-        return self.problem_name(next(worded, None) or self.question(plain)[0])
+        return self.problem_name(next(worded, None) or self.question_cells(plain)[0])
 
     def problem_name(self, problem: str | None) -> str:
         """Return the problem's wording if the school has it, or else its id.
@@ -266,16 +270,18 @@ class Course:
             self._bank_question(problem or ""),
             (problem or "").removeprefix(LOCAL_PREFIX),
         )
-        return one_line(question.wording, is_html=question.html) or titled("Problem", plain)
+        return one_line(question.wording, is_html=question.html) or prefix_if_number(
+            "Problem", plain
+        )
 
     def bank_question(self, number: int) -> BankQuestion:
         """Return all that is known of a problem's wording, options and key. It may be blank."""
         return self._bank_question(self.problems[number].cell)
 
     def _bank_question(self, problem: str) -> BankQuestion:
-        exported = from_wording(self.sources.export.attempts.wording.get(problem, ""))
+        exported = question_from_wording(self.sources.export.attempts.wording.get(problem, ""))
         listed = self._bank.get(self.bank_ids.get(problem) or problem.removeprefix(LOCAL_PREFIX))
-        return in_own_words(listed, exported) if listed else exported
+        return with_exported_wording(listed, exported) if listed else exported
 
     @cached_property
     def _names(self) -> dict[str, str | None]:
@@ -284,13 +290,13 @@ class Course:
             listed = (each.skills[skill].name for each in catalogues if skill in each.skills)
             name = next(filter(None, listed), self.sources.export.attempts.skill_names.get(skill))
             if name or skill not in self.stand_ins:
-                names[skill] = name or titled(
+                names[skill] = name or prefix_if_number(
                     "Assignment" if skill in self.topics else "Skill", skill
                 )
         return names
 
     @cached_property
-    def unit(self) -> str:
+    def word_for_skill(self) -> str:
         """The word that the teacher's pages use for a skill: "skill", "topic" or "problem"."""
         if self.stand_ins and self.stand_ins.issuperset(self.skill_numbers):
             return "problem"
@@ -318,7 +324,7 @@ class Course:
         return np.array([skill in self.stand_ins for skill in self.skills])
 
     @cached_property
-    def links(self) -> tuple[Array, Array]:
+    def problem_skill_pairs(self) -> tuple[Array, Array]:
         """(problem, skill) by number, for every skill of every problem."""
         skills = self.skill_sets[self.skill_set_of_problem]
         problem, slot = np.nonzero(skills > UNSEEN)
@@ -327,15 +333,15 @@ class Course:
     @cached_property
     def problems_on(self) -> list[Array]:
         """By skill, the numbers of its problems."""
-        problem, skill = self.links
+        problem, skill = self.problem_skill_pairs
         ends = np.bincount(skill, minlength=len(self.skills)).cumsum()
         return np.split(problem[skill.argsort(kind="stable")], ends[:-1])
 
     @cached_property
-    def compared(self) -> Array:
+    def pairwise_compared_skills(self) -> Array:
         """The numbers of the skills that are compared in pairs: those with the most problems."""
         used = np.unique(self.skill_sets[self.skill_set_of_kind])
-        sizes = np.bincount(self.links[1], minlength=len(self.skills))
+        sizes = np.bincount(self.problem_skill_pairs[1], minlength=len(self.skills))
         chosen = nlargest(MOST_SKILLS_COMPARED, used[used > UNSEEN].tolist(), key=sizes.__getitem__)
         return np.array(sorted(chosen), np.int64)
 
@@ -344,7 +350,7 @@ def _ids_in_bank(bank: Mapping[str, BankQuestion], by_wording: Mapping[str, str]
     """Map each of the school's problems that matches the bank only by wording to its bank id."""
     if not (bank and by_wording):
         return {}
-    texts = {id: as_wording(question) for id, question in bank.items()}
+    texts = {id: question_as_wording(question) for id, question in bank.items()}
     listed = {wording_id: id for id, wording_id in wording_ids(texts).items()}
     return {
         problem: listed[wording_id]

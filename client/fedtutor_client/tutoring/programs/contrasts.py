@@ -9,34 +9,38 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 
 from fedtutor_client.code.listings import Token
-from fedtutor_client.tutoring.programs.edits import VARIABLE
+from fedtutor_client.tutoring.programs.edits import VARIABLE_PLACEHOLDER
 
 FEWEST_STUDENTS_WITH_CONTRAST = 3
 FEWEST_WORKING = 8
-BY_LUCK = 0.004
+PHRASE_SIGNIFICANCE_LEVEL = 0.004
 """A phrase is reported only if the chance that a harmless phrase would occur only in failing
 programs is at most this. The limit is low because many phrases are tested."""
 
-Programs = Sequence[tuple[str, set[str]]]
+ProgramPhrases = Sequence[tuple[str, set[str]]]
 """For each program, its student's id and its set of phrases."""
 
 
 def phrases(tokens: Sequence[Token]) -> set[str]:
     """Return a program's phrases: its tokens, each pair of adjacent tokens within a statement, and
     the start of each `for` loop. All variables are replaced by the same placeholder."""
-    code = [VARIABLE if t.kind == "variable" else t.text for t in tokens if t.kind != "string"]
+    code = [
+        VARIABLE_PLACEHOLDER if t.kind == "variable" else t.text
+        for t in tokens
+        if t.kind != "string"
+    ]
     found = {*code, *(f"{a} {b}" for a, b in pairwise(code) if a not in ";{}")}
     found |= {f"for ({c}" for a, c in zip(code, code[2:], strict=False) if a == "for"}
     return found | {f'"…{t.text}…"' for t in tokens if t.kind == "string" and t.text.strip("\"' ")}
 
 
-def syntax(found: set[str]) -> set[str]:
+def without_literals(found: set[str]) -> set[str]:
     """Return the phrases that contain no number or string, since numbers and strings seldom stop a
     program from compiling."""
     return {phrase for phrase in found if not re.search(r'"|\b\d', phrase)}
 
 
-class Contrast:
+class DistinguishingPhrases:
     """The phrases that distinguish an exercise's failing programs from its working ones.
 
     Args:
@@ -45,7 +49,7 @@ class Contrast:
         noun: What a sentence calls one of the `working` programs, such as "solution".
     """
 
-    def __init__(self, failing: Programs, working: Programs, noun: str) -> None:
+    def __init__(self, failing: ProgramPhrases, working: ProgramPhrases, noun: str) -> None:
         self._has: dict[str, str] = {}
         self._lacks: dict[str, str] = {}
         sides = [len({student for student, _ in side}) for side in (failing, working)]
@@ -68,14 +72,15 @@ class Contrast:
             distinguishing = {
                 phrase
                 for phrase, who in students.items()
-                if len(who) >= FEWEST_STUDENTS_WITH_CONTRAST and share ** len(who) <= BY_LUCK
+                if len(who) >= FEWEST_STUDENTS_WITH_CONTRAST
+                and share ** len(who) <= PHRASE_SIGNIFICANCE_LEVEL
             }
             # Leave out a pair if one of its tokens is already reported by itself.
             for phrase in distinguishing:
                 if " " not in phrase or distinguishing.isdisjoint(phrase.split(" ")):
                     titles[phrase] = text.format(_display_text(phrase), noun)
 
-    def of(self, own: set[str]) -> list[str]:
+    def describe_program(self, own: set[str]) -> list[str]:
         """Return a sentence for each distinguishing phrase that a failing program has or, if it has
         none, for each that it lacks. `own` is that program's set of phrases."""
         has = [title for phrase, title in self._has.items() if phrase in own]
@@ -93,7 +98,7 @@ class Contrast:
         return next((line for line, own in lines if wanted & phrases(list(own))), None)
 
 
-def remedy(title: str) -> str:
+def fix_title(title: str) -> str:
     """Turn a title such as "Lacks X, which ..." into the title of its fix, "Fixed by adding X"."""
     change = re.sub(r"\bLacks (.*), which .*", r"Fixed by adding \1", title)
     return re.sub(r"\bHas (.*), which .*", r"Fixed by removing \1", change)

@@ -17,7 +17,7 @@ LOST_AFTER_TRIES, LOST_AMONG_PROGRAMS = 3, 5
 """A student is called lost only after this many tries, and only if there are this many working
 programs to compare with. With fewer tries the student has only begun. With fewer programs they may
 just have taken another approach."""
-MOST_READ = 400
+MAX_SOLUTIONS_READ = 400
 
 
 class Closeness(StrEnum):
@@ -49,10 +49,10 @@ def distances(snapshot: Snapshot, answers: AnswerTable, problem: int) -> list[Di
 
     `problem` is the problem's number. The list is empty until somebody at the school has solved it.
     """
-    school = snapshot.everyone
+    school = snapshot.all_answers
     solved = np.flatnonzero((school.question == problem) & (school["correct"] == 1))
     by_time = school["code"][solved[school["time"][solved].argsort(kind="stable")]]
-    solutions = [*dict.fromkeys(filter(None, by_time))][:MOST_READ]
+    solutions = [*dict.fromkeys(filter(None, by_time))][:MAX_SOLUTIONS_READ]
     rows = np.flatnonzero((answers.question == problem) & (answers.solved_at == len(answers)))
     tries = np.bincount(answers.student[rows])
     last = dict(zip(answers.student[rows].tolist(), answers["code"][rows], strict=True))

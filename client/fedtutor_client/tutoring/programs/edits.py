@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from fedtutor_client.code.listings import MOST_CHARACTERS, Listing, Token
+from fedtutor_client.code.listings import MAX_LISTING_CHARACTERS, SourceListing, Token
 from fedtutor_client.code.programs import read_listings
 
 LONGEST_EDIT = 10
@@ -14,7 +14,7 @@ LONGEST_EDIT = 10
 students have in common."""
 CONTEXT_LINES = 2
 MOST_LINES = 18
-VARIABLE = "_"
+VARIABLE_PLACEHOLDER = "_"
 
 KEYWORDS = frozenset(
     """and bool boolean break case catch char class const continue def default define do double elif
@@ -38,7 +38,7 @@ _BLOCK_TOKENS = {"else", "{", "}"}
 _WORD = re.compile(r"\\[nt]|%[-\d.]*l?[a-z]|(\w+)")
 
 
-class Edit(NamedTuple):
+class CodeEdit(NamedTuple):
     """One change to a program. `title` is the same for every student who made that change.
 
     The lines count from 0.
@@ -51,7 +51,7 @@ class Edit(NamedTuple):
     line_after: int
 
 
-def listing(code: str, language: str | None) -> Listing:
+def listing(code: str, language: str | None) -> SourceListing:
     return next(read_listings([code], language))
 
 
@@ -59,7 +59,7 @@ def tokens(code: str, language: str | None) -> list[Token]:
     return listing(code, language).tokens
 
 
-def edits(before: list[Token], after: list[Token], shared: Container[str]) -> Iterator[Edit]:
+def edits(before: list[Token], after: list[Token], shared: Container[str]) -> Iterator[CodeEdit]:
     """Yield the edits that turn one version of a program into the next.
 
     Args:
@@ -73,11 +73,11 @@ def edits(before: list[Token], after: list[Token], shared: Container[str]) -> It
         text = ""
         for token in part:
             is_own = token.kind == "variable" and token.text not in shared
-            piece = VARIABLE if is_own else token.text.replace("`", "'")
+            piece = VARIABLE_PLACEHOLDER if is_own else token.text.replace("`", "'")
             tight = token.kind == "string" or piece in ".,;)[]" or text[-1:] in ".([!"
             tight = tight or (piece in ("(", "++", "--") and text[-1:].isalnum())
             text += piece if tight else f" {piece}"
-        if text.strip() == VARIABLE:
+        if text.strip() == VARIABLE_PLACEHOLDER:
             return "a variable"
         return f"`{text.strip()}`" if text.strip() else "a space" * bool(text)
 
@@ -91,7 +91,7 @@ def edits(before: list[Token], after: list[Token], shared: Container[str]) -> It
     if sorted(removed) == sorted(added) and (moved := {"if", ";"} & {*added}):
         what = "putting the cases in another order" if "if" in moved else "moving a statement"
         a, _, c, _ = changes[0]
-        yield Edit(f"Fixed by {what}", None, before[a].line, after[c].line)
+        yield CodeEdit(f"Fixed by {what}", None, before[a].line, after[c].line)
         return
     for a, b, c, d in changes:
         old, new = before[a:b], after[c:d]
@@ -112,7 +112,7 @@ def edits(before: list[Token], after: list[Token], shared: Container[str]) -> It
             side[start - (start == end and start > 0)].line if side else 0
             for side, start, end in ((before, a, b), (after, c, d))
         )
-        yield Edit(title, _edit_category(old, new), *lines)
+        yield CodeEdit(title, _edit_category(old, new), *lines)
 
 
 def _edit_category(old: list[Token], new: list[Token]) -> str | None:
@@ -147,12 +147,12 @@ def _edit_category(old: list[Token], new: list[Token]) -> str | None:
     return None
 
 
-def difference(before: str, after: str, line: int) -> str:
+def nearest_diff_hunk(before: str, after: str, line: int) -> str:
     """Return the group of changed lines that is nearest to `line`, as in a unified diff.
 
     `line` is a line of `before`, counted from 0.
     """
-    old, new = (text[:MOST_CHARACTERS].expandtabs(4).split("\n") for text in (before, after))
+    old, new = (text[:MAX_LISTING_CHARACTERS].expandtabs(4).split("\n") for text in (before, after))
     matcher = SequenceMatcher(None, [*map(str.strip, old)], [*map(str.strip, new)], autojunk=False)
     if not (hunks := list(matcher.get_grouped_opcodes(CONTEXT_LINES))):
         return ""
@@ -168,7 +168,7 @@ def difference(before: str, after: str, line: int) -> str:
 
 def excerpt(code: str, line: int) -> str:
     """Return the lines of `code` around `line`, which counts from 0 and is marked with ">"."""
-    lines = code[:MOST_CHARACTERS].expandtabs(4).split("\n")
+    lines = code[:MAX_LISTING_CHARACTERS].expandtabs(4).split("\n")
     near = range(max(line - CONTEXT_LINES, 0), min(line + CONTEXT_LINES + 1, len(lines)))
     return _dedented_lines(
         [(">" if at == line else " ", lines[at]) for at in near if lines[at].strip()]

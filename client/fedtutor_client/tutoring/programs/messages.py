@@ -5,7 +5,7 @@ import re
 
 from fedtutor_client.tutoring.programs.edits import KEYWORDS
 
-MOST_CHARACTERS = 160
+MAX_MESSAGE_CHARACTERS = 160
 
 _COMPILER = re.compile(r"(?:^|[\s:])error: *(.*)", re.IGNORECASE)
 _SYMBOL = re.compile(r"\n\s*symbol *: *(.*)")
@@ -30,7 +30,7 @@ _VERDICTS = {
 }
 
 
-def gist(message: str) -> str:
+def error_summary(message: str) -> str:
     """Return the line that names the error: a traceback's last exception, or a compiler's first
     error. File names and line numbers are removed."""
     message = "\n".join(message.strip().splitlines())
@@ -42,23 +42,25 @@ def gist(message: str) -> str:
         line = message.partition("\n")[0]
     if line == "cannot find symbol" and (symbol := _SYMBOL.search(message)):
         line += f": {symbol[1]}"
-    return " ".join(_SOURCE_LOCATION.sub("", line[: 4 * MOST_CHARACTERS]).split())[:MOST_CHARACTERS]
+    return " ".join(_SOURCE_LOCATION.sub("", line[: 4 * MAX_MESSAGE_CHARACTERS]).split())[
+        :MAX_MESSAGE_CHARACTERS
+    ]
 
 
-def kind_of(message: str) -> str:
+def normalise_error(message: str) -> str:
     """Return the error line without the student's own identifiers, so that the same mistake gives
     the same text for every student."""
-    text = _NAMED.sub(r"\1 …", _BOILERPLATE.sub("", gist(message)).rstrip("."))
+    text = _NAMED.sub(r"\1 …", _BOILERPLATE.sub("", error_summary(message)).rstrip("."))
     return _QUOTED.sub(lambda found: found[0] if found[1] in KEYWORDS else "'…'", text)
 
 
-def family_of(kind: str) -> str:
+def error_category(kind: str) -> str:
     """Return a normalised error message without the types or the operator that it names, as in
     "incompatible types: …"."""
     return _FAMILY.sub(r"\1…", kind)
 
 
-def verdict(tests: str) -> str | None:
+def describe_judge_verdict(tests: str) -> str | None:
     """Return the most serious of a judge's verdicts in plain words, or None if `tests` has none.
 
     The result is blank for "Wrong Answer", which says nothing about the mistake.

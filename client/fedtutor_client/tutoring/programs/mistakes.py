@@ -23,18 +23,27 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fedtutor_client.code.programs import read_listings
-from fedtutor_client.tutoring.programs import edits, rejections
-from fedtutor_client.tutoring.programs.contrasts import Contrast, phrases, remedy, syntax
-from fedtutor_client.tutoring.programs.edits import Edit
-from fedtutor_client.tutoring.programs.messages import family_of, kind_of, verdict
+from fedtutor_client.tutoring.programs import compile_failures, edits
+from fedtutor_client.tutoring.programs.contrasts import (
+    DistinguishingPhrases,
+    fix_title,
+    phrases,
+    without_literals,
+)
+from fedtutor_client.tutoring.programs.edits import CodeEdit
+from fedtutor_client.tutoring.programs.messages import (
+    describe_judge_verdict,
+    error_category,
+    normalise_error,
+)
 from fedtutor_client.tutoring.snapshot import Snapshot
 
 FEWEST_STUDENTS_WITH_MISTAKE = 2
-MOST_EDITS = 6
+MAX_EDITS_PER_FIX = 6
 """A fix with more edits than this does not show which of them mattered."""
-COMMON_TO = 3
+MIN_STUDENTS_FOR_COMMON_WORD = 3
 """A word that is in the programs of this many students is assumed to identify none of them."""
-MOST_STUDENTS = 400
+MAX_STUDENTS_ANALYSED = 400
 """All of the class's students are read. The school's most recently active other students are then
 added, up to this many students in all."""
 
@@ -103,13 +112,13 @@ class _Fix:
     after: str
     compiles: bool
     solves: bool
-    edits: list[Edit] = field(default_factory=list)
+    edits: list[CodeEdit] = field(default_factory=list)
 
 
 _GroupKey = tuple[Sign, str]
 
 
-class Exercise:
+class GroupedSubmissions:
     """The submissions to one exercise, with the failing ones grouped by mistake.
 
     Args:
@@ -140,21 +149,21 @@ class Exercise:
             left = self._assign_groups(left, keys)
 
     @cached_property
-    def common(self) -> set[str]:
+    def common_words(self) -> set[str]:
         """The words that so many students' programs contain that they need no masking."""
         uses = Counter[str]()
         for own in self.histories:
             uses.update(set().union(*(edits.words(s.code or "", self.language) for s in own)))
-        return {word for word, count in uses.items() if count >= COMMON_TO}
+        return {word for word, count in uses.items() if count >= MIN_STUDENTS_FOR_COMMON_WORD}
 
     def _by_code(self, written: dict[Submission, set[str]], each: Submission) -> list[_GroupKey]:
-        found = self._contrasts[each.compiled].of(written[each]) if each.code else ()
+        found = self._contrasts[each.compiled].describe_program(written[each]) if each.code else ()
         titles = [_with_compile_prefix(each, title) for title in found]
         # If other students fixed this same fault by an edit, join the group of that edit.
-        known = [key for title in titles if (key := (Sign.EDIT, remedy(title))) in self.groups]
+        known = [key for title in titles if (key := (Sign.EDIT, fix_title(title))) in self.groups]
         return known or [(Sign.CODE, title) for title in titles]
 
-    def place(self, key: _GroupKey, each: Submission, code: str) -> int | None:
+    def line_of_mistake(self, key: _GroupKey, each: Submission, code: str) -> int | None:
         """Return the line of `code`, from 0, that contains what a group's title names, if any.
 
         Args:
@@ -166,18 +175,18 @@ class Exercise:
             return None
         for cause in each.causes:
             if key[1].endswith(cause):
-                return rejections.habits(code).get(cause)
+                return compile_failures.habits(code).get(cause)
         return self._contrasts[each.compiled].line(key[1], edits.tokens(code, self.language))
 
-    def mends(self, key: _GroupKey, each: Submission) -> bool:
+    def shows_fix(self, key: _GroupKey, each: Submission) -> bool:
         """Return whether the change after the submission `each` shows how to fix the mistake of the
         group `key`."""
         if not (step := each.step) or key[0] == Sign.UNEXPLAINED:
             return False
-        if self.place(key, each, step.before) is None:
+        if self.line_of_mistake(key, each, step.before) is None:
             return not (each.causes and key[0] == Sign.CODE)
         is_small = bool(found := _small_fix_edits(each)) and all(edit.title for edit in found)
-        return is_small and self.place(key, each, step.after) is None
+        return is_small and self.line_of_mistake(key, each, step.after) is None
 
     def _find_fixes(self, own: list[Submission]) -> None:
         """Set the `step` of one student's submissions to the first later change that fixed each."""
@@ -225,7 +234,7 @@ class Exercise:
         return [each for each in left if each not in taken]
 
 
-def _contrasts(written: dict[Submission, set[str]]) -> dict[bool, Contrast]:
+def _contrasts(written: dict[Submission, set[str]]) -> dict[bool, DistinguishingPhrases]:
     """Return the comparisons for failing programs, keyed by whether they compiled.
 
     Programs that did not compile are compared with those that did. Programs that compiled but
@@ -235,19 +244,21 @@ def _contrasts(written: dict[Submission, set[str]]) -> dict[bool, Contrast]:
     def where(wanted: Callable[[Submission], bool]) -> list[tuple[str, set[str]]]:
         return [(each.student, own) for each, own in written.items() if wanted(each)]
 
-    broken = [(who, syntax(own)) for who, own in where(lambda s: not (s.compiled or s.error))]
-    compiled = [(who, syntax(own)) for who, own in where(lambda s: s.compiled) if broken]
+    broken = [
+        (who, without_literals(own)) for who, own in where(lambda s: not (s.compiled or s.error))
+    ]
+    compiled = [(who, without_literals(own)) for who, own in where(lambda s: s.compiled) if broken]
     wrong = where(lambda each: each.compiled and not each.correct)
     return {
-        False: Contrast(broken, compiled, "program that compiled"),
-        True: Contrast(wrong, where(lambda each: each.correct), "solution"),
+        False: DistinguishingPhrases(broken, compiled, "program that compiled"),
+        True: DistinguishingPhrases(wrong, where(lambda each: each.correct), "solution"),
     }
 
 
-_exercises = WeakKeyDictionary[Snapshot, dict[object, Exercise]]()
+_exercises = WeakKeyDictionary[Snapshot, dict[object, GroupedSubmissions]]()
 
 
-def mistakes(whole: Exercise, students: Collection[str], *, hide_names: bool) -> Mistakes:
+def mistakes(whole: GroupedSubmissions, students: Collection[str], *, hide_names: bool) -> Mistakes:
     """Return a class's common mistakes on one exercise.
 
     Args:
@@ -262,21 +273,21 @@ def mistakes(whole: Exercise, students: Collection[str], *, hide_names: bool) ->
         stand_ins: dict[str, str] = {}
         for code in programs:
             is_open = who in own and not hide_names
-            yield code if is_open else edits.masked(code, language, whole.common, stand_ins)
+            yield code if is_open else edits.masked(code, language, whole.common_words, stand_ins)
 
     found = []
     for (sign, title), members in whole.groups.items():
         if not (here := [each for each in members if each.student in own]):
             continue
         key, ranked, fix, excerpt = (sign, title), _typical_first(members, own), None, None
-        typical = next((each for each in ranked if whole.mends(key, each)), None)
+        typical = next((each for each in ranked if whole.shows_fix(key, each)), None)
         example = typical if typical and typical in here else _typical_first(here, own)[0]
         code = example.step.before if example is typical and example.step else example.code
         if typical and (step := typical.step):
             before, after = shown(typical.student, step.before, step.after)
-            line = whole.place(key, typical, step.before) or _fault_line(typical, title)
-            fix = edits.difference(before, after, line) or None
-        elif code and (at := whole.place(key, example, code)) is not None:
+            line = whole.line_of_mistake(key, typical, step.before) or _fault_line(typical, title)
+            fix = edits.nearest_diff_hunk(before, after, line) or None
+        elif code and (at := whole.line_of_mistake(key, example, code)) is not None:
             excerpt = edits.excerpt(next(shown(example.student, code)), at)
         if hide_names:
             title = _masked_title(sign, title, members, whole)
@@ -297,7 +308,9 @@ def mistakes(whole: Exercise, students: Collection[str], *, hide_names: bool) ->
     return Mistakes(sum(each.student in own for each in whole.failing), found)
 
 
-def exercise(snapshot: Snapshot, problem: int, students: Collection[str]) -> Exercise:
+def group_submissions(
+    snapshot: Snapshot, problem: int, students: Collection[str]
+) -> GroupedSubmissions:
     """Return the school's submissions to one exercise, grouped by mistake.
 
     Submissions after a student's first success are left out. The result is cached per snapshot.
@@ -307,14 +320,14 @@ def exercise(snapshot: Snapshot, problem: int, students: Collection[str]) -> Exe
         problem: The problem's number.
         students: The ids of the students who must be included, however large the school is.
     """
-    table, course = snapshot.everyone, snapshot.course
+    table, course = snapshot.all_answers, snapshot.course
     rows = np.flatnonzero(table.question == problem)
     rows = rows[rows <= table.solved_at[rows]]
     by_time = rows[table["time"][rows].argsort(kind="stable")]
     latest_first = [*dict.fromkeys(table.student[by_time].tolist())][::-1]
     own = {number for number in latest_first if table.students[number] in students}
     chosen = sorted(latest_first, key=lambda number: number not in own)
-    chosen = chosen[: max(MOST_STUDENTS, len(own))]
+    chosen = chosen[: max(MAX_STUDENTS_ANALYSED, len(own))]
     known, key = _exercises.setdefault(snapshot, {}), (problem, frozenset(chosen))
     if key not in known:
         rows, failed = (
@@ -329,15 +342,19 @@ def exercise(snapshot: Snapshot, problem: int, students: Collection[str]) -> Exe
         ):
             tests = failed.get((course.problems[problem].cell, code))
             ran = bool(correct or (not error if np.isnan(compiled) else compiled))
-            causes = () if ran or error or not code else rejections.causes(snapshot, code)
+            causes = (
+                ()
+                if ran or error or not code
+                else compile_failures.compile_failure_causes(snapshot, code)
+            )
             cells = bool(correct), score, ran, code, error, tests, causes
             histories[number].append(Submission(table.students[number], *cells))
-        known[key] = Exercise(list(histories.values()), course.language)
+        known[key] = GroupedSubmissions(list(histories.values()), course.language)
     return known[key]
 
 
 def _message(each: Submission) -> str | None:
-    return kind_of(each.error) if each.error else None
+    return normalise_error(each.error) if each.error else None
 
 
 def _by_message(each: Submission) -> list[_GroupKey]:
@@ -350,17 +367,17 @@ def _by_cause(each: Submission) -> list[_GroupKey]:
 
 def _by_verdict(each: Submission) -> list[_GroupKey]:
     if message := _message(each):
-        return [(Sign.MESSAGE, family_of(message))]
-    return [(Sign.TESTS, words)] if (words := verdict(each.tests or "")) else []
+        return [(Sign.MESSAGE, error_category(message))]
+    return [(Sign.TESTS, words)] if (words := describe_judge_verdict(each.tests or "")) else []
 
 
-def _small_fix_edits(each: Submission) -> list[Edit]:
+def _small_fix_edits(each: Submission) -> list[CodeEdit]:
     """Return the edits that fixed the submission, or an empty list if there are too many.
 
     A change after which the program still does not compile is not a fix.
     """
     step = each.step
-    return step.edits if step and step.compiles and len(step.edits) <= MOST_EDITS else []
+    return step.edits if step and step.compiles and len(step.edits) <= MAX_EDITS_PER_FIX else []
 
 
 def _by_edit(each: Submission) -> list[_GroupKey]:
@@ -377,7 +394,7 @@ def _by_kind_of_edit(each: Submission) -> list[_GroupKey]:
 
 
 def _by_tests(each: Submission) -> list[_GroupKey]:
-    if not each.compiled or verdict(each.tests or "") is not None:
+    if not each.compiled or describe_judge_verdict(each.tests or "") is not None:
         return []
     if each.tests:
         return [(Sign.TESTS, f"Failed tests: {each.tests}")]
@@ -429,7 +446,8 @@ def _typical_first(members: list[Submission], own: set[str]) -> list[Submission]
         return (
             not found,
             not (each.step and each.step.compiles),
-            sum(1 if edit.title else MOST_EDITS for edit in found) + MOST_EDITS * is_partial,
+            sum(1 if edit.title else MAX_EDITS_PER_FIX for edit in found)
+            + MAX_EDITS_PER_FIX * is_partial,
             -shared,
             each.student not in own,
             len(each.code or ""),
@@ -448,14 +466,16 @@ def _fault_line(each: Submission, title: str) -> int:
     return next(ends, found[0].line_before if found else 0)
 
 
-def _masked_title(sign: Sign, title: str, members: list[Submission], whole: Exercise) -> str:
+def _masked_title(
+    sign: Sign, title: str, members: list[Submission], whole: GroupedSubmissions
+) -> str:
     """Return the title with the words that come from programs masked, and the other words kept."""
     if title.endswith(tuple(members[0].causes)):
         return title
     if sign == Sign.MESSAGE:
         theirs = set().union(*(edits.words(each.code or "", whole.language) for each in members))
         plain = {word for word in re.findall(r"\w+", title) if word.islower()} - theirs
-        return edits.masked_words(title, whole.common | plain, {})
+        return edits.masked_words(title, whole.common_words | plain, {})
     parts, stand_ins = title.split("`"), dict[str, str]()
-    parts[1::2] = [edits.masked_words(part, whole.common, stand_ins) for part in parts[1::2]]
+    parts[1::2] = [edits.masked_words(part, whole.common_words, stand_ins) for part in parts[1::2]]
     return "`".join(parts)

@@ -10,38 +10,38 @@ from fedtutor_common.aggregation.statistics import USUAL_RATE
 from fedtutor_common.protocol.arrays import Array
 
 FEWEST_STUDENTS_TO_FLAG = 10
-FEWEST_ELSEWHERE = 5
+MIN_TRIES_AT_OTHER_SCHOOLS = 5
 """The other schools' results on a question are used only if they have this many first tries."""
 BROKEN_SHARE = 0.02
 TOO_HARD_SHARE = 0.1
-BY_LUCK = 0.001
+BROKEN_SIGNIFICANCE_LEVEL = 0.001
 """A question that other schools get right is flagged as broken at this school only if the chance
 that every student here fails it by luck is below this."""
-WRONG_KEY_ODDS = 0.4
+WRONG_KEY_PRIOR_ODDS_FOR_MARKS = 0.4
 """The prior odds that a question's key is wrong. They are set far above the true odds, since
 missing a wrong key costs more than checking a correct one."""
 WRONG_HERE_ODDS, WRONG_EVERYWHERE_ODDS = 1.0, 0.04
 """For a question that other schools have also set, and whose key they would have checked: the prior
 odds that the key is wrong only at this school, and that it is wrong at every school."""
-FULL_CLASS = 28
+STUDENTS_FOR_FULL_ODDS = 28
 """With fewer students than this, a flag is more often due to luck, so it needs stronger evidence.
 The odds of a wrong key shrink with the square of the number of students, or with its fourth power
 for a question that other schools have set, whose prior odds are higher."""
 MOSTLY_RIGHT = 0.8
 """If a question's mean mark is at least this, a teacher will not readily believe that its key is
-wrong. Flagging it then needs odds that are `LONG_ODDS` times as high."""
-LONG_ODDS = 10
-SKILL_QUESTIONS = 4
+wrong. Flagging it then needs odds that are `MOSTLY_RIGHT_ODDS_FACTOR` times as high."""
+MOSTLY_RIGHT_ODDS_FACTOR = 10
+SKILL_EASE_PRIOR_QUESTIONS = 4
 """In predicting a question's ease, this many other questions on its skill have the same weight as
 the rest of the course."""
-LEAST_SPREAD, SPREAD_OF_SCHOOLS = 0.8, 0.3
+MIN_EASE_SD, EASE_SD_BETWEEN_SCHOOLS = 0.8, 0.3
 """Standard deviations, in log-odds, of the ease of correctly keyed questions: the least that is
 assumed around their skill's ease, and the one around their ease at other schools."""
 SLOPE_SPREAD = 0.45
 """The standard deviation of correctly keyed questions' slopes, as a share of the usual slope."""
-FREEDOM = 6
+EASE_DEGREES_OF_FREEDOM = 6
 """The degrees of freedom of the Student's t distribution of a question's ease."""
-DOUBT_RANGE = 2.0
+DOWNWEIGHT_LOG_ODDS_RANGE = 2.0
 """An answer's weight falls from 1 to 0 as its question's log-odds of a wrong key go from this far
 below the threshold for a flag up to that threshold."""
 
@@ -56,7 +56,7 @@ class Suspicions(NamedTuple):
     is_too_hard: Array
 
     @property
-    def is_fair(self) -> Array:
+    def is_unflagged(self) -> Array:
         """False for a question that looks faulty. Wrong answers to it count against no student."""
         is_fair: Array = ~((self.wrong_key > 0) | self.is_broken | self.is_too_hard)
         return is_fair
@@ -64,7 +64,7 @@ class Suspicions(NamedTuple):
     @property
     def weights(self) -> Array:
         """From 0 to 1, how much an answer says about its student."""
-        return np.where(self.is_broken, 0, (-self.wrong_key / DOUBT_RANGE).clip(0, 1))
+        return np.where(self.is_broken, 0, (-self.wrong_key / DOWNWEIGHT_LOG_ODDS_RANGE).clip(0, 1))
 
 
 class _ItemFit(NamedTuple):
@@ -124,7 +124,7 @@ def suspicions(
         as_matrix(each.questions)[judged].view(EVIDENCE)[:, 0] for each in (school, federation)
     )
     # A question that is broken at the other schools says nothing of how it should go here.
-    is_known = elsewhere["first_tries"] >= FEWEST_ELSEWHERE
+    is_known = elsewhere["first_tries"] >= MIN_TRIES_AT_OTHER_SCHOOLS
     if is_known.any():
         is_known &= _ever_right(elsewhere) > BROKEN_SHARE * elsewhere["first_tries"]
         as_matrix(elsewhere)[~is_known] = 0
@@ -150,7 +150,7 @@ def _broken_and_too_hard(here: Array, elsewhere: Array, is_known: Array) -> tupl
     # that is.
     if is_known.any():
         right, takers = right + _ever_right(elsewhere), students + elsewhere["first_tries"]
-        is_luck = (1 - (right / takers).clip(max=1)) ** students >= BY_LUCK
+        is_luck = (1 - (right / takers).clip(max=1)) ** students >= BROKEN_SIGNIFICANCE_LEVEL
         is_broken &= ~is_known | (right <= BROKEN_SHARE * takers) | ~is_luck
         is_too_hard &= ~is_known | (right + 2 * np.sqrt(right + 1) <= TOO_HARD_SHARE * takers)
     return is_broken, is_too_hard
@@ -165,9 +165,9 @@ def _wrong_key_odds(here: Array, elsewhere: Array, is_known: Array, group: Array
     # fewer answers by comparing the question with its results at the other schools.
     pooled = _ItemFit.of(here, elsewhere) if is_known.any() else fit
     sound = _expected_ease(pooled.ease, group)
-    spread = max(1.5 * _median(np.abs(pooled.ease - sound)), LEAST_SPREAD)
+    spread = max(1.5 * _median(np.abs(pooled.ease - sound)), MIN_EASE_SD)
     odds = _wrong_key_log_likelihood_ratio(pooled, sound, spread**2, pooled.usual_slope)
-    odds += np.log(np.where(is_known, WRONG_EVERYWHERE_ODDS, WRONG_KEY_ODDS))
+    odds += np.log(np.where(is_known, WRONG_EVERYWHERE_ODDS, WRONG_KEY_PRIOR_ODDS_FOR_MARKS))
     odds[pooled.slope > 0] = -np.inf
     if is_known.any():
         there = _ItemFit.of(elsewhere)
@@ -176,11 +176,13 @@ def _wrong_key_odds(here: Array, elsewhere: Array, is_known: Array, group: Array
         reliability = 1 / (1 + there.slope_noise / (SLOPE_SPREAD * usual_there) ** 2)
         slope = fit.usual_slope * (1 + reliability * (there.slope / usual_there - 1)).clip(0.1)
         support = _wrong_key_log_likelihood_ratio(
-            fit, sound, SPREAD_OF_SCHOOLS**2 + there.ease_noise, slope
+            fit, sound, EASE_SD_BETWEEN_SCHOOLS**2 + there.ease_noise, slope
         )
         odds = np.where(is_known, np.maximum(odds, support + np.log(WRONG_HERE_ODDS)), odds)
-    odds += np.where(is_known, 4, 2) * np.log((students / FULL_CLASS).clip(max=1))
-    return np.asarray(odds - np.log(LONG_ODDS) * (here["marks"] >= MOSTLY_RIGHT * students))
+    odds += np.where(is_known, 4, 2) * np.log((students / STUDENTS_FOR_FULL_ODDS).clip(max=1))
+    return np.asarray(
+        odds - np.log(MOSTLY_RIGHT_ODDS_FACTOR) * (here["marks"] >= MOSTLY_RIGHT * students)
+    )
 
 
 def _ever_right(sums: Array) -> Array:
@@ -208,7 +210,9 @@ def _wrong_key_log_likelihood_ratio(
         of_slope = (SLOPE_SPREAD * stretch * slope) ** 2 + fit.slope_noise
         of_ease = stretch**2 * variance + fit.ease_noise
         misfit = (fit.slope - stretch * slope) ** 2 / of_slope + np.log(of_slope * of_ease)
-        misfit += (FREEDOM + 1) * np.log1p((fit.ease - centre) ** 2 / (FREEDOM * of_ease))
+        misfit += (EASE_DEGREES_OF_FREEDOM + 1) * np.log1p(
+            (fit.ease - centre) ** 2 / (EASE_DEGREES_OF_FREEDOM * of_ease)
+        )
         return np.asarray(-misfit / 2)
 
     wrong = 1 / (1 + np.exp(sound))
@@ -223,7 +227,7 @@ def _expected_ease(ease: Array, group: Array) -> Array:
     above = (ease - middle).clip(-2, 2)
     others = np.bincount(group)[group] - 1
     return np.asarray(
-        middle + (np.bincount(group, above)[group] - above) / (others + SKILL_QUESTIONS)
+        middle + (np.bincount(group, above)[group] - above) / (others + SKILL_EASE_PRIOR_QUESTIONS)
     )
 
 

@@ -10,31 +10,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedtutor_client.tutoring.questions.flags import FEWEST_ELSEWHERE, FEWEST_STUDENTS_TO_FLAG
-from fedtutor_client.tutoring.questions.responses import Group
+from fedtutor_client.tutoring.questions.flags import (
+    FEWEST_STUDENTS_TO_FLAG,
+    MIN_TRIES_AT_OTHER_SCHOOLS,
+)
+from fedtutor_client.tutoring.questions.responses import ResponseGroup
 from fedtutor_common.protocol.arrays import Array
 
 FEWEST_CHOOSERS = 3
-MOST_RESPONSES = 8
+MAX_CANDIDATE_KEYS = 8
 """How many of the commonest wrong responses are tested. The rarer ones are pooled into one."""
-WRONG_KEY_ODDS = 0.05
+WRONG_KEY_PRIOR_ODDS_FOR_RESPONSES = 0.05
 SHARE_WEIGHT, SHARE_WEIGHT_ELSEWHERE = 4.0, 12.0
 """The strengths, in answers, of two priors on the share of students who give the true key: one
 centred on the usual share at this school, and one on the question's share at other schools."""
-WRONG_WEIGHT = 1.0
+WRONG_RESPONSE_PRIOR_WEIGHT = 1.0
 """The Dirichlet prior's strength, in answers, for each wrong response."""
-LEAD_SPREAD, RESPONSE_SPREAD = 0.4, 0.2
+REST_SCORE_LEAD_SPREAD, RESPONSE_SPREAD = 0.4, 0.2
 """Two standard deviations, as shares of the usual lead: that of the lead between questions, and
 that of the mean rest score between wrong responses. A question's lead is the mean rest score of the
 students who are right, minus that of the others."""
-LEAST_LEAD = 0.3
+MIN_REST_SCORE_LEAD = 0.3
 """The lower limit of the usual lead, in standard deviations of the rest score."""
 
 
 class LikelyKey(NamedTuple):
     """The response that is most likely to be the true key, among those not marked right."""
 
-    group: Group
+    group: ResponseGroup
     support: float
     """The log likelihood ratio of this response as the key to the current key."""
     strong_share: float
@@ -45,11 +48,11 @@ class LikelyKey(NamedTuple):
     @property
     def is_convincing(self) -> bool:
         """Whether the responses alone are enough evidence to doubt the current key."""
-        return self.support + log(WRONG_KEY_ODDS) > 0
+        return self.support + log(WRONG_KEY_PRIOR_ODDS_FOR_RESPONSES) > 0
 
 
 def likely_keys(
-    groups: Mapping[int, Sequence[Group]], rest: Array, elsewhere: Array
+    groups: Mapping[int, Sequence[ResponseGroup]], rest: Array, elsewhere: Array
 ) -> dict[int, LikelyKey]:
     """Return, by problem number, the response that is more likely to be right than the current key.
 
@@ -68,13 +71,15 @@ def likely_keys(
         return {}
     shares = [each.counts[0] / each.counts.sum() for each in tallies.values()]
     usual_share = float(np.clip(np.median([*shares, 0.6]), 0.35, 0.8))
-    usual_lead = max(float(np.median([each.lead for each in tallies.values()])), LEAST_LEAD)
+    usual_lead = max(
+        float(np.median([each.lead for each in tallies.values()])), MIN_REST_SCORE_LEAD
+    )
     found = {}
     for number, tally in tallies.items():
         if not tally.wrong:
             continue
         priors = [(usual_share, SHARE_WEIGHT)]
-        if (tries := elsewhere["first_tries"][number]) >= FEWEST_ELSEWHERE:
+        if (tries := elsewhere["first_tries"][number]) >= MIN_TRIES_AT_OTHER_SCHOOLS:
             share = (elsewhere["marks"][number] + 1) / (tries + 2)
             priors.append((share, 1 / (1 / SHARE_WEIGHT_ELSEWHERE + 1 / tries)))
         # The other schools may have the same wrong key, so their share need not be the true key's.
@@ -100,21 +105,24 @@ class _ResponseCounts(NamedTuple):
     an entry for any rarer responses.
     """
 
-    wrong: list[Group]
+    wrong: list[ResponseGroup]
     counts: Array
     means: Array
     """The mean rest scores, in standard deviations from the mean of all who responded."""
 
     @classmethod
-    def of(cls, groups: Sequence[Group], rest: Array) -> "_ResponseCounts":
+    def of(cls, groups: Sequence[ResponseGroup], rest: Array) -> "_ResponseCounts":
         wrong = [each for each in groups if not each.is_right]
-        parts = [[each for each in groups if each.is_right], *([w] for w in wrong[:MOST_RESPONSES])]
-        parts += [wrong[MOST_RESPONSES:]] * (len(wrong) > MOST_RESPONSES)
+        parts = [
+            [each for each in groups if each.is_right],
+            *([w] for w in wrong[:MAX_CANDIDATE_KEYS]),
+        ]
+        parts += [wrong[MAX_CANDIDATE_KEYS:]] * (len(wrong) > MAX_CANDIDATE_KEYS)
         scores = [np.concatenate([[], *(rest[each.rows] for each in part)]) for part in parts]
         counts, everyone = np.array([*map(len, scores)]), np.concatenate(scores)
         sums = np.array([(each - everyone.mean()).sum() for each in scores])
         means = sums / counts.clip(1) / max(everyone.std(), 1e-6)
-        return cls(wrong[:MOST_RESPONSES], counts, means)
+        return cls(wrong[:MAX_CANDIDATE_KEYS], counts, means)
 
     @property
     def lead(self) -> float:
@@ -144,9 +152,9 @@ class _ResponseCounts(NamedTuple):
         of_counts = _dirichlet_log_likelihood(
             [counts[right], sum(wrong)], [share * weight, (1 - share) * weight]
         )
-        of_counts += _dirichlet_log_likelihood(wrong, [WRONG_WEIGHT] * len(wrong))
+        of_counts += _dirichlet_log_likelihood(wrong, [WRONG_RESPONSE_PRIOR_WEIGHT] * len(wrong))
         given = self.counts > 0
-        own = np.where(is_right, LEAD_SPREAD, RESPONSE_SPREAD) * lead
+        own = np.where(is_right, REST_SCORE_LEAD_SPREAD, RESPONSE_SPREAD) * lead
         variance = (own**2 + 1 / self.counts.clip(1))[given]
         misfit, precision = (self.means - lead * is_right)[given], 1 / variance
         misfit = misfit - misfit @ precision / precision.sum()
@@ -161,7 +169,7 @@ def _dirichlet_log_likelihood(counts: Sequence[int], prior: Sequence[float]) -> 
 
 
 def _strongest_third_shares(
-    groups: Sequence[Group], rival: Group, rest: Array
+    groups: Sequence[ResponseGroup], rival: ResponseGroup, rest: Array
 ) -> tuple[float, float]:
     """Return the shares of the strongest third who gave `rival`, and who were marked right."""
     edge = np.quantile(np.concatenate([rest[each.rows] for each in groups]), 2 / 3)

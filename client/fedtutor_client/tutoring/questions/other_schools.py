@@ -18,7 +18,7 @@ from fedtutor_client.estimation.evidence import ANSWER, Answers, Evidence
 from fedtutor_client.estimation.filter import estimate
 from fedtutor_client.estimation.parameters import PARAMETERS
 from fedtutor_client.tutoring.answer_table import AnswerTable
-from fedtutor_client.tutoring.questions.flags import FEWEST_ELSEWHERE
+from fedtutor_client.tutoring.questions.flags import MIN_TRIES_AT_OTHER_SCHOOLS
 from fedtutor_client.tutoring.questions.reliability import quiz_of_problem
 from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_common.protocol.arrays import Array
@@ -27,10 +27,11 @@ from fedtutor_common.protocol.catalogue import UNSEEN
 FEWEST_STUDENTS_FOR_GAP = 5
 CLASS_VARIANCE = 0.15
 """The variance of the mean ability between classes, in log-odds."""
-SURE_ERRORS, LEAST_DIFFERENCE = 2.0, 0.1
-"""A class differs from what is expected if its mean mark is off by more than `SURE_ERRORS` standard
-errors, and also by more than the share `LEAST_DIFFERENCE` of the marks."""
-AHEAD_BY = 1.5
+MARGIN_STANDARD_ERRORS, LEAST_DIFFERENCE = 2.0, 0.1
+"""A class differs from what is expected if its mean mark is off by more than
+`MARGIN_STANDARD_ERRORS` standard errors, and also by more than the share `LEAST_DIFFERENCE` of the
+marks."""
+AHEAD_THRESHOLD_FACTOR = 1.5
 """To count as better than expected, a class must exceed both of those thresholds by this factor.
 More is required because a gap on one skill lowers what is expected on the others."""
 HARD_BELOW = 0.55
@@ -75,7 +76,7 @@ class _FirstTries(NamedTuple):
     discrimination: Array
 
 
-class Comparisons:
+class OtherSchoolComparisons:
     """Compares the students in `table` with other schools. Each result is computed on first use."""
 
     def __init__(self, snapshot: Snapshot, table: AnswerTable) -> None:
@@ -113,13 +114,13 @@ class Comparisons:
         Questions that look faulty at this school are left out.
         """
         snapshot, table, course = self._snapshot, self._table, self._table.course
-        federation, efforts = snapshot.federation_outcomes, table.efforts
+        federation, efforts = snapshot.federation_outcomes, table.student_problem_rows
         question, skill_set = course.question_of_kind, course.skill_set_of_kind
         of_skills = federation.skills["first_tries"][course.skill_sets[skill_set, 0]]
         takers = np.where(
             question == UNSEEN, of_skills, federation.questions["first_tries"][question]
         )
-        is_known = takers >= FEWEST_ELSEWHERE
+        is_known = takers >= MIN_TRIES_AT_OTHER_SCHOOLS
         if not is_known.any():
             return _FirstTries(*np.zeros((len(_FirstTries._fields), 0), np.int64))
         is_known &= ~snapshot.is_faulty[question]
@@ -193,7 +194,12 @@ class Comparisons:
 
         size = np.bincount(part)
         means = (np.bincount(part, each) / size for each in (tries.mark, expected, tries.everyone))
-        columns = parts, np.bincount(part_of_pair), *means, SURE_ERRORS * np.sqrt(error) / size
+        columns = (
+            parts,
+            np.bincount(part_of_pair),
+            *means,
+            MARGIN_STANDARD_ERRORS * np.sqrt(error) / size,
+        )
         return {
             number: OtherSchools(students, *figures, _verdict(*figures))  # type: ignore[call-arg]
             for number, students, *figures in zip(*(c.tolist() for c in columns), strict=True)
@@ -231,6 +237,6 @@ def _chance(log_odds: Array) -> Array:
 def _verdict(mark: float, expected: float, everyone: float, margin: float) -> SkillAssessment:
     if expected - mark > max(margin, LEAST_DIFFERENCE):
         return SkillAssessment.GAP
-    if mark - expected > AHEAD_BY * max(margin, LEAST_DIFFERENCE):
+    if mark - expected > AHEAD_THRESHOLD_FACTOR * max(margin, LEAST_DIFFERENCE):
         return SkillAssessment.AHEAD
     return SkillAssessment.HARD if max(mark, everyone) < HARD_BELOW else SkillAssessment.USUAL

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fedtutor_client.tutoring.answer_table import AnswerTable
-from fedtutor_client.tutoring.questions.other_schools import Comparisons, OtherSchools
-from fedtutor_client.tutoring.questions.reliability import alpha, quiz_of_problem
+from fedtutor_client.tutoring.phrases import prefix_if_number
+from fedtutor_client.tutoring.questions.other_schools import OtherSchoolComparisons, OtherSchools
+from fedtutor_client.tutoring.questions.reliability import cronbach_alpha, quiz_of_problem
 from fedtutor_client.tutoring.questions.statistics import QuestionReport, assignments
 from fedtutor_client.tutoring.snapshot import Snapshot
-from fedtutor_client.tutoring.types import titled
 from fedtutor_common.protocol.catalogue import UNSEEN
 from fedtutor_common.runtime.spreadsheet import to_csv
 
@@ -28,7 +28,7 @@ class QuizReport:
     other_schools: OtherSchools | None
 
 
-class Result(NamedTuple):
+class QuestionResult(NamedTuple):
     """One student's result on one question.
 
     `first` is their mark at the first try. For a program, it is 1 if they ever solved it, else 0.
@@ -47,17 +47,17 @@ def quiz_reports(snapshot: Snapshot, table: AnswerTable) -> dict[str, QuizReport
     The questions that are in no quiz are treated as one quiz if most students answered the same
     ones.
     """
-    (quiz, titles), efforts = quiz_of_problem(table), table.efforts
+    (quiz, titles), efforts = quiz_of_problem(table), table.student_problem_rows
     efforts = efforts[efforts["question"] != UNSEEN]
     columns = [efforts[name].to_numpy() for name in ("student", "question", "credit")]
-    compared, found = Comparisons(snapshot, table).quizzes, {}
+    compared, found = OtherSchoolComparisons(snapshot, table).quizzes, {}
     for number, rows in efforts.groupby(quiz[columns[1]]).indices.items():
         title, (student, question, mark) = titles[number], (each[rows] for each in columns)  # type: ignore[call-overload]
-        name = titled("Assignment", title) or (
+        name = prefix_if_number("Assignment", title) or (
             "Other questions" if any(titles) else "All questions"
         )
         sizes = len({*student.tolist()}), len({*question.tolist()})
-        reliability = alpha(student, question, mark)
+        reliability = cronbach_alpha(student, question, mark)
         if title or reliability is not None:
             mean = float(mark.mean())
             found[title] = QuizReport(name, title, *sizes, mean, reliability, compared.get(title))
@@ -66,7 +66,7 @@ def quiz_reports(snapshot: Snapshot, table: AnswerTable) -> dict[str, QuizReport
 
 def results(
     table: AnswerTable, problems: Iterable[int], students: Iterable[str]
-) -> dict[str, dict[int, Result]]:
+) -> dict[str, dict[int, QuestionResult]]:
     """Return each student's results, by student id and then by problem number.
 
     Args:
@@ -74,12 +74,12 @@ def results(
         problems: The numbers of the problems to include.
         students: The ids to return, in order. They must include every student of `table`.
     """
-    efforts = table.efforts[table.efforts["question"].isin([*problems])]
+    efforts = table.student_problem_rows[table.student_problem_rows["question"].isin([*problems])]
     names = "student", "question", "credit", "best", "solved", "tries"
     columns = *(efforts[name].tolist() for name in names), table["response"][efforts.index]
-    found: dict[str, dict[int, Result]] = {student: {} for student in students}
+    found: dict[str, dict[int, QuestionResult]] = {student: {} for student in students}
     for student, problem, *cells in zip(*columns, strict=True):
-        found[table.students[student]][problem] = Result(*cells)
+        found[table.students[student]][problem] = QuestionResult(*cells)
     return found
 
 

@@ -8,7 +8,7 @@ from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 
 FEWEST_STUDENTS_FOR_CORRELATION = 3
-MOST_QUESTIONS = 500
+MAX_QUESTIONS_FOR_ALPHA = 500
 NO_VARIANCE = 1e-12
 
 
@@ -29,7 +29,10 @@ def item_rest(table: AnswerTable) -> Array:
     quiz's other questions that they answered. If every student answered every question, the result
     is the usual corrected item-total correlation.
     """
-    efforts, count = table.efforts[table.efforts["question"] != UNSEEN], len(table.course.problems)
+    efforts, count = (
+        table.student_problem_rows[table.student_problem_rows["question"] != UNSEEN],
+        len(table.course.problems),
+    )
     student, question, mark = (efforts[c].to_numpy() for c in ("student", "question", "credit"))
     sitting = pd.factorize((quiz_of_problem(table)[0][question] << 32) + student)[0]
 
@@ -50,7 +53,7 @@ def item_rest(table: AnswerTable) -> Array:
     return np.where(is_known, correlation.clip(-1, 1), np.nan)
 
 
-def alpha(student: Array, question: Array, mark: Array) -> float | None:
+def cronbach_alpha(student: Array, question: Array, mark: Array) -> float | None:
     """Return Cronbach's alpha of one quiz's first tries, or None if it cannot be computed.
 
     Only the questions that at least half of the students answered are used, and the result is None
@@ -65,7 +68,7 @@ def alpha(student: Array, question: Array, mark: Array) -> float | None:
     (row, students), (column, _) = pd.factorize(student), pd.factorize(question)
     is_common = 2 * np.bincount(column) >= len(students)
     size, kept = int(is_common.sum()), is_common[column]
-    if not 2 <= size <= MOST_QUESTIONS or kept.mean() < 0.5:
+    if not 2 <= size <= MAX_QUESTIONS_FOR_ALPHA or kept.mean() < 0.5:
         return None
     marks, answered = np.zeros((2, len(students), size))
     cells = row[kept], (is_common.cumsum() - 1)[column[kept]]

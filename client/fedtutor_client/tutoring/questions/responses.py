@@ -6,23 +6,23 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.bank.options import canonical, letter, option_texts
+from fedtutor_client.data.bank.options import canonical_response, letter, option_texts
 from fedtutor_client.data.records import NONE
 from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_client.tutoring.course.skills import Course
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 
-Canonical = tuple[int, ...] | str
+CanonicalResponse = tuple[int, ...] | str
 """A response in a form that can be compared: the indices of the chosen options, or normalised
 text."""
 
 
 @dataclass
-class Group:
+class ResponseGroup:
     """Equal responses to one question that were all marked right, or all not."""
 
-    canonical: Canonical
+    canonical: CanonicalResponse
     is_right: bool
     spelling: str
     """The commonest way in which the response was written."""
@@ -38,13 +38,13 @@ class Group:
         return sum(map(len, self.efforts))
 
 
-def grouped(table: AnswerTable) -> dict[int, list[Group]]:
+def group_responses(table: AnswerTable) -> dict[int, list[ResponseGroup]]:
     """Return each problem's groups of equal responses, by problem number, the largest first."""
-    found: dict[int, dict[tuple[Canonical, bool], Group]] = defaultdict(dict)
+    found: dict[int, dict[tuple[CanonicalResponse, bool], ResponseGroup]] = defaultdict(dict)
     for number, text, is_right, rows in _spellings(table, "response"):
-        canonical_form = canonical(text, option_texts(table.course.bank_question(number)))
+        canonical_form = canonical_response(text, option_texts(table.course.bank_question(number)))
         group = found[number].setdefault(
-            (canonical_form, is_right), Group(canonical_form, is_right, text)
+            (canonical_form, is_right), ResponseGroup(canonical_form, is_right, text)
         )
         group.efforts.append(rows)
     return {
@@ -59,10 +59,10 @@ def stated_keys(table: AnswerTable) -> dict[int, list[str]]:
     A problem has several if its key was changed, or if its id covers several questions, as in a
     quiz that draws questions at random.
     """
-    found: dict[int, dict[Canonical, str]] = defaultdict(dict)
+    found: dict[int, dict[CanonicalResponse, str]] = defaultdict(dict)
     for number, text, _, _ in _spellings(table, "key"):
         options = option_texts(table.course.bank_question(number))
-        found[number].setdefault(canonical(text, options), text)
+        found[number].setdefault(canonical_response(text, options), text)
     return {number: [*keys.values()] for number, keys in found.items()}
 
 
@@ -74,7 +74,7 @@ def bank_key(course: Course, number: int) -> str | None:
     return ("; " if question.multiple else " or ").join(right) or None
 
 
-def spelt(same: Canonical, options: tuple[str, ...]) -> str:
+def response_text(same: CanonicalResponse, options: tuple[str, ...]) -> str:
     """Return a canonical response as text.
 
     Chosen options are written in words if `options` gives their texts, and otherwise as letters.
@@ -89,7 +89,7 @@ def _spellings(table: AnswerTable, column: str) -> list[tuple[int, str, bool, Ar
 
     Each item is (problem number, text, whether marked right, positions in `table.efforts`).
     """
-    efforts = table.efforts
+    efforts = table.student_problem_rows
     code, texts = pd.factorize(table[column][efforts.index], sort=True)
     question = efforts["question"].to_numpy(np.int64)
     is_given = (code != NONE) & (question != UNSEEN) & ~table.course.is_program[question]

@@ -8,18 +8,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.data.bank.options import canonical, lettered, option_texts
+from fedtutor_client.data.bank.options import canonical_response, option_texts, options_from_letters
 from fedtutor_client.data.drafts.marking import is_accepted
-from fedtutor_client.estimation.evidence import DAY_SECONDS
 from fedtutor_client.estimation.option_counts import option_shares
 from fedtutor_client.tutoring.answer_table import AnswerTable
 from fedtutor_client.tutoring.course.order import units_in_order
-from fedtutor_client.tutoring.questions.flags import FEWEST_ELSEWHERE
-from fedtutor_client.tutoring.questions.other_schools import Comparisons, OtherSchools
+from fedtutor_client.tutoring.phrases import abridged
+from fedtutor_client.tutoring.questions.flags import MIN_TRIES_AT_OTHER_SCHOOLS
+from fedtutor_client.tutoring.questions.other_schools import OtherSchoolComparisons, OtherSchools
 from fedtutor_client.tutoring.questions.reliability import item_rest
-from fedtutor_client.tutoring.questions.responses import Canonical, Group, bank_key, grouped, spelt
+from fedtutor_client.tutoring.questions.responses import (
+    CanonicalResponse,
+    ResponseGroup,
+    bank_key,
+    group_responses,
+    response_text,
+)
 from fedtutor_client.tutoring.snapshot import Snapshot
-from fedtutor_client.tutoring.types import Flag, abridged
+from fedtutor_client.tutoring.types import Flag
+from fedtutor_common.durations import DAY_SECONDS
 from fedtutor_common.protocol.arrays import Array
 from fedtutor_common.protocol.catalogue import UNSEEN
 
@@ -27,13 +34,13 @@ FEWEST_OTHERS = 5
 """The fewest other students that a class is compared with. Figures on fewer would reveal too much
 about students whom the reader may not see."""
 EARLIER_SECONDS = 60 * DAY_SECONDS
-FAR_FEWER = 0.2
+LARGE_MARK_DIFFERENCE = 0.2
 """A mean mark that is this far under the other schools' is worth a flag by itself."""
-MOST_RESPONSES = 20
-LEAST_SHARE = 0.001
+MAX_REPORTED_RESPONSES = 20
+OPTION_SHARE_SMOOTHING = 0.001
 """This is added to each option's share. Noise may leave every wrong option's share at zero, and the
 wrong answers are then divided equally among those options."""
-FEWEST_SHARING, SHARED_BY = 3, 0.2
+COMMON_WRONG_ANSWER_MIN_STUDENTS, COMMON_WRONG_ANSWER_MIN_SHARE = 3, 0.2
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,28 +138,37 @@ class QuestionReport:
     def shared_wrong_answer(self) -> Response | None:
         """The commonest wrong response, if enough gave it to be worth the class's time."""
         wrong = next((each for each in self.responses if not each.is_right), None)
-        is_shared = wrong and wrong.students >= max(FEWEST_SHARING, SHARED_BY * self.students)
+        is_shared = wrong and wrong.students >= max(
+            COMMON_WRONG_ANSWER_MIN_STUDENTS, COMMON_WRONG_ANSWER_MIN_SHARE * self.students
+        )
         return wrong if is_shared and not self.flags else None
 
 
-def reports(snapshot: Snapshot, table: AnswerTable) -> dict[int, QuestionReport]:
+def question_reports(snapshot: Snapshot, table: AnswerTable) -> dict[int, QuestionReport]:
     """Return a report on each question that the students of `table` answered.
 
     The result is keyed by problem number, in the order of the course.
     """
-    course, efforts = snapshot.course, table.efforts
+    course, efforts = snapshot.course, table.student_problem_rows
     asked, count = efforts["question"].to_numpy(), len(course.problems)
     sizes = np.bincount(asked, minlength=count)
     own = np.flatnonzero(sizes * (np.arange(count) != UNSEEN))
     measures = ("first", "solved", "tries", "credit")
     means = [np.bincount(asked, efforts[name], count)[own] / sizes[own] for name in measures]
     elsewhere = snapshot.federation.questions[own]
-    is_known = elsewhere["first_tries"] >= FEWEST_ELSEWHERE
+    is_known = elsewhere["first_tries"] >= MIN_TRIES_AT_OTHER_SCHOOLS
     federation = np.where(is_known, elsewhere["marks"] / elsewhere["first_tries"].clip(1), np.nan)
-    columns = own, sizes[own], *means, *snapshot.thirds[:, own], federation, item_rest(table)[own]
-    groups, compared = grouped(table), Comparisons(snapshot, table).questions
+    columns = (
+        own,
+        sizes[own],
+        *means,
+        *snapshot.top_and_bottom_third_marks[:, own],
+        federation,
+        item_rest(table)[own],
+    )
+    groups, compared = group_responses(table), OtherSchoolComparisons(snapshot, table).questions
     earlier, others = _comparisons(snapshot, table)
-    is_fair, found = snapshot.suspicions.is_fair, {}
+    is_fair, found = snapshot.suspicions.is_unflagged, {}
     for number, students, right, solved, tries, mark, *shares in zip(
         *(column.tolist() for column in columns), strict=True
     ):
@@ -180,18 +196,18 @@ def reports(snapshot: Snapshot, table: AnswerTable) -> dict[int, QuestionReport]
             others_mark,
             (flag,) if flag else (),
             note,
-            mark if snapshot.has_marks[number] else None,
+            mark if snapshot.has_partial_marks[number] else None,
             correlation,
             key_of(snapshot, number),
             likely.group.spelling if likely else None,
-            responses(snapshot, number, groups.get(number, ()))[:MOST_RESPONSES],
+            responses(snapshot, number, groups.get(number, ()))[:MAX_REPORTED_RESPONSES],
             compared.get(number),
         )
     titles = {title: place for place, title in enumerate(assignments(table))}
 
     def place(number: int) -> int:
         report = found[number]
-        by_skill = min((snapshot.order[skill] for skill in report.skills), default=0)
+        by_skill = min((snapshot.skill_positions[skill] for skill in report.skills), default=0)
         return titles.get(report.assignment or "", len(titles) + by_skill)
 
     return {number: found[number] for number in sorted(found, key=place)}
@@ -202,11 +218,13 @@ def key_of(snapshot: Snapshot, number: int) -> str | None:
 
     The result is None if the answers were marked by several keys.
     """
-    stated = snapshot.keys.get(number, ())
+    stated = snapshot.answer_keys.get(number, ())
     return stated[0] if len(stated) == 1 else None if stated else bank_key(snapshot.course, number)
 
 
-def responses(snapshot: Snapshot, number: int, groups: Sequence[Group]) -> tuple[Response, ...]:
+def responses(
+    snapshot: Snapshot, number: int, groups: Sequence[ResponseGroup]
+) -> tuple[Response, ...]:
     """Return a `Response` for each of `groups`, in order, and then one for each option that was
     chosen only at other schools.
 
@@ -226,9 +244,13 @@ def responses(snapshot: Snapshot, number: int, groups: Sequence[Group]) -> tuple
     elsewhere: dict[Any, float] = {} if row is None else option_shares(row, options, choices)
     key = key_of(snapshot, number)
 
-    def described(canonical_form: Canonical, text: str, students: int, is_right: bool) -> Response:
+    def described(
+        canonical_form: CanonicalResponse, text: str, students: int, is_right: bool
+    ) -> Response:
         option = (
-            spelt(canonical_form, options) if options and lettered(text) == canonical_form else None
+            response_text(canonical_form, options)
+            if options and options_from_letters(text) == canonical_form
+            else None
         )
         return Response(text, students, is_right, elsewhere.get(canonical_form), option)
 
@@ -237,13 +259,13 @@ def responses(snapshot: Snapshot, number: int, groups: Sequence[Group]) -> tuple
     for canonical_form in sorted(
         elsewhere.keys() - {*seen}, key=lambda each: (-elsewhere[each], each)
     ):
-        text = spelt(canonical_form, () if in_letters else options)
+        text = response_text(canonical_form, () if in_letters else options)
         is_right = key is not None and (
-            canonical(key, options) == canonical_form or is_accepted(text, key)
+            canonical_response(key, options) == canonical_form or is_accepted(text, key)
         )
         found.append(described(canonical_form, text, 0, is_right))
     sums = snapshot.federation.questions[number]
-    if sums["first_tries"] < FEWEST_ELSEWHERE or snapshot.has_marks[number]:
+    if sums["first_tries"] < MIN_TRIES_AT_OTHER_SCHOOLS or snapshot.has_partial_marks[number]:
         return tuple(found)
     return _rescale_option_shares(found, float(sums["marks"] / sums["first_tries"]))
 
@@ -256,14 +278,18 @@ def _rescale_option_shares(found: list[Response], right: float) -> tuple[Respons
     """
     totals = {True: 0.0, False: 0.0}
     for each in found:
-        totals[each.is_right] += 0 if each.federation is None else each.federation + LEAST_SHARE
-    if not all(totals.values()) or abs(totals[True] - right) > FAR_FEWER:
+        totals[each.is_right] += (
+            0 if each.federation is None else each.federation + OPTION_SHARE_SMOOTHING
+        )
+    if not all(totals.values()) or abs(totals[True] - right) > LARGE_MARK_DIFFERENCE:
         return tuple(found)
     scale = {True: right / totals[True], False: (1 - right) / totals[False]}
     return tuple(
         each
         if each.federation is None
-        else replace(each, federation=(each.federation + LEAST_SHARE) * scale[each.is_right])
+        else replace(
+            each, federation=(each.federation + OPTION_SHARE_SMOOTHING) * scale[each.is_right]
+        )
         for each in found
     )
 
@@ -274,20 +300,29 @@ def assignments(table: AnswerTable) -> Sequence[str]:
         np.array([each.assignment for each in table.course.problems], object)
     )
     met = np.flatnonzero(unit[table.question] >= 0)
-    columns = table.student[met], unit[table.question[met]], table.place[met]
+    columns = table.student[met], unit[table.question[met]], table.earlier_answer_count[met]
     return [titles[number] for number in units_in_order(*columns, list(titles))]
 
 
 def _comparisons(snapshot: Snapshot, table: AnswerTable) -> list[dict[int, Comparison]]:
     """Return the results of the students who are not in `table`, as two dicts by problem number:
     one for the students who answered much earlier, and one for the rest."""
-    everyone, count, inside = snapshot.everyone, len(snapshot.course.problems), set(table.students)
+    everyone, count, inside = (
+        snapshot.all_answers,
+        len(snapshot.course.problems),
+        set(table.students),
+    )
     student, asked, first, mark, time = (
-        everyone.efforts[name].to_numpy()
+        everyone.student_problem_rows[name].to_numpy()
         for name in ("student", "question", "first", "credit", "time")
     )
     is_outside = np.array([each not in inside for each in everyone.students], bool)[student]
-    met = table.efforts.groupby("question")["time"].median().reindex(range(count)).to_numpy()
+    met = (
+        table.student_problem_rows.groupby("question")["time"]
+        .median()
+        .reindex(range(count))
+        .to_numpy()
+    )
     is_earlier = time < (met - EARLIER_SECONDS).take(asked)
 
     def shares(chosen: Array) -> dict[int, Comparison]:
@@ -295,7 +330,7 @@ def _comparisons(snapshot: Snapshot, table: AnswerTable) -> list[dict[int, Compa
         return {
             number: Comparison(int(size), right / size, marks / size if has_marks else None)
             for number, (has_marks, size, right, marks) in enumerate(
-                zip(snapshot.has_marks.tolist(), *sums, strict=True)
+                zip(snapshot.has_partial_marks.tolist(), *sums, strict=True)
             )
             if size >= FEWEST_OTHERS
         }
@@ -311,11 +346,14 @@ def _flag(
     `elsewhere` is the other schools' mean mark, if it is known.
     """
     suspicions, sums = snapshot.suspicions, snapshot.totals.outcomes.questions[number]
-    students, (strong, weak) = round(sums["first_tries"]), snapshot.thirds[:, number]
+    students, (strong, weak) = (
+        round(sums["first_tries"]),
+        snapshot.top_and_bottom_third_marks[:, number],
+    )
     mark, is_program = sums["marks"] / students, snapshot.course.is_program[number]
     comparison = "" if elsewhere is None or is_program else f" Other schools get {elsewhere:.0%}."
     result = f"{mark:.0%} of the school's {students} students were marked right"
-    if snapshot.has_marks[number]:
+    if snapshot.has_partial_marks[number]:
         result = f"The school's {students} students got {mark:.0%} of the marks"
     if likely := snapshot.likely_keys.get(number):
         chosen, key = responses(snapshot, number, [likely.group])[0], key_of(snapshot, number)
@@ -329,12 +367,12 @@ def _flag(
         split = f"{strong:.0%} of the strongest, {weak:.0%} of the weakest"
         return Flag.MISKEYED, f"{result}: {split}.{comparison} Check the answer key."
     if not (suspicions.is_broken[number] or suspicions.is_too_hard[number]):
-        if elsewhere is None or mark > elsewhere - FAR_FEWER:
+        if elsewhere is None or mark > elsewhere - LARGE_MARK_DIFFERENCE:
             return None, None
         return Flag.TOO_HARD, f"{result}.{comparison} Check the key, and that it has been taught."
     flag, efforts = (
         Flag.BROKEN if suspicions.is_broken[number] else Flag.TOO_HARD,
-        snapshot.everyone.efforts,
+        snapshot.all_answers.student_problem_rows,
     )
     solved = int(efforts["solved"].to_numpy()[efforts["question"].to_numpy() == number].sum())
     count = f"{f'Only {solved}' if solved else 'None'} of the school's {students} students"
@@ -342,9 +380,9 @@ def _flag(
         advice = "Check the tests." if flag == Flag.BROKEN else "Check the task and its tests."
         return flag, f"{count} who tried it solved it. {advice}"
     advice = "the key and that it can be answered" if flag == Flag.BROKEN else "the key and wording"
-    result = result if snapshot.has_marks[number] else f"{count} ever got it right"
+    result = result if snapshot.has_partial_marks[number] else f"{count} ever got it right"
     return flag, f"{result}.{comparison} Check {advice}."
 
 
 def _quoted(response: str) -> str:
-    return response if lettered(response) else f"“{abridged(response, 80)}”"
+    return response if options_from_letters(response) else f"“{abridged(response, 80)}”"

@@ -21,7 +21,7 @@ def rest_scores(table: AnswerTable, counts: Array) -> Array:
         counts: [problems] whether each question is included in the scores.
     """
     student, question, mark = (
-        table.efforts[c].to_numpy() for c in ("student", "question", "credit")
+        table.student_problem_rows[c].to_numpy() for c in ("student", "question", "credit")
     )
     takers, weight = np.bincount(question, minlength=len(counts)), counts[question]
     above_mean = weight * (
@@ -42,7 +42,9 @@ def thirds(table: AnswerTable, score: Array) -> Array:
         table: The answers.
         score: The rest score for each row of `table.efforts`, by which students are ranked.
     """
-    question, mark = (table.efforts[name].to_numpy() for name in ("question", "credit"))
+    question, mark = (
+        table.student_problem_rows[name].to_numpy() for name in ("question", "credit")
+    )
     takers = np.bincount(question, minlength=len(table.course.problems))
     keys = (question.astype(np.int64) << 32) + np.rint((score + 1) * SCORE_STEPS).astype(np.int64)
     keys, tie, sizes = np.unique(keys, return_inverse=True, return_counts=True)

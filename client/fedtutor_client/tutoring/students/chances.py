@@ -7,12 +7,14 @@ import numpy as np
 from fedtutor_client.estimation.evidence import Answers, answer_rows
 from fedtutor_client.estimation.filter import estimate
 from fedtutor_client.tutoring.live_model import LiveModel
-from fedtutor_client.tutoring.students.student import Student
+from fedtutor_client.tutoring.students.student import StudentEstimates
 from fedtutor_client.tutoring.types import ProblemChance
 from fedtutor_common.protocol.arrays import Array
 
 
-def estimated(student: Student, problems: Array, skill_sets: Array, time: float = np.nan) -> Array:
+def predict_next_answers(
+    student: StudentEstimates, problems: Array, skill_sets: Array, time: float = np.nan
+) -> Array:
     """Return the estimator's `PREDICTION` for each problem, as if the student answered it next.
 
     Args:
@@ -36,7 +38,7 @@ def estimated(student: Student, problems: Array, skill_sets: Array, time: float 
 
 
 def problem_chances(
-    student: Student,
+    student: StudentEstimates,
     model: LiveModel | None,
     problems: Sequence[str],
     time: float,
@@ -53,14 +55,16 @@ def problem_chances(
         tags: Skills joined by `SKILL_SEPARATOR`, for a problem that has no answers at the school.
     """
     course, own = student.course, student.answers
-    cells = [course.question(problem, tags) for problem in problems]
+    cells = [course.question_cells(problem, tags) for problem in problems]
     numbers = np.array([course.number_of(problem) for problem, _ in cells], np.int64)
     skills = [course.skills_of(*each) for each in cells]
     if model:
-        chances = model.chances(student.id, [course.asked(*each) for each in cells], time)
+        chances = model.chances(
+            student.id, [course.as_model_question(*each) for each in cells], time
+        )
     else:
         skill_sets = np.array(list(map(course.skill_set_of, skills)), np.int64)
-        chances = estimated(student, numbers, skill_sets, time)["full_marks"]
+        chances = predict_next_answers(student, numbers, skill_sets, time)["full_marks"]
     tries = np.bincount(own.question, minlength=len(course.problems))[numbers] * (numbers > 0)
     on_skill = np.bincount(own.skill_links[1], minlength=len(course.skills)).tolist()
     return [

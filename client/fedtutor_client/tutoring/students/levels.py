@@ -24,7 +24,7 @@ from fedtutor_common.protocol.arrays import Array
 
 MASTERED = 0.8
 STRUGGLING = 0.5
-INTERVAL = 1.2816
+INTERVAL_Z_SCORE = 1.2816
 """The number of standard deviations on each side of an 80% interval."""
 FEWEST_ANSWERS = 2.5
 """The answers that a student needs to be given a level. Answers are weighted, so this means three
@@ -32,7 +32,7 @@ answers, one of which may be to a suspect question."""
 FEWEST_LOST_MARKS = 1.5
 """A student must have lost more marks than this to be given the level `STRUGGLING`. So neither a
 right answer nor a single slip can lead to that level."""
-UNSEEN_ANSWERS = 2.5
+CHANCE_BOUND_PSEUDO_ANSWERS = 2.5
 """A chance is clipped to lie between two values: the student's recent mean mark after this many
 more wrong answers, and after this many more right ones. Otherwise, after a few very easy or very
 hard questions, the chance could contradict the marks that are shown next to it."""
@@ -55,7 +55,7 @@ class Levels(NamedTuple):
         return Levels(*(column[rows] for column in self))
 
 
-def levels(snapshot: Snapshot, own: AnswerTable, skills: Array, places: Array) -> Levels:
+def estimate_levels(snapshot: Snapshot, own: AnswerTable, skills: Array, places: Array) -> Levels:
     """Return one student's level on each of `skills`, at the moments that `places` gives.
 
     The questions are calibrated and checked for faults without this student's answers. So a further
@@ -87,7 +87,7 @@ def levels(snapshot: Snapshot, own: AnswerTable, skills: Array, places: Array) -
     for earlier in _outcomes_before_solved_retries(own):
         before = predict(earlier, skills[now], np.full(now.sum(), len(earlier)))
         chance[now] = np.maximum(chance[now], _chance(before))
-    odds_ratio = np.exp(INTERVAL * np.sqrt(known["level_variance"]))
+    odds_ratio = np.exp(INTERVAL_Z_SCORE * np.sqrt(known["level_variance"]))
     low, high = (chance / (chance + (1 - chance) * odds) for odds in (odds_ratio, 1 / odds_ratio))
     level = 1 + (chance >= STRUGGLING) + (chance >= MASTERED)
     has_failed = known["lost_marks"] > FEWEST_LOST_MARKS
@@ -117,9 +117,14 @@ def _with_usual_questions(outcomes: Array, skills: Array, after: Array, course: 
 
 
 def _chance(known: Array) -> Array:
-    total_answers, marks = known["recent_answers"] + UNSEEN_ANSWERS, known["recent_marks"]
+    total_answers, marks = (
+        known["recent_answers"] + CHANCE_BOUND_PSEUDO_ANSWERS,
+        known["recent_marks"],
+    )
     chance = 1 / (1 + np.exp(-known["ease"] - known["level"]))
-    return np.asarray(chance.clip(marks / total_answers, (marks + UNSEEN_ANSWERS) / total_answers))
+    return np.asarray(
+        chance.clip(marks / total_answers, (marks + CHANCE_BOUND_PSEUDO_ANSWERS) / total_answers)
+    )
 
 
 def _outcomes_before_solved_retries(own: AnswerTable) -> Iterator[Array]:
@@ -132,8 +137,12 @@ def _outcomes_before_solved_retries(own: AnswerTable) -> Iterator[Array]:
     if not own.is_program.any():
         return
     since = np.flatnonzero(own.mark < 1).max(initial=NONE)
-    is_late = own.is_program & (own.solved_at == own.place) & (own.first_try < own.place)
-    for place in np.flatnonzero(is_late & (own.place > since)).tolist():
+    is_late = (
+        own.is_program
+        & (own.solved_at == own.earlier_answer_count)
+        & (own.first_try < own.earlier_answer_count)
+    )
+    for place in np.flatnonzero(is_late & (own.earlier_answer_count > since)).tolist():
         kept = own.outcome_rows[own.outcome_rows < place]
         outcomes = own.outcomes.rows[: len(kept)].copy()
         outcomes["mark"][(own.is_program & (own.solved_at >= place))[kept]] = 0
@@ -147,7 +156,7 @@ def _subtract_from_skill_evidence(evidence: Evidence, shares: Array, snapshot: S
     """
     if not shares.any():
         return
-    problem, skill = snapshot.course.links
+    problem, skill = snapshot.course.problem_skill_pairs
     chosen, sums = shares[problem] > 0, as_matrix(evidence.questions)
     problem, skill = problem[chosen], skill[chosen]
     np.subtract.at(as_matrix(evidence.skills), skill, shares[problem, None] * sums[problem])

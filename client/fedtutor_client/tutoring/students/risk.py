@@ -17,7 +17,7 @@ from fedtutor_common.protocol.arrays import Array
 LOW_ABILITY = -0.5
 """The ability, in log-odds, below which are about a fifth of the students who answer the same
 questions."""
-ABILITY_CHANGE = 0.15
+ABILITY_CHANGE_VARIANCE = 0.15
 """The variance of the change in a student's ability over the rest of a term."""
 
 
@@ -41,13 +41,13 @@ def risks(snapshot: Snapshot, table: AnswerTable) -> Array:
     abilities = [*((latest + whole_term) / 2).tolist(), (0, PARAMETERS.ability_variance)]
     return np.array(
         [
-            NormalDist(mean, (var + ABILITY_CHANGE) ** 0.5).cdf(LOW_ABILITY)
+            NormalDist(mean, (var + ABILITY_CHANGE_VARIANCE) ** 0.5).cdf(LOW_ABILITY)
             for mean, var in abilities
         ]
     )
 
 
-def usual_marks(snapshot: Snapshot, table: AnswerTable) -> Array:
+def other_students_mean_marks(snapshot: Snapshot, table: AnswerTable) -> Array:
     """Return, for each row of `table` that is a first try, the mean mark on that question of other
     students at this school and at other schools."""
     counted, marks = np.ones(len(table.students), bool), np.zeros(len(table))

@@ -10,29 +10,22 @@ from itertools import compress
 
 import numpy as np
 
-from fedtutor_client.tutoring.course.order import of_other_courses
+from fedtutor_client.tutoring.course.order import skills_of_other_courses
+from fedtutor_client.tutoring.phrases import percent
 from fedtutor_client.tutoring.students.alerts import program_alerts
-from fedtutor_client.tutoring.students.student import Student
-from fedtutor_client.tutoring.types import (
-    Alert,
-    Gap,
-    Level,
-    Move,
-    Signal,
-    Step,
-    listing,
-    percent,
-)
+from fedtutor_client.tutoring.students.student import StudentEstimates
+from fedtutor_client.tutoring.types import Alert, Gap, Level, Move, Signal, Step
+from fedtutor_common.documents.phrases import join_names
 
-SECURE_CHANCE = 0.7
+PREREQUISITE_KNOWN_CHANCE = 0.7
 """A prerequisite counts as known if the student's chance on it is at least this."""
-BREAK_ANSWERS = 5
+ANSWERS_ENDING_STREAK = 5
 """This many answers on other skills end a streak of tries at one skill."""
-LONG_SITTING = 6
+TRIES_BEFORE_SKILL_CHANGE = 6
 """After this many tries in a row at a skill on which they are stuck, a student needs a change."""
 UNFINISHED_FIRST = 2
 """How many unfinished skills are offered before a new one."""
-MANY_SKILLS = 3
+MANY_STRUGGLING_SKILLS = 3
 """A student who struggles with this many skills is not sent to a new skill when they need a
 change."""
 
@@ -42,9 +35,9 @@ _NEEDIEST_FIRST = [Level.STRUGGLING, Level.PRACTISING, Level.TOO_LITTLE_EVIDENCE
 class Advice:
     """One student's alerts and next steps."""
 
-    def __init__(self, student: Student) -> None:
+    def __init__(self, student: StudentEstimates) -> None:
         self._student, self._snapshot, self._course = student, student.snapshot, student.course
-        self._practised, self._last = student.practised, student.last_answers
+        self._practised, self._last = student.practised, student.last_answer_rows
         low = (skill for skill, each in self._practised.items() if each.level == Level.STRUGGLING)
         self._struggling = {*low, *student.stuck}
         self._prerequisites = self._snapshot.prerequisites
@@ -56,7 +49,7 @@ class Advice:
         A problem that is treated as its own skill gets only one alert.
         """
         programming = list(program_alerts(self._snapshot, self._student.answers))
-        named, name = {alert.name for alert in programming}, self._course.name
+        named, name = {alert.name for alert in programming}, self._course.skill_name
         stuck = (
             Alert(
                 Signal.STUCK,
@@ -87,7 +80,7 @@ class Advice:
 
     def _steps(self, count: int) -> list[Step]:
         skills_to_pause = list(filter(self._needs_a_break, self._student.stuck))
-        needs_change = skills_to_pause and len(self._struggling) < MANY_SKILLS
+        needs_change = skills_to_pause and len(self._struggling) < MANY_STRUGGLING_SKILLS
         chosen: dict[str, Step] = {}
         for step in self._candidates():
             # A student who needs a change is not sent to another skill that they are stuck on.
@@ -107,7 +100,7 @@ class Advice:
         if skills_to_pause:
             tries, name = (
                 self._streak_length(skills_to_pause[0]),
-                self._course.name(skills_to_pause[0]),
+                self._course.skill_name(skills_to_pause[0]),
             )
             if steps and steps[0].move != Move.PREREQUISITE:
                 reason = f"{tries} tries in a row at {name} have not helped; come back to it later."
@@ -154,18 +147,22 @@ class Advice:
         # Review first the skills with the fewest right answers. If they were sorted only by chance,
         # a hard skill would always come first.
         for skill in sorted(done, key=lambda s: (self._practised[s].right, self._chance(s), s)):
-            reason = f"{self._practised[skill].tally}; check that it has stuck."
+            reason = f"{self._practised[skill].results_text}; check that it has stuck."
             yield self._step(Move.REVIEW, skill, reason)
 
     def _new_skills(self) -> set[str]:
         """Return the skills that the student has not begun, except those of other courses."""
-        compared = [self._course.skills[number] for number in self._course.compared.tolist()]
+        compared = [
+            self._course.skills[number] for number in self._course.pairwise_compared_skills.tolist()
+        ]
         is_begun = np.array([skill in self._last for skill in compared], bool)
-        is_other = of_other_courses(self._snapshot.totals.before[:, :, 0], is_begun)
-        return self._snapshot.offered.difference(self._last, compress(compared, is_other))
+        is_other = skills_of_other_courses(self._snapshot.totals.before[:, :, 0], is_begun)
+        return self._snapshot.recommendable_skills.difference(
+            self._last, compress(compared, is_other)
+        )
 
     def _help_with(self, skill: str) -> Iterator[Step]:
-        name, guess = self._course.name, self._is_inferred
+        name, guess = self._course.skill_name, self._is_inferred
         if self._is_stuck(skill) and (gap := self._prerequisite_gap(skill)):
             reason = f"Stuck on {name(skill)}. {gap.reason}"
             yield self._step(Move.PREREQUISITE, gap.skill, reason, hypothesis=guess)
@@ -186,17 +183,17 @@ class Advice:
             for other in self._prerequisites.get(skill, ())
             if other in self._practised
             and self._last[other] > self._last[skill]
-            and self._chance(other) >= SECURE_CHANCE > self._chance(skill)
+            and self._chance(other) >= PREREQUISITE_KNOWN_CHANCE > self._chance(skill)
         ]
 
     def _start(self, skill: str, when: str) -> Step:
         needs, missing = self._prerequisites.get(skill, ()), self._weak_prerequisites(skill)
-        names = listing([*map(self._course.name, missing or needs)])
+        names = join_names([*map(self._course.skill_name, missing or needs)])
         if missing:
             reason = f"Not started. It may go better after {names}."
         elif needs:
             reason = f"Not started, and it {self._builds_on} {names}, which should be no obstacle."
-        elif skill in self._snapshot.order:
+        elif skill in self._snapshot.skill_positions:
             reason = f"Not started, and {when} in the order that others here take the course."
         else:
             reason = "Not started, and no other skill is known to come first."
@@ -209,13 +206,13 @@ class Advice:
         if self._is_stuck(skill):
             return self._student.stuck[skill].reason
         if mastery.level == Level.TOO_LITTLE_EVIDENCE:
-            return f"{mastery.tally}, which is too little to tell."
+            return f"{mastery.results_text}, which is too little to tell."
         measure = "chance of getting a usual question right"
         if mastery.exercises:
             measure = "chance of solving a usual exercise"
         elif mastery.mark is not None:
             measure = "expected mark on a usual question"
-        return f"{mastery.tally}, and the {measure} is {percent(mastery.chance)}%."
+        return f"{mastery.results_text}, and the {measure} is {percent(mastery.chance)}%."
 
     def _prerequisite_gap(self, skill: str) -> Gap | None:
         """Return the weakest prerequisite of a skill on which the student is stuck.
@@ -231,9 +228,9 @@ class Advice:
             path.append(min(weak, key=gap_order))
         if len(path) == 1:
             return None
-        gap, name = path[-1], self._course.name
+        gap, name = path[-1], self._course.skill_name
         if gap in self._practised:
-            state = f"is not mastered yet ({self._practised[gap].tally})"
+            state = f"is not mastered yet ({self._practised[gap].results_text})"
         else:
             state = "has not been practised yet"
         through = f", through {name(path[1])}," if len(path) > 2 else ""
@@ -242,7 +239,9 @@ class Advice:
 
     def _weak_prerequisites(self, skill: str) -> list[str]:
         needs = self._prerequisites.get(skill, ())
-        return [s for s in needs if self._chance(s) < SECURE_CHANCE and not self._is_done(s)]
+        return [
+            s for s in needs if self._chance(s) < PREREQUISITE_KNOWN_CHANCE and not self._is_done(s)
+        ]
 
     def _possible_gaps(self, skill: str) -> list[str]:
         """Return the prerequisites that may explain why the student is stuck on `skill`.
@@ -258,16 +257,16 @@ class Advice:
         own = self._student.answers
         return (
             self._is_stuck(skill)
-            and len(own) - self._last[skill] <= BREAK_ANSWERS
+            and len(own) - self._last[skill] <= ANSWERS_ENDING_STREAK
             and not own["correct"][self._last[skill]]
-            and self._streak_length(skill) >= LONG_SITTING
+            and self._streak_length(skill) >= TRIES_BEFORE_SKILL_CHANGE
             and not self._possible_gaps(skill)
         )
 
     def _streak_length(self, skill: str) -> int:
         """Return how many of the latest answers on `skill` came without a break."""
-        gaps = np.diff(self._student.rows_on(skill), prepend=-np.inf)
-        return int((gaps[::-1] > BREAK_ANSWERS).argmax()) + 1
+        gaps = np.diff(self._student.answer_rows_on_skill(skill), prepend=-np.inf)
+        return int((gaps[::-1] > ANSWERS_ENDING_STREAK).argmax()) + 1
 
     @property
     def _builds_on(self) -> str:
@@ -278,7 +277,9 @@ class Advice:
         if not (mastery := self._practised.get(skill)) or skill in self._student.stuck:
             return False
         if mastery.exercises == mastery.solved > 0:
-            left = self._snapshot.exercises[self._course.skill_numbers[skill]] - mastery.solved
+            left = (
+                self._snapshot.exercise_counts[self._course.skill_numbers[skill]] - mastery.solved
+            )
             return left <= 0 or mastery.level == Level.MASTERED
         return mastery.level == Level.MASTERED
 
@@ -286,10 +287,12 @@ class Advice:
         return skill in self._student.stuck
 
     def _course_position(self, skill: str) -> int:
-        return self._snapshot.order.get(skill, len(self._snapshot.order))
+        return self._snapshot.skill_positions.get(skill, len(self._snapshot.skill_positions))
 
     def _chance(self, skill: str) -> float:
         return self._student.chances[skill]
 
     def _step(self, move: Move, skill: str, reason: str, *, hypothesis: bool = False) -> Step:
-        return Step(move, skill, self._course.name(skill), self._chance(skill), reason, hypothesis)
+        return Step(
+            move, skill, self._course.skill_name(skill), self._chance(skill), reason, hypothesis
+        )

@@ -8,10 +8,10 @@ from typing import Any
 
 from fedtutor_client.answers.edit_log import Edit
 from fedtutor_client.answers.journal import read_export
-from fedtutor_client.answers.rows import ByStudent, Row
+from fedtutor_client.answers.rows import AttemptRow, RowsByStudent
 from fedtutor_client.data.split import Role
 from fedtutor_client.folder import MODEL_FILE, SiteHome
-from fedtutor_client.tutoring.course.lists import Lists
+from fedtutor_client.tutoring.course.lists import SchoolLists
 from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.types import PastAnswer
 from fedtutor_common.errors import InputError
@@ -34,19 +34,19 @@ def student_data(home: SiteHome, student: str, roster: Path | None = None) -> di
     """
     export, path = read_export(home), home.folder / MODEL_FILE
     model = ModelFile.load(path) if path.is_file() else None
-    lists = Lists.read(export, roster=roster, encoding=home.config.read.encoding)
+    lists = SchoolLists.read(export, roster=roster, encoding=home.config.read.encoding)
     with School(model, export, lists, folder=home.folder, name=home.name) as school:
-        return held_about(school, home, student)
+        return collect_student_data(school, home, student)
 
 
-def held_about(school: School, home: SiteHome, student: str) -> dict[str, Any]:
+def collect_student_data(school: School, home: SiteHome, student: str) -> dict[str, Any]:
     """Return everything that an open school holds about one student, as plain values and datetimes.
 
     The result names no other student, and the call changes nothing.
     """
     if school.is_erased(student):
         raise InputError(f"The student {student!r} was erased, so this site holds nothing more.")
-    ids_in_use = dict.fromkeys(map(school.record_id, school.records_of(student)))
+    ids_in_use = dict.fromkeys(map(school.record_id, school.record_ids_of_same_person(student)))
     found = [record for id in ids_in_use if (record := _record(school, home, id))]
     if not found:
         raise InputError(f"This site holds nothing under the id {student!r}; check its spelling.")
@@ -110,11 +110,11 @@ def _edit_details(edit: Edit) -> dict[str, Any]:
 def _uploaded_answers(school: School, upload: Edit, own_ids: Sequence[str]) -> list[dict[str, Any]]:
     """Return the student's answers as they were in an uploaded file, even if the upload was later
     removed or replaced."""
-    table = ByStudent(school.store.edit_log.answers(upload))
+    table = RowsByStudent(school.store.edit_log.answers(upload))
     return [_answer(row) for id in own_ids for row in table.rows(id)]
 
 
-def _answer(row: Row) -> dict[str, Any]:
+def _answer(row: AttemptRow) -> dict[str, Any]:
     rest = {"assignment": row.assignment, "class": row.class_, "code": row.code}
     cells = asdict(PastAnswer.of(row)) | rest | {"compiled": row.compiled, "error": row.error}
     cells["response"] = row.response

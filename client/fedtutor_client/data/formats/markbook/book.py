@@ -8,7 +8,7 @@ import numpy as np
 from fedtutor_client.data.clarification import Alternative, Refusal
 from fedtutor_client.data.formats.markbook import words
 from fedtutor_client.data.options import RowMeaning
-from fedtutor_client.data.parsing.cells import Column, as_numbers, spaced
+from fedtutor_client.data.parsing.cells import Column, as_numbers, join_with_spaces
 from fedtutor_common.protocol.arrays import Array
 
 SHARE_WITH_EXTRA_CREDIT = 0.02
@@ -24,7 +24,7 @@ _CONDITIONS = {
 
 
 @dataclass(frozen=True)
-class Book:
+class MarkbookRows:
     identities: list[Column]
     """The columns that identify each row. A first name and a surname are joined into one column."""
     remarks: list[Column]
@@ -38,21 +38,21 @@ class Book:
         numbers = self.cells.rows.astype(str).astype(object)
         if not self.identities:
             return numbers
-        whole = spaced(self.identities)
+        whole = join_with_spaces(self.identities)
         texts = whole.texts.str.replace(r"^(\d+)$", r"id \1", regex=True)
-        return np.where(whole.blank, numbers, whole.cells(texts))
+        return np.where(whole.blank, numbers, whole.per_cell(texts))
 
     @cached_property
     def marks(self) -> Array:
-        return self.cells.cells(words.values_and_words(self.cells.texts)[0])
+        return self.cells.per_cell(words.parse_marks_and_words(self.cells.texts)[0])
 
     @cached_property
     def is_number(self) -> Array:
-        return self.cells.cells(~np.isnan(as_numbers(self.cells.texts)))
+        return self.cells.per_cell(~np.isnan(as_numbers(self.cells.texts)))
 
     @cached_property
     def is_option(self) -> Array:
-        return self.cells.cells(self.cells.texts.str.fullmatch(words.OPTION))
+        return self.cells.per_cell(self.cells.texts.str.fullmatch(words.OPTION))
 
     @cached_property
     def filled(self) -> Array:
@@ -64,7 +64,7 @@ class Book:
         blanks = [column.blank for column in self.identities]
         return np.all(blanks, 0) if blanks else np.zeros(len(self.labels), bool)
 
-    def says(self, label: str, *, anywhere: bool = False) -> Array:
+    def has_label(self, label: str, *, anywhere: bool = False) -> Array:
         """Return for each row whether one of its identity cells matches `label`.
 
         Args:
@@ -73,7 +73,7 @@ class Book:
         """
         found = np.zeros(len(self.cells.rows), bool)
         for column in self._single_spaced[: None if anywhere else len(self.identities)]:
-            found |= column.cells(column.texts.str.fullmatch(label))
+            found |= column.per_cell(column.texts.str.fullmatch(label))
         return found
 
     @cached_property
@@ -84,26 +84,26 @@ class Book:
             for one in self.identities + self.remarks
         ]
 
-    def is_odd(self, among: Array) -> Array:
+    def has_unusual_identity(self, among: Array) -> Array:
         """Return for each row whether its identity is unlike those of the rows in the mask `among`.
 
         A row is unlike them if it lacks what most of them have (an id, a name, a digit, or a second
         word), or has a placeholder id such as 000 or 99999.
         """
-        odd = self.says("0{3,}|9{5,}")
+        odd = self.has_label("0{3,}|9{5,}")
         for column in self.identities:
             for pattern in r"\S", r"\d", r"\S\s+\S":
-                has = column.cells(column.texts.str.contains(pattern))
+                has = column.per_cell(column.texts.str.contains(pattern))
                 odd |= ~has & (2 * (has & among).sum() > among.sum())
         return odd
 
-    def has_only_remark(self, row: int) -> bool:
+    def has_unique_remark(self, row: int) -> bool:
         """Return whether the row has words in a column that every other row leaves blank."""
         worded = self.filled[:, np.isnan(self.marks[row])].T
         filled = [*worded, *(~column.blank for column in self.remarks)]
         return any(cells[row] and cells.sum() == 1 for cells in filled)
 
-    def tops(self, row: int, among: Array, *, is_named_so: bool = False) -> bool:
+    def could_be_full_marks(self, row: int, among: Array, *, is_named_so: bool = False) -> bool:
         """Return whether the row could state full marks: few marks are higher, and it is no sum.
 
         Args:
@@ -129,7 +129,7 @@ class Book:
             condition=_CONDITIONS[meaning], options={"rows": {self.labels[row]: meaning}}
         )
 
-    def ask(self, row: int, problem: str, *meanings: RowMeaning) -> Refusal:
+    def ask_about_row(self, row: int, problem: str, *meanings: RowMeaning) -> Refusal:
         """Return an error that asks the user what a row is.
 
         Args:
@@ -139,7 +139,7 @@ class Book:
         """
         label, cells = self.labels[row], np.zeros_like(self.filled)
         cells[row] = self.filled[row]
-        shown = self.cells.shown(cells)
+        shown = self.cells.example_cells(cells)
         listed = ", ".join(
             [cell.text for cell in shown] + ["..."] * (len(shown) < int(cells.sum()))
         )

@@ -8,19 +8,24 @@ import numpy as np
 import pandas as pd
 
 from fedtutor_client.data.clarification import Alternative, Refusal
-from fedtutor_client.data.drafts import marking, meanings
+from fedtutor_client.data.drafts import column_conversion, marking
 from fedtutor_client.data.formats import plain, unknown
 from fedtutor_client.data.formats.markbook import roles, totals, words
-from fedtutor_client.data.formats.markbook.book import Book
+from fedtutor_client.data.formats.markbook.book import MarkbookRows
 from fedtutor_client.data.formats.markbook.heading import Cells, Heading
-from fedtutor_client.data.formats.quizzes import DATE, IDENTITIES, is_wanted, numbered_again
+from fedtutor_client.data.formats.quizzes import (
+    DATE,
+    IDENTITY_MEANINGS,
+    is_question_selected,
+    number_duplicates,
+)
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.cells import Column
 from fedtutor_common.protocol.arrays import Array
 
 SAMPLE_ROWS = 1000
-MOST_IN_A_LONG_TABLE = 6
+MOST_COLUMNS_IN_A_LONG_TABLE = 6
 """The most columns that a sheet of only numbers may have to be taken for one answer to a row."""
 ABOVE_ANY_MARK = 10_000
 """A number this large is an id, a spreadsheet's date or a Unix time."""
@@ -45,23 +50,27 @@ class Columns:
     def __init__(self, head: Heading, options: ReadOptions) -> None:
         self.head, self.sheet, self.options = head, head.sheet, options
         sheet, header = head.sheet, head.sheet.header
-        self.known = plain.locate(
-            sheet, {} if head.is_missing else words.NAMES | words.VERSION, options
+        self.known = plain.locate_columns(
+            sheet, {} if head.is_missing else words.NAMES | words.VERSION_HEADERS, options
         )
         self.free = [at for at in range(len(header)) if at not in self.known.values()]
         if options.questions:
-            self.named = [at for at in self.free if is_wanted(sheet, options, header[at])]
+            self.named = [
+                at for at in self.free if is_question_selected(sheet, options, header[at])
+            ]
         else:
-            self.named = [at for at in self.free if not words.is_no_question(header[at])]
+            self.named = [at for at in self.free if not words.is_non_question_header(header[at])]
         several = sum(bool(re.match(r"(?i)q\W*\d", header[at])) for at in self.named) > 2
-        is_long = plain.names_a_problem(sheet, options) or (sheet.has("correct") and not several)
+        is_long = plain.has_problem_column(sheet, options) or (sheet.has("correct") and not several)
         if not options.questions and (not self._are_enough_questions(self.named) or is_long):
-            raise self.unrecognised()
+            raise self.unrecognised_error()
         if not self.named:
-            raise sheet.lacks(f"that fits --questions {options.questions[0]!r}", "check the name")
+            raise sheet.missing_column_error(
+                f"that fits --questions {options.questions[0]!r}", "check the name"
+            )
         self.rows = sheet.load({**self.known, "cells": [*range(len(header))]})
-        self.cells = marking.decoded(self.rows["cells"], options)
-        self.values, self.is_word = words.values_and_words(self.cells.texts)
+        self.cells = marking.with_mark_codes_replaced(self.rows["cells"], options)
+        self.values, self.is_word = words.parse_marks_and_words(self.cells.texts)
         self.is_option = np.asarray(self.cells.texts.str.fullmatch(words.OPTION))
         other = (
             [] if options.questions else self._choose("columns without marks", self._without_marks)
@@ -70,17 +79,19 @@ class Columns:
         self.of_options = self._choose("columns of options", self._columns_of_options)
         starts = [at for at in self.named if at in {*self.of_marks, *self.of_options}]
         starts += [at for at in self.named if re.search(r"\d", header[at])]
-        self.has_identity = bool(self.known.keys() & IDENTITIES)
+        self.has_identity = bool(self.known.keys() & IDENTITY_MEANINGS)
         first = min(starts, default=self.named[0 if self.has_identity else 1])
         self.lead = [at for at in self.free if at < first]
         self.after_lead = [at for at in self.named if at >= first]
 
-    def unrecognised(self) -> plain.Unrecognised:
-        return unknown.refusal(self.sheet, self.options, has_header=not self.head.is_missing)
+    def unrecognised_error(self) -> plain.UnrecognisedLayout:
+        return unknown.unrecognised_layout_error(
+            self.sheet, self.options, has_header=not self.head.is_missing
+        )
 
     def _choose(self, what: str, guess: Callable[[], list[int]]) -> list[int]:
         """Choose columns. They are stored by name, so the choice survives an inserted column."""
-        names = numbered_again(self.sheet.header)
+        names = number_duplicates(self.sheet.header)
         chosen = {*self.sheet.choices.choose(what, lambda: [names[at] for at in guess()], [])}
         return [at for at, name in enumerate(names) if name in chosen]
 
@@ -122,49 +133,52 @@ class Columns:
         return [at for at in self.named if lettered[at]]
 
     def _column(self, at: int) -> Column:
-        return self.rows["cells"].at(self.rows["cells"].codes[:, at], self.sheet.header[at])
+        return self.rows["cells"].with_codes(self.rows["cells"].codes[:, at], self.sheet.header[at])
 
     @cached_property
-    def _book(self) -> Book:
-        identities = [*self.rows.some("student", "number"), meanings.full_names(self.rows)]
-        lead, cells = [*map(self._column, self.lead)], self.cells.pick(self.after_lead)
+    def _book(self) -> MarkbookRows:
+        identities = [
+            *self.rows.present_columns("student", "number"),
+            column_conversion.full_names(self.rows),
+        ]
+        lead, cells = [*map(self._column, self.lead)], self.cells.select_columns(self.after_lead)
         if not self.has_identity:
-            return Book(lead[:2], lead[2:], cells)
-        return Book([*filter(None, identities)], lead, cells)
+            return MarkbookRows(lead[:2], lead[2:], cells)
+        return MarkbookRows([*filter(None, identities)], lead, cells)
 
-    def roles(self) -> Array:
+    def row_roles(self) -> Array:
         """Return each row's `RowMeaning`."""
         choose, header = self.sheet.choices.choose, self.sheet.header
         if not self.options.questions and choose(
             "has one answer to a row", self._is_long_table, False
         ):
-            raise self.unrecognised()
+            raise self.unrecognised_error()
         stated = [
             *self.head.full_marks,
             *(words.split_full_marks(header[at])[1] for at in self.after_lead),
         ]
-        return roles.of_rows(self._book, self.options, states_full_marks=any(stated))
+        return roles.classify_rows(self._book, self.options, states_full_marks=any(stated))
 
     def _is_long_table(self) -> bool:
         """Return whether a row is probably one answer: students recur, and no column is like Q1."""
         sample = self._sample
         if any(map(self._has_question_name, self.after_lead)) or "assignment" in self.known:
             return False
-        if known := [self.known[one] for one in IDENTITIES if one in self.known]:
+        if known := [self.known[one] for one in IDENTITY_MEANINGS if one in self.known]:
             return 2 * len(np.unique(sample[:, known], axis=0)) <= len(sample) > 3
         people = [at for at in self.lead if self._is_text[at] and not self._is_time[at]]
         binary = np.isin(np.nan_to_num(self.values[sample[:, self.of_marks]]), (0, 1)).all(0)
         if (
             not people
             and np.count_nonzero(binary) == 1
-            and 2 < len(self.named) <= MOST_IN_A_LONG_TABLE
+            and 2 < len(self.named) <= MOST_COLUMNS_IN_A_LONG_TABLE
         ):
             people = self.after_lead[:1]
         shares = [len({*sample[:, at]}) / len(sample) for at in people if len(sample) > 3]
         return bool(shares) and min(shares) <= 0.5 and max(shares) < 0.8
 
     def _has_question_name(self, at: int) -> bool:
-        return not self.head.is_missing and words.names_work(self.sheet.header[at])
+        return not self.head.is_missing and words.is_named_like_question(self.sheet.header[at])
 
     @cached_property
     def _is_text(self) -> Array:
@@ -188,7 +202,7 @@ class Columns:
             for row in found
         ]
 
-    def answers_in(self, key: Cells) -> Cells:
+    def key_without_score(self, key: Cells) -> Cells:
         """Return a key's cells without the score that a scanner also gives the key's row.
 
         The score is removed only if most of the key is letters.
@@ -225,11 +239,11 @@ class Columns:
             names = [
                 "Q1" if self.head.is_missing and at != marks[-1] else header[at] for at in marks
             ]
-            return [marks[at] for at in totals.derived(values, names)]
+            return [marks[at] for at in totals.find_total_columns(values, names)]
 
         total_columns = self._choose("totals", derived)
         left = sorted({*marks, *(keyed & {*self.named})} - {*total_columns})
-        likely = {at for at in left if at in stated or words.names_work(header[at])}
+        likely = {at for at in left if at in stated or words.is_named_like_question(header[at])}
         if any("midterm" in name for name in self.sheet.keys):  # Otherwise it may be the total.
             likely |= {at for at in left if self.sheet.keys[at] == "final"}
         # Columns that are not named like questions are kept only if they are the majority of the
@@ -241,14 +255,16 @@ class Columns:
         if len(likely) > 1 and 2 * len(likely) >= sum(at < end for at in left):
             left = sorted(likely)
         if not self._are_enough_questions(left):
-            raise self.unrecognised()
+            raise self.unrecognised_error()
         if not (stated or keyed or self.options.max_score):
             self._require_no_times(left)
         return left
 
     def _are_enough_questions(self, places: list[int]) -> bool:
         """Return whether there are enough questions: several, or one with a header like `Q1`."""
-        return len(places) > 1 or any(ids.numbered(self.sheet.header[at]) for at in places)
+        return len(places) > 1 or any(
+            ids.normalise_question_number(self.sheet.header[at]) for at in places
+        )
 
     def _require_no_times(self, questions: list[int]) -> None:
         """Raise `Refusal` if each column of 0 and 1 is paired with one that may hold times."""
@@ -257,7 +273,7 @@ class Columns:
             series.setdefault(totals.stem_of(self.sheet.header[at]), []).append(at)
         if len(series) != 2 or len({*map(len, series.values())}) != 1 or len(questions) < 4:
             return
-        above_one = self.cells.cells(self.values > 1)
+        above_one = self.cells.per_cell(self.values > 1)
         above_one[:, [at for at in range(above_one.shape[1]) if at not in questions]] = False
         binary = [stem for stem, places in series.items() if not above_one[:, places].any()]
         if len(binary) == 1:
@@ -265,8 +281,11 @@ class Columns:
             raise Refusal(
                 self.sheet.name,
                 "each column of 0 and 1 has a twin with larger numbers, which may be times",
-                self.cells.shown(above_one),
-                [Alternative(condition="they are no marks", options=only), marking.HIGHEST],
+                self.cells.example_cells(above_one),
+                [
+                    Alternative(condition="they are no marks", options=only),
+                    marking.HIGHEST_MARK_ALTERNATIVE,
+                ],
             )
 
     def _require_no_responses(self, students: Array) -> None:
@@ -275,7 +294,7 @@ class Columns:
         of_numbers = [at for at in self.of_marks if numeric[at]]
         lettered = [at for at in self.of_options if at >= self.after_lead[0]]
         if unknown.is_linked_to_a_form(self.sheet):
-            raise self.unrecognised()
+            raise self.unrecognised_error()
         numbered = [at for at in lettered if self.head.is_missing or self._has_question_name(at)]
         only_words = len(of_numbers) == 0 or self.options.questions
         if not (len(lettered) > max(len(of_numbers), 1) or (numbered and only_words)):
@@ -284,10 +303,10 @@ class Columns:
         student_given = "student" in self.options.rows.values()
         if (
             not student_given
-            and self._book.is_odd(students)[first]
+            and self._book.has_unusual_identity(students)[first]
             and self._book.is_option[first].any()
         ):
-            raise self._book.ask(first, "may be the key", "key", "student")
+            raise self._book.ask_about_row(first, "may be the key", "key", "student")
         at_fault = np.zeros(self.cells.codes.shape, bool)
         at_fault[first : first + 1, lettered] = True
         as_key = (
@@ -297,11 +316,11 @@ class Columns:
             self.sheet.name,
             "the cells look like chosen options, and there is no key; add a row named KEY with "
             "the right answers (for letter grades, say what each is worth, as in --code A=100%)",
-            self.cells.shown(at_fault),
-            [marking.KEY_FILE, *as_key],
+            self.cells.example_cells(at_fault),
+            [marking.KEY_FILE_ALTERNATIVE, *as_key],
         )
 
-    def naming(self, students: Array, questions: list[int]) -> list[int]:
+    def identity_columns(self, students: Array, questions: list[int]) -> list[int]:
         """Return the columns before the questions that identify the student, if no header does.
 
         Args:
@@ -326,9 +345,9 @@ class Columns:
         passed_over = self._choose("columns that name nobody", others)
         return [at for at in before if at not in passed_over]
 
-    def distinct(self, students: Array) -> list[str]:
+    def possible_id_headers(self, students: Array) -> list[str]:
         """Return the headers of columns that could be ids for the rows in the mask `students`."""
         places = sorted({*self.lead, *self.known.values(), *self.named} - {*self.of_marks})
         filled = students & ~self.cells.blank.all(1)
-        cells = (self._column(at).where(filled, self.rows.numbers[filled]) for at in places)
+        cells = (self._column(at).select_rows(filled, self.rows.numbers[filled]) for at in places)
         return [one.name for one in cells if one.name and len(one.texts) == len(one.codes)]

@@ -12,13 +12,15 @@ import numpy as np
 import pandas as pd
 
 from fedtutor_client.data.formats.markbook import words
-from fedtutor_client.data.formats.quizzes import IDENTITIES
+from fedtutor_client.data.formats.quizzes import IDENTITY_MEANINGS
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_client.data.parsing.cells import as_numbers
-from fedtutor_client.data.parsing.sheets import Sheet, key
+from fedtutor_client.data.parsing.sheets import Sheet, header_key
 from fedtutor_common.protocol.arrays import Array
 
-_IDENTITY_KEYS = {key(name) for one in IDENTITIES for name in words.NAMES.get(one, "").split()}
+_IDENTITY_KEYS = {
+    header_key(name) for one in IDENTITY_MEANINGS for name in words.NAMES.get(one, "").split()
+}
 Cells = dict[int, str]
 """Some cells of one row, by position."""
 
@@ -41,11 +43,13 @@ class _FirstRows:
         self.cells = np.array([row + [""] * (width - len(row)) for row in sheet.top], object)
         flat, distinct = pd.factorize(self.cells.ravel())
         codes, texts = flat.reshape(self.cells.shape), pd.Series(distinct, dtype="str")
-        values, is_word = words.values_and_words(texts)
+        values, is_word = words.parse_marks_and_words(texts)
         self.filled, self.numbers = self.cells != "", as_numbers(texts)[codes]
         self.is_mark, self.is_word = ~np.isnan(values)[codes], is_word[codes]
         self.is_option = np.asarray(texts.str.fullmatch(words.OPTION + "|(?i:t|true|false)"))[codes]
-        self.is_identity = np.array([key(text) in _IDENTITY_KEYS for text in distinct])[codes]
+        self.is_identity = np.array([header_key(text) in _IDENTITY_KEYS for text in distinct])[
+            codes
+        ]
 
     def at(self, row: int, where: Array) -> Cells:
         """Return the filled cells of the row in the columns of the mask `where`."""
@@ -116,7 +120,7 @@ def _read_stacked_rows(sheet: Sheet, top: _FirstRows, row: int, options: ReadOpt
     """Join the header at `row` with the rows around it, and take out full marks and the key."""
     is_label_column = top.is_identity[row].copy()
     first = int(top.filled[row:].any(0).argmax())
-    is_label_column[first] |= not words.names_work(top.cells[row, first])
+    is_label_column[first] |= not words.is_named_like_question(top.cells[row, first])
     last = row
     while last + 1 < len(top.cells) and _continues_header(top, last + 1, is_label_column):
         last += 1
@@ -226,8 +230,8 @@ def _join_header_rows(stack: list[Array]) -> list[str]:
         name_counts = Counter(header)
         filled, grouped = [], []
         for at, (name, cell) in enumerate(zip(header, cells, strict=True)):
-            filled.append(name or cell * (at > start or key(cell) in _IDENTITY_KEYS))
-            in_group = name and (name_counts[name] > 1 or words.names_work(name))
+            filled.append(name or cell * (at > start or header_key(cell) in _IDENTITY_KEYS))
+            in_group = name and (name_counts[name] > 1 or words.is_named_like_question(name))
             grouped.append(f"{groups[at]} {name}".strip() if in_group else filled[-1])
         header = grouped if len({*grouped}) > len({*filled}) else filled
     return header

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from fedtutor_client.data.formats.markbook import words
-from fedtutor_client.data.formats.markbook.book import Book
-from fedtutor_client.data.formats.markbook.totals import rounding
+from fedtutor_client.data.formats.markbook.book import MarkbookRows
+from fedtutor_client.data.formats.markbook.totals import rounding_tolerance
 from fedtutor_client.data.options import ReadOptions
 from fedtutor_common.protocol.arrays import Array
 
@@ -28,7 +28,7 @@ _LOWEST = r"(?i)(min(imum|\.)?|lowest) ?(marks?|points?|pts|score)?\W*"
 _HIGHEST = r"(?i)max(imum|\.)? ?(marks?|points?|pts|score)?\W*"
 
 
-def of_rows(book: Book, options: ReadOptions, *, states_full_marks: bool) -> Array:
+def classify_rows(book: MarkbookRows, options: ReadOptions, *, states_full_marks: bool) -> Array:
     """Return each row's role, decided by the user's options, else its label, else its numbers.
 
     Args:
@@ -57,40 +57,44 @@ def of_rows(book: Book, options: ReadOptions, *, states_full_marks: bool) -> Arr
     return roles
 
 
-def _by_label(book: Book) -> Array:
+def _by_label(book: MarkbookRows) -> Array:
     roles = np.full(len(book.labels), UNKNOWN, object)
-    roles[book.says(words.SUMMARY)] = "ignore"
-    roles[book.says(words.MAYBE_FULL_MARKS) & (roles == "ignore")] = TOTAL_OR_FULL_MARKS
-    roles[stated := book.says(words.FULL_MARKS, anywhere=True)] = "full-marks"
-    roles[keys := book.says(words.KEY, anywhere=True)] = "key"
+    roles[book.has_label(words.SUMMARY)] = "ignore"
+    roles[book.has_label(words.MAYBE_FULL_MARKS) & (roles == "ignore")] = TOTAL_OR_FULL_MARKS
+    roles[stated := book.has_label(words.FULL_MARKS, anywhere=True)] = "full-marks"
+    roles[keys := book.has_label(words.KEY, anywhere=True)] = "key"
     # Below the students, "Correct answers" may be a count of right answers instead of the key, and
     # "Max score" may be the highest mark instead of full marks.
     below, counts = np.cumsum(roles == UNKNOWN) > 1, (book.is_number == book.filled).all(1)
-    roles[below & keys & counts & ~book.says("(?i).*key.*", anywhere=True)] = "ignore"
-    roles[below & stated & book.says(_HIGHEST)] = TOTAL_OR_FULL_MARKS
+    roles[below & keys & counts & ~book.has_label("(?i).*key.*", anywhere=True)] = "ignore"
+    roles[below & stated & book.has_label(_HIGHEST)] = TOTAL_OR_FULL_MARKS
     return roles
 
 
-def _by_numbers(book: Book, roles: Array, knows_full_marks: bool) -> Array:
+def _by_numbers(book: MarkbookRows, roles: Array, knows_full_marks: bool) -> Array:
     """Decide the remaining roles from the cells. This modifies `roles`.
 
     Raises `Refusal`, which asks the user, for a row that may or may not be a student.
     """
     if not _possible_students(book, roles).any():
         return roles
-    is_unusual = book.is_odd(_possible_students(book, roles))
+    is_unusual = book.has_unusual_identity(_possible_students(book, roles))
     _find_notes(book, roles, is_unusual)
     _find_first_rows(book, roles, is_unusual, knows_full_marks)
     _find_footers(book, roles, is_unusual)
-    if not book.says(_LOWEST).any():
-        for row in np.flatnonzero((roles == TOTAL_OR_FULL_MARKS) & book.says(_HIGHEST)).tolist():
+    if not book.has_label(_LOWEST).any():
+        for row in np.flatnonzero(
+            (roles == TOTAL_OR_FULL_MARKS) & book.has_label(_HIGHEST)
+        ).tolist():
             roles[row] = (
-                "full-marks" if book.tops(row, _possible_students(book, roles)) else "ignore"
+                "full-marks"
+                if book.could_be_full_marks(row, _possible_students(book, roles))
+                else "ignore"
             )
     return np.where(roles == TOTAL_OR_FULL_MARKS, "ignore", roles)
 
 
-def _possible_students(book: Book, roles: Array) -> Array:
+def _possible_students(book: MarkbookRows, roles: Array) -> Array:
     """Return a mask of the rows that may still be students.
 
     Rows with no name or no marks are left out, since they give no answers in any case.
@@ -99,42 +103,47 @@ def _possible_students(book: Book, roles: Array) -> Array:
     return np.asarray(maybe & book.filled.any(1) & ~book.is_nameless)
 
 
-def _find_notes(book: Book, roles: Array, is_unusual: Array) -> None:
+def _find_notes(book: MarkbookRows, roles: Array, is_unusual: Array) -> None:
     """Ignore rows with only words where students have numbers, such as topics or a signature."""
     if 2 * book.is_number.sum() > book.filled.sum():
-        is_word = book.cells.cells(words.values_and_words(book.cells.texts)[1])
+        is_word = book.cells.per_cell(words.parse_marks_and_words(book.cells.texts)[1])
         only_words = _possible_students(book, roles) & (is_word == book.filled).all(1)
         roles[only_words & is_unusual & (roles == UNKNOWN)] = "ignore"
 
 
-def _find_first_rows(book: Book, roles: Array, is_unusual: Array, knows_full_marks: bool) -> None:
+def _find_first_rows(
+    book: MarkbookRows, roles: Array, is_unusual: Array, knows_full_marks: bool
+) -> None:
     """Find full marks and a key in the rows above the students, whatever their labels are."""
     students, is_lettered = (
         _possible_students(book, roles),
         2 * book.is_option.sum() > book.filled.sum(),
     )
-    named_so = book.says(words.MAYBE_FULL_MARKS, anywhere=True)
+    named_so = book.has_label(words.MAYBE_FULL_MARKS, anywhere=True)
     is_open = np.isin(roles, (UNKNOWN, TOTAL_OR_FULL_MARKS)) & book.filled.any(1)
     for row in np.flatnonzero(is_open[: students.argmax() + 1]).tolist():
         if book.is_nameless[row] and is_lettered and book.is_option[row].any():
             roles[row] = roles[row] if "key" in roles else "key"
-        elif not book.tops(row, students & ~is_unusual, is_named_so=named_so[row]):
+        elif not book.could_be_full_marks(row, students & ~is_unusual, is_named_so=named_so[row]):
             is_student = not named_so[row] or book.labels[row].lower() == "max"
             roles[row] = roles[row] if is_student else "ignore"
         elif named_so[row] or book.is_nameless[row]:
             roles[row], knows_full_marks = "full-marks", True
-        elif is_unusual[row] or (not knows_full_marks and book.has_only_remark(row)):
-            raise book.ask(row, "nobody has more", "full-marks", "student")
+        elif is_unusual[row] or (not knows_full_marks and book.has_unique_remark(row)):
+            raise book.ask_about_row(row, "nobody has more", "full-marks", "student")
         elif (
             not (knows_full_marks or re.search(r"[\d@]", book.labels[row]))
             and (book.marks[row] > 1).any()
         ):
-            raise book.ask(row, "nobody has more", "student", "full-marks")
+            raise book.ask_about_row(row, "nobody has more", "student", "full-marks")
 
 
-def _find_footers(book: Book, roles: Array, is_unusual: Array) -> None:
+def _find_footers(book: MarkbookRows, roles: Array, is_unusual: Array) -> None:
     """Find footers by counting signs of one, since a student's row may show one by chance."""
-    students, extreme = _possible_students(book, roles), book.says(_LOWEST) | book.says(_HIGHEST)
+    students, extreme = (
+        _possible_students(book, roles),
+        book.has_label(_LOWEST) | book.has_label(_HIGHEST),
+    )
     rows = np.flatnonzero(students & (roles == UNKNOWN))
     for row in np.union1d(rows[-MOST_FOOTERS:], rows[is_unusual[rows]][:MOST_FOOTERS]).tolist():
         if not len(above := np.flatnonzero(students[:row])):
@@ -151,16 +160,16 @@ def _find_footers(book: Book, roles: Array, is_unusual: Array) -> None:
             + is_last * int(2 if after_total else after_gap)
         )
         signs += _signs_in_marks(book, row, above, is_odd) if is_odd or is_last else 0
-        could_be_full_marks = is_odd and is_last and book.tops(row, students)
+        could_be_full_marks = is_odd and is_last and book.could_be_full_marks(row, students)
         if signs >= SIGNS_TO_LEAVE_OUT:
             roles[row], students[row] = TOTAL_OR_FULL_MARKS if extreme[row] else "ignore", False
         elif could_be_full_marks:
-            raise book.ask(row, "nobody has more", "full-marks", "ignore", "student")
+            raise book.ask_about_row(row, "nobody has more", "full-marks", "ignore", "student")
         elif signs >= SIGNS_TO_ASK:
-            raise book.ask(row, "may be no student", "ignore", "student")
+            raise book.ask_about_row(row, "may be no student", "ignore", "student")
 
 
-def _signs_in_marks(book: Book, row: int, above: Array, is_odd: bool) -> int:
+def _signs_in_marks(book: MarkbookRows, row: int, above: Array, is_odd: bool) -> int:
     """Count the signs of a footer in a row's marks.
 
     The signs are marks that no student has, and marks that are a statistic of the rows `above`.
@@ -173,8 +182,8 @@ def _signs_in_marks(book: Book, row: int, above: Array, is_odd: bool) -> int:
     if 2 * lettered.sum() > min(book.filled[row].sum(), MOST_COLUMNS_COMPARED):
         return SIGNS_TO_ASK  # Numbers, where students have options or ticks.
     own, marks = book.marks[row, columns], book.marks[cells]
-    highest, tolerance = np.fmax.reduce(marks, initial=0), rounding(own)
-    is_finer = len(above) > 1 and tolerance < 0.5 and tolerance < rounding(marks)
+    highest, tolerance = np.fmax.reduce(marks, initial=0), rounding_tolerance(own)
+    is_finer = len(above) > 1 and tolerance < 0.5 and tolerance < rounding_tolerance(marks)
     is_higher = len(above) > 1 and bool(2 * (own > highest).sum() > len(own))
     is_far = len(above) >= FEWEST_IN_A_CLASS - 1 and bool((own > 2 * max(*highest, 1)).all())
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from fedtutor_common.protocol.arrays import Array
 
-MOST_ROWS = 100
+MOST_ROWS_COMPARED = 100
 """The largest number of distinct rows that are compared."""
-MOST_COLUMNS_FOR_EVERY_RUN = 40
+MOST_COLUMNS_FOR_FULL_SEARCH = 40
 """Up to this many columns, every range of adjacent columns is tried as the parts of a total."""
 SPARE_ROWS = 5
 """How many more rows than unknowns must fit a formula for the fit not to count as chance."""
@@ -23,7 +23,7 @@ FEWEST_ROWS_FOR_A_ROUNDED_MEAN = 15
 SHARE_MISTYPED = 0.1
 
 
-def derived(marks: Array, names: Sequence[str]) -> list[int]:
+def find_total_columns(marks: Array, names: Sequence[str]) -> list[int]:
     """Return the indices of the columns that are totals of other columns.
 
     Marks agree by accident in a small class, so a column that is named like its neighbours, as `Q3`
@@ -33,15 +33,15 @@ def derived(marks: Array, names: Sequence[str]) -> list[int]:
         marks: The marks as [students, columns], with NaN for a blank.
         names: Each column's header.
     """
-    marks = marks[: 10 * MOST_ROWS]
+    marks = marks[: 10 * MOST_ROWS_COMPARED]
     _, distinct = np.unique(np.nan_to_num(marks, nan=-1), axis=0, return_index=True)
-    marks = marks[np.sort(distinct)[:MOST_ROWS]]
+    marks = marks[np.sort(distinct)[:MOST_ROWS_COMPARED]]
     stems = [stem_of(name.casefold()) for name in names]
     stem_counts, found = Counter(stems), list[int]()
     series = {stem for stem in stem_counts if stem.endswith("#") and stem_counts[stem] > 1}
     for at, stem in enumerate(stems):
         in_series, beside_series = stem in series, bool(series) and not stem.endswith("#")
-        if in_series and stem_counts[stem] > MOST_COLUMNS_FOR_EVERY_RUN:
+        if in_series and stem_counts[stem] > MOST_COLUMNS_FOR_FULL_SEARCH:
             continue
         if not beside_series and np.isin(np.nan_to_num(marks[:, at]), (0, 1)).all():
             continue
@@ -68,7 +68,7 @@ def stem_of(name: str) -> str:
     return re.sub(r"\d.*", "#", name, flags=re.DOTALL)
 
 
-def rounding(values: Array) -> float:
+def rounding_tolerance(values: Array) -> float:
     """Return the largest rounding error: half of the last decimal place that the values use."""
     values = values[~np.isnan(values)]
     places = next((n for n in range(3) if np.allclose(values, values.round(n), 0, 1e-5)), 3)
@@ -80,7 +80,7 @@ def _tolerance(column: Array) -> float:
 
     Whole numbers count as rounded only if they are spread out, as percentages are.
     """
-    half = rounding(column)
+    half = rounding_tolerance(column)
     return half if half < 0.5 or np.ptp(column) >= 50 * half else 1e-3
 
 
@@ -120,7 +120,7 @@ def _is_scaled_sum(column: Array, others: Array, place: int, spare: int) -> bool
     if len(column) <= spare or len({*column}) < 3:
         return False
     width = others.shape[1]
-    edges = range(width + 1) if width <= MOST_COLUMNS_FOR_EVERY_RUN else (0, place, width)
+    edges = range(width + 1) if width <= MOST_COLUMNS_FOR_FULL_SEARCH else (0, place, width)
     runs = [(start, end) for start in edges for end in edges if end - start > 1]
     parts = np.hstack(_sums_and_means(others, runs))
     return _agrees(column, parts) or _agrees(column, parts * _scales(column, parts), 2)

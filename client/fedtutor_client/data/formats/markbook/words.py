@@ -6,19 +6,23 @@ import numpy as np
 import pandas as pd
 
 from fedtutor_client.data.formats import plain
-from fedtutor_client.data.formats.quizzes import NUMBER, PEOPLE
-from fedtutor_client.data.parsing.cells import MISSING, as_marks
+from fedtutor_client.data.formats.quizzes import NAME_AND_CLASS_HEADERS, NUMBER
+from fedtutor_client.data.parsing.cells import MISSING_VALUE_TEXTS, as_marks
 from fedtutor_common.protocol.arrays import Array
 
 _NUMBERED_BY = "candidate roll admission adm registration reg register enrolment enrollment matric"
-NAMES = PEOPLE | {meaning: plain.NAMES[meaning] for meaning in ("student", "assignment")}
+NAMES = NAME_AND_CLASS_HEADERS | {
+    meaning: plain.NAMES[meaning] for meaning in ("student", "assignment")
+}
 NAMES["name"] += " name_of_student name_of_the_student students_name candidate_name"
 NAMES["number"] = "id sid id_number id_no student_no "
 NAMES["number"] += " ".join(f"{kind}_number {kind}_no" for kind in _NUMBERED_BY.split())
 NAMES["number"] += " roll usn netid zipgrade_id matrikelnummer"
 NAMES["time"] = "timestamp date_time date"
-VERSION = {"version": "version key_version test_version exam_version test_form exam_form variant"}
-KEY_VERSION = {"version": "key_version"}
+VERSION_HEADERS = {
+    "version": "version key_version test_version exam_version test_form exam_form variant"
+}
+KEY_VERSION_HEADERS = {"version": "key_version"}
 """A scanner's column for the test's version. It is read even if the cells are marks, since the same
 question number in two versions is not the same question."""
 
@@ -49,7 +53,7 @@ FULL_MARKS_CELL = re.compile(
 )
 
 OPTION = r"[A-Ha-h]|[A-H]{2,5}|[A-Ha-h]([,;|] ?[A-Ha-h])+"
-OPTIONS_IN_A_ROW = r"[A-E]{6,}"
+WHOLE_TEST_RESPONSES = r"[A-E]{6,}"
 """Matches a scanner's answers to a whole test in one cell. The options chosen for one question have
 no letter twice, so they are shorter."""
 KEY = (
@@ -78,7 +82,7 @@ ABSENT = ["a", "ab", "abs", "absent", "ex", "exc", "excused", "exempt", "missing
 ABSENT += ["--", "\u2013", "\u2014"]
 
 
-def is_no_question(header: str) -> bool:
+def is_non_question_header(header: str) -> bool:
     """Return whether the header alone shows that a column is not a question, such as `Total`.
 
     Returns False for a header that looks like a question's text, which may ask for a mean or total.
@@ -89,7 +93,7 @@ def is_no_question(header: str) -> bool:
     return not is_text and bool(_NO_QUESTION.fullmatch(name[:200]))
 
 
-def names_work(header: str) -> bool:
+def is_named_like_question(header: str) -> bool:
     """Return whether the header names a piece of work: it has a digit, or a word such as "exam"."""
     return bool(_WORK.search(header))
 
@@ -101,10 +105,12 @@ def split_full_marks(header: str) -> tuple[str, str]:
     return (found[1], found[2]) if found else (header, "")
 
 
-def values_and_words(texts: "pd.Series[str]") -> tuple[Array, Array]:
+def parse_marks_and_words(texts: "pd.Series[str]") -> tuple[Array, Array]:
     """Return each text as a mark or NaN, and whether each text is a word.
 
     A word is any text that is neither a mark nor a code for a missing mark.
     """
     values = as_marks(texts.str.replace(rf" ?/ ?{NUMBER}$", "", regex=True))
-    return values, np.isnan(values) & ~texts.str.lower().isin([*MISSING, *ABSENT]).to_numpy()
+    return values, np.isnan(values) & ~texts.str.lower().isin(
+        [*MISSING_VALUE_TEXTS, *ABSENT]
+    ).to_numpy()

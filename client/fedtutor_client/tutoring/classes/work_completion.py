@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedtutor_client.tutoring.answer_table import AnswerTable
+from fedtutor_client.tutoring.phrases import format_date, prefix_if_number
 from fedtutor_client.tutoring.questions.statistics import assignments
-from fedtutor_client.tutoring.types import day, titled
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,16 @@ class LastActivity:
 
 
 @dataclass(frozen=True)
-class Working:
+class WorkCompletion:
     """A class's pieces of work, the latest first, and its students, the longest idle first."""
 
     pieces: list[PieceOfWork]
     students: list[LastActivity]
 
 
-def working(table: AnswerTable, students: Collection[str], order: dict[str, int]) -> Working:
+def summarise_work_completion(
+    table: AnswerTable, students: Collection[str], order: dict[str, int]
+) -> WorkCompletion:
     """Return each student's last activity, and who has not begun each piece of work.
 
     Args:
@@ -59,7 +61,7 @@ def working(table: AnswerTable, students: Collection[str], order: dict[str, int]
     """
     course = table.course
     if titles := assignments(table):
-        names = [titled("Assignment", title) for title in titles]
+        names = [prefix_if_number("Assignment", title) for title in titles]
         numbers = {title: number for number, title in enumerate(titles)}
         of_problem = np.array([numbers.get(each.assignment or "", -1) for each in course.problems])
         row = np.flatnonzero(of_problem[table.question] >= 0)
@@ -68,7 +70,7 @@ def working(table: AnswerTable, students: Collection[str], order: dict[str, int]
         row, skill = table.skill_links
         used = sorted(np.unique(skill).tolist(), key=lambda n: order.get(course.skills[n], 0))
         names, of_skill = (
-            [course.name(course.skills[n]) for n in used],
+            [course.skill_name(course.skills[n]) for n in used],
             np.zeros_like(course.is_stand_in, int),
         )
         of_skill[used] = range(len(used))
@@ -90,7 +92,7 @@ def working(table: AnswerTable, students: Collection[str], order: dict[str, int]
         since = int(missed[np.flatnonzero(own).max(initial=-1) + 1 :].sum())
         time = math.nan if last is None else float(table["time"][last])
         work = names[last_piece[last]] if last is not None and last_piece[last] >= 0 else None
-        when = None if math.isnan(time) else day(time)
+        when = None if math.isnan(time) else format_date(time)
         rank = (last is not None, time) if when or last is None else (2, -since)
         found.append(LastActivity(student, work, when, int(missed.sum()), since, rank))
-    return Working(pieces[::-1], sorted(found, key=lambda each: each.rank))
+    return WorkCompletion(pieces[::-1], sorted(found, key=lambda each: each.rank))

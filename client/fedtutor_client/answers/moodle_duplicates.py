@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from fedtutor_client.answers.row_ids import MOST_CLOCK_SHIFT_SECONDS
-from fedtutor_client.answers.rows import Row
+from fedtutor_client.answers.rows import AttemptRow
 from fedtutor_client.data.split import stable_hash
 from fedtutor_client.data.table import LOCAL_PREFIX
 
@@ -24,7 +24,7 @@ _WEB_SERVICE_ANSWER_ID = re.compile(r"moodle-[0-9a-f]{8}\.\d+\.\d+\.[0-9a-f]{8}"
 _PLUG_IN = re.compile(r"/question(/question\.php)?\?")
 
 
-class Route(IntEnum):
+class MoodleRoute(IntEnum):
     """How a Moodle answer reached the school. A lower value gives more complete data."""
 
     WEB_SERVICE = 1
@@ -32,7 +32,7 @@ class Route(IntEnum):
     PLUG_IN = 3
 
 
-def followed_id(platform: str, sitting: int, slot: int, problem: str) -> str:
+def web_service_answer_id(platform: str, sitting: int, slot: int, problem: str) -> str:
     """Return the id for an answer that was read from Moodle's web services.
 
     Args:
@@ -45,26 +45,26 @@ def followed_id(platform: str, sitting: int, slot: int, problem: str) -> str:
     return f"moodle-{home}.{sitting}.{slot}.{question}"
 
 
-def route_of(row: Row) -> Route | None:
+def route_of(row: AttemptRow) -> MoodleRoute | None:
     """Return the route that the row came by, judging by its ids, or None if it matches none."""
     if not (row.assignment and row.problem):
         return None
     if _WEB_SERVICE_ANSWER_ID.fullmatch(row.answer or ""):
-        return Route.WEB_SERVICE
+        return MoodleRoute.WEB_SERVICE
     if row.problem.startswith(LOCAL_PREFIX) and "/Q. " in row.problem:
-        return Route.REPORT
-    return Route.PLUG_IN if _PLUG_IN.search(row.problem) else None
+        return MoodleRoute.REPORT
+    return MoodleRoute.PLUG_IN if _PLUG_IN.search(row.problem) else None
 
 
 @dataclass
 class _Sitting:
-    route: Route
+    route: MoodleRoute
     quiz: str
     time: float | None
     places: list[int] = field(default_factory=list)
     problems: set[str | None] = field(default_factory=set)
     marks: list[float] = field(default_factory=list)
-    covers: set[Route] = field(default_factory=set)
+    covers: set[MoodleRoute] = field(default_factory=set)
     """The other routes in which a copy of this sitting has been found."""
 
     def gap(self, time: float | None) -> float:
@@ -77,7 +77,9 @@ class _Sitting:
             return False
         # Only the report has the course before the quiz's name.
         is_named_alike = self.quiz.endswith(other.quiz) or other.quiz.endswith(self.quiz)
-        return is_named_alike or (other.route == Route.REPORT and self._has_the_marks_of(other))
+        return is_named_alike or (
+            other.route == MoodleRoute.REPORT and self._has_the_marks_of(other)
+        )
 
     def _has_the_marks_of(self, other: "_Sitting") -> bool:
         """Whether the marks match. This identifies a report whose file or quiz was renamed."""
@@ -89,12 +91,12 @@ class _Sitting:
         )
 
 
-def repeated(rows: Sequence[Row]) -> set[int]:
+def duplicate_row_indices(rows: Sequence[AttemptRow]) -> set[int]:
     """Return the indices of the rows in a student's history that a more complete route also has."""
     routes = list(map(route_of, rows))
     if len(set(routes) - {None}) < 2:
         return set()
-    sittings, latest = list[_Sitting](), dict[tuple[Route, str], _Sitting]()
+    sittings, latest = list[_Sitting](), dict[tuple[MoodleRoute, str], _Sitting]()
     for place, (row, route) in enumerate(zip(rows, routes, strict=True)):
         if route is None:
             continue

@@ -8,15 +8,15 @@ import numpy as np
 from fedtutor_client.estimation.evidence import ANSWER, Answers, Evidence
 from fedtutor_client.estimation.filter import FilterOutput, add_evidence, estimate, replay
 from fedtutor_client.estimation.ledger_evidence import Refresh
-from fedtutor_client.models.tutor.contexts import Contexts, Counts, counts_so_far, own_counts
+from fedtutor_client.models.tutor.contexts import ContextCounts, Contexts, counts_so_far, own_counts
 from fedtutor_client.models.tutor.distances import Solutions, features_so_far
-from fedtutor_client.models.tutor.features import Inputs, describe
-from fedtutor_client.models.tutor.history import SPANS, History, run_of
+from fedtutor_client.models.tutor.features import Inputs, features_by_name
+from fedtutor_client.models.tutor.history import PROBLEM_BLOCK_SIZES, History, problem_block_of
 from fedtutor_client.models.tutor.steps import RESULT, Steps
 from fedtutor_common.protocol.arrays import Array, Arrays
 
 
-class Knowledge:
+class TutorInputBuilder:
     """A school's evidence, context counts and working programs, which give the network's inputs.
 
     All are sums over students, so the order in which students were added does not matter.
@@ -29,11 +29,11 @@ class Knowledge:
         self._federation = self._trained_with = federation
         self._school = Evidence.empty(len(federation.skills), len(federation.questions))
         self._solutions = Solutions()
-        self._counts, self._runs, questions = Counts(), {}, federation.questions
+        self._counts, self._runs, questions = ContextCounts(), {}, federation.questions
         answers = questions["first_tries"] + questions["retries"].sum(1)
         marks = questions["marks"] + questions["retry_marks"].sum(1)
-        for name in SPANS:
-            run = run_of(np.arange(len(questions)), name)
+        for name in PROBLEM_BLOCK_SIZES:
+            run = problem_block_of(np.arange(len(questions)), name)
             sums = np.column_stack([np.bincount(run, each) for each in (answers, marks)])
             self._runs[name] = np.vstack([sums, [0, 0]])
 
@@ -95,7 +95,7 @@ class Knowledge:
         estimates = replay(
             steps.answers, turn, rows, self._federation, later=later, groups=history.groups
         )
-        features = describe(history, estimates, wanted, counts, self._runs)
+        features = features_by_name(history, estimates, wanted, counts, self._runs)
         features |= features_so_far(history, rows, turn)
         return Inputs.of(history, estimates, features).take(np.flatnonzero(rows))
 
@@ -109,7 +109,7 @@ class Knowledge:
         estimates = estimate(
             steps.answers, self._school, self._federation, counted=counted, groups=history.groups
         )
-        features = describe(history, estimates, wanted, counts, self._runs)
+        features = features_by_name(history, estimates, wanted, counts, self._runs)
         return history, estimates, features | self._solutions.features(history, rows, counted)
 
     def _history(self, steps: Steps) -> History:
@@ -130,4 +130,6 @@ class Knowledge:
         answers = Answers(np.zeros(1, ANSWER), np.arange(2), np.zeros((1, 1), np.int32))
         steps = Steps(answers, np.zeros(1, RESULT), np.full(1, None))
         none = np.zeros(1, bool)
-        return tuple(Knowledge(Evidence.empty())._estimates_and_features(steps, none, none)[2])
+        return tuple(
+            TutorInputBuilder(Evidence.empty())._estimates_and_features(steps, none, none)[2]
+        )

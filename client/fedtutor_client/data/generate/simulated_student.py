@@ -14,12 +14,11 @@ from fedtutor_common.protocol.catalogue import Catalogue
 GUESS = 0.08
 SLIP = 0.03
 STUDENTS_PER_ROLE = 10
-DAY = 86_400
 TERM_START = 1_725_235_200  # Monday 2 September 2024, UTC.
 
 
 @dataclass(frozen=True)
-class Generated:
+class GeneratedSites:
     sites: dict[str, Attempts]
     curriculum: Catalogue
 
@@ -32,7 +31,7 @@ class Subject:
     """Each problem's difficulty, in log-odds."""
 
 
-class Student:
+class SimulatedStudent:
     """A simulated student.
 
     A weak prerequisite lowers the chance of a right answer, and makes learning much slower.
@@ -46,10 +45,12 @@ class Student:
         self.mastery: dict[str, float] = {}
         """The true mastery of each skill, from 0 to 1."""
         for skill in subject.curriculum.skills:
-            met_before = rng.random() < _sigmoid(self.ability + 0.3) * self.readiness(skill)
+            met_before = rng.random() < _sigmoid(self.ability + 0.3) * self.prerequisite_mastery(
+                skill
+            )
             self.mastery[skill] = rng.uniform(0.8, 1) if met_before else rng.uniform(0, 0.25)
 
-    def readiness(self, skill: str) -> float:
+    def prerequisite_mastery(self, skill: str) -> float:
         """Return the mastery of the skill's weakest prerequisite, or 1 if it has none."""
         needed = self.subject.curriculum.skills[skill].prerequisites
         return min((self.mastery[other] for other in needed), default=1.0)
@@ -57,13 +58,15 @@ class Student:
     def chance(self, problem: str) -> float:
         """Return the true probability that the student answers the problem correctly now."""
         skills = self.subject.curriculum.problems[problem]
-        level = min(3.6 * self.mastery[skill] + 2.0 * self.readiness(skill) for skill in skills)
+        level = min(
+            3.6 * self.mastery[skill] + 2.0 * self.prerequisite_mastery(skill) for skill in skills
+        )
         log_odds = level - 2.7 + self.ability - self.subject.difficulty[problem]
         return GUESS + (1 - GUESS - SLIP) * _sigmoid(log_odds)
 
     def learn(self, problem: str) -> None:
         for skill in self.subject.curriculum.problems[problem]:
-            gain = self.pace * (0.05 + 0.95 * self.readiness(skill) ** 2)
+            gain = self.pace * (0.05 + 0.95 * self.prerequisite_mastery(skill) ** 2)
             self.mastery[skill] += gain * (1 - self.mastery[skill])
 
     def answer(self, problem: str) -> bool:
@@ -73,7 +76,7 @@ class Student:
         return correct
 
 
-def roll(prefix: str, size: int, *, exactly: int | None) -> list[str]:
+def generate_student_ids(prefix: str, size: int, *, exactly: int | None) -> list[str]:
     """Return student ids for one site.
 
     Args:

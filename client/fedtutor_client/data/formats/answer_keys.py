@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-from fedtutor_client.data.drafts.marking import question_name
+from fedtutor_client.data.drafts.marking import normalise_question_label
 from fedtutor_client.data.formats import plain
 from fedtutor_client.data.formats.markbook import words
 from fedtutor_client.data.parsing.sheets import Sheet
@@ -16,12 +16,12 @@ NAMES = {
     "assignment": plain.NAMES["assignment"],
 }
 _TITLE = re.compile(r"(?is)(.*?)[\W_]*(?<![a-z])(answers?[ _-]?)?keys?")
-Key = dict[tuple[str, str], str]
+AnswerKeyByQuiz = dict[tuple[str, str], str]
 """Maps (quiz, question) to the right answer. The quiz is the start of the title of the sheets that
 the answer applies to, and may be blank."""
 
 
-def found_in(sheet: Sheet) -> Key:
+def find_answer_key(sheet: Sheet) -> AnswerKeyByQuiz:
     """Return the answer key that the sheet holds, or an empty one if it is not a key.
 
     A sheet is a key if it is named like `Angles key`, or has questions and keys but no students.
@@ -35,19 +35,19 @@ def found_in(sheet: Sheet) -> Key:
     return {}
 
 
-def read(sheet: Sheet, quiz: str = "") -> Key:
+def read(sheet: Sheet, quiz: str = "") -> AnswerKeyByQuiz:
     """Read the sheet as an answer key. `quiz` is used unless a column names the quiz."""
-    at, key = plain.locate(sheet, NAMES), Key()
+    at, key = plain.locate_columns(sheet, NAMES), AnswerKeyByQuiz()
     if "problem" in at and "key" in at:
         rows = sheet.load(at)
         quizzes = rows.columns.get("assignment") or rows["key"].filled_with(quiz)
         entries = [
-            *zip(quizzes.listed(), rows["problem"].listed(), rows["key"].listed(), strict=True)
+            *zip(quizzes.to_list(), rows["problem"].to_list(), rows["key"].to_list(), strict=True)
         ]
     else:
         entries = [(quiz, question, answer) for question, answer in _without_usual_headers(sheet)]
     for title, question, answer in entries:
-        if answer and key.setdefault((title, question_name(question)), answer) != answer:
+        if answer and key.setdefault((title, normalise_question_label(question)), answer) != answer:
             raise InputError(f"{sheet.name} gives {question!r} two keys; keep one, or write A|B.")
     return key
 
@@ -59,7 +59,7 @@ def _without_usual_headers(sheet: Sheet) -> Iterable[tuple[str, str]]:
     """
     bare = sheet.headed_by(0) if sheet.top else sheet
     cells = bare.load({"cells": [*range(len(bare.header))]})["cells"]
-    table = cells.cells(cells.texts)[:, ~cells.blank.all(0)]
+    table = cells.per_cell(cells.texts)[:, ~cells.blank.all(0)]
     if 1 in table.shape:
         answers = [cell for cell in table.ravel() if not re.fullmatch(words.KEY, cell)]
         answers = [*answers[0]] if len(answers) == 1 else answers  # As in "BDA".
@@ -68,10 +68,10 @@ def _without_usual_headers(sheet: Sheet) -> Iterable[tuple[str, str]]:
         return table.tolist()  # type: ignore[no-any-return]
     if len(table := table[(table != "").sum(1) > 1]) == 2:  # A title is left out.
         return [pair for pair in table.T.tolist() if not re.fullmatch(words.KEY, pair[1])]
-    raise sheet.lacks("for the question or its key", "name them question and key")
+    raise sheet.missing_column_error("for the question or its key", "name them question and key")
 
 
-def for_sheet(key: Key, title: str) -> dict[str, str]:
+def answers_for_sheet(key: AnswerKeyByQuiz, title: str) -> dict[str, str]:
     """Return the right answers, by question, for the sheet with this title.
 
     They are those of the longest quiz name that the title starts with. The name must not end within

@@ -9,32 +9,32 @@ import numpy as np
 import pandas as pd
 
 from fedtutor_client.answers.class_ids import (
-    as_written,
-    class_id,
-    is_class_id,
-    is_personal,
-    may_be_one_name,
+    class_scoped_id,
+    id_without_class,
+    is_class_scoped_id,
+    is_unique_across_classes,
+    names_may_match,
 )
 from fedtutor_client.answers.edit_log import Edit
 from fedtutor_client.answers.uploads import combine
 from fedtutor_client.data.formats.quizzes import without_copy_mark
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.sources import natural_order
-from fedtutor_client.data.records import codes
-from fedtutor_client.data.table import LOCAL_PREFIX, Attempts, compact, typed
+from fedtutor_client.data.records import category_codes
+from fedtutor_client.data.table import LOCAL_PREFIX, Attempts, drop_unused_categories, typed
 from fedtutor_client.folder.export_files import no_answers
-from fedtutor_client.tutoring.classes.editor import Editor
+from fedtutor_client.tutoring.classes.editor import ClassEditor
 from fedtutor_client.tutoring.course.skills import Course
-from fedtutor_client.tutoring.types import counted, listing
+from fedtutor_common.documents.phrases import count_of, join_names
 from fedtutor_common.errors import InputError
 from fedtutor_common.schema import Schema
 
 MOST_ANSWERS = 1_000_000
-MOST_STUDENTS = 2000
+MOST_STUDENTS_PER_UPLOAD = 2000
 """The most students in a teacher's file or list. It does not apply to a whole-school token."""
 
 
-class Destination(Schema):
+class MatchingChoices(Schema):
     """A person's choices on how to match a file. For None, the likeliest choice is made.
 
     Args:
@@ -48,7 +48,7 @@ class Destination(Schema):
     same_questions: bool | None = None
 
 
-class StudentPlaces:
+class StudentIdMatches:
     """Chooses the id under which each student of a file or a list is stored.
 
     A student who is already in the class keeps their record. A teacher's file cannot affect any
@@ -58,27 +58,33 @@ class StudentPlaces:
     Args:
         editor: The caller, and the class.
         written: The students' names, which may be blank, by their ids in the file.
-        same_students: See `Destination`. It is used only with a whole-school token.
+        same_students: See `MatchingChoices`. It is used only with a whole-school token.
         is_list: Whether the file is a class list, which brings back students who were taken off.
     """
 
     def __init__(
         self,
-        editor: Editor,
+        editor: ClassEditor,
         written: Mapping[str, str],
         *,
         same_students: bool | None = None,
         is_list: bool = False,
     ) -> None:
-        if not editor.by_school and len(written) > MOST_STUDENTS:
-            raise InputError(f"A class's file may have up to {MOST_STUDENTS:,} students.")
+        if not editor.by_school and len(written) > MOST_STUDENTS_PER_UPLOAD:
+            raise InputError(
+                f"A class's file may have up to {MOST_STUDENTS_PER_UPLOAD:,} students."
+            )
         school, room, snapshot = editor.school, editor.classroom, editor.school.snapshot
         journal, members = school.store.journal, set(editor.members)
         known = self._spellings(editor, members)
-        erased = journal.erased(id for each in written for id in (each, class_id(room, each)))
+        erased = journal.erased(
+            id for each in written for id in (each, class_scoped_id(room, each))
+        )
         # An erased student's name must not be taken for that of a classmate.
         found = {
-            id: None if class_id(room, id) in erased else known.get(id) or known.get(id.lower())
+            id: None
+            if class_scoped_id(room, id) in erased
+            else known.get(id) or known.get(id.lower())
             for id in written
         }
         everyone = school.students() if editor.by_school and room else {}
@@ -88,12 +94,12 @@ class StudentPlaces:
         self.same_students = same_students
         if same_students is None:
             self.same_students = all(
-                may_be_one_name(written[id], snapshot.name_of(school.record_id(id)))
-                and (is_personal(id) or " " in id or bool(written[id]))
+                names_may_match(written[id], snapshot.name_of(school.record_id(id)))
+                and (is_unique_across_classes(id) or " " in id or bool(written[id]))
                 for id in self.in_other_classes
             )
         apart = set(() if self.same_students else self.in_other_classes)
-        own = {id: class_id(room, id) for id in written}
+        own = {id: class_scoped_id(room, id) for id in written}
         self.ids = {
             id: found[id] or (id if editor.by_school and id not in apart else own[id])
             for id in written
@@ -107,7 +113,7 @@ class StudentPlaces:
         earlier = {id: name for each in edits for id, name in each.students.items()}
 
         def name(id: str, kept: str) -> str:
-            if is_class_id(kept):
+            if is_class_scoped_id(kept):
                 return written[id] or earlier.get(kept) or id
             is_own = all(editor.grant.covers([each]) for each in school.classes_of(kept))
             return written[id] if editor.by_school or (is_list and is_own) else ""
@@ -120,22 +126,22 @@ class StudentPlaces:
             kept
             for id, kept in self.ids.items()
             if room
-            and (editor.by_school or is_class_id(kept))
+            and (editor.by_school or is_class_scoped_id(kept))
             and (room not in in_class(school.record_id(kept)) or (is_list and not found[id]))
         ]
         """The stored ids of the students whom this file adds to the class."""
         reasons = ("whom the school has erased", gone), ("taken off the class list", off)
-        self.notes = [f"Left out: {counted(len(s), 'student')} {why}." for why, s in reasons if s]
+        self.notes = [f"Left out: {count_of(len(s), 'student')} {why}." for why, s in reasons if s]
 
     @staticmethod
-    def _spellings(editor: Editor, members: set[str]) -> dict[str, str]:
+    def _spellings(editor: ClassEditor, members: set[str]) -> dict[str, str]:
         """Map each way in which a file may write a class member to an id of that member.
 
         The keys are all their ids, and each lower-case name or id that only one member has.
         """
         links, name_of = editor.school.store.histories.people.links, editor.school.snapshot.name_of
         exact = {id: id for student in members for id in links.ids(student)}
-        loose = [(as_written(id), id) for id in exact]
+        loose = [(id_without_class(id), id) for id in exact]
         named = [(name.lower(), each) for each in members if (name := name_of(each))]
         found: dict[str, str] = {}
         for pairs in named, loose:
@@ -144,17 +150,17 @@ class StudentPlaces:
         return found | exact
 
     @staticmethod
-    def _taken_off(editor: Editor) -> set[str]:
+    def _taken_off(editor: ClassEditor) -> set[str]:
         """Return the lower-case ids and names of the students who were taken off the class list."""
         school = editor.school
         links, removed = school.store.histories.people.links, school.snapshot.setting.class_lists
         students = [each for each, own in removed.removed.items() if editor.classroom in own]
         names = {(school.snapshot.name_of(each) or "").lower() for each in students}
-        return names | {as_written(id) for each in students for id in links.ids(each)}
+        return names | {id_without_class(id) for each in students for id in links.ids(each)}
 
 
 @dataclass(frozen=True)
-class Placed:
+class MatchedUpload:
     """An uploaded file as it would be stored.
 
     Args:
@@ -168,7 +174,7 @@ class Placed:
 
     edit: Edit
     answers: Attempts
-    students: StudentPlaces
+    students: StudentIdMatches
     same_questions: bool | None
     replaces: list[tuple[Edit, int]]
     changed: int
@@ -176,7 +182,7 @@ class Placed:
     notes: list[str]
 
 
-def title_for(editor: Editor, name: str) -> str:
+def quiz_title_for_file(editor: ClassEditor, name: str) -> str:
     """Return the quiz title for the file `name`.
 
     A second download such as `Week 3 (1)` gives `Week 3`, if the class already has that title.
@@ -204,7 +210,9 @@ def curriculum_quizzes(course: Course) -> dict[str, list[str]]:
     return dict(sorted(quizzes.items(), key=lambda pair: natural_order(pair[0])))
 
 
-def place(editor: Editor, read: Attempts, name: str, title: str, to: Destination) -> Placed:
+def match_upload(
+    editor: ClassEditor, read: Attempts, name: str, title: str, to: MatchingChoices
+) -> MatchedUpload:
     """Match a file's students and questions to the school's, and return what would be stored.
 
     It changes nothing.
@@ -220,7 +228,7 @@ def place(editor: Editor, read: Attempts, name: str, title: str, to: Destination
         raise InputError(f"{name} has over {MOST_ANSWERS:,} answers; export a shorter period.")
     answers, notes = _restrict_to_class(read, editor.classroom)
     written = {id: answers.student_names.get(id, "") for id in answers.ids("student")}
-    students = StudentPlaces(editor, written, same_students=to.same_students)
+    students = StudentIdMatches(editor, written, same_students=to.same_students)
     if not students.ids:
         raise InputError(f"No student of {name} is left. {' '.join(students.notes)}")
     answers = answers.where(answers.frame["student"].isin(students.ids).to_numpy())
@@ -242,7 +250,7 @@ def place(editor: Editor, read: Attempts, name: str, title: str, to: Destination
         title=title,
     )
     replaced = _replacement_counts(editor, edit, answers)
-    return Placed(edit, answers, students, same_questions, *replaced, notes + students.notes)
+    return MatchedUpload(edit, answers, students, same_questions, *replaced, notes + students.notes)
 
 
 def _restrict_to_class(answers: Attempts, classroom: str) -> tuple[Attempts, list[str]]:
@@ -256,9 +264,9 @@ def _restrict_to_class(answers: Attempts, classroom: str) -> tuple[Attempts, lis
     others = [each for each in named if each.casefold() != classroom.casefold()]
     if others and len(others) < len(named):
         answers = answers.where(~answers.frame["class"].isin(others).to_numpy())
-        notes.append(f"Left out: the students of {listing(others)}.")
+        notes.append(f"Left out: the students of {join_names(others)}.")
     elif len(others) > 1:
-        notes.append(f"The file's classes, {listing(others)}, all go into {classroom}.")
+        notes.append(f"The file's classes, {join_names(others)}, all go into {classroom}.")
     return replace(answers, frame=answers.frame.drop(columns="class")), notes
 
 
@@ -267,7 +275,9 @@ def _renamed(answers: Attempts, column: str, names: Mapping[str, str]) -> Attemp
         return answers
     new = np.array([*(names.get(id, id) for id in answers.ids(column)), None], object)
     frame = typed(
-        answers.frame.assign(**{column: pd.array(new[codes(answers.frame, column)], "str")})
+        answers.frame.assign(
+            **{column: pd.array(new[category_codes(answers.frame, column)], "str")}
+        )
     )
     wording = {names.get(id, id): text for id, text in answers.wording.items()}
     return replace(
@@ -287,7 +297,7 @@ def _as_quiz(answers: Attempts, quiz: str, course: Course, notes: list[str]) -> 
 
     def label(problem: str) -> str:
         question = problem.rpartition("/")[2]
-        return (ids.numbered(question, bare=True) or question).casefold()
+        return (ids.normalise_question_number(question, bare=True) or question).casefold()
 
     by_label = {label(problem): problem for problem in planned}
     fullest = answers.frame["student"] == answers.frame["student"].mode()[0]
@@ -300,21 +310,21 @@ def _as_quiz(answers: Attempts, quiz: str, course: Course, notes: list[str]) -> 
         notes.append(f"The questions are taken to be in the same order as those of {quiz}.")
     else:
         raise InputError(
-            f"The file has {counted(len(own), 'question')}, which do not match the "
+            f"The file has {count_of(len(own), 'question')}, which do not match the "
             f"{len(planned)} of the curriculum's {quiz}. Head its columns as the curriculum does: "
-            f"{listing([each.rpartition('/')[2] for each in planned], 5)}."
+            f"{join_names([each.rpartition('/')[2] for each in planned], most=5)}."
         )
     answers = _renamed(answers, "problem", {a: LOCAL_PREFIX + b for a, b in pairs.items()})
     return replace(answers, frame=typed(answers.frame.assign(assignment=quiz)))
 
 
 def _rename_clashing_questions(
-    editor: Editor, answers: Attempts, is_same: bool | None
+    editor: ClassEditor, answers: Attempts, is_same: bool | None
 ) -> tuple[Attempts, bool | None]:
     """Add the class's name to the ids of questions that would clash with another class's.
 
     Two teachers may each have a `Week 1` with a `Q1`. The later teacher's questions are renamed.
-    Returns the answers, and the value of `Placed.same_questions`.
+    Returns the answers, and the value of `MatchedUpload.same_questions`.
     """
     room, local = editor.classroom, [p for p in answers.ids("problem") if p[0] == LOCAL_PREFIX]
     apart = {p: "{0} ({3}){1}{2}".format(*p.rpartition("/"), room) for p in local}
@@ -341,7 +351,7 @@ def _rename_clashing_questions(
     return (answers if is_same else _renamed(answers, "problem", apart)), is_same
 
 
-def _protect_shared_questions(editor: Editor, answers: Attempts) -> Attempts:
+def _protect_shared_questions(editor: ClassEditor, answers: Attempts) -> Attempts:
     """Stop a teacher's file from changing another class's question: its skills, quiz or wording."""
     course = editor.school.course
     shared = {cell.removeprefix(LOCAL_PREFIX) for cell in editor.problems_of_others()}
@@ -353,7 +363,8 @@ def _protect_shared_questions(editor: Editor, answers: Attempts) -> Attempts:
     names = {id: name for id, name in answers.skill_names.items() if id not in course.skill_numbers}
     if not known:
         return replace(answers, skill_names=names)
-    frame = answers.frame.reindex(columns=[*{*answers.frame, "skills", "assignment"}])
+    columns = dict.fromkeys([*answers.frame, "skills", "assignment"])
+    frame = answers.frame.reindex(columns=[*columns])
     problem = frame["problem"].astype("str")
     for column, field in ("skills", "tags"), ("assignment", "assignment"):
         cells = problem.map({cell: getattr(each, field) for cell, each in known.items()})
@@ -362,15 +373,15 @@ def _protect_shared_questions(editor: Editor, answers: Attempts) -> Attempts:
     for column in frame.columns.intersection(["code", "compiled", "error"]):
         frame[column] = frame[column].mask(is_no_program)
     wording = {cell: text for cell, text in answers.wording.items() if cell not in known}
-    frame = compact(typed(frame.dropna(axis="columns", how="all")))
+    frame = drop_unused_categories(typed(frame.dropna(axis="columns", how="all")))
     answers = replace(answers, frame=frame, wording=wording, skill_names=names)
     return _renamed(answers, "problem", {cell: each.cell for cell, each in known.items()})
 
 
 def _replacement_counts(
-    editor: Editor, edit: Edit, new: Attempts
+    editor: ClassEditor, edit: Edit, new: Attempts
 ) -> tuple[list[tuple[Edit, int]], int, int]:
-    """Return `replaces`, `changed` and `missing` for `Placed`, from the class's earlier files."""
+    """Return `replaces`, `changed` and `missing` for `MatchedUpload`, from earlier files."""
     problems = {*new.ids("problem")}
     earlier = [
         (each, table)

@@ -22,7 +22,7 @@ def submissions(events: Rows) -> Rows:
     kind = events["type"]
     cells = {name: events[name].strings() if name in events else None for name in _LINKS}
     links = pd.DataFrame(cells, index=range(len(events.numbers)), dtype="str")
-    run, submit = kind.among("run.program"), kind.among("submit")
+    run, submit = kind.is_one_of("run.program"), kind.is_one_of("submit")
     score = links["score"].fillna(_scores_of_children(events, links).astype("str"))
     student = events["student"].distinct().codes
     runs = np.isin(student, student[run]) & ~np.isin(student, student[submit & score.notna()])
@@ -51,11 +51,11 @@ def _scores_of_children(events: Rows, links: pd.DataFrame) -> "pd.Series[float]"
     score = pd.Series(as_numbers(links["score"].fillna("")))
     tested = score
     if "verdict" in events:
-        passed = np.where(events["verdict"].blank, np.nan, events["verdict"].among("success"))
+        passed = np.where(events["verdict"].blank, np.nan, events["verdict"].is_one_of("success"))
         tested = score.fillna(pd.Series(passed))
     found = pd.Series(np.nan, links.index)
     for name, values, how in (("run.program", score, "last"), ("run.test", tested, "mean")):
-        kind: Array = events["type"].among(name)
+        kind: Array = events["type"].is_one_of(name)
         for their_column, own_column in (("parent", "answer"), ("execution", "execution")):
             found = found.fillna(
                 _aggregate_linked(links, values[kind], their_column, own_column, how).mask(kind)
@@ -66,7 +66,7 @@ def _scores_of_children(events: Rows, links: pd.DataFrame) -> "pd.Series[float]"
 def _failed_tests(events: Rows, links: pd.DataFrame) -> "pd.Series[str]":
     """Return for each event the ids of its tests that did not succeed."""
     verdict = events["verdict"]
-    failed = events["type"].among("run.test") & ~verdict.blank & ~verdict.among("success")
+    failed = events["type"].is_one_of("run.test") & ~verdict.blank & ~verdict.is_one_of("success")
     tests, found = links["test"][failed], pd.Series(None, links.index, "str")
     for their_column, own_column in (("parent", "answer"), ("execution", "execution")):
         found = found.fillna(
@@ -94,10 +94,12 @@ def _compilation(events: Rows, links: pd.DataFrame) -> tuple["pd.Series[str]", "
     Both values are copied from an error event to its compile event, from there to the submission,
     and then to all of the student's events with the same code state.
     """
-    compiled = pd.Series(None, links.index, "str").mask(events["type"].among("compile.error"), "0")
-    for result in events.some("result"):
-        compiled = compiled.mask(result.among("error"), "0")
-        compiled = compiled.mask(result.among("success", "warning"), "1")
+    compiled = pd.Series(None, links.index, "str").mask(
+        events["type"].is_one_of("compile.error"), "0"
+    )
+    for result in events.present_columns("result"):
+        compiled = compiled.mask(result.is_one_of("error"), "0")
+        compiled = compiled.mask(result.is_one_of("success", "warning"), "1")
     error = links["message"].where(compiled == "0")
     for their_column, own_column in (
         ("parent", "answer"),
