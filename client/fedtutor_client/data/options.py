@@ -98,6 +98,11 @@ class ReadOptions(Schema):
             raise ValueError("not an encoding; try utf-8, cp1252 or cp1251") from None
         return encoding and codecs.lookup(encoding).name
 
+    def side_files(self) -> dict[str, Path]:
+        """Return the files that are read beside the export, by the option that names each."""
+        named = {"skills_file": self.skills_file, "key_file": self.key_file}
+        return {option: path for option, path in named.items() if path}
+
 
 def command_line_flags(options: Mapping[str, Any]) -> list[tuple[str, str]]:
     """Return the command-line flags that give these options, as (flag, value) pairs."""

@@ -92,8 +92,8 @@ class SiteConfig(Schema):
 
     def export(self, folder: Path) -> ExportFiles:
         """Return the export's files and reading options, given the site's `folder`."""
-        skills = self.read.skills_file
-        options = self.read.model_copy(update={"skills_file": skills and folder / skills})
+        files = {name: folder / path for name, path in self.read.side_files().items()}
+        options = self.read.model_copy(update=files)
         return ExportFiles(self.data and folder / self.data, options)
 
 

@@ -30,8 +30,8 @@ class ExportFiles:
     options: ReadOptions
 
     def paths(self) -> list[Path]:
-        """Return the paths of the export's files, and of the skills file if there is one."""
-        named = filter(None, (self.path, self.options.skills_file))
+        """Return the paths of the export's files, and of any skills file or answer key."""
+        named = filter(None, (self.path, *self.options.side_files().values()))
         return [file for path in named for file in _files_in(path)]
 
     def read(self) -> Attempts:

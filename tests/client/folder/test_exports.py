@@ -197,3 +197,16 @@ def test_the_teachers_server_keeps_every_student_through_a_stalled_copy_and_a_re
             (folder / "export.csv").write_text("".join(rows[: len(rows) // 5]))
             until(lambda: "and the last one had" in caplog.text)
             assert students(client) == set(SCHOOL.ids("student"))
+
+
+def test_a_corrected_answer_key_is_noticed_wherever_the_site_was_started(home):
+    (home.folder / "export.csv").write_text("Name,Q1,Q2,Q3\nAda Wren,A,B,C\nBen Holt,A,C,D\n")
+    (key := home.folder / "answers.csv").write_text("question,key\nQ1,A\nQ2,B\nQ3,C\n")
+    with (home.folder / "site.toml").open("a") as config:
+        config.write('\n[read]\nkey_file = "answers.csv"\n')
+    export = SiteHome(home.folder).config.export(home.folder)
+    before = export.state()
+    assert export.read().frame["correct"].sum() == 4
+    key.write_text("question,key\nQ1,A\nQ2,B|C\nQ3,C\n")
+    assert export.state() != before
+    assert export.read().frame["correct"].sum() == 5

@@ -162,7 +162,7 @@ class _Export:
             files = [file for file in files if not file.path.is_relative_to(root)]
         for main, members in data_sets.items():
             yield progsnap2.read_data_set(main, members, options, choices)
-        lists = [path.resolve() for path in (options.skills_file, options.key_file) if path]
+        lists = [path.resolve() for path in options.side_files().values()]
         for file in files:
             if not self._is_single_file and file.on_disk and file.on_disk.resolve() in lists:
                 continue
