@@ -89,6 +89,11 @@ def test_option_columns_go_by_their_letters_and_a_row_of_totals_is_no_question(t
     assert [(q.options, q.key) for q in bank.questions.values()] == [(("one", "two"), ("one",))]
 
 
+def test_a_key_may_be_the_letter_of_a_late_option(tmp_path):
+    bank = read(tmp_path, bank_csv=f"id,wording,options,key\nq,Which?,{'|'.join('qrstuvwxyz')},J\n")
+    assert bank.questions["q"].key == ("z",)
+
+
 def test_options_may_share_a_cell_and_their_number_is_none(tmp_path):
     bank = read(tmp_path, bank_csv="id,title,options,key\na,Which?,x | y,B\nb,Which?,4,B\n")
     assert [(each.options, each.key) for each in bank.questions.values()] == [

@@ -307,3 +307,8 @@ def test_totals_footers_titles_and_full_marks_give_the_same_table_or_a_refusal(
         assert not is_plain or any(label in ("Alle", "Klasse") for _, label, _ in footers)
     else:
         assert_same(attempts, clean)
+
+
+def test_one_chosen_question_needs_no_known_header_for_the_students(tmp_path):
+    attempts = read_text(tmp_path, "Who,Q1\nann,1\nbob,0\ncy,1\n", questions=["Q1"])
+    assert cells(attempts, "student", "correct") == [("ann", True), ("bob", False), ("cy", True)]

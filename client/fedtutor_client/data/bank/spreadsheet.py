@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedtutor_client.data.bank.markup import looks_like_html
-from fedtutor_client.data.bank.options import chosen_options
+from fedtutor_client.data.bank.options import chosen_options, letter
 from fedtutor_client.data.formats import plain
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.cells import as_marks
@@ -109,8 +109,8 @@ def _fields(row: _Row, listed: list[_Row], where: str) -> dict[str, Any]:
     if row["key"] and not key:
         whole = options and chosen_options(row["key"], options)
         for part in [row["key"]] if whole else map(str.strip, row["key"].split("|")):
-            by_number = (int(part) - 1,) if part in map(str, range(1, len(options) + 1)) else ()
-            places = chosen_options(part, options) or by_number
+            labelled = (at for at in range(len(options)) if part in (str(at + 1), letter(at)))
+            places = chosen_options(part, options) or tuple(labelled)
             if options and not places:
                 raise InputError(
                     f"{where}: the key {part[:60]!r} is none of the question's options."

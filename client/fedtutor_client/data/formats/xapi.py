@@ -48,9 +48,7 @@ def read(file: File, options: ReadOptions, choices: Choices) -> Draft:
     blocks = partial(rows_to_columns, answers, 0)
     sheet = Sheet(file.name, "", [*Answered._fields], 0, blocks, choices.within(str(file.path)))
     rows = sheet.load({meaning: at for at, meaning in enumerate(_MEANINGS.split())})
-    rows.numbers = np.array(numbers, np.int32)[rows.numbers - 1]
-    for meaning, column in rows.columns.items():
-        rows.columns[meaning] = replace(column, rows=rows.numbers, unit="statement")
+    rows.renumber(np.array(numbers, np.int32)[rows.numbers - 1], "statement")
     rows.dropped.update({"no mark": unmarked, "not an answer": number - len(answers) - unmarked})
     draft = column_conversion.build_draft(sheet, rows, ReadOptions(), "xapi")
     wording = {problem: text for problem, own in senders.items() if (text := _wording(own))}

@@ -283,7 +283,7 @@ def read_first_sheet(path: Path, names: Iterable[str], encoding: str | None) -> 
 
     Args:
         path: The file.
-        names: The expected headers, as for `by_names`.
+        names: The expected headers, as for `header_scorer_for`.
         encoding: The text encoding that the user gave, if any.
     """
     if path.is_dir() or not (files := files_in(path)):

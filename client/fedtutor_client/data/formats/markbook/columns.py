@@ -80,7 +80,8 @@ class Columns:
         starts = [at for at in self.named if at in {*self.of_marks, *self.of_options}]
         starts += [at for at in self.named if re.search(r"\d", header[at])]
         self.has_identity = bool(self.known.keys() & IDENTITY_MEANINGS)
-        first = min(starts, default=self.named[0 if self.has_identity else 1])
+        # With no other sign, the first column is taken to name the students.
+        first = min(starts or self.named[0 if self.has_identity else 1 :] or self.named)
         self.lead = [at for at in self.free if at < first]
         self.after_lead = [at for at in self.named if at >= first]
 
