@@ -64,6 +64,8 @@ class _WatchedFiles(Generic[Content]):
             self.content, self.error_text = self.read(), ""
         except Exception as error:
             self.error_text = _log_if_new(error, self.error_text)
+            if isinstance(error, OSError | sqlite3.Error):  # It may pass with no change to a file.
+                self._seen = None
         return not self.error_text
 
     def _signature(self) -> object:

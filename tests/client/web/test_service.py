@@ -7,6 +7,7 @@ import ssl
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
@@ -16,6 +17,7 @@ from fedtutor_client.folder import SiteHome
 from fedtutor_client.tutoring.classes.classroom import student_labels
 from fedtutor_client.tutoring.live_model import LiveModel
 from fedtutor_client.tutoring.school import School
+from fedtutor_client.web import service
 from fedtutor_client.web.tokens import Tokens
 from fedtutor_server.admin import certificates
 from tests.support.serving import ANSWER, bearer, few, ready, served, token, until
@@ -207,6 +209,14 @@ def test_a_new_roster_takes_effect_even_while_the_model_and_export_cannot_be_rea
         roster.write_text("student_id,class\nalder-001,class-2\nalder-021,class-1\n")
         until(lambda: seen() == ["alder-021"])
         assert client.get("/v1/students/alder-001/mastery", headers=teacher).status_code == 403
+
+
+def test_a_file_is_read_again_after_an_error_that_passes(tmp_path):
+    outcomes = Mock(side_effect=["old", OSError("The share is away"), "new"])
+    watched = service._WatchedFiles(lambda: [tmp_path / "export.csv"], outcomes)
+    (tmp_path / "export.csv").touch()
+    assert [watched.refresh() for _ in range(3)] == [False, True, False]
+    assert watched.content == "new"
 
 
 def test_the_order_of_hidden_names_cannot_be_worked_out_from_the_ids(tmp_path):
