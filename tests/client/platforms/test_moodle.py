@@ -398,8 +398,8 @@ def test_after_each_reply_moodle_rests_for_as_long_as_it_took(moodle, monkeypatc
 def test_the_server_follows_and_a_teachers_token_opens_the_course(site, moodle, monkeypatch):
     monkeypatch.setattr(web_service, "gc", Mock())
     for module, name in (
-        (reader, "POLL_SECONDS"),
-        (following, "POLL_SECONDS"),
+        (reader, "MOODLE_POLL_SECONDS"),
+        (following, "REGISTRY_POLL_SECONDS"),
         (following, "RETRY_SECONDS"),
     ):
         monkeypatch.setattr(module, name, 0.05)

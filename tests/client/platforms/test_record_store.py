@@ -28,7 +28,7 @@ from tests.support.statements import answered, basic, id_of, lesson, voiding
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch):
     monkeypatch.setattr(record_store, "RECORD_STORE_POLL_SECONDS", 0.05)
-    for name in "POLL_SECONDS", "RETRY_SECONDS":
+    for name in "REGISTRY_POLL_SECONDS", "RETRY_SECONDS":
         monkeypatch.setattr(following, name, 0.05)
     monkeypatch.setattr(service, "gc", Mock())  # Collecting takes most of a start.
 

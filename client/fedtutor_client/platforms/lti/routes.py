@@ -26,6 +26,7 @@ from fedtutor_client.platforms.lti.sessions import (
 from fedtutor_client.platforms.registry import Platforms, Registration, StudentId
 from fedtutor_client.tutoring.classes.grants import Enrolment, Grant
 from fedtutor_client.tutoring.school import School
+from fedtutor_common.runtime.web import same_token
 
 SIGN_IN_SECONDS = 300
 MOST_CONCURRENT_LAUNCHES = 8
@@ -94,7 +95,7 @@ def routes(school: School, platforms: Platforms, sessions: Sessions) -> APIRoute
         platform = platforms.registrations().get(sign_in.platform) if sign_in else None
         if not (sign_in and platform):
             return notice(_REFUSED, f"This sign-in is too old, or has been used. {_AGAIN}", 403)
-        if request.cookies.get(f"fedtutor-{state}") != sign_in.secret:
+        if not same_token(request.cookies.get(f"fedtutor-{state}", ""), sign_in.secret):
             return notice(_REFUSED, f"{_AGAIN} {_NEW_WINDOW}", 403)
 
         def admit() -> Session:

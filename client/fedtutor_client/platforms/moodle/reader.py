@@ -35,6 +35,7 @@ from fedtutor_client.platforms.moodle.review import ReviewedQuestion, questions_
 from fedtutor_client.platforms.moodle.service import MissingCapability, MoodleRefused, Service
 from fedtutor_client.platforms.registry import Moodle
 from fedtutor_client.tutoring.school import School
+from fedtutor_common.documents.phrases import count_of
 from fedtutor_common.durations import DAY_SECONDS
 
 MOODLE_POLL_SECONDS = 60.0
@@ -106,11 +107,13 @@ class MoodleReader:
             self._check_round_robin(unlisted)
         except (MissingCapability, MoodleRefused) as error:
             troubles.append(str(error))
+        sentences = troubles[:1]
+        if len(troubles) > 1:
+            sentences.append(f"{count_of(len(troubles) - 1, 'other course')} failed too.")
         if progress.languages and not self._school.course.language:
             setting = f'language = "{min(progress.languages)}"'
-            troubles.append(f"To compare its programs, put `{setting}` under [read] in site.toml.")
-        more = f" So do {len(troubles) - 1} more courses fail." * (len(troubles) > 1)
-        if (trouble := "".join(troubles[:1]) + more) and trouble != progress.trouble:
+            sentences.append(f"To compare its programs, put `{setting}` under [read] in site.toml.")
+        if (trouble := " ".join(sentences)) and trouble != progress.trouble:
             log.warning("Not all of %s can be read. %s", self._source, trouble)
         progress.read_until, progress.trouble = now, trouble
         self._passes += 1
