@@ -18,6 +18,7 @@ from fedtutor_client.data import generate
 from fedtutor_client.data.exports.writing import write_sites
 from fedtutor_client.models.dkt import Dkt
 from fedtutor_common.protocol.modelfile import ModelFile
+from fedtutor_common.scoring.metrics import BINS
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +67,8 @@ def test_predictions_and_evaluate_give_the_figure_of_the_run(exports, tmp_path, 
     rows, test = pd.read_csv(tmp_path / "predictions.csv"), run.result.test
     assert list(rows) == ["site", "student", "problem", "correct", "chance"]
     assert len(rows) == test.predictions
-    assert roc_auc_score(rows["correct"], rows["chance"]) == pytest.approx(test.auc, abs=5e-4)
+    bins = (rows["chance"] * BINS).astype(int)  # A run counts two chances in one bin as a tie.
+    assert roc_auc_score(rows["correct"], bins) == pytest.approx(test.auc, abs=1e-4)
     again = fedtutor.evaluate(run.model_path, exports[0])
     for name, figure in test.model_dump().items():
         # A run's margins come from products that were rounded to fixed point.

@@ -34,7 +34,7 @@ def roster_changes(histories: Histories, source: str, roster: Roster) -> tuple[E
 
     Args:
         histories: The school's current answers and students.
-        source: `people.ROSTER` for the school's own roster, or else the platform's name.
+        source: `people.SCHOOL_ROSTER_SOURCE` for the school's roster, or else a platform's name.
         roster: The students that the source lists now.
     """
     before, journal = histories.people.rosters, histories.journal

@@ -68,7 +68,7 @@ class Revision(NamedTuple):
     correct: bool | None = None
     score: float | None = None
     row: str | None = None
-    """For an exported row without an id of its own: a `row_ids.Description` of it, as JSON."""
+    """For an exported row without an id of its own: a `row_ids.RowDescription` of it, as JSON."""
     key: str | None = None
     """The right answer, where the platform has changed it."""
 

@@ -64,6 +64,6 @@ class _Sum(torch.autograd.Function):
         rows, lists, weights = ctx.given
         # NumPy uses a radix sort for integers of up to 16 bits.
         order = np.argsort(lists.values.astype(np.min_scalar_type(rows)), kind="stable")
-        users = Ragged.grouped(lists.values[order], lists.owners()[order], rows)
+        users = Ragged.grouped(lists.values[order], lists.list_indices()[order], rows)
         shares = None if weights is None else weights[order]
         return sum_pool(gradient.contiguous(), users, shares), None, None

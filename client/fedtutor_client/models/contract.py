@@ -140,8 +140,8 @@ class Model(nn.Module, ABC):
     def moves_from(self, earlier: Catalogue, parameter: str) -> tuple[Array, int] | None:
         """Return each row's place under the `earlier` catalogue, and how many rows that had.
 
-        The place of a new id is `NEW`. Returns None for a parameter that does not depend on the
-        catalogue. Override this for a table whose rows are groups of ids.
+        The place of a new id is `NO_EARLIER_ROW`. Returns None for a parameter that does not
+        depend on the catalogue. Override this for a table whose rows are groups of ids.
 
         Args:
             earlier: The catalogue of the model that the run starts from.

@@ -253,7 +253,7 @@ class Store:
     def reload_with(
         self, model: ModelFile | None, attempts: Attempts | None, lists: SchoolLists
     ) -> None:
-        """See `School.take_up`."""
+        """See `School.reload_with`."""
         # The roster decides which students a teacher may see, so apply it before the slow load.
         with self._writing:
             current = self._current
@@ -271,7 +271,7 @@ class Store:
         self._finish_erasures()
 
     def rename(self, site: str) -> None:
-        """Change the school's name. The new name applies from the next `take_up`."""
+        """Change the school's name. The new name applies from the next `reload_with`."""
         self._site = site
 
     def reload_edits(self) -> None:

@@ -39,7 +39,7 @@ _REPORT_FILE_NAME = re.compile(
 
 @dataclass(frozen=True)
 class _ReportLinks:
-    """The `Links` of a saved report. Files are numbered, so that no path holds an id or a name."""
+    """The `PageLinks` of a saved report. Files are numbered, so no path holds an id or a name."""
 
     rooms: dict[str, int]
     students: dict[tuple[str, str], int]

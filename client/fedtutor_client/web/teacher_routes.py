@@ -39,7 +39,7 @@ def student_key(school: School, student: str, *, hide_names: bool = False) -> st
 
 @dataclass(frozen=True)
 class _ServedLinks:
-    """The `Links` of the served pages.
+    """The `PageLinks` of the served pages.
 
     They are relative, so that they work behind a proxy. No link holds a student's id or name.
     """

@@ -120,7 +120,9 @@ def test_the_vocabulary_is_closed(token, following, language):
 
 def test_a_whole_class_and_a_bare_method_both_parse():
     method = written("java")
-    parsed = read_programs([method, f"import java.util.*; class A {{ {method} }}"], "java").strict()
+    parsed = read_programs(
+        [method, f"import java.util.*; class A {{ {method} }}"], "java"
+    ).without_broken_trees()
     bare, whole = (set(features.subtrees(parsed, depth=3, most=999).of_program[i]) for i in (0, 1))
     assert len(bare) > 10
     assert len(bare - whole) == 1  # The root.

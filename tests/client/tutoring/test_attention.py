@@ -68,7 +68,7 @@ def test_missed_quizzes_are_raised_even_for_a_good_student():
     found = listed(without(without(quizzes(spread=1.2), "s50", 4, 5, 6, 7, 8), "s40", 1, 3, 4, 6))
     assert found["s50"] == {
         Concern.STOPPED: "Has not answered since 16 Sep 2024, and has missed 5 of the 8 "
-        "assignments that most of the class has begun (Quiz 4, Quiz 5 and 3 more)."
+        "assignments that most of the class has begun (Quiz 4, Quiz 5, Quiz 6 and 2 more)."
     }
     assert found["s40"].keys() == {Concern.BEHIND}
 

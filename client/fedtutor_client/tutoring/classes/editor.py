@@ -152,7 +152,7 @@ class ClassEditor:
         """Store students' names, and add students to the class list.
 
         Args:
-            students: Names by id. The ids come from `placement.StudentPlaces`.
+            students: Names by id. The ids come from `StudentIdMatches`.
             joined: The ids of the students to add to the class list.
             file: The name of the file that listed the students, if there was one.
         """

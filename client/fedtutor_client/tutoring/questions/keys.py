@@ -60,7 +60,7 @@ def likely_keys(
 
     Args:
         groups: By problem number, the whole school's grouped responses.
-        rest: The rest score for each row of the school's `AnswerTable.efforts`.
+        rest: The rest score for each row of the school's `AnswerTable.student_problem_rows`.
         elsewhere: The other schools' `EVIDENCE` on each problem.
     """
     tallies = {number: _ResponseCounts.of(own, rest) for number, own in groups.items()}

@@ -30,7 +30,7 @@ class ResponseGroup:
 
     @property
     def rows(self) -> Array:
-        """The positions of these responses in `AnswerTable.efforts`."""
+        """The positions of these responses in `AnswerTable.student_problem_rows`."""
         return np.concatenate(self.efforts)
 
     @property
