@@ -211,7 +211,8 @@ def test_a_school_that_began_alone_joins_with_its_files_links_and_key(hub, fedtu
         assert "no federation" in fedtutor("site", "check", status=2)
         fedtutor("server", "invite", "late", "--out", "invitation")
         assert home.fingerprint in fedtutor("site", "join", "invitation")
-        assert "36 answers of 12 students" in fedtutor("site", "check", status=1)  # Not approved.
+        checked = fedtutor("site", "check", "--json", status=1)  # It is not approved yet.
+        assert "36 answers of 12 students" in checked
         fedtutor("server", "approve", "late")
         hub.sites["late"] = SiteHome(home.folder)
         hub.start("late")

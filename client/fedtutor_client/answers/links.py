@@ -14,7 +14,7 @@ class StudentIdLinks:
 
     Example:
         >>> stated = [("7@lms", "ann@school"), ("7@lms", "7@lms")]
-        >>> links = Links(RosterEntry(who, "lms", "id", other) for who, other in stated)
+        >>> links = StudentIdLinks(RosterEntry(who, "lms", "id", other) for who, other in stated)
         >>> links.student("7@lms"), links.ids("ann@school")
         ('ann@school', ('ann@school', '7@lms'))
     """

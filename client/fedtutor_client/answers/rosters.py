@@ -16,6 +16,9 @@ class RosterStudent(NamedTuple):
     other_ids: Collection[str] = ()
     name: str = ""
     classes: Collection[str] = ()
+    preferred_id: str = ""
+    """The id that their record takes if none of their ids has answers yet. If it is blank, that is
+    the id by which the roster lists them."""
 
 
 Roster = Mapping[str, RosterStudent]
@@ -46,11 +49,11 @@ def roster_changes(histories: Histories, source: str, roster: Roster) -> tuple[E
 
     stated = dict.fromkeys(
         entry
-        for student, (others, _, classes) in roster.items()
+        for student, (others, _, classes, preferred) in roster.items()
         for entry in (
             *(
                 RosterEntry(student, source, "id", id)
-                for id in sorted([student, *others], key=lacks_answers)
+                for id in sorted([preferred or student, student, *others], key=lacks_answers)
             ),
             *(RosterEntry(student, source, "class", name) for name in classes),
         )

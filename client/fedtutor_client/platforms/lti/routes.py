@@ -165,7 +165,7 @@ def _link_student_ids(school: School, platform: Registration, people: list[Perso
     """Link each learner's account, which xAPI statements use, to their id at the school."""
     kind = platform.student_id
     roster = {
-        each.ids["account"]: RosterStudent([each.ids[kind]], each.name)
+        each.ids["account"]: RosterStudent(name=each.name, preferred_id=each.ids[kind])
         for each in people
         if each.ids[kind] and each.ids["account"]
     }
