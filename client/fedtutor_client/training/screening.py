@@ -101,7 +101,21 @@ def doubt_about_new_answers(
 
 
 def swapped_log_odds(answers: Answers, is_new: Array, federation: Evidence) -> float:
-    """The log of how much likelier the estimator finds the new answers if they are swapped."""
+    """The log of the odds that the new answers are swapped, given all that is known besides them.
+
+    Answers with nothing beside them fit about as well either way. The estimator still favours one
+    way a little, and over thousands of answers that adds up. So what the new answers give on their
+    own is subtracted.
+    """
+    new_so_far = np.r_[0, is_new.cumsum()]
+    new = answers._replace(rows=answers.rows[is_new], starts=new_so_far[answers.starts])
+    nothing = Evidence.empty(len(federation.skills), len(federation.questions))
+    on_their_own = _gain_from_swapping(new, np.ones(len(new.rows), bool), nothing)
+    return _gain_from_swapping(answers, is_new, federation) - on_their_own
+
+
+def _gain_from_swapping(answers: Answers, is_new: Array, federation: Evidence) -> float:
+    """How much the log likelihood of the new answers rises if right and wrong are swapped."""
 
     def log_likelihood(marks: Array) -> float:
         given = answers._replace(rows=answers.rows.copy())
