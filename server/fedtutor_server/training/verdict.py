@@ -25,8 +25,8 @@ def verdict_on(
     """A model is adopted unless it is worse by more than chance explains.
 
     Where there is reason to expect a worse model, chance does not excuse it: if the run was cut
-    short, had rounds undone, or lacks a school that the current model had. A run that was cut
-    short, or began afresh without such a school, must be clearly better.
+    short, had rounds undone, or lacks a school that the current model had. Such a run must be
+    clearly better, unless it only lacks a school and went on from the current model.
 
     Args:
         progress: The run's, once it is closed.
@@ -74,7 +74,8 @@ def verdict_on(
         rival = f"run {current}" if current else "a constant guess"
         outcome, found = "untested", f"Too few scores came in to compare it with {rival}."
     risky = outcome in ("untested", "same") and cut_short and current is not None
-    risky |= outcome == "same" and bool(missing) and not progress.carried_over
+    lost_a_school = bool(missing) and not progress.carried_over
+    risky |= outcome == "same" and current is not None and (lost_a_school or bool(progress.undone))
     doubts += ["So it would have had to be clearly better."] * (risky and outcome == "same")
     return Verdict(
         outcome=outcome,
