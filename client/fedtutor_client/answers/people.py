@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from fedtutor_client.answers.class_ids import is_class_scoped_id
 from fedtutor_client.answers.links import StudentIdLinks
@@ -84,8 +85,9 @@ class StudentDirectory:
         frame = attempts.frame
         frame = typed(frame.assign(student=frame["student"].astype("str").map(new)))
         if len(set(new.values())) < len(new):
-            keys = [frame["time"].fillna(-np.inf)] if "time" in frame else []
-            frame = frame.iloc[np.lexsort([*keys, frame["student"].cat.codes])]
+            keys = [_place_in_term(attempts.frame).to_numpy()]
+            keys += [frame["time"].fillna(-np.inf).to_numpy()] if "time" in frame else []
+            frame = frame.iloc[np.lexsort([*keys, frame["student"].cat.codes.to_numpy()])]
         names = {new[id]: name for id, name in attempts.student_names.items()}
         return replace(attempts, frame=frame.reset_index(drop=True), student_names=names)
 
@@ -129,3 +131,16 @@ class StudentDirectory:
 def student_names_by_id(attempts: Attempts) -> dict[str, str]:
     """Return each student's name by id, with a blank for a missing name."""
     return dict.fromkeys(attempts.ids("student"), "") | attempts.student_names
+
+
+def _place_in_term(frame: pd.DataFrame) -> "pd.Series[float]":
+    """Return a number for each row, by which to interleave the undated answers of two ids.
+
+    It is the usual place of the row's assignment among a student's answers. It never falls from one
+    of a student's rows to the next, so each id's answers keep their order.
+    """
+    if "assignment" not in frame:
+        return pd.Series(0.0, frame.index)
+    place = frame.groupby("student").cumcount().astype(float)
+    usual = place.groupby(frame["assignment"]).transform("median").fillna(0)
+    return usual.groupby(frame["student"]).cummax()

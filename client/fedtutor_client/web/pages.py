@@ -256,7 +256,7 @@ class Pages:
             room=room,
             student=student,
             label=room.labels[student],
-            notes=notes_with_results(notes, student, room.answers) if notes else [],
+            notes=notes_with_results(self.school, notes, student, room.answers) if notes else [],
             attention=room.attention[student],
             practised=sorted(
                 practised, key=lambda m: (m.level == Level.TOO_LITTLE_EVIDENCE, m.chance)

@@ -124,6 +124,38 @@ def test_two_spellings_are_offered_for_merging_and_stay_one_in_later_files(teach
     assert teacher.marks("7A")["Ann Lee"] == "101" and len(teacher.marks("7A")) == 4
 
 
+def test_merged_spellings_keep_the_order_of_the_term_and_bring_no_progress(teacher):
+    teacher.put("week 2.csv", book("Anne Lee,1,1,0", "Bob Ray,0,1,0", "Cy Young,0,0,0"))
+    teacher.put("week 3.csv", book("Ann Lee,0,0,0", "Bob Ray,0,1,1", "Cy Young,1,0,0"))
+    keys = teacher.keys("7A")
+    done(teacher.edit("7A", "note", student=keys["Ann Lee"], text="Talked"))
+    done(teacher.edit("7A", "merge", kept=keys["Ann Lee"], other=keys["Anne Lee"]))
+    assert teacher.marks("7A")["Ann Lee"] == "101" + "110" + "000"
+    assert "No answers since then" in text_of(teacher.get("student", "7A", key=keys["Ann Lee"]))
+
+
+@pytest.mark.parametrize("header", ["Name,Q1,Q2,Q3", "Name,Q4,Q5,Q6"])
+def test_two_teachers_quizzes_of_one_name_are_two_topics(school, teacher, header):
+    other = school.colleague("Max", "7B")
+    for marks in "1,0,1", "1,1,0":
+        other.put("week 1.csv", book(f"Zed Quill,{marks}", header=header)).raise_for_status()
+    topics = [each["skill"] for each in school.get("v1/skills").json()["items"]]
+    assert topics == ["week 1", "week 1 (7B)"]
+    assert other.marks("7B") == {"Zed Quill": "110"}
+
+
+def test_a_preview_counts_no_mark_that_a_corrected_key_overrides(teacher):
+    done(teacher.edit("7A", "correct key", problem=[*teacher.questions("7A")][1], text="d"))
+    again = LETTERS.replace(b"KEY,A,B,C", b"KEY,A,C,A")
+    teacher.send("week 1.csv", again)
+    assert "3 marks differ" in text_of(teacher.get("files"))
+
+
+def test_a_class_without_students_is_not_linked_to(school):
+    page = school.colleague("Max", "7B").get("skills", "7B")
+    assert page.status_code == 200 and 'href="class?' not in page.text
+
+
 def test_the_class_list_outlasts_new_files_and_shows_who_has_not_worked(teacher):
     done(teacher.edit("7A", "enrol", text="Di Fox\r\n4711; Ed Moss"))
     removal = done(teacher.edit("7A", "remove", student=teacher.keys("7A")["Cy Young"]))

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +11,7 @@ import pandas as pd
 
 from fedtutor_client.answers.edit_log import Edit
 from fedtutor_client.tutoring.answer_table import AnswerTable
+from fedtutor_client.tutoring.school import School
 from fedtutor_client.tutoring.snapshot import Snapshot
 from fedtutor_common.protocol.arrays import Array
 
@@ -35,11 +38,19 @@ def tries_so_far(snapshot: Snapshot, student: str) -> dict[str, int]:
     return dict(Counter(_questions(snapshot.answers_of_students([student]))))
 
 
-def notes_with_results(notes: Sequence[Edit], student: str, classroom: AnswerTable) -> list[Note]:
+def notes_with_results(
+    school: School, notes: Sequence[Edit], student: str, classroom: AnswerTable
+) -> list[Note]:
     """Return each of the `notes` on `student`, with the student's results before and since.
 
     `classroom` has the answers of the student and of their classmates.
     """
+    ids = school.store.histories.people.links.ids(student)
+    uploaded = [
+        (upload.time, Counter(table.frame.loc[table.frame["student"].isin(ids), "problem"]))
+        for upload, table in school.store.edit_log.uploads()
+        if "problem" in table.frame and not upload.students.keys().isdisjoint(ids)
+    ]
     is_own = np.array([each == student for each in classroom.students], bool)[classroom.student]
     asked, marks = pd.Series(_questions(classroom)), pd.Series(classroom.mark)
     own, own_marks = asked[is_own], marks[is_own]
@@ -54,9 +65,11 @@ def notes_with_results(notes: Sequence[Edit], student: str, classroom: AnswerTab
 
     found = []
     for note in notes:
-        is_before = np.asarray(
-            earlier_tries < np.array([note.tries.get(each, 0) for each in own], int)
+        # The note does not count the answers of a spelling that was merged after it was written.
+        tries = reduce(
+            or_, (counts for time, counts in uploaded if time < note.time), Counter(note.tries)
         )
+        is_before = np.asarray(earlier_tries < np.array([tries[each] for each in own], int))
         found.append(Note(note, results(is_before), results(~is_before)))
     return found
 

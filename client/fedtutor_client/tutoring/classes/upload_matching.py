@@ -1,7 +1,7 @@
 """Matches the students and questions of an uploaded file to those that the school already has."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
@@ -321,34 +321,46 @@ def _as_quiz(answers: Attempts, quiz: str, course: Course, notes: list[str]) -> 
 def _rename_clashing_questions(
     editor: ClassEditor, answers: Attempts, is_same: bool | None
 ) -> tuple[Attempts, bool | None]:
-    """Add the class's name to the ids of questions that would clash with another class's.
+    """Add the class's name to a quiz and its questions if another class has a quiz of that name.
 
-    Two teachers may each have a `Week 1` with a `Q1`. The later teacher's questions are renamed.
+    Two teachers may each have a `Week 1`. The later teacher's is renamed.
     Returns the answers, and the value of `MatchedUpload.same_questions`.
     """
     room, local = editor.classroom, [p for p in answers.ids("problem") if p[0] == LOCAL_PREFIX]
     apart = {p: "{0} ({3}){1}{2}".format(*p.rpartition("/"), room) for p in local}
+    quizzes = _quizzes_of(local)
+
+    def kept_apart() -> Attempts:
+        renamed = _renamed(answers, "problem", apart)
+        return _renamed(
+            renamed, "assignment", {a: f"{a} ({room})" for a in answers.ids("assignment")}
+        )
+
     uploads, students = editor.log.edits("upload"), editor.school.students()
     own = {problem for each in uploads if each.classroom == room for problem in each.problems}
-    if not own.isdisjoint(apart.values()):
-        return _renamed(answers, "problem", apart), None
+    if _quizzes_of(own) & _quizzes_of(apart.values()):
+        return kept_apart(), None
     own |= editor.problems_of(editor.members)
     planned = {
         LOCAL_PREFIX + p for ps in curriculum_quizzes(editor.school.course).values() for p in ps
     }
     others = {problem for each in uploads for problem in each.problems}
     others |= editor.problems_of(students)
-    if not own.isdisjoint(local) or others.isdisjoint(local) or planned.issuperset(local):
+    if quizzes & _quizzes_of(own) or not quizzes & _quizzes_of(others) or planned >= {*local}:
         return answers, None
     unseen = {
         p for each in uploads if not editor.grant.covers([each.classroom]) for p in each.problems
     }
-    if not (unseen | editor.problems_of_others()).isdisjoint(local):
-        return _renamed(answers, "problem", apart), None
+    if quizzes & _quizzes_of(unseen | editor.problems_of_others()):
+        return kept_apart(), None
     if is_same is None:
-        quizzes = {problem.rpartition("/")[0] for problem in local}
         is_same = {each for each in others if each.rpartition("/")[0] in quizzes} == {*local}
-    return (answers if is_same else _renamed(answers, "problem", apart)), is_same
+    return (answers if is_same else kept_apart()), is_same
+
+
+def _quizzes_of(problems: Iterable[str]) -> set[str]:
+    """Return the part of each problem's id that names its quiz."""
+    return {problem.rpartition("/")[0] for problem in problems}
 
 
 def _protect_shared_questions(editor: ClassEditor, answers: Attempts) -> Attempts:
@@ -394,7 +406,8 @@ def _replacement_counts(
     before, after = (combine(no_answers(), some) for some in (earlier, [*earlier, (edit, new)]))
     lost = before.counted - after.counted
 
-    def marks(table: Attempts) -> "pd.Series[float]":
+    def marks(uncorrected: Attempts) -> "pd.Series[float]":
+        table = editor.school.course.sources.export.edits.table(uncorrected)
         frame = table.frame.reindex(columns=["student", "problem", "skills", "time"]).astype("str")
         keys = pd.util.hash_pandas_object(frame, index=False)
         score = table.frame.get("score", table.frame["correct"]).astype(float)

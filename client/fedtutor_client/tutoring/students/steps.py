@@ -102,7 +102,7 @@ class Advice:
                 self._streak_length(skills_to_pause[0]),
                 self._course.skill_name(skills_to_pause[0]),
             )
-            if steps and steps[0].move != Move.PREREQUISITE:
+            if steps and steps[0].move != Move.PREREQUISITE and not self._is_stuck(steps[0].skill):
                 reason = f"{tries} tries in a row at {name} have not helped; come back to it later."
                 steps[0] = replace(steps[0], move=Move.ALTERNATIVE, reason=reason)
             reason = "More of the same is not working. Another explanation may help."
