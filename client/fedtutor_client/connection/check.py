@@ -13,7 +13,7 @@ from fedtutor_client.data.records import site_catalogue
 from fedtutor_client.data.table import LOCAL_PREFIX
 from fedtutor_client.folder import CONTACT_FILE, SiteHome, proxy_for
 from fedtutor_client.privacy.policy import Policy
-from fedtutor_client.privacy.sync_status import SyncStatus
+from fedtutor_client.privacy.sync_status import SyncStatus, doubted_answers
 from fedtutor_client.training.run_notes import read_notes
 from fedtutor_client.training.school_models import SchoolModels
 from fedtutor_common.errors import Fault, InputError
@@ -132,6 +132,13 @@ def _data(home: SiteHome, contact: LastGreeting | None) -> Iterator[CheckResult]
         f"{len(attempts.frame):,} answers of {len(attempts.ids('student')):,} students on "
         f"{len(own):,} skills, and {sum(attempts.dropped.values()):,} rows dropped",
     )
+    if doubted := doubted_answers(home.folder, attempts):
+        yield CheckResult(
+            "new answers",
+            f"{doubted:,} stay at the school, since their outcomes look swapped or ids shuffled",
+            "mend the export or, if it is right, run `fedtutor site accept`; the next sync checks "
+            "them again",
+        )
     if contact is None or contact.greeting.state != "approved":
         return
     standing = SyncStatus.of(home.folder, attempts)

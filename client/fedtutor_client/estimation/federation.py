@@ -64,8 +64,12 @@ class SharedEvidence(Statistic):
             ),
         }
 
+    def ready(self, cohort: Cohort) -> Array:
+        """Other students' answers stay unsent, so that a sync with more `roles` can count them."""
+        return np.asarray(np.isin(cohort.roles, self._roles)[cohort.records.student])
+
     def count(self, cohort: Cohort, earlier: Arrays) -> Arrays:
-        chosen = np.flatnonzero(np.isin(cohort.roles, self._roles)[cohort.records.student])
+        chosen = np.flatnonzero(self.ready(cohort))
         records = cohort.records.take(chosen)
         answers = answers_in(records)
         if cohort.whole:  # A first try may have gone into an earlier sync.

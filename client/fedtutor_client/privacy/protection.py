@@ -13,6 +13,7 @@ import numpy as np
 from fedtutor_client.data.cohort import Cohort
 from fedtutor_client.data.split import Role
 from fedtutor_client.data.table import Attempts
+from fedtutor_client.folder.changes import DataWarning
 from fedtutor_client.privacy.arrivals import AnswerArrivals
 from fedtutor_client.privacy.audit import Noise
 from fedtutor_client.privacy.default_trainer import DefaultTrainer
@@ -64,10 +65,10 @@ class Protection:
     sends_evidence: bool
     """Whether the school's policy lets its answers go into the ledger."""
 
-    def admitted(self, attempts: Attempts) -> Attempts:
-        """Those of the school's answers that a run may use."""
+    def admitted(self, attempts: Attempts) -> tuple[Attempts, DataWarning | None]:
+        """The school's answers that a run may use, and what is wrong with any of the others."""
         self.arrivals.note(attempts)
-        return attempts
+        return attempts, None
 
     def trainer(self, *arguments: Any) -> LocalTrainer:
         return LocalTrainer(*arguments)
@@ -135,8 +136,8 @@ class DefaultProtection(Protection):
     """Counts go through the ledger, weights that few students use are not sent, and scores are
     noised."""
 
-    def admitted(self, attempts: Attempts) -> Attempts:
-        return self.arrivals.admitted(attempts)[0]
+    def admitted(self, attempts: Attempts) -> tuple[Attempts, DataWarning | None]:
+        return self.arrivals.admitted(attempts)
 
     def trainer(self, *arguments: Any) -> LocalTrainer:
         return DefaultTrainer(*arguments, sent=self._sent(arguments[2]), order=self.order)

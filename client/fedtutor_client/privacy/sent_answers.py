@@ -4,7 +4,7 @@ A batch is written to the sync log, with its noise, before it leaves. If its syn
 very batch is sent again. Its answers become unsent again only if the sum was never unmasked.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 from fedtutor_client.data.records import NONE, category_codes
 from fedtutor_client.data.split import stable_hash
 from fedtutor_client.data.table import Attempts
+from fedtutor_client.data.wording import wording_ids
 from fedtutor_client.privacy.sync_log import SentBatch, SyncLog
 from fedtutor_common.aggregation.ledger_rows import LedgerTable
 from fedtutor_common.protocol.arrays import Array
@@ -23,45 +24,53 @@ EVERY_TABLE = "*"
 
 
 class AnswerHashes(NamedTuple):
-    """Two hashes that identify each answer, neither of which depends on its outcome.
+    """Three hashes that identify each answer, none of which depends on its outcome.
 
-    An answer counts as sent if either hash is known. So it is still recognised if the export's
-    times shift, or if an earlier try is added.
+    An answer counts as sent if any hash is known. So it is still recognised if the export's times
+    shift, if an earlier try is added, or if its question gets another id and keeps its wording.
     """
 
     by_try: Array
     """[N] the hash of the student, the question and the number of the try."""
     by_time: Array
     """[N] the hash of the student, the question and the time. Without a time, it is `by_try`."""
+    by_wording: Array
+    """[N] like `by_try`, with the question's wording in place of its id if that tells it apart."""
     time: Array
 
     @classmethod
     def of(cls, attempts: Attempts) -> "AnswerHashes":
         frame = attempts.frame
 
-        def hashes(column: str) -> Array:
-            names = np.array([*map(stable_hash, attempts.ids(column)), 0], np.uint64)
+        def hashes(column: str, other_ids: Mapping[str, str]) -> Array:
+            ids = (other_ids.get(id, id) for id in attempts.ids(column))
+            names = np.array([*map(stable_hash, ids), 0], np.uint64)
             found: Array = names[category_codes(frame, column)]
             return found
 
-        asked = np.where(
-            category_codes(frame, "problem") == NONE, hashes("skills"), hashes("problem")
-        )
-        pair = _mixed(hashes("student"), asked)
-        by_try = _mixed(pair, pd.Series(pair).groupby(pair).cumcount().to_numpy(np.uint64))
+        def pairs(problem_ids: Mapping[str, str]) -> Array:
+            """The hash of each answer's student and question."""
+            has_problem = category_codes(frame, "problem") != NONE
+            asked = np.where(has_problem, hashes("problem", problem_ids), hashes("skills", {}))
+            return _mixed(hashes("student", {}), asked)
+
+        def with_try(pair: Array) -> Array:
+            return _mixed(pair, pd.Series(pair).groupby(pair).cumcount().to_numpy(np.uint64))
+
+        by_try, worded = with_try(pair := pairs({})), wording_ids(attempts.wording)
         time = frame["time"].to_numpy(float) if "time" in frame else np.full(len(frame), np.nan)
-        return cls(by_try, np.where(np.isnan(time), by_try, _mixed(pair, time.view("u8"))), time)
+        by_time = np.where(np.isnan(time), by_try, _mixed(pair, time.view("u8")))
+        return cls(by_try, by_time, with_try(pairs(worded)) if worded else by_try, time)
 
     def at(self, rows: Array) -> Array:
         """The hashes of the answers in these rows, as one sorted set."""
-        return np.union1d(self.by_try[rows], self.by_time[rows])
+        return np.unique(np.r_[self.by_try[rows], self.by_time[rows], self.by_wording[rows]])
 
     def among(self, known: Sequence[Array]) -> Array:
         """[N] whether each answer is in any of these results of `at`."""
         keys = np.concatenate([*known, np.empty(0, np.uint64)])
-        by_try, by_time = pd.Index(np.r_[self.by_try, self.by_time]).isin(keys).reshape(2, -1)
-        found: Array = by_try | by_time
-        return found
+        own = pd.Index(np.r_[self.by_try, self.by_time, self.by_wording])
+        return np.asarray(own.isin(keys).reshape(3, -1).any(0))
 
 
 class SentAnswers:

@@ -8,6 +8,7 @@ from fedtutor_client.data.records import ledger_ids
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.data.wording import wording_ids
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
+from fedtutor_client.privacy.sent_answers import AnswerHashes
 from fedtutor_client.privacy.sync_log import SyncLog
 from fedtutor_common.scoring.gain import GainHistory
 
@@ -63,3 +64,10 @@ class SyncStatus:
                 "curriculum."
             )
         return f"{found} To gain more, agree on common quizzes with the other schools."
+
+
+def doubted_answers(folder: Path, attempts: Attempts) -> int:
+    """The number of these answers that looked faulty at a sync, and so stay at the school."""
+    with closing(SyncLog(folder)) as log:
+        doubted = [each.answers for each in log.arrivals() if each.state == "doubted"]
+    return int(AnswerHashes.of(attempts).among(doubted).sum()) if doubted else 0

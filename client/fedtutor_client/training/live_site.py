@@ -43,6 +43,9 @@ _DECISIONS: dict[ModelState, Decision] = {
     "awaiting promotion": Decision.AWAITING_PROMOTION,
 }
 
+Admit = Callable[[Attempts], tuple[Attempts, DataWarning | None]]
+"""Gives the answers that a run may use, and what is wrong with any of the others."""
+
 log = logging.getLogger(__name__)
 
 
@@ -75,7 +78,10 @@ class LiveSite(Site):
         self.models = SchoolModels(folder)
         self.has_budget = False
         """Under a privacy budget no check may change what the site sends, so checks only warn."""
-        self.admitted: Callable[[Attempts], Attempts] = lambda attempts: attempts
+        self.admitted: Admit = lambda attempts: (
+            attempts,
+            None,
+        )
         """Gives those of the school's answers that a run may use."""
         self._folder, self._read, self._by_hand, self._tidy = folder, read, by_hand, tidy
         self._snapshot, self._snapshot_state = StoredAttemptsFile(folder / SNAPSHOT_FILE), (0, 0)
@@ -215,9 +221,9 @@ class LiveSite(Site):
         return attempts, doubt
 
     def _admitted(self, attempts: Attempts) -> tuple[Attempts, DataWarning | None]:
-        attempts = self.admitted(attempts)
+        attempts, doubt = self.admitted(attempts)
         few = DataWarning(Fault.NO_ANSWERS, "It has answers of too few students to send anything.")
-        return attempts, few if attempts.frame.empty else None
+        return attempts, (doubt or few) if attempts.frame.empty else None
 
     def _answers(self) -> Attempts:
         """The answers on which to judge a new model. There are none if the export cannot be

@@ -88,7 +88,9 @@ def doubt_about_new_answers(
     records, refresh = encode_with_ledger(attempts, Catalogue(), "")
     answers, federation = answers_in(records), refresh(evidence)(Evidence.empty())
     remedy = "ask the coordinator whether another school's sync was faulty"
-    if swapped_log_odds(answers, is_new, federation) > SWAPPED_LOG_ODDS:
+    log_odds, error = swapped_log_odds(answers, is_new, federation)
+    # Once the school has vouched for its export, only what chance cannot explain holds it back.
+    if log_odds > max(SWAPPED_LOG_ODDS, (STANDARD_ERRORS if accepted else 1) * error):
         detail = "They fit far better with right and wrong swapped."
         return DataWarning(Fault.CONTRADICTS_MODEL, detail, remedy)
     elsewhere = federation.questions[answers.rows["question"]]
@@ -100,34 +102,45 @@ def doubt_about_new_answers(
     return _against_chances(marked, chance, {"new answers": rows}, easy, remedy, accepted=accepted)
 
 
-def swapped_log_odds(answers: Answers, is_new: Array, federation: Evidence) -> float:
-    """The log of the odds that the new answers are swapped, given all that is known besides them.
+def swapped_log_odds(answers: Answers, is_new: Array, federation: Evidence) -> tuple[float, float]:
+    """The log of the odds that the new answers are swapped, and its standard error.
 
     Answers with nothing beside them fit about as well either way. The estimator still favours one
     way a little, and over thousands of answers that adds up. So what the new answers give on their
     own is subtracted.
+
+    A student may have a bad day, and a question may be another one at other schools. So the error
+    is clustered by student and by question, and the larger of the two is given.
     """
     new_so_far = np.r_[0, is_new.cumsum()]
     new = answers._replace(rows=answers.rows[is_new], starts=new_so_far[answers.starts])
     nothing = Evidence.empty(len(federation.skills), len(federation.questions))
-    on_their_own = _gain_from_swapping(new, np.ones(len(new.rows), bool), nothing)
-    return _gain_from_swapping(answers, is_new, federation) - on_their_own
+    gains = _gains_from_swapping(answers, is_new, federation)
+    gains -= _gains_from_swapping(new, np.ones(len(gains), bool), nothing)
+
+    def error_by(clusters: Array) -> float:
+        totals = pd.Series(gains).groupby(clusters).sum()
+        return float(totals.std() * math.sqrt(len(totals))) if len(totals) > 1 else math.inf
+
+    student = np.repeat(np.arange(len(new.starts) - 1), np.diff(new.starts))
+    question = np.where(new.rows["question"], new.rows["question"], -new.rows["skill_set"])
+    return float(gains.sum()), max(error_by(student), error_by(question))
 
 
-def _gain_from_swapping(answers: Answers, is_new: Array, federation: Evidence) -> float:
-    """How much the log likelihood of the new answers rises if right and wrong are swapped."""
+def _gains_from_swapping(answers: Answers, is_new: Array, federation: Evidence) -> Array:
+    """How much each new answer's log likelihood rises if right and wrong are swapped."""
 
-    def log_likelihood(marks: Array) -> float:
+    def log_likelihoods(marks: Array) -> Array:
         given = answers._replace(rows=answers.rows.copy())
         given.rows["mark"] = marks
         school = Evidence.empty(len(federation.skills), len(federation.questions))
         add_evidence(school, given)
         counted = np.ones(len(given.starts) - 1, bool)
         expected = estimate(given, school, federation, counted=counted).predictions["mark"]
-        return float((marks * np.log(expected) + (1 - marks) * np.log1p(-expected))[is_new].sum())
+        return np.asarray(marks * np.log(expected) + (1 - marks) * np.log1p(-expected))[is_new]
 
     marks = answers.rows["mark"]
-    return log_likelihood(np.where(is_new, 1 - marks, marks)) - log_likelihood(marks)
+    return np.asarray(log_likelihoods(np.where(is_new, 1 - marks, marks)) - log_likelihoods(marks))
 
 
 def _against_chances(

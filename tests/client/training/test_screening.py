@@ -25,8 +25,10 @@ def test_answers_look_swapped_only_beside_others():
     answers = answers_in(encode(school, site_catalogue(school, ""), ""))
     nothing, times = Evidence.empty().with_room_for(answers), answers.rows["time"]
     is_recent, every = times > np.quantile(times, 0.8), np.ones(len(times), bool)
-    assert swapped_log_odds(answers, is_recent, nothing) < -SWAPPED_LOG_ODDS
-    assert swapped_log_odds(answers, every, nothing) == 0  # A school's first export.
-    assert swapped_log_odds(answers, ~every, nothing) == 0
+    assert swapped_log_odds(answers, is_recent, nothing)[0] < -SWAPPED_LOG_ODDS
+    assert swapped_log_odds(answers, every, nothing)[0] == 0  # A school's first export.
+    assert swapped_log_odds(answers, ~every, nothing)[0] == 0
     answers.rows["mark"][is_recent] = 1 - answers.rows["mark"][is_recent]
-    assert swapped_log_odds(answers, is_recent, nothing) > SWAPPED_LOG_ODDS
+    assert swapped_log_odds(answers, is_recent, nothing)[0] > SWAPPED_LOG_ODDS
+    one_student = is_recent & (np.arange(len(times)) < answers.starts[1])
+    assert swapped_log_odds(answers, one_student, nothing)[1] == np.inf

@@ -11,6 +11,7 @@ from sklearn.metrics import log_loss
 
 from fedtutor import School
 from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.connection import check
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.estimation import option_counts
 from fedtutor_client.estimation.ledger_evidence import LedgerEvidence
@@ -26,7 +27,7 @@ from fedtutor_server.jobs import runner
 from fedtutor_server.jobs.sync_queue import SyncSchedule
 from fedtutor_server.jobs.sync_state import SyncState
 from fedtutor_server.monitoring.acts import Acts
-from fedtutor_server.training import ledger
+from fedtutor_server.training import ledger, summed_statistics
 from tests.support.coordinated import Coordinator, FolderLink
 from tests.support.network import wait_for
 
@@ -77,6 +78,10 @@ class Term(Coordinator):
         """The number of their students whose answers are summed."""
         students = [f"{name}{n}" for name in names for n in range(STUDENTS)]
         return int((Split().of_students(students) <= last_role).sum())
+
+    def failed_checks(self, name):
+        found = check._data(SiteHome(self.link.folder / name), None)
+        return [each.detail.partition(",")[0] for each in found if each.remedy]
 
     def standing(self, name):
         home = SiteHome(self.link.folder / name)
@@ -170,11 +175,41 @@ def test_a_night_of_swapped_outcomes_stays_at_the_school_until_it_is_mended(tmp_
     term.take("c", 1, lambda _, table: table.assign(correct=1 - table["correct"]))
     assert term.sync().faults == {"c": Fault.CONTRADICTS_MODEL}
     assert term.held("a")["quiz1-0"] == term.sending("b")
+    assert term.failed_checks("c") == ["160 stay at the school"]
     term.tables["c"].pop()
     term.take("c", 1)
     SiteHome(tmp_path / "c").accept_export()
-    assert term.sync().faults == {}
+    assert term.sync().faults == {} and term.failed_checks("c") == []
     assert term.held("a") == each_question(term.sending("bc"), 0, 1)
+
+
+def test_a_question_that_gets_another_id_and_keeps_its_wording_is_not_sent_again(tmp_path, quiet):
+    def worded(prefix):
+        return lambda _, table: table.assign(
+            question_text="Which colour has zebrafish " + table["problem_id"] + "?",
+            problem_id=prefix + table["problem_id"],
+        )
+
+    term = Term(tmp_path)
+    for name in "abc":
+        term.take(name, 0, worded(name))
+    term.sync()
+    term.tables["b"].clear()
+    term.take("b", 0, worded("renamed"))
+    assert term.sync().status == "No school had new answers."
+    assert list(term.held("a").values()) == [term.sending("bc")] * QUIZ
+
+
+def test_a_sync_adds_the_validation_students_whom_a_run_left_out(tmp_path, quiet, monkeypatch):
+    monkeypatch.setattr(summed_statistics, "ALWAYS_ENOUGH", 1)  # Or the rows wait for more.
+    term = Term(tmp_path)
+    term.take("abc", 0)
+    term.train(rounds=1, exact=False)
+    assert term.held("a") == each_question(term.sending("bc", Role.TRAIN), 0)
+    term.take("abc", 1)
+    term.sync()
+    assert term.held("a")["quiz1-0"] == term.sending("bc") > term.sending("bc", Role.TRAIN)
+    assert term.held("a")["quiz0-0"] == term.sending("bc")
 
 
 def test_a_withdrawn_sync_leaves_every_school_and_an_old_one_cannot(tmp_path, quiet, monkeypatch):
