@@ -20,6 +20,8 @@ from fedtutor_client.models.dkt import Dkt
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.scoring.metrics import BINS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def exports(tmp_path_factory):
@@ -76,7 +78,6 @@ def test_predictions_and_evaluate_give_the_figure_of_the_run(exports, tmp_path, 
         assert getattr(again.test, name) == pytest.approx(figure, abs=tolerance), name
 
 
-@pytest.mark.slow
 def test_evaluate_scores_new_students_and_never_trained_ones(exports, tmp_path):
     run = fedtutor.simulate(*exports[:2], rounds=2, out=tmp_path / "run")
     assert fedtutor.evaluate(run.model_path, *exports[:2]).test.auc == pytest.approx(
@@ -89,7 +90,6 @@ def test_evaluate_scores_new_students_and_never_trained_ones(exports, tmp_path):
     assert fedtutor.evaluate(moved, exports[2], all_students=True).students == 40
 
 
-@pytest.mark.slow
 def test_the_commands_repeat_seeds_and_evaluate(exports, tmp_path):
     def command(*words):
         line = [sys.executable, "-m", "fedtutor", *map(str, words), "--json"]

@@ -28,6 +28,8 @@ from tests.support.serving import served, token, until
 from tests.support.statements import answered
 from tests.support.tutoring import holding
 
+pytestmark = pytest.mark.slow
+
 REVIEW = "mod_quiz_get_attempt_review"
 
 
@@ -394,7 +396,6 @@ def test_after_each_reply_moodle_rests_for_as_long_as_it_took(moodle, monkeypatc
     assert [call.args for call in stop.wait.call_args_list] == [(0,), (2,)]
 
 
-@pytest.mark.slow
 def test_the_server_follows_and_a_teachers_token_opens_the_course(site, moodle, monkeypatch):
     monkeypatch.setattr(web_service, "gc", Mock())
     for module, name in (
@@ -424,9 +425,7 @@ def test_the_server_follows_and_a_teachers_token_opens_the_course(site, moodle, 
         assert len(client.get(path).json()["items"]) == 2
 
 
-@pytest.mark.parametrize(
-    "sat", [pytest.param(1, marks=pytest.mark.slow), pytest.param(50, marks=pytest.mark.soak)]
-)
+@pytest.mark.parametrize("sat", [1, pytest.param(50, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("is_listable", [True, False])
 @pytest.mark.timeout(3600)
 def test_with_2000_students_and_50_quizzes_a_pass_with_nothing_new_is_short(

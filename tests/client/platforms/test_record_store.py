@@ -24,6 +24,8 @@ from tests.support.commands import run
 from tests.support.serving import served, until
 from tests.support.statements import answered, basic, id_of, lesson, voiding
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch):
@@ -50,7 +52,6 @@ def answers_in(statements, *voided):
     return sorted({s["id"] for s in statements if "result" in s} - set(map(id_of, voided)))
 
 
-@pytest.mark.slow
 def test_ralph_is_followed_and_gives_what_a_push_and_a_file_give(tmp_path, monkeypatch, caplog):
     folder, port, sent = new_site(tmp_path / "pulled"), free_port(), lesson(0, 45)
     peers.load_ralph(tmp_path, sent)

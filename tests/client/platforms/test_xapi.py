@@ -21,6 +21,8 @@ from tests.support.serving import ANSWER, bearer, few, ready, served
 from tests.support.statements import answered, basic, id_of, viewed, voiding
 from tests.support.tutoring import holding, model, site_folder
 
+pytestmark = pytest.mark.slow
+
 PATH = "/xapi/statements"
 
 
@@ -171,7 +173,6 @@ def test_an_exported_statement_counts_once_and_can_be_voided(tmp_path):
     assert load_attempts(SiteHome(folder)).frame["answer"].tolist() == [id_of(2), id_of(5)]
 
 
-@pytest.mark.slow
 def test_a_restore_joins_a_statement_with_its_voiding(tmp_path):
     folder, backup = site_folder(tmp_path, few()), io.BytesIO()
     with served(folder) as (client, _):
@@ -186,7 +187,6 @@ def test_a_restore_joins_a_statement_with_its_voiding(tmp_path):
     assert frame["problem"].tolist() == [answered(2, "back")["object"]["id"]]
 
 
-@pytest.mark.slow
 def test_the_manuals_trial(school):
     client = school[0]
     folder = school[2]

@@ -32,6 +32,8 @@ from fedtutor_server.training import rounds
 from fedtutor_server.training.ledger import Ledger
 from tests.support.gated import MemoryLink
 
+pytestmark = pytest.mark.slow
+
 TRIES, MARKS, RETRIES = 1, 2, 6
 
 

@@ -21,6 +21,8 @@ from fedtutor_server.aggregation.remote import Remote
 from fedtutor_server.training import rounds
 from tests.support.gated import MemoryLink, answers
 
+pytestmark = pytest.mark.slow
+
 MARKER = "zqxmarker"
 SETTINGS = load_settings(model="recommender", recommender={"min_student_answers": 1})
 
@@ -57,7 +59,6 @@ def test_what_only_one_school_has_is_in_no_message(tmp_path, model):
     assert MARKER.encode() not in b"".join(sent for _, sent in link.requests + link.replies)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("model", ["tutor", "dkt"])
 def test_many_own_questions_cost_nothing_in_a_round(tmp_path, model):
     def bytes_of_a_round(own):
@@ -118,7 +119,6 @@ def test_new_answers_change_nothing_that_leaves_until_five_students_have_some(tm
     assert "only b" in problems_with(list("vwxyz"), "run-3")
 
 
-@pytest.mark.slow
 def test_scores_are_close_to_exact_and_only_the_last_leaves_in_the_clear(tmp_path):
     data = {name: answers(45, seed=ord(name), each=40) for name in "abc"}
     data["c"] = answers(27, seed=3)

@@ -73,6 +73,7 @@ def flattened(value):
         yield value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_model", [False, True])
 @settings(derandomize=True, max_examples=5, deadline=None)
 @given(seed=seeds)

@@ -21,6 +21,8 @@ from fedtutor_client.web import recording
 from tests.support.serving import ANSWER, few, ready, served, until
 from tests.support.tutoring import holding, model, site_folder
 
+pytestmark = pytest.mark.slow
+
 FUZZ_EXAMPLES = int(os.environ.get("FEDTUTOR_FUZZ_EXAMPLES", 12))
 CHECKS = [not_a_server_error, response_schema_conformance]
 
@@ -151,7 +153,6 @@ def test_headers_without_end_are_not_kept(school):
         assert link.recv(12) == b"HTTP/1.1 400"
 
 
-@pytest.mark.slow
 def test_no_request_that_the_description_suggests_is_a_server_error(tmp_path):
     folder = site_folder(tmp_path, few(), model())
     with served(folder) as (client, _):

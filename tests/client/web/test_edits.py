@@ -17,6 +17,8 @@ from fedtutor_common.runtime import backups
 from tests.support.teaching import Person, book, done, opened_school, text_of
 from tests.support.tutoring import holding
 
+pytestmark = pytest.mark.slow
+
 LETTERS = book("KEY,A,B,C", "Ann Lee,A,D,C", "Bob Ray,B,D,C", "Cy Young,A,B,A")
 MARKS = {"Ann Lee": "101", "Bob Ray": "001", "Cy Young": "110"}
 

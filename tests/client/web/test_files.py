@@ -20,6 +20,8 @@ from tests.support.exports import GRADEBOOKS, SAMPLES
 from tests.support.serving import until
 from tests.support.teaching import book, done, opened_school, text_of
 
+pytestmark = pytest.mark.slow
+
 CASES = Path(__file__).parents[4] / "shared" / "cases"
 WEEK_1, WEEK_2 = book("Ann Lee,1,0,1", "Bob Ray,0,0,1"), book("Ann Lee,0,0,0", "Bob Ray,1,1,1")
 
@@ -233,7 +235,6 @@ REASONS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not CASES.is_dir(), reason="needs the shared cases")
 def test_every_case_ends_in_its_right_table_or_in_a_reason(school):
     for number, path in enumerate(sorted(CASES.glob("*/*"))):

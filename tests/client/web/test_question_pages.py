@@ -11,6 +11,8 @@ from tests.support.classes import attempts_of, quizzes, with_options
 from tests.support.serving import served, token
 from tests.support.tutoring import site_folder
 
+pytestmark = pytest.mark.slow
+
 WORDING = (
     '<p>Which is <b>true</b>?<img src="http://127.0.0.1:9/a.png"><script>alert(1)</script></p>'
 )
@@ -59,7 +61,6 @@ def test_each_address_is_for_the_teachers_own_class_and_refuses_bad_input(school
     assert {each["problem"] for each in found} == {"q2", "q3"}
 
 
-@pytest.mark.slow
 def test_a_short_quiz_is_chosen_and_exported_and_the_pages_fit_a_phone(school):
     axe = pytest.importorskip("axe_playwright_python.sync_playwright").Axe()
     client, teacher = school

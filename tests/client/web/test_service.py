@@ -23,6 +23,8 @@ from fedtutor_server.admin import certificates
 from tests.support.serving import ANSWER, bearer, few, ready, served, token, until
 from tests.support.tutoring import alder, export, model, site_folder
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = '=cmd|"<script>alert(1)</script>'
 
 
@@ -133,7 +135,6 @@ def test_names_stay_text_and_can_be_hidden(school):
         assert "Student " in text and "alder-0" not in text and "alert(1)" not in text
 
 
-@pytest.mark.slow
 def test_it_works_without_a_model_and_takes_up_each_new_model_and_export(tmp_path, caplog):
     folder, path = site_folder(tmp_path, few()), tmp_path / "model.safetensors"
 
@@ -191,7 +192,6 @@ def test_a_former_teacher_no_longer_reads_a_student_who_has_moved(school):
     assert client.get("/class?class=c0", headers=teachers[0]).status_code == 404
 
 
-@pytest.mark.slow
 def test_a_new_roster_takes_effect_even_while_the_model_and_export_cannot_be_read(tmp_path):
     folder, roster = site_folder(tmp_path, few(), model()), tmp_path / "roster.csv"
     roster.write_text("student_id,class\nalder-001,class-1\n")
@@ -251,7 +251,6 @@ def test_a_hidden_name_does_not_show_through_a_compilers_message(school):
         assert any("JaneSmith" in client.get(link).text for link in links) == shown
 
 
-@pytest.mark.slow
 def test_https(tmp_path):
     certificates.make_authority(tmp_path)
     certificates.issue(tmp_path, "127.0.0.1")

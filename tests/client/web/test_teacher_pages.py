@@ -12,6 +12,8 @@ from tests.support.browser import opened
 from tests.support.serving import served, token
 from tests.support.tutoring import site_folder
 
+pytestmark = pytest.mark.slow
+
 CLASS = "class=section-1"
 MARKUP = "<b>Ann</b>"
 
@@ -40,7 +42,6 @@ def crawl(client, start, headers):
     return pages
 
 
-@pytest.mark.slow
 def test_every_page_opens_with_text_as_text_and_names_can_be_hidden(school):
     pages = crawl(school[0], f"class?{CLASS}", school[1])
     assert len(pages) == 1 + 4 + 1 + 3 + 12 + 12
@@ -73,7 +74,6 @@ def test_a_teacher_reads_and_marks_only_their_own_class(school):
             assert client.get(path, params=query, headers=teacher).status_code == status
 
 
-@pytest.mark.slow
 def test_the_pages_work_by_keyboard_fit_a_phone_and_pass_axe(school):
     axe = pytest.importorskip("axe_playwright_python.sync_playwright").Axe()
     client, teacher = school
@@ -93,7 +93,6 @@ def test_the_pages_work_by_keyboard_fit_a_phone_and_pass_axe(school):
                 assert not axe.run(page).response["violations"], (path, width)
 
 
-@pytest.mark.slow
 def test_an_exercise_shows_who_is_nearly_there(school):
     client, headers = school
     problem = client.get(f"/v1/questions?{CLASS}", headers=headers).json()["questions"][0][

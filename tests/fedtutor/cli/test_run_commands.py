@@ -12,6 +12,8 @@ from fedtutor_common.scoring.verdicts import Verdict
 from fedtutor_server.admin.folder import ServerHome
 from fedtutor_server.jobs.store import RunStore
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def store(tmp_path, monkeypatch):

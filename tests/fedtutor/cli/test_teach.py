@@ -31,6 +31,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_report_without_a_model_does_not_wait_for_torch(tmp_path):
     quizzes(12, 2).drop(columns="time").to_csv(tmp_path / "export.csv", index=False)
     command = [sys.executable, "-X", "importtime", "-m", "fedtutor", "report", "export.csv"]

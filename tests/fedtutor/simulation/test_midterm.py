@@ -23,6 +23,8 @@ from fedtutor_common.errors import InputError
 from fedtutor_common.protocol.modelfile import ModelFile
 from fedtutor_common.settings.loading import load_settings
 
+pytestmark = pytest.mark.slow
+
 START = datetime(2026, 9, 7, tzinfo=UTC)
 
 
@@ -95,7 +97,6 @@ def test_evaluate_gives_the_same_and_leaves_out_whom_the_model_saw_later(export,
     assert early.left_out > 30 and "Do not trust" in early.caution
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("model", ["model.safetensors", "sites/site-1.safetensors"])
 def test_a_live_school_gives_the_same_chances_also_across_a_restart(run, tmp_path, model):
     answers, path = term().query("student_id < 's2'"), run.model_path.parent / model
@@ -142,7 +143,6 @@ def test_coin_flips_cannot_be_predicted(tmp_path):
     assert abs(test.auc - 0.5) < 3 / np.sqrt(3 * test.predictions)  # Three standard errors.
 
 
-@pytest.mark.slow
 def test_compare_scores_all_three_arms_on_the_later_answers(run, export):
     report = fedtutor.compare(export, sites=3, after="2026-09-21", rounds=2).as_json()
     assert {report[arm]["test"]["predictions"] for arm in ("alone", "federated", "pooled")} == {536}

@@ -17,6 +17,8 @@ from fedtutor_common.settings.loading import load_settings
 from fedtutor_server.aggregation.remote import Remote
 from tests.support.gated import MemoryLink, answers
 
+pytestmark = pytest.mark.slow
+
 
 def schools(count=3, students=20):
     return {f"s{number:02}": answers(students, seed=number) for number in range(count)}
@@ -46,7 +48,6 @@ def test_schools_of_a_few_students_train_only_in_an_exact_run():
     assert model.statistics["skill_answers"][:, 1].sum() == 800
 
 
-@pytest.mark.slow
 def test_epsilon(tmp_path):
     exports = [str(path) for path in write_sites(schools(), tmp_path / "data").values()]
     flags = ["--epsilon", "4", "--rounds", "2", "--json", "--out", str(tmp_path / "out")]

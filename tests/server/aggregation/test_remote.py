@@ -21,6 +21,8 @@ from fedtutor_server.training import rounds
 from fedtutor_server.training.ledger import Ledger
 from tests.support.gated import MemoryLink, NumberSite, answers, lose, numbers, prepared
 
+pytestmark = pytest.mark.slow
+
 STEPS = ("advertise", "share", "contribute", "recover", "unmask")
 
 
@@ -53,7 +55,6 @@ def leave_for_good(link, fate):
     link.tamper = tamper
 
 
-@pytest.mark.slow
 @given(st.lists(st.sampled_from([None, None, None, *STEPS]), min_size=2, max_size=7))
 @example([None, None, None, None, "share", "contribute", "unmask"])
 @example([None, None, None, None, "contribute", "recover", "unmask"])
@@ -75,7 +76,6 @@ def test_a_sum_is_exact_if_a_majority_stays_whoever_else_drops_at_any_step(drops
             assert total.faults == dict.fromkeys(fate.keys() - total.reports, Fault.NO_REPLY)
 
 
-@pytest.mark.slow
 def test_a_hundred_sites_lose_a_tenth_at_every_step_and_still_need_one_try(tmp_path):
     link = number_link(tmp_path, 100)
     run = prepared(link)

@@ -13,6 +13,8 @@ from fedtutor_server.monitoring.acts import Acts
 from tests.support.coordinated import Coordinator
 from tests.support.gated import MemoryLink, answers
 
+pytestmark = pytest.mark.slow
+
 
 def refuse(hub, sites, fault):
     refusal = ReplyEnvelope(body=SiteRefusal(fault=fault)).to_bytes()
@@ -28,7 +30,6 @@ def hub(tmp_path, monkeypatch):
     return Coordinator(link, model="dkt", rounds=3, patience=0, tracing={"hidden_size": 4})
 
 
-@pytest.mark.slow
 def test_a_restart_after_every_step_changes_nothing(hub):
     calm, shaken = hub.queue(strategy="fedadam"), hub.queue(strategy="fedadam")
     assert hub.until(calm).delivered == ("a", "b", "c")

@@ -31,6 +31,8 @@ from fedtutor_server.training import ledger, summed_statistics
 from tests.support.coordinated import Coordinator, FolderLink
 from tests.support.network import wait_for
 
+pytestmark = pytest.mark.slow
+
 STUDENTS, QUIZ = 20, 8
 MONDAY = pd.Timestamp("2026-09-07 10:00", tz="UTC")
 
@@ -228,7 +230,6 @@ def test_a_withdrawn_sync_leaves_every_school_and_an_old_one_cannot(tmp_path, qu
     assert len(term.store.ledger().parts(published_tables()[QUESTIONS].key)) == 2
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["coordinator", "a"])
 def test_a_crash_at_any_step_loses_no_evidence_and_counts_none_twice(tmp_path, quiet, victim):
     calm = Term(tmp_path / "calm")
@@ -320,7 +321,6 @@ def test_what_the_last_release_summed_starts_the_ledger_and_is_not_sent_again(tm
     assert term.held("a") == trained | each_question(term.sending("bc"), 1)
 
 
-@pytest.mark.slow
 def test_listed_options_wait_for_enough_students_and_free_text_stays(tmp_path, quiet, monkeypatch):
     monkeypatch.setitem(FEWEST_NEW_STUDENTS, OPTIONS, 100)
     monkeypatch.setattr(option_counts, "NOISE", 0.5)
