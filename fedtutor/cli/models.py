@@ -69,7 +69,7 @@ def rollback(folder: options.SiteFolder = options.SITE_FOLDER) -> None:
 
 def accept(folder: options.SiteFolder = options.SITE_FOLDER) -> None:
     """Say that the export is right as it is now, although it was set aside."""
-    from fedtutor_client.answers.journal import load_attempts
+    from fedtutor_client.answers.training_data import load_attempts
     from fedtutor_client.folder import SiteHome
     from fedtutor_common.errors import InputError
 

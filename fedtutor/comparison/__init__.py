@@ -14,7 +14,7 @@ from fedtutor.simulation.midterm import Cutoff
 from fedtutor.simulation.outputs import save_models
 from fedtutor.simulation.protected import all_ids
 from fedtutor.simulation.trial import SimulatedTrial
-from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.data.split import Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import MODEL_FILE, SiteHome

@@ -8,7 +8,7 @@ from typing import Any
 from fedtutor.comparison import compare_at_school
 from fedtutor.comparison.intervals import Row
 from fedtutor.reporting.summary import STUDENTS_TO_TRUST_A_SCORE, note_on_data
-from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import MODEL_FILE, SiteHome

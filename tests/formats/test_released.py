@@ -11,7 +11,7 @@ import pytest
 from fedtutor import School
 from fedtutor.demo.federation import LocalFederation
 from fedtutor_client import folder as site_folder
-from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.connection.joining import read_invitation
 from fedtutor_client.data.formats.statements import interpret
 from fedtutor_client.folder import SiteHome

@@ -11,7 +11,7 @@ import pytest
 
 from fedtutor import cli
 from fedtutor.demo.federation import COORDINATOR, LocalFederation
-from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.connection import check
 from fedtutor_client.data.exports.writing import write
 from fedtutor_client.folder import SiteHome

@@ -11,7 +11,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.data.exports.writing import write_curriculum
 from fedtutor_client.folder import SiteHome
 from fedtutor_client.tutoring.school import School

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from fedtutor_client.answers import erasure
-from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.connection.flower import (
     HEARTBEAT_SECONDS,
     FleetConnection,

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Generator, Iterator
 
-from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.connection import agent, network
 from fedtutor_client.connection.agent import LastGreeting
 from fedtutor_client.connection.flower import HEARTBEAT_SECONDS, ClockOff, KeyRefused, Unreachable

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from fedtutor_client.answers.journal import Journal, read_export
+from fedtutor_client.answers.journal import Journal
 from fedtutor_client.answers.people import StudentDirectory, student_names_by_id
+from fedtutor_client.answers.training_data import read_export
 from fedtutor_client.answers.uncounted import uncounted
 from fedtutor_client.connection.network import CheckResult
 from fedtutor_client.folder import JOURNAL_FILE, TOKENS_FILE, SiteHome

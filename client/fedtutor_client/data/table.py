@@ -110,3 +110,8 @@ def drop_unused_categories(frame: pd.DataFrame) -> pd.DataFrame:
             codes = np.where(codes < 0, -1, np.searchsorted(used, codes))
             frame[name] = pd.Categorical.from_codes(codes, categories[used], validate=False)
     return frame
+
+
+def quiz_of(problem: str) -> str:
+    """Return the part of a problem's id that names its quiz, which is all before the last slash."""
+    return problem.rpartition("/")[0]

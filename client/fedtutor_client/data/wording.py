@@ -14,7 +14,7 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 from fedtutor_client.data.split import stable_hash
-from fedtutor_client.data.table import LOCAL_PREFIX
+from fedtutor_client.data.table import LOCAL_PREFIX, quiz_of
 
 PREFIX = "wording/"
 FEWEST_TERMS = 3
@@ -70,7 +70,7 @@ def wording_ids(wording: Mapping[str, str]) -> dict[str, str]:
             _is_distinctive(" ".join([stem, *options]).split(), asks=False) and options
         ):
             text = stem if is_enough else " | ".join([stem, *options])
-            quiz = problem.rpartition("/")[0] if problem.startswith(LOCAL_PREFIX) else problem
+            quiz = quiz_of(problem) if problem.startswith(LOCAL_PREFIX) else problem
             by_quiz[quiz, text].append(problem)
     # Two questions of one quiz with the same wording differ in something else, such as a picture.
     return {

@@ -78,11 +78,7 @@ class LiveSite(Site):
         self.models = SchoolModels(folder)
         self.has_budget = False
         """Under a privacy budget no check may change what the site sends, so checks only warn."""
-        self.admitted: Admit = lambda attempts: (
-            attempts,
-            None,
-        )
-        """Gives those of the school's answers that a run may use."""
+        self.admitted: Admit = lambda attempts: (attempts, None)
         self._folder, self._read, self._by_hand, self._tidy = folder, read, by_hand, tidy
         self._snapshot, self._snapshot_state = StoredAttemptsFile(folder / SNAPSHOT_FILE), (0, 0)
         self._keeping = FileLock(folder / STORED_COPIES_LOCK_FILE)

@@ -10,9 +10,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from fedtutor_client.answers.journal import read_export
 from fedtutor_client.answers.people import SCHOOL_ROSTER_SOURCE
 from fedtutor_client.answers.rosters import RosterStudent
+from fedtutor_client.answers.training_data import read_export
 from fedtutor_client.data.table import Attempts
 from fedtutor_client.folder import (
     ADMIN_TOKEN_FILE,

@@ -11,7 +11,8 @@ import pytest
 from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import semesters
 from fedtutor_client.answers import erasure
-from fedtutor_client.answers.journal import Journal, load_attempts, with_journal_and_edits
+from fedtutor_client.answers.journal import Journal
+from fedtutor_client.answers.training_data import load_attempts, with_journal_and_edits
 from fedtutor_client.answers.types import Answer, Erased
 from fedtutor_client.code import cache
 from fedtutor_client.folder import (

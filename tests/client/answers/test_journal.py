@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from fedtutor_client.answers import intake
 from fedtutor_client.answers.export import Export
-from fedtutor_client.answers.journal import with_journal_and_edits
+from fedtutor_client.answers.training_data import with_journal_and_edits
 from fedtutor_client.answers.types import Answer, Conflict
 from fedtutor_client.data.records import encode, site_catalogue
 from fedtutor_client.data.table import LOCAL_PREFIX

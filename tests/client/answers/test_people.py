@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from fedtutor_client.answers.journal import with_journal_and_edits
 from fedtutor_client.answers.people import SCHOOL_ROSTER_SOURCE
 from fedtutor_client.answers.rosters import RosterStudent
+from fedtutor_client.answers.training_data import with_journal_and_edits
 from fedtutor_client.answers.types import Conflict
 from fedtutor_client.tutoring.course.lists import SchoolLists
 from fedtutor_client.tutoring.school import School

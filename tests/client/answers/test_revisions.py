@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from fedtutor_client.answers.journal import with_journal_and_edits
+from fedtutor_client.answers.training_data import with_journal_and_edits
 from fedtutor_client.answers.types import Answer, Conflict, NoSuchAnswer
 from fedtutor_client.tutoring.school import School
 from fedtutor_common.errors import InputError

@@ -3,7 +3,7 @@
 import json
 from contextlib import closing
 
-from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.folder import CONFIG_FILE, SiteHome
 from fedtutor_client.platforms.moodle import service
 from fedtutor_client.platforms.moodle.progress import summary

@@ -10,8 +10,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from fedtutor_client.answers.journal import load_attempts
 from fedtutor_client.answers.statements import parse_statement, store
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.connection.sources_check import check_sources
 from fedtutor_client.folder import CONFIG_FILE, SiteHome
 from fedtutor_client.platforms import following

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pandas as pd
 import pytest
 
-from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.connection.sources_check import check_sources
 from fedtutor_client.folder import CONFIG_FILE, SiteHome
 from fedtutor_client.platforms import connection, following, record_store

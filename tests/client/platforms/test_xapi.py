@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from fedtutor_client.answers import batches
-from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.backup import SITE
 from fedtutor_client.connection.sources_check import check_sources
 from fedtutor_client.data.exports.reading import read

@@ -11,8 +11,8 @@ from fedtutor.simulation.training import in_process, train
 from fedtutor.testing.course import semesters
 from fedtutor_client.answers.export import Export
 from fedtutor_client.answers.histories import Histories
-from fedtutor_client.answers.journal import with_journal_and_edits
 from fedtutor_client.answers.rows import Entries
+from fedtutor_client.answers.training_data import with_journal_and_edits
 from fedtutor_client.answers.types import Answer
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.data.table import SKILL_SEPARATOR

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance
 
-from fedtutor_client.answers.journal import Journal, load_attempts
+from fedtutor_client.answers.journal import Journal
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.folder import JOURNAL_FILE, SiteHome
 from fedtutor_client.tutoring import store
 from fedtutor_client.web import recording

@@ -9,7 +9,7 @@ from unittest.mock import Mock
 import pytest
 
 from fedtutor_client.answers.edit_log import EditLog
-from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.backup import SITE
 from fedtutor_client.folder import PAGE_TOKEN_FILE, SiteHome
 from fedtutor_client.web import service

@@ -11,7 +11,7 @@ from unittest.mock import Mock
 import pytest
 
 from fedtutor_client import data
-from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.folder import CURRICULUM_FILE, SiteHome, upload_reading
 from fedtutor_client.tutoring.course.lists import SchoolLists
 from fedtutor_client.web import service

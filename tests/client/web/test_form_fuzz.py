@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.folder import SiteHome
 from tests.support.teaching import book, done, opened_school
 

@@ -19,7 +19,8 @@ from unittest.mock import Mock
 import pytest
 
 from fedtutor_client.answers.class_ids import class_scoped_id
-from fedtutor_client.answers.journal import Journal, load_attempts
+from fedtutor_client.answers.journal import Journal
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.backup import SITE
 from fedtutor_client.folder import JOURNAL_FILE, SiteHome
 from fedtutor_client.web import service

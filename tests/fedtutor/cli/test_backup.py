@@ -16,7 +16,7 @@ import pytest
 from filelock import FileLock
 
 from fedtutor_client.answers.erasure import ErasureUnfinished
-from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.backup import SITE
 from fedtutor_client.folder import AUDIT_FILE, JOURNAL_FILE, MODEL_FILE, TOKENS_FILE, SiteHome
 from fedtutor_client.platforms.registry import Platforms, RecordStore

@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 from fedtutor import School
-from fedtutor_client.answers.journal import load_attempts
+from fedtutor_client.answers.training_data import load_attempts
 from fedtutor_client.connection import check
 from fedtutor_client.data.split import Role, Split
 from fedtutor_client.estimation import option_counts

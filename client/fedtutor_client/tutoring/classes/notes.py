@@ -2,8 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import reduce
-from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -66,9 +64,10 @@ def notes_with_results(
     found = []
     for note in notes:
         # The note does not count the answers of a spelling that was merged after it was written.
-        tries = reduce(
-            or_, (counts for time, counts in uploaded if time < note.time), Counter(note.tries)
-        )
+        tries = Counter(note.tries)
+        for time, counts in uploaded:
+            if time < note.time:
+                tries |= counts
         is_before = np.asarray(earlier_tries < np.array([tries[each] for each in own], int))
         found.append(Note(note, results(is_before), results(~is_before)))
     return found

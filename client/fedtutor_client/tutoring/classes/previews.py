@@ -24,10 +24,10 @@ from fedtutor_client.folder.upload_reading import (
     temporary_upload_folder,
 )
 from fedtutor_client.tutoring.classes.editor import ClassEditor
+from fedtutor_client.tutoring.classes.student_matching import StudentIdMatches
 from fedtutor_client.tutoring.classes.upload_matching import (
     MatchedUpload,
     MatchingChoices,
-    StudentIdMatches,
     match_upload,
     quiz_title_for_file,
 )

@@ -1,6 +1,5 @@
 """Matches the students and questions of an uploaded file to those that the school already has."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePath
@@ -8,30 +7,28 @@ from pathlib import PurePath
 import numpy as np
 import pandas as pd
 
-from fedtutor_client.answers.class_ids import (
-    class_scoped_id,
-    id_without_class,
-    is_class_scoped_id,
-    is_unique_across_classes,
-    names_may_match,
-)
 from fedtutor_client.answers.edit_log import Edit
 from fedtutor_client.answers.uploads import combine
 from fedtutor_client.data.formats.quizzes import without_copy_mark
 from fedtutor_client.data.parsing import ids
 from fedtutor_client.data.parsing.sources import natural_order
 from fedtutor_client.data.records import category_codes
-from fedtutor_client.data.table import LOCAL_PREFIX, Attempts, drop_unused_categories, typed
+from fedtutor_client.data.table import (
+    LOCAL_PREFIX,
+    Attempts,
+    drop_unused_categories,
+    quiz_of,
+    typed,
+)
 from fedtutor_client.folder.export_files import no_answers
 from fedtutor_client.tutoring.classes.editor import ClassEditor
+from fedtutor_client.tutoring.classes.student_matching import StudentIdMatches
 from fedtutor_client.tutoring.course.skills import Course
 from fedtutor_common.documents.phrases import count_of, join_names
 from fedtutor_common.errors import InputError
 from fedtutor_common.schema import Schema
 
 MOST_ANSWERS = 1_000_000
-MOST_STUDENTS_PER_UPLOAD = 2000
-"""The most students in a teacher's file or list. It does not apply to a whole-school token."""
 
 
 class MatchingChoices(Schema):
@@ -46,117 +43,6 @@ class MatchingChoices(Schema):
     quiz: str = ""
     same_students: bool | None = None
     same_questions: bool | None = None
-
-
-class StudentIdMatches:
-    """Chooses the id under which each student of a file or a list is stored.
-
-    A student who is already in the class keeps their record. A teacher's file cannot affect any
-    other record. It is treated alike whether or not the school has an id, so a teacher cannot use a
-    file to find out which students exist.
-
-    Args:
-        editor: The caller, and the class.
-        written: The students' names, which may be blank, by their ids in the file.
-        same_students: See `MatchingChoices`. It is used only with a whole-school token.
-        is_list: Whether the file is a class list, which brings back students who were taken off.
-    """
-
-    def __init__(
-        self,
-        editor: ClassEditor,
-        written: Mapping[str, str],
-        *,
-        same_students: bool | None = None,
-        is_list: bool = False,
-    ) -> None:
-        if not editor.by_school and len(written) > MOST_STUDENTS_PER_UPLOAD:
-            raise InputError(
-                f"A class's file may have up to {MOST_STUDENTS_PER_UPLOAD:,} students."
-            )
-        school, room, snapshot = editor.school, editor.classroom, editor.school.snapshot
-        journal, members = school.store.journal, set(editor.members)
-        known = self._spellings(editor, members)
-        erased = journal.erased(
-            id for each in written for id in (each, class_scoped_id(room, each))
-        )
-        # An erased student's name must not be taken for that of a classmate.
-        found = {
-            id: None
-            if class_scoped_id(room, id) in erased
-            else known.get(id) or known.get(id.lower())
-            for id in written
-        }
-        everyone = school.students() if editor.by_school and room else {}
-        self.in_other_classes = [
-            id for id in written if not found[id] and everyone.get(school.record_id(id))
-        ]
-        self.same_students = same_students
-        if same_students is None:
-            self.same_students = all(
-                names_may_match(written[id], snapshot.name_of(school.record_id(id)))
-                and (is_unique_across_classes(id) or " " in id or bool(written[id]))
-                for id in self.in_other_classes
-            )
-        apart = set(() if self.same_students else self.in_other_classes)
-        own = {id: class_scoped_id(room, id) for id in written}
-        self.ids = {
-            id: found[id] or (id if editor.by_school and id not in apart else own[id])
-            for id in written
-        }
-        """The stored id for each id in the file. Erased and removed students are left out."""
-        removed = set() if is_list else self._taken_off(editor)
-        gone = {id for id in written if not found[id] and erased & {id, own[id]}}
-        off = {id for id in written if not found[id] and id.lower() in removed} - gone
-        self.ids = {id: kept for id, kept in self.ids.items() if id not in gone | off}
-        edits = editor.log.in_force("upload", "enrolment")
-        earlier = {id: name for each in edits for id, name in each.students.items()}
-
-        def name(id: str, kept: str) -> str:
-            if is_class_scoped_id(kept):
-                return written[id] or earlier.get(kept) or id
-            is_own = all(editor.grant.covers([each]) for each in school.classes_of(kept))
-            return written[id] if editor.by_school or (is_list and is_own) else ""
-
-        self.names = {kept: name(id, kept) for id, kept in self.ids.items()}
-        """The students' names, by stored id."""
-        self.newcomers = [written[id] or id for id in self.ids if not found[id]] if members else []
-        in_class = snapshot.membership.stated_classes_of
-        self.joined = [
-            kept
-            for id, kept in self.ids.items()
-            if room
-            and (editor.by_school or is_class_scoped_id(kept))
-            and (room not in in_class(school.record_id(kept)) or (is_list and not found[id]))
-        ]
-        """The stored ids of the students whom this file adds to the class."""
-        reasons = ("whom the school has erased", gone), ("taken off the class list", off)
-        self.notes = [f"Left out: {count_of(len(s), 'student')} {why}." for why, s in reasons if s]
-
-    @staticmethod
-    def _spellings(editor: ClassEditor, members: set[str]) -> dict[str, str]:
-        """Map each way in which a file may write a class member to an id of that member.
-
-        The keys are all their ids, and each lower-case name or id that only one member has.
-        """
-        links, name_of = editor.school.store.histories.people.links, editor.school.snapshot.name_of
-        exact = {id: id for student in members for id in links.ids(student)}
-        loose = [(id_without_class(id), id) for id in exact]
-        named = [(name.lower(), each) for each in members if (name := name_of(each))]
-        found: dict[str, str] = {}
-        for pairs in named, loose:
-            holders = Counter(text for text, _ in {(t, links.student(id)) for t, id in pairs})
-            found |= {text: id for text, id in pairs if holders[text] == 1}
-        return found | exact
-
-    @staticmethod
-    def _taken_off(editor: ClassEditor) -> set[str]:
-        """Return the lower-case ids and names of the students who were taken off the class list."""
-        school = editor.school
-        links, removed = school.store.histories.people.links, school.snapshot.setting.class_lists
-        students = [each for each, own in removed.removed.items() if editor.classroom in own]
-        names = {(school.snapshot.name_of(each) or "").lower() for each in students}
-        return names | {id_without_class(id) for each in students for id in links.ids(each)}
 
 
 @dataclass(frozen=True)
@@ -199,7 +85,7 @@ def curriculum_quizzes(course: Course) -> dict[str, list[str]]:
     quizzes: dict[str, list[str]] = {}
     is_model_catalogue = course.sources.curriculum is None
     for problem, skills in course.plan.problems.items():
-        quiz = problem.rpartition("/")[0]
+        quiz = quiz_of(problem)
         # A model also lists schools' own questions, which have neither skills nor wording there.
         if (
             quiz
@@ -354,13 +240,13 @@ def _rename_clashing_questions(
     if quizzes & _quizzes_of(unseen | editor.problems_of_others()):
         return kept_apart(), None
     if is_same is None:
-        is_same = {each for each in others if each.rpartition("/")[0] in quizzes} == {*local}
+        is_same = {each for each in others if quiz_of(each) in quizzes} == {*local}
     return (answers if is_same else kept_apart()), is_same
 
 
 def _quizzes_of(problems: Iterable[str]) -> set[str]:
     """Return the part of each problem's id that names its quiz."""
-    return {problem.rpartition("/")[0] for problem in problems}
+    return {quiz_of(problem) for problem in problems}
 
 
 def _protect_shared_questions(editor: ClassEditor, answers: Attempts) -> Attempts:

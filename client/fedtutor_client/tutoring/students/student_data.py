@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fedtutor_client.answers.edit_log import Edit
-from fedtutor_client.answers.journal import read_export
 from fedtutor_client.answers.rows import AttemptRow, RowsByStudent
+from fedtutor_client.answers.training_data import read_export
 from fedtutor_client.data.split import Role
 from fedtutor_client.folder import MODEL_FILE, SiteHome
 from fedtutor_client.tutoring.course.lists import SchoolLists
